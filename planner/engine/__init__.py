@@ -1,0 +1,39 @@
+"""The optimizer: a scenario goes in, a checked plan comes out. docs/engine.md explains the method.
+
+Importing this package loads neither Numba nor OR-Tools; the first `solve` or `warm_up` does.
+"""
+
+from planner.engine.checker import Score, check
+from planner.engine.fields import ScenarioError
+from planner.engine.plan import Placement, placements_from_dict, plan_to_dict
+from planner.engine.quota import quota_plan
+from planner.engine.reading import read_scenario
+from planner.engine.result import Progress, Result
+from planner.engine.rules import Refusal, copy_cost, earliest_start, shape, why_not
+from planner.engine.scenario import Job, Limits, Pool, Scenario, Site
+from planner.engine.solver import solve, warm_up
+
+__all__ = [
+    "Job",
+    "Limits",
+    "Placement",
+    "Pool",
+    "Progress",
+    "Refusal",
+    "Result",
+    "Scenario",
+    "ScenarioError",
+    "Score",
+    "Site",
+    "check",
+    "copy_cost",
+    "earliest_start",
+    "placements_from_dict",
+    "plan_to_dict",
+    "quota_plan",
+    "read_scenario",
+    "shape",
+    "solve",
+    "warm_up",
+    "why_not",
+]

@@ -1,0 +1,272 @@
+"""Judges a plan against its scenario. Shares no code with the search."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from planner.engine.fields import ScenarioError
+from planner.engine.plan import Placement
+from planner.engine.rules import TOLERANCE, copy_cost, earliest_start, rent_per_gpu, shape, why_not
+from planner.engine.scenario import Job, Pinned, Pool, Runs, Scenario
+
+# Lateness is compared tier by tier: priority 1, urgent jobs and planners' pins, priority 2, priority 3.
+NUM_TIERS = 4
+URGENT_TIER = 1
+
+
+@dataclass(frozen=True)
+class Score:
+    """What a plan achieves. Money is in the scenario's currency.
+
+    `missed` and `late_slots` count `deadline`s for priority 1, 2 and 3, as the scenario format does.
+    `tiers` holds (missed, late slots) for each tier, and also counts `due` and `start_at`.
+    `late_jobs` maps each job that misses its `deadline` or `due` to the slots by which it does.
+    `steering_cost` is what the search minds beyond `cost`: moves, idle parts of instances, rent of tails.
+    """
+
+    violations: tuple[str, ...]
+    missed: tuple[int, ...]
+    late_slots: tuple[int, ...]
+    tiers: tuple[tuple[int, int], ...]
+    late_jobs: Mapping[str, int]
+    rent_on_demand: float
+    rent_spot: float
+    copying: float
+    undone_value: float
+    steering_cost: float
+    moved_jobs: int
+    own_busy: float | None
+
+    @property
+    def cost(self) -> float:
+        return self.rent_on_demand + self.rent_spot + self.copying + self.undone_value
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Sort key: of two plans without violations, the better comes first."""
+        return (*(figure for tier in self.tiers for figure in tier), round(self.cost + self.steering_cost, 6))
+
+
+class _Stay:
+    """One well-formed placement, with the figures that follow from it."""
+
+    def __init__(self, scenario: Scenario, job: Job, pool: Pool, runs: Runs) -> None:
+        self.scenario, self.job, self.pool, self.runs = scenario, job, pool, runs
+        self.start, self.end = runs[0][0], runs[-1][1]
+        self.gpus, self.needed_slots = shape(scenario, job, pool)
+        self.worked_slots = sum(end - start for start, end in runs) - scenario.resume_slots * (len(runs) - 1)
+        self.slots_left = max(0, self.needed_slots - self.worked_slots)
+        self.stops_early = self.slots_left > 0 and self.end < scenario.slots
+        self.copying = copy_cost(scenario, job, pool)
+        self.rent = self.rent_between(0, scenario.slots)
+
+    def rent_between(self, first: int, last: int) -> float:
+        spans = ((max(start, first), min(end, last)) for start, end in self.runs)
+        return self.gpus * sum(rent_per_gpu(self.scenario, self.pool, start, end) for start, end in spans)
+
+    def work_in(self, working_slots: int) -> float:
+        return min(self.job.work, working_slots * self.gpus * self.pool.speed * self.scenario.slot_hours)
+
+    def work_by(self, slot: int) -> float:
+        resume = self.scenario.resume_slots
+        working = [self.runs[0], *((start + resume, end) for start, end in self.runs[1:])]
+        return self.work_in(sum(max(0, min(end, slot) - start) for start, end in working))
+
+    @property
+    def tail_slots(self) -> int:
+        """The slots for which the job holds GPUs past the horizon, if it goes on at once."""
+        return self.slots_left + (self.scenario.resume_slots if self.stops_early else 0)
+
+    @property
+    def unbilled_rent(self) -> float:
+        """Rent that `cost` leaves out: the idle part of an instance, and the tail of a job due later."""
+        slots, size = self.scenario.slots, self.pool.instance_gpus
+        billed_gpus = -(-self.gpus // size) * size
+        idle = self.rent * (billed_gpus - self.gpus) / self.gpus if self.gpus else 0.0
+        if self.job.due is None:
+            return idle
+        return idle + self.tail_slots * billed_gpus * rent_per_gpu(self.scenario, self.pool, slots - 1, slots)
+
+    def faults(self) -> Iterator[str]:
+        job = self.job
+        if refusal := why_not(job, self.pool):
+            yield f"may not use {self.pool.id}: {refusal.value}"
+        if self.start < earliest_start(self.scenario, job, self.pool):
+            yield "starts before its release, or before its data has arrived"
+        if job.start_at not in (None, self.start):
+            yield f"must start in slot {job.start_at}"
+        if job.throughput is not None and self.runs != ((job.release, job.deadline),):
+            yield "must run exactly from its release to its deadline"
+        if self.worked_slots > self.needed_slots:
+            yield "holds GPUs after its work is done"
+        if any(end - start <= self.scenario.resume_slots for start, end in self.runs[1:]):
+            yield "has a run too short to do any work"
+        if len(self.runs) - 1 + self.stops_early > job.max_pauses:
+            yield f"pauses more than {job.max_pauses} times"
+        if job.cost_ceiling is not None and self._committed() > job.cost_ceiling + TOLERANCE:
+            yield "costs more than its ceiling"
+
+    def _committed(self) -> float:
+        if self.slots_left and not self.job.checkpointable:
+            return self.rent * self.needed_slots / max(1, self.worked_slots) + self.copying
+        return self.rent + self.copying
+
+
+def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
+    """Score a plan and list every hard rule that it breaks."""
+    violations: list[str] = []
+    stays = _well_formed_stays(scenario, placements, violations)
+    for job in scenario.jobs:
+        stay = stays.get(job.id)
+        if job.pinned:
+            if stay is None or Pinned(stay.pool.id, stay.runs) != job.pinned:
+                violations.append(f"job {job.id}: has started, and must stay where it is")
+        elif stay:
+            violations.extend(f"job {job.id}: {fault}" for fault in stay.faults())
+    load = _load(scenario, stays.values())
+    violations.extend(f"{field}: {fault}" for field, fault in _overruns(scenario, list(stays.values()), load))
+
+    late_jobs = {
+        job.id: late for job in scenario.jobs if (late := _lateness(scenario, job, stays.get(job.id)))
+    }
+    late_by_priority = [
+        [
+            late_jobs[job.id]
+            for job in scenario.jobs
+            if job.id in late_jobs and job.due is None and job.priority == n
+        ]
+        for n in (1, 2, 3)
+    ]
+    move_costs = list(_move_costs(scenario, stays))
+    own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
+    owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
+    return Score(
+        violations=tuple(violations),
+        missed=tuple(map(len, late_by_priority)),
+        late_slots=tuple(map(sum, late_by_priority)),
+        tiers=_tiers(scenario, stays, late_jobs),
+        late_jobs=late_jobs,
+        rent_on_demand=sum((stay.rent for stay in stays.values() if stay.pool.purchase == "on_demand"), 0.0),
+        rent_spot=sum((stay.rent for stay in stays.values() if stay.pool.purchase == "spot"), 0.0),
+        copying=sum((stay.copying for stay in stays.values()), 0.0),
+        undone_value=sum((_undone_value(job, stays.get(job.id)) for job in scenario.jobs), 0.0),
+        steering_cost=sum(move_costs, 0.0) + sum(stay.unbilled_rent for stay in stays.values()),
+        moved_jobs=len(move_costs),
+        own_busy=sum(sum(load[pool.id]) for pool in own_pools) / owned if owned else None,
+    )
+
+
+def require_room_for_pinned(scenario: Scenario) -> None:
+    """Raise ScenarioError if the started jobs alone exceed a capacity or budget, so that no plan is valid."""
+    stays = [
+        _Stay(scenario, job, scenario.pool_by_id[job.pinned.pool], job.pinned.runs)
+        for job in scenario.jobs
+        if job.pinned
+    ]
+    for field, fault in _overruns(scenario, stays, _load(scenario, stays)):
+        raise ScenarioError(field, f"leaves no room for the pinned jobs: {fault}")
+
+
+def _well_formed_stays(
+    scenario: Scenario, placements: Iterable[Placement], violations: list[str]
+) -> dict[str, _Stay]:
+    stays: dict[str, _Stay] = {}
+    for placement in placements:
+        job, pool = scenario.job_by_id.get(placement.job), scenario.pool_by_id.get(placement.pool)
+        edges = [-1, *(edge for run in placement.runs for edge in run), scenario.slots + 1]
+        if job is None:
+            fault = "is not in the scenario"
+        elif pool is None:
+            fault = f"is placed on {placement.pool}, which is not in the scenario"
+        elif job.id in stays:
+            fault = "is placed twice"
+        elif not placement.runs or any(type(b) is not int or a >= b for a, b in pairwise(edges)):
+            fault = "needs runs of whole slots that are in order, apart and inside the horizon"
+        else:
+            stays[job.id] = _Stay(scenario, job, pool, placement.runs)
+            continue
+        violations.append(f"job {placement.job}: {fault}")
+    return stays
+
+
+def _load(scenario: Scenario, stays: Iterable[_Stay]) -> dict[str, list[int]]:
+    steps = {pool.id: [0] * (scenario.slots + 1) for pool in scenario.pools}
+    for stay in stays:
+        for start, end in stay.runs:
+            steps[stay.pool.id][start] += stay.gpus
+            steps[stay.pool.id][end] -= stay.gpus
+    return {pool_id: list(accumulate(changes[:-1])) for pool_id, changes in steps.items()}
+
+
+def _overruns(
+    scenario: Scenario, stays: list[_Stay], load: dict[str, list[int]]
+) -> Iterator[tuple[str, str]]:
+    """Each capacity or budget that is exceeded, as (scenario field, fault)."""
+    for index, pool in enumerate(scenario.pools):
+        for slot, (held, capacity) in enumerate(zip(load[pool.id], pool.gpus, strict=True)):
+            if capacity is not None and held > capacity:
+                yield (
+                    f"pools[{index}].gpus",
+                    f"{held} of {capacity} GPUs of {pool.id} are held in slot {slot}",
+                )
+                break
+    budgets = (
+        [] if scenario.rent_budget is None else [("rent_budget", 0, scenario.slots, scenario.rent_budget)]
+    )
+    first = 0
+    for index, period in enumerate(scenario.period_budgets):
+        budgets.append((f"period_budgets[{index}].amount", first, period.end, period.amount))
+        first = period.end
+    for field, first, last, amount in budgets:
+        spent = sum(
+            stay.rent_between(first, last) + stay.copying * (first <= stay.start < last) for stay in stays
+        )
+        if spent > amount + TOLERANCE:
+            yield field, f"rent and copying come to {spent:,.2f}, over the budget of {amount:,.2f}"
+
+
+def _lateness(scenario: Scenario, job: Job, stay: _Stay | None) -> int:
+    if job.deadline is not None:
+        finish = stay.end if stay and not stay.slots_left else scenario.slots + 1
+        return max(0, finish - job.deadline)
+    if job.due is None:
+        return 0
+    if stay:
+        return max(0, scenario.slots + stay.tail_slots - job.due)
+    # A job that waits is taken to start as the horizon ends, on the fastest pool that could hold it.
+    lengths = [
+        shape(scenario, job, pool)[1]
+        for pool in scenario.pools
+        if not why_not(job, pool) and any(gpus is None or gpus >= job.gpus for gpus in pool.gpus)
+    ]
+    return max(0, max(scenario.slots, job.release) + min(lengths) - job.due) if lengths else 1
+
+
+def _tiers(
+    scenario: Scenario, stays: dict[str, _Stay], late_jobs: dict[str, int]
+) -> tuple[tuple[int, int], ...]:
+    missed, late_slots = [0] * NUM_TIERS, [0] * NUM_TIERS
+    for job in scenario.jobs:
+        if job.id in late_jobs:
+            tier = 0 if job.priority == 1 else URGENT_TIER if job.urgent else job.priority
+            missed[tier] += 1
+            late_slots[tier] += late_jobs[job.id]
+        if job.start_at is not None and job.id not in stays:
+            missed[URGENT_TIER] += 1
+    return tuple(zip(missed, late_slots, strict=True))
+
+
+def _undone_value(job: Job, stay: _Stay | None) -> float:
+    undone = job.work - (stay.work_in(stay.worked_slots) if stay else 0.0)
+    if job.target is not None:
+        undone += job.work - (stay.work_by(job.target) if stay else 0.0)
+    return undone * job.value
+
+
+def _move_costs(scenario: Scenario, stays: dict[str, _Stay]) -> Iterator[float]:
+    for job in scenario.jobs:
+        promise, stay = job.promised, stays.get(job.id)
+        if promise and not job.pinned:
+            kept = stay is not None and (stay.pool.id, stay.start) == (promise.pool, promise.start)
+            if not kept:
+                yield promise.move_cost

@@ -1,0 +1,47 @@
+"""Placements, and the plan file that carries them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from planner.engine.fields import Fields, list_of, one_of, span, text
+from planner.engine.scenario import Runs
+
+PLAN_FORMAT = "gpuplan-plan/1"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A job's pool, both by id, and the [start, end) spans of slots in which it holds GPUs there."""
+
+    job: str
+    pool: str
+    runs: Runs
+
+    def __post_init__(self) -> None:
+        # Spans often arrive as JSON lists, which would neither hash nor equal tuples.
+        object.__setattr__(self, "runs", tuple((start, end) for start, end in self.runs))
+
+
+def plan_to_dict(placements: Iterable[Placement], lower_bound: float | None = None) -> dict[str, Any]:
+    """The plan file's content."""
+    plan: dict[str, Any] = {"format": PLAN_FORMAT}
+    if lower_bound is not None:
+        plan["lower_bound"] = lower_bound
+    plan["placements"] = [
+        {"job": placement.job, "pool": placement.pool, "runs": [list(run) for run in placement.runs]}
+        for placement in placements
+    ]
+    return plan
+
+
+def placements_from_dict(data: object) -> tuple[Placement, ...]:
+    """The placements of a parsed plan file. Raises ScenarioError, which names the field at fault."""
+    top = Fields(data, "")
+    top.optional("format", one_of(PLAN_FORMAT))
+    return tuple(
+        Placement(
+            fields.require("job", text), fields.require("pool", text), fields.require("runs", list_of(span))
+        )
+        for fields in top.require("placements", list_of(Fields))
+    )

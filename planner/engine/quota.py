@@ -1,0 +1,127 @@
+"""The comparison policy: every team keeps to its home site, first come, first served."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from planner.engine.checker import require_room_for_pinned
+from planner.engine.plan import Placement
+from planner.engine.rules import copy_cost, earliest_start, rent_per_gpu, shape, why_not
+from planner.engine.scenario import Job, Pool, Runs, Scenario
+
+MAX_WAIT_MINUTES = 60
+UNLIMITED = 2**62
+
+
+@dataclass(frozen=True)
+class _Offer:
+    pool: Pool
+    start: int
+    finish: int  # May lie past the horizon.
+    cost: float
+
+
+def quota_plan(scenario: Scenario) -> tuple[Placement, ...]:
+    """Plan by fixed quotas. Raises ScenarioError if the pinned jobs alone exceed a capacity or budget.
+
+    Jobs go in order of arrival, after online inference and before experiments, each into the first free
+    slot of a suitable pool at its home site. One that would wait over an hour or miss its deadline is
+    rented while the budget lasts: as spot if it has checkpoints, else on demand.
+    """
+    require_room_for_pinned(scenario)
+    ledger = _Ledger(scenario)
+    for job in scenario.jobs:
+        if job.pinned:
+            ledger.book(job, scenario.pool_by_id[job.pinned.pool], job.pinned.runs)
+    for job in sorted((job for job in scenario.jobs if not job.pinned), key=_turn):
+        if offer := _choose(ledger, job):
+            ledger.book(job, offer.pool, ((offer.start, min(offer.finish, scenario.slots)),))
+    return tuple(ledger.placements[job.id] for job in scenario.jobs if job.id in ledger.placements)
+
+
+def _turn(job: Job) -> tuple[bool, bool, int]:
+    return job.throughput is None, job.kind == "experiment", job.release
+
+
+def _choose(ledger: "_Ledger", job: Job) -> _Offer | None:
+    scenario = ledger.scenario
+    home_pools = (
+        pool
+        for pool in scenario.pools
+        if pool.purchase == "own" and (pool.site in job.data_sites[:1] or job.pools is not None)
+    )
+    home = min(ledger.offers(job, home_pools), key=lambda offer: offer.start, default=None)
+    deadline = job.deadline if job.deadline is not None else job.due
+    if home:
+        wait_minutes = (home.start - max(job.release, scenario.now)) * scenario.slot_minutes
+        if wait_minutes <= MAX_WAIT_MINUTES and (deadline is None or home.finish <= deadline):
+            return home
+    for purchase in ("spot", "on_demand"):
+        offers = ledger.offers(job, (pool for pool in scenario.pools if pool.purchase == purchase))
+        if offers:
+            return min(offers, key=lambda offer: (offer.start, offer.cost))
+    return home
+
+
+class _Ledger:
+    """The GPUs and the money that are still free."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.placements: dict[str, Placement] = {}
+        self.free = {
+            pool.id: np.array([UNLIMITED if gpus is None else gpus for gpus in pool.gpus], dtype=np.int64)
+            for pool in scenario.pools
+        }
+        self.money_left: list[float] = []
+        self.budget_spans: list[tuple[int, int]] = []
+        for period in scenario.period_budgets:
+            self.budget_spans.append((self.budget_spans[-1][1] if self.budget_spans else 0, period.end))
+            self.money_left.append(period.amount)
+        if scenario.rent_budget is not None:
+            self.budget_spans.append((0, scenario.slots))
+            self.money_left.append(scenario.rent_budget)
+
+    def offers(self, job: Job, pools: Iterable[Pool]) -> list[_Offer]:
+        """The first free start on each pool that suits the job and that it can afford."""
+        return [offer for pool in pools if not why_not(job, pool) and (offer := self._offer(job, pool))]
+
+    def book(self, job: Job, pool: Pool, runs: Runs) -> None:
+        for start, end in runs:
+            self.free[pool.id][start:end] -= shape(self.scenario, job, pool)[0]
+        for index, (first, last) in enumerate(self.budget_spans):
+            self.money_left[index] -= self._spend(job, pool, runs, first, last)
+        self.placements[job.id] = Placement(job.id, pool.id, runs)
+
+    def _offer(self, job: Job, pool: Pool) -> _Offer | None:
+        slots = self.scenario.slots
+        gpus, length = shape(self.scenario, job, pool)
+        starts = np.arange(min(earliest_start(self.scenario, job, pool), slots), slots)
+        if job.throughput is not None:
+            starts = starts[starts == job.release]
+        if job.start_at is not None:
+            starts = starts[starts == job.start_at]
+        full_before = np.concatenate(([0], np.cumsum(self.free[pool.id] < gpus)))
+        starts = starts[full_before[np.minimum(starts + min(length, slots), slots)] == full_before[starts]]
+        if not len(starts):
+            return None
+        start = int(starts[0])
+        end = min(start + length, slots)
+        rent = gpus * rent_per_gpu(self.scenario, pool, start, end)
+        committed = rent if job.checkpointable else rent * length / (end - start)
+        cost = committed + copy_cost(self.scenario, job, pool)
+        if job.cost_ceiling is not None and cost > job.cost_ceiling:
+            return None
+        for (first, last), left in zip(self.budget_spans, self.money_left, strict=True):
+            if self._spend(job, pool, ((start, end),), first, last) > max(left, 0.0):
+                return None
+        return _Offer(pool, start, start + length, cost)
+
+    def _spend(self, job: Job, pool: Pool, runs: Runs, first: int, last: int) -> float:
+        """Rent and copying that fall between two slots; copying is paid at the start."""
+        rent = sum(
+            rent_per_gpu(self.scenario, pool, max(start, first), min(end, last)) for start, end in runs
+        )
+        copying = copy_cost(self.scenario, job, pool) if first <= runs[0][0] < last else 0.0
+        return rent * shape(self.scenario, job, pool)[0] + copying

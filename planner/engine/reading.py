@@ -1,0 +1,212 @@
+"""Turns a scenario file into a validated Scenario."""
+
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import TypeVar, cast
+
+from planner.engine.fields import (
+    MAX_WHOLE,
+    Fields,
+    Parser,
+    ScenarioError,
+    flag,
+    list_of,
+    number,
+    one_of,
+    read_json,
+    shown,
+    span,
+    text,
+    whole,
+)
+from planner.engine.scenario import (
+    DEFAULT_LIMITS,
+    SCENARIO_FORMAT,
+    Job,
+    Limits,
+    PeriodBudget,
+    Pinned,
+    Pool,
+    Promise,
+    Purchase,
+    Scenario,
+    Site,
+)
+
+T = TypeVar("T")
+
+amount = number()
+count = whole()
+positive_count = whole(1)
+rate = number(1e-6, MAX_WHOLE)
+
+
+def read_scenario(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Scenario:
+    """Read a scenario file. Raises ScenarioError, which names the file or the field at fault."""
+    return parse_scenario(read_json(path), limits)
+
+
+def parse_scenario(data: object, limits: Limits) -> Scenario:
+    top = Fields(data, "")
+    top.optional("format", one_of(SCENARIO_FORMAT))
+    slots = top.require("slots", positive_count)
+    if slots > limits.slots:
+        raise top.error("slots", f"is {slots:,}; the limit is {limits.slots:,}")
+    sites = tuple(_site(fields) for fields in top.require("sites", list_of(Fields)))
+    site_id = _reference(_unique_ids(sites, "sites"), "site")
+    pools = tuple(
+        _pool(fields, slots, site_id) for fields in top.require("pools", list_of(Fields, limits.pools))
+    )
+    pool_id = _reference(_unique_ids(pools, "pools"), "pool")
+    job_fields = top.require("jobs", list_of(Fields, limits.jobs))
+    jobs = tuple(_job(fields, slots, site_id, pool_id) for fields in job_fields)
+    _unique_ids(jobs, "jobs")
+    return Scenario(
+        slots=slots,
+        slot_minutes=top.require("slot_minutes", rate),
+        resume_slots=top.require("resume_slots", count),
+        sites=sites,
+        pools=pools,
+        jobs=jobs,
+        now=top.get("now", count, 0),
+        rent_budget=top.optional("rent_budget", amount),
+        period_budgets=_period_budgets(top.get("period_budgets", list_of(Fields, limits.slots), ())),
+        name=top.get("name", text, ""),
+        start=top.get("start", text, ""),
+        currency=top.get("currency", text, ""),
+    )
+
+
+def _unique_ids(items: Iterable[Site | Pool | Job], field: str) -> set[str]:
+    ids = set()
+    for index, item in enumerate(items):
+        if item.id in ids:
+            raise ScenarioError(f"{field}[{index}].id", f"{shown(item.id)} is used twice")
+        ids.add(item.id)
+    return ids
+
+
+def _reference(ids: Collection[str], noun: str) -> Parser[str]:
+    def parse(value: object, field: str) -> str:
+        if text(value, field) not in ids:
+            raise ScenarioError(field, f"there is no {noun} {shown(value)}")
+        return str(value)
+
+    return parse
+
+
+def _set_of(parse_item: Parser[str]) -> Parser[frozenset[str]]:
+    return lambda value, field: frozenset(list_of(parse_item)(value, field))
+
+
+def _per_slot(parse_item: Parser[T], slots: int) -> Parser[tuple[T, ...]]:
+    def parse(value: object, field: str) -> tuple[T, ...]:
+        if not isinstance(value, list | tuple):
+            return (parse_item(value, field),) * slots
+        if len(value) != slots:
+            raise ScenarioError(field, f"has {len(value):,} entries, but there are {slots:,} slots")
+        return list_of(parse_item)(value, field)
+
+    return parse
+
+
+def _count_or_unlimited(value: object, field: str) -> int | None:
+    return None if value is None else count(value, field)
+
+
+def _site(fields: Fields) -> Site:
+    return Site(
+        id=fields.require("id", text),
+        copy_slots=fields.require("copy_slots", count),
+        copy_price_per_gb=fields.get("copy_price_per_gb", amount, 0.0),
+    )
+
+
+def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
+    purchase = cast(Purchase, fields.require("purchase", one_of("own", "on_demand", "spot")))
+    own = purchase == "own"
+    capacity: Parser[int | None] = count if own else _count_or_unlimited
+    return Pool(
+        id=fields.require("id", text),
+        site=fields.require("site", site_id),
+        gpu_type=fields.require("gpu_type", text),
+        memory_gb=fields.require("memory_gb", amount),
+        speed=fields.require("speed", rate),
+        platform=fields.require("platform", text),
+        purchase=purchase,
+        gpus=fields.require("gpus", _per_slot(capacity, slots)),
+        price=(0.0,) * slots if own else fields.require("price", _per_slot(amount, slots)),
+        surcharge=fields.get("surcharge", amount, 0.0),
+        instance_gpus=fields.get("instance_gpus", positive_count, 1),
+    )
+
+
+def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str]) -> Job:
+    release = fields.require("release", count)
+    throughput = fields.optional("throughput", rate)
+    deadline = fields.optional("deadline", whole(-MAX_WHOLE, slots))
+    due = fields.optional("due", whole(slots + 1))
+    if deadline is not None and due is not None:
+        raise fields.error("due", "cannot be given together with deadline")
+    if throughput is not None and (deadline is None or deadline <= release):
+        raise fields.error("deadline", "must be after release for a job with a throughput")
+    checkpointable = fields.get("checkpointable", flag, False)
+    max_pauses = fields.get("max_pauses", count, 1)
+    pinned, promised = fields.optional("pinned", Fields), fields.optional("promised", Fields)
+    has_priority = deadline is not None or due is not None or fields.has("priority")
+    return Job(
+        id=fields.require("id", text),
+        team=fields.get("team", text, ""),
+        kind=fields.require("kind", text),
+        release=release,
+        data_sites=fields.require("data_sites", list_of(site_id)),
+        gpus=fields.require("gpus", positive_count) if throughput is None else 0,
+        work=fields.require("work", amount) if throughput is None else fields.get("work", amount, 0.0),
+        throughput=throughput,
+        gpu_step=fields.get("gpu_step", positive_count, 1),
+        deadline=deadline,
+        due=due,
+        priority=fields.require("priority", whole(1, 3)) if has_priority else 3,
+        urgent=fields.get("urgent", flag, False),
+        value=fields.get("value", amount, 0.0),
+        target=fields.optional("target", count),
+        checkpointable=checkpointable,
+        max_pauses=max_pauses if checkpointable else 0,
+        min_memory_gb=fields.get("min_memory_gb", amount, 0.0),
+        cuda_only=fields.get("cuda_only", flag, False),
+        own_only=fields.get("own_only", flag, False),
+        sites=fields.optional("sites", _set_of(site_id)),
+        gpu_types=fields.optional("gpu_types", _set_of(text)),
+        pools=fields.optional("pools", _set_of(pool_id)),
+        start_at=fields.optional("start_at", count),
+        data_gb=fields.get("data_gb", amount, 0.0),
+        cost_ceiling=fields.optional("cost_ceiling", amount),
+        pinned=_pinned(pinned, slots, pool_id) if pinned else None,
+        promised=_promise(promised) if promised else None,
+    )
+
+
+def _pinned(fields: Fields, slots: int, pool_id: Parser[str]) -> Pinned:
+    runs = fields.require("runs", list_of(span))
+    edges = [-1, *(edge for run in runs for edge in run), slots + 1]
+    if not runs or any(earlier >= later for earlier, later in pairwise(edges)):
+        raise fields.error("runs", f"must be one or more spans, in order, apart and within 0 to {slots}")
+    return Pinned(fields.require("pool", pool_id), runs)
+
+
+def _promise(fields: Fields) -> Promise:
+    # The pool may be gone and the start past: the job then moves whatever the plan.
+    return Promise(
+        pool=fields.require("pool", text),
+        start=fields.require("start", whole(-MAX_WHOLE)),
+        move_cost=fields.require("move_cost", amount),
+    )
+
+
+def _period_budgets(entries: Iterable[Fields]) -> tuple[PeriodBudget, ...]:
+    budgets: list[PeriodBudget] = []
+    for fields in entries:
+        end = fields.require("end", whole(budgets[-1].end + 1 if budgets else 1))
+        budgets.append(PeriodBudget(end, fields.require("amount", amount)))
+    return tuple(budgets)

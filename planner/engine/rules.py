@@ -1,0 +1,67 @@
+"""The rules for one job on one pool. The search has its own copy, so that the checker can judge it."""
+
+import math
+from enum import Enum
+
+from planner.engine.scenario import Job, Pool, Scenario
+
+# The scenario format forgives this much rounding, in slots, GPUs and money.
+TOLERANCE = 1e-6
+
+
+class Refusal(Enum):
+    """Why a job may never use a pool."""
+
+    MEMORY = "too little GPU memory"
+    PLATFORM = "not a CUDA pool"
+    OWN_ONLY = "the job may use own GPUs only"
+    SPOT = "spot needs checkpoints"
+    SITE = "site not allowed"
+    GPU_TYPE = "GPU type not allowed"
+    POOL = "the job is pinned to other pools"
+
+
+def why_not(job: Job, pool: Pool) -> Refusal | None:
+    """The first reason why `job` may never use `pool`. Capacity, time and money are not considered."""
+    if job.min_memory_gb > pool.memory_gb:
+        return Refusal.MEMORY
+    if job.cuda_only and pool.platform != "cuda":
+        return Refusal.PLATFORM
+    if job.own_only and pool.purchase != "own":
+        return Refusal.OWN_ONLY
+    if not job.checkpointable and pool.purchase == "spot":
+        return Refusal.SPOT
+    if job.sites is not None and pool.site not in job.sites:
+        return Refusal.SITE
+    if job.gpu_types is not None and pool.gpu_type not in job.gpu_types:
+        return Refusal.GPU_TYPE
+    if job.pools is not None and pool.id not in job.pools:
+        return Refusal.POOL
+    return None
+
+
+def shape(scenario: Scenario, job: Job, pool: Pool) -> tuple[int, int]:
+    """The GPUs that `job` holds on `pool`, and the working slots that it needs there."""
+    if job.throughput is not None and job.deadline is not None:
+        steps = math.ceil(job.throughput / pool.speed / job.gpu_step - TOLERANCE)
+        return steps * job.gpu_step, job.deadline - job.release
+    work_per_slot = job.gpus * pool.speed * scenario.slot_hours
+    return job.gpus, max(1, math.ceil(job.work / work_per_slot - TOLERANCE))
+
+
+def earliest_start(scenario: Scenario, job: Job, pool: Pool) -> int:
+    """The first slot in which `job` is released and its data is at the pool's site."""
+    copy_slots = 0 if pool.site in job.data_sites else scenario.site_by_id[pool.site].copy_slots
+    return max(job.release, scenario.now) + copy_slots
+
+
+def copy_cost(scenario: Scenario, job: Job, pool: Pool) -> float:
+    """The price of bringing the job's data to the pool's site."""
+    if pool.site in job.data_sites:
+        return 0.0
+    return job.data_gb * scenario.site_by_id[pool.site].copy_price_per_gb
+
+
+def rent_per_gpu(scenario: Scenario, pool: Pool, start: int, end: int) -> float:
+    """The rent of one GPU from slot `start` up to `end`, with the surcharge."""
+    return sum(pool.price[start:end]) * scenario.slot_hours * (1 + pool.surcharge)

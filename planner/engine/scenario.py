@@ -1,0 +1,144 @@
+"""A frozen planning problem. Time is in slots, work in reference GPU hours (see docs/formats.md)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+SCENARIO_FORMAT = "gpuplan-scenario/1"
+
+Purchase = Literal["own", "on_demand", "spot"]
+Runs = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The largest scenario that is accepted."""
+
+    jobs: int = 20_000
+    pools: int = 500
+    slots: int = 1_000
+
+
+DEFAULT_LIMITS = Limits()
+
+
+@dataclass(frozen=True)
+class Site:
+    id: str
+    copy_slots: int = 0
+    copy_price_per_gb: float = 0.0
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`gpus` and `price` (per GPU hour) hold one entry for each slot; None is unlimited."""
+
+    id: str
+    site: str
+    gpu_type: str
+    memory_gb: float
+    speed: float
+    platform: str
+    purchase: Purchase
+    gpus: tuple[int | None, ...]
+    price: tuple[float, ...]
+    surcharge: float = 0.0
+    instance_gpus: int = 1
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """Where a job that has started stays."""
+
+    pool: str
+    runs: Runs
+
+
+@dataclass(frozen=True)
+class Promise:
+    """The pool and start that an earlier plan gave a job, and the price of changing either."""
+
+    pool: str
+    start: int
+    move_cost: float
+
+
+@dataclass(frozen=True)
+class PeriodBudget:
+    """A cap on rent plus copying from the end of the period before up to slot `end`."""
+
+    end: int
+    amount: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """`max_pauses` is 0 without checkpoints, and `gpus` is 0 for a job that asks for a throughput."""
+
+    id: str
+    team: str
+    kind: str
+    release: int
+    data_sites: tuple[str, ...]
+    gpus: int = 0
+    work: float = 0.0
+    throughput: float | None = None
+    gpu_step: int = 1
+    deadline: int | None = None
+    due: int | None = None
+    priority: int = 3
+    urgent: bool = False
+    value: float = 0.0
+    target: int | None = None
+    checkpointable: bool = False
+    max_pauses: int = 0
+    min_memory_gb: float = 0.0
+    cuda_only: bool = False
+    own_only: bool = False
+    sites: frozenset[str] | None = None
+    gpu_types: frozenset[str] | None = None
+    pools: frozenset[str] | None = None
+    start_at: int | None = None
+    data_gb: float = 0.0
+    cost_ceiling: float | None = None
+    pinned: Pinned | None = None
+    promised: Promise | None = None
+
+
+@dataclass(frozen=True)
+class Scenario:
+    slots: int
+    slot_minutes: float
+    resume_slots: int
+    sites: tuple[Site, ...]
+    pools: tuple[Pool, ...]
+    jobs: tuple[Job, ...]
+    now: int = 0
+    rent_budget: float | None = None
+    period_budgets: tuple[PeriodBudget, ...] = ()
+    name: str = ""
+    start: str = ""
+    currency: str = ""
+
+    @staticmethod
+    def from_dict(data: object, limits: Limits = DEFAULT_LIMITS) -> "Scenario":
+        """Validate a parsed scenario file. Raises ScenarioError, which names the field at fault."""
+        from planner.engine.reading import parse_scenario  # The reader imports this module.
+
+        return parse_scenario(data, limits)
+
+    @property
+    def slot_hours(self) -> float:
+        return self.slot_minutes / 60
+
+    @cached_property
+    def site_by_id(self) -> dict[str, Site]:
+        return {site.id: site for site in self.sites}
+
+    @cached_property
+    def pool_by_id(self) -> dict[str, Pool]:
+        return {pool.id: pool for pool in self.pools}
+
+    @cached_property
+    def job_by_id(self) -> dict[str, Job]:
+        return {job.id: job for job in self.jobs}
