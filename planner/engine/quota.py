@@ -54,13 +54,13 @@ def _choose(ledger: "_Ledger", job: Job) -> _Offer | None:
     home = min(ledger.offers(job, home_pools), key=lambda offer: offer.start, default=None)
     deadline = job.deadline if job.deadline is not None else job.due
     if home:
-        wait_minutes = (home.start - max(job.release, scenario.now)) * scenario.slot_minutes
+        wait_minutes = (home.start - job.release) * scenario.slot_minutes
         if wait_minutes <= MAX_WAIT_MINUTES and (deadline is None or home.finish <= deadline):
             return home
     for purchase in ("spot", "on_demand"):
         offers = ledger.offers(job, (pool for pool in scenario.pools if pool.purchase == purchase))
         if offers:
-            return min(offers, key=lambda offer: (offer.start, offer.cost))
+            return min(offers, key=lambda offer: offer.start)
     return home
 
 

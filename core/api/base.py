@@ -1,0 +1,213 @@
+"""What all API routes share: roles, paging, one error shape, and saving through services."""
+
+from collections.abc import Callable, Mapping
+from typing import IO, Any, TypeVar, cast
+
+from django.core import exceptions as django_errors
+from django.db import transaction
+from django.db.models import Model
+from rest_framework import exceptions, mixins, serializers, viewsets
+from rest_framework.pagination import PageNumberPagination
+from rest_framework.parsers import JSONParser
+from rest_framework.permissions import SAFE_METHODS, BasePermission
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView, exception_handler, set_rollback
+
+from core.errors import Conflict
+from core.models import Role, Singleton, User
+from core.money import ExactDecimalField
+from core.services import changes
+
+M = TypeVar("M", bound=Model)
+MAX_JSON_DEPTH = 50
+
+
+def user_of(request: Request) -> User:
+    return cast(User, request.user)
+
+
+class HasRole(BasePermission):
+    """A view names its `read_role` and `write_role`. One that names none is for admins."""
+
+    def has_permission(self, request: Request, view: APIView) -> bool:
+        role = getattr(view, "read_role" if request.method in SAFE_METHODS else "write_role", Role.ADMIN)
+        self.message = f"This needs the role {Role(role).label.lower()}."
+        return request.user.is_authenticated and user_of(request).has_role(role)
+
+
+class Pages(PageNumberPagination):
+    page_size = 200
+    page_size_query_param = "page_size"
+    max_page_size = 1000
+
+
+class BoundedJSONParser(JSONParser):
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
+    ) -> Any:
+        too_deep = exceptions.ParseError(f"The JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
+        try:
+            data = super().parse(stream, media_type, parser_context)
+        except RecursionError:
+            raise too_deep from None
+        level: list[Any] = [data]
+        for _ in range(MAX_JSON_DEPTH + 1):
+            nested = (item.values() if isinstance(item, dict) else item for item in level if _is_nested(item))
+            level = [child for children in nested for child in children]
+        if level:
+            raise too_deep
+        return data
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, dict | list)
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    """Every error is `{"code", "detail"}`; invalid input adds `errors`, by field."""
+    if isinstance(error, Conflict):
+        set_rollback()
+        return Response({"code": error.code, "detail": str(error)}, status=409)
+    if isinstance(error, django_errors.ValidationError):
+        error = exceptions.ValidationError(serializers.as_serializer_error(error))
+    response = exception_handler(error, context)
+    if response is None:
+        return None
+    if isinstance(error, exceptions.ValidationError):
+        errors = serializers.as_serializer_error(error)
+        if "__all__" in errors:
+            errors["non_field_errors"] = errors.pop("__all__")
+        response.data = {"code": "invalid", "detail": " ".join(_sentences(errors)), "errors": errors}
+    else:
+        detail = response.data["detail"]
+        response.data = {"code": detail.code, "detail": detail}
+    return response
+
+
+def _sentences(errors: Any, field: str = "") -> list[str]:
+    if isinstance(errors, dict):
+        paths = {key: field if key == "non_field_errors" else f"{field}.{key}".lstrip(".") for key in errors}
+        return [sentence for key, path in paths.items() for sentence in _sentences(errors[key], path)]
+    if isinstance(errors, list):
+        return [sentence for error in errors for sentence in _sentences(error, field)]
+    return [f"{field}: {errors}" if field else str(errors)]
+
+
+class AmountField(serializers.DecimalField):
+    def __init__(self, **options: Any) -> None:
+        options.pop("model_field", None)
+        super().__init__(max_digits=None, decimal_places=None, **options)
+
+
+class NamedRecord(serializers.SlugRelatedField[Any]):
+    """Finds a record by its short name, or by its name in any letter case."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        rows, key = self.get_queryset(), str(self.slug_field)
+        if hasattr(rows.model, "retired_at"):
+            rows = rows.filter(retired_at=None)
+        if not isinstance(data, str) or not data.isprintable():
+            self.fail("invalid")
+        lookups = [key, f"{key}__iexact", *(["name__iexact"] if hasattr(rows.model, "name") else [])]
+        for lookup in lookups:
+            if row := rows.filter(**{lookup: data}).first():
+                return row
+        known = ", ".join(rows.values_list(key, flat=True)[:20]) or "none"
+        raise exceptions.ValidationError(f"There is no {rows.model._meta.verbose_name} {data!r}. Known: {known}.")
+
+
+class Strict(serializers.Serializer[Any]):
+    """Refuses unknown fields: a misspelt `deadline` must not be dropped in silence."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := set(data) - set(self.fields)):
+            raise exceptions.ValidationError({name: ["There is no such field."] for name in sorted(unknown)})
+        return super().to_internal_value(data)
+
+
+class RecordSerializer(Strict, serializers.ModelSerializer[M]):
+    serializer_field_mapping = {
+        **serializers.ModelSerializer.serializer_field_mapping,
+        ExactDecimalField: AmountField,
+    }
+
+    def build_relational_field(self, field_name: str, relation_info: Any) -> Any:
+        """Sites, pools, teams and providers go by their short names, and GPU types by name."""
+        field_class, options = super().build_relational_field(field_name, relation_info)
+        model = relation_info.related_model
+        key = "slug" if hasattr(model, "slug") else getattr(model, "API_KEY", None)
+        return (NamedRecord, {**options, "slug_field": key}) if key else (field_class, options)
+
+    def get_validators(self) -> list[Any]:
+        return []  # The saving service checks uniqueness.
+
+
+def filled(instance: M, values: Mapping[str, Any]) -> tuple[M, dict[str, Any]]:
+    """`instance` with its columns set from `values`, and the rest as arguments for the saving service."""
+    columns = {field.name for field in instance._meta.concrete_fields}
+    many = {field.name for field in instance._meta.many_to_many}
+    for name in values.keys() & columns:
+        setattr(instance, name, values[name])
+    arguments = {name: values[name] for name in values.keys() - columns - many}
+    if related := {name: values[name] for name in values.keys() & many}:
+        arguments["related"] = related
+    return instance, arguments
+
+
+class ApiView(viewsets.GenericViewSet[M]):
+    read_role: str = Role.PLANNER
+    write_role: str = Role.PLANNER
+    lookup_value_regex = "[0-9]{1,18}"
+
+    @property
+    def user(self) -> User:
+        return user_of(self.request)
+
+    def parsed(self, serializer_class: type[serializers.Serializer[Any]]) -> dict[str, Any]:
+        serializer = serializer_class(data=self.request.data, context=self.get_serializer_context())
+        serializer.is_valid(raise_exception=True)
+        return dict(serializer.validated_data)
+
+
+class ReadOnlyRecords(mixins.ListModelMixin, mixins.RetrieveModelMixin, ApiView[M]):
+    pass
+
+
+class KeptRecords(mixins.CreateModelMixin, mixins.UpdateModelMixin, ReadOnlyRecords[M]):
+    """Records that are added and changed, and never deleted."""
+
+    save: Callable[..., Model] = staticmethod(changes.save)
+
+    def perform_create(self, serializer: serializers.BaseSerializer[M]) -> None:
+        blank = serializer.instance or self.get_queryset().model()
+        instance, arguments = filled(blank, serializer.validated_data)
+        self.save(instance, by=self.user, **arguments)
+        serializer.instance = instance
+
+    perform_update = perform_create
+
+    @transaction.atomic  # So that the row which was read is the one that is written.
+    def update(self, request: Request, *arguments: Any, **options: Any) -> Response:
+        return super().update(request, *arguments, **options)
+
+
+class Records(mixins.DestroyModelMixin, KeptRecords[M]):
+    remove: Callable[..., None] = staticmethod(changes.delete)
+
+    def perform_destroy(self, instance: M) -> None:
+        self.remove(instance, by=self.user)
+
+
+class SingletonView(mixins.RetrieveModelMixin, mixins.UpdateModelMixin, ApiView[Any]):
+    model: type[Singleton]
+
+    def get_object(self) -> Singleton:
+        return self.model.load()
+
+    def perform_update(self, serializer: serializers.BaseSerializer[Any]) -> None:
+        changes.save(filled(cast(Singleton, serializer.instance), serializer.validated_data)[0], by=self.user)
+
+    @classmethod
+    def route(cls) -> Any:
+        return cls.as_view({"get": "retrieve", "patch": "partial_update"})

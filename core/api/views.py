@@ -1,0 +1,99 @@
+from typing import Any
+
+from django.contrib.auth.password_validation import validate_password
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from core.api.base import KeptRecords, ReadOnlyRecords, Records, RecordSerializer, SingletonView
+from core.models import Channel, Installation, Notification, Role, Team, User
+from core.services import changes
+
+
+class TeamSerializer(RecordSerializer[Team]):
+    class Meta:
+        model = Team
+        fields = ["id", "name", "slug", "home_site", "may_rent"]
+
+
+class TeamViewSet(Records[Team]):
+    queryset = Team.objects.select_related("home_site")
+    serializer_class = TeamSerializer
+    search_fields = ["name", "slug"]
+    read_role, write_role = Role.LEAD, Role.ADMIN
+
+
+class UserSerializer(RecordSerializer[User]):
+    password = serializers.CharField(
+        source="new_password", write_only=True, required=False, trim_whitespace=False
+    )
+
+    class Meta:
+        model = User
+        fields = ["id", "username", "email", "role", "teams", "is_active", "password"]
+
+    def validate_password(self, password: str) -> str:
+        validate_password(password)
+        return password
+
+
+def _save_user(user: User, new_password: str | None = None, **options: Any) -> User:
+    if new_password or not user.password:
+        user.set_password(new_password)
+    return changes.save(user, **options)
+
+
+class UserViewSet(KeptRecords[User]):
+    queryset = User.objects.prefetch_related("teams")
+    serializer_class = UserSerializer
+    search_fields = ["username", "email"]
+    read_role = write_role = Role.ADMIN
+    save = staticmethod(_save_user)
+
+    @extend_schema(summary="The user whom the token belongs to")
+    @action(detail=False, read_role=Role.LEAD)
+    def me(self, request: Request) -> Response:
+        return Response(self.get_serializer(self.user).data)
+
+
+class ChannelSerializer(RecordSerializer[Channel]):
+    class Meta:
+        model = Channel
+        fields = ["id", "name", "address", "team", "last_error"]
+        extra_kwargs = {"address": {"write_only": True}}
+
+
+class ChannelViewSet(Records[Channel]):
+    queryset = Channel.objects.select_related("team")
+    serializer_class = ChannelSerializer
+    read_role = write_role = Role.ADMIN
+
+
+class NotificationSerializer(RecordSerializer[Notification]):
+    class Meta:
+        model = Notification
+        fields = ["id", "title", "body", "path", "created_at", "read_at"]
+
+
+class NotificationViewSet(ReadOnlyRecords[Notification]):
+    queryset = Notification.objects.none()
+    serializer_class = NotificationSerializer
+    read_role = Role.LEAD
+
+    def get_queryset(self) -> QuerySet[Notification]:
+        return Notification.objects.filter(user_id=self.request.user.pk or 0)
+
+
+class InstallationSerializer(RecordSerializer[Installation]):
+    class Meta:
+        model = Installation
+        fields = ["time_zone", "currency"]
+
+
+class InstallationView(SingletonView):
+    model = Installation
+    serializer_class = InstallationSerializer
+    read_role, write_role = Role.LEAD, Role.ADMIN

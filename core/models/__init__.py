@@ -1,0 +1,16 @@
+from core.models.accounts import ApiToken, Role, Team, User
+from core.models.installation import ChangeRecord, Installation, Singleton
+from core.models.notifications import Channel, Delivery, Notification
+
+__all__ = [
+    "ApiToken",
+    "ChangeRecord",
+    "Channel",
+    "Delivery",
+    "Installation",
+    "Notification",
+    "Role",
+    "Singleton",
+    "Team",
+    "User",
+]

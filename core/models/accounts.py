@@ -1,0 +1,97 @@
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.contrib.auth.models import AbstractUser, UserManager
+from django.core.exceptions import ValidationError
+from django.db import models
+
+
+class Role(models.TextChoices):
+    """In rising order: each role may do all that the ones before it may."""
+
+    LEAD = "lead", "Team lead"
+    PLANNER = "planner", "Capacity planner"
+    ADMIN = "admin", "Admin"
+
+
+class Team(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
+    home_site = models.ForeignKey(
+        "fleet.Site", models.PROTECT, related_name="teams", help_text="Where the team's data is."
+    )
+    may_rent = models.BooleanField(
+        "jobs may leave the own sites", default=True, help_text="Otherwise they never run on rented GPUs."
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Users(UserManager["User"]):
+    def create_superuser(
+        self, username: str, email: str | None = None, password: str | None = None, **fields: Any
+    ) -> "User":
+        return super().create_superuser(username, email, password, **{"role": Role.ADMIN, **fields})
+
+
+class User(AbstractUser):
+    role = models.CharField(max_length=10, choices=Role, default=Role.LEAD)
+    teams = models.ManyToManyField(
+        Team, related_name="leads", blank=True, help_text="A team lead sees and manages these teams' jobs."
+    )
+
+    objects: ClassVar[Users] = Users()
+
+    class Meta:
+        ordering = ["username"]
+
+    def clean(self) -> None:
+        super().clean()
+        admins = User.objects.filter(role=Role.ADMIN, is_active=True)
+        if not (self.is_admin and self.is_active) and list(admins.values_list("pk", flat=True)) == [self.pk]:
+            raise ValidationError("This is the only admin. Make another one first.")
+
+    def has_role(self, role: str) -> bool:
+        return Role.values.index(self.role) >= Role.values.index(role)
+
+    @property
+    def is_planner(self) -> bool:
+        return self.has_role(Role.PLANNER)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == Role.ADMIN
+
+    @cached_property
+    def team_ids(self) -> frozenset[int]:
+        return frozenset(self.teams.values_list("pk", flat=True))
+
+    def sees_team(self, team_id: int) -> bool:
+        return self.is_planner or team_id in self.team_ids
+
+    def visible_teams(self) -> models.QuerySet[Team]:
+        return Team.objects.all() if self.is_planner else self.teams.all()
+
+
+class ApiToken(models.Model):
+    class Scope(models.TextChoices):
+        API = "api", "API"
+        CALENDAR = "calendar", "Calendar feed"
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=100)
+    scope = models.CharField(max_length=20, choices=Scope, default=Scope.API)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    last_used_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+        verbose_name = "token"
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,72 @@
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db import models
+from tzlocal import get_localzone_name
+
+from core.models.accounts import User
+from core.validators import currency_code, known_time_zone, time_zones
+
+
+class Singleton(models.Model):
+    """A table of one row, made with its defaults on first use."""
+
+    objects: models.Manager[Any]
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return str(self._meta.verbose_name).capitalize()
+
+    @classmethod
+    def load(cls) -> Self:
+        row: Self = cls.objects.get_or_create(pk=1)[0]
+        return row
+
+
+def machine_time_zone() -> str:
+    try:
+        name = get_localzone_name()
+    except (LookupError, ValueError):
+        return "UTC"
+    return name if name in time_zones() else "UTC"
+
+
+class Installation(Singleton):
+    time_zone = models.CharField(
+        max_length=60,
+        default=machine_time_zone,
+        validators=[known_time_zone],
+        help_text="Times are shown in it, and a day ends at its midnight.",
+    )
+    currency = models.CharField(
+        max_length=3,
+        default="EUR",
+        validators=[currency_code],
+        help_text="Of all prices and plans. It is fixed once there is a quote.",
+    )
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time_zone)
+
+
+class ChangeRecord(models.Model):
+    """Who changed what. `before` and `after` hold only the fields that differ."""
+
+    at = models.DateTimeField(auto_now_add=True)
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    action = models.CharField(max_length=30)
+    object_type = models.CharField(max_length=50)
+    object_id = models.BigIntegerField()
+    label = models.CharField(max_length=250)
+    before = models.JSONField(encoder=DjangoJSONEncoder, default=dict)
+    after = models.JSONField(encoder=DjangoJSONEncoder, default=dict)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.object_type} {self.label}"

@@ -1,0 +1,106 @@
+"""The one way in which pages, API and commands write a record: validate, save, log, announce."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import Model, ProtectedError
+from django.forms.models import model_to_dict
+from django.utils import timezone
+from django.utils.text import slugify
+
+from core import signals
+from core.errors import Conflict
+from core.models import ChangeRecord, User
+from core.text import count, listing
+
+M = TypeVar("M", bound=Model)
+Related = Mapping[str, Iterable[Model]]
+SECRET_FIELDS = {"password", "address"}
+
+
+@transaction.atomic
+def save(instance: M, *, by: User | None, related: Related | None = None, now: datetime | None = None) -> M:
+    """`related` holds new values for many-to-many fields. Raises ValidationError."""
+    stored = type(instance)._default_manager.filter(pk=instance.pk).first() if instance.pk else None
+    before = values_of(stored) if stored else {}
+    if getattr(instance, "slug", None) == "":
+        fill_slug(instance, getattr(instance, "name", ""))
+    instance.full_clean()
+    instance.save()
+    for name, rows in (related or {}).items():
+        getattr(instance, name).set(rows)
+    if fields := record(instance, "changed" if stored else "added", by=by, before=before):
+        announce(instance, by=by, now=now, fields=fields)
+    return instance
+
+
+@transaction.atomic
+def delete(instance: Model, *, by: User | None, now: datetime | None = None) -> None:
+    log(instance, "deleted", by=by, before=values_of(instance))
+    try:
+        instance.delete()
+    except ProtectedError as error:
+        raise Conflict(_in_use(instance, error.protected_objects), code="in_use") from None
+    announce(instance, by=by, now=now)
+
+
+def announce(instance: Model, *, by: User | None, now: datetime | None, fields: Iterable[str] = ()) -> None:
+    signals.changed.send(type(instance), instance=instance, by=by, now=now or timezone.now(), fields=set(fields))
+
+
+def record(instance: Model, action: str, *, by: User | None, before: dict[str, Any]) -> set[str]:
+    """Log how `instance` differs from `before`, and return the names of those fields."""
+    after = values_of(instance)
+    fields = {name for name, value in after.items() if name not in before or before[name] != value}
+    if fields:
+        old, new = ({name: side[name] for name in side if name in fields} for side in (before, after))
+        log(instance, action, by=by, before=old, after=new)
+    return fields
+
+
+def log(
+    instance: Model,
+    action: str,
+    *,
+    by: User | None,
+    before: dict[str, Any] | None = None,
+    after: dict[str, Any] | None = None,
+) -> None:
+    ChangeRecord.objects.create(
+        user=by,
+        action=action,
+        object_type=str(instance._meta.verbose_name),
+        object_id=instance.pk,
+        label=str(instance)[:250],
+        before=_without_secrets(before or {}),
+        after=_without_secrets(after or {}),
+    )
+
+
+def values_of(instance: Model) -> dict[str, Any]:
+    values = model_to_dict(instance, exclude=["id", "last_login", "groups", "user_permissions"])
+    for field in instance._meta.many_to_many:
+        if field.name in values:
+            values[field.name] = sorted(row.pk for row in values[field.name])
+    return values
+
+
+def fill_slug(instance: Any, words: str) -> None:
+    base = slugify(words)[:44] or instance._meta.model_name
+    taken = set(type(instance)._default_manager.filter(slug__startswith=base).values_list("slug", flat=True))
+    candidates = (f"{base}-{number}" if number > 1 else base for number in range(1, len(taken) + 2))
+    instance.slug = next(slug for slug in candidates if slug not in taken)
+
+
+def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: "(hidden)" if name in SECRET_FIELDS else value for name, value in values.items()}
+
+
+def _in_use(instance: Model, users: Iterable[Model]) -> str:
+    kinds = [row._meta for row in users]
+    counts = [
+        count(kinds.count(kind), str(kind.verbose_name), str(kind.verbose_name_plural)) for kind in set(kinds)
+    ]
+    return f"{instance} cannot be deleted, because it is used by {listing(sorted(counts))}."

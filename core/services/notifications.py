@@ -1,0 +1,96 @@
+"""Notifications are rows, written with the change that they report; a task sends the copies."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.core.mail import send_mail
+from django.db.models import Q
+
+from core.models import Channel, Delivery, Notification, Role, User
+
+logger = logging.getLogger(__name__)
+MAX_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class News:
+    title: str
+    path: str
+    body: str = ""
+    team_id: int | None = None  # None: for the planners
+    also_user_id: int | None = None
+
+
+def notify(news: Iterable[News], *, now: datetime) -> None:
+    """Everyone gets each item in the app, and the whole batch as one message outside it."""
+    by_user: defaultdict[User, list[News]] = defaultdict(list)
+    audiences: dict[tuple[int | None, int | None], list[User]] = {}
+    items = list(news)
+    if not items:
+        return
+    for item in items:
+        key = (item.team_id, item.also_user_id)
+        if key not in audiences:
+            audiences[key] = _audience(item)
+        for user in audiences[key]:
+            by_user[user].append(item)
+    Notification.objects.bulk_create(
+        Notification(user=user, title=item.title[:300], body=item.body, path=item.path, created_at=now)
+        for user, own in by_user.items()
+        for item in own
+    )
+    for user, own in by_user.items():
+        if settings.SENDS_EMAIL and user.email:
+            _queue(own, now=now, email=user.email)
+    for channel in Channel.objects.all():
+        if own := [item for item in items if item.team_id == channel.team_id]:
+            _queue(own, now=now, channel=channel)
+
+
+def deliver_due(*, now: datetime) -> None:
+    for delivery in Delivery.objects.filter(due_at__lte=now).select_related("channel").order_by("pk")[:50]:
+        row = Delivery.objects.filter(pk=delivery.pk)
+        # Claimed by booking its retry, so a crash while sending delays the message and never loses it.
+        retry_at = now + timedelta(minutes=2**delivery.attempts)
+        if not row.filter(attempts=delivery.attempts).update(attempts=delivery.attempts + 1, due_at=retry_at):
+            continue
+        error = _send(delivery)
+        Channel.objects.filter(pk=delivery.channel_id or 0).update(last_error=error[:300])
+        if error:
+            logger.warning("Could not notify %s: %s", delivery.channel or delivery.email, error)
+        if not error or delivery.attempts + 1 >= MAX_ATTEMPTS:
+            row.delete()
+
+
+def _audience(item: News) -> list[User]:
+    planners = Q(role__in=[Role.PLANNER, Role.ADMIN])
+    # A submitter who has left the team no longer sees its jobs.
+    wanted = Q(teams=item.team_id) | (Q(pk=item.also_user_id or 0) & planners) if item.team_id else planners
+    return list(User.objects.filter(wanted, is_active=True).distinct())
+
+
+def _queue(items: list[News], *, now: datetime, email: str = "", channel: Channel | None = None) -> None:
+    title = items[0].title if len(items) == 1 else f"{len(items)} updates from gpuplan"
+    parts = ("\n".join(filter(None, [item.title, item.body, settings.BASE_URL + item.path])) for item in items)
+    Delivery.objects.create(
+        channel=channel, email=email, title=" ".join(title.split())[:300], body="\n\n".join(parts), due_at=now
+    )
+
+
+def _send(delivery: Delivery) -> str:
+    """Return the error, or nothing when the message has left."""
+    if delivery.channel is None:
+        try:
+            send_mail(delivery.title, delivery.body, None, [delivery.email])
+        except OSError as error:
+            return str(error)
+        return ""
+    import apprise
+
+    sender = apprise.Apprise([delivery.channel.address])
+    sent = sender.notify(title=delivery.title, body=delivery.body, body_format=apprise.NotifyFormat.TEXT)
+    return "" if sent else "The service could not be reached, or refused the message."

@@ -1,0 +1,42 @@
+from datetime import datetime
+from decimal import Decimal
+
+from django import template
+from django.templatetags.static import static
+from django.utils import timezone
+from django.utils.html import format_html
+
+from core import text
+from core.money import format_money
+
+register = template.Library()
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    sprite = static("vendor/tabler-icons/sprite.svg")
+    return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.filter
+def money(amount: Decimal | float | str | None, currency: str) -> str:
+    return "–" if amount is None or amount == "" else format_money(Decimal(str(amount)), currency)
+
+
+@register.filter
+def number(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}"
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share * 100:.0f}\u202f%"
+
+
+@register.filter
+def moment(when: datetime | None) -> str:
+    return text.moment(when, timezone.now()) if when else "–"
+
+
+register.filter("duration", text.duration)
+register.filter("count", text.count)

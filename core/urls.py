@@ -1,0 +1,56 @@
+from django.contrib.auth.views import LogoutView
+from django.urls import path
+
+from core import forms, tables, views
+from core.models import Channel, Installation, Role, Team, User
+from core.web.pages import Records, singleton_page
+
+teams = Records(
+    "team",
+    lambda: Team.objects.select_related("home_site"),
+    tables.TeamTable,
+    forms.TeamForm,
+    search=["name", "slug", "home_site__name"],
+    about="Jobs belong to a team. Their data is at its home site, unless a job says otherwise.",
+    write_role=Role.ADMIN,
+)
+users = Records(
+    "user",
+    lambda: User.objects.prefetch_related("teams"),
+    tables.UserTable,
+    forms.UserForm,
+    search=["username", "email"],
+    about="Team leads manage their own teams' jobs. Planners see all and edit the fleet. Admins do everything.",
+    read_role=Role.ADMIN,
+    write_role=Role.ADMIN,
+    delete=None,
+)
+channels = Records(
+    "channel",
+    lambda: Channel.objects.select_related("team"),
+    tables.ChannelTable,
+    forms.ChannelForm,
+    search=["name"],
+    about="A channel copies notifications to a webhook, a chat room or a mailing list.",
+    read_role=Role.ADMIN,
+    write_role=Role.ADMIN,
+)
+installation = singleton_page(
+    Installation, forms.InstallationForm, role=Role.ADMIN, about="Choose both before you enter prices and jobs."
+)
+
+urlpatterns = [
+    path("sign-in/", views.SignIn.as_view(), name="sign-in"),
+    path("sign-in/demo/<slug:username>/", views.demo_sign_in, name="demo-sign-in"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("account/", views.account, name="account"),
+    path("account/password/", views.change_password, name="change-password"),
+    path("account/tokens/<id:pk>/revoke/", views.revoke_token, name="revoke-token"),
+    path("notifications/", views.notifications, name="notifications"),
+    path("notifications/read/", views.mark_read, name="mark-read"),
+    path("settings/installation/", installation, name="installation"),
+    path("settings/changes/", views.change_log, name="change-log"),
+    *teams.urls("settings/teams"),
+    *users.urls("settings/users"),
+    *channels.urls("settings/channels"),
+]

@@ -1,0 +1,43 @@
+import math
+from datetime import UTC, datetime
+from functools import cache
+from zoneinfo import available_timezones
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.utils.deconstruct import deconstructible
+
+currency_code = RegexValidator(r"\A[A-Z]{3}\Z", "Use a three-letter code in capitals, such as EUR or USD.")
+
+
+@deconstructible
+class Between:
+    """Like Django's pair of limits, except that NaN fails too."""
+
+    def __init__(self, lowest: float, highest: float) -> None:
+        self.lowest, self.highest = lowest, highest
+
+    def __call__(self, value: float) -> None:
+        if isinstance(value, float) and math.isnan(value):
+            raise ValidationError("Enter a number.", code="invalid")
+        message = f"Enter a number from {self.lowest:,} to {self.highest:,}."
+        MinValueValidator(self.lowest, message)(value)
+        MaxValueValidator(self.highest, message)(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Between) and vars(self) == vars(other)
+
+
+def plausible_time(value: datetime) -> None:
+    if not datetime(2000, 1, 1, tzinfo=UTC) <= value < datetime(2100, 1, 1, tzinfo=UTC):
+        raise ValidationError("Enter a time between the years 2000 and 2099.", code="invalid")
+
+
+@cache
+def time_zones() -> list[str]:
+    return sorted(available_timezones() - {"localtime", "Factory"})
+
+
+def known_time_zone(name: str) -> None:
+    if name not in time_zones():
+        raise ValidationError("Use the name of a time zone, such as Europe/Berlin.", code="invalid")

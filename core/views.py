@@ -1,0 +1,107 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login, update_session_auth_hash
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import PasswordChangeForm
+from django.contrib.auth.views import LoginView
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from core.forms import TokenForm
+from core.models import ChangeRecord, Role, User
+from core.services import changes
+from core.services.tokens import token_create
+from core.tables import ChangeTable, NotificationTable
+from core.web.access import SignedIn, button, needs
+from core.web.pages import list_page, posted
+
+DEMO_USERS = {
+    "lead": ("Team lead", "Submit a job and see when and where it runs"),
+    "planner": ("Capacity planner", "Work with the daily plan, fail a rack, ask what if"),
+    "admin": ("Admin", "All of that, and prices, teams and users"),
+}
+
+
+def _offers_demo(request: HttpRequest) -> bool:
+    return settings.DEMO and request.META.get("REMOTE_ADDR") in ("127.0.0.1", "::1")
+
+
+class SignIn(LoginView):
+    template_name = "core/sign_in.html"
+
+    def get_context_data(self, **context: Any) -> dict[str, Any]:
+        return super().get_context_data(
+            **context,
+            demo_users=DEMO_USERS if _offers_demo(self.request) else {},
+            no_admin=not User.objects.filter(role=Role.ADMIN, is_active=True).exists(),
+        )
+
+
+@login_not_required
+@require_POST
+def demo_sign_in(request: HttpRequest, username: str) -> HttpResponse:
+    if not _offers_demo(request) or username not in DEMO_USERS:
+        raise Http404
+    user = get_object_or_404(User, username=username, is_active=True)
+    login(request, user, backend="django.contrib.auth.backends.ModelBackend")
+    return redirect(settings.LOGIN_REDIRECT_URL)
+
+
+@never_cache
+def account(request: SignedIn) -> HttpResponse:
+    form, secret = TokenForm(posted(request)), ""
+    if form.is_valid():
+        form, secret = TokenForm(), token_create(request.user, name=form.cleaned_data["name"])
+    return render(request, "core/account.html", {"form": form, "secret": secret})
+
+
+@button(Role.LEAD)
+def revoke_token(request: SignedIn, pk: int) -> str:
+    token = get_object_or_404(request.user.tokens, pk=pk)
+    changes.delete(token, by=request.user)
+    return f"The token {token} no longer works."
+
+
+def change_password(request: SignedIn) -> HttpResponse:
+    form = PasswordChangeForm(request.user, posted(request))
+    form.fields["new_password1"].help_text = "At least 8 characters, and not a common one."
+    if form.is_valid():
+        update_session_auth_hash(request, form.save())
+        messages.success(request, "Your password is changed.")
+        return redirect("account")
+    return render(request, "core/form.html", {"form": form, "title": "Change password"})
+
+
+def notifications(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        request.user.notifications.all(),
+        NotificationTable,
+        search=["title", "body"],
+        template="core/notifications.html",
+        title="Notifications",
+        about="You hear when a job of your teams will be late, is moved, is interrupted, fails or finishes.",
+    )
+
+
+@button(Role.LEAD)
+def mark_read(request: SignedIn) -> str:
+    request.user.notifications.filter(read_at=None).update(read_at=timezone.now())
+    return "All are marked as read."
+
+
+@needs(Role.ADMIN)
+def change_log(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        ChangeRecord.objects.select_related("user"),
+        ChangeTable,
+        search=["label", "object_type", "action", "user__username"],
+        title="Change log",
+        about="Who changed what, through pages, the API or commands.",
+    )

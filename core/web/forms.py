@@ -1,0 +1,91 @@
+"""How forms look, and how a service's refusal lands beside the right field."""
+
+from typing import Any, TypeVar, cast
+
+from django import forms
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.db import models
+from django.forms.renderers import TemplatesSetting
+
+M = TypeVar("M", bound=models.Model)
+
+
+class StyledField(forms.BoundField):
+    def build_widget_attrs(self, attrs: dict[str, Any], widget: forms.Widget | None = None) -> dict[str, Any]:
+        widget = widget or self.field.widget
+        if isinstance(widget, forms.RadioSelect):  # Its attributes would land on the wrapper too.
+            return super().build_widget_attrs(attrs, widget)
+        style = {"checkbox": "form-check-input", "select": "form-select"}.get(self.widget_type, "form-control")
+        style += " is-invalid" if self.errors else ""
+        return super().build_widget_attrs({**attrs, "class": style}, widget)
+
+
+class Renderer(TemplatesSetting):
+    form_template_name = "core/form_fields.html"
+    field_template_name = "core/field.html"
+    bound_field_class = StyledField
+
+
+class MomentInput(forms.DateTimeInput):
+    input_type = "datetime-local"
+
+    def __init__(self) -> None:
+        super().__init__(format="%Y-%m-%dT%H:%M")
+
+
+class ClockInput(forms.TimeInput):
+    input_type = "time"
+
+    def __init__(self) -> None:
+        super().__init__(format="%H:%M")
+
+
+def form_field(field: "models.Field[Any, Any]", **options: Any) -> forms.Field | None:
+    """The `formfield_callback` of every model form: browsers' own pickers, and check boxes for lists."""
+    if isinstance(field, models.DateTimeField):
+        options.update(widget=MomentInput, show_hidden_initial=False)
+    elif isinstance(field, models.TimeField):
+        options["widget"] = ClockInput
+    elif isinstance(field, models.ManyToManyField):
+        options["widget"] = forms.CheckboxSelectMultiple
+    return field.formfield(**options)
+
+
+class RecordForm(forms.ModelForm[M]):
+    """Gathers input only. The service that saves the record validates it, as it does for the API."""
+
+    class Meta:
+        formfield_callback = form_field
+
+    def _post_clean(self) -> None:
+        forms.models.construct_instance(self, self.instance, self._meta.fields)
+
+    def clean(self) -> dict[str, Any]:
+        values = self.cleaned_data
+        # The picker drops seconds, which would make an untouched time look edited.
+        for name, field in self.fields.items():
+            stored = getattr(self.instance, name, None)
+            if isinstance(field, forms.DateTimeField) and stored and self.instance.pk:
+                if values.get(name) == stored.replace(second=0, microsecond=0):
+                    values[name] = stored
+        return values
+
+    def service_arguments(self) -> dict[str, Any]:
+        """What the saving service needs besides the instance."""
+        names = [field.name for field in self.instance._meta.many_to_many]
+        related = {name: self.cleaned_data[name] for name in names if name in self.cleaned_data}
+        return {"related": related} if related else {}
+
+    def offer(self, name: str, choices: models.QuerySet[Any]) -> None:
+        cast("forms.ModelChoiceField[Any]", self.fields[name]).queryset = choices
+
+    def freeze(self, *names: str) -> None:
+        for name in names:
+            self.fields[name].disabled = True
+
+
+def show_refusal(form: forms.BaseForm, error: ValidationError) -> None:
+    by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
+    for name, messages in by_field.items():
+        for message in messages:
+            form.add_error(name if name in form.fields else None, message)

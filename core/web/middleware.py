@@ -1,0 +1,47 @@
+from collections.abc import Callable
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
+
+from core.models import Installation
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+# Plotly sets inline styles.
+POLICY = (
+    "default-src 'self'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+
+
+def content_security_policy(handler: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = handler(request)
+        response.setdefault("Content-Security-Policy", POLICY)
+        return response
+
+    return middleware
+
+
+def body_limit(handler: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        length, limit = str(request.META.get("CONTENT_LENGTH", "")), settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if length.isdecimal() and int(length) > limit:
+            detail = f"The request is larger than the limit of {limit / 2**20:g} MB."
+            return JsonResponse({"code": "too_large", "detail": detail}, status=413)
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return JsonResponse({"code": "invalid", "detail": "The address holds a null byte."}, status=400)
+        return handler(request)
+
+    return middleware
+
+
+def installation_time_zone(handler: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if request.path in ("/healthz", "/readyz"):  # They report a broken database themselves.
+            return handler(request)
+        with timezone.override(Installation.load().zone):
+            return handler(request)
+
+    return middleware

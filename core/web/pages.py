@@ -1,0 +1,144 @@
+"""The list, add, edit and delete pages that plain records share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import django_tables2 as tables
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import Model, Q, QuerySet
+from django.forms import BaseForm
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import URLPattern, path, reverse
+from django.utils.text import capfirst
+
+from core.errors import Conflict
+from core.models import Role, Singleton
+from core.services import changes
+from core.web.access import SignedIn, View, button, needs
+from core.web.forms import RecordForm, show_refusal
+
+PAGE_SIZE = 50
+
+
+def list_page(
+    request: HttpRequest,
+    rows: QuerySet[Any],
+    table_class: type[tables.Table],
+    *,
+    search: Sequence[str],
+    template: str = "core/list.html",
+    hide: Sequence[str] = (),
+    **context: Any,
+) -> HttpResponse:
+    for word in request.GET.get("q", "").split()[:10]:
+        rows = rows.filter(Q(*((f"{field}__icontains", word) for field in search), _connector=Q.OR))
+    table = table_class(rows, exclude=hide)
+    tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
+    filtered = any(value for name, value in request.GET.items() if name not in ("sort", "page"))
+    return render(request, template, {"table": table, "filtered": filtered, **context})
+
+
+def submitted(form: BaseForm, act: Callable[[], object]) -> bool:
+    """Call the service when the form is filled in correctly. Its refusal becomes the form's error."""
+    if not form.is_valid():
+        return False
+    try:
+        act()
+    except ValidationError as error:
+        show_refusal(form, error)
+    except Conflict as conflict:
+        form.add_error(None, str(conflict))
+    return not form.errors
+
+
+def posted(request: HttpRequest) -> Any:
+    return request.POST if request.method == "POST" else None
+
+
+@dataclass(frozen=True)
+class Records:
+    """Pages for one model, with the URL names `<name>-list`, `-add`, `-edit` and `-delete`."""
+
+    name: str
+    rows: Callable[[], QuerySet[Any]]
+    table: type[tables.Table]
+    form: type[RecordForm[Any]]
+    search: Sequence[str]
+    about: str
+    read_role: str = Role.PLANNER
+    write_role: str = Role.PLANNER
+    save: Callable[..., Model] = changes.save
+    delete: Callable[..., None] | None = changes.delete
+    delete_label: str = "Delete"
+    # A model that must have a row first, and the name of its pages.
+    prerequisite: tuple[Callable[[], QuerySet[Any]], str, str] | None = None
+
+    def urls(self, prefix: str) -> list[URLPattern]:
+        edit = needs(self.write_role)(self.edit)
+        urls = [
+            path(f"{prefix}/", needs(self.read_role)(self.show_list), name=f"{self.name}-list"),
+            path(f"{prefix}/add/", edit, name=f"{self.name}-add"),
+            path(f"{prefix}/<id:pk>/", edit, name=f"{self.name}-edit"),
+        ]
+        if self.delete:
+            remove = button(self.write_role)(self.remove)
+            urls.append(path(f"{prefix}/<id:pk>/delete/", remove, name=f"{self.name}-delete"))
+        return urls
+
+    @property
+    def noun(self) -> str:
+        return str(self.rows().model._meta.verbose_name)
+
+    def show_list(self, request: SignedIn) -> HttpResponse:
+        may_write = request.user.has_role(self.write_role)
+        return list_page(
+            request,
+            self.rows(),
+            self.table,
+            search=self.search,
+            hide=() if may_write else ("actions",),
+            title=capfirst(self.rows().model._meta.verbose_name_plural),
+            about=self.about,
+            add_url=reverse(f"{self.name}-add") if may_write else "",
+            add_label=f"Add {self.noun}",
+            edit_view=f"{self.name}-edit",
+            missing=self._missing(),
+        )
+
+    def edit(self, request: SignedIn, pk: int | None = None) -> HttpResponse:
+        instance = get_object_or_404(self.rows(), pk=pk) if pk is not None else None
+        form = self.form(posted(request), instance=instance, initial=None if pk else request.GET.dict())
+        title = str(instance) if instance else f"Add {self.noun}"
+        back = reverse(f"{self.name}-list")
+        if submitted(form, lambda: self.save(form.instance, by=request.user, **form.service_arguments())):
+            messages.success(request, f"Saved {form.instance}.")
+            return redirect(back)
+        context = {"form": form, "title": title, "about": self.about, "back": back, "missing": self._missing()}
+        if pk and self.delete:
+            context |= {"delete_url": reverse(f"{self.name}-delete", args=[pk]), "delete_label": self.delete_label}
+        return render(request, "core/form.html", context)
+
+    def remove(self, request: SignedIn, pk: int) -> str:
+        instance = get_object_or_404(self.rows(), pk=pk)
+        assert self.delete
+        self.delete(instance, by=request.user)
+        return f"{instance} is removed."
+
+    def _missing(self) -> dict[str, str] | None:
+        if self.prerequisite and not self.prerequisite[0]().exists():
+            return {"url": reverse(f"{self.prerequisite[1]}-add"), "noun": self.prerequisite[2]}
+        return None
+
+
+def singleton_page(model: type[Singleton], form_class: type[RecordForm[Any]], *, role: str, about: str) -> View:
+    def view(request: SignedIn) -> HttpResponse:
+        form = form_class(posted(request), instance=model.load())
+        if submitted(form, lambda: changes.save(form.instance, by=request.user)):
+            messages.success(request, "Saved.")
+            return redirect(request.path)
+        return render(request, "core/form.html", {"form": form, "title": str(form.instance), "about": about})
+
+    return needs(role)(view)

@@ -1,0 +1,53 @@
+"""Columns that every list shares."""
+
+from datetime import datetime
+from typing import Any
+
+import django_tables2 as tables
+from django.db.models import FloatField, QuerySet
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from core import text
+
+RIGHT = {"th": {"class": "text-end"}, "td": {"class": "text-end"}}
+
+
+class Table(tables.Table):
+    class Meta:
+        default = "–"
+
+
+class Number(tables.Column):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, attrs=RIGHT, **options)
+
+    def render(self, value: float) -> str:
+        return f"{value:,}" if isinstance(value, int) else f"{float(value):,g}"
+
+
+class Amount(Number):
+    """An exact decimal, which SQLite stores as text and so must be cast for sorting."""
+
+    def order(self, queryset: QuerySet[Any], is_descending: bool) -> tuple[QuerySet[Any], bool]:
+        number = Cast(str(self.accessor), FloatField())
+        order = number.desc(nulls_last=True) if is_descending else number.asc(nulls_last=True)
+        return queryset.order_by(order, "pk"), True
+
+
+class Moment(tables.Column):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, attrs={"td": {"class": "text-nowrap"}}, **options)
+
+    def render(self, value: datetime) -> str:
+        return text.moment(value, timezone.now())
+
+
+class YesNo(tables.Column):
+    def render(self, value: bool) -> str:
+        return "Yes" if value else "No"
+
+
+def buttons(template: str) -> tables.Column:
+    attrs = {"td": {"class": "text-end text-nowrap"}}
+    return tables.TemplateColumn(template_name=template, verbose_name="", orderable=False, attrs=attrs)

@@ -1,0 +1,167 @@
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from core.api.base import Records, RecordSerializer, SingletonView, Strict
+from core.models import Role
+from fleet import forms, models, selectors
+from fleet.models.hardware import MAX_GPUS
+from fleet.services import hardware, outages, quotes
+
+
+class GpuTypeSerializer(RecordSerializer[models.GpuType]):
+    class Meta:
+        model = models.GpuType
+        fields = ["id", *forms.GpuTypeForm.Meta.fields]
+
+
+class GpuTypeViewSet(Records[models.GpuType]):
+    queryset = models.GpuType.objects.all()
+    serializer_class = GpuTypeSerializer
+    search_fields = ["name"]
+    read_role = Role.LEAD
+
+
+class ProviderSerializer(RecordSerializer[models.Provider]):
+    class Meta:
+        model = models.Provider
+        fields = ["id", *forms.ProviderForm.Meta.fields]
+
+
+class ProviderViewSet(Records[models.Provider]):
+    queryset = models.Provider.objects.all()
+    serializer_class = ProviderSerializer
+    search_fields = ["name", "slug"]
+    write_role = Role.ADMIN
+
+
+class SiteSerializer(RecordSerializer[models.Site]):
+    class Meta:
+        model = models.Site
+        fields = ["id", *forms.SiteForm.Meta.fields]
+
+
+class SiteViewSet(Records[models.Site]):
+    queryset = models.Site.objects.select_related("provider")
+    serializer_class = SiteSerializer
+    search_fields = ["name", "slug"]
+    read_role = Role.LEAD
+
+
+class PoolSerializer(RecordSerializer[models.Pool]):
+    gpus = serializers.IntegerField(
+        required=False,
+        allow_null=True,
+        min_value=0,
+        max_value=MAX_GPUS,
+        help_text="Raising it adds racks. Null for a rented pool.",
+    )
+
+    class Meta:
+        model = models.Pool
+        fields = ["id", "purchase", "gpus", *forms.PoolForm.Meta.fields]
+        read_only_fields = ["purchase"]
+
+
+class PoolViewSet(Records[models.Pool]):
+    queryset = selectors.active_pools().prefetch_related("racks")
+    serializer_class = PoolSerializer
+    search_fields = ["slug", "site__name", "gpu_type__name"]
+    filterset_fields = ["purchase"]
+    read_role = Role.LEAD
+    save = staticmethod(hardware.pool_save)
+    remove = staticmethod(hardware.pool_remove)
+
+
+class RackSerializer(RecordSerializer[models.Rack]):
+    site = serializers.CharField(source="pool.site.slug", read_only=True)
+    gpu_type = serializers.CharField(source="pool.gpu_type.name", read_only=True)
+    state = serializers.CharField(read_only=True, default="up", help_text="up, failure or maintenance")
+
+    class Meta:
+        model = models.Rack
+        fields = ["id", *forms.RackForm.Meta.fields, "site", "gpu_type", "state"]
+        extra_kwargs = {"name": {"required": False}}
+
+
+class FailureSerializer(Strict):
+    note = serializers.CharField(max_length=200, required=False, allow_blank=True)
+
+
+class RackViewSet(Records[models.Rack]):
+    queryset = selectors.active_racks()
+    serializer_class = RackSerializer
+    search_fields = ["name", "pool__slug"]
+    read_role = Role.LEAD
+    save = staticmethod(hardware.rack_save)
+    remove = staticmethod(hardware.rack_remove)
+
+    def get_queryset(self) -> QuerySet[models.Rack]:
+        return selectors.racks_with_state(timezone.now())
+
+    @extend_schema(summary="Mark the rack as failed, and plan its jobs again", request=FailureSerializer)
+    @action(detail=True, methods=["post"])
+    def fail(self, request: Request, pk: str) -> Response:
+        outages.rack_fail(self.get_object(), by=self.user, now=timezone.now(), **self.parsed(FailureSerializer))
+        return self.retrieve(request)
+
+    @extend_schema(summary="Put the rack back into service", request=None)
+    @action(detail=True, methods=["post"])
+    def repair(self, request: Request, pk: str) -> Response:
+        outages.rack_repair(self.get_object(), by=self.user, now=timezone.now())
+        return self.retrieve(request)
+
+
+class QuoteSerializer(RecordSerializer[models.Quote]):
+    class Meta:
+        model = models.Quote
+        fields = ["id", *forms.QuoteForm.Meta.fields, "currency", "is_used"]
+
+
+class QuoteViewSet(Records[models.Quote]):
+    queryset = models.Quote.objects.select_related("site", "gpu_type")
+    serializer_class = QuoteSerializer
+    search_fields = ["site__name", "gpu_type__name"]
+    filterset_fields = ["purchase"]
+    write_role = Role.ADMIN
+    save = staticmethod(quotes.quote_save)
+    remove = staticmethod(quotes.quote_withdraw)
+
+
+class OutageSerializer(RecordSerializer[models.Outage]):
+    class Meta:
+        model = models.Outage
+        fields = ["id", *forms.OutageForm.Meta.fields]
+
+
+class OutageViewSet(Records[models.Outage]):
+    queryset = models.Outage.objects.select_related("pool")
+    serializer_class = OutageSerializer
+    filterset_fields = ["kind"]
+    save = staticmethod(outages.outage_save)
+
+
+class ReservationSerializer(RecordSerializer[models.Reservation]):
+    class Meta:
+        model = models.Reservation
+        fields = ["id", *forms.ReservationForm.Meta.fields]
+
+
+class ReservationViewSet(Records[models.Reservation]):
+    queryset = models.Reservation.objects.select_related("pool", "team")
+    serializer_class = ReservationSerializer
+
+
+class FleetDefaultsSerializer(RecordSerializer[models.FleetDefaults]):
+    class Meta:
+        model = models.FleetDefaults
+        fields = forms.FleetDefaultsForm.Meta.fields
+
+
+class FleetDefaultsView(SingletonView):
+    model = models.FleetDefaults
+    serializer_class = FleetDefaultsSerializer

@@ -1,0 +1,98 @@
+"""The fleet as plain, frozen values, for planning without the database."""
+
+from dataclasses import dataclass
+from datetime import datetime, time, tzinfo
+from decimal import Decimal
+
+from core.slots import FOREVER, Instant
+from fleet.pricing import Offer
+
+
+@dataclass(frozen=True)
+class SiteFacts:
+    id: int
+    slug: str
+    name: str
+    is_own: bool
+    copy_minutes: int
+    copy_price_per_gb: Decimal
+
+
+@dataclass(frozen=True)
+class Downtime:
+    start: Instant
+    end: Instant
+    interrupts: bool
+
+
+@dataclass(frozen=True)
+class RackFacts:
+    id: int
+    name: str
+    num_gpus: int
+    added: Instant = -FOREVER
+    retired: Instant = FOREVER
+    outages: tuple[Downtime, ...] = ()
+
+    @property
+    def downtimes(self) -> tuple[Downtime, ...]:
+        """Its outages, and the times before it was added and after it was removed."""
+        return (Downtime(-FOREVER, self.added, False), *self.outages, Downtime(self.retired, FOREVER, True))
+
+    def is_up(self, start: Instant, end: Instant) -> bool:
+        exists = self.added <= start and end <= self.retired
+        return exists and not any(down.start < end and down.end > start for down in self.outages)
+
+
+@dataclass(frozen=True)
+class ReservationFacts:
+    id: int
+    team_id: int
+    num_gpus: int
+    start: Instant
+    end: Instant
+
+
+@dataclass(frozen=True)
+class PoolFacts:
+    id: int
+    slug: str
+    name: str
+    site: SiteFacts
+    gpu_type: str
+    memory_gb: int
+    platform: str
+    speed: float
+    purchase: str
+    racks: tuple[RackFacts, ...] = ()
+    offers: tuple[Offer, ...] = ()  # in order of time, never overlapping
+    reservations: tuple[ReservationFacts, ...] = ()
+    lead_minutes: int = 0
+    staffed: tuple[time, time] | None = None
+    staffed_at_weekends: bool = True
+
+    @property
+    def is_own(self) -> bool:
+        return self.purchase == "own"
+
+    def largest_size(self, since: Instant) -> int | None:
+        """The most GPUs that it can ever give from `since` on, outages aside. None is unlimited."""
+        if self.is_own:
+            return sum(rack.num_gpus for rack in self.racks if rack.retired > since)
+        limits = [offer.max_gpus for offer in self.offers if offer.end > since]
+        return None if None in limits else max(filter(None, limits), default=0)
+
+    def is_staffed(self, at: Instant, zone: tzinfo) -> bool:
+        local = datetime.fromtimestamp(at, zone)
+        if local.weekday() >= 5 and not self.staffed_at_weekends:
+            return False
+        if self.staffed is None:
+            return True
+        opens, closes = self.staffed
+        return opens <= local.time() < closes if opens < closes else not closes <= local.time() < opens
+
+
+@dataclass(frozen=True)
+class Fleet:
+    sites: dict[int, SiteFacts]
+    pools: dict[int, PoolFacts]

@@ -1,0 +1,119 @@
+from typing import Any
+
+from django import forms
+
+from core.models import Installation
+from core.web.forms import RecordForm
+from fleet import models
+from fleet.models.hardware import MAX_GPUS
+from fleet.selectors import active_pools, active_racks
+from fleet.services.quotes import FROZEN_ONCE_USED
+
+
+class GpuTypeForm(RecordForm[models.GpuType]):
+    class Meta(RecordForm.Meta):
+        model = models.GpuType
+        fields = ["name", "memory_gb", "platform", "speed"]
+
+
+class ProviderForm(RecordForm[models.Provider]):
+    class Meta(RecordForm.Meta):
+        model = models.Provider
+        fields = ["name", "slug"]
+
+
+class SiteForm(RecordForm[models.Site]):
+    class Meta(RecordForm.Meta):
+        model = models.Site
+        fields = ["name", "slug", "provider", "copy_minutes", "copy_price_per_gb"]
+
+
+class PoolForm(RecordForm[models.Pool]):
+    gpus = forms.IntegerField(
+        label="GPUs", min_value=0, max_value=MAX_GPUS, help_text="They are put into racks of the default size."
+    )
+    field_order = ["site", "gpu_type", "gpus"]
+
+    class Meta(RecordForm.Meta):
+        model = models.Pool
+        fields = [
+            "site",
+            "gpu_type",
+            "slug",
+            "lead_minutes",
+            "staffed_from",
+            "staffed_until",
+            "staffed_at_weekends",
+        ]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if not self.instance.pk:
+            self.offer("site", models.Site.objects.filter(provider=None))
+            return
+        self.freeze("site", "gpu_type")
+        self.initial["gpus"] = self.instance.gpus
+        if not self.instance.is_own:
+            del self.fields["gpus"]
+
+    def service_arguments(self) -> dict[str, Any]:
+        return {"gpus": self.cleaned_data.get("gpus")}
+
+
+class RackForm(RecordForm[models.Rack]):
+    class Meta(RecordForm.Meta):
+        model = models.Rack
+        fields = ["pool", "name", "num_gpus", "gpus_per_node"]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("pool", active_pools().filter(purchase=models.Purchase.OWN))
+        if self.instance.pk:
+            self.freeze("pool", "num_gpus", "gpus_per_node")
+
+
+class QuoteForm(RecordForm[models.Quote]):
+    class Meta(RecordForm.Meta):
+        model = models.Quote
+        fields = [name for name in FROZEN_ONCE_USED if name != "currency"] + ["valid_until"]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("site", models.Site.objects.exclude(provider=None))
+        self.fields["price_per_gpu_hour"].label = f"Price per GPU hour, {Installation.load().currency}"
+        if self.instance.is_used:
+            self.freeze(*self.fields.keys() - {"valid_until"})
+            self.fields["price_per_gpu_hour"].help_text = "A run has used this quote. For a new price, add one."
+
+
+class OutageForm(RecordForm[models.Outage]):
+    class Meta(RecordForm.Meta):
+        model = models.Outage
+        fields = ["kind", "pool", "rack", "starts_at", "ends_at", "note"]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("pool", active_pools().filter(purchase=models.Purchase.OWN))
+        self.offer("rack", active_racks())
+
+
+class ReservationForm(RecordForm[models.Reservation]):
+    class Meta(RecordForm.Meta):
+        model = models.Reservation
+        fields = ["pool", "team", "num_gpus", "starts_at", "ends_at", "note"]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("pool", active_pools().filter(purchase=models.Purchase.OWN))
+
+
+class FleetDefaultsForm(RecordForm[models.FleetDefaults]):
+    class Meta(RecordForm.Meta):
+        model = models.FleetDefaults
+        fields = [
+            "own_copy_minutes",
+            "cloud_copy_minutes",
+            "gpus_per_rack",
+            "gpus_per_node",
+            "spot_surcharge_percent",
+        ]

@@ -1,0 +1,77 @@
+from django.core.exceptions import ValidationError
+from django.db import models
+
+from core.models import Team
+from core.validators import Between, plausible_time
+from fleet.models.hardware import MAX_GPUS, Pool, Rack
+
+
+class Outage(models.Model):
+    """A failure interrupts the jobs on its racks. Maintenance lets started jobs finish, and starts no more."""
+
+    class Kind(models.TextChoices):
+        MAINTENANCE = "maintenance", "Maintenance"
+        FAILURE = "failure", "Failure"
+
+    kind = models.CharField(
+        max_length=20,
+        choices=Kind,
+        default=Kind.MAINTENANCE,
+        help_text="A failure interrupts the jobs on these racks. Maintenance lets started jobs finish.",
+    )
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="outages")
+    rack = models.ForeignKey(
+        Rack, models.CASCADE, null=True, blank=True, related_name="outages", help_text="Empty: the whole pool."
+    )
+    starts_at = models.DateTimeField("from", blank=True, validators=[plausible_time], help_text="Empty: now.")
+    ends_at = models.DateTimeField(
+        "until", null=True, blank=True, validators=[plausible_time], help_text="Empty: until it is repaired."
+    )
+    note = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        ordering = ["-starts_at", "-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()} of {self.rack or self.pool}"
+
+    def clean(self) -> None:
+        if self.pool_id and not self.pool.is_own:
+            raise ValidationError({"pool": "Outages are for own pools. To stop renting, end the quote."})
+        if self.rack and self.rack.pool_id != self.pool_id:
+            raise ValidationError({"rack": f"{self.rack} is not in this pool."})
+        if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
+            raise ValidationError({"ends_at": "The outage must end after it begins."})
+
+
+class Reservation(models.Model):
+    """GPUs that only one team's jobs may use, for jobs that begin and end inside the window."""
+
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="reservations")
+    team = models.ForeignKey(Team, models.PROTECT, related_name="reservations")
+    num_gpus = models.PositiveIntegerField("GPUs", validators=[Between(1, MAX_GPUS)])
+    starts_at = models.DateTimeField("from", validators=[plausible_time])
+    ends_at = models.DateTimeField("until", validators=[plausible_time])
+    note = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        ordering = ["-starts_at", "-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.num_gpus} GPUs of {self.pool} for {self.team}"
+
+    def clean(self) -> None:
+        if not (self.pool_id and self.starts_at and self.ends_at and self.num_gpus):
+            return
+        if not self.pool.is_own:
+            raise ValidationError({"pool": "Only own GPUs can be reserved."})
+        if self.ends_at <= self.starts_at:
+            raise ValidationError({"ends_at": "The reservation must end after it begins."})
+        others = self.pool.reservations.exclude(pk=self.pk)
+        overlapping = list(others.filter(starts_at__lt=self.ends_at, ends_at__gt=self.starts_at))
+        peak = max(
+            sum(other.num_gpus for other in overlapping if other.starts_at <= start < other.ends_at)
+            for start in (max(row.starts_at, self.starts_at) for row in [self, *overlapping])
+        )
+        if self.num_gpus > (left := (self.pool.gpus or 0) - peak):
+            raise ValidationError({"num_gpus": f"{self.pool} has only {max(0, left):,} unreserved GPUs then."})

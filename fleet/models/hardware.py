@@ -1,0 +1,195 @@
+from decimal import Decimal
+
+from django.core.exceptions import ValidationError
+from django.db import models
+
+from core.models import Singleton
+from core.money import ExactDecimalField
+from core.validators import Between
+
+MAX_GPUS = 1_000_000
+DAY_MINUTES = 24 * 60
+
+
+class Platform(models.TextChoices):
+    CUDA = "cuda", "CUDA"
+    ROCM = "rocm", "ROCm"
+    OTHER = "other", "Other"
+
+
+class Purchase(models.TextChoices):
+    OWN = "own", "Own"
+    ON_DEMAND = "on_demand", "On demand"
+    SPOT = "spot", "Spot"
+
+
+class FleetDefaults(Singleton):
+    """What a new site, rack or quote gets when its form leaves the field empty."""
+
+    own_copy_minutes = models.PositiveIntegerField(
+        "minutes to copy data to an own site", default=15, validators=[Between(0, DAY_MINUTES)]
+    )
+    cloud_copy_minutes = models.PositiveIntegerField(
+        "minutes to copy data to a cloud", default=30, validators=[Between(0, DAY_MINUTES)]
+    )
+    gpus_per_rack = models.PositiveIntegerField("GPUs in a rack", default=64, validators=[Between(1, 4096)])
+    gpus_per_node = models.PositiveIntegerField("GPUs in a node", default=8, validators=[Between(1, 4096)])
+    spot_surcharge_percent = ExactDecimalField(
+        "spot surcharge, %",
+        default=Decimal(15),
+        validators=[Between(0, 1000)],
+        help_text="An allowance for work that is redone after a spot machine is taken away.",
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "fleet defaults"
+
+
+class GpuType(models.Model):
+    API_KEY = "name"
+
+    name = models.CharField(max_length=50, unique=True)
+    memory_gb = models.PositiveIntegerField("memory, GB", validators=[Between(1, 100_000)])
+    platform = models.CharField(max_length=10, choices=Platform, default=Platform.CUDA)
+    speed = models.FloatField(validators=[Between(0.01, 1000)], help_text="Relative to an A100, which is 1.")
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "GPU type"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Provider(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Site(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
+    provider = models.ForeignKey(
+        Provider,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="sites",
+        help_text="Leave it empty for a data centre of your own.",
+    )
+    copy_minutes = models.PositiveIntegerField(
+        "minutes to copy data here",
+        blank=True,
+        validators=[Between(0, DAY_MINUTES)],
+        help_text="Empty takes the fleet default.",
+    )
+    copy_price_per_gb = ExactDecimalField(
+        "price to copy a GB here", default=Decimal(0), validators=[Between(0, 1000)]
+    )
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        if self.copy_minutes is None:
+            defaults = FleetDefaults.load()
+            self.copy_minutes = defaults.cloud_copy_minutes if self.provider_id else defaults.own_copy_minutes
+        if self.pk and self.provider_id and self.pools.filter(purchase=Purchase.OWN).exists():
+            raise ValidationError({"provider": "This site has own pools, so it is not a provider's."})
+        if self.pk and not self.provider_id and self.quotes.exists():
+            raise ValidationError({"provider": "This site has quotes, so it needs its provider."})
+
+
+class Pool(models.Model):
+    """Own pools are entered. A rented pool appears with the first quote for its site, type and purchase."""
+
+    slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
+    site = models.ForeignKey(Site, models.PROTECT, related_name="pools")
+    gpu_type = models.ForeignKey(GpuType, models.PROTECT, related_name="pools", verbose_name="GPU type")
+    purchase = models.CharField(max_length=10, choices=Purchase, default=Purchase.OWN)
+    lead_minutes = models.PositiveIntegerField(
+        "lead time, minutes",
+        default=0,
+        validators=[Between(0, DAY_MINUTES)],
+        help_text="The notice that people need before something starts here.",
+    )
+    staffed_from = models.TimeField(
+        null=True, blank=True, help_text="Nothing is started outside staffed hours. Empty means always staffed."
+    )
+    staffed_until = models.TimeField(null=True, blank=True)
+    staffed_at_weekends = models.BooleanField(default=True)
+    retired_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    class Meta:
+        ordering = ["site", "pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["site", "gpu_type", "purchase"], condition=models.Q(retired_at=None), name="one_pool"
+            )
+        ]
+
+    def __str__(self) -> str:
+        purchase = "" if self.is_own else f" {self.get_purchase_display().lower()}"
+        return f"{self.site} {self.gpu_type}{purchase}"
+
+    @property
+    def is_own(self) -> bool:
+        return self.purchase == Purchase.OWN
+
+    @property
+    def gpus(self) -> int | None:
+        """None for a rented pool, whose quotes say how many there are."""
+        if not (self.pk and self.is_own):
+            return None
+        return sum(rack.num_gpus for rack in self.racks.all() if rack.retired_at is None)
+
+    def clean(self) -> None:
+        if (self.staffed_from is None) != (self.staffed_until is None):
+            raise ValidationError({"staffed_until": "Give both ends of the staffed hours, or neither."})
+        if self.staffed_from is not None and self.staffed_from == self.staffed_until:
+            raise ValidationError({"staffed_until": "Staffed hours cannot end when they begin."})
+        if self.site_id and self.is_own and self.site.provider_id:
+            raise ValidationError({"site": "GPUs at a provider's site are rented: add a quote instead."})
+
+
+class Rack(models.Model):
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="racks")
+    name = models.CharField(max_length=80, blank=True, help_text="Empty numbers it after the pool.")
+    num_gpus = models.PositiveIntegerField(
+        "GPUs", blank=True, validators=[Between(1, 4096)], help_text="Empty takes the fleet default."
+    )
+    gpus_per_node = models.PositiveIntegerField(
+        "GPUs in a node", blank=True, validators=[Between(1, 4096)], help_text="Empty takes the fleet default."
+    )
+    added_at = models.DateTimeField(editable=False)
+    retired_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    class Meta:
+        ordering = ["pool", "pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["pool", "name"], condition=models.Q(retired_at=None), name="one_rack")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Node(models.Model):
+    rack = models.ForeignKey(Rack, models.CASCADE, related_name="nodes")
+    name = models.CharField(max_length=100)
+    num_gpus = models.PositiveIntegerField()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,58 @@
+"""What renting costs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Self
+
+from core.money import ZERO
+from core.slots import FOREVER, HOUR, Instant
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A quote, over a stretch of whole slots in which it holds."""
+
+    quote_id: int
+    start: Instant
+    end: Instant
+    price_per_gpu_hour: Decimal
+    surcharge: Decimal  # a share: 0.15
+    instance_gpus: int
+    max_gpus: int | None
+
+
+@dataclass(frozen=True)
+class Tariff:
+    """The prices for one run, frozen when it starts. Each holds until the next, and the last for good."""
+
+    offers: tuple[Offer, ...]
+
+    @classmethod
+    def covering(cls, offers: Sequence[Offer], start: Instant, end: Instant) -> Self | None:
+        """None when nothing is on offer at `start`."""
+        touched = tuple(offer for offer in offers if offer.start < end and offer.end > start)
+        return cls(touched) if touched and touched[0].start <= start else None
+
+    def cost(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
+        """Whole instances, with the spot surcharge, unrounded."""
+        changes = [-FOREVER, *(offer.start for offer in self.offers[1:]), FOREVER]
+        total = ZERO
+        for offer, since, until in zip(self.offers, changes, changes[1:], strict=False):
+            billed_gpus = -(-num_gpus // offer.instance_gpus) * offer.instance_gpus
+            seconds = max(0, min(end, until) - max(start, since))
+            total += offer.price_per_gpu_hour * (1 + offer.surcharge) * billed_gpus * seconds
+        return total / HOUR
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [
+            vars(offer) | {"price_per_gpu_hour": str(offer.price_per_gpu_hour), "surcharge": str(offer.surcharge)}
+            for offer in self.offers
+        ]
+
+    @classmethod
+    def from_json(cls, rows: list[dict[str, Any]] | None) -> Self | None:
+        if not rows:
+            return None
+        exact = ("price_per_gpu_hour", "surcharge")
+        return cls(tuple(Offer(**(row | {name: Decimal(row[name]) for name in exact})) for row in rows))

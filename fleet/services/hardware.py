@@ -1,0 +1,135 @@
+"""Adding, changing and removing pools and racks."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import count
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Model
+from django.utils import timezone
+
+from core.errors import Conflict
+from core.models import User
+from core.services import changes
+from fleet.models import FleetDefaults, Node, Pool, Rack
+
+MAX_RACKS_AT_ONCE = 5_000
+
+
+@transaction.atomic
+def pool_save(
+    pool: Pool,
+    *,
+    by: User | None,
+    gpus: int | None = None,
+    now: datetime | None = None,
+) -> Pool:
+    """`gpus` is the size that an own pool should have: racks of the default size are added to reach it."""
+    now = now or timezone.now()
+    refuse_edits(pool, ["site", "gpu_type", "purchase"], "Add another pool instead.")
+    if not pool.pk:
+        twins = Pool.objects.filter(site=pool.site, gpu_type=pool.gpu_type, purchase=pool.purchase)
+        if twins.filter(retired_at=None).exists():
+            raise ValidationError({"gpu_type": f"{pool} exists already. Add the GPUs to that pool."})
+    if not pool.slug:
+        purchase = "" if pool.is_own else pool.purchase.replace("_", "-")
+        changes.fill_slug(pool, f"{pool.site.slug} {pool.gpu_type} {purchase}")
+    changes.save(pool, by=by, now=now)
+    if gpus is not None and gpus != pool.gpus:
+        _grow(pool, gpus, by=by, now=now)
+    return pool
+
+
+@transaction.atomic
+def pool_remove(pool: Pool, *, by: User | None, now: datetime | None = None) -> None:
+    """A pool that has run something is retired instead, so that past days keep their figures."""
+    now = now or timezone.now()
+    if not pool.is_own:
+        raise Conflict("A rented pool follows its quotes. To stop renting, end them.", code="rented_pool")
+    try:
+        changes.delete(pool, by=by, now=now)
+    except Conflict:
+        pool.racks.filter(retired_at=None).update(retired_at=now)
+        _retire(pool, by=by, now=now)
+
+
+@transaction.atomic
+def rack_save(
+    rack: Rack, *, by: User | None, now: datetime | None = None
+) -> Rack:
+    now = now or timezone.now()
+    refuse_edits(rack, ["pool", "num_gpus", "gpus_per_node"], "Remove the rack and add another instead.")
+    if not rack.pool.is_own:
+        raise ValidationError({"pool": "Only own pools have racks."})
+    is_new = rack.pk is None
+    if is_new:
+        defaults = FleetDefaults.load()
+        rack.num_gpus = defaults.gpus_per_rack if rack.num_gpus is None else rack.num_gpus
+        rack.gpus_per_node = defaults.gpus_per_node if rack.gpus_per_node is None else rack.gpus_per_node
+        rack.added_at = now
+    rack.name = rack.name or _free_names(rack.pool, 1)[0]
+    if rack.pool.racks.filter(name=rack.name, retired_at=None).exclude(pk=rack.pk).exists():
+        raise ValidationError({"name": "Another rack of this pool has this name."})
+    changes.save(rack, by=by, now=now)
+    if is_new:
+        _add_nodes([rack])
+    return rack
+
+
+@transaction.atomic
+def rack_remove(rack: Rack, *, by: User | None, now: datetime | None = None) -> None:
+    """Jobs on it are interrupted, as by a failure."""
+    _retire(rack, by=by, now=now or timezone.now())
+
+
+def refuse_edits(instance: Model, fields: Iterable[str], advice: str) -> None:
+    if instance.pk is None:
+        return
+    stored = type(instance)._default_manager.get(pk=instance.pk)
+    if edited := [name for name in fields if getattr(stored, name) != getattr(instance, name)]:
+        raise ValidationError(dict.fromkeys(edited, f"This cannot be changed. {advice}"))
+
+
+def _retire(row: Pool | Rack, *, by: User | None, now: datetime) -> None:
+    row.retired_at = now
+    row.save(update_fields=["retired_at"])
+    changes.log(row, "removed", by=by)
+    changes.announce(row, by=by, now=now)
+
+
+def _grow(pool: Pool, gpus: int, *, by: User | None, now: datetime) -> None:
+    if pool.gpus is None:
+        raise ValidationError({"gpus": "A rented pool's size comes from its quotes."})
+    present, defaults = pool.gpus, FleetDefaults.load()
+    if gpus < present:
+        raise ValidationError({"gpus": f"The pool has {present:,} GPUs. To shrink it, remove racks."})
+    sizes = _split(gpus - present, defaults.gpus_per_rack)
+    if len(sizes) > MAX_RACKS_AT_ONCE:
+        raise ValidationError({"gpus": f"That is more than the limit of {MAX_RACKS_AT_ONCE:,} racks at once."})
+    racks = Rack.objects.bulk_create(
+        Rack(pool=pool, name=name, num_gpus=size, gpus_per_node=defaults.gpus_per_node, added_at=now)
+        for name, size in zip(_free_names(pool, len(sizes)), sizes, strict=True)
+    )
+    _add_nodes(racks)
+    getattr(pool, "_prefetched_objects_cache", {}).pop("racks", None)
+    changes.log(pool, "grown", by=by, before={"gpus": present}, after={"gpus": gpus})
+    changes.announce(pool, by=by, now=now, fields=["gpus"])
+
+
+def _split(total: int, size: int) -> list[int]:
+    return [min(size, total - taken) for taken in range(0, total, size)]
+
+
+def _free_names(pool: Pool, number: int) -> list[str]:
+    taken = set(Rack.objects.filter(pool=pool).values_list("name", flat=True))
+    free = (name for index in count(1) if (name := f"{pool.slug}-{index:02}") not in taken)
+    return [next(free) for _ in range(number)]
+
+
+def _add_nodes(racks: list[Rack]) -> None:
+    Node.objects.bulk_create(
+        Node(rack=rack, name=f"{rack.name}-n{index}", num_gpus=size)
+        for rack in racks
+        for index, size in enumerate(_split(rack.num_gpus, rack.gpus_per_node), start=1)
+    )

@@ -1,0 +1,43 @@
+from datetime import datetime, timedelta
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+
+from core.errors import Conflict
+from core.models import User
+from core.services import changes
+from fleet.models import Outage, Rack
+from fleet.selectors import outages_at
+
+CLOCK_TOLERANCE = timedelta(minutes=1)
+
+
+@transaction.atomic
+def outage_save(
+    outage: Outage, *, by: User | None, now: datetime | None = None
+) -> Outage:
+    now = now or timezone.now()
+    outage.starts_at = outage.starts_at or now
+    if outage.kind == Outage.Kind.FAILURE:
+        if outage.starts_at > now + CLOCK_TOLERANCE:
+            raise ValidationError({"starts_at": "A failure cannot lie ahead. Enter it as maintenance."})
+        outage.starts_at = min(outage.starts_at, now)
+    return changes.save(outage, by=by, now=now)
+
+
+@transaction.atomic
+def rack_fail(rack: Rack, *, by: User | None, now: datetime, note: str = "") -> Outage:
+    """A rack that has failed already stays as it is, so a monitor may report it again and again."""
+    known = outages_at(now).filter(rack=rack, kind=Outage.Kind.FAILURE).first()
+    failure = Outage(kind=Outage.Kind.FAILURE, pool=rack.pool, rack=rack, note=note)
+    return known or outage_save(failure, by=by, now=now)
+
+
+@transaction.atomic
+def rack_repair(rack: Rack, *, by: User | None, now: datetime) -> None:
+    if outages_at(now).filter(pool=rack.pool, rack=None).exists():
+        raise Conflict(f"All of {rack.pool} is out. End that outage instead.", code="pool_is_out")
+    for outage in outages_at(now).filter(rack=rack):
+        outage.ends_at = now
+        changes.save(outage, by=by, now=now)

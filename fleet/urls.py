@@ -1,0 +1,111 @@
+from django.urls import path
+from django.utils import timezone
+
+from core.models import Role
+from core.web.pages import Records, singleton_page
+from fleet import forms, models, selectors, tables, views
+from fleet.services import hardware, outages, quotes
+
+NEEDS_OWN_POOL = (lambda: selectors.active_pools().filter(purchase="own"), "pool", "own pool")
+
+gpu_types = Records(
+    "gpu-type",
+    models.GpuType.objects.all,
+    tables.GpuTypeTable,
+    forms.GpuTypeForm,
+    search=["name"],
+    about="The shipped speeds are assumptions. Replace them with what you measure on your own jobs.",
+)
+sites = Records(
+    "site",
+    lambda: models.Site.objects.select_related("provider"),
+    tables.SiteTable,
+    forms.SiteForm,
+    search=["name", "slug", "provider__name"],
+    about="A site is a data centre of your own, or one region of a provider.",
+)
+pools = Records(
+    "pool",
+    lambda: selectors.active_pools().prefetch_related("racks"),
+    tables.PoolTable,
+    forms.PoolForm,
+    search=["slug", "site__name", "gpu_type__name"],
+    about="A pool is GPUs of one type at one site. Rented pools appear by themselves, with their quotes.",
+    save=hardware.pool_save,
+    delete=hardware.pool_remove,
+    delete_label="Remove",
+    prerequisite=(lambda: models.Site.objects.filter(provider=None), "site", "own site"),
+)
+racks = Records(
+    "rack",
+    lambda: selectors.racks_with_state(timezone.now()),
+    tables.RackTable,
+    forms.RackForm,
+    search=["name", "pool__site__name", "pool__gpu_type__name", "state"],
+    about="When a rack fails or is removed, only the jobs on it are interrupted and planned again.",
+    save=hardware.rack_save,
+    delete=hardware.rack_remove,
+    delete_label="Remove",
+    prerequisite=NEEDS_OWN_POOL,
+)
+outage_pages = Records(
+    "outage",
+    lambda: models.Outage.objects.select_related("rack", "pool__site", "pool__gpu_type"),
+    tables.OutageTable,
+    forms.OutageForm,
+    search=["note", "kind", "rack__name", "pool__slug"],
+    about="Maintenance windows and failures take racks out of the plan.",
+    save=outages.outage_save,
+    prerequisite=NEEDS_OWN_POOL,
+)
+reservations = Records(
+    "reservation",
+    lambda: models.Reservation.objects.select_related("team", "pool__site", "pool__gpu_type"),
+    tables.ReservationTable,
+    forms.ReservationForm,
+    search=["note", "team__name", "pool__slug"],
+    about="Reserved GPUs serve only that team's jobs that begin and end inside the window.",
+    prerequisite=NEEDS_OWN_POOL,
+)
+providers = Records(
+    "provider",
+    lambda: models.Provider.objects.prefetch_related("sites"),
+    tables.ProviderTable,
+    forms.ProviderForm,
+    search=["name", "slug"],
+    about="A provider rents out GPUs. Give it a site for each region, and then add its quotes.",
+    write_role=Role.ADMIN,
+)
+quote_pages = Records(
+    "quote",
+    lambda: models.Quote.objects.select_related("site", "gpu_type"),
+    tables.QuoteTable,
+    forms.QuoteForm,
+    search=["site__name", "site__provider__name", "gpu_type__name", "purchase"],
+    about="A quote is a provider's price. Where two for the same site, type and purchase overlap, the later holds.",
+    write_role=Role.ADMIN,
+    save=quotes.quote_save,
+    delete=quotes.quote_withdraw,
+    delete_label="Withdraw",
+    prerequisite=(lambda: models.Site.objects.exclude(provider=None), "site", "site of a provider"),
+)
+defaults = singleton_page(
+    models.FleetDefaults,
+    forms.FleetDefaultsForm,
+    role=Role.PLANNER,
+    about="What new sites, racks and quotes start with. Existing ones keep their values.",
+)
+
+urlpatterns = [
+    *gpu_types.urls("fleet/gpu-types"),
+    *sites.urls("fleet/sites"),
+    *pools.urls("fleet/pools"),
+    *racks.urls("fleet/racks"),
+    path("fleet/racks/<id:pk>/fail/", views.fail_rack, name="rack-fail"),
+    path("fleet/racks/<id:pk>/repair/", views.repair_rack, name="rack-repair"),
+    *outage_pages.urls("fleet/outages"),
+    *reservations.urls("fleet/reservations"),
+    *providers.urls("prices/providers"),
+    *quote_pages.urls("prices/quotes"),
+    path("settings/fleet-defaults/", defaults, name="fleet-defaults"),
+]

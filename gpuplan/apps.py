@@ -1,0 +1,10 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+
+class GpuplanConfig(AppConfig):
+    name = "gpuplan"
+
+    def ready(self) -> None:
+        import_module("gpuplan.celery")

@@ -1,0 +1,67 @@
+"""The `gpuplan` command."""
+
+import argparse
+import os
+import sys
+
+from gpuplan import home
+
+# These act on stored data, so they first bring the embedded database up to date.
+NEED_DATABASE = {"changepassword", "createadmin", "createsuperuser", "dumpdata", "shell", "token"}
+
+USAGE = """usage: gpuplan COMMAND [options]
+
+  serve [--demo] [--port N]    run the dashboard, its workers and its clock
+  createadmin NAME             make an admin
+  changepassword NAME          set a user's password
+  token USER                   print a new API token
+  solve SCENARIO --out PLAN    plan a scenario file, without a database
+
+`gpuplan COMMAND --help` explains one. `gpuplan help` lists Django's own commands too."""
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command in ("-h", "--help"):
+        print(USAGE)
+    elif command == "solve":
+        sys.exit(_solve(arguments))
+    else:
+        _manage(command, arguments)
+
+
+def _solve(arguments: list[str]) -> int:
+    from planner.engine import cli
+
+    parser = argparse.ArgumentParser(prog="gpuplan solve", description="Plan a scenario file.")
+    cli.add_arguments(parser)
+    return cli.run(parser.parse_args(arguments))
+
+
+def _manage(command: str, arguments: list[str]) -> None:
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import execute_from_command_line
+    from django.db import OperationalError
+
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
+    try:
+        if command in ("serve", "token") and "--demo" in arguments:
+            _switch_to_demo()
+        django.setup()
+        if command in NEED_DATABASE:
+            from gpuplan.database import migrate_embedded
+
+            migrate_embedded()
+        execute_from_command_line(["gpuplan", command, *arguments])
+    except (ImproperlyConfigured, OSError) as error:
+        sys.exit(f"gpuplan: {error}")
+    except OperationalError as error:
+        sys.exit(f"gpuplan: the database cannot be used: {error}")
+
+
+def _switch_to_demo() -> None:
+    os.environ["GPUPLAN_HOME"] = str(home.demo_folder())
+    os.environ["GPUPLAN_DEMO"] = "1"
+    for real_service in ("DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL"):
+        os.environ.pop(real_service, None)

@@ -1,0 +1,55 @@
+"""The data folder: embedded database, broker and secret key."""
+
+import os
+import secrets
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+DATABASE_FILE = "gpuplan.sqlite3"
+DEMO_MARKER = "demo-day"
+
+
+def data_folder() -> Path:
+    if named := os.environ.get("GPUPLAN_HOME"):
+        return Path(named).expanduser().resolve()
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "gpuplan"
+
+
+def demo_folder() -> Path:
+    """Where the demo lives. It is emptied every day, so it is never a folder with real data."""
+    folder = data_folder()
+    usable = "GPUPLAN_HOME" in os.environ and ((folder / DEMO_MARKER).exists() or not _holds_data(folder))
+    return folder if usable else folder / "demo"
+
+
+def _holds_data(folder: Path) -> bool:
+    if not (folder / DATABASE_FILE).exists():
+        return False
+    try:
+        with closing(sqlite3.connect(folder / DATABASE_FILE)) as database:
+            query = "SELECT 1 FROM core_user UNION ALL SELECT 1 FROM fleet_site LIMIT 1"
+            return database.execute(query).fetchone() is not None
+    except sqlite3.Error:
+        return True
+
+
+def create(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / "broker" / "messages").mkdir(parents=True, exist_ok=True)
+
+
+def secret_key(folder: Path) -> str:
+    """The installation's key, made on first use."""
+    path = folder / "secret-key"
+    if not path.exists():
+        # Linking a finished file: processes that start together agree on one whole key.
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
+            draft.write(secrets.token_urlsafe(50))
+            draft.flush()
+            try:
+                os.link(draft.name, path)
+            except FileExistsError:
+                pass
+    return path.read_text().strip()
