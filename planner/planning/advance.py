@@ -1,0 +1,180 @@
+"""Advice mode: runs follow the plan and the clock, in order of time, however long nobody looked."""
+
+import heapq
+from collections import defaultdict
+from enum import IntEnum
+
+from core.slots import SLOT, Instant, round_up, slot_of
+from fleet.facts import RackFacts
+from fleet.pricing import Tariff
+from planner.planning import work
+from planner.planning.capacity import gpus_usable, load_of
+from planner.planning.facts import Booking, RackShares, RunFacts, Snapshot
+from planner.planning.horizon import Horizon
+from planner.planning.timeline import Notice, Timeline
+from planner.states import JobState, RunState
+
+FOLLOWS_PLAN = "Assumed from the plan"
+
+
+class _Due(IntEnum):
+    """At the same moment, GPUs are given back before they are taken."""
+
+    STOP = 0
+    COMMIT = 1
+    START = 2
+
+
+def advance(snapshot: Snapshot) -> Timeline:
+    """Everything that has happened up to `snapshot.now`."""
+    timeline = Timeline(snapshot)
+    _Replay(timeline).play()
+    drop_runs_without_room(timeline)
+    _close_past_inference(timeline)
+    return timeline
+
+
+def commit(timeline: Timeline, booking: Booking, at: Instant, cause: str) -> list[RunFacts]:
+    """Set a booking in motion. From here on the job counts as started."""
+    job = timeline.jobs[booking.job_id]
+    planned = work.runs_for(booking, job, timeline.runs_of(job.id), timeline.before)
+    first, *later = timeline.queue(planned, at, cause)
+    return [timeline.step(first, RunState.PROVISIONING, at, cause, prepare=at), *later]
+
+
+class _Replay:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, self.snapshot = timeline, timeline.before
+        self.racks = {rack.id: rack for pool in timeline.fleet.pools.values() for rack in pool.racks}
+        self.agenda: list[tuple[Instant, _Due, int, int]] = []
+
+    def play(self) -> None:
+        for job in self.snapshot.jobs.values():
+            if booking := self.snapshot.booking_of(job):
+                heapq.heappush(self.agenda, (booking.prepare, _Due.COMMIT, 0, job.id))
+        for run in self.snapshot.runs:
+            self._expect(run)
+        while self.agenda and self.agenda[0][0] <= self.snapshot.now:
+            at, due, _, key = heapq.heappop(self.agenda)
+            if due == _Due.COMMIT:
+                self._commit(self.snapshot.bookings[key], at)
+            elif (run := self.timeline.runs[key]).is_open:
+                (self._start if due == _Due.START else self._stop)(run, at)
+
+    def _expect(self, run: RunFacts) -> None:
+        if run.state == RunState.RUNNING:
+            failure = self._failure(run)
+            heapq.heappush(self.agenda, (failure[0] if failure else run.end, _Due.STOP, 0, run.id))
+        elif run.is_open:
+            heapq.heappush(self.agenda, (run.start, _Due.START, -run.num_gpus, run.id))
+
+    def _failure(self, run: RunFacts) -> tuple[Instant, RackFacts] | None:
+        failures = [
+            (max(down.start, run.start), rack)
+            for rack_id, _ in run.racks
+            if (rack := self.racks.get(rack_id))
+            for down in rack.downtimes
+            if down.interrupts and down.start < run.end and down.end > run.start
+        ]
+        return min(failures, key=lambda failure: failure[0], default=None)
+
+    def _commit(self, booking: Booking, at: Instant) -> None:
+        if hindrance := self._hindrance(booking):
+            self.timeline.void_booking(booking.job_id)
+            self.timeline.reasons_to_replan.append(f"A job did not start: {hindrance}")
+            return
+        for run in commit(self.timeline, booking, at, FOLLOWS_PLAN):
+            self._expect(run)
+
+    def _hindrance(self, booking: Booking) -> str | None:
+        job, pool = self.timeline.jobs[booking.job_id], self.timeline.fleet.pools.get(booking.pool_id)
+        if pool is None:
+            return "its pool is gone"
+        earlier = self.timeline.runs_of(job.id)
+        runs = work.runs_for(booking, job, earlier, self.snapshot)
+        if not pool.is_own and runs[0].tariff is None:
+            return "its quote has ended"
+        if not pool.is_own and work.needs_approval(job, work.spent(runs), self.timeline.rules):
+            return "its rent waits for approval"
+        over_ceiling = job.cost_ceiling is not None and work.spent(runs) > max(
+            job.cost_ceiling - work.spent(earlier), booking.cost
+        )
+        return "the price has risen above its ceiling" if over_ceiling else None
+
+    def _start(self, run: RunFacts, at: Instant) -> None:
+        timeline, pool = self.timeline, self.timeline.fleet.pools[run.pool_id]
+        if pool.is_own:
+            run = timeline.edit_run(run, racks=timeline.find_racks(run, self._planned_racks(run)))
+            can_start = sum(gpus for _, gpus in run.racks) == run.num_gpus
+        else:
+            if run.state == RunState.QUEUED:  # A run that resumes rents anew, at the price of that time.
+                run = timeline.edit_run(run, tariff=Tariff.covering(pool.offers, run.start, run.end))
+            can_start = run.tariff is not None
+        if not can_start:
+            _give_up(timeline, run, at)
+            return
+        if run.state == RunState.QUEUED:
+            run = timeline.step(run, RunState.PROVISIONING, at, FOLLOWS_PLAN)
+        self._expect(timeline.step(run, RunState.RUNNING, at, FOLLOWS_PLAN))
+
+    def _planned_racks(self, run: RunFacts) -> RackShares:
+        booking = self.snapshot.bookings.get(run.job_id)
+        legs = booking.legs if booking and booking.pool_id == run.pool_id else ()
+        return next((leg.racks for leg in legs if leg.start == run.start), run.racks)
+
+    def _stop(self, run: RunFacts, at: Instant) -> None:
+        timeline = self.timeline
+        if failure := self._failure(run):
+            rack = failure[1]
+            cause = f"Rack {rack.name} {'was removed' if rack.retired == at else 'failed'}"
+            loss = timeline.interrupt(run, at, cause)
+            timeline.notices.append(Notice(run.job_id, "was interrupted", f"{cause}. {loss} It is planned again."))
+            timeline.reasons_to_replan.append("A job was interrupted")
+        elif run.completes:
+            timeline.complete(run, at, FOLLOWS_PLAN)
+        else:
+            timeline.pause(run, at, FOLLOWS_PLAN)
+            if not timeline.open_runs_of(run.job_id):
+                timeline.reasons_to_replan.append("A job stopped at a checkpoint")
+
+
+def drop_runs_without_room(timeline: Timeline) -> None:
+    """Runs that have yet to begin give way when a failure or an overrun has taken their GPUs."""
+    by_pool = defaultdict(list)
+    for run in timeline.runs.values():
+        if run.is_open:
+            by_pool[run.pool_id].append(run)
+    now = timeline.before.now
+    for pool_id, runs in by_pool.items():
+        pool = timeline.fleet.pools[pool_id]
+        ahead = sorted((run for run in runs if run.state != RunState.RUNNING), key=lambda run: (run.start, -run.id))
+        if not (pool.is_own and ahead):
+            continue
+        # A month shows every clash that matters now, and keeps the arrays small for a job of years.
+        until = min(max(run.end for run in ahead), now + 30 * 96 * SLOT)
+        horizon = Horizon(slot_of(now) * SLOT, (round_up(until),))
+        free = gpus_usable(pool, runs, horizon) - load_of(timeline.running_in(pool_id), horizon)
+        for run in ahead:
+            slots = horizon.touching(run.start, run.end)
+            if not timeline.runs[run.id].is_open:
+                continue
+            if (free[slots] < run.num_gpus).any():
+                _give_up(timeline, run, now)
+            else:
+                free[slots] -= run.num_gpus
+
+
+def _give_up(timeline: Timeline, run: RunFacts, at: Instant) -> None:
+    """Cancel a run that has not begun, and those that would follow it."""
+    cause = "Its GPUs are no longer available"
+    for later in timeline.open_runs_of(run.job_id):
+        if later.start >= run.start:
+            timeline.step(later, RunState.CANCELLED, at, cause, end=later.start, completes=False)
+    timeline.void_booking(run.job_id)
+    timeline.reasons_to_replan.append("A job's GPUs are no longer available")
+
+
+def _close_past_inference(timeline: Timeline) -> None:
+    for job in list(timeline.jobs.values()):
+        if job.throughput is not None and job.is_waiting and job.deadline and job.deadline <= timeline.before.now:
+            timeline.close_job(job.id, JobState.MISSED, job.deadline)

@@ -1,0 +1,76 @@
+"""Turns the optimizer's placements into bookings: real times, whole jobs, exact money."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from core.slots import FOREVER
+from planner.engine import Placement
+from planner.planning import work
+from planner.planning.facts import Booking, JobFacts, Leg, Snapshot, Span
+from planner.planning.problem import Problem
+
+
+def book(problem: Problem, placements: Iterable[Placement]) -> dict[int, Booking]:
+    """By job id, with every started job, and as yet without racks for the others."""
+    snapshot = problem.snapshot
+    bookings = {job.id: _as_started(job, snapshot) for job in snapshot.jobs.values() if snapshot.open_runs_of(job.id)}
+    for placement in placements:
+        job = snapshot.jobs[int(placement.job)]
+        if job.id not in bookings:
+            bookings[job.id] = _as_placed(job, placement, problem)
+    return bookings
+
+
+def _as_started(job: JobFacts, snapshot: Snapshot) -> Booking:
+    runs = snapshot.open_runs_of(job.id)
+    return Booking(
+        job_id=job.id,
+        revision=job.revision,
+        pool_id=runs[0].pool_id,
+        reservation_id=runs[0].reservation_id,
+        num_gpus=runs[0].num_gpus,
+        prepare=runs[0].prepare,
+        spans=tuple((run.start, run.end) for run in runs),
+        legs=tuple(Leg(run.start, run.end, run.racks) for run in runs),
+        completes=runs[-1].completes,
+        cost=work.spent(runs),
+        started=True,
+    )
+
+
+def _as_placed(job: JobFacts, placement: Placement, problem: Problem) -> Booking:
+    horizon = problem.horizon
+    spans = [(horizon.time_of(start), horizon.time_of(end)) for start, end in placement.runs]
+    inside = _booking(job, placement, spans, problem)
+    if inside.completes or spans[-1][1] < horizon.end:
+        return inside
+    whole = _booking(job, placement, [*spans[:-1], (spans[-1][0], FOREVER)], problem)
+    whole = replace(whole, spans=tuple((leg.start, leg.end) for leg in whole.legs))
+    if not job.checkpointable or problem.shares[placement.pool].pool.is_own:
+        return whole
+    # Rent past the horizon was weighed only for a job with a deadline. The others stop at a checkpoint.
+    spent = work.spent(problem.snapshot.runs_of(job.id))
+    affordable = job.cost_ceiling is None or spent + whole.cost <= job.cost_ceiling
+    unbudgeted = problem.snapshot.rules.daily_rent_budget is None
+    return whole if job.deadline is not None and affordable and unbudgeted else inside
+
+
+def _booking(job: JobFacts, placement: Placement, spans: list[Span], problem: Problem) -> Booking:
+    snapshot, share = problem.snapshot, problem.shares[placement.pool]
+    earlier, num_gpus = snapshot.runs_of(job.id), work.gpus_on(job, share.pool)
+    used, completes = spans, True
+    if job.throughput is None:
+        restarts = [work.restart_seconds(earlier, snapshot.rules), *[snapshot.rules.resume_seconds] * len(spans)]
+        used, completes = work.lay_out(spans, work.work_left(job, earlier), num_gpus * share.pool.speed, restarts)
+    booking = Booking(
+        job_id=job.id,
+        revision=job.revision,
+        pool_id=share.pool.id,
+        reservation_id=share.reservation_id,
+        num_gpus=num_gpus,
+        prepare=spans[0][0] - work.notice_seconds(job, earlier, share.pool, snapshot.fleet),
+        spans=tuple(spans),
+        legs=tuple(Leg(start, end) for start, end in used),
+        completes=completes,
+    )
+    return replace(booking, cost=work.spent(work.runs_for(booking, job, earlier, snapshot)))

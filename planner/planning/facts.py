@@ -1,0 +1,207 @@
+"""Jobs, runs and the plan as plain, frozen values. Times are instants, work is reference GPU hours."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from core.money import ZERO
+from core.slots import HOUR, Instant
+from fleet.facts import Fleet
+from fleet.pricing import Tariff
+from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState, Trust
+
+Span = tuple[Instant, Instant]
+RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
+
+
+@dataclass(frozen=True)
+class Rules:
+    resume_seconds: int = 900
+    max_pauses: int = 1
+    move_price: float = 0.0
+    daily_rent_budget: Decimal | None = None
+    approval_above: Decimal | None = None
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    """`revision` rises whenever an earlier plan's answer for the job stops being valid."""
+
+    id: int
+    name: str
+    team_id: int
+    team: str
+    kind: str
+    release: Instant
+    data_sites: tuple[int, ...]
+    state: str = JobState.WAITING
+    revision: int = 0
+    parent_id: int | None = None
+    num_gpus: int = 0
+    work: float = 0.0
+    throughput: float | None = None
+    gpu_step: int = 1
+    deadline: Instant | None = None
+    priority: int = 3
+    urgent: bool = False
+    value: float = 0.0
+    checkpointable: bool = False
+    checkpoint_seconds: int = 1800
+    min_memory_gb: int = 0
+    platform: str = ""
+    own_only: bool = False
+    sites: frozenset[int] | None = None
+    data_gb: float = 0.0
+    cost_ceiling: Decimal | None = None
+    pinned_pool_id: int | None = None
+    pinned_start: Instant | None = None
+    declined_pools: frozenset[int] = frozenset()
+    approved_rent: Decimal = ZERO
+    closed: Instant | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN_JOB_STATES
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state == JobState.WAITING
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """One unbroken stay on a pool. Until the run is over, `end` is what is expected."""
+
+    id: int
+    job_id: int
+    pool_id: int
+    num_gpus: int
+    speed: float
+    prepare: Instant  # when copying or the pool's lead time begins
+    start: Instant
+    end: Instant
+    completes: bool
+    state: str = RunState.QUEUED
+    resume_seconds: int = 0
+    reservation_id: int | None = None
+    racks: RackShares = ()
+    tariff: Tariff | None = None
+    copy_cost: Decimal = ZERO
+    work_kept: float = 0.0
+    work_lost: float = 0.0
+    trust: str = Trust.ASSUMED
+    end_confirmed: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN_RUN_STATES
+
+    @property
+    def work_per_second(self) -> float:
+        return self.num_gpus * self.speed / HOUR
+
+    def work_by(self, at: Instant) -> float:
+        """The work that counts towards the job by `at`; what an interruption lost does not."""
+        done = self.work_per_second * max(0, min(at, self.end) - self.start - self.resume_seconds)
+        return done if self.is_open else self.work_kept if at >= self.end else min(done, self.work_kept)
+
+    def gpu_hours(self, start: Instant, end: Instant) -> float:
+        return self.num_gpus * max(0, min(end, self.end) - max(start, self.start)) / HOUR
+
+    def rent(self, start: Instant, end: Instant) -> Decimal:
+        if self.tariff is None:
+            return ZERO
+        return self.tariff.cost(self.num_gpus, max(start, self.start), min(end, self.end))
+
+    def copying(self, start: Instant, end: Instant) -> Decimal:
+        return self.copy_cost if start <= self.start < end else ZERO
+
+    @property
+    def cost(self) -> Decimal:
+        return self.rent(self.start, self.end) + self.copy_cost
+
+
+@dataclass(frozen=True)
+class Leg:
+    start: Instant
+    end: Instant
+    racks: RackShares = ()
+
+
+@dataclass(frozen=True)
+class Booking:
+    """A plan's answer for one job, in real time, with the part that lies past the horizon.
+
+    `spans` is what the optimizer set aside. `legs` ends when the work does, which is sooner for a job
+    that resumes on slow GPUs, since the scenario allows for its restart at the speed of the fastest.
+    """
+
+    job_id: int
+    revision: int
+    pool_id: int
+    num_gpus: int
+    prepare: Instant
+    spans: tuple[Span, ...]
+    legs: tuple[Leg, ...]
+    completes: bool
+    cost: Decimal = ZERO
+    reservation_id: int | None = None
+    started: bool = False
+
+    @property
+    def start(self) -> Instant:
+        return self.legs[0].start
+
+    @property
+    def finish(self) -> Instant | None:
+        return self.legs[-1].end if self.completes else None
+
+    def to_json(self) -> dict[str, Any]:
+        legs = [[leg.start, leg.end, leg.racks] for leg in self.legs]
+        return vars(self) | {"legs": legs, "cost": str(self.cost)}
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        legs = tuple(Leg(start, end, pairs(racks)) for start, end, racks in row["legs"])
+        return cls(**row | {"spans": pairs(row["spans"]), "legs": legs, "cost": Decimal(row["cost"])})
+
+
+def pairs(rows: list[list[int]]) -> tuple[tuple[int, int], ...]:
+    return tuple((first, second) for first, second in rows)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The open jobs with all their runs, the day's other runs, and the current plan's bookings by job."""
+
+    now: Instant
+    zone: ZoneInfo
+    currency: str
+    rules: Rules
+    fleet: Fleet
+    jobs: Mapping[int, JobFacts]
+    runs: tuple[RunFacts, ...] = ()
+    bookings: Mapping[int, Booking] = field(default_factory=dict)
+
+    @cached_property
+    def _runs_by_job(self) -> dict[int, list[RunFacts]]:
+        by_job = defaultdict(list)
+        for run in sorted(self.runs, key=lambda run: run.start):
+            by_job[run.job_id].append(run)
+        return by_job
+
+    def runs_of(self, job_id: int) -> list[RunFacts]:
+        return self._runs_by_job.get(job_id, [])
+
+    def open_runs_of(self, job_id: int) -> list[RunFacts]:
+        return [run for run in self.runs_of(job_id) if run.is_open]
+
+    def booking_of(self, job: JobFacts) -> Booking | None:
+        """The booking that a waiting job will follow."""
+        booking = self.bookings.get(job.id)
+        valid = booking and job.is_waiting and booking.revision == job.revision
+        return booking if valid else None

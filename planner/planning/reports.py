@@ -1,0 +1,239 @@
+"""What people and scripts report about a job. A reported fact is accepted even when it contradicts the plan.
+
+Each function takes a timeline that has been advanced to now, and raises Conflict when the report cannot be
+about this job, such as the progress of one that was cancelled.
+"""
+
+from dataclasses import replace
+
+from core.errors import Conflict
+from core.slots import FOREVER, HOUR, SLOT, Instant, round_up
+from fleet.pricing import Tariff
+from planner.planning import work
+from planner.planning.facts import Booking, JobFacts, Leg, RunFacts
+from planner.planning.timeline import Notice, Timeline
+from planner.states import JobState, RunState, Trust
+
+LONGEST_RUN = 5 * 366 * 24 * HOUR
+
+
+def started(timeline: Timeline, job_id: int, cause: str, pool_id: int | None = None) -> None:
+    """Without `pool_id`, it runs where it was planned."""
+    job, now = _open_job(timeline, job_id), timeline.before.now
+    runs = timeline.open_runs_of(job_id)
+    if runs and pool_id in (None, runs[0].pool_id):
+        if runs[0].state == RunState.RUNNING:
+            confirm(timeline, runs[0], cause)
+        else:
+            _run_from_now(timeline, runs[0], cause)
+        return
+    if runs and runs[0].state == RunState.RUNNING:
+        timeline.dismiss(runs[0], now, f"{cause}: it runs on another pool")
+    timeline.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
+    booking = timeline.before.bookings.get(job_id)
+    pool = timeline.fleet.pools.get(pool_id or (booking.pool_id if booking else 0))
+    if pool is None:
+        raise Conflict("The plan has no place for this job, so say on which pool it runs.", code="pool_needed")
+    if job.throughput is not None and job.release > now + SLOT:
+        raise Conflict("This block of online inference has not begun yet.", code="not_due")
+    end = job.deadline if job.throughput is not None and job.deadline else FOREVER
+    unplanned = Booking(job_id, 0, pool.id, work.gpus_on(job, pool), now, (), (Leg(now, end),), completes=True)
+    if booking and booking.pool_id == pool.id:
+        unplanned = replace(unplanned, reservation_id=booking.reservation_id)
+    (run,) = timeline.queue(work.runs_for(unplanned, job, timeline.runs_of(job_id), timeline.before), now, cause)
+    _run_from_now(timeline, run, cause)
+
+
+def progress(timeline: Timeline, job_id: int, cause: str, share_done: float) -> None:
+    """The work so far is this share of the whole, so the estimate of the whole changes."""
+    run, now = _resumed(timeline, job_id, cause), timeline.before.now
+    done = timeline.jobs[job_id].work - timeline.work_left(job_id) + replace(run, end=FOREVER).work_by(now)
+    # In its first minutes a job's pace says nothing.
+    if done >= run.work_per_second * 300:
+        _set_work(timeline, run, done / share_done)
+    timeline.step(run, RunState.RUNNING, now, f"{cause}: {share_done:.0%} done", trust=Trust.CONFIRMED)
+
+
+def needs_longer(timeline: Timeline, job_id: int, cause: str, hours: float) -> None:
+    """On top of what was expected, or from now if that has passed."""
+    run, now = _resumed(timeline, job_id, cause), timeline.before.now
+    if run.completes:
+        expected = replace(run, end=FOREVER).work_by(max(run.end, now))
+        total = timeline.jobs[job_id].work - timeline.work_left(job_id) + expected
+    else:
+        total = timeline.jobs[job_id].work
+    _set_work(timeline, run, total + hours * HOUR * run.work_per_second)
+    timeline.step(run, RunState.RUNNING, now, f"{cause}: needs {hours:g} more hours", trust=Trust.CONFIRMED)
+
+
+def finished(timeline: Timeline, job_id: int, cause: str) -> None:
+    job, now = timeline.jobs[job_id], timeline.before.now
+    run = _latest_run(timeline, job_id)
+    if job.state == JobState.COMPLETED and run.end_confirmed:
+        return
+    if job.state in (JobState.CANCELLED, JobState.FAILED):
+        _open_job(timeline, job_id)
+    end = now if run.state == RunState.RUNNING else run.end
+    run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+    if job.throughput is None and job.state != JobState.COMPLETED:
+        done = job.work - timeline.work_left(job_id) + replace(run, end=end).work_by(end)
+        timeline.edit_job(job_id, work=min(job.work, done))
+    timeline.complete(run, end, cause)
+    timeline.notices.append(Notice(job_id, "finished"))
+
+
+def failed(timeline: Timeline, job_id: int, cause: str, *, retry: bool) -> None:
+    job, now = timeline.jobs[job_id], timeline.before.now
+    run = _latest_run(timeline, job_id)
+    if job.state != JobState.COMPLETED or run.end_confirmed:
+        _open_job(timeline, job_id)
+    if not (run.end_confirmed or run.work_lost) or run.state == RunState.RUNNING:
+        end = now if run.state == RunState.RUNNING else run.end
+        run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        loss = timeline.interrupt(run, end, cause, state=RunState.RETRYABLE if retry else RunState.FAILED)
+    elif retry:
+        return  # The same report again.
+    else:
+        timeline.cancel_open_runs(job_id, now, cause)
+        loss = ""
+    if not retry:
+        timeline.close_job(job_id, JobState.FAILED, now)
+    timeline.notices.append(Notice(job_id, "failed", f"{loss} It is planned again." if retry else loss))
+
+
+def paused(timeline: Timeline, job_id: int, cause: str) -> None:
+    run, now = _latest_run(timeline, job_id), timeline.before.now
+    if not _open_job(timeline, job_id).checkpointable:
+        raise Conflict("This job has no checkpoints, so it cannot pause.", code="no_checkpoints")
+    run = timeline.edit_run(run, trust=Trust.CONFIRMED, end_confirmed=True)
+    if run.state == RunState.RUNNING:
+        timeline.pause(run, now, cause)
+        timeline.refit(job_id, now)
+
+
+def never_started(timeline: Timeline, job_id: int, cause: str) -> None:
+    preparing = [run for run in timeline.open_runs_of(job_id) if run.state == RunState.PROVISIONING]
+    dismiss(timeline, preparing[0] if preparing else _latest_run(timeline, job_id), cause)
+
+
+def confirm(timeline: Timeline, run: RunFacts, cause: str) -> None:
+    """The run took place as assumed, so far."""
+    confirmed = replace(run, trust=Trust.CONFIRMED, end_confirmed=not run.is_open)
+    if confirmed != run and run.trust != Trust.DISMISSED:
+        job = timeline.jobs[run.job_id]
+        changes = {"trust": confirmed.trust, "end_confirmed": confirmed.end_confirmed}
+        timeline.step(run, run.state, timeline.before.now, f"{cause}: confirmed", **changes)
+        timeline.jobs[job.id] = job
+
+
+def dismiss(timeline: Timeline, run: RunFacts, cause: str) -> None:
+    """The run never took place, so its work is planned again."""
+    job, now = timeline.jobs[run.job_id], timeline.before.now
+    if run.trust == Trust.DISMISSED:
+        return
+    timeline.dismiss(run, now, f"{cause}: never started")
+    if any(other.state == RunState.RUNNING for other in timeline.open_runs_of(job.id)):
+        timeline.refit(job.id, now)
+    else:
+        timeline.cancel_open_runs(job.id, now, "An earlier run never started")
+    seen_finished = any(other.completes and other.end_confirmed for other in timeline.runs_of(job.id))
+    if job.state in (JobState.CANCELLED, JobState.FAILED) or seen_finished:
+        timeline.close_job(job.id, job.state, job.closed or now)
+    elif job.throughput is not None and job.deadline and job.deadline <= now:
+        timeline.close_job(job.id, JobState.MISSED, job.deadline)
+
+
+def cancel(timeline: Timeline, job_id: int, cause: str) -> None:
+    now = timeline.before.now
+    timeline.cancel_open_runs(job_id, now, cause)
+    timeline.close_job(job_id, JobState.CANCELLED, now)
+
+
+def keep_running(timeline: Timeline, job_id: int, cause: str) -> None:
+    """A planned pause is not taken: the run goes on until the job is done."""
+    run, now = _latest_run(timeline, job_id), timeline.before.now
+    _open_job(timeline, job_id)
+    for later in timeline.open_runs_of(job_id):
+        if later.id != run.id:
+            timeline.step(later, RunState.CANCELLED, now, cause, end=later.start, completes=False)
+    _reopen(timeline, timeline.edit_run(run, completes=True), cause)
+    timeline.refit(job_id, now)
+
+
+def stop_at_next_slot(timeline: Timeline, job_id: int, cause: str) -> None:
+    """A pause that the planner has agreed to. The rest of the job is planned once it has stopped."""
+    now = timeline.before.now
+    for run in timeline.open_runs_of(job_id):
+        if run.state != RunState.RUNNING:
+            timeline.step(run, RunState.CANCELLED, now, cause, end=run.start, completes=False)
+        elif run.end > round_up(now + 1):
+            timeline.step(run, RunState.RUNNING, now, cause, end=round_up(now + 1), completes=False)
+
+
+def _open_job(timeline: Timeline, job_id: int) -> JobFacts:
+    job = timeline.jobs[job_id]
+    if not job.is_open:
+        raise Conflict(f"This job is {JobState(job.state).label.lower()}.", code="job_closed")
+    return job
+
+
+def _latest_run(timeline: Timeline, job_id: int) -> RunFacts:
+    """The run that is going on, or else the last that did."""
+    begun = [
+        run
+        for run in timeline.runs_of(job_id)
+        if run.state == RunState.RUNNING or (not run.is_open and run.state != RunState.CANCELLED)
+    ]
+    if not begun:
+        raise Conflict("This job has not started. Report its start first.", code="not_started")
+    return begun[-1]
+
+
+def _resumed(timeline: Timeline, job_id: int, cause: str) -> RunFacts:
+    """The running run. One that was only assumed to be complete is running after all."""
+    job, run = timeline.jobs[job_id], _latest_run(timeline, job_id)
+    if job.throughput is not None:
+        raise Conflict("Online inference runs by the clock. Edit its profile instead.", code="runs_by_clock")
+    if run.state == RunState.COMPLETED and not run.end_confirmed:
+        return _reopen(timeline, run, cause)
+    if run.state != RunState.RUNNING:
+        _open_job(timeline, job_id)
+        raise Conflict("This job is not running. Report its start first.", code="not_started")
+    return run
+
+
+def _reopen(timeline: Timeline, run: RunFacts, cause: str) -> RunFacts:
+    if run.state == RunState.RUNNING:
+        return run
+    now = timeline.before.now
+    racks = timeline.find_racks(replace(run, start=now, end=now + 1), run.racks)
+    return timeline.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0, racks=racks)
+
+
+def _set_work(timeline: Timeline, run: RunFacts, total: float) -> None:
+    if total / run.work_per_second > LONGEST_RUN:
+        raise Conflict("At that pace the job would run for over five years.", code="implausible")
+    timeline.edit_job(run.job_id, work=total)
+    timeline.refit(run.job_id, timeline.before.now)
+
+
+def _run_from_now(timeline: Timeline, run: RunFacts, cause: str) -> None:
+    now, pool = timeline.before.now, timeline.fleet.pools[run.pool_id]
+    if run.state == RunState.QUEUED:
+        run = timeline.step(run, RunState.PROVISIONING, now, cause, prepare=now)
+    timeline.edit_run(run, start=now)
+    timeline.refit(run.job_id, now)
+    run = timeline.runs[run.id]
+    tariff = run.tariff or _nearest_tariff(timeline, run, now)
+    racks = timeline.find_racks(run, run.racks) if pool.is_own else ()
+    timeline.step(run, RunState.RUNNING, now, cause, trust=Trust.CONFIRMED, racks=racks, tariff=tariff)
+
+
+def _nearest_tariff(timeline: Timeline, run: RunFacts, now: Instant) -> Tariff | None:
+    pool = timeline.fleet.pools[run.pool_id]
+    if pool.is_own:
+        return None
+    # A quote holds from the first whole slot on, so one that was just entered counts too.
+    if tariff := Tariff.covering(pool.offers, round_up(now), max(run.end, round_up(now) + 1)):
+        return tariff
+    raise Conflict(f"There is no quote for {pool.name} now, so the run's cost is unknown. Add one.", code="no_quote")

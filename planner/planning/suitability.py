@@ -1,0 +1,103 @@
+"""Which pools a job could ever use, and in words why there is none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from core.slots import Instant
+from core.text import listing
+from fleet.facts import Fleet, PoolFacts
+from fleet.models import Platform, Purchase
+from planner.planning.facts import JobFacts
+from planner.planning.work import gpus_on
+
+
+@dataclass(frozen=True)
+class _Limit:
+    """Narrows where a job may run. `scope` names the pools that are left, `none_left` their absence."""
+
+    allows: Callable[[PoolFacts], bool]
+    scope: str
+    none_left: str
+
+
+def suitable_pools(job: JobFacts, fleet: Fleet, now: Instant) -> list[PoolFacts]:
+    limits = _limits(job)
+    return [
+        pool
+        for pool in fleet.pools.values()
+        if all(limit.allows(pool) for limit in limits)
+        and _has_memory(job, pool)
+        and _has_platform(job, pool)
+        and _is_large_enough(job, pool, now)
+    ]
+
+
+def obstacle(job: JobFacts, fleet: Fleet, now: Instant) -> str | None:
+    """Why the job can run nowhere, however long it waits. None if it can."""
+    pools, scope = [pool for pool in fleet.pools.values() if pool.largest_size(now) != 0], "the pools"
+    if not pools:
+        return "There are no GPUs yet. A planner adds pools, or an admin adds quotes."
+    for limit in _limits(job):
+        left = [pool for pool in pools if limit.allows(pool)]
+        if not left:
+            return limit.none_left
+        if len(left) < len(pools):
+            pools, scope = left, limit.scope if scope == "the pools" else "the pools that it may use"
+    fitting = [pool for pool in pools if _has_memory(job, pool) and _has_platform(job, pool)]
+    if not fitting:
+        return _lacking_hardware(job, pools, scope)
+    if any(_is_large_enough(job, pool, now) for pool in fitting):
+        return None
+    largest = max(fitting, key=lambda pool: (pool.largest_size(now) or 0) / gpus_on(job, pool))
+    return (
+        f"It needs {gpus_on(job, largest):,} GPUs in one pool; the largest that suits it, "
+        f"{largest.name}, has {largest.largest_size(now):,}."
+    )
+
+
+def _limits(job: JobFacts) -> list[_Limit]:
+    limits = []
+    if job.pinned_pool_id:
+        pinned = job.pinned_pool_id
+        limits.append(_Limit(lambda pool: pool.id == pinned, "its pinned pool's GPUs", "Its pinned pool has no GPUs."))
+    if (sites := job.sites) is not None:
+        limits.append(
+            _Limit(lambda pool: pool.site.id in sites, "its allowed sites", "Its allowed sites have no GPUs.")
+        )
+    if job.own_only:
+        none = "It may use own GPUs only, and there are none where it may run."
+        limits.append(_Limit(lambda pool: pool.is_own, "the own pools", none))
+    if not job.checkpointable:
+        none = "Only spot GPUs are on offer where it may run, and those need checkpoints."
+        limits.append(_Limit(lambda pool: pool.purchase != Purchase.SPOT, "the pools", none))
+    if job.declined_pools:
+        none = "Renting was declined on every pool that it may use."
+        limits.append(_Limit(lambda pool: pool.id not in job.declined_pools, "the pools not declined", none))
+    return limits
+
+
+def _has_memory(job: JobFacts, pool: PoolFacts) -> bool:
+    return pool.memory_gb >= job.min_memory_gb
+
+
+def _has_platform(job: JobFacts, pool: PoolFacts) -> bool:
+    return job.platform in ("", pool.platform)
+
+
+def _is_large_enough(job: JobFacts, pool: PoolFacts, now: Instant) -> bool:
+    size = pool.largest_size(now)
+    return size is None or size >= gpus_on(job, pool)
+
+
+def _lacking_hardware(job: JobFacts, pools: list[PoolFacts], scope: str) -> str:
+    memory = f"{job.min_memory_gb:,} GB" if job.min_memory_gb else ""
+    platform = str(Platform(job.platform).label) if job.platform else ""
+    has_memory = any(_has_memory(job, pool) for pool in pools)
+    has_platform = any(_has_platform(job, pool) for pool in pools)
+    if has_memory and has_platform:
+        lack = "never have both on one GPU"
+    elif has_platform:
+        lack = f"have at most {max(pool.memory_gb for pool in pools):,} GB"
+    else:
+        lack = f"have no {platform}" if has_memory else "have neither"
+    return f"It needs {listing([need for need in (memory, platform) if need])}; {scope} {lack}."
