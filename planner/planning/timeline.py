@@ -68,7 +68,7 @@ class Timeline:
     def find_racks(self, run: RunFacts, wish: RackShares = ()) -> RackShares:
         others = (other for other in self.running_in(run.pool_id) if other.id != run.id)
         room = RackRoom(self.fleet.pools[run.pool_id], others)
-        return room.choose(run.num_gpus, max(run.start, 0), run.end, wish)
+        return room.choose(run.num_gpus, run.start, run.end, wish)
 
     def edit_job(self, job_id: int, **changes: Any) -> None:
         self.jobs[job_id] = replace(self.jobs[job_id], **changes)

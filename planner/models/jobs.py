@@ -1,0 +1,131 @@
+from decimal import Decimal
+
+from django.db import models
+from django.urls import reverse
+
+from core.models import Team, User
+from core.money import ExactDecimalField
+from core.validators import Between, plausible_time
+from fleet.models import GpuType, Platform, Pool, Site
+from fleet.models.hardware import MAX_GPUS
+from planner.models.rules import AMOUNT, VALUE
+from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, JobState, Kind
+
+MAX_HOURS = 366 * 24
+MAX_SWEEP = 5_000
+
+
+class Job(models.Model):
+    """A job, or a group of them: a sweep's like jobs, or the blocks of an inference profile.
+
+    A group is what people submit, see and cancel. Only its members are planned.
+    """
+
+    name = models.CharField(max_length=200)
+    team = models.ForeignKey(Team, models.PROTECT, related_name="jobs")
+    kind = models.CharField(max_length=20, choices=Kind)
+    submitted_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", editable=False)
+    submitted_at = models.DateTimeField(editable=False)
+    group = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="members", editable=False)
+    count = models.PositiveIntegerField(
+        "number of like jobs", default=1, validators=[Between(1, MAX_SWEEP)], help_text="More than one is a sweep."
+    )
+
+    gpus = models.PositiveIntegerField("GPUs", null=True, blank=True, validators=[Between(1, MAX_GPUS)])
+    gpu_type = models.ForeignKey(
+        GpuType,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name="GPU type",
+        help_text="The type that the size and hours are for; empty is A100. The job may run on others.",
+    )
+    hours = models.FloatField(null=True, blank=True, validators=[Between(0.001, MAX_HOURS)])
+    profile = models.JSONField(
+        "daily profile", null=True, blank=True, help_text='GPUs from each time of day on: [{"from": "06:00", "gpus": 96}].'
+    )
+    gpu_step = models.PositiveIntegerField(
+        "GPUs in a replica", default=1, validators=[Between(1, 4096)], help_text="It gets whole replicas."
+    )
+    work = models.FloatField(default=0, editable=False, help_text="In A100 hours.")
+    throughput = models.FloatField(null=True, blank=True, editable=False, help_text="In A100 GPUs.")
+
+    not_before = models.DateTimeField(null=True, blank=True, validators=[plausible_time], help_text="Empty: now.")
+    deadline = models.DateTimeField(null=True, blank=True, validators=[plausible_time])
+    important = models.BooleanField(default=False, help_text="Its deadline comes before other deadlines.")
+    urgent = models.BooleanField(default=False, help_text="It goes ahead of all waiting work, renting if it must.")
+    value = ExactDecimalField(
+        null=True, blank=True, validators=[VALUE], help_text="For each A100 hour undone. Empty follows the rules."
+    )
+    checkpointable = models.BooleanField(
+        "it writes checkpoints", default=False, help_text="Then it may pause, and use cheap spot GPUs."
+    )
+    checkpoint_minutes = models.PositiveIntegerField(
+        "minutes between checkpoints", null=True, blank=True, validators=[Between(1, 10_080)]
+    )
+
+    min_memory_gb = models.PositiveIntegerField(
+        "least GPU memory, GB", null=True, blank=True, validators=[Between(0, 100_000)], help_text="Empty: that of the GPU type."
+    )
+    platform = models.CharField(
+        max_length=10, blank=True, choices=[("any", "Any"), *Platform.choices], help_text="Empty: that of the GPU type."
+    )
+    sites = models.ManyToManyField(Site, blank=True, related_name="+", help_text="Where it may run. None: anywhere.")
+    data_site = models.ForeignKey(
+        Site, models.PROTECT, null=True, blank=True, related_name="+", verbose_name="its data is at",
+        help_text="Empty: the team's home site.",
+    )
+    data_gb = models.FloatField("data to copy, GB", default=0, validators=[Between(0, 10**9)])
+    cost_ceiling = ExactDecimalField(
+        null=True, blank=True, validators=[AMOUNT], help_text="The most rent and copying for one job."
+    )
+    image = models.CharField(max_length=500, blank=True, help_text="For whoever starts the job.")
+    command = models.JSONField(null=True, blank=True, help_text="A line of text, or a list of arguments.")
+
+    pinned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False)
+    pinned_start = models.DateTimeField(null=True, blank=True, editable=False)
+    held_until = models.DateTimeField(null=True, blank=True, editable=False)
+    declined_pools = models.JSONField(default=list, blank=True, editable=False)
+    approved_rent = ExactDecimalField(default=Decimal(0), editable=False)
+    declined_pauses = models.BooleanField(default=False, editable=False)
+
+    state = models.CharField(max_length=20, choices=JobState, default=JobState.WAITING, editable=False, db_index=True)
+    revision = models.PositiveIntegerField(default=0, editable=False)
+    closed_at = models.DateTimeField(null=True, blank=True, editable=False, db_index=True)
+
+    # The outlook repeats what runs and the current plan say, so that lists can sort by it.
+    planned_start = models.DateTimeField(null=True, blank=True, editable=False)
+    planned_finish = models.DateTimeField(null=True, blank=True, editable=False)
+    planned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False)
+    planned_cost = ExactDecimalField(null=True, blank=True, editable=False)
+    is_late = models.BooleanField(default=False, editable=False)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("job", args=[self.pk])
+
+    @property
+    def is_profile(self) -> bool:
+        return self.kind == Kind.INFERENCE and self.group_id is None
+
+    @property
+    def is_group(self) -> bool:
+        return self.is_profile or self.count > 1
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN_JOB_STATES
+
+    @property
+    def has_started(self) -> bool:
+        return self.state in STARTED_JOB_STATES
+
+
+# Selects the jobs that are planned: everything but the groups.
+PLANNED = models.Q(count=1) & ~models.Q(kind=Kind.INFERENCE, group=None)

@@ -1,0 +1,157 @@
+import json
+import zlib
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+from django.urls import reverse
+
+from core.models import Singleton, User
+from core.money import ExactDecimalField
+from planner.planning.facts import Booking
+from planner.planning.preview import SlotPrices
+from planner.planning.proposals import PauseProposal
+
+
+def pack(document: dict[str, Any]) -> bytes:
+    return zlib.compress(json.dumps(document, separators=(",", ":"), allow_nan=False).encode(), level=3)
+
+
+class Plans(models.Manager["Plan"]):
+    def get_queryset(self) -> models.QuerySet["Plan"]:
+        return super().get_queryset().defer("packed_answer", "packed_scenario")
+
+    def current(self) -> "Plan | None":
+        return self.filter(state=Plan.State.CURRENT).first()
+
+    def draft(self) -> "Plan | None":
+        return self.filter(state=Plan.State.DRAFT).first()
+
+
+class Plan(models.Model):
+    """One answer to one scenario. Only its state and who published it ever change."""
+
+    class State(models.TextChoices):
+        DRAFT = "draft", "Draft"
+        CURRENT = "current", "Current"
+        SUPERSEDED = "superseded", "Superseded"
+        DISCARDED = "discarded", "Discarded"
+
+    state = models.CharField(max_length=20, choices=State)
+    made_at = models.DateTimeField()
+    cause = models.CharField(max_length=500)
+    author = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    published_at = models.DateTimeField(null=True)
+    published_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+    currency = models.CharField(max_length=3)
+    cost = ExactDecimalField(help_text="Rent, copying and the value of work not done, over the plan's horizon.")
+    rent = ExactDecimalField(help_text="Rent and copying, over the plan's horizon.")
+    lower_bound = ExactDecimalField(null=True, help_text="No plan that is as punctual costs less. Null: none proven.")
+    gap = models.FloatField(null=True, help_text="The most that it costs above the best possible: 0.021 is 2.1 %.")
+    jobs_placed = models.PositiveIntegerField()
+    jobs_waiting = models.PositiveIntegerField()
+    jobs_late = models.PositiveIntegerField()
+    jobs_moved = models.PositiveIntegerField()
+    seconds = models.FloatField(help_text="How long the optimizer searched.")
+    # Compressed JSON, a tenth of the size: a busy day makes hundreds of plans.
+    packed_scenario = models.BinaryField()
+    packed_answer = models.BinaryField()
+
+    objects = Plans()
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["state"], condition=models.Q(state__in=["draft", "current"]), name="one_current_one_draft"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Plan {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("plan", args=[self.pk])
+
+    @cached_property
+    def scenario(self) -> dict[str, Any]:
+        return dict(json.loads(zlib.decompress(self.packed_scenario)))
+
+    @cached_property
+    def answer(self) -> dict[str, Any]:
+        return dict(json.loads(zlib.decompress(self.packed_answer)))
+
+    @cached_property
+    def bookings(self) -> dict[int, Booking]:
+        return {row["job_id"]: Booking.from_json(row) for row in self.answer["bookings"]}
+
+    @cached_property
+    def considered(self) -> frozenset[tuple[int, int]]:
+        """The id and revision of each job that the plan knew."""
+        return frozenset((job_id, revision) for job_id, revision in self.answer["considered"])
+
+    @property
+    def late_jobs(self) -> set[int]:
+        return set(self.answer["late"])
+
+    @property
+    def slot_prices(self) -> SlotPrices:
+        return SlotPrices(**self.answer["slot_prices"])
+
+    @property
+    def proposals(self) -> list[PauseProposal]:
+        return [PauseProposal(**row | {"pause": tuple(row["pause"])}) for row in self.answer["proposals"]]
+
+
+class Solve(models.Model):
+    """A worker's claim on the waiting requests. It lapses when the heartbeat stops."""
+
+    class State(models.TextChoices):
+        SOLVING = "solving", "Solving"
+        IMPROVING = "improving", "Improving"
+        DONE = "done", "Done"
+        FAILED = "failed", "Failed"
+        LOST = "lost", "Lost"
+
+    AT_WORK = (State.SOLVING, State.IMPROVING)
+
+    state = models.CharField(max_length=20, choices=State, default=State.SOLVING, db_index=True)
+    started_at = models.DateTimeField()
+    heartbeat_at = models.DateTimeField()
+    planned_seconds = models.FloatField(default=0)
+    progress = models.JSONField(default=list)
+    stop_requested = models.BooleanField(default=False)
+    error = models.CharField(max_length=500, blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"Solve {self.pk}"
+
+
+class ReplanRequest(models.Model):
+    """It stays until a plan that has taken it into account is stored."""
+
+    cause = models.CharField(max_length=300)
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    changes_facts = models.BooleanField(default=True)
+    due_at = models.DateTimeField()
+    solve = models.ForeignKey(Solve, models.SET_NULL, null=True, related_name="requests")
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class Clock(Singleton):
+    """How far the periodic tasks have come. Its row is also the lock on jobs, runs and plans."""
+
+    followed_to = models.DateTimeField(null=True)
+    held_at = models.DateTimeField(null=True, help_text="Planning stays at this time until the next plan.")
+    solver_seen_at = models.DateTimeField(null=True)
+    digest_day = models.DateField(null=True)

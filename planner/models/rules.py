@@ -1,0 +1,95 @@
+from datetime import time
+from decimal import Decimal
+
+from django.db import models
+
+from core.models import Singleton
+from core.money import ExactDecimalField
+from core.slots import SLOT, slots_for
+from core.validators import Between
+from planner.planning.facts import Rules
+from planner.states import Kind
+
+VALUE = Between(0, 1_000_000)
+AMOUNT = Between(0, 10**12)
+
+
+class PlanningRules(Singleton):
+    training_value = ExactDecimalField(
+        "training", default=Decimal("2.00"), validators=[VALUE], help_text="The loss for each A100 hour behind."
+    )
+    deadline_value = ExactDecimalField(
+        "fine-tuning and batch",
+        default=Decimal("2.00"),
+        validators=[VALUE],
+        help_text="For each A100 hour left undone. Deadlines come before any cost.",
+    )
+    experiment_value = ExactDecimalField(
+        "experiments", default=Decimal("1.00"), validators=[VALUE], help_text="For each A100 hour left undone."
+    )
+    experiments_may_rent = models.BooleanField(default=False)
+    resume_minutes = models.PositiveIntegerField(
+        "minutes to resume", default=15, validators=[Between(0, 240)], help_text="Rounded up to a quarter hour."
+    )
+    max_pauses = models.PositiveIntegerField(
+        "pauses for a job", default=1, validators=[Between(0, 20)], help_text="The most in one plan."
+    )
+    checkpoint_minutes = models.PositiveIntegerField(
+        "minutes between checkpoints",
+        default=30,
+        validators=[Between(1, 10_080)],
+        help_text="For jobs that do not say. Work since the last one is lost in a failure.",
+    )
+    daily_rent_budget = ExactDecimalField(
+        null=True, blank=True, validators=[AMOUNT], help_text="For rent and copying on each day. Empty: none."
+    )
+    approval_above = ExactDecimalField(
+        "rent needs approval above",
+        null=True,
+        blank=True,
+        validators=[AMOUNT],
+        help_text="A job that costs more waits until a planner approves. Empty: never.",
+    )
+    move_price = ExactDecimalField(
+        "price of moving a job",
+        default=Decimal(10),
+        validators=[VALUE],
+        help_text="What must be saved to move a start that is imminent. It is half that 12 hours ahead.",
+    )
+    saving_threshold = ExactDecimalField(
+        "saving worth a new plan",
+        default=Decimal(50),
+        validators=[AMOUNT],
+        help_text="When nothing has changed, jobs move only if that saves this much.",
+    )
+    review_first = models.BooleanField(
+        "review plans before they are published",
+        default=False,
+        help_text="Each new plan is a draft until a planner publishes it.",
+    )
+    solve_seconds = models.PositiveIntegerField(
+        "seconds to search",
+        default=10,
+        validators=[Between(1, 600)],
+        help_text="After an event a first plan comes in about two seconds, and the search goes on this long.",
+    )
+    digest_time = models.TimeField(
+        "morning digest at", null=True, blank=True, default=time(7), help_text="Empty: no digest."
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "planning rules"
+
+    def value_of(self, kind: str) -> Decimal:
+        by_kind = {Kind.INFERENCE: 0, Kind.TRAINING: self.training_value, Kind.EXPERIMENT: self.experiment_value}
+        return Decimal(by_kind.get(Kind(kind), self.deadline_value))
+
+    @property
+    def facts(self) -> Rules:
+        return Rules(
+            resume_seconds=slots_for(self.resume_minutes) * SLOT,
+            max_pauses=self.max_pauses,
+            move_price=float(self.move_price),
+            daily_rent_budget=self.daily_rent_budget,
+            approval_above=self.approval_above,
+        )

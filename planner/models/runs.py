@@ -1,0 +1,57 @@
+from decimal import Decimal
+
+from django.db import models
+
+from core.models import User
+from core.money import ExactDecimalField
+from fleet.models import Pool
+from planner.models.jobs import Job
+from planner.states import OPEN_RUN_STATES, RunState, Trust
+
+
+class Run(models.Model):
+    """One unbroken stay of a job on a pool. Until it is over, `ends_at` and `cost` are what is expected."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="runs")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="runs")
+    reservation_id = models.BigIntegerField(null=True)
+    num_gpus = models.PositiveIntegerField()
+    speed = models.FloatField()
+    racks = models.JSONField(default=list, help_text="Pairs of a rack's id and the GPUs held on it.")
+    state = models.CharField(max_length=20, choices=RunState, db_index=True)
+    trust = models.CharField(max_length=20, choices=Trust)
+    end_confirmed = models.BooleanField()
+    prepared_at = models.DateTimeField()
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField(db_index=True)
+    resume_seconds = models.PositiveIntegerField()
+    completes = models.BooleanField(help_text="The job is done when this run is.")
+    work_kept = models.FloatField(help_text="In A100 hours, once the run is over.")
+    work_lost = models.FloatField(help_text="In A100 hours.")
+    tariff = models.JSONField(null=True, help_text="The quotes, frozen when the run was set in motion.")
+    copy_cost = ExactDecimalField(default=Decimal(0))
+    cost = ExactDecimalField(default=Decimal(0))
+
+    class Meta:
+        ordering = ["-starts_at", "-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.job} on {self.pool}"
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN_RUN_STATES
+
+
+class RunEvent(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="events")
+    at = models.DateTimeField()
+    state = models.CharField(max_length=20, choices=RunState)
+    cause = models.CharField(max_length=300)
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"{self.state}: {self.cause}"

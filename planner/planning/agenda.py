@@ -1,0 +1,89 @@
+"""What people do to carry the plan out: rent, start, pause and release."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from django.db.models import TextChoices
+
+from core.slots import Instant
+from core.text import count
+from fleet.facts import PoolFacts
+from planner.planning import work
+from planner.planning.facts import JobFacts, RunFacts, Snapshot
+from planner.states import RunState, Trust
+
+
+class Action(TextChoices):
+    """In the order in which things that are due together are done."""
+
+    PAUSE = "pause", "Pause"
+    RELEASE = "release", "Release"
+    RENT = "rent", "Rent"
+    START = "start", "Start"
+
+
+@dataclass(frozen=True)
+class Chore:
+    """`is_next` is false while an earlier run of the job is still to come or going on."""
+
+    action: Action
+    at: Instant
+    job: JobFacts
+    pool: PoolFacts
+    run: RunFacts
+    is_next: bool
+    needs_approval: bool = False
+
+    @property
+    def key(self) -> str:
+        """Names the chore for as long as the plan keeps it, so that an answer never lands on another."""
+        return f"{self.action}-{self.job.id}-{self.pool.id}-{self.run.start}"
+
+    @property
+    def cost(self) -> Decimal | None:
+        return self.run.cost if self.action == Action.RENT else None
+
+    @property
+    def sentence(self) -> str:
+        gpus = f"{count(self.run.num_gpus, 'GPU')} of {self.pool.name}"
+        return {
+            Action.RENT: f"Rent {gpus} for {self.job.name}",
+            Action.START: f"{'Resume' if self.run.resume_seconds else 'Start'} {self.job.name} on {gpus}",
+            Action.PAUSE: f"Checkpoint and pause {self.job.name} on {gpus}",
+            Action.RELEASE: f"Release {gpus}, rented for {self.job.name}",
+        }[self.action]
+
+
+def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[Chore]:
+    """The chores due between two times that nobody has confirmed, in order."""
+    by_job: dict[int, list[RunFacts]] = {}
+    for run in sorted((*snapshot.runs, *work.planned_runs(snapshot)), key=lambda run: run.start):
+        if run.job_id in snapshot.jobs and run.end > run.start:
+            by_job.setdefault(run.job_id, []).append(run)
+    chores = [
+        chore
+        for job_id, runs in by_job.items()
+        for chore in _chores(snapshot, snapshot.jobs[job_id], runs)
+        if start <= chore.at < end
+    ]
+    return sorted(chores, key=lambda chore: (chore.at, Action.values.index(chore.action), chore.job.id))
+
+
+def _chores(snapshot: Snapshot, job: JobFacts, runs: list[RunFacts]) -> Iterator[Chore]:
+    ahead = [run for run in runs if run.is_open]
+    approval = job.is_waiting and work.needs_approval(job, work.spent(ahead), snapshot.rules)
+    for run in runs:
+        pool = snapshot.fleet.pools[run.pool_id]
+        is_next = not run.is_open or run is ahead[0]
+        has_begun = run.state not in (RunState.QUEUED, RunState.PROVISIONING)
+        if not pool.is_own and run.trust == Trust.ASSUMED:
+            yield Chore(Action.RENT, run.prepare, job, pool, run, is_next, approval and is_next)
+        if run.trust == Trust.ASSUMED or not has_begun:
+            yield Chore(Action.START, run.start, job, pool, run, is_next)
+        if run.end_confirmed:
+            continue
+        if not (run.completes or run.work_lost or run.state == RunState.CANCELLED) and job.checkpointable:
+            yield Chore(Action.PAUSE, run.end, job, pool, run, is_next and has_begun)
+        if not pool.is_own:
+            yield Chore(Action.RELEASE, run.end, job, pool, run, is_next and has_begun)

@@ -1,0 +1,231 @@
+"""Why a job is rented, waits or is late, and what would help. Sentences are about the job alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from django.utils import timezone
+
+from core import text
+from core.money import format_money
+from core.slots import FOREVER, SLOT, Instant, to_datetime
+from planner.engine import Job, Placement, shape
+from planner.planning import work
+from planner.planning.capacity import UNLIMITED
+from planner.planning.facts import Booking, JobFacts
+from planner.planning.problem import Problem
+from planner.planning.room import Option, Room, Shortfall, last_slot
+from planner.planning.suitability import obstacle
+from planner.states import JobState, RunState
+
+
+@dataclass(frozen=True)
+class Help:
+    """`saves` is money; it is 0 where the gain is a start at all, or an earlier finish."""
+
+    code: str
+    text: str
+    saves: Decimal = Decimal(0)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    code: str
+    text: str
+    helps: tuple[Help, ...] = ()
+
+
+class Explainer:
+    """Looks at one job at a time, with the rest of the current plan left as it is."""
+
+    for_the_record = False  # A sentence that is stored cannot say "today".
+
+    def __init__(self, problem: Problem, considered: frozenset[tuple[int, int]]) -> None:
+        """`considered` holds the id and revision of each job that the current plan knew."""
+        self.problem, self.snapshot, self.considered = problem, problem.snapshot, considered
+        self.placed = {placement.job: placement for placement in problem.standing}
+        self.room = Room(problem.scenario, problem.standing)
+
+    def explain(self, facts: JobFacts, *, with_help: bool = True) -> Explanation:
+        if not facts.is_open:
+            return Explanation(facts.state, f"It is {JobState(facts.state).label.lower()}.")
+        if not facts.is_waiting:
+            return self._started(facts)
+        job = self.problem.scenario.job_by_id.get(str(facts.id))
+        reason = obstacle(facts, self.snapshot.fleet, self.snapshot.now)
+        if job is None:
+            start = self.when(max(facts.release, facts.pinned_start or 0))
+            return Explanation("later", reason or f"It starts {start} or later, and is planned when that draws near.")
+        if not reason and (facts.id, facts.revision) not in self.considered:
+            return Explanation("pending", "It is being planned. That takes a few seconds.")
+        placement = self.placed.get(job.id)
+        self._lift(placement, -1)
+        try:
+            booking = self.snapshot.booking_of(facts) if placement else None
+            found = Explanation("nowhere", reason) if reason else self._waiting(facts, job, booking)
+            return replace(found, helps=tuple(self._helps(facts, job, booking))) if with_help else found
+        finally:
+            self._lift(placement, 1)
+
+    def when(self, at: Instant) -> str:
+        with timezone.override(self.snapshot.zone):
+            return text.moment(to_datetime(at), None if self.for_the_record else to_datetime(self.snapshot.now))
+
+    def money(self, amount: Decimal | float) -> str:
+        return format_money(amount, self.snapshot.currency)
+
+    def _lift(self, placement: Placement | None, times: int) -> None:
+        if placement:
+            self.room.take(placement, times)
+
+    def _started(self, facts: JobFacts) -> Explanation:
+        runs = self.snapshot.open_runs_of(facts.id)
+        run, last, pool = runs[0], runs[-1], self.snapshot.fleet.pools[runs[0].pool_id]
+        place = f"{text.count(run.num_gpus, 'GPU')} of {pool.name}"
+        words = {
+            RunState.RUNNING: f"It has been running on {place} since {self.when(run.start)}, and stays there.",
+            RunState.PROVISIONING: f"It is being prepared, and starts {self.when(run.start)} on {place}.",
+            RunState.QUEUED: f"It is paused as planned, and resumes {self.when(run.start)} on {place}.",
+        }[RunState(run.state)]
+        if not pool.is_own:
+            words += f" The rent comes to {self.money(work.spent(runs))}."
+        if why := self.snapshot.bookings.get(facts.id):
+            words += f" {why.reason}" if why.reason else ""
+        if last.completes and facts.deadline and last.end > facts.deadline:
+            return Explanation("late", f"{words} It will end {text.duration(last.end - facts.deadline)} late.")
+        return Explanation("started", words if last.completes else f"{words} The rest is planned when it stops.")
+
+    def _waiting(self, facts: JobFacts, job: Job, booking: Booking | None) -> Explanation:
+        if booking is None:
+            code = "late" if job.deadline is not None else "waiting"
+            return Explanation(code, f"It has no place in the plan: {self._hindrance(job, UNLIMITED, UNLIMITED)}.")
+        pool = self.snapshot.fleet.pools[booking.pool_id]
+        deadline = self.problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
+        if facts.deadline and (booking.finish or FOREVER) > facts.deadline and job.deadline is not None:
+            late = f"end {text.duration(booking.finish - facts.deadline)} late" if booking.finish else "be late"
+            return Explanation("late", f"It will {late}: {self._hindrance(job, deadline, UNLIMITED)}.")
+        if not pool.is_own:
+            approval = work.needs_approval(facts, booking.cost, self.snapshot.rules)
+            return Explanation(
+                "rented",
+                f"It is rented at {pool.name} for {self.money(booking.cost)}, because "
+                f"{self.why_not_own(job, deadline)}.{' The rent waits for approval.' if approval else ''}",
+            )
+        return Explanation("planned", f"It starts {self.when(booking.start)} on {pool.name}{self._why_then(job, booking)}.")
+
+    def why_not_own(self, job: Job, deadline: int) -> str:
+        own = [pool for pool in self.room.pools_for(job) if pool.purchase == "own"]
+        if not own:
+            return "no own pool suits it"
+        short = self.room.least_shortfall(job, own, deadline, UNLIMITED)
+        if short is None:
+            return "no own pool is fast enough for its deadline"
+        if short.free < short.needed:
+            return f"the own pools are full{' until its deadline' if deadline < UNLIMITED else ''}: {self._short(short)}"
+        if job.pools is not None and len(job.pools) == 1:
+            return "a planner has pinned it there"
+        return f"own GPUs would come later, and work that is behind costs {self.money(job.value)} an A100 hour"
+
+    def _why_then(self, job: Job, booking: Booking) -> str:
+        start = self.problem.horizon.slot_of(booking.start)
+        if job.start_at is not None:
+            return ", as a planner has pinned it"
+        own = [pool for pool in self.room.pools_for(job) if pool.purchase == "own"]
+        # Copying to another site takes a slot or two, which nobody thinks of as waiting.
+        soonest = max(job.release, self.problem.scenario.now) + (booking.start - booking.prepare) // SLOT
+        short = self.room.least_shortfall(job, own, UNLIMITED, start) if start > soonest else None
+        if short is None:
+            return ", as soon as it can"
+        if short.free < short.needed:
+            return f". An earlier start has no room: {self._short(short)}"
+        return ". An earlier start would save nothing, so it stays where it was promised"
+
+    def _hindrance(self, job: Job, finish_by: int, before: int) -> str:
+        pools = self.room.pools_for(job)
+        short = self.room.least_shortfall(job, pools, finish_by, before)
+        if short is None:
+            return self._too_slow(job)
+        if short.free < short.needed:
+            return f"the pools that suit it are full. The closest is this: {self._short(short)}"
+        option = self.room.cheapest_option(replace(job, cost_ceiling=None), finish_by)
+        if option and job.cost_ceiling is not None and option.cost > job.cost_ceiling:
+            return f"it would cost {self.money(option.cost)}, and its ceiling leaves {self.money(job.cost_ceiling)}"
+        if option and option.cost and job.deadline is None and option.cost > job.work * job.value:
+            worth = self.money(job.work * job.value)
+            return f"own GPUs are full, and renting would cost {self.money(option.cost)} for work worth {worth}"
+        if option and option.cost and (budget := self.snapshot.rules.daily_rent_budget) is not None:
+            return f"its rent of {self.money(option.cost)} does not fit the daily budget of {self.money(budget)}"
+        if job.due is not None:
+            return "there is time until its deadline, and it is planned as that draws near"
+        return "GPUs that suit it are free now, and the next plan will weigh it again"
+
+    def _too_slow(self, job: Job) -> str:
+        finishes = [
+            (int(starts[0]) + shape(self.problem.scenario, job, pool)[1], pool.id)
+            for pool in self.room.pools_for(job)
+            if len(starts := self.room.allowed_starts(job, pool))
+        ]
+        if not finishes:
+            return "no pool that suits it can start it inside the planning horizon"
+        finish, pool_id = min(finishes)
+        name, end = self.problem.shares[pool_id].pool.name, self.when(self.problem.horizon.time_of(finish))
+        return f"even started first on the fastest pool, {name}, it would end {end}"
+
+    def _short(self, short: Shortfall) -> str:
+        name, at = self.problem.shares[short.pool.id].pool.name, self.problem.horizon.time_of(short.slot)
+        return f"{name} is {text.count(short.needed - short.free, 'GPU')} short {self.when(at)}"
+
+    def _helps(self, facts: JobFacts, job: Job, booking: Booking | None) -> Iterator[Help]:
+        deadline = self.problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
+        on_time = booking is not None and (not facts.deadline or (booking.finish or FOREVER) <= facts.deadline)
+        yield from helps(self, self.room, job, deadline, booking.cost if booking and on_time else None)
+
+
+def helps(voice: Explainer, room: Room, job: Job, deadline: int, cost: Decimal | None) -> Iterator[Help]:
+    """Changes that would make the job cheaper than `cost`, or, without one, get it done in time at all."""
+    changes = {
+        "checkpoints": ("With checkpoints", not job.checkpointable, replace(job, checkpointable=True)),
+        "sites": ("Allowed at any site", job.sites is not None, replace(job, sites=None)),
+        "ceiling": ("Without its cost ceiling", job.cost_ceiling is not None, replace(job, cost_ceiling=None)),
+        "rent": ("Allowed to rent", job.own_only and job.kind != "experiment", replace(job, own_only=False)),
+        "platform": ("On any platform", job.cuda_only, replace(job, cuda_only=False)),
+    }
+    if job.throughput is not None or cost == 0:
+        return
+    unchanged = room.cheapest_option(job, deadline)
+    for code, (opening, applies, changed) in changes.items():
+        option = room.cheapest_option(changed, deadline) if applies else None
+        is_better = option is not None and (unchanged is None or option.cost < unchanged.cost - 0.005)
+        if option and is_better and (found := _help(voice, code, opening, option, cost)):
+            yield found
+    later = room.cheapest_option(job, UNLIMITED) if last_slot(job) < UNLIMITED and cost else None
+    if later and later.finish > deadline:
+        opening = f"With a deadline of {voice.when(voice.problem.horizon.time_of(later.finish))}"
+        if found := _help(voice, "deadline", opening, later, cost):
+            yield found
+
+
+def _help(voice: Explainer, code: str, opening: str, option: Option, cost: Decimal | None) -> Help | None:
+    name, start = voice.problem.shares[option.pool.id].pool.name, voice.problem.horizon.time_of(option.start)
+    words = f"{opening}, it could start {voice.when(start)} on {name}"
+    if cost is None:
+        return Help(code, f"{words}, for {voice.money(option.cost)}." if option.cost else f"{words}, free of rent.")
+    saves = (cost - Decimal(f"{option.cost:.6f}")).quantize(Decimal("0.01"))
+    return Help(code, f"{words} and save {voice.money(saves)}.", saves) if saves > 0 else None
+
+
+def with_reasons(problem: Problem, bookings: dict[int, Booking]) -> dict[int, Booking]:
+    """The bookings, each rented one with the reason that stays on record once it has started."""
+    snapshot = problem.snapshot
+    voice = Explainer(replace(problem, snapshot=replace(snapshot, bookings=bookings)), frozenset())
+    voice.for_the_record = True
+    explained = dict(bookings)
+    for booking in bookings.values():
+        facts, job = snapshot.jobs[booking.job_id], problem.scenario.job_by_id.get(str(booking.job_id))
+        if booking.started and (earlier := snapshot.bookings.get(facts.id)) and earlier.pool_id == booking.pool_id:
+            explained[facts.id] = replace(booking, reason=earlier.reason)
+        elif job and not booking.started and not snapshot.fleet.pools[booking.pool_id].is_own:
+            deadline = problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
+            cause = voice.why_not_own(job, deadline)
+            explained[facts.id] = replace(booking, reason=f"It was rented because {cause}.")
+    return explained
