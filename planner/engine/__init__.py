@@ -3,7 +3,7 @@
 Importing this package loads neither Numba nor OR-Tools; the first `solve` or `warm_up` does.
 """
 
-from planner.engine.checker import Score, check
+from planner.engine.checker import Score, Violation, check
 from planner.engine.fields import ScenarioError
 from planner.engine.plan import Placement, placements_from_dict, plan_to_dict
 from planner.engine.quota import quota_plan
@@ -25,6 +25,7 @@ __all__ = [
     "ScenarioError",
     "Score",
     "Site",
+    "Violation",
     "check",
     "copy_cost",
     "earliest_start",

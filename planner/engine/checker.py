@@ -6,12 +6,25 @@ from itertools import accumulate, pairwise
 
 from planner.engine.fields import ScenarioError
 from planner.engine.plan import Placement
-from planner.engine.rules import TOLERANCE, copy_cost, earliest_start, rent_per_gpu, shape, why_not
+from planner.engine.rules import TOLERANCE, copy_cost, earliest_start, may_start, rent_per_gpu, shape, why_not
 from planner.engine.scenario import Job, Pinned, Pool, Runs, Scenario
 
 # Lateness is compared tier by tier: priority 1, urgent jobs and planners' pins, priority 2, priority 3.
 NUM_TIERS = 4
 URGENT_TIER = 1
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A broken rule. An overbooked pool has no `job`; an overspent budget has neither `job` nor `pool`."""
+
+    subject: str
+    problem: str
+    job: str | None = None
+    pool: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Score:
     `steering_cost` is what the search minds beyond `cost`: moves, idle parts of instances, rent of tails.
     """
 
-    violations: tuple[str, ...]
+    violations: tuple[Violation, ...]
     missed: tuple[int, ...]
     late_slots: tuple[int, ...]
     tiers: tuple[tuple[int, int], ...]
@@ -93,6 +106,8 @@ class _Stay:
             yield f"may not use {self.pool.id}: {refusal.value}"
         if self.start < earliest_start(self.scenario, job, self.pool):
             yield "starts before its release, or before its data has arrived"
+        if not all(may_start(job, self.pool, start) for start, _ in self.runs):
+            yield f"starts a run in a slot in which {self.pool.id} starts none"
         if job.start_at not in (None, self.start):
             yield f"must start in slot {job.start_at}"
         if job.throughput is not None and self.runs != ((job.release, job.deadline),):
@@ -114,17 +129,17 @@ class _Stay:
 
 def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
     """Score a plan and list every hard rule that it breaks."""
-    violations: list[str] = []
+    violations: list[Violation] = []
     stays = _well_formed_stays(scenario, placements, violations)
     for job in scenario.jobs:
         stay = stays.get(job.id)
         if job.pinned:
             if stay is None or Pinned(stay.pool.id, stay.runs) != job.pinned:
-                violations.append(f"job {job.id}: has started, and must stay where it is")
+                violations.append(_of_job(job.id, job.pinned.pool, "has started, and must stay where it is"))
         elif stay:
-            violations.extend(f"job {job.id}: {fault}" for fault in stay.faults())
+            violations.extend(_of_job(job.id, stay.pool.id, fault) for fault in stay.faults())
     load = _load(scenario, stays.values())
-    violations.extend(f"{field}: {fault}" for field, fault in _overruns(scenario, list(stays.values()), load))
+    violations.extend(_overruns(scenario, list(stays.values()), load))
 
     late_jobs = {
         job.id: late for job in scenario.jobs if (late := _lateness(scenario, job, stays.get(job.id)))
@@ -163,12 +178,16 @@ def require_room_for_pinned(scenario: Scenario) -> None:
         for job in scenario.jobs
         if job.pinned
     ]
-    for field, fault in _overruns(scenario, stays, _load(scenario, stays)):
-        raise ScenarioError(field, f"leaves no room for the pinned jobs: {fault}")
+    for overrun in _overruns(scenario, stays, _load(scenario, stays)):
+        raise ScenarioError(overrun.subject, f"leaves no room for the pinned jobs: {overrun.problem}")
+
+
+def _of_job(job: str, pool: str, problem: str) -> Violation:
+    return Violation(f"job {job}", problem, job, pool)
 
 
 def _well_formed_stays(
-    scenario: Scenario, placements: Iterable[Placement], violations: list[str]
+    scenario: Scenario, placements: Iterable[Placement], violations: list[Violation]
 ) -> dict[str, _Stay]:
     stays: dict[str, _Stay] = {}
     for placement in placements:
@@ -185,7 +204,7 @@ def _well_formed_stays(
         else:
             stays[job.id] = _Stay(scenario, job, pool, placement.runs)
             continue
-        violations.append(f"job {placement.job}: {fault}")
+        violations.append(_of_job(placement.job, placement.pool, fault))
     return stays
 
 
@@ -198,16 +217,15 @@ def _load(scenario: Scenario, stays: Iterable[_Stay]) -> dict[str, list[int]]:
     return {pool_id: list(accumulate(changes[:-1])) for pool_id, changes in steps.items()}
 
 
-def _overruns(
-    scenario: Scenario, stays: list[_Stay], load: dict[str, list[int]]
-) -> Iterator[tuple[str, str]]:
-    """Each capacity or budget that is exceeded, as (scenario field, fault)."""
+def _overruns(scenario: Scenario, stays: list[_Stay], load: dict[str, list[int]]) -> Iterator[Violation]:
+    """Each capacity or budget that is exceeded, with the scenario's field as its subject."""
     for index, pool in enumerate(scenario.pools):
         for slot, (held, capacity) in enumerate(zip(load[pool.id], pool.gpus, strict=True)):
             if capacity is not None and held > capacity:
-                yield (
+                yield Violation(
                     f"pools[{index}].gpus",
                     f"{held} of {capacity} GPUs of {pool.id} are held in slot {slot}",
+                    pool=pool.id,
                 )
                 break
     budgets = (
@@ -222,7 +240,7 @@ def _overruns(
             stay.rent_between(first, last) + stay.copying * (first <= stay.start < last) for stay in stays
         )
         if spent > amount + TOLERANCE:
-            yield field, f"rent and copying come to {spent:,.2f}, over the budget of {amount:,.2f}"
+            yield Violation(field, f"rent and copying come to {spent:,.2f}, over the budget of {amount:,.2f}")
 
 
 def _lateness(scenario: Scenario, job: Job, stay: _Stay | None) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.engine.checker import require_room_for_pinned
 from planner.engine.plan import Placement
-from planner.engine.rules import copy_cost, earliest_start, rent_per_gpu, shape, why_not
+from planner.engine.rules import copy_cost, earliest_start, may_start, rent_per_gpu, shape, why_not
 from planner.engine.scenario import Job, Pool, Runs, Scenario
 
 MAX_WAIT_MINUTES = 60
@@ -102,6 +102,8 @@ class _Ledger:
             starts = starts[starts == job.release]
         if job.start_at is not None:
             starts = starts[starts == job.start_at]
+        if pool.can_start is not None:
+            starts = starts[np.array([may_start(job, pool, start) for start in starts], dtype=bool)]
         full_before = np.concatenate(([0], np.cumsum(self.free[pool.id] < gpus)))
         starts = starts[full_before[np.minimum(starts + min(length, slots), slots)] == full_before[starts]]
         if not len(starts):

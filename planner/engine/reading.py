@@ -115,6 +115,10 @@ def _count_or_unlimited(value: object, field: str) -> int | None:
     return None if value is None else count(value, field)
 
 
+def _switch(value: object, field: str) -> bool:
+    return value if isinstance(value, bool) else bool(whole(0, 1)(value, field))
+
+
 def _site(fields: Fields) -> Site:
     return Site(
         id=fields.require("id", text),
@@ -139,6 +143,7 @@ def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
         price=(0.0,) * slots if own else fields.require("price", _per_slot(amount, slots)),
         surcharge=fields.get("surcharge", amount, 0.0),
         instance_gpus=fields.get("instance_gpus", positive_count, 1),
+        can_start=fields.optional("can_start", _per_slot(_switch, slots)),
     )
 
 

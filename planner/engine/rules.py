@@ -55,6 +55,13 @@ def earliest_start(scenario: Scenario, job: Job, pool: Pool) -> int:
     return max(job.release, scenario.now) + copy_slots
 
 
+def may_start(job: Job, pool: Pool, slot: int) -> bool:
+    """Whether a run may begin in `slot`. Serving on own GPUs needs nobody to start it."""
+    if pool.can_start is None or (job.throughput is not None and pool.purchase == "own"):
+        return True
+    return pool.can_start[slot]
+
+
 def copy_cost(scenario: Scenario, job: Job, pool: Pool) -> float:
     """The price of bringing the job's data to the pool's site."""
     if pool.site in job.data_sites:

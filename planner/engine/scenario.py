@@ -44,6 +44,7 @@ class Pool:
     price: tuple[float, ...]
     surcharge: float = 0.0
     instance_gpus: int = 1
+    can_start: tuple[bool, ...] | None = None
 
 
 @dataclass(frozen=True)

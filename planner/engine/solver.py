@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from planner.engine.checker import check
 from planner.engine.plan import Placement
-from planner.engine.quota import quota_plan
 from planner.engine.result import Progress, Result
-from planner.engine.scenario import Scenario
+from planner.engine.scenario import Job, Pool, Scenario, Site
 
 
 def solve(
@@ -20,15 +18,14 @@ def solve(
     cancelled: Callable[[], bool] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    """Return a valid plan, for now by the quota rule."""
-    placements = quota_plan(scenario)
-    score = check(scenario, placements)
-    progress = Progress(0.0, "done", score.cost, None, sum(score.missed))
-    if on_progress:
-        on_progress(progress)
-    prices = {pool.id: [0.0] * scenario.slots for pool in scenario.pools}
-    return Result(placements, score, None, prices, (progress,), 0.0, seed, "iterations")
+    """Return the best plan found. Raises ScenarioError if the pinned jobs alone exceed a capacity or budget."""
+    from planner.engine.search import search  # Loads Numba.
+
+    return search(scenario, seconds, iterations, seed, workers, tuple(warm_start), cancelled, on_progress)
 
 
 def warm_up() -> None:
     """Compile the kernels, or load them from the cache."""
+    pool = Pool("pool", "site", "A100", 80, 1, "cuda", "own", (1,) * 4, (0.0,) * 4)
+    jobs = tuple(Job(name, "", "", 0, ("site",), gpus=1, work=3, value=1) for name in "ab")
+    solve(Scenario(4, 60, 0, (Site("site"),), (pool,), jobs), seconds=None, iterations=10, workers=1)

@@ -1,0 +1,1 @@
+"""The compiled inner loops. They see arrays only, allocate nothing and release the interpreter lock."""

@@ -1,0 +1,156 @@
+"""A whole plan that kernels change job by job, with its free GPUs, money and score kept up to date."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.engine.jit import inline, kernel, subroutine
+from planner.engine.kernels.costing import assess, copy_row, run_of, spend
+from planner.engine.problem import (
+    NUM_RUNS,
+    NUM_TIERS,
+    OPTION,
+    PIN_TIER,
+    ROUNDING,
+    WAITING,
+    Floats,
+    Ints,
+    Problem,
+)
+
+# A score holds misses and late slots for each tier, then the cost. The first difference decides.
+COST = 2 * NUM_TIERS
+
+
+class Plan(NamedTuple):
+    """`members[pool, :num_members[pool]]` lists a pool's jobs; the line after the last pool's, waiting jobs."""
+
+    rows: Ints
+    cost: Floats
+    late: Floats
+    free: Floats
+    money_left: Floats
+    members: Ints
+    num_members: Ints
+    position: Ints
+    score: Floats
+
+
+def new_plan(problem: Problem, rows: Ints) -> Plan:
+    """A plan with these placements, whether or not they fit together."""
+    num_jobs, lines = len(rows), len(problem.capacity) + 1
+    plan = Plan(
+        rows=rows.copy(),
+        cost=np.zeros(num_jobs),
+        late=np.zeros(num_jobs),
+        free=problem.capacity.copy(),
+        money_left=problem.budgets["amount"].copy(),
+        members=np.zeros((lines, num_jobs), np.int32),
+        num_members=np.zeros(lines, np.int32),
+        position=np.zeros(num_jobs, np.int32),
+        score=np.zeros(COST + 1),
+    )
+    _book_all(problem, plan)
+    return plan
+
+
+@kernel
+def _book_all(problem: Problem, plan: Plan) -> None:
+    for job in range(len(plan.rows)):
+        book(problem, plan, job, plan.rows[job])
+
+
+@inline
+def line_of(problem: Problem, row: Ints) -> int:
+    return len(problem.capacity) if row[OPTION] == WAITING else problem.options[row[OPTION]].pool
+
+
+@inline
+def _account(problem: Problem, plan: Plan, job: int, sign: float) -> None:
+    row, facts = plan.rows[job], problem.jobs[job]
+    plan.score[COST] += sign * plan.cost[job]
+    if plan.late[job] > 0:
+        plan.score[2 * facts.tier] += sign
+        plan.score[2 * facts.tier + 1] += sign * plan.late[job]
+    if row[OPTION] == WAITING:
+        if facts.must_start:
+            plan.score[2 * PIN_TIER] += sign
+        return
+    option = problem.options[row[OPTION]]
+    free, gpus = plan.free[option.pool], sign * option.gpus
+    for run in range(row[NUM_RUNS]):
+        start, end = run_of(row, run)
+        for slot in range(start, end):
+            free[np.uint32(slot)] -= gpus
+    for index in range(len(problem.budgets)):
+        budget = problem.budgets[index]
+        plan.money_left[index] -= sign * spend(problem, row, budget.first, budget.end)
+
+
+@subroutine
+def book(problem: Problem, plan: Plan, job: int, row: Ints) -> None:
+    """Give a placement to a job that was lifted."""
+    copy_row(row, plan.rows[job])
+    plan.cost[job], plan.late[job] = assess(problem, job, row)
+    _account(problem, plan, job, 1.0)
+    line = line_of(problem, row)
+    plan.position[job] = plan.num_members[line]
+    plan.members[line, plan.position[job]] = job
+    plan.num_members[line] += 1
+
+
+@subroutine
+def lift(problem: Problem, plan: Plan, job: int) -> None:
+    """Take a job out of the plan altogether. Its row keeps the placement that it had."""
+    _account(problem, plan, job, -1.0)
+    line = line_of(problem, plan.rows[job])
+    plan.num_members[line] -= 1
+    last = plan.members[line, plan.num_members[line]]
+    plan.members[line, plan.position[job]] = last
+    plan.position[last] = plan.position[job]
+
+
+@inline
+def affordable(problem: Problem, plan: Plan, row: Ints) -> bool:
+    """Whether a placement keeps within its job's ceiling and the money that is left."""
+    if row[NUM_RUNS] > 1:
+        ceiling = problem.jobs[problem.options[row[OPTION]].job].ceiling
+        if spend(problem, row, 0, problem.slots) > ceiling + ROUNDING / 2:
+            return False
+    for index in range(len(problem.budgets)):
+        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        if spent > 0 and spent > plan.money_left[index] + ROUNDING / 2:
+            return False
+    return True
+
+
+@inline
+def short_slot(problem: Problem, free: Floats, row: Ints, booked: bool) -> int:
+    """The first slot in which a placement lacks GPUs, or -1."""
+    if row[OPTION] != WAITING:
+        option = problem.options[row[OPTION]]
+        for run in range(row[NUM_RUNS]):
+            start, end = run_of(row, run)
+            for slot in range(start, end):
+                if free[option.pool, slot] < (0.0 if booked else option.gpus):
+                    return slot
+    return -1
+
+
+@inline
+def holds(row: Ints, first: int, end: int) -> bool:
+    """Whether a placement holds any slot from `first` up to `end`."""
+    for run in range(row[NUM_RUNS]):
+        start, stop = run_of(row, run)
+        if start < end and first < stop:
+            return True
+    return False
+
+
+@inline
+def beats(score: Floats, other: Floats, margin: float) -> bool:
+    """Whether `score` is more punctual than `other`, or as punctual and cheaper than its cost plus `margin`."""
+    for level in range(COST):
+        if score[level] != other[level]:
+            return bool(score[level] < other[level])
+    return bool(score[COST] < other[COST] + margin)

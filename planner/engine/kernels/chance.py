@@ -1,0 +1,36 @@
+"""Random numbers from a state that the caller owns, so that results do not depend on threads."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.engine.jit import inline
+
+Dice = NDArray[np.uint64]
+
+
+def new_dice(*seeds: int) -> Dice:
+    return np.random.SeedSequence([seed % 2**64 for seed in seeds]).generate_state(1, np.uint64)
+
+
+@inline
+def uniform(dice: Dice) -> float:
+    """A number strictly between 0 and 1, by SplitMix64."""
+    dice[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = dice[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (float(np.int64(bits >> np.uint64(24))) + 0.5) * 2.0**-40
+
+
+@inline
+def below(dice: Dice, count: int) -> int:
+    """A whole number from 0 to `count` - 1."""
+    return int(uniform(dice) * count)
+
+
+@inline
+def exponential(dice: Dice) -> float:
+    """A positive number with mean 1."""
+    return -math.log(uniform(dice))

@@ -1,0 +1,92 @@
+"""What one placement costs, in the scenario's money, and how late it is, in slots."""
+
+from typing import Any
+
+from planner.engine.jit import inline, subroutine
+from planner.engine.problem import EDGES, NUM_RUNS, OPTION, PIN_TIER, WAITING, Floats, Ints, Problem
+
+
+@inline
+def run_of(row: Ints, run: int) -> tuple[int, int]:
+    return row[EDGES + 2 * run], row[EDGES + 2 * run + 1]
+
+
+@inline
+def copy_row(source: Ints, target: Ints) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
+@inline
+def same_row(one: Ints, other: Ints) -> bool:
+    same: bool = one[OPTION] == other[OPTION] and one[NUM_RUNS] == other[NUM_RUNS]
+    for index in range(EDGES, EDGES + 2 * one[NUM_RUNS]):
+        same = same and one[index] == other[index]
+    return same
+
+
+@inline
+def set_waiting(row: Ints) -> None:
+    row[OPTION], row[NUM_RUNS] = WAITING, 0
+
+
+@inline
+def penalty(job: Any, late: int, weights: Floats) -> float:
+    """Lateness as money. `weights` holds, for each tier, the price of a miss and of a late slot."""
+    return weights[job.tier, 0] + weights[job.tier, 1] * late if late > 0 else 0.0
+
+
+@inline
+def waiting_price(job: Any, weights: Floats) -> float:
+    """The cost of leaving a job out, with its penalties."""
+    price: float = job.waiting_cost + job.move_cost + penalty(job, job.waiting_late, weights)
+    return price + weights[PIN_TIER, 0] if job.must_start else price
+
+
+@inline
+def unfinished_late(job: Any, slots: int, tail: int) -> int:
+    """The lateness of a job that needs `tail` more slots after the horizon."""
+    late: int = slots + (1 if job.has_deadline else tail) - job.deadline
+    return late if late > 0 else 0
+
+
+@subroutine
+def assess(problem: Problem, job_index: int, row: Ints) -> tuple[float, int]:
+    """The cost of a placement, with steering costs, and the slots by which it is late."""
+    job = problem.jobs[job_index]
+    if row[OPTION] == WAITING:
+        return job.waiting_cost + job.move_cost, job.waiting_late
+    option = problem.options[row[OPTION]]
+    cost = option.undone + option.copy_cost
+    if row[EDGES] != option.promised_start:
+        cost += job.move_cost
+    worked = early = end = 0
+    for run in range(row[NUM_RUNS]):
+        start, end = run_of(row, run)
+        rent = problem.rent_before[option.pool, end] - problem.rent_before[option.pool, start]
+        cost += option.billed_gpus * rent
+        working_from = start + problem.resume if run else start
+        worked += end - working_from
+        early += max(0, min(end, job.target) - working_from)
+    cost -= option.gain * (worked + early)
+    if worked >= option.length:
+        return cost + option.spare * (2 if end <= job.target else 1), max(0, end - job.deadline)
+    tail = option.length - worked + (problem.resume if end < problem.slots else 0)
+    return cost + option.tail_rent * tail, unfinished_late(job, problem.slots, tail)
+
+
+@inline
+def spend(problem: Problem, row: Ints, first: int, end: int) -> float:
+    """The rent and copying that a placement pays from slot `first` up to `end`."""
+    if row[OPTION] == WAITING:
+        return 0.0
+    option = problem.options[row[OPTION]]
+    total: float = option.copy_cost if first <= row[EDGES] < end else 0.0
+    for run in range(row[NUM_RUNS]):
+        start, stop = run_of(row, run)
+        start, stop = max(start, first), min(stop, end)
+        if start < stop:
+            total += option.gpus * (
+                problem.rent_before[option.pool, stop] - problem.rent_before[option.pool, start]
+            )
+    return total

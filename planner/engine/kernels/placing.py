@@ -1,0 +1,251 @@
+"""One job's cheapest placement on one pool, given what holding its GPUs costs in each slot.
+
+Every stage stands on this scan; they differ only in the slot costs that they pass. A run's *delay* is
+its slot less the working slots done by then: it stays constant while a job runs and grows in a pause.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planner.engine.jit import inline, subroutine
+from planner.engine.kernels.costing import penalty, unfinished_late
+from planner.engine.problem import EDGES, HUGE, MAX_PAUSES, NUM_RUNS, OPTION, ROUNDING, Floats, Ints, Problem
+
+# The lines of Pad.lines, each indexed by slot.
+HOLD = 0  # Input: the cost of holding the job's GPUs.
+MONEY = 1  # Input: what one unit of rent or copying counts for, beyond itself, under the budgets.
+NET = 2  # Running sum of HOLD less the value of the work done.
+OPEN = 3  # The cost of starting here, less NET.
+REOPEN = 4  # The cost of resuming so that work goes on here, less NET.
+CLOSE = 5  # The cost of finishing here, plus NET.
+# The relaxation may return paused placements that break a ceiling or pause more than MAX_PAUSES times.
+RELAXED = 0
+
+
+class Pad(NamedTuple):
+    """One thread's working memory. `row` receives the placement found."""
+
+    lines: Floats
+    table: Floats
+    weights: Floats
+    row: Ints
+
+
+def new_pad(problem: Problem, weights: Floats, row_width: int) -> Pad:
+    pauses = min(MAX_PAUSES, int(problem.jobs["max_pauses"].max(initial=0)))
+    side = problem.slots + 1
+    table = np.zeros((pauses + 1, side, side) if pauses > 1 else (1, 1, 1))
+    return Pad(np.zeros((CLOSE + 1, side)), table, weights.copy(), np.zeros(row_width, np.int32))
+
+
+@inline
+def punctual_end(problem: Problem, job: Any) -> int:
+    """The end of the slots that a punctual placement can hold."""
+    end: int = max(0, min(problem.slots, job.deadline))
+    return end
+
+
+@inline
+def _unfinished(job: Any, option: Any, slots: int, tail: int, weights: Floats) -> float:
+    cost: float = option.tail_rent * tail + penalty(job, unfinished_late(job, slots, tail), weights)
+    return cost
+
+
+@inline
+def _rent(problem: Problem, option: Any, start: int, end: int) -> float:
+    rent: float = problem.rent_before[option.pool, end] - problem.rent_before[option.pool, start]
+    return rent * float(option.gpus)
+
+
+@subroutine
+def scan(
+    problem: Problem,
+    pad: Pad,
+    option_index: int,
+    end: int,
+    allowance: float,
+    split: int,
+    stride: int,
+    best: float,
+) -> float:
+    """Look for a placement that costs less than `best` and holds no slot from `end` on.
+
+    Returns the lower cost and writes the placement to `pad.row`, or returns `best`. Rent and copying stay
+    within `allowance`. Pauses are tried after `split`, `split + stride`, ... working slots; a `split` of
+    RELAXED tries them all, and never returns more than the true minimum.
+    """
+    option = problem.options[option_index]
+    job, lines, slots = problem.jobs[option.job], pad.lines, problem.slots
+    first, length = option.first_start, option.length
+    allowance = min(allowance, job.ceiling) + ROUNDING / 2 - option.copy_cost
+    if allowance < 0 or first >= end:
+        return best
+    capped = allowance < HUGE / 2
+    total = lines[NET, first] = 0.0
+    for slot in range(first, end):
+        lines[OPEN, slot] = (
+            option.undone + job.move_cost + option.copy_cost * (1 + lines[MONEY, slot]) - total
+        )
+        total += lines[HOLD, slot] - (2 * option.gain if slot < job.target else option.gain)
+        lines[NET, slot + 1] = total
+    for slot in range(first + length, end + 1):
+        spare = 2 * option.spare if slot <= job.target else option.spare
+        lines[CLOSE, slot] = lines[NET, slot] + spare + penalty(job, slot - job.deadline, pad.weights)
+    if first <= option.promised_start < end:
+        lines[OPEN, option.promised_start] -= job.move_cost
+    for slot in range(option.last_start + 1, end):
+        lines[OPEN, slot] = HUGE
+    if option.gated:
+        for slot in range(first, end):
+            if not problem.can_start[option.pool, slot]:
+                lines[OPEN, slot] = HUGE
+
+    found = -1
+    for start in range(first, min(option.last_start, end - length) + 1):
+        cost = lines[OPEN, start] + lines[CLOSE, start + length]
+        if cost < best and not (capped and _rent(problem, option, start, start + length) > allowance):
+            best, found = cost, start
+    may_be_unfinished = end == slots and (not job.has_deadline or best > pad.weights[job.tier, 0])
+    if may_be_unfinished:
+        for start in range(max(first, slots - length + 1), option.last_start + 1):
+            cost = lines[OPEN, start] + total
+            cost += _unfinished(job, option, slots, start + length - slots, pad.weights)
+            if cost < best:
+                # Without checkpoints a job cannot be stopped, so its ceiling covers all of it.
+                rent = _rent(problem, option, start, slots)
+                whole = rent if job.checkpointable else rent * length / (slots - start)
+                if rent <= allowance and whole + option.copy_cost <= job.ceiling + ROUNDING / 2:
+                    best, found = cost, start
+    if found >= 0:
+        pad.row[OPTION], pad.row[NUM_RUNS] = option_index, 1
+        pad.row[EDGES], pad.row[EDGES + 1] = found, min(found + length, slots)
+    if job.max_pauses == 0 or split >= min(length, end - first):
+        return best
+
+    resume = problem.resume
+    for slot in range(first + resume, end):
+        gain = option.gain * (resume + max(0, min(slot, job.target) - slot + resume))
+        barred = option.gated and not problem.can_start[option.pool, slot - resume]
+        lines[REOPEN, slot] = HUGE if barred else gain - lines[NET, slot - resume]
+    best = _pause_once(problem, pad, option_index, end, allowance, split, stride, may_be_unfinished, best)
+    if job.max_pauses > 1 and split <= 1 and stride == 1:
+        best = _pause_often(problem, pad, option_index, end, allowance, split == RELAXED, best)
+    return best
+
+
+@inline
+def _pause_once(
+    problem: Problem,
+    pad: Pad,
+    option_index: int,
+    end: int,
+    allowance: float,
+    split: int,
+    stride: int,
+    may_be_unfinished: bool,
+    best: float,
+) -> float:
+    """Placements with two runs, or with one that stops early."""
+    option = problem.options[option_index]
+    job, lines, slots, resume = problem.jobs[option.job], pad.lines, problem.slots, problem.resume
+    first, length, row = option.first_start, option.length, pad.row
+    capped = allowance < HUGE / 2
+    for done in range(max(1, split), min(length, end - first), stride):
+        head, head_start = HUGE, 0
+        last = end - done - 1 if may_be_unfinished else end - length - resume - 1
+        for start in range(first, last + 1):
+            cost = lines[OPEN, start] + lines[NET, start + done]
+            if cost < head and not (capped and _rent(problem, option, start, start + done) > allowance):
+                head, head_start = cost, start
+            delay = start + resume + 1
+            if delay + length <= end:
+                cost = head + lines[REOPEN, delay + done] + lines[CLOSE, delay + length]
+            elif delay + done < end:
+                cost = head + lines[REOPEN, delay + done] + lines[NET, end]
+                if cost < best:
+                    cost += _unfinished(job, option, slots, delay + length - slots, pad.weights)
+            else:
+                continue
+            if cost < best:
+                restart, finish = start + done + 1, min(delay + length, end)
+                if capped and split != RELAXED:
+                    rent = _rent(problem, option, head_start, head_start + done)
+                    if rent + _rent(problem, option, restart, finish) > allowance:
+                        continue
+                best = cost
+                row[OPTION], row[NUM_RUNS] = option_index, 2
+                row[EDGES], row[EDGES + 1] = head_start, head_start + done
+                row[EDGES + 2], row[EDGES + 3] = restart, finish
+        if may_be_unfinished:
+            cost = head + _unfinished(job, option, slots, length - done + resume, pad.weights)
+            if cost < best:
+                best = cost
+                row[OPTION], row[NUM_RUNS] = option_index, 1
+                row[EDGES], row[EDGES + 1] = head_start, head_start + done
+    return best
+
+
+@subroutine
+def _pause_often(
+    problem: Problem, pad: Pad, option_index: int, end: int, allowance: float, relaxed: bool, best: float
+) -> float:
+    """Placements with more pauses, by dynamic programming.
+
+    `table[k, delay, done]` is the least cost of `done` working slots in k + 1 runs with at most that delay.
+    """
+    option = problem.options[option_index]
+    job, lines, table, slots = problem.jobs[option.job], pad.lines, pad.table, problem.slots
+    first, length, step = option.first_start, option.length, problem.resume + 1
+    top = min(job.max_pauses, MAX_PAUSES, length - 1)
+    endless = relaxed and min(job.max_pauses, length - 1) > MAX_PAUSES
+    least, last_layer, last_delay, last_done = best, -1, 0, 0
+    for layer in range(top + 1):
+        for delay in range(first, end):
+            entry = lines[OPEN, delay] if layer == 0 else HUGE
+            for done in range(1, min(length, end - delay) + 1):
+                cost = entry + lines[NET, delay + done]
+                earlier = table[layer, delay - 1, done] if delay > first else HUGE
+                table[layer, delay, done] = min(cost, earlier)
+                if done == length:
+                    cost = entry + lines[CLOSE, delay + done]
+                elif delay + done == slots:
+                    cost += _unfinished(job, option, slots, length - done, pad.weights)
+                elif cost < least and layer < job.max_pauses and end == slots:
+                    cost += _unfinished(job, option, slots, length - done + step - 1, pad.weights)
+                else:
+                    cost = HUGE
+                if cost < least:
+                    least, last_layer, last_delay, last_done = cost, layer, delay, done
+                if layer and delay - step >= first and delay + done < end:
+                    before = table[layer - 1, delay - step, done]
+                    if endless and layer == top:
+                        before = min(before, table[layer, delay - step, done])
+                    entry = min(entry, before + lines[REOPEN, delay + done])
+    if last_layer < 0 or (last_layer == 0 and last_done == length):
+        return best
+
+    # Walk back twice: to add up the rent, and then, if that is allowed, to write the runs.
+    for writing in range(2):
+        delay, done, rent = last_delay, last_done, 0.0
+        for layer in range(last_layer, -1, -1):
+            entry, entered = HUGE, 0
+            for before in range(1, done if layer else 0):
+                cost = table[layer - 1, delay - step, before] + lines[REOPEN, delay + before]
+                if cost < entry:
+                    entry, entered = cost, before
+            if layer and not entered:
+                return least
+            start = delay + entered - (step - 1 if layer else 0)
+            rent += _rent(problem, option, start, delay + done)
+            if writing:
+                pad.row[EDGES + 2 * layer], pad.row[EDGES + 2 * layer + 1] = start, delay + done
+            if layer:
+                delay, done = delay - step, entered
+                while delay > first and table[layer - 1, delay - 1, done] <= table[layer - 1, delay, done]:
+                    delay -= 1
+        if rent > allowance and not relaxed:
+            return best
+        if not writing:
+            pad.row[OPTION], pad.row[NUM_RUNS] = option_index, last_layer + 1
+    return least

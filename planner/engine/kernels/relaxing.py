@@ -1,0 +1,275 @@
+"""The linear relaxation, in which a job may be split among several placements, called its columns.
+
+It is solved by the method of multipliers. A slot's price is `max(0, anchor + stiffness × overload)`;
+each job in turn shifts share to its cheapest column, and after each sweep the anchors follow the prices.
+Jobs see each other's shifts at once, so they do not herd between like pools.
+"""
+
+from typing import NamedTuple
+
+from planner.engine.jit import inline, kernel, subroutine
+from planner.engine.kernels.booking import short_slot
+from planner.engine.kernels.chance import Dice, below
+from planner.engine.kernels.costing import (
+    assess,
+    copy_row,
+    penalty,
+    run_of,
+    same_row,
+    set_waiting,
+    spend,
+    waiting_price,
+)
+from planner.engine.kernels.placing import HOLD, MONEY, RELAXED, Pad, punctual_end, scan
+from planner.engine.problem import HUGE, NUM_RUNS, OPTION, WAITING, Floats, Ints, Problem
+
+# The planes of Mix.market. In each, the line after the last pool's belongs to the budgets.
+PRESSURE, ANCHOR, STIFFNESS, OVERLOAD = range(4)
+PAUSE_STRIDE = 4
+MAX_POOLS = 8
+
+
+class Mix(NamedTuple):
+    """A fractional plan. `columns`, `share` and `cost` (with penalties) are indexed by job and column."""
+
+    columns: Ints
+    share: Floats
+    cost: Floats
+    count: Ints
+    market: Floats
+    option_cost: Floats  # Each option's cheapest placement at the last full pricing.
+    job_cost: Floats  # The least of those for each job, or its cost of waiting.
+
+
+@inline
+def set_money(problem: Problem, pad: Pad, budget_prices: Floats) -> None:
+    """Spread the budgets' prices over the slots that they cover."""
+    if len(problem.budgets):
+        for slot in range(problem.slots):
+            pad.lines[MONEY, slot] = 0.0
+        for index in range(len(problem.budgets)):
+            for slot in range(problem.budgets[index].first, problem.budgets[index].end):
+                pad.lines[MONEY, slot] += max(0.0, budget_prices[index])
+
+
+@subroutine
+def _cheapest(
+    problem: Problem, pad: Pad, prices: Floats, index: int, split: int, stride: int, best: float
+) -> float:
+    """`scan` at the given prices; late placements are tried only if they could win."""
+    option = problem.options[index]
+    job, pool = problem.jobs[option.job], option.pool
+    end, blocked = punctual_end(problem, job), 2 * best + 2 * option.gain + 1
+    while True:
+        for slot in range(option.first_start, end):
+            rent = problem.rent[pool, slot] * (option.billed_gpus + option.gpus * pad.lines[MONEY, slot])
+            cost = rent + option.gpus * max(0.0, prices[pool, slot])
+            pad.lines[HOLD, slot] = cost if problem.capacity[pool, slot] >= option.gpus else blocked
+        best = scan(problem, pad, index, end, HUGE, split, stride, best)
+        if end == problem.slots or best <= pad.weights[job.tier, 0]:
+            return best
+        end = problem.slots
+
+
+@inline
+def _priced(problem: Problem, mix: Mix, job: int, column: int) -> float:
+    row, cost = mix.columns[job, column], float(mix.cost[job, column])
+    if row[OPTION] == WAITING:
+        return cost
+    option, prices = problem.options[row[OPTION]], 0.0
+    for run in range(row[NUM_RUNS]):
+        start, end = run_of(row, run)
+        for slot in range(start, end):
+            prices += max(0.0, mix.market[PRESSURE, option.pool, slot])
+    for index in range(len(problem.budgets)):
+        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        cost += spent * max(0.0, mix.market[PRESSURE, len(problem.capacity), index])
+    return cost + prices * float(option.gpus)
+
+
+@subroutine
+def _load(problem: Problem, market: Floats, row: Ints, share: float) -> None:
+    if row[OPTION] == WAITING:
+        return
+    option, money = problem.options[row[OPTION]], len(problem.capacity)
+    pool, gpus = option.pool, share * option.gpus
+    for run in range(row[NUM_RUNS]):
+        start, end = run_of(row, run)
+        for slot in range(start, end):
+            market[OVERLOAD, pool, slot] += gpus
+            market[PRESSURE, pool, slot] += gpus * market[STIFFNESS, pool, slot]
+    for index in range(len(problem.budgets)):
+        spent = share * spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        market[OVERLOAD, money, index] += spent
+        market[PRESSURE, money, index] += spent * market[STIFFNESS, money, index]
+
+
+@subroutine
+def _overlap(problem: Problem, market: Floats, one: Ints, other: Ints) -> float:
+    """The product of two placements' loads, weighted by stiffness."""
+    if one[OPTION] == WAITING or one[OPTION] != other[OPTION]:
+        return 0.0
+    option, total = problem.options[one[OPTION]], 0.0
+    for run in range(one[NUM_RUNS]):
+        start, end = run_of(one, run)
+        for other_run in range(other[NUM_RUNS]):
+            other_start, other_end = run_of(other, other_run)
+            for slot in range(max(start, other_start), min(end, other_end)):
+                total += market[STIFFNESS, option.pool, slot]
+    return total * float(option.gpus) ** 2
+
+
+@subroutine
+def _shift(problem: Problem, mix: Mix, job: int) -> float:
+    """Move share from the job's dearest column to its cheapest, by a Newton step. Returns the least cost."""
+    least, most, cheap, dear = HUGE, -HUGE, 0, 0
+    for column in range(mix.count[job]):
+        cost = _priced(problem, mix, job, column)
+        if cost < least:
+            least, cheap = cost, column
+        if cost > most and mix.share[job, column] > 0:
+            most, dear = cost, column
+    if most > least:
+        source, target, market = mix.columns[job, dear], mix.columns[job, cheap], mix.market
+        curvature = _overlap(problem, market, source, source) + _overlap(problem, market, target, target)
+        curvature -= 2 * _overlap(problem, market, source, target)
+        for index in range(len(problem.budgets)):
+            first, end = problem.budgets[index].first, problem.budgets[index].end
+            change = spend(problem, source, first, end) - spend(problem, target, first, end)
+            curvature += market[STIFFNESS, len(problem.capacity), index] * change**2
+        share = mix.share[job, dear]
+        if curvature * share > most - least:
+            share = (most - least) / curvature
+        mix.share[job, dear] -= share
+        mix.share[job, cheap] += share
+        _load(problem, market, source, -share)
+        _load(problem, market, target, share)
+    return least
+
+
+@subroutine
+def _add_column(problem: Problem, mix: Mix, pad: Pad, job: int) -> None:
+    """Offer `pad.row` to a job. If it has no room, its smallest column makes way and hands over its share."""
+    column = mix.count[job]
+    for other in range(column):
+        if same_row(mix.columns[job, other], pad.row):
+            return
+    if column < mix.share.shape[1]:
+        mix.count[job] += 1
+        mix.share[job, column] = 0.0 if column else 1.0
+    else:
+        column, worst = 0, -HUGE
+        for other in range(mix.count[job]):
+            share = mix.share[job, other]
+            badness = -share if share > 0 else _priced(problem, mix, job, other)
+            if badness > worst:
+                column, worst = other, badness
+        _load(problem, mix.market, mix.columns[job, column], -mix.share[job, column])
+    copy_row(pad.row, mix.columns[job, column])
+    cost, late = assess(problem, job, pad.row)
+    if pad.row[OPTION] == WAITING:
+        mix.cost[job, column] = waiting_price(problem.jobs[job], pad.weights)
+    else:
+        mix.cost[job, column] = cost + penalty(problem.jobs[job], late, pad.weights)
+    _load(problem, mix.market, pad.row, mix.share[job, column])
+
+
+@kernel
+def sweep(problem: Problem, mix: Mix, pad: Pad, dice: Dice, order: Ints, reach: float) -> None:
+    """Let each job in `order` shift share. With a positive `reach` it first looks for a new column.
+
+    It looks on the pools that cost it at most `reach` (money for each GPU slot) more than its best one.
+    """
+    for job in order:
+        if reach > 0:
+            set_money(problem, pad, mix.market[PRESSURE, len(problem.capacity)])
+            known = HUGE
+            for column in range(mix.count[job]):
+                if short_slot(problem, problem.capacity, mix.columns[job, column], False) >= 0:
+                    mix.cost[job, column] = 2 * waiting_price(problem.jobs[job], pad.weights) + 1
+                known = min(known, _priced(problem, mix, job, column))
+            best = min(known, waiting_price(problem.jobs[job], pad.weights))
+            set_waiting(pad.row)
+            split = 1 + below(dice, PAUSE_STRIDE)
+            first, count = (
+                problem.jobs[job].first_option,
+                problem.jobs[job].end_option - problem.jobs[job].first_option,
+            )
+            offset, tried = below(dice, count), 0
+            for step in range(count):
+                index = first + (offset + step) % count
+                area = problem.options[index].gpus * min(problem.options[index].length, problem.slots)
+                if mix.option_cost[index] - mix.job_cost[job] <= reach * area:
+                    best = _cheapest(problem, pad, mix.market[PRESSURE], index, split, PAUSE_STRIDE, best)
+                    tried += 1
+                    if tried >= MAX_POOLS and mix.count[job]:
+                        break
+            if best < known:
+                _add_column(problem, mix, pad, job)
+        if mix.count[job] > 1:
+            _shift(problem, mix, job)
+
+
+@kernel
+def follow(market: Floats, softness: Floats, floor: Floats, pace: float) -> None:
+    """Move the anchors the share `pace` of the way to the prices, and scale stiffness with them.
+
+    For each line, `softness` is one over the overload that doubles a price, and `floor` a typical price.
+    """
+    for line in range(market.shape[1]):
+        for slot in range(market.shape[2]):
+            anchor = market[ANCHOR, line, slot]
+            anchor += pace * (max(0.0, market[PRESSURE, line, slot]) - anchor)
+            stiffness = softness[line] * max(floor[line], anchor)
+            market[ANCHOR, line, slot], market[STIFFNESS, line, slot] = anchor, stiffness
+            market[PRESSURE, line, slot] = anchor + stiffness * market[OVERLOAD, line, slot]
+
+
+@kernel
+def price_all(problem: Problem, mix: Mix, pad: Pad, prices: Floats, order: Ints) -> None:
+    """Set `option_cost` and `job_cost` for the jobs in `order`, over every placement that the rules allow.
+
+    `prices` is laid out like a plane of the market. Each job is offered its cheapest placement.
+    """
+    set_money(problem, pad, prices[len(problem.capacity)])
+    for job in order:
+        waiting = waiting_price(problem.jobs[job], pad.weights)
+        best, best_index = waiting, WAITING
+        # Above the price of a miss, the exact cost of an option is of no interest to a punctual job.
+        limit = waiting + pad.weights[problem.jobs[job].tier, 0]
+        for index in range(problem.jobs[job].first_option, problem.jobs[job].end_option):
+            mix.option_cost[index] = _cheapest(problem, pad, prices, index, RELAXED, 1, limit)
+            if mix.option_cost[index] < best:
+                best, best_index = mix.option_cost[index], index
+                limit = min(limit, max(best, pad.weights[problem.jobs[job].tier, 0]))
+        mix.job_cost[job] = best
+        set_waiting(pad.row)
+        if best_index != WAITING:
+            _cheapest(problem, pad, prices, best_index, RELAXED, 1, waiting)
+        _add_column(problem, mix, pad, job)
+
+
+@kernel
+def fix(problem: Problem, mix: Mix, jobs: Ints, rows: Ints) -> None:
+    """Give each of `jobs` wholly to its largest column that fits, and take its GPUs out of the capacity.
+
+    The column goes into `rows`. A job none of whose columns fits is left as it is.
+    """
+    for job in jobs:
+        chosen, largest = -1, 0.0
+        for column in range(mix.count[job]):
+            fits = short_slot(problem, problem.capacity, mix.columns[job, column], False) < 0
+            if fits and mix.share[job, column] > largest:
+                chosen, largest = column, mix.share[job, column]
+        if chosen < 0:
+            continue
+        row = rows[job]
+        copy_row(mix.columns[job, chosen], row)
+        for column in range(mix.count[job]):
+            _load(problem, mix.market, mix.columns[job, column], -mix.share[job, column])
+        _load(problem, mix.market, row, 1.0)
+        mix.count[job] = 0
+        for run in range(row[NUM_RUNS]):
+            start, end = run_of(row, run)
+            for slot in range(start, end):
+                problem.capacity[problem.options[row[OPTION]].pool, slot] -= problem.options[row[OPTION]].gpus

@@ -1,0 +1,235 @@
+"""Builds the arrays of a Problem. The checker has its own copy of these rules, so that it can judge them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.engine.problem import (
+    BUDGET,
+    HUGE,
+    JOB,
+    OPTION_FIELDS,
+    PIN_TIER,
+    ROUNDING,
+    Floats,
+    Model,
+    Problem,
+    Records,
+)
+from planner.engine.scenario import Job, Pool, Scenario
+
+NEVER = 2**60
+
+
+def build_model(scenario: Scenario) -> Model:
+    slots, pools = scenario.slots, scenario.pools
+    capacity = _by_slot([[HUGE if gpus is None else gpus for gpus in pool.gpus] for pool in pools], slots)
+    rent = _by_slot([pool.price for pool in pools], slots) * scenario.slot_hours
+    rent *= 1 + _column(pools, "surcharge")[:, None]
+    can_start = _by_slot([pool.can_start or (True,) * slots for pool in pools], slots) > 0
+    free_jobs = tuple(job for job in scenario.jobs if not job.pinned)
+    jobs = _jobs(scenario, free_jobs)
+    options = _options(scenario, free_jobs, jobs, capacity, rent)
+    options["gated"] &= ~can_start.all(axis=1)[options["pool"]]
+    budgets = _budgets(scenario)
+    _book_pinned(scenario, capacity, rent, budgets)
+
+    options = options[options["gpus"] <= capacity.max(axis=1)[options["pool"]]]
+    edges = np.searchsorted(options["job"], np.arange(len(jobs) + 1))
+    jobs["first_option"], jobs["end_option"] = edges[:-1], edges[1:]
+    sizes = np.full(len(jobs), HUGE)
+    np.minimum.at(sizes, options["job"], options["gpus"])
+    jobs["size"] = np.where(sizes < HUGE, sizes, 0)
+    rent_before = np.concatenate((np.zeros((len(pools), 1)), rent.cumsum(axis=1)), axis=1)
+    resume = min(scenario.resume_slots, 2**30)
+    problem = Problem(jobs, options, budgets, capacity, rent, rent_before, can_start, slots, resume)
+    return Model(scenario, problem, free_jobs, *_scales(problem))
+
+
+def without_steering(problem: Problem) -> Problem:
+    """The same problem with `cost` alone as its objective, which is what the lower bound is about."""
+    jobs, options = problem.jobs, problem.options
+    idle_gpus = options["billed_gpus"] != options["gpus"]
+    if not (jobs["move_cost"].any() or options["tail_rent"].any() or idle_gpus.any()):
+        return problem
+    jobs, options = jobs.copy(), options.copy()
+    jobs["move_cost"] = options["tail_rent"] = 0
+    options["billed_gpus"] = options["gpus"]
+    return problem._replace(jobs=jobs, options=options)
+
+
+def _by_slot(rows: Sequence[Sequence[float]], slots: int) -> Floats:
+    return np.array(rows, np.float64).reshape(len(rows), slots)
+
+
+def _column(items: Sequence[Job | Pool], name: str, absent: float = 0) -> Floats:
+    return np.array([absent if (v := getattr(item, name)) is None else v for item in items], np.float64)
+
+
+def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
+    slots = scenario.slots
+    jobs = np.zeros(len(free_jobs), JOB)
+    jobs["has_deadline"] = [job.deadline is not None for job in free_jobs]
+    jobs["has_due"] = [job.due is not None for job in free_jobs]
+    jobs["must_start"] = [job.start_at is not None for job in free_jobs]
+    jobs["checkpointable"] = _column(free_jobs, "checkpointable")
+    jobs["deadline"] = np.minimum(_column(free_jobs, "deadline", NEVER), _column(free_jobs, "due", NEVER))
+    jobs["tier"] = [0 if job.priority == 1 else PIN_TIER if job.urgent else job.priority for job in free_jobs]
+    jobs["target"] = np.minimum(_column(free_jobs, "target"), slots)
+    jobs["max_pauses"] = [min(job.max_pauses, slots) if job.throughput is None else 0 for job in free_jobs]
+    jobs["waiting_late"] = np.where(jobs["has_deadline"], slots + 1 - jobs["deadline"], 0)
+    jobs["waiting_cost"] = [job.work * job.value * (1 + (job.target is not None)) for job in free_jobs]
+    jobs["ceiling"] = _column(free_jobs, "cost_ceiling", HUGE)
+    jobs["move_cost"] = [job.promised.move_cost if job.promised else 0 for job in free_jobs]
+    return jobs
+
+
+def _suitable(pools: Sequence[Pool], jobs: Sequence[Job]) -> NDArray[np.bool_]:
+    """Which job may use which pool."""
+    known: dict[tuple[Any, ...], list[bool]] = {}
+    suitable = np.zeros((len(jobs), len(pools)), np.bool_)
+    for index, job in enumerate(jobs):
+        flags = job.cuda_only, job.own_only, job.checkpointable
+        needs = job.min_memory_gb, job.sites, job.gpu_types, job.pools, flags
+        if needs not in known:
+            known[needs] = [
+                pool.memory_gb >= job.min_memory_gb
+                and (pool.platform == "cuda" or not job.cuda_only)
+                and (pool.purchase == "own" or not job.own_only)
+                and (pool.purchase != "spot" or job.checkpointable)
+                and (job.sites is None or pool.site in job.sites)
+                and (job.gpu_types is None or pool.gpu_type in job.gpu_types)
+                and (job.pools is None or pool.id in job.pools)
+                for pool in pools
+            ]
+        suitable[index] = known[needs]
+    return suitable
+
+
+def _shapes(
+    scenario: Scenario, jobs: Sequence[Job], job: NDArray[np.intp], pool: NDArray[np.intp]
+) -> tuple[Floats, Floats, Floats]:
+    """GPUs, working slots and work in one slot, for pairs of a job and a pool."""
+    speed = _column(scenario.pools, "speed")[pool]
+    throughput, step = _column(jobs, "throughput")[job], _column(jobs, "gpu_step")[job]
+    serving = throughput > 0
+    gpus = np.where(serving, np.ceil(throughput / speed / step - ROUNDING) * step, _column(jobs, "gpus")[job])
+    pace = gpus * speed * scenario.slot_hours
+    needed = np.ceil(_column(jobs, "work")[job] / np.where(serving, 1, pace) - ROUNDING)
+    window = (_column(jobs, "deadline") - _column(jobs, "release"))[job]
+    return gpus, np.where(serving, window, np.clip(needed, 1, 2**40)), pace
+
+
+def _options(
+    scenario: Scenario, free_jobs: Sequence[Job], jobs: Records, capacity: Floats, rent: Floats
+) -> Records:
+    """Every pair of a job and a pool on which it could start. Also sets how late a waiting `due` job is."""
+    slots, pools = scenario.slots, scenario.pools
+    job, pool = np.nonzero(_suitable(pools, free_jobs))
+    gpus, length, pace = _shapes(scenario, free_jobs, job, pool)
+    release = _column(free_jobs, "release")
+
+    shortest = np.full(len(jobs), HUGE)
+    holds = jobs["has_due"][job] & (gpus <= capacity.max(axis=1)[pool])
+    np.minimum.at(shortest, job[holds], length[holds])
+    late = np.where(shortest < HUGE, np.maximum(slots, release) + shortest - jobs["deadline"], 1)
+    jobs["waiting_late"] = np.where(jobs["has_due"], np.maximum(late, 0), jobs["waiting_late"])
+
+    site_index = {site.id: index for index, site in enumerate(scenario.sites)}
+    site = np.array([site_index[each.site] for each in pools], np.intp)[pool]
+    has_data = np.zeros((len(jobs), len(site_index)), np.bool_)
+    for index, each in enumerate(free_jobs):
+        has_data[index, [site_index[name] for name in each.data_sites]] = True
+    copies = ~has_data[job, site]
+    copy_slots = np.array([each.copy_slots for each in scenario.sites])[site]
+    copy_price = np.array([each.copy_price_per_gb for each in scenario.sites])[site]
+    serving = _column(free_jobs, "throughput")[job] > 0
+    first = np.maximum(release, scenario.now)[job] + copies * copy_slots
+    first = np.maximum(first, _column(free_jobs, "start_at")[job])
+    last = np.minimum(np.where(serving, release[job], slots - 1), _column(free_jobs, "start_at", slots)[job])
+
+    options = np.zeros(len(job), OPTION_FIELDS)
+    options["job"], options["pool"], options["gpus"], options["length"] = job, pool, gpus, length
+    options["first_start"], options["last_start"] = np.minimum(first, slots), np.minimum(last, slots - 1)
+    options["copy_cost"] = copies * copy_price * _column(free_jobs, "data_gb")[job]
+    home = np.array([site_index[each.data_sites[0]] if each.data_sites else -1 for each in free_jobs])
+    options["at_home"] = home[job] == site
+    own = np.array([each.purchase == "own" for each in pools], np.bool_)[pool]
+    options["gated"] = ~(serving & own)
+    instance = _column(pools, "instance_gpus")[pool]
+    options["billed_gpus"] = np.where(own, gpus, np.ceil(gpus / instance) * instance)
+    options["tail_rent"] = jobs["has_due"][job] * options["billed_gpus"] * rent[pool, -1]
+    _set_values(options, free_jobs, jobs, pace, serving)
+    _set_promises(options, scenario, free_jobs)
+    return options[first <= options["last_start"]]
+
+
+def _set_values(
+    options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats, serving: NDArray[np.bool_]
+) -> None:
+    job, length = options["job"], options["length"]
+    work, value = _column(free_jobs, "work")[job], _column(free_jobs, "value")[job]
+    # A job with a throughput has one placement on a pool, so its loss there is a constant.
+    early = np.clip(jobs["target"][job] - options["first_start"], 0, length)
+    done = np.minimum(work, length * pace) + np.minimum(work, early * pace)
+    options["undone"] = jobs["waiting_cost"][job] - serving * done * value
+    options["gain"] = ~serving * pace * value
+    options["spare"] = ~serving * np.maximum(0, length * pace - work) * value
+
+
+def _set_promises(options: Records, scenario: Scenario, free_jobs: Sequence[Job]) -> None:
+    pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
+    pool = np.array([pool_index.get(job.promised.pool, -1) if job.promised else -1 for job in free_jobs])
+    start = np.array([job.promised.start if job.promised else -1 for job in free_jobs])
+    options["promised_start"] = np.where(pool[options["job"]] == options["pool"], start[options["job"]], -1)
+
+
+def _budgets(scenario: Scenario) -> Records:
+    budgets = [] if scenario.rent_budget is None else [(0, scenario.slots, scenario.rent_budget)]
+    first = 0
+    for period in scenario.period_budgets:
+        if first < scenario.slots:
+            budgets.append((first, min(period.end, scenario.slots), period.amount))
+        first = period.end
+    return np.array(budgets, BUDGET)
+
+
+def _book_pinned(scenario: Scenario, capacity: Floats, rent: Floats, budgets: Records) -> None:
+    pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
+    pins = [(job, job.pinned) for job in scenario.jobs if job.pinned]
+    pools = np.array([pool_index[pin.pool] for _, pin in pins], np.intp)
+    sizes, _, _ = _shapes(scenario, [job for job, _ in pins], np.arange(len(pins)), pools)
+    spent = np.zeros(scenario.slots)
+    for (job, pin), pool, gpus in zip(pins, pools, sizes, strict=True):
+        for start, end in pin.runs:
+            capacity[pool, start:end] -= gpus
+            spent[start:end] += gpus * rent[pool, start:end]
+        site = scenario.site_by_id[scenario.pools[pool].site]
+        if site.id not in job.data_sites:
+            spent[pin.runs[0][0]] += job.data_gb * site.copy_price_per_gb
+    for budget in budgets:
+        budget["amount"] = max(0.0, budget["amount"] - spent[budget["first"] : budget["end"]].sum())
+
+
+def _scales(problem: Problem) -> tuple[float, float, float]:
+    """Typical money at stake for a GPU slot and for a job, and the most for a job."""
+    jobs, options = problem.jobs, problem.options
+    if not len(options):
+        return 1.0, 1.0, 1.0
+    job, pool = options["job"], options["pool"]
+    held = np.minimum(options["length"], problem.slots)
+    rent = options["billed_gpus"] * held * problem.rent.mean(axis=1)[pool]
+    # What a job loses without an own GPU: the rent, or its value if it may wait.
+    stake = np.where(jobs["waiting_late"] > 0, HUGE, jobs["waiting_cost"])
+    np.minimum.at(stake, job[rent > 0], rent[rent > 0])
+    stake = np.where(stake < HUGE, stake, jobs["waiting_cost"])
+    counts = np.bincount(job, minlength=len(jobs))
+    area = np.bincount(job, options["gpus"] * held, len(jobs)) / np.maximum(counts, 1)
+    counted = (stake > 0) & (area > 0)
+    slot_value = float(np.median(stake[counted] / area[counted])) if counted.any() else 1.0
+    job_value = slot_value * max(1.0, float(np.median(area[counts > 0])))
+    dearest = options["billed_gpus"] * held * problem.rent.max(axis=1)[pool] + options["copy_cost"]
+    dearest += options["tail_rent"] * options["length"] + options["undone"] + jobs["move_cost"][job]
+    return slot_value, job_value, max(job_value, float(dearest.max()))

@@ -1,0 +1,129 @@
+"""A scenario as the arrays that kernels read. Pinned jobs are taken out of capacities and budgets.
+
+A placement is one row of integers: its option (or WAITING), its number of runs, then their edges.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.engine.plan import Placement
+from planner.engine.scenario import Job, Scenario
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Records = NDArray[Any]
+
+OPTION, NUM_RUNS, EDGES = 0, 1, 2
+WAITING = -1
+# The search pauses a job at most this often; the bound covers any number of pauses.
+MAX_PAUSES = 7
+# Kernels are compiled without infinities.
+HUGE = 1e100
+ROUNDING = 1e-6
+NUM_TIERS, PIN_TIER = 4, 1
+
+JOB = np.dtype(
+    [
+        ("first_option", "i4"),
+        ("end_option", "i4"),
+        ("deadline", "i8"),  # The last punctual finish; past the horizon for `due`, or if there is none.
+        ("has_deadline", "?"),
+        ("has_due", "?"),
+        ("must_start", "?"),
+        ("checkpointable", "?"),
+        ("tier", "i4"),
+        ("target", "i4"),  # 0 if there is none.
+        ("max_pauses", "i4"),
+        ("waiting_late", "i8"),  # Slots late if the job waits.
+        ("waiting_cost", "f8"),
+        ("ceiling", "f8"),
+        ("move_cost", "f8"),
+        ("size", "f8"),  # GPUs on its most frugal pool.
+    ],
+    align=True,
+)
+# One job on one pool that it may use.
+OPTION_FIELDS = np.dtype(
+    [
+        ("job", "i4"),
+        ("pool", "i4"),
+        ("first_start", "i4"),
+        ("last_start", "i4"),
+        ("promised_start", "i4"),  # -1 if another pool was promised, or none.
+        ("at_home", "?"),
+        ("gated", "?"),  # Whether the pool's `can_start` applies.
+        ("length", "i8"),  # Working slots needed.
+        ("gpus", "f8"),
+        ("billed_gpus", "f8"),
+        ("copy_cost", "f8"),
+        ("undone", "f8"),  # The value lost before any slot is worked.
+        ("gain", "f8"),  # The value of one working slot; twice that before the target.
+        ("spare", "f8"),  # The part of the last slot's gain that there is no work for.
+        ("tail_rent", "f8"),  # Rent for each slot past the horizon.
+    ],
+    align=True,
+)
+BUDGET = np.dtype([("first", "i4"), ("end", "i4"), ("amount", "f8")], align=True)
+
+
+class Problem(NamedTuple):
+    """`capacity` (GPUs), `rent` (money for one GPU) and `can_start` are indexed by pool and slot."""
+
+    jobs: Records
+    options: Records
+    budgets: Records
+    capacity: Floats
+    rent: Floats
+    rent_before: Floats  # Running sums of `rent`, one entry longer.
+    can_start: NDArray[np.bool_]
+    slots: int
+    resume: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """A problem, the way back to its scenario, and the scales from which every setting is derived."""
+
+    scenario: Scenario
+    problem: Problem
+    jobs: tuple[Job, ...]
+    slot_value: float  # Typical money at stake for one GPU in one slot.
+    job_value: float  # Typical money at stake for one job.
+    top_value: float  # The most money at stake for one job.
+
+    def waiting_rows(self) -> Ints:
+        pauses = min(MAX_PAUSES, self.problem.jobs["max_pauses"].max(initial=1))
+        rows = np.zeros((len(self.jobs), EDGES + 2 * (pauses + 1)), np.int32)
+        rows[:, OPTION] = WAITING
+        return rows
+
+    def placements(self, rows: Ints) -> tuple[Placement, ...]:
+        """The whole plan, with the pinned jobs, in the scenario's order."""
+        jobs, pool_of = self.scenario.jobs, self.problem.options["pool"]
+        placed = {job.id: Placement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs if job.pinned}
+        for job, (option, num_runs, *edges) in zip(self.jobs, rows.tolist(), strict=True):
+            if option != WAITING:
+                runs = tuple((edges[2 * run], edges[2 * run + 1]) for run in range(num_runs))
+                placed[job.id] = Placement(job.id, self.scenario.pools[pool_of[option]].id, runs)
+        return tuple(placed[job.id] for job in jobs if job.id in placed)
+
+    def rows(self, placements: Iterable[Placement]) -> Ints:
+        """Rows for placements that keep the rules for single jobs. Pinned jobs are skipped."""
+        rows = self.waiting_rows()
+        job_index = {job.id: index for index, job in enumerate(self.jobs)}
+        pool_index = {pool.id: index for index, pool in enumerate(self.scenario.pools)}
+        pool_of, jobs = self.problem.options["pool"], self.problem.jobs
+        first_option, end_option = jobs["first_option"].tolist(), jobs["end_option"].tolist()
+        for placement in placements:
+            index, edges = job_index.get(placement.job), [edge for run in placement.runs for edge in run]
+            if index is None or EDGES + len(edges) > rows.shape[1]:
+                continue
+            pools = pool_of[first_option[index] : end_option[index]].tolist()
+            if (pool := pool_index[placement.pool]) in pools:
+                row = [first_option[index] + pools.index(pool), len(placement.runs), *edges]
+                rows[index, : len(row)] = row
+        return rows
