@@ -1,6 +1,6 @@
 """Numbers and times as people read them."""
 
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from django.utils import timezone
 
@@ -17,12 +17,12 @@ def duration(seconds: float) -> str:
     return " ".join(f"{size} {unit}" for size, unit in parts if size) or "0 min"
 
 
-def moment(when: datetime, now: datetime | None = None) -> str:
+def moment(when: datetime, now: datetime | None = None, *, zone: tzinfo | None = None) -> str:
     """`Tue 3 Mar 14:15`; seen from `now`, nearby days are `today 14:15` and the like."""
-    local = timezone.localtime(when)
+    local = timezone.localtime(when, zone)
     day = f"{local:%a} {local.day} {local:%b}"
     if now:
-        today = timezone.localdate(now)
+        today = timezone.localdate(now, zone)
         if local.year != today.year:
             day += f" {local.year}"
         day = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((local.date() - today).days, day)

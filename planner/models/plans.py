@@ -152,6 +152,7 @@ class Clock(Singleton):
     """How far the periodic tasks have come. Its row is also the lock on jobs, runs and plans."""
 
     followed_to = models.DateTimeField(null=True)
+    ticked_at = models.DateTimeField(null=True)
     held_at = models.DateTimeField(null=True, help_text="Planning stays at this time until the next plan.")
     solver_seen_at = models.DateTimeField(null=True)
     digest_day = models.DateField(null=True)

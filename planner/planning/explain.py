@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from django.utils import timezone
-
 from core import text
 from core.money import format_money
 from core.slots import FOREVER, SLOT, Instant, to_datetime
@@ -68,8 +66,8 @@ class Explainer:
             self._lift(placement, 1)
 
     def when(self, at: Instant) -> str:
-        with timezone.override(self.snapshot.zone):
-            return text.moment(to_datetime(at), None if self.for_the_record else to_datetime(self.snapshot.now))
+        now = None if self.for_the_record else to_datetime(self.snapshot.now)
+        return text.moment(to_datetime(at), now, zone=self.snapshot.zone)
 
     def money(self, amount: Decimal | float) -> str:
         return format_money(amount, self.snapshot.currency)

@@ -42,7 +42,7 @@ class Command(BaseCommand):
                 # From here on the folder may hold real data, which a later demo must not erase.
                 (settings.DATA_FOLDER / home.DEMO_MARKER).unlink(missing_ok=True)
             if connection.vendor == "sqlite":
-                solves.forget_solver(now=timezone.now())
+                solves.forget_solver()
             port = listener.getsockname()[1]
             self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             os.environ.setdefault("GPUPLAN_URL", self.address)

@@ -1,0 +1,141 @@
+"""Reads jobs, runs and the fleet into the plain values that planning works on."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from django.db.models import Q, QuerySet
+
+from core.models import Installation
+from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_datetime
+from fleet.pricing import Tariff
+from fleet.selectors import load_fleet
+from planner.models import Clock, Job, Plan, PlanningRules, Run
+from planner.models.jobs import PLANNED
+from planner.planning.advance import advance
+from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs
+from planner.states import OPEN_JOB_STATES, JobState, Kind
+
+IS_OPEN = Q(state__in=OPEN_JOB_STATES)
+
+
+def load_snapshot(now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None) -> Snapshot:
+    """As stored, without advancing. `also` adds closed jobs; `since` reaches back further than today."""
+    installation, rules, plan = Installation.load(), PlanningRules.load(), plan or Plan.objects.current()
+    today = midnight(day_of(instant(now), installation.zone), installation.zone)
+    rows = Job.objects.filter(PLANNED).filter(IS_OPEN | also if also else IS_OPEN)
+    jobs = _job_facts(rows, rules)
+    of_today = Q(ends_at__gte=to_datetime(today))
+    runs = tuple(run_facts(run) for run in Run.objects.filter(Q(job__in=rows) | of_today).order_by("pk"))
+    first = min([today, since or today, *(run.start for run in runs if run.is_open)])
+    snapshot = Snapshot(
+        now=instant(now),
+        zone=installation.zone,
+        currency=installation.currency,
+        rules=rules.facts,
+        fleet=load_fleet(to_datetime(min(first, instant(plan.starts_at) if plan else first))),
+        jobs=jobs,
+        runs=runs,
+        bookings=plan.bookings if plan else {},
+    )
+    return _consistent(snapshot)
+
+
+def live_snapshot(now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None) -> Snapshot:
+    """Advanced to `now` in memory, for pages, which write nothing and may be ahead of the clock task."""
+    snapshot = load_snapshot(now, plan=plan, also=also, since=since)
+    return snapshot if Clock.load().held_at else advance(snapshot).snapshot()
+
+
+def period_snapshot(now: datetime, start: Instant, end: Instant, plan: Plan | None = None) -> Snapshot:
+    """With the jobs that were open at any time in the period."""
+    was_open = Q(closed_at__gt=to_datetime(start), submitted_at__lt=to_datetime(end))
+    return live_snapshot(now, plan=plan, also=was_open, since=start)
+
+
+def job_facts(job: Job, sites: Iterable[int], rules: PlanningRules) -> JobFacts:
+    allowed, home = sorted(sites), job.data_site_id or job.team.home_site_id
+    data_sites = [home]
+    if job.kind == Kind.INFERENCE:  # A model that serves at a site is deployed there already.
+        allowed = data_sites = sorted(allowed or [home], key=lambda site: site != home)
+    gpu_type = job.gpu_type
+    platform = job.platform or (gpu_type.platform if gpu_type else "any")
+    return JobFacts(
+        id=job.pk or 0,
+        name=job.name,
+        team_id=job.team_id,
+        team=job.team.slug,
+        kind=job.kind,
+        state=job.state,
+        revision=job.revision,
+        parent_id=job.group_id,
+        release=instant(max(filter(None, [job.submitted_at, job.not_before, job.held_until]))),
+        deadline=instant_or_none(job.deadline),
+        closed=instant_or_none(job.closed_at),
+        data_sites=tuple(data_sites),
+        num_gpus=0 if job.throughput is not None else job.gpus or 0,
+        work=job.work,
+        throughput=job.throughput,
+        gpu_step=job.gpu_step,
+        priority=1 if job.kind == Kind.INFERENCE else 2 if job.important or job.urgent else 3,
+        urgent=job.urgent,
+        value=float(rules.value_of(job.kind) if job.value is None else job.value),
+        checkpointable=job.checkpointable,
+        checkpoint_seconds=60 * (job.checkpoint_minutes or rules.checkpoint_minutes),
+        min_memory_gb=(gpu_type.memory_gb if gpu_type else 0) if job.min_memory_gb is None else job.min_memory_gb,
+        platform="" if platform == "any" else platform,
+        own_only=not job.team.may_rent or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
+        sites=frozenset(allowed) or None,
+        data_gb=job.data_gb,
+        cost_ceiling=job.cost_ceiling,
+        pinned_pool_id=job.pinned_pool_id,
+        pinned_start=instant_or_none(job.pinned_start),
+        declined_pools=frozenset(job.declined_pools),
+        approved_rent=job.approved_rent,
+    )
+
+
+def run_facts(run: Run) -> RunFacts:
+    return RunFacts(
+        id=run.pk,
+        job_id=run.job_id,
+        pool_id=run.pool_id,
+        reservation_id=run.reservation_id,
+        num_gpus=run.num_gpus,
+        speed=run.speed,
+        prepare=instant(run.prepared_at),
+        start=instant(run.starts_at),
+        end=instant(run.ends_at),
+        completes=run.completes,
+        state=run.state,
+        resume_seconds=run.resume_seconds,
+        racks=pairs(run.racks),
+        tariff=Tariff.from_json(run.tariff),
+        copy_cost=run.copy_cost,
+        work_kept=run.work_kept,
+        work_lost=run.work_lost,
+        trust=run.trust,
+        end_confirmed=run.end_confirmed,
+    )
+
+
+def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]:
+    jobs = list(rows.defer("command", "profile").prefetch_related("team", "gpu_type").order_by("pk"))
+    sites = defaultdict(list)
+    links = Job.sites.through.objects.filter(Q(job__in=rows) | Q(job__in=rows.values("group")))
+    for job_id, site_id in links.values_list("job_id", "site_id"):
+        sites[job_id].append(site_id)
+    return {job.pk: job_facts(job, sites[job.group_id or job.pk], rules) for job in jobs}
+
+
+def _consistent(snapshot: Snapshot) -> Snapshot:
+    """Pages read without the lock, so a job may have started or stopped between two queries."""
+    jobs = dict(snapshot.jobs)
+    for job in snapshot.jobs.values():
+        is_started = bool(snapshot.open_runs_of(job.id))
+        if job.is_open and job.is_waiting == is_started:
+            state = JobState.RUNNING if is_started else JobState.WAITING
+            jobs[job.id] = replace(job, state=state, revision=job.revision + 1)
+    runs = tuple(run for run in snapshot.runs if run.job_id in jobs or not run.is_open)
+    return replace(snapshot, jobs=jobs, runs=runs)

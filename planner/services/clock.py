@@ -1,0 +1,63 @@
+"""What the passing of time brings: runs start and end, quotes expire, the day turns, the digest goes out."""
+
+from collections import Counter
+from datetime import datetime
+
+from django.db import transaction
+from django.urls import reverse
+
+from core import text
+from core.models import Installation
+from core.money import ZERO, format_money
+from core.services.notifications import News, notify
+from core.slots import HOUR, day_of, instant, on_the_clock, slot_of, to_datetime
+from fleet.models import Quote
+from planner.models import Clock, Plan, PlanningRules, ReplanRequest
+from planner.planning.agenda import Action, agenda
+from planner.planning.facts import Snapshot
+from planner.services import ledger
+from planner.services.profiles import extend_profiles
+from planner.services.requests import request_replan
+
+DIGEST_LINES = 30
+
+
+def follow_clock(*, now: datetime) -> None:
+    clock = Clock.load()
+    # Runs change only as a slot begins, or after an event, which leaves a request.
+    same_slot = clock.ticked_at and slot_of(instant(clock.ticked_at)) == slot_of(instant(now))
+    if clock.held_at or (same_slot and not ReplanRequest.objects.filter(due_at__lte=now, solve=None).exists()):
+        return
+    with transaction.atomic():
+        clock, zone = ledger.lock(), Installation.load().zone
+        last = clock.ticked_at or now
+        if day_of(instant(last), zone) != day_of(instant(now), zone):
+            extend_profiles(now=now)
+            request_replan("A new day began", by=None, now=now, at_once=True)
+        if Quote.objects.filter(valid_until__gt=last, valid_until__lte=now).exists():
+            request_replan("A quote expired", by=None, now=now)
+        with ledger.timeline_at(now) as timeline:
+            Clock.objects.update(ticked_at=now)
+        _send_digest_if_due(timeline.snapshot(), clock)
+
+
+def _send_digest_if_due(snapshot: Snapshot, clock: Clock) -> None:
+    today, at = day_of(snapshot.now, snapshot.zone), PlanningRules.load().digest_time
+    if at is None or clock.digest_day == today or snapshot.now < on_the_clock(today, at, snapshot.zone):
+        return
+    if Plan.objects.current() is None:
+        return
+    Clock.objects.update(digest_day=today)
+    chores = agenda(snapshot, snapshot.now, snapshot.now + 24 * HOUR)
+    if not chores:
+        return
+    counts = Counter(chore.action for chore in chores)
+    rent = format_money(sum((chore.cost or ZERO for chore in chores), ZERO), snapshot.currency)
+    totals = text.listing([f"{counts[action]} to {action.label.lower()}" for action in Action if counts[action]])
+    # Of a long day, the steps that move money or stop work are the ones worth reading.
+    shown = chores if len(chores) <= DIGEST_LINES else [c for c in chores if c.action != Action.START][:DIGEST_LINES]
+    lines = [f"{text.moment(to_datetime(chore.at), zone=snapshot.zone)}  {chore.sentence}" for chore in shown]
+    if len(shown) < len(chores):
+        lines.append(f"And {text.count(len(chores) - len(shown), 'more step')}.")
+    title = f"The next 24 hours: {totals}; new rent {rent}"
+    notify([News(title, reverse("do-next"), "\n".join(lines))], now=to_datetime(snapshot.now))

@@ -1,0 +1,97 @@
+"""What makes a job valid, whichever way it comes in."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.core.exceptions import ValidationError
+
+from core.models import User
+from core.slots import instant, round_up, to_datetime
+from fleet.facts import Fleet
+from fleet.models import Site
+from planner.models import Job, PlanningRules
+from planner.planning.facts import JobFacts
+from planner.planning.suitability import obstacle
+from planner.selectors.snapshots import job_facts
+from planner.services.profiles import clean_profile
+from planner.states import KINDS_WITH_DEADLINE, Kind
+
+SIZE = ["gpus", "hours", "gpu_type_id"]
+MAX_COMMAND_LENGTH = 20_000
+
+
+def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -> None:
+    """Check the job by itself, and work out its work. Raises ValidationError, by field."""
+    job.clean_fields()
+    errors: dict[str, str] = {}
+    if by and not by.sees_team(job.team_id):
+        errors["team"] = "You can submit jobs only for your own teams."
+    if by and not by.is_planner and job.value != (stored.value if stored else None):
+        errors["value"] = "Only planners may change a job's value."
+    if not _is_command(job.command):
+        errors["command"] = f"Give a line of text or a list of texts, of at most {MAX_COMMAND_LENGTH:,} characters."
+    errors |= _clean_inference(job, now) if job.kind == Kind.INFERENCE else _clean_work(job, stored)
+    if job.deadline and job.deadline <= now and (stored is None or stored.deadline != job.deadline):
+        errors["deadline"] = "This time has passed."
+    elif job.deadline and job.not_before and job.deadline <= job.not_before:
+        errors["deadline"] = "The deadline must be after the earliest start."
+    if errors:
+        raise ValidationError(errors)
+
+
+def facts_of(job: Job, sites: Sequence[Site]) -> JobFacts:
+    """An inference profile counts as its busiest block."""
+    if job.is_profile:
+        job = Job(**{field.attname: getattr(job, field.attname) for field in Job._meta.concrete_fields})
+        job.throughput = max(block["gpus"] for block in job.profile or []) * speed_of(job)
+    return job_facts(job, (site.pk for site in sites), PlanningRules.load())
+
+
+def refuse_if_impossible(facts: JobFacts, fleet: Fleet, now: datetime) -> None:
+    if reason := obstacle(facts, fleet, instant(now)):
+        raise ValidationError(f"No pool could ever run this job. {reason}", code="no_pool")
+
+
+def speed_of(job: Job) -> float:
+    return job.gpu_type.speed if job.gpu_type else 1.0
+
+
+def _is_command(command: object) -> bool:
+    parts = command if isinstance(command, list) else [] if command is None else [command]
+    return all(isinstance(part, str) and "\0" not in part for part in parts) and len(str(parts)) <= MAX_COMMAND_LENGTH
+
+
+def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:
+    errors = {name: "This field is required." for name in ("gpus", "hours") if getattr(job, name) is None}
+    if job.profile is not None:
+        errors["profile"] = "Only online inference has a profile."
+    if job.kind in KINDS_WITH_DEADLINE and not (job.deadline or job.urgent):
+        errors["deadline"] = f"{Kind(job.kind).label} needs a deadline, unless it is urgent."
+    resized = stored is None or any(getattr(stored, name) != getattr(job, name) for name in SIZE)
+    if resized and job.gpus and job.hours:
+        job.work = job.gpus * job.hours * speed_of(job)
+    return errors
+
+
+def _clean_inference(job: Job, now: datetime) -> dict[str, str]:
+    """GPUs instead of a profile mean the same need all day, and hours say for how long."""
+    errors = {}
+    if job.gpus and job.profile is not None:
+        errors["gpus"] = "Give either GPUs for the whole day or a profile."
+    elif job.gpus:
+        job.profile = [{"from": "00:00", "gpus": job.gpus}]
+    if job.hours:
+        start = to_datetime(round_up(instant(max(now, job.not_before or now))))
+        end = to_datetime(round_up(instant(start + timedelta(hours=job.hours))))
+        job.deadline = min(job.deadline or end, end)
+    job.gpus = job.hours = None
+    try:
+        job.profile = clean_profile(job.profile)
+    except ValidationError as error:
+        errors["profile"] = " ".join(error.messages)
+    if job.count > 1:
+        errors["count"] = "Online inference cannot be a sweep."
+    if job.checkpointable:
+        errors["checkpointable"] = "Online inference never pauses and never uses spot."
+    job.urgent = job.important = False  # It comes before both anyway.
+    return errors

@@ -1,0 +1,100 @@
+"""The one way in which runs and job states are written: lock, advance to now, change, store."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q
+
+from core.models import User
+from core.slots import to_datetime
+from fleet.services.quotes import quotes_mark_used
+from planner.models import Clock, Job, Run, RunEvent
+from planner.planning.advance import advance, drop_runs_without_room
+from planner.planning.facts import JobFacts, RunFacts
+from planner.planning.timeline import Timeline
+from planner.selectors.snapshots import load_snapshot
+from planner.services.outlook import refresh_outlook, tell_teams
+from planner.services.requests import request_replan
+
+LONGEST_LOCK_WAIT = timedelta(minutes=1)
+
+
+def lock() -> Clock:
+    """Call it first in a transaction. On SQLite the transaction itself is the lock."""
+    clock: Clock = Clock.objects.select_for_update().get_or_create(pk=1)[0]
+    return clock
+
+
+@contextmanager
+def timeline_at(now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = ()) -> Iterator[Timeline]:
+    """`also_jobs` may be closed. Nothing is stored if the block raises."""
+    with transaction.atomic():
+        clock = lock()
+        # Whoever held the lock before may have read the time later, and runs never go back.
+        if clock.followed_to and now < clock.followed_to < now + LONGEST_LOCK_WAIT:
+            now = clock.followed_to
+        timeline = advance(load_snapshot(now, also=Q(pk__in=list(also_jobs))))
+        steps_by_clock = len(timeline.steps)
+        yield timeline
+        if len(timeline.steps) > steps_by_clock:
+            drop_runs_without_room(timeline)
+        _store(timeline, by=by, steps_by_clock=steps_by_clock, now=now)
+        Clock.objects.update(followed_to=now)
+
+
+def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: datetime) -> None:
+    stored = {run.id: run for run in timeline.before.runs}
+    changed = [run for run in timeline.runs.values() if stored.get(run.id) != run]
+    new = [run for run in changed if run.id not in stored]
+    created = Run.objects.bulk_create(Run(**_run_columns(run)) for run in new)
+    ids = {run.id: row.pk for run, row in zip(new, created, strict=True)}
+    for run in changed:
+        if run.id in stored:
+            Run.objects.filter(pk=run.id).update(**_run_columns(run))
+    RunEvent.objects.bulk_create(
+        RunEvent(
+            run_id=ids.get(step.run_id, step.run_id),
+            at=to_datetime(step.at),
+            state=step.state,
+            cause=step.cause[:300],
+            user=by if index >= steps_by_clock else None,
+        )
+        for index, step in enumerate(timeline.steps)
+    )
+    quotes_mark_used({offer.quote_id for run in changed if run.tariff for offer in run.tariff.offers})
+    jobs = [job for job in timeline.jobs.values() if timeline.before.jobs[job.id] != job]
+    for job in jobs:
+        Job.objects.filter(pk=job.id).update(**_job_columns(job))
+    if touched := {job.id for job in jobs} | {run.job_id for run in changed}:
+        snapshot = timeline.snapshot()
+        late = refresh_outlook(snapshot, touched)
+        tell_teams(snapshot, [*timeline.notices, *late])
+    for reason in dict.fromkeys(timeline.reasons_to_replan):
+        request_replan(reason, by=None, now=now, at_once=True)
+
+
+def _job_columns(job: JobFacts) -> dict[str, Any]:
+    return {
+        "state": job.state,
+        "revision": job.revision,
+        "work": job.work,
+        "closed_at": to_datetime(job.closed) if job.closed else None,
+        "pinned_start": to_datetime(job.pinned_start) if job.pinned_start else None,
+        "pinned_pool_id": job.pinned_pool_id,
+        "declined_pools": sorted(job.declined_pools),
+        "approved_rent": job.approved_rent,
+    }
+
+
+def _run_columns(run: RunFacts) -> dict[str, Any]:
+    same = ["job_id", "pool_id", "reservation_id", "num_gpus", "speed", "racks", "state", "trust", "end_confirmed"]
+    same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "cost"]
+    return {name: getattr(run, name) for name in same} | {
+        "prepared_at": to_datetime(run.prepare),
+        "starts_at": to_datetime(run.start),
+        "ends_at": to_datetime(run.end),
+        "tariff": run.tariff.to_json() if run.tariff else None,
+    }

@@ -1,0 +1,117 @@
+"""Keeps each job's expected start, finish, place and cost up to date, and tells its team the news."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from django.db.models import Q
+from django.urls import reverse
+
+from core import text
+from core.money import ZERO
+from core.services.notifications import News, notify
+from core.slots import Instant, to_datetime
+from planner.models import Job
+from planner.planning import work
+from planner.planning.facts import JobFacts, Snapshot
+from planner.planning.timeline import Notice
+from planner.states import JobState
+
+OUTLOOK = ["planned_start", "planned_finish", "planned_pool_id", "planned_cost", "is_late"]
+
+
+def refresh_outlook(snapshot: Snapshot, job_ids: Collection[int], late: Collection[int] | None = None) -> list[Notice]:
+    """`late` is a new plan's late jobs, placed or not. Returns a notice for each job that has become late."""
+    notices, groups = [], set()
+    for stored in _rows(job_ids).values("pk", *OUTLOOK):
+        job = snapshot.jobs[stored.pop("pk")]
+        outlook = _outlook(job, snapshot, stored["is_late"] if late is None else job.id in late)
+        if outlook != stored:
+            Job.objects.filter(pk=job.id).update(**outlook)
+        if job.parent_id and (late is None or outlook != stored):
+            groups.add(job.parent_id)
+        if outlook["is_late"] and not stored["is_late"] and job.is_open and job.deadline:
+            finish = outlook["planned_finish"]
+            end = f"is expected to end {when(snapshot, int(finish.timestamp()))}" if finish else "has no place in time"
+            notices.append(Notice(job.id, "will be late", f"It is due {when(snapshot, job.deadline)}, and {end}."))
+    for group in _rows(groups):
+        refresh_group(group, snapshot.now)
+    return notices
+
+
+def refresh_group(group: Job, now: Instant) -> None:
+    members = group.members.all()
+    if group.is_profile:  # It never ends, so its outlook is about the blocks in the plan.
+        members = members.filter(closed_at=None)
+    rows = list(members.values("state", *OUTLOOK))
+    states = {row["state"] for row in rows}
+    wanted = [row for row in rows if row["state"] != JobState.CANCELLED]
+    finishes = [row["planned_finish"] for row in wanted]
+    pools = {row["planned_pool_id"] for row in wanted} - {None}
+    costs = [row["planned_cost"] for row in rows if row["planned_cost"] is not None]
+    state = _group_state(group, states, now)
+    is_open = state in (JobState.WAITING, JobState.RUNNING)
+    Job.objects.filter(pk=group.pk).update(
+        state=state,
+        closed_at=None if is_open else group.closed_at or to_datetime(now),
+        planned_start=min(filter(None, (row["planned_start"] for row in wanted)), default=None),
+        planned_finish=group.deadline if group.is_profile else max(finishes) if finishes and all(finishes) else None,
+        planned_pool_id=pools.pop() if len(pools) == 1 else None,
+        planned_cost=sum(costs, ZERO) if costs else None,
+        is_late=any(row["is_late"] for row in wanted),
+    )
+
+
+def tell_teams(snapshot: Snapshot, notices: Iterable[Notice]) -> None:
+    """The same news about several jobs of one group is told once."""
+    batches = defaultdict(list)
+    for notice in notices:
+        batches[snapshot.jobs[notice.job_id].parent_id or notice.job_id, notice.headline].append(notice)
+    submitters = dict(_rows({key for key, _ in batches}).values_list("pk", "submitted_by_id"))
+    news = []
+    for (key, headline), (first, *others) in batches.items():
+        job = snapshot.jobs[first.job_id]
+        more = f" So it is with {text.count(len(others), 'more job')} of its group." if others else ""
+        path = reverse("job", args=[key if others else job.id])
+        news.append(News(f"{job.name} {headline}", path, first.detail + more, job.team_id, submitters.get(key)))
+    notify(news, now=to_datetime(snapshot.now))
+
+
+def when(snapshot: Snapshot, at: Instant) -> str:
+    return text.moment(to_datetime(at), zone=snapshot.zone)
+
+
+def _rows(ids: Collection[int]) -> Any:
+    return Job.objects.filter(Q(pk__in=list(ids))).order_by()
+
+
+def _outlook(job: JobFacts, snapshot: Snapshot, late_without_finish: bool) -> dict[str, Any]:
+    runs = snapshot.runs_of(job.id)
+    real, booking = [run for run in runs if run.end > run.start or run.completes], snapshot.booking_of(job)
+    if booking and booking.pool_id not in snapshot.fleet.pools:
+        booking = None
+    start = booking.start if booking else real[0].start if real and not job.is_waiting else None
+    finish = booking.finish if booking else next((run.end for run in real if run.completes), None)
+    if finish and job.deadline:
+        is_late = finish > job.deadline
+    else:
+        is_late = job.state == JobState.MISSED or (job.is_open and late_without_finish)
+    return {
+        "planned_start": to_datetime(start) if start else None,
+        "planned_finish": to_datetime(finish) if finish else None,
+        "planned_pool_id": booking.pool_id if booking else real[-1].pool_id if start else None,
+        "planned_cost": work.spent(runs) + (booking.cost if booking else ZERO) if booking or runs else None,
+        "is_late": is_late,
+    }
+
+
+def _group_state(group: Job, states: set[str], now: Instant) -> str:
+    if states & {JobState.PROVISIONING, JobState.RUNNING, JobState.PAUSED}:
+        return JobState.RUNNING
+    if JobState.WAITING in states:
+        return JobState.WAITING
+    if group.state == JobState.CANCELLED or states == {JobState.CANCELLED}:
+        return JobState.CANCELLED
+    if group.is_profile and (group.deadline is None or group.deadline.timestamp() > now):
+        return JobState.WAITING
+    return JobState.FAILED if JobState.FAILED in states else JobState.COMPLETED

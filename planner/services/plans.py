@@ -1,0 +1,152 @@
+"""Storing and publishing plans. Callers hold the lock, and pass what was checked under it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from datetime import datetime
+from decimal import Decimal
+
+from django.db import transaction
+from django.urls import reverse
+
+from core import text
+from core.errors import Conflict
+from core.models import User
+from core.money import format_money
+from core.services import changes
+from core.services.notifications import News, notify
+from core.slots import FOREVER, HOUR, to_datetime
+from planner.engine import plan_to_dict
+from planner.models import Plan, PlanningRules
+from planner.models.plans import pack
+from planner.planning import work
+from planner.planning.explain import with_reasons
+from planner.planning.facts import Snapshot
+from planner.planning.proposals import propose_pauses
+from planner.planning.recheck import Checked, recheck
+from planner.planning.search import Answer
+from planner.planning.timeline import Notice
+from planner.services.ledger import timeline_at
+from planner.services.outlook import refresh_outlook, tell_teams, when
+from planner.services.requests import request_replan
+
+MAX_HISTORY_POINTS = 200
+
+
+def plan_store(checked: Checked, answer: Answer, snapshot: Snapshot, *, cause: str, author: User | None) -> Plan:
+    """As the current plan, or as the draft when planners review first. `snapshot` has every open job."""
+    if checked.score.violations:
+        raise ValueError(f"The checker refuses the plan: {checked.score.violations[0]}")
+    problem, score = checked.problem, checked.score
+    bookings = with_reasons(problem, checked.bookings)
+    bound = answer.lower_bound if problem.data == answer.problem.data else None
+    late = [
+        job.id
+        for job in problem.snapshot.jobs.values()
+        if job.deadline and job.deadline < (bookings[job.id].finish or FOREVER if job.id in bookings else FOREVER)
+        if str(job.id) in score.late_jobs or (job.id in bookings and bookings[job.id].finish)
+    ]
+    history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
+    prices = {pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()}
+    Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
+    plan = Plan.objects.create(
+        state=Plan.State.DRAFT,
+        made_at=to_datetime(snapshot.now),
+        cause=cause[:500],
+        author=author,
+        starts_at=to_datetime(problem.horizon.start),
+        ends_at=to_datetime(problem.horizon.end),
+        currency=snapshot.currency,
+        cost=_cents(score.cost),
+        rent=_cents(score.cost - score.undone_value),
+        lower_bound=None if bound is None else _cents(bound),
+        gap=replace(answer.result, score=score, lower_bound=bound).gap,
+        jobs_placed=len(checked.placements),
+        jobs_waiting=len(problem.scenario.jobs) - len(checked.placements),
+        jobs_late=len(late),
+        jobs_moved=score.moved_jobs,
+        seconds=answer.result.seconds,
+        packed_scenario=pack(problem.data),
+        packed_answer=pack(
+            {
+                "plan": plan_to_dict(checked.placements, bound),
+                "bookings": [booking.to_json() for booking in bookings.values()],
+                "considered": [[job.id, job.revision] for job in problem.snapshot.jobs.values()],
+                "late": late,
+                "proposals": [asdict(proposal) for proposal in propose_pauses(problem, bookings)],
+                "slot_prices": {"start": answer.problem.horizon.start, "by_pool": prices},
+                "history": [[round(point.seconds, 2), point.cost, point.lower_bound] for point in history],
+            }
+        ),
+    )
+    if not PlanningRules.load().review_first:
+        _make_current(plan, snapshot, by=None)
+    return plan
+
+
+def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
+    """Raises Conflict, and asks for a fresh draft, when jobs have started or facts changed against it."""
+    with transaction.atomic():
+        with timeline_at(now) as timeline:
+            _require_draft(plan)
+        snapshot = timeline.snapshot()
+        if not recheck(snapshot, plan.bookings, plan.considered).misfits:
+            _make_current(plan, snapshot, by=by)
+            changes.log(plan, "published", by=by)
+            return
+        plan.state = Plan.State.DISCARDED
+        plan.save(update_fields=["state"])
+        request_replan("The draft was out of date", by=by, now=now, at_once=True)
+    raise Conflict("This draft no longer fits what has happened since. A new one is being made.", code="stale")
+
+
+def draft_discard(plan: Plan, *, by: User | None, now: datetime) -> None:
+    with timeline_at(now):
+        _require_draft(plan)
+        plan.state = Plan.State.DISCARDED
+        plan.save(update_fields=["state"])
+        changes.log(plan, "discarded", by=by)
+
+
+def _require_draft(plan: Plan) -> None:
+    plan.refresh_from_db(fields=["state"])
+    if plan.state != Plan.State.DRAFT:
+        raise Conflict(f"{plan} is not a draft any more: it is {plan.state}.", code="stale")
+
+
+def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
+    earlier = Plan.objects.current()
+    Plan.objects.filter(state=Plan.State.CURRENT).update(state=Plan.State.SUPERSEDED)
+    plan.state, plan.published_at, plan.published_by = Plan.State.CURRENT, to_datetime(before.now), by
+    plan.save(update_fields=["state", "published_at", "published_by"])
+    after = replace(before, bookings=plan.bookings)
+    known = [job.id for job in after.jobs.values() if (job.id, job.revision) in plan.considered]
+    tell_teams(after, [*refresh_outlook(after, known, plan.late_jobs), *_moves(before, after, known)])
+    notify(_news_for_planners(plan, earlier, before, after), now=plan.published_at)
+
+
+def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[Notice]:
+    for job in (after.jobs[job_id] for job_id in job_ids):
+        old, new = before.booking_of(job), after.booking_of(job)
+        if old and (new is None or abs(new.start - old.start) > HOUR):
+            now_at = f"starts {when(after, new.start)}" if new else "has no place in the plan"
+            yield Notice(job.id, "was moved", f"It was to start {when(after, old.start)}, and now {now_at}.")
+
+
+def _news_for_planners(plan: Plan, earlier: Plan | None, before: Snapshot, after: Snapshot) -> Iterator[News]:
+    def waiting_for_approval(snapshot: Snapshot) -> dict[int, Decimal]:
+        booked = ((job, snapshot.booking_of(job)) for job in snapshot.jobs.values())
+        return {job.id: b.cost for job, b in booked if b and work.needs_approval(job, b.cost, snapshot.rules)}
+
+    asked = {job_id for job_id, booking in before.bookings.items() if booking.cost}
+    if new := [cost for job_id, cost in waiting_for_approval(after).items() if job_id not in asked]:
+        total = format_money(sum(new, Decimal(0)), after.currency)
+        yield News(f"Rent of {total} for {text.count(len(new), 'job')} waits for approval", reverse("do-next"))
+    proposed = {proposal.job_id for proposal in earlier.proposals} if earlier else set()
+    for proposal in plan.proposals:
+        if proposal.job_id not in proposed and (job := after.jobs.get(proposal.job_id)):
+            title = f"Pausing {text.count(len(proposal.pause), 'job')} would save {job.name}"
+            yield News(title, reverse("do-next"))
+
+
+def _cents(amount: float) -> Decimal:
+    return Decimal(f"{max(0.0, amount):.2f}")

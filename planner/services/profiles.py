@@ -1,0 +1,84 @@
+"""An inference profile repeats every day. Each of its blocks is planned as a job."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Max
+
+from core.models import Installation
+from core.slots import FOREVER, SLOT, Instant, day_of, instant, midnight, on_the_clock, round_up, to_datetime
+from fleet.models.hardware import MAX_GPUS
+from planner.models import Job
+from planner.planning.horizon import MAX_DAYS
+from planner.states import OPEN_JOB_STATES, JobState, Kind
+
+QUARTER_HOUR = re.compile(r"([01]?[0-9]|2[0-3]):(00|15|30|45)")
+# What a group's members take over from it.
+INHERITED = [
+    "team_id", "kind", "submitted_by_id", "gpus", "gpu_type_id", "hours", "gpu_step", "work", "not_before",
+    "deadline", "important", "urgent", "value", "checkpointable", "checkpoint_minutes", "min_memory_gb",
+    "platform", "data_site_id", "data_gb", "cost_ceiling", "image", "command",
+]  # fmt: skip
+
+
+def clean_profile(profile: object) -> list[dict[str, Any]]:
+    """In order of time. Raises ValidationError."""
+    if not isinstance(profile, list) or not profile:
+        raise ValidationError("Say how many GPUs are needed from each time of day on.")
+    blocks = {}
+    for number, block in enumerate(profile, start=1):
+        if not isinstance(block, dict) or set(block) != {"from", "gpus"}:
+            raise ValidationError(f"Block {number} must have `from` and `gpus`, and nothing else.")
+        start, gpus = str(block["from"]), block["gpus"]
+        if not QUARTER_HOUR.fullmatch(start):
+            raise ValidationError(f"Block {number} must begin on a quarter hour, such as 06:00 or 18:45.")
+        if type(gpus) not in (int, float) or not (gpus == 0 or 0.001 <= gpus <= MAX_GPUS):
+            raise ValidationError(f"Block {number} needs a number of GPUs from 0 to {MAX_GPUS:,}.")
+        if start.zfill(5) in blocks:
+            raise ValidationError(f"Two blocks begin at {start}.")
+        blocks[start.zfill(5)] = gpus
+    if not any(blocks.values()):
+        raise ValidationError("At least one block must need GPUs.")
+    return [{"from": start, "gpus": gpus} for start, gpus in sorted(blocks.items())]
+
+
+def member_of(group: Job, *, now: datetime, **fields: Any) -> Job:
+    return Job(**{name: getattr(group, name) for name in INHERITED} | fields, group=group, submitted_at=now)
+
+
+def extend_profile(profile: Job, *, now: datetime) -> None:
+    """Add the blocks that have come within the longest horizon."""
+    covered = profile.members.exclude(state=JobState.CANCELLED).aggregate(until=Max("deadline"))["until"]
+    since = round_up(instant(max(filter(None, [now, covered, profile.not_before]))))
+    until = instant(profile.deadline) // SLOT * SLOT if profile.deadline else FOREVER
+    speed = profile.gpu_type.speed if profile.gpu_type else 1.0
+    Job.objects.bulk_create(
+        member_of(
+            profile,
+            now=now,
+            name=f"{profile.name[:190]} {label}",
+            throughput=gpus * speed,
+            not_before=to_datetime(max(start, since)),
+            deadline=to_datetime(min(end, until)),
+        )
+        for label, gpus, start, end in _blocks(profile.profile or [], now)
+        if gpus and max(start, since) < min(end, until)
+    )
+
+
+def extend_profiles(*, now: datetime) -> None:
+    for profile in Job.objects.filter(kind=Kind.INFERENCE, group=None, state__in=OPEN_JOB_STATES):
+        extend_profile(profile, now=now)
+
+
+def _blocks(profile: list[dict[str, Any]], now: datetime) -> Iterator[tuple[str, float, Instant, Instant]]:
+    zone = Installation.load().zone
+    # The last block goes on over midnight until the first begins.
+    blocks = {"00:00": profile[-1]["gpus"]} | {block["from"]: block["gpus"] for block in profile}
+    for later in range(MAX_DAYS):
+        day = day_of(instant(now), zone) + timedelta(days=later)
+        edges = [*(on_the_clock(day, time.fromisoformat(start), zone) for start in blocks), midnight(day, zone, 1)]
+        yield from zip(blocks, blocks.values(), edges, edges[1:], strict=False)

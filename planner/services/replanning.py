@@ -1,0 +1,185 @@
+"""From waiting requests to a published plan: a quick answer first, then a longer search for a better one."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from django.conf import settings
+from django.db import transaction
+from django.urls import reverse
+
+from core.errors import Conflict
+from core.models import User
+from core.services.notifications import News, notify
+from core.slots import to_datetime
+from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
+from planner.planning.facts import Booking, Snapshot
+from planner.planning.problem import Problem, build_problem
+from planner.planning.recheck import recheck, recheck_dropping
+from planner.planning.search import Answer, Effort, saving, search
+from planner.planning.suitability import obstacle
+from planner.planning.timeline import Timeline
+from planner.services import solves
+from planner.services.ledger import timeline_at
+from planner.services.plans import plan_store
+from planner.services.requests import request_replan
+
+logger = logging.getLogger(__name__)
+
+QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
+ATTEMPTS = 3
+
+
+def replan_if_due(clock: Callable[[], datetime], *, iterations: int | None = None) -> bool:
+    """Answer the waiting requests, if it is time. False if there was nothing to do.
+
+    With `iterations`, the search is limited by those instead of seconds, and no longer one follows.
+    """
+    solves.solver_pulse(now=clock())
+    solve = solves.solve_claim(now=clock())
+    if solve is None:
+        return False
+    try:
+        _Replanning(solve, clock, iterations).run()
+    except Exception as error:
+        logger.exception("Planning failed")
+        solves.solve_fail(solve, str(error) or type(error).__name__, now=clock())
+    else:
+        Solve.objects.filter(pk=solve.pk, state__in=Solve.AT_WORK).update(state=Solve.State.DONE)
+    return True
+
+
+@dataclass
+class _Replanning:
+    solve: Solve
+    clock: Callable[[], datetime]
+    iterations: int | None
+
+    def run(self) -> None:
+        self.rules = PlanningRules.load()
+        answer = self._answer_requests()
+        if answer and not self.iterations and answer.result.stopped_by == "time":
+            if answer.result.seconds < self.rules.solve_seconds * 0.9:
+                self._improve()
+
+    def _answer_requests(self) -> Answer | None:
+        for attempts_left in reversed(range(ATTEMPTS)):
+            problem, base = self._problem(takes_requests=True)
+            requests = list(self.solve.requests.select_related("user"))
+            if base is None and not problem.snapshot.jobs:
+                self.solve.requests.all().delete()
+                return None
+            quick = min(self.rules.solve_seconds, QUICK_SECONDS * max(1, len(problem.scenario.jobs) / 1000))
+            is_first = base is None and attempts_left == ATTEMPTS - 1
+            answer = self._search(problem, base, self.rules.solve_seconds if is_first else quick, yields_after=quick)
+            if attempts_left and self._drop_unmet_pins(answer):
+                continue
+            cause = solves.causes_of(requests)
+            if base and not any(request.changes_facts for request in requests) and not self._pays(answer, base):
+                answer = replace(answer, bookings=_waiting_part(base, problem.snapshot))
+            authors = {request.user for request in requests} - {None}
+            author = authors.pop() if len(authors) == 1 else None
+            if self._store(answer, cause, author, drop_misfits=not attempts_left):
+                return answer
+            if not solves.holds_lease(self.solve):
+                break
+        return None
+
+    def _improve(self) -> None:
+        if ReplanRequest.objects.exists():
+            return
+        if not Solve.objects.filter(pk=self.solve.pk, state=Solve.State.SOLVING).update(state=Solve.State.IMPROVING):
+            return
+        problem, base = self._problem(takes_requests=False)
+        answer = self._search(problem, base, self.rules.solve_seconds, yields_after=0)
+        # A request that is due must not wait for a plan that is out of date already.
+        if base and not ReplanRequest.objects.filter(due_at__lte=self.clock()).exists() and self._pays(answer, base):
+            self._store(answer, "A longer search found a better plan", None, drop_misfits=False)
+
+    def _now(self) -> datetime:
+        return Clock.load().held_at or self.clock()
+
+    def _problem(self, *, takes_requests: bool) -> tuple[Problem, Plan | None]:
+        """With the plan to start from. The requests taken are exactly those that the snapshot reflects."""
+        with transaction.atomic():
+            with timeline_at(self._now()) as timeline:
+                for job in list(timeline.jobs.values()):
+                    if job.is_waiting and job.pinned_start and job.pinned_start < timeline.before.now:
+                        _unpin(timeline, job.id, "Its pinned start has passed.")
+                    elif job.is_waiting and job.pinned_pool_id:
+                        if reason := obstacle(job, timeline.fleet, timeline.before.now):
+                            _unpin(timeline, job.id, reason)
+            if takes_requests and solves.holds_lease(self.solve):
+                ReplanRequest.objects.update(solve=self.solve)
+            base = Plan.objects.draft() or Plan.objects.current()
+        problem = build_problem(timeline.snapshot())
+        _refuse_if_too_large(problem)
+        return problem, base
+
+    def _search(self, problem: Problem, base: Plan | None, seconds: float, *, yields_after: float) -> Answer:
+        watch = solves.Watch(self.solve, self.clock, seconds=seconds, yields_after=yields_after)
+        effort = Effort(seconds, self.iterations, settings.SOLVER_THREADS)
+        start_from = base.bookings.values() if base else ()
+        cancelled = None if self.iterations else watch.cancelled
+        return search(problem, effort, start_from, cancelled=cancelled, on_progress=watch.on_progress)
+
+    def _pays(self, answer: Answer, base: Plan) -> bool:
+        snapshot = answer.problem.snapshot
+        if any((job.id, job.revision) not in base.considered for job in snapshot.jobs.values() if job.is_waiting):
+            return True
+        gain = saving(answer, base.bookings.values())
+        return gain > 0 and gain >= self.rules.saving_threshold
+
+    def _drop_unmet_pins(self, answer: Answer) -> bool:
+        jobs = answer.problem.scenario.jobs
+        unmet = {int(job.id): job for job in jobs if job.start_at is not None and int(job.id) not in answer.bookings}
+        if unmet:
+            with timeline_at(self._now()) as timeline:
+                for job_id in unmet.keys() & timeline.jobs.keys():
+                    if timeline.jobs[job_id].revision == answer.problem.snapshot.jobs[job_id].revision:
+                        _unpin(timeline, job_id, "No pool that suits it can start it at its pinned time.")
+        return bool(unmet)
+
+    @transaction.atomic
+    def _store(self, answer: Answer, cause: str, author: User | None, *, drop_misfits: bool) -> bool:
+        """False when the answer no longer fits, or another worker has taken over."""
+        with timeline_at(self._now()) as timeline:
+            if not solves.holds_lease(self.solve):
+                return False
+        solved, snapshot = answer.problem.snapshot, timeline.snapshot()
+        considered = {(job.id, job.revision) for job in solved.jobs.values() if job.is_waiting}
+        checked = recheck(snapshot, answer.bookings, considered, answer.problem)
+        if checked.misfits and not drop_misfits:
+            return False
+        if checked.misfits:
+            checked = recheck_dropping(snapshot, answer.bookings, considered)
+            request_replan("Facts changed while planning", by=None, now=self.clock(), at_once=True)
+        plan_store(checked, answer, snapshot, cause=cause, author=author)
+        self.solve.requests.all().delete()
+        if Clock.objects.exclude(held_at=None).update(held_at=None):
+            request_replan("The plan caught up with the clock", by=None, now=self.clock(), at_once=True)
+        return True
+
+
+def _waiting_part(plan: Plan, snapshot: Snapshot) -> dict[int, Booking]:
+    waiting = (job for job in snapshot.jobs.values() if job.is_waiting)
+    return {job.id: plan.bookings[job.id] for job in waiting if job.id in plan.bookings}
+
+
+def _unpin(timeline: Timeline, job_id: int, reason: str) -> None:
+    timeline.edit_job(job_id, pinned_pool_id=None, pinned_start=None)
+    timeline.void_booking(job_id)
+    title = f"The pin on {timeline.jobs[job_id].name} was dropped"
+    notify([News(title, reverse("job", args=[job_id]), reason)], now=to_datetime(timeline.before.now))
+
+
+def _refuse_if_too_large(problem: Problem) -> None:
+    sizes = {
+        "jobs": (len(problem.data["jobs"]), settings.MAX_PLAN_JOBS),
+        "pools": (len(problem.data["pools"]), settings.MAX_PLAN_POOLS),
+        "slots": (problem.horizon.slots, settings.MAX_PLAN_SLOTS),
+    }
+    for noun, (size, limit) in sizes.items():
+        if size > limit:
+            raise Conflict(f"The plan would have {size:,} {noun}; the limit is {limit:,}.", code="limit")

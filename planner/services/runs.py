@@ -1,0 +1,88 @@
+"""Recording what really happened."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from django.core.exceptions import ValidationError
+from django.db.models import TextChoices
+
+from core.errors import Conflict
+from core.models import User
+from core.services import changes
+from fleet.models import Pool
+from planner.models import Job, Run
+from planner.planning import reports
+from planner.services.ledger import timeline_at
+from planner.services.requests import request_replan
+from planner.states import RunState, Trust
+
+
+class Report(TextChoices):
+    STARTED = "started", "It has started"
+    PROGRESS = "progress", "It is this far"
+    NEEDS_LONGER = "needs_longer", "It needs longer"
+    PAUSED = "paused", "It has paused at a checkpoint"
+    FINISHED = "finished", "It has finished"
+    FAILED = "failed", "It has failed"
+    NEVER_STARTED = "never_started", "It never started"
+
+
+def job_report(
+    job: Job,
+    event: str,
+    *,
+    by: User | None,
+    now: datetime,
+    percent: float | None = None,
+    hours: float | None = None,
+    pool: Pool | None = None,
+    retry: bool = False,
+    note: str = "",
+) -> None:
+    """Raises Conflict when the report cannot be about this job as it stands."""
+    if job.is_group:
+        raise Conflict("Report on one of this group's jobs, not on the group.", code="is_group")
+    if event == Report.PROGRESS and not (percent and 0 < percent <= 100):
+        raise ValidationError({"percent": "Say how far it is: more than 0 and at most 100."})
+    if event == Report.NEEDS_LONGER and not (hours and hours > 0):
+        raise ValidationError({"hours": "Say how many more hours it needs."})
+    cause = f"Reported ({note})" if note else "Reported"
+    with timeline_at(now, by=by, also_jobs=[job.pk]) as timeline:
+        before = [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)], timeline.jobs[job.pk].state
+        match Report(event):
+            case Report.STARTED:
+                reports.started(timeline, job.pk, cause, pool.pk if pool else None)
+            case Report.PROGRESS if percent and percent < 100:
+                reports.progress(timeline, job.pk, cause, percent / 100)
+            case Report.PROGRESS | Report.FINISHED:
+                reports.finished(timeline, job.pk, cause)
+            case Report.NEEDS_LONGER:
+                reports.needs_longer(timeline, job.pk, cause, hours or 0)
+            case Report.PAUSED:
+                reports.paused(timeline, job.pk, cause)
+            case Report.FAILED:
+                reports.failed(timeline, job.pk, cause, retry=retry)
+            case Report.NEVER_STARTED:
+                reports.never_started(timeline, job.pk, cause)
+        after = [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)], timeline.jobs[job.pk].state
+        if after != before:  # A script that reports progress every minute mostly changes nothing.
+            request_replan(f"A job was reported: {Report(event).label.lower()}", by=by, now=now, at_once=True)
+    job.refresh_from_db()
+
+
+def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now: datetime) -> int:
+    """Confirm or dismiss those of the runs that are assumed and have begun. Returns how many they were."""
+    job_ids = set(Run.objects.filter(pk__in=run_ids).values_list("job_id", flat=True))
+    with timeline_at(now, by=by, also_jobs=job_ids) as timeline:
+        chosen = [
+            run
+            for run_id in sorted(set(run_ids))
+            if (run := timeline.runs.get(run_id)) and run.trust == Trust.ASSUMED and run.state != RunState.QUEUED
+        ]
+        for run in chosen:
+            (reports.confirm if confirm else reports.dismiss)(timeline, timeline.runs[run.id], "Reviewed")
+        for job in Job.objects.filter(pk__in={run.job_id for run in chosen}):
+            changes.log(job, "run confirmed" if confirm else "run dismissed", by=by)
+        if chosen and not confirm:
+            request_replan("Assumed runs were dismissed", by=by, now=now)
+    return len(chosen)

@@ -1,0 +1,138 @@
+"""A person's say in the plan: pins, approvals, proposed pauses, and answers to "Do next"."""
+
+from datetime import datetime
+
+from django.core.exceptions import ValidationError
+
+from core.errors import Conflict
+from core.models import User
+from core.services import changes
+from core.slots import FOREVER, HOUR, SLOT, instant, to_datetime
+from fleet.models import Pool
+from planner.models import Job, Plan
+from planner.planning import reports, work
+from planner.planning.advance import commit
+from planner.planning.agenda import Action, Chore, agenda
+from planner.planning.suitability import obstacle
+from planner.planning.timeline import Notice, Timeline
+from planner.services.ledger import timeline_at
+from planner.services.requests import request_replan
+from planner.states import JobState, RunState, Trust
+
+# Declining a start or a release puts it off by this much.
+POSTPONE_HOURS = 1
+
+
+def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | None, now: datetime) -> None:
+    """With neither pool nor start, the pin is lifted."""
+    with timeline_at(now, by=by) as timeline:
+        facts = timeline.jobs.get(job.pk)
+        if facts is None or not facts.is_waiting:
+            raise Conflict("Only a single job that is waiting can be pinned.", code="not_waiting")
+        at = instant(start) if start else None
+        if at and facts.throughput is not None:
+            raise ValidationError({"start": "Online inference starts when its profile says."})
+        if at and (at % SLOT or at <= timeline.before.now or at < facts.release):
+            raise ValidationError({"start": "Choose a quarter hour that lies ahead, after the job's earliest start."})
+        timeline.edit_job(job.pk, pinned_pool_id=pool.pk if pool else None, pinned_start=at)
+        if pool and (reason := obstacle(timeline.jobs[job.pk], timeline.fleet, instant(now))):
+            raise ValidationError({"pool": f"The job cannot run there. {reason}"})
+        timeline.void_booking(job.pk)
+        changes.log(job, "pinned" if pool or start else "unpinned", by=by, after={"pool": str(pool), "start": start})
+        request_replan("A job was pinned" if pool or start else "A pin was lifted", by=by, now=now, at_once=True)
+    job.refresh_from_db()
+
+
+def rent_approve(job: Job, *, by: User | None, now: datetime) -> None:
+    """Approves the rent that the current plan shows. A dearer plan asks again."""
+    with timeline_at(now, by=by) as timeline:
+        facts, booking = timeline.jobs.get(job.pk), timeline.before.bookings.get(job.pk)
+        if not (facts and booking and facts.is_waiting and booking.cost):
+            raise Conflict("The plan has no rent for this job that could be approved.", code="nothing_to_approve")
+        timeline.edit_job(job.pk, approved_rent=max(booking.cost, facts.approved_rent))
+        changes.log(job, "rent approved", by=by, after={"approved_rent": booking.cost})
+
+
+def proposal_answer(job: Job, *, accept: bool, by: User | None, now: datetime) -> None:
+    """Answers the current plan's proposal to pause other jobs for this one."""
+    with timeline_at(now, by=by) as timeline:
+        plan, facts = Plan.objects.current(), timeline.jobs.get(job.pk)
+        proposal = next((each for each in plan.proposals if each.job_id == job.pk), None) if plan else None
+        if proposal is None or facts is None or not facts.is_waiting:
+            raise Conflict("This proposal no longer stands.", code="stale")
+        changes.log(job, "pause accepted" if accept else "pause declined", by=by, after={"pause": proposal.pause})
+        if not accept:
+            Job.objects.filter(pk=job.pk).update(declined_pauses=True)
+            return
+        for job_id in proposal.pause:
+            if job_id in timeline.jobs and timeline.jobs[job_id].state == JobState.RUNNING:
+                reports.stop_at_next_slot(timeline, job_id, "A planner paused it for urgent work")
+                timeline.notices.append(Notice(job_id, "will be paused", "It makes room for urgent work, and goes on later."))
+        request_replan("A pause for urgent work was accepted", by=by, now=now, at_once=True)
+
+
+def chore_answer(key: str, *, done: bool, by: User, now: datetime) -> Chore:
+    """`key` is a chore's. Team leads answer for their own jobs, except that only planners approve rent."""
+    parts = key.split("-")
+    job_id = int(parts[1]) if len(parts) == 4 and parts[1].isdecimal() and len(parts[1]) < 18 else 0
+    with timeline_at(now, by=by, also_jobs=[job_id]) as timeline:
+        chore = next((each for each in agenda(timeline.snapshot(), 0, FOREVER) if each.key == key), None)
+        if chore is None or not by.sees_team(chore.job.team_id):
+            raise Conflict("This step is no longer in the plan.", code="stale")
+        if not chore.is_next:
+            raise Conflict("An earlier step of this job comes first.", code="not_next")
+        approval = chore.job.is_waiting and work.needs_approval(
+            chore.job, timeline.before.bookings[job_id].cost, timeline.rules
+        )
+        if done and approval and not by.is_planner:
+            raise Conflict("This rent waits for a planner's approval.", code="needs_approval")
+        (_carry_out if done else _decline)(timeline, chore)
+        changes.log(Job.objects.get(pk=job_id), f"{chore.action} {'done' if done else 'declined'}", by=by)
+        is_as_planned = done and (chore.at <= instant(now) or chore.action == Action.RENT)
+        if not is_as_planned:
+            cause = "A step was done early" if done else "A step was declined"
+            request_replan(cause, by=by, now=now, at_once=True)
+    return chore
+
+
+def _carry_out(timeline: Timeline, chore: Chore) -> None:
+    job_id, run, cause = chore.job.id, chore.run, "Marked as done"
+    if chore.action == Action.RENT:
+        if chore.job.is_waiting:
+            run = commit(timeline, timeline.before.bookings[job_id], timeline.before.now, cause)[0]
+        _confirm_start(timeline, run.id, cause)
+    elif chore.action == Action.START:
+        if run.state in (RunState.QUEUED, RunState.PROVISIONING):
+            reports.started(timeline, job_id, cause)
+        else:
+            _confirm_start(timeline, run.id, cause)
+    elif not run.is_open:
+        reports.confirm(timeline, run, cause)
+    elif run.completes:
+        reports.finished(timeline, job_id, cause)
+    else:
+        reports.paused(timeline, job_id, cause)
+
+
+def _confirm_start(timeline: Timeline, run_id: int, cause: str) -> None:
+    """How the run ended stays to be confirmed, so that its release is still asked for."""
+    reports.confirm(timeline, timeline.runs[run_id], cause)
+    timeline.edit_run(timeline.runs[run_id], end_confirmed=False)
+
+
+def _decline(timeline: Timeline, chore: Chore) -> None:
+    job, run, cause, now = chore.job, chore.run, "Declined", timeline.before.now
+    if chore.action in (Action.PAUSE, Action.RELEASE):
+        if run.completes:
+            reports.needs_longer(timeline, job.id, cause, POSTPONE_HOURS)
+        else:
+            reports.keep_running(timeline, job.id, cause)
+        return
+    if run.id and (run.trust == Trust.ASSUMED or run.state == RunState.PROVISIONING):
+        reports.dismiss(timeline, run, cause)
+    timeline.void_booking(job.id)
+    if chore.action == Action.RENT or job.throughput is not None:
+        timeline.edit_job(job.id, declined_pools=job.declined_pools | {chore.pool.id})
+    else:
+        timeline.edit_job(job.id, pinned_start=None)
+        Job.objects.filter(pk=job.id).update(held_until=to_datetime(max(now, run.start) + POSTPONE_HOURS * HOUR))

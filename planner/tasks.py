@@ -1,0 +1,23 @@
+"""Each task looks in the database for its work, so it is safe to deliver any number of times."""
+
+from celery import shared_task
+from django.utils import timezone
+
+from planner.services import clock, replanning, what_ifs
+
+
+@shared_task
+def replan() -> None:
+    while replanning.replan_if_due(timezone.now):
+        pass
+
+
+@shared_task
+def follow_clock() -> None:
+    clock.follow_clock(now=timezone.now())
+
+
+@shared_task
+def answer_what_ifs() -> None:
+    while what_ifs.answer_next(timezone.now):
+        pass
