@@ -1,5 +1,6 @@
 """Numbers and times as people read them."""
 
+import math
 from datetime import datetime, tzinfo
 
 from django.utils import timezone
@@ -31,3 +32,8 @@ def moment(when: datetime, now: datetime | None = None, *, zone: tzinfo | None =
 
 def listing(words: list[str], joiner: str = "and") -> str:
     return f" {joiner} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def gap_percent(gap: float) -> str:
+    """Rounded up, since it is a promise."""
+    return f"{math.ceil(gap * 1000 - 1e-9) / 10:,.1f}\u202f%"

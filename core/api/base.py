@@ -18,6 +18,7 @@ from core.errors import Conflict
 from core.models import Role, Singleton, User
 from core.money import ExactDecimalField
 from core.services import changes
+from core.slots import to_datetime
 
 M = TypeVar("M", bound=Model)
 MAX_JSON_DEPTH = 50
@@ -98,6 +99,11 @@ class AmountField(serializers.DecimalField):
     def __init__(self, **options: Any) -> None:
         options.pop("model_field", None)
         super().__init__(max_digits=None, decimal_places=None, **options)
+
+
+class InstantField(serializers.DateTimeField):
+    def to_representation(self, value: Any) -> str:
+        return super().to_representation(to_datetime(value))
 
 
 class NamedRecord(serializers.SlugRelatedField[Any]):

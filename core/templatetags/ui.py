@@ -2,12 +2,14 @@ from datetime import datetime
 from decimal import Decimal
 
 from django import template
+from django.forms import BoundField
 from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
 
 from core import text
 from core.money import format_money
+from core.slots import Instant, to_datetime
 
 register = template.Library()
 
@@ -16,6 +18,12 @@ register = template.Library()
 def icon(name: str) -> str:
     sprite = static("vendor/tabler-icons/sprite.svg")
     return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.filter
+def heading(field: BoundField) -> str:
+    """The heading that a form's `headings` puts above this field."""
+    return str(getattr(field.form, "headings", {}).get(field.name, ""))
 
 
 @register.filter
@@ -34,9 +42,11 @@ def percent(share: float | None) -> str:
 
 
 @register.filter
-def moment(when: datetime | None) -> str:
+def moment(when: datetime | Instant | None) -> str:
+    when = to_datetime(when) if isinstance(when, int) else when
     return text.moment(when, timezone.now()) if when else "–"
 
 
 register.filter("duration", text.duration)
 register.filter("count", text.count)
+register.filter("gap", text.gap_percent)

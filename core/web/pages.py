@@ -33,12 +33,17 @@ def list_page(
     hide: Sequence[str] = (),
     **context: Any,
 ) -> HttpResponse:
-    for word in request.GET.get("q", "").split()[:10]:
-        rows = rows.filter(Q(*((f"{field}__icontains", word) for field in search), _connector=Q.OR))
-    table = table_class(rows, exclude=hide)
+    table = table_class(searched(rows, request, search), exclude=hide)
     tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
     filtered = any(value for name, value in request.GET.items() if name not in ("sort", "page"))
     return render(request, template, {"table": table, "filtered": filtered, **context})
+
+
+def searched(rows: QuerySet[Any], request: HttpRequest, fields: Sequence[str]) -> QuerySet[Any]:
+    """The rows in which each word of the search occurs in one of the fields."""
+    for word in request.GET.get("q", "").split()[:10]:
+        rows = rows.filter(Q(*((f"{field}__icontains", word) for field in fields), _connector=Q.OR))
+    return rows
 
 
 def submitted(form: BaseForm, act: Callable[[], object]) -> bool:

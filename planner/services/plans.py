@@ -72,6 +72,7 @@ def plan_store(checked: Checked, answer: Answer, snapshot: Snapshot, *, cause: s
                 "bookings": [booking.to_json() for booking in bookings.values()],
                 "considered": [[job.id, job.revision] for job in problem.snapshot.jobs.values()],
                 "late": late,
+                "first_slot": answer.problem.scenario.now,
                 "proposals": [asdict(proposal) for proposal in propose_pauses(problem, bookings)],
                 "slot_prices": {"start": answer.problem.horizon.start, "by_pool": prices},
                 "history": [[round(point.seconds, 2), point.cost, point.lower_bound] for point in history],

@@ -20,3 +20,8 @@ def request_replan(
     ReplanRequest.objects.create(cause=cause[:300], user=by, due_at=due_at, changes_facts=changes_facts)
     if at_once and not already_due:
         nudge(replan)
+
+
+def replan_now(*, by: User | None, now: datetime) -> None:
+    """The planner's button. No fact has changed, so jobs move only if the saving passes the threshold."""
+    request_replan("A planner asked for a new plan", by=by, now=now, at_once=True, changes_facts=False)

@@ -1,0 +1,27 @@
+"""The demo's data folder: kept through a day, and made afresh on a later one."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+from django.core.management import CommandError, call_command
+
+from core.models import User
+from core.models.installation import machine_time_zone
+from gpuplan import home
+from gpuplan.database import require_current
+from gpuplan.demo.reference_day import lay_out_reference_day
+
+
+def prepare_demo(*, now: datetime) -> None:
+    marker, zone = settings.DATA_FOLDER / home.DEMO_MARKER, machine_time_zone()
+    today = now.astimezone(ZoneInfo(zone)).date().isoformat()
+    require_current()
+    if not marker.exists() and User.objects.exists():
+        raise CommandError(f"{settings.DATA_FOLDER} holds real data, so the demo will not use it.")
+    if marker.exists() and marker.read_text() == today:
+        return
+    marker.write_text("being made")
+    call_command("flush", interactive=False, verbosity=0)
+    lay_out_reference_day(now=now, zone=zone)
+    marker.write_text(today)

@@ -1,0 +1,89 @@
+"""The menu, and what every page's frame shows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
+
+from core.models import Installation, Role, User
+from planner.selectors.plans import planning_status
+
+
+@dataclass(frozen=True)
+class Section:
+    """`pages` are its tabs: a label, a URL name, and the least role that may open it."""
+
+    label: str
+    icon: str
+    pages: list[tuple[str, str, str]]
+
+
+LEAD, PLANNER, ADMIN = Role.LEAD, Role.PLANNER, Role.ADMIN
+SECTIONS = [
+    Section("Daily plan", "calendar-stats", [("Daily plan", "daily-plan", LEAD)]),
+    Section("Do next", "checklist", [("Do next", "do-next", LEAD)]),
+    Section("Jobs", "list-details", [("Jobs", "job-list", LEAD), ("Runs", "run-list", LEAD)]),
+    Section(
+        "Fleet",
+        "server-2",
+        [
+            ("Map", "fleet-map", LEAD),
+            ("Sites", "site-list", PLANNER),
+            ("Pools", "pool-list", PLANNER),
+            ("Racks", "rack-list", PLANNER),
+            ("Outages", "outage-list", PLANNER),
+            ("Reservations", "reservation-list", PLANNER),
+            ("GPU types", "gpu-type-list", PLANNER),
+        ],
+    ),
+    Section("Prices", "coin", [("Quotes", "quote-list", PLANNER), ("Providers", "provider-list", PLANNER)]),
+    Section("What-if", "flask", [("What-if", "what-if-list", PLANNER)]),
+    Section("History", "history", [("Plan history", "plan-list", LEAD)]),
+    Section(
+        "Settings",
+        "settings",
+        [
+            ("Planning rules", "planning-rules", PLANNER),
+            ("Fleet defaults", "fleet-defaults", PLANNER),
+            ("Teams", "team-list", PLANNER),
+            ("Users", "user-list", ADMIN),
+            ("Channels", "channel-list", ADMIN),
+            ("Installation", "installation", ADMIN),
+            ("Change log", "change-log", ADMIN),
+        ],
+    ),
+]
+
+
+def navigation(request: HttpRequest) -> dict[str, Any]:
+    user = getattr(request, "user", None)
+    if not isinstance(user, User):
+        return {"is_demo": settings.DEMO}
+    # Lazy, as tables render their cells with the request too.
+    return {
+        "is_demo": settings.DEMO,
+        "menu": SimpleLazyObject(lambda: _menu(user, request.path)),
+        "currency": SimpleLazyObject(lambda: Installation.load().currency),
+        "planning": SimpleLazyObject(lambda: planning_status(timezone.now())),
+        "count_unread": lambda: user.notifications.filter(read_at=None).count(),
+    }
+
+
+def _menu(user: User, path: str) -> dict[str, Any]:
+    tabs = {
+        section.label: [(label, reverse(name)) for label, name, role in section.pages if user.has_role(role)]
+        for section in SECTIONS
+    }
+    above = [url for pages in tabs.values() for _, url in pages if path == url or (url != "/" and path.startswith(url))]
+    here = max(above, key=len, default="")
+    sections = [
+        {"label": section.label, "icon": section.icon, "url": pages[0][1], "is_open": here in dict(pages).values()}
+        for section in SECTIONS
+        if (pages := tabs[section.label])
+    ]
+    shown = next((pages for pages in tabs.values() if here in dict(pages).values() and len(pages) > 1), [])
+    return {"sections": sections, "tabs": shown, "here": here}

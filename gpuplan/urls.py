@@ -1,0 +1,52 @@
+from django.urls import include, path, re_path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from rest_framework.routers import DefaultRouter
+
+from core.api import views as core_api
+from fleet import api as fleet_api
+from gpuplan import views
+from planner.api import jobs, plans, runs
+
+router = DefaultRouter()
+router.include_format_suffixes = False
+router.include_root_view = False
+for prefix, viewset in {
+    "jobs": jobs.JobViewSet,
+    "runs": runs.RunViewSet,
+    "do-next": runs.DoNextViewSet,
+    "plans": plans.PlanViewSet,
+    "days": plans.DayViewSet,
+    "what-ifs": plans.WhatIfViewSet,
+    "gpu-types": fleet_api.GpuTypeViewSet,
+    "sites": fleet_api.SiteViewSet,
+    "pools": fleet_api.PoolViewSet,
+    "racks": fleet_api.RackViewSet,
+    "outages": fleet_api.OutageViewSet,
+    "reservations": fleet_api.ReservationViewSet,
+    "providers": fleet_api.ProviderViewSet,
+    "quotes": fleet_api.QuoteViewSet,
+    "teams": core_api.TeamViewSet,
+    "users": core_api.UserViewSet,
+    "channels": core_api.ChannelViewSet,
+    "notifications": core_api.NotificationViewSet,
+}.items():
+    router.register(prefix, viewset, basename=f"api-{prefix}")
+
+api = [
+    *router.urls,
+    path("rules/", plans.PlanningRulesView.route()),
+    path("fleet-defaults/", fleet_api.FleetDefaultsView.route()),
+    path("installation/", core_api.InstallationView.route()),
+    path("schema/", SpectacularAPIView.as_view(), name="api-schema"),
+    re_path(r"^(?!.*[^/]$)", views.no_such_route),
+]
+
+urlpatterns = [
+    path("healthz", views.health),
+    path("readyz", views.readiness),
+    path("api/v1/", include(api)),
+    path("api/", views.signed_in(SpectacularSwaggerSplitView.as_view(url_name="api-schema")), name="api-reference"),
+    path("", include("planner.urls")),
+    path("", include("fleet.urls")),
+    path("", include("core.urls")),
+]

@@ -1,0 +1,36 @@
+"""Routes that belong to no app."""
+
+from django.contrib.auth.decorators import login_not_required, login_required
+from django.db import DatabaseError
+from django.http import HttpRequest, JsonResponse
+from django.utils import timezone
+from django.views.decorators.csrf import csrf_exempt
+
+from core.models import Installation
+from planner.services.solves import solver_is_alive
+
+# The API's views answer 401 by themselves. Its reference is a page, and leads to the sign-in form.
+signed_in = login_required
+
+
+@login_not_required
+def health(request: HttpRequest) -> JsonResponse:
+    try:
+        Installation.objects.exists()
+    except DatabaseError:
+        return JsonResponse({"status": "The database cannot be read."}, status=503)
+    return JsonResponse({"status": "ok"})
+
+
+@login_not_required
+def readiness(request: HttpRequest) -> JsonResponse:
+    response = health(request)
+    if response.status_code == 200 and not solver_is_alive(now=timezone.now()):
+        return JsonResponse({"status": "No worker is ready to solve."}, status=503)
+    return response
+
+
+@csrf_exempt
+@login_not_required
+def no_such_route(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"code": "not_found", "detail": "There is no such route. /api/ lists them."}, status=404)

@@ -1,0 +1,144 @@
+from dataclasses import asdict
+from typing import Any
+
+import django_filters
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from core.api.base import AmountField, InstantField, KeptRecords, NamedRecord, RecordSerializer, Strict, filled
+from core.models import Role
+from fleet.models import Pool
+from planner.models import Job
+from planner.models.jobs import MAX_HOURS
+from planner.selectors.jobs import explain_job, visible_jobs
+from planner.services import jobs, runs, steering
+
+
+class JobSerializer(RecordSerializer[Job]):
+    class Meta:
+        model = Job
+        fields = [
+            *("id", *(field.name for field in jobs.EDITABLE), "sites"),
+            *("group", "state", "submitted_at", "closed_at", "work", "throughput", "pinned_pool", "pinned_start"),
+            *("planned_start", "planned_finish", "planned_pool", "planned_cost", "is_late"),
+        ]
+
+
+class JobFilterSet(django_filters.FilterSet):  # type: ignore[misc]
+    team = django_filters.CharFilter("team__slug")
+    group = django_filters.NumberFilter("group_id", min_value=1, max_value=10**18)
+    top_level = django_filters.BooleanFilter("group", "isnull", help_text="True leaves out the members of groups.")
+
+    class Meta:
+        model = Job
+        fields = ["kind", "state", "is_late", "urgent"]
+
+
+class ReportSerializer(Strict):
+    event = serializers.ChoiceField(runs.Report.choices)
+    percent = serializers.FloatField(required=False, min_value=0.1, max_value=100, help_text="For `progress`.")
+    hours = serializers.FloatField(required=False, min_value=0.01, max_value=MAX_HOURS, help_text="For `needs_longer`.")
+    pool = NamedRecord("slug", queryset=Pool.objects.all(), required=False, help_text="For `started`, if not as planned.")
+    retry = serializers.BooleanField(required=False, help_text="For `failed`: plan it again.")
+    note = serializers.CharField(required=False, max_length=200)
+
+
+class PinSerializer(Strict):
+    pool = NamedRecord("slug", queryset=Pool.objects.all(), default=None, allow_null=True)
+    start = serializers.DateTimeField(default=None, allow_null=True)
+
+
+class ProposalAnswerSerializer(Strict):
+    accept = serializers.BooleanField()
+
+
+class HelpSerializer(Strict):
+    code = serializers.CharField()
+    text = serializers.CharField()
+    saves = AmountField()
+
+
+class ExplanationSerializer(Strict):
+    code = serializers.CharField(help_text="pending, planned, rented, waiting, late, nowhere, later, started, or a final state")
+    text = serializers.CharField()
+    helps = HelpSerializer(many=True)
+
+
+class ProspectSerializer(Strict):
+    pool = serializers.CharField()
+    purchase = serializers.CharField()
+    start = InstantField()
+    finish = InstantField()
+    cost = AmountField()
+    late_seconds = serializers.IntegerField()
+    displaces = serializers.BooleanField(help_text="Work that has not started would move for it.")
+
+
+class PreviewSerializer(Strict):
+    cheapest = ProspectSerializer(allow_null=True)
+    earliest = ProspectSerializer(allow_null=True)
+    helps = HelpSerializer(many=True)
+    note = serializers.CharField()
+
+
+class JobViewSet(KeptRecords[Job]):
+    """A team lead sees and manages the jobs of their own teams."""
+
+    queryset = Job.objects.none()
+    serializer_class = JobSerializer
+    filterset_class = JobFilterSet
+    search_fields = ["name"]
+    read_role = write_role = Role.LEAD
+    save = staticmethod(jobs.job_save)
+
+    def get_queryset(self) -> QuerySet[Job]:
+        return visible_jobs(self.user).select_related("data_site", "pinned_pool").prefetch_related("sites")
+
+    def acting(self) -> dict[str, Any]:
+        return {"by": self.user, "now": timezone.now()}
+
+    @extend_schema(summary="What would likely become of a job; nothing is saved", responses=PreviewSerializer)
+    @action(detail=False, methods=["post"])
+    def preview(self, request: Request) -> Response:
+        job, arguments = filled(Job(), self.parsed(JobSerializer))
+        return Response(PreviewSerializer(jobs.job_preview(job, **arguments, **self.acting())).data)
+
+    @extend_schema(summary="Why it is rented, waits or is late, and what would help", responses=ExplanationSerializer)
+    @action(detail=True)
+    def explanation(self, request: Request, pk: str) -> Response:
+        return Response(ExplanationSerializer(asdict(explain_job(self.get_object(), timezone.now()))).data)
+
+    @extend_schema(summary="Cancel the job, or all jobs of a group", request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        jobs.job_cancel(self.get_object(), **self.acting())
+        return self.retrieve(request)
+
+    @extend_schema(summary="Report what really happened", request=ReportSerializer)
+    @action(detail=True, methods=["post"])
+    def report(self, request: Request, pk: str) -> Response:
+        runs.job_report(self.get_object(), **self.parsed(ReportSerializer), **self.acting())
+        return self.retrieve(request)
+
+    @extend_schema(summary="Pin the job to a pool or a start; with neither, lift the pin", request=PinSerializer)
+    @action(detail=True, methods=["post"], write_role=Role.PLANNER)
+    def pin(self, request: Request, pk: str) -> Response:
+        steering.job_pin(self.get_object(), **self.parsed(PinSerializer), **self.acting())
+        return self.retrieve(request)
+
+    @extend_schema(summary="Approve the rent that the current plan shows", request=None)
+    @action(detail=True, methods=["post"], write_role=Role.PLANNER)
+    def approve(self, request: Request, pk: str) -> Response:
+        steering.rent_approve(self.get_object(), **self.acting())
+        return self.retrieve(request)
+
+    @extend_schema(summary="Answer the proposal to pause other jobs for this one", request=ProposalAnswerSerializer)
+    @action(detail=True, methods=["post"], write_role=Role.PLANNER)
+    def proposal(self, request: Request, pk: str) -> Response:
+        steering.proposal_answer(self.get_object(), **self.parsed(ProposalAnswerSerializer), **self.acting())
+        return self.retrieve(request)

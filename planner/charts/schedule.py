@@ -1,0 +1,104 @@
+"""The utilization timeline, and the schedule: a lane for each pool, a block for each run."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from django.urls import reverse
+
+from core import text
+from core.money import format_money
+from core.slots import HOUR, SLOT, to_datetime
+from fleet.models import Purchase
+from planner.charts.axis import time_axis
+from planner.planning.capacity import gpus_up
+from planner.planning.facts import RunFacts
+from planner.planning.horizon import Horizon
+from planner.selectors.days import Days
+from planner.states import Kind, Trust
+
+
+def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
+    period = days.period
+    by_pool = defaultdict(list)
+    for run in days.selected_runs:
+        if run.gpu_hours(period.start, period.end):
+            by_pool[run.pool_id].append(run)
+    load = {purchase: np.zeros(period.horizon.slots) for purchase in Purchase.values}
+    capacity, lanes = np.zeros(period.horizon.slots, dtype=np.int64), []
+    for pool in sorted(period.fleet.pools.values(), key=lambda pool: not pool.is_own):
+        runs, size = by_pool[pool.id], gpus_up(pool, period.horizon)
+        if days.selection.site not in ("", pool.site.slug) or not (runs or size.any()):
+            continue
+        capacity += size
+        for run in runs:
+            _add_load(load[pool.purchase], run, period.horizon)
+        floors = _stack(runs, period.horizon)
+        lanes.append(
+            {
+                "name": pool.name,
+                "gpus": int(size.max()),
+                "purchase": pool.purchase,
+                "blocks": [_block(run, floor, days, highlight) for run, floor in zip(runs, floors, strict=True)],
+            }
+        )
+    return {
+        "axis": time_axis(period.start, period.end, days.snapshot.now, days.snapshot.zone),
+        "load": {purchase: gpus.round(1).tolist() for purchase, gpus in load.items()},
+        "capacity": capacity.tolist(),
+        "lanes": lanes,
+    }
+
+
+def describe(run: RunFacts, days: Days) -> dict[str, Any]:
+    """The lines shown on hover. Of another team's job they give only team, kind and GPUs."""
+    job, zone = days.period.jobs[run.job_id], days.snapshot.zone
+    kind, gpus = str(Kind(job.kind).label), text.count(run.num_gpus, "GPU")
+    start, end = (text.moment(to_datetime(at), to_datetime(days.snapshot.now), zone=zone) for at in (run.start, run.end))
+    where = f"{gpus} of {days.period.fleet.pools[run.pool_id].name}"
+    if not days.user.sees_team(job.team_id):
+        return {"kind": job.kind, "job": job.id, "lines": [f"{kind} of team {job.team}", where, f"{start} to {end}"]}
+    notes = ["planned" if not run.id else Trust(run.trust).label.lower()]
+    if run.cost:
+        notes.append(format_money(run.cost, days.snapshot.currency))
+    if run.work_lost:
+        notes.append("interrupted")
+    elif not run.completes:
+        notes.append("stops unfinished")
+    if job.deadline and run.end > job.deadline:
+        notes.append("late")
+    lines = [job.name, f"{kind}, team {job.team}", where, f"{start} to {end}", ", ".join(notes).capitalize()]
+    return {"kind": job.kind, "job": job.id, "lines": lines, "url": reverse("job", args=[job.id])}
+
+
+def _block(run: RunFacts, floor: int, days: Days, highlight: int | None) -> dict[str, Any]:
+    period = days.period
+    job = period.jobs[run.job_id]
+    return describe(run, days) | {
+        "start": (max(run.start, period.start) - period.start) / HOUR,
+        "end": (min(run.end, period.end) - period.start) / HOUR,
+        "floor": floor,
+        "gpus": run.num_gpus,
+        "marked": highlight is not None and highlight in (job.id, job.parent_id),
+    }
+
+
+def _add_load(load: Any, run: RunFacts, horizon: Horizon) -> None:
+    slots = horizon.touching(run.start, run.end)
+    edges = horizon.start + SLOT * np.arange(slots.start, slots.stop + 1)
+    load[slots] += run.num_gpus * np.diff(np.clip(edges, run.start, run.end)) / SLOT
+
+
+def _stack(runs: list[RunFacts], horizon: Horizon) -> list[int]:
+    """Each block's lower edge, in GPUs: the lowest gap that holds it, long blocks first."""
+    floors = [0] * len(runs)
+    spans = np.array([[max(run.start, horizon.start), min(run.end, horizon.end)] for run in runs], dtype=np.int64)
+    bottoms, tops = np.zeros(len(runs), dtype=np.int64), np.zeros(len(runs), dtype=np.int64)
+    for index in sorted(range(len(runs)), key=lambda i: (-(spans[i, 1] - spans[i, 0]) * runs[i].num_gpus ** 0.5, i)):
+        beside = np.flatnonzero((tops > 0) & (spans[:, 0] < spans[index, 1]) & (spans[:, 1] > spans[index, 0]))
+        beside = beside[bottoms[beside].argsort()]
+        reach = np.concatenate(([0], np.maximum.accumulate(tops[beside])))
+        gaps = np.flatnonzero(bottoms[beside] - reach[:-1] >= runs[index].num_gpus)
+        floors[index] = int(reach[gaps[0] if len(gaps) else -1])
+        bottoms[index], tops[index] = floors[index], floors[index] + runs[index].num_gpus
+    return floors

@@ -1,0 +1,148 @@
+from datetime import date
+from typing import Any
+
+from django import forms
+from django.db.models import NOT_PROVIDED
+
+from core.models import Installation, Team, User
+from core.web.forms import MomentInput, RecordForm
+from fleet.models import Purchase, Site
+from fleet.selectors import active_pools
+from planner.models import Job, PlanningRules, WhatIf
+from planner.models.jobs import MAX_HOURS
+from planner.services.jobs import EDITABLE_ONCE_STARTED
+from planner.services.runs import Report
+from planner.states import KINDS_WITH_DEADLINE, Kind
+
+SIZED = [kind for kind in Kind if kind != Kind.INFERENCE]
+# Fields that only some kinds need.
+KINDS_BY_FIELD: dict[str, Any] = {
+    **dict.fromkeys(["gpus", "hours", "count", "checkpointable", "checkpoint_minutes"], SIZED),
+    **dict.fromkeys(["data_site", "data_gb", "value"], SIZED),
+    **dict.fromkeys(["deadline", "important", "urgent"], KINDS_WITH_DEADLINE),
+    **dict.fromkeys(["profile", "gpu_step"], (Kind.INFERENCE,)),
+}
+FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
+FIRST_FIELDS += ["important", "urgent", "checkpointable"]
+MORE_FIELDS = ["count", "not_before", "min_memory_gb", "platform", "checkpoint_minutes", "cost_ceiling"]
+MORE_FIELDS += ["data_site", "data_gb", "sites", "value", "image", "command"]
+
+
+class ProfileField(forms.CharField):
+    """A line for each block, such as `06:00 96`."""
+
+    widget = forms.Textarea(attrs={"rows": 5, "placeholder": "00:00 32\n07:00 96\n18:00 160"})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(f"{block['from']} {block['gpus']:g}" for block in value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> Any:
+        blocks = []
+        for line in filter(str.strip, super().clean(self.prepare_value(value)).splitlines()):
+            try:
+                start, gpus = line.split()
+                blocks.append({"from": start, "gpus": float(gpus)})
+            except ValueError:
+                raise forms.ValidationError(f"Write a time and a number, such as 06:00 96, not “{line[:40]}”.") from None
+        return blocks or None
+
+
+class JobForm(RecordForm[Job]):
+    profile = ProfileField(label="Daily profile", required=False, help_text="From each time on, the GPUs of that type that the traffic needs.")
+    command = forms.CharField(required=False, empty_value=None, max_length=10_000)
+
+    class Meta(RecordForm.Meta):
+        model = Job
+        fields = ["kind", *FIRST_FIELDS, *MORE_FIELDS]
+        widgets = {"kind": forms.RadioSelect}
+        labels = {"hours": "For about (hours)", "not_before": "Earliest start"}
+
+    def __init__(self, *arguments: Any, user: User, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("team", user.visible_teams())
+        self.initial["kind"] = self.initial.get("kind") or Kind.FINETUNE
+        if len(teams := user.visible_teams()[:2]) == 1:
+            self.initial["team"] = self.initial.get("team") or teams[0].pk
+        if not user.is_planner:
+            del self.fields["value"]
+        self.fields["cost_ceiling"].label = f"Cost ceiling, {Installation.load().currency}"
+        for name in ("count", "gpu_step", "data_gb"):
+            self.fields[name].required = False
+        if isinstance(self.initial.get("command"), list):
+            del self.fields["command"]  # A list of arguments came through the API, and stays as it is.
+        if self.instance.pk:
+            self.freeze("kind", "count")
+        if self.instance.has_started and not self.instance.is_group:
+            self.freeze(*self.fields.keys() - EDITABLE_ONCE_STARTED)
+
+    def clean(self) -> dict[str, Any]:
+        """What is typed into a field that the kind hides does not count."""
+        values = super().clean()
+        for name in KINDS_BY_FIELD.keys() & self.fields.keys():
+            default = Job._meta.get_field(name).default  # type: ignore[union-attr]
+            if values.get("kind") not in KINDS_BY_FIELD[name]:
+                self.errors.pop(name, None)
+                values[name] = getattr(self.instance, name)
+            elif name in values and values[name] is None and default is not NOT_PROVIDED:
+                values[name] = default
+        return values
+
+    def first_fields(self) -> list[tuple[forms.BoundField, str]]:
+        return self._with_kinds(FIRST_FIELDS)
+
+    def more_fields(self) -> list[tuple[forms.BoundField, str]]:
+        return self._with_kinds(MORE_FIELDS)
+
+    def shows_more(self) -> bool:
+        return bool(self.errors.keys() & set(MORE_FIELDS))
+
+    def _with_kinds(self, names: list[str]) -> list[tuple[forms.BoundField, str]]:
+        return [(self[name], " ".join(KINDS_BY_FIELD.get(name, Kind))) for name in names if name in self.fields]
+
+
+class ReportForm(forms.Form):
+    event = forms.ChoiceField(choices=Report, label="What has happened?")
+    percent = forms.FloatField(required=False, min_value=0.1, max_value=100, label="Per cent done")
+    hours = forms.FloatField(required=False, min_value=0.01, max_value=MAX_HOURS, label="More hours")
+    pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="As planned", label="On")
+    retry = forms.BooleanField(required=False, label="Plan it again")
+
+
+class PinForm(forms.Form):
+    pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="Any pool")
+    start = forms.DateTimeField(required=False, widget=MomentInput)
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"prefix": "pin"})
+
+
+class PlanningRulesForm(RecordForm[PlanningRules]):
+    headings = {
+        "training_value": "What an A100 hour of work is worth",
+        "daily_rent_budget": "Renting",
+        "resume_minutes": "Checkpoints",
+        "move_price": "Replanning",
+    }
+
+    class Meta(RecordForm.Meta):
+        model = PlanningRules
+        fields = [
+            *("training_value", "deadline_value", "experiment_value"),
+            *("daily_rent_budget", "approval_above", "experiments_may_rent"),
+            *("resume_minutes", "max_pauses", "checkpoint_minutes"),
+            *("move_price", "saving_threshold", "solve_seconds", "digest_time", "review_first"),
+        ]
+
+
+class WhatIfForm(RecordForm[WhatIf]):
+    class Meta(RecordForm.Meta):
+        model = WhatIf
+        fields = [
+            *("racks", "racks_pool", "price_per_gpu_hour", "priced_pool"),
+            *("lost_site", "demand_percent", "daily_rent_budget", "compare_budgets"),
+        ]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("racks_pool", active_pools().filter(purchase=Purchase.OWN))
+        self.offer("priced_pool", active_pools().exclude(purchase=Purchase.OWN))

@@ -1,0 +1,72 @@
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from core.models import User
+from core.slots import FOREVER, HOUR
+from planner.models import Job, Plan, Run
+from planner.planning.agenda import Chore, agenda
+from planner.planning.explain import Explainer, Explanation
+from planner.planning.facts import Snapshot
+from planner.planning.problem import build_problem
+from planner.selectors.snapshots import live_snapshot
+from planner.states import JobState
+
+# A step that nobody has answered stays on the list this long.
+OVERDUE_HOURS = 1
+
+
+def visible_jobs(user: User) -> QuerySet[Job]:
+    jobs = Job.objects.select_related("team", "gpu_type", "planned_pool__site", "planned_pool__gpu_type")
+    return jobs if user.is_planner else jobs.filter(team__in=user.team_ids)
+
+
+def visible_runs(user: User) -> QuerySet[Run]:
+    runs = Run.objects.select_related("job__team", "pool__site", "pool__gpu_type")
+    return runs if user.is_planner else runs.filter(job__team__in=user.team_ids)
+
+
+def explainer_for(snapshot: Snapshot, plan: Plan | None) -> Explainer:
+    return Explainer(build_problem(snapshot), plan.considered if plan else frozenset())
+
+
+def explain_job(job: Job, now: datetime) -> Explanation:
+    """A group is explained by the member that most needs it."""
+    subject = job
+    if job.is_group and job.is_open:
+        members = job.members.filter(closed_at=None)
+        waiting = members.filter(state=JobState.WAITING).order_by("-is_late", "pk")
+        subject = waiting.first() or members.first() or job
+    if subject.is_group or not subject.is_open:
+        state = "waits for its first day" if subject.is_open else f"is {subject.get_state_display().lower()}"
+        return Explanation(subject.state, f"It {state}.")
+    plan = Plan.objects.current()
+    snapshot = live_snapshot(now, plan=plan, also=Q(pk=subject.pk))
+    found = explainer_for(snapshot, plan).explain(snapshot.jobs[subject.pk])
+    return found if subject is job else Explanation(found.code, f"{subject}: {found.text}", found.helps)
+
+
+def visible_chores(user: User, snapshot: Snapshot, hours: float) -> list[Chore]:
+    """Rent that needs approval is listed however far off it is."""
+    until = snapshot.now + hours * HOUR
+    chores = agenda(snapshot, snapshot.now - OVERDUE_HOURS * HOUR, FOREVER)
+    return [chore for chore in chores if user.sees_team(chore.job.team_id) and (chore.at < until or chore.needs_approval)]
+
+
+def chore_snapshot(now: datetime) -> Snapshot:
+    """With the jobs that ended lately, whose GPUs may still have to be released."""
+    return live_snapshot(now, also=Q(closed_at__gte=now - timedelta(hours=OVERDUE_HOURS)))
+
+
+def open_proposals(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """The current plan's proposed pauses that nobody has answered, with the jobs that they name."""
+    plan, jobs = Plan.objects.current(), snapshot.jobs
+    declined = set(Job.objects.filter(declined_pauses=True, closed_at=None).values_list("pk", flat=True))
+    return [
+        {"proposal": proposal, "job": jobs[proposal.job_id], "pause": [jobs[each] for each in proposal.pause]}
+        for proposal in (plan.proposals if plan else [])
+        if {proposal.job_id, *proposal.pause} <= jobs.keys()
+        and proposal.job_id not in declined
+        and jobs[proposal.job_id].is_waiting
+    ]

@@ -1,0 +1,102 @@
+"""The state of planning, and plans as a user may see them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import QuerySet
+
+from core.models import User
+from core.money import ZERO
+from core.slots import to_datetime
+from fleet.models import Pool
+from planner.models import Job, Plan, ReplanRequest, Solve
+from planner.planning.diff import Version, changes_between
+from planner.planning.facts import Booking
+from planner.services.solves import solver_is_alive
+
+
+@dataclass(frozen=True)
+class Status:
+    plan: Plan | None
+    draft: Plan | None
+    solve: Solve | None  # the one at work
+    error: str
+    is_waiting: bool
+    solver_is_alive: bool
+
+    @property
+    def latest_point(self) -> dict[str, Any] | None:
+        if not (self.solve and self.solve.progress):
+            return None
+        seconds, cost, bound = self.solve.progress[-1]
+        return {"seconds": seconds, "cost": cost, "bound": bound}
+
+    @property
+    def percent_done(self) -> int:
+        point, planned = self.latest_point, self.solve.planned_seconds if self.solve else 0
+        return min(100, round(100 * point["seconds"] / planned)) if point and planned else 0
+
+
+def planning_status(now: datetime) -> Status:
+    ended = Solve.objects.filter(state__in=[Solve.State.DONE, Solve.State.FAILED]).first()
+    return Status(
+        plan=Plan.objects.current(),
+        draft=Plan.objects.draft(),
+        solve=Solve.objects.filter(state__in=Solve.AT_WORK).first(),
+        error=ended.error if ended else "",
+        is_waiting=ReplanRequest.objects.exists(),
+        solver_is_alive=solver_is_alive(now=now),
+    )
+
+
+def visible_plans(user: User) -> QuerySet[Plan]:
+    """Team leads see only the plans that were published."""
+    plans = Plan.objects.select_related("author")
+    return plans if user.is_planner else plans.exclude(published_at=None)
+
+
+def plan_before(plan: Plan) -> Plan | None:
+    return Plan.objects.filter(pk__lt=plan.pk).exclude(published_at=None).first()
+
+
+def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
+    """A team lead gets only their own teams' jobs and money."""
+    pools = {pool.pk: pool for pool in Pool.objects.select_related("site", "gpu_type")}
+    changes = changes_between(_version(old), _version(new), lambda pk: pk not in pools or not pools[pk].is_own)
+    jobs = Job.objects.filter(team__in=user.visible_teams()).in_bulk(change.job_id for change in changes)
+
+    def place(booking: Booking | None) -> dict[str, Any] | None:
+        if booking is None:
+            return None
+        pool = str(pools.get(booking.pool_id, "A removed pool"))
+        return {"pool": pool, "start": to_datetime(booking.start), "cost": booking.cost}
+
+    rows: list[dict[str, Any]] = [
+        {
+            "job": change.job_id,
+            "name": jobs[change.job_id].name,
+            "labels": change.labels,
+            "before": place(change.before),
+            "after": place(change.after),
+            "cost_change": change.cost_change,
+        }
+        for change in changes
+        if change.job_id in jobs
+    ]
+    cost_change: Decimal | None = new.cost - old.cost if user.is_planner else None
+    return {
+        "old": old.pk,
+        "new": new.pk,
+        "moved": sum("moved" in row["labels"] for row in rows),
+        "newly_rented": sum("newly rented" in row["labels"] for row in rows),
+        "newly_late": sum("newly late" in row["labels"] for row in rows),
+        "rent_change": sum((row["cost_change"] for row in rows), ZERO),
+        "cost_change": cost_change,
+        "changes": rows,
+    }
+
+
+def _version(plan: Plan) -> Version:
+    return Version(plan.bookings, {job_id for job_id, _ in plan.considered}, plan.late_jobs)

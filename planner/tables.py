@@ -1,0 +1,68 @@
+from decimal import Decimal
+from functools import cached_property
+
+import django_tables2 as tables
+
+from core.models import Installation
+from core.money import format_money
+from core.text import gap_percent
+from core.web.tables import Amount, Moment, Number, Table
+from planner.models import Job
+
+
+class Money(Amount):
+    def render(self, value: Decimal, table: "MoneyTable") -> str:  # type: ignore[override]
+        return format_money(value, table.currency) if value else "–"
+
+
+class MoneyTable(Table):
+    @cached_property
+    def currency(self) -> str:
+        return Installation.load().currency
+
+
+def cell(name: str, **options: object) -> tables.Column:
+    return tables.TemplateColumn(template_name=f"planner/cells/{name}.html", **options)
+
+
+class JobTable(MoneyTable):
+    name = cell("job_name")
+    team = tables.Column(order_by="team__name")
+    state = cell("job_state")
+    gpus = Number("GPUs")
+    planned_start = Moment("Start")
+    planned_finish = Moment("Finish")
+    deadline = Moment()
+    planned_pool = tables.Column("Place", empty_values=())
+    planned_cost = Money("Cost")
+
+    def render_planned_pool(self, record: Job) -> str:
+        return str(record.planned_pool or ("Several" if record.is_group and record.planned_start else "–"))
+
+
+class RunTable(MoneyTable):
+    pick = cell("run_pick", verbose_name="", orderable=False)
+    job = tables.Column(linkify=True, order_by="job__name")
+    pool = tables.Column()
+    num_gpus = Number("GPUs")
+    starts_at = Moment("Start")
+    ends_at = Moment("End")
+    state = tables.Column()
+    trust = cell("trust", verbose_name="Known as")
+    cost = Money()
+
+
+class PlanTable(MoneyTable):
+    id = cell("plan_name", verbose_name="Plan")
+    made_at = Moment("Made")
+    cause = tables.Column(orderable=False)
+    author = tables.Column(default="gpuplan")
+    jobs_moved = Number("Moved")
+    jobs_late = Number("Late")
+    jobs_waiting = Number("Waiting")
+    rent = Money()
+    cost = Money()
+    gap = Number("Gap")
+
+    def render_gap(self, value: float) -> str:
+        return f"≤\u202f{gap_percent(value)}"

@@ -1,0 +1,178 @@
+"""The daily plan, its CSV export and the fleet map."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from core.csv_export import csv_response
+from core.models import Team
+from core.money import ZERO, to_cents
+from core.slots import FOREVER, to_datetime
+from core.web.access import SignedIn
+from fleet.models import Purchase, Quote, Rack, Site
+from planner.charts.fleet_map import rack_use, sites_with_racks
+from planner.charts.prices import price_map
+from planner.charts.schedule import day_charts
+from planner.filters import DayFilter
+from planner.models import Job, Plan
+from planner.planning.facts import JobFacts, RunFacts
+from planner.selectors.days import Days, Selection, load_days
+from planner.selectors.jobs import explainer_for
+from planner.states import Kind, Trust
+
+MOST_ROWS = 100
+
+
+def daily_plan(request: SignedIn) -> HttpResponse:
+    form, days = _load(request)
+    if days.plan is None:
+        return render(request, "planner/first_steps.html", {"steps": _first_steps(), "has_jobs": Job.objects.exists()})
+    period, waiting = days.period, _waiting(days)
+    rented = [run for run in days.own_runs if run.tariff]
+    ours, quota = days.figures() or (None, None)
+    prices = price_map(days.plan, days.snapshot.now, (period.start, period.end)) if request.user.is_planner else None
+    context = {
+        "ours": ours,
+        "quota": quota,
+        "saving": quota.total_cost - ours.total_cost if ours and quota else None,
+        "charts": day_charts(days, form.valid_values().get("job")),
+        "prices": prices,
+        "rented": [_run_row(run, days) for run in rented[:MOST_ROWS]],
+        "rented_count": len(rented),
+        "certainty": _money_by_certainty(days),
+        "waiting": _explained(waiting[:MOST_ROWS], days),
+        "waiting_count": len(waiting),
+        "breakdowns": _breakdowns(days),
+    }
+    return render(request, "planner/daily_plan.html", _frame(form, days) | context)
+
+
+def fleet_map(request: SignedIn) -> HttpResponse:
+    form, days = _load(request, single_day=True)
+    context = {"sites": sites_with_racks(days), "use": rack_use(days)}
+    return render(request, "planner/fleet_map.html", _frame(form, days) | context)
+
+
+def daily_csv(request: SignedIn) -> HttpResponse:
+    days = _load(request)[1]
+    period, zone = days.period, days.snapshot.zone
+    header = ["job_id", "job", "team", "kind", "site", "pool", "gpu_type", "purchase", "num_gpus", "start", "end"]
+    header += ["known_as", "gpu_hours_in_period", "cost_in_period", "currency"]
+
+    def row(run: RunFacts) -> list[object]:
+        job, pool = period.jobs[run.job_id], period.fleet.pools[run.pool_id]
+        return [
+            *(job.id, job.name, job.team, job.kind, pool.site.slug, pool.slug, pool.gpu_type, pool.purchase, run.num_gpus),
+            *(datetime.fromtimestamp(at, zone).isoformat() for at in (run.start, run.end)),
+            *(_certainty(run), round(run.gpu_hours(period.start, period.end), 3)),
+            *(to_cents(period.cost_of(run)), days.snapshot.currency),
+        ]
+
+    name = f"gpuplan-{'week-' if days.length > 1 else ''}{days.first_day}.csv"
+    return csv_response(name, header, map(row, days.own_runs))
+
+
+def _load(request: SignedIn, *, single_day: bool = False) -> tuple[DayFilter, Days]:
+    form = DayFilter(request.GET)
+    values = form.valid_values()
+    team, site = (values[name].slug if name in values else "" for name in ("team", "site"))
+    return form, load_days(
+        request.user,
+        values.get("day"),
+        now=timezone.now(),
+        week="week" in values and not single_day,
+        selection=Selection(team, values.get("kind", ""), site),
+        plan=Plan.objects.draft() if "draft" in values and request.user.is_planner else None,
+    )
+
+
+def _frame(form: DayFilter, days: Days) -> dict[str, Any]:
+    day, step = form.valid_values().get("day") or timezone.localdate(), timedelta(days=days.length)
+    return {
+        "filter": form,
+        "days": days,
+        "plan": days.plan,
+        "day": day.isoformat(),
+        "last_day": days.first_day + timedelta(days=days.length - 1),
+        "earlier": (day - step).isoformat(),
+        "later": (day + step).isoformat(),
+        "is_today": day == timezone.localdate(),
+        "kinds": Kind.choices,
+    }
+
+
+def _first_steps() -> dict[str, bool]:
+    return {
+        "site": Site.objects.exists(),
+        "pool": Rack.objects.exists(),
+        "team": Team.objects.exists(),
+        "quote": Quote.objects.exists(),
+    }
+
+
+def _certainty(run: RunFacts) -> str:
+    return run.trust if run.id else "planned"
+
+
+def _money_by_certainty(days: Days) -> dict[str, Decimal]:
+    totals = dict.fromkeys([Trust.CONFIRMED.value, Trust.ASSUMED.value, "planned"], ZERO)
+    for run in days.own_runs:
+        if _certainty(run) in totals:
+            totals[_certainty(run)] += days.period.cost_of(run)
+    return totals
+
+
+def _run_row(run: RunFacts, days: Days) -> dict[str, Any]:
+    return {
+        "job": days.period.jobs[run.job_id],
+        "pool": days.period.fleet.pools[run.pool_id],
+        "gpus": run.num_gpus,
+        "start": to_datetime(run.start),
+        "end": to_datetime(run.end),
+        "cost": days.period.cost_of(run),
+        "certainty": _certainty(run),
+    }
+
+
+def _waiting(days: Days) -> list[JobFacts]:
+    """The jobs that do not get to run in the period, or miss a deadline in it; the late ones first."""
+    if (period := days.covered) is None:
+        return []
+    running = {run.job_id for run in period.runs_inside}
+
+    def is_late(job: JobFacts) -> bool:
+        return (job.deadline or FOREVER) <= period.end and not period.is_on_time(job)
+
+    jobs = [job for job in period.wanted() if days.counts(job) and (job.id not in running or is_late(job))]
+    jobs = [job for job in jobs if job.throughput is None or (job.deadline or 0) > period.start]
+    return sorted(jobs, key=lambda job: (not is_late(job), job.priority, -job.work * job.value))
+
+
+def _explained(jobs: list[JobFacts], days: Days) -> list[dict[str, Any]]:
+    explainer = explainer_for(days.snapshot, days.plan) if jobs else None
+    return [{"job": job, "why": explainer.explain(job, with_help=False)} for job in jobs if explainer]
+
+
+def _breakdowns(days: Days) -> dict[str, list[dict[str, Any]]]:
+    period, teams = days.period, dict(Team.objects.values_list("pk", "name"))
+    keys = {
+        "Team": lambda run: teams.get(period.jobs[run.job_id].team_id, ""),
+        "Kind": lambda run: str(Kind(period.jobs[run.job_id].kind).label),
+        "Site": lambda run: period.fleet.pools[run.pool_id].site.name,
+    }
+    total = period.usage(days.own_runs, lambda run: "All")
+    return {
+        title: [
+            {
+                "name": name,
+                "hours": [usage.gpu_hours[purchase] for purchase in Purchase.values],
+                "money": [usage.money[purchase] for purchase in Purchase.values] + [usage.total_money],
+            }
+            for name, usage in [*period.usage(days.own_runs, key).items(), *total.items()]
+        ]
+        for title, key in keys.items()
+    }

@@ -1,0 +1,155 @@
+from typing import Any
+
+import django_tables2 as tables
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import Q
+from django.forms import BaseForm, model_to_dict
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from core.models import Role
+from core.slots import to_datetime
+from core.web.access import SignedIn, button
+from core.web.pages import PAGE_SIZE, list_page, posted, submitted
+from fleet.models import Rack
+from planner.filters import JobListFilter
+from planner.forms import JobForm, PinForm, ReportForm
+from planner.models import Job, Plan, RunEvent
+from planner.planning.preview import Preview
+from planner.selectors.jobs import explain_job, visible_jobs
+from planner.selectors.snapshots import IS_OPEN
+from planner.services import jobs, runs, steering
+from planner.states import STARTED_JOB_STATES, JobState
+from planner.tables import JobTable
+
+SHOW = {
+    "open": IS_OPEN,
+    "waiting": Q(state=JobState.WAITING),
+    "running": Q(state__in=STARTED_JOB_STATES),
+    "late": Q(is_late=True),
+    "closed": ~IS_OPEN,
+}
+
+
+def job_list(request: SignedIn) -> HttpResponse:
+    form = JobListFilter(request.GET)
+    values = form.valid_values()
+    if len(request.user.visible_teams()[:2]) < 2:
+        del form.fields["team"]
+    return list_page(
+        request,
+        visible_jobs(request.user).filter(SHOW.get(values.pop("show", ""), Q()), group=None, **values),
+        JobTable,
+        search=["name", "team__name", "kind"],
+        hide=() if "team" in form.fields else ("team",),
+        filter=form,
+        title="Jobs" if request.user.is_planner else "My jobs",
+        about="When each job runs, where, and at what cost.",
+        add_url=reverse("job-add"),
+        add_label="Submit a job",
+        is_live=True,
+    )
+
+
+def job_page(request: SignedIn, pk: int) -> HttpResponse:
+    job, plan = _job(request, pk), Plan.objects.current()
+    job_runs = list(job.runs.select_related("pool__site", "pool__gpu_type").order_by("starts_at", "pk"))
+    booking = plan.bookings.get(pk) if plan and job.state == JobState.WAITING else None
+    legs = booking.legs if booking and booking.revision == job.revision else ()
+    shares = [*(run.racks for run in job_runs), *(leg.racks for leg in legs)]
+    names = dict(Rack.objects.filter(pk__in={rack for each in shares for rack, _ in each}).values_list("pk", "name"))
+    racks = [", ".join(names.get(rack, "a removed rack") for rack, _ in each) for each in shares]
+    members = JobTable(visible_jobs(request.user).filter(group=job).order_by("closed_at", "pk"), exclude=["team"])
+    tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(members)
+    context = {
+        "job": job,
+        "why": explain_job(job, timezone.now()),
+        "runs": list(zip(job_runs, racks, strict=False)),
+        "legs": [
+            {"start": to_datetime(leg.start), "end": to_datetime(leg.end), "racks": names, "gpus": booking and booking.num_gpus}
+            for leg, names in zip(legs, racks[len(job_runs) :], strict=True)
+        ],
+        "events": RunEvent.objects.filter(run__job=job).select_related("user").order_by("-at", "-pk")[:100],
+        "table": members,
+        "report_form": ReportForm(initial={"event": "progress" if job.state == JobState.RUNNING else "started"}),
+        "pin_form": PinForm(initial={"pool": job.pinned_pool_id, "start": job.pinned_start}),
+        "day": timezone.localdate(job.planned_start) if job.state != JobState.RUNNING and job.planned_start else timezone.localdate(),
+    }
+    return render(request, "planner/job.html", context)
+
+
+def job_form(request: SignedIn, pk: int | None = None) -> HttpResponse:
+    job = _job(request, pk) if pk is not None else None
+    if job and job.group_id:
+        return redirect("job-edit", job.group_id)
+    form = JobForm(posted(request), instance=job, initial=None if job else _copied(request), user=request.user)
+    if submitted(form, lambda: jobs.job_save(form.instance, by=request.user, **form.service_arguments())):
+        messages.success(request, f"{form.instance} is {'saved' if job else 'submitted'}.")
+        return redirect(form.instance)
+    return render(request, "planner/job_form.html", {"form": form, "job": job})
+
+
+@require_POST
+def job_preview(request: SignedIn, pk: int | None = None) -> HttpResponse:
+    data = request.POST.copy()
+    data["name"] = data.get("name") or "Preview"
+    form = JobForm(data, instance=_job(request, pk) if pk is not None else None, user=request.user)
+    found: list[Preview] = []
+    now = timezone.now()
+    submitted(form, lambda: found.append(jobs.job_preview(form.instance, by=request.user, now=now, **form.service_arguments())))
+    return render(request, "planner/preview.html", {"preview": found[0] if found else None, "form": form})
+
+
+@button(Role.LEAD)
+def job_cancel(request: SignedIn, pk: int) -> str:
+    jobs.job_cancel(job := _job(request, pk), by=request.user, now=timezone.now())
+    return f"{job} is cancelled."
+
+
+@button(Role.LEAD)
+def job_report(request: SignedIn, pk: int) -> str:
+    runs.job_report(_job(request, pk), by=request.user, now=timezone.now(), **_cleaned(ReportForm(request.POST)))
+    return "Thank you. The plan takes it into account."
+
+
+@button(Role.PLANNER)
+def job_pin(request: SignedIn, pk: int) -> str:
+    pin = {"pool": None, "start": None} if "lift" in request.POST else _cleaned(PinForm(request.POST))
+    steering.job_pin(_job(request, pk), pool=pin["pool"], start=pin["start"], by=request.user, now=timezone.now())
+    return "The job is pinned." if any(pin.values()) else "The pin is lifted."
+
+
+@button(Role.PLANNER)
+def job_approve(request: SignedIn, pk: int) -> str:
+    steering.rent_approve(job := _job(request, pk), by=request.user, now=timezone.now())
+    return f"The rent for {job} is approved."
+
+
+@button(Role.PLANNER)
+def job_proposal(request: SignedIn, pk: int) -> str:
+    accept = "accept" in request.POST
+    steering.proposal_answer(_job(request, pk), accept=accept, by=request.user, now=timezone.now())
+    return "The jobs will pause at the next quarter hour." if accept else "Nothing is paused."
+
+
+def _job(request: SignedIn, pk: int) -> Job:
+    return get_object_or_404(visible_jobs(request.user), pk=pk)
+
+
+def _copied(request: SignedIn) -> dict[str, Any]:
+    source = request.GET.get("like", "")
+    if not (source.isdecimal() and len(source) < 18):
+        return {}
+    job = _job(request, int(source))
+    values = model_to_dict(job.group or job, exclude=["id"])
+    return values | {name: None for name in ("deadline", "not_before") if values[name] and values[name] < timezone.now()}
+
+
+def _cleaned(form: BaseForm) -> dict[str, Any]:
+    if not form.is_valid():
+        raise ValidationError([f"{form[name].label}: {error}" for name in form.errors for error in form.errors[name]])
+    return form.cleaned_data

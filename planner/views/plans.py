@@ -1,0 +1,72 @@
+"""Plan history, and the banner that says what planning is doing."""
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
+
+from core.errors import Conflict
+from core.models import Role
+from core.slots import instant
+from core.web.access import SignedIn, button
+from core.web.pages import list_page
+from planner.charts.prices import price_map
+from planner.models import Plan
+from planner.selectors.plans import plan_before, plan_diff, visible_plans
+from planner.services import plans, solves
+from planner.services.requests import replan_now
+from planner.tables import PlanTable
+
+MOST_CHANGES = 500
+
+
+def status(request: SignedIn) -> HttpResponse:
+    return render(request, "planner/status.html")
+
+
+def plan_list(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        visible_plans(request.user),
+        PlanTable,
+        search=["cause", "author__username"],
+        hide=() if request.user.is_planner else ("rent", "cost"),
+        title="Plan history",
+        about="Every version, with its cause. Rent and cost cover each plan's own horizon, from its time on.",
+        is_live=True,
+    )
+
+
+def plan_page(request: SignedIn, pk: int) -> HttpResponse:
+    rows, against = visible_plans(request.user), request.GET.get("against", "")
+    plan = get_object_or_404(rows, pk=pk)
+    other = get_object_or_404(rows, pk=against) if against.isdecimal() and len(against) < 18 else plan_before(plan)
+    diff = plan_diff(other, plan, request.user) if other else None
+    context = {"plan": plan, "other": other, "diff": diff, "changes": diff["changes"][:MOST_CHANGES] if diff else []}
+    if request.user.is_planner:
+        context |= {"history": plan.answer["history"], "prices": price_map(plan, instant(timezone.now()))}
+    return render(request, "planner/plan.html", context)
+
+
+@button(Role.PLANNER)
+def replan(request: SignedIn) -> str:
+    replan_now(by=request.user, now=timezone.now())
+    return "Planning again. Jobs move only if that is worth it."
+
+
+@button(Role.PLANNER)
+def stop_search(request: SignedIn) -> str:
+    if not solves.solve_stop():
+        raise Conflict("The search has ended already.", code="stale")
+    return "The search stops, and hands in the best plan that it has."
+
+
+@button(Role.PLANNER)
+def publish(request: SignedIn, pk: int) -> str:
+    plans.draft_publish(plan := get_object_or_404(Plan, pk=pk), by=request.user, now=timezone.now())
+    return f"{plan} is published."
+
+
+@button(Role.PLANNER)
+def discard(request: SignedIn, pk: int) -> str:
+    plans.draft_discard(plan := get_object_or_404(Plan, pk=pk), by=request.user, now=timezone.now())
+    return f"{plan} is discarded."

@@ -1,0 +1,46 @@
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.utils import timezone
+
+from core.models import Role
+from core.text import count
+from core.web.access import SignedIn, button
+from core.web.pages import list_page, searched
+from planner.filters import RunFilter
+from planner.models import Run
+from planner.selectors.jobs import visible_runs
+from planner.services.runs import runs_review
+from planner.states import RunState
+from planner.tables import RunTable
+
+SEARCH = ["job__name", "job__team__name", "pool__slug"]
+
+
+def run_list(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        _filtered(request),
+        RunTable,
+        search=SEARCH,
+        template="planner/runs.html",
+        filter=RunFilter(request.GET),
+        title="Runs",
+        about="Runs follow the plan and the clock, and are marked as assumed until someone confirms them.",
+    )
+
+
+@button(Role.LEAD)
+def review(request: SignedIn) -> str:
+    """With `all`, every run that the list's filter and search match."""
+    runs, confirm = searched(_filtered(request), request, SEARCH), "dismiss" not in request.POST
+    if "all" not in request.POST:
+        runs = forms.ModelMultipleChoiceField(runs, error_messages={"required": "Tick some runs first."}).clean(
+            request.POST.getlist("run")
+        )
+    number = runs_review(list(runs.values_list("pk", flat=True)), confirm=confirm, by=request.user, now=timezone.now())
+    return f"{count(number, 'run')} {'confirmed' if confirm else 'dismissed'}."
+
+
+def _filtered(request: SignedIn) -> QuerySet[Run]:
+    return visible_runs(request.user).exclude(state=RunState.QUEUED).filter(**RunFilter(request.GET).valid_values())
