@@ -6,7 +6,7 @@ from core.web.pages import Records, singleton_page
 from fleet import forms, models, selectors, tables, views
 from fleet.services import hardware, outages, quotes
 
-NEEDS_OWN_POOL = (lambda: selectors.active_pools().filter(purchase="own"), "pool", "own pool")
+NEEDS_OWN_POOL = (lambda: selectors.active_pools().filter(purchase="own"), "pool", "pool of your own")
 
 gpu_types = Records(
     "gpu-type",
@@ -34,7 +34,7 @@ pools = Records(
     save=hardware.pool_save,
     delete=hardware.pool_remove,
     delete_label="Remove",
-    prerequisite=(lambda: models.Site.objects.filter(provider=None), "site", "own site"),
+    prerequisite=(lambda: models.Site.objects.filter(provider=None), "site", "site of your own"),
 )
 racks = Records(
     "rack",

@@ -137,18 +137,18 @@ REST_FRAMEWORK = {
         "core.api.authentication.BearerAuthentication",
         "rest_framework.authentication.SessionAuthentication",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["core.api.base.HasRole"],
+    "DEFAULT_PERMISSION_CLASSES": ["core.api.policies.HasRole"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_PARSER_CLASSES": ["core.api.base.BoundedJSONParser", "rest_framework.parsers.FormParser"],
+    "DEFAULT_PARSER_CLASSES": ["core.api.policies.BoundedJSONParser", "rest_framework.parsers.FormParser"],
     "DEFAULT_FILTER_BACKENDS": [
         "django_filters.rest_framework.DjangoFilterBackend",
         "rest_framework.filters.SearchFilter",
     ],
-    "DEFAULT_PAGINATION_CLASS": "core.api.base.Pages",
+    "DEFAULT_PAGINATION_CLASS": "core.api.policies.Pages",
     "DEFAULT_THROTTLE_CLASSES": ["core.api.authentication.TokenThrottle"],
     "DEFAULT_THROTTLE_RATES": {"token": f"{env.int('GPUPLAN_API_CALLS_PER_MINUTE', default=1200)}/min"},
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "core.api.base.handle_exception",
+    "EXCEPTION_HANDLER": "core.api.errors.handle_exception",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
 }
 SPECTACULAR_SETTINGS = {

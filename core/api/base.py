@@ -1,4 +1,4 @@
-"""What all API routes share: roles, paging, one error shape, and saving through services."""
+"""What all API routes share: strict fields, and saving through services."""
 
 from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeVar, cast
@@ -14,85 +14,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView, exception_handler, set_rollback
 
-from core.errors import Conflict
+from core.api.policies import user_of
 from core.models import Role, Singleton, User
 from core.money import ExactDecimalField
 from core.services import changes
 from core.slots import to_datetime
 
 M = TypeVar("M", bound=Model)
-MAX_JSON_DEPTH = 50
-
-
-def user_of(request: Request) -> User:
-    return cast(User, request.user)
-
-
-class HasRole(BasePermission):
-    """A view names its `read_role` and `write_role`. One that names none is for admins."""
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        role = getattr(view, "read_role" if request.method in SAFE_METHODS else "write_role", Role.ADMIN)
-        self.message = f"This needs the role {Role(role).label.lower()}."
-        return request.user.is_authenticated and user_of(request).has_role(role)
-
-
-class Pages(PageNumberPagination):
-    page_size = 200
-    page_size_query_param = "page_size"
-    max_page_size = 1000
-
-
-class BoundedJSONParser(JSONParser):
-    def parse(
-        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
-    ) -> Any:
-        too_deep = exceptions.ParseError(f"The JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
-        try:
-            data = super().parse(stream, media_type, parser_context)
-        except RecursionError:
-            raise too_deep from None
-        level: list[Any] = [data]
-        for _ in range(MAX_JSON_DEPTH + 1):
-            nested = (item.values() if isinstance(item, dict) else item for item in level if _is_nested(item))
-            level = [child for children in nested for child in children]
-        if level:
-            raise too_deep
-        return data
-
-
-def _is_nested(value: object) -> bool:
-    return isinstance(value, dict | list)
-
-
-def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
-    """Every error is `{"code", "detail"}`; invalid input adds `errors`, by field."""
-    if isinstance(error, Conflict):
-        set_rollback()
-        return Response({"code": error.code, "detail": str(error)}, status=409)
-    if isinstance(error, django_errors.ValidationError):
-        error = exceptions.ValidationError(serializers.as_serializer_error(error))
-    response = exception_handler(error, context)
-    if response is None:
-        return None
-    if isinstance(error, exceptions.ValidationError):
-        errors = serializers.as_serializer_error(error)
-        if "__all__" in errors:
-            errors["non_field_errors"] = errors.pop("__all__")
-        response.data = {"code": "invalid", "detail": " ".join(_sentences(errors)), "errors": errors}
-    else:
-        detail = response.data["detail"]
-        response.data = {"code": detail.code, "detail": detail}
-    return response
-
-
-def _sentences(errors: Any, field: str = "") -> list[str]:
-    if isinstance(errors, dict):
-        paths = {key: field if key == "non_field_errors" else f"{field}.{key}".lstrip(".") for key in errors}
-        return [sentence for key, path in paths.items() for sentence in _sentences(errors[key], path)]
-    if isinstance(errors, list):
-        return [sentence for error in errors for sentence in _sentences(error, field)]
-    return [f"{field}: {errors}" if field else str(errors)]
 
 
 class AmountField(serializers.DecimalField):

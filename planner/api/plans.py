@@ -11,7 +11,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import AmountField, ApiView, ReadOnlyRecords, RecordSerializer, SingletonView, Strict, filled, user_of
+from core.api.base import AmountField, ApiView, ReadOnlyRecords, RecordSerializer, SingletonView, Strict, filled
+from core.api.policies import user_of
 from core.models import Role
 from core.services import changes
 from planner.filters import DayFilter

@@ -9,9 +9,9 @@ from django.db.models import QuerySet
 
 from core.models import User
 from core.money import ZERO
-from core.slots import to_datetime
+from core.slots import instant, slot_of, to_datetime
 from fleet.models import Pool
-from planner.models import Job, Plan, ReplanRequest, Solve
+from planner.models import Clock, Job, Plan, ReplanRequest, Solve
 from planner.planning.diff import Version, changes_between
 from planner.planning.facts import Booking
 from planner.services.solves import solver_is_alive
@@ -25,6 +25,12 @@ class Status:
     error: str
     is_waiting: bool
     solver_is_alive: bool
+    slot: int
+
+    @property
+    def version(self) -> str:
+        """Changes when open pages are out of date: with each plan, and as each slot begins."""
+        return f"{self.plan.pk if self.plan else 0}-{self.draft.pk if self.draft else 0}-{self.slot}"
 
     @property
     def latest_point(self) -> dict[str, Any] | None:
@@ -48,6 +54,7 @@ def planning_status(now: datetime) -> Status:
         error=ended.error if ended else "",
         is_waiting=ReplanRequest.objects.exists(),
         solver_is_alive=solver_is_alive(now=now),
+        slot=slot_of(instant(Clock.load().ticked_at or now)),
     )
 
 

@@ -18,7 +18,7 @@ from django.views.decorators.http import require_POST
 from core.models import ApiToken, Role
 from core.money import format_money
 from core.services.tokens import token_create, token_use
-from core.slots import to_datetime
+from core.slots import SLOT, to_datetime
 from core.web.access import SignedIn, button
 from core.web.pages import PAGE_SIZE
 from planner.filters import ChoreFilter
@@ -42,6 +42,7 @@ def do_next(request: SignedIn) -> HttpResponse:
         "filter": form,
         "page": page,
         "now": snapshot.now,
+        "soon": snapshot.now + SLOT,
         "approvals": [(chore, snapshot.bookings[chore.job.id].cost) for chore in chores if chore.needs_approval],
         "proposals": open_proposals(snapshot) if request.user.is_planner else [],
     }

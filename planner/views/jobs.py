@@ -15,7 +15,7 @@ from core.models import Role
 from core.slots import to_datetime
 from core.web.access import SignedIn, button
 from core.web.pages import PAGE_SIZE, list_page, posted, submitted
-from fleet.models import Rack
+from fleet.models import Platform, Rack, Site
 from planner.filters import JobListFilter
 from planner.forms import JobForm, PinForm, ReportForm
 from planner.models import Job, Plan, RunEvent
@@ -23,6 +23,7 @@ from planner.planning.preview import Preview
 from planner.selectors.jobs import explain_job, visible_jobs
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs, runs, steering
+from planner.services.job_rules import facts_of
 from planner.states import STARTED_JOB_STATES, JobState
 from planner.tables import JobTable
 
@@ -75,6 +76,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         ],
         "events": RunEvent.objects.filter(run__job=job).select_related("user").order_by("-at", "-pk")[:100],
         "table": members,
+        "needs": _needs(job),
         "report_form": ReportForm(initial={"event": "progress" if job.state == JobState.RUNNING else "started"}),
         "pin_form": PinForm(initial={"pool": job.pinned_pool_id, "start": job.pinned_start}),
         "day": timezone.localdate(job.planned_start) if job.state != JobState.RUNNING and job.planned_start else timezone.localdate(),
@@ -138,6 +140,17 @@ def job_proposal(request: SignedIn, pk: int) -> str:
 
 def _job(request: SignedIn, pk: int) -> Job:
     return get_object_or_404(visible_jobs(request.user), pk=pk)
+
+
+def _needs(job: Job) -> dict[str, Any]:
+    """With the defaults that the GPU type, the team and the rules fill in."""
+    facts = facts_of(job, list((job.group or job).sites.all()))
+    return {
+        "min_memory_gb": facts.min_memory_gb,
+        "platform": Platform(facts.platform).label if facts.platform else "Any",
+        "sites": Site.objects.filter(pk__in=facts.sites or ()),
+        "own_only": facts.own_only,
+    }
 
 
 def _copied(request: SignedIn) -> dict[str, Any]:

@@ -1,0 +1,99 @@
+// Draws each element that names a chart in `data-chart`, from the JSON that `data-source` points to.
+import { TIME_MARGIN, asText, axis, colour, nowLine, plot, timeAxis } from "./chart-style.js";
+import { schedule } from "./schedule.js";
+
+const PURCHASES = { own: "Own", on_demand: "On demand", spot: "Spot" };
+
+function timeline(element, { axis: time, load, capacity }) {
+  const x = time.slots.map((_, slot) => slot / 4);
+  const closed = (values) => [...values, values.at(-1)];
+  let below = capacity.map(() => 0);
+  const areas = Object.keys(PURCHASES).map((purchase, index) => {
+    below = below.map((gpus, slot) => gpus + load[purchase][slot]);
+    const fill = index ? "tonexty" : "tozeroy";
+    return { x, y: closed(below), mode: "lines", line: { shape: "hv", width: 0 }, fill, fillcolor: colour(`buy-${purchase}`), hoverinfo: "skip" };
+  });
+  const gpus = (values, slot) => Math.round(values[slot]).toLocaleString("en");
+  const hovertext = capacity.map((_, slot) =>
+    [`<b>${time.slots[slot]}</b>`, ...Object.entries(PURCHASES).map(([key, label]) => `${label}: ${gpus(load[key], slot)}`), `Own capacity: ${gpus(capacity, slot)}`].join("<br>"),
+  );
+  const line = { shape: "hv", dash: "dash", width: 1.5, color: colour("chart-ink") };
+  plot(element, [...areas, { x, y: closed(capacity), mode: "lines", line, hovertext: closed(hovertext), hoverinfo: "text" }], {
+    height: 240,
+    margin: TIME_MARGIN,
+    hovermode: "x",
+    xaxis: timeAxis(time, { unifiedhovertitle: { text: " " }, hoverformat: " " }),
+    yaxis: axis({ rangemode: "tozero", tickformat: ",d", ticksuffix: " GPUs  " }),
+    ...nowLine(time),
+  });
+}
+
+function prices(element, { axis: time, pools, prices: rows, currency }) {
+  const values = rows.flat().filter((price) => price !== null).sort((a, b) => a - b);
+  const map = {
+    type: "heatmap",
+    x: rows[0].map((_, hour) => hour + 0.5),
+    z: rows,
+    xgap: 1,
+    ygap: 2,
+    // One hour in which a deadline hangs by a thread would otherwise wash out all the rest.
+    zmin: 0,
+    zmax: values[Math.floor(values.length * 0.98)] || values.at(-1) || 1,
+    colorscale: [[0, colour("chart-lane")], [0.5, "#f6b26b"], [1, "#b4231f"]],
+    colorbar: { orientation: "h", thickness: 8, len: 0.3, x: 1, xanchor: "right", y: 1, yanchor: "bottom", outlinewidth: 0 },
+    hoverongaps: false,
+    hoverinfo: "text",
+    text: rows.map((row, index) => row.map((price, hour) => `<b>${asText(pools[index])}</b><br>${time.slots[hour * 4]}: ${price?.toFixed(2)} ${currency} a GPU hour`)),
+  };
+  plot(element, [map], {
+    height: 26 * pools.length + 90,
+    margin: { ...TIME_MARGIN, t: 50 },
+    xaxis: timeAxis(time, { showgrid: false }),
+    yaxis: axis({ autorange: "reversed", showgrid: false, tickvals: pools.map((_, index) => index), ticktext: pools.map((name) => `${asText(name)}  `) }),
+    shapes: nowLine(time).shapes,
+  });
+}
+
+function search(element, history) {
+  const series = (column, name, shade) => ({
+    name, x: history.map((point) => point[0]), y: history.map((point) => point[column]), mode: "lines+markers",
+    line: { shape: "hv", color: colour(shade) }, marker: { size: 4 }, hovertemplate: `${name}: %{y:,.0f}<extra></extra>`,
+  });
+  // The first plans are far dearer, and would flatten the part that matters.
+  const [, cost, bound] = history.at(-1);
+  const spread = Math.max(cost - (bound ?? cost), cost * 0.01, 1);
+  plot(element, [series(1, "Cost", "kind-inference"), series(2, "Bound", "buy-own")], {
+    height: 260,
+    margin: { ...TIME_MARGIN, l: 80 },
+    xaxis: axis({ ticksuffix: " s", rangemode: "tozero" }),
+    yaxis: axis({ tickformat: ",d", range: [Math.max(0, cost - 3 * spread), cost + 3 * spread] }),
+  });
+}
+
+function budgets(element, { budgets: rows, currency }) {
+  const line = {
+    x: rows.map((row) => Number(row.rent_today)),
+    y: rows.map((row) => row.work_today),
+    text: rows.map((row) => (row.late ? `${row.late} late` : "")),
+    mode: "lines+markers+text",
+    textposition: "top center",
+    cliponaxis: false,
+    line: { color: colour("kind-inference") },
+    marker: { size: 10, color: rows.map((row) => colour(row.late ? "buy-on_demand" : "kind-inference")) },
+    hovertemplate: `%{x:,.0f} ${currency}<br>%{y:,.0f} A100 hours<extra></extra>`,
+  };
+  plot(element, [line], {
+    height: 320,
+    margin: { l: 90, r: 30, t: 26, b: 56 },
+    xaxis: axis({ title: { text: `Rent today, ${currency}` }, tickformat: ",d" }),
+    yaxis: axis({ title: { text: "Work done today, A100 hours" }, tickformat: ",d" }),
+  });
+}
+
+const CHARTS = { timeline, schedule, prices, search, budgets };
+
+export function drawCharts() {
+  for (const element of document.querySelectorAll("[data-chart]")) {
+    CHARTS[element.dataset.chart](element, JSON.parse(document.getElementById(element.dataset.source).textContent));
+  }
+}

@@ -1,0 +1,67 @@
+// Colours the racks with the jobs that are on them at the slider's time.
+
+let chosenSlot = null; // Kept when a new plan refreshes the page.
+const format = (gpus) => gpus.toLocaleString("en");
+
+function jobLink(run, map, day) {
+  const link = document.createElement("a");
+  link.className = `kind-${run.kind}${run.url ? "" : " foreign"}`;
+  link.href = `${map.dataset.schedule}?day=${day}&job=${run.job}#schedule`;
+  link.title = link.ariaLabel = run.lines.join("\n");
+  return link;
+}
+
+function show(map, use, slot) {
+  const nowSlot = use.axis.now === null ? null : Math.floor(use.axis.now * 4);
+  const hours = slot === nowSlot ? use.axis.now : slot / 4;
+  const isOn = ({ start, end }) => start <= hours && hours < end;
+  const runs = use.runs.filter(isOn);
+  const down = new Set(use.outages.filter(isOn).map((outage) => outage.rack));
+  const shares = Map.groupBy(runs.flatMap((run) => run.racks.map(([rack, gpus]) => ({ run, rack, gpus }))), (share) => share.rack);
+  map.querySelector("output").value = slot === nowSlot ? "Now" : use.axis.slots[slot];
+
+  for (const site of map.querySelectorAll("[data-site]")) {
+    const total = { busy: 0, size: 0 };
+    for (const pool of site.querySelectorAll("[data-pool]")) {
+      const here = runs.filter((run) => run.pool === Number(pool.dataset.pool));
+      const count = { busy: here.reduce((sum, run) => sum + run.gpus, 0), size: 0 };
+      for (const rack of pool.querySelectorAll("[data-rack]")) {
+        const id = Number(rack.dataset.rack);
+        rack.classList.toggle("down", down.has(id));
+        rack.title = rack.dataset.name + (down.has(id) ? ", out of service" : "");
+        count.size += down.has(id) ? 0 : Number(rack.dataset.gpus);
+        rack.firstElementChild.replaceChildren(
+          ...(shares.get(id) ?? []).map(({ run, gpus }) => {
+            const link = jobLink(run, map, use.day);
+            link.title += `\nRack ${rack.title}`;
+            link.style.height = `${(100 * gpus) / rack.dataset.gpus}%`;
+            return link;
+          }),
+        );
+      }
+      pool.querySelector("[data-rented]")?.replaceChildren(
+        ...here.map((run) => Object.assign(jobLink(run, map, use.day), { textContent: format(run.gpus) })),
+      );
+      describe(pool, count);
+      total.busy += count.busy;
+      total.size += count.size;
+    }
+    describe(site, total);
+  }
+}
+
+function describe(part, { busy, size }) {
+  const isOwn = part.querySelector("[data-rack]");
+  part.querySelector("[data-busy]").textContent = isOwn ? `${format(busy)} of ${format(size)} busy` : `${format(busy)} rented`;
+}
+
+export function drawFleetMap() {
+  const map = document.querySelector("[data-fleet-map]");
+  if (!map) return;
+  const use = JSON.parse(document.getElementById(map.dataset.source).textContent);
+  const slider = map.querySelector("input[type=range]");
+  slider.max = use.axis.slots.length - 2;
+  slider.value = chosenSlot ?? Math.floor((use.axis.now ?? 12) * 4);
+  slider.addEventListener("input", () => show(map, use, (chosenSlot = slider.valueAsNumber)));
+  show(map, use, slider.valueAsNumber);
+}
