@@ -20,7 +20,7 @@ users = Records(
     tables.UserTable,
     forms.UserForm,
     search=["username", "email"],
-    about="Team leads manage their own teams' jobs. Planners see all and edit the fleet. Admins do everything.",
+    about="Team leads manage their own teams' jobs. Planners see all and edit the fleet. Admins do it all.",
     read_role=Role.ADMIN,
     write_role=Role.ADMIN,
     delete=None,
@@ -36,7 +36,10 @@ channels = Records(
     write_role=Role.ADMIN,
 )
 installation = singleton_page(
-    Installation, forms.InstallationForm, role=Role.ADMIN, about="Choose both before you enter prices and jobs."
+    Installation,
+    forms.InstallationForm,
+    role=Role.ADMIN,
+    about="Choose both before you enter prices and jobs.",
 )
 
 urlpatterns = [

@@ -106,7 +106,9 @@ class RackViewSet(Records[models.Rack]):
     @extend_schema(summary="Mark the rack as failed, and plan its jobs again", request=FailureSerializer)
     @action(detail=True, methods=["post"])
     def fail(self, request: Request, pk: str) -> Response:
-        outages.rack_fail(self.get_object(), by=self.user, now=timezone.now(), **self.parsed(FailureSerializer))
+        outages.rack_fail(
+            self.get_object(), by=self.user, now=timezone.now(), **self.parsed(FailureSerializer)
+        )
         return self.retrieve(request)
 
     @extend_schema(summary="Put the rack back into service", request=None)

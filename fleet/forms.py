@@ -30,7 +30,10 @@ class SiteForm(RecordForm[models.Site]):
 
 class PoolForm(RecordForm[models.Pool]):
     gpus = forms.IntegerField(
-        label="GPUs", min_value=0, max_value=MAX_GPUS, help_text="They are put into racks of the default size."
+        label="GPUs",
+        min_value=0,
+        max_value=MAX_GPUS,
+        help_text="They are put into racks of the default size.",
     )
     field_order = ["site", "gpu_type", "gpus"]
 
@@ -83,7 +86,9 @@ class QuoteForm(RecordForm[models.Quote]):
         self.fields["price_per_gpu_hour"].label = f"Price per GPU hour, {Installation.load().currency}"
         if self.instance.is_used:
             self.freeze(*self.fields.keys() - {"valid_until"})
-            self.fields["price_per_gpu_hour"].help_text = "A run has used this quote. For a new price, add one."
+            self.fields[
+                "price_per_gpu_hour"
+            ].help_text = "A run has used this quote. For a new price, add one."
 
 
 class OutageForm(RecordForm[models.Outage]):

@@ -46,7 +46,8 @@ class Tariff:
 
     def to_json(self) -> list[dict[str, Any]]:
         return [
-            vars(offer) | {"price_per_gpu_hour": str(offer.price_per_gpu_hour), "surcharge": str(offer.surcharge)}
+            vars(offer)
+            | {"price_per_gpu_hour": str(offer.price_per_gpu_hour), "surcharge": str(offer.surcharge)}
             for offer in self.offers
         ]
 

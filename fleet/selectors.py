@@ -33,7 +33,9 @@ def racks_with_state(now: datetime) -> QuerySet[Rack]:
 
 
 def quotes_in_force(now: datetime) -> set[int]:
-    valid = Quote.objects.filter(_ends_after("valid_until", now), valid_from__lte=now).order_by("valid_from", "pk")
+    valid = Quote.objects.filter(_ends_after("valid_until", now), valid_from__lte=now).order_by(
+        "valid_from", "pk"
+    )
     return set({(quote.site_id, quote.gpu_type_id, quote.purchase): quote.pk for quote in valid}.values())
 
 
@@ -66,7 +68,9 @@ def load_fleet(since: datetime) -> Fleet:
             offers=() if pool.retired_at else _offers(quotes[pool.site_id, pool.gpu_type_id, pool.purchase]),
             reservations=tuple(reservations[pool.pk]),
             lead_minutes=pool.lead_minutes,
-            staffed=(pool.staffed_from, pool.staffed_until) if pool.staffed_from and pool.staffed_until else None,
+            staffed=(pool.staffed_from, pool.staffed_until)
+            if pool.staffed_from and pool.staffed_until
+            else None,
             staffed_at_weekends=pool.staffed_at_weekends,
         )
         for pool in Pool.objects.select_related("site", "gpu_type").filter(site__in=sites)

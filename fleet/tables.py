@@ -55,7 +55,9 @@ class PoolTable(Table):
     actions = buttons(EDIT)
 
     def render_staffed_from(self, record: Pool) -> str:
-        hours = f"{record.staffed_from:%H:%M}–{record.staffed_until:%H:%M}" if record.staffed_from else "Always"
+        hours = (
+            f"{record.staffed_from:%H:%M}–{record.staffed_until:%H:%M}" if record.staffed_from else "Always"
+        )
         return hours if record.staffed_at_weekends else f"{hours} on weekdays"
 
 

@@ -82,7 +82,7 @@ quote_pages = Records(
     tables.QuoteTable,
     forms.QuoteForm,
     search=["site__name", "site__provider__name", "gpu_type__name", "purchase"],
-    about="A quote is a provider's price. Where two for the same site, type and purchase overlap, the later holds.",
+    about="A provider's price. Where two for the same site, type and purchase overlap, the later holds.",
     write_role=Role.ADMIN,
     save=quotes.quote_save,
     delete=quotes.quote_withdraw,

@@ -78,10 +78,20 @@ def _menu(user: User, path: str) -> dict[str, Any]:
         section.label: [(label, reverse(name)) for label, name, role in section.pages if user.has_role(role)]
         for section in SECTIONS
     }
-    above = [url for pages in tabs.values() for _, url in pages if path == url or (url != "/" and path.startswith(url))]
+    above = [
+        url
+        for pages in tabs.values()
+        for _, url in pages
+        if path == url or (url != "/" and path.startswith(url))
+    ]
     here = max(above, key=len, default="")
     sections = [
-        {"label": section.label, "icon": section.icon, "url": pages[0][1], "is_open": here in dict(pages).values()}
+        {
+            "label": section.label,
+            "icon": section.icon,
+            "url": pages[0][1],
+            "is_open": here in dict(pages).values(),
+        }
         for section in SECTIONS
         if (pages := tabs[section.label])
     ]

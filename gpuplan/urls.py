@@ -45,7 +45,11 @@ urlpatterns = [
     path("healthz", views.health),
     path("readyz", views.readiness),
     path("api/v1/", include(api)),
-    path("api/", views.signed_in(SpectacularSwaggerSplitView.as_view(url_name="api-schema")), name="api-reference"),
+    path(
+        "api/",
+        views.signed_in(SpectacularSwaggerSplitView.as_view(url_name="api-schema")),
+        name="api-reference",
+    ),
     path("", include("planner.urls")),
     path("", include("fleet.urls")),
     path("", include("core.urls")),

@@ -33,4 +33,6 @@ def readiness(request: HttpRequest) -> JsonResponse:
 @csrf_exempt
 @login_not_required
 def no_such_route(request: HttpRequest) -> JsonResponse:
-    return JsonResponse({"code": "not_found", "detail": "There is no such route. /api/ lists them."}, status=404)
+    return JsonResponse(
+        {"code": "not_found", "detail": "There is no such route. /api/ lists them."}, status=404
+    )

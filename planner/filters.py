@@ -23,12 +23,23 @@ class Filter(forms.Form):
 
 
 class JobFilter(Filter):
-    team = forms.ModelChoiceField(Team.objects.all(), required=False, to_field_name="slug", empty_label="All teams")
+    team = forms.ModelChoiceField(
+        Team.objects.all(), required=False, to_field_name="slug", empty_label="All teams"
+    )
     kind = choice("All kinds", Kind.choices)
 
 
 class JobListFilter(JobFilter):
-    show = choice("All states", {"open": "Open", "waiting": "Waiting", "running": "Started", "late": "Late", "closed": "Over"}.items())
+    show = choice(
+        "All states",
+        {
+            "open": "Open",
+            "waiting": "Waiting",
+            "running": "Started",
+            "late": "Late",
+            "closed": "Over",
+        }.items(),
+    )
 
 
 class RunFilter(Filter):
@@ -38,11 +49,15 @@ class RunFilter(Filter):
 
 class ChoreFilter(Filter):
     action = choice("All steps", Action.choices)
-    hours = choice("Next 4 hours", [("12", "Next 12 hours"), ("24", "Next 24 hours"), ("168", "The whole plan")])
+    hours = choice(
+        "Next 4 hours", [("12", "Next 12 hours"), ("24", "Next 24 hours"), ("168", "The whole plan")]
+    )
 
 
 class DayFilter(JobFilter):
-    site = forms.ModelChoiceField(Site.objects.all(), required=False, to_field_name="slug", empty_label="All sites")
+    site = forms.ModelChoiceField(
+        Site.objects.all(), required=False, to_field_name="slug", empty_label="All sites"
+    )
     day = forms.DateField(required=False, input_formats=["%Y-%m-%d"])
     week = forms.BooleanField(required=False)
     job = forms.IntegerField(required=False)

@@ -1,12 +1,11 @@
-from datetime import date
 from typing import Any
 
 from django import forms
 from django.db.models import NOT_PROVIDED
 
-from core.models import Installation, Team, User
+from core.models import Installation, User
 from core.web.forms import MomentInput, RecordForm
-from fleet.models import Purchase, Site
+from fleet.models import Purchase
 from fleet.selectors import active_pools
 from planner.models import Job, PlanningRules, WhatIf
 from planner.models.jobs import MAX_HOURS
@@ -34,7 +33,11 @@ class ProfileField(forms.CharField):
     widget = forms.Textarea(attrs={"rows": 5, "placeholder": "00:00 32\n07:00 96\n18:00 160"})
 
     def prepare_value(self, value: Any) -> Any:
-        return "\n".join(f"{block['from']} {block['gpus']:g}" for block in value) if isinstance(value, list) else value
+        return (
+            "\n".join(f"{block['from']} {block['gpus']:g}" for block in value)
+            if isinstance(value, list)
+            else value
+        )
 
     def clean(self, value: Any) -> Any:
         blocks = []
@@ -43,12 +46,18 @@ class ProfileField(forms.CharField):
                 start, gpus = line.split()
                 blocks.append({"from": start, "gpus": float(gpus)})
             except ValueError:
-                raise forms.ValidationError(f"Write a time and a number, such as 06:00 96, not “{line[:40]}”.") from None
+                raise forms.ValidationError(
+                    f"Write a time and a number, such as 06:00 96, not “{line[:40]}”."
+                ) from None
         return blocks or None
 
 
 class JobForm(RecordForm[Job]):
-    profile = ProfileField(label="Daily profile", required=False, help_text="From each time on, the GPUs of that type that the traffic needs.")
+    profile = ProfileField(
+        label="Daily profile",
+        required=False,
+        help_text="From each time on, the GPUs of that type that the traffic needs.",
+    )
     command = forms.CharField(required=False, empty_value=None, max_length=10_000)
 
     class Meta(RecordForm.Meta):
@@ -97,7 +106,9 @@ class JobForm(RecordForm[Job]):
         return bool(self.errors.keys() & set(MORE_FIELDS))
 
     def _with_kinds(self, names: list[str]) -> list[tuple[forms.BoundField, str]]:
-        return [(self[name], " ".join(KINDS_BY_FIELD.get(name, Kind))) for name in names if name in self.fields]
+        return [
+            (self[name], " ".join(KINDS_BY_FIELD.get(name, Kind))) for name in names if name in self.fields
+        ]
 
 
 class ReportForm(forms.Form):

@@ -33,7 +33,9 @@ def replan_after_change(instance: Model, by: User | None, now: datetime, fields:
     if isinstance(instance, Outage):
         request_replan(_outage_cause(instance, now), by=by, now=now, at_once=True)
     elif cause := CAUSES.get(type(instance)):
-        request_replan(cause, by=by, now=now, at_once=isinstance(instance, Rack) and bool(instance.retired_at))
+        request_replan(
+            cause, by=by, now=now, at_once=isinstance(instance, Rack) and bool(instance.retired_at)
+        )
 
 
 def _outage_cause(outage: Outage, now: datetime) -> str:

@@ -7,7 +7,10 @@ from planner.models import PlanningRules
 from planner.views import days, do_next, jobs, plans, runs, what_ifs
 
 rules = singleton_page(
-    PlanningRules, PlanningRulesForm, role=Role.PLANNER, about="Amounts are in your currency. A change makes a new plan."
+    PlanningRules,
+    PlanningRulesForm,
+    role=Role.PLANNER,
+    about="Amounts are in your currency. A change makes a new plan.",
 )
 
 urlpatterns = [

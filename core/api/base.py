@@ -1,18 +1,13 @@
 """What all API routes share: strict fields, and saving through services."""
 
 from collections.abc import Callable, Mapping
-from typing import IO, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from django.core import exceptions as django_errors
 from django.db import transaction
 from django.db.models import Model
 from rest_framework import exceptions, mixins, serializers, viewsets
-from rest_framework.pagination import PageNumberPagination
-from rest_framework.parsers import JSONParser
-from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView, exception_handler, set_rollback
 
 from core.api.policies import user_of
 from core.models import Role, Singleton, User
@@ -48,7 +43,9 @@ class NamedRecord(serializers.SlugRelatedField[Any]):
             if row := rows.filter(**{lookup: data}).first():
                 return row
         known = ", ".join(rows.values_list(key, flat=True)[:20]) or "none"
-        raise exceptions.ValidationError(f"There is no {rows.model._meta.verbose_name} {data!r}. Known: {known}.")
+        raise exceptions.ValidationError(
+            f"There is no {rows.model._meta.verbose_name} {data!r}. Known: {known}."
+        )
 
 
 class Strict(serializers.Serializer[Any]):

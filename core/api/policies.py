@@ -37,7 +37,9 @@ class BoundedJSONParser(JSONParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        too_deep = exceptions.ParseError(f"The JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
+        too_deep = exceptions.ParseError(
+            f"The JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels."
+        )
         try:
             data = super().parse(stream, media_type, parser_context)
         except RecursionError:

@@ -41,7 +41,7 @@ class Channel(models.Model):
         models.CASCADE,
         null=True,
         blank=True,
-        help_text="It gets the news of this team's jobs. Without a team, it gets the planners' morning digest.",
+        help_text="It gets the news of this team's jobs. Without a team, it gets the planners' news.",
     )
     last_error = models.CharField(max_length=300, blank=True, editable=False)
 

@@ -47,7 +47,9 @@ def delete(instance: Model, *, by: User | None, now: datetime | None = None) -> 
 
 
 def announce(instance: Model, *, by: User | None, now: datetime | None, fields: Iterable[str] = ()) -> None:
-    signals.changed.send(type(instance), instance=instance, by=by, now=now or timezone.now(), fields=set(fields))
+    signals.changed.send(
+        type(instance), instance=instance, by=by, now=now or timezone.now(), fields=set(fields)
+    )
 
 
 def record(instance: Model, action: str, *, by: User | None, before: dict[str, Any]) -> set[str]:

@@ -75,7 +75,9 @@ def _audience(item: News) -> list[User]:
 
 def _queue(items: list[News], *, now: datetime, email: str = "", channel: Channel | None = None) -> None:
     title = items[0].title if len(items) == 1 else f"{len(items)} updates from gpuplan"
-    parts = ("\n".join(filter(None, [item.title, item.body, settings.BASE_URL + item.path])) for item in items)
+    parts = (
+        "\n".join(filter(None, [item.title, item.body, settings.BASE_URL + item.path])) for item in items
+    )
     Delivery.objects.create(
         channel=channel, email=email, title=" ".join(title.split())[:300], body="\n\n".join(parts), due_at=now
     )

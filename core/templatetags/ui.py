@@ -38,7 +38,7 @@ def number(value: float | None) -> str:
 
 @register.filter
 def percent(share: float | None) -> str:
-    return "–" if share is None else f"{share * 100:.0f}\u202f%"
+    return "–" if share is None else f"{share * 100:.1f}\u202f%"
 
 
 @register.filter

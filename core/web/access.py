@@ -51,7 +51,9 @@ def button(role: str) -> Callable[[Callable[..., str]], View]:
             except ValidationError as error:
                 messages.error(request, " ".join(error.messages))
             back = request.POST.get("next") or request.headers.get("Referer", "")
-            is_ours = back.startswith(("/", "http")) and url_has_allowed_host_and_scheme(back, request.get_host())
+            is_ours = back.startswith(("/", "http")) and url_has_allowed_host_and_scheme(
+                back, request.get_host()
+            )
             return redirect(back if is_ours else "/")
 
         return require_POST(needs(role)(view))

@@ -15,7 +15,9 @@ class StyledField(forms.BoundField):
         widget = widget or self.field.widget
         if isinstance(widget, forms.RadioSelect):  # Its attributes would land on the wrapper too.
             return super().build_widget_attrs(attrs, widget)
-        style = {"checkbox": "form-check-input", "select": "form-select"}.get(self.widget_type, "form-control")
+        style = {"checkbox": "form-check-input", "select": "form-select"}.get(
+            self.widget_type, "form-control"
+        )
         style += " is-invalid" if self.errors else ""
         return super().build_widget_attrs({**attrs, "class": style}, widget)
 
@@ -64,10 +66,9 @@ class RecordForm(forms.ModelForm[M]):
         values = self.cleaned_data
         # The picker drops seconds, which would make an untouched time look edited.
         for name, field in self.fields.items():
-            stored = getattr(self.instance, name, None)
-            if isinstance(field, forms.DateTimeField) and stored and self.instance.pk:
-                if values.get(name) == stored.replace(second=0, microsecond=0):
-                    values[name] = stored
+            stored = getattr(self.instance, name, None) if isinstance(field, forms.DateTimeField) else None
+            if stored and self.instance.pk and values.get(name) == stored.replace(second=0, microsecond=0):
+                values[name] = stored
         return values
 
     def service_arguments(self) -> dict[str, Any]:

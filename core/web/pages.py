@@ -121,9 +121,18 @@ class Records:
         if submitted(form, lambda: self.save(form.instance, by=request.user, **form.service_arguments())):
             messages.success(request, f"Saved {form.instance}.")
             return redirect(back)
-        context = {"form": form, "title": title, "about": self.about, "back": back, "missing": self._missing()}
+        context = {
+            "form": form,
+            "title": title,
+            "about": self.about,
+            "back": back,
+            "missing": self._missing(),
+        }
         if pk and self.delete:
-            context |= {"delete_url": reverse(f"{self.name}-delete", args=[pk]), "delete_label": self.delete_label}
+            context |= {
+                "delete_url": reverse(f"{self.name}-delete", args=[pk]),
+                "delete_label": self.delete_label,
+            }
         return render(request, "core/form.html", context)
 
     def remove(self, request: SignedIn, pk: int) -> str:
@@ -138,7 +147,9 @@ class Records:
         return None
 
 
-def singleton_page(model: type[Singleton], form_class: type[RecordForm[Any]], *, role: str, about: str) -> View:
+def singleton_page(
+    model: type[Singleton], form_class: type[RecordForm[Any]], *, role: str, about: str
+) -> View:
     def view(request: SignedIn) -> HttpResponse:
         form = form_class(posted(request), instance=model.load())
         if submitted(form, lambda: changes.save(form.instance, by=request.user)):

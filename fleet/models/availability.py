@@ -7,7 +7,7 @@ from fleet.models.hardware import MAX_GPUS, Pool, Rack
 
 
 class Outage(models.Model):
-    """A failure interrupts the jobs on its racks. Maintenance lets started jobs finish, and starts no more."""
+    """A failure interrupts the jobs on its racks. Maintenance lets started jobs finish."""
 
     class Kind(models.TextChoices):
         MAINTENANCE = "maintenance", "Maintenance"
@@ -21,7 +21,12 @@ class Outage(models.Model):
     )
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="outages")
     rack = models.ForeignKey(
-        Rack, models.CASCADE, null=True, blank=True, related_name="outages", help_text="Empty: the whole pool."
+        Rack,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="outages",
+        help_text="Empty: the whole pool.",
     )
     starts_at = models.DateTimeField("from", blank=True, validators=[plausible_time], help_text="Empty: now.")
     ends_at = models.DateTimeField(
@@ -74,4 +79,6 @@ class Reservation(models.Model):
             for start in (max(row.starts_at, self.starts_at) for row in [self, *overlapping])
         )
         if self.num_gpus > (left := (self.pool.gpus or 0) - peak):
-            raise ValidationError({"num_gpus": f"{self.pool} has only {max(0, left):,} unreserved GPUs then."})
+            raise ValidationError(
+                {"num_gpus": f"{self.pool} has only {max(0, left):,} unreserved GPUs then."}
+            )

@@ -123,7 +123,9 @@ class Pool(models.Model):
         help_text="The notice that people need before something starts here.",
     )
     staffed_from = models.TimeField(
-        null=True, blank=True, help_text="Nothing is started outside staffed hours. Empty means always staffed."
+        null=True,
+        blank=True,
+        help_text="Nothing is started outside staffed hours. Empty means always staffed.",
     )
     staffed_until = models.TimeField(null=True, blank=True)
     staffed_at_weekends = models.BooleanField(default=True)
@@ -168,7 +170,10 @@ class Rack(models.Model):
         "GPUs", blank=True, validators=[Between(1, 4096)], help_text="Empty takes the fleet default."
     )
     gpus_per_node = models.PositiveIntegerField(
-        "GPUs in a node", blank=True, validators=[Between(1, 4096)], help_text="Empty takes the fleet default."
+        "GPUs in a node",
+        blank=True,
+        validators=[Between(1, 4096)],
+        help_text="Empty takes the fleet default.",
     )
     added_at = models.DateTimeField(editable=False)
     retired_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -176,7 +181,9 @@ class Rack(models.Model):
     class Meta:
         ordering = ["pool", "pk"]
         constraints = [
-            models.UniqueConstraint(fields=["pool", "name"], condition=models.Q(retired_at=None), name="one_rack")
+            models.UniqueConstraint(
+                fields=["pool", "name"], condition=models.Q(retired_at=None), name="one_rack"
+            )
         ]
 
     def __str__(self) -> str:

@@ -29,7 +29,11 @@ class Quote(models.Model):
         help_text="A job pays for whole instances.",
     )
     max_gpus = models.PositiveIntegerField(
-        "most GPUs at once", null=True, blank=True, validators=[Between(0, MAX_GPUS)], help_text="Empty: no limit."
+        "most GPUs at once",
+        null=True,
+        blank=True,
+        validators=[Between(0, MAX_GPUS)],
+        help_text="Empty: no limit.",
     )
     valid_from = models.DateTimeField(blank=True, validators=[plausible_time], help_text="Empty: from now.")
     valid_until = models.DateTimeField(

@@ -55,9 +55,7 @@ def pool_remove(pool: Pool, *, by: User | None, now: datetime | None = None) -> 
 
 
 @transaction.atomic
-def rack_save(
-    rack: Rack, *, by: User | None, now: datetime | None = None
-) -> Rack:
+def rack_save(rack: Rack, *, by: User | None, now: datetime | None = None) -> Rack:
     now = now or timezone.now()
     refuse_edits(rack, ["pool", "num_gpus", "gpus_per_node"], "Remove the rack and add another instead.")
     if not rack.pool.is_own:
@@ -106,7 +104,9 @@ def _grow(pool: Pool, gpus: int, *, by: User | None, now: datetime) -> None:
         raise ValidationError({"gpus": f"The pool has {present:,} GPUs. To shrink it, remove racks."})
     sizes = _split(gpus - present, defaults.gpus_per_rack)
     if len(sizes) > MAX_RACKS_AT_ONCE:
-        raise ValidationError({"gpus": f"That is more than the limit of {MAX_RACKS_AT_ONCE:,} racks at once."})
+        raise ValidationError(
+            {"gpus": f"That is more than the limit of {MAX_RACKS_AT_ONCE:,} racks at once."}
+        )
     racks = Rack.objects.bulk_create(
         Rack(pool=pool, name=name, num_gpus=size, gpus_per_node=defaults.gpus_per_node, added_at=now)
         for name, size in zip(_free_names(pool, len(sizes)), sizes, strict=True)

@@ -14,9 +14,7 @@ CLOCK_TOLERANCE = timedelta(minutes=1)
 
 
 @transaction.atomic
-def outage_save(
-    outage: Outage, *, by: User | None, now: datetime | None = None
-) -> Outage:
+def outage_save(outage: Outage, *, by: User | None, now: datetime | None = None) -> Outage:
     now = now or timezone.now()
     outage.starts_at = outage.starts_at or now
     if outage.kind == Outage.Kind.FAILURE:

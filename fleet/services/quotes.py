@@ -26,9 +26,7 @@ FROZEN_ONCE_USED = [
 
 
 @transaction.atomic
-def quote_save(
-    quote: Quote, *, by: User | None, now: datetime | None = None
-) -> Quote:
+def quote_save(quote: Quote, *, by: User | None, now: datetime | None = None) -> Quote:
     now = now or timezone.now()
     currency = Installation.load().currency
     quote.currency = quote.currency or currency

@@ -30,11 +30,16 @@ NAMED_TYPE = "H100"
 def lay_out_reference_day(*, now: datetime, zone: str) -> None:
     """Planning is held at midnight until the first plan exists, and then catches up with the clock."""
     scenario = json.loads(SCENARIO.read_text())
-    Installation.objects.update_or_create(pk=1, defaults={"time_zone": zone, "currency": scenario["currency"]})
+    Installation.objects.update_or_create(
+        pk=1, defaults={"time_zone": zone, "currency": scenario["currency"]}
+    )
     day = _Day(now, ZoneInfo(zone))
     sites = _add_fleet(scenario, day.start)
     homes = {job["team"]: job["data_sites"][0] for job in scenario["jobs"]}
-    teams = {slug: Team.objects.create(name=slug.title(), slug=slug, home_site=sites[home]) for slug, home in homes.items()}
+    teams = {
+        slug: Team.objects.create(name=slug.title(), slug=slug, home_site=sites[home])
+        for slug, home in homes.items()
+    }
     for name, role in USERS.items():
         User.objects.create_user(name, role=role).teams.set([teams[LEAD_TEAM]] if role == Role.LEAD else [])
     gpu_type = GpuType.objects.get(name=NAMED_TYPE)
@@ -58,7 +63,9 @@ class _Day:
     def window(self, release: int, deadline: int | None) -> tuple[datetime, datetime | None]:
         """Releases keep their time of day, and deadlines their distance from them, when clocks change."""
         start = on_the_clock(self.date, self.clock(release), self.zone)
-        return to_datetime(start), None if deadline is None else to_datetime(start + (deadline - release) * 900)
+        return to_datetime(start), None if deadline is None else to_datetime(
+            start + (deadline - release) * 900
+        )
 
 
 def _add_fleet(scenario: dict[str, Any], since: datetime) -> dict[str, Site]:
@@ -97,10 +104,20 @@ def _common(row: dict[str, Any], teams: dict[str, Team], gpu_type: GpuType, day:
 
 
 def _add_profile(
-    name: str, rows: list[dict[str, Any]], teams: dict[str, Team], sites: dict[str, Site], gpu_type: GpuType, day: _Day
+    name: str,
+    rows: list[dict[str, Any]],
+    teams: dict[str, Team],
+    sites: dict[str, Site],
+    gpu_type: GpuType,
+    day: _Day,
 ) -> None:
-    blocks = [{"from": f"{day.clock(row['release']):%H:%M}", "gpus": row["throughput"] / gpu_type.speed} for row in rows]
-    profile = Job.objects.create(name=name, profile=blocks, gpu_step=rows[0]["gpu_step"], **_common(rows[0], teams, gpu_type, day))
+    blocks = [
+        {"from": f"{day.clock(row['release']):%H:%M}", "gpus": row["throughput"] / gpu_type.speed}
+        for row in rows
+    ]
+    profile = Job.objects.create(
+        name=name, profile=blocks, gpu_step=rows[0]["gpu_step"], **_common(rows[0], teams, gpu_type, day)
+    )
     profile.sites.set(sites[site] for site in rows[0]["sites"])
     extend_profile(profile, now=day.start)
 

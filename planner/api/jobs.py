@@ -10,7 +10,15 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import AmountField, InstantField, KeptRecords, NamedRecord, RecordSerializer, Strict, filled
+from core.api.base import (
+    AmountField,
+    InstantField,
+    KeptRecords,
+    NamedRecord,
+    RecordSerializer,
+    Strict,
+    filled,
+)
 from core.models import Role
 from fleet.models import Pool
 from planner.models import Job
@@ -24,7 +32,16 @@ class JobSerializer(RecordSerializer[Job]):
         model = Job
         fields = [
             *("id", *(field.name for field in jobs.EDITABLE), "sites"),
-            *("group", "state", "submitted_at", "closed_at", "work", "throughput", "pinned_pool", "pinned_start"),
+            *(
+                "group",
+                "state",
+                "submitted_at",
+                "closed_at",
+                "work",
+                "throughput",
+                "pinned_pool",
+                "pinned_start",
+            ),
             *("planned_start", "planned_finish", "planned_pool", "planned_cost", "is_late"),
         ]
 
@@ -32,7 +49,9 @@ class JobSerializer(RecordSerializer[Job]):
 class JobFilterSet(django_filters.FilterSet):  # type: ignore[misc]
     team = django_filters.CharFilter("team__slug")
     group = django_filters.NumberFilter("group_id", min_value=1, max_value=10**18)
-    top_level = django_filters.BooleanFilter("group", "isnull", help_text="True leaves out the members of groups.")
+    top_level = django_filters.BooleanFilter(
+        "group", "isnull", help_text="True leaves out the members of groups."
+    )
 
     class Meta:
         model = Job
@@ -41,9 +60,15 @@ class JobFilterSet(django_filters.FilterSet):  # type: ignore[misc]
 
 class ReportSerializer(Strict):
     event = serializers.ChoiceField(runs.Report.choices)
-    percent = serializers.FloatField(required=False, min_value=0.1, max_value=100, help_text="For `progress`.")
-    hours = serializers.FloatField(required=False, min_value=0.01, max_value=MAX_HOURS, help_text="For `needs_longer`.")
-    pool = NamedRecord("slug", queryset=Pool.objects.all(), required=False, help_text="For `started`, if not as planned.")
+    percent = serializers.FloatField(
+        required=False, min_value=0.1, max_value=100, help_text="For `progress`."
+    )
+    hours = serializers.FloatField(
+        required=False, min_value=0.01, max_value=MAX_HOURS, help_text="For `needs_longer`."
+    )
+    pool = NamedRecord(
+        "slug", queryset=Pool.objects.all(), required=False, help_text="For `started`, if not as planned."
+    )
     retry = serializers.BooleanField(required=False, help_text="For `failed`: plan it again.")
     note = serializers.CharField(required=False, max_length=200)
 
@@ -64,7 +89,9 @@ class HelpSerializer(Strict):
 
 
 class ExplanationSerializer(Strict):
-    code = serializers.CharField(help_text="pending, planned, rented, waiting, late, nowhere, later, started, or a final state")
+    code = serializers.CharField(
+        help_text="pending, planned, rented, waiting, late, nowhere, later, started, or a final state"
+    )
     text = serializers.CharField()
     helps = HelpSerializer(many=True)
 
@@ -108,7 +135,9 @@ class JobViewSet(KeptRecords[Job]):
         job, arguments = filled(Job(), self.parsed(JobSerializer))
         return Response(PreviewSerializer(jobs.job_preview(job, **arguments, **self.acting())).data)
 
-    @extend_schema(summary="Why it is rented, waits or is late, and what would help", responses=ExplanationSerializer)
+    @extend_schema(
+        summary="Why it is rented, waits or is late, and what would help", responses=ExplanationSerializer
+    )
     @action(detail=True)
     def explanation(self, request: Request, pk: str) -> Response:
         return Response(ExplanationSerializer(asdict(explain_job(self.get_object(), timezone.now()))).data)
@@ -125,7 +154,9 @@ class JobViewSet(KeptRecords[Job]):
         runs.job_report(self.get_object(), **self.parsed(ReportSerializer), **self.acting())
         return self.retrieve(request)
 
-    @extend_schema(summary="Pin the job to a pool or a start; with neither, lift the pin", request=PinSerializer)
+    @extend_schema(
+        summary="Pin the job to a pool or a start; with neither, lift the pin", request=PinSerializer
+    )
     @action(detail=True, methods=["post"], write_role=Role.PLANNER)
     def pin(self, request: Request, pk: str) -> Response:
         steering.job_pin(self.get_object(), **self.parsed(PinSerializer), **self.acting())
@@ -137,7 +168,9 @@ class JobViewSet(KeptRecords[Job]):
         steering.rent_approve(self.get_object(), **self.acting())
         return self.retrieve(request)
 
-    @extend_schema(summary="Answer the proposal to pause other jobs for this one", request=ProposalAnswerSerializer)
+    @extend_schema(
+        summary="Answer the proposal to pause other jobs for this one", request=ProposalAnswerSerializer
+    )
     @action(detail=True, methods=["post"], write_role=Role.PLANNER)
     def proposal(self, request: Request, pk: str) -> Response:
         steering.proposal_answer(self.get_object(), **self.parsed(ProposalAnswerSerializer), **self.acting())

@@ -11,7 +11,15 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import AmountField, ApiView, ReadOnlyRecords, RecordSerializer, SingletonView, Strict, filled
+from core.api.base import (
+    AmountField,
+    ApiView,
+    ReadOnlyRecords,
+    RecordSerializer,
+    SingletonView,
+    Strict,
+    filled,
+)
 from core.api.policies import user_of
 from core.models import Role
 from core.services import changes
@@ -74,7 +82,9 @@ class DiffSerializer(Strict):
 
 
 class AgainstSerializer(serializers.Serializer[None]):
-    against = serializers.IntegerField(required=False, min_value=1, max_value=10**18, help_text="Default: the plan before.")
+    against = serializers.IntegerField(
+        required=False, min_value=1, max_value=10**18, help_text="Default: the plan before."
+    )
 
 
 class PlanViewSet(ReadOnlyRecords[Plan]):
@@ -117,7 +127,9 @@ class PlanViewSet(ReadOnlyRecords[Plan]):
     def plan(self, request: Request, pk: str) -> Response:
         return Response(self.get_object().answer["plan"])
 
-    @extend_schema(summary="What differs from another plan", parameters=[AgainstSerializer], responses=DiffSerializer)
+    @extend_schema(
+        summary="What differs from another plan", parameters=[AgainstSerializer], responses=DiffSerializer
+    )
     @action(detail=True)
     def diff(self, request: Request, pk: str) -> Response:
         (query := AgainstSerializer(data=request.query_params)).is_valid(raise_exception=True)
@@ -165,7 +177,10 @@ class DayViewSet(ApiView[Plan]):
     read_role = Role.LEAD
     lookup_url_kwarg, lookup_value_regex = "day", "[0-9-]{10}"
 
-    @extend_schema(summary="A day's figures beside the quota rule's", parameters=[OpenApiParameter("day", OpenApiTypes.DATE, "path")])
+    @extend_schema(
+        summary="A day's figures beside the quota rule's",
+        parameters=[OpenApiParameter("day", OpenApiTypes.DATE, "path")],
+    )
     def retrieve(self, request: Request, day: str) -> Response:
         form = DayFilter({"day": day})
         if not form.is_valid():
@@ -173,7 +188,9 @@ class DayViewSet(ApiView[Plan]):
         days = load_days(self.user, form.cleaned_data["day"], now=timezone.now())
         if (figures := days.figures()) is None:
             raise exceptions.NotFound("Nothing ran on this day, and no plan reaches it.")
-        return Response(DaySerializer({"currency": days.snapshot.currency, "plan": figures[0], "quota": figures[1]}).data)
+        return Response(
+            DaySerializer({"currency": days.snapshot.currency, "plan": figures[0], "quota": figures[1]}).data
+        )
 
 
 class WhatIfSerializer(RecordSerializer[WhatIf]):
@@ -187,7 +204,9 @@ class WhatIfViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, ReadOnlyR
     serializer_class = WhatIfSerializer
 
     def perform_create(self, serializer: serializers.BaseSerializer[WhatIf]) -> None:
-        serializer.instance = what_if_ask(filled(WhatIf(), serializer.validated_data)[0], by=self.user, now=timezone.now())
+        serializer.instance = what_if_ask(
+            filled(WhatIf(), serializer.validated_data)[0], by=self.user, now=timezone.now()
+        )
 
     def perform_destroy(self, instance: WhatIf) -> None:
         changes.delete(instance, by=self.user)

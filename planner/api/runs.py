@@ -40,7 +40,9 @@ class RunFilterSet(django_filters.FilterSet):  # type: ignore[misc]
 
 
 class RunIdsSerializer(Strict):
-    runs = serializers.ListField(child=serializers.IntegerField(min_value=1, max_value=10**18), max_length=20_000)
+    runs = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=10**18), max_length=20_000
+    )
 
 
 class ReviewedSerializer(Strict):
@@ -61,7 +63,11 @@ class RunViewSet(ReadOnlyRecords[Run]):
     def confirm(self, request: Request) -> Response:
         return self._review(confirm=True)
 
-    @extend_schema(summary="Say that assumed runs never took place", request=RunIdsSerializer, responses=ReviewedSerializer)
+    @extend_schema(
+        summary="Say that assumed runs never took place",
+        request=RunIdsSerializer,
+        responses=ReviewedSerializer,
+    )
     @action(detail=False, methods=["post"])
     def dismiss(self, request: Request) -> Response:
         return self._review(confirm=False)
@@ -113,7 +119,9 @@ class DoNextViewSet(ApiView[Run]):
     @action(detail=False, read_role=Role.PLANNER)
     def proposals(self, request: Request) -> Response:
         proposals = open_proposals(chore_snapshot(timezone.now()))
-        return self.get_paginated_response(ProposalSerializer(self.paginate_queryset(proposals), many=True).data)
+        return self.get_paginated_response(
+            ProposalSerializer(self.paginate_queryset(proposals), many=True).data
+        )
 
     @extend_schema(request=None, parameters=[OpenApiParameter("key", str, "path")])
     @action(detail=True, methods=["post"])

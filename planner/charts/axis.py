@@ -10,11 +10,16 @@ def time_axis(start: Instant, end: Instant, now: Instant, zone: ZoneInfo) -> dic
     clocks = [datetime.fromtimestamp(at, zone) for at in range(start, end + 1, SLOT)]
     days = (end - start) / HOUR / 24
     every = 3 if days < 1.5 else 6 if days < 2.5 else 24
-    ticks = [(slot / 4, clock) for slot, clock in enumerate(clocks) if not clock.minute and clock.hour % every == 0]
+    ticks = [
+        (slot / 4, clock) for slot, clock in enumerate(clocks) if not clock.minute and clock.hour % every == 0
+    ]
     return {
         "hours": (end - start) / HOUR,
         "now": (now - start) / HOUR if start <= now < end else None,
         "slots": [f"{clock:%H:%M}" if days < 1.5 else f"{clock:%a %H:%M}" for clock in clocks],
         "ticks": [hours for hours, _ in ticks],
-        "labels": [f"{clock:%a} {clock.day}" if days > 1.5 and not clock.hour else f"{clock:%H:%M}" for _, clock in ticks],
+        "labels": [
+            f"{clock:%a} {clock.day}" if days > 1.5 and not clock.hour else f"{clock:%H:%M}"
+            for _, clock in ticks
+        ],
     }

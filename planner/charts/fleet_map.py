@@ -17,7 +17,8 @@ def sites_with_racks(days: Days) -> list[dict[str, Any]]:
             {"pool": pool, "racks": racks}
             for pool in period.fleet.pools.values()
             if pool.site.id == site.id
-            if (racks := [r for r in pool.racks if r.added < period.end and r.retired > period.start]) or pool.id in used
+            if (racks := [r for r in pool.racks if r.added < period.end and r.retired > period.start])
+            or pool.id in used
         ]
         if pools:
             sites.append({"site": site, "pools": pools})
@@ -35,7 +36,13 @@ def rack_use(days: Days) -> dict[str, Any]:
         "day": days.first_day.isoformat(),
         "runs": [
             describe(run, days)
-            | {"start": hours(run.start), "end": hours(run.end), "pool": run.pool_id, "gpus": run.num_gpus, "racks": run.racks}
+            | {
+                "start": hours(run.start),
+                "end": hours(run.end),
+                "pool": run.pool_id,
+                "gpus": run.num_gpus,
+                "racks": run.racks,
+            }
             for run in period.runs_inside
         ],
         "outages": [

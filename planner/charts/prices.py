@@ -11,10 +11,15 @@ from planner.charts.axis import time_axis
 from planner.models import Plan
 
 
-def price_map(plan: Plan, now: Instant, window: tuple[Instant, Instant] | None = None) -> dict[str, Any] | None:
+def price_map(
+    plan: Plan, now: Instant, window: tuple[Instant, Instant] | None = None
+) -> dict[str, Any] | None:
     """The mean of each hour, by pool. None when the plan has no prices for the window."""
     start, end = window or (instant(plan.starts_at) // (4 * SLOT) * 4 * SLOT, instant(plan.ends_at))
-    prices, pools = plan.slot_prices, {pool.slug: pool for pool in Pool.objects.select_related("site", "gpu_type")}
+    prices, pools = (
+        plan.slot_prices,
+        {pool.slug: pool for pool in Pool.objects.select_related("site", "gpu_type")},
+    )
     slots = np.arange(start, end + 3 * SLOT, SLOT)[: -(-(end - start) // (4 * SLOT)) * 4] - prices.start
     slots //= SLOT
     rows = {}

@@ -39,7 +39,9 @@ def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
                 "name": pool.name,
                 "gpus": int(size.max()),
                 "purchase": pool.purchase,
-                "blocks": [_block(run, floor, days, highlight) for run, floor in zip(runs, floors, strict=True)],
+                "blocks": [
+                    _block(run, floor, days, highlight) for run, floor in zip(runs, floors, strict=True)
+                ],
             }
         )
     return {
@@ -54,10 +56,16 @@ def describe(run: RunFacts, days: Days) -> dict[str, Any]:
     """The lines shown on hover. Of another team's job they give only team, kind and GPUs."""
     job, zone = days.period.jobs[run.job_id], days.snapshot.zone
     kind, gpus = str(Kind(job.kind).label), text.count(run.num_gpus, "GPU")
-    start, end = (text.moment(to_datetime(at), to_datetime(days.snapshot.now), zone=zone) for at in (run.start, run.end))
+    start, end = (
+        text.moment(to_datetime(at), to_datetime(days.snapshot.now), zone=zone) for at in (run.start, run.end)
+    )
     where = f"{gpus} of {days.period.fleet.pools[run.pool_id].name}"
     if not days.user.sees_team(job.team_id):
-        return {"kind": job.kind, "job": job.id, "lines": [f"{kind} of team {job.team}", where, f"{start} to {end}"]}
+        return {
+            "kind": job.kind,
+            "job": job.id,
+            "lines": [f"{kind} of team {job.team}", where, f"{start} to {end}"],
+        }
     notes = ["planned" if not run.id else Trust(run.trust).label.lower()]
     if run.cost:
         notes.append(format_money(run.cost, days.snapshot.currency))
@@ -92,10 +100,16 @@ def _add_load(load: Any, run: RunFacts, horizon: Horizon) -> None:
 def _stack(runs: list[RunFacts], horizon: Horizon) -> list[int]:
     """Each block's lower edge, in GPUs: the lowest gap that holds it, long blocks first."""
     floors = [0] * len(runs)
-    spans = np.array([[max(run.start, horizon.start), min(run.end, horizon.end)] for run in runs], dtype=np.int64)
+    spans = np.array(
+        [[max(run.start, horizon.start), min(run.end, horizon.end)] for run in runs], dtype=np.int64
+    )
     bottoms, tops = np.zeros(len(runs), dtype=np.int64), np.zeros(len(runs), dtype=np.int64)
-    for index in sorted(range(len(runs)), key=lambda i: (-(spans[i, 1] - spans[i, 0]) * runs[i].num_gpus ** 0.5, i)):
-        beside = np.flatnonzero((tops > 0) & (spans[:, 0] < spans[index, 1]) & (spans[:, 1] > spans[index, 0]))
+    for index in sorted(
+        range(len(runs)), key=lambda i: (-(spans[i, 1] - spans[i, 0]) * runs[i].num_gpus ** 0.5, i)
+    ):
+        beside = np.flatnonzero(
+            (tops > 0) & (spans[:, 0] < spans[index, 1]) & (spans[:, 1] > spans[index, 0])
+        )
         beside = beside[bottoms[beside].argsort()]
         reach = np.concatenate(([0], np.maximum.accumulate(tops[beside])))
         gaps = np.flatnonzero(bottoms[beside] - reach[:-1] >= runs[index].num_gpus)

@@ -24,11 +24,18 @@ class Job(models.Model):
     name = models.CharField(max_length=200)
     team = models.ForeignKey(Team, models.PROTECT, related_name="jobs")
     kind = models.CharField(max_length=20, choices=Kind)
-    submitted_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", editable=False)
+    submitted_by = models.ForeignKey(
+        User, models.PROTECT, null=True, blank=True, related_name="+", editable=False
+    )
     submitted_at = models.DateTimeField(editable=False)
-    group = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="members", editable=False)
+    group = models.ForeignKey(
+        "self", models.CASCADE, null=True, blank=True, related_name="members", editable=False
+    )
     count = models.PositiveIntegerField(
-        "number of like jobs", default=1, validators=[Between(1, MAX_SWEEP)], help_text="More than one is a sweep."
+        "number of like jobs",
+        default=1,
+        validators=[Between(1, MAX_SWEEP)],
+        help_text="More than one is a sweep.",
     )
 
     gpus = models.PositiveIntegerField("GPUs", null=True, blank=True, validators=[Between(1, MAX_GPUS)])
@@ -43,7 +50,10 @@ class Job(models.Model):
     )
     hours = models.FloatField(null=True, blank=True, validators=[Between(0.001, MAX_HOURS)])
     profile = models.JSONField(
-        "daily profile", null=True, blank=True, help_text='GPUs from each time of day on: [{"from": "06:00", "gpus": 96}].'
+        "daily profile",
+        null=True,
+        blank=True,
+        help_text='GPUs from each time of day on: [{"from": "06:00", "gpus": 96}].',
     )
     gpu_step = models.PositiveIntegerField(
         "GPUs in a replica", default=1, validators=[Between(1, 4096)], help_text="It gets whole replicas."
@@ -51,12 +61,19 @@ class Job(models.Model):
     work = models.FloatField(default=0, editable=False, help_text="In A100 hours.")
     throughput = models.FloatField(null=True, blank=True, editable=False, help_text="In A100 GPUs.")
 
-    not_before = models.DateTimeField(null=True, blank=True, validators=[plausible_time], help_text="Empty: now.")
+    not_before = models.DateTimeField(
+        null=True, blank=True, validators=[plausible_time], help_text="Empty: now."
+    )
     deadline = models.DateTimeField(null=True, blank=True, validators=[plausible_time])
     important = models.BooleanField(default=False, help_text="Its deadline comes before other deadlines.")
-    urgent = models.BooleanField(default=False, help_text="It goes ahead of all waiting work, renting if it must.")
+    urgent = models.BooleanField(
+        default=False, help_text="It goes ahead of all waiting work, renting if it must."
+    )
     value = ExactDecimalField(
-        null=True, blank=True, validators=[VALUE], help_text="For each A100 hour undone. Empty follows the rules."
+        null=True,
+        blank=True,
+        validators=[VALUE],
+        help_text="For each A100 hour undone. Empty follows the rules.",
     )
     checkpointable = models.BooleanField(
         "it writes checkpoints", default=False, help_text="Then it may pause, and use cheap spot GPUs."
@@ -66,14 +83,28 @@ class Job(models.Model):
     )
 
     min_memory_gb = models.PositiveIntegerField(
-        "least GPU memory, GB", null=True, blank=True, validators=[Between(0, 100_000)], help_text="Empty: that of the GPU type."
+        "least GPU memory, GB",
+        null=True,
+        blank=True,
+        validators=[Between(0, 100_000)],
+        help_text="Empty: that of the GPU type.",
     )
     platform = models.CharField(
-        max_length=10, blank=True, choices=[("any", "Any"), *Platform.choices], help_text="Empty: that of the GPU type."
+        max_length=10,
+        blank=True,
+        choices=[("any", "Any"), *Platform.choices],
+        help_text="Empty: that of the GPU type.",
     )
-    sites = models.ManyToManyField(Site, blank=True, related_name="+", help_text="Where it may run. None: anywhere.")
+    sites = models.ManyToManyField(
+        Site, blank=True, related_name="+", help_text="Where it may run. None: anywhere."
+    )
     data_site = models.ForeignKey(
-        Site, models.PROTECT, null=True, blank=True, related_name="+", verbose_name="its data is at",
+        Site,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name="its data is at",
         help_text="Empty: the team's home site.",
     )
     data_gb = models.FloatField("data to copy, GB", default=0, validators=[Between(0, 10**9)])
@@ -83,21 +114,27 @@ class Job(models.Model):
     image = models.CharField(max_length=500, blank=True, help_text="For whoever starts the job.")
     command = models.JSONField(null=True, blank=True, help_text="A line of text, or a list of arguments.")
 
-    pinned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False)
+    pinned_pool = models.ForeignKey(
+        Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False
+    )
     pinned_start = models.DateTimeField(null=True, blank=True, editable=False)
     held_until = models.DateTimeField(null=True, blank=True, editable=False)
     declined_pools = models.JSONField(default=list, blank=True, editable=False)
     approved_rent = ExactDecimalField(default=Decimal(0), editable=False)
     declined_pauses = models.BooleanField(default=False, editable=False)
 
-    state = models.CharField(max_length=20, choices=JobState, default=JobState.WAITING, editable=False, db_index=True)
+    state = models.CharField(
+        max_length=20, choices=JobState, default=JobState.WAITING, editable=False, db_index=True
+    )
     revision = models.PositiveIntegerField(default=0, editable=False)
     closed_at = models.DateTimeField(null=True, blank=True, editable=False, db_index=True)
 
     # The outlook repeats what runs and the current plan say, so that lists can sort by it.
     planned_start = models.DateTimeField(null=True, blank=True, editable=False)
     planned_finish = models.DateTimeField(null=True, blank=True, editable=False)
-    planned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False)
+    planned_pool = models.ForeignKey(
+        Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False
+    )
     planned_cost = ExactDecimalField(null=True, blank=True, editable=False)
     is_late = models.BooleanField(default=False, editable=False)
 

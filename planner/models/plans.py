@@ -46,10 +46,16 @@ class Plan(models.Model):
     starts_at = models.DateTimeField()
     ends_at = models.DateTimeField()
     currency = models.CharField(max_length=3)
-    cost = ExactDecimalField(help_text="Rent, copying and the value of work not done, over the plan's horizon.")
+    cost = ExactDecimalField(
+        help_text="Rent, copying and the value of work not done, over the plan's horizon."
+    )
     rent = ExactDecimalField(help_text="Rent and copying, over the plan's horizon.")
-    lower_bound = ExactDecimalField(null=True, help_text="No plan that is as punctual costs less. Null: none proven.")
-    gap = models.FloatField(null=True, help_text="The most that it costs above the best possible: 0.021 is 2.1 %.")
+    lower_bound = ExactDecimalField(
+        null=True, help_text="No plan that is as punctual costs less. Null: none proven."
+    )
+    gap = models.FloatField(
+        null=True, help_text="The most that it costs above the best possible: 0.021 is 2.1 %."
+    )
     jobs_placed = models.PositiveIntegerField()
     jobs_waiting = models.PositiveIntegerField()
     jobs_late = models.PositiveIntegerField()
@@ -65,7 +71,9 @@ class Plan(models.Model):
         ordering = ["-pk"]
         constraints = [
             models.UniqueConstraint(
-                fields=["state"], condition=models.Q(state__in=["draft", "current"]), name="one_current_one_draft"
+                fields=["state"],
+                condition=models.Q(state__in=["draft", "current"]),
+                name="one_current_one_draft",
             )
         ]
 

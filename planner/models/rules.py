@@ -16,7 +16,10 @@ AMOUNT = Between(0, 10**12)
 
 class PlanningRules(Singleton):
     training_value = ExactDecimalField(
-        "training", default=Decimal("2.00"), validators=[VALUE], help_text="The loss for each A100 hour behind."
+        "training",
+        default=Decimal("2.00"),
+        validators=[VALUE],
+        help_text="The loss for each A100 hour behind.",
     )
     deadline_value = ExactDecimalField(
         "fine-tuning and batch",
@@ -25,11 +28,17 @@ class PlanningRules(Singleton):
         help_text="For each A100 hour left undone. Deadlines come before any cost.",
     )
     experiment_value = ExactDecimalField(
-        "experiments", default=Decimal("1.00"), validators=[VALUE], help_text="For each A100 hour left undone."
+        "experiments",
+        default=Decimal("1.00"),
+        validators=[VALUE],
+        help_text="For each A100 hour left undone.",
     )
     experiments_may_rent = models.BooleanField(default=False)
     resume_minutes = models.PositiveIntegerField(
-        "minutes to resume", default=15, validators=[Between(0, 240)], help_text="Rounded up to a quarter hour."
+        "minutes to resume",
+        default=15,
+        validators=[Between(0, 240)],
+        help_text="Rounded up to a quarter hour.",
     )
     max_pauses = models.PositiveIntegerField(
         "pauses for a job", default=1, validators=[Between(0, 20)], help_text="The most in one plan."
@@ -81,7 +90,11 @@ class PlanningRules(Singleton):
         verbose_name = verbose_name_plural = "planning rules"
 
     def value_of(self, kind: str) -> Decimal:
-        by_kind = {Kind.INFERENCE: 0, Kind.TRAINING: self.training_value, Kind.EXPERIMENT: self.experiment_value}
+        by_kind = {
+            Kind.INFERENCE: 0,
+            Kind.TRAINING: self.training_value,
+            Kind.EXPERIMENT: self.experiment_value,
+        }
         return Decimal(by_kind.get(Kind(kind), self.deadline_value))
 
     @property

@@ -18,12 +18,24 @@ class WhatIf(models.Model):
         FAILED = "failed", "Failed"
 
     racks = models.IntegerField(
-        "racks to add", default=0, blank=True, validators=[Between(-5000, 5000)], help_text="A negative number loses them."
+        "racks to add",
+        default=0,
+        blank=True,
+        validators=[Between(-5000, 5000)],
+        help_text="A negative number loses them.",
     )
-    racks_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="in the pool")
-    lost_site = models.ForeignKey(Site, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="lose the site")
-    price_per_gpu_hour = ExactDecimalField("new price per GPU hour", null=True, blank=True, validators=[Between(0, 10**7)])
-    priced_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="for the pool")
+    racks_pool = models.ForeignKey(
+        Pool, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="in the pool"
+    )
+    lost_site = models.ForeignKey(
+        Site, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="lose the site"
+    )
+    price_per_gpu_hour = ExactDecimalField(
+        "new price per GPU hour", null=True, blank=True, validators=[Between(0, 10**7)]
+    )
+    priced_pool = models.ForeignKey(
+        Pool, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="for the pool"
+    )
     demand_percent = models.PositiveIntegerField(
         "demand, %", default=100, validators=[Between(1, 500)], help_text="Of the work that has not started."
     )
@@ -33,7 +45,9 @@ class WhatIf(models.Model):
     )
 
     question = models.CharField(max_length=500, blank=True, editable=False)
-    asked_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", editable=False)
+    asked_by = models.ForeignKey(
+        User, models.PROTECT, null=True, blank=True, related_name="+", editable=False
+    )
     asked_at = models.DateTimeField(editable=False)
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED, editable=False)
     heartbeat_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -52,7 +66,9 @@ class WhatIf(models.Model):
 
     def clean(self) -> None:
         if bool(self.racks) != bool(self.racks_pool):
-            raise ValidationError({"racks_pool" if self.racks else "racks": "Give both the racks and their pool."})
+            raise ValidationError(
+                {"racks_pool" if self.racks else "racks": "Give both the racks and their pool."}
+            )
         if self.racks_pool and not self.racks_pool.is_own:
             raise ValidationError({"racks_pool": "Only own pools have racks."})
         if self.racks_pool and -self.racks > (have := self.racks_pool.racks.filter(retired_at=None).count()):
@@ -67,7 +83,9 @@ class WhatIf(models.Model):
     def in_words(self, currency: str) -> str:
         parts = []
         if self.racks:
-            parts.append(f"{'add' if self.racks > 0 else 'lose'} {count(abs(self.racks), 'rack')} in {self.racks_pool}")
+            parts.append(
+                f"{'add' if self.racks > 0 else 'lose'} {count(abs(self.racks), 'rack')} in {self.racks_pool}"
+            )
         if self.lost_site:
             parts.append(f"lose {self.lost_site}")
         if self.price_per_gpu_hour is not None:

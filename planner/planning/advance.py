@@ -128,7 +128,9 @@ class _Replay:
             rack = failure[1]
             cause = f"Rack {rack.name} {'was removed' if rack.retired == at else 'failed'}"
             loss = timeline.interrupt(run, at, cause)
-            timeline.notices.append(Notice(run.job_id, "was interrupted", f"{cause}. {loss} It is planned again."))
+            timeline.notices.append(
+                Notice(run.job_id, "was interrupted", f"{cause}. {loss} It is planned again.")
+            )
             timeline.reasons_to_replan.append("A job was interrupted")
         elif run.completes:
             timeline.complete(run, at, FOLLOWS_PLAN)
@@ -147,7 +149,9 @@ def drop_runs_without_room(timeline: Timeline) -> None:
     now = timeline.before.now
     for pool_id, runs in by_pool.items():
         pool = timeline.fleet.pools[pool_id]
-        ahead = sorted((run for run in runs if run.state != RunState.RUNNING), key=lambda run: (run.start, -run.id))
+        ahead = sorted(
+            (run for run in runs if run.state != RunState.RUNNING), key=lambda run: (run.start, -run.id)
+        )
         if not (pool.is_own and ahead):
             continue
         # A month shows every clash that matters now, and keeps the arrays small for a job of years.
@@ -176,5 +180,10 @@ def _give_up(timeline: Timeline, run: RunFacts, at: Instant) -> None:
 
 def _close_past_inference(timeline: Timeline) -> None:
     for job in list(timeline.jobs.values()):
-        if job.throughput is not None and job.is_waiting and job.deadline and job.deadline <= timeline.before.now:
+        if (
+            job.throughput is not None
+            and job.is_waiting
+            and job.deadline
+            and job.deadline <= timeline.before.now
+        ):
             timeline.close_job(job.id, JobState.MISSED, job.deadline)

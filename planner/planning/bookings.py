@@ -13,7 +13,9 @@ from planner.planning.problem import Problem
 def book(problem: Problem, placements: Iterable[Placement]) -> dict[int, Booking]:
     """By job id, with every started job, and as yet without racks for the others."""
     snapshot = problem.snapshot
-    bookings = {job.id: _as_started(job, snapshot) for job in snapshot.jobs.values() if snapshot.open_runs_of(job.id)}
+    bookings = {
+        job.id: _as_started(job, snapshot) for job in snapshot.jobs.values() if snapshot.open_runs_of(job.id)
+    }
     for placement in placements:
         job = snapshot.jobs[int(placement.job)]
         if job.id not in bookings:
@@ -60,8 +62,13 @@ def _booking(job: JobFacts, placement: Placement, spans: list[Span], problem: Pr
     earlier, num_gpus = snapshot.runs_of(job.id), work.gpus_on(job, share.pool)
     used, completes = spans, True
     if job.throughput is None:
-        restarts = [work.restart_seconds(earlier, snapshot.rules), *[snapshot.rules.resume_seconds] * len(spans)]
-        used, completes = work.lay_out(spans, work.work_left(job, earlier), num_gpus * share.pool.speed, restarts)
+        restarts = [
+            work.restart_seconds(earlier, snapshot.rules),
+            *[snapshot.rules.resume_seconds] * len(spans),
+        ]
+        used, completes = work.lay_out(
+            spans, work.work_left(job, earlier), num_gpus * share.pool.speed, restarts
+        )
     booking = Booking(
         job_id=job.id,
         revision=job.revision,

@@ -52,7 +52,9 @@ def scenario_pools(
         sizes = _own_sizes(pool, started, longer)
         last = horizon.slots - 1
         for share, gpus in sizes.items():
-            held = load_of([run for run in started if Share.holding(pool, run.reservation_id) == share], longer)
+            held = load_of(
+                [run for run in started if Share.holding(pool, run.reservation_id) == share], longer
+            )
             gpus[last] = held[last] + (gpus - held)[last:].min()
         rows = {share: {"gpus": _compact(gpus[: horizon.slots].tolist())} for share, gpus in sizes.items()}
     else:

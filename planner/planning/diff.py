@@ -52,4 +52,8 @@ def _has_moved(before: Booking, after: Booking) -> bool:
     if before.pool_id != after.pool_id:
         return True
     # A started job's booking holds only the runs that are not over.
-    return after.start not in [leg.start for leg in before.legs] if after.started else after.start != before.start
+    return (
+        after.start not in [leg.start for leg in before.legs]
+        if after.started
+        else after.start != before.start
+    )

@@ -53,7 +53,7 @@ class Explainer:
         reason = obstacle(facts, self.snapshot.fleet, self.snapshot.now)
         if job is None:
             start = self.when(max(facts.release, facts.pinned_start or 0))
-            return Explanation("later", reason or f"It starts {start} or later, and is planned when that draws near.")
+            return Explanation("later", reason or f"It starts {start} or later, and is planned nearer then.")
         if not reason and (facts.id, facts.revision) not in self.considered:
             return Explanation("pending", "It is being planned. That takes a few seconds.")
         placement = self.placed.get(job.id)
@@ -90,17 +90,25 @@ class Explainer:
         if why := self.snapshot.bookings.get(facts.id):
             words += f" {why.reason}" if why.reason else ""
         if last.completes and facts.deadline and last.end > facts.deadline:
-            return Explanation("late", f"{words} It will end {text.duration(last.end - facts.deadline)} late.")
-        return Explanation("started", words if last.completes else f"{words} The rest is planned when it stops.")
+            return Explanation(
+                "late", f"{words} It will end {text.duration(last.end - facts.deadline)} late."
+            )
+        return Explanation(
+            "started", words if last.completes else f"{words} The rest is planned when it stops."
+        )
 
     def _waiting(self, facts: JobFacts, job: Job, booking: Booking | None) -> Explanation:
         if booking is None:
             code = "late" if job.deadline is not None else "waiting"
-            return Explanation(code, f"It has no place in the plan: {self._hindrance(job, UNLIMITED, UNLIMITED)}.")
+            return Explanation(
+                code, f"It has no place in the plan: {self._hindrance(job, UNLIMITED, UNLIMITED)}."
+            )
         pool = self.snapshot.fleet.pools[booking.pool_id]
         deadline = self.problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
         if facts.deadline and (booking.finish or FOREVER) > facts.deadline and job.deadline is not None:
-            late = f"end {text.duration(booking.finish - facts.deadline)} late" if booking.finish else "be late"
+            late = (
+                f"end {text.duration(booking.finish - facts.deadline)} late" if booking.finish else "be late"
+            )
             return Explanation("late", f"It will {late}: {self._hindrance(job, deadline, UNLIMITED)}.")
         if not pool.is_own:
             approval = work.needs_approval(facts, booking.cost, self.snapshot.rules)
@@ -109,7 +117,9 @@ class Explainer:
                 f"It is rented at {pool.name} for {self.money(booking.cost)}, because "
                 f"{self.why_not_own(job, deadline)}.{' The rent waits for approval.' if approval else ''}",
             )
-        return Explanation("planned", f"It starts {self.when(booking.start)} on {pool.name}{self._why_then(job, booking)}.")
+        return Explanation(
+            "planned", f"It starts {self.when(booking.start)} on {pool.name}{self._why_then(job, booking)}."
+        )
 
     def why_not_own(self, job: Job, deadline: int) -> str:
         own = [pool for pool in self.room.pools_for(job) if pool.purchase == "own"]
@@ -119,10 +129,13 @@ class Explainer:
         if short is None:
             return "no own pool is fast enough for its deadline"
         if short.free < short.needed:
-            return f"the own pools are full{' until its deadline' if deadline < UNLIMITED else ''}: {self._short(short)}"
+            until = " until its deadline" if deadline < UNLIMITED else ""
+            return f"the own pools are full{until}: at best, {self._short(short)}"
         if job.pools is not None and len(job.pools) == 1:
             return "a planner has pinned it there"
-        return f"own GPUs would come later, and work that is behind costs {self.money(job.value)} an A100 hour"
+        return (
+            f"own GPUs would come later, and work that is behind costs {self.money(job.value)} an A100 hour"
+        )
 
     def _why_then(self, job: Job, booking: Booking) -> str:
         start = self.problem.horizon.slot_of(booking.start)
@@ -144,15 +157,20 @@ class Explainer:
         if short is None:
             return self._too_slow(job)
         if short.free < short.needed:
-            return f"the pools that suit it are full. The closest is this: {self._short(short)}"
+            return f"the pools that suit it are full. At best, {self._short(short)}"
         option = self.room.cheapest_option(replace(job, cost_ceiling=None), finish_by)
         if option and job.cost_ceiling is not None and option.cost > job.cost_ceiling:
-            return f"it would cost {self.money(option.cost)}, and its ceiling leaves {self.money(job.cost_ceiling)}"
+            left = self.money(job.cost_ceiling)
+            return f"it would cost {self.money(option.cost)}, and its ceiling leaves {left}"
         if option and option.cost and job.deadline is None and option.cost > job.work * job.value:
             worth = self.money(job.work * job.value)
-            return f"own GPUs are full, and renting would cost {self.money(option.cost)} for work worth {worth}"
+            return (
+                f"own GPUs are full, and renting would cost {self.money(option.cost)} for work worth {worth}"
+            )
         if option and option.cost and (budget := self.snapshot.rules.daily_rent_budget) is not None:
-            return f"its rent of {self.money(option.cost)} does not fit the daily budget of {self.money(budget)}"
+            return (
+                f"its rent of {self.money(option.cost)} does not fit the daily budget of {self.money(budget)}"
+            )
         if job.due is not None:
             return "there is time until its deadline, and it is planned as that draws near"
         return "GPUs that suit it are free now, and the next plan will weigh it again"
@@ -175,7 +193,9 @@ class Explainer:
 
     def _helps(self, facts: JobFacts, job: Job, booking: Booking | None) -> Iterator[Help]:
         deadline = self.problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
-        on_time = booking is not None and (not facts.deadline or (booking.finish or FOREVER) <= facts.deadline)
+        on_time = booking is not None and (
+            not facts.deadline or (booking.finish or FOREVER) <= facts.deadline
+        )
         yield from helps(self, self.room, job, deadline, booking.cost if booking and on_time else None)
 
 
@@ -184,7 +204,11 @@ def helps(voice: Explainer, room: Room, job: Job, deadline: int, cost: Decimal |
     changes = {
         "checkpoints": ("With checkpoints", not job.checkpointable, replace(job, checkpointable=True)),
         "sites": ("Allowed at any site", job.sites is not None, replace(job, sites=None)),
-        "ceiling": ("Without its cost ceiling", job.cost_ceiling is not None, replace(job, cost_ceiling=None)),
+        "ceiling": (
+            "Without its cost ceiling",
+            job.cost_ceiling is not None,
+            replace(job, cost_ceiling=None),
+        ),
         "rent": ("Allowed to rent", job.own_only and job.kind != "experiment", replace(job, own_only=False)),
         "platform": ("On any platform", job.cuda_only, replace(job, cuda_only=False)),
     }
@@ -207,7 +231,9 @@ def _help(voice: Explainer, code: str, opening: str, option: Option, cost: Decim
     name, start = voice.problem.shares[option.pool.id].pool.name, voice.problem.horizon.time_of(option.start)
     words = f"{opening}, it could start {voice.when(start)} on {name}"
     if cost is None:
-        return Help(code, f"{words}, for {voice.money(option.cost)}." if option.cost else f"{words}, free of rent.")
+        return Help(
+            code, f"{words}, for {voice.money(option.cost)}." if option.cost else f"{words}, free of rent."
+        )
     saves = (cost - Decimal(f"{option.cost:.6f}")).quantize(Decimal("0.01"))
     return Help(code, f"{words} and save {voice.money(saves)}.", saves) if saves > 0 else None
 
@@ -220,7 +246,11 @@ def with_reasons(problem: Problem, bookings: dict[int, Booking]) -> dict[int, Bo
     explained = dict(bookings)
     for booking in bookings.values():
         facts, job = snapshot.jobs[booking.job_id], problem.scenario.job_by_id.get(str(booking.job_id))
-        if booking.started and (earlier := snapshot.bookings.get(facts.id)) and earlier.pool_id == booking.pool_id:
+        if (
+            booking.started
+            and (earlier := snapshot.bookings.get(facts.id))
+            and earlier.pool_id == booking.pool_id
+        ):
             explained[facts.id] = replace(booking, reason=earlier.reason)
         elif job and not booking.started and not snapshot.fleet.pools[booking.pool_id].is_own:
             deadline = problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED

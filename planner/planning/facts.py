@@ -151,7 +151,9 @@ class Booking:
     cost: Decimal = ZERO
     reservation_id: int | None = None
     started: bool = False
-    reason: str = ""  # Why it is rented. Kept, since the room around the job cannot be asked once it has started.
+    reason: str = (
+        ""  # Why it is rented. Kept, since the room around the job cannot be asked once it has started.
+    )
 
     @property
     def start(self) -> Instant:

@@ -81,7 +81,11 @@ class Period:
     @cached_property
     def runs_inside(self) -> list[RunFacts]:
         """With those that were given up while their data was being copied."""
-        return [run for run in self.runs if run.gpu_hours(self.start, self.end) or run.copying(self.start, self.end)]
+        return [
+            run
+            for run in self.runs
+            if run.gpu_hours(self.start, self.end) or run.copying(self.start, self.end)
+        ]
 
     def finish_of(self, job: JobFacts) -> Instant | None:
         return next((run.end for run in self.runs_by_job[job.id] if run.completes), None)
@@ -95,7 +99,9 @@ class Period:
         return [
             job
             for job in self.jobs.values()
-            if job.release < self.end and job.state not in GIVEN_UP and (self.finish_of(job) or self.end) > self.start
+            if job.release < self.end
+            and job.state not in GIVEN_UP
+            and (self.finish_of(job) or self.end) > self.start
         ]
 
     def figures(self, counts: Callable[[JobFacts], bool] = lambda job: True) -> Figures:
@@ -120,7 +126,9 @@ class Period:
             copying=sum((run.copying(self.start, self.end) for run in runs), ZERO),
             experiments_done=sum((self.finish_of(job) or self.end + 1) <= self.end for job in experiments),
             experiments=len(experiments),
-            work_done=sum(run.work_by(self.end) - run.work_by(self.start) for run in runs if self._has_work(run)),
+            work_done=sum(
+                run.work_by(self.end) - run.work_by(self.start) for run in runs if self._has_work(run)
+            ),
             undone_value=Decimal(f"{sum(self._undone(job) * job.value for job in wanted):.6f}"),
         )
 
@@ -171,7 +179,9 @@ def period_of(snapshot: Snapshot, start: Instant, end: Instant) -> Period:
 
 def by_quota(period: Period, snapshot: Snapshot) -> Period:
     """The same jobs and outages under the quota rule, from the state in which the period began."""
-    kept = [_as_at(run, period.start) for run in period.runs if run.prepare < period.start and run.end > run.start]
+    kept = [
+        _as_at(run, period.start) for run in period.runs if run.prepare < period.start and run.end > run.start
+    ]
     kept = [replace(run, id=number) for number, run in enumerate(kept, start=1)]
     jobs = {job.id: job for job in period.jobs.values() if job.release < period.end}
     then = replace(snapshot, now=period.start, jobs=jobs, runs=tuple(kept), bookings={})
@@ -201,4 +211,6 @@ def _job_as_at(job: JobFacts, period: Period, then: Snapshot) -> JobFacts:
         job = replace(job, work=used, deadline=deadline)
     is_over = any(run.completes and not run.is_open for run in runs)
     has_work = job.throughput is not None or work.work_left(job, runs, then.now) > job.num_gpus / SLOT
-    return replace(job, state=state if state == JobState.RUNNING or (has_work and not is_over) else JobState.COMPLETED)
+    return replace(
+        job, state=state if state == JobState.RUNNING or (has_work and not is_over) else JobState.COMPLETED
+    )

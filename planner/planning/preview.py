@@ -43,7 +43,7 @@ class Prospect:
 
 @dataclass(frozen=True)
 class Preview:
-    """`cheapest` is what planning would likely choose; `earliest` is what marking the job urgent can reach."""
+    """`cheapest` is what planning would likely choose; `earliest` finishes soonest."""
 
     cheapest: Prospect | None = None
     earliest: Prospect | None = None
@@ -83,7 +83,9 @@ def preview(snapshot: Snapshot, facts: JobFacts, prices: SlotPrices) -> Preview:
             start=problem.horizon.time_of(option.start),
             finish=problem.horizon.time_of(option.finish),
             cost=Decimal(f"{option.cost:.2f}"),
-            late_seconds=max(0, problem.horizon.time_of(option.finish) - facts.deadline) if facts.deadline else 0,
+            late_seconds=max(0, problem.horizon.time_of(option.finish) - facts.deadline)
+            if facts.deadline
+            else 0,
             displaces=bool((free.free[option.pool.id][option.start : option.finish] < option.num_gpus).any()),
         )
 
@@ -93,8 +95,10 @@ def preview(snapshot: Snapshot, facts: JobFacts, prices: SlotPrices) -> Preview:
     return Preview(likely, prospect(earliest), tuple(advice), note)
 
 
-def _likeliest(job: Job, deadline: int, free: Room, firm: Room, problem: Problem, prices: SlotPrices) -> Option | None:
-    """The least lateness, then the least rent, displaced work and own work behind. None: waiting is cheaper."""
+def _likeliest(
+    job: Job, deadline: int, free: Room, firm: Room, problem: Problem, prices: SlotPrices
+) -> Option | None:
+    """The least lateness, then the least rent and work displaced or behind. None: waiting is cheaper."""
     scenario, ranked = problem.scenario, []
     for pool in firm.pools_for(job):
         starts, costs = firm.fits(job, pool)
@@ -107,7 +111,12 @@ def _likeliest(job: Job, deadline: int, free: Room, firm: Room, problem: Problem
         totals = (costs + worth + moves + _behind(job, pool, starts, problem)).round(6)
         late = np.maximum(0, starts + length - deadline)
         best = np.lexsort((starts, totals, late))[0]
-        ranked.append(((late[best], totals[best], starts[best], length), firm.option(job, pool, starts[best], costs[best])))
+        ranked.append(
+            (
+                (late[best], totals[best], starts[best], length),
+                firm.option(job, pool, starts[best], costs[best]),
+            )
+        )
     if not ranked:
         return None
     (_, total, *_), option = min(ranked, key=lambda entry: entry[0])
@@ -119,5 +128,7 @@ def _behind(job: Job, pool: Pool, starts: Counts, problem: Problem) -> Amounts:
     """The value of the job's own work that each start leaves undone at its target and at the horizon."""
     per_slot = job.gpus * pool.speed * problem.scenario.slot_hours
     marks = [mark for mark in (job.target, problem.scenario.slots) if mark is not None]
-    undone = np.sum([np.maximum(0.0, job.work - per_slot * np.maximum(0, mark - starts)) for mark in marks], axis=0)
+    undone = np.sum(
+        [np.maximum(0.0, job.work - per_slot * np.maximum(0, mark - starts)) for mark in marks], axis=0
+    )
     return np.asarray(undone * job.value, dtype=np.float64)

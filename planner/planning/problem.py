@@ -196,7 +196,9 @@ class _JobWriter:
         if job.platform == "cuda":
             row["cuda_only"] = True
         elif job.platform:
-            row["gpu_types"] = sorted({s.pool.gpu_type for s in self.shares if s.pool.platform == job.platform})
+            row["gpu_types"] = sorted(
+                {s.pool.gpu_type for s in self.shares if s.pool.platform == job.platform}
+            )
         if job.own_only:
             row["own_only"] = True
         if job.sites is not None:
@@ -217,7 +219,13 @@ class _JobWriter:
             return {}
         start = self.horizon.slot_of(booking.start)
         price = self.snapshot.rules.move_price / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
-        return {"promised": {"pool": _share_id(booking, self.snapshot), "start": start, "move_cost": round(price, 4)}}
+        return {
+            "promised": {
+                "pool": _share_id(booking, self.snapshot),
+                "start": start,
+                "move_cost": round(price, 4),
+            }
+        }
 
 
 def _with_budgets(problem: Problem) -> Problem:
@@ -226,14 +234,18 @@ def _with_budgets(problem: Problem) -> Problem:
     if (budget := snapshot.rules.daily_rent_budget) is None:
         return problem
     scenario, periods = problem.scenario, []
-    for start, end in pairwise((midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone), *horizon.midnights)):
+    for start, end in pairwise(
+        (midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone), *horizon.midnights)
+    ):
         taken = sum((run.rent(start, end) + run.copying(start, end) for run in snapshot.runs), ZERO)
         day, allowance = horizon.touching(start, end), 0.0
         for job in scenario.jobs:
             if job.pinned:
                 pool = scenario.pool_by_id[job.pinned.pool]
                 billed_gpus = -(-(job.gpus or job.gpu_step) // pool.instance_gpus) * pool.instance_gpus
-                prices = sum(sum(pool.price[max(s, day.start) : min(e, day.stop)]) for s, e in job.pinned.runs)
+                prices = sum(
+                    sum(pool.price[max(s, day.start) : min(e, day.stop)]) for s, e in job.pinned.runs
+                )
                 allowance += prices * billed_gpus * SLOT_HOURS * (1 + pool.surcharge)
         periods.append({"end": day.stop, "amount": float(max(ZERO, budget - taken)) + allowance * (1 + 1e-9)})
     total = sum(period["amount"] for period in periods)
@@ -249,7 +261,9 @@ def _with_urgent_first(problem: Problem) -> Problem:
     jobs = filter(None, (problem.scenario.job_by_id.get(str(job.id)) for job in urgent))
     for job in sorted(jobs, key=last_slot):
         options = sorted(room.first_options(job), key=lambda option: (option.start, option.finish))
-        own = [option for option in options if option.pool.purchase == "own" and option.finish <= last_slot(job)]
+        own = [
+            option for option in options if option.pool.purchase == "own" and option.finish <= last_slot(job)
+        ]
         if job.deadline is None and job.due is None:
             own = [option for option in own if option.start <= options[0].start + URGENT_PATIENCE_SLOTS]
             own = own or options

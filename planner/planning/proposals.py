@@ -24,20 +24,26 @@ def propose_pauses(problem: Problem, bookings: Mapping[int, Booking]) -> list[Pa
     proposals = []
     for facts in snapshot.jobs.values():
         job, booking = problem.scenario.job_by_id.get(str(facts.id)), bookings.get(facts.id)
-        if not (job and facts.is_waiting and facts.deadline and (facts.urgent or facts.throughput is not None)):
+        if not (
+            job and facts.is_waiting and facts.deadline and (facts.urgent or facts.throughput is not None)
+        ):
             continue
-        if (booking and booking.finish or FOREVER) <= facts.deadline:
+        if ((booking and booking.finish) or FOREVER) <= facts.deadline:
             continue
         others = [placement for placement in placements if placement.job != job.id]
         deadline = problem.horizon.slot_of(facts.deadline)
         own = [pool for pool in Room(problem.scenario).pools_for(job) if pool.purchase == "own"]
         ways = [way for pool in own if (way := _way(problem, job, pool, others, deadline))]
         if ways:
-            proposals.append(min(ways, key=lambda way: sum(snapshot.jobs[each].num_gpus for each in way.pause)))
+            proposals.append(
+                min(ways, key=lambda way: sum(snapshot.jobs[each].num_gpus for each in way.pause))
+            )
     return proposals
 
 
-def _way(problem: Problem, job: Job, pool: Pool, others: list[Placement], deadline: int) -> PauseProposal | None:
+def _way(
+    problem: Problem, job: Job, pool: Pool, others: list[Placement], deadline: int
+) -> PauseProposal | None:
     """Pause everything that can pause, then let the largest go on again while the job still fits."""
     room, jobs = firm_room(problem.scenario, others), problem.snapshot.jobs
 
@@ -64,4 +70,6 @@ def _way(problem: Problem, job: Job, pool: Pool, others: list[Placement], deadli
     slot = finish()
     if slot is None or not paused:
         return None
-    return PauseProposal(int(job.id), problem.shares[pool.id].pool.id, tuple(paused), problem.horizon.time_of(slot))
+    return PauseProposal(
+        int(job.id), problem.shares[pool.id].pool.id, tuple(paused), problem.horizon.time_of(slot)
+    )

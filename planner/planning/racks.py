@@ -43,7 +43,9 @@ class RackRoom:
     def choose(self, num_gpus: int, start: Instant, end: Instant, wish: RackShares = ()) -> RackShares:
         """`wish` if that is free. The answer has fewer GPUs than asked for when there are no more."""
         free = self.free(start, end)
-        if sum(gpus for _, gpus in wish) == num_gpus and all(free.get(rack, 0) >= gpus for rack, gpus in wish):
+        if sum(gpus for _, gpus in wish) == num_gpus and all(
+            free.get(rack, 0) >= gpus for rack, gpus in wish
+        ):
             return wish
         # Racks that go down later come first, which keeps the others for the jobs that need them longer.
         goes_down = {rack.id: _next_outage(rack, end) for rack in self.racks if rack.id in free}
@@ -59,7 +61,9 @@ class RackRoom:
         return tuple(sorted(chosen))
 
 
-def assign_racks(bookings: Mapping[int, Booking], snapshot: Snapshot) -> tuple[dict[int, Booking], list[Misfit]]:
+def assign_racks(
+    bookings: Mapping[int, Booking], snapshot: Snapshot
+) -> tuple[dict[int, Booking], list[Misfit]]:
     """The bookings that fit, with their racks, and those that do not. Running jobs keep their racks."""
     running = {run.job_id: run for run in snapshot.runs if run.state == RunState.RUNNING}
     by_pool = defaultdict(list)
@@ -78,7 +82,9 @@ def assign_racks(bookings: Mapping[int, Booking], snapshot: Snapshot) -> tuple[d
             if index or booking.job_id not in running
         ]
         # Of jobs that start together, the large ones choose first and get whole racks.
-        for leg, index, booking in sorted(ahead, key=lambda row: (row[0].start, -row[2].num_gpus, row[2].job_id)):
+        for leg, index, booking in sorted(
+            ahead, key=lambda row: (row[0].start, -row[2].num_gpus, row[2].job_id)
+        ):
             if booking.job_id not in fitted:
                 continue
             racks = room.choose(booking.num_gpus, leg.start, leg.end)
@@ -89,7 +95,9 @@ def assign_racks(bookings: Mapping[int, Booking], snapshot: Snapshot) -> tuple[d
                 continue
             room.take(racks, leg.end)
             legs = fitted[booking.job_id].legs
-            fitted[booking.job_id] = replace(booking, legs=(*legs[:index], replace(leg, racks=racks), *legs[index + 1 :]))
+            fitted[booking.job_id] = replace(
+                booking, legs=(*legs[:index], replace(leg, racks=racks), *legs[index + 1 :])
+            )
     return fitted, misfits
 
 

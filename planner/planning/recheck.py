@@ -44,10 +44,14 @@ def recheck(
     if score.violations:
         return Checked(problem, placements, {}, score, misfits | _misfits(problem, placements, score))
     fitted, without_racks = assign_racks(book(problem, placements), problem.snapshot)
-    return Checked(problem, placements, fitted, score, misfits | {each.booking.job_id for each in without_racks})
+    return Checked(
+        problem, placements, fitted, score, misfits | {each.booking.job_id for each in without_racks}
+    )
 
 
-def recheck_dropping(snapshot: Snapshot, bookings: Mapping[int, Booking], considered: Collection[tuple[int, int]]) -> Checked:
+def recheck_dropping(
+    snapshot: Snapshot, bookings: Mapping[int, Booking], considered: Collection[tuple[int, int]]
+) -> Checked:
     """The last resort when facts keep changing: leave the misfits to the next plan as well."""
     while (checked := recheck(snapshot, bookings, considered)).misfits:
         considered = {(job_id, revision) for job_id, revision in considered if job_id not in checked.misfits}
@@ -59,7 +63,9 @@ def _misfits(problem: Problem, placements: list[Placement], score: Score) -> set
     if at_fault := {int(violation.job) for violation in score.violations if violation.job}:
         return at_fault
     room, crowded_out = Room(problem.scenario), set()
-    for placement in sorted(placements, key=lambda p: (not jobs[p.job].pinned, jobs[p.job].priority, last_slot(jobs[p.job]))):
+    for placement in sorted(
+        placements, key=lambda p: (not jobs[p.job].pinned, jobs[p.job].priority, last_slot(jobs[p.job]))
+    ):
         room.take(placement)
         if not jobs[placement.job].pinned and (room.free[placement.pool] < 0).any():
             room.take(placement, -1)
@@ -67,4 +73,8 @@ def _misfits(problem: Problem, placements: list[Placement], score: Score) -> set
     if crowded_out:
         return crowded_out
     # What remains is a budget, and the started jobs always fit theirs.
-    return {booking.job_id for booking in book(problem, placements).values() if booking.cost and not booking.started}
+    return {
+        booking.job_id
+        for booking in book(problem, placements).values()
+        if booking.cost and not booking.started
+    }

@@ -33,14 +33,20 @@ def started(timeline: Timeline, job_id: int, cause: str, pool_id: int | None = N
     booking = timeline.before.bookings.get(job_id)
     pool = timeline.fleet.pools.get(pool_id or (booking.pool_id if booking else 0))
     if pool is None:
-        raise Conflict("The plan has no place for this job, so say on which pool it runs.", code="pool_needed")
+        raise Conflict(
+            "The plan has no place for this job, so say on which pool it runs.", code="pool_needed"
+        )
     if job.throughput is not None and job.release > now + SLOT:
         raise Conflict("This block of online inference has not begun yet.", code="not_due")
     end = job.deadline if job.throughput is not None and job.deadline else FOREVER
-    unplanned = Booking(job_id, 0, pool.id, work.gpus_on(job, pool), now, (), (Leg(now, end),), completes=True)
+    unplanned = Booking(
+        job_id, 0, pool.id, work.gpus_on(job, pool), now, (), (Leg(now, end),), completes=True
+    )
     if booking and booking.pool_id == pool.id:
         unplanned = replace(unplanned, reservation_id=booking.reservation_id)
-    (run,) = timeline.queue(work.runs_for(unplanned, job, timeline.runs_of(job_id), timeline.before), now, cause)
+    (run,) = timeline.queue(
+        work.runs_for(unplanned, job, timeline.runs_of(job_id), timeline.before), now, cause
+    )
     _run_from_now(timeline, run, cause)
 
 
@@ -236,4 +242,6 @@ def _nearest_tariff(timeline: Timeline, run: RunFacts, now: Instant) -> Tariff |
     # A quote holds from the first whole slot on, so one that was just entered counts too.
     if tariff := Tariff.covering(pool.offers, round_up(now), max(run.end, round_up(now) + 1)):
         return tariff
-    raise Conflict(f"There is no quote for {pool.name} now, so the run's cost is unknown. Add one.", code="no_quote")
+    raise Conflict(
+        f"There is no quote for {pool.name} now, so the run's cost is unknown. Add one.", code="no_quote"
+    )

@@ -102,7 +102,9 @@ class Room:
                 options.append(self.option(job, pool, starts[in_time][best], costs[in_time][best]))
         return min(options, key=lambda option: (option.cost, option.finish), default=None)
 
-    def least_shortfall(self, job: Job, pools: Iterable[Pool], finish_by: int, before: int) -> Shortfall | None:
+    def least_shortfall(
+        self, job: Job, pools: Iterable[Pool], finish_by: int, before: int
+    ) -> Shortfall | None:
         """The tightest slot of the run that comes closest to fitting. None if no run is possible in time."""
         found = []
         for pool in pools:

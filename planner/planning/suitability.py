@@ -59,7 +59,9 @@ def _limits(job: JobFacts) -> list[_Limit]:
     limits = []
     if job.pinned_pool_id:
         pinned = job.pinned_pool_id
-        limits.append(_Limit(lambda pool: pool.id == pinned, "its pinned pool's GPUs", "Its pinned pool has no GPUs."))
+        limits.append(
+            _Limit(lambda pool: pool.id == pinned, "its pinned pool's GPUs", "Its pinned pool has no GPUs.")
+        )
     if (sites := job.sites) is not None:
         limits.append(
             _Limit(lambda pool: pool.site.id in sites, "its allowed sites", "Its allowed sites have no GPUs.")

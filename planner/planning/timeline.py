@@ -9,7 +9,7 @@ from core.money import ZERO
 from core.slots import FOREVER, Instant
 from core.text import duration
 from planner.planning import work
-from planner.planning.facts import JobFacts, RackShares, RunFacts, Snapshot
+from planner.planning.facts import RackShares, RunFacts, Snapshot
 from planner.planning.racks import RackRoom
 from planner.states import JobState, RunState, Trust
 
@@ -100,7 +100,9 @@ class Timeline:
         self.steps.append(Step(run.id, at, state, cause))
         (self._running.add if state == RunState.RUNNING else self._running.discard)(run.id)
         states = {other.state for other in self.open_runs_of(run.job_id)}
-        job_state = next((JOB_STATE_BY_RUN[each] for each in JOB_STATE_BY_RUN if each in states), JobState.WAITING)
+        job_state = next(
+            (JOB_STATE_BY_RUN[each] for each in JOB_STATE_BY_RUN if each in states), JobState.WAITING
+        )
         self.edit_job(run.job_id, state=job_state, closed=None)
         return run
 
@@ -109,7 +111,9 @@ class Timeline:
         return work.work_left(self.jobs[job_id], (run for run in self.runs_of(job_id) if not run.is_open))
 
     def complete(self, run: RunFacts, at: Instant, cause: str) -> None:
-        self.step(run, RunState.COMPLETED, at, cause, end=at, work_kept=self.work_left(run.job_id), completes=True)
+        self.step(
+            run, RunState.COMPLETED, at, cause, end=at, work_kept=self.work_left(run.job_id), completes=True
+        )
         self.cancel_open_runs(run.job_id, at, "The job was done sooner")
         self.close_job(run.job_id, JobState.COMPLETED, at)
 
@@ -128,20 +132,34 @@ class Timeline:
         lost = (worked - saved) * run.work_per_second
         changes = {"end": max(at, run.start), "work_kept": kept, "work_lost": lost, "completes": False}
         if saved:
-            self.step(run, RunState.CHECKPOINTED, at, f"Its last checkpoint was after {duration(saved)}", **changes)
+            self.step(
+                run, RunState.CHECKPOINTED, at, f"Its last checkpoint was after {duration(saved)}", **changes
+            )
         self.step(run, state, at, cause, **changes)
         self.cancel_open_runs(job.id, at, "An earlier run stopped")
         self.void_booking(job.id)
-        return f"{duration(worked - saved)} of work on {run.num_gpus:,} GPUs is lost." if lost else "No work is lost."
+        return (
+            f"{duration(worked - saved)} of work on {run.num_gpus:,} GPUs is lost."
+            if lost
+            else "No work is lost."
+        )
 
     def cancel_open_runs(self, job_id: int, at: Instant, cause: str) -> None:
         for run in self.open_runs_of(job_id):
             end = max(at, run.start) if run.state == RunState.RUNNING else run.start
-            self.step(run, RunState.CANCELLED, at, cause, end=end, work_kept=run.work_by(end), completes=False)
+            self.step(
+                run, RunState.CANCELLED, at, cause, end=end, work_kept=run.work_by(end), completes=False
+            )
 
     def dismiss(self, run: RunFacts, at: Instant, cause: str) -> None:
         """The run never took place: it holds nothing, did nothing and cost nothing."""
-        nothing = {"end": run.start, "work_kept": 0.0, "work_lost": 0.0, "copy_cost": ZERO, "completes": False}
+        nothing = {
+            "end": run.start,
+            "work_kept": 0.0,
+            "work_lost": 0.0,
+            "copy_cost": ZERO,
+            "completes": False,
+        }
         self.step(run, RunState.CANCELLED, at, cause, trust=Trust.DISMISSED, **nothing)
         self.void_booking(run.job_id)
 
@@ -154,7 +172,9 @@ class Timeline:
         if runs[-1].completes:
             spans[-1] = (spans[-1][0], FOREVER)
         restarts = [run.resume_seconds for run in runs]
-        used, completes = work.lay_out(spans, self.work_left(job_id), runs[0].num_gpus * runs[0].speed, restarts)
+        used, completes = work.lay_out(
+            spans, self.work_left(job_id), runs[0].num_gpus * runs[0].speed, restarts
+        )
         for index, run in enumerate(runs):
             if index < len(used):
                 self.edit_run(run, end=used[index][1], completes=completes and index == len(used) - 1)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from core.slots import SLOT, slot_of
+from core.slots import FOREVER, SLOT, slot_of
 from fleet.facts import Downtime, PoolFacts, RackFacts
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, Snapshot
-from core.slots import FOREVER
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,9 @@ def with_budget(snapshot: Snapshot, budget: Decimal | None) -> Snapshot:
 def _changed_pool(pool: PoolFacts, changes: Changes, snapshot: Snapshot) -> PoolFacts:
     def lose(is_lost: Callable[[RackFacts], bool]) -> tuple[RackFacts, ...]:
         failure = Downtime(snapshot.now, FOREVER, interrupts=True)
-        return tuple(replace(rack, outages=(*rack.outages, failure)) if is_lost(rack) else rack for rack in pool.racks)
+        return tuple(
+            replace(rack, outages=(*rack.outages, failure)) if is_lost(rack) else rack for rack in pool.racks
+        )
 
     if pool.site.id == changes.lost_site_id:
         return replace(pool, racks=lose(lambda rack: True), offers=())
@@ -57,7 +58,9 @@ def _changed_pool(pool: PoolFacts, changes: Changes, snapshot: Snapshot) -> Pool
         return replace(pool, racks=lose(lambda rack: rack.id in lost))
     if pool.id == changes.racks_pool_id:
         since = slot_of(snapshot.now) * SLOT
-        added = (RackFacts(-number, "new", changes.gpus_per_rack, since) for number in range(1, changes.racks + 1))
+        added = (
+            RackFacts(-number, "new", changes.gpus_per_rack, since) for number in range(1, changes.racks + 1)
+        )
         return replace(pool, racks=(*pool.racks, *added))
     return pool
 

@@ -69,7 +69,9 @@ def lay_out(
     return used, False
 
 
-def runs_for(booking: Booking, job: JobFacts, earlier: Sequence[RunFacts], snapshot: Snapshot) -> list[RunFacts]:
+def runs_for(
+    booking: Booking, job: JobFacts, earlier: Sequence[RunFacts], snapshot: Snapshot
+) -> list[RunFacts]:
     """The queued runs, not yet numbered, that carry a booking out at the snapshot's prices."""
     pool = snapshot.fleet.pools[booking.pool_id]
     copies = pool.site.id not in data_sites(job, earlier, snapshot.fleet)
@@ -85,7 +87,9 @@ def runs_for(booking: Booking, job: JobFacts, earlier: Sequence[RunFacts], snaps
             start=leg.start,
             end=leg.end,
             completes=booking.completes and leg is booking.legs[-1],
-            resume_seconds=snapshot.rules.resume_seconds if index else restart_seconds(earlier, snapshot.rules),
+            resume_seconds=snapshot.rules.resume_seconds
+            if index
+            else restart_seconds(earlier, snapshot.rules),
             reservation_id=booking.reservation_id,
             racks=leg.racks,
             tariff=Tariff.covering(pool.offers, leg.start, leg.end),

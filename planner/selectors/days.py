@@ -71,7 +71,9 @@ class Days:
 
     @cached_property
     def own_runs(self) -> list[RunFacts]:
-        runs = (run for run in self.selected_runs if self.user.sees_team(self.period.jobs[run.job_id].team_id))
+        runs = (
+            run for run in self.selected_runs if self.user.sees_team(self.period.jobs[run.job_id].team_id)
+        )
         return sorted(runs, key=lambda run: (run.start, run.job_id))
 
 
@@ -90,4 +92,6 @@ def load_days(
     first, length = (day - timedelta(days=day.weekday()), 7) if week else (day, 1)
     start, end = midnight(first, zone), midnight(first, zone, length)
     snapshot = period_snapshot(now, start, end, plan)
-    return Days(user, first, length, plan, snapshot, period_of(snapshot, start, end), selection or Selection())
+    return Days(
+        user, first, length, plan, snapshot, period_of(snapshot, start, end), selection or Selection()
+    )

@@ -51,7 +51,11 @@ def visible_chores(user: User, snapshot: Snapshot, hours: float) -> list[Chore]:
     """Rent that needs approval is listed however far off it is."""
     until = snapshot.now + hours * HOUR
     chores = agenda(snapshot, snapshot.now - OVERDUE_HOURS * HOUR, FOREVER)
-    return [chore for chore in chores if user.sees_team(chore.job.team_id) and (chore.at < until or chore.needs_approval)]
+    return [
+        chore
+        for chore in chores
+        if user.sees_team(chore.job.team_id) and (chore.at < until or chore.needs_approval)
+    ]
 
 
 def chore_snapshot(now: datetime) -> Snapshot:

@@ -71,7 +71,9 @@ def plan_before(plan: Plan) -> Plan | None:
 def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
     """A team lead gets only their own teams' jobs and money."""
     pools = {pool.pk: pool for pool in Pool.objects.select_related("site", "gpu_type")}
-    changes = changes_between(_version(old), _version(new), lambda pk: pk not in pools or not pools[pk].is_own)
+    changes = changes_between(
+        _version(old), _version(new), lambda pk: pk not in pools or not pools[pk].is_own
+    )
     jobs = Job.objects.filter(team__in=user.visible_teams()).in_bulk(change.job_id for change in changes)
 
     def place(booking: Booking | None) -> dict[str, Any] | None:

@@ -20,7 +20,9 @@ from planner.states import OPEN_JOB_STATES, JobState, Kind
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
 
 
-def load_snapshot(now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None) -> Snapshot:
+def load_snapshot(
+    now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None
+) -> Snapshot:
     """As stored, without advancing. `also` adds closed jobs; `since` reaches back further than today."""
     installation, rules, plan = Installation.load(), PlanningRules.load(), plan or Plan.objects.current()
     today = midnight(day_of(instant(now), installation.zone), installation.zone)
@@ -42,7 +44,9 @@ def load_snapshot(now: datetime, *, plan: Plan | None = None, also: Q | None = N
     return _consistent(snapshot)
 
 
-def live_snapshot(now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None) -> Snapshot:
+def live_snapshot(
+    now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None
+) -> Snapshot:
     """Advanced to `now` in memory, for pages, which write nothing and may be ahead of the clock task."""
     snapshot = load_snapshot(now, plan=plan, also=also, since=since)
     return snapshot if Clock.load().held_at else advance(snapshot).snapshot()
@@ -83,7 +87,9 @@ def job_facts(job: Job, sites: Iterable[int], rules: PlanningRules) -> JobFacts:
         value=float(rules.value_of(job.kind) if job.value is None else job.value),
         checkpointable=job.checkpointable,
         checkpoint_seconds=60 * (job.checkpoint_minutes or rules.checkpoint_minutes),
-        min_memory_gb=(gpu_type.memory_gb if gpu_type else 0) if job.min_memory_gb is None else job.min_memory_gb,
+        min_memory_gb=(gpu_type.memory_gb if gpu_type else 0)
+        if job.min_memory_gb is None
+        else job.min_memory_gb,
         platform="" if platform == "any" else platform,
         own_only=not job.team.may_rent or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
         sites=frozenset(allowed) or None,

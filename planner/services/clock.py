@@ -26,7 +26,9 @@ def follow_clock(*, now: datetime) -> None:
     clock = Clock.load()
     # Runs change only as a slot begins, or after an event, which leaves a request.
     same_slot = clock.ticked_at and slot_of(instant(clock.ticked_at)) == slot_of(instant(now))
-    if clock.held_at or (same_slot and not ReplanRequest.objects.filter(due_at__lte=now, solve=None).exists()):
+    if clock.held_at or (
+        same_slot and not ReplanRequest.objects.filter(due_at__lte=now, solve=None).exists()
+    ):
         return
     with transaction.atomic():
         clock, zone = ledger.lock(), Installation.load().zone
@@ -53,9 +55,15 @@ def _send_digest_if_due(snapshot: Snapshot, clock: Clock) -> None:
         return
     counts = Counter(chore.action for chore in chores)
     rent = format_money(sum((chore.cost or ZERO for chore in chores), ZERO), snapshot.currency)
-    totals = text.listing([f"{counts[action]} to {action.label.lower()}" for action in Action if counts[action]])
+    totals = text.listing(
+        [f"{counts[action]} to {action.label.lower()}" for action in Action if counts[action]]
+    )
     # Of a long day, the steps that move money or stop work are the ones worth reading.
-    shown = chores if len(chores) <= DIGEST_LINES else [c for c in chores if c.action != Action.START][:DIGEST_LINES]
+    shown = (
+        chores
+        if len(chores) <= DIGEST_LINES
+        else [c for c in chores if c.action != Action.START][:DIGEST_LINES]
+    )
     lines = [f"{text.moment(to_datetime(chore.at), zone=snapshot.zone)}  {chore.sentence}" for chore in shown]
     if len(shown) < len(chores):
         lines.append(f"And {text.count(len(chores) - len(shown), 'more step')}.")

@@ -29,7 +29,9 @@ def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -
     if by and not by.is_planner and job.value != (stored.value if stored else None):
         errors["value"] = "Only planners may change a job's value."
     if not _is_command(job.command):
-        errors["command"] = f"Give a line of text or a list of texts, of at most {MAX_COMMAND_LENGTH:,} characters."
+        errors["command"] = (
+            f"Give a line of text or a list of texts, of at most {MAX_COMMAND_LENGTH:,} characters."
+        )
     errors |= _clean_inference(job, now) if job.kind == Kind.INFERENCE else _clean_work(job, stored)
     if job.deadline and job.deadline <= now and (stored is None or stored.deadline != job.deadline):
         errors["deadline"] = "This time has passed."
@@ -58,7 +60,10 @@ def speed_of(job: Job) -> float:
 
 def _is_command(command: object) -> bool:
     parts = command if isinstance(command, list) else [] if command is None else [command]
-    return all(isinstance(part, str) and "\0" not in part for part in parts) and len(str(parts)) <= MAX_COMMAND_LENGTH
+    return (
+        all(isinstance(part, str) and "\0" not in part for part in parts)
+        and len(str(parts)) <= MAX_COMMAND_LENGTH
+    )
 
 
 def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:

@@ -49,7 +49,9 @@ def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime
     snapshot = live_snapshot(now, plan=plan)
     refuse_if_impossible(facts, snapshot.fleet, now)
     if job.is_profile:
-        return Preview(note="Online inference is planned before all other work, at the sites that you choose.")
+        return Preview(
+            note="Online inference is planned before all other work, at the sites that you choose."
+        )
     if job.pk in snapshot.jobs and not snapshot.jobs[job.pk].is_waiting:
         return Preview(note="This job has started, and stays where it is.")
     return preview(snapshot, facts, plan.slot_prices if plan else SlotPrices(0, {}))
@@ -58,7 +60,9 @@ def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime
 def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
     """A group is cancelled with all its jobs. Cancelling twice changes nothing."""
     with ledger.timeline_at(now, by=by) as timeline:
-        open_ids = [each.id for each in timeline.jobs.values() if job.pk in (each.id, each.parent_id) and each.is_open]
+        open_ids = [
+            each.id for each in timeline.jobs.values() if job.pk in (each.id, each.parent_id) and each.is_open
+        ]
         job.refresh_from_db()
         if job.state == JobState.CANCELLED:
             return
@@ -92,7 +96,9 @@ def _submit(job: Job, sites: Sequence[Site], *, by: User | None, now: datetime) 
         Job.objects.bulk_create(member_of(job, now=now, name=name) for name in names)
     if Job.objects.filter(PLANNED, IS_OPEN).count() > settings.MAX_PLAN_JOBS:
         job.pk = None
-        raise ValidationError(f"That would pass the limit of {settings.MAX_PLAN_JOBS:,} open jobs.", code="limit")
+        raise ValidationError(
+            f"That would pass the limit of {settings.MAX_PLAN_JOBS:,} open jobs.", code="limit"
+        )
     changes.record(job, "added", by=by, before={})
     cause = "An urgent job was submitted" if job.urgent else "A job was submitted"
     request_replan(cause, by=by, now=now, at_once=job.urgent)
@@ -141,4 +147,6 @@ def _plan_again(job: Job, *, now: datetime) -> None:
     elif job.is_group:
         waiting.update(**{name: getattr(job, name) for name in INHERITED}, revision=F("revision") + 1)
     else:
-        Job.objects.filter(pk=job.pk).update(revision=F("revision") + 1, declined_pools=[], declined_pauses=False)
+        Job.objects.filter(pk=job.pk).update(
+            revision=F("revision") + 1, declined_pools=[], declined_pauses=False
+        )

@@ -29,7 +29,9 @@ def lock() -> Clock:
 
 
 @contextmanager
-def timeline_at(now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = ()) -> Iterator[Timeline]:
+def timeline_at(
+    now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = ()
+) -> Iterator[Timeline]:
     """`also_jobs` may be closed. Nothing is stored if the block raises."""
     with transaction.atomic():
         clock = lock()
@@ -90,7 +92,17 @@ def _job_columns(job: JobFacts) -> dict[str, Any]:
 
 
 def _run_columns(run: RunFacts) -> dict[str, Any]:
-    same = ["job_id", "pool_id", "reservation_id", "num_gpus", "speed", "racks", "state", "trust", "end_confirmed"]
+    same = [
+        "job_id",
+        "pool_id",
+        "reservation_id",
+        "num_gpus",
+        "speed",
+        "racks",
+        "state",
+        "trust",
+        "end_confirmed",
+    ]
     same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "cost"]
     return {name: getattr(run, name) for name in same} | {
         "prepared_at": to_datetime(run.prepare),

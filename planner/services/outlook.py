@@ -20,7 +20,9 @@ from planner.states import JobState
 OUTLOOK = ["planned_start", "planned_finish", "planned_pool_id", "planned_cost", "is_late"]
 
 
-def refresh_outlook(snapshot: Snapshot, job_ids: Collection[int], late: Collection[int] | None = None) -> list[Notice]:
+def refresh_outlook(
+    snapshot: Snapshot, job_ids: Collection[int], late: Collection[int] | None = None
+) -> list[Notice]:
     """`late` is a new plan's late jobs, placed or not. Returns a notice for each job that has become late."""
     notices, groups = [], set()
     for stored in _rows(job_ids).values("pk", *OUTLOOK):
@@ -32,8 +34,14 @@ def refresh_outlook(snapshot: Snapshot, job_ids: Collection[int], late: Collecti
             groups.add(job.parent_id)
         if outlook["is_late"] and not stored["is_late"] and job.is_open and job.deadline:
             finish = outlook["planned_finish"]
-            end = f"is expected to end {when(snapshot, int(finish.timestamp()))}" if finish else "has no place in time"
-            notices.append(Notice(job.id, "will be late", f"It is due {when(snapshot, job.deadline)}, and {end}."))
+            end = (
+                f"is expected to end {when(snapshot, int(finish.timestamp()))}"
+                if finish
+                else "has no place in time"
+            )
+            notices.append(
+                Notice(job.id, "will be late", f"It is due {when(snapshot, job.deadline)}, and {end}.")
+            )
     for group in _rows(groups):
         refresh_group(group, snapshot.now)
     return notices
@@ -55,7 +63,11 @@ def refresh_group(group: Job, now: Instant) -> None:
         state=state,
         closed_at=None if is_open else group.closed_at or to_datetime(now),
         planned_start=min(filter(None, (row["planned_start"] for row in wanted)), default=None),
-        planned_finish=group.deadline if group.is_profile else max(finishes) if finishes and all(finishes) else None,
+        planned_finish=group.deadline
+        if group.is_profile
+        else max(finishes)
+        if finishes and all(finishes)
+        else None,
         planned_pool_id=pools.pop() if len(pools) == 1 else None,
         planned_cost=sum(costs, ZERO) if costs else None,
         is_late=any(row["is_late"] for row in wanted),
@@ -73,7 +85,9 @@ def tell_teams(snapshot: Snapshot, notices: Iterable[Notice]) -> None:
         job = snapshot.jobs[first.job_id]
         more = f" So it is with {text.count(len(others), 'more job')} of its group." if others else ""
         path = reverse("job", args=[key if others else job.id])
-        news.append(News(f"{job.name} {headline}", path, first.detail + more, job.team_id, submitters.get(key)))
+        news.append(
+            News(f"{job.name} {headline}", path, first.detail + more, job.team_id, submitters.get(key))
+        )
     notify(news, now=to_datetime(snapshot.now))
 
 

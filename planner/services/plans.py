@@ -32,7 +32,9 @@ from planner.services.requests import request_replan
 MAX_HISTORY_POINTS = 200
 
 
-def plan_store(checked: Checked, answer: Answer, snapshot: Snapshot, *, cause: str, author: User | None) -> Plan:
+def plan_store(
+    checked: Checked, answer: Answer, snapshot: Snapshot, *, cause: str, author: User | None
+) -> Plan:
     """As the current plan, or as the draft when planners review first. `snapshot` has every open job."""
     if checked.score.violations:
         raise ValueError(f"The checker refuses the plan: {checked.score.violations[0]}")
@@ -42,11 +44,14 @@ def plan_store(checked: Checked, answer: Answer, snapshot: Snapshot, *, cause: s
     late = [
         job.id
         for job in problem.snapshot.jobs.values()
-        if job.deadline and job.deadline < (bookings[job.id].finish or FOREVER if job.id in bookings else FOREVER)
+        if job.deadline
+        and job.deadline < (bookings[job.id].finish or FOREVER if job.id in bookings else FOREVER)
         if str(job.id) in score.late_jobs or (job.id in bookings and bookings[job.id].finish)
     ]
     history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
-    prices = {pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()}
+    prices = {
+        pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()
+    }
     Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
     plan = Plan.objects.create(
         state=Plan.State.DRAFT,
@@ -97,7 +102,9 @@ def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
         plan.state = Plan.State.DISCARDED
         plan.save(update_fields=["state"])
         request_replan("The draft was out of date", by=by, now=now, at_once=True)
-    raise Conflict("This draft no longer fits what has happened since. A new one is being made.", code="stale")
+    raise Conflict(
+        "This draft no longer fits what has happened since. A new one is being made.", code="stale"
+    )
 
 
 def draft_discard(plan: Plan, *, by: User | None, now: datetime) -> None:
@@ -141,7 +148,9 @@ def _news_for_planners(plan: Plan, earlier: Plan | None, before: Snapshot, after
     asked = {job_id for job_id, booking in before.bookings.items() if booking.cost}
     if new := [cost for job_id, cost in waiting_for_approval(after).items() if job_id not in asked]:
         total = format_money(sum(new, Decimal(0)), after.currency)
-        yield News(f"Rent of {total} for {text.count(len(new), 'job')} waits for approval", reverse("do-next"))
+        yield News(
+            f"Rent of {total} for {text.count(len(new), 'job')} waits for approval", reverse("do-next")
+        )
     proposed = {proposal.job_id for proposal in earlier.proposals} if earlier else set()
     for proposal in plan.proposals:
         if proposal.job_id not in proposed and (job := after.jobs.get(proposal.job_id)):

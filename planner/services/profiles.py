@@ -80,5 +80,8 @@ def _blocks(profile: list[dict[str, Any]], now: datetime) -> Iterator[tuple[str,
     blocks = {"00:00": profile[-1]["gpus"]} | {block["from"]: block["gpus"] for block in profile}
     for later in range(MAX_DAYS):
         day = day_of(instant(now), zone) + timedelta(days=later)
-        edges = [*(on_the_clock(day, time.fromisoformat(start), zone) for start in blocks), midnight(day, zone, 1)]
+        edges = [
+            *(on_the_clock(day, time.fromisoformat(start), zone) for start in blocks),
+            midnight(day, zone, 1),
+        ]
         yield from zip(blocks, blocks.values(), edges, edges[1:], strict=False)

@@ -59,9 +59,13 @@ class _Replanning:
     def run(self) -> None:
         self.rules = PlanningRules.load()
         answer = self._answer_requests()
-        if answer and not self.iterations and answer.result.stopped_by == "time":
-            if answer.result.seconds < self.rules.solve_seconds * 0.9:
-                self._improve()
+        was_quick = (
+            answer
+            and answer.result.stopped_by == "time"
+            and answer.result.seconds < self.rules.solve_seconds * 0.9
+        )
+        if was_quick and not self.iterations:
+            self._improve()
 
     def _answer_requests(self) -> Answer | None:
         for attempts_left in reversed(range(ATTEMPTS)):
@@ -72,11 +76,17 @@ class _Replanning:
                 return None
             quick = min(self.rules.solve_seconds, QUICK_SECONDS * max(1, len(problem.scenario.jobs) / 1000))
             is_first = base is None and attempts_left == ATTEMPTS - 1
-            answer = self._search(problem, base, self.rules.solve_seconds if is_first else quick, yields_after=quick)
+            answer = self._search(
+                problem, base, self.rules.solve_seconds if is_first else quick, yields_after=quick
+            )
             if attempts_left and self._drop_unmet_pins(answer):
                 continue
             cause = solves.causes_of(requests)
-            if base and not any(request.changes_facts for request in requests) and not self._pays(answer, base):
+            if (
+                base
+                and not any(request.changes_facts for request in requests)
+                and not self._pays(answer, base)
+            ):
                 answer = replace(answer, bookings=_waiting_part(base, problem.snapshot))
             authors = {request.user for request in requests} - {None}
             author = authors.pop() if len(authors) == 1 else None
@@ -89,12 +99,18 @@ class _Replanning:
     def _improve(self) -> None:
         if ReplanRequest.objects.exists():
             return
-        if not Solve.objects.filter(pk=self.solve.pk, state=Solve.State.SOLVING).update(state=Solve.State.IMPROVING):
+        if not Solve.objects.filter(pk=self.solve.pk, state=Solve.State.SOLVING).update(
+            state=Solve.State.IMPROVING
+        ):
             return
         problem, base = self._problem(takes_requests=False)
         answer = self._search(problem, base, self.rules.solve_seconds, yields_after=0)
         # A request that is due must not wait for a plan that is out of date already.
-        if base and not ReplanRequest.objects.filter(due_at__lte=self.clock()).exists() and self._pays(answer, base):
+        if (
+            base
+            and not ReplanRequest.objects.filter(due_at__lte=self.clock()).exists()
+            and self._pays(answer, base)
+        ):
             self._store(answer, "A longer search found a better plan", None, drop_misfits=False)
 
     def _now(self) -> datetime:
@@ -107,9 +123,12 @@ class _Replanning:
                 for job in list(timeline.jobs.values()):
                     if job.is_waiting and job.pinned_start and job.pinned_start < timeline.before.now:
                         _unpin(timeline, job.id, "Its pinned start has passed.")
-                    elif job.is_waiting and job.pinned_pool_id:
-                        if reason := obstacle(job, timeline.fleet, timeline.before.now):
-                            _unpin(timeline, job.id, reason)
+                    elif (
+                        job.is_waiting
+                        and job.pinned_pool_id
+                        and (reason := obstacle(job, timeline.fleet, timeline.before.now))
+                    ):
+                        _unpin(timeline, job.id, reason)
             if takes_requests and solves.holds_lease(self.solve):
                 ReplanRequest.objects.update(solve=self.solve)
             base = Plan.objects.draft() or Plan.objects.current()
@@ -126,14 +145,20 @@ class _Replanning:
 
     def _pays(self, answer: Answer, base: Plan) -> bool:
         snapshot = answer.problem.snapshot
-        if any((job.id, job.revision) not in base.considered for job in snapshot.jobs.values() if job.is_waiting):
+        if any(
+            (job.id, job.revision) not in base.considered for job in snapshot.jobs.values() if job.is_waiting
+        ):
             return True
         gain = saving(answer, base.bookings.values())
         return gain > 0 and gain >= self.rules.saving_threshold
 
     def _drop_unmet_pins(self, answer: Answer) -> bool:
         jobs = answer.problem.scenario.jobs
-        unmet = {int(job.id): job for job in jobs if job.start_at is not None and int(job.id) not in answer.bookings}
+        unmet = {
+            int(job.id): job
+            for job in jobs
+            if job.start_at is not None and int(job.id) not in answer.bookings
+        }
         if unmet:
             with timeline_at(self._now()) as timeline:
                 for job_id in unmet.keys() & timeline.jobs.keys():

@@ -48,7 +48,10 @@ def job_report(
         raise ValidationError({"hours": "Say how many more hours it needs."})
     cause = f"Reported ({note})" if note else "Reported"
     with timeline_at(now, by=by, also_jobs=[job.pk]) as timeline:
-        before = [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)], timeline.jobs[job.pk].state
+        before = (
+            [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)],
+            timeline.jobs[job.pk].state,
+        )
         match Report(event):
             case Report.STARTED:
                 reports.started(timeline, job.pk, cause, pool.pk if pool else None)
@@ -64,7 +67,10 @@ def job_report(
                 reports.failed(timeline, job.pk, cause, retry=retry)
             case Report.NEVER_STARTED:
                 reports.never_started(timeline, job.pk, cause)
-        after = [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)], timeline.jobs[job.pk].state
+        after = (
+            [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)],
+            timeline.jobs[job.pk].state,
+        )
         if after != before:  # A script that reports progress every minute mostly changes nothing.
             request_replan(f"A job was reported: {Report(event).label.lower()}", by=by, now=now, at_once=True)
     job.refresh_from_db()
@@ -77,7 +83,9 @@ def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now
         chosen = [
             run
             for run_id in sorted(set(run_ids))
-            if (run := timeline.runs.get(run_id)) and run.trust == Trust.ASSUMED and run.state != RunState.QUEUED
+            if (run := timeline.runs.get(run_id))
+            and run.trust == Trust.ASSUMED
+            and run.state != RunState.QUEUED
         ]
         for run in chosen:
             (reports.confirm if confirm else reports.dismiss)(timeline, timeline.runs[run.id], "Reviewed")

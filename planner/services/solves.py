@@ -41,7 +41,9 @@ def holds_lease(solve: Solve) -> bool:
 
 @transaction.atomic
 def solve_fail(solve: Solve, error: str, *, now: datetime) -> None:
-    if Solve.objects.filter(pk=solve.pk, state__in=Solve.AT_WORK).update(state=Solve.State.FAILED, error=error[:500]):
+    if Solve.objects.filter(pk=solve.pk, state__in=Solve.AT_WORK).update(
+        state=Solve.State.FAILED, error=error[:500]
+    ):
         solve.requests.update(solve=None, due_at=now + RETRY_AFTER)
 
 
@@ -87,7 +89,9 @@ class Watch:
     After `yields_after` seconds a request that is due ends the search, so that it need not wait.
     """
 
-    def __init__(self, solve: Solve, clock: Callable[[], datetime], *, seconds: float, yields_after: float) -> None:
+    def __init__(
+        self, solve: Solve, clock: Callable[[], datetime], *, seconds: float, yields_after: float
+    ) -> None:
         self.row, self.clock, self.yields_after = Solve.objects.filter(pk=solve.pk), clock, yields_after
         self.began = self.polled = self.beat = time.monotonic()
         self.points: list[list[float | None]] = []

@@ -33,13 +33,19 @@ def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | N
         if at and facts.throughput is not None:
             raise ValidationError({"start": "Online inference starts when its profile says."})
         if at and (at % SLOT or at <= timeline.before.now or at < facts.release):
-            raise ValidationError({"start": "Choose a quarter hour that lies ahead, after the job's earliest start."})
+            raise ValidationError(
+                {"start": "Choose a quarter hour that lies ahead, after the job's earliest start."}
+            )
         timeline.edit_job(job.pk, pinned_pool_id=pool.pk if pool else None, pinned_start=at)
         if pool and (reason := obstacle(timeline.jobs[job.pk], timeline.fleet, instant(now))):
             raise ValidationError({"pool": f"The job cannot run there. {reason}"})
         timeline.void_booking(job.pk)
-        changes.log(job, "pinned" if pool or start else "unpinned", by=by, after={"pool": str(pool), "start": start})
-        request_replan("A job was pinned" if pool or start else "A pin was lifted", by=by, now=now, at_once=True)
+        changes.log(
+            job, "pinned" if pool or start else "unpinned", by=by, after={"pool": str(pool), "start": start}
+        )
+        request_replan(
+            "A job was pinned" if pool or start else "A pin was lifted", by=by, now=now, at_once=True
+        )
     job.refresh_from_db()
 
 
@@ -48,7 +54,9 @@ def rent_approve(job: Job, *, by: User | None, now: datetime) -> None:
     with timeline_at(now, by=by) as timeline:
         facts, booking = timeline.jobs.get(job.pk), timeline.before.bookings.get(job.pk)
         if not (facts and booking and facts.is_waiting and booking.cost):
-            raise Conflict("The plan has no rent for this job that could be approved.", code="nothing_to_approve")
+            raise Conflict(
+                "The plan has no rent for this job that could be approved.", code="nothing_to_approve"
+            )
         timeline.edit_job(job.pk, approved_rent=max(booking.cost, facts.approved_rent))
         changes.log(job, "rent approved", by=by, after={"approved_rent": booking.cost})
 
@@ -60,14 +68,18 @@ def proposal_answer(job: Job, *, accept: bool, by: User | None, now: datetime) -
         proposal = next((each for each in plan.proposals if each.job_id == job.pk), None) if plan else None
         if proposal is None or facts is None or not facts.is_waiting:
             raise Conflict("This proposal no longer stands.", code="stale")
-        changes.log(job, "pause accepted" if accept else "pause declined", by=by, after={"pause": proposal.pause})
+        changes.log(
+            job, "pause accepted" if accept else "pause declined", by=by, after={"pause": proposal.pause}
+        )
         if not accept:
             Job.objects.filter(pk=job.pk).update(declined_pauses=True)
             return
         for job_id in proposal.pause:
             if job_id in timeline.jobs and timeline.jobs[job_id].state == JobState.RUNNING:
                 reports.stop_at_next_slot(timeline, job_id, "A planner paused it for urgent work")
-                timeline.notices.append(Notice(job_id, "will be paused", "It makes room for urgent work, and goes on later."))
+                timeline.notices.append(
+                    Notice(job_id, "will be paused", "It makes room for urgent work, and goes on later.")
+                )
         request_replan("A pause for urgent work was accepted", by=by, now=now, at_once=True)
 
 
@@ -135,4 +147,6 @@ def _decline(timeline: Timeline, chore: Chore) -> None:
         timeline.edit_job(job.id, declined_pools=job.declined_pools | {chore.pool.id})
     else:
         timeline.edit_job(job.id, pinned_start=None)
-        Job.objects.filter(pk=job.id).update(held_until=to_datetime(max(now, run.start) + POSTPONE_HOURS * HOUR))
+        Job.objects.filter(pk=job.id).update(
+            held_until=to_datetime(max(now, run.start) + POSTPONE_HOURS * HOUR)
+        )

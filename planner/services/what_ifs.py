@@ -112,10 +112,14 @@ def _budgets(snapshot: Snapshot, bookings: list[Booking], trials: _Trials) -> li
     """From what started jobs cost today up to what a plan without a budget would spend."""
     unlimited, bookings = trials.plan(what_if.with_budget(snapshot, None), bookings)
     today = day_of(snapshot.now, snapshot.zone)
-    started = period_of(replace(snapshot, bookings={}), midnight(today, snapshot.zone), midnight(today, snapshot.zone, 1))
+    started = period_of(
+        replace(snapshot, bookings={}), midnight(today, snapshot.zone), midnight(today, snapshot.zone, 1)
+    )
     least, most = started.figures().spend, Decimal(unlimited["rent_today"])
     rows = [unlimited | {"budget": None}]
-    budgets = {(least + (most - least) * Decimal(str(share))).quantize(1, ROUND_CEILING) for share in BUDGET_SHARES}
+    budgets = {
+        (least + (most - least) * Decimal(str(share))).quantize(1, ROUND_CEILING) for share in BUDGET_SHARES
+    }
     for budget in sorted(budgets, reverse=True) if most > least else ():
         figures, bookings = trials.plan(what_if.with_budget(snapshot, budget), bookings)
         rows.insert(0, figures | {"budget": str(budget)})

@@ -30,11 +30,17 @@ MOST_ROWS = 100
 def daily_plan(request: SignedIn) -> HttpResponse:
     form, days = _load(request)
     if days.plan is None:
-        return render(request, "planner/first_steps.html", {"steps": _first_steps(), "has_jobs": Job.objects.exists()})
+        return render(
+            request, "planner/first_steps.html", {"steps": _first_steps(), "has_jobs": Job.objects.exists()}
+        )
     period, waiting = days.period, _waiting(days)
     rented = [run for run in days.own_runs if run.tariff]
     ours, quota = days.figures() or (None, None)
-    prices = price_map(days.plan, days.snapshot.now, (period.start, period.end)) if request.user.is_planner else None
+    prices = (
+        price_map(days.plan, days.snapshot.now, (period.start, period.end))
+        if request.user.is_planner
+        else None
+    )
     context = {
         "ours": ours,
         "quota": quota,
@@ -60,13 +66,35 @@ def fleet_map(request: SignedIn) -> HttpResponse:
 def daily_csv(request: SignedIn) -> HttpResponse:
     days = _load(request)[1]
     period, zone = days.period, days.snapshot.zone
-    header = ["job_id", "job", "team", "kind", "site", "pool", "gpu_type", "purchase", "num_gpus", "start", "end"]
+    header = [
+        "job_id",
+        "job",
+        "team",
+        "kind",
+        "site",
+        "pool",
+        "gpu_type",
+        "purchase",
+        "num_gpus",
+        "start",
+        "end",
+    ]
     header += ["known_as", "gpu_hours_in_period", "cost_in_period", "currency"]
 
     def row(run: RunFacts) -> list[object]:
         job, pool = period.jobs[run.job_id], period.fleet.pools[run.pool_id]
         return [
-            *(job.id, job.name, job.team, job.kind, pool.site.slug, pool.slug, pool.gpu_type, pool.purchase, run.num_gpus),
+            *(
+                job.id,
+                job.name,
+                job.team,
+                job.kind,
+                pool.site.slug,
+                pool.slug,
+                pool.gpu_type,
+                pool.purchase,
+                run.num_gpus,
+            ),
             *(datetime.fromtimestamp(at, zone).isoformat() for at in (run.start, run.end)),
             *(_certainty(run), round(run.gpu_hours(period.start, period.end), 3)),
             *(to_cents(period.cost_of(run)), days.snapshot.currency),

@@ -37,13 +37,17 @@ def do_next(request: SignedIn) -> HttpResponse:
         for chore in visible_chores(request.user, snapshot, int(values.get("hours", DEFAULT_HOURS)))
         if values.get("action") in (None, chore.action)
     ]
-    page = Paginator([chore for chore in chores if not chore.needs_approval], PAGE_SIZE).get_page(request.GET.get("page"))
+    page = Paginator([chore for chore in chores if not chore.needs_approval], PAGE_SIZE).get_page(
+        request.GET.get("page")
+    )
     context: dict[str, Any] = {
         "filter": form,
         "page": page,
         "now": snapshot.now,
         "soon": snapshot.now + SLOT,
-        "approvals": [(chore, snapshot.bookings[chore.job.id].cost) for chore in chores if chore.needs_approval],
+        "approvals": [
+            (chore, snapshot.bookings[chore.job.id].cost) for chore in chores if chore.needs_approval
+        ],
         "proposals": open_proposals(snapshot) if request.user.is_planner else [],
     }
     return render(request, "planner/do_next.html", context)
@@ -62,10 +66,13 @@ def answer(request: SignedIn, key: str) -> str:
 def new_feed(request: SignedIn) -> HttpResponse:
     request.user.tokens.filter(scope=ApiToken.Scope.CALENDAR).delete()
     secret = token_create(request.user, name="Calendar feed", scope=ApiToken.Scope.CALENDAR)
-    return render(request, "planner/feed.html", {"address": request.build_absolute_uri(reverse("feed", args=[secret]))})
+    return render(
+        request, "planner/feed.html", {"address": request.build_absolute_uri(reverse("feed", args=[secret]))}
+    )
 
 
-@login_not_required  # Calendar programs cannot sign in, so the address holds a token that can do nothing else.
+# Calendar programs cannot sign in, so the address holds a token that can do nothing else.
+@login_not_required
 @never_cache
 def feed(request: HttpRequest, secret: str) -> HttpResponse:
     now = timezone.now()
@@ -83,7 +90,11 @@ def feed(request: HttpRequest, secret: str) -> HttpResponse:
             event.add("uid", f"{chore.key}@gpuplan")
             event.add("summary", chore.sentence + cost)
             event.add("url", settings.BASE_URL + reverse("job", args=[chore.job.id]))
-            for name, at in {"dtstamp": now, "dtstart": start, "dtend": start + timedelta(minutes=15)}.items():
+            for name, at in {
+                "dtstamp": now,
+                "dtstart": start,
+                "dtend": start + timedelta(minutes=15),
+            }.items():
                 event.add(name, at)
             calendar.add_component(event)
     return HttpResponse(calendar.to_ical(), content_type="text/calendar; charset=utf-8")

@@ -62,24 +62,37 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     booking = plan.bookings.get(pk) if plan and job.state == JobState.WAITING else None
     legs = booking.legs if booking and booking.revision == job.revision else ()
     shares = [*(run.racks for run in job_runs), *(leg.racks for leg in legs)]
-    names = dict(Rack.objects.filter(pk__in={rack for each in shares for rack, _ in each}).values_list("pk", "name"))
+    names = dict(
+        Rack.objects.filter(pk__in={rack for each in shares for rack, _ in each}).values_list("pk", "name")
+    )
     racks = [", ".join(names.get(rack, "a removed rack") for rack, _ in each) for each in shares]
-    members = JobTable(visible_jobs(request.user).filter(group=job).order_by("closed_at", "pk"), exclude=["team"])
+    members = JobTable(
+        visible_jobs(request.user).filter(group=job).order_by("closed_at", "pk"), exclude=["team"]
+    )
     tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(members)
     context = {
         "job": job,
         "why": explain_job(job, timezone.now()),
         "runs": list(zip(job_runs, racks, strict=False)),
         "legs": [
-            {"start": to_datetime(leg.start), "end": to_datetime(leg.end), "racks": names, "gpus": booking and booking.num_gpus}
+            {
+                "start": to_datetime(leg.start),
+                "end": to_datetime(leg.end),
+                "racks": names,
+                "gpus": booking and booking.num_gpus,
+            }
             for leg, names in zip(legs, racks[len(job_runs) :], strict=True)
         ],
         "events": RunEvent.objects.filter(run__job=job).select_related("user").order_by("-at", "-pk")[:100],
         "table": members,
         "needs": _needs(job),
-        "report_form": ReportForm(initial={"event": "progress" if job.state == JobState.RUNNING else "started"}),
+        "report_form": ReportForm(
+            initial={"event": "progress" if job.state == JobState.RUNNING else "started"}
+        ),
         "pin_form": PinForm(initial={"pool": job.pinned_pool_id, "start": job.pinned_start}),
-        "day": timezone.localdate(job.planned_start) if job.state != JobState.RUNNING and job.planned_start else timezone.localdate(),
+        "day": timezone.localdate(job.planned_start)
+        if job.state != JobState.RUNNING and job.planned_start
+        else timezone.localdate(),
     }
     return render(request, "planner/job.html", context)
 
@@ -88,7 +101,9 @@ def job_form(request: SignedIn, pk: int | None = None) -> HttpResponse:
     job = _job(request, pk) if pk is not None else None
     if job and job.group_id:
         return redirect("job-edit", job.group_id)
-    form = JobForm(posted(request), instance=job, initial=None if job else _copied(request), user=request.user)
+    form = JobForm(
+        posted(request), instance=job, initial=None if job else _copied(request), user=request.user
+    )
     if submitted(form, lambda: jobs.job_save(form.instance, by=request.user, **form.service_arguments())):
         messages.success(request, f"{form.instance} is {'saved' if job else 'submitted'}.")
         return redirect(form.instance)
@@ -102,7 +117,12 @@ def job_preview(request: SignedIn, pk: int | None = None) -> HttpResponse:
     form = JobForm(data, instance=_job(request, pk) if pk is not None else None, user=request.user)
     found: list[Preview] = []
     now = timezone.now()
-    submitted(form, lambda: found.append(jobs.job_preview(form.instance, by=request.user, now=now, **form.service_arguments())))
+    submitted(
+        form,
+        lambda: found.append(
+            jobs.job_preview(form.instance, by=request.user, now=now, **form.service_arguments())
+        ),
+    )
     return render(request, "planner/preview.html", {"preview": found[0] if found else None, "form": form})
 
 
@@ -114,14 +134,18 @@ def job_cancel(request: SignedIn, pk: int) -> str:
 
 @button(Role.LEAD)
 def job_report(request: SignedIn, pk: int) -> str:
-    runs.job_report(_job(request, pk), by=request.user, now=timezone.now(), **_cleaned(ReportForm(request.POST)))
+    runs.job_report(
+        _job(request, pk), by=request.user, now=timezone.now(), **_cleaned(ReportForm(request.POST))
+    )
     return "Thank you. The plan takes it into account."
 
 
 @button(Role.PLANNER)
 def job_pin(request: SignedIn, pk: int) -> str:
     pin = {"pool": None, "start": None} if "lift" in request.POST else _cleaned(PinForm(request.POST))
-    steering.job_pin(_job(request, pk), pool=pin["pool"], start=pin["start"], by=request.user, now=timezone.now())
+    steering.job_pin(
+        _job(request, pk), pool=pin["pool"], start=pin["start"], by=request.user, now=timezone.now()
+    )
     return "The job is pinned." if any(pin.values()) else "The pin is lifted."
 
 
@@ -159,10 +183,14 @@ def _copied(request: SignedIn) -> dict[str, Any]:
         return {}
     job = _job(request, int(source))
     values = model_to_dict(job.group or job, exclude=["id"])
-    return values | {name: None for name in ("deadline", "not_before") if values[name] and values[name] < timezone.now()}
+    return values | {
+        name: None for name in ("deadline", "not_before") if values[name] and values[name] < timezone.now()
+    }
 
 
 def _cleaned(form: BaseForm) -> dict[str, Any]:
     if not form.is_valid():
-        raise ValidationError([f"{form[name].label}: {error}" for name in form.errors for error in form.errors[name]])
+        raise ValidationError(
+            [f"{form[name].label}: {error}" for name in form.errors for error in form.errors[name]]
+        )
     return form.cleaned_data

@@ -39,9 +39,18 @@ def plan_list(request: SignedIn) -> HttpResponse:
 def plan_page(request: SignedIn, pk: int) -> HttpResponse:
     rows, against = visible_plans(request.user), request.GET.get("against", "")
     plan = get_object_or_404(rows, pk=pk)
-    other = get_object_or_404(rows, pk=against) if against.isdecimal() and len(against) < 18 else plan_before(plan)
+    other = (
+        get_object_or_404(rows, pk=against)
+        if against.isdecimal() and len(against) < 18
+        else plan_before(plan)
+    )
     diff = plan_diff(other, plan, request.user) if other else None
-    context = {"plan": plan, "other": other, "diff": diff, "changes": diff["changes"][:MOST_CHANGES] if diff else []}
+    context = {
+        "plan": plan,
+        "other": other,
+        "diff": diff,
+        "changes": diff["changes"][:MOST_CHANGES] if diff else [],
+    }
     if request.user.is_planner:
         context |= {"history": plan.answer["history"], "prices": price_map(plan, instant(timezone.now()))}
     return render(request, "planner/plan.html", context)

@@ -35,12 +35,18 @@ def review(request: SignedIn) -> str:
     """With `all`, every run that the list's filter and search match."""
     runs, confirm = searched(_filtered(request), request, SEARCH), "dismiss" not in request.POST
     if "all" not in request.POST:
-        runs = forms.ModelMultipleChoiceField(runs, error_messages={"required": "Tick some runs first."}).clean(
-            request.POST.getlist("run")
-        )
-    number = runs_review(list(runs.values_list("pk", flat=True)), confirm=confirm, by=request.user, now=timezone.now())
+        runs = forms.ModelMultipleChoiceField(
+            runs, error_messages={"required": "Tick some runs first."}
+        ).clean(request.POST.getlist("run"))
+    number = runs_review(
+        list(runs.values_list("pk", flat=True)), confirm=confirm, by=request.user, now=timezone.now()
+    )
     return f"{count(number, 'run')} {'confirmed' if confirm else 'dismissed'}."
 
 
 def _filtered(request: SignedIn) -> QuerySet[Run]:
-    return visible_runs(request.user).exclude(state=RunState.QUEUED).filter(**RunFilter(request.GET).valid_values())
+    return (
+        visible_runs(request.user)
+        .exclude(state=RunState.QUEUED)
+        .filter(**RunFilter(request.GET).valid_values())
+    )

@@ -33,13 +33,19 @@ def what_if_list(request: SignedIn) -> HttpResponse:
     if submitted(form, lambda: what_if_ask(form.instance, by=request.user, now=timezone.now())):
         return redirect(form.instance)
     rows = [(question, _comparison(question)[:4]) for question in WhatIf.objects.all()[:MOST_SHOWN]]
-    return render(request, "planner/what_ifs.html", {"form": form, "rows": rows, "labels": [row[1] for row in FIGURES[:4]]})
+    return render(
+        request,
+        "planner/what_ifs.html",
+        {"form": form, "rows": rows, "labels": [row[1] for row in FIGURES[:4]]},
+    )
 
 
 @needs(Role.PLANNER)
 def what_if_page(request: SignedIn, pk: int) -> HttpResponse:
     question = get_object_or_404(WhatIf, pk=pk)
-    return render(request, "planner/what_if.html", {"question": question, "comparison": _comparison(question)})
+    return render(
+        request, "planner/what_if.html", {"question": question, "comparison": _comparison(question)}
+    )
 
 
 @button(Role.PLANNER)
@@ -52,8 +58,18 @@ def _comparison(question: WhatIf) -> list[dict[str, Any]]:
     rows = []
     for key, label, unit, less_is_better in FIGURES if question.answer else ():
         before, after = (Decimal(str(question.answer[side][key] or 0)) for side in ("baseline", "changed"))
-        change = round(after - before, 2 if unit == "percent" else 0)
+        change = round(after - before, 3 if unit == "percent" else 0)
         tone = "" if not change else "good" if (change < 0) == less_is_better else "bad"
         sign = "" if not change else "+" if change > 0 else "−"
-        rows.append({"label": label, "unit": unit, "before": before, "after": after, "change": abs(change), "sign": sign, "tone": tone})
+        rows.append(
+            {
+                "label": label,
+                "unit": unit,
+                "before": before,
+                "after": after,
+                "change": abs(change),
+                "sign": sign,
+                "tone": tone,
+            }
+        )
     return rows

@@ -8,7 +8,7 @@ export const asText = (words) => words.replaceAll("&", "&amp;").replaceAll("<", 
 export const TIME_MARGIN = { l: 150, r: 24, t: 26, b: 30 };
 
 export function axis(options = {}) {
-  return { gridcolor: colour("chart-grid"), zeroline: false, fixedrange: true, ...options };
+  return { gridcolor: colour("chart-grid"), zeroline: false, ticks: "", fixedrange: true, ...options };
 }
 
 export function timeAxis(time, options = {}) {

@@ -18,7 +18,9 @@ from gpuplan.demo.lifecycle import prepare_demo
 from gpuplan.supervisor import Child, ChildFailed, supervise
 from planner.services import solves
 
-CELERY = [sys.executable, "-m", "celery", "--quiet", "--app", "gpuplan.celery"]
+# Each worker would warn about root in six lines. `serve` says it once.
+QUIET_ROOT = "-Wignore:You're running the worker with superuser privileges"
+CELERY = [sys.executable, QUIET_ROOT, "-m", "celery", "--quiet", "--app", "gpuplan.celery"]
 QUEUES = ("solve", "short", "long")
 
 
@@ -47,6 +49,8 @@ class Command(BaseCommand):
             self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             os.environ.setdefault("GPUPLAN_URL", self.address)
             self.stdout.write(f"Data folder: {settings.DATA_FOLDER}")
+            if os.geteuid() == 0:
+                self.stdout.write("It runs as root. Outside a container, give it a user of its own.")
             if not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
                 self.stdout.write("There is no admin yet. In another terminal, run: gpuplan createadmin NAME")
             self.stdout.write(f"gpuplan is at {self.address}/ (Ctrl-C stops it)")
@@ -66,7 +70,15 @@ class Command(BaseCommand):
 def _children(listener: socket.socket) -> list[Child]:
     web = [sys.executable, "-m", "gunicorn", "gpuplan.wsgi", "--bind", f"fd://{listener.fileno()}"]
     web += ["--threads", "8", "--log-level", "warning", "--graceful-timeout", "2", "--timeout", "120"]
-    worker = [*CELERY, "worker", "--pool", "solo", "--without-mingle", "--without-gossip", "--without-heartbeat"]
+    worker = [
+        *CELERY,
+        "worker",
+        "--pool",
+        "solo",
+        "--without-mingle",
+        "--without-gossip",
+        "--without-heartbeat",
+    ]
     # The schedule is kept in memory: every entry repeats within seconds.
     clock = [*CELERY, "beat", "--scheduler", "celery.beat:Scheduler"]
     return [
