@@ -52,7 +52,7 @@ class InstallationForm(RecordForm[Installation]):
     class Meta(RecordForm.Meta):
         model = Installation
         fields = ["time_zone", "currency"]
-        widgets = {"time_zone": forms.Select(choices=lambda: [(name, name) for name in time_zones()])}
+        widgets = {"time_zone": forms.Select(choices=[(name, name) for name in time_zones()])}
 
 
 class TokenForm(forms.Form):

@@ -1,7 +1,7 @@
 """What renting costs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Self
 
@@ -55,5 +55,10 @@ class Tariff:
     def from_json(cls, rows: list[dict[str, Any]] | None) -> Self | None:
         if not rows:
             return None
-        exact = ("price_per_gpu_hour", "surcharge")
-        return cls(tuple(Offer(**(row | {name: Decimal(row[name]) for name in exact})) for row in rows))
+        offers = (Offer(**row) for row in rows)
+        return cls(
+            tuple(
+                replace(o, price_per_gpu_hour=Decimal(o.price_per_gpu_hour), surcharge=Decimal(o.surcharge))
+                for o in offers
+            )
+        )

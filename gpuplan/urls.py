@@ -1,16 +1,16 @@
+from django.contrib.auth.decorators import login_required
 from django.urls import include, path, re_path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
-from rest_framework.routers import DefaultRouter
+from rest_framework.routers import SimpleRouter
+from rest_framework.viewsets import ViewSetMixin
 
 from core.api import views as core_api
 from fleet import api as fleet_api
 from gpuplan import views
 from planner.api import jobs, plans, runs
 
-router = DefaultRouter()
-router.include_format_suffixes = False
-router.include_root_view = False
-for prefix, viewset in {
+router = SimpleRouter()
+VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "jobs": jobs.JobViewSet,
     "runs": runs.RunViewSet,
     "do-next": runs.DoNextViewSet,
@@ -29,7 +29,8 @@ for prefix, viewset in {
     "users": core_api.UserViewSet,
     "channels": core_api.ChannelViewSet,
     "notifications": core_api.NotificationViewSet,
-}.items():
+}
+for prefix, viewset in VIEWSETS.items():
     router.register(prefix, viewset, basename=f"api-{prefix}")
 
 api = [
@@ -47,7 +48,7 @@ urlpatterns = [
     path("api/v1/", include(api)),
     path(
         "api/",
-        views.signed_in(SpectacularSwaggerSplitView.as_view(url_name="api-schema")),
+        login_required(SpectacularSwaggerSplitView.as_view(url_name="api-schema")),
         name="api-reference",
     ),
     path("", include("planner.urls")),

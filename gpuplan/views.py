@@ -1,6 +1,6 @@
 """Routes that belong to no app."""
 
-from django.contrib.auth.decorators import login_not_required, login_required
+from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError
 from django.http import HttpRequest, JsonResponse
 from django.utils import timezone
@@ -8,9 +8,6 @@ from django.views.decorators.csrf import csrf_exempt
 
 from core.models import Installation
 from planner.services.solves import solver_is_alive
-
-# The API's views answer 401 by themselves. Its reference is a page, and leads to the sign-in form.
-signed_in = login_required
 
 
 @login_not_required

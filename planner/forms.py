@@ -9,6 +9,7 @@ from fleet.models import Purchase
 from fleet.selectors import active_pools
 from planner.models import Job, PlanningRules, WhatIf
 from planner.models.jobs import MAX_HOURS
+from planner.services.job_rules import missing_fields
 from planner.services.jobs import EDITABLE_ONCE_STARTED
 from planner.services.runs import Report
 from planner.states import KINDS_WITH_DEADLINE, Kind
@@ -94,6 +95,9 @@ class JobForm(RecordForm[Job]):
                 values[name] = getattr(self.instance, name)
             elif name in values and values[name] is None and default is not NOT_PROVIDED:
                 values[name] = default
+        for name, message in missing_fields(values.get("kind", Kind.INFERENCE), values).items():
+            if name not in self.errors:
+                self.add_error(name, message)
         return values
 
     def first_fields(self) -> list[tuple[forms.BoundField, str]]:
@@ -122,9 +126,7 @@ class ReportForm(forms.Form):
 class PinForm(forms.Form):
     pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="Any pool")
     start = forms.DateTimeField(required=False, widget=MomentInput)
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"prefix": "pin"})
+    prefix = "pin"
 
 
 class PlanningRulesForm(RecordForm[PlanningRules]):

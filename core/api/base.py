@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from django.db import transaction
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from rest_framework import exceptions, mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -33,7 +33,7 @@ class NamedRecord(serializers.SlugRelatedField[Any]):
     """Finds a record by its short name, or by its name in any letter case."""
 
     def to_internal_value(self, data: Any) -> Any:
-        rows, key = self.get_queryset(), str(self.slug_field)
+        rows, key = cast("QuerySet[Any]", self.get_queryset()), str(self.slug_field)
         if hasattr(rows.model, "retired_at"):
             rows = rows.filter(retired_at=None)
         if not isinstance(data, str) or not data.isprintable():

@@ -50,7 +50,10 @@ def form_field(field: "models.Field[Any, Any]", **options: Any) -> forms.Field |
         options["widget"] = ClockInput
     elif isinstance(field, models.ManyToManyField):
         options["widget"] = forms.CheckboxSelectMultiple
-    return field.formfield(**options)
+    made = field.formfield(**options)
+    if isinstance(made, forms.ModelChoiceField) and made.empty_label:
+        made.empty_label = "Choose…" if made.required else "–"
+    return made
 
 
 class RecordForm(forms.ModelForm[M]):

@@ -14,8 +14,8 @@ RIGHT = {"th": {"class": "text-end"}, "td": {"class": "text-end"}}
 
 
 class Table(tables.Table):
-    class Meta:
-        default = "–"
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, default="–", **options)
 
 
 class Number(tables.Column):

@@ -46,7 +46,7 @@ class JobSerializer(RecordSerializer[Job]):
         ]
 
 
-class JobFilterSet(django_filters.FilterSet):  # type: ignore[misc]
+class JobFilterSet(django_filters.FilterSet):
     team = django_filters.CharFilter("team__slug")
     group = django_filters.NumberFilter("group_id", min_value=1, max_value=10**18)
     top_level = django_filters.BooleanFilter(

@@ -30,7 +30,7 @@ class RunSerializer(RecordSerializer[Run]):
         exclude = ["reservation_id", "speed", "resume_seconds"]
 
 
-class RunFilterSet(django_filters.FilterSet):  # type: ignore[misc]
+class RunFilterSet(django_filters.FilterSet):
     job = django_filters.NumberFilter("job_id", min_value=1, max_value=10**18)
     pool = django_filters.CharFilter("pool__slug")
 

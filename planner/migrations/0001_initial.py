@@ -129,10 +129,10 @@ class Migration(migrations.Migration):
                 (
                     "move_price",
                     core.money.ExactDecimalField(
-                        default=Decimal("10"),
+                        default=Decimal("1.00"),
                         help_text="What must be saved to move a start that is imminent. It is half that 12 hours ahead.",
                         validators=[core.validators.Between(0, 1000000)],
-                        verbose_name="price of moving a job",
+                        verbose_name="price of moving a job, per GPU",
                     ),
                 ),
                 (
@@ -426,7 +426,7 @@ class Migration(migrations.Migration):
                     "gpu_type",
                     models.ForeignKey(
                         blank=True,
-                        help_text="The type that the size and hours are for; empty is A100. The job may run on others.",
+                        help_text="What the size is for; empty is A100. It may run on others.",
                         null=True,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",

@@ -46,7 +46,7 @@ class Job(models.Model):
         blank=True,
         related_name="+",
         verbose_name="GPU type",
-        help_text="The type that the size and hours are for; empty is A100. The job may run on others.",
+        help_text="What the size is for; empty is A100. It may run on others.",
     )
     hours = models.FloatField(null=True, blank=True, validators=[Between(0.001, MAX_HOURS)])
     profile = models.JSONField(

@@ -60,8 +60,8 @@ class PlanningRules(Singleton):
         help_text="A job that costs more waits until a planner approves. Empty: never.",
     )
     move_price = ExactDecimalField(
-        "price of moving a job",
-        default=Decimal(10),
+        "price of moving a job, per GPU",
+        default=Decimal("1.00"),
         validators=[VALUE],
         help_text="What must be saved to move a start that is imminent. It is half that 12 hours ahead.",
     )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
@@ -22,7 +22,7 @@ RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
 class Rules:
     resume_seconds: int = 900
     max_pauses: int = 1
-    move_price: float = 0.0
+    move_price: float = 0.0  # per GPU
     daily_rent_budget: Decimal | None = None
     approval_above: Decimal | None = None
 
@@ -170,7 +170,7 @@ class Booking:
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
         legs = tuple(Leg(start, end, pairs(racks)) for start, end, racks in row["legs"])
-        return cls(**row | {"spans": pairs(row["spans"]), "legs": legs, "cost": Decimal(row["cost"])})
+        return replace(cls(**row), spans=pairs(row["spans"]), legs=legs, cost=Decimal(row["cost"]))
 
 
 def pairs(rows: list[list[int]]) -> tuple[tuple[int, int], ...]:

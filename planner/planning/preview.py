@@ -107,7 +107,7 @@ def _likeliest(
         gpus, length = shape(scenario, job, pool)
         missing = np.clip(gpus - free.free[pool.id], 0, gpus)
         worth = firm.sums(missing * prices.over(pool.id, problem), starts, length) * scenario.slot_hours
-        moves = problem.snapshot.rules.move_price * (firm.sums(missing, starts, length) > 0)
+        moves = problem.snapshot.rules.move_price * gpus * (firm.sums(missing, starts, length) > 0)
         totals = (costs + worth + moves + _behind(job, pool, starts, problem)).round(6)
         late = np.maximum(0, starts + length - deadline)
         best = np.lexsort((starts, totals, late))[0]

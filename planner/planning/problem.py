@@ -218,7 +218,9 @@ class _JobWriter:
         if booking is None or booking.started or booking.prepare < self.snapshot.now:
             return {}
         start = self.horizon.slot_of(booking.start)
-        price = self.snapshot.rules.move_price / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
+        price = (
+            self.snapshot.rules.move_price * booking.num_gpus / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
+        )
         return {
             "promised": {
                 "pool": _share_id(booking, self.snapshot),

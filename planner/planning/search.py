@@ -78,7 +78,8 @@ def saving(answer: Answer, standing: Iterable[Booking]) -> float:
 def _narrowed(problem: Problem, placements: Iterable[Placement], misfits: list[Misfit]) -> Problem:
     """Take the missing GPUs away in the slot where racks go down, so that some job has to avoid it."""
     scenario, placed = problem.scenario, {placement.job: placement for placement in placements}
-    room, cuts = Room(scenario, placed.values()), {}
+    room = Room(scenario, placed.values())
+    cuts: dict[str, list[int]] = {}
     for misfit in misfits:
         placement = placed[str(misfit.booking.job_id)]
         pool = scenario.pool_by_id[placement.pool]

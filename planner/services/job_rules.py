@@ -1,7 +1,8 @@
 """What makes a job valid, whichever way it comes in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.core.exceptions import ValidationError
 
@@ -41,6 +42,15 @@ def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -
         raise ValidationError(errors)
 
 
+def missing_fields(kind: str, values: Mapping[str, Any]) -> dict[str, str]:
+    """What a job of this kind needs and lacks, with the message for each."""
+    sized = () if kind == Kind.INFERENCE else ("gpus", "hours")
+    errors = {name: "This field is required." for name in sized if values.get(name) is None}
+    if kind in KINDS_WITH_DEADLINE and not (values.get("deadline") or values.get("urgent")):
+        errors["deadline"] = f"{Kind(kind).label} needs a deadline, unless it is urgent."
+    return errors
+
+
 def facts_of(job: Job, sites: Sequence[Site]) -> JobFacts:
     """An inference profile counts as its busiest block."""
     if job.is_profile:
@@ -67,11 +77,9 @@ def _is_command(command: object) -> bool:
 
 
 def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:
-    errors = {name: "This field is required." for name in ("gpus", "hours") if getattr(job, name) is None}
+    errors = missing_fields(job.kind, vars(job))
     if job.profile is not None:
         errors["profile"] = "Only online inference has a profile."
-    if job.kind in KINDS_WITH_DEADLINE and not (job.deadline or job.urgent):
-        errors["deadline"] = f"{Kind(job.kind).label} needs a deadline, unless it is urgent."
     resized = stored is None or any(getattr(stored, name) != getattr(job, name) for name in SIZE)
     if resized and job.gpus and job.hours:
         job.work = job.gpus * job.hours * speed_of(job)

@@ -183,7 +183,13 @@ class _Replanning:
         plan_store(checked, answer, snapshot, cause=cause, author=author)
         self.solve.requests.all().delete()
         if Clock.objects.exclude(held_at=None).update(held_at=None):
-            request_replan("The plan caught up with the clock", by=None, now=self.clock(), at_once=True)
+            request_replan(
+                "The plan caught up with the clock",
+                by=None,
+                now=self.clock(),
+                at_once=True,
+                changes_facts=False,
+            )
         return True
 
 

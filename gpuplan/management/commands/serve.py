@@ -100,7 +100,7 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=512)
     except (OSError, OverflowError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        cause = os.strerror(number) if (number := getattr(error, "errno", 0) or 0) > 0 else error
         raise CommandError(f"Cannot listen on {host} port {port}: {cause}. Try another --port.") from None
 
 
