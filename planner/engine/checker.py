@@ -6,7 +6,16 @@ from itertools import accumulate, pairwise
 
 from planner.engine.fields import ScenarioError
 from planner.engine.plan import Placement
-from planner.engine.rules import TOLERANCE, copy_cost, earliest_start, may_start, rent_per_gpu, shape, why_not
+from planner.engine.rules import (
+    TOLERANCE,
+    billed_gpus,
+    copy_cost,
+    earliest_start,
+    may_start,
+    rent_per_gpu,
+    shape,
+    why_not,
+)
 from planner.engine.scenario import Job, Pinned, Pool, Runs, Scenario
 
 # Lateness is compared tier by tier: priority 1, urgent jobs and planners' pins, priority 2, priority 3.
@@ -71,11 +80,19 @@ class _Stay:
         self.slots_left = max(0, self.needed_slots - self.worked_slots)
         self.stops_early = self.slots_left > 0 and self.end < scenario.slots
         self.copying = copy_cost(scenario, job, pool)
-        self.rent = self.rent_between(0, scenario.slots)
+        self.billed_gpus = billed_gpus(pool, self.gpus)
+        one_gpu = self._rent_per_gpu(0, scenario.slots)
+        self.rent, self.bill = self.gpus * one_gpu, self.billed_gpus * one_gpu
 
-    def rent_between(self, first: int, last: int) -> float:
+    def _rent_per_gpu(self, first: int, last: int) -> float:
         spans = ((max(start, first), min(end, last)) for start, end in self.runs)
-        return self.gpus * sum(rent_per_gpu(self.scenario, self.pool, start, end) for start, end in spans)
+        return sum(rent_per_gpu(self.scenario, self.pool, start, end) for start, end in spans)
+
+    def spent_between(self, first: int, last: int) -> float:
+        """What budgets count: rent in whole instances, and copying, which is paid at the start."""
+        return self.billed_gpus * self._rent_per_gpu(first, last) + self.copying * (
+            first <= self.start < last
+        )
 
     def work_in(self, working_slots: int) -> float:
         return min(self.job.work, working_slots * self.gpus * self.pool.speed * self.scenario.slot_hours)
@@ -93,12 +110,11 @@ class _Stay:
     @property
     def unbilled_rent(self) -> float:
         """Rent that `cost` leaves out: the idle part of an instance, and the tail of a job due later."""
-        slots, size = self.scenario.slots, self.pool.instance_gpus
-        billed_gpus = -(-self.gpus // size) * size
-        idle = self.rent * (billed_gpus - self.gpus) / self.gpus if self.gpus else 0.0
+        idle, slots = self.bill - self.rent, self.scenario.slots
         if self.job.due is None:
             return idle
-        return idle + self.tail_slots * billed_gpus * rent_per_gpu(self.scenario, self.pool, slots - 1, slots)
+        last_slot = rent_per_gpu(self.scenario, self.pool, slots - 1, slots)
+        return idle + self.tail_slots * self.billed_gpus * last_slot
 
     def faults(self) -> Iterator[str]:
         job = self.job
@@ -123,8 +139,8 @@ class _Stay:
 
     def _committed(self) -> float:
         if self.slots_left and not self.job.checkpointable:
-            return self.rent * self.needed_slots / max(1, self.worked_slots) + self.copying
-        return self.rent + self.copying
+            return self.bill * self.needed_slots / max(1, self.worked_slots) + self.copying
+        return self.bill + self.copying
 
 
 def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
@@ -236,9 +252,7 @@ def _overruns(scenario: Scenario, stays: list[_Stay], load: dict[str, list[int]]
         budgets.append((f"period_budgets[{index}].amount", first, period.end, period.amount))
         first = period.end
     for field, first, last, amount in budgets:
-        spent = sum(
-            stay.rent_between(first, last) + stay.copying * (first <= stay.start < last) for stay in stays
-        )
+        spent = sum(stay.spent_between(first, last) for stay in stays)
         if spent > amount + TOLERANCE:
             yield Violation(field, f"rent and copying come to {spent:,.2f}, over the budget of {amount:,.2f}")
 

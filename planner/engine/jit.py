@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# An unsigned index spares the test for a negative one, which keeps a loop from being vectorized.
+unsigned = np.uint64
 
 
 def kernel(function: F) -> F:

@@ -21,6 +21,8 @@ from planner.engine.problem import (
 from planner.engine.scenario import Job, Pool, Scenario
 
 NEVER = 2**60
+# Placing a job takes a table of slots × slots for each pause, which limits the pauses on a long horizon.
+PAUSE_TABLE_CELLS = 4_000_000
 
 
 def build_model(scenario: Scenario) -> Model:
@@ -44,19 +46,21 @@ def build_model(scenario: Scenario) -> Model:
     jobs["size"] = np.where(sizes < HUGE, sizes, 0)
     rent_before = np.concatenate((np.zeros((len(pools), 1)), rent.cumsum(axis=1)), axis=1)
     resume = min(scenario.resume_slots, 2**30)
-    problem = Problem(jobs, options, budgets, capacity, rent, rent_before, can_start, slots, resume)
-    return Model(scenario, problem, free_jobs, *_scales(problem))
+    room = min(slots // 2, max(7, PAUSE_TABLE_CELLS // slots**2))
+    pauses = max(1, min(room, int(jobs["max_pauses"].max(initial=1))))
+    arrays = jobs, options, budgets, capacity, rent, rent_before, can_start
+    return Model(scenario, Problem(*arrays, slots, resume, pauses, *_scales(jobs, options, rent)), free_jobs)
 
 
 def without_steering(problem: Problem) -> Problem:
     """The same problem with `cost` alone as its objective, which is what the lower bound is about."""
     jobs, options = problem.jobs, problem.options
-    idle_gpus = options["billed_gpus"] != options["gpus"]
+    idle_gpus = options["costed_gpus"] != options["gpus"]
     if not (jobs["move_cost"].any() or options["tail_rent"].any() or idle_gpus.any()):
         return problem
     jobs, options = jobs.copy(), options.copy()
     jobs["move_cost"] = options["tail_rent"] = 0
-    options["billed_gpus"] = options["gpus"]
+    options["costed_gpus"] = options["gpus"]
     return problem._replace(jobs=jobs, options=options)
 
 
@@ -74,6 +78,7 @@ def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
     jobs["has_deadline"] = [job.deadline is not None for job in free_jobs]
     jobs["has_due"] = [job.due is not None for job in free_jobs]
     jobs["must_start"] = [job.start_at is not None for job in free_jobs]
+    jobs["serves"] = [job.throughput is not None for job in free_jobs]
     jobs["checkpointable"] = _column(free_jobs, "checkpointable")
     jobs["deadline"] = np.minimum(_column(free_jobs, "deadline", NEVER), _column(free_jobs, "due", NEVER))
     jobs["tier"] = [0 if job.priority == 1 else PIN_TIER if job.urgent else job.priority for job in free_jobs]
@@ -145,7 +150,7 @@ def _options(
     copies = ~has_data[job, site]
     copy_slots = np.array([each.copy_slots for each in scenario.sites])[site]
     copy_price = np.array([each.copy_price_per_gb for each in scenario.sites])[site]
-    serving = _column(free_jobs, "throughput")[job] > 0
+    serving = jobs["serves"][job]
     first = np.maximum(release, scenario.now)[job] + copies * copy_slots
     first = np.maximum(first, _column(free_jobs, "start_at")[job])
     last = np.minimum(np.where(serving, release[job], slots - 1), _column(free_jobs, "start_at", slots)[job])
@@ -159,7 +164,7 @@ def _options(
     own = np.array([each.purchase == "own" for each in pools], np.bool_)[pool]
     options["gated"] = ~(serving & own)
     instance = _column(pools, "instance_gpus")[pool]
-    options["billed_gpus"] = np.where(own, gpus, np.ceil(gpus / instance) * instance)
+    options["billed_gpus"] = options["costed_gpus"] = np.where(own, gpus, np.ceil(gpus / instance) * instance)
     options["tail_rent"] = jobs["has_due"][job] * options["billed_gpus"] * rent[pool, -1]
     _set_values(options, free_jobs, jobs, pace, serving)
     _set_promises(options, scenario, free_jobs)
@@ -205,7 +210,8 @@ def _book_pinned(scenario: Scenario, capacity: Floats, rent: Floats, budgets: Re
     for (job, pin), pool, gpus in zip(pins, pools, sizes, strict=True):
         for start, end in pin.runs:
             capacity[pool, start:end] -= gpus
-            spent[start:end] += gpus * rent[pool, start:end]
+            instance = scenario.pools[pool].instance_gpus
+            spent[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
         site = scenario.site_by_id[scenario.pools[pool].site]
         if site.id not in job.data_sites:
             spent[pin.runs[0][0]] += job.data_gb * site.copy_price_per_gb
@@ -213,14 +219,13 @@ def _book_pinned(scenario: Scenario, capacity: Floats, rent: Floats, budgets: Re
         budget["amount"] = max(0.0, budget["amount"] - spent[budget["first"] : budget["end"]].sum())
 
 
-def _scales(problem: Problem) -> tuple[float, float, float]:
+def _scales(jobs: Records, options: Records, slot_rent: Floats) -> tuple[float, float, float]:
     """Typical money at stake for a GPU slot and for a job, and the most for a job."""
-    jobs, options = problem.jobs, problem.options
     if not len(options):
         return 1.0, 1.0, 1.0
     job, pool = options["job"], options["pool"]
-    held = np.minimum(options["length"], problem.slots)
-    rent = options["billed_gpus"] * held * problem.rent.mean(axis=1)[pool]
+    held = np.minimum(options["length"], slot_rent.shape[1])
+    rent = options["billed_gpus"] * held * slot_rent.mean(axis=1)[pool]
     # What a job loses without an own GPU: the rent, or its value if it may wait.
     stake = np.where(jobs["waiting_late"] > 0, HUGE, jobs["waiting_cost"])
     np.minimum.at(stake, job[rent > 0], rent[rent > 0])
@@ -230,6 +235,6 @@ def _scales(problem: Problem) -> tuple[float, float, float]:
     counted = (stake > 0) & (area > 0)
     slot_value = float(np.median(stake[counted] / area[counted])) if counted.any() else 1.0
     job_value = slot_value * max(1.0, float(np.median(area[counts > 0])))
-    dearest = options["billed_gpus"] * held * problem.rent.max(axis=1)[pool] + options["copy_cost"]
+    dearest = options["billed_gpus"] * held * slot_rent.max(axis=1)[pool] + options["copy_cost"]
     dearest += options["tail_rent"] * options["length"] + options["undone"] + jobs["move_cost"][job]
     return slot_value, job_value, max(job_value, float(dearest.max()))

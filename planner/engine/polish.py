@@ -1,52 +1,127 @@
-"""Valid plans: built from the relaxation or from another plan, and improved by ruin and recreate."""
+"""Local search on whole plans: building a valid one, and three ways to improve it."""
 
 import numpy as np
 
-from planner.engine.kernels import repacking
-from planner.engine.kernels.booking import new_plan
-from planner.engine.kernels.chance import new_dice
+from planner.engine.kernels import jostling, repacking, tidying
+from planner.engine.kernels.booking import COST, Best, new_plan
+from planner.engine.kernels.chance import Dice, generator
+from planner.engine.kernels.jostling import GRUDGE, Arena, Climate
 from planner.engine.kernels.placing import new_pad
-from planner.engine.kernels.repacking import Guide, new_bench
-from planner.engine.problem import Floats, Ints, Model
+from planner.engine.kernels.repacking import MAX_OPTIONS, Guide, new_bench
+from planner.engine.pacing import Lap, batches
+from planner.engine.problem import EDGES, HUGE, OPTION, WAITING, Floats, Ints, Problem, waiting_rows
+
+# Pairs hold a setting at the start and at the end of an annealing. Money is in job or slot values.
+REPACK_TEMPERATURE = 0.03, 0.001
+JOSTLE_TEMPERATURE = 0.002, 0.0007
+TRUST = 0.4, 0.05
+MARKUP = 0.05, 1.0
+CROWDING = 0.7, 2.0
+RISE = 0.002, 0.01
+LAST_RISE = 0.3
+FADE = 0.01
+SWAPS = 0.7
+SHORTLIST_REACH = 0.07
+MOVES_AN_ITERATION = 14
+TIDY_PASSES = 4
+
+
+def best_of(*plans: Best) -> Best:
+    """The best plan; of equals, the first."""
+    return min(plans, key=lambda plan: tuple(plan.score))
+
+
+def scored(problem: Problem, rows: Ints) -> Best:
+    return Best(rows.copy(), new_plan(problem, rows).score)
+
+
+def _between(ends: tuple[float, float], progress: float) -> float:
+    return float(ends[0] * (ends[1] / ends[0]) ** progress)
 
 
 class Polisher:
-    """One valid plan under search, and the best that it has been."""
+    """Each method takes a plan and returns a valid one. Only `build` and `jostle` accept an overbooked one."""
 
-    def __init__(self, model: Model, guide: Guide, weights: Floats, seed: int) -> None:
-        self.model, self.problem, self.guide = model, model.problem, guide
-        rows = model.waiting_rows()
-        self.pad, self.bench = new_pad(self.problem, weights, rows.shape[1]), new_bench(rows.shape[1])
-        self.dice = new_dice(seed)
-        jobs = self.problem.jobs
-        self.movable = np.flatnonzero(jobs["first_option"] < jobs["end_option"]).astype(np.int32)
-        self.adopt(rows)
+    def __init__(self, problem: Problem, guide: Guide, weights: Floats, dice: Dice) -> None:
+        self.problem, self.guide, self.dice = problem, guide, dice
+        self.pad, self.bench = new_pad(problem, weights), new_bench(problem)
+        has_options = problem.jobs["first_option"] < problem.jobs["end_option"]
+        self.movable = np.flatnonzero(has_options).astype(np.int32)
 
-    def adopt(self, rows: Ints) -> None:
-        self.plan = new_plan(self.problem, rows)
-        self.best_rows, self.best_score = rows.copy(), self.plan.score.copy()
+    def build(self, wishes: Ints, lap: Lap) -> Best:
+        """Grant the wishes that fit and place the other jobs greedily, the most pressing first."""
+        problem, jobs = self.problem, self.problem.jobs
+        plan = new_plan(problem, waiting_rows(problem))
+        tier = np.where(jobs["must_start"], 1, np.where(jobs["waiting_late"] > 0, jobs["tier"], 9))
+        order = np.lexsort((-jobs["size"], tier)).astype(np.int32)
+        repacking.grant(problem, plan, order, wishes)
+        for batch in batches(problem, order[plan.rows[order, OPTION] == WAITING], MAX_OPTIONS):
+            repacking.fill(problem, plan, self.guide, self.pad, self.bench, batch, 0.5)
+            lap.spend(len(batch) / 2)
+            if lap.effort.halt.is_set():
+                break
+        return Best(plan.rows, plan.score)
 
-    def build(self, wishes: Ints) -> None:
-        """Make a plan that grants what it can of `wishes`: urgent and large jobs first."""
-        jobs = self.problem.jobs
-        self.adopt(self.model.waiting_rows())
-        giant = jobs["size"] >= 4 * np.mean(jobs["size"])
-        order = np.lexsort((-jobs["size"], jobs["waiting_late"] == 0, ~giant)).astype(np.int32)
-        repacking.fill(self.problem, self.plan, self.guide, self.pad, self.bench, order, wishes, 0.9)
-        self.adopt(self.plan.rows)
+    def repack(self, start: Best, lap: Lap) -> Best:
+        """Annealed ruin and recreate, which also trades one missed deadline for another."""
+        problem, best = self.problem, Best(start.rows.copy(), start.score.copy())
+        plan, moves = new_plan(problem, start.rows), max(1, min(200, 20_000 // problem.slots))
+        while len(self.movable) and (progress := lap.progress()) < 1:
+            temperature = problem.job_value * _between(REPACK_TEMPERATURE, progress)
+            tools = self.guide, self.pad, self.bench, self.dice
+            repacking.repack(problem, plan, *tools, self.movable, best, moves, temperature)
+            lap.spend(moves)
+        return best
 
-    def run(self, moves: int, temperature: float) -> None:
-        repacking.repack(
-            self.problem,
-            self.plan,
-            self.guide,
-            self.pad,
-            self.bench,
-            self.dice,
-            self.movable,
-            self.best_rows,
-            self.best_score,
-            moves,
-            temperature,
-            self.model.slot_value,
-        )
+    def jostle(self, rows: Ints, lap: Lap) -> Best:
+        """Annealing with overbooking, which closes the gaps in a tight plan."""
+        problem, arena, random = self.problem, self._arena(), generator(self.dice)
+        plan, best = new_plan(problem, rows), Best(rows.copy(), np.full(COST + 1, HUGE))
+        gang = max(1.0, float(np.median(problem.jobs["size"])))
+        sweeps = max(1, 300_000 // (problem.slots * len(rows)))
+        while len(self.movable) and (progress := lap.progress()) < 1:
+            # The last stretch drives out what overbooking is left.
+            ending = max(0.0, progress - 0.8) / 0.2
+            climate = Climate(
+                temperature=problem.job_value * _between(JOSTLE_TEMPERATURE, progress),
+                trust=_between(TRUST, progress),
+                markup=_between(MARKUP, progress),
+                crowding=problem.slot_value / gang * _between(CROWDING, progress),
+                rise=problem.slot_value * _between((_between(RISE, progress), LAST_RISE), ending),
+                fade=FADE,
+                swaps=SWAPS,
+            )
+            order = random.permutation(self.movable)[: 3_000_000 // problem.slots]
+            jostling.jostle(
+                problem, plan, arena, self.pad, self.bench, self.dice, climate, order, best, sweeps
+            )
+            lap.spend(sweeps * (1 + len(order)) / MOVES_AN_ITERATION)
+        return best_of(best, self.build(plan.rows, lap))
+
+    def _arena(self) -> Arena:
+        problem, guide, options = self.problem, self.guide, self.problem.options
+        area = options["gpus"] * np.minimum(options["length"], problem.slots)
+        reach = SHORTLIST_REACH * (problem.job_value + problem.slot_value * area) / 2
+        promising = guide.option_cost - guide.job_cost[options["job"]] <= reach
+        shortlist = np.maximum(2, np.bincount(options["job"][promising], minlength=len(problem.jobs)))
+        shortlist = np.minimum(shortlist, problem.jobs["end_option"] - problem.jobs["first_option"])
+        option_on = np.full((len(problem.jobs), len(problem.capacity) + 1), -1, np.int32)
+        option_on[options["job"], options["pool"]] = np.arange(len(options))
+        tolls = np.zeros((GRUDGE + 1, *guide.prices.shape))
+        return Arena(guide, tolls, shortlist.astype(np.int32), option_on)
+
+    def tidy(self, start: Best, lap: Lap) -> Best:
+        """Break ties in favour of no pause, an early start and the home site, until `lap` is over."""
+        problem, plan = self.problem, new_plan(self.problem, start.rows)
+        pad = new_pad(problem, self.pad.weights)
+        for _ in range(TIDY_PASSES):
+            moved = 0
+            for batch in batches(
+                problem, self.movable[np.argsort(plan.rows[self.movable, EDGES], kind="stable")]
+            ):
+                moved += tidying.tidy(problem, plan, pad, self.bench.choice, batch)
+                if lap.over:
+                    return Best(plan.rows, plan.score)
+            if not moved:
+                break
+        return Best(plan.rows, plan.score)

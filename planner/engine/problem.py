@@ -11,16 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planner.engine.plan import Placement
-from planner.engine.scenario import Job, Scenario
+from planner.engine.scenario import Job, Runs, Scenario
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
+Flags = NDArray[np.bool_]
 Records = NDArray[Any]
 
 OPTION, NUM_RUNS, EDGES = 0, 1, 2
 WAITING = -1
-# The search pauses a job at most this often; the bound covers any number of pauses.
-MAX_PAUSES = 7
 # Kernels are compiled without infinities.
 HUGE = 1e100
 ROUNDING = 1e-6
@@ -42,6 +41,7 @@ JOB = np.dtype(
         ("waiting_cost", "f8"),
         ("ceiling", "f8"),
         ("move_cost", "f8"),
+        ("serves", "?"),  # Whether it asks for a throughput.
         ("size", "f8"),  # GPUs on its most frugal pool.
     ],
     align=True,
@@ -58,7 +58,8 @@ OPTION_FIELDS = np.dtype(
         ("gated", "?"),  # Whether the pool's `can_start` applies.
         ("length", "i8"),  # Working slots needed.
         ("gpus", "f8"),
-        ("billed_gpus", "f8"),
+        ("billed_gpus", "f8"),  # In whole instances, as budgets and ceilings count them.
+        ("costed_gpus", "f8"),  # As the objective counts them.
         ("copy_cost", "f8"),
         ("undone", "f8"),  # The value lost before any slot is worked.
         ("gain", "f8"),  # The value of one working slot; twice that before the target.
@@ -79,27 +80,38 @@ class Problem(NamedTuple):
     capacity: Floats
     rent: Floats
     rent_before: Floats  # Running sums of `rent`, one entry longer.
-    can_start: NDArray[np.bool_]
+    can_start: Flags
     slots: int
     resume: int
-
-
-@dataclass(frozen=True)
-class Model:
-    """A problem, the way back to its scenario, and the scales from which every setting is derived."""
-
-    scenario: Scenario
-    problem: Problem
-    jobs: tuple[Job, ...]
+    most_pauses: int  # That a row can hold. The bound covers any number.
+    # Every setting of the search is a multiple of one of these, so that it suits any fleet and currency.
     slot_value: float  # Typical money at stake for one GPU in one slot.
     job_value: float  # Typical money at stake for one job.
     top_value: float  # The most money at stake for one job.
 
-    def waiting_rows(self) -> Ints:
-        pauses = min(MAX_PAUSES, self.problem.jobs["max_pauses"].max(initial=1))
-        rows = np.zeros((len(self.jobs), EDGES + 2 * (pauses + 1)), np.int32)
-        rows[:, OPTION] = WAITING
-        return rows
+
+def row_width(problem: Problem) -> int:
+    return EDGES + 2 * (problem.most_pauses + 1)
+
+
+def waiting_rows(problem: Problem) -> Ints:
+    rows = np.zeros((len(problem.jobs), row_width(problem)), np.int32)
+    rows[:, OPTION] = WAITING
+    return rows
+
+
+def runs_of(row: Ints) -> Runs:
+    edges = row[EDGES : EDGES + 2 * row[NUM_RUNS]].tolist()
+    return tuple(zip(edges[::2], edges[1::2], strict=True))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A problem and the way back to its scenario. `jobs` are those that are not pinned."""
+
+    scenario: Scenario
+    problem: Problem
+    jobs: tuple[Job, ...]
 
     def placements(self, rows: Ints) -> tuple[Placement, ...]:
         """The whole plan, with the pinned jobs, in the scenario's order."""
@@ -113,7 +125,7 @@ class Model:
 
     def rows(self, placements: Iterable[Placement]) -> Ints:
         """Rows for placements that keep the rules for single jobs. Pinned jobs are skipped."""
-        rows = self.waiting_rows()
+        rows = waiting_rows(self.problem)
         job_index = {job.id: index for index, job in enumerate(self.jobs)}
         pool_index = {pool.id: index for index, pool in enumerate(self.scenario.pools)}
         pool_of, jobs = self.problem.options["pool"], self.problem.jobs

@@ -7,7 +7,15 @@ import numpy as np
 
 from planner.engine.checker import require_room_for_pinned
 from planner.engine.plan import Placement
-from planner.engine.rules import copy_cost, earliest_start, may_start, rent_per_gpu, shape, why_not
+from planner.engine.rules import (
+    billed_gpus,
+    copy_cost,
+    earliest_start,
+    may_start,
+    rent_per_gpu,
+    shape,
+    why_not,
+)
 from planner.engine.scenario import Job, Pool, Runs, Scenario
 
 MAX_WAIT_MINUTES = 60
@@ -110,7 +118,7 @@ class _Ledger:
             return None
         start = int(starts[0])
         end = min(start + length, slots)
-        rent = gpus * rent_per_gpu(self.scenario, pool, start, end)
+        rent = billed_gpus(pool, gpus) * rent_per_gpu(self.scenario, pool, start, end)
         committed = rent if job.checkpointable else rent * length / (end - start)
         cost = committed + copy_cost(self.scenario, job, pool)
         if job.cost_ceiling is not None and cost > job.cost_ceiling:
@@ -126,4 +134,4 @@ class _Ledger:
             rent_per_gpu(self.scenario, pool, max(start, first), min(end, last)) for start, end in runs
         )
         copying = copy_cost(self.scenario, job, pool) if first <= runs[0][0] < last else 0.0
-        return rent * shape(self.scenario, job, pool)[0] + copying
+        return rent * billed_gpus(pool, shape(self.scenario, job, pool)[0]) + copying

@@ -5,71 +5,81 @@ import copy
 import numpy as np
 
 from planner.engine.kernels import relaxing
-from planner.engine.kernels.chance import new_dice
+from planner.engine.kernels.chance import Dice
 from planner.engine.kernels.placing import new_pad
-from planner.engine.kernels.relaxing import ANCHOR, OVERLOAD, Mix
+from planner.engine.kernels.relaxing import ANCHOR, MAX_POOLS, OVERLOAD, PRESSURE, Mix
 from planner.engine.kernels.repacking import Guide
-from planner.engine.problem import HUGE, Floats, Ints, Model, Problem
+from planner.engine.pacing import Lap, batches
+from planner.engine.problem import HUGE, OPTION, WAITING, Floats, Ints, Problem, row_width
 
-COLUMNS = 8
-SOFTNESS = 1.0
-PACE = 0.5
-REACH = 0.15
+COLUMNS = 8  # For each job.
+STIFFNESS = 4.0  # A price doubles when a pool is overloaded by one part in this many.
+PACE = 0.7
+REACH = 0.3  # In slot values.
 SWEEPS = 4
+ITERATIONS_A_JOB = 0.35  # The work of one round.
 
 
 class Relaxation:
-    """A fractional plan and its prices, improved round by round."""
+    """A fractional plan and its prices, improved round by round.
 
-    def __init__(self, model: Model, problem: Problem, weights: Floats, seed: int) -> None:
-        self.model, self.problem = model, problem
-        num_jobs, width = model.waiting_rows().shape
-        num_pools, slots = problem.capacity.shape
-        self.limits = np.full((num_pools + 1, max(slots, len(problem.budgets))), HUGE)
-        self.limits[:-1, :slots] = problem.capacity
-        self.limits[-1, : len(problem.budgets)] = problem.budgets["amount"]
+    Prices are money for a GPU slot, by pool and slot, with one more line for a unit of each budget.
+    `order` holds the jobs that may still move.
+    """
+
+    def __init__(self, problem: Problem, weights: Floats, dice: Dice, prices: Floats | None = None) -> None:
+        self.problem, self.dice = problem, dice
+        num_jobs, (num_pools, slots) = len(problem.jobs), problem.capacity.shape
+        limits = np.full((num_pools + 1, max(slots, len(problem.budgets))), HUGE)
+        limits[:-1, :slots] = problem.capacity
+        limits[-1, : len(problem.budgets)] = problem.budgets["amount"]
+        self.limited = limits < HUGE / 2
+        self.limits = np.where(self.limited, limits, 0)
+        sizes = np.maximum(self.limits.max(axis=1), 1)
+        sizes[-1] = max(self.limits[-1].max(), 10 * problem.job_value)
         self.mix = Mix(
-            columns=np.zeros((num_jobs, COLUMNS, width), np.int32),
+            columns=np.zeros((num_jobs, COLUMNS, row_width(problem)), np.int32),
             share=np.zeros((num_jobs, COLUMNS)),
             cost=np.zeros((num_jobs, COLUMNS)),
             count=np.zeros(num_jobs, np.int32),
-            market=np.zeros((OVERLOAD + 1, *self.limits.shape)),
+            market=np.zeros((OVERLOAD + 1, *limits.shape)),
+            softness=self.limited.any(axis=1) * STIFFNESS / sizes,
+            floor=np.append(np.full(num_pools, problem.slot_value), 1.0),
             option_cost=np.zeros(len(problem.options)),
             job_cost=np.zeros(num_jobs),
         )
-        self.mix.market[OVERLOAD] = -self.limits
-        sizes = np.where(self.limits < HUGE / 2, self.limits, 0).max(axis=1)
-        sizes[-1] = max(sizes[-1], model.job_value * 10)
-        self.softness = np.where((self.limits < HUGE / 2).any(axis=1), SOFTNESS / np.maximum(sizes, 1), 0)
-        self.floor = np.append(np.full(num_pools, model.slot_value), 1.0)
-        self.pad = new_pad(problem, weights, width)
-        self.dice = new_dice(seed)
-        self.random = np.random.default_rng(seed % 2**64)
+        self.mix.market[OVERLOAD] = -limits
+        self.prices = np.zeros(limits.shape) if prices is None else prices * self.limited
+        self.mix.market[ANCHOR] = self.mix.market[PRESSURE] = self.prices
+        self.pad = new_pad(problem, weights)
         self.order = np.arange(num_jobs, dtype=np.int32)
-        relaxing.follow(self.mix.market, self.softness, self.floor, 0.0)
 
-    @property
-    def prices(self) -> Floats:
-        """Money for a GPU slot, by pool and slot; the last line holds the worth of a unit of each budget."""
-        prices: Floats = np.where(self.limits < HUGE / 2, self.mix.market[ANCHOR], 0)
-        return prices
+    def improve(self, lap: Lap, rounds: int) -> None:
+        """Run up to `rounds` rounds. `prices` becomes their mean, which is steadier than any one of them."""
+        total, done = np.zeros_like(self.prices), 0
+        reach = REACH * self.problem.slot_value
+        while done < rounds and not (done and lap.over):
+            for jobs in batches(self.problem, self.order, MAX_POOLS):
+                pace = PACE * len(jobs) / len(self.order)
+                relaxing.improve(self.problem, self.mix, self.pad, self.dice, jobs, SWEEPS, reach, pace)
+                lap.spend(1 + ITERATIONS_A_JOB * len(jobs))
+                if lap.effort.used() >= 1:
+                    break
+            total += self.mix.market[ANCHOR]
+            done += 1
+        self.prices = total * self.limited / done
 
-    def improve(self, rounds: int) -> None:
-        for _ in range(rounds):
-            self.random.shuffle(self.order)
-            for step in range(SWEEPS):
-                reach = 0.0 if step else REACH * self.model.slot_value
-                relaxing.sweep(self.problem, self.mix, self.pad, self.dice, self.order, reach)
-                relaxing.follow(self.mix.market, self.softness, self.floor, PACE)
-
-    def value(self) -> float:
-        """A floor on cost plus penalties, for every plan."""
-        prices = self.prices
-        relaxing.price_all(self.problem, self.mix, self.pad, prices, self.order)
-        return float(self.mix.job_cost.sum() - (prices * self.limits).sum())
+    def value(self, lap: Lap) -> float | None:
+        """A floor on cost plus penalties for every plan, or None if the solve ended before it was found."""
+        for jobs in batches(self.problem, self.order):
+            if len(jobs) < len(self.order) and lap.effort.used() >= 1:
+                return None
+            relaxing.price_all(self.problem, self.mix, self.pad, self.prices, jobs)
+        lap.spend(1 + len(self.problem.options) / 10)
+        return float(self.mix.job_cost.sum() - (self.prices * self.limits).sum())
 
     def guide(self) -> Guide:
-        """The prices, and what each option costs at them. Call `value` first."""
+        """The prices, and what each option cost at the last `value`."""
         mix = self.mix
         ranked = np.lexsort((mix.option_cost, self.problem.options["job"])).astype(np.int32)
         return Guide(self.prices, mix.option_cost.copy(), mix.job_cost.copy(), ranked)
@@ -77,19 +87,19 @@ class Relaxation:
     def favourites(self) -> Ints:
         """Each job's column with the largest share."""
         rows: Ints = self.mix.columns[np.arange(len(self.mix.share)), self.mix.share.argmax(axis=1)]
+        rows[self.mix.count == 0, OPTION] = WAITING
         return rows
 
-    def fork(self, seed: int) -> "Relaxation":
-        """An independent copy, whose capacity `fix` may use up."""
+    def job_costs(self) -> Floats:
+        """What each job's mix of columns costs, with penalties but without prices."""
+        costs: Floats = (self.mix.share * self.mix.cost).sum(axis=1)
+        return costs
+
+    def fork(self, dice: Dice) -> "Relaxation":
+        """An independent copy, with a capacity of its own to use up."""
         twin = copy.copy(self)
         twin.problem = self.problem._replace(capacity=self.problem.capacity.copy())
         twin.mix = Mix(*(array.copy() for array in self.mix))
-        twin.pad = new_pad(self.problem, self.pad.weights, len(self.pad.row))
-        twin.dice, twin.random = new_dice(seed), np.random.default_rng(seed % 2**64)
-        twin.order = self.order.copy()
+        twin.pad = new_pad(self.problem, self.pad.weights)
+        twin.dice, twin.order = dice, self.order.copy()
         return twin
-
-    def fix(self, jobs: Ints, rows: Ints) -> None:
-        """Settle jobs on their favourite placements, which go into `rows`."""
-        relaxing.fix(self.problem, self.mix, jobs, rows)
-        self.order = self.order[self.mix.count[self.order] > 0]

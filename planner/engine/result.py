@@ -8,7 +8,7 @@ from planner.engine.checker import Score
 from planner.engine.plan import Placement
 
 Stage = Literal["start", "price", "settle", "polish", "done"]
-StopReason = Literal["optimal", "time", "iterations", "cancelled"]
+StopReason = Literal["optimal", "stalled", "time", "iterations", "cancelled"]
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,11 @@ def shape(scenario: Scenario, job: Job, pool: Pool) -> tuple[int, int]:
     return job.gpus, max(1, math.ceil(job.work / work_per_slot - TOLERANCE))
 
 
+def billed_gpus(pool: Pool, gpus: int) -> int:
+    """`gpus` rounded up to whole instances."""
+    return -(-gpus // pool.instance_gpus) * pool.instance_gpus
+
+
 def earliest_start(scenario: Scenario, job: Job, pool: Pool) -> int:
     """The first slot in which `job` is released and its data is at the pool's site."""
     copy_slots = 0 if pool.site in job.data_sites else scenario.site_by_id[pool.site].copy_slots

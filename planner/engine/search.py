@@ -1,117 +1,221 @@
-"""Runs the stages of a solve on worker threads."""
+"""The order of a solve's stages, and the threads that run them. docs/engine.md explains the method.
 
+Workers exchange results only between stages, so that a solve limited by iterations repeats exactly.
+"""
+
+import math
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from planner.engine.bound import binding_weights, least_lateness
-from planner.engine.checker import check, require_room_for_pinned
+from planner.engine.bound import Prover, least_lateness
 from planner.engine.dive import dive
-from planner.engine.kernels.booking import COST
-from planner.engine.modelling import build_model, without_steering
-from planner.engine.plan import Placement
-from planner.engine.polish import Polisher
+from planner.engine.exact import solve_exactly
+from planner.engine.improvement import Chooser, improve, settle
+from planner.engine.kernels.booking import COST, Best
+from planner.engine.kernels.chance import generator, new_dice
+from planner.engine.kernels.costing import spending
+from planner.engine.modelling import without_steering
+from planner.engine.pacing import Effort, Lap
+from planner.engine.polish import Polisher, best_of, scored
+from planner.engine.problem import Floats, Ints, Problem, waiting_rows
 from planner.engine.relaxation import Relaxation
-from planner.engine.result import Progress, Result, Stage, StopReason
-from planner.engine.scenario import Scenario
+from planner.engine.result import Stage, StopReason
+
+POLL_SECONDS = 0.05
+# The price of a miss and of a late slot for each tier, in top values. They steer the relaxation and the
+# placing of single jobs; plans are always compared in the score's exact order.
+WEIGHTS = np.array([[256, 4], [64, 1], [16, 0.25], [4, 0.06]])
+# For each stage: its largest share of the solve, and the most iterations that it can use for each job.
+PRICING = 0.12, 40
+SETTLING = 0.45, 700
+DIVE_SHARE = 0.65
+PROVING_SHARE = 0.3
+# A search stalls after this many iterations without a gain, times the square of the number of jobs.
+PATIENCE = 300
 
 
-def search(
-    scenario: Scenario,
-    seconds: float | None,
-    iterations: int | None,
-    seed: int,
-    workers: int,
-    warm_start: tuple[Placement, ...],
-    cancelled: Callable[[], bool] | None,
-    on_progress: Callable[[Progress], None] | None,
-) -> Result:
-    began = time.monotonic()
-    require_room_for_pinned(scenario)
-    model = build_model(scenario)
-    weights = np.array([[16, 1], [8, 0.5], [4, 0.25], [2, 0.1]]) * model.top_value
-    root = Relaxation(model, model.problem, weights, seed)
-    history: list[Progress] = []
-    halt: list[StopReason] = []
+class Search:
+    """One solve. `poll` is called on the calling thread every few hundredths of a second."""
 
-    def used() -> float:
-        return 1.0 if halt else 0.0 if seconds is None else (time.monotonic() - began) / max(seconds, 1e-9)
+    def __init__(
+        self,
+        problem: Problem,
+        efforts: Sequence[Effort],
+        seed: int,
+        poll: Callable[["Search"], None],
+    ) -> None:
+        self.problem, self.efforts, self.poll = problem, efforts, poll
+        self.dice = [new_dice(seed, worker) for worker in range(len(efforts))]
+        self.weights = WEIGHTS * problem.top_value
+        self.root = Relaxation(problem, self.weights, self.dice[0])
+        self.polisher = Polisher(problem, self.root.guide(), self.weights, self.dice[-1])
+        self.stage: Stage = "start"
+        self.best: Best | None = None
+        self.bound: float | None = None  # On cost without steering.
+        self.value = -math.inf  # The relaxation's: a floor on cost, steering and penalties together.
+        self.least: Floats | None = None
+        self.prover: Prover | None = None
+        self.proven = False
+        self.threads = ThreadPoolExecutor(len(efforts), "engine")
 
-    root.improve(3)
-    root.value()
-    polishers = [Polisher(model, root.guide(), weights, seed * workers + n) for n in range(workers)]
-    unfit = {violation.job for violation in check(scenario, warm_start).violations}
-    wishes = model.rows(placement for placement in warm_start if placement.job not in unfit)
-    for polisher in polishers:
-        polisher.build(wishes)
-    bound = None
+    def run(self, wishes: Ints) -> StopReason:
+        """Search from the placements in `wishes`, which may not fit together."""
+        try:
+            return self._stages(wishes)
+        except BaseException:
+            self.efforts[0].halt.set()
+            raise
+        finally:
+            self.threads.shutdown()
 
-    def best() -> Polisher:
-        return min(polishers, key=lambda polisher: tuple(polisher.best_score))
+    def _stages(self, wishes: Ints) -> StopReason:
+        effort = self.efforts[0]
+        (self.best,) = self._together([partial(self.polisher.build, wishes)], 1.0)
+        for stage in (self._price, self._solve_exactly, self._settle):
+            if not self._ended():
+                stage()
+        stalled = not self._ended() and self._improve()
+        self._finish()
+        if effort.halt.is_set():
+            return "cancelled"
+        if self.proven or stalled:
+            return "optimal" if self.proven else "stalled"
+        return "iterations" if effort.iterations is not None and effort.spent >= effort.iterations else "time"
 
-    def report(stage: Stage) -> None:
-        score = check(scenario, model.placements(best().best_rows.copy()))
-        history.append(Progress(time.monotonic() - began, stage, score.cost, bound, sum(score.missed)))
-        if on_progress:
-            on_progress(history[-1])
+    def _together(
+        self, tasks: Sequence[Callable[[Lap], Any]], share: float, at_most: float = math.inf
+    ) -> list[Any]:
+        """Run one task on each worker, for the next `share` of the solve."""
+        laps = [effort.lap(share, at_most) for effort in self.efforts]
+        futures = [self.threads.submit(task, lap) for task, lap in zip(tasks, laps, strict=False)]
+        while wait(futures, POLL_SECONDS).not_done:
+            self.poll(self)
+        spent = max(effort.spent for effort in self.efforts)
+        for effort in self.efforts:
+            effort.spent = spent + 1
+        return [future.result() for future in futures]
 
-    def run(stage: Stage, task: Callable[[int], None], count: int) -> None:
-        with ThreadPoolExecutor(count) as threads:
-            futures = [threads.submit(task, n) for n in range(count)]
-            while wait(futures, 0.1).not_done:
-                if cancelled and cancelled():
-                    halt.append("cancelled")
-                if time.monotonic() - began > history[-1].seconds + 0.5:
-                    report(stage)
-            for future in futures:
-                future.result()
+    @property
+    def plan(self) -> Best:
+        assert self.best is not None
+        return self.best
 
-    def price(_: int) -> None:
-        for _ in range(8):
-            if used() < 0.2:
-                root.improve(10)
-                root.value()
+    def _ended(self) -> bool:
+        """Whether the effort is spent or the plan is proven optimal. Brings the bound up to date."""
+        score = self.plan.score
+        if self.least is None:
+            self.least = least_lateness(self.problem, self.plan, self.efforts[0].lap(1.0))
+        # With the least lateness that there can be, the relaxation's value bounds cost plus steering.
+        floor = max(0.0, self.value - float(self.weights.flatten() @ self.least))
+        if (score[:COST] == self.least).all():
+            self.proven |= bool(score[COST] <= floor + 1e-7 * (floor + self.problem.job_value))
+            if self.value > -math.inf and without_steering(self.problem) is self.problem:
+                self._raise_bound(score[COST] if self.proven else floor)
+        if self.prover:
+            self._raise_bound(self.prover.bound)
+        self.poll(self)
+        return self.proven or self.efforts[0].used() >= 1
 
-    def improve(n: int) -> None:
-        polisher = polishers[n]
-        if n or not warm_start:
-            fresh = Polisher(model, guide, weights, seed * workers + n)
-            fresh.build(dive(root, seed * workers + n, lambda: used() > 0.7))
-            if tuple(fresh.best_score) < tuple(polisher.best_score):
-                polishers[n] = polisher = fresh
-        polisher.guide, moves = guide, 0
-        while (
-            len(polisher.movable)
-            and (done := max(used(), 0 if iterations is None else (moves + 1) / (iterations + 1))) < 1
-        ):
-            polisher.run(200, model.job_value * 0.05 * 0.05**done)
-            moves += 200
+    def _raise_bound(self, bound: float) -> None:
+        self.bound = max(float(bound), self.bound or 0.0)
 
-    report("start")
-    run("price", price, 1)
-    guide = root.guide()
-    bound = max(0.0, root.value() - float(weights.flatten() @ (least := least_lateness(model))))
-    bound = bound if not least.any() and without_steering(model.problem) is model.problem else None
-    run("polish", improve, workers)
-    lateness = best().best_score[:COST]
-    binding = binding_weights(weights, lateness, least)
-    proof = Relaxation(model, without_steering(model.problem), binding, seed)
-    proof.improve(1)
-    proof.mix.market[1] = root.mix.market[1]
-    placements = model.placements(best().best_rows)
-    score = check(scenario, placements)
-    assert not score.violations, score.violations
-    pinned = (
-        check(scenario, model.placements(model.waiting_rows())).cost
-        - model.problem.jobs["waiting_cost"].sum()
-    )
-    bound = min(score.cost, max(0.0, proof.value() - float(binding.flatten() @ lateness) + float(pinned)))
-    report("done")
-    prices = guide.prices[:, : scenario.slots] / scenario.slot_hours
-    slot_prices = {pool.id: prices[index].tolist() for index, pool in enumerate(scenario.pools)}
-    reason: StopReason = halt[0] if halt else "time" if used() >= 1 else "iterations"
-    return Result(
-        placements, score, bound, slot_prices, tuple(history), time.monotonic() - began, seed, reason
-    )
+    def _price(self) -> None:
+        """Solve the relaxation, while another worker mends the first plan."""
+        self.stage, num_jobs = "price", len(self.problem.jobs)
+        if len(self.problem.options) < 20_000:
+            # At zero prices each job has the fleet to itself, which proves the plan of a quiet day.
+            self._together([self._evaluate], 1.0)
+            if self._ended():
+                return
+
+        def price(lap: Lap) -> None:
+            for rounds in (5, 15, 30, 30, 30):
+                self.root.improve(lap, rounds)
+                self._evaluate(lap)
+                if lap.over:
+                    break
+
+        tasks = [price, partial(self.polisher.repack, self.plan)][: len(self.efforts)]
+        self.best = best_of(self.plan, *self._together(tasks, PRICING[0], PRICING[1] * (num_jobs + 10))[1:])
+
+    def _evaluate(self, lap: Lap) -> None:
+        if (value := self.root.value(lap)) is not None:
+            self.value = max(self.value, value)
+
+    def _solve_exactly(self) -> None:
+        (optimum,) = self._together([partial(solve_exactly, self.problem, self.plan)], 0.4, 100_000)
+        if optimum:
+            self.best, self.proven = scored(self.problem, optimum.rows), True
+            self._raise_bound(optimum.bound)
+
+    def _settle(self) -> None:
+        self.stage = "settle"
+        tasks = [partial(settle, self.root, dice, dive_share=DIVE_SHARE) for dice in self.dice]
+        found = self._together(tasks, SETTLING[0], SETTLING[1] * len(self.problem.jobs))
+        self.best = best_of(self.plan, *found)
+
+    def _improve(self) -> bool:
+        """Improve parts of the plan, and now and then the bound, to the end. Returns whether it stalled."""
+        self.stage, effort = "polish", self.efforts[0]
+        chooser = Chooser(self.problem, generator(self.dice[0]))
+        patience = max(PATIENCE * len(self.problem.jobs) ** 2, 5_000)
+        fruitless, turns, proofs = 0.0, 0, 0
+        while not self._ended():
+            if fruitless > patience:
+                return True
+            prover = self._current_prover()
+            proving = not prover.finished and proofs <= PROVING_SHARE * turns * len(self.efforts) / 2
+            method, parts = chooser.choose(self.plan, len(self.efforts) - proving)
+            tasks: list[Callable[[Lap], Any]] = [
+                partial(improve, part, self.plan.rows, method, self.root.prices, self.weights, dice)
+                for part, dice in zip(parts, self.dice, strict=False)
+            ]
+            size = max((len(part.jobs) for part in parts), default=min(method.jobs, len(self.problem.jobs)))
+            iterations = method.iterations * (size + 5)
+            found = self._together(tasks + [prover.work] * proving, 0.1, iterations)
+            rows, before = self.plan.rows.copy(), self.plan.score
+            for part, part_rows in zip(parts, found, strict=False):
+                part.write(part_rows, rows)
+            self.best = scored(self.problem, rows)
+            gained = chooser.reward(before, self.plan.score)
+            fruitless = 0.0 if gained else fruitless + iterations
+            turns, proofs = turns + 1, proofs + proving
+        return False
+
+    def _current_prover(self) -> Prover:
+        assert self.least is not None
+        lateness = self.plan.score[:COST]
+        if self.prover is None or not self.prover.suits(lateness):
+            self.prover = Prover(self.root, lateness, self.least, new_dice(int(self.dice[0][0])))
+        return self.prover
+
+    def _finish(self) -> None:
+        """Tidy the plan, and give it a bound if it has none. This may run a little over the limit."""
+        first = self.efforts[0]
+        seconds = None if first.seconds is None else 0.15
+        grace = Effort(time.monotonic(), seconds, None if seconds else 10**9, first.halt)
+        self.efforts = [grace]
+        (self.best,) = self._together([partial(self.polisher.tidy, self.plan)], 1.0)
+        if self.bound is None and grace.used() < 1:
+            self._together([self._current_prover().work], 1.0, 4_000)
+            self._ended()
+
+
+def rehearse(problem: Problem) -> None:
+    """Call every kernel once on a tiny problem, so that each is compiled or loaded."""
+    effort, dice = Effort(0.0, None, 10**6, threading.Event()), new_dice(0)
+    root = Relaxation(problem, WEIGHTS, dice)
+    root.value(effort.lap(1.0))
+    polisher = Polisher(problem, root.guide(), WEIGHTS, dice)
+    plan = polisher.build(waiting_rows(problem), effort.lap(1.0))
+    dive(root, dice, effort.lap(1.0))
+    polisher.repack(plan, effort.lap(1.0, 1))
+    polisher.jostle(plan.rows, effort.lap(1.0, 1))
+    polisher.tidy(plan, effort.lap(1.0))
+    spending(problem, plan.rows, np.zeros((len(plan.rows), len(problem.budgets))))

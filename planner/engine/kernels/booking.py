@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.engine.jit import inline, kernel, subroutine
+from planner.engine.jit import inline, kernel, subroutine, unsigned
 from planner.engine.kernels.costing import assess, copy_row, run_of, spend
 from planner.engine.problem import (
     NUM_RUNS,
@@ -33,6 +33,13 @@ class Plan(NamedTuple):
     members: Ints
     num_members: Ints
     position: Ints
+    score: Floats
+
+
+class Best(NamedTuple):
+    """The best valid plan met so far."""
+
+    rows: Ints
     score: Floats
 
 
@@ -81,7 +88,7 @@ def _account(problem: Problem, plan: Plan, job: int, sign: float) -> None:
     for run in range(row[NUM_RUNS]):
         start, end = run_of(row, run)
         for slot in range(start, end):
-            free[np.uint32(slot)] -= gpus
+            free[unsigned(slot)] -= gpus
     for index in range(len(problem.budgets)):
         budget = problem.budgets[index]
         plan.money_left[index] -= sign * spend(problem, row, budget.first, budget.end)
@@ -112,11 +119,7 @@ def lift(problem: Problem, plan: Plan, job: int) -> None:
 
 @inline
 def affordable(problem: Problem, plan: Plan, row: Ints) -> bool:
-    """Whether a placement keeps within its job's ceiling and the money that is left."""
-    if row[NUM_RUNS] > 1:
-        ceiling = problem.jobs[problem.options[row[OPTION]].job].ceiling
-        if spend(problem, row, 0, problem.slots) > ceiling + ROUNDING / 2:
-            return False
+    """Whether a placement keeps within the money that is left."""
     for index in range(len(problem.budgets)):
         spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
         if spent > 0 and spent > plan.money_left[index] + ROUNDING / 2:
@@ -132,7 +135,7 @@ def short_slot(problem: Problem, free: Floats, row: Ints, booked: bool) -> int:
         for run in range(row[NUM_RUNS]):
             start, end = run_of(row, run)
             for slot in range(start, end):
-                if free[option.pool, slot] < (0.0 if booked else option.gpus):
+                if free[option.pool, unsigned(slot)] < (0.0 if booked else option.gpus):
                     return slot
     return -1
 
@@ -154,3 +157,12 @@ def beats(score: Floats, other: Floats, margin: float) -> bool:
         if score[level] != other[level]:
             return bool(score[level] < other[level])
     return bool(score[COST] < other[COST] + margin)
+
+
+@inline
+def keep_if_best(problem: Problem, plan: Plan, best: Best) -> None:
+    if beats(plan.score, best.score, -1e-9 * problem.job_value):
+        for level in range(COST + 1):
+            best.score[level] = plan.score[level]
+        for job in range(len(plan.rows)):
+            copy_row(plan.rows[job], best.rows[job])

@@ -6,12 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planner.engine.jit import inline
+from planner.engine.problem import Ints
 
 Dice = NDArray[np.uint64]
 
 
 def new_dice(*seeds: int) -> Dice:
     return np.random.SeedSequence([seed % 2**64 for seed in seeds]).generate_state(1, np.uint64)
+
+
+def generator(dice: Dice) -> np.random.Generator:
+    """A NumPy generator that draws its seed from `dice`."""
+    random = np.random.default_rng(dice)
+    dice[:] = random.integers(2**63)
+    return random
 
 
 @inline
@@ -34,3 +42,10 @@ def below(dice: Dice, count: int) -> int:
 def exponential(dice: Dice) -> float:
     """A positive number with mean 1."""
     return -math.log(uniform(dice))
+
+
+@inline
+def shuffle(dice: Dice, items: Ints) -> None:
+    for index in range(1, len(items)):
+        other = below(dice, index + 1)
+        items[index], items[other] = items[other], items[index]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from planner.engine.jit import inline, subroutine
+from planner.engine.jit import inline, kernel, subroutine
 from planner.engine.problem import EDGES, NUM_RUNS, OPTION, PIN_TIER, WAITING, Floats, Ints, Problem
 
 
@@ -13,7 +13,7 @@ def run_of(row: Ints, run: int) -> tuple[int, int]:
 
 @inline
 def copy_row(source: Ints, target: Ints) -> None:
-    for index in range(len(source)):
+    for index in range(EDGES + 2 * source[NUM_RUNS]):
         target[index] = source[index]
 
 
@@ -64,7 +64,7 @@ def assess(problem: Problem, job_index: int, row: Ints) -> tuple[float, int]:
     for run in range(row[NUM_RUNS]):
         start, end = run_of(row, run)
         rent = problem.rent_before[option.pool, end] - problem.rent_before[option.pool, start]
-        cost += option.billed_gpus * rent
+        cost += option.costed_gpus * rent
         working_from = start + problem.resume if run else start
         worked += end - working_from
         early += max(0, min(end, job.target) - working_from)
@@ -86,7 +86,17 @@ def spend(problem: Problem, row: Ints, first: int, end: int) -> float:
         start, stop = run_of(row, run)
         start, stop = max(start, first), min(stop, end)
         if start < stop:
-            total += option.gpus * (
+            total += option.billed_gpus * (
                 problem.rent_before[option.pool, stop] - problem.rent_before[option.pool, start]
             )
     return total
+
+
+@kernel
+def spending(problem: Problem, rows: Ints, spent: Floats) -> None:
+    """Write to `spent` the money that each row takes from each budget."""
+    for row in range(len(rows)):
+        for index in range(len(problem.budgets)):
+            spent[row, index] = spend(
+                problem, rows[row], problem.budgets[index].first, problem.budgets[index].end
+            )

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.engine.jit import inline, subroutine
+from planner.engine.jit import inline, subroutine, unsigned
 from planner.engine.kernels.costing import penalty, unfinished_late
-from planner.engine.problem import EDGES, HUGE, MAX_PAUSES, NUM_RUNS, OPTION, ROUNDING, Floats, Ints, Problem
+from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, ROUNDING, Floats, Ints, Problem, row_width
 
 # The lines of Pad.lines, each indexed by slot.
 HOLD = 0  # Input: the cost of holding the job's GPUs.
@@ -19,7 +19,7 @@ NET = 2  # Running sum of HOLD less the value of the work done.
 OPEN = 3  # The cost of starting here, less NET.
 REOPEN = 4  # The cost of resuming so that work goes on here, less NET.
 CLOSE = 5  # The cost of finishing here, plus NET.
-# The relaxation may return paused placements that break a ceiling or pause more than MAX_PAUSES times.
+# The relaxation may return paused placements that break a ceiling or pause more often than a row holds.
 RELAXED = 0
 
 
@@ -32,11 +32,10 @@ class Pad(NamedTuple):
     row: Ints
 
 
-def new_pad(problem: Problem, weights: Floats, row_width: int) -> Pad:
-    pauses = min(MAX_PAUSES, int(problem.jobs["max_pauses"].max(initial=0)))
-    side = problem.slots + 1
-    table = np.zeros((pauses + 1, side, side) if pauses > 1 else (1, 1, 1))
-    return Pad(np.zeros((CLOSE + 1, side)), table, weights.copy(), np.zeros(row_width, np.int32))
+def new_pad(problem: Problem, weights: Floats) -> Pad:
+    side, often = problem.slots + 1, (problem.jobs["max_pauses"] > 1).any()
+    table = np.zeros((problem.most_pauses + 1, side, side) if often else (1, 1, 1))
+    return Pad(np.zeros((CLOSE + 1, side)), table, weights.copy(), np.zeros(row_width(problem), np.int32))
 
 
 @inline
@@ -44,6 +43,32 @@ def punctual_end(problem: Problem, job: Any) -> int:
     """The end of the slots that a punctual placement can hold."""
     end: int = max(0, min(problem.slots, job.deadline))
     return end
+
+
+@inline
+def slot_rent(problem: Problem, pad: Pad, option: Any, slot: int) -> float:
+    """An option's rent in one slot, with what it takes from the budgets."""
+    gpus = option.costed_gpus + option.billed_gpus * pad.lines[MONEY, unsigned(slot)]
+    rent: float = gpus * problem.rent[unsigned(option.pool), unsigned(slot)]
+    return rent
+
+
+@inline
+def barrier(option: Any, best: float) -> float:
+    """A slot cost that no placement can pay and stay below `best`."""
+    cost: float = 2 * (best + option.spare) + 1
+    return cost
+
+
+@inline
+def set_money(problem: Problem, pad: Pad, budget_prices: Floats, share: float) -> None:
+    """Spread a share of the budgets' prices over the slots that they cover."""
+    if len(problem.budgets):
+        for slot in range(problem.slots):
+            pad.lines[MONEY, slot] = 0.0
+        for index in range(len(problem.budgets)):
+            for slot in range(problem.budgets[index].first, problem.budgets[index].end):
+                pad.lines[MONEY, slot] += share * max(0.0, budget_prices[index])
 
 
 @inline
@@ -55,7 +80,7 @@ def _unfinished(job: Any, option: Any, slots: int, tail: int, weights: Floats) -
 @inline
 def _rent(problem: Problem, option: Any, start: int, end: int) -> float:
     rent: float = problem.rent_before[option.pool, end] - problem.rent_before[option.pool, start]
-    return rent * float(option.gpus)
+    return rent * float(option.billed_gpus)
 
 
 @subroutine
@@ -82,34 +107,36 @@ def scan(
     if allowance < 0 or first >= end:
         return best
     capped = allowance < HUGE / 2
-    total = lines[NET, first] = 0.0
+    total = lines[NET, unsigned(first)] = 0.0
     for slot in range(first, end):
-        lines[OPEN, slot] = (
-            option.undone + job.move_cost + option.copy_cost * (1 + lines[MONEY, slot]) - total
+        lines[OPEN, unsigned(slot)] = (
+            option.undone + job.move_cost + option.copy_cost * (1 + lines[MONEY, unsigned(slot)]) - total
         )
-        total += lines[HOLD, slot] - (2 * option.gain if slot < job.target else option.gain)
-        lines[NET, slot + 1] = total
+        total += lines[HOLD, unsigned(slot)] - (2 * option.gain if slot < job.target else option.gain)
+        lines[NET, unsigned(slot + 1)] = total
     for slot in range(first + length, end + 1):
         spare = 2 * option.spare if slot <= job.target else option.spare
-        lines[CLOSE, slot] = lines[NET, slot] + spare + penalty(job, slot - job.deadline, pad.weights)
+        lines[CLOSE, unsigned(slot)] = (
+            lines[NET, unsigned(slot)] + spare + penalty(job, slot - job.deadline, pad.weights)
+        )
     if first <= option.promised_start < end:
-        lines[OPEN, option.promised_start] -= job.move_cost
+        lines[OPEN, unsigned(option.promised_start)] -= job.move_cost
     for slot in range(option.last_start + 1, end):
-        lines[OPEN, slot] = HUGE
+        lines[OPEN, unsigned(slot)] = HUGE
     if option.gated:
         for slot in range(first, end):
             if not problem.can_start[option.pool, slot]:
-                lines[OPEN, slot] = HUGE
+                lines[OPEN, unsigned(slot)] = HUGE
 
     found = -1
     for start in range(first, min(option.last_start, end - length) + 1):
-        cost = lines[OPEN, start] + lines[CLOSE, start + length]
+        cost = lines[OPEN, unsigned(start)] + lines[CLOSE, unsigned(start + length)]
         if cost < best and not (capped and _rent(problem, option, start, start + length) > allowance):
             best, found = cost, start
     may_be_unfinished = end == slots and (not job.has_deadline or best > pad.weights[job.tier, 0])
     if may_be_unfinished:
         for start in range(max(first, slots - length + 1), option.last_start + 1):
-            cost = lines[OPEN, start] + total
+            cost = lines[OPEN, unsigned(start)] + total
             cost += _unfinished(job, option, slots, start + length - slots, pad.weights)
             if cost < best:
                 # Without checkpoints a job cannot be stopped, so its ceiling covers all of it.
@@ -127,7 +154,7 @@ def scan(
     for slot in range(first + resume, end):
         gain = option.gain * (resume + max(0, min(slot, job.target) - slot + resume))
         barred = option.gated and not problem.can_start[option.pool, slot - resume]
-        lines[REOPEN, slot] = HUGE if barred else gain - lines[NET, slot - resume]
+        lines[REOPEN, unsigned(slot)] = HUGE if barred else gain - lines[NET, unsigned(slot - resume)]
     best = _pause_once(problem, pad, option_index, end, allowance, split, stride, may_be_unfinished, best)
     if job.max_pauses > 1 and split <= 1 and stride == 1:
         best = _pause_often(problem, pad, option_index, end, allowance, split == RELAXED, best)
@@ -155,14 +182,14 @@ def _pause_once(
         head, head_start = HUGE, 0
         last = end - done - 1 if may_be_unfinished else end - length - resume - 1
         for start in range(first, last + 1):
-            cost = lines[OPEN, start] + lines[NET, start + done]
+            cost = lines[OPEN, unsigned(start)] + lines[NET, unsigned(start + done)]
             if cost < head and not (capped and _rent(problem, option, start, start + done) > allowance):
                 head, head_start = cost, start
             delay = start + resume + 1
             if delay + length <= end:
-                cost = head + lines[REOPEN, delay + done] + lines[CLOSE, delay + length]
+                cost = head + lines[REOPEN, unsigned(delay + done)] + lines[CLOSE, unsigned(delay + length)]
             elif delay + done < end:
-                cost = head + lines[REOPEN, delay + done] + lines[NET, end]
+                cost = head + lines[REOPEN, unsigned(delay + done)] + lines[NET, unsigned(end)]
                 if cost < best:
                     cost += _unfinished(job, option, slots, delay + length - slots, pad.weights)
             else:
@@ -197,16 +224,19 @@ def _pause_often(
     option = problem.options[option_index]
     job, lines, table, slots = problem.jobs[option.job], pad.lines, pad.table, problem.slots
     first, length, step = option.first_start, option.length, problem.resume + 1
-    top = min(job.max_pauses, MAX_PAUSES, length - 1)
-    endless = relaxed and min(job.max_pauses, length - 1) > MAX_PAUSES
+    top = min(job.max_pauses, problem.most_pauses, length - 1)
+    endless = relaxed and min(job.max_pauses, length - 1) > problem.most_pauses
+    noise = 1e-12 * problem.job_value
     least, last_layer, last_delay, last_done = best, -1, 0, 0
     for layer in range(top + 1):
+        gained = layer == 0
         for delay in range(first, end):
             entry = lines[OPEN, delay] if layer == 0 else HUGE
             for done in range(1, min(length, end - delay) + 1):
                 cost = entry + lines[NET, delay + done]
                 earlier = table[layer, delay - 1, done] if delay > first else HUGE
                 table[layer, delay, done] = min(cost, earlier)
+                gained = gained or cost < table[layer - 1, delay, done] - noise
                 if done == length:
                     cost = entry + lines[CLOSE, delay + done]
                 elif delay + done == slots:
@@ -222,6 +252,8 @@ def _pause_often(
                     if endless and layer == top:
                         before = min(before, table[layer, delay - step, done])
                     entry = min(entry, before + lines[REOPEN, delay + done])
+        if not gained:  # Then no further pause can gain either.
+            break
     if last_layer < 0 or (last_layer == 0 and last_done == length):
         return best
 

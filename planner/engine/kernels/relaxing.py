@@ -7,9 +7,9 @@ Jobs see each other's shifts at once, so they do not herd between like pools.
 
 from typing import NamedTuple
 
-from planner.engine.jit import inline, kernel, subroutine
+from planner.engine.jit import inline, kernel, subroutine, unsigned
 from planner.engine.kernels.booking import short_slot
-from planner.engine.kernels.chance import Dice, below
+from planner.engine.kernels.chance import Dice, below, shuffle
 from planner.engine.kernels.costing import (
     assess,
     copy_row,
@@ -20,8 +20,17 @@ from planner.engine.kernels.costing import (
     spend,
     waiting_price,
 )
-from planner.engine.kernels.placing import HOLD, MONEY, RELAXED, Pad, punctual_end, scan
-from planner.engine.problem import HUGE, NUM_RUNS, OPTION, WAITING, Floats, Ints, Problem
+from planner.engine.kernels.placing import (
+    HOLD,
+    RELAXED,
+    Pad,
+    barrier,
+    punctual_end,
+    scan,
+    set_money,
+    slot_rent,
+)
+from planner.engine.problem import HUGE, NUM_RUNS, OPTION, ROUNDING, WAITING, Flags, Floats, Ints, Problem
 
 # The planes of Mix.market. In each, the line after the last pool's belongs to the budgets.
 PRESSURE, ANCHOR, STIFFNESS, OVERLOAD = range(4)
@@ -37,19 +46,10 @@ class Mix(NamedTuple):
     cost: Floats
     count: Ints
     market: Floats
+    softness: Floats  # For each line of the market, one over the overload that doubles a price.
+    floor: Floats  # For each line, a typical price.
     option_cost: Floats  # Each option's cheapest placement at the last full pricing.
     job_cost: Floats  # The least of those for each job, or its cost of waiting.
-
-
-@inline
-def set_money(problem: Problem, pad: Pad, budget_prices: Floats) -> None:
-    """Spread the budgets' prices over the slots that they cover."""
-    if len(problem.budgets):
-        for slot in range(problem.slots):
-            pad.lines[MONEY, slot] = 0.0
-        for index in range(len(problem.budgets)):
-            for slot in range(problem.budgets[index].first, problem.budgets[index].end):
-                pad.lines[MONEY, slot] += max(0.0, budget_prices[index])
 
 
 @subroutine
@@ -58,13 +58,13 @@ def _cheapest(
 ) -> float:
     """`scan` at the given prices; late placements are tried only if they could win."""
     option = problem.options[index]
-    job, pool = problem.jobs[option.job], option.pool
-    end, blocked = punctual_end(problem, job), 2 * best + 2 * option.gain + 1
+    job, pool, gpus = problem.jobs[option.job], option.pool, option.gpus
+    end, blocked = punctual_end(problem, job), barrier(option, best)
     while True:
         for slot in range(option.first_start, end):
-            rent = problem.rent[pool, slot] * (option.billed_gpus + option.gpus * pad.lines[MONEY, slot])
-            cost = rent + option.gpus * max(0.0, prices[pool, slot])
-            pad.lines[HOLD, slot] = cost if problem.capacity[pool, slot] >= option.gpus else blocked
+            at = unsigned(slot)
+            cost = min(blocked, slot_rent(problem, pad, option, slot) + gpus * max(0.0, prices[pool, at]))
+            pad.lines[HOLD, at] = cost if problem.capacity[pool, at] >= gpus else blocked
         best = scan(problem, pad, index, end, HUGE, split, stride, best)
         if end == problem.slots or best <= pad.weights[job.tier, 0]:
             return best
@@ -80,7 +80,7 @@ def _priced(problem: Problem, mix: Mix, job: int, column: int) -> float:
     for run in range(row[NUM_RUNS]):
         start, end = run_of(row, run)
         for slot in range(start, end):
-            prices += max(0.0, mix.market[PRESSURE, option.pool, slot])
+            prices += max(0.0, mix.market[PRESSURE, option.pool, unsigned(slot)])
     for index in range(len(problem.budgets)):
         spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
         cost += spent * max(0.0, mix.market[PRESSURE, len(problem.capacity), index])
@@ -96,8 +96,8 @@ def _load(problem: Problem, market: Floats, row: Ints, share: float) -> None:
     for run in range(row[NUM_RUNS]):
         start, end = run_of(row, run)
         for slot in range(start, end):
-            market[OVERLOAD, pool, slot] += gpus
-            market[PRESSURE, pool, slot] += gpus * market[STIFFNESS, pool, slot]
+            market[OVERLOAD, pool, unsigned(slot)] += gpus
+            market[PRESSURE, pool, unsigned(slot)] += gpus * market[STIFFNESS, pool, unsigned(slot)]
     for index in range(len(problem.budgets)):
         spent = share * spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
         market[OVERLOAD, money, index] += spent
@@ -115,7 +115,7 @@ def _overlap(problem: Problem, market: Floats, one: Ints, other: Ints) -> float:
         for other_run in range(other[NUM_RUNS]):
             other_start, other_end = run_of(other, other_run)
             for slot in range(max(start, other_start), min(end, other_end)):
-                total += market[STIFFNESS, option.pool, slot]
+                total += market[STIFFNESS, option.pool, unsigned(slot)]
     return total * float(option.gpus) ** 2
 
 
@@ -148,11 +148,11 @@ def _shift(problem: Problem, mix: Mix, job: int) -> float:
 
 
 @subroutine
-def _add_column(problem: Problem, mix: Mix, pad: Pad, job: int) -> None:
-    """Offer `pad.row` to a job. If it has no room, its smallest column makes way and hands over its share."""
+def _add_column(problem: Problem, mix: Mix, weights: Floats, job: int, row: Ints) -> None:
+    """Offer a placement to a job. If it has no room, its smallest column makes way and hands over its share."""
     column = mix.count[job]
     for other in range(column):
-        if same_row(mix.columns[job, other], pad.row):
+        if same_row(mix.columns[job, other], row):
             return
     if column < mix.share.shape[1]:
         mix.count[job] += 1
@@ -165,64 +165,68 @@ def _add_column(problem: Problem, mix: Mix, pad: Pad, job: int) -> None:
             if badness > worst:
                 column, worst = other, badness
         _load(problem, mix.market, mix.columns[job, column], -mix.share[job, column])
-    copy_row(pad.row, mix.columns[job, column])
-    cost, late = assess(problem, job, pad.row)
-    if pad.row[OPTION] == WAITING:
-        mix.cost[job, column] = waiting_price(problem.jobs[job], pad.weights)
+    copy_row(row, mix.columns[job, column])
+    cost, late = assess(problem, job, row)
+    if row[OPTION] == WAITING:
+        mix.cost[job, column] = waiting_price(problem.jobs[job], weights)
     else:
-        mix.cost[job, column] = cost + penalty(problem.jobs[job], late, pad.weights)
-    _load(problem, mix.market, pad.row, mix.share[job, column])
+        mix.cost[job, column] = cost + penalty(problem.jobs[job], late, weights)
+    _load(problem, mix.market, row, mix.share[job, column])
 
 
-@kernel
-def sweep(problem: Problem, mix: Mix, pad: Pad, dice: Dice, order: Ints, reach: float) -> None:
-    """Let each job in `order` shift share. With a positive `reach` it first looks for a new column.
-
-    It looks on the pools that cost it at most `reach` (money for each GPU slot) more than its best one.
-    """
-    for job in order:
-        if reach > 0:
-            set_money(problem, pad, mix.market[PRESSURE, len(problem.capacity)])
-            known = HUGE
-            for column in range(mix.count[job]):
-                if short_slot(problem, problem.capacity, mix.columns[job, column], False) >= 0:
-                    mix.cost[job, column] = 2 * waiting_price(problem.jobs[job], pad.weights) + 1
-                known = min(known, _priced(problem, mix, job, column))
-            best = min(known, waiting_price(problem.jobs[job], pad.weights))
-            set_waiting(pad.row)
-            split = 1 + below(dice, PAUSE_STRIDE)
-            first, count = (
-                problem.jobs[job].first_option,
-                problem.jobs[job].end_option - problem.jobs[job].first_option,
-            )
-            offset, tried = below(dice, count), 0
-            for step in range(count):
-                index = first + (offset + step) % count
-                area = problem.options[index].gpus * min(problem.options[index].length, problem.slots)
-                if mix.option_cost[index] - mix.job_cost[job] <= reach * area:
-                    best = _cheapest(problem, pad, mix.market[PRESSURE], index, split, PAUSE_STRIDE, best)
-                    tried += 1
-                    if tried >= MAX_POOLS and mix.count[job]:
-                        break
-            if best < known:
-                _add_column(problem, mix, pad, job)
-        if mix.count[job] > 1:
-            _shift(problem, mix, job)
+@subroutine
+def _explore(problem: Problem, mix: Mix, pad: Pad, dice: Dice, job: int, reach: float) -> None:
+    """Look for a new column on pools that cost at most `reach` (money for a GPU slot) more than the best."""
+    facts, known = problem.jobs[job], HUGE
+    waiting = waiting_price(facts, pad.weights)
+    set_money(problem, pad, mix.market[PRESSURE, len(problem.capacity)], 1.0)
+    for column in range(mix.count[job]):
+        if short_slot(problem, problem.capacity, mix.columns[job, column], False) >= 0:
+            mix.cost[job, column] = 2 * waiting + problem.job_value
+        known = min(known, _priced(problem, mix, job, column))
+    best, count = min(known, waiting), facts.end_option - facts.first_option
+    set_waiting(pad.row)
+    split, offset, tried = 1 + below(dice, PAUSE_STRIDE), below(dice, count), 0
+    for step in range(count):
+        index = facts.first_option + (offset + step if offset + step < count else offset + step - count)
+        area = problem.options[index].gpus * min(problem.options[index].length, problem.slots)
+        # A job that has lost its place looks everywhere.
+        if best >= waiting > facts.waiting_cost or mix.option_cost[index] - mix.job_cost[job] <= reach * area:
+            best = _cheapest(problem, pad, mix.market[PRESSURE], index, split, PAUSE_STRIDE, best)
+            tried += 1
+            if tried >= MAX_POOLS and best < waiting:
+                break
+    if best < known:
+        _add_column(problem, mix, pad.weights, job, pad.row)
 
 
-@kernel
-def follow(market: Floats, softness: Floats, floor: Floats, pace: float) -> None:
-    """Move the anchors the share `pace` of the way to the prices, and scale stiffness with them.
-
-    For each line, `softness` is one over the overload that doubles a price, and `floor` a typical price.
-    """
+@inline
+def _follow(mix: Mix, pace: float) -> None:
+    """Move the anchors the share `pace` of the way to the prices, and scale stiffness with them."""
+    market = mix.market
     for line in range(market.shape[1]):
+        softness, floor = mix.softness[line], mix.floor[line]
         for slot in range(market.shape[2]):
             anchor = market[ANCHOR, line, slot]
             anchor += pace * (max(0.0, market[PRESSURE, line, slot]) - anchor)
-            stiffness = softness[line] * max(floor[line], anchor)
+            stiffness = softness * max(floor, anchor)
             market[ANCHOR, line, slot], market[STIFFNESS, line, slot] = anchor, stiffness
             market[PRESSURE, line, slot] = anchor + stiffness * market[OVERLOAD, line, slot]
+
+
+@kernel
+def improve(
+    problem: Problem, mix: Mix, pad: Pad, dice: Dice, order: Ints, sweeps: int, reach: float, pace: float
+) -> None:
+    """One round: the jobs in `order` look for a new column once, and shift share `sweeps` times."""
+    shuffle(dice, order)
+    for sweep in range(sweeps):
+        for job in order:
+            if sweep == 0:
+                _explore(problem, mix, pad, dice, job, reach)
+            if mix.count[job] > 1:
+                _shift(problem, mix, job)
+        _follow(mix, pace)
 
 
 @kernel
@@ -231,7 +235,7 @@ def price_all(problem: Problem, mix: Mix, pad: Pad, prices: Floats, order: Ints)
 
     `prices` is laid out like a plane of the market. Each job is offered its cheapest placement.
     """
-    set_money(problem, pad, prices[len(problem.capacity)])
+    set_money(problem, pad, prices[len(problem.capacity)], 1.0)
     for job in order:
         waiting = waiting_price(problem.jobs[job], pad.weights)
         best, best_index = waiting, WAITING
@@ -246,30 +250,37 @@ def price_all(problem: Problem, mix: Mix, pad: Pad, prices: Floats, order: Ints)
         set_waiting(pad.row)
         if best_index != WAITING:
             _cheapest(problem, pad, prices, best_index, RELAXED, 1, waiting)
-        _add_column(problem, mix, pad, job)
+        # Only columns that keep the rules may reach a plan.
+        if spend(problem, pad.row, 0, problem.slots) > problem.jobs[job].ceiling + ROUNDING / 2:
+            set_waiting(pad.row)
+            _cheapest(problem, pad, prices, best_index, 1, 1, waiting)
+        _add_column(problem, mix, pad.weights, job, pad.row)
 
 
 @kernel
-def fix(problem: Problem, mix: Mix, jobs: Ints, rows: Ints) -> None:
-    """Give each of `jobs` wholly to its largest column that fits, and take its GPUs out of the capacity.
+def fix(problem: Problem, mix: Mix, weights: Floats, jobs: Ints, rows: Ints, fixed: Flags) -> None:
+    """Give each of `jobs` wholly to one placement, and take its GPUs out of the capacity.
 
-    The column goes into `rows`. A job none of whose columns fits is left as it is.
+    That is its row in `rows` if it has one, else its largest column that fits, which goes into `rows`.
+    A job none of whose columns fits is left as it is.
     """
     for job in jobs:
-        chosen, largest = -1, 0.0
-        for column in range(mix.count[job]):
+        row, largest = rows[job], 0.0
+        fixed[job] = row[OPTION] != WAITING
+        for column in range(0 if fixed[job] else mix.count[job]):
             fits = short_slot(problem, problem.capacity, mix.columns[job, column], False) < 0
             if fits and mix.share[job, column] > largest:
-                chosen, largest = column, mix.share[job, column]
-        if chosen < 0:
+                largest, fixed[job] = mix.share[job, column], True
+                copy_row(mix.columns[job, column], row)
+        if not fixed[job]:
             continue
-        row = rows[job]
-        copy_row(mix.columns[job, chosen], row)
         for column in range(mix.count[job]):
             _load(problem, mix.market, mix.columns[job, column], -mix.share[job, column])
-        _load(problem, mix.market, row, 1.0)
+            mix.share[job, column] = 0.0
         mix.count[job] = 0
+        _add_column(problem, mix, weights, job, row)
         for run in range(row[NUM_RUNS]):
             start, end = run_of(row, run)
+            option = problem.options[row[OPTION]]
             for slot in range(start, end):
-                problem.capacity[problem.options[row[OPTION]].pool, slot] -= problem.options[row[OPTION]].gpus
+                problem.capacity[option.pool, slot] -= option.gpus

@@ -4,23 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.engine.jit import inline, kernel, subroutine
+from planner.engine.jit import inline, kernel, subroutine, unsigned
 from planner.engine.kernels.booking import (
     COST,
+    Best,
     Plan,
     affordable,
     beats,
     book,
     holds,
+    keep_if_best,
     lift,
     line_of,
     short_slot,
 )
 from planner.engine.kernels.chance import Dice, below, exponential, uniform
 from planner.engine.kernels.costing import copy_row, set_waiting, spend, waiting_price
-from planner.engine.kernels.placing import HOLD, MONEY, Pad, punctual_end, scan
-from planner.engine.kernels.relaxing import set_money
-from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, WAITING, Floats, Ints, Problem
+from planner.engine.kernels.placing import HOLD, Pad, barrier, punctual_end, scan, set_money, slot_rent
+from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, WAITING, Floats, Ints, Problem, row_width
 
 MAX_LIFTED = 64
 MAX_OPTIONS = 12
@@ -45,8 +46,8 @@ class Bench(NamedTuple):
     choice: Ints
 
 
-def new_bench(row_width: int) -> Bench:
-    rows = np.zeros((MAX_LIFTED, row_width), np.int32)
+def new_bench(problem: Problem) -> Bench:
+    rows = np.zeros((MAX_LIFTED, row_width(problem)), np.int32)
     return Bench(
         np.zeros(MAX_LIFTED, np.int32), rows, np.zeros(MAX_LIFTED), np.zeros(COST + 1), rows[0].copy()
     )
@@ -76,7 +77,6 @@ def _fit(
     trust: float,
     split: int,
     stride: int,
-    skip: int,
 ) -> None:
     """Write to `choice` a lifted job's best placement that fits, with prices counted at the share `trust`."""
     job = problem.jobs[job_index]
@@ -89,19 +89,17 @@ def _fit(
             if trust * guide.option_cost[index] >= best:
                 break
             option = problem.options[index]
-            if rank == skip or (rank - job.first_option >= MAX_OPTIONS and choice[OPTION] != WAITING):
-                continue
+            if rank - job.first_option >= MAX_OPTIONS and choice[OPTION] != WAITING:
+                break
             pool, gpus, room = option.pool, option.gpus, 0
             for slot in range(option.first_start, end):
-                room += plan.free[pool, np.uint32(slot)] >= gpus
+                room += plan.free[pool, unsigned(slot)] >= gpus
             if room < (option.length if job.has_deadline and end < problem.slots else 1):
                 continue
-            # Dearer than waiting, whatever else the placement gains.
-            blocked = 2 * best + 2 * option.gain + 1
+            blocked = barrier(option, best)
             for slot in range(option.first_start, end):
-                at = np.uint32(slot)
-                cost = problem.rent[pool, at] * (option.billed_gpus + gpus * pad.lines[MONEY, at])
-                cost += trust * gpus * guide.prices[pool, at]
+                at = unsigned(slot)
+                cost = slot_rent(problem, pad, option, slot) + trust * gpus * guide.prices[pool, at]
                 pad.lines[HOLD, at] = cost if plan.free[pool, at] >= gpus else blocked
             cost = scan(problem, pad, index, end, allowance, split, stride, best)
             if cost < best and affordable(problem, plan, pad.row):
@@ -112,39 +110,25 @@ def _fit(
         end = problem.slots
 
 
-@inline
-def _trust_money(problem: Problem, guide: Guide, pad: Pad, trust: float) -> None:
-    if len(problem.budgets):
-        set_money(problem, pad, guide.prices[len(problem.capacity)])
-        for slot in range(problem.slots):
-            pad.lines[MONEY, slot] *= trust
+@kernel
+def grant(problem: Problem, plan: Plan, order: Ints, wishes: Ints) -> None:
+    """Give each waiting job in `order` its row in `wishes`, if that fits."""
+    for job in order:
+        if short_slot(problem, plan.free, wishes[job], False) < 0 and affordable(problem, plan, wishes[job]):
+            lift(problem, plan, job)
+            book(problem, plan, job, wishes[job])
 
 
 @kernel
 def fill(
-    problem: Problem,
-    plan: Plan,
-    guide: Guide,
-    pad: Pad,
-    bench: Bench,
-    order: Ints,
-    wishes: Ints,
-    trust: float,
+    problem: Problem, plan: Plan, guide: Guide, pad: Pad, bench: Bench, order: Ints, trust: float
 ) -> None:
-    """Place the jobs in `order` anew: each as its row in `wishes` says if that fits, else where it fits best."""
-    _trust_money(problem, guide, pad, trust)
+    """Place each job in `order` where it fits best, with prices counted at the share `trust`."""
+    set_money(problem, pad, guide.prices[len(problem.capacity)], trust)
     for job in order:
         lift(problem, plan, job)
-        wish = wishes[job]
-        if (
-            wish[OPTION] != WAITING
-            and short_slot(problem, plan.free, wish, False) < 0
-            and affordable(problem, plan, wish)
-        ):
-            book(problem, plan, job, wish)
-        else:
-            _fit(problem, plan, guide, pad, bench.choice, job, trust, 1, 1, -1)
-            book(problem, plan, job, bench.choice)
+        _fit(problem, plan, guide, pad, bench.choice, job, trust, 1, 1)
+        book(problem, plan, job, bench.choice)
 
 
 @inline
@@ -194,9 +178,7 @@ def _some_option(problem: Problem, guide: Guide, dice: Dice, job: int) -> int:
 
 
 @subroutine
-def _push(
-    problem: Problem, plan: Plan, guide: Guide, pad: Pad, bench: Bench, dice: Dice, scale: float
-) -> int:
+def _push(problem: Problem, plan: Plan, guide: Guide, pad: Pad, bench: Bench, dice: Dice) -> int:
     """Book the first lifted job as if a pool had room, and lift those in its way.
 
     Returns the number of lifted jobs, negated if no room could be made.
@@ -205,14 +187,14 @@ def _push(
     index = _some_option(problem, guide, dice, job)
     option, facts = problem.options[index], problem.jobs[job]
     pool, gpus = option.pool, option.gpus
-    best = waiting_price(facts, pad.weights) + 4 * scale * gpus * problem.slots
+    best = waiting_price(facts, pad.weights) + 4 * problem.slot_value * gpus * problem.slots
     end = punctual_end(problem, facts) if plan.late[job] == 0 else problem.slots
-    crowding = scale * uniform(dice) ** 2
+    crowding = problem.slot_value * uniform(dice) ** 2
     for slot in range(option.first_start, end):
-        cost = problem.rent[pool, slot] * (option.billed_gpus + gpus * pad.lines[MONEY, slot])
+        cost = slot_rent(problem, pad, option, slot)
         cost += gpus * guide.prices[pool, slot] * (0.9 + 0.2 * uniform(dice))
         cost += crowding * max(0.0, gpus - plan.free[pool, slot])
-        pad.lines[HOLD, slot] = cost if problem.capacity[pool, slot] >= gpus else 2 * best + 2 * option.gain
+        pad.lines[HOLD, slot] = cost if problem.capacity[pool, slot] >= gpus else barrier(option, best)
     split = 1 + below(dice, 2 * min(option.length, problem.slots))
     if scan(problem, pad, index, end, HUGE, split, problem.slots, best) >= best:
         set_waiting(pad.row)
@@ -278,13 +260,11 @@ def repack(
     bench: Bench,
     dice: Dice,
     movable: Ints,
-    best_rows: Ints,
-    best_score: Floats,
+    best: Best,
     moves: int,
     temperature: float,
-    slot_value: float,
 ) -> None:
-    """Try `moves` moves around the jobs in `movable`, and keep the best plan met in `best_rows`.
+    """Try `moves` moves around the jobs in `movable`, and keep the best plan met in `best`.
 
     A move that costs more is accepted with the odds of annealing at `temperature` (money).
     """
@@ -293,12 +273,12 @@ def repack(
         for level in range(COST + 1):
             bench.score[level] = plan.score[level]
         trust = 1 - uniform(dice) ** 2
-        _trust_money(problem, guide, pad, trust)
+        set_money(problem, pad, guide.prices[len(problem.capacity)], trust)
         job = _pick(problem, plan, dice, movable)
         count, placed = _take(problem, plan, bench, 0, job), 0
         row, home = bench.rows[0], line_of(problem, bench.rows[0])
         if home == waiting or uniform(dice) < 0.5:
-            count, placed = _push(problem, plan, guide, pad, bench, dice, slot_value), 1
+            count, placed = _push(problem, plan, guide, pad, bench, dice), 1
             other = line_of(problem, plan.rows[job])
             if home == waiting:
                 row = plan.rows[job]
@@ -315,15 +295,11 @@ def repack(
         _sort_bench(problem, bench, dice, placed, count, bench.choice)
         while placed < count and beats(plan.score, bench.score, margin):
             job = bench.jobs[placed]
-            _fit(problem, plan, guide, pad, bench.choice, job, trust, 1 + below(dice, 6), 4, -1)
+            _fit(problem, plan, guide, pad, bench.choice, job, trust, 1 + below(dice, 6), 4)
             book(problem, plan, job, bench.choice)
             placed += 1
         if placed == count and beats(plan.score, bench.score, margin):
-            if beats(plan.score, best_score, -1e-9 * slot_value):
-                for level in range(COST + 1):
-                    best_score[level] = plan.score[level]
-                for job in range(len(plan.rows)):
-                    copy_row(plan.rows[job], best_rows[job])
+            keep_if_best(problem, plan, best)
             continue
         for place in range(placed):
             lift(problem, plan, bench.jobs[place])

@@ -1,0 +1,53 @@
+"""Breaks ties: at equal cost a job should not pause, should start early, and should run at home."""
+
+from planner.engine.jit import inline, kernel
+from planner.engine.kernels.booking import Plan, affordable, book, lift
+from planner.engine.kernels.costing import assess, copy_row, penalty, same_row, waiting_price
+from planner.engine.kernels.placing import HOLD, Pad, barrier, scan, slot_rent
+from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, WAITING, Ints, Problem
+
+
+@inline
+def _untidiness(problem: Problem, row: Ints) -> float:
+    if row[OPTION] == WAITING:
+        return HUGE
+    away, span = not problem.options[row[OPTION]].at_home, problem.slots + 1.0
+    return float(((row[NUM_RUNS] * span + row[EDGES]) * 2 + away) * span + row[EDGES + 2 * row[NUM_RUNS] - 1])
+
+
+@kernel
+def tidy(problem: Problem, plan: Plan, pad: Pad, choice: Ints, order: Ints) -> int:
+    """Move each job in `order` to a better or tidier free place. Returns how many moved."""
+    moved = 0
+    for job in order:
+        facts, cost, late = problem.jobs[job], plan.cost[job], plan.late[job]
+        lift(problem, plan, job)
+        copy_row(plan.rows[job], choice)
+        tie = 1e-11 * (cost + facts.waiting_cost + problem.job_value)
+        limit = cost + penalty(facts, late, pad.weights) + 1e-4 * problem.job_value
+        if choice[OPTION] == WAITING:
+            limit = waiting_price(facts, pad.weights) + 1e-4 * problem.job_value
+        # A slight tilt makes the scan take the earliest of equal placements.
+        tilt = 1e-6 * problem.job_value / problem.slots**2
+        for index in range(facts.first_option, facts.end_option):
+            option = problem.options[index]
+            blocked, room = barrier(option, limit), False
+            for slot in range(option.first_start, problem.slots):
+                fits = plan.free[option.pool, slot] >= option.gpus
+                room |= fits
+                pad.lines[HOLD, slot] = (
+                    slot_rent(problem, pad, option, slot) + tilt * slot if fits else blocked
+                )
+            for pausing in range((2 if choice[NUM_RUNS] > 1 else 1) if room else 0):
+                split = 1 if pausing else problem.slots
+                if scan(problem, pad, index, problem.slots, HUGE, split, 1, limit) >= limit:
+                    continue
+                new_cost, new_late = assess(problem, job, pad.row)
+                tidier = _untidiness(problem, pad.row) < _untidiness(problem, choice)
+                better = new_late < late or (new_late == late and new_cost < cost + (tie if tidier else -tie))
+                if better and affordable(problem, plan, pad.row):
+                    cost, late = new_cost, new_late
+                    copy_row(pad.row, choice)
+        moved += not same_row(choice, plan.rows[job])
+        book(problem, plan, job, choice)
+    return moved

@@ -1,0 +1,71 @@
+"""Shares out a solve's effort, whether it is limited by time or by iterations."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from planner.engine.problem import Ints, Problem
+
+# An iteration is about the work of one ruin-and-recreate move. This rate only sizes the stages of a
+# timed solve; they still end by the clock.
+ITERATIONS_A_SECOND = 80_000
+
+
+class Effort:
+    """One worker's account of the whole solve."""
+
+    def __init__(
+        self, began: float, seconds: float | None, iterations: int | None, halt: threading.Event
+    ) -> None:
+        self.began, self.seconds, self.iterations, self.halt = began, seconds, iterations, halt
+        self.spent = 0.0
+        by_time = math.inf if seconds is None else seconds * ITERATIONS_A_SECOND
+        self.total = max(1.0, min(by_time, math.inf if iterations is None else iterations))
+
+    def used(self) -> float:
+        """The share that is used up: 1 or more at the end."""
+        if self.halt.is_set() or self.seconds == 0 or self.iterations == 0:
+            return math.inf
+        by_time = (time.monotonic() - self.began) / self.seconds if self.seconds else 0.0
+        return max(by_time, self.spent / self.iterations if self.iterations else 0.0)
+
+    def lap(self, share: float, at_most: float = math.inf) -> "Lap":
+        """The next `share` of the solve, or `at_most` iterations' worth if that is less."""
+        used = min(self.used(), 1.0)
+        return Lap(self, used, min(1.0, used + min(share, at_most / self.total)))
+
+
+@dataclass(frozen=True)
+class Lap:
+    """A stretch of a worker's effort, between two shares of the whole."""
+
+    effort: Effort
+    first: float
+    last: float
+
+    def spend(self, iterations: float) -> None:
+        self.effort.spent += iterations
+
+    def progress(self) -> float:
+        """From 0 to 1."""
+        used = self.effort.used()
+        return 1.0 if used >= self.last else (used - self.first) / (self.last - self.first)
+
+    @property
+    def over(self) -> bool:
+        return self.progress() >= 1
+
+    def part(self, share: float) -> "Lap":
+        """The next `share` of what is left of this lap."""
+        used = min(self.effort.used(), self.last)
+        return Lap(self.effort, used, used + share * (self.last - used))
+
+
+def batches(problem: Problem, jobs: Ints, pools_tried: int | None = None) -> Iterator[Ints]:
+    """`jobs` in pieces that keep a kernel call short, so that a solve can stop at any time."""
+    pools = min(len(problem.options) / max(1, len(problem.jobs)), pools_tried or math.inf)
+    pauses = min(problem.most_pauses, 8)
+    size = max(1, int(2e7 / (max(1.0, pools) * problem.slots**1.5 * (1 if pools_tried else pauses))))
+    return (jobs[first : first + size] for first in range(0, len(jobs), size))
