@@ -1,4 +1,4 @@
-"""A real `gpuplan serve` in a folder of its own, and a small client for it. Benchmarks and tests share it."""
+"""A real `gpuplan serve` in a folder of its own, with a small client, for benchmarks and tests."""
 
 import json
 import os

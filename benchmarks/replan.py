@@ -103,7 +103,7 @@ def _trial(server: Server, kind: str, act: Callable[[], Callable[[Any, Any], boo
 
 
 def _moved(server: Server, old: int, new: int) -> float:
-    """Of the jobs that wait in both plans, the share with another pool or start, or with or without a place."""
+    """Of the jobs that wait in both plans, the share whose pool or start differs. No place counts too."""
     places = []
     for plan_id in (old, new):
         scenario = server.api(f"plans/{plan_id}/scenario/")

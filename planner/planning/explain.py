@@ -53,7 +53,7 @@ class Explainer:
         reason = obstacle(facts, self.snapshot.fleet, self.snapshot.now)
         if job is None:
             start = self.when(max(facts.release, facts.pinned_start or 0))
-            return Explanation("later", reason or f"It starts {start} or later, and is planned nearer then.")
+            return Explanation("later", reason or f"It starts {start} or later, past the plan's end.")
         if not reason and (facts.id, facts.revision) not in self.considered:
             return Explanation("pending", "It is being planned. That takes a few seconds.")
         placement = self.placed.get(job.id)

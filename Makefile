@@ -1,0 +1,37 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+READY := .venv/installed
+# Checks load the settings, which must not create a data folder in the developer's home.
+SCRATCH := GPUPLAN_HOME=.venv/scratch
+
+.PHONY: demo test lint bench install pins
+
+demo: $(READY)
+	GPUPLAN_HOME=$${GPUPLAN_HOME:-.demo} $(BIN)/gpuplan serve --demo --port $(PORT)
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(SCRATCH) $(BIN)/mypy
+	$(BIN)/lint-imports
+	$(SCRATCH) $(BIN)/gpuplan makemigrations --check --dry-run
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.replan
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit("gpuplan needs Python 3.11 or newer." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	@echo "Installing the dependencies, which takes a minute or two."
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+pins:
+	$(BIN)/pip freeze --exclude-editable > constraints.txt

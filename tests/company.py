@@ -1,0 +1,131 @@
+"""A small invented company, driven through the real services against a clock that tests move."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from django.test import Client
+from django.utils import timezone
+from rest_framework.test import APIClient
+
+from core.models import Installation, Notification, Role, Team, User
+from core.services import changes
+from core.services.tokens import token_create
+from fleet.models import GpuType, Pool, Provider, Quote, Site
+from fleet.services.hardware import pool_save
+from fleet.services.quotes import quote_save
+from planner.models import Job, Plan, PlanningRules, ReplanRequest, Solve
+from planner.selectors.jobs import explain_job
+from planner.services.clock import follow_clock
+from planner.services.jobs import job_save
+from planner.services.replanning import replan_if_due
+from planner.services.runs import job_report
+
+ZONE = ZoneInfo("Europe/Berlin")
+ITERATIONS = 200
+
+
+def local(text):
+    """`2026-03-03 14:00`, or `14:00` on that day."""
+    return (
+        datetime.fromisoformat(text if "-" in text else f"2026-03-03 {text}")
+        .replace(tzinfo=ZONE)
+        .astimezone(UTC)
+    )
+
+
+class Company:
+    """North has 128 H100 in two racks. The cloud rents H100 at 3.00 on demand and 1.20 as spot."""
+
+    def __init__(self, clock):
+        self.clock = clock
+        Installation.objects.create(pk=1, time_zone=ZONE.key)
+        self.h100 = GpuType.objects.get(name="H100")
+        self.north = changes.save(Site(name="North"), by=None)
+        self.cloud = changes.save(
+            Site(name="Cloud", provider=changes.save(Provider(name="Cloudco"), by=None)), by=None
+        )
+        self.pool = self.add_pool(self.north, "H100", 128)
+        self.on_demand, self.spot = self.quote("3.00"), self.quote("1.20", purchase="spot")
+        self.language, self.vision = (
+            changes.save(Team(name=name, home_site=self.north), by=None) for name in ("Language", "Vision")
+        )
+        self.lead, self.planner, self.admin = (
+            User.objects.create_user(role, role=role) for role in Role.values
+        )
+        self.lead.teams.add(self.language)
+        ReplanRequest.objects.all().delete()
+        follow_clock(now=timezone.now())
+
+    def add_pool(self, site, gpu_type, gpus):
+        pool = Pool(site=site, gpu_type=GpuType.objects.get(name=gpu_type))
+        return pool_save(pool, gpus=gpus, by=None, now=timezone.now() - timedelta(days=1))
+
+    def quote(self, price, **fields):
+        fields = {"valid_from": timezone.now() - timedelta(days=1), **fields}
+        return quote_save(
+            Quote(site=self.cloud, gpu_type=self.h100, price_per_gpu_hour=Decimal(price), **fields), by=None
+        )
+
+    def stop_renting(self):
+        for team in (self.language, self.vision):
+            team.may_rent = False
+            team.save()
+
+    def rules(self, **values):
+        rules = PlanningRules.load()
+        vars(rules).update(values)
+        changes.save(rules, by=self.planner)
+
+    def submit(self, kind="finetune", gpus=64, hours=2, *, sites=(), **fields):
+        """Times are given as for `local`. Fine-tuning and batch are due at 20:00 unless told."""
+        fields = {"name": kind, "team": self.language, "gpu_type": self.h100, **fields}
+        if kind in ("finetune", "batch"):
+            fields.setdefault("deadline", "20:00")
+        fields |= {
+            name: local(fields[name])
+            for name in ("deadline", "not_before")
+            if isinstance(fields.get(name), str)
+        }
+        return job_save(
+            Job(kind=kind, gpus=gpus, hours=hours, **fields), by=self.planner, related={"sites": sites}
+        )
+
+    def report(self, job, event, **details):
+        job_report(job, event, by=self.planner, now=timezone.now(), **details)
+
+    def plan(self):
+        """Let the gathering time pass, answer all requests, and return the current plan."""
+        while ReplanRequest.objects.exists():
+            self.clock.shift(timedelta(seconds=5))
+            assert replan_if_due(timezone.now, iterations=ITERATIONS)
+            assert not Solve.objects.first().error
+        return Plan.objects.current()
+
+    def go_to(self, text):
+        self.clock.move_to(local(text))
+        follow_clock(now=timezone.now())
+
+    def why(self, job):
+        return explain_job(fresh(job), timezone.now())
+
+    def news(self, user=None):
+        return list(
+            Notification.objects.filter(user=user or self.lead).order_by("pk").values_list("title", flat=True)
+        )
+
+    def browser(self, user):
+        client = Client()
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        return client
+
+    def api(self, user):
+        return APIClient(headers={"Authorization": f"Bearer {token_create(user, name='test')}"})
+
+
+def fresh(row):
+    return type(row).objects.get(pk=row.pk)
+
+
+def runs(job):
+    return list(job.runs.order_by("starts_at", "pk"))

@@ -1,0 +1,74 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import time_machine
+
+from tests.company import Company, local
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI nothing may be skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def clock():
+    """Tuesday morning, standing still until a test moves it."""
+    with time_machine.travel(local("2026-03-03 09:05"), tick=False) as traveller:
+        yield traveller
+
+
+@pytest.fixture
+def company(db, clock):
+    return Company(clock)
+
+
+@pytest.fixture
+def check_plan(tmp_path):
+    """Asserts that the scenario format's own judge accepts a plan."""
+    script = SHARED / "scenarios" / "check_plan.py"
+    if not script.exists():
+        pytest.skip("../shared/scenarios/check_plan.py is missing")
+
+    def judge(scenario, plan):
+        files = [tmp_path / "scenario.json", tmp_path / "plan.json"]
+        for path, content in zip(files, (scenario, plan), strict=True):
+            path.write_text(json.dumps(content))
+        done = subprocess.run([sys.executable, script, *files], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return judge
+
+
+@pytest.fixture
+def page():
+    """A Chromium page. Any script error or refused resource fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("Chromium is not installed")
+    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=[only_loopback, "--no-proxy-server"]
+        )
+        page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page
+        browser.close()
+    assert not errors
