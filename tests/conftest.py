@@ -64,7 +64,7 @@ def page():
         browser = playwright.chromium.launch(
             executable_path=program, args=[only_loopback, "--no-proxy-server"]
         )
-        page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
+        page, errors = browser.new_context(viewport={"width": 1400, "height": 900}).new_page(), []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))

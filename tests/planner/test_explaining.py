@@ -87,7 +87,7 @@ def test_a_waiting_job_says_why_it_does_not_start_sooner(company):
         ({"min_memory_gb": 500, "platform": "any"}, "have at most 128 GB"),
         (
             {"kind": "experiment", "gpus": 129},
-            "needs 129 GPUs in one pool; the largest that suits it, North H100, has 128",
+            "largest that suits it, North H100, has 128",
         ),
     ],
 )

@@ -216,7 +216,7 @@ def assert_done_exactly_once(job, reported):
     runs = [run_facts(run) for run in job.runs.all()]
     assert sum(run.state == "completed" for run in runs) == 1
     assert sum(run.work_kept for run in runs) == pytest.approx(job.work)
-    # From the clock alone: the time held, less restarts and lost work, is the work up to the last slot's rest.
+    # By the clock alone: the time held, less restarts and lost work, is the work, rounded up to a slot.
     by_clock = sum(
         run.work_per_second * max(0, run.end - run.start - run.resume_seconds) - run.work_lost for run in runs
     )

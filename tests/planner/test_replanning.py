@@ -65,7 +65,7 @@ def test_a_steady_stream_of_failures_never_holds_a_plan_back(company, during_sea
         lambda rack=rack: rack_fail(rack, by=None, now=timezone.now()) for rack in pool.racks.all()
     )
     assert replan_once()
-    assert Plan.objects.get().scenario["pools"][-1]["gpus"] == 128
+    assert Plan.objects.get().scenario["pools"][1]["gpus"] == 128
     assert company.plan().jobs_placed == 7
 
 

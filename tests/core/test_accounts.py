@@ -1,0 +1,77 @@
+import io
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.test import Client
+
+from core.models import ApiToken, ChangeRecord, User
+from core.services.tokens import token_create
+
+PASSWORD = "a long passphrase"
+
+
+def test_a_token_is_stored_hashed_and_stops_with_its_user(company):
+    secret = token_create(company.lead, name="script")
+    assert secret not in str(list(ApiToken.objects.values())) + str(list(ChangeRecord.objects.values()))
+    client = Client(headers={"Authorization": f"Bearer {secret}"})
+    assert client.get("/api/v1/users/me/").json()["username"] == "lead"
+    User.objects.filter(username="lead").update(is_active=False)
+    assert client.get("/api/v1/users/me/").status_code == 401
+
+
+def test_a_token_is_shown_once_and_can_be_revoked_by_its_owner_only(company):
+    browser = company.browser(company.lead)
+    assert "gpt_" in browser.post("/account/", {"name": "laptop"}).text
+    assert "gpt_" not in browser.get("/account/").text
+    revoke = f"/account/tokens/{ApiToken.objects.get().pk}/revoke/"
+    assert company.browser(company.admin).post(revoke).status_code == 404
+    browser.post(revoke)
+    assert not ApiToken.objects.exists()
+
+
+def test_the_first_admin_is_made_on_the_command_line_and_can_sign_in(db, monkeypatch, client):
+    assert "gpuplan createadmin" in client.get("/sign-in/").text
+    monkeypatch.setattr("sys.stdin", io.StringIO("123\n"))
+    with pytest.raises(CommandError, match="too short"):
+        call_command("createadmin", "root")
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"{PASSWORD}\n"))
+    call_command("createadmin", "root")
+    page = client.post("/sign-in/", {"username": "root", "password": PASSWORD}, follow=True)
+    assert "Five steps lead to your first plan" in page.text
+
+
+def test_repeated_wrong_passwords_lock_the_name(company, client):
+    company.admin.set_password(PASSWORD)
+    company.admin.save()
+    for _ in range(10):
+        client.post("/sign-in/", {"username": "admin", "password": "wrong"})
+    assert client.post("/sign-in/", {"username": "admin", "password": PASSWORD}).status_code == 429
+
+
+@pytest.mark.parametrize(
+    ("demo", "address", "status"),
+    [(True, "127.0.0.1", 302), (True, "192.0.2.1", 404), (False, "127.0.0.1", 404)],
+)
+def test_one_click_sign_in_is_for_the_demo_on_loopback_only(company, client, settings, demo, address, status):
+    settings.DEMO = demo
+    assert client.post("/sign-in/demo/admin/", REMOTE_ADDR=address).status_code == status
+
+
+def test_the_last_admin_cannot_be_demoted(company):
+    answer = company.api(company.admin).patch(f"/api/v1/users/{company.admin.pk}/", {"role": "lead"})
+    assert (answer.status_code, answer.json()["detail"]) == (
+        400,
+        "This is the only admin. Make another one first.",
+    )
+
+
+def test_changes_are_logged_without_secrets(company):
+    company.api(company.admin).patch(
+        f"/api/v1/users/{company.lead.pk}/", {"role": "planner", "password": PASSWORD}
+    )
+    record = ChangeRecord.objects.first()
+    assert (record.user, record.before["role"], record.after) == (
+        company.admin,
+        "lead",
+        {"role": "planner", "password": "(hidden)"},
+    )

@@ -1,0 +1,83 @@
+"""Against a real mail server and a real web server, both on loopback."""
+
+import json
+import socket
+import threading
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from aiosmtpd.controller import Controller
+from django.utils import timezone
+
+from core.models import Channel, Delivery
+from core.services.notifications import News, deliver_due, notify
+from tests.company import fresh
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.status)
+            self.end_headers()
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.bodies, server.status = [], 200
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def mailbox(settings):
+    received = []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            received.append(envelope)
+            return "250 OK"
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    controller = Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost")
+    controller.start()
+    settings.SENDS_EMAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, "127.0.0.1", port
+    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+    yield received
+    controller.stop()
+
+
+def test_news_reaches_only_the_jobs_team_and_as_one_mail(company, mailbox):
+    company.lead.email = "lead@example.org"
+    company.lead.save()
+    ours = [News(f"job {number}\nfinished", "/jobs/1/", team_id=company.language.pk) for number in (1, 2)]
+    notify([*ours, News("secret", "/jobs/2/", team_id=company.vision.pk)], now=timezone.now())
+    deliver_due(now=timezone.now())
+    (mail,) = mailbox
+    assert (mail.rcpt_tos, len(company.news())) == (["lead@example.org"], 2)
+    assert b"Subject: 2 updates from gpuplan" in mail.content
+    assert b"secret" not in mail.content
+
+
+def test_a_webhook_that_fails_shows_its_error_and_is_tried_again(company, webhook):
+    channel = Channel.objects.create(
+        name="chat", address=f"json://127.0.0.1:{webhook.server_port}/", team=company.language
+    )
+    notify([News("job failed", "/jobs/1/", team_id=company.language.pk)], now=timezone.now())
+    webhook.status = 500
+    deliver_due(now=timezone.now())
+    assert fresh(channel).last_error
+    webhook.status = 200
+    for _ in range(2):
+        deliver_due(now=timezone.now() + timedelta(minutes=1))
+    assert [body["title"] for body in webhook.bodies] == ["job failed"] * 2
+    assert (fresh(channel).last_error, Delivery.objects.count()) == ("", 0)
+
+
+def test_only_admins_set_addresses_and_nonsense_is_refused(company):
+    channel = {"name": "chat", "address": "nonsense"}
+    assert company.api(company.planner).post("/api/v1/channels/", channel).status_code == 403
+    assert "address" in company.api(company.admin).post("/api/v1/channels/", channel).json()["errors"]

@@ -1,0 +1,34 @@
+"""The demo's day, at several times of day, judged by the scenario format's own checker."""
+
+import pytest
+from django.utils import timezone
+
+from core.models import User
+from fleet.models import Rack
+from gpuplan.demo.reference_day import lay_out_reference_day
+from planner.models import Plan
+from planner.selectors.days import load_days
+from planner.services.replanning import replan_if_due
+from tests.company import ZONE, local
+
+TIMES = ["2026-03-03 00:05", "2026-03-03 14:00", "2026-03-03 23:50", "2026-03-29 14:00", "2026-10-25 02:35"]
+
+
+@pytest.mark.parametrize("time", TIMES)
+def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, time):
+    clock.move_to(local(time))
+    lay_out_reference_day(now=timezone.now(), zone=ZONE.key)
+    while replan_if_due(timezone.now, iterations=60_000):
+        pass
+    current, first = Plan.objects.all()
+    assert first.starts_at == local(f"{time[:10]} 00:00")
+    assert current.starts_at.timestamp() == local(time).timestamp() // 900 * 900
+    assert any("pinned" in job for job in current.scenario["jobs"])
+    for plan in (first, current):
+        check_plan(plan.scenario, plan.answer["plan"])
+
+    days = load_days(User.objects.get(username="planner"), None, now=timezone.now())
+    ours, quota = days.figures()
+    assert (len(days.period.wanted()), sum(rack.num_gpus for rack in Rack.objects.all())) == (480, 9728)
+    assert ours.important_on_time == ours.important_due > quota.important_on_time
+    assert ours.total_cost < quota.total_cost * 3 / 4

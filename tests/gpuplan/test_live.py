@@ -1,0 +1,242 @@
+"""The product as it is run: real web server, workers, clock and browser."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from benchmarks.live import GPUPLAN, OPENER, serving, wait_for
+
+ROOT = Path(__file__).resolve().parents[2]
+PASSWORD = "a long passphrase"
+expect.set_options(timeout=60_000)
+
+
+def children(server):
+    """Command lines by process id."""
+    listing = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children")
+    if not listing.exists():
+        pytest.skip("This system has no /proc to list child processes")
+    return {
+        int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in listing.read_text().split()
+    }
+
+
+def morning():
+    """A time zone in which it is now between nine and ten, so that the demo's day lies mostly ahead."""
+    return f"Etc/GMT{-((9 - datetime.now(UTC).hour + 11) % 24 - 11):+d}"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("demo"), "--demo", TZ=morning()) as server:
+        server.settled_plan()
+        yield server
+        assert "Traceback" not in server.log
+
+
+def sign_in(page, server, role):
+    page.goto(server.address)
+    page.get_by_role("button", name=role).click()
+
+
+def test_a_team_lead_submits_a_job_and_watches_it_appear_in_the_plan(demo, page):
+    sign_in(page, demo, "Team lead")
+    expect(page.get_by_text("Important jobs on time")).to_be_visible()
+    watcher = page.context.new_page()
+    watcher.goto(demo.address)
+
+    page.get_by_role("link", name="Submit a job").click()
+    page.get_by_label("Experiment").check()
+    expect(page.get_by_label("Deadline", exact=True)).to_be_hidden()
+    page.get_by_label("Fine-tuning").check()
+    page.get_by_label("Name", exact=True).fill("<b>my</b> first job")
+    page.get_by_label("GPUs", exact=True).fill("64")
+    page.get_by_label("GPU type", exact=True).select_option(label="H100")
+    page.get_by_label("For about").fill("2")
+    page.get_by_label("Deadline", exact=True).fill(demo.api("plans/current/")["starts_at"][:10] + "T20:00")
+    expect(page.locator("#preview")).to_contain_text("Cheapest")
+    page.get_by_role("button", name="Submit").click()
+
+    expect(page.locator(".why")).to_contain_text("It is being planned")
+    page.get_by_role("link", name="Show in the plan").click()
+    expect(page.locator("#schedule .annotation-text").last).to_have_text("<b>my</b> first job")
+    watcher.bring_to_front()
+    watcher.wait_for_function("() => document.getElementById('day-data').textContent.includes('first job')")
+
+
+def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
+    sign_in(page, demo, "Capacity planner")
+    expect(page.locator(".heading")).to_contain_text("above the best possible")
+    page.get_by_role("link", name="Fleet").click()
+    page.get_by_label("Time of day").fill("60")
+    expect(page.locator("output")).to_have_text("15:00")
+    job = page.locator(".rack a").first
+    name = job.get_attribute("title").splitlines()[0]
+    job.click()
+    expect(page.locator("#schedule .annotation-text").last).to_have_text(name)
+
+    page.get_by_role("link", name="What-if").click()
+    page.get_by_label("Lose the site").select_option(label="East")
+    page.get_by_role("button", name="Find out").click()
+    expect(page.get_by_role("row", name="Plan cost")).to_contain_text("+€")
+
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_text("Mark the rack as failed")).to_be_visible()
+
+
+def test_no_page_is_wider_than_a_phone(demo, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    sign_in(page, demo, "Admin")
+    for path in (
+        "",
+        "do-next/",
+        "jobs/",
+        "jobs/add/",
+        "jobs/1/",
+        "fleet/",
+        "plans/1/",
+        "what-if/",
+        "settings/rules/",
+    ):
+        page.goto(f"{demo.address}/{path}")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390, path
+
+
+def test_a_worker_killed_in_mid_solve_leaves_the_plan_to_the_next_which_publishes_it_once(demo):
+    before = demo.settled_plan()["id"]
+    (worker,) = (pid for pid, command in children(demo).items() if "solve" in command)
+    deadline = (datetime.now(UTC) + timedelta(hours=5)).isoformat()
+    job = demo.api(
+        "jobs/",
+        {
+            "name": "rush",
+            "team": "language",
+            "kind": "finetune",
+            "gpus": 64,
+            "hours": 2,
+            "deadline": deadline,
+            "urgent": True,
+        },
+    )
+    wait_for(lambda: demo.api("plans/status/")["solve"] == "solving", "the solve to begin", every=0.01)
+    os.kill(worker, signal.SIGKILL)
+    assert demo.api("plans/current/")["id"] == before
+
+    demo.settled_plan()
+    answers = [
+        plan
+        for plan in demo.api("plans/")["results"]
+        if plan["id"] > before and "urgent job" in plan["cause"]
+    ]
+    assert len(answers) == 1
+    assert str(job["id"]) in [
+        each["job"] for each in demo.api(f"plans/{answers[0]['id']}/plan/")["placements"]
+    ]
+
+
+def test_an_empty_installation_leads_to_a_first_plan_and_stops_whole(tmp_path, page):
+    def fill(link, button="Save", **fields):
+        page.get_by_role("link", name="Daily plan").click()
+        page.get_by_role("link", name=link).click()
+        for name, value in fields.items():
+            field = page.locator(f"#id_{name}")
+            field.select_option(label=value) if field.evaluate("field => 'options' in field") else field.fill(
+                value
+            )
+        page.get_by_role("button", name=button).click()
+
+    with serving(tmp_path) as server:
+        assert "gpuplan createadmin" in server.log
+        server.run("createadmin", "root", typed=PASSWORD)
+        page.goto(server.address)
+        page.get_by_label("Username").fill("root")
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Sign in").click()
+        fill("Add a site", name="Basement")
+        fill("Add a pool", site="Basement", gpu_type="A100", gpus="8")
+        fill("Add a team", name="Research", home_site="Basement")
+        fill(
+            "Submit a job",
+            "Submit",
+            name="first",
+            gpus="4",
+            hours="1",
+            deadline=f"{datetime.now(UTC) + timedelta(days=2):%Y-%m-%dT%H:%M}",
+        )
+        expect(page.locator(".figures")).to_contain_text("Basement A100")
+        page.goto("about:blank")
+        pids = children(server)
+    assert len(pids) == 5
+    assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
+
+
+def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_data_alone(tmp_path):
+    with serving(tmp_path) as server:
+        server.run("createadmin", "root", typed=PASSWORD)
+    marker, sites = tmp_path / "home" / "demo" / "demo-day", []
+    for _ in range(3):
+        with serving(tmp_path, "--demo", TZ=morning()) as server:
+            server.tokens["admin"] = server.run("token", "admin", "--demo")
+            sites.append(server.api("sites/")["count"])
+            server.api("sites/", {"name": f"Added {len(sites)}"})
+        if len(sites) == 2:
+            marker.write_text("2020-01-01")
+    assert sites == [6, 7, 6]
+    assert server.run("token", "root").startswith("gpt_")
+
+
+def test_the_demo_refuses_to_listen_beyond_loopback(tmp_path):
+    environment = os.environ | {"GPUPLAN_HOME": str(tmp_path), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
+    done = subprocess.run(
+        [*GPUPLAN, "serve", "--demo", "--host", "192.0.2.1"], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, "loopback only" in done.stderr) == (1, True)
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
+    """The wheel borrows this environment's dependencies, but not its link to the checkout."""
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT], check=True
+    )
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    python = tmp_path / "venv" / "bin" / "python"
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "--python",
+            python,
+            "install",
+            "--no-index",
+            "--no-deps",
+            *tmp_path.glob("*.whl"),
+        ],
+        check=True,
+    )
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    with serving(
+        tmp_path, "--demo", command=[shutil.which("gpuplan", path=python.parent)], PYTHONPATH=""
+    ) as server:
+        assert server.run("shell", "-v0", "-c", "import planner; print(planner.__file__)").startswith(
+            str(packages)
+        )
+        assert server.settled_plan()["jobs_placed"] > 0
+        for path in (
+            "healthz",
+            "readyz",
+            "sign-in/",
+            "static/js/app.js",
+            "static/vendor/tabler/tabler.min.css",
+        ):
+            assert OPENER.open(f"{server.address}/{path}").status == 200
