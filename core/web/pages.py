@@ -11,6 +11,7 @@ from django.db.models import Model, Q, QuerySet
 from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template import Context
 from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 
@@ -34,6 +35,7 @@ def list_page(
     **context: Any,
 ) -> HttpResponse:
     table = table_class(searched(rows, request, search), exclude=hide)
+    table.context = Context(context)  # For the templates of its cells.
     tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
     filtered = any(value for name, value in request.GET.items() if name not in ("sort", "page"))
     return render(request, template, {"table": table, "filtered": filtered, **context})

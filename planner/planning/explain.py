@@ -81,7 +81,7 @@ class Explainer:
         run, last, pool = runs[0], runs[-1], self.snapshot.fleet.pools[runs[0].pool_id]
         place = f"{text.count(run.num_gpus, 'GPU')} of {pool.name}"
         words = {
-            RunState.RUNNING: f"It has been running on {place} since {self.when(run.start)}, and stays there.",
+            RunState.RUNNING: f"It has run on {place} since {self.when(run.start)}, and stays there.",
             RunState.PROVISIONING: f"It is being prepared, and starts {self.when(run.start)} on {place}.",
             RunState.QUEUED: f"It is paused as planned, and resumes {self.when(run.start)} on {place}.",
         }[RunState(run.state)]

@@ -43,7 +43,7 @@ def test_a_submitted_job_is_in_the_exported_files_under_its_id(company, api, che
     ("change", "field", "words"),
     [
         ({"gpus": 0}, "gpus", "from 1 to"),
-        ({"gpus": 10**30}, "gpus", "less than or equal"),
+        ({"gpus": 10**30}, "gpus", "from 1 to"),
         ({"hours": "NaN"}, "hours", "number"),
         ({"hours": None}, "hours", "required"),
         ({"kind": "mining"}, "kind", "not a valid choice"),

@@ -72,7 +72,8 @@ def test_a_waiting_job_says_why_it_does_not_start_sooner(company):
     job = company.submit("experiment")
     company.plan()
     assert company.why(job).text == (
-        "It starts today 15:15 on North H100. An earlier start has no room: North H100 is 32 GPUs short today 09:30."
+        "It starts today 15:15 on North H100. "
+        "An earlier start has no room: North H100 is 32 GPUs short today 09:30."
     )
 
 
