@@ -104,6 +104,11 @@ class Explainer:
                 code, f"It has no place in the plan: {self._hindrance(job, UNLIMITED, UNLIMITED)}."
             )
         pool = self.snapshot.fleet.pools[booking.pool_id]
+        if job.throughput is not None and work.is_late(facts, booking, self.snapshot):
+            start = self.when(booking.start)
+            return Explanation(
+                "late", f"It is served only from {start}, on {pool.name}: until then its sites are full."
+            )
         deadline = self.problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
         if facts.deadline and (booking.finish or FOREVER) > facts.deadline and job.deadline is not None:
             late = (
@@ -141,6 +146,8 @@ class Explainer:
         start = self.problem.horizon.slot_of(booking.start)
         if job.start_at is not None:
             return ", as a planner has pinned it"
+        if job.urgent:
+            return ", and ends no later than on the first own GPUs that come free"
         own = [pool for pool in self.room.pools_for(job) if pool.purchase == "own"]
         # Copying to another site takes a slot or two, which nobody thinks of as waiting.
         soonest = max(job.release, self.problem.scenario.now) + (booking.start - booking.prepare) // SLOT

@@ -14,9 +14,9 @@ from planner.engine import quota_plan
 from planner.planning import work
 from planner.planning.bookings import book
 from planner.planning.capacity import gpus_up
-from planner.planning.facts import JobFacts, RunFacts, Snapshot
+from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
-from planner.planning.problem import build_problem
+from planner.planning.problem import Problem, build_problem
 from planner.states import JobState, Kind, RunState, Trust
 
 GIVEN_UP = (JobState.CANCELLED, JobState.FAILED)
@@ -92,7 +92,7 @@ class Period:
 
     def is_on_time(self, job: JobFacts) -> bool:
         finish = self.finish_of(job)
-        return finish is not None and job.deadline is not None and finish <= job.deadline
+        return finish is not None and not work.seconds_late(job, self.runs_by_job[job.id], finish)
 
     def wanted(self) -> list[JobFacts]:
         """The jobs that had work to do in the period."""
@@ -179,16 +179,24 @@ def period_of(snapshot: Snapshot, start: Instant, end: Instant) -> Period:
 
 def by_quota(period: Period, snapshot: Snapshot) -> Period:
     """The same jobs and outages under the quota rule, from the state in which the period began."""
-    kept = [
-        _as_at(run, period.start) for run in period.runs if run.prepare < period.start and run.end > run.start
-    ]
-    kept = [replace(run, id=number) for number, run in enumerate(kept, start=1)]
+    problem = rewound(period, snapshot)
+    return replayed(period, problem, book(problem, quota_plan(problem.scenario)))
+
+
+def rewound(period: Period, snapshot: Snapshot) -> Problem:
+    """The period as it was to be planned when it began, with all its jobs and outages known."""
+    begun = (run for run in period.runs if run.prepare < period.start and run.end > run.start)
+    kept = [replace(_as_at(run, period.start), id=number) for number, run in enumerate(begun, start=1)]
     jobs = {job.id: job for job in period.jobs.values() if job.release < period.end}
     then = replace(snapshot, now=period.start, jobs=jobs, runs=tuple(kept), bookings={})
     then = replace(then, jobs={job.id: _job_as_at(job, period, then) for job in jobs.values()})
     days = (day_of(period.end, snapshot.zone) - day_of(period.start, snapshot.zone)).days
-    problem = build_problem(then, Horizon.of_days(then, days + 1))
-    played = replace(then, bookings=book(problem, quota_plan(problem.scenario)))
+    return build_problem(then, Horizon.of_days(then, days + 1))
+
+
+def replayed(period: Period, problem: Problem, bookings: Mapping[int, Booking]) -> Period:
+    """The period under another answer to its rewound problem."""
+    played = replace(problem.snapshot, bookings=bookings)
     # Jobs that were given up count with what they used, and never as work left undone.
     jobs = {job.id: replace(job, state=period.jobs[job.id].state) for job in played.jobs.values()}
     return replace(period_of(played, period.start, period.end), jobs=jobs)

@@ -15,7 +15,7 @@ from planner.planning import work
 from planner.planning.capacity import Share, scenario_pools
 from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
-from planner.planning.room import firm_room, last_slot
+from planner.planning.room import Room, firm_room, last_slot
 from planner.states import Kind
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
@@ -88,7 +88,7 @@ def build_problem(snapshot: Snapshot, horizon: Horizon | None = None) -> Problem
         "jobs": [row for job in snapshot.jobs.values() if job.is_open and (row := writer.row(job))],
     }
     problem = Problem(snapshot, horizon, {share.id: share for share in pools}, data)
-    return _with_urgent_first(_with_budgets(problem))
+    return _with_urgent_first(_with_budgets(_with_inference_when_possible(problem)))
 
 
 def _share_id(held: Booking | RunFacts, snapshot: Snapshot) -> str:
@@ -228,6 +228,23 @@ class _JobWriter:
                 "move_cost": round(price, 4),
             }
         }
+
+
+def _with_inference_when_possible(problem: Problem) -> Problem:
+    """A block for which started jobs leave no room at first is served from when they do, not dropped whole."""
+    if not any(job.throughput is not None and job.is_waiting for job in problem.snapshot.jobs.values()):
+        return problem
+    room, releases = Room(problem.scenario, problem.placements(())), {}
+    for job in problem.scenario.jobs:
+        if job.throughput is not None and job.deadline and not job.pinned:
+            start = min((room.free_from(job, pool) for pool in room.pools_for(job)), default=job.release)
+            if job.release < start < job.deadline:
+                releases[job.id] = start
+    rows = [
+        row | {"release": releases[row["id"]]} if row["id"] in releases else row
+        for row in problem.data["jobs"]
+    ]
+    return replace(problem, data=problem.data | {"jobs": rows}) if releases else problem
 
 
 def _with_budgets(problem: Problem) -> Problem:

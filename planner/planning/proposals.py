@@ -1,13 +1,14 @@
 """Pauses that would save an urgent job or online inference. They are only ever proposed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from core.slots import FOREVER, Instant
+from core.slots import Instant
 from planner.engine import Job, Placement, Pool, shape
 from planner.planning.facts import Booking
 from planner.planning.problem import Problem
 from planner.planning.room import Room, firm_room
+from planner.planning.work import is_late
 from planner.states import JobState
 
 
@@ -28,8 +29,10 @@ def propose_pauses(problem: Problem, bookings: Mapping[int, Booking]) -> list[Pa
             job and facts.is_waiting and facts.deadline and (facts.urgent or facts.throughput is not None)
         ):
             continue
-        if ((booking and booking.finish) or FOREVER) <= facts.deadline:
+        if booking and booking.completes and not is_late(facts, booking, snapshot):
             continue
+        if job.throughput is not None:
+            job = replace(job, release=max(problem.scenario.now, problem.horizon.slot_from(facts.release)))
         others = [placement for placement in placements if placement.job != job.id]
         deadline = problem.horizon.slot_of(facts.deadline)
         own = [pool for pool in Room(problem.scenario).pools_for(job) if pool.purchase == "own"]

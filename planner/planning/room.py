@@ -52,6 +52,13 @@ class Room:
     def pools_for(self, job: Job) -> list[Pool]:
         return [pool for pool in self.scenario.pools if not why_not(job, pool)]
 
+    def free_from(self, job: Job, pool: Pool) -> int:
+        """For a block of inference: the first slot from which the pool has room until the block ends."""
+        full = np.flatnonzero(
+            self.free[pool.id][job.release : job.deadline] < shape(self.scenario, job, pool)[0]
+        )
+        return job.release + (int(full[-1]) + 1 if len(full) else 0)
+
     def allowed_starts(self, job: Job, pool: Pool) -> Counts:
         """The slots in which the job may start there, free or not."""
         starts = np.arange(earliest_start(self.scenario, job, pool), self.scenario.slots, dtype=np.int64)

@@ -8,7 +8,7 @@ from core.money import ZERO
 from core.slots import FOREVER, HOUR, SLOT, Instant, slots_for
 from fleet.facts import Fleet, PoolFacts
 from fleet.pricing import Tariff
-from planner.planning.facts import Booking, JobFacts, Rules, RunFacts, Snapshot, Span
+from planner.planning.facts import Booking, JobFacts, Leg, Rules, RunFacts, Snapshot, Span
 from planner.states import Trust
 
 # In slots. A little more than the engine forgives, so that what fits there fits here.
@@ -111,3 +111,20 @@ def planned_runs(snapshot: Snapshot) -> list[RunFacts]:
 
 def needs_approval(job: JobFacts, cost: Decimal, rules: Rules) -> bool:
     return rules.approval_above is not None and cost > max(rules.approval_above, job.approved_rent)
+
+
+def seconds_late(job: JobFacts, stays: Iterable[RunFacts | Leg], finish: Instant) -> int:
+    """For a job that ends at `finish`. Online inference is late by the time for which it is not served,
+    except that a restart within one slot is excused."""
+    if job.deadline is None:
+        return 0
+    if job.throughput is None:
+        return max(0, finish - job.deadline)
+    unserved = job.deadline - job.release - sum(stay.end - stay.start for stay in stays)
+    return unserved if unserved > SLOT else 0
+
+
+def is_late(job: JobFacts, booking: Booking, snapshot: Snapshot) -> bool:
+    """False too for a booking that stops unfinished, since nothing is known about its end."""
+    over = (run for run in snapshot.runs_of(job.id) if not run.is_open)
+    return booking.finish is not None and seconds_late(job, [*over, *booking.legs], booking.finish) > 0

@@ -10,7 +10,7 @@ from django.urls import reverse
 from core import text
 from core.money import ZERO
 from core.services.notifications import News, notify
-from core.slots import Instant, to_datetime
+from core.slots import Instant, instant, to_datetime
 from planner.models import Job
 from planner.planning import work
 from planner.planning.facts import JobFacts, Snapshot
@@ -33,15 +33,7 @@ def refresh_outlook(
         if job.parent_id and (late is None or outlook != stored):
             groups.add(job.parent_id)
         if outlook["is_late"] and not stored["is_late"] and job.is_open and job.deadline:
-            finish = outlook["planned_finish"]
-            end = (
-                f"is expected to end {when(snapshot, int(finish.timestamp()))}"
-                if finish
-                else "has no place in time"
-            )
-            notices.append(
-                Notice(job.id, "will be late", f"It is due {when(snapshot, job.deadline)}, and {end}.")
-            )
+            notices.append(_late_notice(job, outlook, snapshot))
     for group in _rows(groups):
         refresh_group(group, snapshot.now)
     return notices
@@ -107,7 +99,7 @@ def _outlook(job: JobFacts, snapshot: Snapshot, late_without_finish: bool) -> di
     start = booking.start if booking else real[0].start if real and not job.is_waiting else None
     finish = booking.finish if booking else next((run.end for run in real if run.completes), None)
     if finish and job.deadline:
-        is_late = finish > job.deadline
+        is_late = work.seconds_late(job, [*real, *(booking.legs if booking else ())], finish) > 0
     else:
         is_late = job.state == JobState.MISSED or (job.is_open and late_without_finish)
     return {
@@ -117,6 +109,19 @@ def _outlook(job: JobFacts, snapshot: Snapshot, late_without_finish: bool) -> di
         "planned_cost": work.spent(runs) + (booking.cost if booking else ZERO) if booking or runs else None,
         "is_late": is_late,
     }
+
+
+def _late_notice(job: JobFacts, outlook: dict[str, Any], snapshot: Snapshot) -> Notice:
+    start, finish = (
+        outlook[name] and when(snapshot, instant(outlook[name]))
+        for name in ("planned_start", "planned_finish")
+    )
+    if job.throughput is not None:
+        return Notice(
+            job.id, "cannot be served in full", f"It has GPUs from {start}." if start else "It has no GPUs."
+        )
+    end = f"is expected to end {finish}" if finish else "has no place in time"
+    return Notice(job.id, "will be late", f"It is due {when(snapshot, job.deadline or 0)}, and {end}.")
 
 
 def _group_state(group: Job, states: set[str], now: Instant) -> str:

@@ -14,7 +14,7 @@ from core.models import User
 from core.money import format_money
 from core.services import changes
 from core.services.notifications import News, notify
-from core.slots import FOREVER, HOUR, to_datetime
+from core.slots import HOUR, to_datetime
 from planner.engine import plan_to_dict
 from planner.models import Plan, PlanningRules
 from planner.models.plans import pack
@@ -41,13 +41,7 @@ def plan_store(
     problem, score = checked.problem, checked.score
     bookings = with_reasons(problem, checked.bookings)
     bound = answer.lower_bound if problem.data == answer.problem.data else None
-    late = [
-        job.id
-        for job in problem.snapshot.jobs.values()
-        if job.deadline
-        and job.deadline < (bookings[job.id].finish or FOREVER if job.id in bookings else FOREVER)
-        if str(job.id) in score.late_jobs or (job.id in bookings and bookings[job.id].finish)
-    ]
+    late = _late_jobs(checked)
     history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
     prices = {
         pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()
@@ -113,6 +107,21 @@ def draft_discard(plan: Plan, *, by: User | None, now: datetime) -> None:
         plan.state = Plan.State.DISCARDED
         plan.save(update_fields=["state"])
         changes.log(plan, "discarded", by=by)
+
+
+def _late_jobs(checked: Checked) -> list[int]:
+    """By their real deadlines, which for urgent jobs are later than the scenario's."""
+    snapshot, late = checked.problem.snapshot, []
+    for job in snapshot.jobs.values():
+        booking = checked.bookings.get(job.id)
+        is_known = booking is not None and booking.completes
+        if (
+            work.is_late(job, booking, snapshot)
+            if booking and is_known
+            else job.deadline and str(job.id) in checked.score.late_jobs
+        ):
+            late.append(job.id)
+    return late
 
 
 def _require_draft(plan: Plan) -> None:

@@ -1,10 +1,10 @@
 """Asking and answering what-ifs. They read a snapshot, and write nothing but their own row."""
 
 import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from decimal import ROUND_CEILING, Decimal
+from decimal import Decimal
 from typing import Any
 
 from django.db import transaction
@@ -15,15 +15,15 @@ from core.errors import Conflict
 from core.models import Installation, User
 from core.money import to_cents
 from core.services import changes
-from core.slots import day_of, midnight
+from core.slots import day_of, instant, midnight
 from core.tasks import nudge
 from fleet.models import FleetDefaults
-from planner.engine import check
+from planner.engine import Score, check
 from planner.models import PlanningRules, WhatIf
 from planner.planning import what_if
 from planner.planning.facts import Booking, Snapshot
-from planner.planning.figures import period_of
-from planner.planning.problem import build_problem
+from planner.planning.figures import Figures, Period, period_of, replayed, rewound
+from planner.planning.problem import Problem, build_problem
 from planner.planning.search import Effort, search
 from planner.selectors.snapshots import period_snapshot
 
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 LEASE = timedelta(minutes=1)
 MAX_SECONDS = 5  # for each plan; a chart of budgets makes seven
 MAX_WAITING = 20
-BUDGET_SHARES = (0, 0.2, 0.4, 0.6, 0.8)
+BUDGET_PERCENTS = (0, 20, 40, 60, 80)  # of the rent without a budget
 
 
 @transaction.atomic
@@ -73,56 +73,71 @@ def answer_next(clock: Callable[[], datetime], *, iterations: int | None = None)
 
 @dataclass
 class _Trials:
+    """Each plan starts from the one before it, and is free of promises."""
+
     effort: Effort
     heartbeat: Callable[[], object]
+    bookings: Mapping[int, Booking] = field(default_factory=dict)
 
-    def plan(self, snapshot: Snapshot, start_from: Iterable[Booking]) -> tuple[dict[str, Any], list[Booking]]:
-        """The figures of the best plan for a snapshot, free of promises, and its bookings."""
-        self.heartbeat()
+    def from_now(self, snapshot: Snapshot) -> dict[str, Any]:
         problem = build_problem(replace(snapshot, bookings={}))
-        bookings = search(problem, self.effort, start_from).bookings
-        score = check(problem.scenario, problem.placements(bookings.values()))
-        start = midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone)
-        today = period_of(replace(snapshot, bookings=bookings), start, problem.horizon.midnights[0]).figures()
-        figures = {
+        score = self._plan(problem)
+        today = _today(replace(snapshot, bookings=self.bookings)).figures()
+        waiting = sum(int(job.id) not in self.bookings for job in problem.scenario.jobs)
+        rent = score.cost - score.undone_value
+        return _figures(today, score) | {
             "cost": f"{score.cost:.2f}",
-            "rent": f"{score.cost - score.undone_value:.2f}",
-            "late": len(score.late_jobs),
-            "waiting": sum(int(job.id) not in bookings for job in problem.scenario.jobs),
-            "own_busy_today": today.own_busy,
-            "rent_today": str(to_cents(today.spend)),
-            "work_today": round(today.work_done),
-            "experiments_today": today.experiments_done,
+            "rent": f"{rent:.2f}",
+            "waiting": waiting,
         }
-        return figures, list(bookings.values())
+
+    def from_midnight(self, snapshot: Snapshot, budget: Decimal | None) -> dict[str, Any]:
+        day = _today(snapshot)
+        problem = rewound(day, what_if.with_budget(snapshot, budget))
+        score = self._plan(problem)
+        today = replayed(day, problem, self.bookings).figures()
+        amounts = {"cost": str(to_cents(today.total_cost)), "budget": None if budget is None else str(budget)}
+        return _figures(today, score) | amounts
+
+    def _plan(self, problem: Problem) -> Score:
+        self.heartbeat()
+        self.bookings = search(problem, self.effort, self.bookings.values()).bookings
+        return check(problem.scenario, problem.placements(self.bookings.values()))
+
+
+def _today(snapshot: Snapshot) -> Period:
+    today = day_of(snapshot.now, snapshot.zone)
+    return period_of(snapshot, midnight(today, snapshot.zone), midnight(today, snapshot.zone, 1))
+
+
+def _figures(today: Figures, score: Score) -> dict[str, Any]:
+    return {
+        "late": len(score.late_jobs),
+        "own_busy_today": today.own_busy,
+        "rent_today": str(to_cents(today.spend)),
+        "work_today": round(today.work_done),
+        "experiments_today": today.experiments_done,
+    }
 
 
 def _answer(question: WhatIf, now: datetime, trials: _Trials) -> dict[str, Any]:
     zone = Installation.load().zone
-    today = day_of(int(now.timestamp()), zone)
+    today = day_of(instant(now), zone)
     live = period_snapshot(now, midnight(today, zone), midnight(today, zone, 1))
-    snapshot = what_if.changed(live, _changes(question))
-    baseline, bookings = trials.plan(live, live.bookings.values())
-    changed, bookings = (baseline, bookings) if snapshot == live else trials.plan(snapshot, bookings)
+    snapshot, trials.bookings = what_if.changed(live, _changes(question)), live.bookings
+    baseline = trials.from_now(live)
+    changed = baseline if snapshot == live else trials.from_now(snapshot)
     answer = {"currency": live.currency, "as_of": now.isoformat(), "baseline": baseline, "changed": changed}
-    return answer | ({"budgets": _budgets(snapshot, bookings, trials)} if question.compare_budgets else {})
+    return answer | ({"budgets": _budgets(snapshot, trials)} if question.compare_budgets else {})
 
 
-def _budgets(snapshot: Snapshot, bookings: list[Booking], trials: _Trials) -> list[dict[str, Any]]:
-    """From what started jobs cost today up to what a plan without a budget would spend."""
-    unlimited, bookings = trials.plan(what_if.with_budget(snapshot, None), bookings)
-    today = day_of(snapshot.now, snapshot.zone)
-    started = period_of(
-        replace(snapshot, bookings={}), midnight(today, snapshot.zone), midnight(today, snapshot.zone, 1)
-    )
-    least, most = started.figures().spend, Decimal(unlimited["rent_today"])
-    rows = [unlimited | {"budget": None}]
-    budgets = {
-        (least + (most - least) * Decimal(str(share))).quantize(1, ROUND_CEILING) for share in BUDGET_SHARES
-    }
-    for budget in sorted(budgets, reverse=True) if most > least else ():
-        figures, bookings = trials.plan(what_if.with_budget(snapshot, budget), bookings)
-        rows.insert(0, figures | {"budget": str(budget)})
+def _budgets(snapshot: Snapshot, trials: _Trials) -> list[dict[str, Any]]:
+    """A budget holds for whole days, so today is planned again from midnight under each."""
+    rows = [trials.from_midnight(snapshot, None)]
+    most = Decimal(rows[0]["rent_today"])
+    budgets = {Decimal(int(Decimal(f"{most * share / 100:.2g}"))) for share in BUDGET_PERCENTS}
+    for budget in sorted(budgets, reverse=True) if most else ():
+        rows.insert(0, trials.from_midnight(snapshot, budget))
     return rows
 
 

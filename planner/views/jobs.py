@@ -3,7 +3,7 @@ from typing import Any
 import django_tables2 as tables
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import F, Q
 from django.forms import BaseForm, model_to_dict
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -67,7 +67,8 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     )
     racks = [", ".join(names.get(rack, "a removed rack") for rack, _ in each) for each in shares]
     members = JobTable(
-        visible_jobs(request.user).filter(group=job).order_by("closed_at", "pk"), exclude=["team"]
+        visible_jobs(request.user).filter(group=job).order_by(F("closed_at").desc(nulls_first=True), "pk"),
+        exclude=["team", "gpus", "deadline"],
     )
     tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(members)
     context = {

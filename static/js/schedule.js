@@ -40,7 +40,7 @@ function pauses(blocks) {
     earlier.set(block.job, block);
   }
   const ink = colour("chart-ink");
-  return { x, y, mode: "lines+markers", line: { color: ink, width: 1, dash: "dot" }, marker: { size: 4, color: ink }, opacity: 0.6, hoverinfo: "skip" };
+  return { x, y, mode: "lines+markers", line: { color: ink, width: 1, dash: "dot" }, marker: { size: 4, color: ink }, opacity: 0.45, hoverinfo: "skip" };
 }
 
 function laneLabel(lane) {

@@ -100,6 +100,18 @@ def test_removing_a_rack_interrupts_and_maintenance_does_not(company):
     assert runs(job)[0].events.last().cause.endswith("was removed")
 
 
+def test_inference_that_lost_its_rack_is_served_again_as_soon_as_there_is_room(company):
+    service = company.submit("inference", 64, 6)
+    running(company, hours=3, checkpointable=True)
+    block = service.members.get()
+    rack_fail(rack_of(block), by=None, now=timezone.now())
+    plan = company.plan()
+    assert (fresh(block).planned_start, fresh(block).planned_finish) == (local("12:15"), local("15:15"))
+    assert (plan.late_jobs, [proposal.job_id for proposal in plan.proposals]) == ({block.pk}, [block.pk])
+    assert "served only from today 12:15" in company.why(block).text
+    assert "inference 00:00 cannot be served in full" in company.news()
+
+
 def test_a_planned_pause_stays_through_later_plans(company):
     company.stop_renting()
     company.submit(gpus=128, not_before="12:00", deadline="14:00")
