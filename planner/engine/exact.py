@@ -182,7 +182,7 @@ class _Choice:
         settings.num_workers, settings.linearization_level = 1, 2
         settings.cp_model_presolve = settings.catch_sigint_signal = False
         settings.cp_model_probing_level = settings.symmetry_level = 0
-        left = (1 - lap.progress()) * (lap.last - lap.first) * lap.effort.total
+        left = (1 - lap.progress()) * lap.iterations
         settings.max_deterministic_time = left / ITERATIONS_A_SECOND
         finished = threading.Event()
 

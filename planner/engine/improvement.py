@@ -10,11 +10,9 @@ from planner.engine.kernels.chance import Dice
 from planner.engine.pacing import Lap
 from planner.engine.parts import Part, cut, split
 from planner.engine.polish import Polisher, best_of, scored
-from planner.engine.problem import OPTION, Floats, Ints, Problem
+from planner.engine.problem import OPTION, Floats, Ints, Problem, giants
 from planner.engine.relaxation import Relaxation
 
-# A job is a giant if it needs over this many times the GPUs of the median job. Jostling cannot move it.
-GIANT = 4
 DIVE_SHARE = 0.5
 PRICE_SHARE = 0.2
 MEMORY = 0.8
@@ -32,15 +30,11 @@ class Method:
 
 
 METHODS = (
-    Method("jostle", 300, 80, False),
-    Method("dive", 150, 150, False),
+    Method("jostle", 300, 120, False),
+    Method("dive", 70, 150, False),
     Method("dive", 250, 200, True),
     Method("repack", 150, 60, True),
 )
-
-
-def giant_size(problem: Problem) -> float:
-    return GIANT * max(1.0, float(np.median(problem.jobs["size"])))
 
 
 def settle(root: Relaxation, dice: Dice, lap: Lap, dive_share: float) -> Best:
@@ -50,7 +44,7 @@ def settle(root: Relaxation, dice: Dice, lap: Lap, dive_share: float) -> Best:
     polisher = Polisher(problem, root.guide(), weights, dice)
     built = polisher.build(wishes, lap)
     # A job that the dive could not fit is better pushed in than left out.
-    members = (problem.jobs["size"] <= giant_size(problem)) | (built.rows[:, OPTION] != wishes[:, OPTION])
+    members = ~giants(problem) | (built.rows[:, OPTION] != wishes[:, OPTION])
     if lap.over or not members.any():
         return built
     plan = new_plan(problem, built.rows)
@@ -104,12 +98,12 @@ class Chooser:
         method = METHODS[self.last]
         if not count:
             return method, []
-        largest = np.inf if method.with_giants else giant_size(self.problem)
+        spared = giants(self.problem) & (not method.with_giants)
         # A small plan is often searched whole, as some improvements cross every cut.
         if len(best.rows) <= method.jobs and self.random.random() < 0.5:
             count = 1
         by_time = self.random.random() < 0.3
-        return method, split(self.problem, best.rows, count, method.jobs, by_time, largest, self.random)
+        return method, split(self.problem, best.rows, count, method.jobs, by_time, spared, self.random)
 
     def reward(self, before: Floats, after: Floats) -> bool:
         """Note what the last method did to the score. Returns whether it gained anything."""

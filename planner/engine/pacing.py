@@ -45,6 +45,11 @@ class Lap:
     first: float
     last: float
 
+    @property
+    def iterations(self) -> float:
+        """About how many iterations fit in."""
+        return (self.last - self.first) * self.effort.total
+
     def spend(self, iterations: float) -> None:
         self.effort.spent += iterations
 

@@ -57,10 +57,10 @@ def split(
     count: int,
     size: int,
     by_time: bool,
-    largest: float,
+    spared: Flags,
     random: np.random.Generator,
 ) -> list[Part]:
-    """Up to `count` parts of about `size` jobs, none of which needs over `largest` GPUs.
+    """Up to `count` parts of about `size` jobs, without those that are `spared`.
 
     Each part is a group of pools, or with `by_time` a stretch of time in them.
     """
@@ -84,9 +84,7 @@ def split(
     # A job that waits, or rents where there is no limit, can join any group.
     loose_group = random.integers(num_groups, size=len(rows))
     job_owner = np.where(limited[pool], group[pool], loose_group) * num_stretches + stretch[middle]
-    job_owner[
-        (problem.jobs["size"] > largest) | (problem.jobs["first_option"] == problem.jobs["end_option"])
-    ] = -1
+    job_owner[spared | (problem.jobs["first_option"] == problem.jobs["end_option"])] = -1
     plan = new_plan(problem, rows)
     # Each part will forgive itself some rounding, and together they must not forgive more.
     money = (plan.money_left + ROUNDING / 2) / len(chosen) - ROUNDING / 2

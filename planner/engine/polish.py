@@ -9,10 +9,10 @@ from planner.engine.kernels.jostling import GRUDGE, Arena, Climate
 from planner.engine.kernels.placing import new_pad
 from planner.engine.kernels.repacking import MAX_OPTIONS, Guide, new_bench
 from planner.engine.pacing import Lap, batches
-from planner.engine.problem import EDGES, HUGE, OPTION, WAITING, Floats, Ints, Problem, waiting_rows
+from planner.engine.problem import EDGES, HUGE, OPTION, WAITING, Floats, Ints, Problem, giants, waiting_rows
 
 # Pairs hold a setting at the start and at the end of an annealing. Money is in job or slot values.
-REPACK_TEMPERATURE = 0.03, 0.001
+REPACK_TEMPERATURE = 0.015, 0.001
 JOSTLE_TEMPERATURE = 0.002, 0.0007
 TRUST = 0.4, 0.05
 MARKUP = 0.05, 1.0
@@ -54,7 +54,9 @@ class Polisher:
         plan = new_plan(problem, waiting_rows(problem))
         tier = np.where(jobs["must_start"], 1, np.where(jobs["waiting_late"] > 0, jobs["tier"], 9))
         order = np.lexsort((-jobs["size"], tier)).astype(np.int32)
-        repacking.grant(problem, plan, order, wishes)
+        # A giant that loses its place seldom finds another, so it yields only to inference.
+        precedence = np.where(jobs["serves"], 0, np.where(giants(problem), 1, 2))
+        repacking.grant(problem, plan, order[np.argsort(precedence[order], kind="stable")], wishes)
         for batch in batches(problem, order[plan.rows[order, OPTION] == WAITING], MAX_OPTIONS):
             repacking.fill(problem, plan, self.guide, self.pad, self.bench, batch, 0.5)
             lap.spend(len(batch) / 2)

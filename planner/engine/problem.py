@@ -23,6 +23,7 @@ WAITING = -1
 # Kernels are compiled without infinities.
 HUGE = 1e100
 ROUNDING = 1e-6
+GIANT = 4  # Times the GPUs of the median job.
 NUM_TIERS, PIN_TIER = 4, 1
 
 JOB = np.dtype(
@@ -98,6 +99,13 @@ def waiting_rows(problem: Problem) -> Ints:
     rows = np.zeros((len(problem.jobs), row_width(problem)), np.int32)
     rows[:, OPTION] = WAITING
     return rows
+
+
+def giants(problem: Problem) -> Flags:
+    """The jobs that are too large to be moved once the others are around them."""
+    size = problem.jobs["size"]
+    large: Flags = size > GIANT * max(1.0, float(np.median(size)))
+    return large
 
 
 def runs_of(row: Ints) -> Runs:

@@ -12,12 +12,16 @@ from planner.engine.kernels.repacking import Guide
 from planner.engine.pacing import Lap, batches
 from planner.engine.problem import HUGE, OPTION, WAITING, Floats, Ints, Problem, row_width
 
-COLUMNS = 8  # For each job.
-STIFFNESS = 4.0  # A price doubles when a pool is overloaded by one part in this many.
+COLUMNS = 12  # For each job.
+# A price doubles when a pool is overloaded by one part in this many. Stiff prices find their level
+# fast and soft ones settle exactly, so stiffness falls from the first value to the second.
+STIFFNESS = 3.0, 0.25
+SOFTENING = 0.965  # In each round.
 PACE = 0.7
 REACH = 0.3  # In slot values.
-SWEEPS = 4
-ITERATIONS_A_JOB = 0.35  # The work of one round.
+SWEEPS = 6
+# The work of one round.
+ITERATIONS_A_JOB, ITERATIONS_A_ROUND = 0.45, 8
 
 
 class Relaxation:
@@ -37,14 +41,18 @@ class Relaxation:
         self.limits = np.where(self.limited, limits, 0)
         sizes = np.maximum(self.limits.max(axis=1), 1)
         sizes[-1] = max(self.limits[-1].max(), 10 * problem.job_value)
+        floor = np.append(np.full(num_pools, problem.slot_value), 1.0)
+        self.per_unit = self.limited.any(axis=1) / sizes
+        self.stiffness, self.least_stiffness = STIFFNESS
         self.mix = Mix(
             columns=np.zeros((num_jobs, COLUMNS, row_width(problem)), np.int32),
             share=np.zeros((num_jobs, COLUMNS)),
             cost=np.zeros((num_jobs, COLUMNS)),
             count=np.zeros(num_jobs, np.int32),
             market=np.zeros((OVERLOAD + 1, *limits.shape)),
-            softness=self.limited.any(axis=1) * STIFFNESS / sizes,
-            floor=np.append(np.full(num_pools, problem.slot_value), 1.0),
+            softness=np.zeros(num_pools + 1),
+            floor=floor,
+            top=1e9 * floor,
             option_cost=np.zeros(len(problem.options)),
             job_cost=np.zeros(num_jobs),
         )
@@ -59,10 +67,13 @@ class Relaxation:
         total, done = np.zeros_like(self.prices), 0
         reach = REACH * self.problem.slot_value
         while done < rounds and not (done and lap.over):
+            lap.spend(ITERATIONS_A_ROUND)
+            self.mix.softness[:] = self.stiffness * self.per_unit
+            self.stiffness = max(self.least_stiffness, self.stiffness * SOFTENING)
             for jobs in batches(self.problem, self.order, MAX_POOLS):
                 pace = PACE * len(jobs) / len(self.order)
                 relaxing.improve(self.problem, self.mix, self.pad, self.dice, jobs, SWEEPS, reach, pace)
-                lap.spend(1 + ITERATIONS_A_JOB * len(jobs))
+                lap.spend(ITERATIONS_A_JOB * len(jobs))
                 if lap.effort.used() >= 1:
                     break
             total += self.mix.market[ANCHOR]
@@ -95,11 +106,18 @@ class Relaxation:
         costs: Floats = (self.mix.share * self.mix.cost).sum(axis=1)
         return costs
 
+    def estimate(self) -> float:
+        """Roughly the relaxation's optimum: the mix's cost, with what it overbooks charged at the prices."""
+        return float(self.job_costs().sum() + (self.prices * self.mix.market[OVERLOAD]).sum())
+
     def fork(self, dice: Dice) -> "Relaxation":
-        """An independent copy, with a capacity of its own to use up."""
+        """An independent copy, with capacity and budgets of its own to use up."""
         twin = copy.copy(self)
-        twin.problem = self.problem._replace(capacity=self.problem.capacity.copy())
+        twin.problem = self.problem._replace(
+            capacity=self.problem.capacity.copy(), budgets=self.problem.budgets.copy()
+        )
         twin.mix = Mix(*(array.copy() for array in self.mix))
-        twin.pad = new_pad(self.problem, self.pad.weights)
+        if dice is not self.dice:  # Then another thread may run it.
+            twin.pad = new_pad(self.problem, self.pad.weights)
         twin.dice, twin.order = dice, self.order.copy()
         return twin

@@ -32,9 +32,9 @@ POLL_SECONDS = 0.05
 # placing of single jobs; plans are always compared in the score's exact order.
 WEIGHTS = np.array([[256, 4], [64, 1], [16, 0.25], [4, 0.06]])
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
-PRICING = 0.12, 40
-SETTLING = 0.45, 700
-DIVE_SHARE = 0.65
+PRICING = 0.15, 70
+SETTLING = 0.7, 4000
+DIVE_SHARE = 0.75
 PROVING_SHARE = 0.3
 # A search stalls after this many iterations without a gain, times the square of the number of jobs.
 PATIENCE = 300

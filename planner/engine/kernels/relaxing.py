@@ -8,7 +8,7 @@ Jobs see each other's shifts at once, so they do not herd between like pools.
 from typing import NamedTuple
 
 from planner.engine.jit import inline, kernel, subroutine, unsigned
-from planner.engine.kernels.booking import short_slot
+from planner.engine.kernels.booking import most_spent, short_slot
 from planner.engine.kernels.chance import Dice, below, shuffle
 from planner.engine.kernels.costing import (
     assess,
@@ -48,8 +48,19 @@ class Mix(NamedTuple):
     market: Floats
     softness: Floats  # For each line of the market, one over the overload that doubles a price.
     floor: Floats  # For each line, a typical price.
+    top: Floats  # For each line, the highest anchor.
     option_cost: Floats  # Each option's cheapest placement at the last full pricing.
     job_cost: Floats  # The least of those for each job, or its cost of waiting.
+
+
+@inline
+def _fits(problem: Problem, row: Ints) -> bool:
+    """Whether a placement would fit if its job had all capacity and money to itself."""
+    for index in range(len(problem.budgets)):
+        budget = problem.budgets[index]
+        if spend(problem, row, budget.first, budget.end) > max(0.0, budget.amount) + ROUNDING:
+            return False
+    return short_slot(problem, problem.capacity, row, False) < 0
 
 
 @subroutine
@@ -60,12 +71,13 @@ def _cheapest(
     option = problem.options[index]
     job, pool, gpus = problem.jobs[option.job], option.pool, option.gpus
     end, blocked = punctual_end(problem, job), barrier(option, best)
+    allowance = most_spent(problem, problem.budgets.amount)
     while True:
         for slot in range(option.first_start, end):
             at = unsigned(slot)
             cost = min(blocked, slot_rent(problem, pad, option, slot) + gpus * max(0.0, prices[pool, at]))
             pad.lines[HOLD, at] = cost if problem.capacity[pool, at] >= gpus else blocked
-        best = scan(problem, pad, index, end, HUGE, split, stride, best)
+        best = scan(problem, pad, index, end, allowance, split, stride, best)
         if end == problem.slots or best <= pad.weights[job.tier, 0]:
             return best
         end = problem.slots
@@ -181,7 +193,7 @@ def _explore(problem: Problem, mix: Mix, pad: Pad, dice: Dice, job: int, reach: 
     waiting = waiting_price(facts, pad.weights)
     set_money(problem, pad, mix.market[PRESSURE, len(problem.capacity)], 1.0)
     for column in range(mix.count[job]):
-        if short_slot(problem, problem.capacity, mix.columns[job, column], False) >= 0:
+        if not _fits(problem, mix.columns[job, column]):
             mix.cost[job, column] = 2 * waiting + problem.job_value
         known = min(known, _priced(problem, mix, job, column))
     best, count = min(known, waiting), facts.end_option - facts.first_option
@@ -209,6 +221,8 @@ def _follow(mix: Mix, pace: float) -> None:
         for slot in range(market.shape[2]):
             anchor = market[ANCHOR, line, slot]
             anchor += pace * (max(0.0, market[PRESSURE, line, slot]) - anchor)
+            # Prices must neither overflow where nothing fits, nor fade into slow denormal numbers.
+            anchor = min(anchor, mix.top[line]) if anchor > 1e-12 * floor else 0.0
             stiffness = softness * max(floor, anchor)
             market[ANCHOR, line, slot], market[STIFFNESS, line, slot] = anchor, stiffness
             market[PRESSURE, line, slot] = anchor + stiffness * market[OVERLOAD, line, slot]
@@ -259,7 +273,7 @@ def price_all(problem: Problem, mix: Mix, pad: Pad, prices: Floats, order: Ints)
 
 @kernel
 def fix(problem: Problem, mix: Mix, weights: Floats, jobs: Ints, rows: Ints, fixed: Flags) -> None:
-    """Give each of `jobs` wholly to one placement, and take its GPUs out of the capacity.
+    """Give each of `jobs` wholly to one placement, and take its GPUs and money out of the problem.
 
     That is its row in `rows` if it has one, else its largest column that fits, which goes into `rows`.
     A job none of whose columns fits is left as it is.
@@ -268,8 +282,7 @@ def fix(problem: Problem, mix: Mix, weights: Floats, jobs: Ints, rows: Ints, fix
         row, largest = rows[job], 0.0
         fixed[job] = row[OPTION] != WAITING
         for column in range(0 if fixed[job] else mix.count[job]):
-            fits = short_slot(problem, problem.capacity, mix.columns[job, column], False) < 0
-            if fits and mix.share[job, column] > largest:
+            if mix.share[job, column] > largest and _fits(problem, mix.columns[job, column]):
                 largest, fixed[job] = mix.share[job, column], True
                 copy_row(mix.columns[job, column], row)
         if not fixed[job]:
@@ -279,6 +292,9 @@ def fix(problem: Problem, mix: Mix, weights: Floats, jobs: Ints, rows: Ints, fix
             mix.share[job, column] = 0.0
         mix.count[job] = 0
         _add_column(problem, mix, weights, job, row)
+        for index in range(len(problem.budgets)):
+            budget = problem.budgets[index]
+            budget.amount -= spend(problem, row, budget.first, budget.end)
         for run in range(row[NUM_RUNS]):
             start, end = run_of(row, run)
             option = problem.options[row[OPTION]]

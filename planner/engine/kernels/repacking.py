@@ -16,6 +16,7 @@ from planner.engine.kernels.booking import (
     keep_if_best,
     lift,
     line_of,
+    most_spent,
     short_slot,
 )
 from planner.engine.kernels.chance import Dice, below, exponential, uniform
@@ -53,19 +54,6 @@ def new_bench(problem: Problem) -> Bench:
     )
 
 
-@inline
-def _allowance(problem: Problem, plan: Plan) -> float:
-    """The most that any placement could spend."""
-    whole, periods, covered = HUGE, 0.0, 0
-    for index in range(len(problem.budgets)):
-        budget, left = problem.budgets[index], max(0.0, plan.money_left[index])
-        if budget.first == 0 and budget.end == problem.slots:
-            whole = min(whole, left)
-        else:
-            periods, covered = periods + left, budget.end
-    return min(whole, periods) if covered == problem.slots else whole
-
-
 @subroutine
 def _fit(
     problem: Problem,
@@ -82,7 +70,7 @@ def _fit(
     job = problem.jobs[job_index]
     best = waiting_price(job, pad.weights)
     set_waiting(choice)
-    allowance, end = _allowance(problem, plan), punctual_end(problem, job)
+    allowance, end = most_spent(problem, plan.money_left), punctual_end(problem, job)
     while True:
         for rank in range(job.first_option, job.end_option):
             index = guide.ranked[rank]
