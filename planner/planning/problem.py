@@ -231,7 +231,7 @@ class _JobWriter:
 
 
 def _with_inference_when_possible(problem: Problem) -> Problem:
-    """A block for which started jobs leave no room at first is served from when they do, not dropped whole."""
+    """A block for which started jobs leave no room at first is served from when they do."""
     if not any(job.throughput is not None and job.is_waiting for job in problem.snapshot.jobs.values()):
         return problem
     room, releases = Room(problem.scenario, problem.placements(())), {}
