@@ -26,6 +26,7 @@ def least_lateness(problem: Problem, best: Best, lap: Lap) -> Floats:
     # A miss and a late slot each outweigh all money, so a job's least cost tells its least lateness.
     unit = 4 * problem.top_value
     alone = Relaxation(problem, np.full((NUM_TIERS, 2), unit), new_dice(0))
+    alone.rules = problem
     alone.order, least = alone.order[late], np.zeros(COST)
     if late.any() and alone.value(lap) is not None:
         for job, units in zip(jobs[late], np.floor(alone.mix.job_cost[late] / unit + 0.25), strict=True):

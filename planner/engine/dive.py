@@ -40,7 +40,6 @@ MAX_TRIES = 16
 LEGS = 14
 CALM_SHARE = 0.3
 BOOST = 1.6
-DEBUG = 0
 GOOD_ENOUGH = 0.001
 MAX_ATTEMPTS = 30
 MAX_RESCUES = 2  # For each job.
@@ -65,8 +64,14 @@ def dive(root: Relaxation, dice: Dice, lap: Lap) -> Ints:
     tries = int(np.clip(lap.part(1.0).iterations / (ITERATIONS_A_TRY * (len(due) + 10)), 1, MAX_TRIES))
     legs = LEGS if tries > 1 else 1
     for leg in range(legs):
+        if lap.effort.over:
+            break
         leg_lap, span = lap.part(1 / (legs - leg)), (leg / legs, (leg + 1) / legs)
-        outcomes = (_leg(state.fork(), size, due, span, leg_lap.part(1 / (tries - n))) for n in range(tries))
+        outcomes = (
+            _leg(state.fork(), size, due, span, leg_lap.part(1 / (tries - n)))
+            for n in range(tries)
+            if not (n and leg_lap.over)
+        )
         state = min(outcomes, key=lambda each: each.relaxation.estimate())
     return state.relaxation.favourites()
 
@@ -125,8 +130,6 @@ def _place_giants(root: Relaxation, dice: Dice, lap: Lap) -> "_Dive":
             relaxation.improve(lap, GIANT_ROUNDS)
             state.rescue()
         relaxation.improve(lap, 2 * GIANT_ROUNDS)
-        if DEBUG:
-            print(attempt, round(100 * (relaxation.estimate() / floor - 1), 2), end="; ")
         if relaxation.estimate() < least and (not attempt or state.fixed[chosen].all()):
             best, least = state, relaxation.estimate()
         if 2 * lap.progress() - began > 1 or least - floor < GOOD_ENOUGH * abs(floor):
@@ -154,7 +157,8 @@ def _timetable(size: Floats) -> Floats:
 class _Dive:
     def __init__(self, root: Relaxation, dice: Dice) -> None:
         self.root, self.relaxation, self.random = root, root.fork(dice), generator(dice)
-        self.problem = self.relaxation.problem
+        self.problem = self.relaxation.rules
+        self.problem.budgets[:] = root.problem.budgets
         # Where the dive leaves too little room, soaring prices would drive out every job that may wait.
         self.relaxation.mix.top[:] = PRICE_CAP * np.maximum(root.mix.floor, root.prices.max(axis=1))
         self.rows = waiting_rows(self.problem)
@@ -168,7 +172,7 @@ class _Dive:
     def fork(self) -> "_Dive":
         twin = copy.copy(self)
         twin.relaxation = self.relaxation.fork(self.relaxation.dice)
-        twin.problem = twin.relaxation.problem
+        twin.problem = twin.relaxation.rules
         twin.rows, twin.fixed, twin.rescues = self.rows.copy(), self.fixed.copy(), self.rescues.copy()
         return twin
 

@@ -19,7 +19,7 @@ unsigned = np.uint64
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the interpreter lock, so threads run side by side."""
     compiled = _compile(function, nogil=True)
-    if folder := _cache_folder():
+    if folder := cache_folder():
         config: Any = numba.config
         previous, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:
@@ -57,12 +57,11 @@ def _widened(kind: Any) -> Any:
 
 
 @cache
-def _cache_folder() -> Path | None:
+def cache_folder() -> Path | None:
     """A folder named after all kernel sources: Numba alone notices changes only in a kernel's own file."""
     package = Path(__file__).parent
-    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(source for source in sources if b"engine.jit import" in source))
-    digest.update((package / "problem.py").read_bytes() + (package / "jit.py").read_bytes())
+    sources = [package / "jit.py", package / "problem.py", *sorted(package.glob("kernels/*.py"))]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     for parent in (os.environ.get("NUMBA_CACHE_DIR"), package / "__pycache__", Path(user_cache, "gpuplan")):
         if parent:

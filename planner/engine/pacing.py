@@ -31,6 +31,10 @@ class Effort:
         by_time = (time.monotonic() - self.began) / self.seconds if self.seconds else 0.0
         return max(by_time, self.spent / self.iterations if self.iterations else 0.0)
 
+    @property
+    def over(self) -> bool:
+        return self.used() >= 1
+
     def lap(self, share: float, at_most: float = math.inf) -> "Lap":
         """The next `share` of the solve, or `at_most` iterations' worth if that is less."""
         used = min(self.used(), 1.0)
@@ -72,5 +76,5 @@ def batches(problem: Problem, jobs: Ints, pools_tried: int | None = None) -> Ite
     """`jobs` in pieces that keep a kernel call short, so that a solve can stop at any time."""
     pools = min(len(problem.options) / max(1, len(problem.jobs)), pools_tried or math.inf)
     pauses = min(problem.most_pauses, 8)
-    size = max(1, int(2e7 / (max(1.0, pools) * problem.slots**1.5 * (1 if pools_tried else pauses))))
+    size = max(1, int(1e7 / (max(1.0, pools) * problem.slots**1.5 * (1 if pools_tried else pauses))))
     return (jobs[first : first + size] for first in range(0, len(jobs), size))

@@ -104,7 +104,7 @@ def waiting_rows(problem: Problem) -> Ints:
 def giants(problem: Problem) -> Flags:
     """The jobs that are too large to be moved once the others are around them."""
     size = problem.jobs["size"]
-    large: Flags = size > GIANT * max(1.0, float(np.median(size)))
+    large: Flags = size > GIANT * max(1.0, float(np.median(size)) if len(size) else 0.0)
     return large
 
 

@@ -33,6 +33,9 @@ class Relaxation:
 
     def __init__(self, problem: Problem, weights: Floats, dice: Dice, prices: Floats | None = None) -> None:
         self.problem, self.dice = problem, dice
+        # What the kernels see. Budgets act through their prices alone, until a dive makes them hard.
+        self.rules = problem._replace(budgets=problem.budgets.copy())
+        self.rules.budgets["amount"] = HUGE
         num_jobs, (num_pools, slots) = len(problem.jobs), problem.capacity.shape
         limits = np.full((num_pools + 1, max(slots, len(problem.budgets))), HUGE)
         limits[:-1, :slots] = problem.capacity
@@ -40,7 +43,7 @@ class Relaxation:
         self.limited = limits < HUGE / 2
         self.limits = np.where(self.limited, limits, 0)
         sizes = np.maximum(self.limits.max(axis=1), 1)
-        sizes[-1] = max(self.limits[-1].max(), 10 * problem.job_value)
+        sizes[-1] = max(self.limits[-1].max(), problem.job_value / 10)
         floor = np.append(np.full(num_pools, problem.slot_value), 1.0)
         self.per_unit = self.limited.any(axis=1) / sizes
         self.stiffness, self.least_stiffness = STIFFNESS
@@ -66,26 +69,27 @@ class Relaxation:
         """Run up to `rounds` rounds. `prices` becomes their mean, which is steadier than any one of them."""
         total, done = np.zeros_like(self.prices), 0
         reach = REACH * self.problem.slot_value
-        while done < rounds and not (done and lap.over):
+        while done < rounds and not (lap.over if done else lap.effort.over):
             lap.spend(ITERATIONS_A_ROUND)
             self.mix.softness[:] = self.stiffness * self.per_unit
             self.stiffness = max(self.least_stiffness, self.stiffness * SOFTENING)
             for jobs in batches(self.problem, self.order, MAX_POOLS):
                 pace = PACE * len(jobs) / len(self.order)
-                relaxing.improve(self.problem, self.mix, self.pad, self.dice, jobs, SWEEPS, reach, pace)
+                relaxing.improve(self.rules, self.mix, self.pad, self.dice, jobs, SWEEPS, reach, pace)
                 lap.spend(ITERATIONS_A_JOB * len(jobs))
-                if lap.effort.used() >= 1:
+                if lap.effort.over:
                     break
             total += self.mix.market[ANCHOR]
             done += 1
-        self.prices = total * self.limited / done
+        if done:
+            self.prices = total * self.limited / done
 
     def value(self, lap: Lap) -> float | None:
         """A floor on cost plus penalties for every plan, or None if the solve ended before it was found."""
         for jobs in batches(self.problem, self.order):
-            if len(jobs) < len(self.order) and lap.effort.used() >= 1:
+            if len(jobs) < len(self.order) and lap.effort.over:
                 return None
-            relaxing.price_all(self.problem, self.mix, self.pad, self.prices, jobs)
+            relaxing.price_all(self.rules, self.mix, self.pad, self.prices, jobs)
         lap.spend(1 + len(self.problem.options) / 10)
         return float(self.mix.job_cost.sum() - (self.prices * self.limits).sum())
 
@@ -113,8 +117,8 @@ class Relaxation:
     def fork(self, dice: Dice) -> "Relaxation":
         """An independent copy, with capacity and budgets of its own to use up."""
         twin = copy.copy(self)
-        twin.problem = self.problem._replace(
-            capacity=self.problem.capacity.copy(), budgets=self.problem.budgets.copy()
+        twin.rules = self.rules._replace(
+            capacity=self.rules.capacity.copy(), budgets=self.rules.budgets.copy()
         )
         twin.mix = Mix(*(array.copy() for array in self.mix))
         if dice is not self.dice:  # Then another thread may run it.

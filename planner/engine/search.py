@@ -4,30 +4,26 @@ Workers exchange results only between stages, so that a solve limited by iterati
 """
 
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from planner.engine.bound import Prover, least_lateness
-from planner.engine.dive import dive
 from planner.engine.exact import solve_exactly
 from planner.engine.improvement import Chooser, improve, settle
 from planner.engine.kernels.booking import COST, Best
 from planner.engine.kernels.chance import generator, new_dice
-from planner.engine.kernels.costing import spending
 from planner.engine.modelling import without_steering
 from planner.engine.pacing import Effort, Lap
 from planner.engine.polish import Polisher, best_of, scored
-from planner.engine.problem import Floats, Ints, Problem, waiting_rows
+from planner.engine.problem import Floats, Ints, Problem
 from planner.engine.relaxation import Relaxation
 from planner.engine.result import Stage, StopReason
 
-POLL_SECONDS = 0.05
 # The price of a miss and of a late slot for each tier, in top values. They steer the relaxation and the
 # placing of single jobs; plans are always compared in the score's exact order.
 WEIGHTS = np.array([[256, 4], [64, 1], [16, 0.25], [4, 0.06]])
@@ -41,16 +37,10 @@ PATIENCE = 300
 
 
 class Search:
-    """One solve. `poll` is called on the calling thread every few hundredths of a second."""
+    """One solve. Another thread may read `stage`, `best` and `bound` while it runs."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        efforts: Sequence[Effort],
-        seed: int,
-        poll: Callable[["Search"], None],
-    ) -> None:
-        self.problem, self.efforts, self.poll = problem, efforts, poll
+    def __init__(self, problem: Problem, efforts: Sequence[Effort], seed: int) -> None:
+        self.problem, self.efforts = problem, efforts
         self.dice = [new_dice(seed, worker) for worker in range(len(efforts))]
         self.weights = WEIGHTS * problem.top_value
         self.root = Relaxation(problem, self.weights, self.dice[0])
@@ -59,7 +49,7 @@ class Search:
         self.best: Best | None = None
         self.bound: float | None = None  # On cost without steering.
         self.value = -math.inf  # The relaxation's: a floor on cost, steering and penalties together.
-        self.least: Floats | None = None
+        self.least: Floats = np.zeros(COST)  # The lateness that no plan avoids.
         self.prover: Prover | None = None
         self.proven = False
         self.threads = ThreadPoolExecutor(len(efforts), "engine")
@@ -76,7 +66,8 @@ class Search:
 
     def _stages(self, wishes: Ints) -> StopReason:
         effort = self.efforts[0]
-        (self.best,) = self._together([partial(self.polisher.build, wishes)], 1.0)
+        self.best = self.polisher.build(wishes, effort.lap(1.0))
+        self.least = least_lateness(self.problem, self.plan, effort.lap(1.0))
         for stage in (self._price, self._solve_exactly, self._settle):
             if not self._ended():
                 stage()
@@ -94,12 +85,11 @@ class Search:
         """Run one task on each worker, for the next `share` of the solve."""
         laps = [effort.lap(share, at_most) for effort in self.efforts]
         futures = [self.threads.submit(task, lap) for task, lap in zip(tasks, laps, strict=False)]
-        while wait(futures, POLL_SECONDS).not_done:
-            self.poll(self)
+        results = [future.result() for future in futures]
         spent = max(effort.spent for effort in self.efforts)
         for effort in self.efforts:
             effort.spent = spent + 1
-        return [future.result() for future in futures]
+        return results
 
     @property
     def plan(self) -> Best:
@@ -109,8 +99,6 @@ class Search:
     def _ended(self) -> bool:
         """Whether the effort is spent or the plan is proven optimal. Brings the bound up to date."""
         score = self.plan.score
-        if self.least is None:
-            self.least = least_lateness(self.problem, self.plan, self.efforts[0].lap(1.0))
         # With the least lateness that there can be, the relaxation's value bounds cost plus steering.
         floor = max(0.0, self.value - float(self.weights.flatten() @ self.least))
         if (score[:COST] == self.least).all():
@@ -119,8 +107,7 @@ class Search:
                 self._raise_bound(score[COST] if self.proven else floor)
         if self.prover:
             self._raise_bound(self.prover.bound)
-        self.poll(self)
-        return self.proven or self.efforts[0].used() >= 1
+        return self.proven or self.efforts[0].over
 
     def _raise_bound(self, bound: float) -> None:
         self.bound = max(float(bound), self.bound or 0.0)
@@ -167,9 +154,9 @@ class Search:
         patience = max(PATIENCE * len(self.problem.jobs) ** 2, 5_000)
         fruitless, turns, proofs = 0.0, 0, 0
         while not self._ended():
-            if fruitless > patience:
-                return True
             prover = self._current_prover()
+            if fruitless > patience and prover.finished:
+                return True
             proving = not prover.finished and proofs <= PROVING_SHARE * turns * len(self.efforts) / 2
             method, parts = chooser.choose(self.plan, len(self.efforts) - proving)
             tasks: list[Callable[[Lap], Any]] = [
@@ -189,7 +176,6 @@ class Search:
         return False
 
     def _current_prover(self) -> Prover:
-        assert self.least is not None
         lateness = self.plan.score[:COST]
         if self.prover is None or not self.prover.suits(lateness):
             self.prover = Prover(self.root, lateness, self.least, new_dice(int(self.dice[0][0])))
@@ -201,21 +187,8 @@ class Search:
         seconds = None if first.seconds is None else 0.15
         grace = Effort(time.monotonic(), seconds, None if seconds else 10**9, first.halt)
         self.efforts = [grace]
-        (self.best,) = self._together([partial(self.polisher.tidy, self.plan)], 1.0)
-        if self.bound is None and grace.used() < 1:
+        if not grace.over:
+            self.best = self.polisher.tidy(self.plan, grace.lap(1.0))
+        if self.bound is None and not grace.over:
             self._together([self._current_prover().work], 1.0, 4_000)
             self._ended()
-
-
-def rehearse(problem: Problem) -> None:
-    """Call every kernel once on a tiny problem, so that each is compiled or loaded."""
-    effort, dice = Effort(0.0, None, 10**6, threading.Event()), new_dice(0)
-    root = Relaxation(problem, WEIGHTS, dice)
-    root.value(effort.lap(1.0))
-    polisher = Polisher(problem, root.guide(), WEIGHTS, dice)
-    plan = polisher.build(waiting_rows(problem), effort.lap(1.0))
-    dive(root, dice, effort.lap(1.0))
-    polisher.repack(plan, effort.lap(1.0, 1))
-    polisher.jostle(plan.rows, effort.lap(1.0, 1))
-    polisher.tidy(plan, effort.lap(1.0))
-    spending(problem, plan.rows, np.zeros((len(plan.rows), len(problem.budgets))))

@@ -7,12 +7,10 @@ import numpy as np
 from planner.engine.jit import inline, kernel, subroutine, unsigned
 from planner.engine.kernels.costing import assess, copy_row, run_of, spend
 from planner.engine.problem import (
-    HUGE,
     NUM_RUNS,
     NUM_TIERS,
     OPTION,
     PIN_TIER,
-    ROUNDING,
     WAITING,
     Floats,
     Ints,
@@ -116,29 +114,6 @@ def lift(problem: Problem, plan: Plan, job: int) -> None:
     last = plan.members[line, plan.num_members[line]]
     plan.members[line, plan.position[job]] = last
     plan.position[last] = plan.position[job]
-
-
-@inline
-def most_spent(problem: Problem, money_left: Floats) -> float:
-    """The most that any placement could spend, given what is left of each budget."""
-    whole, periods, covered = HUGE, 0.0, 0
-    for index in range(len(problem.budgets)):
-        budget, left = problem.budgets[index], max(0.0, money_left[index])
-        if budget.first == 0 and budget.end == problem.slots:
-            whole = min(whole, left)
-        else:
-            periods, covered = periods + left, budget.end
-    return min(whole, periods) if covered == problem.slots else whole
-
-
-@inline
-def affordable(problem: Problem, plan: Plan, row: Ints) -> bool:
-    """Whether a placement keeps within the money that is left."""
-    for index in range(len(problem.budgets)):
-        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
-        if spent > 0 and spent > plan.money_left[index] + ROUNDING / 2:
-            return False
-    return True
 
 
 @inline

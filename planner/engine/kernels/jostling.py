@@ -112,7 +112,7 @@ def _try(
             tolls, pool, slot, plan.free[pool, at], gpus, crowding
         )
         pad.lines[HOLD, at] = cost if problem.capacity[pool, at] >= gpus else blocked
-    energy = scan(problem, pad, index, end, HUGE, 1 + below(dice, PAUSE_STRIDE), PAUSE_STRIDE, best)
+    energy = scan(problem, pad, index, end, 1 + below(dice, PAUSE_STRIDE), PAUSE_STRIDE, best)
     if energy < best and len(problem.budgets):
         energy = _energy(problem, plan, pad, tolls, crowding, option.job, pad.row)
     if energy >= best:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planner.engine.jit import inline, subroutine, unsigned
-from planner.engine.kernels.costing import penalty, unfinished_late
+from planner.engine.kernels.costing import copy_row, penalty, spend, unfinished_late
 from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, ROUNDING, Floats, Ints, Problem, row_width
 
 # The lines of Pad.lines, each indexed by slot.
@@ -19,7 +19,7 @@ NET = 2  # Running sum of HOLD less the value of the work done.
 OPEN = 3  # The cost of starting here, less NET.
 REOPEN = 4  # The cost of resuming so that work goes on here, less NET.
 CLOSE = 5  # The cost of finishing here, plus NET.
-# The relaxation may return paused placements that break a ceiling or pause more often than a row holds.
+# The relaxation may return paused placements that cost too much, or pause more than a row holds.
 RELAXED = 0
 
 
@@ -29,13 +29,18 @@ class Pad(NamedTuple):
     lines: Floats
     table: Floats
     weights: Floats
+    allowances: Floats  # Input: the most that a placement may take from each budget.
     row: Ints
+    draft: Ints
 
 
 def new_pad(problem: Problem, weights: Floats) -> Pad:
     side, often = problem.slots + 1, (problem.jobs["max_pauses"] > 1).any()
     table = np.zeros((problem.most_pauses + 1, side, side) if often else (1, 1, 1))
-    return Pad(np.zeros((CLOSE + 1, side)), table, weights.copy(), np.zeros(row_width(problem), np.int32))
+    row, draft = np.zeros((2, row_width(problem)), np.int32)
+    return Pad(
+        np.zeros((CLOSE + 1, side)), table, weights.copy(), problem.budgets["amount"].copy(), row, draft
+    )
 
 
 @inline
@@ -62,13 +67,20 @@ def barrier(option: Any, best: float) -> float:
 
 @inline
 def set_money(problem: Problem, pad: Pad, budget_prices: Floats, share: float) -> None:
-    """Spread a share of the budgets' prices over the slots that they cover."""
+    """Allow each budget in full, and spread a share of its price over the slots that it covers."""
     if len(problem.budgets):
         for slot in range(problem.slots):
             pad.lines[MONEY, slot] = 0.0
         for index in range(len(problem.budgets)):
+            pad.allowances[index] = problem.budgets[index].amount
             for slot in range(problem.budgets[index].first, problem.budgets[index].end):
                 pad.lines[MONEY, slot] += share * max(0.0, budget_prices[index])
+
+
+@inline
+def set_allowances(pad: Pad, money_left: Floats) -> None:
+    for index in range(len(money_left)):
+        pad.allowances[index] = money_left[index]
 
 
 @inline
@@ -83,13 +95,42 @@ def _rent(problem: Problem, option: Any, start: int, end: int) -> float:
     return rent * float(option.billed_gpus)
 
 
+@inline
+def _too_dear(
+    problem: Problem, pad: Pad, option: Any, start: int, end: int, restart: int, finish: int
+) -> bool:
+    """Whether two runs, of which the second may be empty, break the job's ceiling or an allowance."""
+    rent = _rent(problem, option, start, end) + _rent(problem, option, restart, finish)
+    dear: bool = rent + option.copy_cost > problem.jobs[option.job].ceiling + ROUNDING / 2
+    for index in range(len(problem.budgets)):
+        first, last = problem.budgets[index].first, problem.budgets[index].end
+        spent = option.copy_cost if first <= start < last else 0.0
+        spent += _rent(problem, option, min(max(start, first), last), max(min(end, last), first))
+        spent += _rent(problem, option, min(max(restart, first), last), max(min(finish, last), first))
+        dear |= spent > 0 and spent > pad.allowances[index] + ROUNDING / 2
+    return dear
+
+
+@inline
+def within_limits(problem: Problem, row: Ints, allowances: Floats) -> bool:
+    """Whether a placement keeps within its job's ceiling and the allowance of each budget."""
+    if row[NUM_RUNS]:
+        ceiling = problem.jobs[problem.options[row[OPTION]].job].ceiling
+        if ceiling < HUGE / 2 and spend(problem, row, 0, problem.slots) > ceiling + ROUNDING / 2:
+            return False
+    for index in range(len(problem.budgets)):
+        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        if spent > 0 and spent > allowances[index] + ROUNDING / 2:
+            return False
+    return True
+
+
 @subroutine
 def scan(
     problem: Problem,
     pad: Pad,
     option_index: int,
     end: int,
-    allowance: float,
     split: int,
     stride: int,
     best: float,
@@ -97,16 +138,16 @@ def scan(
     """Look for a placement that costs less than `best` and holds no slot from `end` on.
 
     Returns the lower cost and writes the placement to `pad.row`, or returns `best`. Rent and copying stay
-    within `allowance`. Pauses are tried after `split`, `split + stride`, ... working slots; a `split` of
+    within `pad.allowances`. Pauses are tried after `split`, `split + stride`, ... working slots; a `split` of
     RELAXED tries them all, and never returns more than the true minimum.
     """
     option = problem.options[option_index]
     job, lines, slots = problem.jobs[option.job], pad.lines, problem.slots
     first, length = option.first_start, option.length
-    allowance = min(allowance, job.ceiling) + ROUNDING / 2 - option.copy_cost
-    if allowance < 0 or first >= end:
+    if first >= end:
         return best
-    capped = allowance < HUGE / 2
+    costs_money = option.copy_cost + problem.rent_before[option.pool, slots] > 0
+    capped = costs_money and (job.ceiling < HUGE / 2 or len(problem.budgets) > 0)
     total = lines[NET, unsigned(first)] = 0.0
     for slot in range(first, end):
         lines[OPEN, unsigned(slot)] = (
@@ -131,18 +172,17 @@ def scan(
     found = -1
     for start in range(first, min(option.last_start, end - length) + 1):
         cost = lines[OPEN, unsigned(start)] + lines[CLOSE, unsigned(start + length)]
-        if cost < best and not (capped and _rent(problem, option, start, start + length) > allowance):
+        if cost < best and not (capped and _too_dear(problem, pad, option, start, start + length, 0, 0)):
             best, found = cost, start
     may_be_unfinished = end == slots and (not job.has_deadline or best > pad.weights[job.tier, 0])
     if may_be_unfinished:
         for start in range(max(first, slots - length + 1), option.last_start + 1):
             cost = lines[OPEN, unsigned(start)] + total
             cost += _unfinished(job, option, slots, start + length - slots, pad.weights)
-            if cost < best:
+            if cost < best and not (capped and _too_dear(problem, pad, option, start, slots, 0, 0)):
                 # Without checkpoints a job cannot be stopped, so its ceiling covers all of it.
-                rent = _rent(problem, option, start, slots)
-                whole = rent if job.checkpointable else rent * length / (slots - start)
-                if rent <= allowance and whole + option.copy_cost <= job.ceiling + ROUNDING / 2:
+                whole = _rent(problem, option, start, slots) * length / (slots - start) + option.copy_cost
+                if job.checkpointable or whole <= job.ceiling + ROUNDING / 2:
                     best, found = cost, start
     if found >= 0:
         pad.row[OPTION], pad.row[NUM_RUNS] = option_index, 1
@@ -155,9 +195,9 @@ def scan(
         gain = option.gain * (resume + max(0, min(slot, job.target) - slot + resume))
         barred = option.gated and not problem.can_start[option.pool, slot - resume]
         lines[REOPEN, unsigned(slot)] = HUGE if barred else gain - lines[NET, unsigned(slot - resume)]
-    best = _pause_once(problem, pad, option_index, end, allowance, split, stride, may_be_unfinished, best)
+    best = _pause_once(problem, pad, option_index, end, capped, split, stride, may_be_unfinished, best)
     if job.max_pauses > 1 and split <= 1 and stride == 1:
-        best = _pause_often(problem, pad, option_index, end, allowance, split == RELAXED, best)
+        best = _pause_often(problem, pad, option_index, end, split == RELAXED, best)
     return best
 
 
@@ -167,7 +207,7 @@ def _pause_once(
     pad: Pad,
     option_index: int,
     end: int,
-    allowance: float,
+    capped: bool,
     split: int,
     stride: int,
     may_be_unfinished: bool,
@@ -177,13 +217,13 @@ def _pause_once(
     option = problem.options[option_index]
     job, lines, slots, resume = problem.jobs[option.job], pad.lines, problem.slots, problem.resume
     first, length, row = option.first_start, option.length, pad.row
-    capped = allowance < HUGE / 2
+    strict = capped and split != RELAXED
     for done in range(max(1, split), min(length, end - first), stride):
         head, head_start = HUGE, 0
         last = end - done - 1 if may_be_unfinished else end - length - resume - 1
         for start in range(first, last + 1):
             cost = lines[OPEN, unsigned(start)] + lines[NET, unsigned(start + done)]
-            if cost < head and not (capped and _rent(problem, option, start, start + done) > allowance):
+            if cost < head and not (capped and _too_dear(problem, pad, option, start, start + done, 0, 0)):
                 head, head_start = cost, start
             delay = start + resume + 1
             if delay + length <= end:
@@ -196,10 +236,8 @@ def _pause_once(
                 continue
             if cost < best:
                 restart, finish = start + done + 1, min(delay + length, end)
-                if capped and split != RELAXED:
-                    rent = _rent(problem, option, head_start, head_start + done)
-                    if rent + _rent(problem, option, restart, finish) > allowance:
-                        continue
+                if strict and _too_dear(problem, pad, option, head_start, head_start + done, restart, finish):
+                    continue
                 best = cost
                 row[OPTION], row[NUM_RUNS] = option_index, 2
                 row[EDGES], row[EDGES + 1] = head_start, head_start + done
@@ -215,7 +253,7 @@ def _pause_once(
 
 @subroutine
 def _pause_often(
-    problem: Problem, pad: Pad, option_index: int, end: int, allowance: float, relaxed: bool, best: float
+    problem: Problem, pad: Pad, option_index: int, end: int, relaxed: bool, best: float
 ) -> float:
     """Placements with more pauses, by dynamic programming.
 
@@ -257,27 +295,22 @@ def _pause_often(
     if last_layer < 0 or (last_layer == 0 and last_done == length):
         return best
 
-    # Walk back twice: to add up the rent, and then, if that is allowed, to write the runs.
-    for writing in range(2):
-        delay, done, rent = last_delay, last_done, 0.0
-        for layer in range(last_layer, -1, -1):
-            entry, entered = HUGE, 0
-            for before in range(1, done if layer else 0):
-                cost = table[layer - 1, delay - step, before] + lines[REOPEN, delay + before]
-                if cost < entry:
-                    entry, entered = cost, before
-            if layer and not entered:
-                return least
-            start = delay + entered - (step - 1 if layer else 0)
-            rent += _rent(problem, option, start, delay + done)
-            if writing:
-                pad.row[EDGES + 2 * layer], pad.row[EDGES + 2 * layer + 1] = start, delay + done
-            if layer:
-                delay, done = delay - step, entered
-                while delay > first and table[layer - 1, delay - 1, done] <= table[layer - 1, delay, done]:
-                    delay -= 1
-        if rent > allowance and not relaxed:
-            return best
-        if not writing:
-            pad.row[OPTION], pad.row[NUM_RUNS] = option_index, last_layer + 1
+    row, delay, done = pad.draft, last_delay, last_done
+    row[OPTION], row[NUM_RUNS] = option_index, last_layer + 1
+    for layer in range(last_layer, 0, -1):
+        entry, entered = HUGE, 0
+        for before in range(1, done):
+            cost = table[layer - 1, delay - step, before] + lines[REOPEN, delay + before]
+            if cost < entry:
+                entry, entered = cost, before
+        if not entered:  # It needs more pauses than a row holds.
+            return least
+        row[EDGES + 2 * layer], row[EDGES + 2 * layer + 1] = delay + entered - problem.resume, delay + done
+        delay, done = delay - step, entered
+        while delay > first and table[layer - 1, delay - 1, done] <= table[layer - 1, delay, done]:
+            delay -= 1
+    row[EDGES], row[EDGES + 1] = delay, delay + done
+    if not (relaxed or within_limits(problem, row, pad.allowances)):
+        return best
+    copy_row(row, pad.row)
     return least

@@ -8,7 +8,7 @@ Jobs see each other's shifts at once, so they do not herd between like pools.
 from typing import NamedTuple
 
 from planner.engine.jit import inline, kernel, subroutine, unsigned
-from planner.engine.kernels.booking import most_spent, short_slot
+from planner.engine.kernels.booking import short_slot
 from planner.engine.kernels.chance import Dice, below, shuffle
 from planner.engine.kernels.costing import (
     assess,
@@ -29,6 +29,7 @@ from planner.engine.kernels.placing import (
     scan,
     set_money,
     slot_rent,
+    within_limits,
 )
 from planner.engine.problem import HUGE, NUM_RUNS, OPTION, ROUNDING, WAITING, Flags, Floats, Ints, Problem
 
@@ -57,8 +58,8 @@ class Mix(NamedTuple):
 def _fits(problem: Problem, row: Ints) -> bool:
     """Whether a placement would fit if its job had all capacity and money to itself."""
     for index in range(len(problem.budgets)):
-        budget = problem.budgets[index]
-        if spend(problem, row, budget.first, budget.end) > max(0.0, budget.amount) + ROUNDING:
+        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        if spent > 0 and spent > problem.budgets[index].amount + ROUNDING / 2:
             return False
     return short_slot(problem, problem.capacity, row, False) < 0
 
@@ -71,13 +72,12 @@ def _cheapest(
     option = problem.options[index]
     job, pool, gpus = problem.jobs[option.job], option.pool, option.gpus
     end, blocked = punctual_end(problem, job), barrier(option, best)
-    allowance = most_spent(problem, problem.budgets.amount)
     while True:
         for slot in range(option.first_start, end):
             at = unsigned(slot)
             cost = min(blocked, slot_rent(problem, pad, option, slot) + gpus * max(0.0, prices[pool, at]))
             pad.lines[HOLD, at] = cost if problem.capacity[pool, at] >= gpus else blocked
-        best = scan(problem, pad, index, end, allowance, split, stride, best)
+        best = scan(problem, pad, index, end, split, stride, best)
         if end == problem.slots or best <= pad.weights[job.tier, 0]:
             return best
         end = problem.slots
@@ -265,7 +265,7 @@ def price_all(problem: Problem, mix: Mix, pad: Pad, prices: Floats, order: Ints)
         if best_index != WAITING:
             _cheapest(problem, pad, prices, best_index, RELAXED, 1, waiting)
         # Only columns that keep the rules may reach a plan.
-        if spend(problem, pad.row, 0, problem.slots) > problem.jobs[job].ceiling + ROUNDING / 2:
+        if not within_limits(problem, pad.row, pad.allowances):
             set_waiting(pad.row)
             _cheapest(problem, pad, prices, best_index, 1, 1, waiting)
         _add_column(problem, mix, pad.weights, job, pad.row)

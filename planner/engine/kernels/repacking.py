@@ -9,20 +9,28 @@ from planner.engine.kernels.booking import (
     COST,
     Best,
     Plan,
-    affordable,
     beats,
     book,
     holds,
     keep_if_best,
     lift,
     line_of,
-    most_spent,
     short_slot,
 )
 from planner.engine.kernels.chance import Dice, below, exponential, uniform
 from planner.engine.kernels.costing import copy_row, set_waiting, spend, waiting_price
-from planner.engine.kernels.placing import HOLD, Pad, barrier, punctual_end, scan, set_money, slot_rent
-from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, WAITING, Floats, Ints, Problem, row_width
+from planner.engine.kernels.placing import (
+    HOLD,
+    Pad,
+    barrier,
+    punctual_end,
+    scan,
+    set_allowances,
+    set_money,
+    slot_rent,
+    within_limits,
+)
+from planner.engine.problem import EDGES, NUM_RUNS, OPTION, WAITING, Floats, Ints, Problem, row_width
 
 MAX_LIFTED = 64
 MAX_OPTIONS = 12
@@ -70,7 +78,8 @@ def _fit(
     job = problem.jobs[job_index]
     best = waiting_price(job, pad.weights)
     set_waiting(choice)
-    allowance, end = most_spent(problem, plan.money_left), punctual_end(problem, job)
+    set_allowances(pad, plan.money_left)
+    end = punctual_end(problem, job)
     while True:
         for rank in range(job.first_option, job.end_option):
             index = guide.ranked[rank]
@@ -89,8 +98,8 @@ def _fit(
                 at = unsigned(slot)
                 cost = slot_rent(problem, pad, option, slot) + trust * gpus * guide.prices[pool, at]
                 pad.lines[HOLD, at] = cost if plan.free[pool, at] >= gpus else blocked
-            cost = scan(problem, pad, index, end, allowance, split, stride, best)
-            if cost < best and affordable(problem, plan, pad.row):
+            cost = scan(problem, pad, index, end, split, stride, best)
+            if cost < best:
                 best = cost
                 copy_row(pad.row, choice)
         if end == problem.slots or best <= pad.weights[job.tier, 0]:
@@ -102,7 +111,9 @@ def _fit(
 def grant(problem: Problem, plan: Plan, order: Ints, wishes: Ints) -> None:
     """Give each waiting job in `order` its row in `wishes`, if that fits."""
     for job in order:
-        if short_slot(problem, plan.free, wishes[job], False) < 0 and affordable(problem, plan, wishes[job]):
+        if short_slot(problem, plan.free, wishes[job], False) < 0 and within_limits(
+            problem, wishes[job], plan.money_left
+        ):
             lift(problem, plan, job)
             book(problem, plan, job, wishes[job])
 
@@ -184,7 +195,7 @@ def _push(problem: Problem, plan: Plan, guide: Guide, pad: Pad, bench: Bench, di
         cost += crowding * max(0.0, gpus - plan.free[pool, slot])
         pad.lines[HOLD, slot] = cost if problem.capacity[pool, slot] >= gpus else barrier(option, best)
     split = 1 + below(dice, 2 * min(option.length, problem.slots))
-    if scan(problem, pad, index, end, HUGE, split, problem.slots, best) >= best:
+    if scan(problem, pad, index, end, split, problem.slots, best) >= best:
         set_waiting(pad.row)
     book(problem, plan, job, pad.row)
     count = 1

@@ -187,3 +187,10 @@ def test_generated_day_beats_the_quota_rule(style):
     result = quick(problem, 40_000)
     assert not check(problem, result.placements).violations
     assert result.score.rank < check(problem, quota_plan(problem)).rank
+
+
+def test_a_run_is_shifted_or_cut_to_suit_the_budgets():
+    long_job = job(gpus=1, hours=60, checkpointable=True)
+    daily = [{"end": 50, "amount": 20}, {"end": 100, "amount": 40}]
+    assert quick(scenario([cloud()], [long_job], 100, period_budgets=daily)).score.cost == 60
+    assert places(scenario([cloud()], [long_job], 100, rent_budget=25)) == {"job": ("cloud", ((0, 25),))}
