@@ -56,7 +56,8 @@ class Prover:
         if problem is root.problem and self.binding == COST:
             self.relaxation = root.fork(dice)
         else:
-            prices = np.minimum(root.prices, 3 * root.mix.floor[:, None])
+            # Prices that deadlines have driven up are a poor start once those deadlines no longer count.
+            prices = root.prices if self.binding == COST else None
             self.relaxation = Relaxation(problem, weights.reshape(NUM_TIERS, 2), dice, prices)
         self.bound = 0.0
         self.idle = -1

@@ -11,6 +11,7 @@ from planner.engine.rules import (
     billed_gpus,
     copy_cost,
     earliest_start,
+    may_hold,
     may_start,
     rent_per_gpu,
     shape,
@@ -124,6 +125,8 @@ class _Stay:
             yield "starts before its release, or before its data has arrived"
         if not all(may_start(job, self.pool, start) for start, _ in self.runs):
             yield f"starts a run in a slot in which {self.pool.id} starts none"
+        if not all(may_hold(job, start, end) for start, end in self.runs):
+            yield "holds GPUs outside the times that it is limited to"
         if job.start_at not in (None, self.start):
             yield f"must start in slot {job.start_at}"
         if job.throughput is not None and self.runs != ((job.release, job.deadline),):

@@ -12,6 +12,7 @@ from planner.engine.problem import (
     EDGES,
     HUGE,
     NUM_RUNS,
+    NUM_TIERS,
     OPTION,
     WAITING,
     Flags,
@@ -39,6 +40,8 @@ ITERATIONS_A_TRY = 40
 MAX_TRIES = 16
 LEGS = 14
 CALM_SHARE = 0.3
+OVERLOAD_PRICE = 100.0
+TIER_WEIGHT = 4.0
 BOOST = 1.6
 GOOD_ENOUGH = 0.001
 MAX_ATTEMPTS = 30
@@ -58,9 +61,12 @@ def dive(root: Relaxation, dice: Dice, lap: Lap) -> Ints:
 
     The dive goes in legs. Each is tried several times, and the try that leaves the cheapest relaxation stays.
     """
-    state = _place_giants(root, dice, lap.part(GIANTS_SHARE))
-    size = (root.problem.jobs["size"] + 1e-9) * np.where(state.pressed, PRESSED_WEIGHT, 1)
+    jobs, overloaded = root.problem.jobs, root.prices.max() > OVERLOAD_PRICE * root.problem.slot_value
+    state = _Dive(root, dice) if overloaded else _place_giants(root, dice, lap.part(GIANTS_SHARE))
+    size = (jobs["size"] + 1e-9) * np.where(state.pressed, PRESSED_WEIGHT, 1)
     due = _timetable(size[state.relaxation.order])
+    if overloaded:  # Then the jobs with the most pressing deadlines go first.
+        size *= np.where(state.pressed, TIER_WEIGHT ** (NUM_TIERS - jobs["tier"]), 1)
     tries = int(np.clip(lap.part(1.0).iterations / (ITERATIONS_A_TRY * (len(due) + 10)), 1, MAX_TRIES))
     legs = LEGS if tries > 1 else 1
     for leg in range(legs):
@@ -190,9 +196,9 @@ class _Dive:
         """Fix each job that the dive has made late on one of its columns at the root, and free jobs there."""
         root = self.root.mix
         late = (self.relaxation.job_costs() > self.alarm) & ~self.fixed & (self.rescues < MAX_RESCUES)
-        for job in np.flatnonzero(late):
+        for job in np.flatnonzero(late).tolist():
             self.rescues[job] += 1
-            count = root.count[job]
+            count = root.num_columns[job]
             punctual = (root.cost[job, :count] < self.alarm[job]) & (
                 root.columns[job, :count, OPTION] != WAITING
             )

@@ -103,7 +103,9 @@ class _Walk:
     def __init__(self, problem: Problem, index: int, end: int) -> None:
         self.problem, self.option, self.end = problem, problem.options[index], end
         self.job, pool = problem.jobs[self.option["job"]], self.option["pool"]
-        self.fits = (problem.capacity[pool] >= self.option["gpus"]).tolist()
+        self.fits = (
+            (problem.capacity[pool] >= self.option["gpus"]) & problem.may_hold[self.job["window"]]
+        ).tolist()
         self.can_start = (problem.can_start[pool] | ~self.option["gated"]).tolist()
         self.rent = (problem.rent_before[pool] * self.option["billed_gpus"]).tolist()
         self.length, self.pauses = int(self.option["length"]), int(self.job["max_pauses"])

@@ -30,10 +30,10 @@ class Method:
 
 
 METHODS = (
+    Method("repack", 400, 30, True),
     Method("jostle", 300, 120, False),
     Method("dive", 70, 150, False),
     Method("dive", 250, 200, True),
-    Method("repack", 150, 60, True),
 )
 
 

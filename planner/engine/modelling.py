@@ -13,12 +13,13 @@ from planner.engine.problem import (
     OPTION_FIELDS,
     PIN_TIER,
     ROUNDING,
+    Flags,
     Floats,
     Model,
     Problem,
     Records,
 )
-from planner.engine.scenario import Job, Pool, Scenario
+from planner.engine.scenario import Job, Pool, Runs, Scenario
 
 NEVER = 2**60
 # Placing a job takes a table of slots × slots for each pause, which limits the pauses on a long horizon.
@@ -34,7 +35,7 @@ def build_model(scenario: Scenario) -> Model:
     free_jobs = tuple(job for job in scenario.jobs if not job.pinned)
     jobs = _jobs(scenario, free_jobs)
     options = _options(scenario, free_jobs, jobs, capacity, rent)
-    options["gated"] &= ~can_start.all(axis=1)[options["pool"]]
+    options["gated"] &= (~can_start).sum(axis=1)[options["pool"]] > 0
     budgets = _budgets(scenario)
     _book_pinned(scenario, capacity, rent, budgets)
 
@@ -48,7 +49,7 @@ def build_model(scenario: Scenario) -> Model:
     resume = min(scenario.resume_slots, 2**30)
     room = min(slots // 2, max(7, PAUSE_TABLE_CELLS // slots**2))
     pauses = max(1, min(room, int(jobs["max_pauses"].max(initial=1))))
-    arrays = jobs, options, budgets, capacity, rent, rent_before, can_start
+    arrays = jobs, options, budgets, capacity, rent, rent_before, can_start, _windows(free_jobs, jobs, slots)
     return Model(scenario, Problem(*arrays, slots, resume, pauses, *_scales(jobs, options, rent)), free_jobs)
 
 
@@ -91,7 +92,18 @@ def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
     return jobs
 
 
-def _suitable(pools: Sequence[Pool], jobs: Sequence[Job]) -> NDArray[np.bool_]:
+def _windows(free_jobs: Sequence[Job], jobs: Records, slots: int) -> Flags:
+    """The slots that jobs may hold, with one line for each distinct `only_in`. Sets each job's line."""
+    lines: dict[Runs | None, int] = {None: 0}
+    jobs["window"] = [lines.setdefault(job.only_in, len(lines)) for job in free_jobs]
+    may_hold = np.zeros((len(lines), slots), np.bool_)
+    for spans, line in lines.items():
+        for start, end in ((0, slots),) if spans is None else spans:
+            may_hold[line, max(start, 0) : max(end, 0)] = True
+    return may_hold
+
+
+def _suitable(pools: Sequence[Pool], jobs: Sequence[Job]) -> Flags:
     """Which job may use which pool."""
     known: dict[tuple[Any, ...], list[bool]] = {}
     suitable = np.zeros((len(jobs), len(pools)), np.bool_)
@@ -168,11 +180,11 @@ def _options(
     options["tail_rent"] = jobs["has_due"][job] * options["billed_gpus"] * rent[pool, -1]
     _set_values(options, free_jobs, jobs, pace, serving)
     _set_promises(options, scenario, free_jobs)
-    return options[first <= options["last_start"]]
+    return options.compress(first <= options["last_start"])
 
 
 def _set_values(
-    options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats, serving: NDArray[np.bool_]
+    options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats, serving: Flags
 ) -> None:
     job, length = options["job"], options["length"]
     work, value = _column(free_jobs, "work")[job], _column(free_jobs, "value")[job]

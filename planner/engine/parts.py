@@ -35,7 +35,7 @@ class Part:
     pools: Indexes
 
     def prices(self, whole: Floats) -> Floats:
-        return whole[np.append(self.pools, -1)]
+        return whole.take(np.append(self.pools, -1), axis=0)
 
     def read(self, whole: Ints) -> Ints:
         """The part's rows of a whole plan. A job whose option the part lacks waits."""

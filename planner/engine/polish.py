@@ -21,6 +21,7 @@ RISE = 0.002, 0.01
 LAST_RISE = 0.3
 FADE = 0.01
 SWAPS = 0.7
+HEAT = 0.3
 SHORTLIST_REACH = 0.07
 MOVES_AN_ITERATION = 14
 TIDY_PASSES = 4
@@ -40,11 +41,16 @@ def _between(ends: tuple[float, float], progress: float) -> float:
 
 
 class Polisher:
-    """Each method takes a plan and returns a valid one. Only `build` and `jostle` accept an overbooked one."""
+    """Each method takes a plan and returns a valid one. `build` and `jostle` accept an overbooked one."""
 
     def __init__(self, problem: Problem, guide: Guide, weights: Floats, dice: Dice) -> None:
         self.problem, self.guide, self.dice = problem, guide, dice
-        self.pad, self.bench = new_pad(problem, weights), new_bench(problem)
+        self.weights, self.bench = weights, new_bench(problem)
+        # For a single job, one late slot must outweigh any money.
+        self.pad = new_pad(problem, np.maximum(weights, 2 * problem.top_value))
+        # Where deadlines compete for GPUs, prices are far above the money at stake, and tolls must follow.
+        prices = guide.prices[:-1][guide.prices[:-1] > 0]
+        self.heat = max(1.0, HEAT * float(prices.mean()) / problem.slot_value) if len(prices) else 1.0
         has_options = problem.jobs["first_option"] < problem.jobs["end_option"]
         self.movable = np.flatnonzero(has_options).astype(np.int32)
 
@@ -71,7 +77,12 @@ class Polisher:
         while len(self.movable) and (progress := lap.progress()) < 1:
             temperature = problem.job_value * _between(REPACK_TEMPERATURE, progress)
             tools = self.guide, self.pad, self.bench, self.dice
-            repacking.repack(problem, plan, *tools, self.movable, best, moves, temperature)
+            late = self.movable[plan.late[self.movable] > 0]
+            # Late jobs are picked more often: together, up to as often as all the others.
+            picks = np.concatenate(
+                (self.movable, late.repeat(min(50, len(self.movable) // max(1, len(late)))))
+            )
+            repacking.repack(problem, plan, *tools, picks, best, moves, temperature)
             lap.spend(moves)
         return best
 
@@ -79,31 +90,30 @@ class Polisher:
         """Annealing with overbooking, which closes the gaps in a tight plan."""
         problem, arena, random = self.problem, self._arena(), generator(self.dice)
         plan, best = new_plan(problem, rows), Best(rows.copy(), np.full(COST + 1, HUGE))
+        pad = new_pad(problem, self.weights)
         gang = max(1.0, float(np.median(problem.jobs["size"])))
         sweeps = max(1, 300_000 // (problem.slots * len(rows)))
         while len(self.movable) and (progress := lap.progress()) < 1:
             # The last stretch drives out what overbooking is left.
             ending = max(0.0, progress - 0.8) / 0.2
             climate = Climate(
-                temperature=problem.job_value * _between(JOSTLE_TEMPERATURE, progress),
+                temperature=self.heat * problem.job_value * _between(JOSTLE_TEMPERATURE, progress),
                 trust=_between(TRUST, progress),
                 markup=_between(MARKUP, progress),
-                crowding=problem.slot_value / gang * _between(CROWDING, progress),
-                rise=problem.slot_value * _between((_between(RISE, progress), LAST_RISE), ending),
+                crowding=self.heat * problem.slot_value / gang * _between(CROWDING, progress),
+                rise=self.heat * problem.slot_value * _between((_between(RISE, progress), LAST_RISE), ending),
                 fade=FADE,
                 swaps=SWAPS,
             )
             order = random.permutation(self.movable)[: 3_000_000 // problem.slots]
-            jostling.jostle(
-                problem, plan, arena, self.pad, self.bench, self.dice, climate, order, best, sweeps
-            )
+            jostling.jostle(problem, plan, arena, pad, self.bench, self.dice, climate, order, best, sweeps)
             lap.spend(sweeps * (1 + len(order)) / MOVES_AN_ITERATION)
         return best_of(best, self.build(plan.rows, lap))
 
     def _arena(self) -> Arena:
         problem, guide, options = self.problem, self.guide, self.problem.options
         area = options["gpus"] * np.minimum(options["length"], problem.slots)
-        reach = SHORTLIST_REACH * (problem.job_value + problem.slot_value * area) / 2
+        reach = self.heat * SHORTLIST_REACH * (problem.job_value + problem.slot_value * area) / 2
         promising = guide.option_cost - guide.job_cost[options["job"]] <= reach
         shortlist = np.maximum(2, np.bincount(options["job"][promising], minlength=len(problem.jobs)))
         shortlist = np.minimum(shortlist, problem.jobs["end_option"] - problem.jobs["first_option"])

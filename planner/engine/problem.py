@@ -38,6 +38,7 @@ JOB = np.dtype(
         ("tier", "i4"),
         ("target", "i4"),  # 0 if there is none.
         ("max_pauses", "i4"),
+        ("window", "i4"),  # Its line in `may_hold`; line 0 allows every slot.
         ("waiting_late", "i8"),  # Slots late if the job waits.
         ("waiting_cost", "f8"),
         ("ceiling", "f8"),
@@ -82,6 +83,7 @@ class Problem(NamedTuple):
     rent: Floats
     rent_before: Floats  # Running sums of `rent`, one entry longer.
     can_start: Flags
+    may_hold: Flags  # By a job's `window` and slot.
     slots: int
     resume: int
     most_pauses: int  # That a row can hold. The bound covers any number.

@@ -11,6 +11,7 @@ from planner.engine.rules import (
     billed_gpus,
     copy_cost,
     earliest_start,
+    may_hold,
     may_start,
     rent_per_gpu,
     shape,
@@ -110,8 +111,11 @@ class _Ledger:
             starts = starts[starts == job.release]
         if job.start_at is not None:
             starts = starts[starts == job.start_at]
-        if pool.can_start is not None:
-            starts = starts[np.array([may_start(job, pool, start) for start in starts], dtype=bool)]
+        if pool.can_start is not None or job.only_in is not None:
+            allowed = [
+                may_start(job, pool, s) and may_hold(job, s, min(s + length, slots)) for s in starts.tolist()
+            ]
+            starts = starts[np.array(allowed, np.bool_)]
         full_before = np.concatenate(([0], np.cumsum(self.free[pool.id] < gpus)))
         starts = starts[full_before[np.minimum(starts + min(length, slots), slots)] == full_before[starts]]
         if not len(starts):

@@ -30,6 +30,7 @@ from planner.engine.scenario import (
     Pool,
     Promise,
     Purchase,
+    Runs,
     Scenario,
     Site,
 )
@@ -185,11 +186,19 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         gpu_types=fields.optional("gpu_types", _set_of(text)),
         pools=fields.optional("pools", _set_of(pool_id)),
         start_at=fields.optional("start_at", count),
+        only_in=fields.optional("only_in", _windows),
         data_gb=fields.get("data_gb", amount, 0.0),
         cost_ceiling=fields.optional("cost_ceiling", amount),
         pinned=_pinned(pinned, slots, pool_id) if pinned else None,
         promised=_promise(promised) if promised else None,
     )
+
+
+def _windows(value: object, field: str) -> Runs:
+    spans = list_of(span)(value, field)
+    if any(earlier >= later for earlier, later in pairwise(edge for each in spans for edge in each)):
+        raise ScenarioError(field, "must be [start, end] spans, in order and apart")
+    return spans
 
 
 def _pinned(fields: Fields, slots: int, pool_id: Parser[str]) -> Pinned:

@@ -51,7 +51,7 @@ class Relaxation:
             columns=np.zeros((num_jobs, COLUMNS, row_width(problem)), np.int32),
             share=np.zeros((num_jobs, COLUMNS)),
             cost=np.zeros((num_jobs, COLUMNS)),
-            count=np.zeros(num_jobs, np.int32),
+            num_columns=np.zeros(num_jobs, np.int32),
             market=np.zeros((OVERLOAD + 1, *limits.shape)),
             softness=np.zeros(num_pools + 1),
             floor=floor,
@@ -102,7 +102,7 @@ class Relaxation:
     def favourites(self) -> Ints:
         """Each job's column with the largest share."""
         rows: Ints = self.mix.columns[np.arange(len(self.mix.share)), self.mix.share.argmax(axis=1)]
-        rows[self.mix.count == 0, OPTION] = WAITING
+        rows[self.mix.num_columns == 0, OPTION] = WAITING
         return rows
 
     def job_costs(self) -> Floats:
@@ -120,7 +120,7 @@ class Relaxation:
         twin.rules = self.rules._replace(
             capacity=self.rules.capacity.copy(), budgets=self.rules.budgets.copy()
         )
-        twin.mix = Mix(*(array.copy() for array in self.mix))
+        twin.mix = copy.deepcopy(self.mix)
         if dice is not self.dice:  # Then another thread may run it.
             twin.pad = new_pad(self.problem, self.pad.weights)
         twin.dice, twin.order = dice, self.order.copy()

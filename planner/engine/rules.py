@@ -67,6 +67,11 @@ def may_start(job: Job, pool: Pool, slot: int) -> bool:
     return pool.can_start[slot]
 
 
+def may_hold(job: Job, start: int, end: int) -> bool:
+    """Whether a run from `start` up to `end` lies inside one of the job's windows, if it has any."""
+    return job.only_in is None or any(first <= start and end <= last for first, last in job.only_in)
+
+
 def copy_cost(scenario: Scenario, job: Job, pool: Pool) -> float:
     """The price of bringing the job's data to the pool's site."""
     if pool.site in job.data_sites:

@@ -24,9 +24,9 @@ from planner.engine.problem import Floats, Ints, Problem
 from planner.engine.relaxation import Relaxation
 from planner.engine.result import Stage, StopReason
 
-# The price of a miss and of a late slot for each tier, in top values. They steer the relaxation and the
-# placing of single jobs; plans are always compared in the score's exact order.
-WEIGHTS = np.array([[256, 4], [64, 1], [16, 0.25], [4, 0.06]])
+# The price of a miss for each tier, in top values; being late by the whole horizon costs half as much
+# again. They only steer: plans are always compared in the score's exact order.
+MISS_PRICES = 16_000, 2_000, 250, 10
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
 PRICING = 0.15, 70
 SETTLING = 0.7, 4000
@@ -35,6 +35,8 @@ PROVING_SHARE = 0.3
 # A search stalls after this many iterations without a gain, times the square of the number of jobs.
 PATIENCE = 300
 
+Task = Callable[[Lap], Any]
+
 
 class Search:
     """One solve. Another thread may read `stage`, `best` and `bound` while it runs."""
@@ -42,7 +44,7 @@ class Search:
     def __init__(self, problem: Problem, efforts: Sequence[Effort], seed: int) -> None:
         self.problem, self.efforts = problem, efforts
         self.dice = [new_dice(seed, worker) for worker in range(len(efforts))]
-        self.weights = WEIGHTS * problem.top_value
+        self.weights = np.outer(MISS_PRICES, (1, 0.5 / problem.slots)) * problem.top_value
         self.root = Relaxation(problem, self.weights, self.dice[0])
         self.polisher = Polisher(problem, self.root.guide(), self.weights, self.dice[-1])
         self.stage: Stage = "start"
@@ -79,9 +81,7 @@ class Search:
             return "optimal" if self.proven else "stalled"
         return "iterations" if effort.iterations is not None and effort.spent >= effort.iterations else "time"
 
-    def _together(
-        self, tasks: Sequence[Callable[[Lap], Any]], share: float, at_most: float = math.inf
-    ) -> list[Any]:
+    def _together(self, tasks: Sequence[Task], share: float, at_most: float = math.inf) -> list[Any]:
         """Run one task on each worker, for the next `share` of the solve."""
         laps = [effort.lap(share, at_most) for effort in self.efforts]
         futures = [self.threads.submit(task, lap) for task, lap in zip(tasks, laps, strict=False)]
@@ -128,7 +128,7 @@ class Search:
                 if lap.over:
                     break
 
-        tasks = [price, partial(self.polisher.repack, self.plan)][: len(self.efforts)]
+        tasks: list[Task] = [price, partial(self.polisher.repack, self.plan)]
         self.best = best_of(self.plan, *self._together(tasks, PRICING[0], PRICING[1] * (num_jobs + 10))[1:])
 
     def _evaluate(self, lap: Lap) -> None:
@@ -149,7 +149,7 @@ class Search:
 
     def _improve(self) -> bool:
         """Improve parts of the plan, and now and then the bound, to the end. Returns whether it stalled."""
-        self.stage, effort = "polish", self.efforts[0]
+        self.stage = "polish"
         chooser = Chooser(self.problem, generator(self.dice[0]))
         patience = max(PATIENCE * len(self.problem.jobs) ** 2, 5_000)
         fruitless, turns, proofs = 0.0, 0, 0
@@ -159,7 +159,7 @@ class Search:
                 return True
             proving = not prover.finished and proofs <= PROVING_SHARE * turns * len(self.efforts) / 2
             method, parts = chooser.choose(self.plan, len(self.efforts) - proving)
-            tasks: list[Callable[[Lap], Any]] = [
+            tasks: list[Task] = [
                 partial(improve, part, self.plan.rows, method, self.root.prices, self.weights, dice)
                 for part, dice in zip(parts, self.dice, strict=False)
             ]

@@ -22,7 +22,7 @@ COST = 2 * NUM_TIERS
 
 
 class Plan(NamedTuple):
-    """`members[pool, :num_members[pool]]` lists a pool's jobs; the line after the last pool's, waiting jobs."""
+    """`members[pool, :num_members[pool]]` lists a pool's jobs. One more line lists those that wait."""
 
     rows: Ints
     cost: Floats
@@ -141,7 +141,7 @@ def holds(row: Ints, first: int, end: int) -> bool:
 
 @inline
 def beats(score: Floats, other: Floats, margin: float) -> bool:
-    """Whether `score` is more punctual than `other`, or as punctual and cheaper than its cost plus `margin`."""
+    """Whether `score` is more punctual than `other`, or as punctual and less than `margin` dearer."""
     for level in range(COST):
         if score[level] != other[level]:
             return bool(score[level] < other[level])

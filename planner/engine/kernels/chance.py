@@ -12,7 +12,11 @@ Dice = NDArray[np.uint64]
 
 
 def new_dice(*seeds: int) -> Dice:
-    return np.random.SeedSequence([seed % 2**64 for seed in seeds]).generate_state(1, np.uint64)
+    return (
+        np.random.SeedSequence([seed % 2**64 for seed in seeds])
+        .generate_state(1, np.uint64)
+        .astype(np.uint64)
+    )
 
 
 def generator(dice: Dice) -> np.random.Generator:

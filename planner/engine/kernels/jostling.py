@@ -102,7 +102,7 @@ def _try(
     best: float,
     choice: Ints,
 ) -> float:
-    """Write an option's best placement to `choice` if its energy is below `best`. Returns the lower energy."""
+    """Write an option's best placement to `choice` if its energy is below `best`. Returns the lower."""
     option = problem.options[index]
     pool, gpus, blocked = option.pool, option.gpus, barrier(option, best)
     end = problem.slots if plan.late[option.job] > 0 else punctual_end(problem, problem.jobs[option.job])
@@ -128,7 +128,7 @@ def _promising(problem: Problem, arena: Arena, dice: Dice, job: int) -> int:
 
 @inline
 def _partner(problem: Problem, plan: Plan, dice: Dice, index: int, row: Ints) -> int:
-    """A job of like shape on an option's pool, or -1. `row` gets the placement that starts or ends with it."""
+    """A job of like shape on an option's pool, or -1. `row` gets a placement that starts or ends with it."""
     option = problem.options[index]
     job, size = problem.jobs[option.job], plan.num_members[option.pool]
     partner, least = -1, HUGE
@@ -147,6 +147,9 @@ def _partner(problem: Problem, plan: Plan, dice: Dice, index: int, row: Ints) ->
     row[OPTION], row[NUM_RUNS] = index, 1
     if partner < 0 or (option.gated and not problem.can_start[option.pool, row[EDGES]]):
         return -1
+    for slot in range(row[EDGES], row[EDGES + 1] if job.window else 0):
+        if not problem.may_hold[job.window, slot]:
+            return -1
     if job.ceiling < HUGE / 2:
         stretch = 1.0 if job.checkpointable else option.length / (row[EDGES + 1] - row[EDGES])
         rent = spend(problem, row, 0, problem.slots) - option.copy_cost

@@ -138,8 +138,8 @@ def scan(
     """Look for a placement that costs less than `best` and holds no slot from `end` on.
 
     Returns the lower cost and writes the placement to `pad.row`, or returns `best`. Rent and copying stay
-    within `pad.allowances`. Pauses are tried after `split`, `split + stride`, ... working slots; a `split` of
-    RELAXED tries them all, and never returns more than the true minimum.
+    within `pad.allowances`. Pauses are tried after `split`, `split + stride`, ... working slots, and more
+    than one pause if `split` is 1. A `split` of RELAXED never returns more than the true minimum.
     """
     option = problem.options[option_index]
     job, lines, slots = problem.jobs[option.job], pad.lines, problem.slots
@@ -148,6 +148,10 @@ def scan(
         return best
     costs_money = option.copy_cost + problem.rent_before[option.pool, slots] > 0
     capped = costs_money and (job.ceiling < HUGE / 2 or len(problem.budgets) > 0)
+    if job.window:
+        for slot in range(first, end):
+            if not problem.may_hold[job.window, slot]:
+                lines[HOLD, slot] = barrier(option, best)
     total = lines[NET, unsigned(first)] = 0.0
     for slot in range(first, end):
         lines[OPEN, unsigned(slot)] = (
@@ -196,7 +200,7 @@ def scan(
         barred = option.gated and not problem.can_start[option.pool, slot - resume]
         lines[REOPEN, unsigned(slot)] = HUGE if barred else gain - lines[NET, unsigned(slot - resume)]
     best = _pause_once(problem, pad, option_index, end, capped, split, stride, may_be_unfinished, best)
-    if job.max_pauses > 1 and split <= 1 and stride == 1:
+    if job.max_pauses > 1 and split <= 1:
         best = _pause_often(problem, pad, option_index, end, split == RELAXED, best)
     return best
 

@@ -45,7 +45,7 @@ class Mix(NamedTuple):
     columns: Ints
     share: Floats
     cost: Floats
-    count: Ints
+    num_columns: Ints
     market: Floats
     softness: Floats  # For each line of the market, one over the overload that doubles a price.
     floor: Floats  # For each line, a typical price.
@@ -135,7 +135,7 @@ def _overlap(problem: Problem, market: Floats, one: Ints, other: Ints) -> float:
 def _shift(problem: Problem, mix: Mix, job: int) -> float:
     """Move share from the job's dearest column to its cheapest, by a Newton step. Returns the least cost."""
     least, most, cheap, dear = HUGE, -HUGE, 0, 0
-    for column in range(mix.count[job]):
+    for column in range(mix.num_columns[job]):
         cost = _priced(problem, mix, job, column)
         if cost < least:
             least, cheap = cost, column
@@ -161,17 +161,17 @@ def _shift(problem: Problem, mix: Mix, job: int) -> float:
 
 @subroutine
 def _add_column(problem: Problem, mix: Mix, weights: Floats, job: int, row: Ints) -> None:
-    """Offer a placement to a job. If it has no room, its smallest column makes way and hands over its share."""
-    column = mix.count[job]
+    """Offer a placement to a job. If it is full, its smallest column makes way and hands over its share."""
+    column = mix.num_columns[job]
     for other in range(column):
         if same_row(mix.columns[job, other], row):
             return
     if column < mix.share.shape[1]:
-        mix.count[job] += 1
+        mix.num_columns[job] += 1
         mix.share[job, column] = 0.0 if column else 1.0
     else:
         column, worst = 0, -HUGE
-        for other in range(mix.count[job]):
+        for other in range(mix.num_columns[job]):
             share = mix.share[job, other]
             badness = -share if share > 0 else _priced(problem, mix, job, other)
             if badness > worst:
@@ -192,7 +192,7 @@ def _explore(problem: Problem, mix: Mix, pad: Pad, dice: Dice, job: int, reach: 
     facts, known = problem.jobs[job], HUGE
     waiting = waiting_price(facts, pad.weights)
     set_money(problem, pad, mix.market[PRESSURE, len(problem.capacity)], 1.0)
-    for column in range(mix.count[job]):
+    for column in range(mix.num_columns[job]):
         if not _fits(problem, mix.columns[job, column]):
             mix.cost[job, column] = 2 * waiting + problem.job_value
         known = min(known, _priced(problem, mix, job, column))
@@ -238,7 +238,7 @@ def improve(
         for job in order:
             if sweep == 0:
                 _explore(problem, mix, pad, dice, job, reach)
-            if mix.count[job] > 1:
+            if mix.num_columns[job] > 1:
                 _shift(problem, mix, job)
         _follow(mix, pace)
 
@@ -281,16 +281,16 @@ def fix(problem: Problem, mix: Mix, weights: Floats, jobs: Ints, rows: Ints, fix
     for job in jobs:
         row, largest = rows[job], 0.0
         fixed[job] = row[OPTION] != WAITING
-        for column in range(0 if fixed[job] else mix.count[job]):
+        for column in range(0 if fixed[job] else mix.num_columns[job]):
             if mix.share[job, column] > largest and _fits(problem, mix.columns[job, column]):
                 largest, fixed[job] = mix.share[job, column], True
                 copy_row(mix.columns[job, column], row)
         if not fixed[job]:
             continue
-        for column in range(mix.count[job]):
+        for column in range(mix.num_columns[job]):
             _load(problem, mix.market, mix.columns[job, column], -mix.share[job, column])
             mix.share[job, column] = 0.0
-        mix.count[job] = 0
+        mix.num_columns[job] = 0
         _add_column(problem, mix, weights, job, row)
         for index in range(len(problem.budgets)):
             budget = problem.budgets[index]

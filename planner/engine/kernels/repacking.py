@@ -223,17 +223,6 @@ def _push(problem: Problem, plan: Plan, guide: Guide, pad: Pad, bench: Bench, di
 
 
 @inline
-def _pick(problem: Problem, plan: Plan, dice: Dice, movable: Ints) -> int:
-    """A job to move; a late one more often."""
-    job = movable[below(dice, len(movable))]
-    for _ in range(below(dice, 8)):
-        other = movable[below(dice, len(movable))]
-        if plan.late[other] > 0:
-            job = other
-    return int(job)
-
-
-@inline
 def _sort_bench(problem: Problem, bench: Bench, dice: Dice, first: int, count: int, spare: Ints) -> None:
     """Order lifted jobs by deadline or none, then roughly by size."""
     noise, urgency = 2 * uniform(dice), 8 * uniform(dice)
@@ -273,7 +262,7 @@ def repack(
             bench.score[level] = plan.score[level]
         trust = 1 - uniform(dice) ** 2
         set_money(problem, pad, guide.prices[len(problem.capacity)], trust)
-        job = _pick(problem, plan, dice, movable)
+        job = movable[below(dice, len(movable))]
         count, placed = _take(problem, plan, bench, 0, job), 0
         row, home = bench.rows[0], line_of(problem, bench.rows[0])
         if home == waiting or uniform(dice) < 0.5:

@@ -194,3 +194,9 @@ def test_a_run_is_shifted_or_cut_to_suit_the_budgets():
     daily = [{"end": 50, "amount": 20}, {"end": 100, "amount": 40}]
     assert quick(scenario([cloud()], [long_job], 100, period_budgets=daily)).score.cost == 60
     assert places(scenario([cloud()], [long_job], 100, rent_budget=25)) == {"job": ("cloud", ((0, 25),))}
+
+
+def test_a_job_limited_to_nights_pauses_between_them():
+    nights = [[24 * night, 24 * night + 6] for night in range(5)]
+    limited = job(hours=21, deadline=120, checkpointable=True, max_pauses=5, only_in=nights)
+    assert places(scenario([pool()], [limited], 120))["job"][1] == tuple(map(tuple, nights[:4]))
