@@ -32,7 +32,7 @@ STIFFNESS = 0.5, 3.0  # At the start and at the end.
 GIANTS_SHARE = 0.3
 GIANT_ROUNDS = 3
 GIANT_NOISE = 0.2
-PRICE_CAP = 2.0
+PRICE_CAP = 4.0
 # A job that can neither wait nor always rent is fixed as early as one this many times its size.
 PRESSED_WEIGHT = 2.1
 YIELDING = 4.0
@@ -40,7 +40,6 @@ ITERATIONS_A_TRY = 40
 MAX_TRIES = 16
 LEGS = 14
 CALM_SHARE = 0.3
-OVERLOAD_PRICE = 100.0
 TIER_WEIGHT = 4.0
 BOOST = 1.6
 GOOD_ENOUGH = 0.001
@@ -61,7 +60,7 @@ def dive(root: Relaxation, dice: Dice, lap: Lap) -> Ints:
 
     The dive goes in legs. Each is tried several times, and the try that leaves the cheapest relaxation stays.
     """
-    jobs, overloaded = root.problem.jobs, root.prices.max() > OVERLOAD_PRICE * root.problem.slot_value
+    jobs, overloaded = root.problem.jobs, root.overloaded
     state = _Dive(root, dice) if overloaded else _place_giants(root, dice, lap.part(GIANTS_SHARE))
     size = (jobs["size"] + 1e-9) * np.where(state.pressed, PRESSED_WEIGHT, 1)
     due = _timetable(size[state.relaxation.order])
@@ -173,7 +172,8 @@ class _Dive:
         half_a_miss = root.pad.weights[jobs["tier"], 0] / 2
         self.alarm = np.where(root.job_costs() < half_a_miss, root.job_costs() + half_a_miss, np.inf)
         self.pressed = _pressed(self.problem)
-        self.rescues = np.zeros(len(jobs), np.int32)
+        # In overload a rescue only makes another job late.
+        self.rescues = np.full(len(jobs), MAX_RESCUES * root.overloaded)
 
     def fork(self) -> "_Dive":
         twin = copy.copy(self)

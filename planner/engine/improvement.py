@@ -13,10 +13,9 @@ from planner.engine.polish import Polisher, best_of, scored
 from planner.engine.problem import OPTION, Floats, Ints, Problem, giants
 from planner.engine.relaxation import Relaxation
 
-DIVE_SHARE = 0.5
+DIVE_SHARE = 0.72
 PRICE_SHARE = 0.2
 MEMORY = 0.8
-DEBUG = None
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,10 @@ METHODS = (
 )
 
 
-def settle(root: Relaxation, dice: Dice, lap: Lap, dive_share: float) -> Best:
+def settle(root: Relaxation, dice: Dice, lap: Lap) -> Best:
     """A valid plan from a relaxation: dive, then jostle all jobs but the giants."""
     problem, weights = root.problem, root.pad.weights
-    wishes = dive(root, dice, lap.part(dive_share))
+    wishes = dive(root, dice, lap.part(DIVE_SHARE))
     polisher = Polisher(problem, root.guide(), weights, dice)
     built = polisher.build(wishes, lap)
     # A job that the dive could not fit is better pushed in than left out.
@@ -50,18 +49,21 @@ def settle(root: Relaxation, dice: Dice, lap: Lap, dive_share: float) -> Best:
     plan = new_plan(problem, built.rows)
     part = cut(problem, built.rows, members, plan.free, plan.money_left)
     start = part.read(wishes)
-    prices = Relaxation(part.problem, weights, dice, part.prices(root.prices))
-    _price(prices, lap.part(PRICE_SHARE))
+    prices = priced(part, root.prices, weights, dice, lap.part(PRICE_SHARE))
     rows = built.rows.copy()
     part.write(Polisher(part.problem, prices.guide(), weights, dice).jostle(start, lap).rows, rows)
     return best_of(built, scored(problem, rows))
 
 
-def _price(relaxation: Relaxation, lap: Lap) -> None:
+def priced(part: Part, prices: Floats, weights: Floats, dice: Dice, lap: Lap) -> Relaxation:
+    """A part's relaxation, solved from the whole problem's prices."""
+    relaxation = Relaxation(part.problem, weights, dice, part.prices(prices))
     relaxation.value(lap)
     relaxation.improve(lap.part(0.5), 15)
-    relaxation.improve(lap, 15)
+    relaxation.stiffness = 1.0
+    relaxation.improve(lap, 25)
     relaxation.value(lap)
+    return relaxation
 
 
 def improve(
@@ -69,11 +71,10 @@ def improve(
 ) -> Ints:
     """New rows for a part, no worse than its old ones."""
     start = scored(part.problem, part.read(rows))
-    relaxation = Relaxation(part.problem, weights, dice, part.prices(prices))
-    _price(relaxation, lap.part(PRICE_SHARE))
+    relaxation = priced(part, prices, weights, dice, lap.part(PRICE_SHARE))
     polisher = Polisher(part.problem, relaxation.guide(), weights, dice)
     if method.name == "dive":
-        found = settle(relaxation, dice, lap, DIVE_SHARE)
+        found = settle(relaxation, dice, lap)
     elif method.name == "jostle":
         found = polisher.jostle(start.rows, lap)
     else:
@@ -110,8 +111,6 @@ class Chooser:
         method = METHODS[self.last]
         more_punctual = tuple(after[:COST]) < tuple(before[:COST])
         gain = self.problem.top_value if more_punctual else max(0.0, before[COST] - after[COST])
-        if DEBUG is not None:
-            DEBUG.append((self.last, gain))
         self.gains *= 0.97
         rate = gain / (method.jobs * method.iterations)
         self.gains[self.last] = MEMORY * self.gains[self.last] + (1 - MEMORY) * rate

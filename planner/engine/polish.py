@@ -21,7 +21,7 @@ RISE = 0.002, 0.01
 LAST_RISE = 0.3
 FADE = 0.01
 SWAPS = 0.7
-HEAT = 0.3
+HEAT = 0.6
 SHORTLIST_REACH = 0.07
 MOVES_AN_ITERATION = 14
 TIDY_PASSES = 4
@@ -76,13 +76,15 @@ class Polisher:
         plan, moves = new_plan(problem, start.rows), max(1, min(200, 20_000 // problem.slots))
         while len(self.movable) and (progress := lap.progress()) < 1:
             temperature = problem.job_value * _between(REPACK_TEMPERATURE, progress)
+            # A deadline is saved at any cost in the end, but the cheap ways get the first chance.
+            sacrifice = _between((problem.job_value / 2, 10 * problem.top_value), 2 * progress)
             tools = self.guide, self.pad, self.bench, self.dice
             late = self.movable[plan.late[self.movable] > 0]
             # Late jobs are picked more often: together, up to as often as all the others.
             picks = np.concatenate(
                 (self.movable, late.repeat(min(50, len(self.movable) // max(1, len(late)))))
             )
-            repacking.repack(problem, plan, *tools, picks, best, moves, temperature)
+            repacking.repack(problem, plan, *tools, picks, best, moves, temperature, sacrifice)
             lap.spend(moves)
         return best
 

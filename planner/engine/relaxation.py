@@ -19,6 +19,7 @@ STIFFNESS = 3.0, 0.25
 SOFTENING = 0.965  # In each round.
 PACE = 0.7
 REACH = 0.3  # In slot values.
+OVERLOAD_PRICE = 50.0  # Times a typical price.
 SWEEPS = 6
 # The work of one round.
 ITERATIONS_A_JOB, ITERATIONS_A_ROUND = 0.45, 8
@@ -64,6 +65,11 @@ class Relaxation:
         self.mix.market[ANCHOR] = self.mix.market[PRESSURE] = self.prices
         self.pad = new_pad(problem, weights)
         self.order = np.arange(num_jobs, dtype=np.int32)
+
+    @property
+    def overloaded(self) -> bool:
+        """Whether deadlines compete for GPUs or money, which drives prices far above any rent."""
+        return bool((self.prices.max(axis=1) > OVERLOAD_PRICE * self.mix.floor).any())
 
     def improve(self, lap: Lap, rounds: int) -> None:
         """Run up to `rounds` rounds. `prices` becomes their mean, which is steadier than any one of them."""

@@ -17,6 +17,7 @@ from planner.engine.exact import solve_exactly
 from planner.engine.improvement import Chooser, improve, settle
 from planner.engine.kernels.booking import COST, Best
 from planner.engine.kernels.chance import generator, new_dice
+from planner.engine.mending import mend
 from planner.engine.modelling import without_steering
 from planner.engine.pacing import Effort, Lap
 from planner.engine.polish import Polisher, best_of, scored
@@ -30,7 +31,7 @@ MISS_PRICES = 16_000, 2_000, 250, 10
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
 PRICING = 0.15, 70
 SETTLING = 0.7, 4000
-DIVE_SHARE = 0.75
+MENDING = 0.15, 300
 PROVING_SHARE = 0.3
 # A search stalls after this many iterations without a gain, times the square of the number of jobs.
 PATIENCE = 300
@@ -143,9 +144,30 @@ class Search:
 
     def _settle(self) -> None:
         self.stage = "settle"
-        tasks = [partial(settle, self.root, dice, dive_share=DIVE_SHARE) for dice in self.dice]
-        found = self._together(tasks, SETTLING[0], SETTLING[1] * len(self.problem.jobs))
-        self.best = best_of(self.plan, *found)
+        share = SETTLING[0] / 2 if self.root.overloaded else SETTLING[0]
+        tasks = [partial(settle, self.root, dice) for dice in self.dice]
+        found = self._together(tasks, share, SETTLING[1] * len(self.problem.jobs))
+        if all(self._late_tier(plan) is not None for plan in found):
+            # Otherwise a far dearer first plan would win for a deadline that a few moves can save.
+            polishers = [Polisher(self.problem, self.root.guide(), self.weights, dice) for dice in self.dice]
+            tasks = [partial(polisher.repack, plan) for polisher, plan in zip(polishers, found, strict=True)]
+            found = self._together(tasks, 0.1, 100 * len(self.problem.jobs))
+        settled = best_of(*found)
+        if tuple(settled.score[:COST]) > tuple(self.plan.score[:COST]):
+            settled = self._mended(settled)
+        self.best = best_of(self.plan, settled)
+
+    def _late_tier(self, plan: Best) -> int | None:
+        """The first tier in which a plan is later than it has to be."""
+        levels = np.flatnonzero(plan.score[:COST] != self.least)
+        return int(levels[0]) // 2 if len(levels) else None
+
+    def _mended(self, plan: Best) -> Best:
+        """A more punctual plan, or else the same one."""
+        if (tier := self._late_tier(plan)) is None:
+            return plan
+        tasks = [partial(mend, self.root, plan, tier, dice) for dice in self.dice]
+        return best_of(plan, *self._together(tasks, MENDING[0], MENDING[1] * (len(plan.rows) + 5)))
 
     def _improve(self) -> bool:
         """Improve parts of the plan, and now and then the bound, to the end. Returns whether it stalled."""
@@ -153,7 +175,13 @@ class Search:
         chooser = Chooser(self.problem, generator(self.dice[0]))
         patience = max(PATIENCE * len(self.problem.jobs) ** 2, 5_000)
         fruitless, turns, proofs = 0.0, 0, 0
+        next_mending, pause = 0, 2
         while not self._ended():
+            # Mending leaves the other jobs rough, so it is not begun near the end.
+            if turns >= next_mending and self.efforts[0].used() < 1 - MENDING[0]:
+                unmended, self.best = self.plan, self._mended(self.plan)
+                pause = 2 * pause if self.plan is unmended else 1
+                next_mending = turns + pause
             prover = self._current_prover()
             if fruitless > patience and prover.finished:
                 return True
@@ -164,7 +192,7 @@ class Search:
                 for part, dice in zip(parts, self.dice, strict=False)
             ]
             size = max((len(part.jobs) for part in parts), default=min(method.jobs, len(self.problem.jobs)))
-            iterations = method.iterations * (size + 5)
+            iterations = max(method.iterations * (size + 5), proving * PRICING[1] * len(self.problem.jobs))
             found = self._together(tasks + [prover.work] * proving, 0.1, iterations)
             rows, before = self.plan.rows.copy(), self.plan.score
             for part, part_rows in zip(parts, found, strict=False):

@@ -251,10 +251,12 @@ def repack(
     best: Best,
     moves: int,
     temperature: float,
+    sacrifice: float,
 ) -> None:
     """Try `moves` moves around the jobs in `movable`, and keep the best plan met in `best`.
 
-    A move that costs more is accepted with the odds of annealing at `temperature` (money).
+    A move that costs more is accepted with the odds of annealing at `temperature` (money). One that
+    makes the plan more punctual is accepted if it costs less than `sacrifice` (money).
     """
     waiting = len(problem.capacity)
     for _ in range(moves):
@@ -286,7 +288,8 @@ def repack(
             _fit(problem, plan, guide, pad, bench.choice, job, trust, 1 + below(dice, 6), 4)
             book(problem, plan, job, bench.choice)
             placed += 1
-        if placed == count and beats(plan.score, bench.score, margin):
+        bearable = plan.score[COST] < bench.score[COST] + sacrifice
+        if placed == count and bearable and beats(plan.score, bench.score, margin):
             keep_if_best(problem, plan, best)
             continue
         for place in range(placed):
