@@ -35,7 +35,7 @@ class Style:
     pool_sizes: tuple[int, ...] = (16, 24, 32, 32, 48)
     job_sizes: tuple[int, ...] = (1, 1, 2, 2, 3, 4, 6)
     training_sizes: tuple[int, ...] = (8, 8, 12, 16, 24, 32)
-    load: float = 1.05
+    load: float = 1.15
     slots: int = SLOTS_A_DAY
     money: float = 1.0  # Units of the currency to the euro.
     rented_units: int | None = None  # The capacity of each rented pool; None is unlimited.
@@ -46,13 +46,13 @@ class Style:
 
 STYLES = {
     "gangs": Style(),
-    "budget": Style(budget_share=0.05),
+    "budget": Style(budget_share=0.03),
     "long": Style(slots=168, sites=4),
     "yen": Style(sites=3, unit=8, money=160, load=1.2, pool_sizes=(20, 32, 44), max_pauses=3),
     "singles": Style(2, 1, (48, 64, 96), (1, 1, 1, 1, 1, 1, 1, 1, 1, 4, 8), (1, 1, 4, 8, 16), load=1.4),
     "tiny": Style(1, 1, (8, 16), (1, 1, 2, 4), (4, 8), money=0.01),
     "market": Style(2, 2, (64, 128), (1, 2, 4, 8, 16), (16, 32), 1.6, rented_units=48, moving_prices=True),
-    "overload": Style(sites=2, unit=8, load=2.2, rented_units=6, training_sizes=(4, 8)),
+    "overload": Style(sites=2, unit=8, load=3.2, rented_units=6, training_sizes=(4, 8)),
     "large": Style(sites=40),
 }
 
@@ -147,7 +147,7 @@ def _job(style: Style, dice: random.Random, kind: str, name: str, site: str) -> 
     gpus = style.unit * dice.choice(style.training_sizes if kind == "training" else style.job_sizes)
     hours = dice.uniform(shortest, longest)
     release = 0 if dice.random() < (0.7 if kind == "training" else 0.3) else dice.randrange(70)
-    job = {
+    job: Document = {
         "id": name,
         "kind": kind,
         "data_sites": [site],
