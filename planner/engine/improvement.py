@@ -12,6 +12,7 @@ from planner.engine.parts import Part, cut, split
 from planner.engine.polish import Polisher, best_of, scored
 from planner.engine.problem import OPTION, Floats, Ints, Problem, giants
 from planner.engine.relaxation import Relaxation
+from planner.engine.teamwork import Seat
 
 DIVE_SHARE = 0.72
 PRICE_SHARE = 0.2
@@ -36,10 +37,10 @@ METHODS = (
 )
 
 
-def settle(root: Relaxation, dice: Dice, lap: Lap) -> Best:
+def settle(root: Relaxation, dice: Dice, lap: Lap, seat: Seat | None = None) -> Best:
     """A valid plan from a relaxation: dive, then jostle all jobs but the giants."""
     problem, weights = root.problem, root.pad.weights
-    wishes = dive(root, dice, lap.part(DIVE_SHARE))
+    wishes = dive(root, dice, lap.part(DIVE_SHARE), seat)
     polisher = Polisher(problem, root.guide(), weights, dice)
     built = polisher.build(wishes, lap)
     # A job that the dive could not fit is better pushed in than left out.

@@ -40,6 +40,7 @@ def build_model(scenario: Scenario) -> Model:
     _book_pinned(scenario, capacity, rent, budgets)
 
     options = options[options["gpus"] <= capacity.max(axis=1)[options["pool"]]]
+    _round_down(capacity, options)
     edges = np.searchsorted(options["job"], np.arange(len(jobs) + 1))
     jobs["first_option"], jobs["end_option"] = edges[:-1], edges[1:]
     sizes = np.full(len(jobs), HUGE)
@@ -229,6 +230,13 @@ def _book_pinned(scenario: Scenario, capacity: Floats, rent: Floats, budgets: Re
             spent[pin.runs[0][0]] += job.data_gb * site.copy_price_per_gb
     for budget in budgets:
         budget["amount"] = max(0.0, budget["amount"] - spent[budget["first"] : budget["end"]].sum())
+
+
+def _round_down(capacity: Floats, options: Records) -> None:
+    """Drop GPUs that no set of jobs could fill, such as the last 4 where all need 8. It tightens the bound."""
+    unit = np.zeros(len(capacity), np.int64)
+    np.gcd.at(unit, options["pool"], options["gpus"].astype(np.int64))
+    capacity -= np.where(capacity < HUGE / 2, capacity % np.maximum(unit, 1)[:, None], 0)
 
 
 def _scales(jobs: Records, options: Records, slot_rent: Floats) -> tuple[float, float, float]:

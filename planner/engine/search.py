@@ -24,6 +24,7 @@ from planner.engine.polish import Polisher, best_of, scored
 from planner.engine.problem import Floats, Ints, Problem
 from planner.engine.relaxation import Relaxation
 from planner.engine.result import Stage, StopReason
+from planner.engine.teamwork import Seat
 
 # The price of a miss for each tier, in top values; being late by the whole horizon costs half as much
 # again. They only steer: plans are always compared in the score's exact order.
@@ -145,7 +146,8 @@ class Search:
     def _settle(self) -> None:
         self.stage = "settle"
         share = SETTLING[0] / 2 if self.root.overloaded else SETTLING[0]
-        tasks = [partial(settle, self.root, dice) for dice in self.dice]
+        seats = zip(self.dice, Seat.team(len(self.dice)), strict=True)
+        tasks = [partial(settle, self.root, dice, seat=seat) for dice, seat in seats]
         found = self._together(tasks, share, SETTLING[1] * len(self.problem.jobs))
         if all(self._late_tier(plan) is not None for plan in found):
             # Otherwise a far dearer first plan would win for a deadline that a few moves can save.

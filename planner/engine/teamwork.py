@@ -1,23 +1,26 @@
 """Lets workers that dive side by side go on from the best of their results."""
 
 import threading
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
 
-class Team:
-    """Every member must call `best` equally often, or else `disband`."""
+class Seat:
+    """One worker's place in a team. All members call `best` equally often, inside `with seat`."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.barrier = threading.Barrier(size)
-        self.offers: list[tuple[float, Any]] = [(0.0, None)] * size
+    def __init__(self, index: int, barrier: threading.Barrier, offers: list[tuple[float, Any]]) -> None:
+        self.index, self.barrier, self.offers, self.size = index, barrier, offers, len(offers)
 
-    def best(self, member: int, cost: float, offer: T) -> T:
+    @staticmethod
+    def team(size: int) -> list["Seat"]:
+        barrier, offers = threading.Barrier(size), [(0.0, None)] * size
+        return [Seat(index, barrier, offers) for index in range(size)]
+
+    def best(self, cost: float, offer: T) -> T:
         """Wait for all members, and return the cheapest offer, which nobody may change afterwards."""
         try:
-            self.offers[member] = cost, offer
+            self.offers[self.index] = cost, offer
             self.barrier.wait()
             winner: T = min(self.offers, key=lambda each: each[0])[1]
             self.barrier.wait()
@@ -25,6 +28,9 @@ class Team:
             return offer
         return winner
 
-    def disband(self) -> None:
-        """Let the others go on alone."""
-        self.barrier.abort()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error:  # The others must not wait for a member that has failed.
+            self.barrier.abort()

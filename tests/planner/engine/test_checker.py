@@ -1,0 +1,90 @@
+"""The checker's verdicts, and that they agree with the scenario format's own checker."""
+
+import random
+import runpy
+from pathlib import Path
+
+import pytest
+
+from planner.engine import Placement, Scenario, check, plan_to_dict, quota_plan, read_scenario, solve
+from planner.engine.fields import read_json
+from tests.planner.engine.samples import cloud, job, pool, random_document, scenario
+
+REFERENCE = Path(__file__).parents[4] / "shared" / "scenarios"
+OUR_FIELDS = {"pools", "start_at", "only_in", "can_start", "instance_gpus"}
+
+
+@pytest.fixture(scope="module")
+def reference_check():
+    if not (REFERENCE / "check_plan.py").exists():
+        pytest.skip(f"the reference scenarios and their checker are not in {REFERENCE}")
+    return runpy.run_path(str(REFERENCE / "check_plan.py"))["check"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "runs", "problem"),
+    [
+        ({"release": 1}, [(0, 2)], "before its release"),
+        ({}, [(0, 3)], "after its work is done"),
+        ({}, [(0, 1), (2, 4)], "pauses more than 0 times"),
+        ({"checkpointable": True, "max_pauses": 2}, [(0, 1), (2, 3)], "too short"),
+        ({"min_memory_gb": 141}, [(0, 2)], "too little GPU memory"),
+        ({"cost_ceiling": 15}, [(7, 8)], "ceiling"),
+        ({"start_at": 1}, [(0, 2)], "must start in slot 1"),
+        ({"only_in": [[1, 5]]}, [(0, 2)], "outside the times"),
+        ({}, [(5, 7)], "starts none"),
+        ({}, [(7, 9)], "inside the horizon"),
+    ],
+)
+def test_violation_names_its_job_and_pool(fields, runs, problem):
+    gated = cloud(can_start=[1, 1, 1, 1, 1, 0, 1, 1])
+    (violation,) = check(scenario([gated], [job(**fields)]), [Placement("job", "cloud", runs)]).violations
+    assert (violation.job, violation.pool) == ("job", "cloud")
+    assert problem in str(violation)
+
+
+def test_overbooking_names_the_pool_and_overspending_nothing():
+    problem = scenario([pool(gpus=4), cloud()], [job("a"), job("b")], rent_budget=1)
+    plan = [Placement("a", "own", ((0, 2),)), Placement("b", "cloud", ((0, 2),))]
+    assert [(each.job, each.pool) for each in check(problem, plan).violations] == [
+        (None, "own"),
+        (None, None),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_placements_get_the_reference_checkers_verdict(reference_check, seed):
+    day, dice = random_document(seed, num_jobs=5, slots=8), random.Random(seed)
+    day.pop("period_budgets", None)
+    for name in ("jobs", "pools"):
+        day[name] = [{key: item[key] for key in item.keys() - OUR_FIELDS} for item in day[name]]
+    problem = Scenario.from_dict(day)
+    for _ in range(100):
+        edges = sorted(dice.sample(range(9), dice.choice([2, 2, 4])))
+        runs = tuple(zip(edges[::2], edges[1::2], strict=True))
+        plan = {each.job: each for each in quota_plan(problem) if problem.job_by_id[each.job].pinned}
+        moved = dice.choice(problem.jobs).id
+        plan.setdefault(moved, Placement(moved, dice.choice(problem.pools).id, runs))
+        ours = check(problem, plan.values())
+        if any("too short" in str(violation) for violation in ours.violations):
+            continue  # The reference checker may divide by zero here.
+        theirs = reference_check(day, plan_to_dict(plan.values()))
+        assert bool(ours.violations) == bool(theirs["broken"])
+        assert (list(ours.missed), list(ours.late_slots)) == (theirs["missed"], theirs["late_slots"])
+        assert ours.cost == pytest.approx(theirs["cost"], abs=0.006)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_plans_with_our_own_fields_pass_the_reference_checker(reference_check, seed):
+    day = random_document(seed, num_jobs=20, slots=20, num_pools=5)
+    result = solve(Scenario.from_dict(day), seconds=None, iterations=5_000)
+    assert not reference_check(day, plan_to_dict(result.placements, result.lower_bound))["broken"]
+
+
+@pytest.mark.parametrize("name", ["tuesday", "tuesday-budget", "replan", "offpeak"])
+def test_reference_scenario_gets_a_valid_plan_that_beats_the_quota_rule(reference_check, name):
+    path = REFERENCE / f"{name}.json"
+    problem = read_scenario(path)
+    result = solve(problem, seconds=None, iterations=60_000)
+    assert not reference_check(read_json(path), plan_to_dict(result.placements, result.lower_bound))["broken"]
+    assert result.score.rank < check(problem, quota_plan(problem)).rank
