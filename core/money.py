@@ -26,8 +26,8 @@ def format_money(amount: Decimal | float, currency: str, places: int | None = No
 
 
 def format_rate(price: Decimal, currency: str) -> str:
-    """A unit price with every digit that it has, and at least cents."""
-    return format_money(price, currency, places=max(2, -int(price.normalize().as_tuple().exponent)))
+    """A unit price with at least cents, and up to six places."""
+    return format_money(price, currency, places=min(6, max(2, -int(price.normalize().as_tuple().exponent))))
 
 
 class ExactDecimalField(models.Field[Any, Any]):
@@ -55,7 +55,7 @@ class ExactDecimalField(models.Field[Any, Any]):
             raise ValidationError(f"{value!r} is not a number.", code="invalid")
         if amount and not -30 <= amount.adjusted() <= 15:
             raise ValidationError("This number is too large or too small for an amount.", code="invalid")
-        return amount
+        return amount or ZERO  # 0E-999999 would be stored with all its zeros.
 
     def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
         amount = self.to_python(value)

@@ -7,6 +7,7 @@ from django.utils import timezone
 from kombu.exceptions import OperationalError
 
 from core.services.notifications import deliver_due
+from core.services.uploads import work_on_next
 
 logger = logging.getLogger(__name__)
 
@@ -26,3 +27,9 @@ def nudge(task: "Task[[], Any]") -> None:
 @shared_task
 def deliver() -> None:
     deliver_due(now=timezone.now())
+
+
+@shared_task
+def read_uploads() -> None:
+    while work_on_next(timezone.now):
+        pass

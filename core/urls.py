@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from core import forms, tables, views
+from core import forms, tables, upload_views, views
 from core.models import Channel, Installation, Role, Team, User
 from core.web.pages import Records, singleton_page
 
@@ -51,6 +51,11 @@ urlpatterns = [
     path("account/tokens/<id:pk>/revoke/", views.revoke_token, name="revoke-token"),
     path("notifications/", views.notifications, name="notifications"),
     path("notifications/read/", views.mark_read, name="mark-read"),
+    path("files/", upload_views.files, name="files"),
+    path("files/<id:pk>/", upload_views.upload_page, name="upload"),
+    path("files/<id:pk>/apply/", upload_views.upload_apply, name="upload-apply"),
+    path("files/<id:pk>/discard/", upload_views.upload_discard, name="upload-discard"),
+    path("files/<slug:kind>/<slug:what>.<slug:extension>", upload_views.download, name="download"),
     path("settings/installation/", installation, name="installation"),
     path("settings/changes/", views.change_log, name="change-log"),
     *teams.urls("settings/teams"),

@@ -1,13 +1,17 @@
+from typing import Any
+
 from django.db.models import QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
+from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import Records, RecordSerializer, SingletonView, Strict
+from core.api.base import AmountField, ApiView, Records, RecordSerializer, SingletonView, Strict
+from core.api.policies import user_of
 from core.models import Role
+from core.web.access import require
 from fleet import forms, models, selectors
 from fleet.models.hardware import MAX_GPUS
 from fleet.services import hardware, outages, quotes
@@ -42,7 +46,11 @@ class ProviderViewSet(Records[models.Provider]):
 class SiteSerializer(RecordSerializer[models.Site]):
     class Meta:
         model = models.Site
-        fields = ["id", *forms.SiteForm.Meta.fields]
+        fields = ["id", *forms.SiteForm.Meta.fields, "is_allowed"]
+
+    def validate_is_allowed(self, value: bool) -> bool:
+        require(user_of(self.context["request"]), Role.ADMIN)
+        return value
 
 
 class SiteViewSet(Records[models.Site]):
@@ -63,7 +71,7 @@ class PoolSerializer(RecordSerializer[models.Pool]):
 
     class Meta:
         model = models.Pool
-        fields = ["id", "purchase", "gpus", *forms.PoolForm.Meta.fields]
+        fields = ["id", "purchase", "product", "instance_gpus", "gpus", *forms.PoolForm.Meta.fields]
         read_only_fields = ["purchase"]
 
 
@@ -119,9 +127,80 @@ class RackViewSet(Records[models.Rack]):
 
 
 class QuoteSerializer(RecordSerializer[models.Quote]):
+    price_per_gpu_hour = AmountField(
+        required=False, help_text="Give this, or `rate` with its `unit` and `per_instance`."
+    )
+
     class Meta:
         model = models.Quote
-        fields = ["id", *forms.QuoteForm.Meta.fields, "currency", "is_used"]
+        fields = [
+            "id",
+            *forms.QuoteForm.Meta.fields,
+            "price_per_gpu_hour",
+            "observed_at",
+            "forecast",
+            "is_used",
+        ]
+        extra_kwargs = {"rate": {"required": False}}
+
+    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
+        price = values.pop("price_per_gpu_hour", None)
+        if price is None or price == getattr(self.instance, "price_per_gpu_hour", None):
+            return values
+        if values.get("rate", rate := getattr(self.instance, "rate", None)) not in (rate, price):
+            raise serializers.ValidationError({"rate": "Give either the rate or the price per GPU hour."})
+        return values | {"price": price}
+
+
+class CommitmentSerializer(RecordSerializer[models.Commitment]):
+    class Meta:
+        model = models.Commitment
+        fields = ["id", *forms.CommitmentForm.Meta.fields]
+
+
+class CommitmentViewSet(Records[models.Commitment]):
+    queryset = models.Commitment.objects.select_related("site", "gpu_type")
+    serializer_class = CommitmentSerializer
+    write_role = Role.ADMIN
+    save = staticmethod(quotes.commitment_save)
+    remove = staticmethod(quotes.commitment_delete)
+
+
+class GpuAliasSerializer(RecordSerializer[models.GpuAlias]):
+    class Meta:
+        model = models.GpuAlias
+        fields = ["id", *forms.GpuAliasForm.Meta.fields]
+
+
+class GpuAliasViewSet(Records[models.GpuAlias]):
+    queryset = models.GpuAlias.objects.all()
+    serializer_class = GpuAliasSerializer
+    search_fields = ["alias", "gpu_name"]
+    write_role = Role.ADMIN
+
+
+class WindowSerializer(RecordSerializer[models.Window]):
+    class Meta:
+        model = models.Window
+        fields = ["id", *forms.WindowForm.Meta.fields]
+
+
+class WindowViewSet(Records[models.Window]):
+    queryset = models.Window.objects.all()
+    serializer_class = WindowSerializer
+    read_role, write_role = Role.LEAD, Role.ADMIN
+
+
+class ExchangeRateSerializer(RecordSerializer[models.ExchangeRate]):
+    class Meta:
+        model = models.ExchangeRate
+        fields = ["day", "currency", "per_euro"]
+
+
+class ExchangeRateViewSet(mixins.ListModelMixin, ApiView[models.ExchangeRate]):
+    queryset = models.ExchangeRate.objects.all()
+    serializer_class = ExchangeRateSerializer
+    filterset_fields = ["day", "currency"]
 
 
 class QuoteViewSet(Records[models.Quote]):

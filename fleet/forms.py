@@ -2,12 +2,12 @@ from typing import Any
 
 from django import forms
 
-from core.models import Installation
 from core.web.forms import RecordForm
 from fleet import models
+from fleet.models.commitments import KINDS_BY_FIELD
 from fleet.models.hardware import MAX_GPUS
 from fleet.selectors import active_pools, active_racks
-from fleet.services.quotes import FROZEN_ONCE_USED
+from fleet.services.quotes import TERMS
 
 
 class GpuTypeForm(RecordForm[models.GpuType]):
@@ -19,13 +19,13 @@ class GpuTypeForm(RecordForm[models.GpuType]):
 class ProviderForm(RecordForm[models.Provider]):
     class Meta(RecordForm.Meta):
         model = models.Provider
-        fields = ["name", "slug"]
+        fields = ["name", "slug", "is_allowed"]
 
 
 class SiteForm(RecordForm[models.Site]):
     class Meta(RecordForm.Meta):
         model = models.Site
-        fields = ["name", "slug", "provider", "copy_minutes", "copy_price_per_gb"]
+        fields = ["name", "slug", "provider", "location", "copy_minutes", "copy_price_per_gb", "time_zone"]
 
 
 class PoolForm(RecordForm[models.Pool]):
@@ -76,19 +76,65 @@ class RackForm(RecordForm[models.Rack]):
 
 
 class QuoteForm(RecordForm[models.Quote]):
+    headings = {"site": "What", "rate": "Price", "valid_from": "When", "max_gpus": "Further terms"}
+
     class Meta(RecordForm.Meta):
         model = models.Quote
-        fields = [name for name in FROZEN_ONCE_USED if name != "currency"] + ["valid_until"]
+        fields = [
+            *("site", "gpu_type", "purchase", "product", "instance_gpus"),
+            *("rate", "currency", "unit", "per_instance", "valid_from", "valid_until", "weekly"),
+            *(
+                "max_gpus",
+                "surcharge_percent",
+                "min_billed_seconds",
+                "storage_per_gb_month",
+                "transfer_per_gb",
+            ),
+            *("source", "not_planned"),
+        ]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.offer("site", models.Site.objects.exclude(provider=None))
-        self.fields["price_per_gpu_hour"].label = f"Price per GPU hour, {Installation.load().currency}"
         if self.instance.is_used:
-            self.freeze(*self.fields.keys() - {"valid_until"})
-            self.fields[
-                "price_per_gpu_hour"
-            ].help_text = "A run has used this quote. For a new price, add one."
+            self.freeze(*TERMS)
+            self.fields["rate"].help_text = "A run has used this quote. For a new price, add one."
+
+
+class CommitmentForm(RecordForm[models.Commitment]):
+    switch, kinds_by_field = "kind", KINDS_BY_FIELD
+
+    class Meta(RecordForm.Meta):
+        model = models.Commitment
+        fields = [
+            *(
+                "kind",
+                "name",
+                "site",
+                "gpu_type",
+                "num_gpus",
+                "instance_gpus",
+                "money_per_hour",
+                "rate_per_gpu_hour",
+            ),
+            *("total_price", "currency", "starts_at", "months", "ends_at"),
+        ]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("site", models.Site.objects.exclude(provider=None))
+
+
+class GpuAliasForm(RecordForm[models.GpuAlias]):
+    class Meta(RecordForm.Meta):
+        model = models.GpuAlias
+        fields = ["alias", "gpu_name", "instance_gpus"]
+
+
+class WindowForm(RecordForm[models.Window]):
+    class Meta(RecordForm.Meta):
+        model = models.Window
+        fields = ["name", "weekly"]
 
 
 class OutageForm(RecordForm[models.Outage]):
@@ -121,4 +167,6 @@ class FleetDefaultsForm(RecordForm[models.FleetDefaults]):
             "gpus_per_rack",
             "gpus_per_node",
             "spot_surcharge_percent",
+            "max_spot_gpus",
+            "stale_days",
         ]

@@ -20,6 +20,10 @@ class Offer:
     surcharge: Decimal  # a share: 0.15
     instance_gpus: int
     max_gpus: int | None
+    min_billed_seconds: int = 0
+    conversion: str = ""  # the exchange rate and its date, if the quote is in another currency
+    is_forecast: bool = False
+    is_prepaid: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Tariff:
             seconds = max(0, min(end, until) - max(start, since))
             total += offer.price_per_gpu_hour * (1 + offer.surcharge) * billed_gpus * seconds
         return total / HOUR
+
+    def top_up(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
+        """What a run shorter than the provider's minimum pays on top. One that never began pays nothing."""
+        billed_until = start + self.offers[0].min_billed_seconds
+        return self.cost(num_gpus, end, billed_until) if start < end < billed_until else ZERO
 
     def to_json(self) -> list[dict[str, Any]]:
         return [

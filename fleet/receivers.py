@@ -5,10 +5,21 @@ from django.dispatch import receiver
 
 from core.models import Installation
 from core.signals import changed
-from fleet.models import Quote
+from fleet.models import GpuType, Provider, Quote, Site
+from fleet.services.quotes import sync_rented_pools
 
 
 @receiver(changed, sender=Installation)
-def keep_currency_of_quotes(instance: Installation, **_: Any) -> None:
-    if quote := Quote.objects.exclude(currency=instance.currency).first():
-        raise ValidationError({"currency": f"There are quotes in {quote.currency}, so it cannot change."})
+def keep_currency_of_runs(fields: set[str], **_: Any) -> None:
+    if "currency" in fields and Quote.objects.filter(is_used=True).exists():
+        raise ValidationError(
+            {"currency": "Runs have been priced in the present currency, so it cannot change."}
+        )
+
+
+@receiver(changed, sender=GpuType)
+@receiver(changed, sender=Provider)
+@receiver(changed, sender=Site)
+def rent_what_became_usable(fields: set[str], **_: Any) -> None:
+    if fields & {"speed", "is_allowed"}:
+        sync_rented_pools()

@@ -1,16 +1,21 @@
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
-from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
 
-from core.slots import FOREVER, SLOT, instant, round_up, slot_of
+from core.models import Installation
+from core.slots import FOREVER, SLOT, instant, slot_of
+from fleet.currencies import Converter
 from fleet.facts import Downtime, Fleet, PoolFacts, RackFacts, ReservationFacts, SiteFacts
-from fleet.models import Outage, Pool, Quote, Rack, Reservation, Site
-from fleet.pricing import Offer
+from fleet.models import FleetDefaults, GpuType, Outage, Pool, Purchase, Rack, Reservation, Site
+from fleet.models.hardware import pool_name
+from fleet.models.quotes import LINE
+from fleet.prices import by_line, offers_of, plannable_quotes
+from fleet.shortlist import Wanted, shortlist
 
 
 def active_pools() -> QuerySet[Pool]:
@@ -32,50 +37,62 @@ def racks_with_state(now: datetime) -> QuerySet[Rack]:
     return active_racks().annotate(state=Coalesce(Subquery(kinds[:1]), Value("up")))
 
 
-def quotes_in_force(now: datetime) -> set[int]:
-    valid = Quote.objects.filter(_ends_after("valid_until", now), valid_from__lte=now).order_by(
-        "valid_from", "pk"
-    )
-    return set({(quote.site_id, quote.gpu_type_id, quote.purchase): quote.pk for quote in valid}.values())
+def usable_sites() -> QuerySet[Site]:
+    """Without the regions that a catalog brought and nobody allowed."""
+    return Site.objects.filter(Q(provider=None) | Q(is_allowed=True, provider__is_allowed=True))
 
 
-def load_fleet(since: datetime) -> Fleet:
-    """The fleet with all its outages, reservations and prices from `since` on. Retired pools are in it."""
-    sites = {
-        site.pk: SiteFacts(
-            site.pk, site.slug, site.name, site.provider_id is None, site.copy_minutes, site.copy_price_per_gb
+def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
+    """The fleet with its outages, reservations and prices from `since` on.
+
+    Retired pools are in it. Rented pools that others beat are not, unless they are `wanted`.
+    """
+    installation, cap = Installation.load(), FleetDefaults.load().max_spot_gpus
+    converter, zones, sites = Converter(installation.currency, now.date()), {}, {}
+    for site in Site.objects.all():
+        is_own = site.provider_id is None
+        sites[site.pk] = SiteFacts(
+            site.pk, site.slug, site.name, is_own, site.copy_minutes, site.copy_price_per_gb
         )
-        for site in Site.objects.all()
-    }
-    racks, reservations, quotes = _racks(since), defaultdict(list), defaultdict(list)
+        zones[site.pk] = ZoneInfo(site.time_zone or installation.time_zone)
+    racks, reservations, quotes = _racks(since), defaultdict(list), by_line(plannable_quotes(), since)
     for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
         reservations[held.pool_id].append(ReservationFacts(held.pk, held.team_id, held.num_gpus, *window))
-    for quote in Quote.objects.filter(_ends_after("valid_until", since)):
-        quotes[quote.site_id, quote.gpu_type_id, quote.purchase].append(quote)
-    pools = {
-        pool.pk: PoolFacts(
+    types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
+    columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
+    for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(*columns, named=True):
+        site_id, type_id, purchase, product, instance_gpus = line = pool[: len(LINE)]
+        gpu_type = types[type_id]
+        pools[pool.pk] = PoolFacts(
             id=pool.pk,
             slug=pool.slug,
-            name=str(pool),
-            site=sites[pool.site_id],
-            gpu_type=pool.gpu_type.name,
-            memory_gb=pool.gpu_type.memory_gb,
-            platform=pool.gpu_type.platform,
-            speed=pool.gpu_type.speed,
-            purchase=pool.purchase,
-            racks=tuple(racks[pool.pk]),
-            offers=() if pool.retired_at else _offers(quotes[pool.site_id, pool.gpu_type_id, pool.purchase]),
-            reservations=tuple(reservations[pool.pk]),
+            name=pool_name(sites[site_id].name, gpu_type.name, purchase, product, instance_gpus),
+            site=sites[site_id],
+            gpu_type=gpu_type.name,
+            memory_gb=gpu_type.memory_gb or 0,
+            platform=gpu_type.platform,
+            speed=gpu_type.speed or 0,
+            purchase=purchase,
+            racks=tuple(racks.get(pool.pk, ())),
+            offers=offers_of(quotes.get(line, ()), converter, zones[site_id], instant(since), instant(now)),
+            reservations=tuple(reservations.get(pool.pk, ())),
             lead_minutes=pool.lead_minutes,
-            staffed=(pool.staffed_from, pool.staffed_until)
-            if pool.staffed_from and pool.staffed_until
-            else None,
+            staffed=(pool.staffed_from, pool.staffed_until) if pool.staffed_from is not None else None,
             staffed_at_weekends=pool.staffed_at_weekends,
         )
-        for pool in Pool.objects.select_related("site", "gpu_type").filter(site__in=sites)
-    }
-    return Fleet(sites, pools)
+    kept = shortlist(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
+    return Fleet(sites, {pk: _capped(pool, cap) for pk, pool in pools.items() if pool.is_own or pk in kept})
+
+
+def _capped(pool: PoolFacts, cap: int | None) -> PoolFacts:
+    if cap is None or pool.purchase != Purchase.SPOT:
+        return pool
+    offers = (
+        replace(offer, max_gpus=cap if offer.max_gpus is None else min(cap, offer.max_gpus))
+        for offer in pool.offers
+    )
+    return replace(pool, offers=tuple(offers))
 
 
 def _ends_after(field: str, when: datetime) -> Q:
@@ -98,26 +115,3 @@ def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
         facts = RackFacts(rack.pk, rack.name, rack.num_gpus, added, _end(rack.retired_at), down_times)
         racks[rack.pool_id].append(facts)
     return racks
-
-
-def _offers(newest_first: list[Quote]) -> tuple[Offer, ...]:
-    whole = [
-        Offer(
-            quote_id=quote.pk,
-            start=round_up(instant(quote.valid_from)),
-            end=slot_of(_end(quote.valid_until)) * SLOT,
-            price_per_gpu_hour=quote.price_per_gpu_hour,
-            surcharge=quote.surcharge_percent / 100,
-            instance_gpus=quote.instance_gpus,
-            max_gpus=quote.max_gpus,
-        )
-        for quote in newest_first
-    ]
-    offers: list[Offer] = []
-    for start, end in pairwise(sorted({edge for offer in whole for edge in (offer.start, offer.end)})):
-        holding = next((offer for offer in whole if offer.start <= start < offer.end), None)
-        if holding and offers and offers[-1].quote_id == holding.quote_id:
-            offers[-1] = replace(offers[-1], end=end)
-        elif holding:
-            offers.append(replace(holding, start=start, end=end))
-    return tuple(offers)

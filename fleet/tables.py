@@ -2,13 +2,13 @@ from decimal import Decimal
 from functools import cached_property
 
 import django_tables2 as tables
-from django.utils import timezone
+from django.utils.html import format_html
 
 from core.models import Installation
-from core.money import format_rate
-from core.web.tables import Amount, Moment, Number, Table, buttons
-from fleet.models import Pool, Quote
-from fleet.selectors import quotes_in_force
+from core.money import format_money, format_rate
+from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
+from fleet.comparison import Listing
+from fleet.models import Pool, Quote, Site
 
 EDIT = "core/edit_button.html"
 
@@ -17,14 +17,14 @@ class GpuTypeTable(Table):
     name = tables.Column()
     platform = tables.Column()
     memory_gb = Number("Memory, GB")
-    speed = Number("Speed (A100 = 1)")
+    speed = Number("Speed (A100 = 1)", default="Needs a speed")
     actions = buttons(EDIT)
 
 
 class ProviderTable(Table):
     name = tables.Column()
     slug = tables.Column("Short name")
-    sites = tables.ManyToManyColumn()
+    is_allowed = YesNo("May be used")
     actions = buttons(EDIT)
 
 
@@ -48,6 +48,7 @@ class PoolTable(Table):
     site = tables.Column(order_by="site__name")
     gpu_type = tables.Column("GPU type")
     purchase = tables.Column()
+    product = tables.Column()
     slug = tables.Column("Short name")
     gpus = Number("GPUs", orderable=False, default="By quote")
     lead_minutes = Number("Lead time, min")
@@ -74,29 +75,75 @@ class QuoteTable(Table):
     site = tables.Column(order_by="site__name")
     gpu_type = tables.Column("GPU type")
     purchase = tables.Column()
-    price_per_gpu_hour = Amount("Per GPU hour")
-    surcharge_percent = Amount("Surcharge, %")
+    product = tables.Column()
     instance_gpus = Number("Instance")
+    price_per_gpu_hour = Amount("Per GPU hour")
+    weekly = tables.Column("Hours", default="Always")
     max_gpus = Number("Limit")
     valid_from = Moment("From")
     valid_until = Moment("Until")
-    state = tables.Column(empty_values=(), orderable=False)
+    source = tables.Column()
     actions = buttons(EDIT)
 
     def render_price_per_gpu_hour(self, record: Quote) -> str:
         return format_rate(record.price_per_gpu_hour, record.currency)
 
-    def render_state(self, record: Quote) -> str:
-        now = timezone.now()
-        if record.valid_from > now:
-            return "Upcoming"
-        if record.valid_until and record.valid_until <= now:
-            return "Ended"
-        return "In force" if record.pk in self.in_force else "Superseded"
+
+class Price(Number):
+    def render(self, value: Decimal, table: "PriceTable") -> str:  # type: ignore[override]
+        return format_money(value, table.currency, places=2 if value >= 1 or not value else 3)
+
+
+class PriceTable(Table):
+    site = tables.TemplateColumn(template_name="fleet/listing_site.html", verbose_name="Offer")
+    gpu_type = tables.Column("GPU type")
+    purchase = tables.Column()
+    instance_gpus = Number("Instance")
+    as_quoted = Number("As quoted", orderable=False)
+    price = Price("Per GPU hour")
+    lowest = Price("Lowest in 7 days")
+    per_work = Price("Per A100 hour of work")
+    state = tables.TemplateColumn(template_name="fleet/listing_state.html", orderable=False)
+
+    def render_as_quoted(self, record: Listing) -> str:
+        return format_html('<span title="{}">{}</span>', record.conversion, format_rate(*record.as_quoted))
 
     @cached_property
-    def in_force(self) -> set[int]:
-        return quotes_in_force(timezone.now())
+    def currency(self) -> str:
+        return Installation.load().currency
+
+
+class RegionTable(Table):
+    provider = tables.Column(order_by="provider__name")
+    name = tables.Column("Site")
+    location = tables.Column()
+    num_quotes = Number("Quotes")
+    is_allowed = tables.Column("May be used")
+    actions = buttons("fleet/region_buttons.html")
+
+    def render_is_allowed(self, record: Site) -> str:
+        if record.provider and not record.provider.is_allowed:
+            return "No, nor its provider"
+        return "Yes" if record.is_allowed else "No"
+
+
+class GpuAliasTable(Table):
+    alias = tables.Column("Name in files")
+    gpu_name = tables.Column("GPU type")
+    instance_gpus = Number("GPUs in an instance")
+    actions = buttons(EDIT)
+
+
+class WindowTable(Table):
+    name = tables.Column()
+    weekly = tables.Column("Hours")
+    actions = buttons(EDIT)
+
+
+class RateTable(Table):
+    day = tables.DateColumn(format="Y-m-d")
+    currency = tables.Column()
+    per_euro = Amount("For one euro")
 
 
 class OutageTable(Table):

@@ -14,11 +14,11 @@ gpu_types = Records(
     tables.GpuTypeTable,
     forms.GpuTypeForm,
     search=["name"],
-    about="The shipped speeds are assumptions. Replace them with what you measure on your own jobs.",
+    about="The shipped speeds are assumptions. Replace them with what you measure on your jobs.",
 )
 sites = Records(
     "site",
-    lambda: models.Site.objects.select_related("provider"),
+    lambda: selectors.usable_sites().select_related("provider"),
     tables.SiteTable,
     forms.SiteForm,
     search=["name", "slug", "provider__name"],
@@ -69,7 +69,7 @@ reservations = Records(
 )
 providers = Records(
     "provider",
-    lambda: models.Provider.objects.prefetch_related("sites"),
+    models.Provider.objects.all,
     tables.ProviderTable,
     forms.ProviderForm,
     search=["name", "slug"],
@@ -81,19 +81,51 @@ quote_pages = Records(
     lambda: models.Quote.objects.select_related("site", "gpu_type"),
     tables.QuoteTable,
     forms.QuoteForm,
-    search=["site__name", "site__provider__name", "gpu_type__name", "purchase"],
-    about="A provider's price. Where two for the same site, type and purchase overlap, the later holds.",
+    search=["site__name", "site__provider__name", "gpu_type__name", "purchase", "product"],
+    about="Where two quotes for one product overlap, one with weekly hours holds, or else the later.",
     write_role=Role.ADMIN,
     save=quotes.quote_save,
     delete=quotes.quote_withdraw,
     delete_label="Withdraw",
     prerequisite=(lambda: models.Site.objects.exclude(provider=None), "site", "site of a provider"),
 )
+commitments = Records(
+    "commitment",
+    models.Commitment.objects.all,
+    None,
+    forms.CommitmentForm,
+    search=[],
+    about="A job uses a commitment when it fits inside it, in GPUs and in time.",
+    write_role=Role.ADMIN,
+    save=quotes.commitment_save,
+    delete=quotes.commitment_delete,
+    prerequisite=(lambda: models.Site.objects.exclude(provider=None), "site", "site of a provider"),
+)
+aliases = Records(
+    "gpu-alias",
+    models.GpuAlias.objects.all,
+    tables.GpuAliasTable,
+    forms.GpuAliasForm,
+    search=["alias", "gpu_name"],
+    about=(
+        "What providers' names mean. Makers and form factors are dropped anyway. It applies to later uploads."
+    ),
+    write_role=Role.ADMIN,
+)
+windows = Records(
+    "window",
+    models.Window.objects.all,
+    tables.WindowTable,
+    forms.WindowForm,
+    search=["name"],
+    about="A job can be limited to a window: it pauses when the window closes, and goes on in the next.",
+    write_role=Role.ADMIN,
+)
 defaults = singleton_page(
     models.FleetDefaults,
     forms.FleetDefaultsForm,
     role=Role.PLANNER,
-    about="What new sites, racks and quotes start with. Existing ones keep their values.",
+    about="What new sites, racks and quotes start with, and two rules for all quotes.",
 )
 
 urlpatterns = [
@@ -105,6 +137,13 @@ urlpatterns = [
     path("fleet/racks/<id:pk>/repair/", views.repair_rack, name="rack-repair"),
     *outage_pages.urls("fleet/outages"),
     *reservations.urls("fleet/reservations"),
+    path("prices/", views.price_list, name="price-list"),
+    path("prices/regions/", views.region_list, name="region-list"),
+    path("prices/regions/<id:pk>/allow/", views.allow_region, name="region-allow"),
+    path("prices/rates/", views.rate_list, name="rate-list"),
+    *commitments.urls("prices/commitments"),
+    *aliases.urls("prices/aliases"),
+    *windows.urls("prices/windows"),
     *providers.urls("prices/providers"),
     *quote_pages.urls("prices/quotes"),
     path("settings/fleet-defaults/", defaults, name="fleet-defaults"),

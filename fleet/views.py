@@ -1,10 +1,24 @@
-from django.shortcuts import get_object_or_404
+from django import forms
+from django.db import transaction
+from django.db.models import Count
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
 from django.utils import timezone
+from django_tables2 import RequestConfig
 
 from core.models import Role
-from core.web.access import SignedIn, button
+from core.services import changes
+from core.web.access import SignedIn, button, needs
+from core.web.pages import PAGE_SIZE, list_page, searched
+from fleet.comparison import listings, price_curves
+from fleet.models import ExchangeRate, GpuType, Quote, Site
+from fleet.models.quotes import LINE, RENTED
 from fleet.selectors import active_racks
 from fleet.services.outages import rack_fail, rack_repair
+from fleet.tables import PriceTable, RateTable, RegionTable
+
+MOST_CURVES = 8
 
 
 @button(Role.PLANNER)
@@ -19,3 +33,75 @@ def repair_rack(request: SignedIn, pk: int) -> str:
     rack = get_object_or_404(active_racks(), pk=pk)
     rack_repair(rack, by=request.user, now=timezone.now())
     return f"{rack} is back in service."
+
+
+class PriceFilter(forms.Form):
+    gpu_type = forms.ModelChoiceField(
+        GpuType.objects.all(), required=False, empty_label="All GPU types", label="GPU type"
+    )
+    purchase = forms.ChoiceField(choices=[("", "On demand and spot"), *RENTED], required=False)
+
+
+@needs(Role.PLANNER)
+def price_list(request: SignedIn) -> HttpResponse:
+    form, now, one = PriceFilter(request.GET), timezone.now(), request.GET.get("quote", "")
+    form.is_valid()
+    quotes = Quote.objects.filter(**{name: value for name, value in form.cleaned_data.items() if value})
+    if one.isdecimal() and len(one) < 18:
+        quotes = quotes.filter(**dict(zip(LINE, get_object_or_404(Quote, pk=one).line, strict=True)))
+    table = PriceTable(listings(searched(quotes, request, ["site__name", "gpu_type__name", "product"]), now))
+    RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
+    curves = price_curves([row.record for row in table.paginated_rows][:MOST_CURVES], now)
+    context = {
+        "table": table,
+        "filter": form,
+        "curves": curves,
+        "unknown": GpuType.objects.filter(speed=None),
+    }
+    return render(request, "fleet/prices.html", context)
+
+
+@needs(Role.PLANNER)
+def region_list(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        Site.objects.exclude(provider=None)
+        .select_related("provider")
+        .annotate(num_quotes=Count("quotes"))
+        .order_by("name"),
+        RegionTable,
+        search=["name", "provider__name", "location"],
+        hide=() if request.user.is_admin else ("actions",),
+        title="Regions",
+        about="GPUs are rented only where both the provider and the region are allowed.",
+    )
+
+
+@button(Role.ADMIN)
+@transaction.atomic
+def allow_region(request: SignedIn, pk: int) -> str:
+    """Allowing a region allows its provider too."""
+    site = get_object_or_404(Site.objects.exclude(provider=None), pk=pk)
+    site.is_allowed = "allow" in request.POST
+    changes.save(site, by=request.user)
+    if site.is_allowed and site.provider:
+        site.provider.is_allowed = True
+        changes.save(site.provider, by=request.user)
+    return f"{site} {'may be used' if site.is_allowed else 'is no longer used for new jobs'}."
+
+
+@needs(Role.PLANNER)
+def rate_list(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        ExchangeRate.objects.all(),
+        RateTable,
+        search=["currency", "day"],
+        title="Exchange rates",
+        about=(
+            "Prices in other currencies are planned at the latest of these "
+            "rates, and a run keeps the one it began with."
+        ),
+        add_url=f"{reverse('files')}?kind=rates" if request.user.is_admin else "",
+        add_label="Upload rates",
+    )

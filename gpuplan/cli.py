@@ -7,7 +7,7 @@ import sys
 from gpuplan import home
 
 # These act on stored data, so they first bring the embedded database up to date.
-NEED_DATABASE = {"changepassword", "createadmin", "createsuperuser", "dumpdata", "shell", "token"}
+NEED_DATABASE = {"changepassword", "createadmin", "createsuperuser", "dumpdata", "import", "shell", "token"}
 
 USAGE = """usage: gpuplan COMMAND [options]
 
@@ -15,6 +15,7 @@ USAGE = """usage: gpuplan COMMAND [options]
   createadmin NAME             make an admin
   changepassword NAME          set a user's password
   token USER                   print a new API token
+  import KIND FILE             take in fleet, jobs, quotes or rates
   solve SCENARIO --out PLAN    plan a scenario file, without a database
 
 `gpuplan COMMAND --help` explains one. `gpuplan help` lists Django's own commands too."""
@@ -46,7 +47,7 @@ def _manage(command: str, arguments: list[str]) -> None:
 
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
     try:
-        if command in ("serve", "token") and "--demo" in arguments:
+        if command in ("serve", "token", "import") and "--demo" in arguments:
             _switch_to_demo()
         django.setup()
         if command in NEED_DATABASE:

@@ -40,7 +40,21 @@ SECTIONS = [
             ("GPU types", "gpu-type-list", PLANNER),
         ],
     ),
-    Section("Prices", "coin", [("Quotes", "quote-list", PLANNER), ("Providers", "provider-list", PLANNER)]),
+    Section(
+        "Prices",
+        "coin",
+        [
+            ("Compare", "price-list", PLANNER),
+            ("Quotes", "quote-list", PLANNER),
+            ("Commitments", "commitment-list", PLANNER),
+            ("Providers", "provider-list", PLANNER),
+            ("Regions", "region-list", PLANNER),
+            ("Windows", "window-list", PLANNER),
+            ("GPU aliases", "gpu-alias-list", PLANNER),
+            ("Exchange rates", "rate-list", PLANNER),
+        ],
+    ),
+    Section("Files", "stack-2", [("Files", "files", LEAD)]),
     Section("What-if", "flask", [("What-if", "what-if-list", PLANNER)]),
     Section("History", "history", [("Plan history", "plan-list", LEAD)]),
     Section(

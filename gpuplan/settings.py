@@ -32,6 +32,11 @@ MAX_PLAN_JOBS = env.int("GPUPLAN_MAX_JOBS", default=20_000)
 MAX_PLAN_POOLS = env.int("GPUPLAN_MAX_POOLS", default=500)
 MAX_PLAN_SLOTS = env.int("GPUPLAN_MAX_SLOTS", default=1_000)
 DATA_UPLOAD_MAX_MEMORY_SIZE = env.int("GPUPLAN_MAX_BODY_MB", default=5) * 1024 * 1024
+MAX_UPLOAD_BYTES = env.int("GPUPLAN_MAX_UPLOAD_MB", default=500) * 2**20
+MAX_UNPACKED_BYTES = env.int("GPUPLAN_MAX_UNPACKED_MB", default=4096) * 2**20
+MAX_DOCUMENT_BYTES = env.int("GPUPLAN_MAX_JSON_MB", default=50) * 2**20
+MAX_ROW_BYTES = env.int("GPUPLAN_MAX_ROW_MB", default=1) * 2**20
+MAX_FILE_ROWS = env.int("GPUPLAN_MAX_ROWS", default=5_000_000)
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 5_000
 SOLVER_THREADS = env.int("GPUPLAN_SOLVER_THREADS", default=2)
 
@@ -182,6 +187,7 @@ CELERY_TASK_DEFAULT_QUEUE = "short"
 CELERY_TASK_ROUTES = {
     "planner.tasks.replan": {"queue": "solve"},
     "planner.tasks.answer_what_ifs": {"queue": "long"},
+    "core.tasks.read_uploads": {"queue": "long"},
 }
 # Every request for work is a row, so these ticks also make up for lost messages and killed workers.
 CELERY_BEAT_SCHEDULE = {
@@ -191,6 +197,7 @@ CELERY_BEAT_SCHEDULE = {
         "planner.tasks.follow_clock": 5,
         "planner.tasks.answer_what_ifs": 15,
         "core.tasks.deliver": 15,
+        "core.tasks.read_uploads": 15,
     }.items()
 }
 

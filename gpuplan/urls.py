@@ -5,6 +5,7 @@ from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
 
 from core.api import views as core_api
+from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
 from gpuplan import views
 from planner.api import jobs, plans, runs
@@ -25,6 +26,11 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "reservations": fleet_api.ReservationViewSet,
     "providers": fleet_api.ProviderViewSet,
     "quotes": fleet_api.QuoteViewSet,
+    "commitments": fleet_api.CommitmentViewSet,
+    "windows": fleet_api.WindowViewSet,
+    "gpu-aliases": fleet_api.GpuAliasViewSet,
+    "exchange-rates": fleet_api.ExchangeRateViewSet,
+    "uploads": UploadViewSet,
     "teams": core_api.TeamViewSet,
     "users": core_api.UserViewSet,
     "channels": core_api.ChannelViewSet,

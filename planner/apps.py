@@ -8,3 +8,7 @@ class PlannerConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("planner.receivers")
+        from core.intake.importers import register
+        from planner.importers import JobImporter
+
+        register(JobImporter)

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 
 from core.models import Team
-from fleet.models import Site
+from fleet.selectors import usable_sites
 from planner.planning.agenda import Action
 from planner.states import Kind, RunState, Trust
 
@@ -56,7 +56,7 @@ class ChoreFilter(Filter):
 
 class DayFilter(JobFilter):
     site = forms.ModelChoiceField(
-        Site.objects.all(), required=False, to_field_name="slug", empty_label="All sites"
+        usable_sites(), required=False, to_field_name="slug", empty_label="All sites"
     )
     day = forms.DateField(required=False, input_formats=["%Y-%m-%d"])
     week = forms.BooleanField(required=False)

@@ -4,13 +4,14 @@ from django import forms
 from django.db.models import NOT_PROVIDED
 
 from core.models import Installation, User
-from core.web.forms import MomentInput, RecordForm
-from fleet.models import Purchase
-from fleet.selectors import active_pools
+from core.web.forms import MomentField, RecordForm
+from fleet.models import GpuType, Purchase, Site
+from fleet.selectors import active_pools, usable_sites
 from planner.models import Job, PlanningRules, WhatIf
 from planner.models.jobs import MAX_HOURS
 from planner.services.job_rules import missing_fields
 from planner.services.jobs import EDITABLE_ONCE_STARTED
+from planner.services.profiles import profile_from_text, profile_text
 from planner.services.runs import Report
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
@@ -18,14 +19,14 @@ SIZED = [kind for kind in Kind if kind != Kind.INFERENCE]
 # Fields that only some kinds need.
 KINDS_BY_FIELD: dict[str, Any] = {
     **dict.fromkeys(["gpus", "hours", "count", "checkpointable", "checkpoint_minutes"], SIZED),
-    **dict.fromkeys(["data_site", "data_gb", "value"], SIZED),
+    **dict.fromkeys(["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable"], SIZED),
     **dict.fromkeys(["deadline", "important", "urgent"], KINDS_WITH_DEADLINE),
     **dict.fromkeys(["profile", "gpu_step"], (Kind.INFERENCE,)),
 }
 FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
-FIRST_FIELDS += ["important", "urgent", "checkpointable"]
+FIRST_FIELDS += ["important", "urgent", "asynchronous", "rerunnable", "checkpointable"]
 MORE_FIELDS = ["count", "not_before", "min_memory_gb", "platform", "checkpoint_minutes", "cost_ceiling"]
-MORE_FIELDS += ["data_site", "data_gb", "sites", "value", "image", "command"]
+MORE_FIELDS += ["window", "data_gb", "data_sites", "sites", "value", "image", "command"]
 
 
 class ProfileField(forms.CharField):
@@ -34,23 +35,10 @@ class ProfileField(forms.CharField):
     widget = forms.Textarea(attrs={"rows": 5, "placeholder": "00:00 32\n07:00 96\n18:00 160"})
 
     def prepare_value(self, value: Any) -> Any:
-        return (
-            "\n".join(f"{block['from']} {block['gpus']:g}" for block in value)
-            if isinstance(value, list)
-            else value
-        )
+        return profile_text(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> Any:
-        blocks = []
-        for line in filter(str.strip, super().clean(self.prepare_value(value)).splitlines()):
-            try:
-                start, gpus = line.split()
-                blocks.append({"from": start, "gpus": float(gpus)})
-            except ValueError:
-                raise forms.ValidationError(
-                    f"Write a time and a number, such as 06:00 96, not “{line[:40]}”."
-                ) from None
-        return blocks or None
+        return profile_from_text(super().clean(self.prepare_value(value)))
 
 
 class JobForm(RecordForm[Job]):
@@ -70,6 +58,12 @@ class JobForm(RecordForm[Job]):
     def __init__(self, *arguments: Any, user: User, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.offer("team", user.visible_teams())
+        self.offer("gpu_type", GpuType.objects.exclude(speed=None))
+        for name in ("sites", "data_sites"):
+            self.offer(
+                name,
+                usable_sites() | Site.objects.filter(pk__in=[site.pk for site in self.initial.get(name, ())]),
+            )
         self.initial["kind"] = self.initial.get("kind") or Kind.FINETUNE
         if len(teams := user.visible_teams()[:2]) == 1:
             self.initial["team"] = self.initial.get("team") or teams[0].pk
@@ -92,7 +86,9 @@ class JobForm(RecordForm[Job]):
             default = Job._meta.get_field(name).default  # type: ignore[union-attr]
             if values.get("kind") not in KINDS_BY_FIELD[name]:
                 self.errors.pop(name, None)
-                values[name] = getattr(self.instance, name)
+                values[name] = (
+                    self.initial.get(name, []) if name == "data_sites" else getattr(self.instance, name)
+                )
             elif name in values and values[name] is None and default is not NOT_PROVIDED:
                 values[name] = default
         for name, message in missing_fields(values.get("kind", Kind.INFERENCE), values).items():
@@ -120,12 +116,13 @@ class ReportForm(forms.Form):
     percent = forms.FloatField(required=False, min_value=0.1, max_value=100, label="Per cent done")
     hours = forms.FloatField(required=False, min_value=0.01, max_value=MAX_HOURS, label="More hours")
     pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="As planned", label="On")
+    at = MomentField(required=False, label="When, if not now")
     retry = forms.BooleanField(required=False, label="Plan it again")
 
 
 class PinForm(forms.Form):
     pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="Any pool")
-    start = forms.DateTimeField(required=False, widget=MomentInput)
+    start = MomentField(required=False)
     prefix = "pin"
 
 

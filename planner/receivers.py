@@ -3,16 +3,37 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Model, Q
+from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
+from core.errors import Conflict
 from core.models import Installation, Team, User
 from core.signals import changed
-from fleet.models import GpuType, Outage, Pool, Quote, Rack, Reservation, Site
-from planner.models import PlanningRules
+from fleet.models import (
+    Commitment,
+    ExchangeRate,
+    FleetDefaults,
+    GpuType,
+    Outage,
+    Pool,
+    Provider,
+    Quote,
+    Rack,
+    Reservation,
+    Site,
+    Window,
+)
+from planner.models import Job, PlanningRules
+from planner.services.jobs import jobs_resize
 from planner.services.requests import request_replan
 
 CAUSES: dict[type[Model], str] = {
+    Commitment: "A commitment changed",
+    ExchangeRate: "Exchange rates changed",
+    FleetDefaults: "The fleet defaults changed",
+    Provider: "A provider changed",
+    Window: "A window changed",
     GpuType: "A GPU type changed",
     Installation: "The time zone or currency changed",
     PlanningRules: "A planning rule changed",
@@ -43,3 +64,16 @@ def _outage_cause(outage: Outage, now: datetime) -> str:
     if outage.pk is None or (outage.ends_at and outage.ends_at <= now):
         return f"{subject} is back in service"
     return f"{subject} failed" if outage.kind == Outage.Kind.FAILURE else f"Maintenance of {subject}"
+
+
+@receiver(changed, sender=GpuType)
+def keep_hours_of_jobs(instance: GpuType, now: datetime, fields: set[str], **_: Any) -> None:
+    if "speed" in fields and instance.speed:
+        jobs_resize(instance, now=now)
+
+
+@receiver(pre_delete, sender=Site)
+def keep_sites_of_jobs(instance: Site, **_: Any) -> None:
+    """A job left without its sites would be free to run anywhere."""
+    if job := Job.objects.filter(Q(sites=instance) | Q(data_sites=instance), closed_at=None).first():
+        raise Conflict(f"{instance} cannot be deleted, because the open job {job} names it.", code="in_use")

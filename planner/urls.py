@@ -4,7 +4,7 @@ from core.models import Role
 from core.web.pages import singleton_page
 from planner.forms import PlanningRulesForm
 from planner.models import PlanningRules
-from planner.views import days, do_next, jobs, plans, runs, what_ifs
+from planner.views import commitments, days, do_next, jobs, plans, runs, what_ifs
 
 rules = singleton_page(
     PlanningRules,
@@ -44,5 +44,6 @@ urlpatterns = [
     path("what-if/", what_ifs.what_if_list, name="what-if-list"),
     path("what-if/<id:pk>/", what_ifs.what_if_page, name="what-if"),
     path("what-if/<id:pk>/delete/", what_ifs.what_if_delete, name="what-if-delete"),
+    path("prices/commitments/", commitments.commitment_list, name="commitment-list"),
     path("settings/rules/", rules, name="planning-rules"),
 ]

@@ -63,9 +63,7 @@ class Company:
 
     def quote(self, price, **fields):
         fields = {"valid_from": timezone.now() - timedelta(days=1), **fields}
-        return quote_save(
-            Quote(site=self.cloud, gpu_type=self.h100, price_per_gpu_hour=Decimal(price), **fields), by=None
-        )
+        return quote_save(Quote(site=self.cloud, gpu_type=self.h100, rate=Decimal(price), **fields), by=None)
 
     def stop_renting(self):
         for team in (self.language, self.vision):
@@ -77,7 +75,7 @@ class Company:
         vars(rules).update(values)
         changes.save(rules, by=self.planner)
 
-    def submit(self, kind="finetune", gpus=64, hours=2, *, sites=(), **fields):
+    def submit(self, kind="finetune", gpus=64, hours=2, *, sites=(), data_sites=(), **fields):
         """Times are given as for `local`. Fine-tuning and batch are due at 20:00 unless told."""
         fields = {"name": kind, "team": self.language, "gpu_type": self.h100, **fields}
         if kind in ("finetune", "batch"):
@@ -88,7 +86,9 @@ class Company:
             if isinstance(fields.get(name), str)
         }
         return job_save(
-            Job(kind=kind, gpus=gpus, hours=hours, **fields), by=self.planner, related={"sites": sites}
+            Job(kind=kind, gpus=gpus, hours=hours, **fields),
+            by=self.planner,
+            related={"sites": sites, "data_sites": data_sites},
         )
 
     def report(self, job, event, **details):

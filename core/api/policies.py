@@ -1,5 +1,6 @@
 """Roles, paging and parsing. DRF loads these while it loads its views, so none of those is imported here."""
 
+import json
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
@@ -9,9 +10,8 @@ from rest_framework.parsers import JSONParser
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
+from core.intake.documents import MAX_DEPTH, is_too_deep
 from core.models import Role, User
-
-MAX_JSON_DEPTH = 50
 
 
 def user_of(request: Request) -> User:
@@ -37,21 +37,15 @@ class BoundedJSONParser(JSONParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        too_deep = exceptions.ParseError(
-            f"The JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels."
-        )
+        too_deep = exceptions.ParseError(f"The JSON is nested deeper than the limit of {MAX_DEPTH} levels.")
         try:
             data = super().parse(stream, media_type, parser_context)
         except RecursionError:
             raise too_deep from None
-        level: list[Any] = [data]
-        for _ in range(MAX_JSON_DEPTH + 1):
-            nested = (item.values() if isinstance(item, dict) else item for item in level if _is_nested(item))
-            level = [child for children in nested for child in children]
-        if level:
+        if is_too_deep(data):
             raise too_deep
+        try:
+            json.dumps(data, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise exceptions.ParseError("The JSON holds half a surrogate pair, which is not text.") from None
         return data
-
-
-def _is_nested(value: object) -> bool:
-    return isinstance(value, dict | list)

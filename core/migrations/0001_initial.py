@@ -1,3 +1,5 @@
+import uuid
+
 import django.contrib.auth.validators
 import django.core.serializers.json
 import django.core.validators
@@ -66,7 +68,7 @@ class Migration(migrations.Migration):
                     "currency",
                     models.CharField(
                         default="EUR",
-                        help_text="Of all prices and plans. It is fixed once there is a quote.",
+                        help_text="Of all plans. It is fixed once something has been rented.",
                         max_length=3,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -79,6 +81,21 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
             },
+        ),
+        migrations.CreateModel(
+            name="SavedMapping",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("kind", models.CharField(max_length=20)),
+                ("provider", models.CharField(max_length=200)),
+                ("header", models.CharField(max_length=64)),
+                ("mapping", models.JSONField()),
+            ],
         ),
         migrations.CreateModel(
             name="Team",
@@ -110,6 +127,44 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Upload",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("kind", models.CharField(max_length=20)),
+                ("name", models.CharField(max_length=200)),
+                ("size", models.BigIntegerField()),
+                ("key", models.UUIDField(default=uuid.uuid4, unique=True)),
+                ("uploaded_at", models.DateTimeField()),
+                ("options", models.JSONField(default=dict)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("reading", "Being read"),
+                            ("ready", "Ready to import"),
+                            ("refused", "Needs attention"),
+                            ("applying", "Being imported"),
+                            ("applied", "Imported"),
+                        ],
+                        default="reading",
+                        max_length=20,
+                    ),
+                ),
+                ("heartbeat_at", models.DateTimeField(null=True)),
+                ("attempts", models.PositiveSmallIntegerField(default=0)),
+                ("percent_done", models.PositiveSmallIntegerField(default=0)),
+                ("report", models.JSONField(null=True)),
+            ],
+            options={
+                "ordering": ["-pk"],
             },
         ),
         migrations.CreateModel(

@@ -1,4 +1,5 @@
 import django.db.models.deletion
+from django.conf import settings
 from django.db import migrations, models
 
 
@@ -40,6 +41,13 @@ class Migration(migrations.Migration):
                 help_text="A team lead sees and manages these teams' jobs.",
                 related_name="leads",
                 to="core.team",
+            ),
+        ),
+        migrations.AddField(
+            model_name="upload",
+            name="user",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
             ),
         ),
         migrations.AddIndex(

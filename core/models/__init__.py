@@ -1,6 +1,7 @@
 from core.models.accounts import ApiToken, Role, Team, User
 from core.models.installation import ChangeRecord, Installation, Singleton
 from core.models.notifications import Channel, Delivery, Notification
+from core.models.uploads import SavedMapping, Upload
 
 __all__ = [
     "ApiToken",
@@ -10,7 +11,9 @@ __all__ = [
     "Installation",
     "Notification",
     "Role",
+    "SavedMapping",
     "Singleton",
     "Team",
+    "Upload",
     "User",
 ]

@@ -45,7 +45,7 @@ class Installation(Singleton):
         max_length=3,
         default="EUR",
         validators=[currency_code],
-        help_text="Of all prices and plans. It is fixed once there is a quote.",
+        help_text="Of all plans. It is fixed once something has been rented.",
     )
 
     @property

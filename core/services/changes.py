@@ -90,10 +90,15 @@ def values_of(instance: Model) -> dict[str, Any]:
 
 
 def fill_slug(instance: Any, words: str) -> None:
-    base = slugify(words)[:44] or instance._meta.model_name
-    taken = set(type(instance)._default_manager.filter(slug__startswith=base).values_list("slug", flat=True))
+    instance.slug = free_slug(words, set(type(instance)._default_manager.values_list("slug", flat=True)))
+
+
+def free_slug(words: str, taken: set[str]) -> str:
+    """It is added to `taken`."""
+    base = slugify(words)[:44] or "unnamed"
     candidates = (f"{base}-{number}" if number > 1 else base for number in range(1, len(taken) + 2))
-    instance.slug = next(slug for slug in candidates if slug not in taken)
+    taken.add(slug := next(slug for slug in candidates if slug not in taken))
+    return slug
 
 
 def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,12 @@ def heading(field: BoundField) -> str:
 
 
 @register.filter
+def kinds(field: BoundField) -> str:
+    """The choices of a form's `switch` for which its `kinds_by_field` shows this field. Empty means all."""
+    return " ".join(getattr(field.form, "kinds_by_field", {}).get(field.name, ()))
+
+
+@register.filter
 def money(amount: Decimal | float | str | None, currency: str) -> str:
     return "–" if amount is None or amount == "" else format_money(Decimal(str(amount)), currency)
 

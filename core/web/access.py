@@ -45,7 +45,7 @@ def button(role: str) -> Callable[[Callable[..., str]], View]:
         @wraps(act)
         def view(request: SignedIn, **arguments: Any) -> HttpResponse:
             try:
-                messages.success(request, act(request, **arguments))
+                messages.success(request, act(request, **arguments))  # An empty message is not shown.
             except Conflict as conflict:
                 messages.error(request, str(conflict))
             except ValidationError as error:

@@ -1,11 +1,13 @@
 """How forms look, and how a service's refusal lands beside the right field."""
 
+from datetime import UTC
 from typing import Any, TypeVar, cast
 
 from django import forms
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models
 from django.forms.renderers import TemplatesSetting
+from django.utils import timezone
 
 M = TypeVar("M", bound=models.Model)
 
@@ -35,6 +37,19 @@ class MomentInput(forms.DateTimeInput):
         super().__init__(format="%Y-%m-%dT%H:%M")
 
 
+class MomentField(forms.DateTimeField):
+    widget = MomentInput
+
+    def to_python(self, value: Any) -> Any:
+        """Where Django refuses an hour that clocks repeat or skip, take the offset before the change."""
+        try:
+            return super().to_python(value)
+        except ValidationError as error:
+            if error.code != "ambiguous_timezone" or not error.params:
+                raise
+            return timezone.make_aware(error.params["datetime"]).astimezone(UTC)
+
+
 class ClockInput(forms.TimeInput):
     input_type = "time"
 
@@ -45,7 +60,7 @@ class ClockInput(forms.TimeInput):
 def form_field(field: "models.Field[Any, Any]", **options: Any) -> forms.Field | None:
     """The `formfield_callback` of every model form: browsers' own pickers, and check boxes for lists."""
     if isinstance(field, models.DateTimeField):
-        options.update(widget=MomentInput, show_hidden_initial=False)
+        options.update(form_class=MomentField, show_hidden_initial=False)
     elif isinstance(field, models.TimeField):
         options["widget"] = ClockInput
     elif isinstance(field, models.ManyToManyField):

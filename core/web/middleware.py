@@ -8,6 +8,8 @@ from core.models import Installation
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
+UPLOAD_PATHS = ("/files/", "/api/v1/uploads/")
+
 # Plotly sets inline styles.
 POLICY = (
     "default-src 'self'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -26,7 +28,9 @@ def content_security_policy(handler: Handler) -> Handler:
 
 def body_limit(handler: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
-        length, limit = str(request.META.get("CONTENT_LENGTH", "")), settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        is_upload = request.path in UPLOAD_PATHS and request.content_type == "multipart/form-data"
+        limit = settings.MAX_UPLOAD_BYTES if is_upload else settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        length = str(request.META.get("CONTENT_LENGTH", ""))
         if length.isdecimal() and int(length) > limit:
             detail = f"The request is larger than the limit of {limit / 2**20:g} MB."
             return JsonResponse({"code": "too_large", "detail": detail}, status=413)

@@ -71,7 +71,7 @@ class Records:
 
     name: str
     rows: Callable[[], QuerySet[Any]]
-    table: type[tables.Table]
+    table: type[tables.Table] | None  # None: the list is a page of its own.
     form: type[RecordForm[Any]]
     search: Sequence[str]
     about: str
@@ -86,10 +86,11 @@ class Records:
     def urls(self, prefix: str) -> list[URLPattern]:
         edit = needs(self.write_role)(self.edit)
         urls = [
-            path(f"{prefix}/", needs(self.read_role)(self.show_list), name=f"{self.name}-list"),
             path(f"{prefix}/add/", edit, name=f"{self.name}-add"),
             path(f"{prefix}/<id:pk>/", edit, name=f"{self.name}-edit"),
         ]
+        if self.table:
+            urls.append(path(f"{prefix}/", needs(self.read_role)(self.show_list), name=f"{self.name}-list"))
         if self.delete:
             remove = button(self.write_role)(self.remove)
             urls.append(path(f"{prefix}/<id:pk>/delete/", remove, name=f"{self.name}-delete"))
@@ -100,6 +101,7 @@ class Records:
         return str(self.rows().model._meta.verbose_name)
 
     def show_list(self, request: SignedIn) -> HttpResponse:
+        assert self.table
         may_write = request.user.has_role(self.write_role)
         return list_page(
             request,

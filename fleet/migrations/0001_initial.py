@@ -6,6 +6,7 @@ from django.db import migrations, models
 
 import core.money
 import core.validators
+import core.weeks
 
 
 class Migration(migrations.Migration):
@@ -66,10 +67,70 @@ class Migration(migrations.Migration):
                         verbose_name="spot surcharge, %",
                     ),
                 ),
+                (
+                    "max_spot_gpus",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="Spreads the risk of losing them over regions and types. Empty: no cap.",
+                        null=True,
+                        validators=[core.validators.Between(1, 1000000)],
+                        verbose_name="most GPUs in one spot pool",
+                    ),
+                ),
+                (
+                    "stale_days",
+                    models.PositiveIntegerField(
+                        default=30,
+                        help_text="It is then flagged, and still used.",
+                        validators=[core.validators.Between(1, 3650)],
+                        verbose_name="days until a quote is stale",
+                    ),
+                ),
             ],
             options={
                 "verbose_name": "fleet defaults",
                 "verbose_name_plural": "fleet defaults",
+            },
+        ),
+        migrations.CreateModel(
+            name="GpuAlias",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "alias",
+                    models.CharField(
+                        help_text="Case and punctuation do not matter.",
+                        max_length=100,
+                        unique=True,
+                        verbose_name="name in files",
+                    ),
+                ),
+                (
+                    "gpu_name",
+                    models.CharField(
+                        help_text="Such as H100, or A100 40GB.", max_length=50, verbose_name="GPU type"
+                    ),
+                ),
+                (
+                    "instance_gpus",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="For an instance type.",
+                        null=True,
+                        validators=[core.validators.Between(1, 4096)],
+                        verbose_name="GPUs in an instance",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "GPU alias",
+                "verbose_name_plural": "GPU aliases",
+                "ordering": ["gpu_name", "alias"],
             },
         ),
         migrations.CreateModel(
@@ -85,7 +146,10 @@ class Migration(migrations.Migration):
                 (
                     "memory_gb",
                     models.PositiveIntegerField(
-                        validators=[core.validators.Between(1, 100000)], verbose_name="memory, GB"
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(1, 100000)],
+                        verbose_name="memory, GB",
                     ),
                 ),
                 (
@@ -99,7 +163,9 @@ class Migration(migrations.Migration):
                 (
                     "speed",
                     models.FloatField(
-                        help_text="Relative to an A100, which is 1.",
+                        blank=True,
+                        help_text="Relative to an A100, which is 1. Without it, the type is not planned on.",
+                        null=True,
                         validators=[core.validators.Between(0.01, 1000)],
                     ),
                 ),
@@ -128,9 +194,168 @@ class Migration(migrations.Migration):
                         verbose_name="short name",
                     ),
                 ),
+                (
+                    "is_allowed",
+                    models.BooleanField(
+                        default=True,
+                        help_text="Otherwise its prices are only for comparison.",
+                        verbose_name="may be used",
+                    ),
+                ),
             ],
             options={
                 "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Window",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=50, unique=True)),
+                (
+                    "weekly",
+                    models.CharField(
+                        help_text="Every week, in the installation's time zone: Mon-Fri 22:00-06:00; Sat-Sun.",
+                        max_length=300,
+                        validators=[core.weeks.valid_week],
+                        verbose_name="hours",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="ExchangeRate",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("day", models.DateField()),
+                ("currency", models.CharField(max_length=3)),
+                ("per_euro", core.money.ExactDecimalField()),
+            ],
+            options={
+                "ordering": ["-day", "currency"],
+                "constraints": [models.UniqueConstraint(fields=("currency", "day"), name="one_rate_a_day")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Commitment",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("savings_plan", "AWS Savings Plan"),
+                            ("reserved_instances", "AWS Reserved Instances"),
+                            ("capacity_block", "AWS Capacity Block"),
+                            ("runpod_savings_plan", "RunPod savings plan"),
+                        ],
+                        default="reserved_instances",
+                        max_length=30,
+                    ),
+                ),
+                ("name", models.CharField(max_length=100, unique=True)),
+                (
+                    "num_gpus",
+                    models.PositiveIntegerField(
+                        blank=True, validators=[core.validators.Between(1, 1000000)], verbose_name="GPUs"
+                    ),
+                ),
+                (
+                    "instance_gpus",
+                    models.PositiveIntegerField(
+                        default=1,
+                        validators=[core.validators.Between(1, 4096)],
+                        verbose_name="GPUs in an instance",
+                    ),
+                ),
+                (
+                    "money_per_hour",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(0, 1000000000000)],
+                        verbose_name="committed per hour",
+                    ),
+                ),
+                (
+                    "rate_per_gpu_hour",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        help_text="For this GPU type and site.",
+                        null=True,
+                        validators=[core.validators.Between(0, 1000000000000)],
+                        verbose_name="the plan's rate per GPU hour",
+                    ),
+                ),
+                (
+                    "total_price",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        help_text="For the whole term, up front and recurring.",
+                        validators=[core.validators.Between(0, 1000000000000)],
+                    ),
+                ),
+                (
+                    "currency",
+                    models.CharField(
+                        default="USD",
+                        max_length=3,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Z]{3}\\Z", "Use a three-letter code in capitals, such as EUR or USD."
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "starts_at",
+                    models.DateTimeField(validators=[core.validators.plausible_time], verbose_name="from"),
+                ),
+                (
+                    "months",
+                    models.PositiveSmallIntegerField(
+                        blank=True,
+                        choices=[(3, "Three months"), (6, "Six months")],
+                        null=True,
+                        verbose_name="term",
+                    ),
+                ),
+                (
+                    "ends_at",
+                    models.DateTimeField(
+                        blank=True, validators=[core.validators.plausible_time], verbose_name="until"
+                    ),
+                ),
+                (
+                    "gpu_type",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="commitments",
+                        to="fleet.gputype",
+                        verbose_name="GPU type",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-ends_at", "-pk"],
             },
         ),
         migrations.CreateModel(
@@ -159,6 +384,8 @@ class Migration(migrations.Migration):
                         max_length=10,
                     ),
                 ),
+                ("product", models.CharField(blank=True, editable=False, max_length=100)),
+                ("instance_gpus", models.PositiveIntegerField(default=1, editable=False)),
                 (
                     "lead_minutes",
                     models.PositiveIntegerField(
@@ -384,6 +611,24 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "location",
+                    models.CharField(
+                        blank=True,
+                        help_text="The provider's name for it, such as us-east-1a.",
+                        max_length=100,
+                    ),
+                ),
+                (
+                    "time_zone",
+                    models.CharField(
+                        blank=True,
+                        help_text="Of its quotes' weekly hours. Empty: the installation's.",
+                        max_length=60,
+                        validators=[core.validators.known_time_zone],
+                    ),
+                ),
+                ("is_allowed", models.BooleanField(default=True, verbose_name="may be used")),
+                (
                     "copy_minutes",
                     models.PositiveIntegerField(
                         blank=True,
@@ -434,15 +679,30 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
-                    "price_per_gpu_hour",
+                    "product",
+                    models.CharField(blank=True, help_text="Such as the instance type.", max_length=100),
+                ),
+                (
+                    "instance_gpus",
+                    models.PositiveIntegerField(
+                        default=1,
+                        help_text="A job pays for whole instances.",
+                        validators=[core.validators.Between(1, 4096)],
+                        verbose_name="GPUs in an instance",
+                    ),
+                ),
+                (
+                    "rate",
                     core.money.ExactDecimalField(
-                        validators=[core.validators.Between(0, 10000000)], verbose_name="price per GPU hour"
+                        help_text="As the provider states it.",
+                        validators=[core.validators.Between(0, 10000000000)],
                     ),
                 ),
                 (
                     "currency",
                     models.CharField(
                         blank=True,
+                        help_text="Empty: your own.",
                         max_length=3,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -452,21 +712,40 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "unit",
+                    models.CharField(
+                        choices=[
+                            ("second", "Second"),
+                            ("minute", "Minute"),
+                            ("hour", "Hour"),
+                            ("month", "Month (730 hours)"),
+                        ],
+                        default="hour",
+                        max_length=10,
+                        verbose_name="for one",
+                    ),
+                ),
+                (
+                    "per_instance",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Otherwise it is for one GPU.",
+                        verbose_name="the rate is for a whole instance",
+                    ),
+                ),
+                (
+                    "price_per_gpu_hour",
+                    core.money.ExactDecimalField(
+                        blank=True, editable=False, help_text="From the rate, in its currency."
+                    ),
+                ),
+                (
                     "surcharge_percent",
                     core.money.ExactDecimalField(
                         blank=True,
                         help_text="For spot only: an allowance for reruns. Empty takes the fleet default.",
                         validators=[core.validators.Between(0, 1000)],
                         verbose_name="spot surcharge, %",
-                    ),
-                ),
-                (
-                    "instance_gpus",
-                    models.PositiveIntegerField(
-                        default=1,
-                        help_text="A job pays for whole instances.",
-                        validators=[core.validators.Between(1, 4096)],
-                        verbose_name="GPUs in an instance",
                     ),
                 ),
                 (
@@ -480,6 +759,32 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "min_billed_seconds",
+                    models.PositiveIntegerField(
+                        default=0,
+                        validators=[core.validators.Between(0, 100000000)],
+                        verbose_name="least time billed, seconds",
+                    ),
+                ),
+                (
+                    "storage_per_gb_month",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(0, 10000000000)],
+                        verbose_name="storage, per GB and month",
+                    ),
+                ),
+                (
+                    "transfer_per_gb",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(0, 10000000000)],
+                        verbose_name="transfer, per GB",
+                    ),
+                ),
+                (
                     "valid_from",
                     models.DateTimeField(
                         blank=True, help_text="Empty: from now.", validators=[core.validators.plausible_time]
@@ -489,12 +794,62 @@ class Migration(migrations.Migration):
                     "valid_until",
                     models.DateTimeField(
                         blank=True,
+                        db_index=True,
                         help_text="Empty: until a newer quote takes over.",
                         null=True,
                         validators=[core.validators.plausible_time],
                     ),
                 ),
+                (
+                    "weekly",
+                    models.CharField(
+                        blank=True,
+                        help_text="Every week, in the site's time zone: Mon-Fri 22:00-06:00; Sat-Sun. Empty: always.",
+                        max_length=300,
+                        validators=[core.weeks.valid_week],
+                        verbose_name="only in these hours",
+                    ),
+                ),
+                (
+                    "not_planned",
+                    models.CharField(
+                        blank=True,
+                        help_text="With a reason here it is only for comparison.",
+                        max_length=200,
+                        verbose_name="not planned on, because",
+                    ),
+                ),
+                (
+                    "source",
+                    models.CharField(blank=True, help_text="Where the price comes from.", max_length=300),
+                ),
+                (
+                    "observed_at",
+                    models.DateTimeField(
+                        blank=True, editable=False, help_text="When the price was last seen."
+                    ),
+                ),
+                (
+                    "forecast",
+                    models.JSONField(
+                        blank=True,
+                        editable=False,
+                        help_text="Prices per GPU hour for each hour from Monday 00:00 UTC.",
+                        null=True,
+                    ),
+                ),
                 ("is_used", models.BooleanField(default=False, editable=False)),
+                (
+                    "commitment",
+                    models.OneToOneField(
+                        blank=True,
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="quote",
+                        to="fleet.commitment",
+                    ),
+                ),
                 (
                     "gpu_type",
                     models.ForeignKey(
@@ -525,6 +880,35 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.PROTECT, related_name="pools", to="fleet.site"
             ),
         ),
+        migrations.AddField(
+            model_name="commitment",
+            name="site",
+            field=models.ForeignKey(
+                help_text="Where it is used.",
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="commitments",
+                to="fleet.site",
+            ),
+        ),
+        migrations.CreateModel(
+            name="SpotHistory",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("product", models.CharField(max_length=100)),
+                ("packed", models.BinaryField()),
+                (
+                    "site",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="fleet.site"
+                    ),
+                ),
+            ],
+        ),
         migrations.AddConstraint(
             model_name="rack",
             constraint=models.UniqueConstraint(
@@ -535,8 +919,12 @@ class Migration(migrations.Migration):
             model_name="pool",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("retired_at", None)),
-                fields=("site", "gpu_type", "purchase"),
+                fields=("site", "gpu_type", "purchase", "product", "instance_gpus"),
                 name="one_pool",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="spothistory",
+            constraint=models.UniqueConstraint(fields=("site", "product"), name="one_history"),
         ),
     ]

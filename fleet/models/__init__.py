@@ -1,9 +1,24 @@
-from fleet.models.availability import Outage, Reservation
-from fleet.models.hardware import FleetDefaults, GpuType, Node, Platform, Pool, Provider, Purchase, Rack, Site
-from fleet.models.quotes import Quote
+from fleet.models.availability import Outage, Reservation, Window
+from fleet.models.commitments import Commitment
+from fleet.models.hardware import (
+    FleetDefaults,
+    GpuAlias,
+    GpuType,
+    Node,
+    Platform,
+    Pool,
+    Provider,
+    Purchase,
+    Rack,
+    Site,
+)
+from fleet.models.quotes import ExchangeRate, Quote, SpotHistory, Unit
 
 __all__ = [
+    "Commitment",
+    "ExchangeRate",
     "FleetDefaults",
+    "GpuAlias",
     "GpuType",
     "Node",
     "Outage",
@@ -15,4 +30,7 @@ __all__ = [
     "Rack",
     "Reservation",
     "Site",
+    "SpotHistory",
+    "Unit",
+    "Window",
 ]

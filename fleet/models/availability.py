@@ -3,6 +3,7 @@ from django.db import models
 
 from core.models import Team
 from core.validators import Between, plausible_time
+from core.weeks import valid_week
 from fleet.models.hardware import MAX_GPUS, Pool, Rack
 
 
@@ -82,3 +83,23 @@ class Reservation(models.Model):
             raise ValidationError(
                 {"num_gpus": f"{self.pool} has only {max(0, left):,} unreserved GPUs then."}
             )
+
+
+class Window(models.Model):
+    """Named hours, such as nights, to which a job can be limited."""
+
+    API_KEY = "name"
+
+    name = models.CharField(max_length=50, unique=True)
+    weekly = models.CharField(
+        "hours",
+        max_length=300,
+        validators=[valid_week],
+        help_text="Every week, in the installation's time zone: Mon-Fri 22:00-06:00; Sat-Sun.",
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name

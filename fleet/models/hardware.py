@@ -5,9 +5,10 @@ from django.db import models
 
 from core.models import Singleton
 from core.money import ExactDecimalField
-from core.validators import Between
+from core.validators import Between, known_time_zone
 
 MAX_GPUS = 1_000_000
+MAX_RACK_GPUS = 4096
 DAY_MINUTES = 24 * 60
 
 
@@ -41,6 +42,20 @@ class FleetDefaults(Singleton):
         help_text="An allowance for work that is redone after a spot machine is taken away.",
     )
 
+    max_spot_gpus = models.PositiveIntegerField(
+        "most GPUs in one spot pool",
+        null=True,
+        blank=True,
+        validators=[Between(1, MAX_GPUS)],
+        help_text="Spreads the risk of losing them over regions and types. Empty: no cap.",
+    )
+    stale_days = models.PositiveIntegerField(
+        "days until a quote is stale",
+        default=30,
+        validators=[Between(1, 3650)],
+        help_text="It is then flagged, and still used.",
+    )
+
     class Meta:
         verbose_name = verbose_name_plural = "fleet defaults"
 
@@ -49,9 +64,16 @@ class GpuType(models.Model):
     API_KEY = "name"
 
     name = models.CharField(max_length=50, unique=True)
-    memory_gb = models.PositiveIntegerField("memory, GB", validators=[Between(1, 100_000)])
+    memory_gb = models.PositiveIntegerField(
+        "memory, GB", null=True, blank=True, validators=[Between(1, 100_000)]
+    )
     platform = models.CharField(max_length=10, choices=Platform, default=Platform.CUDA)
-    speed = models.FloatField(validators=[Between(0.01, 1000)], help_text="Relative to an A100, which is 1.")
+    speed = models.FloatField(
+        null=True,
+        blank=True,
+        validators=[Between(0.01, 1000)],
+        help_text="Relative to an A100, which is 1. Without it, the type is not planned on.",
+    )
 
     class Meta:
         ordering = ["name"]
@@ -60,10 +82,45 @@ class GpuType(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def clean(self) -> None:
+        if self.speed is not None and self.memory_gb is None:
+            raise ValidationError({"memory_gb": "A type that is planned on needs its memory."})
+        if self.speed is None and GpuType.objects.filter(pk=self.pk, speed__isnull=False).exists():
+            raise ValidationError({"speed": "A type that has a speed keeps one."})
+
+
+class GpuAlias(models.Model):
+    """What a name in a file means.
+
+    It points at a name, since the type may not exist until a file brings it.
+    """
+
+    alias = models.CharField(
+        "name in files", max_length=100, unique=True, help_text="Case and punctuation do not matter."
+    )
+    gpu_name = models.CharField("GPU type", max_length=50, help_text="Such as H100, or A100 40GB.")
+    instance_gpus = models.PositiveIntegerField(
+        "GPUs in an instance",
+        null=True,
+        blank=True,
+        validators=[Between(1, 4096)],
+        help_text="For an instance type.",
+    )
+
+    class Meta:
+        ordering = ["gpu_name", "alias"]
+        verbose_name, verbose_name_plural = "GPU alias", "GPU aliases"
+
+    def __str__(self) -> str:
+        return self.alias
+
 
 class Provider(models.Model):
     name = models.CharField(max_length=100, unique=True)
     slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
+    is_allowed = models.BooleanField(
+        "may be used", default=True, help_text="Otherwise its prices are only for comparison."
+    )
 
     class Meta:
         ordering = ["name"]
@@ -83,6 +140,16 @@ class Site(models.Model):
         related_name="sites",
         help_text="Leave it empty for a data centre of your own.",
     )
+    location = models.CharField(
+        max_length=100, blank=True, help_text="The provider's name for it, such as us-east-1a."
+    )
+    time_zone = models.CharField(
+        max_length=60,
+        blank=True,
+        validators=[known_time_zone],
+        help_text="Of its quotes' weekly hours. Empty: the installation's.",
+    )
+    is_allowed = models.BooleanField("may be used", default=True)
     copy_minutes = models.PositiveIntegerField(
         "minutes to copy data here",
         blank=True,
@@ -109,13 +176,23 @@ class Site(models.Model):
             raise ValidationError({"provider": "This site has quotes, so it needs its provider."})
 
 
+def pool_name(site: str, gpu_type: str, purchase: str, product: str, instance_gpus: int) -> str:
+    size, bought = (
+        f"{instance_gpus}×" * (instance_gpus > 1),
+        purchase.replace("_", " ") * (purchase != Purchase.OWN),
+    )
+    return " ".join(filter(None, [site, size + gpu_type, bought, product and f"({product})"]))
+
+
 class Pool(models.Model):
-    """Own pools are entered. A rented pool appears with the first quote for its site, type and purchase."""
+    """Own pools are entered. A rented pool appears with the first quote for its product."""
 
     slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
     site = models.ForeignKey(Site, models.PROTECT, related_name="pools")
     gpu_type = models.ForeignKey(GpuType, models.PROTECT, related_name="pools", verbose_name="GPU type")
     purchase = models.CharField(max_length=10, choices=Purchase, default=Purchase.OWN)
+    product = models.CharField(max_length=100, blank=True, editable=False)
+    instance_gpus = models.PositiveIntegerField(default=1, editable=False)
     lead_minutes = models.PositiveIntegerField(
         "lead time, minutes",
         default=0,
@@ -135,13 +212,14 @@ class Pool(models.Model):
         ordering = ["site", "pk"]
         constraints = [
             models.UniqueConstraint(
-                fields=["site", "gpu_type", "purchase"], condition=models.Q(retired_at=None), name="one_pool"
+                fields=["site", "gpu_type", "purchase", "product", "instance_gpus"],
+                condition=models.Q(retired_at=None),
+                name="one_pool",
             )
         ]
 
     def __str__(self) -> str:
-        purchase = "" if self.is_own else f" {self.get_purchase_display().lower()}"
-        return f"{self.site} {self.gpu_type}{purchase}"
+        return pool_name(self.site.name, self.gpu_type.name, self.purchase, self.product, self.instance_gpus)
 
     @property
     def is_own(self) -> bool:

@@ -1,32 +1,61 @@
+import json
+import zlib
+from decimal import Decimal
+
 from django.core.exceptions import ValidationError
 from django.db import models
 
 from core.money import ExactDecimalField
 from core.validators import Between, currency_code, plausible_time
+from core.weeks import valid_week
+from fleet.models.commitments import Commitment
 from fleet.models.hardware import MAX_GPUS, GpuType, Purchase, Site
 
 RENTED = [(purchase.value, purchase.label) for purchase in (Purchase.ON_DEMAND, Purchase.SPOT)]
+PRICE = Between(0, 10**10)
+# Quotes that agree in these are one product's prices over time, and make one rented pool.
+LINE = ("site_id", "gpu_type_id", "purchase", "product", "instance_gpus")
+
+
+class Unit(models.TextChoices):
+    SECOND = "second", "Second"
+    MINUTE = "minute", "Minute"
+    HOUR = "hour", "Hour"
+    MONTH = "month", "Month (730 hours)"
+
+
+SECONDS_IN: dict[str, int] = {Unit.SECOND: 1, Unit.MINUTE: 60, Unit.HOUR: 3600, Unit.MONTH: 730 * 3600}
 
 
 class Quote(models.Model):
-    """Where quotes for the same site, type and purchase overlap, the one that began last holds."""
+    """Where two of a line overlap, one with weekly hours holds, and otherwise the one that began last."""
 
     site = models.ForeignKey(Site, models.PROTECT, related_name="quotes", help_text="A provider's region.")
     gpu_type = models.ForeignKey(GpuType, models.PROTECT, related_name="quotes", verbose_name="GPU type")
     purchase = models.CharField(max_length=10, choices=RENTED, default=Purchase.ON_DEMAND)
-    price_per_gpu_hour = ExactDecimalField("price per GPU hour", validators=[Between(0, 10_000_000)])
-    currency = models.CharField(max_length=3, blank=True, validators=[currency_code])
-    surcharge_percent = ExactDecimalField(
-        "spot surcharge, %",
-        blank=True,
-        validators=[Between(0, 1000)],
-        help_text="For spot only: an allowance for reruns. Empty takes the fleet default.",
-    )
+    product = models.CharField(max_length=100, blank=True, help_text="Such as the instance type.")
     instance_gpus = models.PositiveIntegerField(
         "GPUs in an instance",
         default=1,
         validators=[Between(1, 4096)],
         help_text="A job pays for whole instances.",
+    )
+    rate = ExactDecimalField(validators=[PRICE], help_text="As the provider states it.")
+    currency = models.CharField(
+        max_length=3, blank=True, validators=[currency_code], help_text="Empty: your own."
+    )
+    unit = models.CharField("for one", max_length=10, choices=Unit, default=Unit.HOUR)
+    per_instance = models.BooleanField(
+        "the rate is for a whole instance", default=False, help_text="Otherwise it is for one GPU."
+    )
+    price_per_gpu_hour = ExactDecimalField(
+        editable=False, blank=True, help_text="From the rate, in its currency."
+    )
+    surcharge_percent = ExactDecimalField(
+        "spot surcharge, %",
+        blank=True,
+        validators=[Between(0, 1000)],
+        help_text="For spot only: an allowance for reruns. Empty takes the fleet default.",
     )
     max_gpus = models.PositiveIntegerField(
         "most GPUs at once",
@@ -35,9 +64,44 @@ class Quote(models.Model):
         validators=[Between(0, MAX_GPUS)],
         help_text="Empty: no limit.",
     )
+    min_billed_seconds = models.PositiveIntegerField(
+        "least time billed, seconds", default=0, validators=[Between(0, 10**8)]
+    )
+    storage_per_gb_month = ExactDecimalField(
+        "storage, per GB and month", null=True, blank=True, validators=[PRICE]
+    )
+    transfer_per_gb = ExactDecimalField("transfer, per GB", null=True, blank=True, validators=[PRICE])
     valid_from = models.DateTimeField(blank=True, validators=[plausible_time], help_text="Empty: from now.")
     valid_until = models.DateTimeField(
-        null=True, blank=True, validators=[plausible_time], help_text="Empty: until a newer quote takes over."
+        null=True,
+        blank=True,
+        validators=[plausible_time],
+        db_index=True,
+        help_text="Empty: until a newer quote takes over.",
+    )
+    weekly = models.CharField(
+        "only in these hours",
+        max_length=300,
+        blank=True,
+        validators=[valid_week],
+        help_text="Every week, in the site's time zone: Mon-Fri 22:00-06:00; Sat-Sun. Empty: always.",
+    )
+    not_planned = models.CharField(
+        "not planned on, because",
+        max_length=200,
+        blank=True,
+        help_text="With a reason here it is only for comparison.",
+    )
+    source = models.CharField(max_length=300, blank=True, help_text="Where the price comes from.")
+    observed_at = models.DateTimeField(blank=True, editable=False, help_text="When the price was last seen.")
+    forecast = models.JSONField(
+        null=True,
+        blank=True,
+        editable=False,
+        help_text="Prices per GPU hour for each hour from Monday 00:00 UTC.",
+    )
+    commitment = models.OneToOneField(
+        Commitment, models.CASCADE, null=True, blank=True, editable=False, related_name="quote"
     )
     is_used = models.BooleanField(default=False, editable=False)
 
@@ -45,7 +109,16 @@ class Quote(models.Model):
         ordering = ["-valid_from", "-pk"]
 
     def __str__(self) -> str:
-        return f"{self.site} {self.gpu_type} {self.get_purchase_display().lower()}"
+        product = f" ({self.product})" if self.product else ""
+        return f"{self.site} {self.gpu_type} {self.get_purchase_display().lower()}{product}"
+
+    @property
+    def line(self) -> tuple[object, ...]:
+        return tuple(getattr(self, name) for name in LINE)
+
+    def derive_price(self) -> None:
+        gpus = self.instance_gpus if self.per_instance else 1
+        self.price_per_gpu_hour = Decimal(self.rate) * 3600 / (SECONDS_IN[self.unit] * gpus)
 
     def clean(self) -> None:
         if self.site_id and not self.site.provider_id:
@@ -54,3 +127,45 @@ class Quote(models.Model):
             raise ValidationError({"valid_until": "The quote must end after it begins."})
         if self.purchase != Purchase.SPOT and self.surcharge_percent:
             raise ValidationError({"surcharge_percent": "Only spot has a surcharge."})
+
+
+class ExchangeRate(models.Model):
+    day = models.DateField()
+    currency = models.CharField(max_length=3)
+    per_euro = ExactDecimalField()
+
+    class Meta:
+        ordering = ["-day", "currency"]
+        constraints = [models.UniqueConstraint(fields=["currency", "day"], name="one_rate_a_day")]
+
+    def __str__(self) -> str:
+        return f"{self.currency} on {self.day}"
+
+
+class SpotHistory(models.Model):
+    """The price changes of one instance type in one zone. They are only ever read together."""
+
+    site = models.ForeignKey(Site, models.CASCADE, related_name="+")
+    product = models.CharField(max_length=100)
+    packed = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["site", "product"], name="one_history")]
+
+    def __str__(self) -> str:
+        return f"{self.site} {self.product}"
+
+    @property
+    def prices(self) -> dict[int, Decimal]:
+        """Per instance hour, by the instant from which each held, in order."""
+        return (
+            {at: Decimal(price) for at, price in json.loads(zlib.decompress(self.packed))}
+            if self.packed
+            else {}
+        )
+
+    @prices.setter
+    def prices(self, prices: dict[int, Decimal]) -> None:
+        self.packed = zlib.compress(
+            json.dumps([(at, str(prices[at])) for at in sorted(prices)]).encode(), level=3
+        )

@@ -1,6 +1,6 @@
 """Adding, changing and removing pools and racks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import count
 
@@ -79,6 +79,53 @@ def rack_save(rack: Rack, *, by: User | None, now: datetime | None = None) -> Ra
 def rack_remove(rack: Rack, *, by: User | None, now: datetime | None = None) -> None:
     """Jobs on it are interrupted, as by a failure."""
     _retire(rack, by=by, now=now or timezone.now())
+
+
+@transaction.atomic
+def pool_equip(
+    pool: Pool,
+    *,
+    racks: Mapping[str, int],
+    nodes: Sequence[tuple[str, str, int]],
+    by: User | None,
+    now: datetime,
+) -> None:
+    """Add or enlarge racks (name to GPUs) and nodes (name, rack, GPUs).
+
+    Nodes without a rack fill new ones.
+    """
+    defaults, present = FleetDefaults.load(), Rack.objects.filter(pool=pool, retired_at=None)
+    by_name = {rack.name: rack for rack in present}
+    known = {node.name: node for node in Node.objects.filter(rack__in=present).select_related("rack")}
+    named = {*racks, *(rack for _, rack, _ in nodes)}
+    loose_names = (name for name in _free_names(pool, len(nodes) + len(named)) if name not in named)
+    added: list[Node] = []
+    loose: Rack | None = None
+
+    def enlarge(name: str, gpus: int, gpus_per_node: int) -> Rack:
+        rack = by_name.setdefault(
+            name, Rack(pool=pool, name=name, num_gpus=0, gpus_per_node=gpus_per_node, added_at=now)
+        )
+        rack.num_gpus += gpus
+        return rack
+
+    for name, gpus in racks.items():
+        more = gpus - (by_name[name].num_gpus if name in by_name else 0)
+        rack = enlarge(name, more, defaults.gpus_per_node)
+        sizes = enumerate(_split(more, rack.gpus_per_node), start=1 + (rack.nodes.count() if rack.pk else 0))
+        added += [Node(rack=rack, name=f"{name}-n{index}", num_gpus=size) for index, size in sizes]
+    for name, rack_name, gpus in nodes:
+        if node := known.get(name):
+            enlarge(node.rack.name, gpus - node.num_gpus, gpus)
+            Node.objects.filter(pk=node.pk).update(num_gpus=gpus)
+            continue
+        if not rack_name and (loose is None or loose.num_gpus + gpus > defaults.gpus_per_rack):
+            loose = enlarge(next(loose_names), 0, gpus)
+        added.append(Node(rack=enlarge(rack_name or str(loose), gpus, gpus), name=name, num_gpus=gpus))
+    Rack.objects.bulk_update([rack for rack in by_name.values() if rack.pk], ["num_gpus"])
+    Rack.objects.bulk_create(rack for rack in by_name.values() if rack.pk is None)
+    Node.objects.bulk_create(added)
+    changes.announce(pool, by=by, now=now, fields=["gpus"])
 
 
 def refuse_edits(instance: Model, fields: Iterable[str], advice: str) -> None:

@@ -1,7 +1,9 @@
+"""Quotes, the rented pools that follow from them, and commitments."""
+
 from collections.abc import Iterable
 from datetime import datetime
+from decimal import Decimal
 
-from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
@@ -9,41 +11,59 @@ from core.errors import Conflict
 from core.models import Installation, User
 from core.money import ZERO
 from core.services import changes
-from fleet.models import FleetDefaults, Pool, Purchase, Quote
-from fleet.services.hardware import pool_save, refuse_edits
+from core.weeks import tidy_week
+from fleet.models import Commitment, FleetDefaults, Pool, Purchase, Quote, Unit
+from fleet.models.quotes import LINE
+from fleet.prices import plannable_quotes
+from fleet.services.hardware import refuse_edits
 
-FROZEN_ONCE_USED = [
-    "site",
-    "gpu_type",
-    "purchase",
-    "price_per_gpu_hour",
-    "currency",
-    "surcharge_percent",
-    "instance_gpus",
-    "max_gpus",
-    "valid_from",
+TERMS = [
+    *("site", "gpu_type", "purchase", "product", "instance_gpus", "rate", "currency", "unit", "per_instance"),
+    *(
+        "surcharge_percent",
+        "max_gpus",
+        "min_billed_seconds",
+        "storage_per_gb_month",
+        "transfer_per_gb",
+        "weekly",
+        "valid_from",
+    ),
 ]
 
 
-@transaction.atomic
-def quote_save(quote: Quote, *, by: User | None, now: datetime | None = None) -> Quote:
-    now = now or timezone.now()
-    currency = Installation.load().currency
-    quote.currency = quote.currency or currency
-    if quote.currency != currency:
-        raise ValidationError({"currency": f"Plans are made in {currency}, so give the price in {currency}."})
-    quote.valid_from = quote.valid_from or now
+def complete_quote(quote: Quote, *, now: datetime, currency: str, surcharge_percent: Decimal) -> None:
+    """Fill in the defaults, check each field but the relations, and derive the price."""
+    quote.currency = quote.currency.upper() or currency
+    quote.valid_from = quote.valid_from or now.replace(microsecond=0)
+    quote.observed_at = quote.observed_at or now
     if quote.surcharge_percent is None:
-        is_spot = quote.purchase == Purchase.SPOT
-        quote.surcharge_percent = FleetDefaults.load().spot_surcharge_percent if is_spot else ZERO
+        quote.surcharge_percent = surcharge_percent if quote.purchase == Purchase.SPOT else ZERO
+    quote.clean_fields(exclude=["site", "gpu_type", "commitment", "price_per_gpu_hour"])
+    quote.clean()
+    quote.weekly = tidy_week(quote.weekly) if quote.weekly else ""
+    quote.derive_price()
+
+
+@transaction.atomic
+def quote_save(
+    quote: Quote, *, by: User | None, now: datetime | None = None, price: Decimal | None = None
+) -> Quote:
+    """`price` is a short way to give the rate: for one GPU and one hour."""
+    now = now or timezone.now()
+    if quote.commitment_id:
+        raise Conflict("This quote stands for a commitment. Edit the commitment instead.", code="commitment")
+    if price is not None:
+        quote.rate, quote.unit, quote.per_instance = price, Unit.HOUR, False
+    quote.observed_at = now
+    surcharge = FleetDefaults.load().spot_surcharge_percent
+    complete_quote(quote, now=now, currency=Installation.load().currency, surcharge_percent=surcharge)
     quote.is_used = Quote.objects.filter(pk=quote.pk, is_used=True).exists()
     if quote.is_used:
-        refuse_edits(quote, FROZEN_ONCE_USED, "A run has used this quote: add a new one instead.")
+        refuse_edits(quote, TERMS, "A run has used this quote: add a new one instead.")
+    elif quote.forecast:
+        refuse_edits(quote, ["rate", "unit", "per_instance"], "This is a forecast: add a quote instead.")
     changes.save(quote, by=by, now=now)
-    key = {"site": quote.site, "gpu_type": quote.gpu_type, "purchase": quote.purchase}
-    if not Pool.objects.filter(**key, retired_at=None).exists():
-        pool_save(Pool(**key), by=by, now=now)
-    _drop_unquoted_pools()
+    sync_rented_pools()
     return quote
 
 
@@ -52,9 +72,13 @@ def quote_withdraw(quote: Quote, *, by: User | None, now: datetime | None = None
     """Delete it, or end it now when a run has used it."""
     now = now or timezone.now()
     quote.refresh_from_db()
+    if quote.commitment_id:
+        raise Conflict(
+            "This quote stands for a commitment. Delete the commitment instead.", code="commitment"
+        )
     if not quote.is_used:
         changes.delete(quote, by=by, now=now)
-        _drop_unquoted_pools()
+        sync_rented_pools()
     elif quote.valid_until and quote.valid_until <= now:
         raise Conflict("This quote has ended, and stays on record because a run used it.", code="in_use")
     else:
@@ -68,9 +92,64 @@ def quotes_mark_used(quote_ids: Iterable[int]) -> None:
     Quote.objects.filter(pk__in=list(quote_ids), is_used=False).update(is_used=True)
 
 
-def _drop_unquoted_pools() -> None:
+@transaction.atomic
+def commitment_save(commitment: Commitment, *, by: User | None, now: datetime | None = None) -> Commitment:
+    now = now or timezone.now()
+    quote = Quote.objects.filter(commitment=commitment.pk or 0).first()
+    commitment.full_clean()
+    if quote and quote.is_used:
+        fixed = ["site", "gpu_type", "num_gpus", "instance_gpus", "starts_at", "ends_at"]
+        refuse_edits(commitment, fixed, "A run has used this commitment.")
+    changes.save(commitment, by=by, now=now)
+    if not (quote and quote.is_used):
+        Quote.objects.filter(commitment=commitment).delete()
+        quote = Quote(
+            commitment=commitment,
+            site=commitment.site,
+            gpu_type=commitment.gpu_type,
+            product=commitment.name,
+            instance_gpus=commitment.instance_gpus,
+            rate=ZERO,
+            max_gpus=commitment.num_gpus,
+            valid_from=commitment.starts_at,
+            valid_until=commitment.ends_at,
+            source=commitment.get_kind_display(),
+        )
+        complete_quote(quote, now=now, currency=commitment.currency, surcharge_percent=ZERO)
+        quote.save()
+        sync_rented_pools()
+    return commitment
+
+
+@transaction.atomic
+def commitment_delete(commitment: Commitment, *, by: User | None, now: datetime | None = None) -> None:
+    if Quote.objects.filter(commitment=commitment, is_used=True).exists():
+        raise Conflict(
+            "A run has used this commitment. It has no refund, so it stays until it ends.", code="in_use"
+        )
+    changes.delete(commitment, by=by, now=now)
+    sync_rented_pools()
+
+
+def sync_rented_pools() -> None:
+    """A pool for each line that may be planned on, and none for a line without quotes."""
+    pools = {
+        pool[1:]: pool[0] for pool in Pool.objects.exclude(purchase=Purchase.OWN).values_list("pk", *LINE)
+    }
+    quoted = set(Quote.objects.order_by().values_list(*LINE).distinct())
     # A used quote is never deleted, so no run is in these pools.
-    quoted = set(Quote.objects.values_list("site", "gpu_type", "purchase"))
-    for pool in Pool.objects.exclude(purchase=Purchase.OWN):
-        if (pool.site_id, pool.gpu_type_id, pool.purchase) not in quoted:
-            pool.delete()
+    Pool.objects.filter(pk__in=[pk for line, pk in pools.items() if line not in quoted]).delete()
+    lines = (
+        plannable_quotes()
+        .order_by("site", "gpu_type", "purchase")
+        .values_list(*LINE, "site__slug", "gpu_type__name")
+        .distinct()
+    )
+    taken, new = set(Pool.objects.values_list("slug", flat=True)), []
+    for *line, site, gpu_type in lines:
+        if tuple(line) not in pools:
+            pool = Pool(**dict(zip(LINE, line, strict=True)))
+            size = f"{pool.instance_gpus}x" if pool.instance_gpus > 1 else ""
+            pool.slug = changes.free_slug(f"{site} {size}{gpu_type} {pool.purchase.replace('_', '-')}", taken)
+            new.append(pool)
+    Pool.objects.bulk_create(new)

@@ -15,6 +15,7 @@ from core.slots import day_of, instant, midnight, on_the_clock, to_datetime
 from fleet.models import GpuType, Pool, Provider, Quote, Site
 from fleet.services.hardware import pool_save
 from fleet.services.quotes import quote_save
+from gpuplan.demo.off_peak import add_off_peak_example
 from planner.models import Clock, Job, ReplanRequest
 from planner.services.profiles import extend_profile
 from planner.services.requests import request_replan
@@ -47,6 +48,7 @@ def lay_out_reference_day(*, now: datetime, zone: str) -> None:
     for name, rows in groupby(inference, lambda row: row["id"].rpartition("-")[0]):
         _add_profile(name, list(rows), teams, sites, gpu_type, day)
     Job.objects.bulk_create(_job(row, teams, gpu_type, day) for row in scenario["jobs"] if "work" in row)
+    add_off_peak_example(teams[LEAD_TEAM], gpu_type, day.start, day.zone)
     Clock.objects.update_or_create(pk=1, defaults={"held_at": day.start})
     ReplanRequest.objects.all().delete()
     request_replan("The demo's day began", by=None, now=day.start)

@@ -31,7 +31,7 @@ class JobSerializer(RecordSerializer[Job]):
     class Meta:
         model = Job
         fields = [
-            *("id", *(field.name for field in jobs.EDITABLE), "sites"),
+            *("id", *(field.name for field in jobs.EDITABLE), "sites", "data_sites"),
             *(
                 "group",
                 "state",
@@ -69,7 +69,12 @@ class ReportSerializer(Strict):
     pool = NamedRecord(
         "slug", queryset=Pool.objects.all(), required=False, help_text="For `started`, if not as planned."
     )
-    retry = serializers.BooleanField(required=False, help_text="For `failed`: plan it again.")
+    retry = serializers.BooleanField(
+        default=None, allow_null=True, help_text="For `failed`. Default: if it is safe to rerun."
+    )
+    at = serializers.DateTimeField(
+        required=False, help_text="When it started, paused, finished or failed, if not now."
+    )
     note = serializers.CharField(required=False, max_length=200)
 
 
@@ -106,7 +111,13 @@ class ProspectSerializer(Strict):
     displaces = serializers.BooleanField(help_text="Work that has not started would move for it.")
 
 
+class AdviceSerializer(Strict):
+    code = serializers.CharField(help_text="stable, off_peak_spot, spot_with_fallback or weekend_spot")
+    text = serializers.CharField()
+
+
 class PreviewSerializer(Strict):
+    advice = AdviceSerializer()
     cheapest = ProspectSerializer(allow_null=True)
     earliest = ProspectSerializer(allow_null=True)
     helps = HelpSerializer(many=True)
@@ -124,7 +135,11 @@ class JobViewSet(KeptRecords[Job]):
     save = staticmethod(jobs.job_save)
 
     def get_queryset(self) -> QuerySet[Job]:
-        return visible_jobs(self.user).select_related("data_site", "pinned_pool").prefetch_related("sites")
+        return (
+            visible_jobs(self.user)
+            .select_related("window", "pinned_pool")
+            .prefetch_related("sites", "data_sites")
+        )
 
     def acting(self) -> dict[str, Any]:
         return {"by": self.user, "now": timezone.now()}

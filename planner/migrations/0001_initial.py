@@ -318,6 +318,22 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "asynchronous",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Nobody sits waiting for its result.",
+                        verbose_name="it is asynchronous",
+                    ),
+                ),
+                (
+                    "rerunnable",
+                    models.BooleanField(
+                        default=False,
+                        help_text="After a failure it is planned again.",
+                        verbose_name="it is safe to rerun",
+                    ),
+                ),
+                (
                     "checkpointable",
                     models.BooleanField(
                         default=False,
@@ -411,12 +427,10 @@ class Migration(migrations.Migration):
                 ("planned_cost", core.money.ExactDecimalField(blank=True, editable=False, null=True)),
                 ("is_late", models.BooleanField(default=False, editable=False)),
                 (
-                    "data_site",
-                    models.ForeignKey(
+                    "data_sites",
+                    models.ManyToManyField(
                         blank=True,
-                        help_text="Empty: the team's home site.",
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
+                        help_text="Every replica. None: the team's home site.",
                         related_name="+",
                         to="fleet.site",
                         verbose_name="its data is at",
@@ -491,6 +505,18 @@ class Migration(migrations.Migration):
                     "team",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="core.team"
+                    ),
+                ),
+                (
+                    "window",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="With checkpoints, it pauses when the window closes and goes on in the next.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="fleet.window",
+                        verbose_name="only inside the window",
                     ),
                 ),
             ],

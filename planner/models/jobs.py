@@ -6,7 +6,7 @@ from django.urls import reverse
 from core.models import Team, User
 from core.money import ExactDecimalField
 from core.validators import Between, plausible_time
-from fleet.models import GpuType, Platform, Pool, Site
+from fleet.models import GpuType, Platform, Pool, Site, Window
 from fleet.models.hardware import MAX_GPUS
 from planner.models.rules import AMOUNT, VALUE
 from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, JobState, Kind
@@ -75,11 +75,27 @@ class Job(models.Model):
         validators=[VALUE],
         help_text="For each A100 hour undone. Empty follows the rules.",
     )
+    asynchronous = models.BooleanField(
+        "it is asynchronous", default=False, help_text="Nobody sits waiting for its result."
+    )
+    rerunnable = models.BooleanField(
+        "it is safe to rerun", default=False, help_text="After a failure it is planned again."
+    )
     checkpointable = models.BooleanField(
         "it writes checkpoints", default=False, help_text="Then it may pause, and use cheap spot GPUs."
     )
     checkpoint_minutes = models.PositiveIntegerField(
         "minutes between checkpoints", null=True, blank=True, validators=[Between(1, 10_080)]
+    )
+
+    window = models.ForeignKey(
+        Window,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name="only inside the window",
+        help_text="With checkpoints, it pauses when the window closes and goes on in the next.",
     )
 
     min_memory_gb = models.PositiveIntegerField(
@@ -98,14 +114,12 @@ class Job(models.Model):
     sites = models.ManyToManyField(
         Site, blank=True, related_name="+", help_text="Where it may run. None: anywhere."
     )
-    data_site = models.ForeignKey(
+    data_sites = models.ManyToManyField(
         Site,
-        models.PROTECT,
-        null=True,
         blank=True,
         related_name="+",
         verbose_name="its data is at",
-        help_text="Empty: the team's home site.",
+        help_text="Every replica. None: the team's home site.",
     )
     data_gb = models.FloatField("data to copy, GB", default=0, validators=[Between(0, 10**9)])
     cost_ceiling = ExactDecimalField(

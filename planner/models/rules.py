@@ -105,4 +105,5 @@ class PlanningRules(Singleton):
             move_price=float(self.move_price),
             daily_rent_budget=self.daily_rent_budget,
             approval_above=self.approval_above,
+            review_first=self.review_first,
         )

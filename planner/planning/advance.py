@@ -94,7 +94,7 @@ class _Replay:
         runs = work.runs_for(booking, job, earlier, self.snapshot)
         if not pool.is_own and runs[0].tariff is None:
             return "its quote has ended"
-        if not pool.is_own and work.needs_approval(job, work.spent(runs), self.timeline.rules):
+        if not pool.is_own and work.needs_approval(job, self.snapshot, work.spent(runs)):
             return "its rent waits for approval"
         over_ceiling = job.cost_ceiling is not None and work.spent(runs) > max(
             job.cost_ceiling - work.spent(earlier), booking.cost

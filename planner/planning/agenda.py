@@ -59,7 +59,9 @@ def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[Chore]:
     """The chores due between two times that nobody has confirmed, in order."""
     by_job: dict[int, list[RunFacts]] = {}
     for run in sorted((*snapshot.runs, *work.planned_runs(snapshot)), key=lambda run: run.start):
-        if run.job_id in snapshot.jobs and run.end > run.start:
+        if run.job_id in snapshot.jobs and (
+            run.end > run.start or (run.tariff and run.trust == Trust.CONFIRMED)
+        ):
             by_job.setdefault(run.job_id, []).append(run)
     chores = [
         chore
@@ -72,7 +74,7 @@ def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[Chore]:
 
 def _chores(snapshot: Snapshot, job: JobFacts, runs: list[RunFacts]) -> Iterator[Chore]:
     ahead = [run for run in runs if run.is_open]
-    approval = job.is_waiting and work.needs_approval(job, work.spent(ahead), snapshot.rules)
+    approval = work.needs_approval(job, snapshot)
     for run in runs:
         pool = snapshot.fleet.pools[run.pool_id]
         is_next = not run.is_open or run is ahead[0]
@@ -86,4 +88,6 @@ def _chores(snapshot: Snapshot, job: JobFacts, runs: list[RunFacts]) -> Iterator
         if not (run.completes or run.work_lost or run.state == RunState.CANCELLED) and job.checkpointable:
             yield Chore(Action.PAUSE, run.end, job, pool, run, is_next and has_begun)
         if not pool.is_own:
-            yield Chore(Action.RELEASE, run.end, job, pool, run, is_next and has_begun)
+            # Rented and then given up before its start: it is due at once.
+            at = run.end if run.end > run.start else min(run.end, job.closed or snapshot.now)
+            yield Chore(Action.RELEASE, at, job, pool, run, is_next and has_begun)

@@ -44,7 +44,7 @@ def _as_placed(job: JobFacts, placement: Placement, problem: Problem) -> Booking
     horizon = problem.horizon
     spans = [(horizon.time_of(start), horizon.time_of(end)) for start, end in placement.runs]
     inside = _booking(job, placement, spans, problem)
-    if inside.completes or spans[-1][1] < horizon.end:
+    if inside.completes or job.window or spans[-1][1] < horizon.end:
         return inside
     whole = _booking(job, placement, [*spans[:-1], (spans[-1][0], FOREVER)], problem)
     whole = replace(whole, spans=tuple((leg.start, leg.end) for leg in whole.legs))

@@ -55,6 +55,8 @@ class Explainer:
             start = self.when(max(facts.release, facts.pinned_start or 0))
             return Explanation("later", reason or f"It starts {start} or later, past the plan's end.")
         if not reason and (facts.id, facts.revision) not in self.considered:
+            if self.snapshot.rules.review_first:
+                return Explanation("pending", "No published plan has it yet: a planner has to publish one.")
             return Explanation("pending", "It is being planned. That takes a few seconds.")
         placement = self.placed.get(job.id)
         self._lift(placement, -1)
@@ -116,15 +118,33 @@ class Explainer:
             )
             return Explanation("late", f"It will {late}: {self._hindrance(job, deadline, UNLIMITED)}.")
         if not pool.is_own:
-            approval = work.needs_approval(facts, booking.cost, self.snapshot.rules)
-            return Explanation(
-                "rented",
-                f"It is rented at {pool.name} for {self.money(booking.cost)}, because "
-                f"{self.why_not_own(job, deadline)}.{' The rent waits for approval.' if approval else ''}",
-            )
+            return Explanation("rented", self._rented(facts, job, booking, deadline))
         return Explanation(
             "planned", f"It starts {self.when(booking.start)} on {pool.name}{self._why_then(job, booking)}."
         )
+
+    def _rented(self, facts: JobFacts, job: Job, booking: Booking, deadline: int) -> str:
+        pool = self.snapshot.fleet.pools[booking.pool_id]
+        offer = next((offer for offer in pool.offers if offer.end > booking.start), None)
+        if offer and offer.is_prepaid:
+            return f"It starts {self.when(booking.start)} on {pool.name}, which is paid for already."
+        words = [
+            f"It is rented at {pool.name} for {self.money(booking.cost)}, "
+            f"because {self.why_not_own(job, deadline)}."
+        ]
+        at_once = next((each for each in self.room.first_options(job) if each.pool.id == pool.slug), None)
+        if at_once and booking.completes and (saves := at_once.cost - float(booking.cost)) >= 0.01:
+            words.append(
+                f"It waits until {self.when(booking.start)} for a lower "
+                f"price, which saves {self.money(saves)}."
+            )
+        if offer and offer.is_forecast:
+            words.append("The price is a forecast.")
+        if offer and offer.conversion:
+            words.append(f"It is converted with {offer.conversion}.")
+        if work.needs_approval(facts, self.snapshot):
+            words.append("The rent waits for approval.")
+        return " ".join(words)
 
     def why_not_own(self, job: Job, deadline: int) -> str:
         own = [pool for pool in self.room.pools_for(job) if pool.purchase == "own"]
@@ -146,6 +166,8 @@ class Explainer:
         start = self.problem.horizon.slot_of(booking.start)
         if job.start_at is not None:
             return ", as a planner has pinned it"
+        if job.only_in is not None:
+            return ", inside its window"
         if job.urgent:
             return ", and ends no later than on the first own GPUs that come free"
         own = [pool for pool in self.room.pools_for(job) if pool.purchase == "own"]
@@ -188,6 +210,8 @@ class Explainer:
             for pool in self.room.pools_for(job)
             if len(starts := self.room.allowed_starts(job, pool))
         ]
+        if not finishes and job.only_in is not None:
+            return "its window leaves too little time for it inside the planning horizon"
         if not finishes:
             return "no pool that suits it can start it inside the planning horizon"
         finish, pool_id = min(finishes)

@@ -25,6 +25,7 @@ class Rules:
     move_price: float = 0.0  # per GPU
     daily_rent_budget: Decimal | None = None
     approval_above: Decimal | None = None
+    review_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class JobFacts:
     platform: str = ""
     own_only: bool = False
     sites: frozenset[int] | None = None
+    window: str = ""  # weekly hours, outside which it does not run
     data_gb: float = 0.0
     cost_ceiling: Decimal | None = None
     pinned_pool_id: int | None = None
@@ -115,7 +117,10 @@ class RunFacts:
     def rent(self, start: Instant, end: Instant) -> Decimal:
         if self.tariff is None:
             return ZERO
-        return self.tariff.cost(self.num_gpus, max(start, self.start), min(end, self.end))
+        top_up = (
+            self.tariff.top_up(self.num_gpus, self.start, self.end) if start <= self.start < end else ZERO
+        )
+        return self.tariff.cost(self.num_gpus, max(start, self.start), min(end, self.end)) + top_up
 
     def copying(self, start: Instant, end: Instant) -> Decimal:
         return self.copy_cost if start <= self.start < end else ZERO
@@ -197,6 +202,14 @@ class Snapshot:
             by_job[run.job_id].append(run)
         return by_job
 
+    @cached_property
+    def cost_by_sweep(self) -> dict[int | None, Decimal]:
+        costs: defaultdict[int | None, Decimal] = defaultdict(Decimal)
+        for job in self.jobs.values():
+            if job.parent_id and job.throughput is None and job.id in self.bookings:
+                costs[job.parent_id] += self.bookings[job.id].cost
+        return costs
+
     def runs_of(self, job_id: int) -> list[RunFacts]:
         return self._runs_by_job.get(job_id, [])
 
@@ -206,5 +219,6 @@ class Snapshot:
     def booking_of(self, job: JobFacts) -> Booking | None:
         """The booking that a waiting job will follow."""
         booking = self.bookings.get(job.id)
-        valid = booking and job.is_waiting and booking.revision == job.revision
+        # One made for a started job only describes runs, which must not be played again when they are over.
+        valid = booking and job.is_waiting and booking.revision == job.revision and not booking.started
         return booking if valid else None

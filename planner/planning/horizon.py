@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from core.slots import SLOT, Instant, day_of, midnight, slot_from, slot_of
+from core.weeks import openings
 from planner.planning.facts import Snapshot, Span
 
 MAX_DAYS = 7
@@ -25,7 +26,7 @@ class Horizon:
 
     @classmethod
     def rolling(cls, snapshot: Snapshot) -> Self:
-        """To the end of tomorrow, or of the day with the latest deadline or pinned start."""
+        """To the end of tomorrow, or of the day with the latest deadline, pin or next window."""
         dates = [
             at
             for job in snapshot.jobs.values()
@@ -34,6 +35,9 @@ class Horizon:
             if at
         ]
         longest = cls.of_days(snapshot, MAX_DAYS)
+        for window in {job.window for job in snapshot.jobs.values() if job.is_waiting and job.window}:
+            ahead = openings(window, snapshot.zone, longest.start, longest.end)
+            dates += [closes + SLOT for opens, closes in ahead if opens > longest.start][:1]
         days = 1 + sum(end < max(dates, default=0) for end in longest.midnights)
         return cls(longest.start, longest.midnights[: max(2, days)])
 

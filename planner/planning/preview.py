@@ -8,6 +8,7 @@ import numpy as np
 
 from core.slots import SLOT, Instant
 from planner.engine import Job, Pool, shape
+from planner.planning.advice import Advice
 from planner.planning.capacity import UNLIMITED, Counts
 from planner.planning.explain import Explainer, Help, helps
 from planner.planning.facts import JobFacts, Snapshot
@@ -49,6 +50,7 @@ class Preview:
     earliest: Prospect | None = None
     helps: tuple[Help, ...] = ()
     note: str = ""
+    advice: Advice | None = None
 
 
 def preview(snapshot: Snapshot, facts: JobFacts, prices: SlotPrices) -> Preview:
@@ -69,7 +71,9 @@ def preview(snapshot: Snapshot, facts: JobFacts, prices: SlotPrices) -> Preview:
         own = [o for o in firm.first_options(job) if o.pool.purchase == "own" and o.finish <= deadline]
         cheapest = min(own, key=lambda option: (option.start, option.finish), default=cheapest)
     note = ""
-    if earliest is None:
+    if earliest is None and facts.window:
+        note = "It does not fit one opening of its window soon. With checkpoints it is spread over several."
+    elif earliest is None:
         note = "Started jobs leave no room for it inside the planning horizon, or its ceiling is too low."
     elif cheapest is None:
         note = "It would likely wait: the GPUs that suit it are taken by work that is worth more."

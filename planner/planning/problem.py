@@ -10,6 +10,8 @@ from typing import Any
 
 from core.money import ZERO
 from core.slots import HOUR, SLOT, SLOT_HOURS, day_of, midnight, slots_for
+from core.weeks import openings
+from fleet.pricing import Tariff
 from planner.engine import Limits, Placement, Scenario
 from planner.planning import work
 from planner.planning.capacity import Share, scenario_pools
@@ -63,10 +65,15 @@ def build_problem(snapshot: Snapshot, horizon: Horizon | None = None) -> Problem
         if run.is_open:
             started[run.pool_id].append(run)
     pools: dict[Share, dict[str, Any]] = {}
+    longest = _longest_run(snapshot, horizon)
     for pool in snapshot.fleet.pools.values():
-        tail = _longest_run(snapshot, pool.speed, horizon)
+        tail = int(longest / pool.speed)
         pools |= scenario_pools(pool, started[pool.id], snapshot, horizon, tail)
     writer = _JobWriter(snapshot, horizon, list(pools))
+    jobs = [row for job in snapshot.jobs.values() if job.is_open and (row := writer.row(job))]
+    named = {share.pool.site.slug for share in pools} | {
+        site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))
+    }
     data = {
         "format": "gpuplan-scenario/1",
         "name": "live",
@@ -83,9 +90,10 @@ def build_problem(snapshot: Snapshot, horizon: Horizon | None = None) -> Problem
                 "copy_price_per_gb": float(site.copy_price_per_gb),
             }
             for site in snapshot.fleet.sites.values()
+            if site.slug in named
         ],
         "pools": list(pools.values()),
-        "jobs": [row for job in snapshot.jobs.values() if job.is_open and (row := writer.row(job))],
+        "jobs": jobs,
     }
     problem = Problem(snapshot, horizon, {share.id: share for share in pools}, data)
     return _with_urgent_first(_with_budgets(_with_inference_when_possible(problem)))
@@ -96,10 +104,10 @@ def _share_id(held: Booking | RunFacts, snapshot: Snapshot) -> str:
     return Share.holding(pool, held.reservation_id).id if pool else "(removed)"
 
 
-def _longest_run(snapshot: Snapshot, speed: float, horizon: Horizon) -> int:
-    """In seconds, among the waiting jobs that need not be over by the end of the horizon."""
+def _longest_run(snapshot: Snapshot, horizon: Horizon) -> int:
+    """In seconds on A100, among the waiting jobs that need not be over by the end of the horizon."""
     hours = (
-        job.work / job.num_gpus / speed
+        job.work / job.num_gpus
         for job in snapshot.jobs.values()
         if job.is_waiting and job.num_gpus and (job.deadline is None or job.deadline > horizon.end)
     )
@@ -116,7 +124,7 @@ class _JobWriter:
     def row(self, job: JobFacts) -> dict[str, Any] | None:
         """None for a job that has no part in the horizon."""
         runs, fleet = self.snapshot.runs_of(job.id), self.snapshot.fleet
-        row = {
+        row: dict[str, Any] = {
             "id": str(job.id),
             "team": job.team,
             "kind": str(job.kind),
@@ -128,10 +136,12 @@ class _JobWriter:
             return None
         row |= placing | self._goal(job, row["release"])
         if job.checkpointable:
-            row |= {"checkpointable": True, "max_pauses": self.snapshot.rules.max_pauses}
+            # Each closing of its window is a pause that the job cannot help.
+            pauses = self.snapshot.rules.max_pauses + len(row.get("only_in", ()))
+            row |= {"checkpointable": True, "max_pauses": pauses}
         return row
 
-    def _goal(self, job: JobFacts, release: Any) -> dict[str, Any]:
+    def _goal(self, job: JobFacts, release: int) -> dict[str, Any]:
         goal: dict[str, Any] = {"value": job.value} if job.value else {}
         if job.deadline is None:
             target = self.horizon.slot_of(self.horizon.midnights[0])
@@ -168,7 +178,7 @@ class _JobWriter:
             ahead = min(ahead, working * first.num_gpus * speed * SLOT_HOURS)
         return row | {"gpus": first.num_gpus, "work": ahead}
 
-    def _waiting(self, job: JobFacts, release: Any) -> dict[str, Any] | None:
+    def _waiting(self, job: JobFacts, release: int) -> dict[str, Any] | None:
         runs, horizon = self.snapshot.runs_of(job.id), self.horizon
         row: dict[str, Any]
         if job.throughput is not None:
@@ -183,11 +193,21 @@ class _JobWriter:
                 row["start_at"] = horizon.slot_from(job.pinned_start)
         if max(release, row.get("start_at", 0)) >= horizon.slots:
             return None
+        if job.window:
+            row["only_in"] = self._openings(job)
         if job.data_gb:
             row["data_gb"] = job.data_gb
         if job.cost_ceiling is not None:
             row["cost_ceiling"] = float(max(ZERO, job.cost_ceiling - work.spent(runs)))
         return row | self._hardware(job) | self._promise(job)
+
+    def _openings(self, job: JobFacts) -> list[list[int]]:
+        """A job that cannot pause must not run into the horizon's end, and on past its window."""
+        end = self.horizon.end - (0 if job.checkpointable else SLOT)
+        return [
+            list(run)
+            for run in self.horizon.runs(openings(job.window, self.snapshot.zone, self.horizon.start, end))
+        ]
 
     def _hardware(self, job: JobFacts) -> dict[str, Any]:
         row: dict[str, Any] = {}
@@ -203,15 +223,27 @@ class _JobWriter:
             row["own_only"] = True
         if job.sites is not None:
             row["sites"] = sorted(self.snapshot.fleet.sites[site].slug for site in job.sites)
-        if job.pinned_pool_id or job.declined_pools or self.has_reservations:
+        barred = job.declined_pools | self._minimum_above_ceiling(job)
+        if job.pinned_pool_id or barred or self.has_reservations:
             row["pools"] = [
                 share.id
                 for share in self.shares
                 if job.pinned_pool_id in (None, share.pool.id)
-                and share.pool.id not in job.declined_pools
+                and share.pool.id not in barred
                 and (share.reservation is None or share.reservation.team_id == job.team_id)
             ]
         return row
+
+    def _minimum_above_ceiling(self, job: JobFacts) -> set[int]:
+        """The engine pays by the slot, and knows nothing of a provider's least billed time."""
+        return {
+            pool.id
+            for pool in (share.pool for share in self.shares if job.cost_ceiling is not None)
+            for offer in pool.offers
+            if offer.min_billed_seconds > SLOT
+            and Tariff((offer,)).cost(work.gpus_on(job, pool), 0, offer.min_billed_seconds)
+            > (job.cost_ceiling or ZERO)
+        }
 
     def _promise(self, job: JobFacts) -> dict[str, Any]:
         booking = self.snapshot.bookings.get(job.id)

@@ -17,37 +17,29 @@ from planner.states import JobState, RunState, Trust
 LONGEST_RUN = 5 * 366 * 24 * HOUR
 
 
-def started(timeline: Timeline, job_id: int, cause: str, pool_id: int | None = None) -> None:
-    """Without `pool_id`, it runs where it was planned."""
-    job, now = _open_job(timeline, job_id), timeline.before.now
-    runs = timeline.open_runs_of(job_id)
-    if runs and pool_id in (None, runs[0].pool_id):
-        if runs[0].state == RunState.RUNNING:
-            confirm(timeline, runs[0], cause)
-        else:
-            _run_from_now(timeline, runs[0], cause)
+def started(timeline: Timeline, job_id: int, cause: str, at: Instant, pool_id: int | None = None) -> None:
+    """Without `pool_id`, it runs where it was planned. Within a slot of its assumed start, that stands."""
+    job, now = timeline.jobs[job_id], timeline.before.now
+    begun = _begun_runs(timeline, job_id)
+    run = begun[-1] if begun and begun[-1].state in (RunState.RUNNING, RunState.COMPLETED) else None
+    if run is None or (run.state == RunState.COMPLETED and run.trust != Trust.ASSUMED):
+        _open_job(timeline, job_id)
+    elif pool_id in (None, run.pool_id) and (
+        run.trust != Trust.ASSUMED or at < run.start + SLOT or job.throughput
+    ):
+        confirm(timeline, run, cause, with_end=False)
         return
-    if runs and runs[0].state == RunState.RUNNING:
-        timeline.dismiss(runs[0], now, f"{cause}: it runs on another pool")
-    timeline.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
-    booking = timeline.before.bookings.get(job_id)
-    pool = timeline.fleet.pools.get(pool_id or (booking.pool_id if booking else 0))
-    if pool is None:
-        raise Conflict(
-            "The plan has no place for this job, so say on which pool it runs.", code="pool_needed"
-        )
-    if job.throughput is not None and job.release > now + SLOT:
-        raise Conflict("This block of online inference has not begun yet.", code="not_due")
-    end = job.deadline if job.throughput is not None and job.deadline else FOREVER
-    unplanned = Booking(
-        job_id, 0, pool.id, work.gpus_on(job, pool), now, (), (Leg(now, end),), completes=True
-    )
-    if booking and booking.pool_id == pool.id:
-        unplanned = replace(unplanned, reservation_id=booking.reservation_id)
-    (run,) = timeline.queue(
-        work.runs_for(unplanned, job, timeline.runs_of(job_id), timeline.before), now, cause
-    )
-    _run_from_now(timeline, run, cause)
+    elif run.trust == Trust.ASSUMED:
+        timeline.dismiss(run, now, f"{cause}: it started later or elsewhere")
+        timeline.cancel_open_runs(job_id, now, "An earlier run started later or elsewhere")
+    else:
+        timeline.interrupt(run, max(at, run.start), f"{cause}: it has moved to another pool")
+    at = max([at, *(earlier.end for earlier in _begun_runs(timeline, job_id))])
+    ahead = timeline.open_runs_of(job_id)
+    if not (ahead and pool_id in (None, ahead[0].pool_id)):
+        timeline.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
+        ahead = timeline.queue(_unplanned_run(timeline, job, at, pool_id, run), now, cause)
+    _run_from(timeline, ahead[0], at, cause)
 
 
 def progress(timeline: Timeline, job_id: int, cause: str, share_done: float) -> None:
@@ -72,29 +64,28 @@ def needs_longer(timeline: Timeline, job_id: int, cause: str, hours: float) -> N
     timeline.step(run, RunState.RUNNING, now, f"{cause}: needs {hours:g} more hours", trust=Trust.CONFIRMED)
 
 
-def finished(timeline: Timeline, job_id: int, cause: str) -> None:
-    job, now = timeline.jobs[job_id], timeline.before.now
-    run = _latest_run(timeline, job_id)
+def finished(timeline: Timeline, job_id: int, cause: str, at: Instant) -> None:
+    job, run = timeline.jobs[job_id], _latest_run(timeline, job_id)
     if job.state == JobState.COMPLETED and run.end_confirmed:
         return
     if job.state in (JobState.CANCELLED, JobState.FAILED):
         _open_job(timeline, job_id)
-    end = now if run.state == RunState.RUNNING else run.end
+    end = _reported_end(job, run, at)
     run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
-    if job.throughput is None and job.state != JobState.COMPLETED:
+    if job.throughput is None:
         done = job.work - timeline.work_left(job_id) + replace(run, end=end).work_by(end)
         timeline.edit_job(job_id, work=min(job.work, done))
     timeline.complete(run, end, cause)
     timeline.notices.append(Notice(job_id, "finished"))
 
 
-def failed(timeline: Timeline, job_id: int, cause: str, *, retry: bool) -> None:
+def failed(timeline: Timeline, job_id: int, cause: str, at: Instant, *, retry: bool) -> None:
     job, now = timeline.jobs[job_id], timeline.before.now
     run = _latest_run(timeline, job_id)
     if job.state != JobState.COMPLETED or run.end_confirmed:
         _open_job(timeline, job_id)
     if not (run.end_confirmed or run.work_lost) or run.state == RunState.RUNNING:
-        end = now if run.state == RunState.RUNNING else run.end
+        end = _reported_end(job, run, at)
         run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
         loss = timeline.interrupt(run, end, cause, state=RunState.RETRYABLE if retry else RunState.FAILED)
     elif retry:
@@ -107,28 +98,42 @@ def failed(timeline: Timeline, job_id: int, cause: str, *, retry: bool) -> None:
     timeline.notices.append(Notice(job_id, "failed", f"{loss} It is planned again." if retry else loss))
 
 
-def paused(timeline: Timeline, job_id: int, cause: str) -> None:
-    run, now = _latest_run(timeline, job_id), timeline.before.now
+def paused(timeline: Timeline, job_id: int, cause: str, at: Instant) -> None:
+    run = _latest_run(timeline, job_id)
     if not _open_job(timeline, job_id).checkpointable:
         raise Conflict("This job has no checkpoints, so it cannot pause.", code="no_checkpoints")
     run = timeline.edit_run(run, trust=Trust.CONFIRMED, end_confirmed=True)
     if run.state == RunState.RUNNING:
-        timeline.pause(run, now, cause)
-        timeline.refit(job_id, now)
+        timeline.pause(run, _reported_end(timeline.jobs[job_id], run, at), cause)
+        timeline.refit(job_id, timeline.before.now)
 
 
 def never_started(timeline: Timeline, job_id: int, cause: str) -> None:
-    preparing = [run for run in timeline.open_runs_of(job_id) if run.state == RunState.PROVISIONING]
-    dismiss(timeline, preparing[0] if preparing else _latest_run(timeline, job_id), cause)
+    """It is about the latest run, so sending it twice never reaches an earlier one."""
+    runs = [
+        run
+        for run in timeline.runs_of(job_id)
+        if run.state not in (RunState.QUEUED, RunState.CANCELLED) or run.trust == Trust.DISMISSED
+    ]
+    run = max(runs, key=lambda run: (run.is_open, run.prepare)) if runs else _latest_run(timeline, job_id)
+    if run.end_confirmed and run.trust != Trust.DISMISSED:
+        raise Conflict("Its last run is confirmed to have taken place.", code="confirmed")
+    dismiss(timeline, run, cause)
 
 
-def confirm(timeline: Timeline, run: RunFacts, cause: str) -> None:
-    """The run took place as assumed, so far."""
-    confirmed = replace(run, trust=Trust.CONFIRMED, end_confirmed=not run.is_open)
-    if confirmed != run and run.trust != Trust.DISMISSED:
+def confirm(timeline: Timeline, run: RunFacts, cause: str, *, with_end: bool = True) -> None:
+    """The run took place as assumed, so far. Without its end, its release is still asked for."""
+    ended = run.end_confirmed or (with_end and not run.is_open)
+    if run.trust != Trust.DISMISSED and (run.trust, run.end_confirmed) != (Trust.CONFIRMED, ended):
         job = timeline.jobs[run.job_id]
-        changes = {"trust": confirmed.trust, "end_confirmed": confirmed.end_confirmed}
-        timeline.step(run, run.state, timeline.before.now, f"{cause}: confirmed", **changes)
+        timeline.step(
+            run,
+            run.state,
+            timeline.before.now,
+            f"{cause}: confirmed",
+            trust=Trust.CONFIRMED,
+            end_confirmed=ended,
+        )
         timeline.jobs[job.id] = job
 
 
@@ -176,6 +181,17 @@ def stop_at_next_slot(timeline: Timeline, job_id: int, cause: str) -> None:
             timeline.step(run, RunState.RUNNING, now, cause, end=round_up(now + 1), completes=False)
 
 
+def end_block(timeline: Timeline, job_id: int, cause: str) -> None:
+    """A block of inference ends with the current slot, so that another can take over."""
+    now = timeline.before.now
+    running = [run for run in timeline.open_runs_of(job_id) if run.state == RunState.RUNNING]
+    if not running:
+        cancel(timeline, job_id, cause)
+    for run in running:
+        timeline.edit_job(job_id, deadline=min(run.end, round_up(now + 1)))
+        timeline.step(run, RunState.RUNNING, now, cause, end=min(run.end, round_up(now + 1)))
+
+
 def _open_job(timeline: Timeline, job_id: int) -> JobFacts:
     job = timeline.jobs[job_id]
     if not job.is_open:
@@ -183,13 +199,23 @@ def _open_job(timeline: Timeline, job_id: int) -> JobFacts:
     return job
 
 
+def _begun_runs(timeline: Timeline, job_id: int) -> list[RunFacts]:
+    not_begun = (RunState.QUEUED, RunState.PROVISIONING, RunState.CANCELLED)
+    return [run for run in timeline.runs_of(job_id) if run.state not in not_begun]
+
+
+def _reported_end(job: JobFacts, run: RunFacts, at: Instant) -> Instant:
+    """An end that was only assumed gives way to the report."""
+    if at < run.start:
+        raise Conflict("That is before the run began. Report its real start first.", code="before_start")
+    if run.end_confirmed or run.work_lost or not (run.is_open or run.completes):
+        return run.end if not run.is_open else at
+    return at if job.throughput is None else min(at, run.end)
+
+
 def _latest_run(timeline: Timeline, job_id: int) -> RunFacts:
     """The run that is going on, or else the last that did."""
-    begun = [
-        run
-        for run in timeline.runs_of(job_id)
-        if run.state == RunState.RUNNING or (not run.is_open and run.state != RunState.CANCELLED)
-    ]
+    begun = _begun_runs(timeline, job_id)
     if not begun:
         raise Conflict("This job has not started. Report its start first.", code="not_started")
     return begun[-1]
@@ -209,11 +235,30 @@ def _resumed(timeline: Timeline, job_id: int, cause: str) -> RunFacts:
 
 
 def _reopen(timeline: Timeline, run: RunFacts, cause: str) -> RunFacts:
+    """It has kept its racks, so runs that were assumed to take them over cannot have started."""
     if run.state == RunState.RUNNING:
         return run
-    now = timeline.before.now
-    racks = timeline.find_racks(replace(run, start=now, end=now + 1), run.racks)
-    return timeline.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0, racks=racks)
+    now, sizes = (
+        timeline.before.now,
+        {rack.id: rack.num_gpus for rack in timeline.fleet.pools[run.pool_id].racks},
+    )
+    followers = [
+        other
+        for other in timeline.running_in(run.pool_id)
+        if other.trust == Trust.ASSUMED and other.start >= run.end
+    ]
+    run = timeline.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0)
+    for other in sorted(followers, key=lambda other: (-other.start, other.id)):
+        held = [share for each in timeline.running_in(run.pool_id) for share in each.racks]
+        shared = dict(run.racks).keys() & dict(other.racks).keys()
+        if any(sum(gpus for each, gpus in held if each == rack) > sizes.get(rack, 0) for rack in shared):
+            dismiss(timeline, other, "Its racks were still in use")
+            timeline.notices.append(
+                Notice(
+                    other.job_id, "could not start", "Another job overran on its racks. It is planned again."
+                )
+            )
+    return run
 
 
 def _set_work(timeline: Timeline, run: RunFacts, total: float) -> None:
@@ -223,16 +268,35 @@ def _set_work(timeline: Timeline, run: RunFacts, total: float) -> None:
     timeline.refit(run.job_id, timeline.before.now)
 
 
-def _run_from_now(timeline: Timeline, run: RunFacts, cause: str) -> None:
+def _unplanned_run(
+    timeline: Timeline, job: JobFacts, at: Instant, pool_id: int | None, assumed: RunFacts | None
+) -> list[RunFacts]:
+    expected = assumed or timeline.before.bookings.get(job.id)
+    pool = timeline.fleet.pools.get(pool_id or (expected.pool_id if expected else 0))
+    if pool is None:
+        raise Conflict(
+            "The plan has no place for this job, so say on which pool it runs.", code="pool_needed"
+        )
+    if job.throughput is not None and not job.release - SLOT <= at < (job.deadline or 0):
+        raise Conflict("That time is outside this block of online inference.", code="not_due")
+    leg = Leg(at, job.deadline if job.throughput is not None and job.deadline else FOREVER)
+    booking = Booking(job.id, 0, pool.id, work.gpus_on(job, pool), at, (), (leg,), completes=True)
+    if expected and expected.pool_id == pool.id:
+        legs = (replace(leg, racks=assumed.racks if assumed else ()),)
+        booking = replace(booking, reservation_id=expected.reservation_id, legs=legs)
+    return work.runs_for(booking, job, timeline.runs_of(job.id), timeline.before)
+
+
+def _run_from(timeline: Timeline, run: RunFacts, at: Instant, cause: str) -> None:
     now, pool = timeline.before.now, timeline.fleet.pools[run.pool_id]
     if run.state == RunState.QUEUED:
-        run = timeline.step(run, RunState.PROVISIONING, now, cause, prepare=now)
-    timeline.edit_run(run, start=now)
+        run = timeline.step(run, RunState.PROVISIONING, at, cause)
+    timeline.edit_run(run, prepare=min(run.prepare, at), start=at)
     timeline.refit(run.job_id, now)
     run = timeline.runs[run.id]
     tariff = run.tariff or _nearest_tariff(timeline, run, now)
     racks = timeline.find_racks(run, run.racks) if pool.is_own else ()
-    timeline.step(run, RunState.RUNNING, now, cause, trust=Trust.CONFIRMED, racks=racks, tariff=tariff)
+    timeline.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, racks=racks, tariff=tariff)
 
 
 def _nearest_tariff(timeline: Timeline, run: RunFacts, now: Instant) -> Tariff | None:

@@ -53,11 +53,16 @@ class Room:
         return [pool for pool in self.scenario.pools if not why_not(job, pool)]
 
     def free_from(self, job: Job, pool: Pool) -> int:
-        """For a block of inference: the first slot from which the pool has room until the block ends."""
+        """For a block of inference: the first slot from which the pool can serve it to its end."""
         full = np.flatnonzero(
             self.free[pool.id][job.release : job.deadline] < shape(self.scenario, job, pool)[0]
         )
-        return job.release + (int(full[-1]) + 1 if len(full) else 0)
+        first = job.release + (int(full[-1]) + 1 if len(full) else 0)
+        if pool.can_start is None or pool.purchase == "own":
+            return first
+        return next(
+            (slot for slot in range(first, self.scenario.slots) if pool.can_start[slot]), self.scenario.slots
+        )
 
     def allowed_starts(self, job: Job, pool: Pool) -> Counts:
         """The slots in which the job may start there, free or not."""
@@ -65,6 +70,12 @@ class Room:
         exact = job.release if job.throughput is not None else job.start_at
         if exact is not None:
             starts = starts[starts == exact]
+        if job.only_in is not None:
+            ends = starts + shape(self.scenario, job, pool)[1]
+            inside = np.zeros(len(starts), dtype=np.bool_)
+            for opens, closes in job.only_in:
+                inside |= (starts >= opens) & (ends <= closes)
+            starts = starts[inside]
         if pool.can_start is not None and not (job.throughput is not None and pool.purchase == "own"):
             starts = starts[np.array(pool.can_start, dtype=np.bool_)[starts]]
         return starts

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC
 
-from core.slots import Instant
-from core.text import listing
+from core.slots import HOUR, Instant
+from core.text import duration, listing
+from core.weeks import openings
 from fleet.facts import Fleet, PoolFacts
 from fleet.models import Platform, Purchase
 from planner.planning.facts import JobFacts
@@ -18,18 +20,6 @@ class _Limit:
     allows: Callable[[PoolFacts], bool]
     scope: str
     none_left: str
-
-
-def suitable_pools(job: JobFacts, fleet: Fleet, now: Instant) -> list[PoolFacts]:
-    limits = _limits(job)
-    return [
-        pool
-        for pool in fleet.pools.values()
-        if all(limit.allows(pool) for limit in limits)
-        and _has_memory(job, pool)
-        and _has_platform(job, pool)
-        and _is_large_enough(job, pool, now)
-    ]
 
 
 def obstacle(job: JobFacts, fleet: Fleet, now: Instant) -> str | None:
@@ -46,8 +36,8 @@ def obstacle(job: JobFacts, fleet: Fleet, now: Instant) -> str | None:
     fitting = [pool for pool in pools if _has_memory(job, pool) and _has_platform(job, pool)]
     if not fitting:
         return _lacking_hardware(job, pools, scope)
-    if any(_is_large_enough(job, pool, now) for pool in fitting):
-        return None
+    if large := [pool for pool in fitting if _is_large_enough(job, pool, now)]:
+        return _outlasts_window(job, max(pool.speed for pool in large))
     largest = max(fitting, key=lambda pool: (pool.largest_size(now) or 0) / gpus_on(job, pool))
     return (
         f"It needs {gpus_on(job, largest):,} GPUs in one pool; the largest that suits it, "
@@ -103,3 +93,14 @@ def _lacking_hardware(job: JobFacts, pools: list[PoolFacts], scope: str) -> str:
     else:
         lack = f"have no {platform}" if has_memory else "have neither"
     return f"It needs {listing([need for need in (memory, platform) if need])}; {scope} {lack}."
+
+
+def _outlasts_window(job: JobFacts, speed: float) -> str | None:
+    if not job.window or job.checkpointable:
+        return None
+    longest = max(end - start for start, end in openings(job.window, UTC, 0, 15 * 24 * HOUR))
+    if (needed := job.work / job.num_gpus / speed * HOUR) <= longest + 1:
+        return None
+    return (
+        f"It needs {duration(needed)} and has no checkpoints; its window stays open for {duration(longest)}."
+    )

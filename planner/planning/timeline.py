@@ -122,6 +122,7 @@ class Timeline:
         kept = min(replace(run, end=at).work_by(at), self.work_left(run.job_id))
         run = self.step(run, RunState.CHECKPOINTED, at, cause, end=at, work_kept=kept, completes=False)
         self.step(run, RunState.RETRYABLE, at, "It can go on from its checkpoint")
+        self.void_booking(run.job_id)
 
     def interrupt(self, run: RunFacts, at: Instant, cause: str, *, state: str = RunState.RETRYABLE) -> str:
         """Go back to the last checkpoint, or to the start. Returns what was lost, as a sentence."""

@@ -91,7 +91,7 @@ def load_days(
     day = day or day_of(instant(now), zone)
     first, length = (day - timedelta(days=day.weekday()), 7) if week else (day, 1)
     start, end = midnight(first, zone), midnight(first, zone, length)
-    snapshot = period_snapshot(now, start, end, plan)
+    snapshot = period_snapshot(now, start, end, plan=plan)
     return Days(
         user, first, length, plan, snapshot, period_of(snapshot, start, end), selection or Selection()
     )

@@ -1,9 +1,10 @@
 """Reads jobs, runs and the fleet into the plain values that planning works on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -11,6 +12,7 @@ from core.models import Installation
 from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_datetime
 from fleet.pricing import Tariff
 from fleet.selectors import load_fleet
+from fleet.shortlist import Wanted
 from planner.models import Clock, Job, Plan, PlanningRules, Run
 from planner.models.jobs import PLANNED
 from planner.planning.advance import advance
@@ -18,10 +20,16 @@ from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs
 from planner.states import OPEN_JOB_STATES, JobState, Kind
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
+NOTHING_MORE = Wanted()
 
 
 def load_snapshot(
-    now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None
+    now: datetime,
+    *,
+    plan: Plan | None = None,
+    also: Q | None = None,
+    since: Instant | None = None,
+    wanted: Wanted = NOTHING_MORE,
 ) -> Snapshot:
     """As stored, without advancing. `also` adds closed jobs; `since` reaches back further than today."""
     installation, rules, plan = Installation.load(), PlanningRules.load(), plan or Plan.objects.current()
@@ -31,36 +39,46 @@ def load_snapshot(
     of_today = Q(ends_at__gte=to_datetime(today))
     runs = tuple(run_facts(run) for run in Run.objects.filter(Q(job__in=rows) | of_today).order_by("pk"))
     first = min([today, since or today, *(run.start for run in runs if run.is_open)])
+    bookings = plan.bookings if plan else {}
+    wanted |= wanted_by(jobs.values()) | Wanted(
+        pools=frozenset({run.pool_id for run in runs} | {each.pool_id for each in bookings.values()})
+    )
     snapshot = Snapshot(
         now=instant(now),
         zone=installation.zone,
         currency=installation.currency,
         rules=rules.facts,
-        fleet=load_fleet(to_datetime(min(first, instant(plan.starts_at) if plan else first))),
+        fleet=load_fleet(to_datetime(min(first, instant(plan.starts_at) if plan else first)), now, wanted),
         jobs=jobs,
         runs=runs,
-        bookings=plan.bookings if plan else {},
+        bookings=bookings,
     )
     return _consistent(snapshot)
 
 
-def live_snapshot(
-    now: datetime, *, plan: Plan | None = None, also: Q | None = None, since: Instant | None = None
-) -> Snapshot:
+def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
     """Advanced to `now` in memory, for pages, which write nothing and may be ahead of the clock task."""
-    snapshot = load_snapshot(now, plan=plan, also=also, since=since)
+    snapshot = load_snapshot(now, **scope)
     return snapshot if Clock.load().held_at else advance(snapshot).snapshot()
 
 
-def period_snapshot(now: datetime, start: Instant, end: Instant, plan: Plan | None = None) -> Snapshot:
+def period_snapshot(now: datetime, start: Instant, end: Instant, **scope: Any) -> Snapshot:
     """With the jobs that were open at any time in the period."""
     was_open = Q(closed_at__gt=to_datetime(start), submitted_at__lt=to_datetime(end))
-    return live_snapshot(now, plan=plan, also=was_open, since=start)
+    return live_snapshot(now, also=was_open, since=start, **scope)
 
 
-def job_facts(job: Job, sites: Iterable[int], rules: PlanningRules) -> JobFacts:
-    allowed, home = sorted(sites), job.data_site_id or job.team.home_site_id
-    data_sites = [home]
+def wanted_by(jobs: Collection[JobFacts]) -> Wanted:
+    return Wanted(
+        sites=frozenset(site for job in jobs for site in (*job.data_sites, *(job.sites or ()))),
+        pools=frozenset(job.pinned_pool_id for job in jobs if job.pinned_pool_id),
+        unreliable_pools=frozenset(pool for job in jobs for pool in job.declined_pools),
+    )
+
+
+def job_facts(job: Job, sites: Iterable[int], replicas: Iterable[int], rules: PlanningRules) -> JobFacts:
+    allowed, home = sorted(sites), job.team.home_site_id
+    data_sites = sorted(replicas, key=lambda site: (site != home, site)) or [home]
     if job.kind == Kind.INFERENCE:  # A model that serves at a site is deployed there already.
         allowed = data_sites = sorted(allowed or [home], key=lambda site: site != home)
     gpu_type = job.gpu_type
@@ -87,12 +105,13 @@ def job_facts(job: Job, sites: Iterable[int], rules: PlanningRules) -> JobFacts:
         value=float(rules.value_of(job.kind) if job.value is None else job.value),
         checkpointable=job.checkpointable,
         checkpoint_seconds=60 * (job.checkpoint_minutes or rules.checkpoint_minutes),
-        min_memory_gb=(gpu_type.memory_gb if gpu_type else 0)
+        min_memory_gb=(gpu_type.memory_gb or 0 if gpu_type else 0)
         if job.min_memory_gb is None
         else job.min_memory_gb,
         platform="" if platform == "any" else platform,
         own_only=not job.team.may_rent or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
         sites=frozenset(allowed) or None,
+        window=job.window.weekly if job.window else "",
         data_gb=job.data_gb,
         cost_ceiling=job.cost_ceiling,
         pinned_pool_id=job.pinned_pool_id,
@@ -127,12 +146,22 @@ def run_facts(run: Run) -> RunFacts:
 
 
 def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]:
-    jobs = list(rows.defer("command", "profile").prefetch_related("team", "gpu_type").order_by("pk"))
+    jobs = list(
+        rows.defer("command", "profile").prefetch_related("team", "gpu_type", "window").order_by("pk")
+    )
+    sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
+    return {
+        job.pk: job_facts(job, sites[key := job.group_id or job.pk], replicas[key], rules) for job in jobs
+    }
+
+
+def _linked_sites(links: Any, rows: QuerySet[Job]) -> defaultdict[int, list[int]]:
     sites = defaultdict(list)
-    links = Job.sites.through.objects.filter(Q(job__in=rows) | Q(job__in=rows.values("group")))
-    for job_id, site_id in links.values_list("job_id", "site_id"):
+    for job_id, site_id in links.objects.filter(
+        Q(job__in=rows) | Q(job__in=rows.values("group"))
+    ).values_list("job_id", "site_id"):
         sites[job_id].append(site_id)
-    return {job.pk: job_facts(job, sites[job.group_id or job.pk], rules) for job in jobs}
+    return sites
 
 
 def _consistent(snapshot: Snapshot) -> Snapshot:

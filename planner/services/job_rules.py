@@ -1,8 +1,11 @@
 """What makes a job valid, whichever way it comes in."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 from django.core.exceptions import ValidationError
 
@@ -10,10 +13,12 @@ from core.models import User
 from core.slots import instant, round_up, to_datetime
 from fleet.facts import Fleet
 from fleet.models import Site
+from fleet.selectors import load_fleet
+from fleet.shortlist import Wanted
 from planner.models import Job, PlanningRules
 from planner.planning.facts import JobFacts
 from planner.planning.suitability import obstacle
-from planner.selectors.snapshots import job_facts
+from planner.selectors.snapshots import job_facts, wanted_by
 from planner.services.profiles import clean_profile
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
@@ -21,10 +26,24 @@ SIZE = ["gpus", "hours", "gpu_type_id"]
 MAX_COMMAND_LENGTH = 20_000
 
 
+@dataclass(frozen=True)
+class Places:
+    sites: Sequence[Site]
+    data_sites: Sequence[Site]
+
+    @classmethod
+    def of(cls, job: Job, related: Mapping[str, Iterable[Site]] | None = None) -> Self:
+        """What `related` does not give stays as it is stored."""
+        stored = {name: getattr(job, name).all() if job.pk else () for name in ("sites", "data_sites")}
+        return cls(**{name: list(sites) for name, sites in (stored | dict(related or {})).items()})
+
+
 def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -> None:
     """Check the job by itself, and work out its work. Raises ValidationError, by field."""
-    job.clean_fields()
+    job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
     errors: dict[str, str] = {}
+    if job.gpu_type and job.gpu_type.speed is None:
+        errors["gpu_type"] = f"{job.gpu_type} has no speed yet, so the job's work is unknown."
     if by and not by.sees_team(job.team_id):
         errors["team"] = "You can submit jobs only for your own teams."
     if by and not by.is_planner and job.value != (stored.value if stored else None):
@@ -51,27 +70,34 @@ def missing_fields(kind: str, values: Mapping[str, Any]) -> dict[str, str]:
     return errors
 
 
-def facts_of(job: Job, sites: Sequence[Site]) -> JobFacts:
+def facts_of(job: Job, places: Places, rules: PlanningRules | None = None) -> JobFacts:
     """An inference profile counts as its busiest block."""
     if job.is_profile:
-        job = Job(**{field.attname: getattr(job, field.attname) for field in Job._meta.concrete_fields})
+        job = copy(job)
         job.throughput = max(block["gpus"] for block in job.profile or []) * speed_of(job)
-    return job_facts(job, (site.pk for site in sites), PlanningRules.load())
+    sites, replicas = ([site.pk for site in each] for each in (places.sites, places.data_sites))
+    return job_facts(job, sites, replicas, rules or PlanningRules.load())
 
 
-def refuse_if_impossible(facts: JobFacts, fleet: Fleet, now: datetime) -> None:
-    if reason := obstacle(facts, fleet, instant(now)):
+def refuse_if_impossible(
+    job: Job, places: Places, now: datetime, fleets: dict[Wanted, Fleet] | None = None
+) -> None:
+    """`fleets` spares loading the fleet again for each job of a list."""
+    facts, fleets = facts_of(job, places), {} if fleets is None else fleets
+    if (wanted := wanted_by([facts])) not in fleets:
+        fleets[wanted] = load_fleet(now, now, wanted)
+    if reason := obstacle(facts, fleets[wanted], instant(now)):
         raise ValidationError(f"No pool could ever run this job. {reason}", code="no_pool")
 
 
 def speed_of(job: Job) -> float:
-    return job.gpu_type.speed if job.gpu_type else 1.0
+    return (job.gpu_type and job.gpu_type.speed) or 1.0
 
 
 def _is_command(command: object) -> bool:
     parts = command if isinstance(command, list) else [] if command is None else [command]
     return (
-        all(isinstance(part, str) and "\0" not in part for part in parts)
+        all(isinstance(part, str) and not re.search("[\0\ud800-\udfff]", part) for part in parts)
         and len(str(parts)) <= MAX_COMMAND_LENGTH
     )
 
@@ -106,5 +132,7 @@ def _clean_inference(job: Job, now: datetime) -> dict[str, str]:
         errors["count"] = "Online inference cannot be a sweep."
     if job.checkpointable:
         errors["checkpointable"] = "Online inference never pauses and never uses spot."
+    if job.window:
+        errors["window"] = "Online inference runs when its profile says."
     job.urgent = job.important = False  # It comes before both anyway.
     return errors

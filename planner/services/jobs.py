@@ -1,6 +1,7 @@
 """Submitting, editing and cancelling jobs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -14,47 +15,59 @@ from core.errors import Conflict
 from core.models import User
 from core.services import changes
 from core.slots import instant
-from fleet.models import Site
-from fleet.selectors import load_fleet
+from fleet.facts import Fleet
+from fleet.models import GpuType
+from fleet.shortlist import Wanted
 from planner.models import Job, Plan
 from planner.models.jobs import PLANNED
 from planner.planning import reports
+from planner.planning.advice import advise
 from planner.planning.preview import Preview, SlotPrices, preview
-from planner.selectors.snapshots import IS_OPEN, live_snapshot
+from planner.selectors.snapshots import IS_OPEN, live_snapshot, wanted_by
 from planner.services import ledger
-from planner.services.job_rules import clean_job, facts_of, refuse_if_impossible
+from planner.services.job_rules import Places, clean_job, facts_of, refuse_if_impossible
 from planner.services.outlook import refresh_group
 from planner.services.profiles import INHERITED, extend_profile, member_of
 from planner.services.requests import request_replan
-from planner.states import JobState
+from planner.states import JobState, Kind
 
 EDITABLE = [field for field in Job._meta.concrete_fields if field.editable and not field.primary_key]
-UNPLANNED_FIELDS = {"name", "image", "command"}
+UNPLANNED_FIELDS = {"name", "image", "command", "asynchronous", "rerunnable"}
 EDITABLE_ONCE_STARTED = {*UNPLANNED_FIELDS, "deadline", "important", "urgent", "value", "checkpoint_minutes"}
 
 
 def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
-    """Submit a new job, or edit one. `related` may hold its `sites`. Raises ValidationError or Conflict."""
-    save = _edit if job.pk else _submit
-    save(job, _sites(job, related), by=by, now=now or timezone.now())
+    """Submit a new job, or edit one. `related` may hold its sites. Raises ValidationError or Conflict."""
+    now, places = now or timezone.now(), Places.of(job, related)
+    if job.pk:
+        jobs_edit([(job, places)], by=by, now=now)
+    else:
+        job.submitted_by, job.submitted_at = by, now
+        clean_job(job, None, by=by, now=now)
+        refuse_if_impossible(job, places, now)
+        jobs_add([(job, places)], by=by, now=now)
     job.refresh_from_db()
     return job
 
 
 def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime) -> Preview:
     """Saves nothing. A sweep is previewed as one of its jobs."""
-    job.submitted_at = job.submitted_at if job.pk else now
+    job.submitted_at, places = job.submitted_at if job.pk else now, Places.of(job, related)
     clean_job(job, Job.objects.filter(pk=job.pk or 0).first(), by=by, now=now)
-    facts, plan = facts_of(job, _sites(job, related)), Plan.objects.current()
-    snapshot = live_snapshot(now, plan=plan)
-    refuse_if_impossible(facts, snapshot.fleet, now)
+    facts, plan = facts_of(job, places), Plan.objects.current()
+    snapshot = live_snapshot(now, plan=plan, wanted=wanted_by([facts]))
+    refuse_if_impossible(job, places, now, {wanted_by([facts]): snapshot.fleet})
     if job.is_profile:
-        return Preview(
+        found = Preview(
             note="Online inference is planned before all other work, at the sites that you choose."
         )
-    if job.pk in snapshot.jobs and not snapshot.jobs[job.pk].is_waiting:
-        return Preview(note="This job has started, and stays where it is.")
-    return preview(snapshot, facts, plan.slot_prices if plan else SlotPrices(0, {}))
+    elif job.pk in snapshot.jobs and not snapshot.jobs[job.pk].is_waiting:
+        found = Preview(note="This job has started, and stays where it is.")
+    else:
+        found = preview(snapshot, facts, plan.slot_prices if plan else SlotPrices(0, {}))
+    return replace(
+        found, advice=advise(facts, asynchronous=job.asynchronous, rerunnable=job.rerunnable, count=job.count)
+    )
 
 
 def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
@@ -77,71 +90,103 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
     job.refresh_from_db()
 
 
-def _sites(job: Job, related: Any) -> list[Site]:
-    return list(related["sites"] if related and "sites" in related else job.sites.all() if job.pk else [])
-
-
 @transaction.atomic
-def _submit(job: Job, sites: Sequence[Site], *, by: User | None, now: datetime) -> None:
+def jobs_add(checked: Sequence[tuple[Job, Places]], *, by: User | None, now: datetime) -> None:
+    """Store new jobs that `clean_job` and `refuse_if_impossible` have accepted."""
     ledger.lock()
-    job.submitted_by, job.submitted_at = by, now
-    clean_job(job, None, by=by, now=now)
-    refuse_if_impossible(facts_of(job, sites), load_fleet(now), now)
-    job.save()
-    job.sites.set(sites)
-    if job.is_profile:
-        extend_profile(job, now=now)
-    elif job.is_group:
-        names = (f"{job.name[:190]} #{number}" for number in range(1, job.count + 1))
-        Job.objects.bulk_create(member_of(job, now=now, name=name) for name in names)
-    if Job.objects.filter(PLANNED, IS_OPEN).count() > settings.MAX_PLAN_JOBS:
-        job.pk = None
+    if (
+        Job.objects.filter(PLANNED, IS_OPEN).count() + sum(job.count for job, _ in checked)
+        > settings.MAX_PLAN_JOBS
+    ):
         raise ValidationError(
             f"That would pass the limit of {settings.MAX_PLAN_JOBS:,} open jobs.", code="limit"
         )
-    changes.record(job, "added", by=by, before={})
-    cause = "An urgent job was submitted" if job.urgent else "A job was submitted"
-    request_replan(cause, by=by, now=now, at_once=job.urgent)
+    Job.objects.bulk_create(job for job, _ in checked)
+    for job, places in checked:
+        for name, sites in vars(places).items():
+            if sites:
+                getattr(job, name).add(*sites)
+        if job.is_profile:
+            extend_profile(job, now=now)
+        elif job.is_group:
+            names = (f"{job.name[:190]} #{number}" for number in range(1, job.count + 1))
+            Job.objects.bulk_create(member_of(job, now=now, name=name) for name in names)
+    is_urgent = any(job.urgent for job, _ in checked)
+    if len(checked) == 1:
+        changes.record(checked[0][0], "added", by=by, before={})
+        request_replan(
+            f"{'An urgent' if is_urgent else 'A'} job was submitted", by=by, now=now, at_once=is_urgent
+        )
+    elif checked:
+        request_replan(f"{len(checked):,} jobs were submitted", by=by, now=now, at_once=is_urgent)
 
 
 @transaction.atomic
-def _edit(edited: Job, sites: Sequence[Site], *, by: User | None, now: datetime) -> None:
+def jobs_edit(edits: Sequence[tuple[Job, Places]], *, by: User | None, now: datetime) -> None:
+    """Only the editable fields are taken from each job. The rest is as stored at this moment."""
+    if not edits:
+        return
     with ledger.timeline_at(now):
-        pass  # It may have started by now.
-    stored, job = Job.objects.get(pk=edited.pk), Job.objects.get(pk=edited.pk)
-    if not job.is_open:
-        raise Conflict("This job is over. Duplicate it to run it again.", code="job_closed")
-    if job.group_id:
-        raise Conflict("This job is part of a group. Edit the group instead.", code="part_of_group")
-    for field in EDITABLE:
-        setattr(job, field.attname, getattr(edited, field.attname))
-    _refuse(job, stored, {"kind", "count"}, "This cannot be changed. Duplicate the job instead.")
-    clean_job(job, stored, by=by, now=now)
-    before = changes.values_of(stored)
-    job.save()
-    job.sites.set(sites)
-    fields = changes.record(job, "changed", by=by, before=before)
-    if job.has_started and not job.is_group and (fixed := fields - EDITABLE_ONCE_STARTED):
-        raise ValidationError(dict.fromkeys(fixed, "This cannot be changed, because the job has started."))
-    if job.is_group:
-        job.members.filter(IS_OPEN).update(image=job.image, command=job.command)
-    if fields - UNPLANNED_FIELDS:
+        pass  # They may have started by now.
+    fleets: dict[Wanted, Fleet] = {}
+    for edited, places in edits:
+        stored, job = Job.objects.get(pk=edited.pk), Job.objects.get(pk=edited.pk)
+        if not job.is_open:
+            raise Conflict("This job is over. Duplicate it to run it again.", code="job_closed")
+        if job.group_id:
+            raise Conflict("This job is part of a group. Edit the group instead.", code="part_of_group")
+        for field in EDITABLE:
+            setattr(job, field.attname, getattr(edited, field.attname))
+        clean_job(job, stored, by=by, now=now)
+        fields, before = check_edit(job, stored, places), changes.values_of(stored)
         if fields - EDITABLE_ONCE_STARTED:
-            refuse_if_impossible(facts_of(job, sites), load_fleet(now), now)
-        _plan_again(job, now=now)
-        request_replan("A job was edited", by=by, now=now, at_once=job.urgent)
+            refuse_if_impossible(job, places, now, fleets)
+        job.save()
+        for name, sites in vars(places).items():
+            getattr(job, name).set(sites)
+        changes.record(job, "changed", by=by, before=before)
+        if job.is_group:
+            shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.is_profile else ""}
+            job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
+        if fields - UNPLANNED_FIELDS:
+            _plan_again(job, now=now)
+            request_replan("A job was edited", by=by, now=now, at_once=job.urgent)
 
 
-def _refuse(job: Job, stored: Job, names: set[str], message: str) -> None:
-    if changed := [name for name in names if getattr(job, name) != getattr(stored, name)]:
-        raise ValidationError(dict.fromkeys(changed, message))
+@transaction.atomic
+def jobs_resize(gpu_type: GpuType, *, now: datetime) -> None:
+    """After a type's speed has changed, "2 hours on H100" still means 2 hours on H100."""
+    with ledger.timeline_at(now):
+        sized = Job.objects.filter(IS_OPEN, gpu_type=gpu_type)
+    untouched = sized.filter(runs=None).exclude(kind=Kind.INFERENCE)
+    untouched.update(work=F("gpus") * F("hours") * (gpu_type.speed or 1.0), revision=F("revision") + 1)
+    for profile in sized.filter(kind=Kind.INFERENCE, group=None):
+        _plan_again(profile, now=now)
+
+
+def check_edit(job: Job, stored: Job, places: Places) -> set[str]:
+    """The fields that differ. Raises ValidationError for those that may not."""
+    fields = {
+        field.name for field in EDITABLE if getattr(job, field.attname) != getattr(stored, field.attname)
+    }
+    fields |= {name for name, sites in vars(places).items() if set(sites) != set(getattr(stored, name).all())}
+    if fixed := fields & {"kind", "count"}:
+        raise ValidationError(dict.fromkeys(fixed, "This cannot be changed. Duplicate the job instead."))
+    if stored.has_started and not stored.is_group and (fixed := fields - EDITABLE_ONCE_STARTED):
+        raise ValidationError(dict.fromkeys(fixed, "This cannot be changed, because the job has started."))
+    return fields
 
 
 def _plan_again(job: Job, *, now: datetime) -> None:
-    """A group's members that have started keep what they began with."""
+    """A sweep's jobs that have started keep their size. A profile's running block ends with this slot."""
     waiting = job.members.filter(state=JobState.WAITING)
     if job.is_profile:
         waiting.update(state=JobState.CANCELLED, closed_at=now, revision=F("revision") + 1)
+        with ledger.timeline_at(now) as timeline:
+            for block in [
+                each for each in timeline.jobs.values() if each.parent_id == job.pk and each.is_open
+            ]:
+                reports.end_block(timeline, block.id, "Its profile was edited")
         extend_profile(job, now=now)
         refresh_group(job, instant(now))
     elif job.is_group:

@@ -10,7 +10,9 @@ from django.db.models import Q
 
 from core.models import User
 from core.slots import to_datetime
+from fleet.models import Pool
 from fleet.services.quotes import quotes_mark_used
+from fleet.shortlist import Wanted
 from planner.models import Clock, Job, Run, RunEvent
 from planner.planning.advance import advance, drop_runs_without_room
 from planner.planning.facts import JobFacts, RunFacts
@@ -30,15 +32,17 @@ def lock() -> Clock:
 
 @contextmanager
 def timeline_at(
-    now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = ()
+    now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = (), pool: Pool | None = None
 ) -> Iterator[Timeline]:
-    """`also_jobs` may be closed. Nothing is stored if the block raises."""
+    """`also_jobs` may be closed, and `pool` one that others beat. Nothing is stored if the block raises."""
     with transaction.atomic():
         clock = lock()
         # Whoever held the lock before may have read the time later, and runs never go back.
         if clock.followed_to and now < clock.followed_to < now + LONGEST_LOCK_WAIT:
             now = clock.followed_to
-        timeline = advance(load_snapshot(now, also=Q(pk__in=list(also_jobs))))
+        now = clock.held_at or now
+        wanted = Wanted(pools=frozenset([pool.pk] if pool else []))
+        timeline = advance(load_snapshot(now, also=Q(pk__in=list(also_jobs)), wanted=wanted))
         steps_by_clock = len(timeline.steps)
         yield timeline
         if len(timeline.steps) > steps_by_clock:
@@ -83,6 +87,7 @@ def _job_columns(job: JobFacts) -> dict[str, Any]:
         "state": job.state,
         "revision": job.revision,
         "work": job.work,
+        **({"deadline": to_datetime(job.deadline)} if job.throughput is not None and job.deadline else {}),
         "closed_at": to_datetime(job.closed) if job.closed else None,
         "pinned_start": to_datetime(job.pinned_start) if job.pinned_start else None,
         "pinned_pool_id": job.pinned_pool_id,

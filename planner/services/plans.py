@@ -46,7 +46,7 @@ def plan_store(
     prices = {
         pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()
     }
-    Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
+    had_draft = Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
     plan = Plan.objects.create(
         state=Plan.State.DRAFT,
         made_at=to_datetime(snapshot.now),
@@ -80,6 +80,8 @@ def plan_store(
     )
     if not PlanningRules.load().review_first:
         _make_current(plan, snapshot, by=None)
+    elif not had_draft:
+        notify([News("A draft plan waits for review", reverse("plan-list"), cause)], now=plan.made_at)
     return plan
 
 
@@ -150,12 +152,9 @@ def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[No
 
 
 def _news_for_planners(plan: Plan, earlier: Plan | None, before: Snapshot, after: Snapshot) -> Iterator[News]:
-    def waiting_for_approval(snapshot: Snapshot) -> dict[int, Decimal]:
-        booked = ((job, snapshot.booking_of(job)) for job in snapshot.jobs.values())
-        return {job.id: b.cost for job, b in booked if b and work.needs_approval(job, b.cost, snapshot.rules)}
-
-    asked = {job_id for job_id, booking in before.bookings.items() if booking.cost}
-    if new := [cost for job_id, cost in waiting_for_approval(after).items() if job_id not in asked]:
+    asked = {job.id for job in before.jobs.values() if work.needs_approval(job, before)}
+    waiting = (job.id for job in after.jobs.values() if work.needs_approval(job, after))
+    if new := [after.bookings[job_id].cost for job_id in waiting if job_id not in asked]:
         total = format_money(sum(new, Decimal(0)), after.currency)
         yield News(
             f"Rent of {total} for {text.count(len(new), 'job')} waits for approval", reverse("do-next")

@@ -20,7 +20,7 @@ QUARTER_HOUR = re.compile(r"([01]?[0-9]|2[0-3]):(00|15|30|45)")
 INHERITED = [
     "team_id", "kind", "submitted_by_id", "gpus", "gpu_type_id", "hours", "gpu_step", "work", "not_before",
     "deadline", "important", "urgent", "value", "checkpointable", "checkpoint_minutes", "min_memory_gb",
-    "platform", "data_site_id", "data_gb", "cost_ceiling", "image", "command",
+    "platform", "window_id", "asynchronous", "rerunnable", "data_gb", "cost_ceiling", "image", "command",
 ]  # fmt: skip
 
 
@@ -45,6 +45,24 @@ def clean_profile(profile: object) -> list[dict[str, Any]]:
     return [{"from": start, "gpus": gpus} for start, gpus in sorted(blocks.items())]
 
 
+def profile_from_text(text: str) -> list[dict[str, Any]] | None:
+    """Blocks such as `06:00 96`, each on a line or after a semicolon. Raises ValidationError."""
+    blocks = []
+    for line in filter(str.strip, re.split(r"[;\n]", text)):
+        try:
+            start, gpus = line.split()
+            blocks.append({"from": start.zfill(5), "gpus": float(gpus)})
+        except ValueError:
+            raise ValidationError(
+                f"Write a time and a number, such as 06:00 96, not “{line.strip()[:40]}”."
+            ) from None
+    return sorted(blocks, key=lambda block: str(block["from"])) or None
+
+
+def profile_text(profile: list[dict[str, Any]], separator: str = "\n") -> str:
+    return separator.join(f"{block['from']} {block['gpus']:.12g}" for block in profile)
+
+
 def member_of(group: Job, *, now: datetime, **fields: Any) -> Job:
     return Job(**{name: getattr(group, name) for name in INHERITED} | fields, group=group, submitted_at=now)
 
@@ -54,7 +72,7 @@ def extend_profile(profile: Job, *, now: datetime) -> None:
     covered = profile.members.exclude(state=JobState.CANCELLED).aggregate(until=Max("deadline"))["until"]
     since = round_up(instant(max(filter(None, [now, covered, profile.not_before]))))
     until = instant(profile.deadline) // SLOT * SLOT if profile.deadline else FOREVER
-    speed = profile.gpu_type.speed if profile.gpu_type else 1.0
+    speed = (profile.gpu_type and profile.gpu_type.speed) or 1.0
     Job.objects.bulk_create(
         member_of(
             profile,

@@ -113,13 +113,10 @@ class _Replanning:
         ):
             self._store(answer, "A longer search found a better plan", None, drop_misfits=False)
 
-    def _now(self) -> datetime:
-        return Clock.load().held_at or self.clock()
-
     def _problem(self, *, takes_requests: bool) -> tuple[Problem, Plan | None]:
         """With the plan to start from. The requests taken are exactly those that the snapshot reflects."""
         with transaction.atomic():
-            with timeline_at(self._now()) as timeline:
+            with timeline_at(self.clock()) as timeline:
                 for job in list(timeline.jobs.values()):
                     if job.is_waiting and job.pinned_start and job.pinned_start < timeline.before.now:
                         _unpin(timeline, job.id, "Its pinned start has passed.")
@@ -153,23 +150,28 @@ class _Replanning:
         return gain > 0 and gain >= self.rules.saving_threshold
 
     def _drop_unmet_pins(self, answer: Answer) -> bool:
-        jobs = answer.problem.scenario.jobs
+        problem = answer.problem
+        left_out = (job for job in problem.scenario.jobs if int(job.id) not in answer.bookings)
         unmet = {
             int(job.id): job
-            for job in jobs
-            if job.start_at is not None and int(job.id) not in answer.bookings
+            for job in left_out
+            if job.start_at is not None
+            or (
+                problem.snapshot.jobs[int(job.id)].pinned_pool_id
+                and (job.deadline is not None or not job.pools)
+            )
         }
         if unmet:
-            with timeline_at(self._now()) as timeline:
+            with timeline_at(self.clock()) as timeline:
                 for job_id in unmet.keys() & timeline.jobs.keys():
                     if timeline.jobs[job_id].revision == answer.problem.snapshot.jobs[job_id].revision:
-                        _unpin(timeline, job_id, "No pool that suits it can start it at its pinned time.")
+                        _unpin(timeline, job_id, "There is no room for it where and when it was pinned.")
         return bool(unmet)
 
     @transaction.atomic
     def _store(self, answer: Answer, cause: str, author: User | None, *, drop_misfits: bool) -> bool:
         """False when the answer no longer fits, or another worker has taken over."""
-        with timeline_at(self._now()) as timeline:
+        with timeline_at(self.clock()) as timeline:
             if not solves.holds_lease(self.solve):
                 return False
         solved, snapshot = answer.problem.snapshot, timeline.snapshot()

@@ -1,7 +1,7 @@
 """Recording what really happened."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.db.models import TextChoices
@@ -9,12 +9,15 @@ from django.db.models import TextChoices
 from core.errors import Conflict
 from core.models import User
 from core.services import changes
+from core.slots import instant
 from fleet.models import Pool
 from planner.models import Job, Run
 from planner.planning import reports
 from planner.services.ledger import timeline_at
 from planner.services.requests import request_replan
 from planner.states import RunState, Trust
+
+SLACK = timedelta(minutes=1)  # for clocks that differ, and pickers without seconds
 
 
 class Report(TextChoices):
@@ -36,35 +39,44 @@ def job_report(
     percent: float | None = None,
     hours: float | None = None,
     pool: Pool | None = None,
-    retry: bool = False,
+    retry: bool | None = None,
     note: str = "",
+    at: datetime | None = None,
 ) -> None:
-    """Raises Conflict when the report cannot be about this job as it stands."""
+    """`at` is when it happened, if not now.
+
+    Raises Conflict when the report cannot be about this job as it stands.
+    """
     if job.is_group:
         raise Conflict("Report on one of this group's jobs, not on the group.", code="is_group")
     if event == Report.PROGRESS and not (percent and 0 < percent <= 100):
         raise ValidationError({"percent": "Say how far it is: more than 0 and at most 100."})
     if event == Report.NEEDS_LONGER and not (hours and hours > 0):
         raise ValidationError({"hours": "Say how many more hours it needs."})
+    if at and not job.submitted_at - SLACK <= at <= now + SLACK:
+        raise ValidationError({"at": "It must lie between the job's submission and now."})
     cause = f"Reported ({note})" if note else "Reported"
-    with timeline_at(now, by=by, also_jobs=[job.pk]) as timeline:
+    with timeline_at(now, by=by, also_jobs=[job.pk], pool=pool) as timeline:
         before = (
             [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)],
             timeline.jobs[job.pk].state,
         )
+        when = min(instant(at), timeline.before.now) if at else timeline.before.now
         match Report(event):
             case Report.STARTED:
-                reports.started(timeline, job.pk, cause, pool.pk if pool else None)
+                reports.started(timeline, job.pk, cause, when, pool.pk if pool else None)
             case Report.PROGRESS if percent and percent < 100:
                 reports.progress(timeline, job.pk, cause, percent / 100)
             case Report.PROGRESS | Report.FINISHED:
-                reports.finished(timeline, job.pk, cause)
+                reports.finished(timeline, job.pk, cause, when)
             case Report.NEEDS_LONGER:
                 reports.needs_longer(timeline, job.pk, cause, hours or 0)
             case Report.PAUSED:
-                reports.paused(timeline, job.pk, cause)
+                reports.paused(timeline, job.pk, cause, when)
             case Report.FAILED:
-                reports.failed(timeline, job.pk, cause, retry=retry)
+                reports.failed(
+                    timeline, job.pk, cause, when, retry=job.rerunnable if retry is None else retry
+                )
             case Report.NEVER_STARTED:
                 reports.never_started(timeline, job.pk, cause)
         after = (

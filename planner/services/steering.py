@@ -25,7 +25,7 @@ POSTPONE_HOURS = 1
 
 def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | None, now: datetime) -> None:
     """With neither pool nor start, the pin is lifted."""
-    with timeline_at(now, by=by) as timeline:
+    with timeline_at(now, by=by, pool=pool) as timeline:
         facts = timeline.jobs.get(job.pk)
         if facts is None or not facts.is_waiting:
             raise Conflict("Only a single job that is waiting can be pinned.", code="not_waiting")
@@ -50,14 +50,21 @@ def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | N
 
 
 def rent_approve(job: Job, *, by: User | None, now: datetime) -> None:
-    """Approves the rent that the current plan shows. A dearer plan asks again."""
+    """Approves the rent that the current plan shows, for all of a sweep. A dearer plan asks again."""
     with timeline_at(now, by=by) as timeline:
         facts, booking = timeline.jobs.get(job.pk), timeline.before.bookings.get(job.pk)
         if not (facts and booking and facts.is_waiting and booking.cost):
             raise Conflict(
                 "The plan has no rent for this job that could be approved.", code="nothing_to_approve"
             )
-        timeline.edit_job(job.pk, approved_rent=max(booking.cost, facts.approved_rent))
+        for each in timeline.jobs.copy().values():
+            is_meant = each.id == job.pk or (
+                each.parent_id and each.parent_id == facts.parent_id and each.throughput is None
+            )
+            if is_meant and each.id in timeline.before.bookings:
+                timeline.edit_job(
+                    each.id, approved_rent=max(timeline.before.bookings[each.id].cost, each.approved_rent)
+                )
         changes.log(job, "rent approved", by=by, after={"approved_rent": booking.cost})
 
 
@@ -93,10 +100,9 @@ def chore_answer(key: str, *, done: bool, by: User, now: datetime) -> Chore:
             raise Conflict("This step is no longer in the plan.", code="stale")
         if not chore.is_next:
             raise Conflict("An earlier step of this job comes first.", code="not_next")
-        approval = chore.job.is_waiting and work.needs_approval(
-            chore.job, timeline.before.bookings[job_id].cost, timeline.rules
-        )
-        if done and approval and not by.is_planner:
+        if not done and chore.job.pinned_start and not by.is_planner:
+            raise Conflict("A planner has pinned this start. Ask them to lift the pin.", code="pinned")
+        if done and work.needs_approval(chore.job, timeline.before) and not by.is_planner:
             raise Conflict("This rent waits for a planner's approval.", code="needs_approval")
         (_carry_out if done else _decline)(timeline, chore)
         changes.log(Job.objects.get(pk=job_id), f"{chore.action} {'done' if done else 'declined'}", by=by)
@@ -108,28 +114,22 @@ def chore_answer(key: str, *, done: bool, by: User, now: datetime) -> Chore:
 
 
 def _carry_out(timeline: Timeline, chore: Chore) -> None:
-    job_id, run, cause = chore.job.id, chore.run, "Marked as done"
+    job_id, run, cause, now = chore.job.id, chore.run, "Marked as done", timeline.before.now
     if chore.action == Action.RENT:
         if chore.job.is_waiting:
-            run = commit(timeline, timeline.before.bookings[job_id], timeline.before.now, cause)[0]
-        _confirm_start(timeline, run.id, cause)
+            run = commit(timeline, timeline.before.bookings[job_id], now, cause)[0]
+        reports.confirm(timeline, run, cause, with_end=False)
     elif chore.action == Action.START:
         if run.state in (RunState.QUEUED, RunState.PROVISIONING):
-            reports.started(timeline, job_id, cause)
+            reports.started(timeline, job_id, cause, now)
         else:
-            _confirm_start(timeline, run.id, cause)
+            reports.confirm(timeline, run, cause, with_end=False)
     elif not run.is_open:
         reports.confirm(timeline, run, cause)
     elif run.completes:
-        reports.finished(timeline, job_id, cause)
+        reports.finished(timeline, job_id, cause, now)
     else:
-        reports.paused(timeline, job_id, cause)
-
-
-def _confirm_start(timeline: Timeline, run_id: int, cause: str) -> None:
-    """How the run ended stays to be confirmed, so that its release is still asked for."""
-    reports.confirm(timeline, timeline.runs[run_id], cause)
-    timeline.edit_run(timeline.runs[run_id], end_confirmed=False)
+        reports.paused(timeline, job_id, cause, now)
 
 
 def _decline(timeline: Timeline, chore: Chore) -> None:
@@ -143,7 +143,7 @@ def _decline(timeline: Timeline, chore: Chore) -> None:
     if run.id and (run.trust == Trust.ASSUMED or run.state == RunState.PROVISIONING):
         reports.dismiss(timeline, run, cause)
     timeline.void_booking(job.id)
-    if chore.action == Action.RENT or job.throughput is not None:
+    if chore.action == Action.RENT:
         timeline.edit_job(job.id, declined_pools=job.declined_pools | {chore.pool.id})
     else:
         timeline.edit_job(job.id, pinned_start=None)

@@ -17,7 +17,8 @@ from core.money import to_cents
 from core.services import changes
 from core.slots import day_of, instant, midnight
 from core.tasks import nudge
-from fleet.models import FleetDefaults
+from fleet.models import FleetDefaults, Pool
+from fleet.shortlist import Wanted
 from planner.engine import Score, check
 from planner.models import PlanningRules, WhatIf
 from planner.planning import what_if
@@ -123,7 +124,13 @@ def _figures(today: Figures, score: Score) -> dict[str, Any]:
 def _answer(question: WhatIf, now: datetime, trials: _Trials) -> dict[str, Any]:
     zone = Installation.load().zone
     today = day_of(instant(now), zone)
-    live = period_snapshot(now, midnight(today, zone), midnight(today, zone, 1))
+    in_doubt = frozenset(
+        Pool.objects.filter(
+            Q(pk=question.priced_pool_id or 0) | Q(site=question.lost_site_id or 0)
+        ).values_list("pk", flat=True)
+    )
+    wanted = Wanted(pools=frozenset({question.priced_pool_id or 0}), unreliable_pools=in_doubt)
+    live = period_snapshot(now, midnight(today, zone), midnight(today, zone, 1), wanted=wanted)
     snapshot, trials.bookings = what_if.changed(live, _changes(question)), live.bookings
     baseline = trials.from_now(live)
     changed = baseline if snapshot == live else trials.from_now(snapshot)

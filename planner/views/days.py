@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from core.csv_export import csv_response
+from core.exports import csv_response
 from core.models import Team
 from core.money import ZERO, to_cents
 from core.slots import FOREVER, to_datetime

@@ -23,7 +23,7 @@ from planner.planning.preview import Preview
 from planner.selectors.jobs import explain_job, visible_jobs
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs, runs, steering
-from planner.services.job_rules import facts_of
+from planner.services.job_rules import Places, facts_of
 from planner.states import STARTED_JOB_STATES, JobState
 from planner.tables import JobTable
 
@@ -60,7 +60,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     job, plan = _job(request, pk), Plan.objects.current()
     job_runs = list(job.runs.select_related("pool__site", "pool__gpu_type").order_by("starts_at", "pk"))
     booking = plan.bookings.get(pk) if plan and job.state == JobState.WAITING else None
-    legs = booking.legs if booking and booking.revision == job.revision else ()
+    legs = booking.legs if booking and booking.revision == job.revision and not booking.started else ()
     shares = [*(run.racks for run in job_runs), *(leg.racks for leg in legs)]
     names = dict(
         Rack.objects.filter(pk__in={rack for each in shares for rack, _ in each}).values_list("pk", "name")
@@ -88,7 +88,11 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "table": members,
         "needs": _needs(job),
         "report_form": ReportForm(
-            initial={"event": "progress" if job.state == JobState.RUNNING else "started"}
+            initial={
+                "event": "progress" if job.state == JobState.RUNNING else "started",
+                "retry": job.rerunnable,
+                "at": job.closed_at,
+            }
         ),
         "pin_form": PinForm(initial={"pool": job.pinned_pool_id, "start": job.pinned_start}),
         "day": timezone.localdate(job.planned_start)
@@ -169,11 +173,12 @@ def _job(request: SignedIn, pk: int) -> Job:
 
 def _needs(job: Job) -> dict[str, Any]:
     """With the defaults that the GPU type, the team and the rules fill in."""
-    facts = facts_of(job, list((job.group or job).sites.all()))
+    facts = facts_of(job, Places.of(job.group or job))
     return {
         "min_memory_gb": facts.min_memory_gb,
         "platform": Platform(facts.platform).label if facts.platform else "Any",
         "sites": Site.objects.filter(pk__in=facts.sites or ()),
+        "data_sites": Site.objects.filter(pk__in=facts.data_sites),
         "own_only": facts.own_only,
     }
 

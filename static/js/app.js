@@ -42,6 +42,7 @@ async function refresh() {
 document.addEventListener("htmx:afterSettle", () => {
   const banner = document.getElementById("banner");
   const isOutdated = banner && "live" in content().dataset && banner.dataset.plan !== content().dataset.plan;
+  document.getElementById("outdated").hidden = !(isOutdated && hasInput);
   if (isOutdated || content().querySelector("[data-refresh]")) refresh();
 });
 

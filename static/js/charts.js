@@ -90,7 +90,31 @@ function budgets(element, { budgets: rows, currency }) {
   });
 }
 
-const CHARTS = { timeline, schedule, prices, search, budgets };
+const PALETTE = ["#3b82f6", "#f59e0b", "#14a89a", "#8b5cf6", "#e5484d", "#84b84a", "#ec6cb9", "#8a94a6"];
+
+function curves(element, { curves: rows, now, currency }) {
+  const names = [...new Set(rows.map((row) => row.name))];
+  const lines = rows.map(({ name, steps, is_forecast: isForecast }) => ({
+    name: asText(isForecast ? `${name} (forecast)` : name),
+    x: steps.map((step) => step[0]),
+    y: steps.map((step) => step[1]),
+    mode: "lines",
+    line: { shape: "hv", width: 2, dash: isForecast ? "dot" : "solid", color: PALETTE[names.indexOf(name) % PALETTE.length] },
+    hovertemplate: `%{y:.3f} ${currency}`,
+  }));
+  plot(element, lines, {
+    height: 340,
+    margin: { l: 60, r: 24, t: 26, b: 30 },
+    showlegend: true,
+    legend: { orientation: "h", y: -0.15 },
+    hovermode: "x unified",
+    xaxis: axis({ type: "date", tickformat: "%a %-d %b", hoverformat: "%a %-d %b %Y %H:%M" }),
+    yaxis: axis({ rangemode: "tozero", tickformat: ".2f" }),
+    ...nowLine({ now }),
+  });
+}
+
+const CHARTS = { curves, timeline, schedule, prices, search, budgets };
 
 export function drawCharts() {
   for (const element of document.querySelectorAll("[data-chart]")) {

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from core import text
-from core.csv_export import csv_response
+from core.exports import csv_response
 from core.money import format_money, format_rate, to_cents
 from core.slots import SLOT, midnight, on_the_clock
 from fleet.models import Quote

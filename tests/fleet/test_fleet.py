@@ -9,6 +9,7 @@ from fleet.pricing import Tariff
 from fleet.selectors import load_fleet
 from fleet.services.hardware import pool_remove, pool_save
 from fleet.services.quotes import quote_withdraw
+from fleet.shortlist import Wanted
 from planner.models import ReplanRequest
 from tests.company import fresh, local
 
@@ -51,7 +52,11 @@ def test_a_pool_that_ran_something_is_retired_and_keeps_its_past(company):
 
 def test_the_later_quote_holds_and_the_earlier_one_returns(company):
     company.quote("1.00", valid_from=local("10:00"), valid_until=local("11:00"))
-    offers = load_fleet(timezone.now()).pools[company.cloud.pools.get(purchase="on_demand").pk].offers
+    offers = (
+        load_fleet(timezone.now(), timezone.now(), Wanted())
+        .pools[company.cloud.pools.get(purchase="on_demand").pk]
+        .offers
+    )
     start, end = (int(local(at).timestamp()) for at in ("09:30", "11:30"))
     assert Tariff.covering(offers, start, end).cost(10, start, end) == Decimal(15 + 10 + 15)
 
@@ -61,11 +66,12 @@ def test_a_rented_pool_comes_and_goes_with_its_quotes(company):
     assert sorted(Pool.objects.values_list("purchase", flat=True)) == ["on_demand", "own"]
 
 
-def test_prices_and_plans_keep_to_one_currency(company):
-    with pytest.raises(ValidationError, match="give the price in EUR"):
-        company.quote("3", currency="USD")
+def test_the_currency_is_fixed_once_something_was_rented(company):
+    company.submit(gpus=256)
+    company.plan()
+    company.go_to("10:00")
     answer = company.api(company.admin).patch("/api/v1/installation/", {"currency": "USD"})
-    assert "There are quotes in EUR" in answer.json()["detail"]
+    assert "cannot change" in answer.json()["detail"]
 
 
 def test_a_rack_fails_once_however_often_it_is_reported_and_is_repaired(company):

@@ -29,6 +29,6 @@ def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, ti
 
     days = load_days(User.objects.get(username="planner"), None, now=timezone.now())
     ours, quota = days.figures()
-    assert (len(days.period.wanted()), sum(rack.num_gpus for rack in Rack.objects.all())) == (480, 9728)
+    assert (len(days.period.wanted()), sum(rack.num_gpus for rack in Rack.objects.all())) == (480 + 2, 9728)
     assert ours.important_on_time == ours.important_due > quota.important_on_time
     assert ours.total_cost < quota.total_cost * 3 / 4

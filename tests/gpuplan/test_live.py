@@ -189,7 +189,7 @@ def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_dat
             server.api("sites/", {"name": f"Added {len(sites)}"})
         if len(sites) == 2:
             marker.write_text("2020-01-01")
-    assert sites == [6, 7, 6]
+    assert sites == [7, 8, 7]
     assert server.run("token", "root").startswith("gpt_")
 
 

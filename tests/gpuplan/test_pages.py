@@ -22,6 +22,9 @@ HOSTILE = "=<script>alert(1)</script>"
 PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
 # The least role for reading and for writing. The first pattern that matches decides.
 ACCESS = [
+    (r"/prices/regions/1/allow", "admin", "admin"),
+    (r"/api/v1/windows", "lead", "admin"),
+    (r"/api/v1/(commitments|gpu-aliases|exchange-rates)", "planner", "admin"),
     (r"/(settings|api/v1)/(users(?!/me)|channels|changes)|/settings/installation", "admin", "admin"),
     (r"/(prices/\w+|settings/teams)/(add|1)/", "admin", "admin"),
     (r"/(prices|settings/teams|api/v1/(quotes|providers))", "planner", "admin"),
@@ -32,7 +35,7 @@ ACCESS = [
         "planner",
     ),
     (r"/(settings|what-if|fleet/\w)", "planner", "planner"),
-    (r".*/(pin|approve|proposal|replan|stop|publish|discard)/", "lead", "planner"),
+    (r"(?!/files).*/(pin|approve|proposal|replan|stop|publish|discard)/", "lead", "planner"),
     (r"/api/v1/(gpu-types|sites|pools|racks|plans|days|notifications|users/me)", "lead", "planner"),
     (r"", "lead", "lead"),
 ]

@@ -11,6 +11,7 @@ from django.utils import timezone
 from core.errors import Conflict
 from core.models import Notification
 from planner.selectors.jobs import chore_snapshot, open_proposals, visible_chores
+from planner.services.jobs import job_cancel
 from planner.services.steering import chore_answer, proposal_answer, rent_approve
 from tests.company import fresh, local, runs
 
@@ -145,3 +146,32 @@ def test_the_calendar_feed_needs_its_own_token_and_keeps_text_as_text(company):
     )
     assert Client().get("/do-next/feed/gpt_wrong.ics").status_code == 404
     assert Client().get("/api/v1/jobs/", headers={"Authorization": f"Bearer {secret}"}).status_code == 401
+
+
+def test_gpus_rented_for_a_job_that_is_then_cancelled_are_to_be_released(company):
+    job = company.submit(gpus=256)
+    company.plan()
+    answer(company, "rent", done=True)
+    job_cancel(job, by=None, now=timezone.now())
+    assert [(chore.action, chore.at) for chore in chores(company)] == [
+        ("release", int(timezone.now().timestamp()))
+    ]
+    answer(company, "release", done=True)
+    assert chores(company) == []
+
+
+def test_a_sweeps_rent_is_approved_as_a_whole(company):
+    company.rules(approval_above=Decimal(2000))
+    sweep = company.submit(gpus=256, count=3)
+    company.plan()
+    assert sum(chore.needs_approval for chore in chores(company)) == 3
+    rent_approve(sweep.members.first(), by=company.planner, now=timezone.now())
+    assert not any(chore.needs_approval for chore in chores(company))
+
+
+def test_declining_the_start_of_inference_only_puts_it_off(company):
+    service = company.submit("inference", 8, 6)
+    company.plan()
+    answer(company, "start", done=False)
+    company.plan()
+    assert service.members.get().planned_start == local("10:15")

@@ -6,10 +6,12 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
+from core.errors import Conflict
 from core.services import changes
 from fleet.models import Outage, Reservation, Site
 from fleet.services.hardware import pool_save
 from fleet.services.outages import outage_save
+from fleet.services.quotes import quote_withdraw
 from planner.models import Job, Plan
 from planner.services.requests import replan_now
 from planner.services.steering import job_pin
@@ -40,6 +42,7 @@ def test_only_a_job_with_checkpoints_gets_spot_and_pays_its_surcharge(company, c
 
 
 def test_rent_is_for_whole_instances_and_includes_copying(company):
+    quote_withdraw(company.on_demand, by=None)
     company.quote("2.00", instance_gpus=8, valid_from=timezone.now() - timedelta(hours=1))
     Site.objects.filter(pk=company.cloud.pk).update(copy_price_per_gb=Decimal("0.09"))
     job = company.submit(gpus=3, hours=1, data_gb=100, sites=[company.cloud])
@@ -187,6 +190,7 @@ def test_a_lowered_budget_does_not_stop_planning_around_started_jobs(company):
 
 
 def test_a_ceiling_counts_whole_instances(company):
+    quote_withdraw(company.on_demand, by=None)
     company.quote("3.00", instance_gpus=8, valid_from=timezone.now() - timedelta(hours=1))
     job = company.submit(gpus=1, hours=1, cost_ceiling=Decimal(10), sites=[company.cloud])
     company.plan()
@@ -254,3 +258,35 @@ def test_earlier_plans_never_change(company):
     company.plan()
     first = Plan.objects.get(pk=first.pk)
     assert ((first.scenario, first.answer, first.cost), first.state) == (stored, "superseded")
+
+
+def test_inference_is_rented_as_soon_as_the_pools_lead_time_allows(company):
+    pool = company.cloud.pools.get(purchase="on_demand")
+    pool.lead_minutes = 30
+    pool_save(pool, by=None)
+    service = company.submit("inference", 256, 6, sites=[company.north, company.cloud])
+    company.plan()
+    assert service.members.get().planned_start == local("09:45")
+
+
+def test_a_pin_to_a_pool_that_has_failed_is_dropped(company):
+    job = company.submit()
+    job_pin(job, pool=company.pool, start=None, by=company.planner, now=timezone.now())
+    outage_save(Outage(kind="failure", pool=company.pool), by=None)
+    company.plan()
+    assert (fresh(job).pinned_pool, fresh(job).planned_pool.purchase) == (None, "on_demand")
+
+
+def test_hours_stay_hours_on_their_own_type_when_its_speed_is_corrected(company):
+    job = company.submit()
+    company.h100.speed = 3
+    changes.save(company.h100, by=None)
+    company.plan()
+    assert fresh(job).planned_finish == local("11:15")
+
+
+def test_a_site_that_an_open_job_names_cannot_be_deleted(company):
+    west = changes.save(Site(name="West"), by=None)
+    company.submit(sites=[west, company.north])
+    with pytest.raises(Conflict, match="names it"):
+        changes.delete(west, by=None)

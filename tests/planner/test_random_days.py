@@ -20,11 +20,12 @@ from planner.models import Job, Plan, ReplanRequest, Run, Solve
 from planner.models.jobs import PLANNED
 from planner.planning.work import planned_runs
 from planner.selectors.days import load_days
+from planner.selectors.jobs import chore_snapshot, open_proposals, visible_chores
 from planner.selectors.snapshots import load_snapshot, run_facts
 from planner.services.clock import follow_clock
 from planner.services.jobs import job_cancel, job_save
 from planner.services.replanning import replan_if_due
-from planner.services.steering import job_pin
+from planner.services.steering import chore_answer, job_pin, proposal_answer
 from tests.company import ZONE, Company, fresh, local
 
 EVENINGS = {
@@ -114,6 +115,24 @@ class Player:
     def crash(self):
         self.company.report(self.some(state="running"), "failed", retry=self.chance.random() < 0.7)
 
+    def pause(self):
+        self.company.report(self.some(state="running", checkpointable=True), "paused")
+
+    def answer_step(self):
+        """Those that lie ahead: declining one that has passed says that facts differ, and may overbook."""
+        steps = [
+            step
+            for step in visible_chores(self.company.planner, chore_snapshot(self.now()), 6)
+            if step.at > instant(self.now())
+        ]
+        if steps:
+            step = self.chance.choice(steps)
+            chore_answer(step.key, done=step.action == "rent", by=self.company.planner, now=self.now())
+
+    def accept_pause(self):
+        for row in open_proposals(chore_snapshot(self.now())):
+            proposal_answer(Job.objects.get(pk=row["job"].id), accept=True, by=None, now=self.now())
+
     def deny_start(self):
         self.company.report(self.some(state="running"), "never_started")
 
@@ -145,6 +164,7 @@ class Player:
             self.report_progress,
         ]
         rare += [self.end_early, self.crash, self.deny_start, self.cancel, self.edit, self.pin]
+        rare += [self.pause, self.answer_step, self.accept_pause] * 2
         with suppress(Conflict, ValidationError):
             self.chance.choice(common + rare)()
 

@@ -1,5 +1,6 @@
 """Runs follow the plan and the clock, and give way to what people report."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -52,7 +53,7 @@ def test_a_rented_run_keeps_its_price_and_freezes_its_quote(company):
     company.plan()
     company.go_to("12:00")
     assert runs(job)[0].cost == 1536
-    company.on_demand.price_per_gpu_hour = Decimal(1)
+    company.on_demand.rate = Decimal(1)
     with pytest.raises(ValidationError, match="A run has used this quote"):
         quote_save(company.on_demand, by=None)
 
@@ -231,3 +232,74 @@ def test_a_sweep_is_submitted_shown_and_cancelled_as_one(company):
     job_cancel(sweep, by=company.lead, now=timezone.now())
     assert {job.state for job in [fresh(sweep), *sweep.members.all()]} == {"cancelled"}
     assert company.plan().bookings == {}
+
+
+def test_a_run_that_stopped_unfinished_is_never_played_again(company):
+    job = running(company, "training", 256, 100, checkpointable=True, at="2026-03-04 00:00")
+    for day in ("05", "06"):
+        company.plan()
+        company.go_to(f"2026-03-{day} 00:00")
+    edges = [edge for run in runs(job) for edge in (run.starts_at, run.ends_at)]
+    assert edges == sorted(edges)
+    assert len(edges) == 4
+
+
+def test_a_reported_pause_stands_and_its_work_is_kept(company):
+    job = running(company, "training", 64, 4, checkpointable=True, at="10:15")
+    company.submit("experiment", 8, 1)
+    company.plan()
+    company.report(job, "paused", at=local("10:15"))
+    company.plan()
+    company.go_to("20:00")
+    assert [(run.starts_at, run.work_kept) for run in runs(job)] == [
+        (local("09:15"), 128),
+        (local("10:30"), 384),
+    ]
+
+
+def test_never_started_cannot_erase_a_confirmed_run(company):
+    job = running(company, gpus=256, hours=4, checkpointable=True, at="11:45")
+    company.report(job, "paused")
+    with pytest.raises(Conflict, match="confirmed"):
+        company.report(job, "never_started")
+    company.plan()
+    company.go_to("12:30")
+    for _ in range(2):
+        company.report(job, "never_started")
+    assert [(run.trust, run.cost) for run in runs(job)] == [
+        ("confirmed", Decimal("706.56")),
+        ("dismissed", 0),
+    ]
+
+
+def test_a_confirmed_run_that_moves_to_another_pool_keeps_its_rent_and_checkpoints(company):
+    job = running(company, gpus=256, hours=4, checkpointable=True, at="09:50")
+    company.report(job, "started")
+    company.go_to("11:45")
+    company.report(job, "started", pool=company.cloud.pools.get(purchase="on_demand"))
+    first, second = runs(job)
+    assert (first.cost, first.work_kept, second.ends_at) == (Decimal("706.56"), 1024, local("14:00"))
+
+
+def test_an_overrun_noticed_late_keeps_its_racks_and_the_follower_is_planned_again(company):
+    company.stop_renting()
+    first = company.submit(gpus=128, deadline="11:30")
+    second = running(company, gpus=128, at="11:20")
+    company.report(first, "needs_longer", hours=1)
+    company.plan()
+    assert sum(gpus for _, gpus in runs(first)[0].racks) == 128
+    assert (runs(second)[0].trust, fresh(second).planned_start) == ("dismissed", local("12:30"))
+
+
+@pytest.mark.parametrize("at", ["10:00", "12:00"])
+def test_a_start_that_is_reported_late_replaces_the_assumed_one(company, at):
+    job = running(company, at=at)
+    company.report(job, "started")
+    assert (fresh(job).state, fresh(job).planned_finish - local(at)) == ("running", timedelta(hours=2))
+
+
+@pytest.mark.parametrize(("at", "cost"), [(None, 4032), ("11:15", 1152)])
+def test_a_late_report_of_the_finish_says_when_it_was(company, at, cost):
+    job = running(company, gpus=256, at="15:00")
+    company.report(job, "finished", at=at and local(at))
+    assert runs(job)[0].cost == cost

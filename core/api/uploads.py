@@ -1,0 +1,93 @@
+from dataclasses import replace
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from core.api.base import ReadOnlyRecords, RecordSerializer, Strict
+from core.api.policies import BoundedJSONParser
+from core.intake.importers import IMPORTERS
+from core.intake.tables import Options
+from core.models import Role, Upload
+from core.services import uploads
+from core.upload_views import OptionsForm
+
+
+class UploadSerializer(RecordSerializer[Upload]):
+    class Meta:
+        model = Upload
+        fields = ["id", "kind", "name", "size", "uploaded_at", "state", "percent_done", "options", "report"]
+
+
+class OptionsSerializer(Strict):
+    provider = serializers.CharField(required=False)
+    currency = serializers.CharField(required=False)
+    site = serializers.CharField(required=False)
+    allow = serializers.BooleanField(required=False)
+    per = serializers.CharField(required=False, help_text="gpu or instance")
+    decimal_mark = serializers.CharField(required=False, help_text=". or ,")
+    date_order = serializers.CharField(required=False, help_text="day or month")
+    mapping = serializers.JSONField(
+        required=False, help_text='Our column to the header of the file: {"gpu_type": "Card"}.'
+    )
+
+
+class NewUploadSerializer(OptionsSerializer):
+    kind = serializers.ChoiceField(list(IMPORTERS))
+    file = serializers.FileField()
+
+
+class UploadViewSet(mixins.DestroyModelMixin, ReadOnlyRecords[Upload]):
+    """Upload a file, read the preview in `report`, then apply it.
+
+    Poll while `state` is reading or applying.
+    """
+
+    queryset = Upload.objects.none()
+    serializer_class = UploadSerializer
+    parser_classes = [MultiPartParser, BoundedJSONParser]
+    read_role = write_role = Role.LEAD
+
+    def get_queryset(self) -> QuerySet[Upload]:
+        return uploads.visible_uploads(self.user)
+
+    @extend_schema(request={"multipart/form-data": NewUploadSerializer}, responses={201: UploadSerializer})
+    def create(self, request: Request) -> Response:
+        values = self.parsed(NewUploadSerializer)
+        upload = uploads.upload_create(
+            values["kind"], values["file"], _options(values), by=self.user, now=timezone.now()
+        )
+        return Response(UploadSerializer(upload).data, status=201)
+
+    @extend_schema(summary="Read the file again, with other options", request=OptionsSerializer)
+    @action(detail=True, methods=["post"])
+    def reread(self, request: Request, pk: str) -> Response:
+        upload = self.get_object()
+        return Response(
+            UploadSerializer(
+                uploads.upload_reread(upload, _options(upload.options | self.parsed(OptionsSerializer)))
+            ).data
+        )
+
+    @extend_schema(summary="Import all of the file", request=None)
+    @action(detail=True, methods=["post"])
+    def apply(self, request: Request, pk: str) -> Response:
+        return Response(UploadSerializer(uploads.upload_apply(self.get_object(), by=self.user)).data)
+
+    def perform_destroy(self, instance: Upload) -> None:
+        uploads.upload_discard(instance)
+
+
+def _options(values: dict[str, Any]) -> Options:
+    form, mapping = OptionsForm(values), values.get("mapping") or {}
+    if not form.is_valid():
+        raise serializers.ValidationError(dict(form.errors))
+    if not isinstance(mapping, dict) or not all(isinstance(name, str) for name in mapping.values()):
+        raise serializers.ValidationError({"mapping": "Give an object of texts."})
+    return replace(form.options(), mapping=mapping)

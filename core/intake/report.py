@@ -1,0 +1,76 @@
+"""What a file would change, or did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any, Literal
+
+Outcome = Literal["new", "changed", "unchanged"]
+MOST_LISTED = 1000
+
+
+@dataclass
+class Report:
+    """Only the first 1,000 records, errors and skipped rows are listed. The counts are whole."""
+
+    kind: str
+    format: str = ""
+    rows: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    summary: dict[str, Any] = field(default_factory=dict)
+    records: list[dict[str, Any]] = field(default_factory=list)
+    errors: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    questions: dict[str, None] = field(default_factory=dict)  # the options that would settle some errors
+    header: list[str] = field(default_factory=list)  # of a sheet in our own format, or in none that is known
+    mapping: dict[str, str] = field(default_factory=dict)
+    applied: bool = False
+
+    def record(self, outcome: Outcome, row: int, **values: Any) -> None:
+        self.counts[outcome] += 1
+        if len(self.records) < MOST_LISTED:
+            self.records.append({"row": row, "outcome": outcome, **values})
+
+    def error(self, message: str, *, sheet: str = "", row: int | None = None, column: str = "") -> None:
+        self.counts["errors"] += 1
+        if len(self.errors) < MOST_LISTED:
+            self.errors.append({"file": sheet, "row": row, "column": column, "message": message})
+
+    def skip(self, reason: str, *, sheet: str, row: int) -> None:
+        self.counts["skipped"] += 1
+        if len(self.skipped) < MOST_LISTED:
+            self.skipped.append({"file": sheet, "row": row, "reason": reason})
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < 100:
+            self.notes[text] = None
+
+    def to_json(self) -> dict[str, Any]:
+        summary = {name: self.counts[name] for name in ("new", "changed", "unchanged", "skipped", "errors")}
+        return {
+            "kind": self.kind,
+            "format": self.format,
+            "applied": self.applied,
+            "rows": self.rows,
+            **self.summary,
+            "summary": summary | self.summary,
+            "notes": list(self.notes),
+            "questions": list(self.questions),
+            "errors": sorted(self.errors, key=lambda error: (error["file"], error["row"] or 0)),
+            "skipped": self.skipped,
+            "header": self.header,
+            "mapping": self.mapping,
+            "records": _plain(self.records),
+        }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
+    return value.isoformat() if isinstance(value, date) else value

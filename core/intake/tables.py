@@ -1,0 +1,318 @@
+"""The rows of a recognised sheet, with readers for their cells that report every fault by row and column."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+
+from core.intake.errors import Ambiguous, BadValue
+from core.intake.formats import Layout, header_of, plain
+from core.intake.numbers import Amount, Measure, decimal_mark_in, parse_amount, parse_measure, same_currency
+from core.intake.parts import too_many_rows
+from core.intake.report import Report
+from core.intake.sheets import Cells, Sheet
+from core.intake.times import date_order_in, parse_time
+from core.text import listing
+
+T = TypeVar("T")
+NOTHING = {"", "null", "n/a", "na", "-", "–", "—"}
+YES = {"yes", "y", "true", "t", "x", "1", "on", "ja", "j", "wahr", "oui", "vrai", "si", "verdadero", "✓", "✔"}
+NO = {"no", "n", "false", "f", "0", "off", "nein", "falsch", "non", "faux", "falso", "✗"}
+TOTAL = re.compile(
+    r"(grand |sub-?|zwischen)?(totals?|sum|summe|gesamt(summe)?|average|mittelwert)\b", re.IGNORECASE
+)
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
+HINTS = {
+    "decimal_mark": "Say which mark is the decimal one.",
+    "date_order": "Say whether the day or the month comes first.",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the uploader says about a file. It fills in what the file does not say."""
+
+    provider: str = ""
+    currency: str = ""
+    site: str = ""
+    per: str = ""
+    allow: bool = False
+    decimal_mark: str = ""
+    date_order: str = ""
+    mapping: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Table:
+    sheet: Sheet
+    layout: Layout
+    options: Options
+    zone: tzinfo
+    report: Report
+    on_progress: Callable[[float], None]
+
+    def __iter__(self) -> Iterator["Row"]:
+        for number, cells, reason in self._classified():
+            if reason:
+                self.report.skip(reason, sheet=self.sheet.name, row=number)
+                continue
+            self.report.rows += 1
+            if self.report.rows > settings.MAX_FILE_ROWS:
+                raise too_many_rows(self.sheet.name)
+            if self.report.rows % 2000 == 0:
+                self.on_progress(self.sheet.share_read())
+            row = Row(self, number, cells)
+            if len(cells) > self.width and any(map(_is_filled, cells[self.width :])):
+                row.error("", "It has more cells than the header. Is a comma in a value not in quotes?")
+            else:
+                yield row
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.layout.header)
+
+    def has(self, key: str) -> bool:
+        return key in self.layout.positions
+
+    def heading(self, key: str) -> str:
+        return self.layout.header[self.layout.positions[key]] if self.has(key) else key
+
+    @cached_property
+    def decimal_mark(self) -> str:
+        """Asked for only by a value that needs it, as it takes a pass over the sheet."""
+        marks = self._evidence("number", decimal_mark_in)
+        return self.options.decimal_mark or (marks.pop() if len(marks) == 1 else "")
+
+    @cached_property
+    def date_order(self) -> str:
+        orders = self._evidence("time", date_order_in)
+        return self.options.date_order or (orders.pop() if len(orders) == 1 else "")
+
+    def _evidence(self, holds: str, proof: Callable[[str], str]) -> set[str]:
+        kinds = {column.key: column.holds for column in self.layout.format.columns}
+        indexes = [index for key, index in self.layout.positions.items() if kinds.get(key, "number") == holds]
+        rows = (cells for _, cells, reason in self._classified() if not reason)
+        texts = (cells[index] for cells in rows for index in indexes if index < len(cells))
+        return {proof(text.strip()) for text in texts if isinstance(text, str)} - {""}
+
+    def _classified(self) -> Iterator[tuple[int, Cells, str]]:
+        """Each row that is not empty, with the reason if it is not data."""
+        header = self.layout.header
+        first = next(filter(None, header))
+        for number, cells in self.sheet.rows():
+            lead = next(filter(_is_filled, cells), None) if number > self.layout.header_number else None
+            if lead is None:
+                continue
+            words, reason = lead.strip() if isinstance(lead, str) else "", ""
+            if words == first and header_of(cells) == header:
+                reason = "It repeats the header."
+            elif TOTAL.match(words) and self._is_total(words, cells):
+                reason = "It is a total."
+            elif not words.strip("-=:+| ") and not any(str(cell or "").strip("-=:+| ") for cell in cells):
+                continue
+            elif (words.startswith("#") and sum(map(_is_filled, cells)) < max(2, self.width / 2)) or (
+                self.width > 2 and re.search(r"[^\W\d]{3}.* ", words) and sum(map(_is_filled, cells)) == 1
+            ):
+                reason = "It is a remark."
+            yield number, cells, reason
+
+    def _is_total(self, words: str, cells: Cells) -> bool:
+        """A job may well be called `Total recall`, but then it has other words in its row."""
+        others = [cell for cell in cells if isinstance(cell, str) and re.search(r"[^\W\d]{4}", cell)]
+        return len(others) <= 1 and len(words) < 40
+
+
+def _is_filled(cell: object) -> bool:
+    return bool(cell.strip()) if isinstance(cell, str) else cell is not None
+
+
+class Row:
+    """A reader returns None, or nothing, for a cell that is empty or at fault.
+
+    Check `failed` after reading.
+    """
+
+    __slots__ = ("cells", "failed", "number", "table")
+
+    def __init__(self, table: Table, number: int, cells: Cells) -> None:
+        self.table, self.number, self.cells, self.failed = table, number, cells, False
+
+    def error(self, key: str, message: str) -> None:
+        self.failed = True
+        self.table.report.error(
+            message, sheet=self.table.sheet.name, row=self.number, column=self.table.heading(key)
+        )
+
+    def refuse(self, error: ValidationError, keys: Mapping[str, str] | None = None) -> None:
+        """`keys` renames the fields whose columns are called otherwise."""
+        for name, messages in getattr(error, "message_dict", {"": error.messages}).items():
+            self.error((keys or {}).get(name, name).removeprefix("__all__"), " ".join(messages))
+
+    def ask(self, question: str, key: str, message: str) -> None:
+        self.table.report.questions[question] = None
+        self.error(key, message)
+
+    def skip(self, reason: str) -> None:
+        self.table.report.skip(reason, sheet=self.table.sheet.name, row=self.number)
+
+    def raw(self, key: str) -> Any:
+        index = self.table.layout.positions.get(key)
+        cell = self.cells[index] if index is not None and index < len(self.cells) else None
+        if not isinstance(cell, str):
+            return cell
+        cell = cell.strip()
+        if not cell.isascii():
+            cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b\u200e\u200f")
+        if cell.startswith('="') and cell.endswith('"'):  # How people keep Excel from changing a value.
+            cell = cell[2:-1]
+        return None if len(cell) < 5 and cell.lower() in NOTHING else cell
+
+    def read(self, key: str, parse: Callable[[Any], T], *, required: bool = False) -> T | None:
+        cell = self.raw(key)
+        if cell is None:
+            if required:
+                self.error(key, "It is empty, and is needed.")
+            return None
+        try:
+            return parse(cell)
+        except Ambiguous as doubt:
+            self.ask(
+                doubt.question, key, f"“{str(cell)[:60]}” is ambiguous: {doubt}. {HINTS[doubt.question]}"
+            )
+        except BadValue as fault:
+            self.error(key, f"“{str(cell)[:60]}” cannot be read: {fault}.")
+        return None
+
+    def text(self, key: str, *, required: bool = False, limit: int = 100) -> str:
+        return self.read(key, lambda cell: _text(cell, limit), required=required) or ""
+
+    def words(self, key: str) -> list[str]:
+        """A list, in JSON or separated by commas or semicolons."""
+        cell = self.raw(key)
+        items = (
+            map(str, cell) if isinstance(cell, list) else re.split(r"[,;|\n]", self.text(key, limit=10_000))
+        )
+        return [item.strip() for item in items if item.strip()]
+
+    def choice(self, key: str, choices: Mapping[str, str], *, required: bool = False) -> str:
+        """`choices` maps each spelling, made plain, to its meaning."""
+
+        def parse(cell: Any) -> str:
+            if meaning := choices.get(plain(str(cell))):
+                return meaning
+            raise BadValue(f"use {listing(list(dict.fromkeys(choices.values())), 'or')}")
+
+        return self.read(key, parse, required=required) or ""
+
+    def flag(self, key: str) -> bool:
+        return bool(self.read(key, _flag))
+
+    def amount(self, key: str, *, required: bool = False) -> Amount | None:
+        """With the currency and unit that the cell or its header gives."""
+        return self.read(key, lambda cell: self._with_heading(key, self._amount(cell)), required=required)
+
+    def number_in(self, key: str, unit: str = "", *, required: bool = False) -> Decimal | None:
+        """`unit` is what a bare number is in. Times convert to it, and so do terabytes."""
+        return self.read(key, lambda cell: self._converted(key, cell, unit), required=required)
+
+    def whole(self, key: str, unit: str = "", *, required: bool = False) -> int | None:
+        def parse(cell: Any) -> int:
+            # A count has no fraction, so `1,024` is not in doubt. `8.000` still is.
+            if isinstance(cell, str) and re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", cell):
+                return int(cell[:-4] + cell[-3:])
+            number = self._converted(key, cell, unit)
+            if number != number.to_integral_value() or number.adjusted() > 15:
+                raise BadValue("it must be a whole number")
+            return int(number)
+
+        return self.read(key, parse, required=required)
+
+    def time(self, key: str, *, required: bool = False, zone: tzinfo | None = None) -> datetime | None:
+        def parse(cell: Any) -> datetime:
+            try:
+                return parse_time(cell, zone or self.table.zone)
+            except Ambiguous:
+                return parse_time(cell, zone or self.table.zone, self.table.date_order)
+
+        return self.read(key, parse, required=required)
+
+    def _amount(self, cell: Any) -> Amount:
+        if isinstance(cell, Decimal | int) and not isinstance(cell, bool):
+            if abs(Decimal(cell).adjusted()) > 99:
+                raise BadValue("it is far too large or too small")
+            return Amount(Decimal(cell))
+        if not isinstance(cell, str):
+            is_date = isinstance(cell, datetime)
+            raise BadValue("a spreadsheet has made a date of it" if is_date else "it is not a number")
+        try:
+            return parse_amount(cell)
+        except Ambiguous:
+            is_usual = self.table.sheet.dot_is_decimal and "." in cell
+            return parse_amount(cell, self.table.decimal_mark or ("." if is_usual else ""))
+
+    def _with_heading(self, key: str, amount: Amount) -> Amount:
+        cell, heading = amount.measure, parse_measure(self.table.heading(key), strict=False)
+        if cell is heading or heading == Measure():
+            return amount
+        currency = (
+            cell.currency
+            if cell.currency and "$" not in cell.currency
+            else same_currency(cell.currency, heading.currency)
+        )
+        return Amount(amount.value, Measure(currency, cell.unit or heading.unit, cell.per or heading.per))
+
+    def _converted(self, key: str, cell: Any, unit: str) -> Decimal:
+        if unit in SECONDS and (seconds := _clock_seconds(cell)) is not None:
+            return Decimal(seconds) / SECONDS[unit]
+        amount = self._amount(cell)
+        note = re.search(r"[(\[,].*", self.table.heading(key))
+        given = (
+            amount.measure.unit
+            or (parse_measure(note[0], strict=False).unit if note and unit else "")
+            or unit
+        )
+        if amount.measure.currency:
+            raise BadValue("it should not be an amount of money")
+        if given in SECONDS and unit in SECONDS:
+            return amount.value * SECONDS[given] / SECONDS[unit]
+        if given != unit and (given, unit) != ("tb", "gb"):
+            raise BadValue(f"it should be in {unit}s" if unit in SECONDS else "its unit does not belong here")
+        return amount.value * (1 if given == unit else 1000)
+
+
+def _text(cell: Any, limit: int) -> str:
+    if isinstance(cell, dict | list):
+        raise BadValue("it should be text")
+    text = f"{cell.normalize():f}" if isinstance(cell, Decimal) and abs(cell.adjusted()) < 30 else str(cell)
+    if len(text) > limit:
+        raise BadValue(f"it is longer than {limit:,} characters")
+    if not text.isprintable() and re.search("[\0\ud800-\udfff]", text):
+        raise BadValue("it holds a character that text cannot have")
+    # Our exports put an apostrophe before what a spreadsheet would take for a formula.
+    return text[1:] if re.match(r"'+\s*[=+\-@]", text) else text
+
+
+def _flag(cell: Any) -> bool:
+    word = re.sub(r"[.,]0+$", "", str(cell).lower()).replace("í", "i")
+    if word not in YES | NO:
+        raise BadValue("use yes or no")
+    return word in YES
+
+
+def _clock_seconds(cell: Any) -> int | None:
+    """A length of time written like a clock: `2:30` is two and a half hours."""
+    if isinstance(cell, timedelta):
+        return round(cell.total_seconds())
+    match = (
+        re.fullmatch(r"(\d{1,4}):([0-5]\d)(?::([0-5]\d))?", str(cell))
+        if isinstance(cell, str | time)
+        else None
+    )
+    return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0) if match else None

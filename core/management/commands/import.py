@@ -1,0 +1,94 @@
+import json
+from argparse import ArgumentParser
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+from django.utils import timezone
+
+from core.intake.importers import IMPORTERS, take_in
+from core.text import count
+from core.upload_views import OptionsForm
+
+MOST_ERRORS = 20
+
+
+class Command(BaseCommand):
+    help = "Import a file: all of it, or nothing."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("kind", choices=sorted(IMPORTERS))
+        parser.add_argument("file", type=Path)
+        parser.add_argument("--dry-run", action="store_true", help="show what would change")
+        parser.add_argument("--json", action="store_true", help="print the report as JSON")
+        parser.add_argument("--provider", metavar="NAME", help="for rows that name none")
+        parser.add_argument("--currency", metavar="CODE", help="for prices that name none")
+        parser.add_argument("--site", metavar="NAME", help="for GPUs that name none")
+        parser.add_argument(
+            "--allow", action="store_true", help="allow a public catalog's providers and regions"
+        )
+        parser.add_argument("--per", choices=["gpu", "instance"], help="what a price is for")
+        parser.add_argument("--decimal-mark", choices=[".", ","])
+        parser.add_argument("--date-order", choices=["day", "month"], help="what comes first in 03/04/2026")
+        parser.add_argument(
+            "--map", action="append", default=[], metavar="COLUMN=HEADER", help="which header is which"
+        )
+        parser.add_argument("--demo", action="store_true", help="use the demo's data folder")
+
+    def handle(self, *args: Any, kind: str, file: Path, dry_run: bool, **given: Any) -> None:
+        form = OptionsForm(given)
+        if not form.is_valid():
+            raise CommandError(
+                " ".join(f"--{name}: {' '.join(map(str, errors))}" for name, errors in form.errors.items())
+            )
+        if not all("=" in pair for pair in given["map"]):
+            raise CommandError("Write --map as COLUMN=HEADER, such as gpu_type=Card.")
+        if not file.is_file():
+            raise CommandError(f"There is no file {file}.")
+        options = replace(form.options(), mapping=dict(pair.split("=", 1) for pair in given["map"]))
+        report = take_in(
+            kind, file.name, file, options, by=None, now=timezone.now(), apply=not dry_run
+        ).to_json()
+        if given["json"]:
+            self.stdout.write(json.dumps(report, indent=1))
+        if report["errors"]:
+            raise CommandError(_failure(report))
+        if not given["json"]:
+            self.stdout.write(_success(report))
+
+
+def _failure(report: dict[str, Any]) -> str:
+    def line(error: dict[str, Any]) -> str:
+        where = [
+            error["file"],
+            error["row"] and f"row {error['row']}",
+            error["column"] and f"column {error['column']}",
+        ]
+        return ": ".join(filter(None, [", ".join(filter(None, where)), error["message"]]))
+
+    lines, total = [line(error) for error in report["errors"][:MOST_ERRORS]], report["summary"]["errors"]
+    if total > len(lines):
+        lines.append(f"And {count(total - len(lines), 'more error')}.")
+    if report["questions"]:
+        lines.append(
+            f"Answer with {' and '.join('--' + name.replace('_', '-') for name in report['questions'])}."
+        )
+    return "\n".join(["Nothing was imported.", *lines])
+
+
+def _success(report: dict[str, Any]) -> str:
+    counts = ", ".join(
+        f"{report['summary'][name]:,} {name}" for name in ("new", "changed", "unchanged", "skipped")
+    )
+    reasons = dict.fromkeys(f"Skipped: {row['reason']}" for row in report["skipped"])
+    ending = "Imported." if report["applied"] else "This was a dry run, so nothing changed."
+    return "\n".join(
+        [
+            f"{report['format']}, {count(report['rows'], 'row')}: {counts}.",
+            *list(reasons)[:5],
+            *report["notes"],
+            ending,
+        ]
+    )

@@ -1,0 +1,158 @@
+"""Every offer side by side, in the installation's currency, and each price over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.db.models import QuerySet
+
+from core.models import Installation
+from core.slots import Instant, instant, round_up
+from fleet.currencies import Converter
+from fleet.models import FleetDefaults, GpuType, Pool, Purchase, Quote, Site, SpotHistory
+from fleet.models.quotes import LINE
+from fleet.prices import DAY, by_line, offers_of
+from fleet.selectors import load_fleet
+from fleet.shortlist import Wanted
+
+DAYS_BACK, DAYS_AHEAD = 30, 7
+MOST_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One line.
+
+    `price` is the one that holds next, and `lowest` that of the coming week; both are converted.
+    """
+
+    quote_id: int
+    line: tuple[Any, ...]
+    name: str
+    site: str
+    gpu_type: str
+    purchase: str
+    product: str
+    instance_gpus: int
+    price: Decimal | None
+    lowest: Decimal | None
+    per_work: Decimal | None
+    as_quoted: tuple[Decimal, str]
+    conversion: str
+    observed_at: datetime
+    is_stale: bool
+    is_forecast: bool
+    is_planned: bool
+    hindrance: str
+
+
+def listings(quotes: QuerySet[Quote], now: datetime) -> list[Listing]:
+    """The lines that have not ended, the cheapest work first among those that may be used."""
+    installation, at = Installation.load(), round_up(instant(now))
+    converter, stale = (
+        Converter(installation.currency, now.date()),
+        now - timedelta(days=FleetDefaults.load().stale_days),
+    )
+    sites, types = Site.objects.select_related("provider").in_bulk(), GpuType.objects.in_bulk()
+    shortlisted = set(Pool.objects.filter(pk__in=load_fleet(now, now, Wanted()).pools).values_list(*LINE))
+    rows = []
+    for line, newest_first in by_line(quotes, now, "observed_at", "not_planned").items():
+        site, gpu_type = sites[line[0]], types[line[1]]
+        offers = offers_of(
+            newest_first, converter, ZoneInfo(site.time_zone or installation.time_zone), at, at
+        )
+        ahead = [offer for offer in offers if offer.end > at]
+        offer = ahead[0] if ahead else None
+        quote = next((each for each in newest_first if offer and each.pk == offer.quote_id), newest_first[0])
+        hindrance = _hindrance(quote, site, gpu_type, has_price=offer is not None)
+        purchase = str(Purchase(quote.purchase).label)
+        rows.append(
+            Listing(
+                quote_id=quote.pk,
+                line=line,
+                name=" ".join(filter(None, [site.name, gpu_type.name, purchase.lower(), quote.product])),
+                site=site.name,
+                gpu_type=gpu_type.name,
+                purchase=purchase,
+                product=quote.product,
+                instance_gpus=quote.instance_gpus,
+                price=offer.price_per_gpu_hour if offer else None,
+                lowest=min(
+                    (each.price_per_gpu_hour for each in ahead if each.start < at + DAYS_AHEAD * DAY),
+                    default=None,
+                ),
+                per_work=offer.price_per_gpu_hour * (1 + offer.surcharge) / Decimal(str(gpu_type.speed))
+                if offer and gpu_type.speed
+                else None,
+                as_quoted=(quote.price_per_gpu_hour, quote.currency),
+                conversion=offer.conversion if offer else "",
+                observed_at=quote.observed_at,
+                is_stale=quote.observed_at < stale and not quote.commitment_id,
+                is_forecast=quote.forecast is not None,
+                is_planned=not hindrance and line in shortlisted,
+                hindrance=hindrance,
+            )
+        )
+    return sorted(
+        rows, key=lambda row: (bool(row.hindrance), row.per_work is None, row.per_work or row.price or 0)
+    )
+
+
+def price_curves(shown: Sequence[Listing], now: datetime) -> dict[str, Any]:
+    """Steps of (local time, price per GPU hour), all at today's exchange rate. A None breaks the curve."""
+    installation, at = Installation.load(), instant(now)
+    converter, start, end = (
+        Converter(installation.currency, now.date()),
+        at - DAYS_BACK * DAY,
+        at + DAYS_AHEAD * DAY,
+    )
+
+    def clock(time: Instant) -> str:
+        return f"{datetime.fromtimestamp(time, installation.zone):%Y-%m-%d %H:%M}"
+
+    curves = []
+    for row in shown:
+        quotes = Quote.objects.filter(**dict(zip(LINE, row.line, strict=True)))
+        zone = ZoneInfo(Site.objects.get(pk=row.line[0]).time_zone or installation.time_zone)
+        newest_first = by_line(quotes, now - timedelta(days=DAYS_BACK))[row.line]
+        offers = [
+            each
+            for each in offers_of(newest_first, converter, zone, start, at)
+            if each.end > start and each.start < end
+        ]
+        for is_forecast in (False, True):
+            steps: list[tuple[str, float | None]] = []
+            if not is_forecast and (conversion := converter.conversion(row.as_quoted[1])):
+                history = (
+                    SpotHistory.objects.filter(site=row.line[0], product=row.product).first()
+                    if row.purchase == "Spot"
+                    else None
+                )
+                past = list(history.prices.items())[-MOST_POINTS:] if history else []
+                steps = [
+                    (clock(time), float(conversion.of(price)) / row.instance_gpus) for time, price in past
+                ]
+            for offer in (offer for offer in offers if offer.is_forecast == is_forecast):
+                first, last, price = (
+                    clock(max(offer.start, start)),
+                    clock(min(offer.end, end)),
+                    float(offer.price_per_gpu_hour),
+                )
+                gap = [(first, None)] if steps and steps[-1][0] != first else []
+                steps += [*gap, (first, price), (last, price)]
+            if steps:
+                curves.append({"name": row.name, "is_forecast": is_forecast, "steps": steps})
+    return {"curves": curves, "now": clock(at), "currency": installation.currency}
+
+
+def _hindrance(quote: Any, site: Site, gpu_type: GpuType, *, has_price: bool) -> str:
+    if quote.not_planned:
+        return f"Not planned on: {quote.not_planned}"
+    if not (site.is_allowed and site.provider and site.provider.is_allowed):
+        return "Region not allowed"
+    if gpu_type.speed is None:
+        return "GPU type needs a speed"
+    return "" if has_price else f"No exchange rate for {quote.currency}"

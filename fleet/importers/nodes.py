@@ -1,0 +1,146 @@
+"""What Kubernetes and Slurm say about their nodes, as rows of the fleet sheet."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from core.intake.documents import is_json, read_json, read_yaml
+from core.intake.errors import Unreadable
+from core.intake.parts import Part
+from core.intake.sheets import Sheet
+
+GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "alibabacloud.com/gpu-count")
+PRODUCT_LABELS = (
+    *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "alibabacloud.com/gpu-card-model"),
+    *("cloud.google.com/gke-accelerator", "node.kubernetes.io/instance-type"),
+)
+GRES = re.compile(r"(?<![\w/])gpu:(?:([^\s:,()]*[A-Za-z][^\s:,()]*):)?(\d+)(?![\w:])", re.IGNORECASE)
+HOST_RANGE = re.compile(r"\[([\d,-]+)\]")
+MAX_HOSTS = 100_000
+Record = dict[str, Any]
+
+
+def nodes_sheet(part: Part) -> tuple[str, Sheet] | None:
+    """With the name of the format. None if the file is not the output of one of these tools."""
+    if is_json(part):
+        name, rows = "Kubernetes nodes", _kubernetes(read_json(part))
+    elif re.search(r"^[- ]*(apiVersion|kind|items) *:", part.head, re.MULTILINE):
+        name, rows = "Kubernetes nodes", _kubernetes(read_yaml(part))
+    elif re.search(r"^\W*NodeName=", part.head, re.MULTILINE | re.IGNORECASE):
+        name, rows = "Slurm scontrol", _scontrol(part.whole_text())
+    elif GRES.search(part.head):
+        name, rows = "Slurm sinfo", _sinfo(part.whole_text(), part.name)
+    else:
+        return None
+    numbered = list(rows)
+    blank = dict.fromkeys(("node", "gpu_type", "gpus"))
+    records = [blank | record for _, record in numbered]
+    return (
+        (name, Sheet.of_records(part.name, records, [number for number, _ in numbered])) if records else None
+    )
+
+
+def _kubernetes(documents: list[Any]) -> Iterator[tuple[int, Record]]:
+    lists = (each if isinstance(each, list) else _part(each, "items", list) or [each] for each in documents)
+    for number, item in enumerate(
+        (item for items in lists for item in items if isinstance(item, dict)), start=1
+    ):
+        is_labels = "kubernetes.io/hostname" in item or "nvidia.com/gpu.product" in item
+        metadata = {"labels": item} if is_labels else _part(item, "metadata", dict)
+        if metadata and item.get("kind", "Node") == "Node":
+            yield number, _kubernetes_node(metadata, _part(_part(item, "status", dict), "capacity", dict))
+
+
+def _part(parent: Any, key: str, kind: type) -> Any:
+    return parent[key] if isinstance(parent, dict) and isinstance(parent.get(key), kind) else kind()
+
+
+def _kubernetes_node(metadata: Record, capacity: Record) -> Record:
+    labels = _part(metadata, "labels", dict)
+    product = next((str(labels[label]) for label in PRODUCT_LABELS if labels.get(label)), "")
+    # With time-slicing the capacity counts slices, and the label still counts cards.
+    counts = [labels.get("nvidia.com/gpu.count"), *(capacity.get(resource) for resource in GPU_RESOURCES)]
+    mebibytes = str(labels.get("nvidia.com/gpu.memory", ""))
+    is_sliced = "-MIG-" in product
+    return {
+        "node": metadata.get("name") or labels.get("kubernetes.io/hostname"),
+        "site": labels.get("gpuplan.io/site") or labels.get("topology.kubernetes.io/zone"),
+        "rack": labels.get("gpuplan.io/rack") or labels.get("topology.kubernetes.io/rack"),
+        "gpu_type": product,
+        "gpus": next((count for count in counts if count not in (None, 0, "0")), 0),
+        "memory_gb": round(int(mebibytes) / 1024) if re.fullmatch("[0-9]{4,7}", mebibytes) else None,
+        "skip": "Its labels count MIG slices, not GPUs. Enter it in a sheet." if is_sliced else None,
+    }
+
+
+def _scontrol(text: str) -> Iterator[tuple[int, Record]]:
+    blocks = re.split(r"(?i)\bNodeName=", text)
+    line = 1 + blocks[0].count("\n")
+    for block in blocks[1:]:
+        gres, features = (
+            re.search(rf"(?i)\b{key}=(\S+)", block) for key in ("Gres", "(?:Available)?Features?")
+        )
+        memory = re.search(r"(?i)(?<![a-z0-9])(\d{2,3})gb?\b", features[1]) if features else None
+        for record in _gres_records(next(iter(block.split()), ""), gres[1] if gres else ""):
+            yield line, record | {"memory_gb": int(memory[1]) if memory and int(memory[1]) <= 288 else None}
+        line += block.count("\n")
+
+
+def _sinfo(text: str, name: str) -> Iterator[tuple[int, Record]]:
+    """The nodes come first on each line, or under the heading NODELIST. The first GRES is what a node has."""
+    position, seen = 0, set()
+    for number, line in enumerate(text.splitlines(), start=1):
+        fields = [field.strip('"') for field in re.split(r"[\s|;]+", line.strip())]
+        headings = [index for index, field in enumerate(fields) if field.upper() in ("NODELIST", "HOSTNAMES")]
+        if headings:
+            position = headings[0]
+            continue
+        gres = next((field for field in fields if GRES.search(field)), "")
+        if (
+            not (gres or "(null)" in line or ":" in line)
+            or len(fields) <= max(1, position)
+            or line.startswith("#")
+        ):
+            continue
+        if GRES.search(fields[position]):
+            raise Unreadable(
+                f"Line {number} of {name} names no node. Use sinfo -N -h -O NodeHost:40,Gres:200."
+            )
+        for record in _gres_records(fields[position], gres):
+            if (key := tuple(record.values())) not in seen:  # A node is listed once for each partition.
+                seen.add(key)
+                yield number, record
+
+
+def _gres_records(hosts: str, gres: str) -> Iterator[Record]:
+    counts: dict[str, int] = {}
+    for gpu_type, number in GRES.findall(gres):
+        counts[gpu_type] = counts.get(gpu_type, 0) + int(number)
+    for host in _expanded(hosts):
+        for gpu_type, gpus in (counts or {"": 0}).items():
+            skip = "It is a MIG slice, not a GPU." if re.search(r"\dg\.\d+gb", gpu_type) else None
+            yield {
+                "node": f"{host}/{gpu_type}" if len(counts) > 1 else host,
+                "gpu_type": gpu_type,
+                "gpus": gpus,
+                "skip": skip,
+            }
+
+
+def _expanded(hosts: str) -> list[str]:
+    """`gpu[01-03,07],login` as five names."""
+    names, patterns = [], re.split(r",(?![^\[]*\])", hosts)[::-1]
+    while patterns:
+        pattern = patterns.pop()
+        if not (match := HOST_RANGE.search(pattern)):
+            names.append(pattern)
+            continue
+        for span in reversed(re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", match[1])):
+            numbers = range(int(span[1] or span[0]), int(span[0]) - 1, -1)
+            if len(numbers) + len(names) + len(patterns) > MAX_HOSTS:
+                raise Unreadable(f"{hosts[:60]} names more than the limit of {MAX_HOSTS:,} nodes.")
+            patterns += [
+                f"{pattern[: match.start()]}{number:0{len(span[0])}}{pattern[match.end() :]}"
+                for number in numbers
+            ]
+    return names

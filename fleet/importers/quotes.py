@@ -1,0 +1,270 @@
+"""Imports quotes. A new price is a new quote, so that those that runs have used stay as they were."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from core.intake.importers import Importer
+from core.intake.parts import Part
+from core.intake.report import Outcome
+from core.intake.sheets import Sheet
+from core.intake.tables import Row, Table
+from core.models import Installation, Role, User
+from core.services import changes
+from core.text import count, listing
+from fleet.currencies import Converter
+from fleet.importers import spot_history
+from fleet.importers.names import GpuNames, Places
+from fleet.importers.quote_formats import OUR_SHEET, READERS, RUNPOD, SKYPILOT, SURVEY, Quoted
+from fleet.models import FleetDefaults, Quote
+from fleet.services.quotes import complete_quote, sync_rented_pools
+
+COMPARED = ["currency", "surcharge_percent", "max_gpus", "min_billed_seconds", "storage_per_gb_month"]
+COMPARED += ["transfer_per_gb", "valid_until", "not_planned", "price_per_gpu_hour"]
+EXAMPLE = {
+    "provider": "Example Cloud",
+    "location": "example-1",
+    "gpu_type": "H100",
+    "instance_gpus": 8,
+    "currency": "EUR",
+    "unit": "hour",
+}
+
+
+class QuoteImporter(Importer):
+    kind, label, role = "quotes", "Quotes", Role.ADMIN
+    about = (
+        "Our own sheet, a SkyPilot catalog, RunPod's GPU list, the "
+        "gpurentalprices survey, or AWS spot price history."
+    )
+    formats = (OUR_SHEET, SKYPILOT, RUNPOD, SURVEY, spot_history.AWS_SPOT)
+    asks_for = ("provider", "currency", "allow")
+    shown = (
+        "provider",
+        "location",
+        "gpu_type",
+        "instance_gpus",
+        "purchase",
+        "price_per_gpu_hour",
+        "currency",
+        "product",
+        "weekly",
+    )
+    examples = (
+        EXAMPLE
+        | {"purchase": "on demand", "rate": "24.00", "per": "instance", "source": "An invented example"},
+        EXAMPLE
+        | {
+            "purchase": "spot",
+            "rate": "0.95",
+            "per": "gpu",
+            "weekly": "Mon-Fri 22:00-06:00; Sat-Sun",
+            "max_gpus": 256,
+            "source": "An invented example",
+        },
+    )
+
+    def begin(self) -> None:
+        self.names = GpuNames(self.report)
+        self.spot = spot_history.SpotSeries(self.report, self.names)
+        self.offers: list[tuple[Row, Quoted]] = []
+
+    def convert(self, part: Part) -> Sheet | None:
+        return spot_history.from_text_output(part)
+
+    def read(self, table: Table) -> None:
+        if table.layout.format is spot_history.AWS_SPOT:
+            self.spot.read(table)
+            return
+        for row in table:
+            offers = list(READERS[table.layout.format.name](row))
+            self.offers.extend((row, quoted) for quoted in offers if not row.failed)
+
+    def compare(self) -> None:
+        self.places = Places()
+        self.defaults: dict[str, Any] = {
+            "currency": Installation.load().currency,
+            "surcharge_percent": FleetDefaults.load().spot_surcharge_percent,
+        }
+        self.added: list[Quote] = []
+        self.replaced: list[int] = []
+        self.seen_again: dict[datetime, list[int]] = {}
+        stored: dict[tuple[Any, ...], list[Quote]] = {}
+        for quote in Quote.objects.filter(commitment=None, forecast=None):
+            stored.setdefault((*quote.line, quote.weekly), []).append(quote)
+        currencies = set()
+        for row, quoted, quote in self._without_repeats(self._quotes()):
+            outcome = self._outcome(quote, quoted, stored.get((*quote.line, quote.weekly), []))
+            self.report.record(outcome, row.number, **_record(quote), gpu_name=quoted.gpu_name)
+            currencies.add(quote.currency)
+            if quote.valid_until and quote.valid_until <= self.now:
+                self.report.note("Some quotes have ended already. They are kept, and never planned on.")
+            if quote.not_planned:
+                self.report.note(f"Some quotes are for comparison only, because {quote.not_planned}.")
+        self.spot.compare(self.places, allowed=self.options.allow)
+        self.report.summary["offers"] = sum(
+            self.report.counts[outcome] for outcome in ("new", "changed", "unchanged")
+        )
+        self._note_what_is_needed(currencies | {self.spot.currency} if self.spot.read_prices else currencies)
+
+    def apply(self) -> None:
+        self.names.save()
+        self.places.save(allow=self.options.allow)
+        Quote.objects.filter(pk__in=self.replaced, is_used=False).delete()
+        for observed_at, ids in self.seen_again.items():
+            Quote.objects.filter(pk__in=ids).update(observed_at=observed_at)
+        for quote in self.spot.apply(source=self.name, now=self.now):
+            complete_quote(quote, now=self.now, **self.defaults)
+            self.added.append(quote)
+        Quote.objects.bulk_create(self.added)
+        if self.added or self.options.allow:
+            sync_rented_pools()
+            changes.announce(Quote(), by=self.by, now=self.now)
+
+    @classmethod
+    def export(cls, user: User) -> Iterator[dict[str, object]]:
+        """Without those that have ended, forecasts and commitments."""
+        quotes = Quote.objects.filter(commitment=None, forecast=None).exclude(valid_until__lte=timezone.now())
+        latest = {
+            (*quote.line, quote.weekly, quote.valid_from): quote
+            for quote in quotes.select_related("site__provider", "gpu_type").order_by("pk")
+        }
+        for quote in latest.values():
+            row = {column.key: getattr(quote, column.key, None) for column in OUR_SHEET.columns}
+            row |= {key: _record(quote)[key] for key in ("provider", "location", "gpu_type")}
+            yield row | {
+                "per": "instance" if quote.per_instance else "gpu",
+                "memory_gb": quote.gpu_type.memory_gb,
+            }
+
+    def _quotes(self) -> Iterator[tuple[Row, Quoted, Quote]]:
+        for row, quoted in self.offers:
+            is_ours, terms = row.table.layout.format is OUR_SHEET, dict(quoted.terms)
+            if terms.get("instance_gpus") is None:
+                terms["instance_gpus"] = (
+                    self.names.instance_gpus(quoted.gpu_name)
+                    or self.names.instance_gpus(terms["product"])
+                    or 1
+                )
+            if terms.get("per_instance", False) is None and terms["instance_gpus"] > 1:
+                row.ask(
+                    "per",
+                    "rate",
+                    f"The price could be for one GPU or for all {terms['instance_gpus']}. Say which.",
+                )
+                continue
+            if quoted.provider:
+                site = self.places.rented_site(
+                    quoted.provider, quoted.location, allowed=is_ours or self.options.allow
+                )
+            elif named := self.places.rented_site_named(quoted.location):
+                site = named
+            else:
+                row.ask(
+                    "provider",
+                    "provider",
+                    "It names no provider. Add one to the file, or say whose prices these are.",
+                )
+                continue
+            terms |= {
+                "per_instance": bool(terms.get("per_instance")),
+                "source": terms.get("source") or self.name,
+            }
+            if not terms.get("valid_from") and terms.get("valid_until") and terms["valid_until"] <= self.now:
+                row.skip("It has ended already.")
+                continue
+            if not 0 <= (quoted.memory_gb or 0) <= 100_000:
+                row.error("memory_gb", "This is no GPU's memory in GB.")
+                continue
+            quote = Quote(site=site, gpu_type=self.names.gpu_type(quoted.gpu_name, quoted.memory_gb), **terms)
+            try:
+                complete_quote(quote, now=self.now, **self.defaults)
+            except ValidationError as error:
+                row.refuse(error)
+            else:
+                yield row, quoted, quote
+
+    def _without_repeats(
+        self, quotes: Iterable[tuple[Row, Quoted, Quote]]
+    ) -> Iterator[tuple[Row, Quoted, Quote]]:
+        """Catalogs list one product twice, and each counts. In our own sheet it is a slip."""
+        seen: dict[tuple[Any, ...], list[tuple[Row, Quote]]] = {}
+        for row, quoted, quote in quotes:
+            key = (quote.site.name, quote.gpu_type.name, *quote.line[2:], quote.weekly, quote.valid_from)
+            twins = seen.setdefault(key, [])
+            twins.append((row, quote))
+            if len(twins) > 1 and row.table.layout.format is not OUR_SHEET:
+                quote.product = f"{quote.product[:90]} ({len(twins)})".strip()
+            elif len(twins) > 1 and _has_same_terms(quote, twins[0][1]):
+                row.skip(f"It repeats row {twins[0][0].number}.")
+                continue
+            elif len(twins) > 1:
+                row.error("rate", f"Row {twins[0][0].number} has other terms for the same product and time.")
+                continue
+            yield row, quoted, quote
+
+    def _outcome(self, quote: Quote, quoted: Quoted, newest_first: list[Quote]) -> Outcome:
+        """Without a start of its own, a row is about the price that holds now."""
+        if quoted.terms.get("valid_from"):
+            known = next((each for each in newest_first if each.valid_from == quote.valid_from), None)
+        else:
+            begun = [
+                each
+                for each in newest_first
+                if each.valid_from <= self.now and (each.valid_until or self.now) >= self.now
+            ]
+            known = next(
+                (each for each in begun if each.valid_until == quote.valid_until), next(iter(begun), None)
+            )
+        if known and quoted.terms.get("surcharge_percent") is None:
+            quote.surcharge_percent = known.surcharge_percent
+        if known and _has_same_terms(quote, known):
+            if quote.observed_at > known.observed_at and not self.is_repeat:
+                self.seen_again.setdefault(quote.observed_at, []).append(known.pk)
+            return "unchanged"
+        self.added.append(quote)
+        if known and known.valid_from == quote.valid_from:
+            self.replaced.append(known.pk)
+        return "changed" if known else "new"
+
+    def _note_what_is_needed(self, currencies: set[str]) -> None:
+        notes, converter = [], Converter(self.defaults["currency"], self.now.date())
+        closed = [
+            site
+            for site in self.places.seen.values()
+            if not (site.is_allowed and site.provider and site.provider.is_allowed)
+        ]
+        if closed and not self.options.allow:
+            notes.append(
+                f"Not planned on until an admin allows them, under Regions: {count(len(closed), 'region')}."
+            )
+        if foreign := sorted(currency for currency in currencies if not converter.conversion(currency)):
+            notes.append(
+                f"Prices in {listing(foreign)} are not planned on until exchange rates are imported."
+            )
+        self.report.notes = dict.fromkeys(notes) | self.report.notes
+        self.names.note_unknown()
+
+
+def _has_same_terms(quote: Quote, other: Quote) -> bool:
+    return all(getattr(quote, name) == getattr(other, name) for name in COMPARED)
+
+
+def _record(quote: Quote) -> dict[str, Any]:
+    site, provider = quote.site, str(quote.site.provider)
+    names = ["product", "instance_gpus", "purchase", "price_per_gpu_hour", "currency", "weekly", "max_gpus"]
+    names += [
+        "min_billed_seconds",
+        "surcharge_percent",
+        "storage_per_gb_month",
+        "transfer_per_gb",
+        "valid_until",
+    ]
+    place = {
+        "provider": provider,
+        "location": site.location or (None if site.name == provider else site.name),
+    }
+    return place | {"gpu_type": quote.gpu_type.name} | {name: getattr(quote, name) for name in names}

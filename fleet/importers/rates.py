@@ -1,0 +1,87 @@
+"""Imports the European Central Bank's reference rates: a row for each day, a column for each currency."""
+
+from collections.abc import Iterator
+from datetime import UTC, date
+from decimal import Decimal
+from itertools import groupby
+
+from core.intake.formats import Column, Format
+from core.intake.importers import Importer
+from core.intake.report import Outcome
+from core.intake.tables import Table
+from core.models import Role, User
+from core.services import changes
+from fleet.models import ExchangeRate
+
+DAY = Column(
+    "date",
+    "Beside it, a column for each currency, with its units for one euro.",
+    ("day", "Datum"),
+    True,
+    "time",
+)
+
+
+class RateImporter(Importer):
+    kind, label, role = "rates", "Exchange rates", Role.ADMIN
+    about = "The European Central Bank's eurofxref file, for one day or its whole history."
+    formats = (Format("ECB exchange rates", (DAY,), more_columns="(?!EUR)[A-Z]{3}"),)
+    shown = ("date", "rates")
+    examples = ({"date": "2000-01-01", "USD": "1.2345", "GBP": "0.6789"},)
+
+    def begin(self) -> None:
+        self.days: dict[date, tuple[int, dict[str, Decimal]]] = {}
+
+    def read(self, table: Table) -> None:
+        currencies = [key for key in table.layout.positions if key != "date"]
+        for row in table:
+            day = row.time("date", required=True, zone=UTC)
+            rates = {
+                currency: rate for currency in currencies if (rate := row.number_in(currency)) is not None
+            }
+            for currency in (
+                currency for currency, rate in rates.items() if not Decimal("1e-9") < rate < 10**9
+            ):
+                row.error(currency, "A rate must be above 0, and below a thousand million.")
+            if row.failed or day is None:
+                continue
+            number, earlier = self.days.setdefault(day.date(), (row.number, {}))
+            if any(earlier.get(currency, rate) != rate for currency, rate in rates.items()):
+                row.error("date", f"Row {number} has other rates for the same day.")
+            earlier |= rates
+
+    def compare(self) -> None:
+        rows = ExchangeRate.objects.filter(
+            day__range=(min(self.days, default=date.min), max(self.days, default=date.min))
+        )
+        stored = {
+            (day, currency): rate for day, currency, rate in rows.values_list("day", "currency", "per_euro")
+        }
+        self.fresh: list[ExchangeRate] = []
+        for day, (number, rates) in self.days.items():
+            other = {
+                currency: rate for currency, rate in rates.items() if stored.get((day, currency)) != rate
+            }
+            self.fresh += [
+                ExchangeRate(day=day, currency=currency, per_euro=rate) for currency, rate in other.items()
+            ]
+            outcome: Outcome = "changed" if any((day, currency) in stored for currency in rates) else "new"
+            self.report.record(outcome if other else "unchanged", number, date=day, rates=rates)
+        self.report.summary |= {
+            "first_date": str(min(self.days, default="")),
+            "last_date": str(max(self.days, default="")),
+        }
+
+    def apply(self) -> None:
+        ExchangeRate.objects.bulk_create(
+            self.fresh, update_conflicts=True, unique_fields=["currency", "day"], update_fields=["per_euro"]
+        )
+        if self.fresh:
+            changes.announce(ExchangeRate(), by=self.by, now=self.now)
+
+    @classmethod
+    def export(cls, user: User) -> Iterator[dict[str, object]]:
+        for day, rates in groupby(
+            ExchangeRate.objects.values_list("day", "currency", "per_euro"), lambda row: row[0]
+        ):
+            yield {"date": day, **{currency: rate for _, currency, rate in rates}}

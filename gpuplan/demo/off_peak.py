@@ -1,0 +1,47 @@
+"""A second, invented provider with night and weekend prices, and jobs that wait for them."""
+
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from core.models import Team
+from core.slots import on_the_clock, to_datetime
+from fleet.models import GpuType, Provider, Quote, Site, Window
+from fleet.services.quotes import quote_save
+from planner.models import Job
+from planner.services.jobs import job_save
+
+NIGHTS, WEEKENDS = "Mon-Sun 22:00-06:00", "Sat-Sun"
+# Of two quotes with weekly hours the later holds, so the nights come last.
+PRICES = {"": "2.60", WEEKENDS: "1.60", NIGHTS: "0.90"}
+
+
+def add_off_peak_example(team: Team, gpu_type: GpuType, midnight: datetime, zone: ZoneInfo) -> None:
+    provider = Provider.objects.create(name="Example Nights", slug="example-nights")
+    site = Site.objects.create(
+        name="Harbour", slug="harbour", provider=provider, copy_minutes=30, copy_price_per_gb=Decimal("0.02")
+    )
+    for weekly, price in PRICES.items():
+        terms = {
+            "purchase": "spot",
+            "instance_gpus": 8,
+            "max_gpus": 128,
+            "weekly": weekly,
+            "source": "Invented",
+        }
+        quote_save(Quote(site=site, gpu_type=gpu_type, rate=Decimal(price), **terms), by=None, now=midnight)
+    nights = Window.objects.create(name="Nights", weekly=NIGHTS)
+    Window.objects.create(name="Weekends", weekly=WEEKENDS)
+
+    def morning(days_later: int) -> datetime:
+        return to_datetime(
+            on_the_clock(midnight.astimezone(zone).date() + timedelta(days=days_later), time(8), zone)
+        )
+
+    alike = {"team": team, "gpu_type": gpu_type, "gpus": 64, "not_before": morning(0), "data_gb": 40_000}
+    flexible = {"asynchronous": True, "rerunnable": True, "checkpointable": True}
+    for job in (
+        Job(name="archive-backfill", kind="batch", hours=6, deadline=morning(1), **alike, **flexible),
+        Job(name="nights-only-distillation", kind="training", hours=9.5, window=nights, **alike, **flexible),
+    ):
+        job_save(job, by=None, related={"sites": [site], "data_sites": [site]}, now=midnight)

@@ -1,0 +1,55 @@
+"""How much of each commitment is used, and how much is wasted."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from core.slots import HOUR, instant
+from fleet.models import Commitment, Pool
+from fleet.models.quotes import LINE
+from planner.models import Run
+from planner.planning.work import planned_runs
+from planner.selectors.snapshots import live_snapshot, run_facts
+
+WARNING_DAYS = 30
+
+
+@dataclass(frozen=True)
+class CommitmentUse:
+    """In GPU hours, and in the commitment's currency. `waste` is the price of what has passed unused."""
+
+    commitment: Commitment
+    passed: float
+    used: float
+    planned: float
+    waste: Decimal
+    days_left: float
+
+    @property
+    def share_used(self) -> float | None:
+        return self.used / self.passed if self.passed else None
+
+    @property
+    def ends_soon(self) -> bool:
+        return 0 < self.days_left <= WARNING_DAYS
+
+
+def commitment_uses(now: datetime) -> list[CommitmentUse]:
+    snapshot, uses = live_snapshot(now), []
+    ahead = [*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)]
+    for commitment in Commitment.objects.select_related("site", "gpu_type", "quote"):
+        start, end = instant(commitment.starts_at), instant(commitment.ends_at)
+        until = min(max(start, snapshot.now), end)
+        pools = set(
+            Pool.objects.filter(**dict(zip(LINE, commitment.quote.line, strict=True))).values_list(
+                "pk", flat=True
+            )
+        )
+        passed, whole = (commitment.num_gpus * (at - start) / HOUR for at in (until, end))
+        used = min(
+            passed, sum(run_facts(run).gpu_hours(start, until) for run in Run.objects.filter(pool__in=pools))
+        )
+        planned = sum(run.gpu_hours(until, end) for run in ahead if run.pool_id in pools)
+        waste = commitment.total_price * Decimal(str(passed - used)) / Decimal(str(whole))
+        uses.append(CommitmentUse(commitment, passed, used, planned, waste, (end - snapshot.now) / HOUR / 24))
+    return uses
