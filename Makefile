@@ -23,6 +23,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.replan
+	$(BIN)/python -m benchmarks.imports
 
 install: $(READY)
 

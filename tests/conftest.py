@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 import time_machine
+from django.utils import timezone
 
+from core.intake.importers import take_in
+from core.intake.tables import Options
 from tests.company import Company, local
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -72,3 +75,25 @@ def page():
         yield page
         browser.close()
     assert not errors
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("../shared is missing")
+    return SHARED
+
+
+@pytest.fixture
+def take(company, tmp_path):
+    """Takes a file in and returns the report. `content` is a path, text or bytes."""
+
+    def take(kind, content, *, apply=True, by=None, **options):
+        path = content if isinstance(content, Path) else tmp_path / "file"
+        if path is not content:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return take_in(
+            kind, path.name, path, Options(**options), by=by, now=timezone.now(), apply=apply
+        ).to_json()
+
+    return take

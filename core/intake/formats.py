@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Literal
 
-from core.intake.errors import Unreadable
+from core.intake.errors import BadValue, Unreadable
+from core.intake.numbers import parse_measure
 from core.intake.sheets import HEADER_SEARCH_ROWS, Cells, Sheet
 
 # A header's notes: `Price (EUR/h)`, `Price [USD]`, `Price, EUR`, `Price in EUR`, `Price EUR`.
@@ -83,6 +84,7 @@ class Layout:
     header: list[str]
     header_number: int
     positions: dict[str, int]
+    units: tuple[str, ...] = ()
 
     @property
     def is_complete(self) -> bool:
@@ -124,10 +126,23 @@ def find_layout(sheet: Sheet, formats: Sequence[Format], mapping: Mapping[str, s
         # Another's format is exact, whereas ours goes by many names.
         layout = max(complete, key=lambda layout: (layout.format is not formats[0], len(layout.positions)))
         _refuse_repeats(layout, sheet)
-        return layout
+        return _with_units(layout, rows)
     usual_width = Counter(sum(map(bool, header)) for _, header in rows).most_common(1)[0][0]
     ours = [layout for layout in layouts if layout.format is formats[0]]
     return next((layout for layout in ours if sum(map(bool, layout.header)) >= max(2, usual_width)), ours[0])
+
+
+def _with_units(layout: Layout, rows: list[tuple[int, list[str]]]) -> Layout:
+    """A row of units under the header, such as `EUR/h`, counts as part of it."""
+    number, below = next((row for row in rows if row[0] > layout.header_number), (0, []))
+    try:
+        if not below or any(character.isdigit() for character in "".join(below)):
+            return layout
+        for cell in below:
+            parse_measure(cell)
+    except BadValue:
+        return layout
+    return replace(layout, header_number=number, units=tuple(below))
 
 
 def _refuse_repeats(layout: Layout, sheet: Sheet) -> None:

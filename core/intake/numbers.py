@@ -1,6 +1,7 @@
 """Numbers and amounts as people write them: `€1.234,50`, `3,00 EUR/h`, `1.81E-8`, `(12.00)`."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -94,7 +95,7 @@ def same_currency(first: str, second: str) -> str:
 @lru_cache(maxsize=50_000)
 def parse_amount(text: str, decimal_mark: str = "") -> Amount:
     """`decimal_mark` decides `1,234` and `1.234`, which are Ambiguous without it."""
-    text = text.replace("−", "-").strip().lstrip("'")
+    text = unicodedata.normalize("NFKC", text).replace("−", "-").strip().lstrip("'")
     is_bracketed = text.startswith("(") and text.endswith(")")
     match = NUMBER.search(text := text[1:-1] if is_bracketed else text)
     if not match:

@@ -53,7 +53,7 @@ def sheets_of(part: Part, known_headers: Callable[[Cells], int]) -> list[Sheet]:
     if part.is_workbook:
         return _workbook(part)
     if is_json(part):
-        return [_from_json(part)]
+        return [_from_json(part, known_headers)]
     if part.head.startswith("<"):
         raise Unreadable(f"{part.name} is a web page or XML, not a table. Use CSV, TSV, XLSX or JSON.")
     declared = re.match(r'"?sep=(.)"?\s', part.head, re.IGNORECASE)
@@ -98,7 +98,7 @@ class _Delimited:
                 raise too_large(f"A row of {self.part.name}", settings.MAX_ROW_BYTES, "for one row")
             self.characters_read += len(line)
             self.last_line = line
-            yield line.strip("\ufeff\x1a\0")
+            yield "" if line.startswith("```") else line.strip("\ufeff\x1a\0")
 
     def _refuse_open_quote(self, cells: Cells, number: int, widths: Counter[int]) -> None:
         """A cell may hold line breaks, but not whole further rows."""
@@ -160,7 +160,7 @@ def _cell_value(cell: Any) -> Any:
     return f"{number * 100:.12f} %" if "%" in cell.number_format else number
 
 
-def _from_json(part: Part) -> Sheet:
+def _from_json(part: Part, known_headers: Callable[[Cells], int]) -> Sheet:
     documents = read_json(part)
     if (
         len(documents) == 1
@@ -174,7 +174,7 @@ def _from_json(part: Part) -> Sheet:
                 (number, row if isinstance(row, list) else [row]) for number, row in enumerate(table, 1)
             ),
         )
-    records = [record for document in documents for record in _records(document)]
+    records = [record for document in documents for record in _records(document, known_headers)]
     if len(records) > settings.MAX_FILE_ROWS:
         raise too_many_rows(part.name)
     if stray := next(
@@ -186,17 +186,15 @@ def _from_json(part: Part) -> Sheet:
     return Sheet.of_records(part.name, records)
 
 
-def _records(document: Any) -> list[Any]:
-    """The largest list of objects in a reply, or the document itself if it is one record."""
+def _records(document: Any, known_headers: Callable[[Cells], int]) -> list[Any]:
+    """The list of objects in a reply whose names are best known, or the document itself if it is one record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    if sum(not isinstance(value, dict | list) for value in document.values()) > 3 and "name" in document:
-        return [document]
-    lists, objects = [], [document]
+    lists, objects = [[document]], [document]
     while objects:
         values = [value for each in objects for value in each.values()]
         lists += [
             value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)
         ]
         objects = [value for value in values if isinstance(value, dict)]
-    return max(lists, key=lambda rows: len(rows) * len(rows[0]), default=[document])
+    return max(reversed(lists), key=lambda rows: (known_headers(list(rows[0])), len(rows)))

@@ -82,7 +82,11 @@ class Table:
         return key in self.layout.positions
 
     def heading(self, key: str) -> str:
-        return self.layout.header[self.layout.positions[key]] if self.has(key) else key
+        if (index := self.layout.positions.get(key)) is None:
+            return key
+        return self.layout.header[index] + "".join(
+            f" ({unit})" for unit in self.layout.units[index : index + 1] if unit
+        )
 
     @cached_property
     def decimal_mark(self) -> str:
@@ -169,7 +173,7 @@ class Row:
             return cell
         cell = cell.strip()
         if not cell.isascii():
-            cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b\u200e\u200f")
+            cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b\u200e\u200f").replace("\u00a0", " ")
         if cell.startswith('="') and cell.endswith('"'):  # How people keep Excel from changing a value.
             cell = cell[2:-1]
         return None if len(cell) < 5 and cell.lower() in NOTHING else cell

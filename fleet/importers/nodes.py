@@ -6,6 +6,7 @@ from typing import Any
 
 from core.intake.documents import is_json, read_json, read_yaml
 from core.intake.errors import Unreadable
+from core.intake.formats import plain
 from core.intake.parts import Part
 from core.intake.sheets import Sheet
 
@@ -47,7 +48,7 @@ def _kubernetes(documents: list[Any]) -> Iterator[tuple[int, Record]]:
     ):
         is_labels = "kubernetes.io/hostname" in item or "nvidia.com/gpu.product" in item
         metadata = {"labels": item} if is_labels else _part(item, "metadata", dict)
-        if metadata and item.get("kind", "Node") == "Node":
+        if metadata and plain(str(item.get("kind", "Node"))) == "node":
             yield number, _kubernetes_node(metadata, _part(_part(item, "status", dict), "capacity", dict))
 
 
@@ -63,7 +64,7 @@ def _kubernetes_node(metadata: Record, capacity: Record) -> Record:
     mebibytes = str(labels.get("nvidia.com/gpu.memory", ""))
     is_sliced = "-MIG-" in product
     return {
-        "node": metadata.get("name") or labels.get("kubernetes.io/hostname"),
+        "node": metadata.get("name") or labels.get("kubernetes.io/hostname") or "unnamed",
         "site": labels.get("gpuplan.io/site") or labels.get("topology.kubernetes.io/zone"),
         "rack": labels.get("gpuplan.io/rack") or labels.get("topology.kubernetes.io/rack"),
         "gpu_type": product,

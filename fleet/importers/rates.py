@@ -36,9 +36,7 @@ class RateImporter(Importer):
         currencies = [key for key in table.layout.positions if key != "date"]
         for row in table:
             day = row.time("date", required=True, zone=UTC)
-            rates = {
-                currency: rate for currency in currencies if (rate := row.number_in(currency)) is not None
-            }
+            rates = {currency: rate.value for currency in currencies if (rate := row.amount(currency))}
             for currency in (
                 currency for currency, rate in rates.items() if not Decimal("1e-9") < rate < 10**9
             ):

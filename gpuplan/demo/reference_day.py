@@ -89,7 +89,7 @@ def _add_fleet(scenario: dict[str, Any], since: datetime) -> dict[str, Site]:
         pool_save(Pool(slug=row["id"], **where), gpus=row["gpus"], by=None, now=since)
         if row["purchase"] != "own":
             surcharge = Decimal(str(row.get("surcharge", 0))) * 100
-            quote = Quote(price_per_gpu_hour=Decimal(str(row["price"])), surcharge_percent=surcharge, **where)
+            quote = Quote(rate=Decimal(str(row["price"])), surcharge_percent=surcharge, **where)
             quote_save(quote, by=None, now=since)
     return sites
 

@@ -1,12 +1,14 @@
 """The demo's day, at several times of day, judged by the scenario format's own checker."""
 
+from decimal import Decimal
+
 import pytest
 from django.utils import timezone
 
 from core.models import User
 from fleet.models import Rack
 from gpuplan.demo.reference_day import lay_out_reference_day
-from planner.models import Plan
+from planner.models import Job, Plan
 from planner.selectors.days import load_days
 from planner.services.replanning import replan_if_due
 from tests.company import ZONE, local
@@ -31,4 +33,7 @@ def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, ti
     ours, quota = days.figures()
     assert (len(days.period.wanted()), sum(rack.num_gpus for rack in Rack.objects.all())) == (480 + 2, 9728)
     assert ours.important_on_time == ours.important_due > quota.important_on_time
+    backfill = Job.objects.get(name="archive-backfill")
+    assert backfill.planned_start >= local(f"{time[:10]} 22:00")
+    assert backfill.planned_cost == 64 * 6 * Decimal("0.90") * Decimal("1.15")
     assert ours.total_cost < quota.total_cost * 3 / 4

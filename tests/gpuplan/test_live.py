@@ -92,6 +92,29 @@ def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
     expect(page.get_by_text("Mark the rack as failed")).to_be_visible()
 
 
+def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo, page, tmp_path):
+    deadline = (datetime.now(UTC) + timedelta(hours=6)).isoformat()
+    job = demo.api(
+        "jobs/",
+        {"name": "huge", "team": "vision", "kind": "batch", "gpus": 2048, "hours": 2, "deadline": deadline},
+    )
+    demo.settled_plan()
+    assert demo.api(f"jobs/{job['id']}/")["planned_pool"] == "cloud-on-demand"
+    path = tmp_path / "Angebot.csv"
+    path.write_text(
+        "Angebot für März\n\nAnbieter;Region;GPU;Preis\nBargain;east;H100;0,80 EUR/h\n", encoding="cp1252"
+    )
+    sign_in(page, demo, "Admin")
+    page.get_by_role("link", name="Prices").click()
+    page.get_by_role("link", name="Upload prices").click()
+    page.get_by_label("File", exact=True).set_input_files(path)
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_role("row", name="Bargain")).to_contain_text("0.8")
+    page.get_by_role("button", name="Import").click()
+    page.goto(f"{demo.address}/jobs/{job['id']}/")
+    expect(page.locator(".figures")).to_contain_text("Bargain east H100 on demand")
+
+
 def test_no_page_is_wider_than_a_phone(demo, page):
     page.set_viewport_size({"width": 390, "height": 800})
     sign_in(page, demo, "Admin")
@@ -104,6 +127,8 @@ def test_no_page_is_wider_than_a_phone(demo, page):
         "fleet/",
         "plans/1/",
         "what-if/",
+        "files/",
+        "prices/",
         "settings/rules/",
     ):
         page.goto(f"{demo.address}/{path}")

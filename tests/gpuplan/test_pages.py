@@ -6,14 +6,18 @@ import re
 from datetime import timedelta
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver
 from django.utils import timezone
 
+from core.intake.tables import Options
 from core.models import Channel, Role
-from fleet.models import Outage, Reservation
+from core.services.uploads import upload_create
+from fleet.models import Commitment, Outage, Reservation, Window
+from fleet.services.quotes import commitment_save
 from planner.models import Job, WhatIf
 from planner.services.what_ifs import answer_next, what_if_ask
 from tests.company import fresh, local
@@ -69,6 +73,14 @@ def busy(company):
     Outage.objects.create(**window)
     Reservation.objects.create(team=company.language, num_gpus=8, **window)
     Channel.objects.create(name=HOSTILE, address="json://127.0.0.1:9/")
+    Window.objects.create(name=HOSTILE, weekly="Sat")
+    terms = {"starts_at": window["starts_at"], "ends_at": window["ends_at"], "num_gpus": 8, "total_price": 1}
+    commitment_save(Commitment(name=HOSTILE, site=company.cloud, gpu_type=company.h100, **terms), by=None)
+    file = SimpleUploadedFile(
+        "a.csv",
+        f"name,team,kind,gpus,hours,{HOSTILE}\n{HOSTILE},language,training,1,1,\nb,{HOSTILE}x".encode(),
+    )
+    upload_create("jobs", file, Options(), by=company.lead, now=timezone.now())
     company.plan()
     company.go_to("10:00")
     what_if_ask(WhatIf(lost_site=fresh(company.north), compare_budgets=True), by=company.planner)
