@@ -45,6 +45,7 @@ class Descent:
         self.problem.budgets[:] = root.problem.budgets
         # Where the dive leaves too little room, soaring prices would drive out every job that may wait.
         self.relaxation.mix.top[:] = PRICE_CAP * np.maximum(root.mix.floor, root.prices.max(axis=1))
+        self.relaxation.top_growth = 1.0
         self.rows = waiting_rows(self.problem)
         self.fixed = np.zeros(len(self.rows), np.bool_)
         jobs = self.problem.jobs

@@ -15,7 +15,7 @@ from planner.engine.teamwork import Seat
 
 LEGS = 14
 MAX_TRIES = 16
-ITERATIONS_A_TRY = 40  # For each job, over all legs.
+ITERATIONS_A_TRY = 32  # For each job, over all legs.
 MAX_ROUNDS_A_STEP = 8
 CALM_SHARE = 0.3  # The end of a try, in which prices settle so that tries can be compared.
 STIFFNESS = 0.5, 3.0  # At the start and at the end.
@@ -41,16 +41,18 @@ def dive(root: Relaxation, dice: Dice, lap: Lap, seat: Seat | None = None) -> In
         jobs, overloaded = root.problem.jobs, root.overloaded
         state = Descent(root, dice) if overloaded else _place_giants(root, dice, lap.part(GIANTS_SHARE))
         tries = lap.part(1.0).iterations / (ITERATIONS_A_TRY * (len(state.relaxation.order) + 10))
-        state, tries = team.best(_cost(state), (state, int(np.clip(tries, 1, MAX_TRIES))))
+        state, tries = team.best(_cost(state), (state, tries))
+        # In haste there is no time to let prices settle after each leg.
+        legs, calm = (LEGS, CALM_SHARE) if tries * team.size > 2 else (1, 0.05)
+        tries = int(np.clip(tries, 1, MAX_TRIES))
         size = (jobs["size"] + 1e-9) * np.where(state.pressed, PRESSED_WEIGHT, 1)
         due = _timetable(size[state.relaxation.order])
         if overloaded:
             size *= np.where(state.pressed, TIER_WEIGHT ** (NUM_TIERS - jobs["tier"]), 1)
-        legs = LEGS if tries * team.size > 1 else 1
         for leg in range(legs):
             leg_lap, span = lap.part(1 / (legs - leg)), (leg / legs, (leg + 1) / legs)
             outcomes = (
-                _leg(state.fork(dice), size, due, span, leg_lap.part(1 / (tries - n)))
+                _leg(state.fork(dice), size, due, span, calm, leg_lap.part(1 / (tries - n)))
                 for n in range(tries)
                 if not (leg_lap.over if n else lap.effort.over)
             )
@@ -63,14 +65,16 @@ def _cost(state: Descent) -> float:
     return state.relaxation.estimate()
 
 
-def _leg(state: Descent, size: Floats, due: Floats, span: tuple[float, float], lap: Lap) -> Descent:
-    """Fix the jobs that are due within `span`, at the pace of `lap`."""
+def _leg(
+    state: Descent, size: Floats, due: Floats, span: tuple[float, float], calm: float, lap: Lap
+) -> Descent:
+    """Fix the jobs that are due within `span`, at the pace of `lap`, whose last share `calm` is left."""
     relaxation, (first, last) = state.relaxation, span
     size = size * np.exp(NOISE * state.random.standard_normal(len(size)))
     goal = np.searchsorted(due, last) if last < 1 else len(due)
 
     def now() -> float:
-        return first + (last - first) * min(1.0, lap.progress() / (1 - CALM_SHARE))
+        return first + (last - first) * min(1.0, lap.progress() / (1 - calm))
 
     for _ in range(3 * len(due)):
         num_fixed = len(due) - len(relaxation.order)

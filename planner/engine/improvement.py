@@ -61,7 +61,6 @@ def priced(part: Part, prices: Floats, weights: Floats, dice: Dice, lap: Lap) ->
     relaxation = Relaxation(part.problem, weights, dice, part.prices(prices))
     relaxation.value(lap)
     relaxation.improve(lap.part(0.5), 15)
-    relaxation.stiffness = 1.0
     relaxation.improve(lap, 25)
     relaxation.value(lap)
     return relaxation

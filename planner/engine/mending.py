@@ -13,7 +13,7 @@ from planner.engine.relaxation import Relaxation
 
 
 def mend(root: Relaxation, start: Best, tier: int, dice: Dice, lap: Lap) -> Best:
-    """Search among the jobs of `tier` and above alone. If fewer are then late, plan the others around them."""
+    """Search among the jobs of `tier` and above alone. If they gain, plan the others around them."""
     problem, weights, jobs = root.problem, root.pad.weights, root.problem.jobs
     pressing = ((jobs["waiting_late"] > 0) & (jobs["tier"] <= tier)) | jobs["must_start"]
     rows = np.where(pressing[:, None], start.rows, waiting_rows(problem))

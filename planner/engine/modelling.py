@@ -233,7 +233,7 @@ def _book_pinned(scenario: Scenario, capacity: Floats, rent: Floats, budgets: Re
 
 
 def _round_down(capacity: Floats, options: Records) -> None:
-    """Drop GPUs that no set of jobs could fill, such as the last 4 where all need 8. It tightens the bound."""
+    """Tighten the bound by dropping GPUs that no jobs could fill, such as the last 4 where all need 8."""
     unit = np.zeros(len(capacity), np.int64)
     np.gcd.at(unit, options["pool"], options["gpus"].astype(np.int64))
     capacity -= np.where(capacity < HUGE / 2, capacity % np.maximum(unit, 1)[:, None], 0)

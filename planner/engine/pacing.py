@@ -10,7 +10,7 @@ from planner.engine.problem import Ints, Problem
 
 # An iteration is about the work of one ruin-and-recreate move. This rate only sizes the stages of a
 # timed solve; they still end by the clock.
-ITERATIONS_A_SECOND = 80_000
+ITERATIONS_A_SECOND = 60_000
 
 
 class Effort:

@@ -1,5 +1,6 @@
 """Turns a scenario file into a validated Scenario."""
 
+import unicodedata
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 from pathlib import Path
@@ -116,6 +117,14 @@ def _count_or_unlimited(value: object, field: str) -> int | None:
     return None if value is None else count(value, field)
 
 
+def _platform(value: object, field: str) -> str:
+    """Any text, but not a variant of "cuda": the format would take that for another platform."""
+    name = text(value, field)
+    if name != "cuda" and unicodedata.normalize("NFKC", name).casefold().strip(" \t\n.") == "cuda":
+        raise ScenarioError(field, f'must be spelled "cuda", not {shown(name)}')
+    return name
+
+
 def _switch(value: object, field: str) -> bool:
     return value if isinstance(value, bool) else bool(whole(0, 1)(value, field))
 
@@ -138,7 +147,7 @@ def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
         gpu_type=fields.require("gpu_type", text),
         memory_gb=fields.require("memory_gb", amount),
         speed=fields.require("speed", rate),
-        platform=fields.require("platform", text),
+        platform=fields.require("platform", _platform),
         purchase=purchase,
         gpus=fields.require("gpus", _per_slot(capacity, slots)),
         price=(0.0,) * slots if own else fields.require("price", _per_slot(amount, slots)),

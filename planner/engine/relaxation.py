@@ -15,10 +15,13 @@ from planner.engine.problem import HUGE, OPTION, WAITING, Floats, Ints, Problem,
 COLUMNS = 12  # For each job.
 # A price doubles when a pool is overloaded by one part in this many. Stiff prices find their level
 # fast and soft ones settle exactly, so stiffness falls from the first value to the second.
-STIFFNESS = 3.0, 0.25
-SOFTENING = 0.965  # In each round.
-PACE = 0.7
+STIFFNESS = 1.0, 0.25
+SOFTENING = 0.975  # In each round.
+PACE = 0.5
 REACH = 0.3  # In slot values.
+# While jobs know few placements they cannot dodge a price, and it would soar. So prices have a cap,
+# in typical prices, which grows in each round.
+FIRST_TOP, TOP_GROWTH = 2.0, 1.35
 OVERLOAD_PRICE = 50.0  # Times a typical price.
 SWEEPS = 6
 # The work of one round.
@@ -56,13 +59,15 @@ class Relaxation:
             market=np.zeros((OVERLOAD + 1, *limits.shape)),
             softness=np.zeros(num_pools + 1),
             floor=floor,
-            top=1e9 * floor,
+            top=np.zeros(num_pools + 1),
             option_cost=np.zeros(len(problem.options)),
             job_cost=np.zeros(num_jobs),
         )
         self.mix.market[OVERLOAD] = -limits
         self.prices = np.zeros(limits.shape) if prices is None else prices * self.limited
         self.mix.market[ANCHOR] = self.mix.market[PRESSURE] = self.prices
+        self.mix.top[:] = FIRST_TOP * np.maximum(floor, self.prices.max(axis=1))
+        self.top_growth = TOP_GROWTH
         self.pad = new_pad(problem, weights)
         self.order = np.arange(num_jobs, dtype=np.int32)
 
@@ -77,6 +82,7 @@ class Relaxation:
         reach = REACH * self.problem.slot_value
         while done < rounds and not (lap.over if done else lap.effort.over):
             lap.spend(ITERATIONS_A_ROUND)
+            self.mix.top[:] = np.minimum(self.mix.top * self.top_growth, 1e9 * self.mix.floor)
             self.mix.softness[:] = self.stiffness * self.per_unit
             self.stiffness = max(self.least_stiffness, self.stiffness * SOFTENING)
             for jobs in batches(self.problem, self.order, MAX_POOLS):

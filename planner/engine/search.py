@@ -31,9 +31,13 @@ from planner.engine.teamwork import Seat
 MISS_PRICES = 16_000, 2_000, 250, 10
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
 PRICING = 0.15, 70
-SETTLING = 0.7, 4000
+HASTY_PRICING = 0.35, 70
+SETTLING = 0.8, 4000
 MENDING = 0.15, 300
-PROVING_SHARE = 0.3
+RESCUING = 0.1, 100
+PROVING_SHARE = 0.3  # Of the turns in the last stage, at most.
+TURN_SHARE = 0.1
+GRACE_SECONDS = 0.15
 # A search stalls after this many iterations without a gain, times the square of the number of jobs.
 PATIENCE = 300
 
@@ -115,7 +119,7 @@ class Search:
         self.bound = max(float(bound), self.bound or 0.0)
 
     def _price(self) -> None:
-        """Solve the relaxation, while another worker mends the first plan."""
+        """Solve the relaxation, while another worker repacks the first plan."""
         self.stage, num_jobs = "price", len(self.problem.jobs)
         if len(self.problem.options) < 20_000:
             # At zero prices each job has the fleet to itself, which proves the plan of a quiet day.
@@ -131,7 +135,9 @@ class Search:
                     break
 
         tasks: list[Task] = [price, partial(self.polisher.repack, self.plan)]
-        self.best = best_of(self.plan, *self._together(tasks, PRICING[0], PRICING[1] * (num_jobs + 10))[1:])
+        # Nothing works without fair prices, so in haste they get more than their share.
+        share = np.clip(HASTY_PRICING[1] * num_jobs / self.efforts[0].total, PRICING[0], HASTY_PRICING[0])
+        self.best = best_of(self.plan, *self._together(tasks, float(share), PRICING[1] * (num_jobs + 10))[1:])
 
     def _evaluate(self, lap: Lap) -> None:
         if (value := self.root.value(lap)) is not None:
@@ -145,7 +151,7 @@ class Search:
 
     def _settle(self) -> None:
         self.stage = "settle"
-        share = SETTLING[0] / 2 if self.root.overloaded else SETTLING[0]
+        share = SETTLING[0] * (1 - self.efforts[0].used()) / (2 if self.root.overloaded else 1)
         seats = zip(self.dice, Seat.team(len(self.dice)), strict=True)
         tasks = [partial(settle, self.root, dice, seat=seat) for dice, seat in seats]
         found = self._together(tasks, share, SETTLING[1] * len(self.problem.jobs))
@@ -153,7 +159,7 @@ class Search:
             # Otherwise a far dearer first plan would win for a deadline that a few moves can save.
             polishers = [Polisher(self.problem, self.root.guide(), self.weights, dice) for dice in self.dice]
             tasks = [partial(polisher.repack, plan) for polisher, plan in zip(polishers, found, strict=True)]
-            found = self._together(tasks, 0.1, 100 * len(self.problem.jobs))
+            found = self._together(tasks, RESCUING[0], RESCUING[1] * len(self.problem.jobs))
         settled = best_of(*found)
         if tuple(settled.score[:COST]) > tuple(self.plan.score[:COST]):
             settled = self._mended(settled)
@@ -188,22 +194,28 @@ class Search:
             if fruitless > patience and prover.finished:
                 return True
             proving = not prover.finished and proofs <= PROVING_SHARE * turns * len(self.efforts) / 2
-            method, parts = chooser.choose(self.plan, len(self.efforts) - proving)
-            tasks: list[Task] = [
-                partial(improve, part, self.plan.rows, method, self.root.prices, self.weights, dice)
-                for part, dice in zip(parts, self.dice, strict=False)
-            ]
-            size = max((len(part.jobs) for part in parts), default=min(method.jobs, len(self.problem.jobs)))
-            iterations = max(method.iterations * (size + 5), proving * PRICING[1] * len(self.problem.jobs))
-            found = self._together(tasks + [prover.work] * proving, 0.1, iterations)
-            rows, before = self.plan.rows.copy(), self.plan.score
-            for part, part_rows in zip(parts, found, strict=False):
-                part.write(part_rows, rows)
-            self.best = scored(self.problem, rows)
-            gained = chooser.reward(before, self.plan.score)
+            gained, iterations = self._take_turn(chooser, prover if proving else None)
             fruitless = 0.0 if gained else fruitless + iterations
             turns, proofs = turns + 1, proofs + proving
         return False
+
+    def _take_turn(self, chooser: Chooser, prover: Prover | None) -> tuple[bool, int]:
+        """Give each worker a part, or one of them the `prover`. Returns any gain, and the effort given."""
+        method, parts = chooser.choose(self.plan, len(self.efforts) - (prover is not None))
+        tasks: list[Task] = [
+            partial(improve, part, self.plan.rows, method, self.root.prices, self.weights, dice)
+            for part, dice in zip(parts, self.dice, strict=False)
+        ]
+        iterations = method.iterations * (5 + max((len(part.jobs) for part in parts), default=0))
+        if prover:
+            tasks.append(prover.work)
+            iterations = max(iterations, PRICING[1] * (len(self.problem.jobs) + 10))
+        found = self._together(tasks, TURN_SHARE, iterations)
+        rows, before = self.plan.rows.copy(), self.plan.score
+        for part, part_rows in zip(parts, found, strict=False):
+            part.write(part_rows, rows)
+        self.best = scored(self.problem, rows)
+        return chooser.reward(before, self.plan.score), iterations
 
     def _current_prover(self) -> Prover:
         lateness = self.plan.score[:COST]
@@ -214,7 +226,7 @@ class Search:
     def _finish(self) -> None:
         """Tidy the plan, and give it a bound if it has none. This may run a little over the limit."""
         first = self.efforts[0]
-        seconds = None if first.seconds is None else 0.15
+        seconds = None if first.seconds is None else GRACE_SECONDS
         grace = Effort(time.monotonic(), seconds, None if seconds else 10**9, first.halt)
         self.efforts = [grace]
         if not grace.over:

@@ -86,7 +86,8 @@ def _fit(
             if trust * guide.option_cost[index] >= best:
                 break
             option = problem.options[index]
-            if rank - job.first_option >= MAX_OPTIONS and choice[OPTION] != WAITING:
+            punctual = choice[OPTION] != WAITING and best < pad.weights[job.tier, 0]
+            if punctual and rank - job.first_option >= MAX_OPTIONS:
                 break
             pool, gpus, room = option.pool, option.gpus, 0
             for slot in range(option.first_start, end):

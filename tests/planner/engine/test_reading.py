@@ -41,6 +41,7 @@ def test_bad_job_field_is_named(changes, field):
     [
         ({"gpus": [8, 8]}, "gpus"),
         ({"speed": 0}, "speed"),
+        ({"platform": " CUDA "}, "platform"),
         ({"price": -1}, "price"),
         ({"purchase": "lease"}, "purchase"),
         ({"can_start": [2] * 8}, "can_start[0]"),
