@@ -187,7 +187,7 @@ def _from_json(part: Part, known_headers: Callable[[Cells], int]) -> Sheet:
 
 
 def _records(document: Any, known_headers: Callable[[Cells], int]) -> list[Any]:
-    """The list of objects in a reply whose names are best known, or the document itself if it is one record."""
+    """The list of objects in a reply whose names are best known, or the document as one record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists, objects = [[document]], [document]

@@ -93,7 +93,7 @@ class QuoteImporter(Importer):
         self.replaced: list[int] = []
         self.seen_again: dict[datetime, list[int]] = {}
         stored: dict[tuple[Any, ...], list[Quote]] = {}
-        for quote in Quote.objects.filter(commitment=None, forecast=None):
+        for quote in Quote.objects.filter(commitment=None, forecast__isnull=True):
             stored.setdefault((*quote.line, quote.weekly), []).append(quote)
         currencies = set()
         for row, quoted, quote in self._without_repeats(self._quotes()):
@@ -127,7 +127,9 @@ class QuoteImporter(Importer):
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
         """Without those that have ended, forecasts and commitments."""
-        quotes = Quote.objects.filter(commitment=None, forecast=None).exclude(valid_until__lte=timezone.now())
+        quotes = Quote.objects.filter(commitment=None, forecast__isnull=True).exclude(
+            valid_until__lte=timezone.now()
+        )
         latest = {
             (*quote.line, quote.weekly, quote.valid_from): quote
             for quote in quotes.select_related("site__provider", "gpu_type").order_by("pk")

@@ -158,7 +158,7 @@ class SpotSeries:
                 source=source,
             )
             Quote.objects.filter(site=series.site, product=history.product, is_used=False).exclude(
-                forecast=None
+                forecast__isnull=True
             ).delete()
             quotes.append(quote)
         return quotes

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from core.errors import Conflict
 from core.services import changes
-from fleet.models import Commitment, FleetDefaults, Site, Window
+from fleet.models import Commitment, Site, Window
 from fleet.services.quotes import commitment_delete, commitment_save
 from planner.selectors.commitments import commitment_uses
 from tests.company import fresh, local, runs
@@ -21,6 +21,7 @@ def test_deferrable_work_waits_for_the_night_price_in_the_sites_zone(company):
     company.cloud.time_zone = "America/New_York"
     changes.save(company.cloud, by=None)
     company.quote("1.00", weekly="weekdays 22-6")
+    company.go_to("12:05")
     job = company.submit(gpus=256, hours=8, deadline="2026-03-04 18:00")
     company.plan()
     assert (fresh(job).planned_start, fresh(job).planned_cost) == (local("2026-03-04 04:00"), 2048)
@@ -54,7 +55,7 @@ def test_a_weekend_job_is_planned_days_ahead_and_must_fit_without_checkpoints(co
 
 def test_a_cap_on_each_spot_pool_spreads_jobs_over_regions(company, take):
     take("quotes", SHEET + "".join(f"Sky,r{number},H100,1,spot,1.{number},EUR\n" for number in range(3, 6)))
-    changes.save(FleetDefaults(pk=1, max_spot_gpus=256), by=None)
+    company.api(company.planner).patch("/api/v1/fleet-defaults/", {"max_spot_gpus": 256})
     sweep = company.submit("batch", 256, checkpointable=True, count=3, deadline="12:00")
     company.plan()
     assert sorted(job.planned_pool.site.name for job in sweep.members.all()) == ["Cloud", "Sky r3", "Sky r4"]
