@@ -37,7 +37,7 @@ MENDING = 0.15, 300
 RESCUING = 0.1, 100
 PROVING_SHARE = 0.3  # Of the turns in the last stage, at most.
 TURN_SHARE = 0.1
-GRACE_SECONDS = 0.15
+GRACE_SECONDS, GRACE_ITERATIONS = 0.15, 5_000
 # A search stalls after this many iterations without a gain, times the square of the number of jobs.
 PATIENCE = 300
 
@@ -224,13 +224,14 @@ class Search:
         return self.prover
 
     def _finish(self) -> None:
-        """Tidy the plan, and give it a bound if it has none. This may run a little over the limit."""
+        """Tidy the plan and give the bound a last push. This may run a little over the limit."""
         first = self.efforts[0]
-        seconds = None if first.seconds is None else GRACE_SECONDS
-        grace = Effort(time.monotonic(), seconds, None if seconds else 10**9, first.halt)
-        self.efforts = [grace]
-        if not grace.over:
-            self.best = self.polisher.tidy(self.plan, grace.lap(1.0))
-        if self.bound is None and not grace.over:
-            self._together([self._current_prover().work], 1.0, 4_000)
-            self._ended()
+        if first.halt.is_set():
+            return
+        limits = (None, GRACE_ITERATIONS) if first.seconds is None else (GRACE_SECONDS, None)
+        self.efforts = [Effort(time.monotonic(), *limits, first.halt) for _ in range(2)]
+        tasks: list[Task] = [partial(self.polisher.tidy, self.plan)]
+        if self.bound is None or not self.proven:
+            tasks.append(self._current_prover().work)
+        self.best = self._together(tasks, 1.0)[0]
+        self._ended()
