@@ -72,17 +72,15 @@ class RackTable(Table):
 
 
 class QuoteTable(Table):
-    site = tables.Column(order_by="site__name")
+    site = tables.TemplateColumn(template_name="fleet/quote_site.html", order_by="site__name")
     gpu_type = tables.Column("GPU type")
-    purchase = tables.Column()
-    product = tables.Column()
+    purchase = tables.Column(attrs={"td": {"class": "text-nowrap"}})
     instance_gpus = Number("Instance")
     price_per_gpu_hour = Amount("Per GPU hour")
     weekly = tables.Column("Hours", default="Always")
     max_gpus = Number("Limit")
     valid_from = Moment("From")
     valid_until = Moment("Until")
-    source = tables.Column()
     actions = buttons(EDIT)
 
     def render_price_per_gpu_hour(self, record: Quote) -> str:
@@ -97,12 +95,12 @@ class Price(Number):
 class PriceTable(Table):
     site = tables.TemplateColumn(template_name="fleet/listing_site.html", verbose_name="Offer")
     gpu_type = tables.Column("GPU type")
-    purchase = tables.Column()
+    purchase = tables.Column(attrs={"td": {"class": "text-nowrap"}})
     instance_gpus = Number("Instance")
     as_quoted = Number("As quoted", orderable=False)
     price = Price("Per GPU hour")
-    lowest = Price("Lowest in 7 days")
-    per_work = Price("Per A100 hour of work")
+    lowest = Price("Week's lowest")
+    per_work = Price("Per A100 hour")
     state = tables.TemplateColumn(template_name="fleet/listing_state.html", orderable=False)
 
     def render_as_quoted(self, record: Listing) -> str:

@@ -135,6 +135,7 @@ def _read(importer: Importer, path: Path, on_progress: Callable[[float], None]) 
         # A sheet that is nearly right is meant to be read. One of notes or a manifest is not.
         for sheet, layout in found:
             if not layout.is_complete and (not known or len(layout.positions) > 2):
+                _refuse_other_kind(sheet, importer)
                 _show_mapping(layout, report)
                 lacking = listing([f"“{column.key}”" for column in layout.format.lacks(layout.positions)])
                 has = ", ".join(filter(None, layout.header))[:300]
@@ -180,6 +181,21 @@ def _layout(sheet: Sheet, importer: Importer) -> Layout | None:
         importer.report.note("The columns are mapped as they were last time.")
         return find_layout(sheet, importer.formats, earlier.mapping)
     return layout
+
+
+def _refuse_other_kind(sheet: Sheet, importer: Importer) -> None:
+    """Only when nearly all of it fits: a sheet may just need its columns mapped."""
+    for other in IMPORTERS.values():
+        layout = find_layout(sheet, other.formats, {}) if other.kind != importer.kind else None
+        if (
+            layout
+            and layout.is_complete
+            and (layout.format is not other.formats[0] or len(layout.unused) < 2 < len(layout.positions))
+        ):
+            raise Unreadable(
+                f"{sheet.name} looks like {other.label.lower()} "
+                f"({layout.format.name}). Import it as that kind."
+            )
 
 
 def _show_mapping(layout: Layout, report: Report) -> None:

@@ -1,10 +1,12 @@
 """The demo's data folder: kept through a day, and made afresh on a later one."""
 
+import shutil
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
-from django.core.management import CommandError, call_command
+from django.core.management import CommandError
+from django.db import connection
 
 from core.models import User
 from core.models.installation import machine_time_zone
@@ -22,6 +24,16 @@ def prepare_demo(*, now: datetime) -> None:
     if marker.exists() and marker.read_text() == today:
         return
     marker.write_text("being made")
-    call_command("flush", interactive=False, verbosity=0)
+    if User.objects.exists():
+        _erase()
+        require_current()
     lay_out_reference_day(now=now, zone=zone)
     marker.write_text(today)
+
+
+def _erase() -> None:
+    """Not by flushing, which would also lose the rows that migrations ship."""
+    connection.close()
+    for path in settings.DATA_FOLDER.glob(f"{home.DATABASE_FILE}*"):
+        path.unlink()
+    shutil.rmtree(settings.DATA_FOLDER / "uploads", ignore_errors=True)

@@ -83,8 +83,7 @@ def _add_fleet(scenario: dict[str, Any], since: datetime) -> dict[str, Site]:
         for row in scenario["sites"]
     }
     for row in scenario["pools"]:
-        traits = {name: row[name] for name in ("memory_gb", "platform", "speed")}
-        gpu_type = GpuType.objects.get_or_create(name=row["gpu_type"], defaults=traits)[0]
+        gpu_type = GpuType.objects.get(name=row["gpu_type"])
         where = {"site": sites[row["site"]], "gpu_type": gpu_type, "purchase": row["purchase"]}
         pool_save(Pool(slug=row["id"], **where), gpus=row["gpus"], by=None, now=since)
         if row["purchase"] != "own":

@@ -211,6 +211,7 @@ def test_currency_and_unit_may_stand_in_the_header_or_under_it(take):
         (f"{SHEET}A,H100,2.25,EUR\nB,H100,2.25,EUR\nC,H100,2.2", "cut off"),
         ("gpu_type,price,Price\nH100,1,2", "two columns"),
         ("<html>", "web page"),
+        ("Date,USD,JPY\n2026-01-02,1.1,180", "looks like exchange rates"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
