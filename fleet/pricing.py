@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, Self
 
 from core.money import ZERO
@@ -47,6 +48,25 @@ class Tariff:
             seconds = max(0, min(end, until) - max(start, since))
             total += offer.price_per_gpu_hour * (1 + offer.surcharge) * billed_gpus * seconds
         return total / HOUR
+
+    def lasts_until(self, end: Instant) -> bool:
+        return self.offers[-1].end >= end and all(
+            one.end == other.start for one, other in pairwise(self.offers)
+        )
+
+    @property
+    def gets_dearer(self) -> bool:
+        return any(offer.price_per_gpu_hour > self.offers[0].price_per_gpu_hour for offer in self.offers)
+
+    def extended(self, offers: Sequence[Offer], end: Instant) -> Self:
+        """For a run that outlasts what was frozen: from there on, the prices that are known now."""
+        since = self.offers[-1].end
+        later = (
+            replace(offer, start=max(offer.start, since))
+            for offer in offers
+            if offer.end > since < end and offer.start < end
+        )
+        return type(self)((*self.offers, *later))
 
     def top_up(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
         """What a run shorter than the provider's minimum pays on top. One that never began pays nothing."""

@@ -1,6 +1,8 @@
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -8,7 +10,7 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
 
 from core.models import Installation
-from core.slots import FOREVER, SLOT, instant, slot_of
+from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
 from fleet.facts import Downtime, Fleet, PoolFacts, RackFacts, ReservationFacts, SiteFacts
 from fleet.models import FleetDefaults, GpuType, Outage, Pool, Purchase, Rack, Reservation, Site
@@ -82,17 +84,27 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
             staffed_at_weekends=pool.staffed_at_weekends,
         )
     kept = shortlist(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
-    return Fleet(sites, {pk: _capped(pool, cap) for pk, pool in pools.items() if pool.is_own or pk in kept})
+    pools = {pk: pool for pk, pool in pools.items() if pool.is_own or pk in kept}
+    return Fleet(sites, pools if cap is None else pools | _capped(pools.values(), cap, instant(now)))
 
 
-def _capped(pool: PoolFacts, cap: int | None) -> PoolFacts:
-    if cap is None or pool.purchase != Purchase.SPOT:
-        return pool
-    offers = (
-        replace(offer, max_gpus=cap if offer.max_gpus is None else min(cap, offer.max_gpus))
-        for offer in pool.offers
-    )
-    return replace(pool, offers=tuple(offers))
+def _capped(pools: Iterable[PoolFacts], cap: int, now: Instant) -> dict[int, PoolFacts]:
+    """The cap is for a GPU type at a site, so of its spot products only the cheapest is planned on."""
+
+    def lowest_price(pool: PoolFacts) -> Decimal:
+        return min(
+            (offer.price_per_gpu_hour for offer in pool.offers if offer.end > now), default=Decimal("inf")
+        )
+
+    capped, left = {}, dict[tuple[int, str], int]()
+    for pool in sorted((pool for pool in pools if pool.purchase == Purchase.SPOT), key=lowest_price):
+        most, left[pool.site.id, pool.gpu_type] = left.get((pool.site.id, pool.gpu_type), cap), 0
+        offers = (
+            replace(each, max_gpus=most if each.max_gpus is None else min(most, each.max_gpus))
+            for each in pool.offers
+        )
+        capped[pool.id] = replace(pool, offers=tuple(offers))
+    return capped
 
 
 def _ends_after(field: str, when: datetime) -> Q:

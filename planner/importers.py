@@ -1,6 +1,7 @@
 """Imports job lists, through the same rules as the form and the API."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -225,20 +226,13 @@ class JobImporter(Importer):
         return amount.value if amount else None
 
     def _is_same(self, job: Job, values: dict[str, Any], related: dict[str, Any]) -> bool:
-        if job.is_profile and values.get("gpus") and not values.get("profile"):  # It was stored as a profile.
-            values = values | {
-                "gpus": None,
-                "hours": None,
-                "profile": [{"from": "00:00", "gpus": values["gpus"]}],
-            }
-            values |= {} if values.get("deadline") else {"deadline": job.deadline}
-        return all(getattr(job, key) == value for key, value in values.items()) and all(
+        return all(getattr(job, key) == value for key, value in _as_edit(job, values).items()) and all(
             set(getattr(job, key).all()) == set(sites) for key, sites in related.items()
         )
 
     def _check(self, row: Row, stored: Job | None, values: dict[str, Any], related: dict[str, Any]) -> None:
         job = copy(stored) if stored else Job(submitted_by=self.by, submitted_at=self.now)
-        for key, value in values.items():
+        for key, value in (_as_edit(stored, values) if stored else values).items():
             setattr(job, key, value)
         places = Places.of(job, related)
         try:
@@ -272,6 +266,23 @@ class JobImporter(Importer):
         self.report.record(
             outcome, row.number, **values, team=job.team.slug, gpu_type=str(job.gpu_type or "A100")
         )
+
+
+def _as_edit(job: Job, values: dict[str, Any]) -> dict[str, Any]:
+    """A row's values in the form in which this job has them."""
+    if job.is_profile:
+        flat = (
+            {"profile": [{"from": "00:00", "gpus": values["gpus"]}]}
+            if values.get("gpus") and not values.get("profile")
+            else {}
+        )
+        dropped = {"gpus", "hours", "important", "urgent", "deadline" if values.get("hours") else ""}
+        values = {key: value for key, value in values.items() if key not in dropped} | flat
+    # A spreadsheet keeps 15 digits.
+    numbers = (key for key in ("hours", "data_gb") if values.get(key) and getattr(job, key))
+    return values | {
+        key: getattr(job, key) for key in numbers if math.isclose(values[key], getattr(job, key))
+    }
 
 
 def _profile(cell: Any) -> Any:

@@ -69,8 +69,23 @@ class Format:
         named = sorted(
             (found[1], index, found[0]) for index, name in enumerate(header) if (found := self.key_of(name))
         )
-        for _, index, key in named:
-            if key not in chosen and mapping.get(key) != "" and index not in chosen.values():
+        undecided = {key for key, name in mapping.items() if name == ""}
+        for rank, index, key in named:
+            if key in chosen or key in undecided or index in chosen.values():
+                continue
+            # `Price (spot)` beside `Price (on demand)` is for the uploader to decide.
+            if (
+                len(
+                    {
+                        plain(header[other])
+                        for same, other, its in named
+                        if (same, its) == (rank, key) and other not in chosen.values()
+                    }
+                )
+                > 1
+            ):
+                undecided.add(key)
+            else:
                 chosen[key] = index
         return chosen
 
@@ -123,8 +138,9 @@ def find_layout(sheet: Sheet, formats: Sequence[Format], mapping: Mapping[str, s
         for each in formats
     ]
     if complete := [layout for layout in layouts if layout.is_complete and len(layout.positions) > 1]:
-        # Another's format is exact, whereas ours goes by many names.
-        layout = max(complete, key=lambda layout: (layout.format is not formats[0], len(layout.positions)))
+        # The first header counts, or its second row. Others' formats are exact; ours has many names.
+        top = [layout for layout in complete if layout.header_number <= complete[0].header_number + 1]
+        layout = max(top, key=lambda layout: (layout.format is not formats[0], len(layout.positions)))
         _refuse_repeats(layout, sheet)
         return _with_units(layout, rows)
     usual_width = Counter(sum(map(bool, header)) for _, header in rows).most_common(1)[0][0]

@@ -5,7 +5,7 @@ import hashlib
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -176,10 +176,11 @@ def _layout(sheet: Sheet, importer: Importer) -> Layout | None:
         if options.provider
         else saved.filter(header=_signature(layout.header))
     )
-    earlier = saved.first() if not options.mapping else None
+    earlier = saved.first()
     if earlier and {plain(name) for name in earlier.mapping.values() if name} <= names:
         importer.report.note("The columns are mapped as they were last time.")
-        return find_layout(sheet, importer.formats, earlier.mapping)
+        importer.options = replace(options, mapping=earlier.mapping | dict(options.mapping))
+        return find_layout(sheet, importer.formats, importer.options.mapping)
     return layout
 
 

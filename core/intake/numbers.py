@@ -31,6 +31,9 @@ UNITS = {
     "hour": ("h", "hr", "hrs", "hour", "hours", "hourly", "std", "stunde", "stunden", "heure"),
     "day": ("d", "day", "days", "tag", "tage"),
     "month": ("mo", "mon", "month", "months", "monthly", "monat", "mois"),
+    "week": ("wk", "week", "weeks", "weekly", "woche", "wochen"),
+    "year": ("yr", "year", "years", "yearly", "annual", "annum", "jahr"),
+    "mb": ("mb", "mib"),
     "percent": ("%", "percent"),
     "gb": ("gb", "gib"),
     "tb": ("tb", "tib"),
@@ -65,7 +68,11 @@ class Amount:
 def parse_measure(words: str, *, strict: bool = True) -> Measure:
     """Unless `strict`, as for a header, words that say nothing of a measure are passed over."""
     found: dict[str, str] = {}
-    for token in TOKEN.findall(words.lower().replace("gpuh", "gpu h")):
+    for token in TOKEN.findall(
+        re.sub("gpuh(?=[or]|$)", "gpu h", re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", words).lower())
+    ):
+        if token in ("cent", "cents", "ct", "¢", "pence", "thousands", "keur", "teur", "kusd"):
+            raise BadValue(f"it is in {token}; give it in whole units of the currency")
         currency = (
             SYMBOLS.get(token)
             or CURRENCY_NAMES.get(token)

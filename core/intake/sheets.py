@@ -3,7 +3,8 @@
 import csv
 import re
 import warnings
-from collections import Counter
+import zipfile
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -12,6 +13,7 @@ from typing import Any, TextIO
 
 import openpyxl
 from django.conf import settings
+from openpyxl.utils import column_index_from_string
 
 from core.intake.documents import is_json, read_json
 from core.intake.errors import Unreadable
@@ -130,8 +132,19 @@ def _workbook(part: Part) -> list[Sheet]:
                 with part.path.open("rb") as file:
                     page = open_book(file)[title]
                     page.reset_dimensions()  # Some programs state them wrongly.
+                    merged, above = _merged_down(part, page._worksheet_path), dict[int, tuple[int, Any]]()
                     for reached[0], cells in enumerate(page.iter_rows(), start=1):
-                        yield reached[0], [_cell_value(cell) for cell in cells]
+                        values = dict(enumerate(map(_cell_value, cells)))
+                        above |= {
+                            column: (last, values.get(column)) for column, last in merged.get(reached[0], ())
+                        }
+                        values |= {
+                            column: value for column, (last, value) in above.items() if reached[0] <= last
+                        }
+                        yield (
+                            reached[0],
+                            [values.get(column) for column in range(max(values, default=-1) + 1)],
+                        )
             except Exception as error:
                 raise _bad_workbook(part, error) from None
 
@@ -149,6 +162,20 @@ def _workbook(part: Part) -> list[Sheet]:
     ]
 
 
+def _merged_down(part: Part, member: str) -> dict[int, list[tuple[int, int]]]:
+    """By its first row, the column and last row of each cell that is merged downwards.
+
+    Streaming omits them.
+    """
+    merged, text = defaultdict(list), b""
+    with zipfile.ZipFile(part.path) as archive, archive.open(member) as sheet:
+        while chunk := sheet.read(MB):
+            text = text[-100:] + chunk
+            for column, first, last in re.findall(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"', text):
+                merged[int(first)].append((column_index_from_string(column.decode()) - 1, int(last)))
+    return merged
+
+
 def _bad_workbook(part: Part, error: Exception) -> Unreadable:
     return Unreadable(f"{part.name} cannot be read as a workbook: {str(error)[:100]}")
 
@@ -157,7 +184,10 @@ def _cell_value(cell: Any) -> Any:
     if isinstance(cell.value, bool) or not isinstance(cell.value, int | float):
         return cell.value
     number = Decimal(f"{cell.value:.15g}")  # What Excel shows, without binary dust.
-    return f"{number * 100:.12f} %" if "%" in cell.number_format else number
+    if "%" in cell.number_format:
+        return f"{number * 100:e} %"
+    currency = re.search(r"[€£¥₹]|\$(?![^\[]*\])|(?<=\[\$)\$|\b(?:EUR|USD|GBP|CHF)\b", cell.number_format)
+    return f"{number:e} {currency[0]}" if currency else number
 
 
 def _from_json(part: Part, known_headers: Callable[[Cells], int]) -> Sheet:
@@ -197,4 +227,10 @@ def _records(document: Any, known_headers: Callable[[Cells], int]) -> list[Any]:
             value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)
         ]
         objects = [value for value in values if isinstance(value, dict)]
-    return max(reversed(lists), key=lambda rows: (known_headers(list(rows[0])), len(rows)))
+    scores = [known_headers(list(rows[0])) for rows in lists]
+    best = [rows for rows, score in zip(lists, scores, strict=True) if score == max(scores)]
+    if len(best) > 1 and max(scores) > 1:
+        raise Unreadable(
+            "The JSON has several lists of such rows. Put them into one, with all that differs as fields."
+        )
+    return max(reversed(best), key=len)

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from core.intake.errors import Ambiguous, BadValue
-from core.intake.formats import Layout, header_of, plain
+from core.intake.formats import NOTE, Layout, header_of, plain
 from core.intake.numbers import Amount, Measure, decimal_mark_in, parse_amount, parse_measure, same_currency
 from core.intake.parts import too_many_rows
 from core.intake.report import Report
@@ -28,7 +28,8 @@ NO = {"no", "n", "false", "f", "0", "off", "nein", "falsch", "non", "faux", "fal
 TOTAL = re.compile(
     r"(grand |sub-?|zwischen)?(totals?|sum|summe|gesamt(summe)?|average|mittelwert)\b", re.IGNORECASE
 )
-SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+GIGABYTES = {"mb": Decimal("0.001"), "gb": Decimal(1), "tb": Decimal(1000)}
 HINTS = {
     "decimal_mark": "Say which mark is the decimal one.",
     "date_order": "Say whether the day or the month comes first.",
@@ -223,7 +224,7 @@ class Row:
         return self.read(key, lambda cell: self._with_heading(key, self._amount(cell)), required=required)
 
     def number_in(self, key: str, unit: str = "", *, required: bool = False) -> Decimal | None:
-        """`unit` is what a bare number is in. Times convert to it, and so do terabytes."""
+        """`unit` is what a bare number is in. Times convert to it, and so do sizes."""
         return self.read(key, lambda cell: self._converted(key, cell, unit), required=required)
 
     def whole(self, key: str, unit: str = "", *, required: bool = False) -> int | None:
@@ -276,7 +277,7 @@ class Row:
         if unit in SECONDS and (seconds := _clock_seconds(cell)) is not None:
             return Decimal(seconds) / SECONDS[unit]
         amount = self._amount(cell)
-        note = re.search(r"[(\[,].*", self.table.heading(key))
+        note = NOTE.search(self.table.heading(key))
         given = (
             amount.measure.unit
             or (parse_measure(note[0], strict=False).unit if note and unit else "")
@@ -286,9 +287,11 @@ class Row:
             raise BadValue("it should not be an amount of money")
         if given in SECONDS and unit in SECONDS:
             return amount.value * SECONDS[given] / SECONDS[unit]
-        if given != unit and (given, unit) != ("tb", "gb"):
+        if given in GIGABYTES and unit == "gb":
+            return amount.value * GIGABYTES[given]
+        if given != unit:
             raise BadValue(f"it should be in {unit}s" if unit in SECONDS else "its unit does not belong here")
-        return amount.value * (1 if given == unit else 1000)
+        return amount.value
 
 
 def _text(cell: Any, limit: int) -> str:

@@ -74,12 +74,17 @@ def _parse(value: object, date_order: str) -> datetime:
     text = " ".join(str(value).split()).lstrip("'")
     if re.fullmatch(r"\d{5}([.,]\d+)?|\d{10}(\.\d+)?|\d{13}", text):
         return _from_number(Decimal(text.replace(",", ".")))
+    text = re.sub(r"(?<=\d\d )(\d{1,2})\.(\d\d)(?![\d.])", r"\1:\2", text)  # 18.30
+    if day_end := re.fullmatch(r"(.*)[ T]24:00(?::00)?", text):
+        return _parse(day_end[1], date_order) + timedelta(days=1)
     try:
         return datetime.fromisoformat(text)
     except ValueError:
         pass
     if match := NUMERIC_DATE.fullmatch(text):
         text = f"{_iso_day(match, date_order or date_order_in(text), date_order_in(text))} {match[5]}"
+        return _with_words(text, parser.parserinfo())
+    if re.search(r"\d{4}[-/]\d\d?[-/]\d", text):
         return _with_words(text, parser.parserinfo())
     if not re.search(r"[^\W\d]{3}", text):
         raise ValueError(text)

@@ -75,7 +75,7 @@ class FleetImporter(Importer):
     kind, label, role = "fleet", "Fleet", Role.PLANNER
     about = (
         "Our own sheet, or the output of kubectl get nodes -o json or yaml, sinfo "
-        "-N -O NodeHost,Gres, or scontrol show node."
+        "-N -O NodeHost:40,Gres:200, or scontrol show node."
     )
     formats = (OUR_SHEET, NODE_LIST)
     asks_for = ("site",)
@@ -95,7 +95,11 @@ class FleetImporter(Importer):
 
     def read(self, table: Table) -> None:
         for row in table:
-            gpus, node, rack = row.whole("gpus", required=True), row.text("node"), row.text("rack", limit=80)
+            gpus, node, rack = (
+                row.whole("gpus", required=True),
+                row.text("node", limit=150),
+                row.text("rack", limit=80),
+            )
             if reason := row.text("skip", limit=300) or (f"{node or 'It'} has no GPU." if gpus == 0 else ""):
                 row.skip(reason)
                 continue
@@ -126,7 +130,11 @@ class FleetImporter(Importer):
         }
         self.work: defaultdict[tuple[str, str], list[tuple[_Entry, Site, GpuType]]] = defaultdict(list)
         homes, seen, total = {name: site for site, name in self.nodes}, dict[tuple[str, ...], _Entry](), 0
+        names_sites = any(entry.site for entry in self.entries)
         for entry in self.entries:
+            if names_sites and not (entry.site or entry.node or self.options.site):
+                entry.row.ask("site", "site", "It names no site, though other rows do.")
+                continue
             site = self._site(
                 entry.site or self.options.site or self.options.provider or homes.get(entry.node, "")
             )

@@ -29,7 +29,7 @@ def nodes_sheet(part: Part) -> tuple[str, Sheet] | None:
         name, rows = "Kubernetes nodes", _kubernetes(read_yaml(part))
     elif re.search(r"^\W*NodeName=", part.head, re.MULTILINE | re.IGNORECASE):
         name, rows = "Slurm scontrol", _scontrol(part.whole_text())
-    elif GRES.search(part.head):
+    elif re.search(r"\sgpu:\w|,gpu:\w|\|gpu:\w|^gpu:\w", part.head):
         name, rows = "Slurm sinfo", _sinfo(part.whole_text(), part.name)
     else:
         return None
@@ -103,6 +103,10 @@ def _sinfo(text: str, name: str) -> Iterator[tuple[int, Record]]:
             or line.startswith("#")
         ):
             continue
+        if not gres and "gpu:" in line:
+            raise Unreadable(
+                f"In line {number} of {name} the GPUs are cut off. Use sinfo -N -O NodeHost:40,Gres:200."
+            )
         if GRES.search(fields[position]):
             raise Unreadable(
                 f"Line {number} of {name} names no node. Use sinfo -N -h -O NodeHost:40,Gres:200."

@@ -169,7 +169,12 @@ def read_our_sheet(row: Row) -> Iterator[Quoted]:
         for key, limit in {"product": 100, "weekly": 300, "not_planned": 200, "source": 300}.items()
     }
     terms |= {key: row.time(key) for key in ("valid_from", "valid_until", "observed_at")}
-    terms["purchase"] = row.choice("purchase", PURCHASES) or ON_DEMAND
+    in_heading = (
+        option
+        for word, option in PURCHASES.items()
+        if len(word) > 3 and word in plain(row.table.heading("rate"))
+    )
+    terms["purchase"] = row.choice("purchase", PURCHASES) or next(in_heading, ON_DEMAND)
     terms["instance_gpus"] = row.whole("instance_gpus")
     terms["max_gpus"] = (
         None if plain(str(row.raw("max_gpus"))) in ("unlimited", "nolimit") else row.whole("max_gpus")
@@ -178,6 +183,9 @@ def read_our_sheet(row: Row) -> Iterator[Quoted]:
     terms["surcharge_percent"] = row.number_in("surcharge_percent", "percent")
     others = {key: row.amount(key) for key in ("storage_per_gb_month", "transfer_per_gb")}
     terms |= {key: amount.value if amount else None for key, amount in others.items()}
+    for key, amount in others.items():
+        if amount and amount.measure.unit not in ("", "gb", "month"):
+            row.error(key, "Give it for one GB, and storage for one month.")
     if rate:
         stated = [amount.measure.currency for amount in (rate, *others.values()) if amount]
         terms |= {"rate": rate.value, "currency": _currency(row, stated), **_basis(row, rate)}
@@ -222,7 +230,11 @@ def _basis(row: Row, rate: Amount) -> dict[str, Any]:
     in_heading = "gpu" if "gpu" in heading else "instance" if "instance" in heading else ""
     units = {rate.measure.unit or "hour" * heading.endswith("hour"), column.unit if column else ""} - {""}
     pers = {rate.measure.per or in_heading, column.per if column else "", row.choice("per", PER)} - {""}
-    if len(units) > 1 or len(pers) > 1:
+    if re.search(r"(?<![a-zA-Z\d])\d", row.table.heading("rate")):
+        row.error(
+            "rate", "The header has a number, which may say what the price is for. Use the columns for that."
+        )
+    elif len(units) > 1 or len(pers) > 1:
         row.error(
             "rate",
             f"The price is given both per {' and per '.join(sorted(units if len(units) > 1 else pers))}.",

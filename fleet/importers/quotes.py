@@ -1,7 +1,8 @@
 """Imports quotes. A new price is a new quote, so that those that runs have used stay as they were."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -14,6 +15,7 @@ from core.intake.sheets import Sheet
 from core.intake.tables import Row, Table
 from core.models import Installation, Role, User
 from core.services import changes
+from core.slots import instant, round_up, to_datetime
 from core.text import count, listing
 from fleet.currencies import Converter
 from fleet.importers import spot_history
@@ -91,13 +93,25 @@ class QuoteImporter(Importer):
         }
         self.added: list[Quote] = []
         self.replaced: list[int] = []
+        self.ended: set[int] = set()
+        self.confirmed: set[int] = set()
+        self.slot_end = to_datetime(round_up(instant(self.now)))  # when a new price first holds
         self.seen_again: dict[datetime, list[int]] = {}
         stored: dict[tuple[Any, ...], list[Quote]] = {}
         for quote in Quote.objects.filter(commitment=None, forecast__isnull=True):
             stored.setdefault((*quote.line, quote.weekly), []).append(quote)
         currencies = set()
-        for row, quoted, quote in self._without_repeats(self._quotes()):
+        entries = list(self._without_repeats(self._quotes()))
+        self._put_standing_prices_first([quote for _, _, quote in entries])
+        for row, quoted, quote in entries:
             outcome = self._outcome(quote, quoted, stored.get((*quote.line, quote.weekly), []))
+            if outcome is None:
+                row.skip("gpuplan has seen a newer price for it.")
+                continue
+            if quote.weekly and not quote.site.time_zone:
+                self.report.note(
+                    "Weekly hours are in the installation's zone, unless you give the site its own."
+                )
             self.report.record(outcome, row.number, **_record(quote), gpu_name=quoted.gpu_name)
             currencies.add(quote.currency)
             if quote.valid_until and quote.valid_until <= self.now:
@@ -114,6 +128,7 @@ class QuoteImporter(Importer):
         self.names.save()
         self.places.save(allow=self.options.allow)
         Quote.objects.filter(pk__in=self.replaced, is_used=False).delete()
+        Quote.objects.filter(pk__in=self.ended - self.confirmed).update(valid_until=self.slot_end)
         for observed_at, ids in self.seen_again.items():
             Quote.objects.filter(pk__in=ids).update(observed_at=observed_at)
         for quote in self.spot.apply(source=self.name, now=self.now):
@@ -195,7 +210,7 @@ class QuoteImporter(Importer):
         """Catalogs list one product twice, and each counts. In our own sheet it is a slip."""
         seen: dict[tuple[Any, ...], list[tuple[Row, Quote]]] = {}
         for row, quoted, quote in quotes:
-            key = (quote.site.name, quote.gpu_type.name, *quote.line[2:], quote.weekly, quote.valid_from)
+            key = (*_product(quote), quote.valid_from)
             twins = seen.setdefault(key, [])
             twins.append((row, quote))
             if len(twins) > 1 and row.table.layout.format is not OUR_SHEET:
@@ -208,28 +223,56 @@ class QuoteImporter(Importer):
                 continue
             yield row, quoted, quote
 
-    def _outcome(self, quote: Quote, quoted: Quoted, newest_first: list[Quote]) -> Outcome:
-        """Without a start of its own, a row is about the price that holds now."""
-        if quoted.terms.get("valid_from"):
-            known = next((each for each in newest_first if each.valid_from == quote.valid_from), None)
-        else:
-            begun = [
+    def _put_standing_prices_first(self, quotes: list[Quote]) -> None:
+        """A row without a start must not hide a dated row of the same file that has begun."""
+        begun = (
+            quote
+            for quote in quotes
+            if not quote.is_undated and quote.valid_from <= self.now < quote.valid_until_or_never
+        )
+        starts = {
+            _product(quote): quote.valid_from
+            for quote in sorted(begun, key=lambda quote: quote.valid_from, reverse=True)
+        }
+        for quote in quotes:
+            if quote.is_undated and _product(quote) in starts:
+                quote.valid_from = starts[_product(quote)] - timedelta(seconds=1)
+
+    def _outcome(self, quote: Quote, quoted: Quoted, newest_first: list[Quote]) -> Outcome | None:
+        """Without a start of its own, a row is about the price from now on. None: gpuplan knows better."""
+        going = [
+            each
+            for each in newest_first
+            if each.valid_from <= self.now and each.valid_until_or_never > self.slot_end
+        ]
+        if quote.is_undated:
+            # A file that comes again must not undo a later price that it brought itself.
+            again = (each for each in going if self.is_repeat and each.is_undated and each.rate == quote.rate)
+            ending_alike = (
                 each
-                for each in newest_first
-                if each.valid_from <= self.now and (each.valid_until or self.now) >= self.now
-            ]
-            known = next(
-                (each for each in begun if each.valid_until == quote.valid_until), next(iter(begun), None)
+                for each in newest_first[:1]
+                if each.valid_from <= self.now and quote.valid_until and each.valid_until == quote.valid_until
             )
+            known = next(chain(again, ending_alike, going), None)
+        else:
+            known = next((each for each in newest_first if each.valid_from == quote.valid_from), None)
         if known and quoted.terms.get("surcharge_percent") is None:
             quote.surcharge_percent = known.surcharge_percent
         if known and _has_same_terms(quote, known):
             if quote.observed_at > known.observed_at and not self.is_repeat:
                 self.seen_again.setdefault(quote.observed_at, []).append(known.pk)
+            self.confirmed.add(known.pk)
             return "unchanged"
+        if known and quote.is_undated and quote.observed_at < known.observed_at:
+            return None
         self.added.append(quote)
         if known and known.valid_from == quote.valid_from:
             self.replaced.append(known.pk)
+        if quote.valid_from <= self.now < quote.valid_until_or_never:
+            hiding = [each for each in going if quote.is_undated or each.valid_from > quote.valid_from]
+            self.ended |= {each.pk for each in hiding if quote.is_undated or each.is_undated}
+            if any(each.pk not in self.ended for each in hiding):
+                self.report.note("Some quotes do not hold now, as one for the same product began later.")
         return "changed" if known else "new"
 
     def _note_what_is_needed(self, currencies: set[str]) -> None:
@@ -249,6 +292,11 @@ class QuoteImporter(Importer):
             )
         self.report.notes = dict.fromkeys(notes) | self.report.notes
         self.names.note_unknown()
+
+
+def _product(quote: Quote) -> tuple[object, ...]:
+    """By names, as its site and type may not be stored yet."""
+    return (quote.site.name, quote.gpu_type.name, *quote.line[2:], quote.weekly)
 
 
 def _has_same_terms(quote: Quote, other: Quote) -> bool:

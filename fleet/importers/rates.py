@@ -25,7 +25,7 @@ DAY = Column(
 class RateImporter(Importer):
     kind, label, role = "rates", "Exchange rates", Role.ADMIN
     about = "The European Central Bank's eurofxref file, for one day or its whole history."
-    formats = (Format("ECB exchange rates", (DAY,), more_columns="(?!EUR)[A-Z]{3}"),)
+    formats = (Format("ECB exchange rates", (DAY,), more_columns="[A-Z]{3}"),)
     shown = ("date", "rates")
     examples = ({"date": "2000-01-01", "USD": "1.2345", "GBP": "0.6789"},)
 
@@ -41,6 +41,8 @@ class RateImporter(Importer):
                 currency for currency, rate in rates.items() if not Decimal("1e-9") < rate < 10**9
             ):
                 row.error(currency, "A rate must be above 0, and below a thousand million.")
+            if rates.pop("EUR", 1) != 1:
+                row.error("EUR", "Rates must be units for one euro, so the euro's own is 1.")
             if row.failed or day is None:
                 continue
             number, earlier = self.days.setdefault(day.date(), (row.number, {}))

@@ -71,7 +71,7 @@ class Migration(migrations.Migration):
                     "max_spot_gpus",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Spreads the risk of losing them over regions and types. Empty: no cap.",
+                        help_text="For each GPU type at each site, which spreads the risk of losing them. Empty: no cap.",
                         null=True,
                         validators=[core.validators.Between(1, 1000000)],
                         verbose_name="most GPUs in one spot pool",
@@ -533,7 +533,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("name", models.CharField(max_length=100)),
+                ("name", models.CharField(max_length=150)),
                 ("num_gpus", models.PositiveIntegerField()),
                 (
                     "rack",
@@ -837,6 +837,10 @@ class Migration(migrations.Migration):
                         help_text="Prices per GPU hour for each hour from Monday 00:00 UTC.",
                         null=True,
                     ),
+                ),
+                (
+                    "is_undated",
+                    models.BooleanField(default=False, editable=False, help_text="It came without a start."),
                 ),
                 ("is_used", models.BooleanField(default=False, editable=False)),
                 (

@@ -47,7 +47,7 @@ class FleetDefaults(Singleton):
         null=True,
         blank=True,
         validators=[Between(1, MAX_GPUS)],
-        help_text="Spreads the risk of losing them over regions and types. Empty: no cap.",
+        help_text="For each GPU type at each site, which spreads the risk of losing them. Empty: no cap.",
     )
     stale_days = models.PositiveIntegerField(
         "days until a quote is stale",
@@ -270,7 +270,7 @@ class Rack(models.Model):
 
 class Node(models.Model):
     rack = models.ForeignKey(Rack, models.CASCADE, related_name="nodes")
-    name = models.CharField(max_length=100)
+    name = models.CharField(max_length=150)
     num_gpus = models.PositiveIntegerField()
 
     class Meta:

@@ -1,11 +1,13 @@
 import json
 import zlib
+from datetime import datetime
 from decimal import Decimal
 
 from django.core.exceptions import ValidationError
 from django.db import models
 
 from core.money import ExactDecimalField
+from core.slots import FOREVER, to_datetime
 from core.validators import Between, currency_code, plausible_time
 from core.weeks import valid_week
 from fleet.models.commitments import Commitment
@@ -103,6 +105,7 @@ class Quote(models.Model):
     commitment = models.OneToOneField(
         Commitment, models.CASCADE, null=True, blank=True, editable=False, related_name="quote"
     )
+    is_undated = models.BooleanField(default=False, editable=False, help_text="It came without a start.")
     is_used = models.BooleanField(default=False, editable=False)
 
     class Meta:
@@ -115,6 +118,10 @@ class Quote(models.Model):
     @property
     def line(self) -> tuple[object, ...]:
         return tuple(getattr(self, name) for name in LINE)
+
+    @property
+    def valid_until_or_never(self) -> datetime:
+        return self.valid_until or to_datetime(FOREVER)
 
     def derive_price(self) -> None:
         gpus = self.instance_gpus if self.per_instance else 1

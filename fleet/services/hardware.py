@@ -113,7 +113,7 @@ def pool_equip(
         more = gpus - (by_name[name].num_gpus if name in by_name else 0)
         rack = enlarge(name, more, defaults.gpus_per_node)
         sizes = enumerate(_split(more, rack.gpus_per_node), start=1 + (rack.nodes.count() if rack.pk else 0))
-        added += [Node(rack=rack, name=f"{name}-n{index}", num_gpus=size) for index, size in sizes]
+        added += [Node(rack=rack, name=_node_name(rack, index), num_gpus=size) for index, size in sizes]
     for name, rack_name, gpus in nodes:
         if node := known.get(name):
             enlarge(node.rack.name, gpus - node.num_gpus, gpus)
@@ -174,9 +174,15 @@ def _free_names(pool: Pool, number: int) -> list[str]:
     return [next(free) for _ in range(number)]
 
 
+def _node_name(rack: Rack, index: int) -> str:
+    """Unique at the site, where two pools may both have a rack R1."""
+    prefix = "" if rack.name.startswith(rack.pool.slug) else f"{rack.pool.slug}-"
+    return f"{prefix}{rack.name}-n{index}"
+
+
 def _add_nodes(racks: list[Rack]) -> None:
     Node.objects.bulk_create(
-        Node(rack=rack, name=f"{rack.name}-n{index}", num_gpus=size)
+        Node(rack=rack, name=_node_name(rack, index), num_gpus=size)
         for rack in racks
         for index, size in enumerate(_split(rack.num_gpus, rack.gpus_per_node), start=1)
     )

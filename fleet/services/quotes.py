@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
@@ -15,6 +16,7 @@ from core.weeks import tidy_week
 from fleet.models import Commitment, FleetDefaults, Pool, Purchase, Quote, Unit
 from fleet.models.quotes import LINE
 from fleet.prices import plannable_quotes
+from fleet.selectors import usable_sites
 from fleet.services.hardware import refuse_edits
 
 TERMS = [
@@ -34,6 +36,7 @@ TERMS = [
 def complete_quote(quote: Quote, *, now: datetime, currency: str, surcharge_percent: Decimal) -> None:
     """Fill in the defaults, check each field but the relations, and derive the price."""
     quote.currency = quote.currency.upper() or currency
+    quote.is_undated |= quote.valid_from is None
     quote.valid_from = quote.valid_from or now.replace(microsecond=0)
     quote.observed_at = quote.observed_at or now
     if quote.surcharge_percent is None:
@@ -97,6 +100,14 @@ def commitment_save(commitment: Commitment, *, by: User | None, now: datetime | 
     now = now or timezone.now()
     quote = Quote.objects.filter(commitment=commitment.pk or 0).first()
     commitment.full_clean()
+    if not (quote or usable_sites().filter(pk=commitment.site_id).exists()):
+        raise ValidationError(
+            {"site": "This region is not allowed, so no plan would use it. Allow it first."}
+        )
+    if commitment.gpu_type.speed is None:
+        raise ValidationError(
+            {"gpu_type": "This type has no speed, so no plan would use it. Give it one first."}
+        )
     if quote and quote.is_used:
         fixed = ["site", "gpu_type", "num_gpus", "instance_gpus", "starts_at", "ends_at"]
         refuse_edits(commitment, fixed, "A run has used this commitment.")

@@ -58,7 +58,7 @@ def scenario_pools(
             gpus[last] = held[last] + (gpus - held)[last:].min()
         rows = {share: {"gpus": _compact(gpus[: horizon.slots].tolist())} for share, gpus in sizes.items()}
     else:
-        rows = {Share(pool): _rented(pool, started, horizon, tail_seconds)}
+        rows = {Share(pool): _rented(pool, started, horizon)}
     common = {
         "site": pool.site.slug,
         "gpu_type": pool.gpu_type,
@@ -127,9 +127,7 @@ def _own_sizes(pool: PoolFacts, started: Sequence[RunFacts], horizon: Horizon) -
     return sizes
 
 
-def _rented(
-    pool: PoolFacts, started: Sequence[RunFacts], horizon: Horizon, tail_seconds: int
-) -> dict[str, Any]:
+def _rented(pool: PoolFacts, started: Sequence[RunFacts], horizon: Horizon) -> dict[str, Any]:
     offers = [offer for offer in pool.offers if offer.start < horizon.end and offer.end > horizon.start]
     frozen = [offer for run in started if run.tariff for offer in run.tariff.offers]
     gpus = np.zeros(horizon.slots, dtype=np.int64)
@@ -144,8 +142,6 @@ def _rented(
             gpus[slots] = UNLIMITED if limit is None else limit - limit % offer.instance_gpus
             price[slots] = float(offer.price_per_gpu_hour * (1 + offer.surcharge) / (1 + surcharge))
         row = {"surcharge": float(surcharge), "instance_gpus": max(offer.instance_gpus for offer in known)}
-    if offers and offers[-1].is_prepaid and offers[-1].end < horizon.end + tail_seconds:
-        gpus[-1] = 0  # No job is to outlast a commitment at its price of nothing.
     sizes = np.maximum(gpus, load_of(started, horizon)).tolist()
     if UNLIMITED in sizes and set(sizes) != {UNLIMITED}:
         # In a list every entry is a number; this one is more than any plan could ask for.

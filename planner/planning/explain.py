@@ -74,6 +74,9 @@ class Explainer:
     def money(self, amount: Decimal | float) -> str:
         return format_money(amount, self.snapshot.currency)
 
+    def _has_window(self, job: Job) -> bool:
+        return bool(self.snapshot.jobs[int(job.id)].window)
+
     def _lift(self, placement: Placement | None, times: int) -> None:
         if placement:
             self.room.take(placement, times)
@@ -166,7 +169,7 @@ class Explainer:
         start = self.problem.horizon.slot_of(booking.start)
         if job.start_at is not None:
             return ", as a planner has pinned it"
-        if job.only_in is not None:
+        if self._has_window(job):
             return ", inside its window"
         if job.urgent:
             return ", and ends no later than on the first own GPUs that come free"
@@ -210,7 +213,7 @@ class Explainer:
             for pool in self.room.pools_for(job)
             if len(starts := self.room.allowed_starts(job, pool))
         ]
-        if not finishes and job.only_in is not None:
+        if not finishes and self._has_window(job):
             return "its window leaves too little time for it inside the planning horizon"
         if not finishes:
             return "no pool that suits it can start it inside the planning horizon"

@@ -25,7 +25,7 @@ def started(timeline: Timeline, job_id: int, cause: str, at: Instant, pool_id: i
     if run is None or (run.state == RunState.COMPLETED and run.trust != Trust.ASSUMED):
         _open_job(timeline, job_id)
     elif pool_id in (None, run.pool_id) and (
-        run.trust != Trust.ASSUMED or at < run.start + SLOT or job.throughput
+        run.trust != Trust.ASSUMED or abs(at - run.start) < SLOT or job.throughput
     ):
         confirm(timeline, run, cause, with_end=False)
         return
@@ -99,12 +99,15 @@ def failed(timeline: Timeline, job_id: int, cause: str, at: Instant, *, retry: b
 
 
 def paused(timeline: Timeline, job_id: int, cause: str, at: Instant) -> None:
-    run = _latest_run(timeline, job_id)
-    if not _open_job(timeline, job_id).checkpointable:
+    job, run = timeline.jobs[job_id], _latest_run(timeline, job_id)
+    if job.state != JobState.COMPLETED or run.end_confirmed:
+        _open_job(timeline, job_id)
+    if not job.checkpointable:
         raise Conflict("This job has no checkpoints, so it cannot pause.", code="no_checkpoints")
-    run = timeline.edit_run(run, trust=Trust.CONFIRMED, end_confirmed=True)
-    if run.state == RunState.RUNNING:
-        timeline.pause(run, _reported_end(timeline.jobs[job_id], run, at), cause)
+    if run.is_open or not (run.end_confirmed or run.work_lost):
+        end = _reported_end(job, run, at)
+        run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        timeline.pause(run, end, cause)
         timeline.refit(job_id, timeline.before.now)
 
 
@@ -208,8 +211,10 @@ def _reported_end(job: JobFacts, run: RunFacts, at: Instant) -> Instant:
     """An end that was only assumed gives way to the report."""
     if at < run.start:
         raise Conflict("That is before the run began. Report its real start first.", code="before_start")
-    if run.end_confirmed or run.work_lost or not (run.is_open or run.completes):
-        return run.end if not run.is_open else at
+    if not run.is_open and (run.end_confirmed or run.work_lost):
+        return run.end
+    if not (run.is_open or run.completes):  # It was assumed to pause, and may have ended before that.
+        return min(at, run.end)
     return at if job.throughput is None else min(at, run.end)
 
 
@@ -294,7 +299,9 @@ def _run_from(timeline: Timeline, run: RunFacts, at: Instant, cause: str) -> Non
     timeline.edit_run(run, prepare=min(run.prepare, at), start=at)
     timeline.refit(run.job_id, now)
     run = timeline.runs[run.id]
-    tariff = run.tariff or _nearest_tariff(timeline, run, now)
+    is_as_frozen = run.tariff and run.tariff.offers[0].start <= at < run.tariff.offers[0].end
+    tariff = run.tariff if is_as_frozen else Tariff.covering(pool.offers, at, run.end) or run.tariff
+    tariff = tariff or _nearest_tariff(timeline, run, now)
     racks = timeline.find_racks(run, run.racks) if pool.is_own else ()
     timeline.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, racks=racks, tariff=tariff)
 

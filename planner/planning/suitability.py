@@ -22,6 +22,16 @@ class _Limit:
     none_left: str
 
 
+def suits(job: JobFacts, pool: PoolFacts, now: Instant) -> bool:
+    is_allowed = all(limit.allows(pool) for limit in _limits(job))
+    return (
+        is_allowed
+        and _has_memory(job, pool)
+        and _has_platform(job, pool)
+        and _is_large_enough(job, pool, now)
+    )
+
+
 def obstacle(job: JobFacts, fleet: Fleet, now: Instant) -> str | None:
     """Why the job can run nowhere, however long it waits. None if it can."""
     pools, scope = [pool for pool in fleet.pools.values() if pool.largest_size(now) != 0], "the pools"

@@ -74,7 +74,10 @@ class Timeline:
         self.jobs[job_id] = replace(self.jobs[job_id], **changes)
 
     def edit_run(self, run: RunFacts, **changes: Any) -> RunFacts:
-        run = self.runs[run.id] = replace(self.runs[run.id], **changes)
+        run = replace(self.runs[run.id], **changes)
+        if run.tariff and "end" in changes:
+            run = replace(run, tariff=run.tariff.extended(self.fleet.pools[run.pool_id].offers, run.end))
+        self.runs[run.id] = run
         return run
 
     def void_booking(self, job_id: int) -> None:

@@ -38,7 +38,13 @@ def load_snapshot(
     jobs = _job_facts(rows, rules)
     of_today = Q(ends_at__gte=to_datetime(today))
     runs = tuple(run_facts(run) for run in Run.objects.filter(Q(job__in=rows) | of_today).order_by("pk"))
-    first = min([today, since or today, *(run.start for run in runs if run.is_open)])
+    first = min(
+        [
+            today,
+            since or today,
+            *(run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)),
+        ]
+    )
     bookings = plan.bookings if plan else {}
     wanted |= wanted_by(jobs.values()) | Wanted(
         pools=frozenset({run.pool_id for run in runs} | {each.pool_id for each in bookings.values()})

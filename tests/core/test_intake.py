@@ -71,7 +71,7 @@ TABLES = {
         ["site", "gpu_type", "gpus", "rack"],
         ["Zürich", "NVIDIA H100 80GB HBM3", Decimal(1536), None],
         ["Zürich", "A100", Decimal(32), "r1"],
-        ["Oslo", "MI300X", Decimal(64), "r1"],
+        ["Zürich", "MI300X", Decimal(64), "r1"],
     ],
     "jobs": [
         ["name", "team", "kind", "gpus", "hours", "deadline", "checkpointable", "cost_ceiling"],
@@ -311,3 +311,59 @@ def test_a_job_that_gpuplan_has_is_edited_in_the_columns_that_the_file_has(compa
     assert take("jobs", "name,team,kind,hours\ntune,language,finetune,90 min")["summary"]["changed"] == 1
     job.refresh_from_db()
     assert (job.work, job.checkpointable, Job.objects.count()) == (192, True, 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "field", "value"),
+    [
+        ("Duration in minutes", 90, "hours", 1.5),
+        ("Duration (weeks)", 2, "hours", 336),
+        ("hours,data size in TB", "1,5", "data_gb", 5000),
+    ],
+)
+def test_a_unit_in_the_header_counts(take, header, cell, field, value):
+    assert (
+        take("jobs", f"name,team,kind,gpus,{header}\nx,language,training,8,{cell}")["records"][0][field]
+        == value
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "provider,gpu,Price (EUR cents/h)\nNew,H100,240",
+        "provider,gpu,Price (EUR/year)\nNew,H100,240",
+        "provider,gpu,Price (EUR/h for 8 GPUs)\nNew,H100,24",
+        "provider,gpu,price,egress\nNew,H100,2 €,10 EUR/TB",
+        "provider,gpu,Price (spot),Price (on demand)\nNew,H100,1 €,3 €",
+        "provider,gpu,price\nA,H100,2 €\n\nprovider,gpu,price,purchase\nB,H100,1 €,spot",
+        json.dumps(
+            {option: [{"provider": "New", "gpu": "H100", "price": "2 €"}] for option in ("on_demand", "spot")}
+        ),
+    ],
+    ids=range(7),
+)
+def test_what_would_be_misread_is_refused(take, content):
+    assert take("quotes", content)["errors"]
+
+
+def test_a_workbooks_merged_cells_and_currency_formats_count(take):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["provider", "gpu", "Price (spot)"], ["New", "H100", 3], [None, "H200", 2.125]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.active["C2"].number_format, book.active["C3"].number_format = '"$"#,##0.00', "#,##0.00 [$€-407]"
+    book.save(file)
+    fields = ("provider", "purchase", "price_per_gpu_hour", "currency")
+    records = [
+        tuple(record[name] for name in fields) for record in take("quotes", file.getvalue())["records"]
+    ]
+    assert records == [("New", "spot", "3", "USD"), ("New", "spot", "2.125", "EUR")]
+
+
+def test_inference_and_odd_hours_come_in_again_as_unchanged(company, take):
+    rows = ["serve,language,inference,8,5,yes", "train,language,training,8,100 min,no"]
+    content = "\n".join(["name,team,kind,gpus,hours,important", *rows])
+    take("jobs", content)
+    for again in (content, company.browser(company.lead).get("/files/jobs/export.xlsx").content):
+        assert take("jobs", again)["summary"]["unchanged"] == 2

@@ -71,6 +71,8 @@ def test_a_number_with_two_readings_needs_the_decimal_mark():
         ),
         *(
             "46125.75",
+            "13.04.2026 18.00 Uhr",
+            "16:00 UTC 2026-04-13",
             Decimal("46125.75"),
             "1776096000",
             "2026-04-13 16:00 UTC",

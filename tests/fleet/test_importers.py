@@ -10,7 +10,9 @@ from django.utils import timezone
 
 from core.services import changes
 from fleet.currencies import Converter
-from fleet.models import ExchangeRate, GpuAlias, GpuType, Pool, Quote, Rack
+from fleet.models import ExchangeRate, GpuAlias, GpuType, Pool, Quote, Rack, Site
+from fleet.selectors import load_fleet
+from fleet.shortlist import Wanted
 from tests.company import fresh, local
 
 SHEET = "provider,location,gpu_type,price_per_gpu_hour,currency"
@@ -237,3 +239,45 @@ def test_less_than_a_week_of_history_invents_no_cheap_hours(take):
     take("quotes", "\n".join(lines))
     quote = Quote.objects.get(product="p5.48xlarge")
     assert (quote.forecast, quote.price_per_gpu_hour, quote.valid_from <= timezone.now()) == (None, 2, True)
+
+
+def price_at(text):
+    pools = load_fleet(
+        local(text), local(text), Wanted(sites=frozenset(Site.objects.values_list("pk", flat=True)))
+    ).pools
+    offers = [offer for pool in pools.values() if pool.site.name == "New" for offer in pool.offers]
+    return next(
+        (offer.price_per_gpu_hour for offer in offers if offer.start <= local(text).timestamp() < offer.end),
+        None,
+    )
+
+
+def test_a_later_file_takes_over_whether_it_gives_an_end_or_a_start(company, take):
+    header = "provider,gpu_type,price,currency,valid_from,valid_until,observed_at\nNew,H100"
+    take("quotes", f"{header},3,EUR,,,")
+    company.go_to("11:05")
+    take("quotes", f"{header},1,EUR,2026-03-03,,")
+    assert price_at("12:00") == 1
+    assert take("quotes", f"{header},9,EUR,,,2025-06-01")["summary"]["skipped"] == 1
+    take("quotes", f"{header},2,EUR,,2026-03-06,")
+    assert [price_at(at) for at in ("12:00", "2026-03-07 12:00")] == [2, None]
+
+
+def test_a_file_that_comes_again_does_not_undo_its_own_later_price(company, take):
+    content = "provider,gpu_type,price,currency,valid_from\nNew,H100,3,EUR,\nNew,H100,2,EUR,2026-03-04"
+    take("quotes", content)
+    company.go_to("2026-03-05 10:00")
+    assert (take("quotes", content)["summary"]["unchanged"], price_at("2026-03-05 12:00")) == (2, 2)
+
+
+def test_rates_on_another_base_than_the_euro_are_refused(take):
+    assert "one euro" in take("rates", "Date,USD,EUR\n2026-03-02,1,0.92")["errors"][0]["message"]
+
+
+def test_a_gres_that_sinfo_cut_off_is_refused(take):
+    assert "cut off" in take("fleet", "node1 gpu:nvidia_h100_80gb\n")["errors"][0]["message"]
+
+
+def test_a_standing_price_does_not_hide_an_offer_that_has_begun(take):
+    take("quotes", "provider,gpu_type,price,from,until\nNew,H100,3 €,,\nNew,H100,1 €,2026-03-01,2026-03-10")
+    assert [price_at(at) for at in ("12:00", "2026-03-11 12:00")] == [1, 3]

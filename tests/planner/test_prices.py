@@ -160,3 +160,28 @@ def test_the_preview_advises_how_to_buy(company, fields, code):
     job = {"name": "x", "team": "language", "kind": "training", "gpus": 64, "hours": 2}
     job |= dict.fromkeys(("asynchronous", "rerunnable", "checkpointable"), True) | fields
     assert company.api(company.lead).post("/api/v1/jobs/preview/", job).json()["advice"]["code"] == code
+
+
+def test_a_long_job_is_not_lured_by_a_price_that_ends_or_rises_past_the_horizon(company, take):
+    rows = "Brief,H100,0.5,EUR,2026-03-05 01:00,\nWeekly,H100,0.5,EUR,,Tue-Wed\nWeekly,H100,6,EUR,,"
+    take("quotes", f"provider,gpu_type,price,currency,valid_until,weekly\n{rows}")
+    job = company.submit("training", 256, 100)
+    company.plan()
+    assert fresh(job).planned_cost == 256 * 100 * 3
+
+
+def test_a_night_run_that_overruns_pays_the_day_price(company):
+    company.quote("0.50", weekly="22-6")
+    job = company.submit(gpus=256, hours=8, deadline="2026-03-04 18:00")
+    company.plan()
+    company.go_to("2026-03-04 12:00")
+    company.report(job, "finished")
+    assert runs(job)[0].cost == 256 * (8 * Decimal("0.5") + 6 * 3)
+
+
+def test_the_cap_on_spot_is_shared_by_a_regions_products(company, take):
+    take("quotes", SHEET + "".join(f"Sky,r,H100,{size},spot,{1 - size / 100},EUR\n" for size in (1, 4, 8)))
+    company.api(company.planner).patch("/api/v1/fleet-defaults/", {"max_spot_gpus": 256})
+    sweep = company.submit("batch", 256, checkpointable=True, count=3, deadline="12:00")
+    company.plan()
+    assert sum(job.planned_pool.site.name == "Sky r" for job in sweep.members.all()) == 1

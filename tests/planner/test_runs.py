@@ -303,3 +303,16 @@ def test_a_late_report_of_the_finish_says_when_it_was(company, at, cost):
     job = running(company, gpus=256, at="15:00")
     company.report(job, "finished", at=at and local(at))
     assert runs(job)[0].cost == cost
+
+
+def test_a_start_before_the_assumed_one_and_a_pause_before_the_assumed_end_are_accepted(company):
+    job = running(company, not_before="14:00", checkpointable=True, at="17:00")
+    company.report(job, "started", at=local("10:00"))
+    company.report(job, "paused", at=local("11:00"))
+    real = next(run for run in runs(job) if run.trust == "confirmed")
+    assert (real.starts_at, real.ends_at, real.work_kept, fresh(job).state) == (
+        local("10:00"),
+        local("11:00"),
+        128,
+        "waiting",
+    )

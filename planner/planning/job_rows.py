@@ -1,0 +1,174 @@
+"""Writes each job as a scenario has it: pinned if it has started, else with its rules and its promise."""
+
+from typing import Any
+
+from core.money import ZERO
+from core.slots import HOUR, SLOT, SLOT_HOURS
+from core.weeks import openings
+from fleet.pricing import Tariff
+from planner.planning import work
+from planner.planning.capacity import Share
+from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
+from planner.planning.horizon import Horizon
+from planner.planning.tails import tail_limits
+from planner.states import Kind
+
+# Moving a start that is this far off costs half the price of moving an imminent one.
+HALF_PRICE_HOURS = 12
+
+
+def share_id(held: Booking | RunFacts, snapshot: Snapshot) -> str:
+    pool = snapshot.fleet.pools.get(held.pool_id)
+    return Share.holding(pool, held.reservation_id).id if pool else "(removed)"
+
+
+class JobWriter:
+    def __init__(self, snapshot: Snapshot, horizon: Horizon, shares: list[Share]) -> None:
+        self.snapshot, self.horizon, self.shares = snapshot, horizon, shares
+        self.now = horizon.slot_from(snapshot.now)
+        self.top_speed = max((share.pool.speed for share in shares), default=1.0)
+        self.has_reservations = any(share.reservation for share in shares)
+
+    def row(self, job: JobFacts) -> dict[str, Any] | None:
+        """None for a job that has no part in the horizon."""
+        runs, fleet = self.snapshot.runs_of(job.id), self.snapshot.fleet
+        row: dict[str, Any] = {
+            "id": str(job.id),
+            "team": job.team,
+            "kind": str(job.kind),
+            "data_sites": [fleet.sites[site].slug for site in work.data_sites(job, runs, fleet)],
+            "release": max(0, self.horizon.slot_from(job.release)),
+        }
+        placing = self._waiting(job, row["release"]) if job.is_waiting else self._started(job)
+        if placing is None:
+            return None
+        row |= placing | self._goal(job, row["release"])
+        if job.checkpointable:
+            # Each closing of its window is a pause that the job cannot help.
+            pauses = self.snapshot.rules.max_pauses + (len(row.get("only_in", ())) if job.window else 0)
+            row |= {"checkpointable": True, "max_pauses": pauses}
+        return row
+
+    def _goal(self, job: JobFacts, release: int) -> dict[str, Any]:
+        goal: dict[str, Any] = {"value": job.value} if job.value else {}
+        if job.deadline is None:
+            target = self.horizon.slot_of(self.horizon.midnights[0])
+            has_target = job.kind in (Kind.TRAINING, Kind.EXPERIMENT) and release < target
+            return goal | ({"target": target} if has_target else {})
+        deadline = max(0, self.horizon.slot_of(job.deadline))
+        goal["deadline" if deadline <= self.horizon.slots else "due"] = deadline
+        return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
+
+    def _work_ahead(self, job: JobFacts, num_gpus: int) -> float:
+        left = work.work_left(job, self.snapshot.runs_of(job.id), self.horizon.start)
+        if job.deadline is None and job.checkpointable:
+            # Weeks of training that no plan could reach would only dilute the cost and its gap.
+            return min(left, num_gpus * self.top_speed * SLOT_HOURS * (self.horizon.slots + 1))
+        return left
+
+    def _started(self, job: JobFacts) -> dict[str, Any] | None:
+        runs = self.snapshot.open_runs_of(job.id)
+        spans = self.horizon.runs((run.start, run.end) for run in runs)
+        if not spans:
+            return None
+        first, last = runs[0], runs[-1]
+        row = {"pinned": {"pool": share_id(first, self.snapshot), "runs": [list(span) for span in spans]}}
+        if job.throughput is not None:
+            # As the GPUs that it holds, should the type's speed have been edited since.
+            speed = self.snapshot.fleet.pools[first.pool_id].speed
+            size = {"throughput": min(job.throughput, first.num_gpus * speed), "gpu_step": first.num_gpus}
+            return row | size | {"release": spans[0][0]}
+        ahead = self._work_ahead(job, first.num_gpus)
+        if last.completes and last.end <= self.horizon.end:
+            restarts = self.snapshot.rules.resume_seconds // SLOT * (len(spans) - 1)
+            working = max(0, sum(end - start for start, end in spans) - restarts)
+            speed = self.snapshot.fleet.pools[first.pool_id].speed
+            ahead = min(ahead, working * first.num_gpus * speed * SLOT_HOURS)
+        return row | {"gpus": first.num_gpus, "work": ahead}
+
+    def _waiting(self, job: JobFacts, release: int) -> dict[str, Any] | None:
+        runs, horizon = self.snapshot.runs_of(job.id), self.horizon
+        row: dict[str, Any]
+        if job.throughput is not None:
+            release = max(release, self.now)
+            if release >= horizon.slot_of(job.deadline or 0):
+                return None
+            row = {"throughput": job.throughput, "gpu_step": job.gpu_step, "release": release}
+        else:
+            restart = work.restart_seconds(runs, self.snapshot.rules) / HOUR * job.num_gpus * self.top_speed
+            row = {"gpus": job.num_gpus, "work": self._work_ahead(job, job.num_gpus) + restart}
+            if job.pinned_start is not None and job.pinned_start >= self.snapshot.now:
+                row["start_at"] = horizon.slot_from(job.pinned_start)
+        if max(release, row.get("start_at", 0)) >= horizon.slots:
+            return None
+        pools = (share.pool for share in self.shares)
+        tail = tail_limits(job, row.get("work", 0), pools, horizon, self.snapshot.now)
+        if job.window:
+            row["only_in"] = self._openings(job)
+        elif tail.must_end_inside:
+            row["only_in"] = [[0, horizon.slots - 1]]
+        if job.data_gb:
+            row["data_gb"] = job.data_gb
+        if job.cost_ceiling is not None:
+            row["cost_ceiling"] = float(max(ZERO, job.cost_ceiling - work.spent(runs)))
+        return row | self._hardware(job, tail.barred_pools) | self._promise(job)
+
+    def _openings(self, job: JobFacts) -> list[list[int]]:
+        """An opening that the horizon cuts is left to a later plan, unless it is the only one."""
+        spans = openings(job.window, self.snapshot.zone, self.horizon.start, self.horizon.end + SLOT)
+        whole = [span for span in spans if span[1] <= self.horizon.end] or spans
+        # Running into the horizon's end would mean running on, past the window.
+        end = self.horizon.end - (0 if job.checkpointable else SLOT)
+        return [list(run) for run in self.horizon.runs((opens, min(closes, end)) for opens, closes in whole)]
+
+    def _hardware(self, job: JobFacts, barred: frozenset[int]) -> dict[str, Any]:
+        row: dict[str, Any] = {}
+        if job.min_memory_gb:
+            row["min_memory_gb"] = job.min_memory_gb
+        if job.platform == "cuda":
+            row["cuda_only"] = True
+        elif job.platform:
+            row["gpu_types"] = sorted(
+                {s.pool.gpu_type for s in self.shares if s.pool.platform == job.platform}
+            )
+        if job.own_only:
+            row["own_only"] = True
+        if job.sites is not None:
+            row["sites"] = sorted(self.snapshot.fleet.sites[site].slug for site in job.sites)
+        barred |= job.declined_pools | self._minimum_above_ceiling(job)
+        if job.pinned_pool_id or barred or self.has_reservations:
+            row["pools"] = [
+                share.id
+                for share in self.shares
+                if job.pinned_pool_id in (None, share.pool.id)
+                and share.pool.id not in barred
+                and (share.reservation is None or share.reservation.team_id == job.team_id)
+            ]
+        return row
+
+    def _minimum_above_ceiling(self, job: JobFacts) -> set[int]:
+        """The engine pays by the slot, and knows nothing of a provider's least billed time."""
+        return {
+            pool.id
+            for pool in (share.pool for share in self.shares if job.cost_ceiling is not None)
+            for offer in pool.offers
+            if offer.min_billed_seconds > SLOT
+            and Tariff((offer,)).cost(work.gpus_on(job, pool), 0, offer.min_billed_seconds)
+            > (job.cost_ceiling or ZERO)
+        }
+
+    def _promise(self, job: JobFacts) -> dict[str, Any]:
+        booking = self.snapshot.bookings.get(job.id)
+        if booking is None or booking.started or booking.prepare < self.snapshot.now:
+            return {}
+        start = self.horizon.slot_of(booking.start)
+        price = (
+            self.snapshot.rules.move_price * booking.num_gpus / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
+        )
+        return {
+            "promised": {
+                "pool": share_id(booking, self.snapshot),
+                "start": start,
+                "move_cost": round(price, 4),
+            }
+        }
