@@ -11,7 +11,7 @@ from core.web.forms import RecordForm
 class TeamForm(RecordForm[Team]):
     class Meta(RecordForm.Meta):
         model = Team
-        fields = ["name", "slug", "home_site", "may_rent"]
+        fields = ["name", "slug", "home_site", "may_rent", "monthly_rent_budget"]
 
 
 class UserForm(RecordForm[User]):

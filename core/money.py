@@ -1,19 +1,70 @@
 """Exact amounts: one database field, one rounding rule, one way to write them."""
 
-from decimal import ROUND_HALF_UP, Decimal, InvalidOperation
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from decimal import ROUND_FLOOR, ROUND_HALF_UP, Context, Decimal, InvalidOperation, localcontext
+from typing import Any, TypeVar
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-ZERO = Decimal(0)
+K = TypeVar("K")
+ZERO, CENT, FINE = Decimal(0), Decimal("0.01"), Decimal("1e-12")
+WIDE = Context(prec=100)
 SYMBOLS = {"EUR": "€", "USD": "$", "GBP": "£"}
 
 
+@contextmanager
+def exactly() -> Iterator[None]:
+    """For sums of bills, whose 20 decimals and more overflow the 28 digits that Python keeps."""
+    with localcontext(WIDE):
+        yield
+
+
+def total(amounts: Iterable[Decimal]) -> Decimal:
+    with localcontext(WIDE):
+        return sum(amounts, ZERO)
+
+
+def exact_text(amount: Decimal) -> str:
+    """Every digit, and no trailing zeros."""
+    return f"{amount.normalize(WIDE) or ZERO:f}"
+
+
 def to_cents(amount: Decimal) -> Decimal:
-    return amount.quantize(Decimal("0.01"), rounding=ROUND_HALF_UP)
+    return amount.quantize(CENT, ROUND_HALF_UP, WIDE)
+
+
+def to_fine(amount: Decimal) -> Decimal:
+    """For a quotient that will be summed: far below a cent, and yet finite."""
+    return amount.quantize(FINE, ROUND_HALF_UP, WIDE)
+
+
+def shared_out(amount: Decimal, weights: Mapping[K, Decimal] | Mapping[K, int]) -> dict[K, Decimal]:
+    """In proportion, and adding up exactly. Weights that add up to nothing count alike."""
+    if len(weights) == 1:
+        return dict.fromkeys(weights, amount)
+    with exactly():
+        whole = sum(weights.values())
+        shares = {key: to_fine(amount * weight / whole if whole else amount / len(weights)) for key, weight in weights.items()}
+        shares[max(shares, key=lambda key: abs(shares[key]))] += amount - sum(shares.values())
+        return shares
+
+
+def cents_adding_up(amounts: Sequence[Decimal], whole: Decimal | None = None) -> list[Decimal]:
+    """Each rounded so that together they make their rounded sum, or `whole` if that is within a cent of it.
+
+    The largest remainders round up.
+    """
+    with exactly():
+        cents = [amount.quantize(CENT, ROUND_FLOOR) or ZERO for amount in amounts]
+        missing = int((to_cents(sum(amounts, ZERO) if whole is None else whole) - sum(cents, ZERO)) / CENT)
+        order = sorted(range(len(cents)), key=lambda index: (cents[index] - amounts[index], -abs(amounts[index])))
+        for index in order[:missing] if missing >= 0 else sorted(order, key=lambda index: -abs(amounts[index]))[:-missing]:
+            cents[index] += CENT if missing > 0 else -CENT
+        return cents
 
 
 def format_money(amount: Decimal | float, currency: str, places: int | None = None) -> str:
@@ -21,7 +72,7 @@ def format_money(amount: Decimal | float, currency: str, places: int | None = No
     exact = Decimal(str(amount))
     if places is None:
         places = 2 if 0 < abs(exact) < 100 else 0
-    rounded = exact.quantize(Decimal(1).scaleb(-places), rounding=ROUND_HALF_UP)
+    rounded = exact.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP, WIDE)
     return f"{'−' if rounded < 0 else ''}{SYMBOLS.get(currency, f'{currency} ')}{abs(rounded):,f}"
 
 
@@ -53,7 +104,7 @@ class ExactDecimalField(models.Field[Any, Any]):
             raise ValidationError(f"{value!r} is not a number.", code="invalid") from None
         if not amount.is_finite():
             raise ValidationError(f"{value!r} is not a number.", code="invalid")
-        if amount and not -30 <= amount.adjusted() <= 15:
+        if amount and not -50 <= amount.adjusted() <= 24:
             raise ValidationError("This number is too large or too small for an amount.", code="invalid")
         return amount or ZERO  # 0E-999999 would be stored with all its zeros.
 

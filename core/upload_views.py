@@ -19,14 +19,14 @@ from core.web.access import SignedIn, button, require
 from core.web.pages import posted, submitted
 
 MOST_SHOWN = 200
-QUESTIONS = ("per", "decimal_mark", "date_order")
+QUESTIONS = ("per", "decimal_mark", "date_order", "basis", "earlier")
 
 
 class OptionsForm(forms.Form):
     """What the uploader can say about a file, on the page, through the API and on the command line."""
 
     provider = forms.CharField(required=False, max_length=60, help_text="For rows that name none.")
-    currency = forms.CharField(required=False, help_text="For prices that name none, such as USD.")
+    currency = forms.CharField(required=False, help_text="For amounts that name none, such as USD.")
     site = forms.CharField(required=False, max_length=100, help_text="For rows that name none.")
     allow = forms.BooleanField(
         required=False,
@@ -46,6 +46,16 @@ class OptionsForm(forms.Form):
         label="Dates begin with",
         choices=[("", "–"), ("day", "The day: 31/12/2026"), ("month", "The month: 12/31/2026")],
     )
+    basis = forms.ChoiceField(
+        required=False,
+        label="The Azure export is",
+        choices=[("", "–"), ("billed", "Actual cost"), ("amortized", "Amortized cost")],
+    )
+    earlier = forms.ChoiceField(
+        required=False,
+        label="The earlier file of this bill",
+        choices=[("", "–"), ("replace", "Is replaced by this one"), ("add", "Stays: this is a further part")],
+    )
 
     def clean_currency(self) -> str:
         if currency := str(self.cleaned_data["currency"]).upper():
@@ -62,7 +72,7 @@ class UploadForm(OptionsForm):
     kind = forms.ChoiceField(widget=forms.RadioSelect)
     file = forms.FileField(
         help_text=(
-            "CSV, TSV, XLSX or JSON, also as gzip or zip. Nothing changes before you have seen a preview."
+            "CSV, TSV, XLSX, JSON or Parquet, also as gzip or zip. Nothing changes before you have seen a preview."
         )
     )
 
@@ -75,7 +85,7 @@ class CorrectionForm(OptionsForm):
         mapping = {f"column-{key}": name for key, name in report.get("mapping", {}).items()}
         super().__init__(data, initial=upload.options | mapping)
         asked = [
-            name for name in QUESTIONS if name in report.get("questions", ()) or upload.options.get(name)
+            name for name in QUESTIONS if name in (*report.get("questions", ()), *report.get("offered", ())) or upload.options.get(name)
         ]
         self.fields = {name: self.fields[name] for name in (*asked, *importer.asks_for)}
         self.columns = importer.formats[0].columns if report.get("header") else ()

@@ -6,6 +6,7 @@ from core.web.forms import RecordForm
 from fleet import models
 from fleet.models.commitments import KINDS_BY_FIELD
 from fleet.models.hardware import MAX_GPUS
+from fleet.models.quotes import RATES_PER_GB
 from fleet.selectors import active_pools, active_racks
 from fleet.services.quotes import TERMS
 
@@ -83,13 +84,7 @@ class QuoteForm(RecordForm[models.Quote]):
         fields = [
             *("site", "gpu_type", "purchase", "product", "instance_gpus"),
             *("rate", "currency", "unit", "per_instance", "valid_from", "valid_until", "weekly"),
-            *(
-                "max_gpus",
-                "surcharge_percent",
-                "min_billed_seconds",
-                "storage_per_gb_month",
-                "transfer_per_gb",
-            ),
+            *("max_gpus", "surcharge_percent", "min_billed_seconds", "billing_step_seconds", *RATES_PER_GB),
             *("source", "not_planned"),
         ]
 

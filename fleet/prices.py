@@ -25,7 +25,7 @@ FIRST_MONDAY = 4 * DAY
 # Rows, as a catalog has thousands and models are several times slower to make.
 COLUMNS = (
     *("pk", *LINE, "price_per_gpu_hour", "currency", "surcharge_percent", "max_gpus", "min_billed_seconds"),
-    *("valid_from", "valid_until", "weekly", "forecast", "commitment_id"),
+    *("billing_step_seconds", "valid_from", "valid_until", "weekly", "forecast", "commitment_id"),
 )
 
 
@@ -87,6 +87,8 @@ def _pieces(
         instance_gpus=quote.instance_gpus,
         max_gpus=quote.max_gpus,
         min_billed_seconds=quote.min_billed_seconds,
+        billing_step_seconds=quote.billing_step_seconds,
+        exchange_rate=conversion.factor,
         conversion=conversion.note,
         is_forecast=quote.forecast is not None,
         is_prepaid=quote.commitment_id is not None,

@@ -1,6 +1,6 @@
 """What renting costs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import pairwise
@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from core.money import ZERO
 from core.slots import FOREVER, HOUR, Instant
+
+DECIMALS = ("price_per_gpu_hour", "surcharge", "exchange_rate")
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,14 @@ class Offer:
     instance_gpus: int
     max_gpus: int | None
     min_billed_seconds: int = 0
+    billing_step_seconds: int = 1
+    exchange_rate: Decimal = Decimal(1)  # what one unit of the quote's currency was worth
     conversion: str = ""  # the exchange rate and its date, if the quote is in another currency
     is_forecast: bool = False
     is_prepaid: bool = False
+
+    def billed_gpus(self, num_gpus: int) -> int:
+        return -(-num_gpus // self.instance_gpus) * self.instance_gpus
 
 
 @dataclass(frozen=True)
@@ -39,14 +46,18 @@ class Tariff:
         touched = tuple(offer for offer in offers if offer.start < end and offer.end > start)
         return cls(touched) if touched and touched[0].start <= start else None
 
+    def stretches(self, start: Instant, end: Instant) -> Iterator[tuple[Offer, Instant, Instant]]:
+        """The time from `start` to `end`, cut where the price changes."""
+        changes = [-FOREVER, *(offer.start for offer in self.offers[1:]), FOREVER]
+        for offer, since, until in zip(self.offers, changes, changes[1:], strict=False):
+            if max(start, since) < min(end, until):
+                yield offer, max(start, since), min(end, until)
+
     def cost(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
         """Whole instances, with the spot surcharge, unrounded."""
-        changes = [-FOREVER, *(offer.start for offer in self.offers[1:]), FOREVER]
         total = ZERO
-        for offer, since, until in zip(self.offers, changes, changes[1:], strict=False):
-            billed_gpus = -(-num_gpus // offer.instance_gpus) * offer.instance_gpus
-            seconds = max(0, min(end, until) - max(start, since))
-            total += offer.price_per_gpu_hour * (1 + offer.surcharge) * billed_gpus * seconds
+        for offer, since, until in self.stretches(start, end):
+            total += offer.price_per_gpu_hour * (1 + offer.surcharge) * offer.billed_gpus(num_gpus) * (until - since)
         return total / HOUR
 
     def lasts_until(self, end: Instant) -> bool:
@@ -68,26 +79,22 @@ class Tariff:
         )
         return type(self)((*self.offers, *later))
 
+    def billed_until(self, start: Instant, end: Instant) -> Instant:
+        """With the provider's minimum and rounding. A run that never began pays nothing."""
+        first = self.offers[0]
+        steps = -(-max(end - start, first.min_billed_seconds) // first.billing_step_seconds)
+        return start + steps * first.billing_step_seconds if start < end else start
+
     def top_up(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
-        """What a run shorter than the provider's minimum pays on top. One that never began pays nothing."""
-        billed_until = start + self.offers[0].min_billed_seconds
-        return self.cost(num_gpus, end, billed_until) if start < end < billed_until else ZERO
+        """What the provider's minimum and rounding add."""
+        until = self.billed_until(start, end)
+        return self.cost(num_gpus, end, until) if start < end < until else ZERO
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [
-            vars(offer)
-            | {"price_per_gpu_hour": str(offer.price_per_gpu_hour), "surcharge": str(offer.surcharge)}
-            for offer in self.offers
-        ]
+        return [vars(offer) | {name: str(getattr(offer, name)) for name in DECIMALS} for offer in self.offers]
 
     @classmethod
     def from_json(cls, rows: list[dict[str, Any]] | None) -> Self | None:
         if not rows:
             return None
-        offers = (Offer(**row) for row in rows)
-        return cls(
-            tuple(
-                replace(o, price_per_gpu_hour=Decimal(o.price_per_gpu_hour), surcharge=Decimal(o.surcharge))
-                for o in offers
-            )
-        )
+        return cls(tuple(Offer(**row | {name: Decimal(row[name]) for name in DECIMALS}) for row in rows))

@@ -38,7 +38,7 @@ class _Candidate:
         self.is_unbroken = all(one.end == other.start for one, other in pairwise(self.offers))
         limits = [FOREVER if offer.max_gpus is None else offer.max_gpus for offer in self.offers]
         self.least_gpus, self.most_gpus = min(limits), max(limits)
-        self.min_billed = [offer.min_billed_seconds for offer in self.offers]
+        self.min_billed = [max(offer.min_billed_seconds, offer.billing_step_seconds) for offer in self.offers]
         self.instance_gpus = self.offers[0].instance_gpus
 
     def beats(self, other: "_Candidate") -> bool:

@@ -42,6 +42,7 @@ SOLVER_THREADS = env.int("GPUPLAN_SOLVER_THREADS", default=2)
 
 INSTALLED_APPS = [
     "gpuplan",
+    "billing",
     "planner",
     "fleet",
     "core",
@@ -188,6 +189,7 @@ CELERY_TASK_ROUTES = {
     "planner.tasks.replan": {"queue": "solve"},
     "planner.tasks.answer_what_ifs": {"queue": "long"},
     "core.tasks.read_uploads": {"queue": "long"},
+    "billing.tasks.reconcile": {"queue": "long"},
 }
 # Every request for work is a row, so these ticks also make up for lost messages and killed workers.
 CELERY_BEAT_SCHEDULE = {
@@ -198,6 +200,7 @@ CELERY_BEAT_SCHEDULE = {
         "planner.tasks.answer_what_ifs": 15,
         "core.tasks.deliver": 15,
         "core.tasks.read_uploads": 15,
+        "billing.tasks.reconcile": 30,
     }.items()
 }
 

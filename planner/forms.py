@@ -8,7 +8,7 @@ from core.web.forms import MomentField, RecordForm
 from fleet.models import GpuType, Purchase, Site
 from fleet.selectors import active_pools, usable_sites
 from planner.models import Job, PlanningRules, WhatIf
-from planner.models.jobs import MAX_HOURS
+from planner.models.jobs import DISKS, MAX_HOURS
 from planner.services.job_rules import missing_fields
 from planner.services.jobs import EDITABLE_ONCE_STARTED
 from planner.services.profiles import profile_from_text, profile_text
@@ -19,14 +19,14 @@ SIZED = [kind for kind in Kind if kind != Kind.INFERENCE]
 # Fields that only some kinds need.
 KINDS_BY_FIELD: dict[str, Any] = {
     **dict.fromkeys(["gpus", "hours", "count", "checkpointable", "checkpoint_minutes"], SIZED),
-    **dict.fromkeys(["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable"], SIZED),
+    **dict.fromkeys(["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable", *DISKS], SIZED),
     **dict.fromkeys(["deadline", "important", "urgent"], KINDS_WITH_DEADLINE),
     **dict.fromkeys(["profile", "gpu_step"], (Kind.INFERENCE,)),
 }
 FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
 FIRST_FIELDS += ["important", "urgent", "asynchronous", "rerunnable", "checkpointable"]
 MORE_FIELDS = ["count", "not_before", "min_memory_gb", "platform", "checkpoint_minutes", "cost_ceiling"]
-MORE_FIELDS += ["window", "data_gb", "data_sites", "sites", "value", "image", "command"]
+MORE_FIELDS += ["window", "data_gb", "data_sites", "sites", "value", "image", "command", *DISKS]
 
 
 class ProfileField(forms.CharField):
@@ -70,7 +70,7 @@ class JobForm(RecordForm[Job]):
         if not user.is_planner:
             del self.fields["value"]
         self.fields["cost_ceiling"].label = f"Cost ceiling, {Installation.load().currency}"
-        for name in ("count", "gpu_step", "data_gb"):
+        for name in ("count", "gpu_step", "data_gb", *DISKS):
             self.fields[name].required = False
         if isinstance(self.initial.get("command"), list):
             del self.fields["command"]  # A list of arguments came through the API, and stays as it is.

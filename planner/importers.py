@@ -22,6 +22,7 @@ from fleet.models import Platform, Window
 from fleet.selectors import usable_sites
 from planner.models import Job
 from planner.models.jobs import PLANNED
+from planner.models.jobs import DISKS
 from planner.selectors.jobs import visible_jobs
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs
@@ -66,6 +67,7 @@ SHEET = Format(
         Column("sites", "Where it may run, with commas between."),
         Column("data_sites", "Where its data is.", ("replicas",)),
         Column("data_gb", "", ("data size",), holds="number"),
+        *(Column(key, holds="number") for key in DISKS),
         Column("cost_ceiling", "", ("ceiling", "max cost"), holds="number"),
         Column("window", "It runs only inside this named window."),
         Column("profile", "For inference: 06:00 96; 22:00 32."),
@@ -200,6 +202,7 @@ class JobImporter(Importer):
             "min_memory_gb": row.whole("min_memory_gb", "gb"),
             "platform": row.choice("platform", PLATFORMS),
             "data_gb": float(data_gb or 0),
+            **{key: row.whole(key, "gb") or 0 for key in DISKS},
             **{key: self._money(row, key) for key in ("cost_ceiling", "value")},
             "window": self._named(row, "window", "window", window) if window else None,
             "profile": row.read("profile", _profile),

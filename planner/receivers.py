@@ -44,7 +44,7 @@ CAUSES: dict[type[Model], str] = {
     Site: "A site changed",
     Team: "A team changed",
 }
-NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds"}
+NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds", "monthly_rent_budget"}
 
 
 @receiver(changed)

@@ -33,6 +33,8 @@ class OptionsSerializer(Strict):
     per = serializers.CharField(required=False, help_text="gpu or instance")
     decimal_mark = serializers.CharField(required=False, help_text=". or ,")
     date_order = serializers.CharField(required=False, help_text="day or month")
+    basis = serializers.CharField(required=False, help_text="billed or amortized")
+    earlier = serializers.CharField(required=False, help_text="replace or add")
     mapping = serializers.JSONField(
         required=False, help_text='Our column to the header of the file: {"gpu_type": "Card"}.'
     )

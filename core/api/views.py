@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.base import KeptRecords, ReadOnlyRecords, Records, RecordSerializer, SingletonView
+from core.api.policies import user_of
 from core.models import Channel, Installation, Notification, Role, Team, User
 from core.services import changes
 
@@ -16,7 +17,13 @@ from core.services import changes
 class TeamSerializer(RecordSerializer[Team]):
     class Meta:
         model = Team
-        fields = ["id", "name", "slug", "home_site", "may_rent"]
+        fields = ["id", "name", "slug", "home_site", "may_rent", "monthly_rent_budget"]
+
+    def to_representation(self, instance: Team) -> dict[str, Any]:
+        values = super().to_representation(instance)
+        if not user_of(self.context["request"]).sees_team(instance.pk):
+            del values["monthly_rent_budget"]
+        return values
 
 
 class TeamViewSet(Records[Team]):

@@ -44,6 +44,9 @@ class Importer(ABC):
     now: datetime
     report: Report
     is_repeat: bool
+    path: Path
+    digest: str
+    will_apply: bool
 
     def __post_init__(self) -> None:
         self.begin()
@@ -63,9 +66,15 @@ class Importer(ABC):
     def compare(self) -> None:
         """Put each record into the report as new, changed or unchanged. Writes nothing."""
 
+    def before_applying(self) -> None:  # noqa: B027 - optional
+        """Slow writing of hidden rows, before the transaction."""
+
     @abstractmethod
     def apply(self) -> None:
         """Runs in the same transaction as `compare`, and only if there is no error."""
+
+    def finish(self) -> None:  # noqa: B027 - optional
+        """Runs last, outside any transaction, whether or not the file was applied."""
 
     @classmethod
     @abstractmethod
@@ -96,12 +105,13 @@ def take_in(
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     is_repeat = ChangeRecord.objects.filter(action="imported", after__sha256=digest).exists()
-    importer = IMPORTERS[kind](name, options, by, now, report, is_repeat)
+    importer = IMPORTERS[kind](name, options, by, now, report, is_repeat, path, digest, apply)
     try:
         _read(importer, path, on_progress)
         if not apply or report.errors:
             importer.compare()
             return report
+        importer.before_applying()
         with transaction.atomic():
             # One import at a time, so that none is applied twice.
             Installation.objects.select_for_update().get()
@@ -109,7 +119,7 @@ def take_in(
             if not report.errors:
                 importer.apply()
                 _remember(importer, digest)
-                report.applied = True
+        report.applied = not report.errors
     except (Unreadable, Conflict) as error:
         report.error(str(error))
     except ValidationError as error:
@@ -118,6 +128,8 @@ def take_in(
         report.error(f"{name} is not in UTF-8, UTF-16 or Windows-1252 throughout. Save it as UTF-8.")
     except csv.Error as error:
         report.error(f"{name} cannot be read as CSV: {error}.")
+    finally:
+        importer.finish()
     return report
 
 
@@ -126,7 +138,7 @@ def _read(importer: Importer, path: Path, on_progress: Callable[[float], None]) 
     with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
         found = []
         for part in Unpacker(Path(folder)).parts(importer.name, path):
-            converted = None if part.is_workbook else importer.convert(part)
+            converted = None if part.is_workbook or part.is_parquet else importer.convert(part)
             sheets = [converted] if converted else sheets_of(part, partial(count_known, importer.formats))
             found += [(sheet, layout) for sheet in sheets if (layout := _layout(sheet, importer))]
         if not found:

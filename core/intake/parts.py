@@ -27,7 +27,6 @@ BOMS = {
 OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     b"%PDF": "a PDF",
-    b"PAR1": "a Parquet file",
     b"7z\xbc\xaf": "a 7z archive",
     b"Rar!": "a RAR archive",
 }
@@ -39,6 +38,7 @@ class Part:
     name: str
     path: Path
     is_workbook: bool = False
+    is_parquet: bool = False
 
     @cached_property
     def encoding(self) -> str:
@@ -50,7 +50,7 @@ class Part:
             if max(even, odd) > len(head) / 4 > min(even, odd) * 4:
                 return "utf-16-be" if even > odd else "utf-16-le"
             if b"\0" in head.rstrip(b"\0"):
-                raise Unreadable(f"{self.name} is not text. Use CSV, TSV, XLSX or JSON.")
+                raise Unreadable(f"{self.name} is not text. Use CSV, TSV, XLSX, JSON or Parquet.")
             file.seek(0)
             decoder = codecs.getincrementaldecoder("utf-8")()
             try:
@@ -99,7 +99,7 @@ class Unpacker:
         if other := OTHER_FORMATS.get(magic):
             raise Unreadable(f"{name} is {other}. Save it as CSV or XLSX.")
         if not magic.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")):
-            yield Part(name, path)
+            yield Part(name, path, is_parquet=magic == b"PAR1")
             return
         if depth > MAX_NESTING:
             raise Unreadable(f"{name} is packed more than {MAX_NESTING} times over. Unpack it first.")

@@ -6,6 +6,8 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Literal
 
+from core.money import exact_text
+
 Outcome = Literal["new", "changed", "unchanged"]
 MOST_LISTED = 1000
 
@@ -24,9 +26,11 @@ class Report:
     skipped: list[dict[str, Any]] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
     questions: dict[str, None] = field(default_factory=dict)  # the options that would settle some errors
+    offered: dict[str, None] = field(default_factory=dict)  # those that would overrule what was concluded
     header: list[str] = field(default_factory=list)  # of a sheet in our own format, or in none that is known
     mapping: dict[str, str] = field(default_factory=dict)
     applied: bool = False
+    links: dict[str, str] = field(default_factory=dict)  # pages that show what was imported, by address
 
     def record(self, outcome: Outcome, row: int, **values: Any) -> None:
         self.counts[outcome] += 1
@@ -57,7 +61,9 @@ class Report:
             **self.summary,
             "summary": summary | self.summary,
             "notes": list(self.notes),
+            "links": self.links,
             "questions": list(self.questions),
+            "offered": list(self.offered),
             "errors": sorted(self.errors, key=lambda error: (error["file"], error["row"] or 0)),
             "skipped": self.skipped,
             "header": self.header,
@@ -72,5 +78,5 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     if isinstance(value, Decimal):
-        return f"{value.normalize():f}"
+        return exact_text(value)
     return value.isoformat() if isinstance(value, date) else value

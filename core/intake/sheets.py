@@ -17,6 +17,7 @@ from openpyxl.utils import column_index_from_string
 
 from core.intake.documents import is_json, read_json
 from core.intake.errors import Unreadable
+from core.intake.parquet import Parquet
 from core.intake.parts import MB, Part, too_large, too_many_rows
 
 Cells = Sequence[Any]
@@ -54,6 +55,9 @@ def sheets_of(part: Part, known_headers: Callable[[Cells], int]) -> list[Sheet]:
     """`known_headers` counts the cells of a row that name a column. It settles the delimiter."""
     if part.is_workbook:
         return _workbook(part)
+    if part.is_parquet:
+        table = Parquet(part)
+        return [Sheet(part.name, table.rows, share_read=table.share_read)]
     if is_json(part):
         return [_from_json(part, known_headers)]
     if part.head.startswith("<"):

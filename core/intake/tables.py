@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -14,7 +15,7 @@ from django.core.exceptions import ValidationError
 
 from core.intake.errors import Ambiguous, BadValue
 from core.intake.formats import NOTE, Layout, header_of, plain
-from core.intake.numbers import Amount, Measure, decimal_mark_in, parse_amount, parse_measure, same_currency
+from core.intake.numbers import SHARED_SYMBOLS, Amount, Measure, decimal_mark_in, parse_amount, parse_measure, same_currency
 from core.intake.parts import too_many_rows
 from core.intake.report import Report
 from core.intake.sheets import Cells, Sheet
@@ -30,6 +31,7 @@ TOTAL = re.compile(
 )
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 GIGABYTES = {"mb": Decimal("0.001"), "gb": Decimal(1), "tb": Decimal(1000)}
+ENOUGH_PROOFS = 20_000
 HINTS = {
     "decimal_mark": "Say which mark is the decimal one.",
     "date_order": "Say whether the day or the month comes first.",
@@ -47,6 +49,8 @@ class Options:
     allow: bool = False
     decimal_mark: str = ""
     date_order: str = ""
+    basis: str = ""
+    earlier: str = ""
     mapping: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -105,7 +109,8 @@ class Table:
         indexes = [index for key, index in self.layout.positions.items() if kinds.get(key, "number") == holds]
         rows = (cells for _, cells, reason in self._classified() if not reason)
         texts = (cells[index] for cells in rows for index in indexes if index < len(cells))
-        return {proof(text.strip()) for text in texts if isinstance(text, str)} - {""}
+        proofs = filter(None, (proof(text.strip()) for text in texts if isinstance(text, str)))
+        return set(islice(proofs, ENOUGH_PROOFS))
 
     def _classified(self) -> Iterator[tuple[int, Cells, str]]:
         """Each row that is not empty, with the reason if it is not data."""
@@ -239,14 +244,31 @@ class Row:
 
         return self.read(key, parse, required=required)
 
-    def time(self, key: str, *, required: bool = False, zone: tzinfo | None = None) -> datetime | None:
+    def time(self, key: str, *, required: bool = False, zone: tzinfo | None = None, date_order: str = "") -> datetime | None:
         def parse(cell: Any) -> datetime:
             try:
                 return parse_time(cell, zone or self.table.zone)
             except Ambiguous:
-                return parse_time(cell, zone or self.table.zone, self.table.date_order)
+                return parse_time(cell, zone or self.table.zone, date_order or self.table.date_order)
 
         return self.read(key, parse, required=required)
+
+    def currency(self, key: str, stated: Iterable[str], *, of: str) -> str:
+        """From the column `key`, what the amounts in `of` state, and the uploader's word."""
+        currency, given = "", self.table.options.currency
+        try:
+            for each in (*stated, self.read(key, _currency_code) or ""):
+                currency = same_currency(currency, each)
+        except BadValue as fault:
+            self.error(of, f"The amount cannot be read: {fault}.")
+        if currency in SHARED_SYMBOLS and given not in SHARED_SYMBOLS[currency]:
+            if currency == "$":
+                self.table.report.note("$ is taken as USD.")
+            currency = "USD" if currency == "$" else ""
+        currency = given if currency in ("", *SHARED_SYMBOLS) else currency
+        if not currency and not self.failed:
+            self.ask("currency", of, "The amount names no currency. Add it to the file, or say which it is.")
+        return currency
 
     def _amount(self, cell: Any) -> Amount:
         if isinstance(cell, Decimal | int) and not isinstance(cell, bool):
@@ -304,6 +326,14 @@ def _text(cell: Any, limit: int) -> str:
         raise BadValue("it holds a character that text cannot have")
     # Our exports put an apostrophe before what a spreadsheet would take for a formula.
     return text[1:] if re.match(r"'+\s*[=+\-@]", text) else text
+
+
+def _currency_code(cell: object) -> str:
+    text = str(cell)
+    currency = text.upper() if re.fullmatch("[A-Za-z]{3}", text) else parse_measure(text, strict=False).currency
+    if not currency:
+        raise BadValue("use a code such as EUR or USD")
+    return currency
 
 
 def _flag(cell: Any) -> bool:

@@ -5,6 +5,9 @@ from django.contrib.auth.models import AbstractUser, UserManager
 from django.core.exceptions import ValidationError
 from django.db import models
 
+from core.money import ExactDecimalField
+from core.validators import Between
+
 
 class Role(models.TextChoices):
     """In rising order: each role may do all that the ones before it may."""
@@ -22,6 +25,9 @@ class Team(models.Model):
     )
     may_rent = models.BooleanField(
         "jobs may leave the own sites", default=True, help_text="Otherwise they never run on rented GPUs."
+    )
+    monthly_rent_budget = ExactDecimalField(
+        null=True, blank=True, validators=[Between(0, 10**12)], help_text="The forecast is held against it."
     )
 
     class Meta:

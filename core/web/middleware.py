@@ -8,7 +8,7 @@ from core.models import Installation
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
-UPLOAD_PATHS = ("/files/", "/api/v1/uploads/")
+UPLOAD_PATHS = ("/files/", "/api/v1/uploads/", "/bills/add/")
 
 # Plotly sets inline styles.
 POLICY = (

@@ -12,6 +12,7 @@ from core.intake.formats import Column, Format, plain
 from core.intake.numbers import SHARED_SYMBOLS, Amount, parse_measure, same_currency
 from core.intake.tables import Row
 from fleet.models import Purchase, Unit
+from fleet.models.quotes import RATES_PER_GB
 
 ON_DEMAND, SPOT = Purchase.ON_DEMAND.value, Purchase.SPOT.value
 PURCHASES = dict.fromkeys(
@@ -105,7 +106,11 @@ OUR_SHEET = Format(
             ("minimum billed time", "minimum billed", "minimum"),
             holds="number",
         ),
+        Column("billing_step_seconds", "Time is rounded up to it. Empty: 1.", ("billing step", "billing increment"), holds="number"),
         Column("storage_per_gb_month", "In the same currency.", ("storage", "storage rate"), holds="number"),
+        Column("stopped_storage_per_gb_month", "For the volume of a stopped pod.", holds="number"),
+        Column("network_storage_per_gb_month", "For a network volume.", holds="number"),
+        Column("large_network_storage_per_gb_month", "For what it holds past 1 TB.", holds="number"),
         Column(
             "transfer_per_gb",
             "In the same currency.",
@@ -142,6 +147,8 @@ RUNPOD = Format(
         *(Column(key, holds="number") for key in ("memoryInGb", "secureSpotPrice", "communitySpotPrice")),
     ),
 )
+# RunPod's published prices, in USD. Its GPU list does not carry them.
+RUNPOD_RATES = dict(zip(RATES_PER_GB, map(Decimal, ("0.10", "0.20", "0.07", "0.05", "0")), strict=True))
 SURVEY = Format(
     "Price survey",
     (
@@ -180,47 +187,19 @@ def read_our_sheet(row: Row) -> Iterator[Quoted]:
         None if plain(str(row.raw("max_gpus"))) in ("unlimited", "nolimit") else row.whole("max_gpus")
     )
     terms["min_billed_seconds"] = row.whole("min_billed_seconds", "second") or 0
+    terms["billing_step_seconds"] = row.whole("billing_step_seconds", "second") or 1
     terms["surcharge_percent"] = row.number_in("surcharge_percent", "percent")
-    others = {key: row.amount(key) for key in ("storage_per_gb_month", "transfer_per_gb")}
+    others = {key: row.amount(key) for key in RATES_PER_GB}
     terms |= {key: amount.value if amount else None for key, amount in others.items()}
     for key, amount in others.items():
         if amount and amount.measure.unit not in ("", "gb", "month"):
             row.error(key, "Give it for one GB, and storage for one month.")
     if rate:
         stated = [amount.measure.currency for amount in (rate, *others.values()) if amount]
-        terms |= {"rate": rate.value, "currency": _currency(row, stated), **_basis(row, rate)}
+        terms |= {"rate": rate.value, "currency": row.currency("currency", stated, of="rate"), **_basis(row, rate)}
         if not rate.value:
             row.error("rate", "A price of 0 is no offer. Enter what is paid for already as a commitment.")
     yield quoted
-
-
-def _currency(row: Row, stated: list[str]) -> str:
-    currency, given = "", row.table.options.currency
-    named = row.read("currency", _currency_code) or ""
-    try:
-        for each in (*stated, named):
-            currency = same_currency(currency, each)
-    except BadValue as fault:
-        row.error("rate", f"The price cannot be read: {fault}.")
-    if currency in SHARED_SYMBOLS and given not in SHARED_SYMBOLS[currency]:
-        if currency == "$":
-            row.table.report.note("$ is taken as USD.")
-        currency = "USD" if currency == "$" else ""
-    currency = given if currency in ("", *SHARED_SYMBOLS) else currency
-    if not currency and not row.failed:
-        row.ask("currency", "rate", "The price names no currency. Add it to the file, or say which it is.")
-    return currency
-
-
-def _currency_code(cell: object) -> str:
-    text = str(cell)
-    if not (
-        currency := text.upper()
-        if re.fullmatch("[A-Za-z]{3}", text)
-        else parse_measure(text, strict=False).currency
-    ):
-        raise BadValue("use a code such as EUR or USD")
-    return currency
 
 
 def _basis(row: Row, rate: Amount) -> dict[str, Any]:
@@ -308,6 +287,9 @@ def read_runpod(row: Row) -> Iterator[Quoted]:
                 offers += 1
                 reason = "it is for part of a GPU" if " MIG " in name.upper() else ""
                 terms = {"purchase": purchase, "product": name, "rate": price, "not_planned": reason}
+                if catalog_currency(row) == "USD":
+                    terms |= RUNPOD_RATES
+                    row.table.report.note("The list has no disk prices, so RunPod's published ones are filled in.")
                 yield Quoted(
                     row.table.options.provider or "RunPod",
                     f"{cloud} cloud",

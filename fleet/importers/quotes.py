@@ -22,10 +22,11 @@ from fleet.importers import spot_history
 from fleet.importers.names import GpuNames, Places
 from fleet.importers.quote_formats import OUR_SHEET, READERS, RUNPOD, SKYPILOT, SURVEY, Quoted
 from fleet.models import FleetDefaults, Quote
+from fleet.models.quotes import RATES_PER_GB
 from fleet.services.quotes import complete_quote, sync_rented_pools
 
-COMPARED = ["currency", "surcharge_percent", "max_gpus", "min_billed_seconds", "storage_per_gb_month"]
-COMPARED += ["transfer_per_gb", "valid_until", "not_planned", "price_per_gpu_hour"]
+COMPARED = ["price_per_gpu_hour", "currency", "max_gpus", "min_billed_seconds", "billing_step_seconds"]
+COMPARED += ["surcharge_percent", *RATES_PER_GB, "valid_until"]
 EXAMPLE = {
     "provider": "Example Cloud",
     "location": "example-1",
@@ -300,19 +301,12 @@ def _product(quote: Quote) -> tuple[object, ...]:
 
 
 def _has_same_terms(quote: Quote, other: Quote) -> bool:
-    return all(getattr(quote, name) == getattr(other, name) for name in COMPARED)
+    return all(getattr(quote, name) == getattr(other, name) for name in (*COMPARED, "not_planned"))
 
 
 def _record(quote: Quote) -> dict[str, Any]:
     site, provider = quote.site, str(quote.site.provider)
-    names = ["product", "instance_gpus", "purchase", "price_per_gpu_hour", "currency", "weekly", "max_gpus"]
-    names += [
-        "min_billed_seconds",
-        "surcharge_percent",
-        "storage_per_gb_month",
-        "transfer_per_gb",
-        "valid_until",
-    ]
+    names = ["product", "instance_gpus", "purchase", "weekly", *COMPARED]
     place = {
         "provider": provider,
         "location": site.location or (None if site.name == provider else site.name),

@@ -17,6 +17,13 @@ RENTED = [(purchase.value, purchase.label) for purchase in (Purchase.ON_DEMAND, 
 PRICE = Between(0, 10**10)
 # Quotes that agree in these are one product's prices over time, and make one rented pool.
 LINE = ("site_id", "gpu_type_id", "purchase", "product", "instance_gpus")
+RATES_PER_GB = (
+    "storage_per_gb_month",
+    "stopped_storage_per_gb_month",
+    "network_storage_per_gb_month",
+    "large_network_storage_per_gb_month",
+    "transfer_per_gb",
+)
 
 
 class Unit(models.TextChoices):
@@ -69,8 +76,23 @@ class Quote(models.Model):
     min_billed_seconds = models.PositiveIntegerField(
         "least time billed, seconds", default=0, validators=[Between(0, 10**8)]
     )
+    billing_step_seconds = models.PositiveIntegerField(
+        "billed in steps of, seconds",
+        default=1,
+        validators=[Between(1, 10**8)],
+        help_text="Time is rounded up to it: 3600 bills each hour begun.",
+    )
     storage_per_gb_month = ExactDecimalField(
         "storage, per GB and month", null=True, blank=True, validators=[PRICE]
+    )
+    stopped_storage_per_gb_month = ExactDecimalField(
+        "volume of a stopped pod, per GB and month", null=True, blank=True, validators=[PRICE]
+    )
+    network_storage_per_gb_month = ExactDecimalField(
+        "network volume, per GB and month", null=True, blank=True, validators=[PRICE]
+    )
+    large_network_storage_per_gb_month = ExactDecimalField(
+        "network volume past 1 TB, per GB and month", null=True, blank=True, validators=[PRICE]
     )
     transfer_per_gb = ExactDecimalField("transfer, per GB", null=True, blank=True, validators=[PRICE])
     valid_from = models.DateTimeField(blank=True, validators=[plausible_time], help_text="Empty: from now.")

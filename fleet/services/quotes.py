@@ -14,22 +14,15 @@ from core.money import ZERO
 from core.services import changes
 from core.weeks import tidy_week
 from fleet.models import Commitment, FleetDefaults, Pool, Purchase, Quote, Unit
-from fleet.models.quotes import LINE
+from fleet.models.quotes import LINE, RATES_PER_GB
 from fleet.prices import plannable_quotes
 from fleet.selectors import usable_sites
 from fleet.services.hardware import refuse_edits
 
 TERMS = [
     *("site", "gpu_type", "purchase", "product", "instance_gpus", "rate", "currency", "unit", "per_instance"),
-    *(
-        "surcharge_percent",
-        "max_gpus",
-        "min_billed_seconds",
-        "storage_per_gb_month",
-        "transfer_per_gb",
-        "weekly",
-        "valid_from",
-    ),
+    *("surcharge_percent", "max_gpus", "min_billed_seconds", "billing_step_seconds", "weekly", "valid_from"),
+    *RATES_PER_GB,
 ]
 
 

@@ -13,6 +13,9 @@ from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, JobState, Kind
 
 MAX_HOURS = 366 * 24
 MAX_SWEEP = 5_000
+SIZE = Between(0, 10**9)
+DISKS = ("container_disk_gb", "volume_disk_gb", "network_volume_gb")
+FOR_ESTIMATE = "Of all its rented machines together, for the estimate."
 
 
 class Job(models.Model):
@@ -121,7 +124,10 @@ class Job(models.Model):
         verbose_name="its data is at",
         help_text="Every replica. None: the team's home site.",
     )
-    data_gb = models.FloatField("data to copy, GB", default=0, validators=[Between(0, 10**9)])
+    data_gb = models.FloatField("data to copy, GB", default=0, validators=[SIZE])
+    container_disk_gb = models.PositiveIntegerField("container disk, GB", default=0, validators=[SIZE], help_text=FOR_ESTIMATE)
+    volume_disk_gb = models.PositiveIntegerField("volume disk, GB", default=0, validators=[SIZE], help_text="It is also billed during a pause.")
+    network_volume_gb = models.PositiveIntegerField("network volume, GB", default=0, validators=[SIZE])
     cost_ceiling = ExactDecimalField(
         null=True, blank=True, validators=[AMOUNT], help_text="The most rent and copying for one job."
     )

@@ -30,7 +30,12 @@ class Run(models.Model):
     work_lost = models.FloatField(help_text="In A100 hours.")
     tariff = models.JSONField(null=True, help_text="The quotes, frozen when the run was set in motion.")
     copy_cost = ExactDecimalField(default=Decimal(0))
-    cost = ExactDecimalField(default=Decimal(0))
+    copied_gb = models.FloatField(default=0)
+    cost = ExactDecimalField(default=Decimal(0), help_text="With the spot surcharge, as plans count it.")
+    planned_start = models.DateTimeField(help_text="As expected when the run was set in motion.")
+    planned_end = models.DateTimeField()
+    planned_tariff = models.JSONField(null=True)
+    is_billed = models.BooleanField(default=False, help_text="A bill bears it out.")
 
     class Meta:
         ordering = ["-starts_at", "-pk"]
@@ -41,6 +46,11 @@ class Run(models.Model):
     @property
     def is_open(self) -> bool:
         return self.state in OPEN_RUN_STATES
+
+    @property
+    def is_certain(self) -> bool:
+        """Only such a run's money counts in chargeback and savings."""
+        return self.trust == Trust.CONFIRMED or self.is_billed
 
 
 class RunEvent(models.Model):

@@ -93,6 +93,7 @@ class RunFacts:
     racks: RackShares = ()
     tariff: Tariff | None = None
     copy_cost: Decimal = ZERO
+    copied_gb: float = 0.0
     work_kept: float = 0.0
     work_lost: float = 0.0
     trust: str = Trust.ASSUMED

@@ -45,6 +45,7 @@ class Timeline:
         self.fleet, self.rules = snapshot.fleet, snapshot.rules
         self.jobs = dict(snapshot.jobs)
         self.runs = {run.id: run for run in snapshot.runs}
+        self.as_queued: dict[int, RunFacts] = {}
         self.steps: list[Step] = []
         self.notices: list[Notice] = []
         self.reasons_to_replan: list[str] = []
@@ -91,7 +92,7 @@ class Timeline:
         queued = []
         for run in runs:
             run = replace(run, id=-len(self.runs) - 1)
-            self.runs[run.id] = run
+            self.runs[run.id] = self.as_queued[run.id] = run
             self._run_ids[run.job_id].append(run.id)
             self.edit_job(run.job_id, pinned_start=None)
             self.void_booking(run.job_id)
@@ -162,6 +163,7 @@ class Timeline:
             "work_kept": 0.0,
             "work_lost": 0.0,
             "copy_cost": ZERO,
+            "copied_gb": 0.0,
             "completes": False,
         }
         self.step(run, RunState.CANCELLED, at, cause, trust=Trust.DISMISSED, **nothing)

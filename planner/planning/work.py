@@ -94,6 +94,7 @@ def runs_for(
             racks=leg.racks,
             tariff=Tariff.covering(pool.offers, leg.start, leg.end),
             copy_cost=ZERO if index else copy_cost,
+            copied_gb=job.data_gb if copies and not index else 0.0,
         )
         for index, leg in enumerate(booking.legs)
     ]

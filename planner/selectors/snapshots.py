@@ -144,6 +144,7 @@ def run_facts(run: Run) -> RunFacts:
         racks=pairs(run.racks),
         tariff=Tariff.from_json(run.tariff),
         copy_cost=run.copy_cost,
+        copied_gb=run.copied_gb,
         work_kept=run.work_kept,
         work_lost=run.work_lost,
         trust=run.trust,

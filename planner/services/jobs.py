@@ -20,6 +20,7 @@ from fleet.models import GpuType
 from fleet.shortlist import Wanted
 from planner.models import Job, Plan
 from planner.models.jobs import PLANNED
+from planner.models.jobs import DISKS
 from planner.planning import reports
 from planner.planning.advice import advise
 from planner.planning.preview import Preview, SlotPrices, preview
@@ -32,7 +33,7 @@ from planner.services.requests import request_replan
 from planner.states import JobState, Kind
 
 EDITABLE = [field for field in Job._meta.concrete_fields if field.editable and not field.primary_key]
-UNPLANNED_FIELDS = {"name", "image", "command", "asynchronous", "rerunnable"}
+UNPLANNED_FIELDS = {"name", "image", "command", "asynchronous", "rerunnable", *DISKS}
 EDITABLE_ONCE_STARTED = {*UNPLANNED_FIELDS, "deadline", "important", "urgent", "value", "checkpoint_minutes"}
 
 

@@ -55,7 +55,7 @@ def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: dat
     stored = {run.id: run for run in timeline.before.runs}
     changed = [run for run in timeline.runs.values() if stored.get(run.id) != run]
     new = [run for run in changed if run.id not in stored]
-    created = Run.objects.bulk_create(Run(**_run_columns(run)) for run in new)
+    created = Run.objects.bulk_create(Run(**_run_columns(run), **_planned_columns(timeline.as_queued.get(run.id, run))) for run in new)
     ids = {run.id: row.pk for run, row in zip(new, created, strict=True)}
     for run in changed:
         if run.id in stored:
@@ -70,7 +70,8 @@ def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: dat
         )
         for index, step in enumerate(timeline.steps)
     )
-    quotes_mark_used({offer.quote_id for run in changed if run.tariff for offer in run.tariff.offers})
+    tariffs = (run.tariff for run in (*changed, *timeline.as_queued.values()) if run.tariff)
+    quotes_mark_used({offer.quote_id for tariff in tariffs for offer in tariff.offers})
     jobs = [job for job in timeline.jobs.values() if timeline.before.jobs[job.id] != job]
     for job in jobs:
         Job.objects.filter(pk=job.id).update(**_job_columns(job))
@@ -96,6 +97,14 @@ def _job_columns(job: JobFacts) -> dict[str, Any]:
     }
 
 
+def _planned_columns(run: RunFacts) -> dict[str, Any]:
+    return {
+        "planned_start": to_datetime(run.start),
+        "planned_end": to_datetime(run.end),
+        "planned_tariff": run.tariff.to_json() if run.tariff else None,
+    }
+
+
 def _run_columns(run: RunFacts) -> dict[str, Any]:
     same = [
         "job_id",
@@ -108,7 +117,7 @@ def _run_columns(run: RunFacts) -> dict[str, Any]:
         "trust",
         "end_confirmed",
     ]
-    same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "cost"]
+    same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "copied_gb", "cost"]
     return {name: getattr(run, name) for name in same} | {
         "prepared_at": to_datetime(run.prepare),
         "starts_at": to_datetime(run.start),

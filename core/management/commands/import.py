@@ -24,7 +24,7 @@ class Command(BaseCommand):
         parser.add_argument("--dry-run", action="store_true", help="show what would change")
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
         parser.add_argument("--provider", metavar="NAME", help="for rows that name none")
-        parser.add_argument("--currency", metavar="CODE", help="for prices that name none")
+        parser.add_argument("--currency", metavar="CODE", help="for amounts that name none")
         parser.add_argument("--site", metavar="NAME", help="for GPUs that name none")
         parser.add_argument(
             "--allow", action="store_true", help="allow a public catalog's providers and regions"
@@ -32,6 +32,8 @@ class Command(BaseCommand):
         parser.add_argument("--per", choices=["gpu", "instance"], help="what a price is for")
         parser.add_argument("--decimal-mark", choices=[".", ","])
         parser.add_argument("--date-order", choices=["day", "month"], help="what comes first in 03/04/2026")
+        parser.add_argument("--basis", choices=["billed", "amortized"], help="what an Azure export holds")
+        parser.add_argument("--earlier", choices=["replace", "add"], help="replace the stored bill, or add a part to it")
         parser.add_argument(
             "--map", action="append", default=[], metavar="COLUMN=HEADER", help="which header is which"
         )

@@ -1,0 +1,137 @@
+"""What matching works on. Times are instants, and use is counted in GPU seconds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+from billing.states import Flag, MatchRule
+from core.money import ZERO
+from core.slots import Instant
+
+Span = tuple[Instant, Instant]
+
+
+@dataclass(frozen=True)
+class Limits:
+    rate: Decimal  # a share: 0.02
+    grace_seconds: int
+    least_amount: Decimal
+
+
+@dataclass(eq=False)
+class ExpectedRun:
+    """`planned` and `actual_gpu` are its share of the invoice's period; the times are the whole run's."""
+
+    id: int
+    job_id: int
+    group_id: int | None
+    name: str
+    team_id: int
+    kind: str
+    gpu_type: str
+    location: str  # plain; empty fits any
+    purchase: str
+    gpus: int  # in whole instances
+    start: Instant
+    end: Instant  # with the provider's minimum and rounding
+    kept_until: Instant  # its volumes, through a pause
+    prices: Sequence[tuple[Instant, Instant, Decimal]]  # per GPU hour
+    planned: Mapping[str, Decimal] = field(default_factory=dict)  # by part: hours, storage, transfer
+    own_planned: Decimal = ZERO
+    actual_gpu: Decimal = ZERO
+    is_forecast: bool = False
+    is_confirmed: bool = False
+    is_released: bool = False
+    billed_elsewhere: int = 0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An admin's decision. `seen` has the amount of each flag at that time."""
+
+    status: str
+    shares: Mapping[int, Decimal]
+    seen: Mapping[str, Decimal]
+
+
+@dataclass(eq=False, slots=True)
+class Stretch:
+    """One line of GPU time, or several like ones in a row. `free` is what the machine could still do in each hour."""
+
+    start: Instant
+    end: Instant
+    seconds: int
+    amount: Decimal
+    amortized: Decimal
+    purchase: str
+    is_repeat: bool = False
+    unit_fault: str = ""
+    is_untimed: bool = False  # its unit is no length of time
+    left: int = 0
+    amount_left: Decimal = ZERO
+    free: list[int] | None = None
+
+
+class Take(NamedTuple):
+    """The part of a stretch that a run accounts for."""
+
+    stretch: Stretch
+    run: ExpectedRun
+    seconds: int
+    expected: Decimal
+    amount: Decimal
+
+
+class Finding(NamedTuple):
+    flag: Flag
+    amount: Decimal
+    text: str
+
+
+@dataclass(eq=False)
+class Machine:
+    """The lines with one resource id. Those without one are pooled by GPU type, location and tags."""
+
+    invoice_id: int
+    key: str
+    label: str
+    has_id: bool
+    item_ids: list[int] = field(default_factory=list)
+    gpu_type: str = ""
+    product: str = ""
+    location: str = ""  # plain
+    region: str = ""
+    gpus: int | None = None
+    is_pod: bool = False
+    linked: list[ExpectedRun] = field(default_factory=list)
+    rule: MatchRule = MatchRule.TIME
+    team_id: int | None = None
+    rental_id: int | None = None
+    rented: Span | None = None
+    ordered: str = ""
+    verdict: Verdict | None = None
+
+    stretches: list[Stretch] = field(default_factory=list)
+    beside: dict[str, Decimal] = field(default_factory=dict)  # what is not GPU time, by kind
+    repeated: Decimal = ZERO  # of that
+    stored_while_off: list[tuple[Instant, Instant, Decimal]] = field(default_factory=list)
+    days: dict[date, list[Decimal]] = field(default_factory=dict)  # billed, amortized
+    takes: list[Take] = field(default_factory=list)
+    doubt: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    lacks_quote: bool = False
+
+    @property
+    def width(self) -> int | None:
+        """The most GPUs that it can be billed for at once."""
+        return self.gpus if self.has_id else None
+
+    @property
+    def runs(self) -> list[ExpectedRun]:
+        return list(dict.fromkeys(take.run for take in self.takes))
+
+
+# The highest quoted price per GPU hour for a machine, bought one way, during a span.
+QuotedPrice = Callable[[Machine, str, Span], Decimal | None]

@@ -1,0 +1,6 @@
+from billing.models.chargeback import ChargebackEntry, ClosedMonth, InternalRate
+from billing.models.invoices import Batch, Invoice, Item, RawBlock, Source
+from billing.models.results import Entry, Match, Reconciliation, Subject
+from billing.models.rules import BillRule, Decision, Tolerances
+
+__all__ = ["Batch", "BillRule", "ChargebackEntry", "ClosedMonth", "Decision", "Entry", "InternalRate", "Invoice", "Item", "Match", "RawBlock", "Reconciliation", "Source", "Subject", "Tolerances"]

@@ -1,0 +1,48 @@
+from django.db import models
+
+from core.models import Team, User
+from core.money import ExactDecimalField
+from core.validators import Between
+from fleet.models import GpuType, Provider
+
+
+class InternalRate(models.Model):
+    gpu_type = models.OneToOneField(GpuType, models.CASCADE, related_name="+", verbose_name="GPU type")
+    rate = ExactDecimalField("rate per GPU hour", validators=[Between(0, 10**9)], help_text="In your own currency. Closed months keep theirs.")
+
+    class Meta:
+        ordering = ["gpu_type__name"]
+
+    def __str__(self) -> str:
+        return f"Internal rate for {self.gpu_type}"
+
+
+class ClosedMonth(models.Model):
+    month = models.DateField(unique=True)
+    closed_at = models.DateTimeField()
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    internal_rates = models.JSONField(help_text="By GPU type id.")
+
+    class Meta:
+        ordering = ["-month"]
+
+    def __str__(self) -> str:
+        return f"{self.month:%B %Y}"
+
+
+class ChargebackEntry(models.Model):
+    """A row of a closed month, never edited. A correction's `for_month` lies before it."""
+
+    closed = models.ForeignKey(ClosedMonth, models.PROTECT, related_name="entries")
+    for_month = models.DateField()
+    provider = models.ForeignKey(Provider, models.PROTECT, null=True, related_name="+", help_text="Null: own GPUs.")
+    team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="+")
+    remainder = models.CharField(max_length=20, blank=True)
+    currency = models.CharField(max_length=3)
+    amount = ExactDecimalField()
+
+    class Meta:
+        verbose_name_plural = "chargeback entries"
+
+    def __str__(self) -> str:
+        return f"{self.amount} {self.currency}"

@@ -1,0 +1,132 @@
+"""What providers billed. A file is a source; its lines for one invoice are a batch, and like lines an item."""
+
+from pathlib import Path
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+
+from billing.states import Basis, LineKind
+from core.models import User
+from core.money import ExactDecimalField
+from fleet.models import Provider
+
+
+def stored_file(digest: str) -> Path:
+    return Path(settings.DATA_FOLDER) / "invoices" / digest
+
+
+class Invoice(models.Model):
+    """One version of the bill for one provider, account, period and currency."""
+
+    class State(models.TextChoices):
+        CURRENT = "current", "Current"
+        REPLACED = "replaced", "Replaced"
+        WITHDRAWN = "withdrawn", "Withdrawn"
+
+    provider = models.ForeignKey(Provider, models.PROTECT, related_name="invoices")
+    account = models.CharField(max_length=200, blank=True)
+    number = models.CharField(max_length=200, blank=True)
+    series = models.CharField(max_length=64, db_index=True, help_text="The same for all versions of one bill.")
+    version = models.PositiveIntegerField(default=1)
+    state = models.CharField(max_length=20, choices=State, default=State.CURRENT)
+    format = models.CharField(max_length=50)
+    basis = models.CharField(max_length=20, choices=Basis, default=Basis.BILLED)
+    month = models.DateField(help_text="The first day of the month in which it is charged back.")
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+    currency = models.CharField(max_length=3)
+    total = ExactDecimalField()
+    amortized_total = ExactDecimalField(null=True, help_text="Where the file has it. Never added to the total.")
+    num_lines = models.PositiveIntegerField()
+    is_whole_in_scope = models.BooleanField(help_text="It is from a GPU cloud, so all of it counts unless a rule says otherwise.")
+    is_invented = models.BooleanField(default=False)
+    imported_at = models.DateTimeField()
+    stale_marks = models.PositiveIntegerField(default=1, help_text="Above 0, it waits to be matched again.")
+    error = models.CharField(max_length=300, blank=True, help_text="Why matching last failed.")
+    pdf_name = models.CharField(max_length=200, blank=True)
+    pdf_digest = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        ordering = ["-month", "-pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["series", "basis"], condition=models.Q(state="current"), name="one_current_version")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.provider}, {self.month:%B %Y}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("invoice", args=[self.pk])
+
+    @property
+    def is_current(self) -> bool:
+        return self.state == self.State.CURRENT
+
+
+class Source(models.Model):
+    name = models.CharField(max_length=200)
+    digest = models.CharField(max_length=64)
+    sheets = models.JSONField(default=list, help_text="The name and header of each table in it.")
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    imported_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class RawBlock(models.Model):
+    """Rows as the file has them, packed together, since a row each would be a gigabyte for a large bill."""
+
+    ROWS = 250
+
+    source = models.ForeignKey(Source, models.DO_NOTHING, related_name="+", db_index=False)
+    number = models.PositiveIntegerField()
+    packed = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "number"], name="one_block")]
+
+    def __str__(self) -> str:
+        return f"Block {self.number}"
+
+
+class Batch(models.Model):
+    """It is hidden until it has an invoice."""
+
+    source = models.ForeignKey(Source, models.CASCADE, related_name="batches")
+    invoice = models.ForeignKey(Invoice, models.PROTECT, null=True, related_name="batches")
+    fingerprint = models.CharField(max_length=20, help_text="Of its lines, in any order and however they were saved.")
+    sample = models.JSONField(default=list, help_text="Hashes of some lines, by which a re-issue is recognised.")
+    first_at = models.BigIntegerField(default=0)
+    last_at = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"Batch {self.pk}"
+
+
+class Item(models.Model):
+    """Lines that differ only in time, quantity and amount. `billing.lines` packs and unpacks them."""
+
+    batch = models.ForeignKey(Batch, models.DO_NOTHING, related_name="items")
+    kind = models.CharField(max_length=20, choices=LineKind)
+    account = models.TextField()
+    account_name = models.TextField()
+    service = models.TextField()
+    description = models.TextField()
+    location = models.TextField()
+    purchase = models.CharField(max_length=20)
+    gpu = models.TextField(help_text="An instance type or a GPU's name, as the bill has it.")
+    gpus = models.PositiveIntegerField(null=True, help_text="In the machine, if the bill says.")
+    unit = models.TextField()
+    unit_seconds = models.FloatField(null=True)
+    is_per_gpu = models.BooleanField(help_text="Its quantity is GPU time, not machine time.")
+    is_pod = models.BooleanField()
+    resource = models.TextField()
+    tags = models.TextField(help_text="JSON.")
+    amount = ExactDecimalField()
+    num_lines = models.PositiveIntegerField()
+    lines = models.TextField()
+
+    def __str__(self) -> str:
+        return self.description

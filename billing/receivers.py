@@ -1,0 +1,41 @@
+"""What bears on a reconciliation marks the open invoices, in the transaction that changed it."""
+
+from typing import Any
+
+from django.db.models import Model
+from django.db.models.signals import pre_delete
+from django.dispatch import receiver
+
+from billing.models import BillRule, ClosedMonth, Decision, Reconciliation, Tolerances
+from billing.services.reconciliations import mark_stale
+from billing.tasks import reconcile
+from core.errors import Conflict
+from core.models import Installation, Team
+from core.signals import changed
+from core.tasks import nudge
+from fleet.models import ExchangeRate, GpuAlias, Quote
+from planner.models import Rental
+
+
+@receiver(changed)
+def match_after_change(instance: Model, **_: Any) -> None:
+    if isinstance(instance, Rental):
+        mark_stale(provider=instance.provider_id)
+    elif isinstance(instance, BillRule | Tolerances | ExchangeRate | GpuAlias | Quote | Installation):
+        mark_stale()
+    else:
+        return
+    nudge(reconcile)
+
+
+@receiver(changed, sender=Installation)
+def keep_currency_of_closed_months(fields: set[str], **_: Any) -> None:
+    if "currency" in fields and ClosedMonth.objects.exists():
+        raise Conflict("A month is closed in the present currency, so that stays.", code="closed")
+
+
+@receiver(pre_delete, sender=Team)
+def keep_teams_that_pay(instance: Team, **_: Any) -> None:
+    charged = Reconciliation.objects.filter(is_current=True).values_list("chargeback", flat=True)
+    if any(row[0] == instance.pk for rows in charged for row in rows) or any(str(instance.pk) in shares for shares in Decision.objects.values_list("shares", flat=True)):
+        raise Conflict(f"{instance} cannot be deleted, because a bill is charged to it.", code="in_use")

@@ -1,0 +1,130 @@
+"""Where each team's rent will end this month, and what the inference base load will cost."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+from dateutil.relativedelta import relativedelta
+
+from billing.selectors.chargeback import MONTH, internal_rates
+from billing.selectors.usage import rented_uses
+from core.models import Installation, Team, User
+from core.money import ZERO, to_cents, total
+from core.slots import HOUR, Instant, day_of, instant, midnight
+from fleet.models import GpuType, Pool, Purchase
+from planner.models import Job, Run
+from planner.planning.facts import RunFacts, Snapshot
+from planner.planning.work import planned_runs
+from planner.selectors.snapshots import live_snapshot
+from planner.states import OPEN_JOB_STATES, Kind
+
+HISTORY_DAYS, LEAST_DAYS, DRAWS = 28, 3, 2000
+HOURS_A_MONTH = 730
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Rent in the installation's currency. The range holds eight months of ten; None is too little history."""
+
+    team: Team
+    certain: Decimal
+    assumed: Decimal
+    planned: Decimal
+    expected: Decimal
+    low: Decimal | None
+    high: Decimal | None
+
+    @property
+    def verdict(self) -> str:
+        budget = self.team.monthly_rent_budget
+        if budget is None:
+            return ""
+        return "Over" if self.expected > budget else "At risk" if (self.high or ZERO) > budget else "Within"
+
+
+def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
+    """And the days of history behind them. Each day to come is drawn from those, and is at least its plan."""
+    zone = Installation.load().zone
+    today = day_of(instant(now), zone)
+    month, first_run = today.replace(day=1), Run.objects.order_by("starts_at").values_list("starts_at", flat=True).first()
+    since = max(today - timedelta(days=HISTORY_DAYS), day_of(instant(first_run or now), zone))
+    history = [since + timedelta(days=days) for days in range((today - since).days)]
+    spent, so_far = defaultdict[tuple[int, date], Decimal](Decimal), defaultdict[tuple[int, bool], Decimal](Decimal)
+    for use in rented_uses(midnight(min(since, month), zone), instant(now), zone, now):
+        spent[use.team_id, use.day] += use.run
+        so_far[use.team_id, use.is_certain] += use.run * (use.day >= month)
+    days = [today + timedelta(days=days) for days in range((month + MONTH - today).days)]
+    planned, results = _planned(live_snapshot(now), days), []
+    for team in user.visible_teams():
+        known, ahead = so_far[team.pk, True] + so_far[team.pk, False], [planned[team.pk, day] for day in days]
+        expected, low, high = known + total(ahead), None, None
+        if len(history) >= LEAST_DAYS:
+            past = [float(spent[team.pk, day]) for day in history]
+            drawn = np.random.default_rng(team.pk).choice(past, (DRAWS, len(days) - 1))
+            rests = np.maximum(drawn, np.array(ahead[1:], float)).sum(axis=1)
+            low, expected, high = (known + ahead[0] + Decimal(f"{rest:.2f}") for rest in (np.quantile(rests, 0.1), rests.mean(), np.quantile(rests, 0.9)))
+        results.append(Forecast(team, so_far[team.pk, True], so_far[team.pk, False], total(ahead), expected, low, high))
+    return results, len(history)
+
+
+def _planned(snapshot: Snapshot, days: list[date]) -> defaultdict[tuple[int, date], Decimal]:
+    """From now on."""
+    planned = defaultdict[tuple[int, date], Decimal](Decimal)
+    for run in (*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)):
+        for day in days if run.tariff else ():
+            start, end = max(snapshot.now, midnight(day, snapshot.zone)), midnight(day, snapshot.zone, 1)
+            if start < run.end and run.start < end:
+                planned[snapshot.jobs[run.job_id].team_id, day] += _billable(run, start, end)
+    return planned
+
+
+def _billable(run: RunFacts, start: Instant, end: Instant) -> Decimal:
+    assert run.tariff
+    return run.rent(start, end) / (1 + run.tariff.offers[0].surcharge) + run.copying(start, end)
+
+
+@dataclass(frozen=True)
+class BaseLoad:
+    """One month. GPUs are counted as A100."""
+
+    month: date
+    gpus: float
+    own: Decimal | None
+    rented: Decimal | None
+
+
+def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
+    """The least that the inference profiles need together at any time of day, growing by a share each month."""
+    snapshot = live_snapshot(now)
+    services = Job.objects.filter(kind=Kind.INFERENCE, group=None, state__in=OPEN_JOB_STATES, team__in=user.visible_teams()).select_related("gpu_type")
+    load = np.zeros(96)
+    for service in services:
+        starts = [int(block["from"][:2]) * 4 + int(block["from"][3:]) // 15 for block in service.profile or ()]
+        # The day's last block goes on until the first.
+        gpus = np.array([block["gpus"] for block in service.profile or ()] or [0.0])[np.searchsorted(starts, np.arange(96), "right") - 1]
+        load += gpus * (service.gpu_type.speed or 1 if service.gpu_type else 1)
+    if not load.min():
+        return []
+    prices = [
+        offer.price_per_gpu_hour / Decimal(str(pool.speed))
+        for pool in snapshot.fleet.pools.values()
+        for offer in pool.offers
+        if pool.purchase == Purchase.ON_DEMAND and offer.start <= snapshot.now < offer.end and not offer.is_prepaid
+    ]
+    first, rates = day_of(snapshot.now, snapshot.zone).replace(day=1), (_own_rate(), min(prices, default=None))
+    loads = []
+    for months in range(13):
+        size = Decimal(f"{load.min():.3f}") * (1 + growth) ** months
+        own, rented = (None if rate is None else to_cents(rate * size * HOURS_A_MONTH) for rate in rates)
+        loads.append(BaseLoad(first + relativedelta(months=months), float(size), own, rented))
+    return loads
+
+
+def _own_rate() -> Decimal | None:
+    """For an A100 hour, averaged over the own GPUs that have an internal rate."""
+    rates = internal_rates()
+    pools = Pool.objects.filter(purchase=Purchase.OWN, retired_at=None, gpu_type__in=rates).select_related("gpu_type").prefetch_related("racks")
+    work = total(Decimal(str(pool.gpu_type.speed or 0)) * (pool.gpus or 0) for pool in pools)
+    return total(rates[pool.gpu_type_id] * (pool.gpus or 0) for pool in pools) / work if work else None

@@ -1,0 +1,80 @@
+"""An invoice's waterfall, what lies behind each part, and its disputes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from django.db.models import QuerySet
+
+from billing.models import Decision, Invoice, Reconciliation, Subject
+from billing.states import Flag, Part, Status
+from core.models import Installation
+from core.money import ZERO, cents_adding_up, exactly, to_cents
+from core.slots import to_datetime
+
+
+@dataclass(frozen=True)
+class Step:
+    """In cents that add up: `amount` in the invoice's currency, `own` in the installation's."""
+
+    key: str
+    label: str
+    amount: Decimal | None
+    own: Decimal | None
+
+    @property
+    def is_total(self) -> bool:
+        return self.key not in Part.values
+
+
+def result_of(invoice: Invoice) -> Reconciliation | None:
+    return invoice.reconciliations.filter(is_current=True).first()
+
+
+def current_results() -> QuerySet[Reconciliation]:
+    return Reconciliation.objects.filter(is_current=True, invoice__state=Invoice.State.CURRENT).select_related("invoice__provider")
+
+
+@exactly()
+def waterfall(result: Reconciliation) -> list[Step]:
+    """The estimate, each part, and the invoice. Currency is a part only in the installation's currency."""
+    invoice, rate = result.invoice, result.exchange_rate
+    parts = {part: Decimal(result.parts[part]) for part in Part}
+    billed = _rounded(result.estimate, parts, invoice.total)
+    own: list[Decimal | None] = [None] * len(billed)
+    if rate:
+        own_parts = {part: amount * rate for part, amount in parts.items()}
+        own_parts[Part.CURRENCY] = result.estimate * rate - result.own_estimate
+        own = [*_rounded(result.own_estimate, own_parts, invoice.total * rate)]
+    if invoice.currency == Installation.load().currency:  # Then the runs' quotes may still be in another.
+        billed = [amount or ZERO for amount in own]
+    names = [("estimate", "Planned estimate"), *Part.choices, ("invoice", "Invoice")]
+    return [Step(key, label, amount, other) for (key, label), amount, other in zip(names, billed, own, strict=True)]
+
+
+def _rounded(start: Decimal, parts: dict[Part, Decimal], end: Decimal) -> list[Decimal]:
+    return [to_cents(start), *cents_adding_up(list(parts.values()), to_cents(end) - to_cents(start)), to_cents(end)]
+
+
+def machines_of(result: Reconciliation) -> QuerySet[Subject]:
+    return result.subjects.filter(kind=Subject.Kind.MACHINE)
+
+
+def decision_on(subject: Subject) -> Decision | None:
+    invoice = subject.reconciliation.invoice
+    return Decision.objects.filter(provider=invoice.provider_id, month=invoice.month, subject_key=subject.key).first()
+
+
+DISPUTE_COLUMNS = ("provider", "invoice", "account", "resource", "machine", "from", "to", "finding", "explanation", "billed", "disputed", "currency", "comment")
+
+
+def disputes(result: Reconciliation) -> Iterator[tuple[object, ...]]:
+    """A row for each flag of a disputed machine, or for the whole machine if it has none."""
+    invoice = result.invoice
+    comments = dict(Decision.objects.filter(provider=invoice.provider_id, month=invoice.month).values_list("subject_key", "comment"))
+    for subject in machines_of(result).filter(status=Status.DISPUTED).order_by("label"):
+        times = [at and to_datetime(at) for at in (subject.details["start"], subject.details["end"])]
+        reasons = [(Flag(each["flag"]).label, each["text"], Decimal(each["amount"])) for each in subject.findings]
+        for label, text, amount in reasons or [("The whole machine", "", subject.amount)]:
+            machine = (invoice.provider.name, invoice.number, invoice.account, subject.label, subject.about, *times)
+            yield (*machine, label, text, to_cents(subject.amount), to_cents(amount), invoice.currency, comments.get(subject.key, ""))

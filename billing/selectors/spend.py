@@ -1,0 +1,81 @@
+"""Spend over time: planned, run and invoiced, in the installation's currency."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from itertools import chain
+
+from billing.models import Reconciliation
+from billing.selectors.chargeback import internal_rates
+from billing.selectors.invoices import current_results
+from billing.selectors.usage import own_uses, rented_uses
+from billing.states import COMMITTED, Basis
+from core.models import Installation, Team, User
+from core.money import ZERO
+from core.slots import midnight
+from fleet.models import Purchase
+from planner.states import Kind
+
+DIMENSIONS = {"purchase": "How it is bought", "team": "Team", "kind": "Kind of job", "provider": "Provider", "gpu_type": "GPU type"}
+NOTHING = {"purchase": "Tax and other charges", "team": "Unallocated", "kind": "Without a job", "provider": "Own GPUs", "gpu_type": "Not GPUs"}
+
+
+@dataclass
+class Amounts:
+    planned: Decimal = ZERO
+    run: Decimal = ZERO
+    assumed: Decimal = ZERO
+    invoiced: Decimal = ZERO
+
+
+@dataclass
+class Spend:
+    """By the first day of each step, and the name of each group."""
+
+    rows: defaultdict[tuple[date, str], Amounts] = field(default_factory=lambda: defaultdict(Amounts))
+    notes: dict[str, None] = field(default_factory=dict)
+
+
+def spend_between(first: date, last: date, *, by: str, step: str, basis: str, user: User, now: datetime) -> Spend:
+    zone, spend = Installation.load().zone, Spend()
+    start, end, is_amortized = midnight(first, zone), midnight(last, zone, 1), basis == Basis.AMORTIZED
+    labels: dict[object, str] = {COMMITTED: "Commitment", **dict(Purchase.choices)} if by == "purchase" else dict(Kind.choices) if by == "kind" else {}
+    labels |= Team.objects.values_list("pk", "name")
+
+    def cell(day: date, *values: object) -> Amounts:
+        value = dict(zip(("team", "kind", "provider", "gpu_type", "purchase"), values, strict=True))[by]
+        begins = day.replace(day=1) if step == "month" else day - timedelta(days=day.weekday() * (step == "week"))
+        return spend.rows[begins, labels.get(value, str(value)) if value else NOTHING[by]]
+
+    for use in chain(own_uses(start, end, zone, internal_rates(), now), rented_uses(start, end, zone, now, is_amortized=is_amortized)):
+        if user.sees_team(use.team_id):
+            amounts = cell(*use[:6])
+            amounts.planned += use.planned
+            amounts.run += use.run * use.is_certain
+            amounts.assumed += use.run * (not use.is_certain)
+            if use.unpriced_hours:
+                spend.notes["Own GPUs of a type without an internal rate count as free."] = None
+    for result in _results(first, last, is_amortized):
+        invoice = result.invoice
+        if result.exchange_rate is None:
+            spend.notes[f"The invoice of {invoice} is left out: there is no exchange rate for {invoice.currency}."] = None
+            continue
+        for text, team_id, kind, gpu_type, purchase, *amounts_billed in result.spend:
+            if first <= (day := date.fromisoformat(text)) <= last and (user.is_planner or team_id in user.team_ids):
+                amount = Decimal(amounts_billed[is_amortized]) * result.exchange_rate
+                cell(day, team_id, kind, invoice.provider.name, gpu_type, purchase).invoiced += amount
+                if result.conversion:
+                    spend.notes[f"{invoice}: {result.conversion}."] = None
+    return spend
+
+
+def _results(first: date, last: date, is_amortized: bool) -> Iterator[Reconciliation]:
+    """An amortized export stands in for its billed twin, and never beside it."""
+    margin = timedelta(days=70)
+    results = list(current_results().filter(invoice__month__range=(first - margin, last + margin)))
+    twins = {result.invoice.series for result in results if result.invoice.basis == Basis.AMORTIZED}
+    for result in results:
+        if (result.invoice.basis == Basis.AMORTIZED) == (is_amortized and result.invoice.series in twins):
+            yield result

@@ -1,0 +1,100 @@
+"""What an admin does about a machine on a bill."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from billing.models import Decision, Invoice, Subject
+from billing.services.reconciliations import INLINE_LINES, mark_stale, open_invoices, reconcile_stale
+from billing.states import SPOT, Status
+from billing.tasks import reconcile
+from core.errors import Conflict
+from core.intake.report import Report
+from core.models import Team, User
+from core.money import exact_text, total
+from core.services import changes
+from core.slots import to_datetime
+from core.tasks import nudge
+from fleet.importers.names import GpuNames, Places
+from fleet.models import Purchase, Quote
+from fleet.services.quotes import quote_save
+from planner.services.rentals import runs_elsewhere
+
+
+def decide(
+    subjects: Sequence[Subject],
+    *,
+    by: User | None,
+    now: datetime,
+    status: str | None = None,
+    run_ids: Sequence[int] | None = None,
+    shares: Mapping[Team, Decimal] | None = None,
+    comment: str | None = None,
+) -> None:
+    """For machines of one invoice. What is None stays as it was decided; the status `review` lifts a verdict."""
+    invoice = subjects[0].reconciliation.invoice
+    if status == Status.DISPUTED and not (comment or "").strip():
+        raise ValidationError({"comment": "Say what is wrong. It goes into the dispute list."})
+    if shares and (total(shares.values()) != 100 or min(shares.values()) <= 0):
+        raise ValidationError(f"The shares add up to {exact_text(total(shares.values()))} %. They must make 100, and each be above 0.")
+    if stray := runs_elsewhere(run_ids or (), invoice.provider_id):
+        raise ValidationError({"runs": f"There is no run {stray[0]} at {invoice.provider}."})
+    with transaction.atomic():
+        _refuse_unless_open(invoice)
+        for subject in subjects:
+            if subject.kind != Subject.Kind.MACHINE:
+                raise Conflict("Only a machine can be decided on. Other lines go by the bill rules.", code="no_machine")
+            where = {"provider": invoice.provider, "month": invoice.month, "subject_key": subject.key}
+            decision = Decision.objects.filter(**where).first() or Decision(**where, status=Status.REVIEW)
+            decision.label, decision.user, decision.decided_at = subject.label, by, now
+            if status is not None:
+                decision.status, decision.seen = status, {each["flag"]: each["amount"] for each in subject.findings}
+            if run_ids is not None:
+                decision.run_ids = sorted(set(run_ids))
+            if shares is not None:
+                decision.shares = {str(team.pk): exact_text(share) for team, share in shares.items()}
+            decision.comment = decision.comment if comment is None else comment
+            changes.save(decision, by=by, now=now)
+        mark_stale(provider=invoice.provider_id, month=invoice.month)
+    match_again(invoice, now=now)
+
+
+def match_again(invoice: Invoice, *, now: datetime) -> None:
+    """At once if the bill is small."""
+    _refuse_unless_open(invoice)
+    mark_stale(pk=invoice.pk)
+    reconcile_stale(now, only={invoice.provider_id}, most_lines=INLINE_LINES)
+    nudge(reconcile)
+
+
+@transaction.atomic
+def quote_from(subject: Subject, *, by: User | None, now: datetime) -> Quote:
+    """At the rate that the machine was billed. A new region is not planned on until an admin allows it."""
+    invoice, details = subject.reconciliation.invoice, subject.details
+    if not details.get("lacks_quote"):
+        raise Conflict("This machine has a quote, or its bill gives no GPU type or hours.", code="no_rate")
+    names, places = GpuNames(Report("")), Places()
+    site, gpu_type = places.rented_site(invoice.provider.name, details["location"][:80], allowed=False), names.gpu_type(details["gpu_type"])
+    names.save()
+    places.save(allow=False)
+    quote = Quote(
+        site=site,
+        gpu_type=gpu_type,
+        purchase=Purchase.SPOT if details["purchase"] == SPOT else Purchase.ON_DEMAND,
+        product=details["product"][:100],
+        instance_gpus=min(details["gpus"] or 1, 4096),
+        currency=invoice.currency,
+        valid_from=min(invoice.starts_at, to_datetime(details["start"])),
+        source=f"The invoice of {invoice}",
+    )
+    return quote_save(quote, by=by, now=now, price=Decimal(details["rate"]))
+
+
+def _refuse_unless_open(invoice: Invoice) -> None:
+    if not open_invoices().filter(pk=invoice.pk).exists():
+        is_current = Invoice.objects.filter(pk=invoice.pk, state=Invoice.State.CURRENT).exists()
+        reason = f"{invoice.month:%B %Y} is closed" if is_current else "This is not the current version of the bill"
+        raise Conflict(f"{reason}, so it stays as it is.", code="closed")

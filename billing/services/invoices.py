@@ -1,0 +1,128 @@
+"""Storing, typing in and withdrawing invoices."""
+
+import csv
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from pathlib import Path
+from typing import IO, Any
+
+from dateutil.relativedelta import relativedelta
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from billing.models import Batch, Invoice
+from billing.models.invoices import stored_file
+from billing.reading.formats import AWS, FOCUS
+from billing.reading.gathering import Bill
+from billing.reading.versions import Verdict, fingerprint
+from billing.services.reconciliations import REACH, bear_out, mark_stale, open_invoices
+from core.errors import Conflict
+from core.intake.importers import take_in
+from core.intake.tables import Options
+from core.models import Installation, User
+from core.money import total
+from core.services import changes
+from core.slots import day_of, instant, midnight, to_datetime
+from fleet.models import Provider
+
+
+def keep_file(path: Path, digest: str) -> None:
+    target = stored_file(digest)
+    if not target.exists():
+        try:
+            target.parent.mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+                Path(shutil.copy(path, Path(folder) / digest)).replace(target)
+        except OSError as error:
+            raise Conflict(f"The file could not be stored: {error.strerror}.", code="storage") from None
+
+
+def invoice_store(bill: Bill, provider: Provider, basis: str, verdict: Verdict, *, by: User | None, now: datetime) -> Invoice:
+    """Makes the bill's hidden lines visible. Call it in the transaction that reached the verdict."""
+    stored, heading = verdict.stored, bill.heading
+    if stored and verdict.action == "known":
+        return stored
+    is_part = stored is not None and verdict.action == "add"
+    if stored and is_part and not open_invoices().filter(pk=stored.pk).exists():
+        raise Conflict(f"{stored} is in a closed month. Upload the whole bill again, with all its parts in one zip.", code="closed")
+    if stored and is_part:
+        invoice = stored
+    else:
+        if stored:
+            Invoice.objects.filter(pk=stored.pk).update(state=Invoice.State.REPLACED)
+        invoice = Invoice(
+            provider=provider,
+            account=heading.account,
+            series=heading.series,
+            version=Invoice.objects.filter(series=heading.series, basis=basis).count() + 1,
+            format=bill.format.table.name,
+            basis=basis,
+            currency=heading.currency,
+            total=0,
+            num_lines=0,
+            is_whole_in_scope=bill.format.is_gpu_cloud,
+            is_invented=any("invented" in number.lower() for number in bill.numbers),
+            imported_at=now,
+        )
+    month, start, end = _period(bill)
+    invoice.month = invoice.month or month
+    invoice.starts_at, invoice.ends_at = min(start, invoice.starts_at or start), max(end, invoice.ends_at or end)
+    invoice.number = ", ".join(sorted(bill.numbers | set(filter(None, invoice.number.split(", ")))))[:200]
+    invoice.total, invoice.num_lines = total([invoice.total, bill.total]), invoice.num_lines + bill.num_lines
+    if bill.format in (AWS, FOCUS):
+        invoice.amortized_total = total([invoice.amortized_total or 0, bill.amortized])
+    invoice.save()
+    Batch.objects.filter(pk=bill.batch_id or 0).update(invoice=invoice, fingerprint=fingerprint(bill.fingerprint), sample=bill.sample, first_at=bill.first_at, last_at=bill.last_at)
+    action = "got a further part" if is_part else "re-issued" if stored else "added"
+    changes.log(invoice, action, by=by, before={"total": stored.total} if stored and not is_part else {}, after={"total": invoice.total})
+    mark_stale(provider=provider, ends_at__gte=to_datetime(bill.first_at), starts_at__lte=to_datetime(bill.last_at))
+    mark_stale(pk=invoice.pk)
+    return invoice
+
+
+def _period(bill: Bill) -> tuple[date, datetime, datetime]:
+    """A sheet with an invoice number may cover any days. Within one month, it stands for that month."""
+    zone = bill.format.month_zone or Installation.load().zone
+    first, last = day_of(bill.first_at, zone), day_of(bill.last_at - 1, zone)
+    month = bill.heading.month or day_of((bill.first_at + bill.last_at) // 2, zone).replace(day=1)
+    if bill.heading.month or (first.year, first.month) == (last.year, last.month):
+        return month, to_datetime(midnight(month, zone)), to_datetime(midnight(month + relativedelta(months=1), zone))
+    return month, to_datetime(midnight(first, zone)), to_datetime(midnight(last, zone, 1))
+
+
+def invoice_type_in(rows: Sequence[Mapping[str, Any]], pdf: IO[bytes] | None, pdf_name: str, *, by: User, now: datetime) -> Invoice:
+    """The rows are those of our own sheet, and go the way of any file. The same number is a re-issue."""
+    with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
+        sheet, attached, digest = Path(folder) / "sheet", Path(folder) / "pdf", ""
+        if pdf:
+            with attached.open("w+b") as file:
+                shutil.copyfileobj(pdf, file)
+                file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            keep_file(attached, digest)
+        with sheet.open("w", newline="", encoding="utf-8") as text:
+            writer = csv.DictWriter(text, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+        report = take_in("invoice", "typed-in.csv", sheet, Options(earlier="replace", decimal_mark="."), by=by, now=now, apply=True)
+    if report.errors:
+        raise ValidationError([f"Line {error['row'] - 1}: {error['message']}" if error["row"] else error["message"] for error in report.errors])
+    invoice = Invoice.objects.get(pk=report.summary["invoices"][0]["id"])
+    if pdf:
+        Invoice.objects.filter(pk=invoice.pk).update(pdf_name=pdf_name[-200:], pdf_digest=digest)
+    return invoice
+
+
+def invoice_withdraw(invoice: Invoice, *, by: User | None) -> None:
+    """It stays on record and counts nowhere. In a closed month, that makes a correction."""
+    with transaction.atomic():
+        Installation.objects.select_for_update().get()
+        if not Invoice.objects.filter(pk=invoice.pk, state=Invoice.State.CURRENT).update(state=Invoice.State.WITHDRAWN):
+            raise Conflict("Only the current version of a bill can be withdrawn.", code="stale")
+        changes.log(invoice, "withdrawn", by=by, before={"total": invoice.total})
+        mark_stale(provider=invoice.provider_id, ends_at__gte=invoice.starts_at, starts_at__lte=invoice.ends_at)
+    invoice.refresh_from_db()
+    bear_out(invoice.provider_id, (instant(invoice.starts_at) - REACH, instant(invoice.ends_at) + REACH))
