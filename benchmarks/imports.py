@@ -25,7 +25,9 @@ def spot_history(region: str) -> list[dict[str, str]]:
     return [
         {
             "AvailabilityZone": f"{region}{'abcde'[row % 5]}",
-            "InstanceType": ("p4de.24xlarge", "p5.48xlarge", "p5e.48xlarge", "p6-b200.48xlarge")[row // 5 % 4],
+            "InstanceType": ("p4de.24xlarge", "p5.48xlarge", "p5e.48xlarge", "p6-b200.48xlarge")[
+                row // 5 % 4
+            ],
             "ProductDescription": "Linux/UNIX",
             "SpotPrice": f"{chance.uniform(15, 30):.6f}",
             "Timestamp": (now - timedelta(seconds=78 * row)).isoformat(timespec="seconds"),
@@ -78,7 +80,14 @@ def timed_import(server: Server, label: str, path: Path, offers: int, *options: 
 def timed_replan(server: Server, label: str) -> None:
     def urgent_job() -> None:
         before = server.api("plans/current/")["id"]
-        job = {"name": "urgent", "team": "language", "kind": "finetune", "gpus": 64, "hours": 2, "urgent": True}
+        job = {
+            "name": "urgent",
+            "team": "language",
+            "kind": "finetune",
+            "gpus": 64,
+            "hours": 2,
+            "urgent": True,
+        }
         server.api("jobs/", job)
         wait_for(lambda: server.api("plans/current/")["id"] != before, "a new plan", every=0.1)
 
@@ -93,10 +102,17 @@ def main() -> None:
         (folder / "spot.json").write_text(json.dumps({"SpotPriceHistory": spot_history("json-1")}, indent=4))
         print("| | time |\n|---|---|")
         timed_import(server, "100,000 spot prices as JSON", folder / "spot.json", SPOT_ROWS)
-        timed_import(server, "100,000 spot prices as CSV", write_csv(folder / "spot.csv", spot_history("csv-1")), SPOT_ROWS)
+        timed_import(
+            server,
+            "100,000 spot prices as CSV",
+            write_csv(folder / "spot.csv", spot_history("csv-1")),
+            SPOT_ROWS,
+        )
         timed_replan(server, "before the catalog")
         path = write_csv(folder / "catalog.csv", catalog())
-        timed_import(server, "a catalog of 5,000 offers, all allowed", path, 5000, "--provider", "Invented", "--allow")
+        timed_import(
+            server, "a catalog of 5,000 offers, all allowed", path, 5000, "--provider", "Invented", "--allow"
+        )
         timed_replan(server, "with the catalog")
 
 

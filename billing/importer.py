@@ -38,12 +38,24 @@ EXAMPLE = {"provider": "Example Cloud", "number": "INVENTED-1", "currency": "EUR
 
 class InvoiceImporter(Importer):
     kind, label, role = "invoice", "Invoices", Role.ADMIN
-    about = "FOCUS, an AWS Cost and Usage Report, an Azure or GCP export, RunPod's billing reply, or any other sheet."
+    about = "FOCUS, an export from AWS, Azure, GCP or RunPod, or any other sheet."
     formats = tuple(each.table for each in BILL_FORMATS.values())
     asks_for = ("provider", "currency")
     shown = ("kind", "description", "resource", "gpu", "quantity", "unit", "amount", "currency")
     examples = (
-        EXAMPLE | {"start": "2000-01-03 10:00", "end": "2000-01-03 12:30", "description": "An invented example", "resource": "vm-1", "gpu": "H100", "gpus": 8, "pricing": "on demand", "quantity": "2.5", "unit": "hours", "amount": "60.00"},
+        EXAMPLE
+        | {
+            "start": "2000-01-03 10:00",
+            "end": "2000-01-03 12:30",
+            "description": "An invented example",
+            "resource": "vm-1",
+            "gpu": "H100",
+            "gpus": 8,
+            "pricing": "on demand",
+            "quantity": "2.5",
+            "unit": "hours",
+            "amount": "60.00",
+        },
         EXAMPLE | {"description": "VAT", "category": "tax", "amount": "11.40"},
     )
 
@@ -53,9 +65,15 @@ class InvoiceImporter(Importer):
         self.gatherer, self.readers = Gatherer(self.source), list[RowReader]()
         self.invoices: list[Invoice] = []
         aliases = GpuAlias.objects.exclude(instance_gpus=None).values_list("alias", flat=True)
-        products = Quote.objects.filter(commitment=None).order_by().values_list("product", flat=True).distinct()
+        products = (
+            Quote.objects.filter(commitment=None).order_by().values_list("product", flat=True).distinct()
+        )
         # A product called `large` or `8` must not make a GPU of every line with that word.
-        self.instances = {plain(name) for name in (*aliases, *products) if re.search(r"[a-z]\d|\d[a-z]", name.lower()) and re.search(r"[._-]", name)}
+        self.instances = {
+            plain(name)
+            for name in (*aliases, *products)
+            if re.search(r"[a-z]\d|\d[a-z]", name.lower()) and re.search(r"[._-]", name)
+        }
 
     def convert(self, part: Part) -> Sheet | None:
         return flattened_export(part)
@@ -136,13 +154,17 @@ class InvoiceImporter(Importer):
         return exported_lines(OUR_SHEET.table.name)
 
     def _refuse_doubtful_amount(self, table: Table) -> None:
-        others = [name for name in table.layout.unused if MONEY_HEADER.search(plain(name)) and not NOT_A_SUM.search(plain(name))]
+        others = [
+            name
+            for name in table.layout.unused
+            if MONEY_HEADER.search(plain(name)) and not NOT_A_SUM.search(plain(name))
+        ]
         if others and "amount" not in self.options.mapping:
             self.report.mapping.pop("amount", None)
             names = listing([f"“{name}”" for name in (table.heading("amount"), *others[:8])])
             raise Unreadable(
-                f"{table.sheet.name} is in no format that gpuplan knows, and has several columns of money: {names}. "
-                "Say which is the amount. Only that one is added up."
+                f"{table.sheet.name} is in no format that gpuplan knows, and has several columns of money: "
+                f"{names}. Say which is the amount. Only that one is added up."
             )
 
     def _basis(self, bill: Bill) -> str:
@@ -154,12 +176,14 @@ class InvoiceImporter(Importer):
             self.report.error("The export has rows of both actual and amortized cost. Say which it is.")
         elif given and shown and given not in shown:
             self.report.questions["basis"] = None
-            self.report.error(f"Its rows for reservations show that this export does not hold {Basis(given).label.lower()}.")
+            self.report.error(
+                f"Its rows for reservations show that this export does not hold {Basis(given).label.lower()}."
+            )
         elif not shown:  # Then the uploader may know better.
             self.report.offered["basis"] = None
         basis = str(given or min(shown, default=Basis.BILLED))
         self.report.note(
-            "This export holds amortized cost, which is not what Azure invoices. It is kept apart, and out of chargeback."
+            "This export holds amortized cost, which Azure does not invoice. It stays out of chargeback."
             if basis == Basis.AMORTIZED
             else "This export is taken as actual cost. Azure leaves the tax out of it."
         )
@@ -167,21 +191,43 @@ class InvoiceImporter(Importer):
 
     def _describe(self, bill: Bill, verdict: Verdict) -> None:
         heading, stored = bill.heading, verdict.stored
-        name = ", ".join(filter(None, [heading.provider, heading.account, heading.number, heading.month and f"{heading.month:%B %Y}"]))
+        name = ", ".join(
+            filter(
+                None,
+                [
+                    heading.provider,
+                    heading.account,
+                    heading.number,
+                    f"{heading.month:%B %Y}" if heading.month else "",
+                ],
+            )
+        )
         size = f"{count(bill.num_lines, 'line')}, {format_money(bill.total, heading.currency, 2)}"
-        was = stored and f"{count(stored.num_lines, 'line')}, {format_money(stored.total, stored.currency, 2)}"
+        was = (
+            stored and f"{count(stored.num_lines, 'line')}, {format_money(stored.total, stored.currency, 2)}"
+        )
         if verdict.action == "ask":
             self.report.questions["earlier"] = None
-            self.report.error(f"{name} is stored already, with {was}. Say whether this file ({size}) replaces it or is a further part.")
+            self.report.error(
+                f"{name} is stored already, with {was}. "
+                f"Say whether this file ({size}) replaces it or is a further part."
+            )
             return
         if stored:
             self.report.offered["earlier"] = None
         sequel = {
             "new": "",
-            "known": " It is stored already." if stored and stored.is_current else " It is a version that a later one has replaced.",
+            "known": " It is stored already."
+            if stored and stored.is_current
+            else " It is a version that a later one has replaced.",
             "replace": f" It replaces the stored version ({was}), which stays on record.",
-            "add": f" It is added to the stored bill ({was}) as a further part." + " It repeats some of its lines." * bool(bill.found),
+            "add": f" It is added to the stored bill ({was}) as a further part."
+            + " It repeats some of its lines." * bool(bill.found),
         }[verdict.action]
         if verdict.action != "known" and heading.month and is_closed(heading.month):
             sequel += " The month is closed, so the difference is charged back as a correction."
-        self.report.notes = {f"{name}: {size}.{sequel}": None} | self.report.notes if len(self.report.notes) < 100 else self.report.notes
+        self.report.notes = (
+            {f"{name}: {size}.{sequel}": None} | self.report.notes
+            if len(self.report.notes) < 100
+            else self.report.notes
+        )

@@ -20,15 +20,25 @@ class Line(NamedTuple):
     amortized: Decimal
 
 
-def pack_line(position: int, start: Instant, end: Instant, quantity: Decimal | None, amount: Decimal, amortized: Decimal) -> str:
-    return f"{position} {start} {end} {'' if quantity is None else quantity} {amount} {'' if amortized == amount else amortized}"
+def pack_line(
+    position: int, start: Instant, end: Instant, quantity: Decimal | None, amount: Decimal, amortized: Decimal
+) -> str:
+    used, spread = "" if quantity is None else quantity, "" if amortized == amount else amortized
+    return f"{position} {start} {end} {used} {amount} {spread}"
 
 
 def unpack_lines(text: str) -> Iterator[Line]:
     for packed in text.split("\n"):
         position, start, end, quantity, amount, amortized = packed.split(" ")
         billed = Decimal(amount)
-        yield Line(int(position), int(start), int(end), Decimal(quantity) if quantity else None, billed, Decimal(amortized) if amortized else billed)
+        yield Line(
+            int(position),
+            int(start),
+            int(end),
+            Decimal(quantity) if quantity else None,
+            billed,
+            Decimal(amortized) if amortized else billed,
+        )
 
 
 def pack_rows(rows: Sequence[tuple[int, int, Sequence[Any]]]) -> bytes:

@@ -37,5 +37,7 @@ def keep_currency_of_closed_months(fields: set[str], **_: Any) -> None:
 @receiver(pre_delete, sender=Team)
 def keep_teams_that_pay(instance: Team, **_: Any) -> None:
     charged = Reconciliation.objects.filter(is_current=True).values_list("chargeback", flat=True)
-    if any(row[0] == instance.pk for rows in charged for row in rows) or any(str(instance.pk) in shares for shares in Decision.objects.values_list("shares", flat=True)):
+    if any(row[0] == instance.pk for rows in charged for row in rows) or any(
+        str(instance.pk) in shares for shares in Decision.objects.values_list("shares", flat=True)
+    ):
         raise Conflict(f"{instance} cannot be deleted, because a bill is charged to it.", code="in_use")

@@ -48,7 +48,10 @@ def shared_out(amount: Decimal, weights: Mapping[K, Decimal] | Mapping[K, int]) 
         return dict.fromkeys(weights, amount)
     with exactly():
         whole = sum(weights.values())
-        shares = {key: to_fine(amount * weight / whole if whole else amount / len(weights)) for key, weight in weights.items()}
+        shares = {
+            key: to_fine(amount * weight / whole if whole else amount / len(weights))
+            for key, weight in weights.items()
+        }
         shares[max(shares, key=lambda key: abs(shares[key]))] += amount - sum(shares.values())
         return shares
 
@@ -61,8 +64,14 @@ def cents_adding_up(amounts: Sequence[Decimal], whole: Decimal | None = None) ->
     with exactly():
         cents = [amount.quantize(CENT, ROUND_FLOOR) or ZERO for amount in amounts]
         missing = int((to_cents(sum(amounts, ZERO) if whole is None else whole) - sum(cents, ZERO)) / CENT)
-        order = sorted(range(len(cents)), key=lambda index: (cents[index] - amounts[index], -abs(amounts[index])))
-        for index in order[:missing] if missing >= 0 else sorted(order, key=lambda index: -abs(amounts[index]))[:-missing]:
+        order = sorted(
+            range(len(cents)), key=lambda index: (cents[index] - amounts[index], -abs(amounts[index]))
+        )
+        for index in (
+            order[:missing]
+            if missing >= 0
+            else sorted(order, key=lambda index: -abs(amounts[index]))[:-missing]
+        ):
             cents[index] += CENT if missing > 0 else -CENT
         return cents
 

@@ -71,9 +71,7 @@ class OptionsForm(forms.Form):
 class UploadForm(OptionsForm):
     kind = forms.ChoiceField(widget=forms.RadioSelect)
     file = forms.FileField(
-        help_text=(
-            "CSV, TSV, XLSX, JSON or Parquet, also as gzip or zip. Nothing changes before you have seen a preview."
-        )
+        help_text=("CSV, TSV, XLSX, JSON or Parquet, also as gzip or zip. You see a preview first.")
     )
 
 
@@ -85,7 +83,9 @@ class CorrectionForm(OptionsForm):
         mapping = {f"column-{key}": name for key, name in report.get("mapping", {}).items()}
         super().__init__(data, initial=upload.options | mapping)
         asked = [
-            name for name in QUESTIONS if name in (*report.get("questions", ()), *report.get("offered", ())) or upload.options.get(name)
+            name
+            for name in QUESTIONS
+            if name in (*report.get("questions", ()), *report.get("offered", ())) or upload.options.get(name)
         ]
         self.fields = {name: self.fields[name] for name in (*asked, *importer.asks_for)}
         self.columns = importer.formats[0].columns if report.get("header") else ()
@@ -95,7 +95,7 @@ class CorrectionForm(OptionsForm):
             self.fields[f"column-{column.key}"] = forms.ChoiceField(
                 required=False, choices=choices, label=label, help_text=column.about
             )
-        self.earlier = upload.options.get("mapping", {})
+        self.earlier_mapping = upload.options.get("mapping", {})
 
     def option_fields(self) -> list[forms.BoundField]:
         return [field for field in self if not field.name.startswith("column-")]
@@ -109,7 +109,7 @@ class CorrectionForm(OptionsForm):
             for field in self.column_fields()
             if field.name in self.changed_data
         }
-        return replace(super().options(), mapping=self.earlier | changed)
+        return replace(super().options(), mapping=self.earlier_mapping | changed)
 
 
 def files(request: SignedIn) -> HttpResponse:

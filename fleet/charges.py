@@ -29,7 +29,12 @@ class ChargeKind(TextChoices):
 
 
 GPU_KINDS = (ChargeKind.GPU, ChargeKind.COVER)
-DISK_KINDS = (ChargeKind.CONTAINER_DISK, ChargeKind.VOLUME_DISK, ChargeKind.STOPPED_VOLUME, ChargeKind.NETWORK_VOLUME)
+DISK_KINDS = (
+    ChargeKind.CONTAINER_DISK,
+    ChargeKind.VOLUME_DISK,
+    ChargeKind.STOPPED_VOLUME,
+    ChargeKind.NETWORK_VOLUME,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +68,9 @@ class Charge:
         since, until = max(start, self.start), min(end, self.end)
         if since >= until:
             return None
-        return replace(self, start=since, end=until, quantity=self.quantity * (until - since) / (self.end - self.start))
+        return replace(
+            self, start=since, end=until, quantity=self.quantity * (until - since) / (self.end - self.start)
+        )
 
 
 @dataclass(frozen=True)
@@ -82,23 +89,40 @@ class Stay:
     copy_cost: Decimal = ZERO  # at the site's price, which counts if the quote has none
 
 
-def charges_for(stay: Stay, quotes: Mapping[int, Quote], prepaid_rates: Mapping[int, Decimal], own_currency: str) -> list[Charge]:
-    """Without the spot surcharge, which no provider bills. `prepaid_rates` is by quote, in the own currency."""
+def charges_for(
+    stay: Stay, quotes: Mapping[int, Quote], prepaid_rates: Mapping[int, Decimal], own_currency: str
+) -> list[Charge]:
+    """Without the spot surcharge, which nobody bills. `prepaid_rates` is by quote, in the own currency."""
     if stay.end <= stay.start:
         return []
     charges = []
-    for offer, start, end in stay.tariff.stretches(stay.start, stay.tariff.billed_until(stay.start, stay.end)):
-        quote, hours = quotes[offer.quote_id], Decimal(offer.billed_gpus(stay.num_gpus) * (end - start)) / HOUR
+    for offer, start, end in stay.tariff.stretches(
+        stay.start, stay.tariff.billed_until(stay.start, stay.end)
+    ):
+        quote, hours = (
+            quotes[offer.quote_id],
+            Decimal(offer.billed_gpus(stay.num_gpus) * (end - start)) / HOUR,
+        )
         if offer.is_prepaid:
-            charge = Charge(ChargeKind.GPU, start, end, hours, prepaid_rates.get(quote.pk, ZERO), own_currency)
+            charge = Charge(
+                ChargeKind.GPU, start, end, hours, prepaid_rates.get(quote.pk, ZERO), own_currency
+            )
             charges += [charge, replace(charge, kind=ChargeKind.COVER, rate=-charge.rate)]
         else:
-            rate = to_fine(offer.price_per_gpu_hour / offer.exchange_rate) if offer.is_forecast else quote.price_per_gpu_hour
-            charges.append(Charge(ChargeKind.GPU, start, end, hours, rate, quote.currency, offer.exchange_rate))
+            rate = (
+                to_fine(offer.price_per_gpu_hour / offer.exchange_rate)
+                if offer.is_forecast
+                else quote.price_per_gpu_hour
+            )
+            charges.append(
+                Charge(ChargeKind.GPU, start, end, hours, rate, quote.currency, offer.exchange_rate)
+            )
     first = stay.tariff.offers[0]
     quote = quotes[first.quote_id]
     charges += (
-        Charge(kind, start, end, Decimal(size * (end - start)) / MONTH, rate, quote.currency, first.exchange_rate)
+        Charge(
+            kind, start, end, Decimal(size * (end - start)) / MONTH, rate, quote.currency, first.exchange_rate
+        )
         for kind, size, start, end, rate in _disks(stay, quote)
         if size > 0 and start < end and rate
     )
@@ -115,7 +139,13 @@ def _disks(stay: Stay, quote: Quote) -> Iterator[tuple[ChargeKind, int, Instant,
     running, stopped = quote.storage_per_gb_month, quote.stopped_storage_per_gb_month
     yield ChargeKind.CONTAINER_DISK, stay.container_disk, stay.start, stay.end, running
     yield ChargeKind.VOLUME_DISK, stay.volume_disk, stay.start, stay.end, running
-    yield ChargeKind.STOPPED_VOLUME, stay.volume_disk, stay.end, kept_until, running if stopped is None else stopped
+    yield (
+        ChargeKind.STOPPED_VOLUME,
+        stay.volume_disk,
+        stay.end,
+        kept_until,
+        running if stopped is None else stopped,
+    )
     # Billed by the hour. The last of a job's runs rounds up.
     until = kept_until if stay.resumes_at else stay.start + math.ceil((stay.end - stay.start) / HOUR) * HOUR
     small_rate, large_rate = quote.network_storage_per_gb_month, quote.large_network_storage_per_gb_month

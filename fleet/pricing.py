@@ -57,7 +57,12 @@ class Tariff:
         """Whole instances, with the spot surcharge, unrounded."""
         total = ZERO
         for offer, since, until in self.stretches(start, end):
-            total += offer.price_per_gpu_hour * (1 + offer.surcharge) * offer.billed_gpus(num_gpus) * (until - since)
+            total += (
+                offer.price_per_gpu_hour
+                * (1 + offer.surcharge)
+                * offer.billed_gpus(num_gpus)
+                * (until - since)
+            )
         return total / HOUR
 
     def lasts_until(self, end: Instant) -> bool:
@@ -97,4 +102,5 @@ class Tariff:
     def from_json(cls, rows: list[dict[str, Any]] | None) -> Self | None:
         if not rows:
             return None
-        return cls(tuple(Offer(**row | {name: Decimal(row[name]) for name in DECIMALS}) for row in rows))
+        exact: list[dict[str, Any]] = [row | {name: Decimal(row[name]) for name in DECIMALS} for row in rows]
+        return cls(tuple(Offer(**row) for row in exact))

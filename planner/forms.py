@@ -19,7 +19,9 @@ SIZED = [kind for kind in Kind if kind != Kind.INFERENCE]
 # Fields that only some kinds need.
 KINDS_BY_FIELD: dict[str, Any] = {
     **dict.fromkeys(["gpus", "hours", "count", "checkpointable", "checkpoint_minutes"], SIZED),
-    **dict.fromkeys(["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable", *DISKS], SIZED),
+    **dict.fromkeys(
+        ["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable", *DISKS], SIZED
+    ),
     **dict.fromkeys(["deadline", "important", "urgent"], KINDS_WITH_DEADLINE),
     **dict.fromkeys(["profile", "gpu_step"], (Kind.INFERENCE,)),
 }

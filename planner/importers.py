@@ -21,8 +21,7 @@ from fleet.importers.names import GpuNames
 from fleet.models import Platform, Window
 from fleet.selectors import usable_sites
 from planner.models import Job
-from planner.models.jobs import PLANNED
-from planner.models.jobs import DISKS
+from planner.models.jobs import DISKS, PLANNED
 from planner.selectors.jobs import visible_jobs
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs

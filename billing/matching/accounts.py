@@ -81,14 +81,18 @@ class Accounts:
         self.groups.append(group)
         self.entries[group.key, group.part] += group.amount
         self.chargeback[group.payer[:2]] += group.amount
-        self._spend(group.days, {group.payer: group.amount}, "", COMMITTED if group.part == Part.COMMITMENTS else "")
+        self._spend(
+            group.days, {group.payer: group.amount}, "", COMMITTED if group.part == Part.COMMITMENTS else ""
+        )
 
     def book_machine(self, machine: Machine) -> None:
         booked = Booked(machine, sum((billed for billed, _ in machine.days.values()), ZERO), {})
         self.machines.append(booked)
         for take in machine.takes:
             is_committed = COMMITTED in (take.run.purchase, take.stretch.purchase)
-            self.entries[machine.key, Part.COMMITMENTS if is_committed else Part.RATE] += take.amount - take.expected
+            self.entries[machine.key, Part.COMMITMENTS if is_committed else Part.RATE] += (
+                take.amount - take.expected
+            )
             match = booked.matches.setdefault(take.run, Matched())
             match.seconds += take.seconds
             match.expected += take.expected
@@ -100,15 +104,25 @@ class Accounts:
         booked.payers = _payers(booked)
         for payer, amount in booked.payers.items():
             self.chargeback[payer[:2]] += amount
-        purchase = next((run.purchase for run in machine.runs), "") or next((each.purchase or ON_DEMAND for each in machine.stretches), "")
+        purchase = next((run.purchase for run in machine.runs), "") or next(
+            (each.purchase or ON_DEMAND for each in machine.stretches), ""
+        )
         self._spend(machine.days, booked.payers, machine.gpu_type, purchase)
 
     def _book_unexplained(self, machine: Machine) -> None:
         self.entries[machine.key, Part.NEVER_RUN] += machine.repeated
         release = released_at(machine) if machine.rented else None
         # Until someone confirms a run's times, more hours on its machine are likelier its own than idle.
-        is_assumed = machine.takes and not machine.rented and not any(run.is_confirmed for run in machine.runs)
-        usual = Part.HOURS if is_assumed and machine.has_id else Part.IDLE if machine.rented or (machine.takes and machine.has_id) else Part.NEVER_RUN
+        is_assumed = (
+            machine.takes and not machine.rented and not any(run.is_confirmed for run in machine.runs)
+        )
+        usual = (
+            Part.HOURS
+            if is_assumed and machine.has_id
+            else Part.IDLE
+            if machine.rented or (machine.takes and machine.has_id)
+            else Part.NEVER_RUN
+        )
         for stretch in machine.stretches:
             if is_duplicate(machine, stretch):
                 never = stretch.amount_left
@@ -124,7 +138,9 @@ class Accounts:
     def _book_beside(self, booked: Booked) -> None:
         """Storage and transfer are set against the estimates of the machine's runs."""
         machine = booked.machine
-        weights = {run: match.seconds for run, match in booked.matches.items()} or dict.fromkeys(machine.linked, 1)
+        weights = {run: match.seconds for run, match in booked.matches.items()} or dict.fromkeys(
+            machine.linked, 1
+        )
         for kind, amount in machine.beside.items():
             if not (weights and kind in FOLLOWS_RUNS):
                 self.entries[machine.key, PART_BY_KIND[kind]] += amount
@@ -138,18 +154,30 @@ class Accounts:
         machine, verdict = booked.machine, booked.machine.verdict
         status = verdict.status if verdict else Status.REVIEW
         if verdict and status != Status.REVIEW:
-            if any(each.amount > verdict.seen.get(each.flag, ZERO) + self.limits.least_amount / 2 for each in machine.findings):
+            if any(
+                each.amount > verdict.seen.get(each.flag, ZERO) + self.limits.least_amount / 2
+                for each in machine.findings
+            ):
                 return Status.REVIEW, "More is flagged than when it was decided."
             is_mended = status == Status.DISPUTED and verdict.seen and not machine.findings
             return (Status.FINE, "What was disputed is gone.") if is_mended else (status, "")
         is_placed = bool(verdict and verdict.shares)
         if machine.doubt and not is_placed:
             return Status.REVIEW, machine.doubt
-        if not (is_placed or booked.matches or machine.linked or machine.team_id) and abs(booked.amount) >= self.limits.least_amount:
+        if (
+            not (is_placed or booked.matches or machine.linked or machine.team_id)
+            and abs(booked.amount) >= self.limits.least_amount
+        ):
             return Status.REVIEW, "No run and no rule says whose it is."
         return Status.REVIEW if machine.findings else Status.FINE, ""
 
-    def _spend(self, days: Mapping[date, Sequence[Decimal]], payers: Mapping[Payer, Decimal], gpu_type: str, purchase: str) -> None:
+    def _spend(
+        self,
+        days: Mapping[date, Sequence[Decimal]],
+        payers: Mapping[Payer, Decimal],
+        gpu_type: str,
+        purchase: str,
+    ) -> None:
         for day, amounts in days.items():
             for column, amount in enumerate(amounts):
                 for payer, share in shared_out(amount, payers).items():
@@ -165,7 +193,9 @@ def _payers(booked: Booked) -> dict[Payer, Decimal]:
     """What is flagged is held back from the teams until it is accepted."""
     machine, payers = booked.machine, defaultdict[Payer, Decimal](Decimal)
     if machine.verdict and machine.verdict.shares:
-        payers |= shared_out(booked.amount, {Payer(team): share for team, share in machine.verdict.shares.items()})
+        payers |= shared_out(
+            booked.amount, {Payer(team): share for team, share in machine.verdict.shares.items()}
+        )
     else:
         used = Counter[Payer]()
         for run, match in booked.matches.items():
@@ -186,8 +216,10 @@ def _payers(booked: Booked) -> dict[Payer, Decimal]:
     return {payer: amount for payer, amount in payers.items() if amount} or dict([next(iter(payers.items()))])
 
 
-def book_runs(supplies: Iterable[Supply], accounts: Mapping[int, Accounts], main_invoice: int, billed_until: int) -> None:
-    """Each run's estimate goes on the invoice that has most of its hours. `billed_until` is the bill's last moment."""
+def book_runs(
+    supplies: Iterable[Supply], accounts: Mapping[int, Accounts], main_invoice: int, billed_until: int
+) -> None:
+    """Each run's estimate goes on the invoice that has most of its hours."""
     window = accounts[main_invoice].window
     takes = defaultdict(list)
     for invoice_id, each in accounts.items():
@@ -216,7 +248,9 @@ def book_runs(supplies: Iterable[Supply], accounts: Mapping[int, Accounts], main
         home.own_estimate += run.own_planned
         home.assumed += ZERO if run.is_confirmed or certain >= BORNE_OUT * supply.due else planned
         home.entries[key, Part.HOURS] += run.actual_gpu - run.planned.get(Part.HOURS, ZERO)
-        is_over = seconds.total() >= BORNE_OUT * supply.due or (seconds and not run.is_confirmed and run.end <= billed_until)
+        is_over = seconds.total() >= BORNE_OUT * supply.due or (
+            seconds and not run.is_confirmed and run.end <= billed_until
+        )
         home.entries[key, Part.HOURS if is_over else Part.UNBILLED] -= short
         for part in (Part.STORAGE, Part.TRANSFER):
             home.entries[key, part if seconds else Part.UNBILLED] -= run.planned.get(part, ZERO)

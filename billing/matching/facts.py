@@ -58,7 +58,7 @@ class Verdict:
 
 @dataclass(eq=False, slots=True)
 class Stretch:
-    """One line of GPU time, or several like ones in a row. `free` is what the machine could still do in each hour."""
+    """One line of GPU time, or several like ones in a row."""
 
     start: Instant
     end: Instant
@@ -71,7 +71,7 @@ class Stretch:
     is_untimed: bool = False  # its unit is no length of time
     left: int = 0
     amount_left: Decimal = ZERO
-    free: list[int] | None = None
+    free: list[int] | None = None  # what the machine could still do in each hour
 
 
 class Take(NamedTuple):

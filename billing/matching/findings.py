@@ -10,11 +10,18 @@ from core.slots import FOREVER, HOUR, Instant
 from core.text import count, duration
 
 # What a price is multiplied by when it is charged for the wrong unit.
-SLIPS = {60: "by the minute", 3600: "by the second", 24: "a day's price by the hour", 730: "a month's price by the hour"}
+SLIPS = {
+    60: "by the minute",
+    3600: "by the second",
+    24: "a day's price by the hour",
+    730: "a month's price by the hour",
+}
 
 
 class Inspector:
-    def __init__(self, limits: Limits, quoted: QuotedPrice, currency: str, moment: Callable[[Instant], str]) -> None:
+    def __init__(
+        self, limits: Limits, quoted: QuotedPrice, currency: str, moment: Callable[[Instant], str]
+    ) -> None:
         self.limits, self.quoted, self.currency, self.moment = limits, quoted, currency, moment
 
     def inspect(self, machine: Machine) -> None:
@@ -22,15 +29,19 @@ class Inspector:
         for finding in (*self._prices(machine), *self._time(machine), *self._storage(machine)):
             first = found.get(finding.flag)
             found[finding.flag] = first._replace(amount=first.amount + finding.amount) if first else finding
-        machine.findings = [each for each in found.values() if each.amount >= self.limits.least_amount and each.amount > 0]
+        machine.findings = [
+            each for each in found.values() if each.amount >= self.limits.least_amount and each.amount > 0
+        ]
 
     def _prices(self, machine: Machine) -> Iterator[Finding]:
         for take in machine.takes:
             is_firm = not take.run.is_forecast
-            yield from self._price(machine, take.stretch, take.seconds, take.amount, take.expected, take.run.purchase, is_firm)
+            yield from self._price(
+                machine, take.stretch, take.seconds, take.amount, take.expected, take.run.purchase, is_firm
+            )
         release = released_at(machine)
         for stretch in () if machine.takes else machine.stretches:
-            if stretch.is_repeat and machine.has_id or stretch.purchase == COMMITTED or not stretch.amount:
+            if (stretch.is_repeat and machine.has_id) or stretch.purchase == COMMITTED or not stretch.amount:
                 continue
             ordered = machine.ordered or stretch.purchase or ON_DEMAND
             price = self.quoted(machine, ordered, (stretch.start, stretch.end))
@@ -38,30 +49,57 @@ class Inspector:
             seconds = stretch.seconds - seconds_after(machine, stretch, release)
             if price is not None and seconds:
                 amount = to_fine(stretch.amount * seconds / stretch.seconds)
-                yield from self._price(machine, stretch, seconds, amount, to_fine(price * seconds / HOUR), ordered, True)
+                yield from self._price(
+                    machine, stretch, seconds, amount, to_fine(price * seconds / HOUR), ordered, True
+                )
             elif stretch.unit_fault:
                 yield Finding(Flag.UNIT, stretch.amount, stretch.unit_fault)
 
-    def _price(self, machine: Machine, stretch: Stretch, seconds: int, amount: Decimal, expected: Decimal, ordered: str, is_firm: bool) -> Iterator[Finding]:
+    def _price(
+        self,
+        machine: Machine,
+        stretch: Stretch,
+        seconds: int,
+        amount: Decimal,
+        expected: Decimal,
+        ordered: str,
+        is_firm: bool,
+    ) -> Iterator[Finding]:
         if stretch.is_untimed:  # Nothing can be checked, so all of it is in question.
             yield Finding(Flag.UNIT, amount, stretch.unit_fault)
             return
         # A second either way is rounding.
-        if stretch.purchase == COMMITTED or amount <= expected * (1 + self.limits.rate) * (seconds + (machine.gpus or 1)) / seconds:
+        if (
+            stretch.purchase == COMMITTED
+            or amount <= expected * (1 + self.limits.rate) * (seconds + (machine.gpus or 1)) / seconds
+        ):
             return
         rate, quoted, excess = amount * HOUR / seconds, expected * HOUR / seconds, amount - expected
         prices = f"{self._rate(rate)} a GPU hour is billed, and {self._rate(quoted)} was quoted."
         on_demand = self.quoted(machine, ON_DEMAND, (stretch.start, stretch.end)) if ordered == SPOT else None
         slips = {machine.gpus or 1: "a whole machine's price for each GPU", **SLIPS}
-        slip = next((words for factor, words in slips.items() if factor > 1 and abs(rate - factor * quoted) <= rate / 50), "")
+        slip = next(
+            (
+                words
+                for factor, words in slips.items()
+                if factor > 1 and abs(rate - factor * quoted) <= rate / 50
+            ),
+            "",
+        )
         if stretch.unit_fault:
             yield Finding(Flag.UNIT, excess, stretch.unit_fault)
-        elif ordered == SPOT and (stretch.purchase == ON_DEMAND or (on_demand and abs(rate - on_demand) <= rate / 50)):
+        elif ordered == SPOT and (
+            stretch.purchase == ON_DEMAND or (on_demand and abs(rate - on_demand) <= rate / 50)
+        ):
             yield Finding(Flag.SPOT, excess, f"It was rented as spot: {prices}")
         elif slip:
             yield Finding(Flag.UNIT, excess, f"It seems to be charged {slip}: {prices}")
         elif ordered == COMMITTED:
-            yield Finding(Flag.RATE, excess, f"A commitment should cover it, and {self._rate(rate)} a GPU hour is billed.")
+            yield Finding(
+                Flag.RATE,
+                excess,
+                f"A commitment should cover it, and {self._rate(rate)} a GPU hour is billed.",
+            )
         elif is_firm:
             yield Finding(Flag.RATE, excess, prices)
 
@@ -69,27 +107,47 @@ class Inspector:
         repeats = [stretch for stretch in machine.stretches if is_duplicate(machine, stretch)]
         if amount := machine.repeated + sum(stretch.amount_left for stretch in repeats):
             first = f", first at {self.moment(repeats[0].start)}" if repeats else ""
-            yield Finding(Flag.DUPLICATE, amount, f"Lines appear twice with the same time, quantity and amount{first}.")
+            yield Finding(
+                Flag.DUPLICATE, amount, f"Lines appear twice with the same time, quantity and amount{first}."
+            )
         release = released_at(machine)
-        late = [(stretch, seconds) for stretch in machine.stretches if not stretch.is_repeat and (seconds := seconds_after(machine, stretch, release))]
+        late = [
+            (stretch, seconds)
+            for stretch in machine.stretches
+            if not stretch.is_repeat and (seconds := seconds_after(machine, stretch, release))
+        ]
         length = sum(seconds for _, seconds in late) / (machine.gpus or 1)
         amount = sum((to_fine(stretch.amount * seconds / stretch.seconds) for stretch, seconds in late), ZERO)
-        unmeasured = [each for each in machine.stretches if not each.seconds and each.start >= release + self.limits.grace_seconds]
+        unmeasured = [
+            each
+            for each in machine.stretches
+            if not each.seconds and each.start >= release + self.limits.grace_seconds
+        ]
         if length > self.limits.grace_seconds or unmeasured:
             event = "its release" if machine.rented else "its last run ended"
             how_long = f" for {duration(length)}" if length else ""
             amount += sum(stretch.amount for stretch in unmeasured if not stretch.is_repeat)
-            yield Finding(Flag.AFTER_RELEASE, amount, f"It is billed{how_long} after {event}, on {self.moment(release)}.")
+            yield Finding(
+                Flag.AFTER_RELEASE,
+                amount,
+                f"It is billed{how_long} after {event}, on {self.moment(release)}.",
+            )
 
     def _storage(self, machine: Machine) -> Iterator[Finding]:
         grace = self.limits.grace_seconds
         needed = [(run.start - grace, run.kept_until + grace) for run in (*machine.runs, *machine.linked)]
         if machine.rented and not machine.stretches:
             needed.append(machine.rented)
-        idle = [(start, end, amount) for start, end, amount in machine.stored_while_off if not any(start < until and end > since for since, until in needed)]
+        idle = [
+            (start, end, amount)
+            for start, end, amount in machine.stored_while_off
+            if not any(start < until and end > since for since, until in needed)
+        ]
         if idle and (machine.is_pod or machine.stretches or needed):
             hours = count(sum(end - start for start, end in {line[:2] for line in idle}) / HOUR, "hour")
-            text = f"Its disk is billed for {hours} in which it did not run, from {self.moment(min(idle)[0])}."
+            text = (
+                f"Its disk is billed for {hours} in which it did not run, from {self.moment(min(idle)[0])}."
+            )
             yield Finding(Flag.STOPPED_STORAGE, sum((amount for _, _, amount in idle), ZERO), text)
 
     def _rate(self, price: Decimal) -> str:
@@ -121,4 +179,8 @@ def seconds_after(machine: Machine, stretch: Stretch, at: Instant) -> int:
         return 0
     if stretch.start >= at:
         return stretch.left
-    return max(0, min(stretch.left, stretch.seconds - machine.width * (at - stretch.start))) if machine.width else 0
+    return (
+        max(0, min(stretch.left, stretch.seconds - machine.width * (at - stretch.start)))
+        if machine.width
+        else 0
+    )

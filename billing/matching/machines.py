@@ -51,7 +51,11 @@ def prepare(
             day[1] += line.amortized
             if item.kind == LineKind.GPU:
                 continue
-            if machine.has_id and item.kind in (LineKind.STORAGE, LineKind.TRANSFER) and _is_repeat(seen, item.description, line):
+            if (
+                machine.has_id
+                and item.kind in (LineKind.STORAGE, LineKind.TRANSFER)
+                and _is_repeat(seen, item.description, line)
+            ):
                 machine.repeated += line.amount
                 continue
             machine.beside[item.kind] = machine.beside.get(item.kind, ZERO) + line.amount
@@ -69,7 +73,11 @@ def _is_timed(item: Billed) -> bool:
     return item.unit_seconds is not None and all(line.quantity is not None for line in item.lines)
 
 
-def _complete(machine: Machine, items: Sequence[Billed], likeliest_run: Callable[[Machine, Sequence[Line]], ExpectedRun | None]) -> Decimal | None:
+def _complete(
+    machine: Machine,
+    items: Sequence[Billed],
+    likeliest_run: Callable[[Machine, Sequence[Line]], ExpectedRun | None],
+) -> Decimal | None:
     """Takes what the bill leaves out from the likeliest run. Returns the price that turns money into time."""
     if all(_is_timed(item) and (machine.gpus or item.is_per_gpu) for item in items):
         return None
@@ -78,12 +86,23 @@ def _complete(machine: Machine, items: Sequence[Billed], likeliest_run: Callable
     if run is None or not (price := max(price for _, _, price in run.prices)):
         return None
     machine.gpu_type = machine.gpu_type or run.gpu_type
-    timed = [(line, item.unit_seconds or 0) for item in items if _is_timed(item) and not item.is_per_gpu for line in item.lines]
+    timed = [
+        (line, item.unit_seconds or 0)
+        for item in items
+        if _is_timed(item) and not item.is_per_gpu
+        for line in item.lines
+    ]
     if hours := sum(float(line.quantity or 0) * seconds for line, seconds in timed) / HOUR:
-        machine.gpus = machine.gpus or max(1, round(float(sum(line.amount for line, _ in timed) / price) / hours))
+        machine.gpus = machine.gpus or max(
+            1, round(float(sum(line.amount for line, _ in timed) / price) / hours)
+        )
         return price
     fullest = max(line.amount * HOUR / (line.end - line.start) for line in lines)
-    if not machine.gpus and machine.has_id and Decimal("0.99") <= fullest / price / run.gpus <= Decimal("1.5"):
+    if (
+        not machine.gpus
+        and machine.has_id
+        and Decimal("0.99") <= fullest / price / run.gpus <= Decimal("1.5")
+    ):
         machine.gpus = run.gpus
     # More than a full hour's worth in one hour can only be a higher rate.
     return max(price, fullest / machine.width) if machine.width else price
@@ -101,12 +120,23 @@ def _stretches(machine: Machine, item: Billed, price: Decimal | None) -> Iterato
     elif machine.width:
         _mend_impossible(item.lines, seconds, faults, machine.width)
     for line, used, fault in zip(item.lines, seconds, faults, strict=True):
-        yield Stretch(line.start, line.end, used, line.amount, line.amortized, item.purchase, unit_fault=fault, is_untimed=is_untimed)
+        yield Stretch(
+            line.start,
+            line.end,
+            used,
+            line.amount,
+            line.amortized,
+            item.purchase,
+            unit_fault=fault,
+            is_untimed=is_untimed,
+        )
 
 
 def _mend_impossible(lines: Sequence[Line], seconds: list[int], faults: list[str], width: int) -> None:
     """One machine cannot be used for longer than its line lasts, but for rounding up to an hour."""
-    over = [index for index, line in enumerate(lines) if seconds[index] > width * (line.end - line.start + HOUR)]
+    over = [
+        index for index, line in enumerate(lines) if seconds[index] > width * (line.end - line.start + HOUR)
+    ]
     if not over:
         return
     ratio = max(seconds[index] / width / (lines[index].end - lines[index].start) for index in over)
@@ -126,8 +156,12 @@ def _joined(stretches: list[Stretch], width: int | None) -> list[Stretch]:
         if (
             last
             and width
-            and (last.end, last.purchase, last.is_repeat, last.unit_fault) == (stretch.start, stretch.purchase, stretch.is_repeat, stretch.unit_fault)
-            and last.seconds == pieces * stretch.seconds == pieces * width * length == width * (last.end - last.start)
+            and (last.end, last.purchase, last.is_repeat, last.unit_fault)
+            == (stretch.start, stretch.purchase, stretch.is_repeat, stretch.unit_fault)
+            and last.seconds
+            == pieces * stretch.seconds
+            == pieces * width * length
+            == width * (last.end - last.start)
             and last.amount == pieces * stretch.amount
             and last.start // (24 * HOUR) == stretch.start // (24 * HOUR)
         ):

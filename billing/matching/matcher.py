@@ -47,9 +47,17 @@ class Matcher:
         def likeness(run: ExpectedRun) -> float:
             overlap = max(0, min(end, run.end) - max(start, run.start))
             cost = float(run.prices[0][2]) * run.gpus * (run.end - run.start) / HOUR
-            return overlap / (max(end, run.end) - min(start, run.start)) * (1 + min(cost, amount) / max(cost, amount, 1e-9))
+            return (
+                overlap
+                / (max(end, run.end) - min(start, run.start))
+                * (1 + min(cost, amount) / max(cost, amount, 1e-9))
+            )
 
-        return max(machine.linked or [supply.run for supply in self._near(machine, start, end)], key=likeness, default=None)
+        return max(
+            machine.linked or [supply.run for supply in self._near(machine, start, end)],
+            key=likeness,
+            default=None,
+        )
 
     def match(self, machines: Sequence[Machine]) -> None:
         billed = [machine for machine in machines if machine.stretches]
@@ -83,19 +91,27 @@ class Matcher:
                 supply.give(machine, stretch)
 
     def _settle(self, machine: Machine, runs: Iterable[ExpectedRun]) -> None:
-        """What is left on both sides is set off, where it lies close. A machine takes no more than its share."""
+        """What is left on both sides is set off where it lies close, up to the machine's share."""
         rest = [stretch for stretch in machine.stretches if stretch.left and not stretch.is_repeat]
         for run in runs if rest else ():
             is_anywhere = machine.rule == MatchRule.ADMIN or (machine.linked and not run.is_confirmed)
-            most = (machine.width or run.gpus) * (run.end - run.start) - sum(take.seconds for take in machine.takes if take.run is run)
+            most = (machine.width or run.gpus) * (run.end - run.start) - sum(
+                take.seconds for take in machine.takes if take.run is run
+            )
             for stretch in rest:
-                if most > 0 and (is_anywhere or (stretch.start < run.end + HOUR and stretch.end > run.start - HOUR)):
+                if most > 0 and (
+                    is_anywhere or (stretch.start < run.end + HOUR and stretch.end > run.start - HOUR)
+                ):
                     most -= self.supplies[run.id].give_rest(machine, stretch, most)
 
     def _match_by_time(self, machine: Machine, shape: Shape, least_fit: float) -> None:
         if self._is_explained(machine):
             return
-        fits = ((fit, supply) for supply in self._near(machine, shape.start, shape.end) if supply.total_left and (fit := _fit(machine, shape, supply.run)) > least_fit)
+        fits = (
+            (fit, supply)
+            for supply in self._near(machine, shape.start, shape.end)
+            if supply.total_left and (fit := _fit(machine, shape, supply.run)) > least_fit
+        )
         for _, supply in sorted(fits, key=lambda each: -each[0]):
             if not machine.takes or _has_room_for(machine, supply.run):
                 self._give(machine, supply, is_repeat=False)
@@ -104,7 +120,10 @@ class Matcher:
 
     def _match_pooled(self, machine: Machine) -> None:
         for stretch in machine.stretches:
-            near = sorted(self._near(machine, stretch.start, stretch.end), key=lambda supply: -_affinity(machine, stretch, supply.run))
+            near = sorted(
+                self._near(machine, stretch.start, stretch.end),
+                key=lambda supply: -_affinity(machine, stretch, supply.run),
+            )
             for supply in near:
                 if stretch.left and _affinity(machine, stretch, supply.run) > 0:
                     supply.give(machine, stretch)
@@ -116,7 +135,8 @@ class Matcher:
     def _doubt(self, machine: Machine, shape: Shape) -> str:
         runs = machine.runs
         if other := next((run for run in runs if run.gpu_type != machine.gpu_type), None):
-            return f"The bill says {machine.gpu_type or 'nothing of the GPU type'}, and {other.name} ran on {other.gpu_type}."
+            billed_type = machine.gpu_type or "nothing of the GPU type"
+            return f"The bill says {billed_type}, and {other.name} ran on {other.gpu_type}."
         if not machine.has_id:
             return ""
         used = sum(stretch.seconds for stretch in machine.stretches if not stretch.is_repeat)
@@ -126,16 +146,26 @@ class Matcher:
         teams = {run.team_id for run in runs}
         for supply in self._near(machine, shape.start, shape.end):
             is_unbilled = supply.total_left > 0.1 * supply.due > 0
-            if is_unbilled and supply.run.team_id not in teams and _fit(machine, shape, supply.run) >= max(least, 0.3):
+            if (
+                is_unbilled
+                and supply.run.team_id not in teams
+                and _fit(machine, shape, supply.run) >= max(least, 0.3)
+            ):
                 return f"{supply.run.name}, of another team, fits it as well and is not billed."
         return ""
 
     def _near(self, machine: Machine, start: Instant, end: Instant) -> Iterator[Supply]:
         kind, place = family(machine.gpu_type), machine.location
         blocks = [self.by_time.get((kind, block), ()) for block in self._blocks(start, end)]
-        for supply in blocks[0] if len(blocks) == 1 else dict.fromkeys(supply for block in blocks for supply in block):
+        for supply in (
+            blocks[0] if len(blocks) == 1 else dict.fromkeys(supply for block in blocks for supply in block)
+        ):
             run = supply.run
-            if run.start < end and run.end > start and (place.startswith(run.location) or run.location.startswith(place)):
+            if (
+                run.start < end
+                and run.end > start
+                and (place.startswith(run.location) or run.location.startswith(place))
+            ):
                 yield supply
 
     def _blocks(self, start: Instant, end: Instant) -> range:
@@ -175,7 +205,9 @@ def _has_room_for(machine: Machine, run: ExpectedRun) -> bool:
         for stretch in machine.stretches
         if not stretch.is_repeat
     )
-    return room >= 0.8 * min(width, run.gpus) * (min(run.end, max(each.end for each in machine.stretches) + HOUR) - run.start)
+    return room >= 0.8 * min(width, run.gpus) * (
+        min(run.end, max(each.end for each in machine.stretches) + HOUR) - run.start
+    )
 
 
 def _affinity(machine: Machine, stretch: Stretch, run: ExpectedRun) -> int:
@@ -183,4 +215,6 @@ def _affinity(machine: Machine, stretch: Stretch, run: ExpectedRun) -> int:
     if machine.team_id not in (None, run.team_id):
         return 0
     is_exact = (stretch.start, stretch.end) == (run.start, run.end)
-    return 1 + 4 * (machine.gpu_type == run.gpu_type) + 2 * (stretch.purchase in ("", run.purchase)) + is_exact
+    return (
+        1 + 4 * (machine.gpu_type == run.gpu_type) + 2 * (stretch.purchase in ("", run.purchase)) + is_exact
+    )

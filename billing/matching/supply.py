@@ -19,7 +19,7 @@ class Supply:
     __slots__ = ("due", "hours", "left", "prices", "run", "total_left", "window")
 
     def __init__(self, run: ExpectedRun, window: Span, reach: Span) -> None:
-        """Hours outside the invoice's `window` may be billed late, within `reach`, unless another bill has them."""
+        """Hours outside `window` may be billed late, within `reach`, unless another bill has them."""
         self.run, self.window = run, window
         self.due = run.gpus * max(0, min(run.end, window[1]) - max(run.start, window[0]))
         outside = run.gpus * (run.end - run.start) - self.due
@@ -27,7 +27,10 @@ class Supply:
         start, end = max(run.start, since), min(run.end, until)
         self.hours = hours_of(start, end)
         full = run.gpus * HOUR
-        self.left = [full if (seconds := seconds_in(hour, start, end)) == HOUR else run.gpus * seconds for hour in self.hours]
+        self.left = [
+            full if (seconds := seconds_in(hour, start, end)) == HOUR else run.gpus * seconds
+            for hour in self.hours
+        ]
         self.total_left = sum(self.left)
         self.prices = [self._price(hour) for hour in self.hours] if len(run.prices) > 1 else None
 
@@ -55,7 +58,9 @@ class Supply:
         wanted, seconds, expected = min(stretch.left, most), 0, ZERO
         for hour in self.hours if wanted and self.total_left else ():
             taken = min(wanted - seconds, self.left[hour - self.hours.start])
-            if taken and (self.window[0] <= hour * HOUR < self.window[1]) == (self.window[0] <= stretch.start < self.window[1]):
+            if taken and (self.window[0] <= hour * HOUR < self.window[1]) == (
+                self.window[0] <= stretch.start < self.window[1]
+            ):
                 seconds, expected = seconds + taken, expected + self._use(hour, taken)
         self._book(machine, stretch, seconds, expected)
         return seconds
@@ -68,7 +73,11 @@ class Supply:
     def _book(self, machine: Machine, stretch: Stretch, seconds: int, price_seconds: Decimal) -> None:
         if not seconds:
             return
-        amount = stretch.amount_left if seconds == stretch.left else to_fine(stretch.amount * seconds / stretch.seconds)
+        amount = (
+            stretch.amount_left
+            if seconds == stretch.left
+            else to_fine(stretch.amount * seconds / stretch.seconds)
+        )
         self.total_left -= seconds
         stretch.left -= seconds
         stretch.amount_left -= amount
@@ -77,7 +86,11 @@ class Supply:
         machine.takes.append(Take(stretch, self.run, seconds, to_fine(price_seconds / HOUR), amount))
 
     def _price(self, hour: int) -> Decimal:
-        parts = [(seconds, price) for start, end, price in self.run.prices if (seconds := seconds_in(hour, start, end))]
+        parts = [
+            (seconds, price)
+            for start, end, price in self.run.prices
+            if (seconds := seconds_in(hour, start, end))
+        ]
         if len(parts) < 2:
             return parts[0][1] if parts else self.run.prices[0][2]
         return sum((seconds * price for seconds, price in parts), ZERO) / sum(seconds for seconds, _ in parts)

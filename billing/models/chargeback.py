@@ -8,7 +8,11 @@ from fleet.models import GpuType, Provider
 
 class InternalRate(models.Model):
     gpu_type = models.OneToOneField(GpuType, models.CASCADE, related_name="+", verbose_name="GPU type")
-    rate = ExactDecimalField("rate per GPU hour", validators=[Between(0, 10**9)], help_text="In your own currency. Closed months keep theirs.")
+    rate = ExactDecimalField(
+        "rate per GPU hour",
+        validators=[Between(0, 10**9)],
+        help_text="In your own currency. Closed months keep theirs.",
+    )
 
     class Meta:
         ordering = ["gpu_type__name"]
@@ -35,7 +39,9 @@ class ChargebackEntry(models.Model):
 
     closed = models.ForeignKey(ClosedMonth, models.PROTECT, related_name="entries")
     for_month = models.DateField()
-    provider = models.ForeignKey(Provider, models.PROTECT, null=True, related_name="+", help_text="Null: own GPUs.")
+    provider = models.ForeignKey(
+        Provider, models.PROTECT, null=True, related_name="+", help_text="Null: own GPUs."
+    )
     team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="+")
     remainder = models.CharField(max_length=20, blank=True)
     currency = models.CharField(max_length=3)

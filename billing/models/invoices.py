@@ -1,4 +1,4 @@
-"""What providers billed. A file is a source; its lines for one invoice are a batch, and like lines an item."""
+"""Bills. A file is a source; its lines for one invoice are a batch, and like lines an item."""
 
 from pathlib import Path
 
@@ -27,7 +27,9 @@ class Invoice(models.Model):
     provider = models.ForeignKey(Provider, models.PROTECT, related_name="invoices")
     account = models.CharField(max_length=200, blank=True)
     number = models.CharField(max_length=200, blank=True)
-    series = models.CharField(max_length=64, db_index=True, help_text="The same for all versions of one bill.")
+    series = models.CharField(
+        max_length=64, db_index=True, help_text="The same for all versions of one bill."
+    )
     version = models.PositiveIntegerField(default=1)
     state = models.CharField(max_length=20, choices=State, default=State.CURRENT)
     format = models.CharField(max_length=50)
@@ -37,9 +39,13 @@ class Invoice(models.Model):
     ends_at = models.DateTimeField()
     currency = models.CharField(max_length=3)
     total = ExactDecimalField()
-    amortized_total = ExactDecimalField(null=True, help_text="Where the file has it. Never added to the total.")
+    amortized_total = ExactDecimalField(
+        null=True, help_text="Where the file has it. Never added to the total."
+    )
     num_lines = models.PositiveIntegerField()
-    is_whole_in_scope = models.BooleanField(help_text="It is from a GPU cloud, so all of it counts unless a rule says otherwise.")
+    is_whole_in_scope = models.BooleanField(
+        help_text="It is from a GPU cloud, so all of it counts unless a rule says otherwise."
+    )
     is_invented = models.BooleanField(default=False)
     imported_at = models.DateTimeField()
     stale_marks = models.PositiveIntegerField(default=1, help_text="Above 0, it waits to be matched again.")
@@ -50,7 +56,9 @@ class Invoice(models.Model):
     class Meta:
         ordering = ["-month", "-pk"]
         constraints = [
-            models.UniqueConstraint(fields=["series", "basis"], condition=models.Q(state="current"), name="one_current_version")
+            models.UniqueConstraint(
+                fields=["series", "basis"], condition=models.Q(state="current"), name="one_current_version"
+            )
         ]
 
     def __str__(self) -> str:
@@ -96,8 +104,12 @@ class Batch(models.Model):
 
     source = models.ForeignKey(Source, models.CASCADE, related_name="batches")
     invoice = models.ForeignKey(Invoice, models.PROTECT, null=True, related_name="batches")
-    fingerprint = models.CharField(max_length=20, help_text="Of its lines, in any order and however they were saved.")
-    sample = models.JSONField(default=list, help_text="Hashes of some lines, by which a re-issue is recognised.")
+    fingerprint = models.CharField(
+        max_length=20, help_text="Of its lines, in any order and however they were saved."
+    )
+    sample = models.JSONField(
+        default=list, help_text="Hashes of some lines, by which a re-issue is recognised."
+    )
     first_at = models.BigIntegerField(default=0)
     last_at = models.BigIntegerField(default=0)
 

@@ -30,7 +30,9 @@ class Reconciliation(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["invoice"], condition=models.Q(is_current=True), name="one_reconciliation")
+            models.UniqueConstraint(
+                fields=["invoice"], condition=models.Q(is_current=True), name="one_reconciliation"
+            )
         ]
 
     def __str__(self) -> str:
@@ -45,7 +47,9 @@ class Subject(models.Model):
         RUN = "run", "Run"
         LINES = "lines", "Other lines"
 
-    reconciliation = models.ForeignKey(Reconciliation, models.DO_NOTHING, related_name="subjects", db_index=False)
+    reconciliation = models.ForeignKey(
+        Reconciliation, models.DO_NOTHING, related_name="subjects", db_index=False
+    )
     key = models.CharField(max_length=32)
     kind = models.CharField(max_length=10, choices=Kind)
     label = models.TextField()
@@ -70,7 +74,9 @@ class Subject(models.Model):
 
     @property
     def findings(self) -> list[dict[str, str]]:
-        return [finding | {"label": Flag(finding["flag"]).label} for finding in self.details.get("findings", ())]
+        return [
+            finding | {"label": Flag(finding["flag"]).label} for finding in self.details.get("findings", ())
+        ]
 
 
 class Entry(models.Model):

@@ -13,9 +13,21 @@ from fleet.models import Provider
 
 
 class Tolerances(Singleton):
-    rate_percent = ExactDecimalField("rate above the quote, %", default=Decimal(2), validators=[Between(0, 1000)], help_text="A rate may be this much higher.")
-    grace_minutes = models.PositiveIntegerField("minutes after release", default=15, validators=[Between(0, 10_080)], help_text="For shutting down.")
-    least_amount = ExactDecimalField("least amount to flag", default=Decimal(1), validators=[Between(0, 10**9)], help_text="For one machine, in the invoice's currency.")
+    rate_percent = ExactDecimalField(
+        "rate above the quote, %",
+        default=Decimal(2),
+        validators=[Between(0, 1000)],
+        help_text="A rate may be this much higher.",
+    )
+    grace_minutes = models.PositiveIntegerField(
+        "minutes after release", default=15, validators=[Between(0, 10_080)], help_text="For shutting down."
+    )
+    least_amount = ExactDecimalField(
+        "least amount to flag",
+        default=Decimal(1),
+        validators=[Between(0, 10**9)],
+        help_text="For one machine, in the invoice's currency.",
+    )
 
     class Meta:
         verbose_name = verbose_name_plural = "tolerances"
@@ -32,9 +44,13 @@ class BillRule(models.Model):
         INCLUDE = "include", "Are in scope"
         EXCLUDE = "exclude", "Are outside gpuplan"
 
-    provider = models.ForeignKey(Provider, models.CASCADE, null=True, blank=True, related_name="+", help_text="Empty: all.")
+    provider = models.ForeignKey(
+        Provider, models.CASCADE, null=True, blank=True, related_name="+", help_text="Empty: all."
+    )
     field = models.CharField("lines whose", max_length=10, choices=Field, default=Field.ACCOUNT)
-    value = models.CharField("is", max_length=300, help_text="An id or a name; a tag as key=value. * stands for any text.")
+    value = models.CharField(
+        "is", max_length=300, help_text="An id or a name; a tag as key=value. * stands for any text."
+    )
     effect = models.CharField("then they", max_length=10, choices=Effect, default=Effect.TEAM)
     team = models.ForeignKey(Team, models.CASCADE, null=True, blank=True, related_name="+")
 
@@ -64,13 +80,17 @@ class Decision(models.Model):
     status = models.CharField(max_length=10, choices=Status)
     run_ids = models.JSONField(default=list, blank=True)
     shares = models.JSONField(default=dict, blank=True, help_text="Per cent, by team id.")
-    seen = models.JSONField(default=dict, blank=True, help_text="The amount of each flag. More than that needs a new look.")
+    seen = models.JSONField(
+        default=dict, blank=True, help_text="The amount of each flag. More than that needs a new look."
+    )
     comment = models.TextField(blank=True, max_length=2000)
     user = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     decided_at = models.DateTimeField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["provider", "month", "subject_key"], name="one_decision")]
+        constraints = [
+            models.UniqueConstraint(fields=["provider", "month", "subject_key"], name="one_decision")
+        ]
 
     def __str__(self) -> str:
         return self.label

@@ -30,7 +30,9 @@ class Cells:
         self.keys = bill_format.keys
         self.at = {name: positions[key] for name, key in self.keys.items() if key in positions}
         self.zone: tzinfo = bill_format.zone or table.zone
-        self.tag_columns = {index: tag_key(name) for index, name in enumerate(table.layout.header) if TAG_COLUMN.match(name)}
+        self.tag_columns = {
+            index: tag_key(name) for index, name in enumerate(table.layout.header) if TAG_COLUMN.match(name)
+        }
         self.instants: dict[Any, Instant] = {}
         self.stated_currency = ""  # by the amount that was read last
 
@@ -91,14 +93,20 @@ class Cells:
             try:
                 parse_time(cells[index], self.zone)
             except Ambiguous:
-                return next((order for order in ("month", "day") if _day(cells[index], self.zone, order) == 1), "")
+                return next(
+                    (order for order in ("month", "day") if _day(cells[index], self.zone, order) == 1), ""
+                )
             except BadValue:
                 continue
         return ""
 
     def tags(self, row: Row) -> str:
         """As JSON. Tags that cannot be read must not lose the line's cost."""
-        tags = {key: str(cell).strip() for index, key in self.tag_columns.items() if str(cell := row.cells[index] or "").strip().lower() not in NOTHING}
+        tags = {
+            key: str(cell).strip()
+            for index, key in self.tag_columns.items()
+            if str(cell := row.cells[index] or "").strip().lower() not in NOTHING
+        }
         if "tags" in self.at and (cell := row.raw(self.keys["tags"])):
             try:
                 tags |= tags_of(cell)

@@ -9,7 +9,17 @@ from zoneinfo import ZoneInfo
 from core.intake.formats import Column, Format
 
 TIMES = {"start", "end", "period_start"}
-NUMBERS = {"amount", "amortized", "quantity", "gpus", "gpu_amount", "disk_amount", "plan_cost", "plan_total", "plan_used"}
+NUMBERS = {
+    "amount",
+    "amortized",
+    "quantity",
+    "gpus",
+    "gpu_amount",
+    "disk_amount",
+    "plan_cost",
+    "plan_total",
+    "plan_used",
+}
 NUMBERS |= {"reserved_cost", "unused_upfront", "unused_recurring"}
 
 
@@ -48,26 +58,96 @@ _SHEET = Format(
     "Invoice sheet",
     (
         _ours("provider", "Who sent the bill.", "vendor", "supplier", "cloud", "Anbieter"),
-        _ours("number", "The invoice's number.", "invoice", "invoice number", "invoice no", "invoice id", "Rechnungsnummer"),
+        _ours(
+            "number",
+            "The invoice's number.",
+            "invoice",
+            "invoice number",
+            "invoice no",
+            "invoice id",
+            "Rechnungsnummer",
+        ),
         _ours("account", "The account or project.", "project", "account id", "Konto"),
-        _ours("start", "When the use began. Tax and credits need none.", "from", "start time", "start date", "usage start", "usage start date", "usage date", "date", "day", "von", "Beginn", "Datum", required=True),
-        _ours("end", "Empty: it follows from the quantity.", "to", "until", "end time", "end date", "usage end", "usage end date", "bis", "Ende"),
+        _ours(
+            "start",
+            "When the use began. Tax and credits need none.",
+            "from",
+            "start time",
+            "start date",
+            "usage start",
+            "usage start date",
+            "usage date",
+            "date",
+            "day",
+            "von",
+            "Beginn",
+            "Datum",
+            required=True,
+        ),
+        _ours(
+            "end",
+            "Empty: it follows from the quantity.",
+            "to",
+            "until",
+            "end time",
+            "end date",
+            "usage end",
+            "usage end date",
+            "bis",
+            "Ende",
+        ),
         _ours("description", "", "item", "SKU description", "product", "SKU", "Beschreibung", "Leistung"),
-        _ours("category", "gpu, storage, transfer, commitment, tax, credit or other. Empty: from the description.", "kind", "type", "charge type", "cost type"),
+        _ours(
+            "category",
+            "gpu, storage, transfer, commitment, tax, credit or other. Empty: from the description.",
+            "kind",
+            "type",
+            "charge type",
+            "cost type",
+        ),
         _ours("service", "", "service description", "service name"),
         _ours("resource", "The machine's id.", "resource id", "instance id", "pod id", "machine", "instance"),
-        _ours("gpu", "A GPU's name or an instance type.", "GPU type", "GPU model", "instance type", "GPU Typ"),
+        _ours(
+            "gpu", "A GPU's name or an instance type.", "GPU type", "GPU model", "instance type", "GPU Typ"
+        ),
         _ours("gpus", "In the machine.", "GPU count", "number of GPUs"),
         _ours("location", "", "region", "zone", "Standort"),
         _ours("pricing", "on demand, spot or commitment.", "purchase", "purchase option", "pricing model"),
-        _ours("quantity", "", "GPU hours", "hours", "usage", "usage amount", "qty", "Menge", "Stunden", "minutes"),
+        _ours(
+            "quantity",
+            "",
+            "GPU hours",
+            "hours",
+            "usage",
+            "usage amount",
+            "qty",
+            "Menge",
+            "Stunden",
+            "minutes",
+        ),
         _ours("unit", "Such as hours, GPU hours or GB.", "usage unit", "Einheit"),
-        _ours("amount", "What is billed for the line; a credit is negative.", "cost", "total", "line total", "charge", "Betrag", "Kosten", required=True),
+        _ours(
+            "amount",
+            "What is billed for the line; a credit is negative.",
+            "cost",
+            "total",
+            "line total",
+            "charge",
+            "Betrag",
+            "Kosten",
+            required=True,
+        ),
         _ours("currency", "Such as EUR.", "currency code", "Währung"),
         _ours("tags", "JSON, or key=value with commas between.", "labels"),
     ),
 )
-OUR_SHEET = BillFormat(_SHEET, {column.key: column.key for column in _SHEET.columns}, zone=None, month_zone=None, is_gpu_cloud=True)
+OUR_SHEET = BillFormat(
+    _SHEET,
+    {column.key: column.key for column in _SHEET.columns},
+    zone=None,
+    month_zone=None,
+    is_gpu_cloud=True,
+)
 FOCUS = BillFormat(
     *_columns(
         "FOCUS",
@@ -188,7 +268,14 @@ GCP = BillFormat(
     month_zone=ZoneInfo("America/Los_Angeles"),
 )
 RUNPOD_V1 = BillFormat(
-    *_columns("RunPod billing reply", amount="!amount", start="!time", quantity="!timeBilledMs", resource="podId", gpu="gpuTypeId gpuId"),
+    *_columns(
+        "RunPod billing reply",
+        amount="!amount",
+        start="!time",
+        quantity="!timeBilledMs",
+        resource="podId",
+        gpu="gpuTypeId gpuId",
+    ),
     provider="RunPod",
     defaults={"currency": "USD", "unit": "ms", "service": "Pods", "category": "gpu"},
     is_gpu_cloud=True,
@@ -208,9 +295,24 @@ RUNPOD_V2 = BillFormat(
     is_gpu_cloud=True,
 )
 RUNPOD_VOLUMES = BillFormat(
-    *_columns("RunPod network volume bill", amount="!totalAmount", start="!startTime", end="!endTime", resource="!networkVolumeId"),
+    *_columns(
+        "RunPod network volume bill",
+        amount="!totalAmount",
+        start="!startTime",
+        end="!endTime",
+        resource="!networkVolumeId",
+    ),
     provider="RunPod",
-    defaults={"currency": "USD", "payer": "Network volumes", "service": "Network volumes", "description": "Network volume", "category": "storage"},
+    defaults={
+        "currency": "USD",
+        "payer": "Network volumes",
+        "service": "Network volumes",
+        "description": "Network volume",
+        "category": "storage",
+    },
     is_gpu_cloud=True,
 )
-BILL_FORMATS = {each.table.name: each for each in (OUR_SHEET, FOCUS, AWS, AZURE, GCP, RUNPOD_V1, RUNPOD_V2, RUNPOD_VOLUMES)}
+BILL_FORMATS = {
+    each.table.name: each
+    for each in (OUR_SHEET, FOCUS, AWS, AZURE, GCP, RUNPOD_V1, RUNPOD_V2, RUNPOD_VOLUMES)
+}

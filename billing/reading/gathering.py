@@ -1,4 +1,4 @@
-"""Gathers the lines of one file by invoice and item. To apply it, they are written as hidden rows meanwhile."""
+"""Gathers a file's lines by invoice and item. To apply it, they are written as hidden rows meanwhile."""
 
 import hashlib
 import heapq
@@ -36,7 +36,13 @@ class Heading(NamedTuple):
     @property
     def series(self) -> str:
         # A spreadsheet drops an account's leading zeros.
-        words = (plain(self.provider), plain(self.account).lstrip("0"), self.month, plain(self.number), self.currency)
+        words = (
+            plain(self.provider),
+            plain(self.account).lstrip("0"),
+            self.month,
+            plain(self.number),
+            self.currency,
+        )
         return hashlib.sha256(repr(words).encode()).hexdigest()
 
 
@@ -79,7 +85,8 @@ class Gathered:
         self.lines: list[str] = []
         # A re-issue may change the price in a description, and the tags.
         self.identity = f"{nature.account.lstrip('0')}|{sku or nature.gpu or nature.kind}|{resource}|"
-        self.words = f"{self.identity}{nature.kind}|{nature.description}|{nature.purchase}|{nature.location}|{nature.gpu}|{nature.gpus}|{nature.unit}|{tags}"
+        what = (nature.kind, nature.description, nature.purchase, nature.location, nature.gpu, nature.gpus)
+        self.words = self.identity + "|".join(map(str, (*what, nature.unit, tags)))
 
 
 class Gatherer:
@@ -96,7 +103,9 @@ class Gatherer:
         if (series := heading.series) not in self.bills:
             stored = Batch.objects.filter(invoice__series=series, invoice__state="current")
             earlier = dict(stored.values_list("pk", "sample"))
-            bill = self.bills[series] = Bill(heading, bill_format, earlier, frozenset().union(*earlier.values()))
+            bill = self.bills[series] = Bill(
+                heading, bill_format, earlier, frozenset().union(*earlier.values())
+            )
             if self.source:
                 bill.batch_id = Batch.objects.create(source=self.source).pk
         return self.bills[series]
@@ -110,7 +119,15 @@ class Gatherer:
             if len(self.rows) == RawBlock.ROWS:
                 self._write_rows()
 
-    def add_line(self, item: Gathered, start: Instant, end: Instant, quantity: Decimal | None, amount: Decimal, amortized: Decimal) -> None:
+    def add_line(
+        self,
+        item: Gathered,
+        start: Instant,
+        end: Instant,
+        quantity: Decimal | None,
+        amount: Decimal,
+        amortized: Decimal,
+    ) -> None:
         """Of the row that was added last."""
         bill = item.bill
         bill.total += amount
@@ -143,12 +160,22 @@ class Gatherer:
 
     def _write_rows(self) -> None:
         if self.source and self.rows:
-            RawBlock.objects.create(source=self.source, number=self.position // RawBlock.ROWS, packed=pack_rows(self.rows))
+            RawBlock.objects.create(
+                source=self.source, number=self.position // RawBlock.ROWS, packed=pack_rows(self.rows)
+            )
             self.rows = []
 
     def _write_items(self) -> None:
         rows = (
-            (item.bill.batch_id, *vars(item.nature).values(), item.resource, item.tags, f"{item.amount:f}", len(item.lines), "\n".join(item.lines))
+            (
+                item.bill.batch_id,
+                *vars(item.nature).values(),
+                item.resource,
+                item.tags,
+                f"{item.amount:f}",
+                len(item.lines),
+                "\n".join(item.lines),
+            )
             for item in self.items.values()
             if item.lines
         )
@@ -170,5 +197,7 @@ def discard_hidden(source: Source) -> None:
 
 def discard_abandoned(now: datetime) -> None:
     """What an import left behind when its process was killed."""
-    for source in Source.objects.filter(imported_at__lt=now - timedelta(days=1), batches__invoice=None).distinct():
+    for source in Source.objects.filter(
+        imported_at__lt=now - timedelta(days=1), batches__invoice=None
+    ).distinct():
         discard_hidden(source)

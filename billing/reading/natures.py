@@ -10,16 +10,34 @@ from core.intake.formats import plain
 
 KINDS: dict[str, str] = {plain(word): kind for kind in LineKind for word in (kind.value, kind.label)}
 KINDS |= dict.fromkeys(["vat", "mwst", "ust", "steuer"], LineKind.TAX)
-KINDS |= dict.fromkeys(["credits", "refund", "adjustment", "roundingadjustment", "roundingerror", "gutschrift"], LineKind.CREDIT)
 KINDS |= dict.fromkeys(
-    ["savingsplannegation", "savingsplanrecurringfee", "savingsplanupfrontfee", "rifee", "unusedreservation", "unusedsavingsplan"],
+    ["credits", "refund", "adjustment", "roundingadjustment", "roundingerror", "gutschrift"], LineKind.CREDIT
+)
+KINDS |= dict.fromkeys(
+    [
+        "savingsplannegation",
+        "savingsplanrecurringfee",
+        "savingsplanupfrontfee",
+        "rifee",
+        "unusedreservation",
+        "unusedsavingsplan",
+    ],
     LineKind.COMMITMENT,
 )
 COVERED = {"savingsplancoveredusage", "discountedusage"}
 PURCHASES = dict.fromkeys(["standard", "ondemand", "payasyougo"], ON_DEMAND)
 PURCHASES |= dict.fromkeys(["dynamic", "spot", "preemptible", "interruptible"], SPOT)
-PURCHASES |= dict.fromkeys(["committed", "commitment", "commitmentbased", "reserved", "reservation", "savingsplan"], COMMITTED)
-SECONDS = {"ms": 0.001, "s(ec(ond)?s?)?": 1, "min(ute[sn]?)?": 60, "h(ours?|rs?)?|std|stunden?": 3600, "days?": 86_400, "months?": 730 * 3600}
+PURCHASES |= dict.fromkeys(
+    ["committed", "commitment", "commitmentbased", "reserved", "reservation", "savingsplan"], COMMITTED
+)
+SECONDS = {
+    "ms": 0.001,
+    "s(ec(ond)?s?)?": 1,
+    "min(ute[sn]?)?": 60,
+    "h(ours?|rs?)?|std|stunden?": 3600,
+    "days?": 86_400,
+    "months?": 730 * 3600,
+}
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -28,15 +46,21 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 INSTANCE = _words(r"\b(?:[pg]\d[a-z0-9]*(?:-[a-z0-9]+)?\.(?:\d*xlarge|metal)|Standard_N[CDGV]\w+)")
 AZURE_SIZE = _words(r"\bN[CDGV]\d+[a-z]*(?:[ _][AHMT]I?\d+X?)?(?:[ _]v\d)?\b")
-CARD = r"(?:G?[ABHV]\d00|GH200|MI\d{3}[AX]?|L40S?|A10G|RTX ?(?:PRO )?A?\d{4}%s)\b(?: ?(?:PCIe|NVL|SXM\d?|Mega|\d\d+ ?GB)\b)*"
+VARIANT = r"(?: ?(?:PCIe|NVL|SXM\d?|Mega|\d\d+ ?GB)\b)*"
+CARD = r"(?:G?[ABHV]\d00|GH200|MI\d{3}[AX]?|L40S?|A10G|RTX ?(?:PRO )?A?\d{4}%s)\b" + VARIANT
 SURE_CARD, ANY_CARD = _words(r"\b" + CARD % ""), _words(r"\b" + CARD % r"|[ALTPKM]\d{1,3}|A\d{4}")
 SAYS_GPU = _words(r"\bgpus?\b|nvidia|instinct")
 COUNT = _words(r"\b(\d{1,4}) ?[x×](?![a-z]{3,}large|large)")
-BESIDE_GPU = _words(r"mbps|ebs.?optimi[sz]ed|software|licen[cs]e|marketplace|instance (core|ram)\b|management fee")
+BESIDE_GPU = _words(
+    r"mbps|ebs.?optimi[sz]ed|software|licen[cs]e|marketplace|instance (core|ram)\b|management fee"
+)
 TRANSFER = _words(r"data.?transfer|\btransfer\b|egress|ingress|bandwidth|(in|out)-bytes|traffic")
 STORAGE = _words(r"storage|\bdisks?\b|volume|snapshot|\bebs\b|\bpd capacity|speicher")
 COMMITMENT = _words(r"savings.?plan|reserv|commit|capacity.?block|unusedbox")
-TAX, CREDIT = _words(r"\b(tax|vat|mwst|ust|gst)\b"), _words(r"\b(credits?|refund|discount|gutschrift|rabatt)\b")
+TAX, CREDIT = (
+    _words(r"\b(tax|vat|mwst|ust|gst)\b"),
+    _words(r"\b(credits?|refund|discount|gutschrift|rabatt)\b"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,12 +90,22 @@ def unit_seconds(unit: str) -> float | None:
     return seconds * int(match[1] or 1) if match and seconds else None
 
 
-def nature_of(words: Mapping[str, str], details: Mapping[str, Any], gpus: int | None, instances: Collection[str], *, is_free_text: bool, is_pod: bool) -> Nature:
-    """`instances` are the known GPU instance types, made plain. In free text, words alone may say tax or credit."""
+def nature_of(
+    words: Mapping[str, str],
+    details: Mapping[str, Any],
+    gpus: int | None,
+    instances: Collection[str],
+    *,
+    is_free_text: bool,
+    is_pod: bool,
+) -> Nature:
+    """`instances` are the known GPU instance types, made plain. In free text, words alone may say tax."""
     text, unit = f"{words['description']} {words['sku']}", words["unit"]
     gpu = _gpu(words, details, instances, is_free_text or is_pod)
     kind = _stated_kind(words, text, is_free_text) or _kind_of_use(words, text, gpu, is_free_text)
-    stated_count = str(details.get("GpuCount", "")) or next(iter(COUNT.findall(f"{words['gpu']} {text}".replace("_", " "))), "")
+    stated_count = str(details.get("GpuCount", "")) or next(
+        iter(COUNT.findall(f"{words['gpu']} {text}".replace("_", " "))), ""
+    )
     if kind != LineKind.GPU:
         gpu, gpus = "", None
     elif not gpus and re.fullmatch(r"[1-9]\d{0,3}", stated_count):
@@ -88,14 +122,17 @@ def nature_of(words: Mapping[str, str], details: Mapping[str, Any], gpus: int | 
         gpus=gpus,
         unit=unit,
         unit_seconds=unit_seconds(unit or "hour" * (kind == LineKind.GPU and not is_pod)),
-        is_per_gpu="gpu" in unit.lower() or bool(re.search("GPU (running|attached)|per GPU", text, re.IGNORECASE)),
+        is_per_gpu="gpu" in unit.lower()
+        or bool(re.search("GPU (running|attached)|per GPU", text, re.IGNORECASE)),
         is_pod=is_pod,
     )
 
 
 def _stated_kind(words: Mapping[str, str], text: str, is_free_text: bool) -> str:
     category = plain(words["category"])
-    if plain(words["correction"]) == "correction" or (category.endswith("discount") and category not in KINDS):
+    if plain(words["correction"]) == "correction" or (
+        category.endswith("discount") and category not in KINDS
+    ):
         return LineKind.CREDIT
     if plain(words["commitment_status"]) == "unused" or re.search("^Commitment v|UnusedBox", text):
         return LineKind.COMMITMENT
@@ -103,13 +140,21 @@ def _stated_kind(words: Mapping[str, str], text: str, is_free_text: bool) -> str
         is_commitment = words["commitment"] or COMMITMENT.search(f"{text} {words['pricing']}")
         return LineKind.COMMITMENT if is_commitment else LineKind.OTHER
     if is_free_text and category not in KINDS:
-        return LineKind.TAX if TAX.match(text) or (TAX.search(text) and not words["quantity"]) else LineKind.CREDIT if CREDIT.search(text) and not words["quantity"] else ""
+        return (
+            LineKind.TAX
+            if TAX.match(text) or (TAX.search(text) and not words["quantity"])
+            else LineKind.CREDIT
+            if CREDIT.search(text) and not words["quantity"]
+            else ""
+        )
     return KINDS.get(category, "")
 
 
 def _kind_of_use(words: Mapping[str, str], text: str, gpu: str, is_free_text: bool) -> str:
     around, unit = f"{text} {words['family']} {words['service']}", words["unit"]
-    beside = LineKind.TRANSFER if TRANSFER.search(around) else LineKind.STORAGE if STORAGE.search(around) else ""
+    beside = (
+        LineKind.TRANSFER if TRANSFER.search(around) else LineKind.STORAGE if STORAGE.search(around) else ""
+    )
     if gpu and not BESIDE_GPU.search(text):
         says_time = re.search("(instance|gpu).hour|(Box|Spot)Usage", text, re.IGNORECASE)
         if unit_seconds(unit) or says_time or (not beside and (is_free_text or not unit)):
@@ -117,7 +162,9 @@ def _kind_of_use(words: Mapping[str, str], text: str, gpu: str, is_free_text: bo
     return beside or (LineKind.COMMITMENT if is_free_text and COMMITMENT.search(text) else LineKind.OTHER)
 
 
-def _gpu(words: Mapping[str, str], details: Mapping[str, Any], instances: Collection[str], trusts_column: bool) -> str:
+def _gpu(
+    words: Mapping[str, str], details: Mapping[str, Any], instances: Collection[str], trusts_column: bool
+) -> str:
     """The instance type if there is one, else the card."""
     if trusts_column and words["gpu"] and not COUNT.search(words["gpu"].replace("_", " ")):
         return words["gpu"]
@@ -133,7 +180,9 @@ def _gpu(words: Mapping[str, str], details: Mapping[str, Any], instances: Collec
     text = re.sub(r"[-_]|(?<=\dx)(?=[A-Za-z]{1,2}\d)", " ", text)
     says_gpu = SAYS_GPU.search(f"{text} {words['unit']}") or details.get("GpuCount")
     found = SURE_CARD.search(text) or (ANY_CARD.search(text) if says_gpu else None)
-    if found and re.search(r"tesla a100 gpu", text, re.IGNORECASE):  # GCP names only the larger card's memory.
+    if found and re.search(
+        r"tesla a100 gpu", text, re.IGNORECASE
+    ):  # GCP names only the larger card's memory.
         return "A100 40GB"
     return found[0] if found else "GPU" if says_gpu and unit_seconds(words["unit"]) else ""
 

@@ -41,7 +41,11 @@ def tags_of(cell: Any) -> dict[str, str]:
     else:
         pairs = nested(cell)
     try:
-        items = pairs.items() if isinstance(pairs, dict) else ((each["key"], each["value"]) if isinstance(each, dict) else each for each in pairs)
+        items = (
+            pairs.items()
+            if isinstance(pairs, dict)
+            else ((each["key"], each["value"]) if isinstance(each, dict) else each for each in pairs)
+        )
         return {tag_key(str(key)): str(value).strip() for key, value in items if value not in (None, "")}
     except (TypeError, ValueError, KeyError):
         raise BadValue("it is not a list of keys and values") from None
@@ -63,7 +67,11 @@ def flattened_export(part: Part) -> Sheet | None:
     """BigQuery writes GCP's export as JSON with objects inside objects."""
     if not (is_json(part) and re.search(r'"sku"\s*:\s*\{', part.head)):
         return None
-    records = (record for document in read_json(part) for record in (document if isinstance(document, list) else [document]))
+    records = (
+        record
+        for document in read_json(part)
+        for record in (document if isinstance(document, list) else [document])
+    )
     return Sheet.of_records(part.name, [{"credits": []} | dict(_flat(record)) for record in records])
 
 

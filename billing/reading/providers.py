@@ -21,7 +21,9 @@ class Providers:
     def named(self, name: str) -> Provider:
         names = next((names for names in SAME if plain(name) in map(plain, names)), (name,))
         found = (self.known.get(plain(each)) for each in (name, *names))
-        return next(filter(None, found), None) or self.known.setdefault(plain(names[0]), Provider(name=names[0]))
+        return next(filter(None, found), None) or self.known.setdefault(
+            plain(names[0]), Provider(name=names[0])
+        )
 
     def saved(self, name: str) -> Provider:
         if (provider := self.named(name)).pk is None:

@@ -26,7 +26,18 @@ T = TypeVar("T")
 DAY = 24 * HOUR
 MOST_REMEMBERED = 30_000
 HEADING = ("provider", "payer", "period_start", "month", "number", "currency")
-WORDS = ("account", "account_name", "service", "family", "sku", "description", "gpu", "location", "zone", "unit")
+WORDS = (
+    "account",
+    "account_name",
+    "service",
+    "family",
+    "sku",
+    "description",
+    "gpu",
+    "location",
+    "zone",
+    "unit",
+)
 WORDS += ("category", "pricing", "correction", "commitment", "commitment_status")  # type: ignore[assignment]
 # Parts of AWS's amortized cost, by the type of line. The second are subtracted.
 AWS_AMORTIZED = {
@@ -47,12 +58,28 @@ class Meaning(NamedTuple):
 
 
 class RowReader:
-    def __init__(self, table: Table, bill_format: BillFormat, gatherer: Gatherer, providers: Providers, instances: Collection[str]) -> None:
-        self.table, self.format, self.gatherer, self.providers, self.instances = table, bill_format, gatherer, providers, instances
+    def __init__(
+        self,
+        table: Table,
+        bill_format: BillFormat,
+        gatherer: Gatherer,
+        providers: Providers,
+        instances: Collection[str],
+    ) -> None:
+        self.table, self.format, self.gatherer, self.providers, self.instances = (
+            table,
+            bill_format,
+            gatherer,
+            providers,
+            instances,
+        )
         self.cells = cells = Cells(table, bill_format)
         self.month_zone = bill_format.month_zone or table.zone
         self.heading_cells, self.word_cells = cells.getter(HEADING), cells.getter((*WORDS, "details", "gpus"))
-        self.tag_cells, self.resource_cell = cells.getter(["tags"], list(cells.tag_columns)), cells.getter(["resource"])
+        self.tag_cells, self.resource_cell = (
+            cells.getter(["tags"], list(cells.tag_columns)),
+            cells.getter(["resource"]),
+        )
         self.bills: dict[Any, Bill] = {}
         self.meanings: dict[Any, Meaning] = {}
         self.tags: dict[Any, str] = {}
@@ -63,7 +90,7 @@ class RowReader:
 
     def read(self) -> None:
         self.gatherer.sheets.append({"name": self.table.sheet.name, "header": self.table.layout.header})
-        width, undated = self.table.width, []
+        width, undated = self.table.width, list[Row]()
         for row in self.table:
             if len(row.cells) < width:
                 row.cells = [*row.cells, *[None] * (width - len(row.cells))]
@@ -78,16 +105,22 @@ class RowReader:
         cells, gatherer = self.cells, self.gatherer
         cells.stated_currency = ""
         amount, quantity = cells.number(row, "amount", required=True), cells.number(row, "quantity")
-        meaning = _remembered(self.meanings, (self.word_cells(row.cells), quantity is None), self._meaning, row)
+        meaning = _remembered(
+            self.meanings, (self.word_cells(row.cells), quantity is None), self._meaning, row
+        )
         may_be_undated = self.last_start is not None and meaning.nature.kind != LineKind.GPU
         start = self.last_start = cells.time(row, "start", required=not may_be_undated) or self.last_start
         if amount is None or start is None or row.failed:
             return
         end = self._end(row, start, quantity, meaning.nature)
         month = self.months.get(start) or self._month(start)
-        bill = _remembered(self.bills, (self.heading_cells(row.cells), month, cells.stated_currency), self._bill, row)
+        bill = _remembered(
+            self.bills, (self.heading_cells(row.cells), month, cells.stated_currency), self._bill, row
+        )
         tags = _remembered(self.tags, self.tag_cells(row.cells), cells.tags, row)
-        resource = _remembered(self.resources, self.resource_cell(row.cells), self._resource, row) + meaning.machine
+        resource = (
+            _remembered(self.resources, self.resource_cell(row.cells), self._resource, row) + meaning.machine
+        )
         lines = list(self._lines(row, meaning, bill, quantity, amount))
         if row.failed:
             return
@@ -110,7 +143,9 @@ class RowReader:
             }
             self.records.append((bill, row.number, vars(lines[0][0]) | record))
 
-    def _lines(self, row: Row, meaning: Meaning, bill: Bill, quantity: Decimal | None, amount: Decimal) -> Iterator[tuple[Nature, Decimal | None, Decimal, Decimal]]:
+    def _lines(
+        self, row: Row, meaning: Meaning, bill: Bill, quantity: Decimal | None, amount: Decimal
+    ) -> Iterator[tuple[Nature, Decimal | None, Decimal, Decimal]]:
         """Each with its nature, quantity, billed and amortized cost."""
         nature, number = meaning.nature, self.cells.number
         if self.format is RUNPOD_V2:
@@ -137,7 +172,10 @@ class RowReader:
     def _aws_amortized(self, row: Row, meaning: Meaning) -> Decimal | None:
         if meaning.category not in AWS_AMORTIZED:
             return ZERO if (meaning.category, meaning.nature.kind) == ("fee", LineKind.COMMITMENT) else None
-        more, less = ([self.cells.number(row, name) or ZERO for name in names] for names in AWS_AMORTIZED[meaning.category])
+        more, less = (
+            [self.cells.number(row, name) or ZERO for name in names]
+            for names in AWS_AMORTIZED[meaning.category]
+        )
         return sum(more, ZERO) - sum(less, ZERO)
 
     def _meaning(self, row: Row) -> Meaning:
@@ -145,7 +183,9 @@ class RowReader:
         words = {name: cells.text(row, name) for name in WORDS}
         words["quantity"] = cells.text(row, "quantity")
         if not words["unit"] and "quantity" in cells.at and self.format is OUR_SHEET:
-            heading = re.sub(r"(?i)quantity|usage|menge|qty", "", self.table.heading("quantity")).strip("()[] ")
+            heading = re.sub(r"(?i)quantity|usage|menge|qty", "", self.table.heading("quantity")).strip(
+                "()[] "
+            )
             words["unit"] = heading if unit_seconds(heading) and words["quantity"] else ""
         try:
             details = nested(row.raw(cells.keys.get("details", "")))
@@ -156,9 +196,16 @@ class RowReader:
         if gpus is not None and not 0 <= gpus <= 10**6:
             row.error("gpus", "It must be from 0 to 1,000,000.")
         is_pod = self.format in (RUNPOD_V1, RUNPOD_V2)
-        nature = nature_of(words, details, gpus or None, self.instances, is_free_text=self.format is OUR_SHEET, is_pod=is_pod)
+        nature = nature_of(
+            words, details, gpus or None, self.instances, is_free_text=self.format is OUR_SHEET, is_pod=is_pod
+        )
         machine = str(details.get("VMName") or "")
-        return Meaning(nature, words["sku"], plain(words["category"]), f"/{machine[:100]}" if re.fullmatch(r"[\w.-]+_\w+", machine) else "")
+        return Meaning(
+            nature,
+            words["sku"],
+            plain(words["category"]),
+            f"/{machine[:100]}" if re.fullmatch(r"[\w.-]+_\w+", machine) else "",
+        )
 
     def _resource(self, row: Row) -> str:
         return self.cells.text(row, "resource")
@@ -173,15 +220,26 @@ class RowReader:
             stated.append(options.currency or fixed)
             note(f"This format names no currency, and is taken to be in {stated[-1]}.")
         currency = row.currency(cells.keys.get("currency", ""), stated, of=cells.keys["amount"])
-        number, month = cells.text(row, "number")[:100], self._month(cells.time(row, "period_start") or self.last_start or 0)
+        number, month = (
+            cells.text(row, "number")[:100],
+            self._month(cells.time(row, "period_start") or self.last_start or 0),
+        )
         if "period_start" in cells.at and (period := cells.time(row, "period_start")):
             month = self._month(period + DAY // 2)  # It may be a local midnight.
-        elif stated_month := re.fullmatch(r"(20\d\d)(0[1-9]|1[012])", re.sub(r"\D", "", cells.text(row, "month"))):
+        elif stated_month := re.fullmatch(
+            r"(20\d\d)(0[1-9]|1[012])", re.sub(r"\D", "", cells.text(row, "month"))
+        ):
             month = date(int(stated_month[1]), int(stated_month[2]), 1)
         is_numbered = self.format is OUR_SHEET and number
         # Without either, nothing says that two files are one bill.
         payer = cells.text(row, "payer")[:200] or ("" if name or number else self.table.sheet.name[:200])
-        heading = Heading(self.providers.named(name or UNNAMED).name, payer, None if is_numbered else month, number if is_numbered else "", currency)
+        heading = Heading(
+            self.providers.named(name or UNNAMED).name,
+            payer,
+            None if is_numbered else month,
+            number if is_numbered else "",
+            currency,
+        )
         bill = self.gatherer.bill(heading, self.format)
         bill.numbers |= {number} - {""}
         return bill
@@ -204,14 +262,23 @@ class RowReader:
             after = day_of(end, zone) + timedelta(days=1)
             return midnight(after, zone) if day.day == after.day == 1 else end
         is_machine_time = self.format is OUR_SHEET and nature.kind == LineKind.GPU and not nature.is_per_gpu
-        used = min(366 * DAY, round(float(quantity or 0) * (nature.unit_seconds or 0))) if is_machine_time else 0
-        return max(start + used, midnight(day, zone, 1) if start == midnight(day, zone) else start + HOUR * (used <= 0))
+        used = (
+            min(366 * DAY, round(float(quantity or 0) * (nature.unit_seconds or 0))) if is_machine_time else 0
+        )
+        return max(
+            start + used,
+            midnight(day, zone, 1) if start == midnight(day, zone) else start + HOUR * (used <= 0),
+        )
 
     @cached_property
     def _bucket_seconds(self) -> int:
         """RunPod's first API does not say how long its buckets are."""
         index, header = self.cells.at["start"], self.table.layout.header_number
-        times = (str(cells[index]) for number, cells in self.table.sheet.rows() if number > header and len(cells) > index)
+        times = (
+            str(cells[index])
+            for number, cells in self.table.sheet.rows()
+            if number > header and len(cells) > index
+        )
         return HOUR if any(re.search(r"[ T](?!00)\d\d?:00", text) for text in times) else DAY
 
 
@@ -231,7 +298,9 @@ def _remembered(known: dict[Any, T], key: Any, work_out: Callable[[Row], T], row
 
 
 def _as(nature: Nature, kind: LineKind, description: str) -> Nature:
-    return replace(nature, kind=kind.value, description=description, gpu=nature.gpu if kind == LineKind.GPU else "")
+    return replace(
+        nature, kind=kind.value, description=description, gpu=nature.gpu if kind == LineKind.GPU else ""
+    )
 
 
 def _azure_basis(meaning: Meaning, amount: Decimal) -> str:

@@ -24,14 +24,21 @@ def fingerprint(*sums: int) -> str:
 
 def verdict_on(bill: Bill, basis: str, wish: str) -> Verdict:
     """`wish` is the uploader's word on the earlier file: replace, add or nothing."""
-    versions = Invoice.objects.filter(series=bill.heading.series, basis=basis).exclude(state=Invoice.State.WITHDRAWN)
+    versions = Invoice.objects.filter(series=bill.heading.series, basis=basis).exclude(
+        state=Invoice.State.WITHDRAWN
+    )
     versions = versions.prefetch_related("batches").order_by("-version")
     current = next((version for version in versions if version.is_current), None)
     for version in versions:
         sums = [int(batch.fingerprint, 16) for batch in version.batches.all()]
         has_lines = fingerprint(bill.fingerprint) in (fingerprint(*sums), *map(fingerprint, sums))
         is_restored = wish == "replace" and not version.is_current
-        if current and has_lines and not is_restored and (not bill.numbers or min(bill.numbers) in version.number):
+        if (
+            current
+            and has_lines
+            and not is_restored
+            and (not bill.numbers or min(bill.numbers) in version.number)
+        ):
             return Verdict("known", version)
     if current is None:
         return Verdict("new")

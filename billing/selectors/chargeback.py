@@ -1,4 +1,4 @@
-"""Who pays for a month: its invoices by team, own GPUs at the internal rates, and corrections of closed months."""
+"""Who pays for a month: its invoices, own GPUs at the internal rates, and corrections of closed months."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -62,13 +62,21 @@ def chargeback_of(month: date, now: datetime) -> Chargeback:
         else:
             live |= {key: amount for key, amount in booked.items() if key.provider_id is None}
         if not _unmatched(earlier):
-            rows |= {key: change for key in live | booked if (change := live.get(key, ZERO) - booked.get(key, ZERO))}
+            rows |= {
+                key: change
+                for key in live | booked
+                if (change := live.get(key, ZERO) - booked.get(key, ZERO))
+            }
         earlier -= MONTH
     return Chargeback(month, rows, None, assumed, unpriced, _unmatched(month))
 
 
 def _unmatched(month: date) -> int:
-    return Invoice.objects.filter(month=month, state=Invoice.State.CURRENT).exclude(reconciliations__is_current=True).count()
+    return (
+        Invoice.objects.filter(month=month, state=Invoice.State.CURRENT)
+        .exclude(reconciliations__is_current=True)
+        .count()
+    )
 
 
 def _invoiced(month: date) -> dict[Key, Decimal]:
@@ -76,23 +84,38 @@ def _invoiced(month: date) -> dict[Key, Decimal]:
     rows = defaultdict[Key, Decimal](Decimal)
     for result in current_results().filter(invoice__month=month, invoice__basis=Basis.BILLED).defer("spend"):
         invoice, shares = result.invoice, sorted(result.chargeback, key=str)
-        for (team_id, remainder, _), amount in zip(shares, cents_adding_up([Decimal(row[2]) for row in shares]), strict=True):
+        for (team_id, remainder, _), amount in zip(
+            shares, cents_adding_up([Decimal(row[2]) for row in shares]), strict=True
+        ):
             rows[Key(month, invoice.provider_id, team_id, remainder, invoice.currency)] += amount
     return {key: amount for key, amount in rows.items() if amount}
 
 
-def _own(month: date, rates: Mapping[int, Decimal], now: datetime) -> tuple[dict[Key, Decimal], dict[int, Decimal], float]:
+def _own(
+    month: date, rates: Mapping[int, Decimal], now: datetime
+) -> tuple[dict[Key, Decimal], dict[int, Decimal], float]:
     installation, unpriced = Installation.load(), 0.0
     amounts: dict[bool, defaultdict[int, Decimal]] = {True: defaultdict(Decimal), False: defaultdict(Decimal)}
-    for use in own_uses(midnight(month, installation.zone), midnight(month + MONTH, installation.zone), installation.zone, rates, now):
+    for use in own_uses(
+        midnight(month, installation.zone),
+        midnight(month + MONTH, installation.zone),
+        installation.zone,
+        rates,
+        now,
+    ):
         amounts[use.is_certain][use.team_id] += use.run
         unpriced += use.unpriced_hours
-    rows = {Key(month, None, team_id, "", installation.currency): to_cents(amount) for team_id, amount in amounts[True].items()}
+    rows = {
+        Key(month, None, team_id, "", installation.currency): to_cents(amount)
+        for team_id, amount in amounts[True].items()
+    }
     return {key: amount for key, amount in rows.items() if amount}, dict(amounts[False]), unpriced
 
 
 def _frozen(**which: object) -> dict[Key, Decimal]:
     rows = defaultdict[Key, Decimal](Decimal)
-    for *key, amount in ChargebackEntry.objects.filter(**which).order_by("pk").values_list(*Key._fields, "amount"):
+    for *key, amount in (
+        ChargebackEntry.objects.filter(**which).order_by("pk").values_list(*Key._fields, "amount")
+    ):
         rows[Key(*key)] += amount
     return dict(rows)

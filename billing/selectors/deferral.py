@@ -53,17 +53,27 @@ class Outcome:
 
     @property
     def saving(self) -> Decimal | None:
-        return None if self.from_timing is None or self.from_spot is None else self.from_timing + self.from_spot
+        return (
+            None if self.from_timing is None or self.from_spot is None else self.from_timing + self.from_spot
+        )
 
 
-def outcomes_between(jobs: QuerySet[Job], start: datetime, end: datetime, now: datetime) -> tuple[list[Outcome], int]:
-    """Of the jobs completed in that time that used spot or waited, and how many more have only assumed runs."""
-    done = jobs.filter(state=JobState.COMPLETED, closed_at__gte=start, closed_at__lt=end).exclude(kind=Kind.INFERENCE)
+def outcomes_between(
+    jobs: QuerySet[Job], start: datetime, end: datetime, now: datetime
+) -> tuple[list[Outcome], int]:
+    """Of the jobs completed then that used spot or waited, and how many more have assumed runs."""
+    done = jobs.filter(state=JobState.COMPLETED, closed_at__gte=start, closed_at__lt=end).exclude(
+        kind=Kind.INFERENCE
+    )
     runs, by_job = Run.objects.filter(job__in=done), defaultdict(list)
     for estimate in estimates_of(runs, now):
         if not estimate.tariff.offers[0].is_prepaid:
             by_job[estimate.run.job].append(estimate)
-    deferred = [each for each in by_job.values() if _used_spot(each) or each[0].start - _submitted(each[0].run.job) >= WAITED_SECONDS]
+    deferred = [
+        each
+        for each in by_job.values()
+        if _used_spot(each) or each[0].start - _submitted(each[0].run.job) >= WAITED_SECONDS
+    ]
     certain = [each for each in deferred if all(estimate.run.is_certain for estimate in each)]
     judge = _Judge(runs, [each[0].run.job for each in certain], now)
     return [judge.outcome(each) for each in certain], len(deferred) - len(certain)
@@ -81,7 +91,9 @@ def _used_spot(estimates: Sequence[Estimate]) -> bool:
 def _hours(estimate: Estimate) -> tuple[Decimal, Decimal]:
     """Its GPU hours, and those of them that were lost."""
     run = estimate.run
-    return Decimal(run.num_gpus * (estimate.end - estimate.start)) / HOUR, Decimal(str(round(run.work_lost / run.speed, 6)))
+    return Decimal(run.num_gpus * (estimate.end - estimate.start)) / HOUR, Decimal(
+        str(round(run.work_lost / run.speed, 6))
+    )
 
 
 class _Judge:
@@ -90,16 +102,34 @@ class _Judge:
         self.lines: dict[tuple[int, int], dict[tuple[object, ...], list[object]]] = {}
         self.quotes: dict[int, Quote] = {}
         self.since = to_datetime(min(map(_submitted, jobs), default=0))
-        alike = Q(job__name__in={job.name for job in jobs if job.group_id is None}, job__state=JobState.COMPLETED)
+        alike = Q(
+            job__name__in={job.name for job in jobs if job.group_id is None}, job__state=JobState.COMPLETED
+        )
         real = Run.objects.filter(alike, HAS_RUN, state=RunState.COMPLETED, pool__purchase=Purchase.ON_DEMAND)
         self.real = defaultdict(list)
         for estimate in estimates_of(real, now):
-            if estimate.run.is_certain and estimate.run.work_kept and not estimate.tariff.offers[0].is_prepaid:
+            if (
+                estimate.run.is_certain
+                and estimate.run.work_kept
+                and not estimate.tariff.offers[0].is_prepaid
+            ):
                 self.real[estimate.run.job.team_id, estimate.run.job.name].append(estimate)
         self.billed: defaultdict[int, defaultdict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-        matches = current_matches().filter(Q(run__in=runs) | Q(run__in=real), is_doubtful=False, reconciliation__invoice__basis=Basis.BILLED)
-        for run_id, rate, *amounts in matches.values_list("run", "reconciliation__exchange_rate", "expected", "amortized", "gpu_amount", "storage", "transfer"):
-            for name, amount in zip(("expected", "amortized", "gpu_amount", "storage", "transfer"), amounts, strict=True):
+        matches = current_matches().filter(
+            Q(run__in=runs) | Q(run__in=real), is_doubtful=False, reconciliation__invoice__basis=Basis.BILLED
+        )
+        for run_id, rate, *amounts in matches.values_list(
+            "run",
+            "reconciliation__exchange_rate",
+            "expected",
+            "amortized",
+            "gpu_amount",
+            "storage",
+            "transfer",
+        ):
+            for name, amount in zip(
+                ("expected", "amortized", "gpu_amount", "storage", "transfer"), amounts, strict=True
+            ):
                 self.billed[run_id][name] += amount * (rate or ZERO)
 
     def outcome(self, estimates: Sequence[Estimate]) -> Outcome:
@@ -123,10 +153,14 @@ class _Judge:
 
     def _paid(self, estimate: Estimate) -> Decimal:
         """At the run's frozen exchange rate, like its baseline, so that currencies make no saving."""
-        gpu, billed = own_total(estimate.actual, (ChargeKind.GPU,)), self.billed.get(estimate.run.pk, {})
+        gpu, billed = own_total(estimate.actual, (ChargeKind.GPU,)), self.billed[estimate.run.pk]
         if billed.get("expected"):
             gpu *= (billed["gpu_amount"] or billed["amortized"]) / billed["expected"]
-        beside = (billed.get(name) or own_total(estimate.actual, kinds) for name, kinds in PAID_KINDS.items() if name != "gpu_amount")
+        beside = (
+            billed.get(name) or own_total(estimate.actual, kinds)
+            for name, kinds in PAID_KINDS.items()
+            if name != "gpu_amount"
+        )
         return gpu + total(beside)
 
     def _compared(self, outcome: Outcome, estimates: Sequence[Estimate]) -> Outcome:
@@ -143,20 +177,36 @@ class _Judge:
         reruns = outcome.paid * outcome.recomputed_hours / outcome.gpu_hours
         timing = None if at_once is None else at_once - (outcome.paid - reruns)
         spot = None if at_once is None or on_demand is None else on_demand - at_once - reruns
-        doubt = "No quote for it held when it was submitted." if at_once is None else "Its site had no on-demand price for this GPU type." if spot is None else ""
-        return replace(outcome, from_timing=timing, from_spot=spot, baseline="" if doubt else baseline, doubt=doubt)
+        doubt = (
+            "No quote for it held when it was submitted."
+            if at_once is None
+            else "Its site had no on-demand price for this GPU type."
+            if spot is None
+            else ""
+        )
+        return replace(
+            outcome, from_timing=timing, from_spot=spot, baseline="" if doubt else baseline, doubt=doubt
+        )
 
     def _really_paid(self, outcome: Outcome, estimates: Sequence[Estimate]) -> Decimal | None:
-        """By the nearest run of a job with the same name and team, on the same GPU type, for the same work."""
+        """By the nearest run with the same job name, team and GPU type, scaled to the same work."""
         job, run = outcome.job, estimates[0].run
-        others = (each for each in self.real[job.team_id, job.name] if each.run.job_id != job.pk and each.run.pool.gpu_type_id == run.pool.gpu_type_id)
+        others = (
+            each
+            for each in self.real[job.team_id, job.name]
+            if each.run.job_id != job.pk and each.run.pool.gpu_type_id == run.pool.gpu_type_id
+        )
         nearest = min(others, key=lambda each: abs(each.start - estimates[0].start), default=None)
         if nearest is None:
             return None
-        return self._paid(nearest) * Decimal(str(round(sum(each.run.work_kept for each in estimates) / nearest.run.work_kept, 9)))
+        return self._paid(nearest) * Decimal(
+            str(round(sum(each.run.work_kept for each in estimates) / nearest.run.work_kept, 9))
+        )
 
-    def _at_once(self, outcome: Outcome, estimates: Sequence[Estimate], pool: Pool, purchase: str) -> Decimal | None:
-        """The cheapest way to do its useful hours in one go from its submission, with the same disks and data."""
+    def _at_once(
+        self, outcome: Outcome, estimates: Sequence[Estimate], pool: Pool, purchase: str
+    ) -> Decimal | None:
+        """The cheapest way to do its useful hours in one go on submission, with its disks and data."""
         job, first = outcome.job, estimates[0]
         start = _submitted(job)
         end = start + max(1, round(outcome.useful_hours * HOUR / first.run.num_gpus))
@@ -169,15 +219,28 @@ class _Judge:
             tariff = Tariff.covering(offers_of(quotes, converter, self._zone(pool), start, start), start, end)
             if tariff and not tariff.offers[0].is_prepaid:
                 disks = (job.container_disk_gb, job.volume_disk_gb, job.network_volume_gb)
-                stay = Stay(tariff, first.run.num_gpus, start, end, None, *disks, Decimal(str(first.run.copied_gb)), first.run.copy_cost)
+                stay = Stay(
+                    tariff,
+                    first.run.num_gpus,
+                    start,
+                    end,
+                    None,
+                    *disks,
+                    Decimal(str(first.run.copied_gb)),
+                    first.run.copy_cost,
+                )
                 used = {offer.quote_id: self._quote(offer.quote_id) for offer in tariff.offers}
                 charges = charges_for(stay, used, {}, self.installation.currency)
-                costs.append(total(each.amount * frozen.get(each.currency, each.exchange_rate) for each in charges))
+                costs.append(
+                    total(each.amount * frozen.get(each.currency, each.exchange_rate) for each in charges)
+                )
         return min(costs, default=None)
 
     def _lines_at(self, pool: Pool) -> dict[tuple[object, ...], list[object]]:
         if (key := (pool.site_id, pool.gpu_type_id)) not in self.lines:
-            self.lines[key] = by_line(Quote.objects.filter(site=pool.site_id, gpu_type=pool.gpu_type_id, not_planned=""), self.since)
+            self.lines[key] = by_line(
+                Quote.objects.filter(site=pool.site_id, gpu_type=pool.gpu_type_id, not_planned=""), self.since
+            )
         return self.lines[key]
 
     def _quote(self, pk: int) -> Quote:

@@ -24,12 +24,21 @@ class MissingRate(Exception):
     pass
 
 
-def expected_runs(invoices: Sequence[Invoice], window: Span, reach: Span, converter: Converter, now: datetime) -> tuple[list[ExpectedRun], int]:
+def expected_runs(
+    invoices: Sequence[Invoice], window: Span, reach: Span, converter: Converter, now: datetime
+) -> tuple[list[ExpectedRun], int]:
     """And how many are left out for want of an exchange rate."""
     rows = runs_between(*map(to_datetime, reach)).filter(pool__site__provider=invoices[0].provider_id)
-    others = Match.objects.filter(run__in=rows, reconciliation__is_current=True, reconciliation__invoice__state=Invoice.State.CURRENT, reconciliation__invoice__basis=invoices[0].basis)
+    others = Match.objects.filter(
+        run__in=rows,
+        reconciliation__is_current=True,
+        reconciliation__invoice__state=Invoice.State.CURRENT,
+        reconciliation__invoice__basis=invoices[0].basis,
+    )
     elsewhere, runs, unpriced = Counter[int](), [], 0
-    for run_id, seconds in others.exclude(reconciliation__invoice__in=invoices).values_list("run", "gpu_seconds"):
+    for run_id, seconds in others.exclude(reconciliation__invoice__in=invoices).values_list(
+        "run", "gpu_seconds"
+    ):
         elsewhere[run_id] += seconds
     for estimate in estimates_of(rows, now):
         try:
@@ -46,7 +55,9 @@ def _expected(estimate: Estimate, window: Span, converter: Converter, elsewhere:
         return conversion.factor
 
     def billed(charges: Iterable[Charge], kinds: Sequence[str]) -> Decimal:
-        return sum((to_fine(charge.amount * factor(charge)) for charge in charges if charge.kind in kinds), ZERO)
+        return sum(
+            (to_fine(charge.amount * factor(charge)) for charge in charges if charge.kind in kinds), ZERO
+        )
 
     run, due, first = estimate.run, estimate.within(*window), estimate.tariff.offers[0]
     covered = {charge.start for charge in estimate.actual if charge.kind == ChargeKind.COVER}
@@ -66,7 +77,10 @@ def _expected(estimate: Estimate, window: Span, converter: Converter, elsewhere:
         start=estimate.start,
         end=hours[-1].end,
         kept_until=max(paused, default=hours[-1].end),
-        prices=[(each.start, each.end, ZERO if each.start in covered else each.rate * factor(each)) for each in hours],
+        prices=[
+            (each.start, each.end, ZERO if each.start in covered else each.rate * factor(each))
+            for each in hours
+        ],
         planned={part: billed(due.planned, kinds) for part, kinds in PARTS.items()},
         own_planned=own_total(due.planned),
         actual_gpu=billed(due.actual, GPU_KINDS),
@@ -84,7 +98,9 @@ class QuoteBook:
         self.converter = converter
         self.by_type: defaultdict[tuple[str, str], list[Quote]] = defaultdict(list)
         self.products: dict[str, Quote] = {}
-        quotes = Quote.objects.filter(site__provider=provider_id, commitment=None).select_related("site", "gpu_type")
+        quotes = Quote.objects.filter(site__provider=provider_id, commitment=None).select_related(
+            "site", "gpu_type"
+        )
         for quote in quotes.order_by("valid_from", "pk"):
             self.products[plain(quote.product)] = quote
             if quote.forecast is None:
@@ -96,10 +112,19 @@ class QuoteBook:
         key = (machine.gpu_type, purchase, machine.location, plain(machine.product))
         if key not in self.periods:
             self.periods[key] = self._periods(*key)
-        return max((price for start, end, price in self.periods[key] if start < span[1] and end > span[0]), default=None)
+        return max(
+            (price for start, end, price in self.periods[key] if start < span[1] and end > span[0]),
+            default=None,
+        )
 
-    def _periods(self, gpu_type: str, purchase: str, place: str, product: str) -> list[tuple[int, int, Decimal]]:
-        quotes = [quote for quote in self.by_type[gpu_type, purchase] if place.startswith(there := plain(quote.site.location)) or there.startswith(place)]
+    def _periods(
+        self, gpu_type: str, purchase: str, place: str, product: str
+    ) -> list[tuple[int, int, Decimal]]:
+        quotes = [
+            quote
+            for quote in self.by_type[gpu_type, purchase]
+            if place.startswith(there := plain(quote.site.location)) or there.startswith(place)
+        ]
         lines = defaultdict(list)
         for quote in [quote for quote in quotes if plain(quote.product) == product] or quotes:
             lines[*quote.line, quote.weekly].append(quote)
@@ -108,7 +133,9 @@ class QuoteBook:
             for index, quote in enumerate(line):
                 # A price list without dates is the best there is for the time before it came, too.
                 start = 0 if quote.is_undated and not index else instant(quote.valid_from)
-                successors = (instant(later.valid_from) for later in line[index + 1 :] if later.valid_until is None)
+                successors = (
+                    instant(later.valid_from) for later in line[index + 1 :] if later.valid_until is None
+                )
                 end = min(instant(quote.valid_until_or_never), next(successors, FOREVER))
                 if conversion := self.converter.conversion(quote.currency):
                     periods.append((start, end, quote.price_per_gpu_hour * conversion.factor))

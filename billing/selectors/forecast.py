@@ -12,8 +12,8 @@ from billing.selectors.chargeback import MONTH, internal_rates
 from billing.selectors.usage import rented_uses
 from core.models import Installation, Team, User
 from core.money import ZERO, to_cents, total
-from core.slots import HOUR, Instant, day_of, instant, midnight
-from fleet.models import GpuType, Pool, Purchase
+from core.slots import Instant, day_of, instant, midnight
+from fleet.models import Pool, Purchase
 from planner.models import Job, Run
 from planner.planning.facts import RunFacts, Snapshot
 from planner.planning.work import planned_runs
@@ -26,7 +26,7 @@ HOURS_A_MONTH = 730
 
 @dataclass(frozen=True)
 class Forecast:
-    """Rent in the installation's currency. The range holds eight months of ten; None is too little history."""
+    """Rent. The range holds eight draws of ten, and is None with too little history."""
 
     team: Team
     certain: Decimal
@@ -48,10 +48,16 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
     """And the days of history behind them. Each day to come is drawn from those, and is at least its plan."""
     zone = Installation.load().zone
     today = day_of(instant(now), zone)
-    month, first_run = today.replace(day=1), Run.objects.order_by("starts_at").values_list("starts_at", flat=True).first()
+    month, first_run = (
+        today.replace(day=1),
+        Run.objects.order_by("starts_at").values_list("starts_at", flat=True).first(),
+    )
     since = max(today - timedelta(days=HISTORY_DAYS), day_of(instant(first_run or now), zone))
     history = [since + timedelta(days=days) for days in range((today - since).days)]
-    spent, so_far = defaultdict[tuple[int, date], Decimal](Decimal), defaultdict[tuple[int, bool], Decimal](Decimal)
+    spent, so_far = (
+        defaultdict[tuple[int, date], Decimal](Decimal),
+        defaultdict[tuple[int, bool], Decimal](Decimal),
+    )
     for use in rented_uses(midnight(min(since, month), zone), instant(now), zone, now):
         spent[use.team_id, use.day] += use.run
         so_far[use.team_id, use.is_certain] += use.run * (use.day >= month)
@@ -64,8 +70,13 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
             past = [float(spent[team.pk, day]) for day in history]
             drawn = np.random.default_rng(team.pk).choice(past, (DRAWS, len(days) - 1))
             rests = np.maximum(drawn, np.array(ahead[1:], float)).sum(axis=1)
-            low, expected, high = (known + ahead[0] + Decimal(f"{rest:.2f}") for rest in (np.quantile(rests, 0.1), rests.mean(), np.quantile(rests, 0.9)))
-        results.append(Forecast(team, so_far[team.pk, True], so_far[team.pk, False], total(ahead), expected, low, high))
+            low, expected, high = (
+                known + ahead[0] + Decimal(f"{rest:.2f}")
+                for rest in (np.quantile(rests, 0.1), rests.mean(), np.quantile(rests, 0.9))
+            )
+        results.append(
+            Forecast(team, so_far[team.pk, True], so_far[team.pk, False], total(ahead), expected, low, high)
+        )
     return results, len(history)
 
 
@@ -96,14 +107,20 @@ class BaseLoad:
 
 
 def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
-    """The least that the inference profiles need together at any time of day, growing by a share each month."""
+    """The least that the inference profiles need together at any time of day. `growth` is monthly."""
     snapshot = live_snapshot(now)
-    services = Job.objects.filter(kind=Kind.INFERENCE, group=None, state__in=OPEN_JOB_STATES, team__in=user.visible_teams()).select_related("gpu_type")
+    services = Job.objects.filter(
+        kind=Kind.INFERENCE, group=None, state__in=OPEN_JOB_STATES, team__in=user.visible_teams()
+    ).select_related("gpu_type")
     load = np.zeros(96)
     for service in services:
-        starts = [int(block["from"][:2]) * 4 + int(block["from"][3:]) // 15 for block in service.profile or ()]
+        starts = [
+            int(block["from"][:2]) * 4 + int(block["from"][3:]) // 15 for block in service.profile or ()
+        ]
         # The day's last block goes on until the first.
-        gpus = np.array([block["gpus"] for block in service.profile or ()] or [0.0])[np.searchsorted(starts, np.arange(96), "right") - 1]
+        gpus = np.array([block["gpus"] for block in service.profile or ()] or [0.0])[
+            np.searchsorted(starts, np.arange(96), "right") - 1
+        ]
         load += gpus * (service.gpu_type.speed or 1 if service.gpu_type else 1)
     if not load.min():
         return []
@@ -111,9 +128,14 @@ def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
         offer.price_per_gpu_hour / Decimal(str(pool.speed))
         for pool in snapshot.fleet.pools.values()
         for offer in pool.offers
-        if pool.purchase == Purchase.ON_DEMAND and offer.start <= snapshot.now < offer.end and not offer.is_prepaid
+        if pool.purchase == Purchase.ON_DEMAND
+        and offer.start <= snapshot.now < offer.end
+        and not offer.is_prepaid
     ]
-    first, rates = day_of(snapshot.now, snapshot.zone).replace(day=1), (_own_rate(), min(prices, default=None))
+    first, rates = (
+        day_of(snapshot.now, snapshot.zone).replace(day=1),
+        (_own_rate(), min(prices, default=None)),
+    )
     loads = []
     for months in range(13):
         size = Decimal(f"{load.min():.3f}") * (1 + growth) ** months
@@ -125,6 +147,10 @@ def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
 def _own_rate() -> Decimal | None:
     """For an A100 hour, averaged over the own GPUs that have an internal rate."""
     rates = internal_rates()
-    pools = Pool.objects.filter(purchase=Purchase.OWN, retired_at=None, gpu_type__in=rates).select_related("gpu_type").prefetch_related("racks")
+    pools = (
+        Pool.objects.filter(purchase=Purchase.OWN, retired_at=None, gpu_type__in=rates)
+        .select_related("gpu_type")
+        .prefetch_related("racks")
+    )
     work = total(Decimal(str(pool.gpu_type.speed or 0)) * (pool.gpus or 0) for pool in pools)
     return total(rates[pool.gpu_type_id] * (pool.gpus or 0) for pool in pools) / work if work else None

@@ -32,7 +32,9 @@ def result_of(invoice: Invoice) -> Reconciliation | None:
 
 
 def current_results() -> QuerySet[Reconciliation]:
-    return Reconciliation.objects.filter(is_current=True, invoice__state=Invoice.State.CURRENT).select_related("invoice__provider")
+    return Reconciliation.objects.filter(
+        is_current=True, invoice__state=Invoice.State.CURRENT
+    ).select_related("invoice__provider")
 
 
 @exactly()
@@ -49,11 +51,18 @@ def waterfall(result: Reconciliation) -> list[Step]:
     if invoice.currency == Installation.load().currency:  # Then the runs' quotes may still be in another.
         billed = [amount or ZERO for amount in own]
     names = [("estimate", "Planned estimate"), *Part.choices, ("invoice", "Invoice")]
-    return [Step(key, label, amount, other) for (key, label), amount, other in zip(names, billed, own, strict=True)]
+    return [
+        Step(key, label, amount, other)
+        for (key, label), amount, other in zip(names, billed, own, strict=True)
+    ]
 
 
 def _rounded(start: Decimal, parts: dict[Part, Decimal], end: Decimal) -> list[Decimal]:
-    return [to_cents(start), *cents_adding_up(list(parts.values()), to_cents(end) - to_cents(start)), to_cents(end)]
+    return [
+        to_cents(start),
+        *cents_adding_up(list(parts.values()), to_cents(end) - to_cents(start)),
+        to_cents(end),
+    ]
 
 
 def machines_of(result: Reconciliation) -> QuerySet[Subject]:
@@ -62,19 +71,56 @@ def machines_of(result: Reconciliation) -> QuerySet[Subject]:
 
 def decision_on(subject: Subject) -> Decision | None:
     invoice = subject.reconciliation.invoice
-    return Decision.objects.filter(provider=invoice.provider_id, month=invoice.month, subject_key=subject.key).first()
+    return Decision.objects.filter(
+        provider=invoice.provider_id, month=invoice.month, subject_key=subject.key
+    ).first()
 
 
-DISPUTE_COLUMNS = ("provider", "invoice", "account", "resource", "machine", "from", "to", "finding", "explanation", "billed", "disputed", "currency", "comment")
+DISPUTE_COLUMNS = (
+    "provider",
+    "invoice",
+    "account",
+    "resource",
+    "machine",
+    "from",
+    "to",
+    "finding",
+    "explanation",
+    "billed",
+    "disputed",
+    "currency",
+    "comment",
+)
 
 
 def disputes(result: Reconciliation) -> Iterator[tuple[object, ...]]:
     """A row for each flag of a disputed machine, or for the whole machine if it has none."""
     invoice = result.invoice
-    comments = dict(Decision.objects.filter(provider=invoice.provider_id, month=invoice.month).values_list("subject_key", "comment"))
+    comments = dict(
+        Decision.objects.filter(provider=invoice.provider_id, month=invoice.month).values_list(
+            "subject_key", "comment"
+        )
+    )
     for subject in machines_of(result).filter(status=Status.DISPUTED).order_by("label"):
         times = [at and to_datetime(at) for at in (subject.details["start"], subject.details["end"])]
-        reasons = [(Flag(each["flag"]).label, each["text"], Decimal(each["amount"])) for each in subject.findings]
+        reasons = [
+            (Flag(each["flag"]).label, each["text"], Decimal(each["amount"])) for each in subject.findings
+        ]
         for label, text, amount in reasons or [("The whole machine", "", subject.amount)]:
-            machine = (invoice.provider.name, invoice.number, invoice.account, subject.label, subject.about, *times)
-            yield (*machine, label, text, to_cents(subject.amount), to_cents(amount), invoice.currency, comments.get(subject.key, ""))
+            machine = (
+                invoice.provider.name,
+                invoice.number,
+                invoice.account,
+                subject.label,
+                subject.about,
+                *times,
+            )
+            yield (
+                *machine,
+                label,
+                text,
+                to_cents(subject.amount),
+                to_cents(amount),
+                invoice.currency,
+                comments.get(subject.key, ""),
+            )

@@ -23,7 +23,11 @@ class ItemLines:
     def __init__(self, item_ids: Sequence[int]) -> None:
         self.sizes: dict[int, int] = {}
         for first in range(0, len(item_ids), 900):
-            self.sizes |= Item.objects.filter(pk__in=item_ids[first : first + 900]).order_by("pk").values_list("pk", "num_lines")
+            self.sizes |= (
+                Item.objects.filter(pk__in=item_ids[first : first + 900])
+                .order_by("pk")
+                .values_list("pk", "num_lines")
+            )
 
     def __len__(self) -> int:
         return sum(self.sizes.values())
@@ -35,7 +39,11 @@ class ItemLines:
                 wanted[pk] = (max(0, page.start - passed), page.stop - passed)
             passed += size
         items, rows = Item.objects.select_related("batch__source").in_bulk(wanted), _RawRows()
-        lines = [(items[pk], line) for pk, cut in wanted.items() for line in islice(unpack_lines(items[pk].lines), *cut)]
+        lines = [
+            (items[pk], line)
+            for pk, cut in wanted.items()
+            for line in islice(unpack_lines(items[pk].lines), *cut)
+        ]
         return [(item, line, rows.at(item.batch.source, line.position)) for item, line in lines]
 
 
@@ -46,15 +54,23 @@ class _RawRows:
     def at(self, source: Source, position: int) -> RawRow:
         block, index = divmod(position, RawBlock.ROWS)
         if (source.pk, block) not in self.blocks:
-            self.blocks[source.pk, block] = unpack_rows(RawBlock.objects.get(source=source, number=block).packed)
+            self.blocks[source.pk, block] = unpack_rows(
+                RawBlock.objects.get(source=source, number=block).packed
+            )
         sheet, number, cells = self.blocks[source.pk, block][index]
-        filled = [(name, str(cell)) for name, cell in zip(source.sheets[sheet]["header"], cells, strict=False) if cell not in (None, "")]
+        filled = [
+            (name, str(cell))
+            for name, cell in zip(source.sheets[sheet]["header"], cells, strict=False)
+            if cell not in (None, "")
+        ]
         return RawRow(source.sheets[sheet]["name"], number, filled)
 
 
 def exported_lines(format_name: str) -> Iterator[dict[str, object]]:
     """The current invoices that came as our own sheet. The others are exported as their original files."""
-    items = Item.objects.filter(batch__invoice__state=Invoice.State.CURRENT, batch__invoice__format=format_name)
+    items = Item.objects.filter(
+        batch__invoice__state=Invoice.State.CURRENT, batch__invoice__format=format_name
+    )
     for item in items.select_related("batch__invoice__provider").order_by("pk").iterator():
         invoice = item.batch.invoice
         assert invoice
@@ -62,4 +78,9 @@ def exported_lines(format_name: str) -> Iterator[dict[str, object]]:
         row = {name: getattr(item, name) for name in same} | {"category": item.kind, "pricing": item.purchase}
         row |= {"provider": invoice.provider.name, "number": invoice.number, "currency": invoice.currency}
         for line in unpack_lines(item.lines):
-            yield row | {"start": to_datetime(line.start), "end": to_datetime(line.end), "quantity": line.quantity, "amount": line.amount}
+            yield row | {
+                "start": to_datetime(line.start),
+                "end": to_datetime(line.end),
+                "quantity": line.quantity,
+                "amount": line.amount,
+            }

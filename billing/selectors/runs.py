@@ -35,15 +35,28 @@ class RunBill:
 
 
 def current_matches() -> QuerySet[Match]:
-    return Match.objects.filter(reconciliation__is_current=True, reconciliation__invoice__state=Invoice.State.CURRENT)
+    return Match.objects.filter(
+        reconciliation__is_current=True, reconciliation__invoice__state=Invoice.State.CURRENT
+    )
 
 
 def bill_of(run: Run, now: datetime) -> RunBill:
     estimate = next(iter(estimates_of(Run.objects.filter(pk=run.pk), now)), None)
-    rows = current_matches().filter(run=run).select_related("reconciliation__invoice__provider").defer("reconciliation__spend")
+    rows = (
+        current_matches()
+        .filter(run=run)
+        .select_related("reconciliation__invoice__provider")
+        .defer("reconciliation__spend")
+    )
     matches = list(rows.filter(reconciliation__invoice__basis=Basis.BILLED)) or list(rows)
-    subjects = Subject.objects.filter(reconciliation__in={match.reconciliation_id for match in matches}, key__in={match.subject_key for match in matches})
-    by_key = {(subject.reconciliation_id, subject.key): subject for subject in subjects.select_related("reconciliation").defer("reconciliation__spend")}
+    subjects = Subject.objects.filter(
+        reconciliation__in={match.reconciliation_id for match in matches},
+        key__in={match.subject_key for match in matches},
+    )
+    by_key = {
+        (subject.reconciliation_id, subject.key): subject
+        for subject in subjects.select_related("reconciliation").defer("reconciliation__spend")
+    }
     pairs = [(match, by_key[match.reconciliation_id, match.subject_key]) for match in matches]
     return RunBill(estimate, pairs, _checks(estimate, pairs) if estimate and pairs else [])
 
@@ -59,10 +72,25 @@ def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[Chec
     faults = [Flag(flag).label for flag in (Flag.UNIT, Flag.SPOT, Flag.RATE) if flag in flags]
     faults += [f"{hours:,.1f} of its {due:,.1f} GPU hours are billed"] * (hours < due * Decimal("0.98"))
     verdict = ". ".join(faults) or f"{hours:,.1f} GPU hours, in the expected unit"
-    checks = [Check("GPU time", own_total(estimate.actual, GPU_KINDS), billed["gpu_amount"], verdict, not faults)]
-    for label, name, kinds in (("Storage", "storage", DISK_KINDS), ("Data transfer", "transfer", (ChargeKind.TRANSFER,))):
+    checks = [
+        Check("GPU time", own_total(estimate.actual, GPU_KINDS), billed["gpu_amount"], verdict, not faults)
+    ]
+    for label, name, kinds in (
+        ("Storage", "storage", DISK_KINDS),
+        ("Data transfer", "transfer", (ChargeKind.TRANSFER,)),
+    ):
         expected, amount = own_total(estimate.actual, kinds), billed[name]
-        is_fine = abs(amount - expected) <= max(tolerances.least_amount, expected * tolerances.rate_percent / 100)
-        verdict = "As expected" if is_fine else "No line of its machines has it" if not amount else "Not expected" if not expected else "It differs"
+        is_fine = abs(amount - expected) <= max(
+            tolerances.least_amount, expected * tolerances.rate_percent / 100
+        )
+        verdict = (
+            "As expected"
+            if is_fine
+            else "No line of its machines has it"
+            if not amount
+            else "Not expected"
+            if not expected
+            else "It differs"
+        )
         checks += [Check(label, expected, amount, verdict, is_fine)] * bool(expected or amount)
     return checks

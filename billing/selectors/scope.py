@@ -38,13 +38,23 @@ class Scope:
             BillRule.Field.SERVICE: [service],
             BillRule.Field.TAG: [f"{key}={value}" for key, value in tags.items()],
         }
-        hits = [rule for rule in self.rules if any(_fits(_tidy(rule.value), _tidy(text)) for text in texts[rule.field] if text)]
+        hits = [
+            rule
+            for rule in self.rules
+            if any(_fits(_tidy(rule.value), _tidy(text)) for text in texts[rule.field] if text)
+        ]
         ours = {match[1]: value for key, value in tags.items() if (match := OUR_TAG.fullmatch(plain(key)))}
-        run_ids, job_ids = (tuple(map(int, re.findall(r"\b[0-9]{1,18}\b", ours.get(name, "")))) for name in ("run", "job"))
+        run_ids, job_ids = (
+            tuple(map(int, re.findall(r"\b[0-9]{1,18}\b", ours.get(name, "")))) for name in ("run", "job")
+        )
         effects = {rule.effect for rule in hits}
         # A tag says more than the account in which its machine happens to be.
-        by_rule = sorted((rule for rule in hits if rule.team_id), key=lambda rule: rule.field != BillRule.Field.TAG)
-        team_id = self.teams.get(plain(ours.get("team", ""))) or next((rule.team_id for rule in by_rule), None)
+        by_rule = sorted(
+            (rule for rule in hits if rule.team_id), key=lambda rule: rule.field != BillRule.Field.TAG
+        )
+        team_id = self.teams.get(plain(ours.get("team", ""))) or next(
+            (rule.team_id for rule in by_rule), None
+        )
         if BillRule.Effect.EXCLUDE in effects:
             in_scope: bool | None = False
         elif BillRule.Effect.INCLUDE in effects or run_ids or job_ids:

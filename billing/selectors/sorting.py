@@ -24,7 +24,18 @@ from core.slots import FOREVER, Instant, instant, instant_or_none
 from fleet.importers.names import GpuNames
 from planner.models import Rental
 
-COLUMNS = ("pk", "kind", "account", "account_name", "service", "description", "location", "purchase", "gpu", "gpus")
+COLUMNS = (
+    "pk",
+    "kind",
+    "account",
+    "account_name",
+    "service",
+    "description",
+    "location",
+    "purchase",
+    "gpu",
+    "gpus",
+)
 COLUMNS += ("is_pod", "resource", "tags", "amount")  # type: ignore[assignment]
 # These never belong to a machine, whatever resource they name.
 WHOLE_BILL: dict[str, Remainder] = {
@@ -69,11 +80,16 @@ class Sorter:
                 ruling = self.scope.ruling(item.account, item.account_name, item.service, item.tags)
                 if name := self._machine_name(item, ruling, machines):
                     if name not in machines:
-                        machines[name] = Machine(invoice.pk, key_of(name), item.resource or _pool_label(item), bool(item.resource))
+                        machines[name] = Machine(
+                            invoice.pk, key_of(name), item.resource or _pool_label(item), bool(item.resource)
+                        )
                     self._add(machines[name], item, ruling)
                 else:
                     _add_to_group(groups, item, ruling, invoice.is_whole_in_scope)
-        decisions = {each.subject_key: each for each in Decision.objects.filter(provider=invoice.provider_id, month=invoice.month)}
+        decisions = {
+            each.subject_key: each
+            for each in Decision.objects.filter(provider=invoice.provider_id, month=invoice.month)
+        }
         for name, machine in machines.items():
             self._apply_rental(machine, self.rentals.get(name))
             self._apply_decision(machine, decisions.get(machine.key))
@@ -88,7 +104,17 @@ class Sorter:
         is_ours = item.kind == LineKind.GPU or ruling.run_ids or ruling.job_ids or (item.is_pod and resource)
         if ruling.in_scope is False or not is_ours:
             return ""
-        return resource or repr((item.gpu, item.location, item.purchase, item.account, ruling.team_id, ruling.run_ids, ruling.job_ids))
+        return resource or repr(
+            (
+                item.gpu,
+                item.location,
+                item.purchase,
+                item.account,
+                ruling.team_id,
+                ruling.run_ids,
+                ruling.job_ids,
+            )
+        )
 
     def _add(self, machine: Machine, item: Any, ruling: Ruling) -> None:
         machine.item_ids.append(item.pk)
@@ -127,7 +153,9 @@ class Sorter:
         if decision is None:
             return
         shares = {int(team_id): Decimal(share) for team_id, share in decision.shares.items()}
-        machine.verdict = Verdict(decision.status, shares, {flag: Decimal(amount) for flag, amount in decision.seen.items()})
+        machine.verdict = Verdict(
+            decision.status, shares, {flag: Decimal(amount) for flag, amount in decision.seen.items()}
+        )
         # Teams without runs take back a match that was only by time.
         if decision.run_ids or (shares and machine.rule == MatchRule.TIME):
             machine.linked, machine.rule = self._known(decision.run_ids), MatchRule.ADMIN
@@ -137,22 +165,40 @@ class Sorter:
 
 
 def _pool_label(item: Any) -> str:
-    tags = ", ".join(f"{key}={value}" for key, value in json.loads(item.tags or "{}").items() if key.startswith("gpuplan"))
+    tags = ", ".join(
+        f"{key}={value}" for key, value in json.loads(item.tags or "{}").items() if key.startswith("gpuplan")
+    )
     return " ".join(filter(None, [item.gpu or item.description, item.location, tags, "(no machine id)"]))
 
 
-def _add_to_group(groups: dict[tuple[Any, ...], LineGroup], item: Any, ruling: Ruling, is_whole: bool) -> None:
+def _add_to_group(
+    groups: dict[tuple[Any, ...], LineGroup], item: Any, ruling: Ruling, is_whole: bool
+) -> None:
     in_scope = (is_whole or item.kind in WHOLE_BILL) if ruling.in_scope is None else ruling.in_scope
     key: tuple[Any, ...] = (item.kind, ruling.team_id) if in_scope else ()
     where = (item.service, item.account_name or item.account)
-    key = (*key, *where) if len(groups) < MOST_GROUPS or (*key, *where) in groups else (*key, *(where := ("All other services", "")))
+    key = (
+        (*key, *where)
+        if len(groups) < MOST_GROUPS or (*key, *where) in groups
+        else (*key, *(where := ("All other services", "")))
+    )
     if key not in groups:
         if in_scope:
-            payer = Payer(ruling.team_id, "" if ruling.team_id else WHOLE_BILL.get(item.kind, Remainder.NO_TEAM))
+            payer = Payer(
+                ruling.team_id, "" if ruling.team_id else WHOLE_BILL.get(item.kind, Remainder.NO_TEAM)
+            )
             label = LineKind(item.kind).label
-            groups[key] = LineGroup(key_of(*key), label, ", ".join(filter(None, where)), PART_BY_KIND[item.kind], payer)
+            groups[key] = LineGroup(
+                key_of(*key), label, ", ".join(filter(None, where)), PART_BY_KIND[item.kind], payer
+            )
         else:
-            groups[key] = LineGroup(key_of(*key), where[0] or "Unnamed service", where[1], Part.OUTSIDE, Payer(None, Remainder.OUTSIDE))
+            groups[key] = LineGroup(
+                key_of(*key),
+                where[0] or "Unnamed service",
+                where[1],
+                Part.OUTSIDE,
+                Payer(None, Remainder.OUTSIDE),
+            )
     groups[key].amount += item.amount
     groups[key].item_ids.append(item.pk)
 
@@ -164,7 +210,13 @@ def with_items(machines: Sequence[Machine]) -> Iterator[tuple[Machine, list[Bill
         names = ("kind", "description", "purchase", "unit", "unit_seconds", "is_per_gpu")
         rows = {row[0]: row for row in _rows((pk for machine in some for pk in machine.item_ids), *names)}
         for machine in some:
-            yield machine, [Billed._make((*rows[pk][1:-1], list(unpack_lines(rows[pk][-1])))) for pk in machine.item_ids]
+            yield (
+                machine,
+                [
+                    Billed._make((*rows[pk][1:-1], list(unpack_lines(rows[pk][-1]))))
+                    for pk in machine.item_ids
+                ],
+            )
 
 
 def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:

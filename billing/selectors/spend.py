@@ -18,8 +18,20 @@ from core.slots import midnight
 from fleet.models import Purchase
 from planner.states import Kind
 
-DIMENSIONS = {"purchase": "How it is bought", "team": "Team", "kind": "Kind of job", "provider": "Provider", "gpu_type": "GPU type"}
-NOTHING = {"purchase": "Tax and other charges", "team": "Unallocated", "kind": "Without a job", "provider": "Own GPUs", "gpu_type": "Not GPUs"}
+DIMENSIONS = {
+    "purchase": "How it is bought",
+    "team": "Team",
+    "kind": "Kind of job",
+    "provider": "Provider",
+    "gpu_type": "GPU type",
+}
+NOTHING = {
+    "purchase": "Tax and other charges",
+    "team": "Unallocated",
+    "kind": "Without a job",
+    "provider": "Own GPUs",
+    "gpu_type": "Not GPUs",
+}
 
 
 @dataclass
@@ -38,18 +50,31 @@ class Spend:
     notes: dict[str, None] = field(default_factory=dict)
 
 
-def spend_between(first: date, last: date, *, by: str, step: str, basis: str, user: User, now: datetime) -> Spend:
+def spend_between(
+    first: date, last: date, *, by: str, step: str, basis: str, user: User, now: datetime
+) -> Spend:
     zone, spend = Installation.load().zone, Spend()
     start, end, is_amortized = midnight(first, zone), midnight(last, zone, 1), basis == Basis.AMORTIZED
-    labels: dict[object, str] = {COMMITTED: "Commitment", **dict(Purchase.choices)} if by == "purchase" else dict(Kind.choices) if by == "kind" else {}
+    labels: dict[object, str] = (
+        {COMMITTED: "Commitment", **dict(Purchase.choices)}
+        if by == "purchase"
+        else dict(Kind.choices)
+        if by == "kind"
+        else {}
+    )
     labels |= Team.objects.values_list("pk", "name")
 
     def cell(day: date, *values: object) -> Amounts:
         value = dict(zip(("team", "kind", "provider", "gpu_type", "purchase"), values, strict=True))[by]
-        begins = day.replace(day=1) if step == "month" else day - timedelta(days=day.weekday() * (step == "week"))
+        begins = (
+            day.replace(day=1) if step == "month" else day - timedelta(days=day.weekday() * (step == "week"))
+        )
         return spend.rows[begins, labels.get(value, str(value)) if value else NOTHING[by]]
 
-    for use in chain(own_uses(start, end, zone, internal_rates(), now), rented_uses(start, end, zone, now, is_amortized=is_amortized)):
+    for use in chain(
+        own_uses(start, end, zone, internal_rates(), now),
+        rented_uses(start, end, zone, now, is_amortized=is_amortized),
+    ):
         if user.sees_team(use.team_id):
             amounts = cell(*use[:6])
             amounts.planned += use.planned
@@ -60,10 +85,14 @@ def spend_between(first: date, last: date, *, by: str, step: str, basis: str, us
     for result in _results(first, last, is_amortized):
         invoice = result.invoice
         if result.exchange_rate is None:
-            spend.notes[f"The invoice of {invoice} is left out: there is no exchange rate for {invoice.currency}."] = None
+            spend.notes[
+                f"The invoice of {invoice} is left out: there is no exchange rate for {invoice.currency}."
+            ] = None
             continue
         for text, team_id, kind, gpu_type, purchase, *amounts_billed in result.spend:
-            if first <= (day := date.fromisoformat(text)) <= last and (user.is_planner or team_id in user.team_ids):
+            if first <= (day := date.fromisoformat(text)) <= last and (
+                user.is_planner or team_id in user.team_ids
+            ):
                 amount = Decimal(amounts_billed[is_amortized]) * result.exchange_rate
                 cell(day, team_id, kind, invoice.provider.name, gpu_type, purchase).invoiced += amount
                 if result.conversion:

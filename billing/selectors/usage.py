@@ -33,20 +33,40 @@ def days_in(start: Instant, end: Instant, zone: tzinfo) -> Iterator[tuple[date, 
         yield day, start, (start := min(end, midnight(day, zone, 1)))
 
 
-def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Mapping[int, Decimal], now: datetime) -> Iterator[Use]:
+def own_uses(
+    start: Instant, end: Instant, zone: tzinfo, rates: Mapping[int, Decimal], now: datetime
+) -> Iterator[Use]:
     """`rates` is by GPU type id."""
     end = min(end, instant(now))
     runs = runs_between(to_datetime(start), to_datetime(end)).filter(pool__purchase=Purchase.OWN).order_by()
     names = ("job__team", "job__kind", "pool__gpu_type", "pool__gpu_type__name", "num_gpus", "trust")
-    for team_id, kind, type_id, gpu_type, gpus, trust, *times in runs.values_list(*names, "starts_at", "ends_at", "planned_start", "planned_end").iterator():
+    for team_id, kind, type_id, gpu_type, gpus, trust, *times in runs.values_list(
+        *names, "starts_at", "ends_at", "planned_start", "planned_end"
+    ).iterator():
         since, until, planned_start, planned_end = map(instant, times)
         for day, first, last in days_in(max(start, since), min(end, until), zone):
             cost = rates.get(type_id, ZERO) * gpus * (last - first) / HOUR
-            planned, unpriced = cost * (planned_end - planned_start) / (until - since), gpus * (last - first) / HOUR * (type_id not in rates)
-            yield Use(day, team_id, kind, "", gpu_type, Purchase.OWN, trust == Trust.CONFIRMED, to_fine(planned), to_fine(cost), unpriced)
+            planned, unpriced = (
+                cost * (planned_end - planned_start) / (until - since),
+                gpus * (last - first) / HOUR * (type_id not in rates),
+            )
+            yield Use(
+                day,
+                team_id,
+                kind,
+                "",
+                gpu_type,
+                Purchase.OWN,
+                trust == Trust.CONFIRMED,
+                to_fine(planned),
+                to_fine(cost),
+                unpriced,
+            )
 
 
-def rented_uses(start: Instant, end: Instant, zone: tzinfo, now: datetime, *, is_amortized: bool = False) -> Iterator[Use]:
+def rented_uses(
+    start: Instant, end: Instant, zone: tzinfo, now: datetime, *, is_amortized: bool = False
+) -> Iterator[Use]:
     """Amortized, a run under a commitment costs its share of that; otherwise nothing."""
     kinds = [kind for kind in ChargeKind if not (is_amortized and kind == ChargeKind.COVER)]
     for estimate in estimates_of(runs_between(to_datetime(start), to_datetime(end)), now):
@@ -56,4 +76,13 @@ def rented_uses(start: Instant, end: Instant, zone: tzinfo, now: datetime, *, is
         for day, first, last in days_in(max(start, estimate.start), min(end, until), zone):
             part = estimate.within(first, last)
             amounts = (own_total(part.planned, kinds), own_total(part.actual, kinds))
-            yield Use(day, run.job.team_id, run.job.kind, str(pool.site.provider), pool.gpu_type.name, purchase, run.is_certain, *amounts)
+            yield Use(
+                day,
+                run.job.team_id,
+                run.job.kind,
+                str(pool.site.provider),
+                pool.gpu_type.name,
+                purchase,
+                run.is_certain,
+                *amounts,
+            )

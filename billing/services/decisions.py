@@ -34,24 +34,31 @@ def decide(
     shares: Mapping[Team, Decimal] | None = None,
     comment: str | None = None,
 ) -> None:
-    """For machines of one invoice. What is None stays as it was decided; the status `review` lifts a verdict."""
+    """For machines of one invoice. What is None stays as it is; the status `review` lifts a verdict."""
     invoice = subjects[0].reconciliation.invoice
     if status == Status.DISPUTED and not (comment or "").strip():
         raise ValidationError({"comment": "Say what is wrong. It goes into the dispute list."})
     if shares and (total(shares.values()) != 100 or min(shares.values()) <= 0):
-        raise ValidationError(f"The shares add up to {exact_text(total(shares.values()))} %. They must make 100, and each be above 0.")
+        raise ValidationError(
+            f"The shares add up to {exact_text(total(shares.values()))} %. They must make 100."
+        )
     if stray := runs_elsewhere(run_ids or (), invoice.provider_id):
         raise ValidationError({"runs": f"There is no run {stray[0]} at {invoice.provider}."})
     with transaction.atomic():
         _refuse_unless_open(invoice)
         for subject in subjects:
             if subject.kind != Subject.Kind.MACHINE:
-                raise Conflict("Only a machine can be decided on. Other lines go by the bill rules.", code="no_machine")
+                raise Conflict(
+                    "Only a machine can be decided on. Other lines go by the bill rules.", code="no_machine"
+                )
             where = {"provider": invoice.provider, "month": invoice.month, "subject_key": subject.key}
             decision = Decision.objects.filter(**where).first() or Decision(**where, status=Status.REVIEW)
             decision.label, decision.user, decision.decided_at = subject.label, by, now
             if status is not None:
-                decision.status, decision.seen = status, {each["flag"]: each["amount"] for each in subject.findings}
+                decision.status, decision.seen = (
+                    status,
+                    {each["flag"]: each["amount"] for each in subject.findings},
+                )
             if run_ids is not None:
                 decision.run_ids = sorted(set(run_ids))
             if shares is not None:
@@ -77,7 +84,10 @@ def quote_from(subject: Subject, *, by: User | None, now: datetime) -> Quote:
     if not details.get("lacks_quote"):
         raise Conflict("This machine has a quote, or its bill gives no GPU type or hours.", code="no_rate")
     names, places = GpuNames(Report("")), Places()
-    site, gpu_type = places.rented_site(invoice.provider.name, details["location"][:80], allowed=False), names.gpu_type(details["gpu_type"])
+    site, gpu_type = (
+        places.rented_site(invoice.provider.name, details["location"][:80], allowed=False),
+        names.gpu_type(details["gpu_type"]),
+    )
     names.save()
     places.save(allow=False)
     quote = Quote(
@@ -96,5 +106,9 @@ def quote_from(subject: Subject, *, by: User | None, now: datetime) -> Quote:
 def _refuse_unless_open(invoice: Invoice) -> None:
     if not open_invoices().filter(pk=invoice.pk).exists():
         is_current = Invoice.objects.filter(pk=invoice.pk, state=Invoice.State.CURRENT).exists()
-        reason = f"{invoice.month:%B %Y} is closed" if is_current else "This is not the current version of the bill"
+        reason = (
+            f"{invoice.month:%B %Y} is closed"
+            if is_current
+            else "This is not the current version of the bill"
+        )
         raise Conflict(f"{reason}, so it stays as it is.", code="closed")

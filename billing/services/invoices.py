@@ -23,7 +23,7 @@ from core.errors import Conflict
 from core.intake.importers import take_in
 from core.intake.tables import Options
 from core.models import Installation, User
-from core.money import total
+from core.money import ZERO, total
 from core.services import changes
 from core.slots import day_of, instant, midnight, to_datetime
 from fleet.models import Provider
@@ -40,14 +40,19 @@ def keep_file(path: Path, digest: str) -> None:
             raise Conflict(f"The file could not be stored: {error.strerror}.", code="storage") from None
 
 
-def invoice_store(bill: Bill, provider: Provider, basis: str, verdict: Verdict, *, by: User | None, now: datetime) -> Invoice:
+def invoice_store(
+    bill: Bill, provider: Provider, basis: str, verdict: Verdict, *, by: User | None, now: datetime
+) -> Invoice:
     """Makes the bill's hidden lines visible. Call it in the transaction that reached the verdict."""
     stored, heading = verdict.stored, bill.heading
     if stored and verdict.action == "known":
         return stored
     is_part = stored is not None and verdict.action == "add"
     if stored and is_part and not open_invoices().filter(pk=stored.pk).exists():
-        raise Conflict(f"{stored} is in a closed month. Upload the whole bill again, with all its parts in one zip.", code="closed")
+        raise Conflict(
+            f"{stored} is in a closed month. Upload the whole bill again, with all its parts in one zip.",
+            code="closed",
+        )
     if stored and is_part:
         invoice = stored
     else:
@@ -69,16 +74,33 @@ def invoice_store(bill: Bill, provider: Provider, basis: str, verdict: Verdict, 
         )
     month, start, end = _period(bill)
     invoice.month = invoice.month or month
-    invoice.starts_at, invoice.ends_at = min(start, invoice.starts_at or start), max(end, invoice.ends_at or end)
+    invoice.starts_at, invoice.ends_at = (
+        min(start, invoice.starts_at or start),
+        max(end, invoice.ends_at or end),
+    )
     invoice.number = ", ".join(sorted(bill.numbers | set(filter(None, invoice.number.split(", ")))))[:200]
     invoice.total, invoice.num_lines = total([invoice.total, bill.total]), invoice.num_lines + bill.num_lines
     if bill.format in (AWS, FOCUS):
-        invoice.amortized_total = total([invoice.amortized_total or 0, bill.amortized])
+        invoice.amortized_total = total([invoice.amortized_total or ZERO, bill.amortized])
     invoice.save()
-    Batch.objects.filter(pk=bill.batch_id or 0).update(invoice=invoice, fingerprint=fingerprint(bill.fingerprint), sample=bill.sample, first_at=bill.first_at, last_at=bill.last_at)
+    Batch.objects.filter(pk=bill.batch_id or 0).update(
+        invoice=invoice,
+        fingerprint=fingerprint(bill.fingerprint),
+        sample=bill.sample,
+        first_at=bill.first_at,
+        last_at=bill.last_at,
+    )
     action = "got a further part" if is_part else "re-issued" if stored else "added"
-    changes.log(invoice, action, by=by, before={"total": stored.total} if stored and not is_part else {}, after={"total": invoice.total})
-    mark_stale(provider=provider, ends_at__gte=to_datetime(bill.first_at), starts_at__lte=to_datetime(bill.last_at))
+    changes.log(
+        invoice,
+        action,
+        by=by,
+        before={"total": stored.total} if stored and not is_part else {},
+        after={"total": invoice.total},
+    )
+    mark_stale(
+        provider=provider, ends_at__gte=to_datetime(bill.first_at), starts_at__lte=to_datetime(bill.last_at)
+    )
     mark_stale(pk=invoice.pk)
     return invoice
 
@@ -89,11 +111,17 @@ def _period(bill: Bill) -> tuple[date, datetime, datetime]:
     first, last = day_of(bill.first_at, zone), day_of(bill.last_at - 1, zone)
     month = bill.heading.month or day_of((bill.first_at + bill.last_at) // 2, zone).replace(day=1)
     if bill.heading.month or (first.year, first.month) == (last.year, last.month):
-        return month, to_datetime(midnight(month, zone)), to_datetime(midnight(month + relativedelta(months=1), zone))
+        return (
+            month,
+            to_datetime(midnight(month, zone)),
+            to_datetime(midnight(month + relativedelta(months=1), zone)),
+        )
     return month, to_datetime(midnight(first, zone)), to_datetime(midnight(last, zone, 1))
 
 
-def invoice_type_in(rows: Sequence[Mapping[str, Any]], pdf: IO[bytes] | None, pdf_name: str, *, by: User, now: datetime) -> Invoice:
+def invoice_type_in(
+    rows: Sequence[Mapping[str, Any]], pdf: IO[bytes] | None, pdf_name: str, *, by: User, now: datetime
+) -> Invoice:
     """The rows are those of our own sheet, and go the way of any file. The same number is a re-issue."""
     with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
         sheet, attached, digest = Path(folder) / "sheet", Path(folder) / "pdf", ""
@@ -107,9 +135,22 @@ def invoice_type_in(rows: Sequence[Mapping[str, Any]], pdf: IO[bytes] | None, pd
             writer = csv.DictWriter(text, list(rows[0]))
             writer.writeheader()
             writer.writerows(rows)
-        report = take_in("invoice", "typed-in.csv", sheet, Options(earlier="replace", decimal_mark="."), by=by, now=now, apply=True)
+        report = take_in(
+            "invoice",
+            "typed-in.csv",
+            sheet,
+            Options(earlier="replace", decimal_mark="."),
+            by=by,
+            now=now,
+            apply=True,
+        )
     if report.errors:
-        raise ValidationError([f"Line {error['row'] - 1}: {error['message']}" if error["row"] else error["message"] for error in report.errors])
+        raise ValidationError(
+            [
+                f"Line {error['row'] - 1}: {error['message']}" if error["row"] else error["message"]
+                for error in report.errors
+            ]
+        )
     invoice = Invoice.objects.get(pk=report.summary["invoices"][0]["id"])
     if pdf:
         Invoice.objects.filter(pk=invoice.pk).update(pdf_name=pdf_name[-200:], pdf_digest=digest)
@@ -120,9 +161,13 @@ def invoice_withdraw(invoice: Invoice, *, by: User | None) -> None:
     """It stays on record and counts nowhere. In a closed month, that makes a correction."""
     with transaction.atomic():
         Installation.objects.select_for_update().get()
-        if not Invoice.objects.filter(pk=invoice.pk, state=Invoice.State.CURRENT).update(state=Invoice.State.WITHDRAWN):
+        if not Invoice.objects.filter(pk=invoice.pk, state=Invoice.State.CURRENT).update(
+            state=Invoice.State.WITHDRAWN
+        ):
             raise Conflict("Only the current version of a bill can be withdrawn.", code="stale")
         changes.log(invoice, "withdrawn", by=by, before={"total": invoice.total})
-        mark_stale(provider=invoice.provider_id, ends_at__gte=invoice.starts_at, starts_at__lte=invoice.ends_at)
+        mark_stale(
+            provider=invoice.provider_id, ends_at__gte=invoice.starts_at, starts_at__lte=invoice.ends_at
+        )
     invoice.refresh_from_db()
     bear_out(invoice.provider_id, (instant(invoice.starts_at) - REACH, instant(invoice.ends_at) + REACH))

@@ -28,6 +28,8 @@ def month_close(month: date, *, by: User | None, now: datetime) -> ClosedMonth:
     rows = chargeback_of(month, now).rows
     rates = {str(gpu_type): exact_text(rate) for gpu_type, rate in internal_rates().items()}
     closed = ClosedMonth.objects.create(month=month, closed_at=now, user=by, internal_rates=rates)
-    ChargebackEntry.objects.bulk_create(ChargebackEntry(closed=closed, **key._asdict(), amount=amount) for key, amount in rows.items())
+    ChargebackEntry.objects.bulk_create(
+        ChargebackEntry(closed=closed, **key._asdict(), amount=amount) for key, amount in rows.items()
+    )
     changes.log(closed, "closed", by=by)
     return closed

@@ -1,4 +1,4 @@
-"""Keeps each invoice's reconciliation up to date. A provider's invoices for the same days are matched together."""
+"""Keeps reconciliations up to date. A provider's invoices for the same days are matched together."""
 
 import logging
 from collections import Counter, defaultdict
@@ -55,14 +55,22 @@ def mark_stale(**which: Any) -> None:
 
 
 def mark_stale_by_runs() -> None:
-    for result in Reconciliation.objects.filter(is_current=True, invoice__in=open_invoices().filter(stale_marks=0)).select_related("invoice").only("last_event", "invoice"):
+    for result in (
+        Reconciliation.objects.filter(is_current=True, invoice__in=open_invoices().filter(stale_marks=0))
+        .select_related("invoice")
+        .only("last_event", "invoice")
+    ):
         invoice = result.invoice
         touching = {"run__starts_at__lt": invoice.ends_at, "run__ends_at__gte": invoice.starts_at}
-        if RunEvent.objects.filter(pk__gt=result.last_event, run__pool__site__provider=invoice.provider_id, **touching).exists():
+        if RunEvent.objects.filter(
+            pk__gt=result.last_event, run__pool__site__provider=invoice.provider_id, **touching
+        ).exists():
             mark_stale(pk=invoice.pk)
 
 
-def reconcile_stale(now: datetime, *, only: Collection[int] | None = None, most_lines: int | None = None) -> None:
+def reconcile_stale(
+    now: datetime, *, only: Collection[int] | None = None, most_lines: int | None = None
+) -> None:
     """`only` has provider ids. What is larger than `most_lines` is left to the worker."""
     stale = open_invoices().filter(stale_marks__gt=0, error="")
     for provider_id in sorted(set(stale.values_list("provider", flat=True))):
@@ -70,7 +78,9 @@ def reconcile_stale(now: datetime, *, only: Collection[int] | None = None, most_
             continue
         for invoices in _together(provider_id):
             ids = [invoice.pk for invoice in invoices]
-            if stale.filter(pk__in=ids).exists() and sum(each.num_lines for each in invoices) <= (most_lines or 10**12):
+            if stale.filter(pk__in=ids).exists() and sum(each.num_lines for each in invoices) <= (
+                most_lines or 10**12
+            ):
                 try:
                     _reconcile(invoices, now)
                 except Exception as error:
@@ -80,17 +90,25 @@ def reconcile_stale(now: datetime, *, only: Collection[int] | None = None, most_
 
 def discard_outdated(now: datetime) -> None:
     """What a killed process left behind."""
-    for result in Reconciliation.objects.filter(is_current=False, made_at__lt=now - timedelta(hours=6)).only("pk"):
+    for result in Reconciliation.objects.filter(is_current=False, made_at__lt=now - timedelta(hours=6)).only(
+        "pk"
+    ):
         discard(result)
 
 
 def _together(provider_id: int) -> Iterator[list[Invoice]]:
-    invoices = Invoice.objects.filter(provider=provider_id, state=Invoice.State.CURRENT).order_by("basis", "starts_at", "pk")
+    invoices = Invoice.objects.filter(provider=provider_id, state=Invoice.State.CURRENT).order_by(
+        "basis", "starts_at", "pk"
+    )
     for _, alike in groupby(invoices, lambda invoice: invoice.basis):
         together: list[Invoice] = []
         for invoice in alike:
             # Months in different zones overlap by some hours, and are still different months.
-            if together and invoice.starts_at + timedelta(hours=15) >= max(each.ends_at for each in together) and invoice.month != together[-1].month:
+            if (
+                together
+                and invoice.starts_at + timedelta(hours=15) >= max(each.ends_at for each in together)
+                and invoice.month != together[-1].month
+            ):
                 yield together
                 together = []
             together.append(invoice)
@@ -100,10 +118,22 @@ def _together(provider_id: int) -> Iterator[list[Invoice]]:
 @exactly()
 def _reconcile(invoices: Sequence[Invoice], now: datetime) -> None:
     last_event = RunEvent.objects.aggregate(last=Max("pk"))["last"] or 0
-    window = (min(instant(each.starts_at) for each in invoices), max(instant(each.ends_at) for each in invoices))
+    window = (
+        min(instant(each.starts_at) for each in invoices),
+        max(instant(each.ends_at) for each in invoices),
+    )
     rate_day, own_currency = min(now, to_datetime(window[1] - 1)).date(), Installation.load().currency
     gpu_items = Item.objects.filter(kind=LineKind.GPU)
-    main = max(invoices, key=lambda invoice: total(gpu_items.filter(batch__invoice=invoice).values_list("amount", flat=True))) if len(invoices) > 1 else invoices[0]
+    main = (
+        max(
+            invoices,
+            key=lambda invoice: total(
+                gpu_items.filter(batch__invoice=invoice).values_list("amount", flat=True)
+            ),
+        )
+        if len(invoices) > 1
+        else invoices[0]
+    )
     results, may_change = [], set(open_invoices().values_list("pk", flat=True))
     try:
         for currency in dict.fromkeys(invoice.currency for invoice in invoices):
@@ -126,17 +156,26 @@ def _reconcile(invoices: Sequence[Invoice], now: datetime) -> None:
     bear_out(main.provider_id, (window[0] - REACH, window[1] + REACH))
 
 
-def _match(invoices: Sequence[Invoice], main: Invoice, window: Span, converter: Converter, now: datetime) -> tuple[dict[int, Accounts], list[str]]:
+def _match(
+    invoices: Sequence[Invoice], main: Invoice, window: Span, converter: Converter, now: datetime
+) -> tuple[dict[int, Accounts], list[str]]:
     tolerances, zone = Tolerances.load(), Installation.load().zone
     limits = Limits(tolerances.rate_percent / 100, tolerances.grace_minutes * 60, tolerances.least_amount)
     times = list(Batch.objects.filter(invoice__in=invoices).values_list("first_at", "last_at"))
     first, last = min(first for first, _ in times), max(last for _, last in times)
     reach = (max(window[0] - REACH, min(window[0], first)), min(window[1] + REACH, max(window[1], last)))
     runs, unpriced = expected_runs(invoices, window, reach, converter, now) if main in invoices else ([], 0)
-    notes = [f"Left out for want of an exchange rate into {converter.currency}: {count(unpriced, 'run')}."] * bool(unpriced)
-    notes += [f"Runs are matched with the bill in {main.currency}, which has most of the GPU time."] * (main not in invoices)
+    notes = [
+        f"Left out for want of an exchange rate into {converter.currency}: {count(unpriced, 'run')}."
+    ] * bool(unpriced)
+    notes += [f"Runs are matched with the bill in {main.currency}, which has most of the GPU time."] * (
+        main not in invoices
+    )
     quotes, matcher = QuoteBook(main.provider_id, converter), Matcher(runs, window, reach, limits)
-    sorter, day = Sorter(main.provider_id, runs, quotes), lru_cache(maxsize=10_000)(partial(day_of, zone=zone))
+    sorter, day = (
+        Sorter(main.provider_id, runs, quotes),
+        lru_cache(maxsize=10_000)(partial(day_of, zone=zone)),
+    )
     accounts = {invoice.pk: Accounts(window, limits) for invoice in invoices}
     machines: list[Machine] = []
     for invoice in invoices:
@@ -152,7 +191,9 @@ def _match(invoices: Sequence[Invoice], main: Invoice, window: Span, converter: 
         for machine, items in same:
             prepare(machine, items, seen, matcher.likeliest_run, day)
     matcher.match(machines)
-    inspector = Inspector(limits, quotes.highest_price, converter.currency, lambda at: moment(to_datetime(at), zone=zone))
+    inspector = Inspector(
+        limits, quotes.highest_price, converter.currency, lambda at: moment(to_datetime(at), zone=zone)
+    )
     for machine in machines:
         inspector.inspect(machine)
         accounts[machine.invoice_id].book_machine(machine)
@@ -168,7 +209,9 @@ def _swap_in(results: Sequence[Reconciliation]) -> list[Reconciliation]:
     outdated = []
     for result in results:
         invoice = open_invoices().filter(pk=result.invoice_id).first()
-        earlier = Reconciliation.objects.filter(invoice=result.invoice_id, is_current=True).only("made_at").first()
+        earlier = (
+            Reconciliation.objects.filter(invoice=result.invoice_id, is_current=True).only("made_at").first()
+        )
         if invoice is None or (earlier and earlier.made_at > result.made_at):
             outdated.append(result)
             continue
@@ -183,14 +226,21 @@ def _swap_in(results: Sequence[Reconciliation]) -> list[Reconciliation]:
 def bear_out(provider_id: int, span: Span) -> None:
     """Tells the planner which runs the current bills have."""
     runs = runs_between(*map(to_datetime, span)).filter(pool__site__provider=provider_id)
-    matches = Match.objects.filter(run__in=runs, is_doubtful=False, reconciliation__is_current=True, reconciliation__invoice__state=Invoice.State.CURRENT)
+    matches = Match.objects.filter(
+        run__in=runs,
+        is_doubtful=False,
+        reconciliation__is_current=True,
+        reconciliation__invoice__state=Invoice.State.CURRENT,
+    )
     by_basis: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for run_id, basis, seconds in matches.values_list("run", "reconciliation__invoice__basis", "gpu_seconds"):
         by_basis[basis][run_id] += seconds
     changed: dict[bool, list[int]] = {True: [], False: []}
     for run in runs.values_list("pk", "num_gpus", "starts_at", "ends_at", "is_billed", named=True):
         used = run.num_gpus * (run.ends_at - run.starts_at).total_seconds()
-        if (is_billed := any(each[run.pk] >= BORNE_OUT * used for each in by_basis.values())) != run.is_billed:
+        if (
+            is_billed := any(each[run.pk] >= BORNE_OUT * used for each in by_basis.values())
+        ) != run.is_billed:
             changed[is_billed].append(run.pk)
     for is_billed, run_ids in changed.items():
         runs_mark_billed(run_ids, is_billed=is_billed)

@@ -59,7 +59,10 @@ def _values(column: Any) -> list[Any]:
     import pyarrow
 
     if pyarrow.types.is_floating(column.type):  # The shortest decimal that gives the same binary number.
-        return [text and (text if text[-1].isalpha() else Decimal(text)) for text in column.cast("string").to_pylist()]
+        return [
+            text and (text if text[-1].isalpha() else Decimal(text))
+            for text in column.cast("string").to_pylist()
+        ]
     if pyarrow.types.is_timestamp(column.type):  # Python's times have no nanoseconds.
         column = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
     return list(column.to_pylist())

@@ -15,7 +15,15 @@ from django.core.exceptions import ValidationError
 
 from core.intake.errors import Ambiguous, BadValue
 from core.intake.formats import NOTE, Layout, header_of, plain
-from core.intake.numbers import SHARED_SYMBOLS, Amount, Measure, decimal_mark_in, parse_amount, parse_measure, same_currency
+from core.intake.numbers import (
+    SHARED_SYMBOLS,
+    Amount,
+    Measure,
+    decimal_mark_in,
+    parse_amount,
+    parse_measure,
+    same_currency,
+)
 from core.intake.parts import too_many_rows
 from core.intake.report import Report
 from core.intake.sheets import Cells, Sheet
@@ -244,7 +252,9 @@ class Row:
 
         return self.read(key, parse, required=required)
 
-    def time(self, key: str, *, required: bool = False, zone: tzinfo | None = None, date_order: str = "") -> datetime | None:
+    def time(
+        self, key: str, *, required: bool = False, zone: tzinfo | None = None, date_order: str = ""
+    ) -> datetime | None:
         def parse(cell: Any) -> datetime:
             try:
                 return parse_time(cell, zone or self.table.zone)
@@ -330,7 +340,9 @@ def _text(cell: Any, limit: int) -> str:
 
 def _currency_code(cell: object) -> str:
     text = str(cell)
-    currency = text.upper() if re.fullmatch("[A-Za-z]{3}", text) else parse_measure(text, strict=False).currency
+    currency = (
+        text.upper() if re.fullmatch("[A-Za-z]{3}", text) else parse_measure(text, strict=False).currency
+    )
     if not currency:
         raise BadValue("use a code such as EUR or USD")
     return currency

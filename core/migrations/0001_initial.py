@@ -11,6 +11,7 @@ from django.db import migrations, models
 import core.models.accounts
 import core.models.installation
 import core.models.notifications
+import core.money
 import core.validators
 
 
@@ -122,6 +123,15 @@ class Migration(migrations.Migration):
                         default=True,
                         help_text="Otherwise they never run on rented GPUs.",
                         verbose_name="jobs may leave the own sites",
+                    ),
+                ),
+                (
+                    "monthly_rent_budget",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        help_text="The forecast is held against it.",
+                        null=True,
+                        validators=[core.validators.Between(0, 1000000000000)],
                     ),
                 ),
             ],

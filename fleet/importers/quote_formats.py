@@ -7,9 +7,8 @@ from datetime import UTC
 from decimal import Decimal
 from typing import Any
 
-from core.intake.errors import BadValue
 from core.intake.formats import Column, Format, plain
-from core.intake.numbers import SHARED_SYMBOLS, Amount, parse_measure, same_currency
+from core.intake.numbers import Amount, parse_measure
 from core.intake.tables import Row
 from fleet.models import Purchase, Unit
 from fleet.models.quotes import RATES_PER_GB
@@ -106,7 +105,12 @@ OUR_SHEET = Format(
             ("minimum billed time", "minimum billed", "minimum"),
             holds="number",
         ),
-        Column("billing_step_seconds", "Time is rounded up to it. Empty: 1.", ("billing step", "billing increment"), holds="number"),
+        Column(
+            "billing_step_seconds",
+            "Time is rounded up to it. Empty: 1.",
+            ("billing step", "billing increment"),
+            holds="number",
+        ),
         Column("storage_per_gb_month", "In the same currency.", ("storage", "storage rate"), holds="number"),
         Column("stopped_storage_per_gb_month", "For the volume of a stopped pod.", holds="number"),
         Column("network_storage_per_gb_month", "For a network volume.", holds="number"),
@@ -196,7 +200,11 @@ def read_our_sheet(row: Row) -> Iterator[Quoted]:
             row.error(key, "Give it for one GB, and storage for one month.")
     if rate:
         stated = [amount.measure.currency for amount in (rate, *others.values()) if amount]
-        terms |= {"rate": rate.value, "currency": row.currency("currency", stated, of="rate"), **_basis(row, rate)}
+        terms |= {
+            "rate": rate.value,
+            "currency": row.currency("currency", stated, of="rate"),
+            **_basis(row, rate),
+        }
         if not rate.value:
             row.error("rate", "A price of 0 is no offer. Enter what is paid for already as a commitment.")
     yield quoted
@@ -289,7 +297,9 @@ def read_runpod(row: Row) -> Iterator[Quoted]:
                 terms = {"purchase": purchase, "product": name, "rate": price, "not_planned": reason}
                 if catalog_currency(row) == "USD":
                     terms |= RUNPOD_RATES
-                    row.table.report.note("The list has no disk prices, so RunPod's published ones are filled in.")
+                    row.table.report.note(
+                        "The list has no disk prices, so RunPod's published ones are filled in."
+                    )
                 yield Quoted(
                     row.table.options.provider or "RunPod",
                     f"{cloud} cloud",

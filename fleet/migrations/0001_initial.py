@@ -767,12 +767,48 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "billing_step_seconds",
+                    models.PositiveIntegerField(
+                        default=1,
+                        help_text="Time is rounded up to it: 3600 bills each hour begun.",
+                        validators=[core.validators.Between(1, 100000000)],
+                        verbose_name="billed in steps of, seconds",
+                    ),
+                ),
+                (
                     "storage_per_gb_month",
                     core.money.ExactDecimalField(
                         blank=True,
                         null=True,
                         validators=[core.validators.Between(0, 10000000000)],
                         verbose_name="storage, per GB and month",
+                    ),
+                ),
+                (
+                    "stopped_storage_per_gb_month",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(0, 10000000000)],
+                        verbose_name="volume of a stopped pod, per GB and month",
+                    ),
+                ),
+                (
+                    "network_storage_per_gb_month",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(0, 10000000000)],
+                        verbose_name="network volume, per GB and month",
+                    ),
+                ),
+                (
+                    "large_network_storage_per_gb_month",
+                    core.money.ExactDecimalField(
+                        blank=True,
+                        null=True,
+                        validators=[core.validators.Between(0, 10000000000)],
+                        verbose_name="network volume past 1 TB, per GB and month",
                     ),
                 ),
                 (

@@ -36,4 +36,5 @@ def _erase() -> None:
     connection.close()
     for path in settings.DATA_FOLDER.glob(f"{home.DATABASE_FILE}*"):
         path.unlink()
-    shutil.rmtree(settings.DATA_FOLDER / "uploads", ignore_errors=True)
+    for folder in ("uploads", "invoices"):
+        shutil.rmtree(settings.DATA_FOLDER / folder, ignore_errors=True)

@@ -228,8 +228,8 @@ class Search:
         first = self.efforts[0]
         if first.halt.is_set():
             return
-        limits = (None, GRACE_ITERATIONS) if first.seconds is None else (GRACE_SECONDS, None)
-        self.efforts = [Effort(time.monotonic(), *limits, first.halt) for _ in range(2)]
+        seconds, iterations = (None, GRACE_ITERATIONS) if first.seconds is None else (GRACE_SECONDS, None)
+        self.efforts = [Effort(time.monotonic(), seconds, iterations, first.halt) for _ in range(2)]
         tasks: list[Task] = [partial(self.polisher.tidy, self.plan)]
         if self.bound is None or not self.proven:
             tasks.append(self._current_prover().work)

@@ -129,7 +129,7 @@ class Migration(migrations.Migration):
                 (
                     "move_price",
                     core.money.ExactDecimalField(
-                        default=Decimal("1.00"),
+                        default=Decimal("3.00"),
                         help_text="What must be saved to move a start that is imminent. It is half that 12 hours ahead.",
                         validators=[core.validators.Between(0, 1000000)],
                         verbose_name="price of moving a job, per GPU",
@@ -378,6 +378,32 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "container_disk_gb",
+                    models.PositiveIntegerField(
+                        default=0,
+                        help_text="Of all its rented machines together, for the estimate.",
+                        validators=[core.validators.Between(0, 1000000000)],
+                        verbose_name="container disk, GB",
+                    ),
+                ),
+                (
+                    "volume_disk_gb",
+                    models.PositiveIntegerField(
+                        default=0,
+                        help_text="It is also billed during a pause.",
+                        validators=[core.validators.Between(0, 1000000000)],
+                        verbose_name="volume disk, GB",
+                    ),
+                ),
+                (
+                    "network_volume_gb",
+                    models.PositiveIntegerField(
+                        default=0,
+                        validators=[core.validators.Between(0, 1000000000)],
+                        verbose_name="network volume, GB",
+                    ),
+                ),
+                (
                     "cost_ceiling",
                     core.money.ExactDecimalField(
                         blank=True,
@@ -583,7 +609,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("copy_cost", core.money.ExactDecimalField(default=Decimal("0"))),
-                ("cost", core.money.ExactDecimalField(default=Decimal("0"))),
+                ("copied_gb", models.FloatField(default=0)),
+                (
+                    "cost",
+                    core.money.ExactDecimalField(
+                        default=Decimal("0"), help_text="With the spot surcharge, as plans count it."
+                    ),
+                ),
+                (
+                    "planned_start",
+                    models.DateTimeField(help_text="As expected when the run was set in motion."),
+                ),
+                ("planned_end", models.DateTimeField()),
+                ("planned_tariff", models.JSONField(null=True)),
+                ("is_billed", models.BooleanField(default=False, help_text="A bill bears it out.")),
                 (
                     "job",
                     models.ForeignKey(
@@ -885,6 +924,97 @@ class Migration(migrations.Migration):
                         condition=models.Q(("state__in", ["draft", "current"])),
                         fields=("state",),
                         name="one_current_one_draft",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Rental",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "resource_id",
+                    models.CharField(
+                        help_text="As on the bill, such as the instance or pod id.", max_length=400
+                    ),
+                ),
+                (
+                    "num_gpus",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="For a bill that does not say.",
+                        null=True,
+                        validators=[core.validators.Between(1, 1000000)],
+                        verbose_name="GPUs",
+                    ),
+                ),
+                (
+                    "purchase",
+                    models.CharField(
+                        blank=True,
+                        choices=[("on_demand", "On demand"), ("spot", "Spot")],
+                        help_text="What was ordered.",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "started_at",
+                    models.DateTimeField(validators=[core.validators.plausible_time], verbose_name="started"),
+                ),
+                (
+                    "released_at",
+                    models.DateTimeField(
+                        blank=True,
+                        help_text="Later charges are flagged.",
+                        null=True,
+                        validators=[core.validators.plausible_time],
+                        verbose_name="released",
+                    ),
+                ),
+                (
+                    "gpu_type",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="fleet.gputype",
+                        verbose_name="GPU type",
+                    ),
+                ),
+                (
+                    "provider",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="rentals",
+                        to="fleet.provider",
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Who pays for the time without a run.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="core.team",
+                    ),
+                ),
+                ("runs", models.ManyToManyField(blank=True, related_name="rentals", to="planner.run")),
+            ],
+            options={
+                "ordering": ["-started_at", "-pk"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("provider", "resource_id"),
+                        name="one_rental",
+                        violation_error_message="This machine is recorded already.",
                     )
                 ],
             },

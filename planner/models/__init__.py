@@ -5,4 +5,15 @@ from planner.models.rules import PlanningRules
 from planner.models.runs import Run, RunEvent
 from planner.models.what_ifs import WhatIf
 
-__all__ = ["Clock", "Job", "Plan", "PlanningRules", "Rental", "ReplanRequest", "Run", "RunEvent", "Solve", "WhatIf"]
+__all__ = [
+    "Clock",
+    "Job",
+    "Plan",
+    "PlanningRules",
+    "Rental",
+    "ReplanRequest",
+    "Run",
+    "RunEvent",
+    "Solve",
+    "WhatIf",
+]

@@ -125,8 +125,12 @@ class Job(models.Model):
         help_text="Every replica. None: the team's home site.",
     )
     data_gb = models.FloatField("data to copy, GB", default=0, validators=[SIZE])
-    container_disk_gb = models.PositiveIntegerField("container disk, GB", default=0, validators=[SIZE], help_text=FOR_ESTIMATE)
-    volume_disk_gb = models.PositiveIntegerField("volume disk, GB", default=0, validators=[SIZE], help_text="It is also billed during a pause.")
+    container_disk_gb = models.PositiveIntegerField(
+        "container disk, GB", default=0, validators=[SIZE], help_text=FOR_ESTIMATE
+    )
+    volume_disk_gb = models.PositiveIntegerField(
+        "volume disk, GB", default=0, validators=[SIZE], help_text="It is also billed during a pause."
+    )
     network_volume_gb = models.PositiveIntegerField("network volume, GB", default=0, validators=[SIZE])
     cost_ceiling = ExactDecimalField(
         null=True, blank=True, validators=[AMOUNT], help_text="The most rent and copying for one job."

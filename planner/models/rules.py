@@ -61,7 +61,7 @@ class PlanningRules(Singleton):
     )
     move_price = ExactDecimalField(
         "price of moving a job, per GPU",
-        default=Decimal("1.00"),
+        default=Decimal("3.00"),
         validators=[VALUE],
         help_text="What must be saved to move a start that is imminent. It is half that 12 hours ahead.",
     )

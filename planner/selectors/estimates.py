@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+from itertools import pairwise
 
 from django.db.models import F, Q, QuerySet
 
@@ -34,7 +35,7 @@ class Estimate:
     actual: list[Charge]
 
     def within(self, start: Instant, end: Instant) -> "Estimate":
-        """The plan is shared out as the real time is, wherever it lay, so that periods add up to the whole."""
+        """The plan is shared out as the real time is, so that periods add up to the whole."""
         if start <= self.start and all(charge.end <= end for charge in self.actual):
             return self
         share = Decimal(max(0, min(end, self.end) - max(start, self.start))) / (self.end - self.start)
@@ -53,7 +54,9 @@ def runs_between(start: datetime, end: datetime) -> QuerySet[Run]:
 def estimates_of(runs: QuerySet[Run], now: datetime) -> list[Estimate]:
     """Of those that are rented and have begun, in order of their start."""
     begun = runs.filter(HAS_RUN, tariff__isnull=False, starts_at__lt=now.replace(microsecond=0))
-    rows = list(begun.prefetch_related("job", "pool__site__provider", "pool__gpu_type").order_by("starts_at", "pk"))
+    rows = list(
+        begun.prefetch_related("job", "pool__site__provider", "pool__gpu_type").order_by("starts_at", "pk")
+    )
     used = {offer["quote_id"] for run in rows for offer in (*(run.tariff or ()), *(run.planned_tariff or ()))}
     quotes = Quote.objects.select_related("commitment").defer("forecast").in_bulk(used)
     currency, resumptions, estimates = Installation.load().currency, _resumptions(begun), []
@@ -115,6 +118,6 @@ def _resumptions(runs: QuerySet[Run]) -> dict[int, tuple[Instant, Instant]]:
     return {
         run.pk: (instant(later.starts_at), instant(later.planned_start))
         for each in by_job.values()
-        for run, later in zip(each, each[1:], strict=False)
+        for run, later in pairwise(each)
         if run.pool == later.pool
     }

@@ -19,8 +19,7 @@ from fleet.facts import Fleet
 from fleet.models import GpuType
 from fleet.shortlist import Wanted
 from planner.models import Job, Plan
-from planner.models.jobs import PLANNED
-from planner.models.jobs import DISKS
+from planner.models.jobs import DISKS, PLANNED
 from planner.planning import reports
 from planner.planning.advice import advise
 from planner.planning.preview import Preview, SlotPrices, preview

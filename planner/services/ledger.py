@@ -55,7 +55,9 @@ def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: dat
     stored = {run.id: run for run in timeline.before.runs}
     changed = [run for run in timeline.runs.values() if stored.get(run.id) != run]
     new = [run for run in changed if run.id not in stored]
-    created = Run.objects.bulk_create(Run(**_run_columns(run), **_planned_columns(timeline.as_queued.get(run.id, run))) for run in new)
+    created = Run.objects.bulk_create(
+        Run(**_run_columns(run), **_planned_columns(timeline.as_queued.get(run.id, run))) for run in new
+    )
     ids = {run.id: row.pk for run, row in zip(new, created, strict=True)}
     for run in changed:
         if run.id in stored:

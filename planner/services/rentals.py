@@ -11,7 +11,9 @@ from core.services import changes
 from planner.models import Rental, Run
 
 
-def rental_save(rental: Rental, *, by: User | None, related: changes.Related | None = None, now: datetime | None = None) -> Rental:
+def rental_save(
+    rental: Rental, *, by: User | None, related: changes.Related | None = None, now: datetime | None = None
+) -> Rental:
     runs = (related or {}).get("runs", rental.runs.all() if rental.pk else ())
     if stray := runs_elsewhere([run.pk for run in runs], rental.provider_id):
         raise ValidationError({"runs": f"Run {stray[0]} did not take place at this provider."})
