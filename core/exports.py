@@ -43,6 +43,9 @@ def xlsx_response(filename: str, header: Sequence[str], rows: Rows) -> HttpRespo
     return response
 
 
+RESPONSES = {"csv": csv_response, "xlsx": xlsx_response}
+
+
 def _download(filename: str, content_type: str) -> HttpResponse:
     return HttpResponse(
         content_type=content_type, headers={"Content-Disposition": f'attachment; filename="{filename}"'}

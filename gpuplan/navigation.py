@@ -54,6 +54,27 @@ SECTIONS = [
             ("Exchange rates", "rate-list", PLANNER),
         ],
     ),
+    Section(
+        "Bills",
+        "receipt",
+        [
+            ("Invoices", "invoice-list", PLANNER),
+            ("Rentals", "rental-list", PLANNER),
+            ("Bill rules", "bill-rule-list", PLANNER),
+            ("Internal rates", "internal-rate-list", PLANNER),
+            ("Tolerances", "tolerances", ADMIN),
+        ],
+    ),
+    Section(
+        "Reports",
+        "chart-bar",
+        [
+            ("Spend", "report-spend", LEAD),
+            ("Chargeback", "report-chargeback", LEAD),
+            ("Deferral", "report-deferral", LEAD),
+            ("Forecast", "report-forecast", LEAD),
+        ],
+    ),
     Section("Files", "stack-2", [("Files", "files", LEAD)]),
     Section("What-if", "flask", [("What-if", "what-if-list", PLANNER)]),
     Section("History", "history", [("Plan history", "plan-list", LEAD)]),

@@ -168,6 +168,10 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {
         "JobStateEnum": "planner.states.JobState",
         "RunStateEnum": "planner.states.RunState",
+        "InvoiceStateEnum": "billing.models.invoices.Invoice.State",
+        "MachineStatusEnum": "billing.states.Status",
+        "ChargeKindEnum": "fleet.charges.ChargeKind",
+        "KindEnum": "planner.states.Kind",
     },
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "/static/logo.svg",

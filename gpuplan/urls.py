@@ -4,6 +4,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
 
+from billing.api import invoices, reports, rules
 from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
@@ -30,6 +31,13 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "windows": fleet_api.WindowViewSet,
     "gpu-aliases": fleet_api.GpuAliasViewSet,
     "exchange-rates": fleet_api.ExchangeRateViewSet,
+    "invoices": invoices.InvoiceViewSet,
+    "rentals": rules.RentalViewSet,
+    "bill-rules": rules.BillRuleViewSet,
+    "internal-rates": rules.InternalRateViewSet,
+    "run-bills": reports.RunBillViewSet,
+    "reports": reports.ReportViewSet,
+    "closed-months": reports.ClosedMonthViewSet,
     "uploads": UploadViewSet,
     "teams": core_api.TeamViewSet,
     "users": core_api.UserViewSet,
@@ -43,6 +51,7 @@ api = [
     *router.urls,
     path("rules/", plans.PlanningRulesView.route()),
     path("fleet-defaults/", fleet_api.FleetDefaultsView.route()),
+    path("tolerances/", rules.TolerancesView.route()),
     path("installation/", core_api.InstallationView.route()),
     path("schema/", SpectacularAPIView.as_view(), name="api-schema"),
     re_path(r"^(?!.*[^/]$)", views.no_such_route),
@@ -57,6 +66,8 @@ urlpatterns = [
         login_required(SpectacularSwaggerSplitView.as_view(url_name="api-schema")),
         name="api-reference",
     ),
+    path("bills/demo/", views.demo_bill, name="demo-bill"),
+    path("", include("billing.urls")),
     path("", include("planner.urls")),
     path("", include("fleet.urls")),
     path("", include("core.urls")),

@@ -1,12 +1,17 @@
 """Routes that belong to no app."""
 
+from typing import Any
+
+from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError
-from django.http import HttpRequest, JsonResponse
+from django.http import FileResponse, Http404, HttpRequest, JsonResponse
 from django.utils import timezone
 from django.views.decorators.csrf import csrf_exempt
 
-from core.models import Installation
+from core.models import Installation, Role
+from core.web.access import needs
+from gpuplan.demo.past_month import SECOND_BILL
 from planner.services.solves import solver_is_alive
 
 
@@ -25,6 +30,14 @@ def readiness(request: HttpRequest) -> JsonResponse:
     if response.status_code == 200 and not solver_is_alive(now=timezone.now()):
         return JsonResponse({"status": "No worker is ready to solve."}, status=503)
     return response
+
+
+@needs(Role.PLANNER)
+def demo_bill(request: HttpRequest) -> Any:
+    path = settings.DATA_FOLDER / SECOND_BILL
+    if not (settings.DEMO and path.is_file()):
+        raise Http404
+    return FileResponse(path.open("rb"), as_attachment=True)
 
 
 @csrf_exempt

@@ -1,16 +1,22 @@
 """An invoice's waterfall, what lies behind each part, and its disputes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from heapq import nsmallest
+from typing import Any
 
 from django.db.models import QuerySet
 
 from billing.models import Decision, Invoice, Reconciliation, Subject
-from billing.states import Flag, Part, Status
-from core.models import Installation
+from billing.states import Flag, Part, Remainder, Status
+from core.models import Installation, Team
 from core.money import ZERO, cents_adding_up, exactly, to_cents
 from core.slots import to_datetime
+from planner.models import Run
+from planner.selectors.estimates import runs_between
+
+MOST_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,13 @@ class Step:
     @property
     def is_total(self) -> bool:
         return self.key not in Part.values
+
+
+@dataclass(frozen=True)
+class Share:
+    team: str
+    unallocated: str
+    amount: Decimal
 
 
 def result_of(invoice: Invoice) -> Reconciliation | None:
@@ -74,6 +87,32 @@ def decision_on(subject: Subject) -> Decision | None:
     return Decision.objects.filter(
         provider=invoice.provider_id, month=invoice.month, subject_key=subject.key
     ).first()
+
+
+def candidate_runs(subject: Subject, chosen: Sequence[int]) -> list[Run]:
+    """The chosen runs, and the provider's others whose times are most like the machine's."""
+    invoice, details = subject.reconciliation.invoice, subject.details
+    start = to_datetime(details["start"]) if details["start"] else invoice.starts_at
+    end = to_datetime(details["end"]) if details["end"] else invoice.ends_at
+    near = runs_between(start, end).filter(pool__site__provider=invoice.provider_id).exclude(pk__in=chosen)
+    times = near.values_list("pk", "starts_at", "ends_at")
+    likeliest = nsmallest(MOST_CANDIDATES, times, lambda run: abs(run[1] - start) + abs(run[2] - end))
+    runs = Run.objects.filter(pk__in=[*chosen, *(run[0] for run in likeliest)])
+    return list(runs.select_related("job__team", "pool__gpu_type").order_by("starts_at"))
+
+
+def payers_named(rows: Sequence[Sequence[Any]]) -> list[Share]:
+    """From stored rows of team id, remainder and amount. In the cents that chargeback has; teams first."""
+    teams, rows = dict(Team.objects.values_list("pk", "name")), sorted(rows, key=str)
+    shares = (
+        Share(teams.get(team_id, ""), remainder and Remainder(remainder).label, amount)
+        for (team_id, remainder, _), amount in zip(
+            rows, cents_adding_up([Decimal(row[2]) for row in rows]), strict=True
+        )
+    )
+    return sorted(
+        (share for share in shares if share.amount), key=lambda share: (not share.team, -share.amount)
+    )
 
 
 DISPUTE_COLUMNS = (

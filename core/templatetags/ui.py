@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from core import text
-from core.money import format_money
+from core.money import exact_text, format_money, format_rate
 from core.slots import Instant, to_datetime
 
 register = template.Library()
@@ -38,6 +38,16 @@ def money(amount: Decimal | float | str | None, currency: str) -> str:
 
 
 @register.filter
+def cents(amount: Decimal | str | None, currency: str) -> str:
+    return "–" if amount is None or amount == "" else format_money(Decimal(amount), currency, places=2)
+
+
+@register.filter
+def rate(price: Decimal | str | None, currency: str) -> str:
+    return "–" if price is None or price == "" else format_rate(round(Decimal(price), 6), currency)
+
+
+@register.filter
 def number(value: float | None) -> str:
     return "–" if value is None else f"{value:,.0f}"
 
@@ -54,5 +64,6 @@ def moment(when: datetime | Instant | None) -> str:
 
 
 register.filter("duration", text.duration)
+register.filter("exact", exact_text)
 register.filter("count", text.count)
 register.filter("gap", text.gap_percent)

@@ -1,6 +1,6 @@
 """How forms look, and how a service's refusal lands beside the right field."""
 
-from datetime import UTC
+from datetime import UTC, date
 from typing import Any, TypeVar, cast
 
 from django import forms
@@ -48,6 +48,22 @@ class MomentField(forms.DateTimeField):
             if error.code != "ambiguous_timezone" or not error.params:
                 raise
             return timezone.make_aware(error.params["datetime"]).astimezone(UTC)
+
+
+class DayInput(forms.DateInput):
+    input_type = "date"
+
+    def __init__(self) -> None:
+        super().__init__(format="%Y-%m-%d")
+
+
+class DayField(forms.DateField):
+    widget = DayInput
+
+    def validate(self, value: date | None) -> None:
+        super().validate(value)
+        if value and not 2000 <= value.year <= 2100:
+            raise ValidationError("It must lie in the years 2000 to 2100.")
 
 
 class ClockInput(forms.TimeInput):

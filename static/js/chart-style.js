@@ -5,6 +5,8 @@ export const colour = (name) => getComputedStyle(document.documentElement).getPr
 // Plotly reads labels as a kind of HTML, and people name their jobs and sites freely.
 export const asText = (words) => words.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+export const PALETTE = ["#3b82f6", "#f59e0b", "#14a89a", "#8b5cf6", "#e5484d", "#84b84a", "#ec6cb9", "#8a94a6"];
+
 export const TIME_MARGIN = { l: 150, r: 24, t: 26, b: 30 };
 
 export function axis(options = {}) {

@@ -1,5 +1,6 @@
 // Draws each element that names a chart in `data-chart`, from the JSON that `data-source` points to.
-import { TIME_MARGIN, asText, axis, colour, nowLine, plot, timeAxis } from "./chart-style.js";
+import { PALETTE, TIME_MARGIN, asText, axis, colour, nowLine, plot, timeAxis } from "./chart-style.js";
+import { MONEY_CHARTS } from "./money-charts.js";
 import { schedule } from "./schedule.js";
 
 const PURCHASES = { own: "Own", on_demand: "On demand", spot: "Spot" };
@@ -90,8 +91,6 @@ function budgets(element, { budgets: rows, currency }) {
   });
 }
 
-const PALETTE = ["#3b82f6", "#f59e0b", "#14a89a", "#8b5cf6", "#e5484d", "#84b84a", "#ec6cb9", "#8a94a6"];
-
 function curves(element, { curves: rows, now, currency }) {
   const names = [...new Set(rows.map((row) => row.name))];
   const lines = rows.map(({ name, steps, is_forecast: isForecast }) => ({
@@ -114,7 +113,7 @@ function curves(element, { curves: rows, now, currency }) {
   });
 }
 
-const CHARTS = { curves, timeline, schedule, prices, search, budgets };
+const CHARTS = { curves, timeline, schedule, prices, search, budgets, ...MONEY_CHARTS };
 
 export function drawCharts() {
   for (const element of document.querySelectorAll("[data-chart]")) {

@@ -1,0 +1,113 @@
+from decimal import Decimal
+from typing import Any
+
+from django.http import Http404
+from django.utils import timezone
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import mixins, serializers, status
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from billing.models import ClosedMonth
+from billing.reports import REPORTS
+from billing.selectors.runs import bill_of
+from billing.services.months import month_close
+from core.api.base import AmountField, ApiView, InstantField, Strict
+from core.models import Role
+from fleet.charges import ChargeKind
+from planner.models import Run
+from planner.selectors.jobs import visible_runs
+
+ASKED = {
+    name: field.label or "As 2026-03."
+    for report in REPORTS.values()
+    for name, field in report.question.base_fields.items()
+}
+
+
+class ReportSerializer(Strict):
+    tables = serializers.DictField(
+        child=serializers.ListField(child=serializers.DictField()),
+        help_text="The rows of each CSV, by its name.",
+    )
+    notes = serializers.ListField(child=serializers.CharField())
+
+
+class ReportViewSet(ApiView[Run]):
+    queryset = Run.objects.none()
+    serializer_class = ReportSerializer
+    read_role = Role.LEAD
+    lookup_url_kwarg, lookup_value_regex = "name", "[a-z]+"
+
+    @extend_schema(
+        summary="A report, with the options of its page",
+        parameters=[
+            OpenApiParameter("name", str, "path", enum=list(REPORTS)),
+            *(OpenApiParameter(name, description=str(label)) for name, label in ASKED.items()),
+        ],
+    )
+    def retrieve(self, request: Request, name: str) -> Response:
+        if name not in REPORTS:
+            raise Http404
+        if not (question := REPORTS[name].question(request.query_params, now := timezone.now())).is_valid():
+            raise serializers.ValidationError(
+                {field: list(map(str, errors)) for field, errors in question.errors.items()}
+            )
+        findings = REPORTS[name].answer(question.cleaned_data, self.user, now)
+        tables = {
+            section.name: [_exact(record) for record in section.records()] for section in findings.sections
+        }
+        return Response({"tables": tables, "notes": findings.notes})
+
+
+def _exact(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: f"{value:f}" if isinstance(value, Decimal) else value for key, value in record.items()}
+
+
+class ClosedMonthSerializer(Strict):
+    month = serializers.DateField(format="%Y-%m", input_formats=["%Y-%m"])
+    closed_at = serializers.DateTimeField(read_only=True)
+
+
+class ClosedMonthViewSet(mixins.ListModelMixin, ApiView[ClosedMonth]):
+    queryset = ClosedMonth.objects.all()
+    serializer_class = ClosedMonthSerializer
+    write_role = Role.ADMIN
+
+    @extend_schema(summary="Close a month, for good")
+    def create(self, request: Request) -> Response:
+        closed = month_close(self.parsed(ClosedMonthSerializer)["month"], by=self.user, now=timezone.now())
+        return Response(ClosedMonthSerializer(closed).data, status.HTTP_201_CREATED)
+
+
+class ChargeSerializer(Strict):
+    kind = serializers.ChoiceField(ChargeKind.choices)
+    start, end = InstantField(), InstantField()
+    quantity, rate, amount = AmountField(), AmountField(), AmountField()
+    unit, currency = serializers.CharField(), serializers.CharField()
+
+
+class CheckSerializer(Strict):
+    item = serializers.CharField(source="label")
+    expected, billed = AmountField(), AmountField()
+    verdict = serializers.CharField()
+    is_fine = serializers.BooleanField()
+
+
+class RunBillSerializer(Strict):
+    planned = ChargeSerializer(many=True, source="estimate.planned", default=list)
+    actual = ChargeSerializer(many=True, source="estimate.actual", default=list)
+    checks = CheckSerializer(many=True, help_text="In the installation's currency. Empty until it is billed.")
+
+
+class RunBillViewSet(ApiView[Run]):
+    queryset = Run.objects.none()
+    serializer_class = RunBillSerializer
+    read_role = Role.LEAD
+
+    def get_queryset(self) -> Any:
+        return visible_runs(self.user)
+
+    @extend_schema(summary="A run's estimates, and what its bills had")
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return Response(RunBillSerializer(bill_of(self.get_object(), timezone.now())).data)

@@ -1,0 +1,71 @@
+from django.urls import path
+
+from billing import forms, tables
+from billing.models import BillRule, InternalRate, Tolerances
+from billing.reports import REPORTS
+from billing.views import invoices, machines, reports
+from core.models import Role
+from core.web.pages import Records, singleton_page
+from fleet.models import Provider
+from planner.models import Rental
+from planner.services.rentals import rental_save
+
+rentals = Records(
+    "rental",
+    lambda: Rental.objects.select_related("provider", "gpu_type", "team"),
+    tables.RentalTable,
+    forms.RentalForm,
+    search=["resource_id", "provider__name", "team__name"],
+    about="A rented machine, from start to release. Recording one ties it to its runs or its team.",
+    write_role=Role.ADMIN,
+    save=rental_save,
+    prerequisite=(Provider.objects.all, "provider", "provider"),
+)
+rules = Records(
+    "bill-rule",
+    lambda: BillRule.objects.select_related("provider", "team"),
+    tables.BillRuleTable,
+    forms.BillRuleForm,
+    search=["value", "team__name", "provider__name"],
+    about="Rules say which lines concern gpuplan, and which team pays for those that no run accounts for.",
+    write_role=Role.ADMIN,
+)
+internal_rates = Records(
+    "internal-rate",
+    lambda: InternalRate.objects.select_related("gpu_type"),
+    tables.InternalRateTable,
+    forms.InternalRateForm,
+    search=["gpu_type__name"],
+    about="What teams are charged for your own GPUs. Plans do not count it.",
+    write_role=Role.ADMIN,
+)
+tolerances = singleton_page(
+    Tolerances, forms.TolerancesForm, role=Role.ADMIN, about="How far a bill may be off before it is flagged."
+)
+
+urlpatterns = [
+    path("bills/", invoices.invoice_list, name="invoice-list"),
+    path("bills/add/", invoices.type_in, name="invoice-add"),
+    path("bills/<id:pk>/", invoices.invoice_page, name="invoice"),
+    path("bills/<id:pk>/withdraw/", invoices.withdraw, name="invoice-withdraw"),
+    path("bills/<id:pk>/match/", invoices.match_again, name="invoice-match"),
+    path("bills/<id:pk>/pdf/", invoices.original, name="invoice-pdf"),
+    path("bills/<id:pk>/files/<id:source>/", invoices.original, name="invoice-file"),
+    path("bills/<id:pk>/disputes.<slug:extension>", invoices.dispute_list, name="invoice-disputes"),
+    path("bills/<id:pk>/parts/<slug:part>/", invoices.part_page, name="invoice-part"),
+    path("bills/<id:pk>/machines/", machines.machine_list, name="invoice-machines"),
+    path("bills/<id:pk>/decide/", machines.decide, name="invoice-decide"),
+    path("bills/<id:pk>/lines/<slug:key>/", machines.subject_page, name="bill-subject"),
+    path("bills/<id:pk>/lines/<slug:key>/quote/", machines.make_quote, name="bill-quote"),
+    *rentals.urls("bills/rentals"),
+    *rules.urls("bills/rules"),
+    *internal_rates.urls("bills/internal-rates"),
+    path("bills/tolerances/", tolerances, name="tolerances"),
+    path("runs/<id:pk>/bill/", machines.run_page, name="run-bill"),
+    *(
+        path(f"reports/{name}/", reports.report_page, {"name": name}, name=f"report-{name}")
+        for name in REPORTS
+    ),
+    path("reports/chargeback/close/", reports.close_month, name="month-close"),
+    path("reports/<slug:name>/<slug:table>.<slug:extension>", reports.report_file, name="report-file"),
+]

@@ -1,0 +1,219 @@
+"""The list of invoices, and each one's reconciliation."""
+
+from decimal import Decimal
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import FloatField, OuterRef, Subquery
+from django.db.models.functions import Cast
+from django.http import FileResponse, Http404, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+
+from billing.forms import InvoiceFilter
+from billing.models import Invoice, Reconciliation, Source
+from billing.models.invoices import stored_file
+from billing.selectors.invoices import (
+    DISPUTE_COLUMNS,
+    disputes,
+    machines_of,
+    payers_named,
+    result_of,
+    waterfall,
+)
+from billing.services import decisions, invoices
+from billing.services.reconciliations import is_closed, open_invoices
+from billing.states import Flag, Part, Status
+from billing.tables import InvoiceTable
+from billing.typing_in import MOST_LINES, HeadingForm, LineForms, sheet_rows
+from core.exports import RESPONSES
+from core.models import Installation, Role
+from core.money import total
+from core.web.access import SignedIn, button, needs
+from core.web.pages import PAGE_SIZE, list_page, posted, submitted
+
+MOST_TO_REVIEW_SHOWN = 8
+MEANINGS: dict[str, str] = {
+    "estimate": "The runs at their frozen quotes, for the times that were planned.",
+    Part.HOURS: "Runs took more or less time than planned.",
+    Part.IDLE: "Machines were billed before, between or after their runs.",
+    Part.RATE: "The runs' hours were billed at another price than quoted.",
+    Part.STORAGE: "Disks and volumes, less what was estimated for them.",
+    Part.TRANSFER: "Data transfer, less what was estimated for it.",
+    Part.COMMITMENTS: "Fees for commitments, less the hours that they covered.",
+    Part.CURRENCY: "The exchange rate has moved since the runs began.",
+    Part.TAX_AND_CREDITS: "Tax, credits, refunds and corrections.",
+    Part.NEVER_RUN: "GPU time that no run accounts for.",
+    Part.UNBILLED: "Runs that are not on this bill, or were estimated on another.",
+    Part.OTHER: "Charges in scope that are none of these.",
+    Part.OUTSIDE: "Lines that are not about GPUs, or that a bill rule leaves out.",
+}
+
+
+def invoice_context(request: SignedIn, pk: int) -> dict[str, Any]:
+    """What each page of an invoice has."""
+    invoice = get_object_or_404(Invoice.objects.select_related("provider"), pk=pk)
+    is_open = open_invoices().filter(pk=pk).exists()
+    return {
+        "invoice": invoice,
+        "result": result_of(invoice),
+        "is_waiting": is_open and invoice.stale_marks > 0 and not invoice.error,
+        "is_frozen": invoice.is_current and not is_open,
+        "may_decide": is_open and request.user.is_admin,
+    }
+
+
+def matched(context: dict[str, Any]) -> Reconciliation:
+    result: Reconciliation | None = context["result"]
+    if result is None:
+        raise Http404
+    return result
+
+
+@needs(Role.PLANNER)
+def invoice_list(request: SignedIn) -> HttpResponse:
+    state = InvoiceFilter(request.GET).valid_values().get("state", Invoice.State.CURRENT)
+    result = Reconciliation.objects.filter(invoice=OuterRef("pk"), is_current=True)
+    rows = Invoice.objects.select_related("provider").annotate(to_review=Subquery(result.values("to_review")))
+    return list_page(
+        request,
+        rows if state == "all" else rows.filter(state=state),
+        InvoiceTable,
+        search=["provider__name", "account", "number", "currency"],
+        template="billing/invoices.html",
+        filter=InvoiceFilter(request.GET),
+        title="Invoices",
+        about="Each bill is held against what was planned and run, and shared out between the teams.",
+        has_any=Invoice.objects.exists(),
+    )
+
+
+@needs(Role.PLANNER)
+def invoice_page(request: SignedIn, pk: int) -> HttpResponse:
+    context = invoice_context(request, pk)
+    invoice, result = context["invoice"], context["result"]
+    context |= {
+        "sources": Source.objects.filter(batches__invoice=invoice).select_related("user").order_by("pk"),
+        "versions": Invoice.objects.filter(series=invoice.series, basis=invoice.basis).order_by("-version"),
+        "is_month_closed": is_closed(invoice.month),
+    }
+    if result:
+        own_currency, machines = Installation.load().currency, machines_of(result)
+        listed = set(result.entries.values_list("part", flat=True).distinct())
+        steps = [
+            step
+            for step in waterfall(result)
+            if step.is_total or step.amount or step.own or step.key in listed
+        ]
+        flags = [(flag, *result.flags[flag]) for flag in Flag if flag in result.flags]
+        by_size = machines.order_by(Cast("flagged", FloatField()).desc(), Cast("amount", FloatField()).desc())
+        context |= {
+            "steps": [(step, MEANINGS.get(step.key, "")) for step in steps],
+            "estimate": steps[0].amount,
+            "is_converted": bool(result.exchange_rate) and invoice.currency != own_currency,
+            "chart": {
+                "currency": invoice.currency,
+                "steps": [
+                    vars(step) | {"is_total": step.is_total} for step in steps if step.amount or step.is_total
+                ],
+            },
+            "flags": flags,
+            "flagged": total(Decimal(amount) for _, _, amount in flags),
+            "to_review": by_size.filter(status=Status.REVIEW)[:MOST_TO_REVIEW_SHOWN],
+            "num_machines": machines.count(),
+            "num_disputed": machines.filter(status=Status.DISPUTED).count(),
+            "payers": payers_named(result.chargeback),
+        }
+    return render(request, "billing/invoice.html", context)
+
+
+@needs(Role.PLANNER)
+def part_page(request: SignedIn, pk: int, part: str) -> HttpResponse:
+    context = invoice_context(request, pk)
+    result = matched(context)
+    step = next((step for step in waterfall(result)[:-1] if step.key == part), None)
+    if step is None:
+        raise Http404
+    if step.is_total:
+        runs = result.subjects.filter(kind="run").alias(size=Cast("amount", FloatField())).exclude(size=0)
+        rows: Any = runs.order_by("-size", "pk").values_list("key", "amount")
+    else:
+        rows = result.entries.filter(part=part).order_by("-size", "pk").values_list("subject_key", "amount")
+    page = Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+    subjects = {each.key: each for each in result.subjects.filter(key__in=[key for key, _ in page])}
+    is_own = part == Part.CURRENCY
+    context |= {
+        "step": step,
+        "meaning": MEANINGS[part],
+        "amount": step.own if is_own else step.amount,
+        "unit": Installation.load().currency if is_own else result.invoice.currency,
+        "page": page,
+        "rows": [(subjects[key], amount) for key, amount in page],
+    }
+    return render(request, "billing/part.html", context)
+
+
+@needs(Role.PLANNER)
+def dispute_list(request: SignedIn, pk: int, extension: str) -> HttpResponse:
+    result = matched(invoice_context(request, pk))
+    if extension not in RESPONSES:
+        raise Http404
+    name = f"disputes-{result.invoice.provider.slug}-{result.invoice.month:%Y-%m}.{extension}"
+    return RESPONSES[extension](name, DISPUTE_COLUMNS, disputes(result))
+
+
+@needs(Role.PLANNER)
+def original(request: SignedIn, pk: int, source: int | None = None) -> Any:
+    """A file as it was uploaded; without `source`, the PDF."""
+    invoice = get_object_or_404(Invoice, pk=pk)
+    name, digest = invoice.pdf_name, invoice.pdf_digest
+    if source is not None:
+        file = get_object_or_404(invoice.batches, source=source).source
+        name, digest = file.name, file.digest
+    if not stored_file(digest).is_file():
+        raise Http404
+    return FileResponse(
+        stored_file(digest).open("rb"),
+        as_attachment=True,
+        filename=name,
+        content_type="application/octet-stream",
+    )
+
+
+@needs(Role.ADMIN)
+def type_in(request: SignedIn) -> HttpResponse:
+    data, made = posted(request), list[Invoice]()
+    if wants_more := bool(data and "more" in data):
+        data, shown = data.copy(), LineForms(data).total_form_count()
+        data["form-TOTAL_FORMS"] = str(min(MOST_LINES, shown + 5))
+        for index in range(shown, shown + 5):
+            data[f"form-{index}-category"] = "gpu"
+    form = HeadingForm(data, request.FILES or None, initial={"currency": Installation.load().currency})
+    lines = LineForms(data)
+
+    def store() -> None:
+        rows = sheet_rows(form.cleaned_data, [line for line in lines.cleaned_data if line])
+        pdf = form.cleaned_data["pdf"]
+        made.append(
+            invoices.invoice_type_in(rows, pdf, pdf.name if pdf else "", by=request.user, now=timezone.now())
+        )
+
+    if not wants_more and lines.is_valid() and submitted(form, store):
+        messages.success(request, f"Saved the invoice of {made[0]}.")
+        return redirect(made[0])
+    return render(
+        request, "billing/type_in.html", {"form": form, "lines": lines, "lost_pdf": "pdf" in request.FILES}
+    )
+
+
+@button(Role.ADMIN)
+def withdraw(request: SignedIn, pk: int) -> str:
+    invoices.invoice_withdraw(invoice := get_object_or_404(Invoice, pk=pk), by=request.user)
+    return f"The invoice of {invoice} is withdrawn."
+
+
+@button(Role.ADMIN)
+def match_again(request: SignedIn, pk: int) -> str:
+    decisions.match_again(get_object_or_404(Invoice, pk=pk), now=timezone.now())
+    return ""
