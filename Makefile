@@ -24,6 +24,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.replan
 	$(BIN)/python -m benchmarks.imports
+	$(BIN)/python -m benchmarks.invoices
 
 install: $(READY)
 

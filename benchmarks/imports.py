@@ -77,21 +77,17 @@ def timed_import(server: Server, label: str, path: Path, offers: int, *options: 
     server.settled_plan()
 
 
-def timed_replan(server: Server, label: str) -> None:
-    def urgent_job() -> None:
-        before = server.api("plans/current/")["id"]
-        job = {
-            "name": "urgent",
-            "team": "language",
-            "kind": "finetune",
-            "gpus": 64,
-            "hours": 2,
-            "urgent": True,
-        }
-        server.api("jobs/", job)
-        wait_for(lambda: server.api("plans/current/")["id"] != before, "a new plan", every=0.1)
+def urgent_job(server: Server) -> None:
+    before = server.api("plans/current/")["id"]
+    server.api(
+        "jobs/",
+        {"name": "urgent", "team": "language", "kind": "finetune", "gpus": 64, "hours": 2, "urgent": True},
+    )
+    wait_for(lambda: server.api("plans/current/")["id"] != before, "a new plan", every=0.1)
 
-    took = statistics.median(seconds(urgent_job) for _ in range(5))
+
+def timed_replan(server: Server, label: str) -> None:
+    took = statistics.median(seconds(lambda: urgent_job(server)) for _ in range(5))
     pools = len(server.api(f"plans/{server.settled_plan()['id']}/scenario/")["pools"])
     print(f"| urgent job to published plan, {label} ({pools} pools planned on) | {took:.1f} s |", flush=True)
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -49,10 +50,20 @@ class Server:
 
     def api(self, path: str, body: object = None, *, user: str = "admin", method: str | None = None) -> Any:
         """The answer's JSON, or None for a 404. A body makes it a POST."""
+        data = None if body is None else json.dumps(body).encode()
+        return self._ask(path, data, "application/json", user, method)
+
+    def upload(self, kind: str, path: Path) -> Any:
+        mark = uuid.uuid4().hex
+        part = f"--{mark}\r\nContent-Disposition: form-data; name="
+        head = f'{part}"kind"\r\n\r\n{kind}\r\n{part}"file"; filename="{path.name}"\r\n\r\n'
+        data = head.encode() + path.read_bytes() + f"\r\n--{mark}--\r\n".encode()
+        return self._ask("uploads/", data, f"multipart/form-data; boundary={mark}", "admin", None)
+
+    def _ask(self, path: str, data: bytes | None, content_type: str, user: str, method: str | None) -> Any:
         if user not in self.tokens:
             self.tokens[user] = self.run("token", user)
-        headers = {"Authorization": f"Bearer {self.tokens[user]}", "Content-Type": "application/json"}
-        data = None if body is None else json.dumps(body).encode()
+        headers = {"Authorization": f"Bearer {self.tokens[user]}", "Content-Type": content_type}
         request = urllib.request.Request(f"{self.address}/api/v1/{path}", data, headers, method=method)
         try:
             with OPENER.open(request, timeout=60) as response:

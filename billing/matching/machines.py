@@ -10,8 +10,12 @@ from typing import Any, NamedTuple
 from billing.lines import Line
 from billing.matching.facts import ExpectedRun, Machine, Stretch
 from billing.states import LineKind
-from core.money import ZERO
+from core.money import ZERO, shared_out
 from core.slots import HOUR, Instant
+
+DAY = 24 * HOUR
+# A fee for years ahead is shown in the month that billed it.
+MOST_DAYS = 31
 
 
 class Billed(NamedTuple):
@@ -46,9 +50,7 @@ def prepare(
     for item in items:
         is_on_pod = item.kind == LineKind.STORAGE and "network" not in item.description.lower()
         for line in item.lines:
-            day = machine.days.setdefault(day_of(line.start), [ZERO, ZERO])
-            day[0] += line.amount
-            day[1] += line.amortized
+            add_to_days(machine.days, line, day_of)
             if item.kind == LineKind.GPU:
                 continue
             if (
@@ -61,6 +63,19 @@ def prepare(
             machine.beside[item.kind] = machine.beside.get(item.kind, ZERO) + line.amount
             if is_on_pod and not is_on(line.start, line.end):
                 machine.stored_while_off.append((line.start, line.end, line.amount))
+
+
+def add_to_days(days: dict[date, list[Decimal]], line: Line, day_of: Callable[[Instant], date]) -> None:
+    """Its billed and amortized cost. A line for many days, such as a month's tax, is spread over them."""
+    if line.end - line.start < 2 * DAY:
+        sums = days.setdefault(day_of(line.start), [ZERO, ZERO])
+        sums[0] += line.amount
+        sums[1] += line.amortized
+        return
+    noons = dict.fromkeys(map(day_of, range(line.start + DAY // 2, line.end, DAY)[:MOST_DAYS]), 1)
+    for column, amount in enumerate((line.amount, line.amortized)):
+        for day, share in shared_out(amount, noons).items():
+            days.setdefault(day, [ZERO, ZERO])[column] += share
 
 
 def _is_repeat(seen: set[Any], what: str, line: Line) -> bool:
@@ -163,7 +178,7 @@ def _joined(stretches: list[Stretch], width: int | None) -> list[Stretch]:
             == pieces * width * length
             == width * (last.end - last.start)
             and last.amount == pieces * stretch.amount
-            and last.start // (24 * HOUR) == stretch.start // (24 * HOUR)
+            and last.start // DAY == stretch.start // DAY
         ):
             last.end, last.seconds, pieces = stretch.end, last.seconds + stretch.seconds, pieces + 1
             last.amount += stretch.amount

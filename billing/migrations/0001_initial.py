@@ -271,6 +271,10 @@ class Migration(migrations.Migration):
                         help_text="It is from a GPU cloud, so all of it counts unless a rule says otherwise."
                     ),
                 ),
+                (
+                    "is_frozen",
+                    models.BooleanField(default=False, help_text="It was current when its month was closed."),
+                ),
                 ("is_invented", models.BooleanField(default=False)),
                 ("imported_at", models.DateTimeField()),
                 (

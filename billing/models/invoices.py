@@ -46,6 +46,7 @@ class Invoice(models.Model):
     is_whole_in_scope = models.BooleanField(
         help_text="It is from a GPU cloud, so all of it counts unless a rule says otherwise."
     )
+    is_frozen = models.BooleanField(default=False, help_text="It was current when its month was closed.")
     is_invented = models.BooleanField(default=False)
     imported_at = models.DateTimeField()
     stale_marks = models.PositiveIntegerField(default=1, help_text="Above 0, it waits to be matched again.")

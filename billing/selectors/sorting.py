@@ -12,14 +12,13 @@ from typing import Any
 from billing.lines import unpack_lines
 from billing.matching.accounts import LineGroup, Payer
 from billing.matching.facts import ExpectedRun, Machine, Verdict
-from billing.matching.machines import Billed
+from billing.matching.machines import Billed, add_to_days
 from billing.models import Decision, Invoice, Item
 from billing.selectors.expectations import QuoteBook
 from billing.selectors.scope import Ruling, Scope
 from billing.states import PART_BY_KIND, LineKind, MatchRule, Part, Remainder
 from core.intake.formats import plain
 from core.intake.report import Report
-from core.money import ZERO
 from core.slots import FOREVER, Instant, instant, instant_or_none
 from fleet.importers.names import GpuNames
 from planner.models import Rental
@@ -222,9 +221,7 @@ def with_items(machines: Sequence[Machine]) -> Iterator[tuple[Machine, list[Bill
 def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:
     for _, lines in _rows(group.item_ids):
         for line in unpack_lines(lines):
-            day = group.days.setdefault(day_of(line.start), [ZERO, ZERO])
-            day[0] += line.amount
-            day[1] += line.amortized
+            add_to_days(group.days, line, day_of)
 
 
 def _rows(item_ids: Iterable[int], *names: str) -> Iterator[tuple[Any, ...]]:

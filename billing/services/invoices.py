@@ -18,7 +18,7 @@ from billing.models.invoices import stored_file
 from billing.reading.formats import AWS, FOCUS
 from billing.reading.gathering import Bill
 from billing.reading.versions import Verdict, fingerprint
-from billing.services.reconciliations import REACH, bear_out, mark_stale, open_invoices
+from billing.services.reconciliations import REACH, bear_out, mark_stale
 from core.errors import Conflict
 from core.intake.importers import take_in
 from core.intake.tables import Options
@@ -48,7 +48,7 @@ def invoice_store(
     if stored and verdict.action == "known":
         return stored
     is_part = stored is not None and verdict.action == "add"
-    if stored and is_part and not open_invoices().filter(pk=stored.pk).exists():
+    if stored and is_part and stored.is_frozen:
         raise Conflict(
             f"{stored} is in a closed month. Upload the whole bill again, with all its parts in one zip.",
             code="closed",

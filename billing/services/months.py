@@ -31,5 +31,6 @@ def month_close(month: date, *, by: User | None, now: datetime) -> ClosedMonth:
     ChargebackEntry.objects.bulk_create(
         ChargebackEntry(closed=closed, **key._asdict(), amount=amount) for key, amount in rows.items()
     )
+    Invoice.objects.filter(month=month, state=Invoice.State.CURRENT).update(is_frozen=True)
     changes.log(closed, "closed", by=by)
     return closed

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, Max, Q, QuerySet
+from django.db.models import F, Max, QuerySet
 
 from billing.matching.accounts import BORNE_OUT, Accounts, book_runs
 from billing.matching.facts import Limits, Machine, Span
@@ -44,10 +44,7 @@ def is_closed(month: date) -> bool:
 
 def open_invoices() -> QuerySet[Invoice]:
     """Those that may be matched again. One that came after its month was closed is not frozen."""
-    frozen = Q(pk__in=[])
-    for month, closed_at in ClosedMonth.objects.values_list("month", "closed_at"):
-        frozen |= Q(month=month, imported_at__lte=closed_at)
-    return Invoice.objects.filter(state=Invoice.State.CURRENT).exclude(frozen)
+    return Invoice.objects.filter(state=Invoice.State.CURRENT, is_frozen=False)
 
 
 def mark_stale(**which: Any) -> None:

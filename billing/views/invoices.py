@@ -23,7 +23,6 @@ from billing.selectors.invoices import (
     waterfall,
 )
 from billing.services import decisions, invoices
-from billing.services.reconciliations import is_closed, open_invoices
 from billing.states import Flag, Part, Status
 from billing.tables import InvoiceTable
 from billing.typing_in import MOST_LINES, HeadingForm, LineForms, sheet_rows
@@ -54,12 +53,11 @@ MEANINGS: dict[str, str] = {
 def invoice_context(request: SignedIn, pk: int) -> dict[str, Any]:
     """What each page of an invoice has."""
     invoice = get_object_or_404(Invoice.objects.select_related("provider"), pk=pk)
-    is_open = open_invoices().filter(pk=pk).exists()
+    is_open = invoice.is_current and not invoice.is_frozen
     return {
         "invoice": invoice,
         "result": result_of(invoice),
         "is_waiting": is_open and invoice.stale_marks > 0 and not invoice.error,
-        "is_frozen": invoice.is_current and not is_open,
         "may_decide": is_open and request.user.is_admin,
     }
 
@@ -96,7 +94,6 @@ def invoice_page(request: SignedIn, pk: int) -> HttpResponse:
     context |= {
         "sources": Source.objects.filter(batches__invoice=invoice).select_related("user").order_by("pk"),
         "versions": Invoice.objects.filter(series=invoice.series, basis=invoice.basis).order_by("-version"),
-        "is_month_closed": is_closed(invoice.month),
     }
     if result:
         own_currency, machines = Installation.load().currency, machines_of(result)

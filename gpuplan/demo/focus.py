@@ -72,6 +72,7 @@ def write_focus(
     number: str,
     period: tuple[Instant, Instant],
     currency: str,
+    **more_columns: str,
 ) -> None:
     same = {
         "ProviderName": provider,
@@ -81,6 +82,7 @@ def write_focus(
         "BillingCurrency": currency,
         "BillingPeriodStart": _time(period[0]),
         "BillingPeriodEnd": _time(period[1]),
+        **more_columns,
     }
     writer, fixed = csv.writer(file), list(same.values())
     writer.writerow(

@@ -27,7 +27,7 @@ from planner.states import Kind
 
 SECOND_BILL = "invoices/invented-example-nights.csv"
 DAY = 24 * HOUR
-RATE_PER_A100_HOUR, MONTHLY_BUDGET, TAX = Decimal("0.45"), 50_000, Decimal("0.19")
+RATE_PER_A100_HOUR, MONTHLY_BUDGET, TAX = Decimal("0.45"), 35_000, Decimal("0.19")
 Machines = dict[str, list[BillLine]]
 
 

@@ -34,12 +34,15 @@ function waterfall(element, { steps, currency }) {
     hovertext: steps.map((step) => `${step.label}: ${written(step.amount, currency)}`),
   };
   const line = { color: colour("chart-text"), width: 1 };
+  // The parts are small beside the totals, so the axis begins a little below them.
+  const [low, high] = [Math.min, Math.max].map((pick) => pick(...bars.map((bar) => bar.level)));
+  const range = low > high / 2 && high > low ? [low - (high - low) * 0.4, high + (high - low) * 0.12] : undefined;
   const sign = ({ size, isTotal }) => (size < 0 ? "−" : isTotal ? "" : "+");
   plot(element, [trace], {
     height: 320,
     margin: { l: 70, r: 24, t: 30, b: 50 },
     xaxis: labelAxis(steps.map((step) => step.label.replace(/^(.{5,13}) (?=\S)/, "$1<br>")), { tickangle: 0 }),
-    yaxis: moneyAxis(currency),
+    yaxis: moneyAxis(range ? `${currency}, not from zero` : currency, { range }),
     shapes: bars.slice(0, -1).map((bar, x) => ({ type: "line", x0: x - 0.4, x1: x + 1.4, y0: bar.level, y1: bar.level, line, layer: "below" })),
     annotations: bars.map((bar, x) => ({
       x, y: Math.max(bar.base, bar.level), yanchor: "bottom", showarrow: false, font: { color: colour("chart-ink") },

@@ -5,8 +5,12 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
+from billing.selectors.invoices import current_results
+from core.intake.importers import take_in
+from core.intake.tables import Options
 from core.models import User
 from fleet.models import Rack
+from gpuplan.demo.past_month import SECOND_BILL, add_past_month
 from gpuplan.demo.reference_day import lay_out_reference_day
 from planner.models import Job, Plan
 from planner.selectors.days import load_days
@@ -37,3 +41,17 @@ def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, ti
     assert backfill.planned_start >= local(f"{time[:10]} 22:00")
     assert backfill.planned_cost == 64 * 6 * Decimal("0.90") * Decimal("1.15")
     assert ours.total_cost < quota.total_cost * 3 / 4
+
+
+@pytest.mark.parametrize("time", ["2026-03-01 00:05", "2026-11-17 14:00"])
+def test_the_demos_past_month_has_things_to_find_and_a_second_bill(db, clock, settings, time):
+    clock.move_to(local(time))
+    lay_out_reference_day(now=timezone.now(), zone=ZONE.key)
+    add_past_month(now=timezone.now())
+    take_in(
+        "invoice", "b", settings.DATA_FOLDER / SECOND_BILL, Options(), by=None, now=timezone.now(), apply=True
+    )
+    results = list(current_results())
+    assert [(each.invoice.is_invented, len(each.flags), each.to_review) for each in results] == [
+        (True, 5, 6)
+    ] * 2

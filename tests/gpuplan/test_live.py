@@ -115,6 +115,37 @@ def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo,
     expect(page.locator(".figures")).to_contain_text("Bargain east H100 on demand")
 
 
+def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(demo, page, tmp_path):
+    sign_in(page, demo, "Admin")
+    page.get_by_role("link", name="Bills").click()
+    expect(page.get_by_role("row", name="Example Cloud")).to_contain_text("Invented")
+    with page.expect_download() as bill:
+        page.get_by_role("link", name="Download the second bill").click()
+    bill.value.save_as(path := tmp_path / bill.value.suggested_filename)
+    page.get_by_role("link", name="Upload a bill").click()
+    page.get_by_label("File", exact=True).set_input_files(path)
+    page.get_by_role("button", name="Preview").click()
+    page.get_by_role("button", name="Import").click()
+    page.get_by_role("link", name="Open Example Nights").click()
+    expect(page.locator("#waterfall .annotation-text").first).to_be_visible()
+
+    page.locator("#review").get_by_role("row", name="Charged after release").get_by_role("link").click()
+    page.locator("td summary").first.click()
+    expect(page.get_by_text("BilledCost").first).to_be_visible()
+    page.get_by_label("Comment").fill("We released it")
+    page.get_by_role("button", name="Dispute").click()
+    expect(page.locator("h1")).to_contain_text("Disputed")
+    page.get_by_role("link", name="Example Nights").click()
+    with page.expect_download() as disputes:
+        page.get_by_role("link", name="Disputes as CSV").click()
+    assert "We released it" in disputes.value.path().read_text()
+
+    page.get_by_role("link", name="Reports").click()
+    for report in ("Spend", "Chargeback", "Deferral", "Forecast"):
+        page.get_by_role("link", name=report, exact=True).click()
+        expect(page.locator(".js-plotly-plot .bars").first).to_be_attached()
+
+
 def test_no_page_is_wider_than_a_phone(demo, page):
     page.set_viewport_size({"width": 390, "height": 800})
     sign_in(page, demo, "Admin")
@@ -130,6 +161,11 @@ def test_no_page_is_wider_than_a_phone(demo, page):
         "files/",
         "prices/",
         "settings/rules/",
+        "bills/",
+        "bills/1/",
+        "bills/add/",
+        "reports/spend/",
+        "reports/deferral/",
     ):
         page.goto(f"{demo.address}/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") == 390, path

@@ -26,6 +26,10 @@ HOSTILE = "=<script>alert(1)</script>"
 PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
 # The least role for reading and for writing. The first pattern that matches decides.
 ACCESS = [
+    (r"/bills/(add|tolerances|[a-z-]+/(add|1))/|/api/v1/tolerances", "admin", "admin"),
+    (r"/bills/1/(withdraw|match|decide|lines)|/reports/chargeback/close", "planner", "admin"),
+    (r"/bills/", "planner", "planner"),
+    (r"/api/v1/(invoices|rentals|bill-rules|internal-rates|closed-months)", "planner", "admin"),
     (r"/prices/regions/1/allow", "admin", "admin"),
     (r"/api/v1/windows", "lead", "admin"),
     (r"/api/v1/(commitments|gpu-aliases|exchange-rates)", "planner", "admin"),
@@ -51,7 +55,7 @@ def all_paths(patterns=None, prefix="/"):
         if isinstance(entry, URLResolver):
             yield from all_paths(entry.url_patterns, path)
         elif "(?!" not in path:
-            path = re.sub(r"<id:pk>|\(\?P<pk>.*?\)", "1", re.sub(r"\(\?P<day>.*?\)", "2026-03-03", path))
+            path = re.sub(r"<id:\w+>|\(\?P<pk>.*?\)", "1", re.sub(r"\(\?P<day>.*?\)", "2026-03-03", path))
             yield re.sub(r"\(\?P<.*?\)|<.*?>", "x", path)
 
 
