@@ -94,7 +94,8 @@ def main() -> None:
                 server.run(
                     "shell",
                     "-c",
-                    f"from benchmarks.invoice_files import *; invent({provider!r}, {runs}, {lines}, {str(path)!r})",
+                    "from benchmarks.invoice_files import invent\n"
+                    f"invent({provider!r}, {runs}, {lines}, {str(path)!r})",
                 )
                 server.settled_plan()
                 measure(server, f"{runs:,} runs", partial(by_command, server, path), in_use=False)
