@@ -7,7 +7,16 @@ import sys
 from gpuplan import home
 
 # These act on stored data, so they first bring the embedded database up to date.
-NEED_DATABASE = {"changepassword", "createadmin", "createsuperuser", "dumpdata", "import", "shell", "token"}
+NEED_DATABASE = {
+    "changepassword",
+    "createadmin",
+    "createsuperuser",
+    "dumpdata",
+    "import",
+    "replay",
+    "shell",
+    "token",
+}
 
 USAGE = """usage: gpuplan COMMAND [options]
 
@@ -15,7 +24,8 @@ USAGE = """usage: gpuplan COMMAND [options]
   createadmin NAME             make an admin
   changepassword NAME          set a user's password
   token USER                   print a new API token
-  import KIND FILE             take in fleet, jobs, quotes or rates
+  import KIND FILE             take in fleet, jobs, quotes, rates or an invoice
+  replay LOG [--gpus N]        show what gpuplan would have saved on a job log
   solve SCENARIO --out PLAN    plan a scenario file, without a database
 
 `gpuplan COMMAND --help` explains one. `gpuplan help` lists Django's own commands too."""
@@ -47,7 +57,7 @@ def _manage(command: str, arguments: list[str]) -> None:
 
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
     try:
-        if command in ("serve", "token", "import") and "--demo" in arguments:
+        if command in ("serve", "token", "import", "replay") and "--demo" in arguments:
             _switch_to_demo()
         django.setup()
         if command in NEED_DATABASE:

@@ -6,7 +6,7 @@ Importing this package loads neither Numba nor OR-Tools; the first `solve` or `w
 from planner.engine.checker import Score, Violation, check
 from planner.engine.fields import ScenarioError
 from planner.engine.plan import Placement, placements_from_dict, plan_to_dict
-from planner.engine.quota import quota_plan
+from planner.engine.quota import backfill_plan, quota_plan
 from planner.engine.reading import read_scenario
 from planner.engine.result import Progress, Result
 from planner.engine.rules import Refusal, copy_cost, earliest_start, shape, why_not
@@ -26,6 +26,7 @@ __all__ = [
     "Score",
     "Site",
     "Violation",
+    "backfill_plan",
     "check",
     "copy_cost",
     "earliest_start",

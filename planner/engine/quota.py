@@ -1,6 +1,6 @@
-"""The comparison policy: every team keeps to its home site, first come, first served."""
+"""The comparison policies: first come, first served, at each team's home site or over all own pools."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,13 +38,29 @@ def quota_plan(scenario: Scenario) -> tuple[Placement, ...]:
     slot of a suitable pool at its home site. One that would wait over an hour or miss its deadline is
     rented while the budget lasts: as spot if it has checkpoints, else on demand.
     """
+    return _in_turn(scenario, _is_home)
+
+
+def backfill_plan(scenario: Scenario) -> tuple[Placement, ...]:
+    """Plan as Slurm's backfill does, over every pool that costs nothing, and rent as `quota_plan` does.
+
+    Each job in turn reserves its first free start, so a later one goes first only where it delays none.
+    """
+    return _in_turn(scenario, lambda job, pool: pool.purchase == "own" or not any(pool.price))
+
+
+def _is_home(job: Job, pool: Pool) -> bool:
+    return pool.purchase == "own" and (pool.site in job.data_sites[:1] or job.pools is not None)
+
+
+def _in_turn(scenario: Scenario, is_free: Callable[[Job, Pool], bool]) -> tuple[Placement, ...]:
     require_room_for_pinned(scenario)
     ledger = _Ledger(scenario)
     for job in scenario.jobs:
         if job.pinned:
             ledger.book(job, scenario.pool_by_id[job.pinned.pool], job.pinned.runs)
     for job in sorted((job for job in scenario.jobs if not job.pinned), key=_turn):
-        if offer := _choose(ledger, job):
+        if offer := _choose(ledger, job, (pool for pool in scenario.pools if is_free(job, pool))):
             ledger.book(job, offer.pool, ((offer.start, min(offer.finish, scenario.slots)),))
     return tuple(ledger.placements[job.id] for job in scenario.jobs if job.id in ledger.placements)
 
@@ -53,13 +69,8 @@ def _turn(job: Job) -> tuple[bool, bool, int]:
     return job.throughput is None, job.kind == "experiment", job.release
 
 
-def _choose(ledger: "_Ledger", job: Job) -> _Offer | None:
+def _choose(ledger: "_Ledger", job: Job, home_pools: Iterable[Pool]) -> _Offer | None:
     scenario = ledger.scenario
-    home_pools = (
-        pool
-        for pool in scenario.pools
-        if pool.purchase == "own" and (pool.site in job.data_sites[:1] or job.pools is not None)
-    )
     home = min(ledger.offers(job, home_pools), key=lambda offer: offer.start, default=None)
     deadline = job.deadline if job.deadline is not None else job.due
     if home:

@@ -11,6 +11,7 @@ from planner.planning import work
 from planner.planning.capacity import gpus_usable, load_of
 from planner.planning.facts import Booking, RackShares, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
+from planner.planning.lanes import joined
 from planner.planning.timeline import Notice, Timeline
 from planner.states import JobState, RunState
 
@@ -143,9 +144,8 @@ class _Replay:
 def drop_runs_without_room(timeline: Timeline) -> None:
     """Runs that have yet to begin give way when a failure or an overrun has taken their GPUs."""
     by_pool = defaultdict(list)
-    for run in timeline.runs.values():
-        if run.is_open:
-            by_pool[run.pool_id].append(run)
+    for run in joined(run for run in timeline.runs.values() if run.is_open):
+        by_pool[run.pool_id].append(run)
     now = timeline.before.now
     for pool_id, runs in by_pool.items():
         pool = timeline.fleet.pools[pool_id]
@@ -157,7 +157,8 @@ def drop_runs_without_room(timeline: Timeline) -> None:
         # A month shows every clash that matters now, and keeps the arrays small for a job of years.
         until = min(max(run.end for run in ahead), now + 30 * 96 * SLOT)
         horizon = Horizon(slot_of(now) * SLOT, (round_up(until),))
-        free = gpus_usable(pool, runs, horizon) - load_of(timeline.running_in(pool_id), horizon)
+        running = [run for run in runs if run.state == RunState.RUNNING]
+        free = gpus_usable(pool, runs, horizon) - load_of(running, horizon)
         for run in ahead:
             slots = horizon.touching(run.start, run.end)
             if not timeline.runs[run.id].is_open:

@@ -1,9 +1,9 @@
 """Turns the optimizer's placements into bookings: real times, whole jobs, exact money."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from core.slots import FOREVER
+from core.slots import FOREVER, HOUR
 from planner.engine import Placement
 from planner.planning import work
 from planner.planning.facts import Booking, JobFacts, Leg, Snapshot, Span
@@ -18,7 +18,9 @@ def book(problem: Problem, placements: Iterable[Placement]) -> dict[int, Booking
     }
     for placement in placements:
         job = snapshot.jobs[int(placement.job)]
-        if job.id not in bookings:
+        if job.id in problem.lanes:
+            bookings |= {booking.job_id: booking for booking in _as_lane(placement, problem)}
+        elif job.id not in bookings:
             bookings[job.id] = _as_placed(job, placement, problem)
     return bookings
 
@@ -55,6 +57,22 @@ def _as_placed(job: JobFacts, placement: Placement, problem: Problem) -> Booking
     affordable = job.cost_ceiling is None or spent + whole.cost <= job.cost_ceiling
     unbudgeted = problem.snapshot.rules.daily_rent_budget is None
     return whole if job.deadline is not None and affordable and unbudgeted else inside
+
+
+def _as_lane(placement: Placement, problem: Problem) -> Iterator[Booking]:
+    """They are set in motion together, so that no later plan comes between them."""
+    snapshot, share, first = problem.snapshot, problem.shares[placement.pool], int(placement.job)
+    begins, ends = map(problem.horizon.time_of, placement.runs[0])
+    start, seconds = begins, 0.0
+    for job in (snapshot.jobs[job_id] for job_id in problem.lanes[first]):
+        seconds += job.work / (job.num_gpus * share.pool.speed) * HOUR
+        leg = Leg(start, start := max(start + 1, begins + round(seconds)))
+        booking = replace(
+            _booking(job, placement, [(begins, ends)], problem), legs=(leg,), completes=True, lane=first
+        )
+        yield replace(
+            booking, cost=work.spent(work.runs_for(booking, job, snapshot.runs_of(job.id), snapshot))
+        )
 
 
 def _booking(job: JobFacts, placement: Placement, spans: list[Span], problem: Problem) -> Booking:

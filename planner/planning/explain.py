@@ -49,7 +49,7 @@ class Explainer:
             return Explanation(facts.state, f"It is {JobState(facts.state).label.lower()}.")
         if not facts.is_waiting:
             return self._started(facts)
-        job = self.problem.scenario.job_by_id.get(str(facts.id))
+        job = self.problem.job_for(facts.id)
         reason = obstacle(facts, self.snapshot.fleet, self.snapshot.now)
         if job is None:
             start = self.when(max(facts.release, facts.pinned_start or 0))
@@ -167,6 +167,8 @@ class Explainer:
 
     def _why_then(self, job: Job, booking: Booking) -> str:
         start = self.problem.horizon.slot_of(booking.start)
+        if booking.lane:
+            return ", in turn with other short jobs on the same GPUs"
         if job.start_at is not None:
             return ", as a planner has pinned it"
         if self._has_window(job):
@@ -279,7 +281,7 @@ def with_reasons(problem: Problem, bookings: dict[int, Booking]) -> dict[int, Bo
     voice.for_the_record = True
     explained = dict(bookings)
     for booking in bookings.values():
-        facts, job = snapshot.jobs[booking.job_id], problem.scenario.job_by_id.get(str(booking.job_id))
+        facts, job = snapshot.jobs[booking.job_id], problem.job_for(booking.job_id)
         if (
             booking.started
             and (earlier := snapshot.bookings.get(facts.id))

@@ -23,6 +23,7 @@ class Rules:
     resume_seconds: int = 900
     max_pauses: int = 1
     move_price: float = 0.0  # per GPU
+    overrun_allowance: float = 0.0  # a share of a job's run time
     daily_rent_budget: Decimal | None = None
     approval_above: Decimal | None = None
     review_first: bool = False
@@ -157,6 +158,7 @@ class Booking:
     cost: Decimal = ZERO
     reservation_id: int | None = None
     started: bool = False
+    lane: int | None = None  # The first of the short jobs that share its GPUs.
     reason: str = (
         ""  # Why it is rented. Kept, since the room around the job cannot be asked once it has started.
     )

@@ -59,7 +59,7 @@ def preview(snapshot: Snapshot, facts: JobFacts, prices: SlotPrices) -> Preview:
         return Preview(note=reason)
     others = {job_id: booking for job_id, booking in snapshot.bookings.items() if job_id != facts.id}
     jobs = {**snapshot.jobs, facts.id: replace(facts, urgent=False)}
-    problem = build_problem(replace(snapshot, jobs=jobs, bookings=others))
+    problem = build_problem(replace(snapshot, jobs=jobs, bookings=others), lanes_of=others)
     job = problem.scenario.job_by_id.get(str(facts.id))
     if job is None:
         return Preview(note="It starts after the planning horizon, and is planned when its time draws near.")

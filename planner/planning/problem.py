@@ -10,11 +10,12 @@ from typing import Any
 
 from core.money import ZERO
 from core.slots import HOUR, SLOT, SLOT_HOURS, day_of, midnight, slots_for
-from planner.engine import Limits, Placement, Scenario
+from planner.engine import Job, Limits, Placement, Scenario
 from planner.planning.capacity import Share, scenario_pools
 from planner.planning.facts import Booking, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.job_rows import JobWriter, share_id
+from planner.planning.lanes import Lanes, merged, waiting_lanes
 from planner.planning.room import Room, firm_room, last_slot
 
 # An urgent job without a deadline waits this long for own GPUs before it is rented.
@@ -30,10 +31,19 @@ class Problem:
     horizon: Horizon
     shares: Mapping[str, Share]
     data: dict[str, Any]
+    lanes: Lanes
 
     @cached_property
     def scenario(self) -> Scenario:
         return Scenario.from_dict(self.data, NO_LIMITS)
+
+    @cached_property
+    def _first_in_lane(self) -> dict[int, int]:
+        return {job_id: first for first, jobs in self.lanes.items() for job_id in jobs}
+
+    def job_for(self, job_id: int) -> Job | None:
+        """The scenario's job that stands for this one."""
+        return self.scenario.job_by_id.get(str(self._first_in_lane.get(job_id, job_id)))
 
     def placements(self, bookings: Iterable[Booking]) -> list[Placement]:
         """Started jobs where they are, and the others as booked, if that still lies ahead."""
@@ -53,10 +63,13 @@ class Problem:
         return self.placements(self.snapshot.bookings.values())
 
 
-def build_problem(snapshot: Snapshot, horizon: Horizon | None = None) -> Problem:
-    horizon = horizon or Horizon.rolling(snapshot)
-    started = defaultdict(list)
-    for run in snapshot.runs:
+def build_problem(
+    snapshot: Snapshot, horizon: Horizon | None = None, *, lanes_of: Mapping[int, Booking] | None = None
+) -> Problem:
+    """With `lanes_of`, short jobs share GPUs only as they do in those bookings."""
+    horizon, lanes = horizon or Horizon.rolling(snapshot), waiting_lanes(snapshot, lanes_of)
+    started, planned = defaultdict(list), merged(snapshot, lanes)
+    for run in planned.runs:
         if run.is_open:
             started[run.pool_id].append(run)
     pools: dict[Share, dict[str, Any]] = {}
@@ -64,8 +77,11 @@ def build_problem(snapshot: Snapshot, horizon: Horizon | None = None) -> Problem
     for pool in snapshot.fleet.pools.values():
         tail = int(longest / pool.speed)
         pools |= scenario_pools(pool, started[pool.id], snapshot, horizon, tail)
-    writer = JobWriter(snapshot, horizon, list(pools))
-    jobs = [row for job in snapshot.jobs.values() if job.is_open and (row := writer.row(job))]
+    writer = JobWriter(planned, horizon, list(pools))
+    jobs = [row for job in planned.jobs.values() if job.is_open and (row := writer.row(job))]
+    for row in jobs:
+        if lane := lanes.get(int(row["id"])):
+            row |= {"lane": list(map(str, lane)), "max_pauses": 0}
     named = {share.pool.site.slug for share in pools} | {
         site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))
     }
@@ -90,7 +106,7 @@ def build_problem(snapshot: Snapshot, horizon: Horizon | None = None) -> Problem
         "pools": list(pools.values()),
         "jobs": jobs,
     }
-    problem = Problem(snapshot, horizon, {share.id: share for share in pools}, data)
+    problem = Problem(snapshot, horizon, {share.id: share for share in pools}, data, lanes)
     return _with_urgent_first(_with_budgets(_with_inference_when_possible(problem)))
 
 

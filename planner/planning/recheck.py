@@ -34,12 +34,16 @@ def recheck(
         for job in snapshot.jobs.values()
         if job.is_open and (not job.is_waiting or (job.id, job.revision) in considered)
     }
-    problem = build_problem(replace(snapshot, jobs=jobs))
+    problem = build_problem(replace(snapshot, jobs=jobs), lanes_of=bookings)
     if unchanged and unchanged.data == problem.data:
         vars(problem)["scenario"] = unchanged.scenario  # Spares parsing it again under the lock.
     placements = problem.placements(bookings.values())
     score = check(problem.scenario, placements)
-    placed = {int(placement.job) for placement in placements}
+    placed = {
+        each
+        for placement in placements
+        for each in problem.lanes.get(int(placement.job), [int(placement.job)])
+    }
     misfits = {job_id for job_id in bookings if job_id in jobs and jobs[job_id].is_waiting} - placed
     if score.violations:
         return Checked(problem, placements, {}, score, misfits | _misfits(problem, placements, score))

@@ -81,7 +81,7 @@ def _narrowed(problem: Problem, placements: Iterable[Placement], misfits: list[M
     room = Room(scenario, placed.values())
     cuts: dict[str, list[int]] = {}
     for misfit in misfits:
-        placement = placed[str(misfit.booking.job_id)]
+        placement = placed[str(misfit.booking.lane or misfit.booking.job_id)]
         pool = scenario.pool_by_id[placement.pool]
         slot = min(problem.horizon.slot_of(misfit.at), placement.runs[-1][1] - 1)
         held = shape(scenario, scenario.job_by_id[placement.job], pool)[0]

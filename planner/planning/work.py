@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from core.money import ZERO
-from core.slots import FOREVER, HOUR, SLOT, Instant, slots_for
+from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slots_for
 from fleet.facts import Fleet, PoolFacts
 from fleet.pricing import Tariff
 from planner.planning.facts import Booking, JobFacts, Leg, Rules, RunFacts, Snapshot, Span
@@ -50,6 +50,11 @@ def finish_time(start: Instant, work: float, work_per_second: float) -> Instant:
     """Rounded up, as a partly used slot still blocks the GPUs."""
     slots = math.ceil((start + work / work_per_second) / SLOT - ROUNDING)
     return min(FOREVER, max(slots, start // SLOT + 1) * SLOT)
+
+
+def overrun_end(run: RunFacts, now: Instant) -> Instant:
+    """For a run that outlasts its estimate. The longer it has run, the longer it is likely to go on."""
+    return round_up(now + max(SLOT // 3, (now - run.start) // 4))
 
 
 def lay_out(

@@ -120,7 +120,9 @@ def _late_jobs(checked: Checked) -> list[int]:
         if (
             work.is_late(job, booking, snapshot)
             if booking and is_known
-            else job.deadline and str(job.id) in checked.score.late_jobs
+            else job.deadline
+            and (row := checked.problem.job_for(job.id))
+            and row.id in checked.score.late_jobs
         ):
             late.append(job.id)
     return late

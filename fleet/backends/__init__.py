@@ -1,0 +1,1 @@
+"""What schedulers say and are told. Nothing here knows a model."""

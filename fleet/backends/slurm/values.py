@@ -1,0 +1,28 @@
+"""How Slurm writes GPUs and lengths of time."""
+
+import re
+
+# `gres/gpu:a100=4` in a TRES, `gres:gpu:a100:4` in a request, `gpu:a100:4(IDX:0-3)` for a node.
+GPUS = re.compile(
+    r"(?:gres[/:])?gpu(?::([^:=(]*[A-Za-z][^:=(]*|\(null\)))?(?:[:=](\d{1,9}))?(?:\(.*)?", re.IGNORECASE
+)
+LENGTH = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d{1,2}):(\d\d)(?:\.\d+)?")
+
+
+def gpus_in(resources: str) -> tuple[int, str]:
+    """Their number, and their type if there is one. A TRES has each GPU twice: with its type and without."""
+    found = filter(None, map(GPUS.fullmatch, resources.strip().split(",")))
+    counts = [((match[1] or "").replace("(null)", ""), int(match[2] or 1)) for match in found]
+    untyped, typed = sum(gpus for name, gpus in counts if not name), [each for each in counts if each[0]]
+    return untyped or sum(gpus for _, gpus in typed), typed[0][0] if len(dict(typed)) == 1 else ""
+
+
+def seconds_in(length: str) -> int | None:
+    """From `1-02:03:04`, `02:03:04` or `03:04`. None for words such as UNLIMITED."""
+    match = LENGTH.fullmatch(length.strip())
+    sizes = (86_400, 3600, 60, 1)
+    return (
+        sum(int(part or 0) * size for part, size in zip(match.groups(), sizes, strict=True))
+        if match
+        else None
+    )

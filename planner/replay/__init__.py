@@ -1,0 +1,1 @@
+"""Plays a job log against a fleet under each policy. docs/replay.md has the method."""

@@ -1,0 +1,54 @@
+"""What a job log does not say. Each has its label and its range, for the form, the command and the API."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def _assumed(default: float, label: str, low: float, high: float, about: str = "") -> Any:
+    return field(
+        default=default, metadata={"label": label, "min_value": low, "max_value": high, "help_text": about}
+    )
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """Kinds, checkpoints, values and prices are those of the reference day."""
+
+    seed: int = _assumed(1, "Seed", 0, 10**9, "For kinds, teams and estimates.")
+    teams: int = _assumed(4, "Teams", 1, 100, "For a log that names none.")
+    training: float = _assumed(45, "Training, % of jobs", 0, 100)
+    finetune: float = _assumed(5, "Fine-tuning, %", 0, 100)
+    batch: float = _assumed(30, "Batch inference, %", 0, 100, "The rest are experiments, which never rent.")
+    checkpoints: float = _assumed(
+        100, "With checkpoints, %", 0, 100, "Of training and batch. The others have none."
+    )
+    deadline_factor: float = _assumed(2, "Deadline, times the estimate", 1, 100, "For fine-tuning and batch.")
+    deadline_hours: float = _assumed(4, "Deadline, plus hours", 0, 1000)
+    estimate_error: float = _assumed(
+        30, "Error of estimates, %", 0, 200, "Log-normal. For jobs without a time limit."
+    )
+    value: float = _assumed(2, "Value of undone work", 0, 10**6, "For each A100 hour.")
+    experiment_value: float = _assumed(1, "The same for experiments", 0, 10**6)
+    on_demand_price: float = _assumed(3, "On demand, per GPU hour", 0.01, 10**6, "For a stand-in fleet.")
+    spot_price: float = _assumed(
+        1.2, "Spot, per GPU hour", 0, 10**6, "For a stand-in fleet. 0: there is none."
+    )
+    spot_surcharge: float = _assumed(15, "Spot surcharge, %", 0, 1000, "For a stand-in fleet.")
+    load: float = _assumed(
+        117, "Load, %", 1, 1000, "Sizes the fleet when there is none, and no number of GPUs."
+    )
+    own_price: float = _assumed(1.1, "A bought GPU, per hour", 0, 10**6, "Written off, with power and space.")
+    committed_price: float = _assumed(1.8, "A committed GPU, per hour", 0, 10**6)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Without `gpus` it is about the installation's fleet. `buy` and `commit` each add a fleet to compare."""
+
+    gpus: int | None = None
+    gpu_type: str = "H100"
+    from_day: int = 0
+    days: int = 7
+    buy: int | None = None
+    commit: int | None = None
+    assumptions: Assumptions = Assumptions()
