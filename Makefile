@@ -25,6 +25,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.replan
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.invoices
+	$(BIN)/python -m benchmarks.replay
 
 install: $(READY)
 

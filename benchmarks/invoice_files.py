@@ -29,7 +29,8 @@ MORE_COLUMNS = (
 
 def invent(name: str, num_runs: int, num_lines: int, path: Path) -> None:
     chance, h100, teams = random.Random(1), GpuType.objects.get(name="H100"), list(Team.objects.all())
-    site = Site.objects.create(name=name, slug=name, provider=Provider.objects.create(name=name, slug=name))
+    provider = Provider.objects.create(name=name, slug=name)
+    site = Site.objects.create(name=name, slug=name, provider=provider, copy_minutes=30)
     times = {"valid_from": to_datetime(MONTH[0]), "valid_until": to_datetime(MONTH[1])}
     for purchase, price in (("on_demand", "3.00"), ("spot", "1.20")):
         quote_save(Quote(site=site, gpu_type=h100, purchase=purchase, **times), by=None, price=Decimal(price))
@@ -68,5 +69,14 @@ def _machines(runs: list[Run]) -> Iterator[BillLine]:
 
 def _other_services() -> Iterator[BillLine]:
     for number in count():
-        what = (f"Requests of tier {number % 7}", Decimal(number), Decimal("0.0000004"), "Requests")
-        yield from cut(BillLine(*MONTH, *what, resource=f"thing-{number}", service=f"Service {number % 40}"))
+        yield from cut(
+            BillLine(
+                *MONTH,
+                f"Requests of tier {number % 7}",
+                Decimal(number),
+                Decimal("4e-7"),
+                "Requests",
+                resource=f"thing-{number}",
+                service=f"Service {number % 40}",
+            )
+        )

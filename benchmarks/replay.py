@@ -41,7 +41,7 @@ def main() -> None:
             command = [
                 *GPUPLAN,
                 "replay",
-                LOGS / name,
+                str(LOGS / name),
                 f"--from-day={day}",
                 "--days=7",
                 f"--seed={seed}",

@@ -71,7 +71,15 @@ class PoolSerializer(RecordSerializer[models.Pool]):
 
     class Meta:
         model = models.Pool
-        fields = ["id", "purchase", "product", "instance_gpus", "gpus", *forms.PoolForm.Meta.fields]
+        fields = [
+            "id",
+            "purchase",
+            "product",
+            "instance_gpus",
+            "gpus",
+            "cluster",
+            *forms.PoolForm.Meta.fields,
+        ]
         read_only_fields = ["purchase"]
 
 
@@ -214,13 +222,15 @@ class QuoteViewSet(Records[models.Quote]):
 
 
 class OutageSerializer(RecordSerializer[models.Outage]):
+    node = serializers.CharField(read_only=True, allow_null=True, help_text="If only one is out.")
+
     class Meta:
         model = models.Outage
-        fields = ["id", *forms.OutageForm.Meta.fields]
+        fields = ["id", *forms.OutageForm.Meta.fields, "node", "num_gpus"]
 
 
 class OutageViewSet(Records[models.Outage]):
-    queryset = models.Outage.objects.select_related("pool")
+    queryset = models.Outage.objects.select_related("pool", "node")
     serializer_class = OutageSerializer
     filterset_fields = ["kind"]
     save = staticmethod(outages.outage_save)

@@ -26,6 +26,17 @@ class Downtime:
 
 
 @dataclass(frozen=True)
+class Drain:
+    """GPUs of one node that take no new job. With `is_whole`, the jobs on the node hold some of these."""
+
+    node_id: int
+    gpus: int
+    start: Instant
+    end: Instant
+    is_whole: bool
+
+
+@dataclass(frozen=True)
 class RackFacts:
     id: int
     name: str
@@ -33,6 +44,7 @@ class RackFacts:
     added: Instant = -FOREVER
     retired: Instant = FOREVER
     outages: tuple[Downtime, ...] = ()
+    drains: tuple[Drain, ...] = ()
 
     @property
     def downtimes(self) -> tuple[Downtime, ...]:
@@ -70,6 +82,7 @@ class PoolFacts:
     lead_minutes: int = 0
     staffed: tuple[time, time] | None = None
     staffed_at_weekends: bool = True
+    is_observed: bool = False
 
     @property
     def is_own(self) -> bool:

@@ -48,6 +48,7 @@ class PoolForm(RecordForm[models.Pool]):
             "staffed_from",
             "staffed_until",
             "staffed_at_weekends",
+            "partition",
         ]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -165,3 +166,31 @@ class FleetDefaultsForm(RecordForm[models.FleetDefaults]):
             "max_spot_gpus",
             "stale_days",
         ]
+
+
+class ClusterForm(RecordForm[models.Cluster]):
+    switch = "kind"
+    kinds_by_field = dict.fromkeys(["address", "token", "authority"], (models.Cluster.Kind.KUBERNETES,))
+
+    class Meta(RecordForm.Meta):
+        model = models.Cluster
+        fields = [
+            *("name", "kind", "site", "default_team", "gpu_type", "usual_hours", "stale_minutes"),
+            *("address", "token", "authority"),
+        ]
+        widgets = {
+            "token": forms.PasswordInput({"autocomplete": "off"}),
+            "authority": forms.Textarea({"rows": 3}),
+        }
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("site", models.Site.objects.filter(provider=None))
+        if self.instance.pk:
+            self.freeze("kind", "site")
+
+
+class AccountForm(RecordForm[models.Account]):
+    class Meta(RecordForm.Meta):
+        model = models.Account
+        fields = ["cluster", "name", "team"]

@@ -12,7 +12,7 @@ from django.db.models.functions import Coalesce
 from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
-from fleet.facts import Downtime, Fleet, PoolFacts, RackFacts, ReservationFacts, SiteFacts
+from fleet.facts import Downtime, Drain, Fleet, PoolFacts, RackFacts, ReservationFacts, SiteFacts
 from fleet.models import FleetDefaults, GpuType, Outage, Pool, Purchase, Rack, Reservation, Site
 from fleet.models.hardware import pool_name
 from fleet.models.quotes import LINE
@@ -29,7 +29,8 @@ def active_racks() -> QuerySet[Rack]:
 
 
 def outages_at(now: datetime) -> QuerySet[Outage]:
-    return Outage.objects.filter(_ends_after("ends_at", now), starts_at__lte=now)
+    """Of whole racks and pools."""
+    return Outage.objects.filter(_ends_after("ends_at", now), starts_at__lte=now, node=None)
 
 
 def racks_with_state(now: datetime) -> QuerySet[Rack]:
@@ -63,7 +64,9 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
         reservations[held.pool_id].append(ReservationFacts(held.pk, held.team_id, held.num_gpus, *window))
     types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
     columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
-    for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(*columns, named=True):
+    for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(
+        *columns, "cluster", named=True
+    ):
         site_id, type_id, purchase, product, instance_gpus = line = pool[: len(LINE)]
         gpu_type = types[type_id]
         pools[pool.pk] = PoolFacts(
@@ -82,6 +85,7 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
             lead_minutes=pool.lead_minutes,
             staffed=(pool.staffed_from, pool.staffed_until) if pool.staffed_from is not None else None,
             staffed_at_weekends=pool.staffed_at_weekends,
+            is_observed=pool.cluster is not None,
         )
     kept = shortlist(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
     pools = {pk: pool for pk, pool in pools.items() if pool.is_own or pk in kept}
@@ -117,13 +121,28 @@ def _end(when: datetime | None) -> int:
 
 def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
     outages: defaultdict[Any, list[Downtime]] = defaultdict(list)
-    for outage in Outage.objects.filter(_ends_after("ends_at", since)).order_by("pk"):
-        down = Downtime(instant(outage.starts_at), _end(outage.ends_at), outage.kind == Outage.Kind.FAILURE)
-        outages[outage.pool_id, outage.rack_id].append(down)
+    drains = defaultdict(list)
+    for outage in Outage.objects.filter(_ends_after("ends_at", since)).select_related("node").order_by("pk"):
+        span = instant(outage.starts_at), _end(outage.ends_at)
+        if node := outage.node:
+            gpus = outage.num_gpus or node.num_gpus
+            drains[node.rack_id].append(Drain(node.pk, gpus, *span, gpus == node.num_gpus))
+        else:
+            outages[outage.pool_id, outage.rack_id].append(
+                Downtime(*span, outage.kind == Outage.Kind.FAILURE)
+            )
     racks = defaultdict(list)
     for rack in Rack.objects.filter(_ends_after("retired_at", since)).order_by("pk"):
         down_times = (*outages[rack.pool_id, None], *outages[rack.pool_id, rack.pk])
         added = slot_of(instant(rack.added_at)) * SLOT
-        facts = RackFacts(rack.pk, rack.name, rack.num_gpus, added, _end(rack.retired_at), down_times)
+        facts = RackFacts(
+            rack.pk,
+            rack.name,
+            rack.num_gpus,
+            added,
+            _end(rack.retired_at),
+            down_times,
+            tuple(drains[rack.pk]),
+        )
         racks[rack.pool_id].append(facts)
     return racks

@@ -148,6 +148,7 @@ class OutageTable(Table):
     kind = tables.Column()
     pool = tables.Column()
     rack = tables.Column(default="All")
+    node = tables.Column(default="All", order_by="node__name")
     starts_at = Moment("From")
     ends_at = Moment("Until", default="Open")
     note = tables.Column()
@@ -161,4 +162,19 @@ class ReservationTable(Table):
     starts_at = Moment("From")
     ends_at = Moment("Until")
     note = tables.Column()
+    actions = buttons(EDIT)
+
+
+class ClusterTable(Table):
+    name = tables.Column(linkify=True)
+    kind = tables.Column("Scheduler")
+    site = tables.Column(order_by="site__name")
+    synced_at = tables.TemplateColumn(template_name="fleet/cluster_state.html", verbose_name="Last sync")
+    actions = buttons(EDIT)
+
+
+class AccountTable(Table):
+    name = tables.Column("Account or namespace")
+    cluster = tables.Column(order_by="cluster__name")
+    team = tables.Column(order_by="team__name")
     actions = buttons(EDIT)

@@ -4,7 +4,7 @@ from django.utils import timezone
 from core.models import Role
 from core.web.pages import Records, singleton_page
 from fleet import forms, models, selectors, tables, views
-from fleet.services import hardware, outages, quotes
+from fleet.services import clusters, hardware, outages, quotes
 
 NEEDS_OWN_POOL = (lambda: selectors.active_pools().filter(purchase="own"), "pool", "pool of your own")
 
@@ -50,7 +50,7 @@ racks = Records(
 )
 outage_pages = Records(
     "outage",
-    lambda: models.Outage.objects.select_related("rack", "pool__site", "pool__gpu_type"),
+    lambda: models.Outage.objects.select_related("rack", "node", "pool__site", "pool__gpu_type"),
     tables.OutageTable,
     forms.OutageForm,
     search=["note", "kind", "rack__name", "pool__slug"],
@@ -66,6 +66,29 @@ reservations = Records(
     search=["note", "team__name", "pool__slug"],
     about="Reserved GPUs serve only that team's jobs that begin and end inside the window.",
     prerequisite=NEEDS_OWN_POOL,
+)
+cluster_pages = Records(
+    "cluster",
+    lambda: models.Cluster.objects.select_related("site"),
+    tables.ClusterTable,
+    forms.ClusterForm,
+    search=["name", "site__name"],
+    about="gpuplan reads what Slurm or Kubernetes really runs. Open a cluster to set it up.",
+    write_role=Role.ADMIN,
+    save=clusters.cluster_save,
+    delete=clusters.cluster_remove,
+    delete_label="Remove",
+    prerequisite=(lambda: models.Site.objects.filter(provider=None), "site", "site of your own"),
+)
+accounts = Records(
+    "account",
+    lambda: models.Account.objects.select_related("cluster", "team"),
+    tables.AccountTable,
+    forms.AccountForm,
+    search=["name", "team__name"],
+    about="Whose jobs they are, from now on. One that has a team's short name needs no entry.",
+    write_role=Role.ADMIN,
+    prerequisite=(models.Cluster.objects.all, "cluster", "cluster"),
 )
 providers = Records(
     "provider",
@@ -137,6 +160,8 @@ urlpatterns = [
     path("fleet/racks/<id:pk>/repair/", views.repair_rack, name="rack-repair"),
     *outage_pages.urls("fleet/outages"),
     *reservations.urls("fleet/reservations"),
+    *cluster_pages.urls("fleet/clusters"),
+    *accounts.urls("fleet/accounts"),
     path("prices/", views.price_list, name="price-list"),
     path("prices/regions/", views.region_list, name="region-list"),
     path("prices/regions/<id:pk>/allow/", views.allow_region, name="region-allow"),

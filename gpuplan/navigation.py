@@ -37,6 +37,8 @@ SECTIONS = [
             ("Racks", "rack-list", PLANNER),
             ("Outages", "outage-list", PLANNER),
             ("Reservations", "reservation-list", PLANNER),
+            ("Clusters", "cluster-list", PLANNER),
+            ("Accounts", "account-list", PLANNER),
             ("GPU types", "gpu-type-list", PLANNER),
         ],
     ),
@@ -76,8 +78,10 @@ SECTIONS = [
         ],
     ),
     Section("Files", "stack-2", [("Files", "files", LEAD)]),
-    Section("What-if", "flask", [("What-if", "what-if-list", PLANNER)]),
-    Section("History", "history", [("Plan history", "plan-list", LEAD)]),
+    Section("What-if", "flask", [("What-if", "what-if-list", PLANNER), ("Replay", "replay-list", PLANNER)]),
+    Section(
+        "History", "history", [("Plan history", "plan-list", LEAD), ("Plan and reality", "adherence", LEAD)]
+    ),
     Section(
         "Settings",
         "settings",

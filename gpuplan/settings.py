@@ -171,6 +171,8 @@ SPECTACULAR_SETTINGS = {
         "InvoiceStateEnum": "billing.models.invoices.Invoice.State",
         "MachineStatusEnum": "billing.states.Status",
         "ChargeKindEnum": "fleet.charges.ChargeKind",
+        "SchedulerEnum": "fleet.models.clusters.Cluster.Kind",
+        "ReplayStateEnum": "planner.models.replays.Replay.State",
         "KindEnum": "planner.states.Kind",
     },
     "SWAGGER_UI_DIST": "SIDECAR",
@@ -192,6 +194,7 @@ CELERY_TASK_DEFAULT_QUEUE = "short"
 CELERY_TASK_ROUTES = {
     "planner.tasks.replan": {"queue": "solve"},
     "planner.tasks.answer_what_ifs": {"queue": "long"},
+    "planner.tasks.play_replays": {"queue": "long"},
     "core.tasks.read_uploads": {"queue": "long"},
     "billing.tasks.reconcile": {"queue": "long"},
 }
@@ -202,6 +205,8 @@ CELERY_BEAT_SCHEDULE = {
         "planner.tasks.replan": 2,
         "planner.tasks.follow_clock": 5,
         "planner.tasks.answer_what_ifs": 15,
+        "planner.tasks.play_replays": 15,
+        "planner.tasks.poll_clusters": 30,
         "core.tasks.deliver": 15,
         "core.tasks.read_uploads": 15,
         "billing.tasks.reconcile": 30,

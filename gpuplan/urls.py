@@ -9,7 +9,7 @@ from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
 from gpuplan import views
-from planner.api import jobs, plans, runs
+from planner.api import clusters, jobs, plans, replays, runs
 
 router = SimpleRouter()
 VIEWSETS: dict[str, type[ViewSetMixin]] = {
@@ -19,6 +19,10 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "plans": plans.PlanViewSet,
     "days": plans.DayViewSet,
     "what-ifs": plans.WhatIfViewSet,
+    "replays": replays.ReplayViewSet,
+    "clusters": clusters.ClusterViewSet,
+    "accounts": clusters.AccountViewSet,
+    "slurm-reports": clusters.SlurmReportViewSet,
     "gpu-types": fleet_api.GpuTypeViewSet,
     "sites": fleet_api.SiteViewSet,
     "pools": fleet_api.PoolViewSet,

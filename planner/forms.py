@@ -28,7 +28,17 @@ KINDS_BY_FIELD: dict[str, Any] = {
 FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
 FIRST_FIELDS += ["important", "urgent", "asynchronous", "rerunnable", "checkpointable"]
 MORE_FIELDS = ["count", "not_before", "min_memory_gb", "platform", "checkpoint_minutes", "cost_ceiling"]
-MORE_FIELDS += ["window", "data_gb", "data_sites", "sites", "value", "image", "command", *DISKS]
+MORE_FIELDS += [
+    "window",
+    "data_gb",
+    "data_sites",
+    "sites",
+    "value",
+    "image",
+    "command",
+    "scheduler_id",
+    *DISKS,
+]
 
 
 class ProfileField(forms.CharField):
@@ -142,7 +152,14 @@ class PlanningRulesForm(RecordForm[PlanningRules]):
             *("training_value", "deadline_value", "experiment_value"),
             *("daily_rent_budget", "approval_above", "experiments_may_rent"),
             *("resume_minutes", "max_pauses", "checkpoint_minutes"),
-            *("move_price", "saving_threshold", "solve_seconds", "digest_time", "review_first"),
+            *(
+                "move_price",
+                "overrun_percent",
+                "saving_threshold",
+                "solve_seconds",
+                "digest_time",
+                "review_first",
+            ),
         ]
 
 

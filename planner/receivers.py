@@ -44,7 +44,7 @@ CAUSES: dict[type[Model], str] = {
     Site: "A site changed",
     Team: "A team changed",
 }
-NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds", "monthly_rent_budget"}
+NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds", "monthly_rent_budget", "partition"}
 
 
 @receiver(changed)
@@ -60,7 +60,9 @@ def replan_after_change(instance: Model, by: User | None, now: datetime, fields:
 
 
 def _outage_cause(outage: Outage, now: datetime) -> str:
-    subject = f"Rack {outage.rack}" if outage.rack else str(outage.pool)
+    subject = (
+        f"Node {outage.node}" if outage.node else f"Rack {outage.rack}" if outage.rack else str(outage.pool)
+    )
     if outage.pk is None or (outage.ends_at and outage.ends_at <= now):
         return f"{subject} is back in service"
     return f"{subject} failed" if outage.kind == Outage.Kind.FAILURE else f"Maintenance of {subject}"

@@ -3,7 +3,7 @@
 from celery import shared_task
 from django.utils import timezone
 
-from planner.services import clock, replanning, what_ifs
+from planner.services import clock, observing, replanning, replays, what_ifs
 
 
 @shared_task
@@ -21,3 +21,14 @@ def follow_clock() -> None:
 def answer_what_ifs() -> None:
     while what_ifs.answer_next(timezone.now):
         pass
+
+
+@shared_task
+def play_replays() -> None:
+    while replays.play_next(timezone.now):
+        pass
+
+
+@shared_task
+def poll_clusters() -> None:
+    observing.poll_clusters(timezone.now)

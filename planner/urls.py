@@ -4,7 +4,7 @@ from core.models import Role
 from core.web.pages import singleton_page
 from planner.forms import PlanningRulesForm
 from planner.models import PlanningRules
-from planner.views import commitments, days, do_next, jobs, plans, runs, what_ifs
+from planner.views import clusters, commitments, days, do_next, jobs, plans, replays, runs, what_ifs
 
 rules = singleton_page(
     PlanningRules,
@@ -17,6 +17,14 @@ urlpatterns = [
     path("", days.daily_plan, name="daily-plan"),
     path("plan.csv", days.daily_csv, name="daily-csv"),
     path("fleet/", days.fleet_map, name="fleet-map"),
+    path("fleet/clusters/<id:pk>/state/", clusters.cluster_page, name="cluster"),
+    path("fleet/clusters/<id:pk>/sync/", clusters.sync_now, name="cluster-sync"),
+    path("fleet/clusters/set-up/<slug:kind>/", clusters.setup_file, name="cluster-set-up"),
+    path("jobs/<id:pk>/launch/<slug:kind>/", clusters.launch_file, name="job-launch"),
+    path("plans/reality/", clusters.adherence_page, name="adherence"),
+    path("replays/", replays.replay_list, name="replay-list"),
+    path("replays/<id:pk>/", replays.replay_page, name="replay"),
+    path("replays/<id:pk>/delete/", replays.replay_delete, name="replay-delete"),
     path("jobs/", jobs.job_list, name="job-list"),
     path("jobs/add/", jobs.job_form, name="job-add"),
     path("jobs/preview/", jobs.job_preview, name="job-preview"),

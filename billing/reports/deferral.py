@@ -3,10 +3,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from billing.reports.shape import Column, Figure, Findings, PeriodQuestion, Report, Section
+from billing.reports.shape import Findings, PeriodQuestion, Report
 from billing.selectors.deferral import Outcome, outcomes_between
 from core.models import Installation, User
 from core.money import format_money, format_rate, to_cents, total
+from core.sections import Column, Figure, Section
 from core.slots import midnight, to_datetime
 from core.text import count
 from planner.selectors.jobs import visible_jobs

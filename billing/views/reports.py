@@ -10,19 +10,13 @@ from core.exports import RESPONSES
 from core.models import Role
 from core.web.access import SignedIn, button
 
-MOST_ROWS_SHOWN = 500
-
 
 def report_page(request: SignedIn, name: str) -> HttpResponse:
     report, now = REPORTS[name], timezone.now()
     question = report.question(request.GET, now)
     findings = report.answer(question.cleaned_data, request.user, now) if question.is_valid() else None
-    sections = [
-        (section, list(section.shown(section.rows[:MOST_ROWS_SHOWN])), list(section.shown(section.totals)))
-        for section in (findings.sections if findings else ())
-    ]
     context = {"title": report.title, "about": report.about, "name": name, "filter": question}
-    return render(request, "billing/report.html", context | {"findings": findings, "sections": sections})
+    return render(request, "billing/report.html", context | {"findings": findings})
 
 
 def report_file(request: SignedIn, name: str, table: str, extension: str) -> HttpResponse:

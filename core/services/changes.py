@@ -17,7 +17,7 @@ from core.text import count, listing
 
 M = TypeVar("M", bound=Model)
 Related = Mapping[str, Iterable[Model]]
-SECRET_FIELDS = {"password", "address"}
+SECRET_FIELDS = {"password", "address", "token"}
 
 
 @transaction.atomic

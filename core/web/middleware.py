@@ -8,7 +8,7 @@ from core.models import Installation
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
-UPLOAD_PATHS = ("/files/", "/api/v1/uploads/", "/bills/add/")
+UPLOAD_PATHS = ("/files/", "/api/v1/uploads/", "/bills/add/", "/replays/", "/api/v1/replays/")
 
 # Plotly sets inline styles.
 POLICY = (

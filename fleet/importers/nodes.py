@@ -9,15 +9,10 @@ from core.intake.errors import Unreadable
 from core.intake.formats import plain
 from core.intake.parts import Part
 from core.intake.sheets import Sheet
+from fleet.backends.kubernetes.names import GPU_RESOURCES, PRODUCT_LABELS
+from fleet.backends.slurm.values import hosts_in
 
-GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "alibabacloud.com/gpu-count")
-PRODUCT_LABELS = (
-    *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "alibabacloud.com/gpu-card-model"),
-    *("cloud.google.com/gke-accelerator", "node.kubernetes.io/instance-type"),
-)
 GRES = re.compile(r"(?<![\w/])gpu:(?:([^\s:,()]*[A-Za-z][^\s:,()]*):)?(\d+)(?![\w:])", re.IGNORECASE)
-HOST_RANGE = re.compile(r"\[([\d,-]+)\]")
-MAX_HOSTS = 100_000
 Record = dict[str, Any]
 
 
@@ -121,7 +116,7 @@ def _gres_records(hosts: str, gres: str) -> Iterator[Record]:
     counts: dict[str, int] = {}
     for gpu_type, number in GRES.findall(gres):
         counts[gpu_type] = counts.get(gpu_type, 0) + int(number)
-    for host in _expanded(hosts):
+    for host in hosts_in(hosts):
         for gpu_type, gpus in (counts or {"": 0}).items():
             skip = "It is a MIG slice, not a GPU." if re.search(r"\dg\.\d+gb", gpu_type) else None
             yield {
@@ -130,22 +125,3 @@ def _gres_records(hosts: str, gres: str) -> Iterator[Record]:
                 "gpus": gpus,
                 "skip": skip,
             }
-
-
-def _expanded(hosts: str) -> list[str]:
-    """`gpu[01-03,07],login` as five names."""
-    names, patterns = [], re.split(r",(?![^\[]*\])", hosts)[::-1]
-    while patterns:
-        pattern = patterns.pop()
-        if not (match := HOST_RANGE.search(pattern)):
-            names.append(pattern)
-            continue
-        for span in reversed(re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", match[1])):
-            numbers = range(int(span[1] or span[0]), int(span[0]) - 1, -1)
-            if len(numbers) + len(names) + len(patterns) > MAX_HOSTS:
-                raise Unreadable(f"{hosts[:60]} names more than the limit of {MAX_HOSTS:,} nodes.")
-            patterns += [
-                f"{pattern[: match.start()]}{number:0{len(span[0])}}{pattern[match.end() :]}"
-                for number in numbers
-            ]
-    return names

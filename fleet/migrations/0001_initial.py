@@ -176,6 +176,22 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Node",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=150)),
+                ("num_gpus", models.PositiveIntegerField()),
+            ],
+            options={
+                "ordering": ["pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="Provider",
             fields=[
                 (
@@ -224,6 +240,116 @@ class Migration(migrations.Migration):
                         max_length=300,
                         validators=[core.weeks.valid_week],
                         verbose_name="hours",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Cluster",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100, unique=True)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("slurm", "Slurm"), ("kubernetes", "Kubernetes")],
+                        default="slurm",
+                        max_length=20,
+                        verbose_name="scheduler",
+                    ),
+                ),
+                (
+                    "usual_hours",
+                    models.FloatField(
+                        default=4,
+                        help_text="What is expected of a job without a time limit.",
+                        validators=[core.validators.Between(0.1, 10000)],
+                    ),
+                ),
+                (
+                    "stale_minutes",
+                    models.PositiveIntegerField(
+                        default=10,
+                        help_text="Without a sync for this long, pages warn.",
+                        validators=[core.validators.Between(2, 10080)],
+                        verbose_name="minutes until it is stale",
+                    ),
+                ),
+                (
+                    "address",
+                    models.CharField(
+                        blank=True,
+                        help_text="Such as https://10.0.0.1:6443.",
+                        max_length=300,
+                        validators=[django.core.validators.URLValidator(["https"])],
+                        verbose_name="API server",
+                    ),
+                ),
+                (
+                    "token",
+                    models.CharField(
+                        blank=True,
+                        help_text="Of an account that can only list. It is never shown again.",
+                        max_length=8000,
+                        validators=[
+                            django.core.validators.RegexValidator("\\A[!-~]+\\Z", "A token has no spaces.")
+                        ],
+                    ),
+                ),
+                (
+                    "authority",
+                    models.TextField(
+                        blank=True,
+                        help_text="As PEM. Empty: the system's.",
+                        max_length=20000,
+                        verbose_name="certificate authority",
+                    ),
+                ),
+                (
+                    "report_digest",
+                    models.CharField(
+                        blank=True,
+                        editable=False,
+                        help_text="Of the token for Slurm's script.",
+                        max_length=64,
+                    ),
+                ),
+                ("first_synced_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                ("synced_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                (
+                    "error",
+                    models.CharField(
+                        blank=True, editable=False, help_text="Why the last try failed.", max_length=500
+                    ),
+                ),
+                ("warnings", models.JSONField(blank=True, default=list, editable=False)),
+                (
+                    "default_team",
+                    models.ForeignKey(
+                        help_text="For accounts and namespaces that are no team's.",
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="core.team",
+                    ),
+                ),
+                (
+                    "gpu_type",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="For nodes that name none.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="fleet.gputype",
+                        verbose_name="GPU type",
                     ),
                 ),
             ],
@@ -405,7 +531,36 @@ class Migration(migrations.Migration):
                 ),
                 ("staffed_until", models.TimeField(blank=True, null=True)),
                 ("staffed_at_weekends", models.BooleanField(default=True)),
+                (
+                    "partition",
+                    models.CharField(
+                        blank=True,
+                        help_text="In Slurm, for scripts. Empty: the first sync sets it.",
+                        max_length=100,
+                    ),
+                ),
+                (
+                    "selector",
+                    models.CharField(
+                        blank=True,
+                        editable=False,
+                        help_text="The scheduler's word for its GPUs.",
+                        max_length=300,
+                    ),
+                ),
                 ("retired_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        blank=True,
+                        editable=False,
+                        help_text="That observes it.",
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="pools",
+                        to="fleet.cluster",
+                    ),
+                ),
                 (
                     "gpu_type",
                     models.ForeignKey(
@@ -503,6 +658,24 @@ class Migration(migrations.Migration):
                 ),
                 ("note", models.CharField(blank=True, max_length=200)),
                 (
+                    "num_gpus",
+                    models.PositiveIntegerField(
+                        blank=True, editable=False, help_text="Of that node.", null=True
+                    ),
+                ),
+                (
+                    "node",
+                    models.ForeignKey(
+                        blank=True,
+                        editable=False,
+                        help_text="A scheduler has reported only this node.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="fleet.node",
+                    ),
+                ),
+                (
                     "pool",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="outages", to="fleet.pool"
@@ -524,27 +697,12 @@ class Migration(migrations.Migration):
                 "ordering": ["-starts_at", "-pk"],
             },
         ),
-        migrations.CreateModel(
-            name="Node",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("name", models.CharField(max_length=150)),
-                ("num_gpus", models.PositiveIntegerField()),
-                (
-                    "rack",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="nodes", to="fleet.rack"
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["pk"],
-            },
+        migrations.AddField(
+            model_name="node",
+            name="rack",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="nodes", to="fleet.rack"
+            ),
         ),
         migrations.CreateModel(
             name="Reservation",
@@ -930,6 +1088,16 @@ class Migration(migrations.Migration):
                 to="fleet.site",
             ),
         ),
+        migrations.AddField(
+            model_name="cluster",
+            name="site",
+            field=models.OneToOneField(
+                help_text="Its nodes join this site's pools. Each scheduler needs a site of its own.",
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="cluster",
+                to="fleet.site",
+            ),
+        ),
         migrations.CreateModel(
             name="SpotHistory",
             fields=[
@@ -948,6 +1116,42 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Account",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100, verbose_name="account or namespace")),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="core.team"
+                    ),
+                ),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="accounts",
+                        to="fleet.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["cluster", "name"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("cluster", "name"),
+                        name="one_account",
+                        violation_error_message="This account has a team already.",
+                    )
+                ],
+            },
         ),
         migrations.AddConstraint(
             model_name="rack",

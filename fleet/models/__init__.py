@@ -1,4 +1,5 @@
 from fleet.models.availability import Outage, Reservation, Window
+from fleet.models.clusters import Account, Cluster
 from fleet.models.commitments import Commitment
 from fleet.models.hardware import (
     FleetDefaults,
@@ -15,6 +16,8 @@ from fleet.models.hardware import (
 from fleet.models.quotes import ExchangeRate, Quote, SpotHistory, Unit
 
 __all__ = [
+    "Account",
+    "Cluster",
     "Commitment",
     "ExchangeRate",
     "FleetDefaults",

@@ -4,7 +4,7 @@ from django.db import models
 from core.models import Team
 from core.validators import Between, plausible_time
 from core.weeks import valid_week
-from fleet.models.hardware import MAX_GPUS, Pool, Rack
+from fleet.models.hardware import MAX_GPUS, Node, Pool, Rack
 
 
 class Outage(models.Model):
@@ -34,12 +34,22 @@ class Outage(models.Model):
         "until", null=True, blank=True, validators=[plausible_time], help_text="Empty: until it is repaired."
     )
     note = models.CharField(max_length=200, blank=True)
+    node = models.ForeignKey(
+        Node,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="+",
+        editable=False,
+        help_text="A scheduler has reported only this node.",
+    )
+    num_gpus = models.PositiveIntegerField(null=True, blank=True, editable=False, help_text="Of that node.")
 
     class Meta:
         ordering = ["-starts_at", "-pk"]
 
     def __str__(self) -> str:
-        return f"{self.get_kind_display()} of {self.rack or self.pool}"
+        return f"{self.get_kind_display()} of {self.node or self.rack or self.pool}"
 
     def clean(self) -> None:
         if self.pool_id and not self.pool.is_own:

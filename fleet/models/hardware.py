@@ -206,6 +206,21 @@ class Pool(models.Model):
     )
     staffed_until = models.TimeField(null=True, blank=True)
     staffed_at_weekends = models.BooleanField(default=True)
+    cluster = models.ForeignKey(
+        "fleet.Cluster",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="pools",
+        editable=False,
+        help_text="That observes it.",
+    )
+    partition = models.CharField(
+        max_length=100, blank=True, help_text="In Slurm, for scripts. Empty: the first sync sets it."
+    )
+    selector = models.CharField(
+        max_length=300, blank=True, editable=False, help_text="The scheduler's word for its GPUs."
+    )
     retired_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     class Meta:

@@ -38,5 +38,5 @@ def _erase() -> None:
     connection.close()
     for path in settings.DATA_FOLDER.glob(f"{home.DATABASE_FILE}*"):
         path.unlink()
-    for folder in ("uploads", "invoices"):
+    for folder in ("uploads", "invoices", "logs"):
         shutil.rmtree(settings.DATA_FOLDER / folder, ignore_errors=True)

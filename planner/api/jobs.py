@@ -20,10 +20,13 @@ from core.api.base import (
     filled,
 )
 from core.models import Role
-from fleet.models import Pool
+from fleet.backends.kubernetes.manifest import job_manifest
+from fleet.backends.slurm.script import sbatch_script
+from fleet.models import Cluster, Pool
 from planner.models import Job
 from planner.models.jobs import MAX_HOURS
 from planner.selectors.jobs import explain_job, visible_jobs
+from planner.selectors.launches import launch_of
 from planner.services import jobs, runs, steering
 
 
@@ -34,6 +37,7 @@ class JobSerializer(RecordSerializer[Job]):
             *("id", *(field.name for field in jobs.EDITABLE), "sites", "data_sites"),
             *(
                 "group",
+                "is_foreign",
                 "state",
                 "submitted_at",
                 "closed_at",
@@ -124,6 +128,10 @@ class PreviewSerializer(Strict):
     note = serializers.CharField()
 
 
+class BackendSerializer(serializers.Serializer[None]):
+    backend = serializers.ChoiceField(Cluster.Kind.choices)
+
+
 class JobViewSet(KeptRecords[Job]):
     """A team lead sees and manages the jobs of their own teams."""
 
@@ -190,3 +198,16 @@ class JobViewSet(KeptRecords[Job]):
     def proposal(self, request: Request, pk: str) -> Response:
         steering.proposal_answer(self.get_object(), **self.parsed(ProposalAnswerSerializer), **self.acting())
         return self.retrieve(request)
+
+    @extend_schema(
+        summary="What to submit for it. Nothing is sent",
+        parameters=[BackendSerializer],
+        filters=False,
+        responses={200: {"type": "object", "description": "A Kubernetes Job, or for Slurm `script`."}},
+    )
+    @action(detail=True)
+    def launch(self, request: Request, pk: str) -> Response:
+        (query := BackendSerializer(data=request.query_params)).is_valid(raise_exception=True)
+        launch = launch_of(self.get_object())
+        is_slurm = query.validated_data["backend"] == Cluster.Kind.SLURM
+        return Response({"script": sbatch_script(launch)} if is_slurm else job_manifest(launch))

@@ -27,7 +27,7 @@ class RunSerializer(RecordSerializer[Run]):
 
     class Meta:
         model = Run
-        exclude = ["reservation_id", "speed", "resume_seconds", "planned_tariff"]
+        exclude = ["reservation_id", "speed", "resume_seconds", "planned_tariff", "nodes"]
 
 
 class RunFilterSet(django_filters.FilterSet):

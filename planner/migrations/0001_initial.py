@@ -136,6 +136,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "overrun_percent",
+                    models.PositiveIntegerField(
+                        default=0,
+                        help_text="A job is planned to meet its deadline even if it takes this much longer, where it can.",
+                        validators=[core.validators.Between(0, 500)],
+                        verbose_name="allowance for overruns, %",
+                    ),
+                ),
+                (
                     "saving_threshold",
                     core.money.ExactDecimalField(
                         default=Decimal("50"),
@@ -422,6 +431,21 @@ class Migration(migrations.Migration):
                         blank=True, help_text="A line of text, or a list of arguments.", null=True
                     ),
                 ),
+                (
+                    "scheduler_id",
+                    models.CharField(
+                        blank=True,
+                        help_text="If it is there without gpuplan's comment or label: 4711, or namespace/name.",
+                        max_length=320,
+                        verbose_name="its id in the scheduler",
+                    ),
+                ),
+                (
+                    "is_foreign",
+                    models.BooleanField(
+                        default=False, editable=False, help_text="It was submitted straight to a scheduler."
+                    ),
+                ),
                 ("pinned_start", models.DateTimeField(blank=True, editable=False, null=True)),
                 ("held_until", models.DateTimeField(blank=True, editable=False, null=True)),
                 ("declined_pools", models.JSONField(blank=True, default=list, editable=False)),
@@ -551,6 +575,51 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Replay",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("log_name", models.CharField(max_length=200)),
+                ("log_digest", models.CharField(max_length=64)),
+                ("question", models.JSONField()),
+                ("asked_at", models.DateTimeField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("done", "Done"),
+                            ("failed", "Failed"),
+                        ],
+                        default="queued",
+                        max_length=20,
+                    ),
+                ),
+                ("percent_done", models.PositiveSmallIntegerField(default=0)),
+                ("heartbeat_at", models.DateTimeField(null=True)),
+                ("attempts", models.PositiveSmallIntegerField(default=0)),
+                ("answer", models.JSONField(null=True)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "asked_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 (
@@ -565,6 +634,10 @@ class Migration(migrations.Migration):
                 (
                     "racks",
                     models.JSONField(default=list, help_text="Pairs of a rack's id and the GPUs held on it."),
+                ),
+                (
+                    "nodes",
+                    models.JSONField(default=list, help_text="The same by node, where a scheduler has said."),
                 ),
                 (
                     "state",
@@ -1017,6 +1090,59 @@ class Migration(migrations.Migration):
                         violation_error_message="This machine is recorded already.",
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Sighting",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.CharField(help_text="The scheduler's id.", max_length=400)),
+                ("planned_start", models.DateTimeField(null=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("num_gpus", models.PositiveIntegerField(default=0)),
+                ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="sightings",
+                        to="fleet.cluster",
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="sightings",
+                        to="planner.job",
+                    ),
+                ),
+                (
+                    "planned_pool",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="fleet.pool",
+                    ),
+                ),
+                (
+                    "pool",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="fleet.pool",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(fields=["cluster", "key"], name="planner_sig_cluster_94e15d_idx")],
             },
         ),
     ]

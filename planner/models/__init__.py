@@ -1,8 +1,10 @@
 from planner.models.jobs import Job
 from planner.models.plans import Clock, Plan, ReplanRequest, Solve
 from planner.models.rentals import Rental
+from planner.models.replays import Replay
 from planner.models.rules import PlanningRules
 from planner.models.runs import Run, RunEvent
+from planner.models.sightings import Sighting
 from planner.models.what_ifs import WhatIf
 
 __all__ = [
@@ -12,8 +14,10 @@ __all__ = [
     "PlanningRules",
     "Rental",
     "ReplanRequest",
+    "Replay",
     "Run",
     "RunEvent",
+    "Sighting",
     "Solve",
     "WhatIf",
 ]

@@ -137,6 +137,15 @@ class Job(models.Model):
     )
     image = models.CharField(max_length=500, blank=True, help_text="For whoever starts the job.")
     command = models.JSONField(null=True, blank=True, help_text="A line of text, or a list of arguments.")
+    scheduler_id = models.CharField(
+        "its id in the scheduler",
+        max_length=320,
+        blank=True,
+        help_text="If it is there without gpuplan's comment or label: 4711, or namespace/name.",
+    )
+    is_foreign = models.BooleanField(
+        default=False, editable=False, help_text="It was submitted straight to a scheduler."
+    )
 
     pinned_pool = models.ForeignKey(
         Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False

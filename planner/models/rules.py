@@ -65,6 +65,12 @@ class PlanningRules(Singleton):
         validators=[VALUE],
         help_text="What must be saved to move a start that is imminent. It is half that 12 hours ahead.",
     )
+    overrun_percent = models.PositiveIntegerField(
+        "allowance for overruns, %",
+        default=0,
+        validators=[Between(0, 500)],
+        help_text="A job is planned to meet its deadline even if it takes this much longer, where it can.",
+    )
     saving_threshold = ExactDecimalField(
         "saving worth a new plan",
         default=Decimal(50),
@@ -103,6 +109,7 @@ class PlanningRules(Singleton):
             resume_seconds=slots_for(self.resume_minutes) * SLOT,
             max_pauses=self.max_pauses,
             move_price=float(self.move_price),
+            overrun_allowance=self.overrun_percent / 100,
             daily_rent_budget=self.daily_rent_budget,
             approval_above=self.approval_above,
             review_first=self.review_first,

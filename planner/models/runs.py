@@ -18,6 +18,7 @@ class Run(models.Model):
     num_gpus = models.PositiveIntegerField()
     speed = models.FloatField()
     racks = models.JSONField(default=list, help_text="Pairs of a rack's id and the GPUs held on it.")
+    nodes = models.JSONField(default=list, help_text="The same by node, where a scheduler has said.")
     state = models.CharField(max_length=20, choices=RunState, db_index=True)
     trust = models.CharField(max_length=20, choices=Trust)
     end_confirmed = models.BooleanField()

@@ -1,4 +1,4 @@
-"""Advice mode: runs follow the plan and the clock, in order of time, however long nobody looked."""
+"""Assumed runs follow the plan and the clock, in order of time, however long nobody looked."""
 
 import heapq
 from collections import defaultdict
@@ -12,8 +12,9 @@ from planner.planning.capacity import gpus_usable, load_of
 from planner.planning.facts import Booking, RackShares, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.lanes import joined
+from planner.planning.observations import prolong_observed
 from planner.planning.timeline import Notice, Timeline
-from planner.states import JobState, RunState
+from planner.states import JobState, RunState, Trust
 
 FOLLOWS_PLAN = "Assumed from the plan"
 
@@ -29,6 +30,7 @@ class _Due(IntEnum):
 def advance(snapshot: Snapshot) -> Timeline:
     """Everything that has happened up to `snapshot.now`."""
     timeline = Timeline(snapshot)
+    prolong_observed(timeline)
     _Replay(timeline).play()
     drop_runs_without_room(timeline)
     _close_past_inference(timeline)
@@ -53,7 +55,7 @@ class _Replay:
         for job in self.snapshot.jobs.values():
             if booking := self.snapshot.booking_of(job):
                 heapq.heappush(self.agenda, (booking.prepare, _Due.COMMIT, 0, job.id))
-        for run in self.snapshot.runs:
+        for run in self.timeline.runs.values():
             self._expect(run)
         while self.agenda and self.agenda[0][0] <= self.snapshot.now:
             at, due, _, key = heapq.heappop(self.agenda)
@@ -92,6 +94,8 @@ class _Replay:
         if pool is None:
             return "its pool is gone"
         earlier = self.timeline.runs_of(job.id)
+        if job.is_foreign or (pool.is_observed and any(run.trust == Trust.DISMISSED for run in earlier)):
+            return "its scheduler has not started it"
         runs = work.runs_for(booking, job, earlier, self.snapshot)
         if not pool.is_own and runs[0].tariff is None:
             return "its quote has ended"

@@ -59,8 +59,10 @@ def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[Chore]:
     """The chores due between two times that nobody has confirmed, in order."""
     by_job: dict[int, list[RunFacts]] = {}
     for run in sorted((*snapshot.runs, *work.planned_runs(snapshot)), key=lambda run: run.start):
-        if run.job_id in snapshot.jobs and (
-            run.end > run.start or (run.tariff and run.trust == Trust.CONFIRMED)
+        if (
+            run.job_id in snapshot.jobs
+            and not snapshot.jobs[run.job_id].is_foreign
+            and (run.end > run.start or (run.tariff and run.trust == Trust.CONFIRMED))
         ):
             by_job.setdefault(run.job_id, []).append(run)
     chores = [

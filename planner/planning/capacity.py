@@ -75,14 +75,21 @@ def gpus_up(pool: PoolFacts, horizon: Horizon) -> Counts:
     """An own pool's GPUs in service."""
     gpus = np.zeros(horizon.slots, dtype=np.int64)
     for rack in pool.racks:
-        gpus += rack.num_gpus * _is_up(rack, horizon)
+        usable = np.full(horizon.slots, rack.num_gpus)
+        for drain in rack.drains:
+            usable[horizon.touching(drain.start, drain.end)] -= drain.gpus
+        gpus += usable.clip(0) * _is_up(rack, horizon)
     return gpus
 
 
 def gpus_usable(pool: PoolFacts, runs: Sequence[RunFacts], horizon: Horizon) -> Counts:
     """The GPUs in service, and those on which a running job may finish although maintenance has begun."""
     gpus, racks = gpus_up(pool, horizon), {rack.id: rack for rack in pool.racks if rack.outages}
+    drains = [drain for rack in pool.racks for drain in rack.drains if drain.is_whole]
     for run in runs:
+        for drain in drains if run.nodes else ():
+            if held := dict(run.nodes).get(drain.node_id):
+                gpus[horizon.touching(max(run.start, drain.start), min(run.end, drain.end))] += held
         for rack_id, held in run.racks if run.state == RunState.RUNNING else ():
             if rack_id in racks:
                 slots = horizon.touching(run.start, run.end)

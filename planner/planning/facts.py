@@ -65,6 +65,7 @@ class JobFacts:
     declined_pools: frozenset[int] = frozenset()
     approved_rent: Decimal = ZERO
     closed: Instant | None = None
+    is_foreign: bool = False  # It was submitted straight to a scheduler.
 
     @property
     def is_open(self) -> bool:
@@ -92,6 +93,7 @@ class RunFacts:
     resume_seconds: int = 0
     reservation_id: int | None = None
     racks: RackShares = ()
+    nodes: RackShares = ()  # by node id, where a scheduler has said
     tariff: Tariff | None = None
     copy_cost: Decimal = ZERO
     copied_gb: float = 0.0

@@ -3,18 +3,21 @@
 from typing import Any
 
 from core.money import ZERO
-from core.slots import HOUR, SLOT, SLOT_HOURS
+from core.slots import HOUR, SLOT, SLOT_HOURS, Instant, round_up
 from core.weeks import openings
 from fleet.pricing import Tariff
 from planner.planning import work
 from planner.planning.capacity import Share
 from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
+from planner.planning.lanes import usual_speed
 from planner.planning.tails import tail_limits
 from planner.states import Kind
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
 HALF_PRICE_HOURS = 12
+# A margin for overruns leaves this much, to copy data and to resume.
+SPARE_SECONDS = HOUR
 
 
 def share_id(held: Booking | RunFacts, snapshot: Snapshot) -> str:
@@ -27,6 +30,7 @@ class JobWriter:
         self.snapshot, self.horizon, self.shares = snapshot, horizon, shares
         self.now = horizon.slot_from(snapshot.now)
         self.top_speed = max((share.pool.speed for share in shares), default=1.0)
+        self.usual_speed = usual_speed(snapshot)
         self.has_reservations = any(share.reservation for share in shares)
 
     def row(self, job: JobFacts) -> dict[str, Any] | None:
@@ -55,9 +59,28 @@ class JobWriter:
             target = self.horizon.slot_of(self.horizon.midnights[0])
             has_target = job.kind in (Kind.TRAINING, Kind.EXPERIMENT) and release < target
             return goal | ({"target": target} if has_target else {})
-        deadline = max(0, self.horizon.slot_of(job.deadline))
+        deadline = max(0, self.horizon.slot_of(job.deadline - self._margin(job, job.deadline)))
         goal["deadline" if deadline <= self.horizon.slots else "due"] = deadline
         return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
+
+    def _margin(self, job: JobFacts, deadline: Instant) -> int:
+        """Time kept free before the deadline in case the job overruns: at most the slack that it has."""
+        if not (self.snapshot.rules.overrun_allowance and job.is_waiting and job.num_gpus):
+            return 0
+        left = work.work_left(job, self.snapshot.runs_of(job.id))
+        seconds = left / job.num_gpus / self.usual_speed * HOUR
+        slack = (
+            deadline - round_up(max(job.release, self.snapshot.now)) - round_up(int(seconds)) - SPARE_SECONDS
+        )
+        return max(
+            0,
+            min(
+                slack,
+                int(
+                    self.snapshot.rules.overrun_allowance * job.work / job.num_gpus / self.usual_speed * HOUR
+                ),
+            ),
+        )
 
     def _work_ahead(self, job: JobFacts, num_gpus: int) -> float:
         left = work.work_left(job, self.snapshot.runs_of(job.id), self.horizon.start)

@@ -1,4 +1,4 @@
-"""Jobs far shorter than a slot run one after another on the same GPUs. A scenario has such a lane as one job."""
+"""Jobs shorter than a slot run in turn on the same GPUs. A scenario has such a lane as one job."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ MOST_IN_A_LANE = 200
 
 
 def waiting_lanes(snapshot: Snapshot, fixed: Mapping[int, Booking] | None = None) -> Lanes:
-    """Booked lanes stay together, and new jobs join them. With `fixed`, there are only those bookings' lanes."""
+    """Booked lanes stay together, and new jobs join them. With `fixed`, only its bookings make lanes."""
     slot_work = usual_speed(snapshot) * SLOT / HOUR * (1 + 1e-9)
     short = [job for job in snapshot.jobs.values() if _may_share(job, snapshot, slot_work)]
     booked = {job.id: snapshot.booking_of(job) if fixed is None else fixed.get(job.id) for job in short}

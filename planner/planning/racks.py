@@ -25,8 +25,16 @@ class RackRoom:
     def __init__(self, pool: PoolFacts, running: Iterable[RunFacts]) -> None:
         self.racks = pool.racks
         self.stays: defaultdict[int, list[tuple[Instant, int]]] = defaultdict(list)
+        drained = {
+            drain.node_id: rack.id
+            for rack in pool.racks
+            for drain in rack.drains
+            if drain.is_whole and drain.end == FOREVER
+        }
         for run in running:
             self.take(run.racks, run.end)
+            # What it holds on a drained node is not free anyway.
+            self.take(tuple((drained[node], -gpus) for node, gpus in run.nodes if node in drained), run.end)
 
     def take(self, shares: RackShares, until: Instant) -> None:
         for rack_id, gpus in shares:
@@ -36,7 +44,10 @@ class RackRoom:
         free = {}
         for rack in self.racks:
             stays = self.stays[rack.id] = [stay for stay in self.stays[rack.id] if stay[0] > start]
-            if (gpus := rack.num_gpus - sum(held for _, held in stays)) > 0 and rack.is_up(start, end):
+            drained = sum(drain.gpus for drain in rack.drains if drain.start < end and drain.end > start)
+            if (gpus := rack.num_gpus - drained - sum(held for _, held in stays)) > 0 and rack.is_up(
+                start, end
+            ):
                 free[rack.id] = gpus
         return free
 

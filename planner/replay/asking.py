@@ -65,6 +65,13 @@ class QuestionForm(forms.Form):
         return Question(assumptions=Assumptions(**{name: values.pop(name) for name in ASSUMED}), **values)
 
 
+class UploadForm(QuestionForm):
+    log = forms.FileField(
+        label="Job log", help_text="sacct --parsable2, or a sheet with submit time, duration and GPUs."
+    )
+    field_order = ["log"]
+
+
 def question_from(stored: Mapping[str, Any]) -> Question:
     return Question(**{**stored, "assumptions": Assumptions(**stored["assumptions"])})
 

@@ -14,7 +14,7 @@ from planner.replay.worlds import World
 
 
 def outcome_of(played: Sequence[Played], world: World, end: Instant) -> dict[str, Any]:
-    """Undone is what would have been done by the end had no job waited. A job that never started waits to the end."""
+    """Undone is what would have been done by the end had no job waited."""
     start, runs = world.empty.now, [run for each in played for run in each.runs]
     rent, undone = to_cents(total(run.cost for run in runs)), ZERO
     for each in played:

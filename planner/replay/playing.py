@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from core import text
 from core.intake.formats import plain
 from core.models import Installation, Team
 from core.money import format_money
@@ -112,12 +113,14 @@ def _verdict(answer: dict[str, Any]) -> list[str]:
     for name in ("backfill", "quota"):
         other = answer["policies"][name]
         sentences.append(
-            f"gpuplan costs {compared(ours['cost'], other['cost'])} {name}. It misses {ours['missed']:,} deadlines "
-            f"against {other['missed']:,}, and jobs wait {ours['mean_wait_hours']:.1f} h against {other['mean_wait_hours']:.1f} h."
+            f"gpuplan costs {compared(ours['cost'], other['cost'])} {name}. "
+            f"It misses {text.count(ours['missed'], 'deadline')} against {other['missed']:,}, "
+            f"and jobs wait {ours['mean_wait_hours']:.1f} h against {other['mean_wait_hours']:.1f} h."
         )
     for name, fleet in answer["fleets"].items():
         act = {"buy": "Buying", "commit": "Committing to"}[name]
         sentences.append(
-            f"{act} {fleet['gpus']:,} more GPUs costs {compared(fleet['cost'] + fleet['fixed_cost'], ours['cost'])} going on renting."
+            f"{act} {fleet['gpus']:,} more GPUs costs "
+            f"{compared(fleet['cost'] + fleet['fixed_cost'], ours['cost'])} going on renting."
         )
     return sentences

@@ -55,7 +55,9 @@ def estimates_of(runs: QuerySet[Run], now: datetime) -> list[Estimate]:
     """Of those that are rented and have begun, in order of their start."""
     begun = runs.filter(HAS_RUN, tariff__isnull=False, starts_at__lt=now.replace(microsecond=0))
     rows = list(
-        begun.prefetch_related("job", "pool__site__provider", "pool__gpu_type").order_by("starts_at", "pk")
+        begun.select_related("job")
+        .prefetch_related("pool__site__provider", "pool__gpu_type")
+        .order_by("starts_at", "pk")
     )
     used = {offer["quote_id"] for run in rows for offer in (*(run.tariff or ()), *(run.planned_tariff or ()))}
     quotes = Quote.objects.select_related("commitment").defer("forecast").in_bulk(used)

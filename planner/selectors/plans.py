@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from core.models import User
 from core.money import ZERO
 from core.slots import instant, slot_of, to_datetime
-from fleet.models import Pool
+from fleet.models import Cluster, Pool
 from planner.models import Clock, Job, Plan, ReplanRequest, Solve
 from planner.planning.diff import Version, changes_between
 from planner.planning.facts import Booking
@@ -26,6 +26,7 @@ class Status:
     is_waiting: bool
     solver_is_alive: bool
     slot: int
+    clusters: list[Cluster]
 
     @property
     def version(self) -> str:
@@ -54,6 +55,7 @@ def planning_status(now: datetime) -> Status:
         error=ended.error if ended else "",
         is_waiting=ReplanRequest.objects.exists(),
         solver_is_alive=solver_is_alive(now=now),
+        clusters=list(Cluster.objects.exclude(synced_at=None).defer("authority", "token")),
         slot=slot_of(instant(Clock.load().ticked_at or now)),
     )
 

@@ -115,7 +115,10 @@ def job_facts(job: Job, sites: Iterable[int], replicas: Iterable[int], rules: Pl
         if job.min_memory_gb is None
         else job.min_memory_gb,
         platform="" if platform == "any" else platform,
-        own_only=not job.team.may_rent or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
+        is_foreign=job.is_foreign,
+        own_only=job.is_foreign
+        or not job.team.may_rent
+        or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
         sites=frozenset(allowed) or None,
         window=job.window.weekly if job.window else "",
         data_gb=job.data_gb,
@@ -142,6 +145,7 @@ def run_facts(run: Run) -> RunFacts:
         state=run.state,
         resume_seconds=run.resume_seconds,
         racks=pairs(run.racks),
+        nodes=pairs(run.nodes),
         tariff=Tariff.from_json(run.tariff),
         copy_cost=run.copy_cost,
         copied_gb=run.copied_gb,

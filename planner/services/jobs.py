@@ -32,7 +32,7 @@ from planner.services.requests import request_replan
 from planner.states import JobState, Kind
 
 EDITABLE = [field for field in Job._meta.concrete_fields if field.editable and not field.primary_key]
-UNPLANNED_FIELDS = {"name", "image", "command", "asynchronous", "rerunnable", *DISKS}
+UNPLANNED_FIELDS = {"name", "image", "command", "scheduler_id", "asynchronous", "rerunnable", *DISKS}
 EDITABLE_ONCE_STARTED = {*UNPLANNED_FIELDS, "deadline", "important", "urgent", "value", "checkpoint_minutes"}
 
 

@@ -115,6 +115,7 @@ def _run_columns(run: RunFacts) -> dict[str, Any]:
         "num_gpus",
         "speed",
         "racks",
+        "nodes",
         "state",
         "trust",
         "end_confirmed",

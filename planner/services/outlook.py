@@ -69,7 +69,7 @@ def refresh_group(group: Job, now: Instant) -> None:
 def tell_teams(snapshot: Snapshot, notices: Iterable[Notice]) -> None:
     """The same news about several jobs of one group is told once."""
     batches = defaultdict(list)
-    for notice in notices:
+    for notice in (each for each in notices if not snapshot.jobs[each.job_id].is_foreign):
         batches[snapshot.jobs[notice.job_id].parent_id or notice.job_id, notice.headline].append(notice)
     submitters = dict(_rows({key for key, _ in batches}).values_list("pk", "submitted_by_id"))
     news = []

@@ -21,6 +21,7 @@ from planner.forms import JobForm, PinForm, ReportForm
 from planner.models import Job, Plan, RunEvent
 from planner.planning.preview import Preview
 from planner.selectors.jobs import explain_job, visible_jobs
+from planner.selectors.launches import may_launch
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs, runs, steering
 from planner.services.job_rules import Places, facts_of
@@ -86,6 +87,8 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         ],
         "events": RunEvent.objects.filter(run__job=job).select_related("user").order_by("-at", "-pk")[:100],
         "table": members,
+        "may_launch": may_launch(job),
+        "sighting": job.sightings.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
         "report_form": ReportForm(
             initial={

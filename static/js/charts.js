@@ -113,7 +113,23 @@ function curves(element, { curves: rows, now, currency }) {
   });
 }
 
-const CHARTS = { curves, timeline, schedule, prices, search, budgets, ...MONEY_CHARTS };
+function usage(element, { policies, own_gpus: capacity, from_day: firstDay }) {
+  const top = Math.max(capacity, ...policies.flatMap(({ own, rented }) => own.map((gpus, hour) => gpus + rented[hour]))) * 1.05;
+  const layout = { height: 150 * policies.length + 60, margin: { l: 80, r: 24, t: 16, b: 46 }, hovermode: "x", shapes: [] };
+  const traces = policies.flatMap(({ name, own, rented }, row) => {
+    const suffix = row ? row + 1 : "";
+    const domain = [1 - (row + 0.9) / policies.length, 1 - row / policies.length];
+    layout[`yaxis${suffix}`] = axis({ domain, range: [0, top], title: { text: name }, tickformat: ",d" });
+    layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, yref: `y${suffix}`, y0: capacity, y1: capacity, line: { dash: "dash", width: 1.5, color: colour("chart-ink") } });
+    const area = (y, label, shade) => ({
+      x: y.map((_, hour) => firstDay + (hour + 0.5) / 24), y, yaxis: `y${suffix}`, stackgroup: name, line: { width: 0 }, fillcolor: colour(shade), hovertemplate: `%{y:,.0f} ${label}<extra></extra>`,
+    });
+    return [area(own, "own", "buy-own"), area(rented, "rented", "buy-on_demand")];
+  });
+  plot(element, traces, { ...layout, xaxis: axis({ anchor: `y${policies.length}`, title: { text: "Day of the log" }, hoverformat: ".2f" }) });
+}
+
+const CHARTS = { usage, curves, timeline, schedule, prices, search, budgets, ...MONEY_CHARTS };
 
 export function drawCharts() {
   for (const element of document.querySelectorAll("[data-chart]")) {

@@ -69,10 +69,10 @@ function spend(element, { x, groups, currency }) {
   plot(element, traces, { height: 360, margin: { l: 70, r: 24, t: 40, b: 36 }, barmode: "relative", bargroupgap: 0.06, xaxis: labelAxis(x), yaxis: moneyAxis(currency), ...LEGEND });
 }
 
-function shares(element, { labels, series, currency }) {
+function shares(element, { labels, series, currency, is_count: isCount }) {
   const traces = series.map(({ name, values }, index) => ({
     type: "bar", orientation: "h", name: asText(name), x: values, y: positions(labels), marker: { color: shade(name, index) },
-    hoverinfo: "text", hovertext: values.map((amount) => `${asText(name)}: ${written(amount, currency)}`),
+    hoverinfo: "text", hovertext: values.map((amount) => `${asText(name)}: ${isCount ? amount : written(amount, currency)}`),
   }));
   plot(element, traces, { height: 28 * labels.length + 110, margin: { l: 120, r: 24, t: 40, b: 46 }, barmode: "relative", xaxis: moneyAxis(currency), yaxis: rowAxis(labels), ...LEGEND });
 }

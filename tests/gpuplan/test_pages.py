@@ -16,7 +16,7 @@ from django.utils import timezone
 from core.intake.tables import Options
 from core.models import Channel, Role
 from core.services.uploads import upload_create
-from fleet.models import Commitment, Outage, Reservation, Window
+from fleet.models import Account, Cluster, Commitment, Outage, Reservation, Window
 from fleet.services.quotes import commitment_save
 from planner.models import Job, WhatIf
 from planner.services.what_ifs import answer_next, what_if_ask
@@ -26,6 +26,9 @@ HOSTILE = "=<script>alert(1)</script>"
 PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
 # The least role for reading and for writing. The first pattern that matches decides.
 ACCESS = [
+    (r"/fleet/clusters/1/sync|/fleet/clusters/set-up|/(api/v1/)?replays", "planner", "planner"),
+    (r"/fleet/clusters/1/state|/api/v1/(clusters|accounts)", "planner", "admin"),
+    (r"/fleet/(clusters|accounts)/(add|1)/", "admin", "admin"),
     (r"/bills/(add|tolerances|[a-z-]+/(add|1))/|/api/v1/tolerances", "admin", "admin"),
     (r"/bills/1/(withdraw|match|decide|lines)|/reports/chargeback/close", "planner", "admin"),
     (r"/bills/", "planner", "planner"),
@@ -77,6 +80,10 @@ def busy(company):
     Outage.objects.create(**window)
     Reservation.objects.create(team=company.language, num_gpus=8, **window)
     Channel.objects.create(name=HOSTILE, address="json://127.0.0.1:9/")
+    cluster = Cluster.objects.create(
+        name=HOSTILE, site=company.north, default_team=company.language, warnings=[HOSTILE]
+    )
+    Account.objects.create(cluster=cluster, name=HOSTILE, team=company.language)
     Window.objects.create(name=HOSTILE, weekly="Sat")
     terms = {"starts_at": window["starts_at"], "ends_at": window["ends_at"], "num_gpus": 8, "total_price": 1}
     commitment_save(Commitment(name=HOSTILE, site=company.cloud, gpu_type=company.h100, **terms), by=None)
@@ -101,7 +108,9 @@ def test_nothing_opens_without_signing_in(busy):
 @pytest.mark.parametrize("role", Role.values)
 def test_every_route_obeys_the_roles_and_keeps_text_as_text(busy, role):
     user, opened = getattr(busy, role), 0
-    paths = [path for path in all_paths() if not path.startswith((*PUBLIC, "/sign-out/"))]
+    paths = [
+        path for path in all_paths() if not path.startswith((*PUBLIC, "/sign-out/", "/api/v1/slurm-reports/"))
+    ]
     for method, column in (("get", 1), ("post", 2)):
         for path in paths:
             least = next(rule[column] for rule in ACCESS if re.match(rule[0], path))

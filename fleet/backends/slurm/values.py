@@ -1,7 +1,11 @@
-"""How Slurm writes GPUs and lengths of time."""
+"""How Slurm writes GPUs, hosts and lengths of time."""
 
 import re
 
+from core.intake.errors import Unreadable
+
+HOST_RANGE = re.compile(r"\[([\d,-]+)\]")
+MAX_HOSTS = 100_000
 # `gres/gpu:a100=4` in a TRES, `gres:gpu:a100:4` in a request, `gpu:a100:4(IDX:0-3)` for a node.
 GPUS = re.compile(
     r"(?:gres[/:])?gpu(?::([^:=(]*[A-Za-z][^:=(]*|\(null\)))?(?:[:=](\d{1,9}))?(?:\(.*)?", re.IGNORECASE
@@ -26,3 +30,22 @@ def seconds_in(length: str) -> int | None:
         if match
         else None
     )
+
+
+def hosts_in(hosts: str) -> list[str]:
+    """`gpu[01-03,07],login` as five names."""
+    names, patterns = [], re.split(r",(?![^\[]*\])", hosts)[::-1]
+    while patterns:
+        pattern = patterns.pop()
+        if not (match := HOST_RANGE.search(pattern)):
+            names.append(pattern)
+            continue
+        for span in reversed(re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", match[1])):
+            numbers = range(int(span[1] or span[0]), int(span[0]) - 1, -1)
+            if len(numbers) + len(names) + len(patterns) > MAX_HOSTS:
+                raise Unreadable(f"{hosts[:60]} names more than the limit of {MAX_HOSTS:,} nodes.")
+            patterns += [
+                f"{pattern[: match.start()]}{number:0{len(span[0])}}{pattern[match.end() :]}"
+                for number in numbers
+            ]
+    return names

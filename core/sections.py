@@ -1,0 +1,83 @@
+"""A chart with its table, which is shown as a page, a CSV, a workbook or JSON."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from core.money import format_money, format_rate, to_cents
+
+Kind = Literal["text", "money", "rate", "number", "day", "month"]
+MOST_ROWS_SHOWN = 500
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    label: str
+    kind: Kind = "text"
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("money", "rate", "number")
+
+    def value(self, cell: Any) -> Any:
+        if cell is None or not self.is_numeric:
+            return cell
+        exact = Decimal(str(cell))
+        return round(exact, 4) if self.kind == "rate" else to_cents(exact)
+
+    def shown(self, cell: Any, currency: str) -> str:
+        if (value := self.value(cell)) in (None, ""):
+            return "–"
+        writers: dict[str, Callable[[], str]] = {
+            "money": lambda: format_money(value, currency, 2),
+            "rate": lambda: format_rate(value, currency),
+            "number": lambda: f"{value:,.1f}".removesuffix(".0"),
+            "day": lambda: f"{value.day} {value:%b %Y}",
+            "month": lambda: f"{value:%B %Y}",
+        }
+        return writers[self.kind]() if self.kind in writers else str(value)
+
+
+@dataclass(frozen=True)
+class Section:
+    """A chart with its table. A row may have its own `currency`, and a `url` for its first cell."""
+
+    name: str
+    title: str
+    about: str
+    columns: Sequence[Column]
+    rows: Sequence[Mapping[str, Any]]
+    currency: str
+    chart: Mapping[str, Any] | None = None
+    totals: Sequence[Mapping[str, Any]] = ()
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        for row in self.rows:
+            values = {column.key: column.value(row.get(column.key)) for column in self.columns}
+            yield values | {"currency": row.get("currency", self.currency)}
+
+    def shown_rows(self) -> list[tuple[str, list[tuple[Column, str]]]]:
+        return list(self._shown(self.rows[:MOST_ROWS_SHOWN]))
+
+    def shown_totals(self) -> list[tuple[str, list[tuple[Column, str]]]]:
+        return list(self._shown(self.totals))
+
+    def _shown(self, rows: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[tuple[Column, str]]]]:
+        for row in rows:
+            currency = row.get("currency", self.currency)
+            yield (
+                row.get("url", ""),
+                [
+                    (each, each.shown(row[each.key], currency) if each.key in row else "")
+                    for each in self.columns
+                ],
+            )
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    hint: str = ""

@@ -1,0 +1,82 @@
+"""Lists a cluster's nodes, Jobs and pods."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fleet.backends.kubernetes.reading import view_from
+from fleet.backends.views import BackendError, View
+
+PAGE, TIMEOUT_SECONDS = 500, (5, 20)
+# The account that needs, and can do, no more than that.
+NAME, RBAC = "gpuplan-observer", "rbac.authorization.k8s.io"
+ACCOUNT = [
+    {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": "default"}},
+    {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "kubernetes.io/service-account-token",
+        "metadata": {
+            "name": NAME,
+            "namespace": "default",
+            "annotations": {"kubernetes.io/service-account.name": NAME},
+        },
+    },
+    {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": NAME},
+        "rules": [{"apiGroups": ["", "batch"], "resources": ["nodes", "pods", "jobs"], "verbs": ["list"]}],
+    },
+    {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": NAME},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": NAME},
+        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": "default"}],
+    },
+]
+
+
+def fetch_view(address: str, token: str, authority: str) -> View:
+    """`authority` is a certificate as PEM; without it the system's are trusted. Raises BackendError."""
+    try:
+        from kubernetes import client
+        from urllib3.exceptions import HTTPError
+    except ImportError:
+        raise BackendError("Install gpuplan with the extra `kubernetes`.") from None
+    with tempfile.NamedTemporaryFile("w", suffix=".pem") as certificate:
+        certificate.write(authority)
+        certificate.flush()
+        settings = client.Configuration(host=address.rstrip("/"))
+        settings.ssl_ca_cert, settings.retries = certificate.name if authority else None, False
+        try:
+            with client.ApiClient(settings, "Authorization", f"Bearer {token}") as api:
+                core, batch = client.CoreV1Api(api), client.BatchV1Api(api)
+                nodes, jobs = _items(core.list_node), _items(batch.list_job_for_all_namespaces)
+                return view_from(nodes, jobs, _items(core.list_pod_for_all_namespaces))
+        except client.ApiException as error:
+            hint = {
+                401: " The token is wrong or has expired.",
+                403: " The account may not list nodes, Jobs and pods.",
+            }
+            raise BackendError(
+                f"Kubernetes answered {error.status} {error.reason}.{hint.get(error.status, '')}"
+            ) from None
+        except (HTTPError, OSError) as error:
+            raise BackendError(f"Kubernetes cannot be reached: {error}") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise BackendError(f"The answer is not that of a Kubernetes API server: {error!r}") from None
+
+
+def _items(list_them: Callable[..., Any]) -> Iterator[dict[str, Any]]:
+    """As plain JSON, since the client's own objects take many times as long to make."""
+    token = None
+    while token != "":
+        answer = list_them(
+            limit=PAGE, _continue=token, _preload_content=False, _request_timeout=TIMEOUT_SECONDS
+        )
+        page = json.loads(answer.data)
+        yield from page["items"] or ()
+        token = page["metadata"].get("continue", "")

@@ -1,0 +1,32 @@
+"""What a scheduler needs to know to run a planned job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`start` is in the scheduler's time zone. A command is a line for the shell, or a list of arguments."""
+
+    job_id: int
+    name: str
+    owner: str
+    gpus: int
+    gpus_per_node: int
+    is_amd: bool
+    selector: str
+    partition: str
+    start: datetime
+    seconds: int
+    image: str
+    command: str | Sequence[str] | None
+
+    @property
+    def nodes(self) -> int:
+        """The fewest that share its GPUs evenly."""
+        return next(
+            nodes
+            for nodes in range(-(-self.gpus // self.gpus_per_node), self.gpus + 1)
+            if not self.gpus % nodes
+        )

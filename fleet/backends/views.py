@@ -1,0 +1,67 @@
+"""What a scheduler shows at one moment, in the same terms for each."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from core.slots import Instant
+
+
+class BackendError(Exception):
+    """The scheduler cannot be reached, or its answer cannot be understood. The message is for the user."""
+
+
+class Phase(StrEnum):
+    HELD = "held"  # It waits for something other than GPUs.
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_over(self) -> bool:
+        return self in (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
+
+
+@dataclass(frozen=True)
+class SeenNode:
+    """`fault` says why it takes no new job. `selector` is how a job asks for its type of GPU."""
+
+    name: str
+    gpus: int
+    gpu_type: str
+    selector: str = ""
+    partition: str = ""
+    fault: str = ""
+    is_down: bool = False
+
+
+@dataclass(frozen=True)
+class SeenJob:
+    """`owner` is an account or a namespace. `claim` is the gpuplan job that it says it is."""
+
+    key: str
+    name: str
+    owner: str
+    phase: Phase
+    gpus: int
+    gpus_by_node: Mapping[str, int] = field(default_factory=dict)
+    submitted: Instant | None = None
+    start: Instant | None = None
+    end: Instant | None = None
+    limit_seconds: int | None = None
+    claim: int | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    nodes: Sequence[SeenNode]
+    jobs: Sequence[SeenJob]
+    warnings: Sequence[str] = ()
+
+
+def claim_in(*texts: str) -> int | None:
+    found = re.search(r"\bgpuplan(?:-job)?[-:=]([0-9]{1,18})\b", " ".join(texts))
+    return int(found[1]) if found else None

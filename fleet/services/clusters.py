@@ -1,0 +1,142 @@
+"""Observed clusters, and keeping the fleet in step with their nodes."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+
+from core.intake.report import Report
+from core.models import User
+from core.services import changes
+from core.services.tokens import digest_of
+from core.text import listing
+from fleet.backends.views import BackendError, SeenNode
+from fleet.importers.names import GpuNames
+from fleet.models import Cluster, GpuType, Node, Outage, Pool, Purchase
+from fleet.models.hardware import MAX_RACK_GPUS
+from fleet.selectors import active_pools, active_racks
+from fleet.services import hardware
+
+
+@transaction.atomic
+def cluster_save(cluster: Cluster, *, by: User | None, now: datetime | None = None) -> Cluster:
+    """An empty token keeps the stored one, unless that would send it to another address."""
+    hardware.refuse_edits(cluster, ["site", "kind"], "Remove the cluster and add another instead.")
+    stored = Cluster.objects.filter(pk=cluster.pk or 0).first()
+    if stored and stored.token and not cluster.token:
+        if stored.address != cluster.address:
+            raise ValidationError({"token": "Give the token again for the new address."})
+        cluster.token = stored.token
+    return changes.save(cluster, by=by, now=now)
+
+
+@transaction.atomic
+def cluster_remove(cluster: Cluster, *, by: User | None, now: datetime | None = None) -> None:
+    """Its pools go back to advice."""
+    now = now or timezone.now()
+    Outage.objects.filter(pool__cluster=cluster, ends_at=None).exclude(node=None).update(ends_at=now)
+    changes.delete(cluster, by=by, now=now)
+
+
+@transaction.atomic
+def report_token_create(cluster: Cluster, *, by: User | None) -> str:
+    """It replaces the earlier one, and is good only for posting this cluster's state."""
+    secret = f"gpc_{secrets.token_urlsafe(32)}"
+    Cluster.objects.filter(pk=cluster.pk).update(report_digest=digest_of(secret))
+    changes.log(cluster, "got a new token", by=by)
+    return secret
+
+
+def follow_nodes(
+    cluster: Cluster, listed: Sequence[SeenNode], now: datetime
+) -> tuple[dict[str, Node], list[str]]:
+    """Adds new nodes, and opens and ends outages. Returns the observed nodes by name, and warnings."""
+    if not listed:
+        raise BackendError("It lists no node with whole GPUs, so the answer is not trusted.")
+    if odd := next((node for node in listed if node.gpus > MAX_RACK_GPUS or len(node.name) > 150), None):
+        raise BackendError(f"The node {odd.name[:60]} has too many GPUs, or too long a name.")
+    seen, nodes = {node.name: node for node in listed}, _nodes_at(cluster)
+    warnings = []
+    if growing := [
+        each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus
+    ]:
+        warnings = _equip(cluster, growing, nodes, set(seen), now)
+        nodes = _nodes_at(cluster)
+    for pool, node in {nodes[name].rack.pool: seen[name] for name in reversed(seen) if name in nodes}.items():
+        if pool.cluster_id is None or pool.selector != node.selector[:300]:
+            pool.cluster, pool.selector, pool.partition = (
+                cluster,
+                node.selector[:300],
+                pool.partition or node.partition[:100],
+            )
+            pool.save()
+        if pool.gpu_type.speed is None:
+            warnings.append(f"{pool} is not followed until its GPU type has a speed.")
+    observed = set(cluster.pools.exclude(gpu_type__speed=None).values_list("pk", flat=True))
+    nodes = {name: node for name, node in nodes.items() if node.rack.pool_id in observed}
+    _follow_faults(nodes, seen, now)
+    return nodes, warnings
+
+
+def _nodes_at(cluster: Cluster) -> dict[str, Node]:
+    nodes = Node.objects.filter(rack__in=active_racks().filter(pool__site=cluster.site_id))
+    return {node.name: node for node in nodes.select_related("rack__pool__gpu_type")}
+
+
+def _equip(
+    cluster: Cluster, growing: Sequence[SeenNode], nodes: dict[str, Node], listed: set[str], now: datetime
+) -> list[str]:
+    """A pool that was typed in has numbered nodes. Real ones take their places before the pool grows."""
+    names, by_type, untyped = GpuNames(Report("")), defaultdict[str, list[SeenNode]](list), []
+    pools = {
+        pool.gpu_type.name: pool
+        for pool in active_pools().filter(site=cluster.site_id, purchase=Purchase.OWN)
+    }
+    fallback = cluster.gpu_type.name if cluster.gpu_type else next(iter(pools)) if len(pools) == 1 else ""
+    for node in growing:
+        if node.name in nodes:
+            by_type[nodes[node.name].rack.pool.gpu_type.name].append(node)
+        elif name := names.gpu_type(node.gpu_type[:100]).name if node.gpu_type else fallback:
+            by_type[name].append(node)
+        else:
+            untyped.append(node.name)
+    names.save()
+    for name, alike in by_type.items():
+        pool = pools.get(name) or hardware.pool_save(
+            Pool(site=cluster.site, gpu_type=GpuType.objects.get(name=name)), by=None, now=now
+        )
+        spare = defaultdict(list)
+        for each in reversed(nodes.values()):
+            if each.rack.pool == pool and each.name not in listed and each.name.startswith(each.rack.name):
+                spare[each.num_gpus].append(each.pk)
+        for node in alike:
+            if node.name not in nodes and spare[node.gpus]:
+                Node.objects.filter(pk=spare[node.gpus].pop()).update(name=node.name)
+        hardware.pool_equip(
+            pool, racks={}, nodes=[(node.name, "", node.gpus) for node in alike], by=None, now=now
+        )
+    return [f"Left out until the cluster has a GPU type for them: {listing(untyped[:10])}."] * bool(untyped)
+
+
+def _follow_faults(nodes: dict[str, Node], seen: dict[str, SeenNode], now: datetime) -> None:
+    pools = {node.rack.pool_id for node in nodes.values()}
+    ongoing = {
+        each.node_id: each for each in Outage.objects.filter(pool__in=pools, ends_at=None).exclude(node=None)
+    }
+    for name, node in nodes.items():
+        state = seen.get(name) or SeenNode(name, 0, "", fault="not listed with GPUs", is_down=True)
+        gpus, outage = node.num_gpus - (0 if state.fault else state.gpus), ongoing.get(node.pk)
+        kind = Outage.Kind.MAINTENANCE if state.fault and not state.is_down else Outage.Kind.FAILURE
+        note = (state.fault or f"it offers only {state.gpus} of its GPUs")[:200]
+        if gpus:
+            outage = outage or Outage(pool=node.rack.pool, rack=node.rack, node=node, starts_at=now)
+            if (outage.kind, outage.num_gpus, outage.note) != (kind, gpus, note):
+                outage.kind, outage.num_gpus, outage.note = kind, gpus, note
+                changes.save(outage, by=None, now=now)
+        elif outage:
+            outage.ends_at = max(now, outage.starts_at)
+            changes.save(outage, by=None, now=now)

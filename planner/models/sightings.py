@@ -1,0 +1,24 @@
+from django.db import models
+
+from fleet.models import Cluster, Pool
+from planner.models.jobs import Job
+
+
+class Sighting(models.Model):
+    """A job in a scheduler, and what the plan had for it when it began."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="sightings")
+    key = models.CharField(max_length=400, help_text="The scheduler's id.")
+    job = models.ForeignKey(Job, models.CASCADE, related_name="sightings")
+    planned_start = models.DateTimeField(null=True)
+    planned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
+    started_at = models.DateTimeField(null=True)
+    pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
+    num_gpus = models.PositiveIntegerField(default=0)
+    ended_at = models.DateTimeField(null=True, db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "key"])]
+
+    def __str__(self) -> str:
+        return self.key
