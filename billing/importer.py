@@ -220,7 +220,8 @@ class InvoiceImporter(Importer):
             "known": " It is stored already."
             if stored and stored.is_current
             else " It is a version that a later one has replaced.",
-            "replace": f" It replaces the stored version ({was}), which stays on record.",
+            "replace": f" It replaces the stored version ({was}), which stays on record."
+            + f" Its other parts stay in it: {len(verdict.kept)}." * bool(verdict.kept),
             "add": f" It is added to the stored bill ({was}) as a further part."
             + " It repeats some of its lines." * bool(bill.found),
         }[verdict.action]

@@ -1,3 +1,4 @@
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +15,7 @@ from billing.selectors.runs import bill_of
 from billing.services.months import month_close
 from core.api.base import AmountField, ApiView, InstantField, Strict
 from core.models import Role
+from core.web.forms import DayField
 from fleet.charges import ChargeKind
 from planner.models import Run
 from planner.selectors.jobs import visible_runs
@@ -67,6 +69,10 @@ def _exact(record: dict[str, Any]) -> dict[str, Any]:
 class ClosedMonthSerializer(Strict):
     month = serializers.DateField(format="%Y-%m", input_formats=["%Y-%m"])
     closed_at = serializers.DateTimeField(read_only=True)
+
+    def validate_month(self, month: date) -> date:
+        DayField().validate(month)
+        return month
 
 
 class ClosedMonthViewSet(mixins.ListModelMixin, ApiView[ClosedMonth]):

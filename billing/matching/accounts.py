@@ -82,7 +82,10 @@ class Accounts:
         self.entries[group.key, group.part] += group.amount
         self.chargeback[group.payer[:2]] += group.amount
         self._spend(
-            group.days, {group.payer: group.amount}, "", COMMITTED if group.part == Part.COMMITMENTS else ""
+            group.days,
+            [{group.payer: group.amount}] * 2,
+            "",
+            COMMITTED if group.part == Part.COMMITMENTS else "",
         )
 
     def book_machine(self, machine: Machine) -> None:
@@ -97,7 +100,9 @@ class Accounts:
             match.seconds += take.seconds
             match.expected += take.expected
             match.amount += take.amount
-            match.amortized += to_fine(take.stretch.amortized * take.seconds / take.stretch.seconds)
+            amortized = to_fine(take.stretch.amortized * take.seconds / take.stretch.seconds)
+            # A bill that does not say what covered hours are worth has not made them free.
+            match.amortized += amortized or take.expected * (take.stretch.purchase == COMMITTED)
         self._book_unexplained(machine)
         self._book_beside(booked)
         booked.status, booked.reason = self._status(booked)
@@ -107,7 +112,12 @@ class Accounts:
         purchase = next((run.purchase for run in machine.runs), "") or next(
             (each.purchase or ON_DEMAND for each in machine.stretches), ""
         )
-        self._spend(machine.days, booked.payers, machine.gpu_type, purchase)
+        users = defaultdict[Payer, Decimal](Decimal)
+        for run, match in (
+            booked.matches.items() if any(each.purchase == COMMITTED for each in machine.stretches) else ()
+        ):
+            users[Payer(run.team_id, "", run.kind)] += match.seconds
+        self._spend(machine.days, (booked.payers, users or booked.payers), machine.gpu_type, purchase)
 
     def _book_unexplained(self, machine: Machine) -> None:
         self.entries[machine.key, Part.NEVER_RUN] += machine.repeated
@@ -174,13 +184,13 @@ class Accounts:
     def _spend(
         self,
         days: Mapping[date, Sequence[Decimal]],
-        payers: Mapping[Payer, Decimal],
+        payers: Sequence[Mapping[Payer, Decimal]],  # of billed, and of amortized cost
         gpu_type: str,
         purchase: str,
     ) -> None:
         for day, amounts in days.items():
             for column, amount in enumerate(amounts):
-                for payer, share in shared_out(amount, payers).items():
+                for payer, share in shared_out(amount, payers[column]).items():
                     key = (day, payer.team_id, payer.job_kind, gpu_type, purchase)
                     self.spend.setdefault(key, [ZERO, ZERO])[column] += share
 
@@ -210,7 +220,14 @@ def _payers(booked: Booked) -> dict[Payer, Decimal]:
     is_all = is_in_doubt(booked) or (booked.status == Status.DISPUTED and not flagged)
     held = booked.amount if is_all else flagged if booked.status in (Status.REVIEW, Status.DISPUTED) else ZERO
     if held:
-        for payer, share in shared_out(held, payers).items():
+        rest = held
+        for finding in () if is_all else machine.blamed:
+            if finding.run and (payer := Payer(finding.run.team_id, "", finding.run.kind)) in payers:
+                payers[payer], rest = (
+                    payers[payer] - min(rest, finding.amount),
+                    rest - min(rest, finding.amount),
+                )
+        for payer, share in shared_out(rest, payers).items():
             payers[payer] -= share
         payers[Payer(None, Remainder(booked.status))] += held
     return {payer: amount for payer, amount in payers.items() if amount} or dict([next(iter(payers.items()))])

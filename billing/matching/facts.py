@@ -41,6 +41,7 @@ class ExpectedRun:
     planned: Mapping[str, Decimal] = field(default_factory=dict)  # by part: hours, storage, transfer
     own_planned: Decimal = ZERO
     actual_gpu: Decimal = ZERO
+    disk_price: Decimal = ZERO  # of its pods' disks, per GPU second
     is_forecast: bool = False
     is_confirmed: bool = False
     is_released: bool = False
@@ -69,6 +70,8 @@ class Stretch:
     is_repeat: bool = False
     unit_fault: str = ""
     is_untimed: bool = False  # its unit is no length of time
+    is_inferred: bool = False  # the bill gives no time, so that follows from the amount
+    is_unsized: bool = False  # it has machine hours, and nothing says how many GPUs those are
     left: int = 0
     amount_left: Decimal = ZERO
     free: list[int] | None = None  # what the machine could still do in each hour
@@ -88,6 +91,7 @@ class Finding(NamedTuple):
     flag: Flag
     amount: Decimal
     text: str
+    run: ExpectedRun | None = None
 
 
 @dataclass(eq=False)
@@ -105,6 +109,7 @@ class Machine:
     region: str = ""
     gpus: int | None = None
     is_pod: bool = False
+    has_disks_inside: bool = False
     linked: list[ExpectedRun] = field(default_factory=list)
     rule: MatchRule = MatchRule.TIME
     team_id: int | None = None
@@ -121,6 +126,8 @@ class Machine:
     takes: list[Take] = field(default_factory=list)
     doubt: str = ""
     findings: list[Finding] = field(default_factory=list)
+    blamed: list[Finding] = field(default_factory=list)  # the parts of those that are about one run
+    discount: Decimal = ZERO  # in credits that name it
     lacks_quote: bool = False
 
     @property
@@ -135,3 +142,9 @@ class Machine:
 
 # The highest quoted price per GPU hour for a machine, bought one way, during a span.
 QuotedPrice = Callable[[Machine, str, Span], Decimal | None]
+
+
+def is_same_place(one: str, other: str) -> bool:
+    """Of plain names. A zone lies in its region, but `eastus2` is not in `eastus`. An empty one fits any."""
+    short, long = sorted((one, other), key=len)
+    return not short or (long.startswith(short) and not long[len(short) :][:1].isdecimal())

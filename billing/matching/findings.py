@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from billing.matching.facts import Finding, Limits, Machine, QuotedPrice, Stretch
+from billing.matching.facts import ExpectedRun, Finding, Limits, Machine, QuotedPrice, Stretch
 from billing.states import COMMITTED, ON_DEMAND, SPOT, Flag
 from core.money import ZERO, format_rate, to_fine
 from core.slots import FOREVER, HOUR, Instant
@@ -26,34 +26,69 @@ class Inspector:
 
     def inspect(self, machine: Machine) -> None:
         found: dict[Flag, Finding] = {}
-        for finding in (*self._prices(machine), *self._time(machine), *self._storage(machine)):
+        parts = [*self._prices(machine), *self._time(machine), *self._storage(machine)]
+        for finding in parts:
             first = found.get(finding.flag)
             found[finding.flag] = first._replace(amount=first.amount + finding.amount) if first else finding
-        machine.findings = [
-            each for each in found.values() if each.amount >= self.limits.least_amount and each.amount > 0
-        ]
+        if rate := found.get(Flag.RATE):
+            found[Flag.RATE] = rate._replace(amount=rate.amount - machine.discount)
+        found = {
+            flag: each
+            for flag, each in found.items()
+            if each.amount >= self.limits.least_amount and each.amount > 0
+        }
+        machine.findings, machine.blamed = (
+            list(found.values()),
+            [each for each in parts if each.run and each.flag in found],
+        )
 
     def _prices(self, machine: Machine) -> Iterator[Finding]:
         for take in machine.takes:
             is_firm = not take.run.is_forecast
-            yield from self._price(
+            for finding in self._price(
                 machine, take.stretch, take.seconds, take.amount, take.expected, take.run.purchase, is_firm
-            )
-        release = released_at(machine)
-        for stretch in () if machine.takes else machine.stretches:
-            if (stretch.is_repeat and machine.has_id) or stretch.purchase == COMMITTED or not stretch.amount:
-                continue
-            ordered = machine.ordered or stretch.purchase or ON_DEMAND
-            price = self.quoted(machine, ordered, (stretch.start, stretch.end))
-            machine.lacks_quote |= price is None and bool(stretch.seconds and machine.gpu_type)
-            seconds = stretch.seconds - seconds_after(machine, stretch, release)
-            if price is not None and seconds:
-                amount = to_fine(stretch.amount * seconds / stretch.seconds)
-                yield from self._price(
-                    machine, stretch, seconds, amount, to_fine(price * seconds / HOUR), ordered, True
+            ):
+                yield finding._replace(run=take.run)
+        release, runs = released_at(machine), machine.runs
+        for stretch in machine.stretches:
+            is_free = stretch.purchase == COMMITTED or not stretch.amount_left
+            if not (is_free or (stretch.is_repeat and (machine.has_id or runs))):
+                yield from self._price_without_run(
+                    machine, stretch, stretch.left - seconds_after(machine, stretch, release), runs
                 )
-            elif stretch.unit_fault:
-                yield Finding(Flag.UNIT, stretch.amount, stretch.unit_fault)
+
+    def _price_without_run(
+        self, machine: Machine, stretch: Stretch, seconds: int, runs: list[ExpectedRun]
+    ) -> Iterator[Finding]:
+        """Of its idle seconds, or of all that no run accounts for."""
+        amount = (
+            to_fine(stretch.amount_left * seconds / stretch.left) if stretch.left else stretch.amount_left
+        )
+        if runs and stretch.is_inferred and not stretch.unit_fault:
+            least = max(
+                self.limits.grace_seconds * (machine.gpus or runs[0].gpus), stretch.seconds * self.limits.rate
+            )
+            if seconds > least and all(run.is_confirmed for run in runs):
+                yield Finding(
+                    Flag.RATE,
+                    amount,
+                    "The bill gives no hours, and is above its runs: a higher rate, or idle time.",
+                )
+            return
+        ordered = machine.ordered or (runs[0].purchase if runs and machine.has_id else stretch.purchase)
+        ordered = SPOT if ordered == SPOT else ON_DEMAND
+        price = self.quoted(machine, ordered, (stretch.start, stretch.end))
+        machine.lacks_quote |= (
+            price is None and bool(stretch.seconds and machine.gpu_type) and not (runs or stretch.is_unsized)
+        )
+        if price is not None and seconds and not stretch.is_unsized:
+            disks = runs[0].disk_price * HOUR if runs and machine.has_disks_inside else ZERO
+            price = disks + max([price, *(each for run in runs for _, _, each in run.prices)])
+            yield from self._price(
+                machine, stretch, seconds, amount, to_fine(price * seconds / HOUR), ordered, True
+            )
+        elif stretch.unit_fault and not runs:
+            yield Finding(Flag.UNIT, stretch.amount, stretch.unit_fault)
 
     def _price(
         self,
@@ -116,7 +151,9 @@ class Inspector:
             for stretch in machine.stretches
             if not stretch.is_repeat and (seconds := seconds_after(machine, stretch, release))
         ]
-        length = sum(seconds for _, seconds in late) / (machine.gpus or 1)
+        length = sum(seconds for _, seconds in late) / (
+            machine.gpus or max((run.gpus for run in machine.runs), default=1)
+        )
         amount = sum((to_fine(stretch.amount * seconds / stretch.seconds) for stretch, seconds in late), ZERO)
         unmeasured = [
             each

@@ -1,5 +1,6 @@
 """From a machine's lines to stretches of GPU time: measured, checked for repeats, and joined."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
@@ -9,13 +10,14 @@ from typing import Any, NamedTuple
 
 from billing.lines import Line
 from billing.matching.facts import ExpectedRun, Machine, Stretch
-from billing.states import LineKind
-from core.money import ZERO, shared_out
+from billing.states import COMMITTED, LineKind
+from core.money import ZERO, shared_out, to_fine
 from core.slots import HOUR, Instant
 
 DAY = 24 * HOUR
 # A fee for years ahead is shown in the month that billed it.
 MOST_DAYS = 31
+USUAL_SIZES = (1, 2, 4, 8, 16)
 
 
 class Billed(NamedTuple):
@@ -43,7 +45,7 @@ def prepare(
     stretches = []
     for item in gpu_items:
         for line, stretch in zip(item.lines, _stretches(machine, item, price), strict=True):
-            stretch.is_repeat = _is_repeat(seen, LineKind.GPU, line)
+            stretch.is_repeat = _is_repeat(seen, _gpu_time(item.purchase), line)
             stretches.append(stretch)
     machine.stretches = _joined(stretches, machine.width)
     is_on = _overlap_test(machine.stretches)
@@ -78,6 +80,29 @@ def add_to_days(days: dict[date, list[Decimal]], line: Line, day_of: Callable[[I
             days.setdefault(day, [ZERO, ZERO])[column] += share
 
 
+def take_out_disks(machine: Machine) -> None:
+    """RunPod's first API has a running pod's disks in the one amount."""
+    for index, take in enumerate(machine.takes if machine.has_disks_inside else ()):
+        disks = min(take.amount - take.expected, to_fine(take.run.disk_price * take.seconds))
+        if disks > 0 and not take.stretch.is_inferred:
+            machine.takes[index] = take._replace(amount=take.amount - disks)
+            machine.beside[LineKind.STORAGE] = machine.beside.get(LineKind.STORAGE, ZERO) + disks
+
+
+def remember(seen: set[Any], items: Sequence[Billed]) -> None:
+    """Lines that an earlier bill had."""
+    for item in items:
+        for line in item.lines:
+            _is_repeat(
+                seen, _gpu_time(item.purchase) if item.kind == LineKind.GPU else item.description, line
+            )
+
+
+def _gpu_time(purchase: str) -> str:
+    """Half an hour under a commitment and half an hour on demand look alike, and are not the same."""
+    return "GPU time, committed" if purchase == COMMITTED else "GPU time"
+
+
 def _is_repeat(seen: set[Any], what: str, line: Line) -> bool:
     known = len(seen)
     seen.add((what, line.start, line.end, line.quantity, line.amount))
@@ -108,8 +133,8 @@ def _complete(
         for line in item.lines
     ]
     if hours := sum(float(line.quantity or 0) * seconds for line, seconds in timed) / HOUR:
-        machine.gpus = machine.gpus or max(
-            1, round(float(sum(line.amount for line, _ in timed) / price) / hours)
+        machine.gpus = machine.gpus or _size(
+            machine, run, float(sum(line.amount for line, _ in timed) / price) / hours
         )
         return price
     fullest = max(line.amount * HOUR / (line.end - line.start) for line in lines)
@@ -123,13 +148,25 @@ def _complete(
     return max(price, fullest / machine.width) if machine.width else price
 
 
+def _size(machine: Machine, run: ExpectedRun, by_price: float) -> int:
+    """`by_price` is how many GPUs it has if its rate is right, which is the very thing in question."""
+    for size in USUAL_SIZES:
+        if size > run.gpus and abs(by_price / size - 1) < 0.02:
+            machine.doubt = (
+                f"It costs as much as {size} GPUs, and its run had {run.gpus}. Is it larger, or dearer?"
+            )
+            return size
+    sizes = {run.gpus, *(size for size in USUAL_SIZES if size <= run.gpus)}
+    return min(sizes, key=lambda size: abs(math.log(max(by_price, 0.01) / size)))
+
+
 def _stretches(machine: Machine, item: Billed, price: Decimal | None) -> Iterator[Stretch]:
     if _is_timed(item):
         each = (item.unit_seconds or 0) * (1 if item.is_per_gpu else machine.gpus or 1)
         seconds = [max(0, min(10**13, round(float(line.quantity or 0) * each))) for line in item.lines]
     else:
         seconds = [min(10**13, round(line.amount * HOUR / price)) if price else 0 for line in item.lines]
-    faults = [""] * len(seconds)
+    faults, is_inferred = [""] * len(seconds), not _is_timed(item)
     if is_untimed := bool(item.unit) and item.unit_seconds is None:
         faults = [f"GPU time is billed in “{item.unit}”."] * len(seconds)
     elif machine.width:
@@ -144,6 +181,8 @@ def _stretches(machine: Machine, item: Billed, price: Decimal | None) -> Iterato
             item.purchase,
             unit_fault=fault,
             is_untimed=is_untimed,
+            is_inferred=is_inferred,
+            is_unsized=not (is_inferred or item.is_per_gpu or machine.gpus),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from billing.lines import Line
-from billing.matching.facts import ExpectedRun, Limits, Machine, Span, Stretch
+from billing.matching.facts import ExpectedRun, Limits, Machine, Span, Stretch, is_same_place
 from billing.matching.supply import Supply
 from billing.states import COMMITTED, MatchRule
 from core.slots import HOUR, Instant
@@ -83,7 +83,7 @@ class Matcher:
             for run in machine.runs if machine.stretches[-1].is_repeat else ():
                 self._give(machine, self.supplies[run.id], is_repeat=True)
         for machine in unlinked:
-            machine.doubt = self._doubt(machine, shapes[machine]) if machine.takes else ""
+            machine.doubt = machine.doubt or self._doubt(machine, shapes[machine]) if machine.takes else ""
 
     def _give(self, machine: Machine, supply: Supply, *, is_repeat: bool) -> None:
         for stretch in machine.stretches:
@@ -161,11 +161,7 @@ class Matcher:
             blocks[0] if len(blocks) == 1 else dict.fromkeys(supply for block in blocks for supply in block)
         ):
             run = supply.run
-            if (
-                run.start < end
-                and run.end > start
-                and (place.startswith(run.location) or run.location.startswith(place))
-            ):
+            if run.start < end and run.end > start and is_same_place(place, run.location):
                 yield supply
 
     def _blocks(self, start: Instant, end: Instant) -> range:

@@ -35,6 +35,9 @@ class Migration(migrations.Migration):
                 ),
                 ("first_at", models.BigIntegerField(default=0)),
                 ("last_at", models.BigIntegerField(default=0)),
+                ("total", core.money.ExactDecimalField(default=0)),
+                ("amortized_total", core.money.ExactDecimalField(default=0)),
+                ("num_lines", models.PositiveIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(

@@ -154,6 +154,7 @@ class Migration(migrations.Migration):
             model_name="entry",
             name="reconciliation",
             field=models.ForeignKey(
+                db_index=False,
                 on_delete=django.db.models.deletion.DO_NOTHING,
                 related_name="entries",
                 to="billing.reconciliation",
@@ -214,6 +215,12 @@ class Migration(migrations.Migration):
             model_name="reconciliation",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("is_current", True)), fields=("invoice",), name="one_reconciliation"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="entry",
+            index=models.Index(
+                fields=["reconciliation", "subject_key"], name="billing_ent_reconci_768211_idx"
             ),
         ),
         migrations.AddConstraint(

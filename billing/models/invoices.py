@@ -113,6 +113,9 @@ class Batch(models.Model):
     )
     first_at = models.BigIntegerField(default=0)
     last_at = models.BigIntegerField(default=0)
+    total = ExactDecimalField(default=0)
+    amortized_total = ExactDecimalField(default=0)
+    num_lines = models.PositiveIntegerField(default=0)
 
     def __str__(self) -> str:
         return f"Batch {self.pk}"

@@ -82,11 +82,16 @@ class Subject(models.Model):
 class Entry(models.Model):
     """What one subject adds to one part of the waterfall."""
 
-    reconciliation = models.ForeignKey(Reconciliation, models.DO_NOTHING, related_name="entries")
+    reconciliation = models.ForeignKey(
+        Reconciliation, models.DO_NOTHING, related_name="entries", db_index=False
+    )
     subject_key = models.CharField(max_length=32)
     part = models.CharField(max_length=20, choices=Part)
     amount = ExactDecimalField()
     size = models.FloatField(help_text="For sorting.")
+
+    class Meta:
+        indexes = [models.Index(fields=["reconciliation", "subject_key"])]
 
     def __str__(self) -> str:
         return f"{self.part}: {self.amount}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ class Heading(NamedTuple):
             plain(self.provider),
             plain(self.account).lstrip("0"),
             self.month,
-            plain(self.number),
+            re.findall(r"[^\W_]+", self.number.lower()),
             self.currency,
         )
         return hashlib.sha256(repr(words).encode()).hexdigest()
@@ -85,6 +86,7 @@ class Gathered:
         self.lines: list[str] = []
         # A re-issue may change the price in a description, and the tags.
         self.identity = f"{nature.account.lstrip('0')}|{sku or nature.gpu or nature.kind}|{resource}|"
+        self.identity += "" if sku or resource else nature.description
         what = (nature.kind, nature.description, nature.purchase, nature.location, nature.gpu, nature.gpus)
         self.words = self.identity + "|".join(map(str, (*what, nature.unit, tags)))
 

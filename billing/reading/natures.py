@@ -51,6 +51,7 @@ CARD = r"(?:G?[ABHV]\d00|GH200|MI\d{3}[AX]?|L40S?|A10G|RTX ?(?:PRO )?A?\d{4}%s)\
 SURE_CARD, ANY_CARD = _words(r"\b" + CARD % ""), _words(r"\b" + CARD % r"|[ALTPKM]\d{1,3}|A\d{4}")
 SAYS_GPU = _words(r"\bgpus?\b|nvidia|instinct")
 COUNT = _words(r"\b(\d{1,4}) ?[x×](?![a-z]{3,}large|large)")
+COUNT_BEHIND = _words(r"\b[a-z]{1,3}\d{2,4}[a-z]? [x×] ?(\d{1,2})\b(?![.,]\d| ?h)")
 BESIDE_GPU = _words(
     r"mbps|ebs.?optimi[sz]ed|software|licen[cs]e|marketplace|instance (core|ram)\b|management fee"
 )
@@ -104,7 +105,12 @@ def nature_of(
     gpu = _gpu(words, details, instances, is_free_text or is_pod)
     kind = _stated_kind(words, text, is_free_text) or _kind_of_use(words, text, gpu, is_free_text)
     stated_count = str(details.get("GpuCount", "")) or next(
-        iter(COUNT.findall(f"{words['gpu']} {text}".replace("_", " "))), ""
+        (
+            found[1]
+            for pattern in (COUNT_BEHIND, COUNT)
+            if (found := pattern.search(f"{words['gpu']} {text}".replace("_", " ")))
+        ),
+        "",
     )
     if kind != LineKind.GPU:
         gpu, gpus = "", None
@@ -155,7 +161,7 @@ def _kind_of_use(words: Mapping[str, str], text: str, gpu: str, is_free_text: bo
     beside = (
         LineKind.TRANSFER if TRANSFER.search(around) else LineKind.STORAGE if STORAGE.search(around) else ""
     )
-    if gpu and not BESIDE_GPU.search(text):
+    if gpu and not (BESIDE_GPU.search(text) or STORAGE.match(text) or TRANSFER.match(text)):
         says_time = re.search("(instance|gpu).hour|(Box|Spot)Usage", text, re.IGNORECASE)
         if unit_seconds(unit) or says_time or (not beside and (is_free_text or not unit)):
             return LineKind.GPU

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
+
+from dateutil.relativedelta import relativedelta
 
 from billing.reading.cells import Cells
 from billing.reading.formats import AWS, AZURE, GCP, OUR_SHEET, RUNPOD_V1, RUNPOD_V2, BillFormat
@@ -19,12 +21,18 @@ from core.intake.errors import BadValue
 from core.intake.formats import plain
 from core.intake.report import MOST_LISTED
 from core.intake.tables import Row, Table
-from core.money import ZERO
-from core.slots import HOUR, Instant, day_of, midnight, to_datetime
+from core.intake.times import parse_time
+from core.money import CENT, ZERO, exact_text
+from core.slots import HOUR, Instant, day_of, instant, midnight, to_datetime
 
 T = TypeVar("T")
 DAY = 24 * HOUR
 MOST_REMEMBERED = 30_000
+TOTAL = re.compile(
+    r"\b(?:(?:invoice|grand|net|gross|sub-?) ?)?total\b(?: due)?|\b(?:amount|balance) (?:due|payable)"
+    r"|\b(?:gesamt|netto|brutto|rechnungs|end|zwischen)(?:betrag|summe)|\bsumme?\b",
+    re.IGNORECASE,
+)
 HEADING = ("provider", "payer", "period_start", "month", "number", "currency")
 WORDS = (
     "account",
@@ -86,6 +94,8 @@ class RowReader:
         self.resources: dict[Any, str] = {}
         self.months: dict[Instant, date] = {}
         self.last_start: Instant | None = None
+        self.last_bill: Bill | None = None
+        self.sums, self.summed_rows = [ZERO, ZERO], 0  # of all lines, and of those since the last total
         self.records: list[tuple[Bill, int, dict[str, Any]]] = []
 
     def read(self) -> None:
@@ -110,13 +120,15 @@ class RowReader:
         )
         may_be_undated = self.last_start is not None and meaning.nature.kind != LineKind.GPU
         start = self.last_start = cells.time(row, "start", required=not may_be_undated) or self.last_start
-        if amount is None or start is None or row.failed:
+        if amount is None or start is None or row.failed or self._is_total(row, meaning, quantity, amount):
             return
         end = self._end(row, start, quantity, meaning.nature)
         month = self.months.get(start) or self._month(start)
         bill = _remembered(
             self.bills, (self.heading_cells(row.cells), month, cells.stated_currency), self._bill, row
         )
+        if self.format is OUR_SHEET:
+            bill = self.last_bill = self._own_or_last(row, bill)
         tags = _remembered(self.tags, self.tag_cells(row.cells), cells.tags, row)
         resource = (
             _remembered(self.resources, self.resource_cell(row.cells), self._resource, row) + meaning.machine
@@ -142,6 +154,37 @@ class RowReader:
                 "currency": bill.heading.currency,
             }
             self.records.append((bill, row.number, vars(lines[0][0]) | record))
+
+    def _is_total(self, row: Row, meaning: Meaning, quantity: Decimal | None, amount: Decimal) -> bool:
+        """In a sheet that people made, by its words and by its sum."""
+        if self.format is not OUR_SHEET:
+            return False
+        words, is_dated = self.cells.text(row, "description"), row.raw("start") is not None
+        is_named = bool(TOTAL.fullmatch(words) or (not is_dated and quantity is None and TOTAL.search(words)))
+        is_sum = any(abs(amount - each) < CENT for each in self.sums) and self.summed_rows > (
+            1 if words and not is_named else 0
+        )
+        if is_sum and (is_named or (not is_dated and meaning.nature.kind == LineKind.OTHER)):
+            row.skip("It is a total.")
+            self.table.report.rows -= 1
+            self.sums[1] = ZERO
+            return True
+        if is_named:
+            row.error(
+                "amount",
+                f"It looks like a total, but the lines add up to {exact_text(self.sums[0])}.",
+            )
+            return True
+        self.sums, self.summed_rows = [each + amount for each in self.sums], self.summed_rows + 1
+        return False
+
+    def _own_or_last(self, row: Row, bill: Bill) -> Bill:
+        """A row of tax without a date or a number belongs to the invoice above it."""
+        last = self.last_bill
+        if last is None or row.raw("start") is not None or row.raw("number") is not None:
+            return bill
+        is_alike = row.raw("provider") is None or bill.heading.provider == last.heading.provider
+        return last if is_alike and bill.heading.currency == last.heading.currency else bill
 
     def _lines(
         self, row: Row, meaning: Meaning, bill: Bill, quantity: Decimal | None, amount: Decimal
@@ -256,7 +299,7 @@ class RowReader:
         if end and end > start and (self.format is not OUR_SHEET or end - start < 26 * DAY):
             return end
         if self.format is RUNPOD_V1:
-            return start + self._bucket_seconds
+            return instant(to_datetime(start) + self._bucket)
         day = day_of(start, zone)
         if end and end > start:  # People write a month as from its first day to its last.
             after = day_of(end, zone) + timedelta(days=1)
@@ -271,15 +314,27 @@ class RowReader:
         )
 
     @cached_property
-    def _bucket_seconds(self) -> int:
+    def _bucket(self) -> relativedelta:
         """RunPod's first API does not say how long its buckets are."""
-        index, header = self.cells.at["start"], self.table.layout.header_number
-        times = (
-            str(cells[index])
+        at, header = self.cells.at, self.table.layout.header_number
+        rows = [
+            cells
             for number, cells in self.table.sheet.rows()
-            if number > header and len(cells) > index
+            if number > header and len(cells) > max(at["start"], at["quantity"])
+        ]
+        times = {str(cells[at["start"]]) for cells in rows}
+        if any(re.search(r"[ T](?!00)\d\d?:00", text) for text in times):
+            return relativedelta(hours=1)
+        days = {when.date() for text in times if (when := _moment(text))}
+        longest = max(
+            (int(used) for cells in rows if (used := str(cells[at["quantity"]])).isdecimal()), default=0
         )
-        return HOUR if any(re.search(r"[ T](?!00)\d\d?:00", text) for text in times) else DAY
+        if days and all(day.day == 1 for day in days):
+            return relativedelta(months=1)
+        is_weekly = len({day.weekday() for day in days}) == 1 and (
+            len(days) > 2 or ("resource" in at and longest > 1001 * DAY)
+        )
+        return relativedelta(days=7 if is_weekly else 1)
 
 
 def _remembered(known: dict[Any, T], key: Any, work_out: Callable[[Row], T], row: Row) -> T:
@@ -310,3 +365,10 @@ def _azure_basis(meaning: Meaning, amount: Decimal) -> str:
     if meaning.nature.purchase != COMMITTED or not amount or meaning.category not in ("usage", "purchase"):
         return ""
     return Basis.AMORTIZED if meaning.category == "usage" else Basis.BILLED
+
+
+def _moment(text: str) -> datetime | None:
+    try:
+        return parse_time(text, UTC)
+    except BadValue:
+        return None

@@ -7,10 +7,11 @@ from datetime import datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from billing.models import Entry
 from billing.selectors.runs import current_matches
-from billing.states import Basis
+from billing.states import Basis, Part
 from core.models import Installation
 from core.money import ZERO, total
 from core.slots import HOUR, Instant, instant, round_up, to_datetime
@@ -22,7 +23,7 @@ from fleet.prices import by_line, offers_of
 from fleet.pricing import Tariff
 from planner.models import Job, Run
 from planner.selectors.estimates import HAS_RUN, Estimate, estimates_of, own_total
-from planner.states import JobState, Kind, RunState
+from planner.states import JobState, Kind, RunState, Trust
 
 WAITED_SECONDS = HOUR
 PAID_KINDS = {"gpu_amount": (ChargeKind.GPU,), "storage": DISK_KINDS, "transfer": (ChargeKind.TRANSFER,)}
@@ -118,6 +119,15 @@ class _Judge:
         matches = current_matches().filter(
             Q(run__in=runs) | Q(run__in=real), is_doubtful=False, reconciliation__invoice__basis=Basis.BILLED
         )
+        more_hours = Entry.objects.filter(
+            reconciliation=OuterRef("reconciliation"),
+            subject_key=OuterRef("subject_key"),
+            part=Part.HOURS,
+            size__gte=1,
+        )
+        self.outlasted = set(
+            matches.filter(Exists(more_hours), run__trust=Trust.ASSUMED).values_list("run", flat=True)
+        )
         for run_id, rate, *amounts in matches.values_list(
             "run",
             "reconciliation__exchange_rate",
@@ -147,6 +157,8 @@ class _Judge:
             paid=total(map(self._paid, estimates)),
             is_billed=all(run.is_billed for run in runs),
         )
+        if any(run.pk in self.outlasted for run in runs):
+            return replace(outcome, doubt="Its bill has more hours than were assumed. Report its real times.")
         if len({(run.pool.site_id, run.pool.gpu_type_id) for run in runs}) > 1:
             return replace(outcome, doubt="It ran on several GPU types or sites.")
         return self._compared(outcome, estimates)
@@ -155,7 +167,7 @@ class _Judge:
         """At the run's frozen exchange rate, like its baseline, so that currencies make no saving."""
         gpu, billed = own_total(estimate.actual, (ChargeKind.GPU,)), self.billed[estimate.run.pk]
         if billed.get("expected"):
-            gpu *= (billed["gpu_amount"] or billed["amortized"]) / billed["expected"]
+            gpu *= (billed["amortized"] or billed["gpu_amount"]) / billed["expected"]
         beside = (
             billed.get(name) or own_total(estimate.actual, kinds)
             for name, kinds in PAID_KINDS.items()

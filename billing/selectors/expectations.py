@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
 
-from billing.matching.facts import ExpectedRun, Machine, Span
+from billing.matching.facts import ExpectedRun, Machine, Span, is_same_place
 from billing.models import Invoice, Match
 from billing.states import COMMITTED, Part
 from core.intake.formats import plain
@@ -17,6 +17,7 @@ from fleet.models import Quote
 from planner.selectors.estimates import Estimate, estimates_of, own_total, runs_between
 from planner.states import Trust
 
+POD_DISKS = (ChargeKind.CONTAINER_DISK, ChargeKind.VOLUME_DISK)
 PARTS = {Part.HOURS: GPU_KINDS, Part.STORAGE: DISK_KINDS, Part.TRANSFER: (ChargeKind.TRANSFER,)}
 
 
@@ -84,6 +85,9 @@ def _expected(estimate: Estimate, window: Span, converter: Converter, elsewhere:
         planned={part: billed(due.planned, kinds) for part, kinds in PARTS.items()},
         own_planned=own_total(due.planned),
         actual_gpu=billed(due.actual, GPU_KINDS),
+        disk_price=billed(estimate.actual, POD_DISKS)
+        / first.billed_gpus(run.num_gpus)
+        / (estimate.end - estimate.start),
         is_forecast=any(offer.is_forecast for offer in estimate.tariff.offers),
         is_confirmed=run.trust == Trust.CONFIRMED,
         is_released=run.end_confirmed,
@@ -123,7 +127,7 @@ class QuoteBook:
         quotes = [
             quote
             for quote in self.by_type[gpu_type, purchase]
-            if place.startswith(there := plain(quote.site.location)) or there.startswith(place)
+            if is_same_place(place, plain(quote.site.location))
         ]
         lines = defaultdict(list)
         for quote in [quote for quote in quotes if plain(quote.product) == product] or quotes:

@@ -66,7 +66,12 @@ def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[Chec
     for match, _ in pairs:
         for name in ("gpu_amount", "storage", "transfer"):
             billed[name] += getattr(match, name) * (match.reconciliation.exchange_rate or ZERO)
-    flags = {finding["flag"] for _, subject in pairs for finding in subject.findings}
+    flags = {
+        flag
+        for _, subject in pairs
+        for run_id, flag in subject.details["blamed"]
+        if run_id == estimate.run.pk
+    }
     hours = Decimal(sum(match.gpu_seconds for match, _ in pairs)) / HOUR
     due = total(charge.quantity for charge in estimate.actual if charge.kind == ChargeKind.GPU)
     faults = [Flag(flag).label for flag in (Flag.UNIT, Flag.SPOT, Flag.RATE) if flag in flags]

@@ -4,8 +4,10 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -13,8 +15,9 @@ from billing.lines import unpack_lines
 from billing.matching.accounts import LineGroup, Payer
 from billing.matching.facts import ExpectedRun, Machine, Verdict
 from billing.matching.machines import Billed, add_to_days
-from billing.models import Decision, Invoice, Item
+from billing.models import Decision, Invoice, Item, Subject
 from billing.selectors.expectations import QuoteBook
+from billing.selectors.invoices import current_results
 from billing.selectors.scope import Ruling, Scope
 from billing.states import PART_BY_KIND, LineKind, MatchRule, Part, Remainder
 from core.intake.formats import plain
@@ -35,7 +38,7 @@ COLUMNS = (
     "gpu",
     "gpus",
 )
-COLUMNS += ("is_pod", "resource", "tags", "amount")  # type: ignore[assignment]
+COLUMNS += ("unit", "is_pod", "resource", "tags", "amount")  # type: ignore[assignment]
 # These never belong to a machine, whatever resource they name.
 WHOLE_BILL: dict[str, Remainder] = {
     LineKind.TAX: Remainder.TAX_AND_CREDITS,
@@ -58,6 +61,8 @@ class Sorter:
     def __init__(self, provider_id: int, runs: Sequence[ExpectedRun], quotes: QuoteBook) -> None:
         self.scope, self.quotes, self.names = Scope(provider_id), quotes, GpuNames(Report(""))
         self.runs = {run.id: run for run in runs}
+        self.first_seen: dict[str, tuple[str, tuple[str, int | None]]] = {}
+        self._hardware = cache(self._look_up_hardware)
         self.runs_by_job = defaultdict(list)
         for run in runs:
             for job_id in filter(None, (run.job_id, run.group_id)):
@@ -73,8 +78,12 @@ class Sorter:
         rows = items.values_list(*COLUMNS, named=True)
         machines: dict[str, Machine] = {}
         groups: dict[tuple[Any, ...], LineGroup] = {}
+        self.first_seen.clear()
         # GPU time comes first, since it makes a machine of a resource.
-        for part in (rows.filter(kind=LineKind.GPU), rows.exclude(kind=LineKind.GPU)):
+        for part in (
+            rows.filter(kind=LineKind.GPU).order_by("account", "gpu"),
+            rows.exclude(kind=LineKind.GPU),
+        ):
             for item in part.iterator(chunk_size=5000):
                 ruling = self.scope.ruling(item.account, item.account_name, item.service, item.tags)
                 if name := self._machine_name(item, ruling, machines):
@@ -85,12 +94,14 @@ class Sorter:
                     self._add(machines[name], item, ruling)
                 else:
                     _add_to_group(groups, item, ruling, invoice.is_whole_in_scope)
+                    if item.kind == LineKind.CREDIT and (machine := machines.get(short_id(item.resource))):
+                        machine.discount -= min(0, item.amount)
         decisions = {
             each.subject_key: each
             for each in Decision.objects.filter(provider=invoice.provider_id, month=invoice.month)
         }
         for name, machine in machines.items():
-            self._apply_rental(machine, self.rentals.get(name))
+            self._apply_rental(machine, self.rentals.get(name.partition("\n")[0]))
             self._apply_decision(machine, decisions.get(machine.key))
         return list(machines.values()), list(groups.values())
 
@@ -98,36 +109,51 @@ class Sorter:
         resource = short_id(item.resource)
         if item.kind in WHOLE_BILL:
             return ""
-        if resource in self.rentals or resource in machines:
-            return resource
+        if resource in self.rentals:
+            return self._told_apart(resource, item)
+        if resource in machines and (name := self._told_apart(resource, item)) in machines:
+            return name
         is_ours = item.kind == LineKind.GPU or ruling.run_ids or ruling.job_ids or (item.is_pod and resource)
         if ruling.in_scope is False or not is_ours:
             return ""
-        return resource or repr(
-            (
-                item.gpu,
-                item.location,
-                item.purchase,
-                item.account,
-                ruling.team_id,
-                ruling.run_ids,
-                ruling.job_ids,
+        return (
+            self._told_apart(resource, item)
+            if resource
+            else repr(
+                (
+                    item.gpu,
+                    item.location,
+                    item.purchase,
+                    item.account,
+                    ruling.team_id,
+                    ruling.run_ids,
+                    ruling.job_ids,
+                )
             )
         )
+
+    def _told_apart(self, resource: str, item: Any) -> str:
+        """Two projects may use one name, and an instance keeps its id when it is given other GPUs."""
+        gpu_type = self._hardware(item.gpu)[:2] if item.kind == LineKind.GPU else ("", None)
+        account, first_type = self.first_seen.setdefault(resource, (item.account, gpu_type))
+        is_elsewhere = account and item.account and item.account != account
+        is_resized = gpu_type[1] and first_type[1] and gpu_type != first_type
+        return resource + f"\n{item.account}" * bool(is_elsewhere) + f"\n{gpu_type}" * bool(is_resized)
 
     def _add(self, machine: Machine, item: Any, ruling: Ruling) -> None:
         machine.item_ids.append(item.pk)
         machine.is_pod |= item.is_pod or "pod" in item.description.lower().split()
+        machine.has_disks_inside |= item.is_pod and item.kind == LineKind.GPU and item.unit == "ms"
         machine.team_id = machine.team_id or ruling.team_id
         if item.kind == LineKind.GPU and not (machine.gpu_type and machine.location):
             machine.location, machine.region = plain(item.location), item.location
             machine.gpu_type, gpus, machine.product = self._hardware(item.gpu)
-            machine.gpus = item.gpus or gpus
+            machine.gpus = item.gpus or gpus or machine.gpus
         tagged = [self.runs[run_id] for run_id in ruling.run_ids if run_id in self.runs]
         if tagged := tagged or [run for job_id in ruling.job_ids for run in self.runs_by_job.get(job_id, ())]:
             machine.linked, machine.rule = list(dict.fromkeys((*machine.linked, *tagged))), MatchRule.TAG
 
-    def _hardware(self, name: str) -> tuple[str, int | None, str]:
+    def _look_up_hardware(self, name: str) -> tuple[str, int | None, str]:
         """The GPU type, and for an instance type its GPUs and its name."""
         if name in ("", "GPU"):
             return "", None, ""
@@ -216,6 +242,20 @@ def with_items(machines: Sequence[Machine]) -> Iterator[tuple[Machine, list[Bill
                     for pk in machine.item_ids
                 ],
             )
+
+
+def billed_earlier(machine: Machine, invoices: Sequence[Invoice]) -> list[Billed]:
+    """What the provider's earlier bills have for it."""
+    results = current_results().filter(
+        invoice__provider=invoices[0].provider_id,
+        invoice__basis=invoices[0].basis,
+        invoice__month__lt=invoices[0].month,
+    )
+    subjects = Subject.objects.filter(
+        reconciliation__in=list(results.values_list("pk", flat=True)), key=machine.key
+    )
+    item_ids = [pk for details in subjects.values_list("details", flat=True) for pk in details["items"]]
+    return next(with_items([replace(machine, item_ids=item_ids)]))[1]
 
 
 def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:

@@ -13,7 +13,7 @@ from dateutil.relativedelta import relativedelta
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from billing.models import Batch, Invoice
+from billing.models import Batch, Invoice, Item
 from billing.models.invoices import stored_file
 from billing.reading.formats import AWS, FOCUS
 from billing.reading.gathering import Bill
@@ -62,6 +62,7 @@ def invoice_store(
             provider=provider,
             account=heading.account,
             series=heading.series,
+            number=stored.number if stored and verdict.kept else "",
             version=Invoice.objects.filter(series=heading.series, basis=basis).count() + 1,
             format=bill.format.table.name,
             basis=basis,
@@ -79,16 +80,28 @@ def invoice_store(
         max(end, invoice.ends_at or end),
     )
     invoice.number = ", ".join(sorted(bill.numbers | set(filter(None, invoice.number.split(", ")))))[:200]
-    invoice.total, invoice.num_lines = total([invoice.total, bill.total]), invoice.num_lines + bill.num_lines
+    invoice.total = total([invoice.total, bill.total, *(part.total for part in verdict.kept)])
+    invoice.num_lines += bill.num_lines + sum(part.num_lines for part in verdict.kept)
     if bill.format in (AWS, FOCUS):
-        invoice.amortized_total = total([invoice.amortized_total or ZERO, bill.amortized])
+        invoice.amortized_total = total(
+            [
+                invoice.amortized_total or ZERO,
+                bill.amortized,
+                *(part.amortized_total for part in verdict.kept),
+            ]
+        )
     invoice.save()
+    for part in verdict.kept:
+        _carry_over(part, invoice)
     Batch.objects.filter(pk=bill.batch_id or 0).update(
         invoice=invoice,
         fingerprint=fingerprint(bill.fingerprint),
         sample=bill.sample,
         first_at=bill.first_at,
         last_at=bill.last_at,
+        total=bill.total,
+        amortized_total=bill.amortized,
+        num_lines=bill.num_lines,
     )
     action = "got a further part" if is_part else "re-issued" if stored else "added"
     changes.log(
@@ -103,6 +116,19 @@ def invoice_store(
     )
     mark_stale(pk=invoice.pk)
     return invoice
+
+
+def _carry_over(part: Batch, invoice: Invoice) -> None:
+    """As a copy, so that the earlier version stays whole."""
+    items = Item.objects.filter(batch=part.pk).order_by("pk")
+    item_ids = list(items.values_list("pk", flat=True))
+    part.pk, part.invoice = None, invoice
+    part.save(force_insert=True)
+    for first in range(0, len(item_ids), 200):
+        copies = list(items.filter(pk__in=item_ids[first : first + 200]))
+        for item in copies:
+            item.pk, item.batch = None, part
+        Item.objects.bulk_create(copies)
 
 
 def _period(bill: Bill) -> tuple[date, datetime, datetime]:
@@ -139,7 +165,7 @@ def invoice_type_in(
             "invoice",
             "typed-in.csv",
             sheet,
-            Options(earlier="replace", decimal_mark="."),
+            Options(earlier="reissue", decimal_mark="."),
             by=by,
             now=now,
             apply=True,

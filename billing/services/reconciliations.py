@@ -14,11 +14,11 @@ from django.db.models import F, Max, QuerySet
 from billing.matching.accounts import BORNE_OUT, Accounts, book_runs
 from billing.matching.facts import Limits, Machine, Span
 from billing.matching.findings import Inspector
-from billing.matching.machines import prepare
+from billing.matching.machines import prepare, remember, take_out_disks
 from billing.matching.matcher import Matcher
 from billing.models import Batch, ClosedMonth, Invoice, Item, Match, Reconciliation, Tolerances
 from billing.selectors.expectations import QuoteBook, expected_runs
-from billing.selectors.sorting import Sorter, add_days, with_items
+from billing.selectors.sorting import Sorter, add_days, billed_earlier, with_items
 from billing.services.results import discard, write_hidden
 from billing.states import LineKind, Part
 from core.models import Installation
@@ -186,12 +186,15 @@ def _match(
     for _, same in groupby(with_items(machines), lambda pair: pair[0].key):
         seen: set[Any] = set()
         for machine, items in same:
+            if first < window[0] and any(line.start < window[0] for item in items for line in item.lines):
+                remember(seen, billed_earlier(machine, invoices))
             prepare(machine, items, seen, matcher.likeliest_run, day)
     matcher.match(machines)
     inspector = Inspector(
         limits, quotes.highest_price, converter.currency, lambda at: moment(to_datetime(at), zone=zone)
     )
     for machine in machines:
+        take_out_disks(machine)
         inspector.inspect(machine)
         accounts[machine.invoice_id].book_machine(machine)
     if main in invoices:

@@ -147,6 +147,7 @@ def _details(booked: Booked) -> dict[str, Any]:
             {"flag": each.flag, "amount": exact_text(each.amount), "text": each.text}
             for each in machine.findings
         ],
+        "blamed": sorted({(each.run.id, each.flag) for each in machine.blamed if each.run}),
         "payers": [[*payer, exact_text(share)] for payer, share in payers.items()],
         "has_id": machine.has_id,
         "rental": machine.rental_id,

@@ -90,7 +90,7 @@ class Linker:
         return job_ids
 
     def _worth_following(self, fresh: list[tuple[str, SeenJob]]) -> list[tuple[str, SeenJob]]:
-        """Running ones first. Not what is on record, is from before the first sync, or is planned inference."""
+        """Running ones first. Not what is on record, is older than the first sync, or is inference."""
         since, ended = instant(self.cluster.first_synced_at or self.now), dict[str, int]()
         over = [key for key, job in fresh if job.phase.is_over and job.start]
         for first in range(0, len(over), CHUNK):

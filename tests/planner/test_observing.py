@@ -12,9 +12,10 @@ from core.slots import instant
 from fleet.backends.slurm.collect import FIELD, RECORD, SQUEUE
 from fleet.models import Cluster, Node, Outage
 from fleet.services.clusters import cluster_save, report_token_create
-from planner.models import Job, ReplanRequest, Run
+from planner.models import Job, ReplanRequest, Run, Solve
 from planner.selectors.adherence import adherence
-from tests.company import fresh, local, runs
+from planner.services.replanning import replan_if_due
+from tests.company import ITERATIONS, fresh, local, runs
 
 
 class Slurm:
@@ -146,7 +147,7 @@ def test_an_assumed_run_gives_way_at_once_to_jobs_that_really_have_its_gpus(comp
     slurm.show("1", Account="language")
     slurm.sync()
     assert (fresh(job).state, Job.objects.get(is_foreign=True).team) == ("waiting", company.language)
-    assert company.plan().bookings[job.pk].start == local("11:30")
+    assert company.plan().bookings[job.pk].start == instant(local("11:30"))
 
 
 def test_the_same_report_twice_changes_nothing(company, slurm):
@@ -277,7 +278,8 @@ def test_whatever_the_scheduler_does_the_runs_hold_exactly_its_gpus(company, slu
             slurm.show(held[node], fate, node * (fate != "PENDING"), EndTime=now - 10)
         slurm.sync()
         if step % 4 == 0:
-            company.plan()
+            replan_if_due(timezone.now, iterations=ITERATIONS)
+            assert not Solve.objects.exclude(error="").exists()
         real = Run.objects.filter(state="running", trust="confirmed")
         expected = [int(job["tres-alloc"][-1]) for job in slurm.jobs.values() if job["State"] == "RUNNING"]
         assert sorted(real.values_list("num_gpus", flat=True)) == sorted(expected)

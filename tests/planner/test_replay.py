@@ -46,7 +46,7 @@ def played(jobs, policy, **asked):
         ("microsoft_itp_cluster10.csv", 260, 32.8),
         ("helios_venus_2vc_2020-09.csv", 1867, 25.7),
         ("slurm_sacct_sonar_2024-11.txt", 16, 0.2),
-        ("slurm_sacct_sonar_2025-09.txt", 59, 18.5),
+        ("slurm_sacct_sonar_2025-09.txt", 65, 18.5),
         ("alibaba_openb_pods_default.csv", 6203, 149.3),
     ],
 )

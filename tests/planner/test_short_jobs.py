@@ -3,6 +3,7 @@
 from decimal import Decimal
 from itertools import pairwise
 
+from core.slots import to_datetime
 from planner.models import Job, Run
 from tests.company import local
 
@@ -34,14 +35,14 @@ def test_a_newcomer_joins_a_lane_and_a_cancelled_first_job_leaves_it_whole(compa
     first = company.submit("experiment", 128, 0.1)
     company.plan()
     others = [company.submit("experiment", 128, 0.05) for _ in range(2)]
-    assert [booking.start for booking in company.plan().bookings.values()] == [
+    assert [to_datetime(booking.start) for booking in company.plan().bookings.values()] == [
         local("09:15"),
         local("09:21"),
         local("09:24"),
     ]
     company.api(company.lead).post(f"/api/v1/jobs/{first.pk}/cancel/")
     bookings = company.plan().bookings
-    assert [bookings[job.pk].start for job in others] == [local("09:15"), local("09:18")]
+    assert [to_datetime(bookings[job.pk].start) for job in others] == [local("09:15"), local("09:18")]
 
 
 def test_rented_short_jobs_pay_for_their_minutes(company):
