@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from core.slots import Instant
@@ -24,27 +25,35 @@ def pack_line(
     position: int, start: Instant, end: Instant, quantity: Decimal | None, amount: Decimal, amortized: Decimal
 ) -> str:
     used, spread = "" if quantity is None else quantity, "" if amortized == amount else amortized
-    return f"{position} {start} {end} {used} {amount} {spread}"
+    return f"{position} {start} {end} {used!s} {amount!s} {spread!s}"
 
 
 def unpack_lines(text: str) -> Iterator[Line]:
     for packed in text.split("\n"):
-        position, start, end, quantity, amount, amortized = packed.split(" ")
-        billed = Decimal(amount)
-        yield Line(
-            int(position),
-            int(start),
-            int(end),
-            Decimal(quantity) if quantity else None,
-            billed,
-            Decimal(amortized) if amortized else billed,
-        )
+        position, start, end, numbers = packed.split(" ", 3)
+        yield Line(int(position), int(start), int(end), *_numbers(numbers))
+
+
+@lru_cache(maxsize=1000)
+def _numbers(text: str) -> tuple[Decimal | None, Decimal, Decimal]:
+    """Most hours of a machine have the same."""
+    quantity, amount, amortized = text.split(" ")
+    return Decimal(quantity) if quantity else None, Decimal(amount), Decimal(amortized or amount)
 
 
 def pack_rows(rows: Sequence[tuple[int, int, Sequence[Any]]]) -> bytes:
     """Each is the index of its sheet, its number there, and its cells."""
-    return zlib.compress(json.dumps(rows, default=str, separators=(",", ":")).encode(), level=1)
+    try:  # Cells of plain text are joined, which is several times faster.
+        text = "\x1e".join([f"{sheet}\x1f{number}\x1f" + "\x1f".join(cells) for sheet, number, cells in rows])
+    except TypeError:
+        text = ""
+    if text.count("\x1e") != len(rows) - 1 or text.count("\x1f") != sum(len(row[2]) + 1 for row in rows):
+        text = json.dumps(rows, default=str, separators=(",", ":"))
+    return zlib.compress(text.encode(errors="replace"), level=1)
 
 
 def unpack_rows(packed: bytes | memoryview) -> list[list[Any]]:
-    return list(json.loads(zlib.decompress(packed)))
+    if (text := zlib.decompress(packed).decode()).startswith("["):
+        return list(json.loads(text))
+    rows = (row.split("\x1f") for row in text.split("\x1e"))
+    return [[int(sheet), int(number), cells] for sheet, number, *cells in rows]

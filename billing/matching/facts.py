@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from billing.states import Flag, MatchRule
@@ -144,6 +145,7 @@ class Machine:
 QuotedPrice = Callable[[Machine, str, Span], Decimal | None]
 
 
+@lru_cache(maxsize=1000)
 def is_same_place(one: str, other: str) -> bool:
     """Of plain names. A zone lies in its region, but `eastus2` is not in `eastus`. An empty one fits any."""
     short, long = sorted((one, other), key=len)

@@ -287,6 +287,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "matching_since",
+                    models.DateTimeField(help_text="Set while a process matches it.", null=True),
+                ),
+                (
                     "error",
                     models.CharField(blank=True, help_text="Why matching last failed.", max_length=300),
                 ),

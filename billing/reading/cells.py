@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, tzinfo
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -20,6 +20,7 @@ from core.slots import Instant, instant
 
 # All but `1.234`, whose point may set off thousands.
 IS_PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,15}(?:\.\d{1,40})?(?:[eE]-\d)?", re.ASCII).fullmatch
+HASHABLE_TIMES = (str, date)
 LARGEST, SMALLEST = Decimal("1e15"), Decimal("1e-45")
 
 
@@ -57,8 +58,8 @@ class Cells:
         if name not in self.at:
             return None
         cell = row.cells[self.at[name]]
-        if type(cell) is str and IS_PLAIN(cell):
-            return Decimal(cell)
+        if type(cell) is str and (plain := _plain_number(cell)) is not None:
+            return plain
         amount = row.amount(self.keys[name], required=required)
         if amount is None:
             return None
@@ -72,7 +73,7 @@ class Cells:
         if name not in self.at:
             return None
         cell = row.cells[self.at[name]]
-        if isinstance(cell, str | date) and (known := self.instants.get(cell)):
+        if isinstance(cell, HASHABLE_TIMES) and (known := self.instants.get(cell)):
             return known
         when = row.time(self.keys[name], required=required, zone=self.zone, date_order=self.date_order)
         if when is None:
@@ -113,6 +114,11 @@ class Cells:
             except BadValue:
                 self.table.report.note("Some tags cannot be read. Their lines count, without tags.")
         return json.dumps(tags, sort_keys=True) if tags else ""
+
+
+@lru_cache(maxsize=10_000)
+def _plain_number(text: str) -> Decimal | None:
+    return Decimal(text) if IS_PLAIN(text) else None
 
 
 def _day(cell: Any, zone: tzinfo, order: str) -> int | None:

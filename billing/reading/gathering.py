@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from billing.lines import pack_line, pack_rows
@@ -20,7 +21,7 @@ from core.intake.formats import plain
 from core.money import ZERO
 from core.slots import FOREVER, Instant
 
-SAMPLE = 200
+SAMPLE, PRIME = 200, 2**64 - 59
 MOST_LINES_HELD, MOST_ITEMS_HELD = 200_000, 30_000
 ITEM_COLUMNS = ("batch_id", *Nature.__annotations__, "resource", "tags", "amount", "num_lines", "lines")
 
@@ -85,10 +86,12 @@ class Gathered:
         self.amount, self.is_gpu = ZERO, nature.kind == LineKind.GPU
         self.lines: list[str] = []
         # A re-issue may change the price in a description, and the tags.
-        self.identity = f"{nature.account.lstrip('0')}|{sku or nature.gpu or nature.kind}|{resource}|"
-        self.identity += "" if sku or resource else nature.description
+        identity = f"{nature.account.lstrip('0')}|{sku or nature.gpu or nature.kind}|{resource}|"
+        identity += "" if sku or resource else nature.description
         what = (nature.kind, nature.description, nature.purchase, nature.location, nature.gpu, nature.gpus)
-        self.words = self.identity + "|".join(map(str, (*what, nature.unit, tags)))
+        words = identity + "|".join(map(str, (*what, nature.unit, tags)))
+        self.identity = zlib.crc32(identity.encode())
+        self.words = int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest())
 
 
 class Gatherer:
@@ -141,9 +144,14 @@ class Gatherer:
             bill.first_at = start
         if end > bill.last_at:
             bill.last_at = end
-        words = f"{item.words}|{start}|{end}|{float(quantity or 0):.12g}|{amount.normalize() or 0}"
-        bill.fingerprint += int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest())
-        identity = zlib.crc32(f"{item.identity}{start}".encode())
+        # Python's hash of a number is the same for equal values, in every process.
+        mixed = (
+            ((item.words * 31 + start) * 1_000_003 + end) * 998_244_353
+            + hash(amount) * 7
+            + _rounded_hash(quantity)
+        )
+        bill.fingerprint += mixed * mixed % PRIME
+        identity = zlib.crc32(b"%d" % start, item.identity)
         if identity in bill.wanted:
             bill.found.add(identity)
         if identity < bill.threshold:
@@ -184,6 +192,12 @@ class Gatherer:
         insert_rows(Item, ITEM_COLUMNS, rows)
         self.items.clear()
         self.lines_held = 0
+
+
+@lru_cache(maxsize=10_000)
+def _rounded_hash(quantity: Decimal | None) -> int:
+    """A spreadsheet keeps only so many digits."""
+    return hash(float(f"{float(quantity or 0):.12g}"))
 
 
 def discard_hidden(source: Source) -> None:

@@ -120,7 +120,9 @@ class RowReader:
         )
         may_be_undated = self.last_start is not None and meaning.nature.kind != LineKind.GPU
         start = self.last_start = cells.time(row, "start", required=not may_be_undated) or self.last_start
-        if amount is None or start is None or row.failed or self._is_total(row, meaning, quantity, amount):
+        if amount is None or start is None or row.failed:
+            return
+        if self.format is OUR_SHEET and self._is_total(row, meaning, quantity, amount):
             return
         end = self._end(row, start, quantity, meaning.nature)
         month = self.months.get(start) or self._month(start)
@@ -157,8 +159,6 @@ class RowReader:
 
     def _is_total(self, row: Row, meaning: Meaning, quantity: Decimal | None, amount: Decimal) -> bool:
         """In a sheet that people made, by its words and by its sum."""
-        if self.format is not OUR_SHEET:
-            return False
         words, is_dated = self.cells.text(row, "description"), row.raw("start") is not None
         is_named = bool(TOTAL.fullmatch(words) or (not is_dated and quantity is None and TOTAL.search(words)))
         is_sum = any(abs(amount - each) < CENT for each in self.sums) and self.summed_rows > (

@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 REACH = 35 * 24 * HOUR
 # Up to this size, matching takes about a second, and a page waits for it.
 INLINE_LINES = 20_000
+LEASE = timedelta(minutes=10)
 
 
 def is_closed(month: date) -> bool:
@@ -74,15 +75,24 @@ def reconcile_stale(
         if only is not None and provider_id not in only:
             continue
         for invoices in _together(provider_id):
-            ids = [invoice.pk for invoice in invoices]
-            if stale.filter(pk__in=ids).exists() and sum(each.num_lines for each in invoices) <= (
-                most_lines or 10**12
-            ):
+            theirs = stale.filter(pk__in=[invoice.pk for invoice in invoices])
+            if sum(each.num_lines for each in invoices) <= (most_lines or 10**12) and _claim(theirs, now):
                 try:
                     _reconcile(invoices, now)
                 except Exception as error:
                     logger.exception("Matching %s failed", invoices[0])
-                    stale.filter(pk__in=ids).update(error=(str(error) or type(error).__name__)[:300])
+                    theirs.update(error=(str(error) or type(error).__name__)[:300])
+                finally:
+                    Invoice.objects.filter(provider=provider_id, matching_since=now).update(
+                        matching_since=None
+                    )
+
+
+def _claim(stale: QuerySet[Invoice], now: datetime) -> bool:
+    """Matching twice at once is harmless, but takes minutes from a second process."""
+    return not stale.filter(matching_since__gt=now - LEASE).exists() and bool(
+        stale.update(matching_since=now)
+    )
 
 
 def discard_outdated(now: datetime) -> None:

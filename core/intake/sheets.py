@@ -98,10 +98,10 @@ class _Delimited:
                 number = reader.line_num + 1
 
     def _lines(self, file: TextIO) -> Iterator[str]:
-        self.characters_read = 0
-        while line := file.readline(settings.MAX_ROW_BYTES + 1):
-            if len(line) > settings.MAX_ROW_BYTES:
-                raise too_large(f"A row of {self.part.name}", settings.MAX_ROW_BYTES, "for one row")
+        self.characters_read, limit = 0, settings.MAX_ROW_BYTES
+        while line := file.readline(limit + 1):
+            if len(line) > limit:
+                raise too_large(f"A row of {self.part.name}", limit, "for one row")
             self.characters_read += len(line)
             self.last_line = line
             yield "" if line.startswith("```") else line.strip("\ufeff\x1a\0")

@@ -72,12 +72,13 @@ class Table:
     on_progress: Callable[[float], None]
 
     def __iter__(self) -> Iterator["Row"]:
+        most_rows = settings.MAX_FILE_ROWS
         for number, cells, reason in self._classified():
             if reason:
                 self.report.skip(reason, sheet=self.sheet.name, row=number)
                 continue
             self.report.rows += 1
-            if self.report.rows > settings.MAX_FILE_ROWS:
+            if self.report.rows > most_rows:
                 raise too_many_rows(self.sheet.name)
             if self.report.rows % 2000 == 0:
                 self.on_progress(self.sheet.share_read())
@@ -123,8 +124,11 @@ class Table:
     def _classified(self) -> Iterator[tuple[int, Cells, str]]:
         """Each row that is not empty, with the reason if it is not data."""
         header = self.layout.header
-        first = next(filter(None, header))
+        first, ordinary = next(filter(None, header)), None
         for number, cells in self.sheet.rows():
+            if ordinary and len(cells) > 2 and cells[0] == ordinary and _is_filled(cells[1]):
+                yield number, cells, ""  # It begins as the last row did, which no rule below is about.
+                continue
             lead = next(filter(_is_filled, cells), None) if number > self.layout.header_number else None
             if lead is None:
                 continue
@@ -139,6 +143,10 @@ class Table:
                 self.width > 2 and re.search(r"[^\W\d]{3}.* ", words) and sum(map(_is_filled, cells)) == 1
             ):
                 reason = "It is a remark."
+            is_ordinary = (
+                words.strip("-=:+| ") and words != first and not (TOTAL.match(words) or words.startswith("#"))
+            )
+            ordinary = lead if is_ordinary and lead is cells[0] else None
             yield number, cells, reason
 
     def _is_total(self, words: str, cells: Cells) -> bool:

@@ -47,8 +47,10 @@ Task = Callable[[Lap], Any]
 class Search:
     """One solve. Another thread may read `stage`, `best` and `bound` while it runs."""
 
-    def __init__(self, problem: Problem, efforts: Sequence[Effort], seed: int) -> None:
-        self.problem, self.efforts = problem, efforts
+    def __init__(
+        self, problem: Problem, efforts: Sequence[Effort], seed: int, needs_bound: bool = True
+    ) -> None:
+        self.problem, self.efforts, self.needs_bound = problem, efforts, needs_bound
         self.dice = [new_dice(seed, worker) for worker in range(len(efforts))]
         self.weights = np.outer(MISS_PRICES, (1, 0.5 / problem.slots)) * problem.top_value
         self.root = Relaxation(problem, self.weights, self.dice[0])
@@ -231,7 +233,7 @@ class Search:
         seconds, iterations = (None, GRACE_ITERATIONS) if first.seconds is None else (GRACE_SECONDS, None)
         self.efforts = [Effort(time.monotonic(), seconds, iterations, first.halt) for _ in range(2)]
         tasks: list[Task] = [partial(self.polisher.tidy, self.plan)]
-        if self.bound is None or not self.proven:
+        if self.needs_bound and (self.bound is None or not self.proven):
             tasks.append(self._current_prover().work)
         self.best = self._together(tasks, 1.0)[0]
         self._ended()

@@ -18,12 +18,14 @@ def solve(
     warm_start: Iterable[Placement] = (),
     cancelled: Callable[[], bool] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    needs_bound: bool = True,
 ) -> Result:
     """Return the best plan found within `seconds` and `iterations`, whichever ends first.
 
     The plan passes `check`, and is no worse than `warm_start` if that does; what is stale in a warm start
     is dropped. With `seconds=None`, the same `iterations`, `seed` and `workers` give the same plan.
     `cancelled` and `on_progress` are called on the calling thread. Loading the kernels is not timed.
+    Without `needs_bound`, the bound gets no last push, which is most of a very short solve.
 
     Raises ScenarioError if the pinned jobs alone exceed a capacity or a budget, and ValueError if there
     is no limit or no worker.
@@ -36,7 +38,7 @@ def solve(
     from planner.engine.warming import load_kernels
 
     load_kernels()
-    supervisor = Supervisor(scenario, seconds, iterations, seed, workers, tuple(warm_start))
+    supervisor = Supervisor(scenario, seconds, iterations, seed, workers, tuple(warm_start), needs_bound)
     return supervisor.run(cancelled or (lambda: False), on_progress or (lambda _: None))
 
 

@@ -29,7 +29,9 @@ class Supervisor:
         seed: int,
         workers: int,
         warm_start: tuple[Placement, ...],
+        needs_bound: bool = True,
     ) -> None:
+        self.needs_bound = needs_bound
         self.scenario, self.seed, self.warm_start = scenario, seed, warm_start
         self.began, self.halt = time.monotonic(), threading.Event()
         self.efforts = [Effort(self.began, seconds, iterations, self.halt) for _ in range(workers)]
@@ -73,7 +75,10 @@ class Supervisor:
         warm_score = check(scenario, self.warm_start)
         unfit = {violation.job for violation in warm_score.violations}
         wishes = model.rows(placement for placement in self.warm_start if placement.job not in unfit)
-        search, meter = self.running = Search(model.problem, self.efforts, self.seed), _Meter(model)
+        search, meter = self.running = (
+            Search(model.problem, self.efforts, self.seed, self.needs_bound),
+            _Meter(model),
+        )
         stopped_by = search.run(wishes)
 
         placements = model.placements(search.plan.rows)

@@ -67,20 +67,10 @@ class JobWriter:
         """Time kept free before the deadline in case the job overruns: at most the slack that it has."""
         if not (self.snapshot.rules.overrun_allowance and job.is_waiting and job.num_gpus):
             return 0
-        left = work.work_left(job, self.snapshot.runs_of(job.id))
-        seconds = left / job.num_gpus / self.usual_speed * HOUR
-        slack = (
-            deadline - round_up(max(job.release, self.snapshot.now)) - round_up(int(seconds)) - SPARE_SECONDS
-        )
-        return max(
-            0,
-            min(
-                slack,
-                int(
-                    self.snapshot.rules.overrun_allowance * job.work / job.num_gpus / self.usual_speed * HOUR
-                ),
-            ),
-        )
+        pace = job.num_gpus * self.usual_speed / HOUR
+        whole, left = job.work / pace, work.work_left(job, self.snapshot.runs_of(job.id)) / pace
+        soonest = round_up(max(job.release, self.snapshot.now)) + round_up(int(left)) + SPARE_SECONDS
+        return int(max(0, min(deadline - soonest, self.snapshot.rules.overrun_allowance * whole)))
 
     def _work_ahead(self, job: JobFacts, num_gpus: int) -> float:
         left = work.work_left(job, self.snapshot.runs_of(job.id), self.horizon.start)

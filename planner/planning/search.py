@@ -21,6 +21,7 @@ class Effort:
     seconds: float
     iterations: int | None = None
     threads: int = 2
+    needs_bound: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def search(
             iterations=effort.iterations,
             workers=effort.threads,
             warm_start=warm_start,
+            needs_bound=effort.needs_bound,
             cancelled=cancelled,
             on_progress=on_progress if show else None,
         )

@@ -37,6 +37,12 @@ class Assumptions:
     load: float = _assumed(
         117, "Load, %", 1, 1000, "Sizes the fleet when there is none, and no number of GPUs."
     )
+    overrun_percent: float = _assumed(
+        150, "gpuplan's allowance for overruns, %", 0, 500, "In place of the planning rule."
+    )
+    move_price: float = _assumed(
+        0, "gpuplan's price of moving a job", 0, 10**6, "In place of the planning rule."
+    )
     own_price: float = _assumed(1.1, "A bought GPU, per hour", 0, 10**6, "Written off, with power and space.")
     committed_price: float = _assumed(1.8, "A committed GPU, per hour", 0, 10**6)
 

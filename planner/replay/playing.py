@@ -35,9 +35,14 @@ def replay(
     arrivals, notes, assumed = arrivals_in(log.jobs, question), list(log.notes), question.assumptions
     world = world_for(arrivals, question, now, notes)
     end = world.empty.now + question.days * DAY
-    plays = {name: (name, world.with_quotas(arrivals) if name == "quota" else world) for name in POLICIES}
+    ours = world.as_gpuplan()
+    plays = {
+        "optimize": ("optimize", ours),
+        "quota": ("quota", world.with_quotas(arrivals)),
+        "backfill": ("backfill", world),
+    }
     more = {"buy": (question.buy, assumed.own_price), "commit": (question.commit, assumed.committed_price)}
-    for name, grow in (("buy", world.with_bought), ("commit", world.with_committed)):
+    for name, grow in (("buy", ours.with_bought), ("commit", ours.with_committed)):
         if gpus := more[name][0]:
             plays[name] = ("optimize", grow(gpus))
     steps, done = (
@@ -94,7 +99,9 @@ def world_for(arrivals: Sequence[Arrival], question: Question, now: datetime, no
         notes += ["No quote holds, so nothing can be rented."] * (
             not any(pool.offers for pool in fleet.pools.values())
         )
-    rules = replace(PlanningRules.load().facts, daily_rent_budget=None, approval_above=None)
+    rules = replace(
+        PlanningRules.load().facts, daily_rent_budget=None, approval_above=None, overrun_allowance=0
+    )
     empty = Snapshot(start, zone, installation.currency, rules, fleet, {})
     return World(empty, gpu_type.speed or 1, homes_of(arrivals, fleet, known), assumed)
 

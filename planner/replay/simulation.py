@@ -22,7 +22,7 @@ from planner.states import JobState, RunState
 
 Policy = Callable[[Problem], Mapping[int, Booking]]
 # Limited by iterations and not by the clock, so that a replay repeats exactly.
-EFFORT = Effort(0, iterations=3000, threads=1)
+EFFORT = Effort(0, iterations=500, threads=1, needs_bound=False)
 
 
 def optimize(problem: Problem) -> Mapping[int, Booking]:

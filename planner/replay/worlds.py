@@ -56,6 +56,14 @@ class World:
             own_only=is_experiment,
         )
 
+    def as_gpuplan(self) -> Self:
+        rules = replace(
+            self.empty.rules,
+            overrun_allowance=self.assumed.overrun_percent / 100,
+            move_price=self.assumed.move_price,
+        )
+        return replace(self, empty=replace(self.empty, rules=rules))
+
     def with_bought(self, gpus: int) -> Self:
         pool = max(self.own_pools, key=size_of)
         return self._with(replace(pool, racks=(RackFacts(pool.id, "", size_of(pool) + gpus),)))

@@ -1,3 +1,4 @@
+import json
 import random
 from dataclasses import replace
 from datetime import date
@@ -276,3 +277,56 @@ def test_assumed_money_stands_apart_until_a_bill_bears_it_out(books):
     assert list(Run.objects.filter(is_billed=True)) == [billed]
     books.bill(hours("b", at(5), at(5, 2)), earlier="replace")
     assert list(Run.objects.filter(is_billed=True)) == [unbilled]
+
+
+def runpod(books, *rows):
+    records = [
+        {"podId": "pod", "time": time, "amount": amount, "timeBilledMs": hours * 3_600_000}
+        for time, amount, hours in rows
+    ]
+    return books.upload(json.dumps(records), provider="Cloudco", currency="EUR")
+
+
+@pytest.mark.parametrize(
+    "columns", ["Hours,Amount\n2026-02-02,H100,vm,10,300", "Amount\n2026-02-02,H100,vm,300"]
+)
+def test_an_overcharge_is_found_though_the_bill_gives_no_size_or_no_hours(books, columns):
+    books.run(at(2), at(2, 10))
+    invoice = books.upload(f"Date,Description,Instance,{columns}\n", provider="Cloudco", currency="EUR")
+    assert books.flags(invoice) == {("vm", "rate"): 60}
+
+
+def test_a_pods_weekly_amount_with_its_disks_inside_is_right(books):
+    Quote.objects.update(storage_per_gb_month="0.10")
+    books.run(at(2), at(6), gpus=1, fields={"volume_disk_gb": 730})
+    invoice = runpod(books, ("2026-02-02 00:00:00", 297.6, 96))
+    assert (books.flags(invoice), books.parts(invoice)) == ({}, {"estimate": Decimal("297.60")})
+
+
+def test_idle_hours_are_checked_and_a_flag_is_held_back_from_the_team_that_it_is_about(books):
+    books.run(at(3, 2), at(3, 6)), books.run(at(3, 6), at(3, 10), team=books.company.vision)
+    invoice = books.bill([*hours("vm", at(3, 2), at(3, 6)), *hours("vm", at(3, 6), at(3, 10), "77")])
+    assert books.payers(invoice) == {"Language": 96, "Vision": 96, "In review": 212}
+    marked = tag(books.run(at(2, 10, 3), at(2, 12, 3)))
+    lines = [
+        *hours("m", at(2, 0, 3), at(2, 10, 3), "30", tags=marked),
+        *hours("m", at(2, 10, 3), at(2, 12, 3), tags=marked),
+    ]
+    assert books.flags(books.bill(lines, month=3)) == {("m", "rate"): 60}
+
+
+def test_lines_that_last_months_bill_had_are_duplicates(books):
+    books.bill(lines := hours("vm", at(28, 20), at(28, 24)))
+    assert books.flags(books.bill(lines, month=3)) == {("vm", "duplicate"): 96}
+
+
+def test_a_resized_instance_is_two_machines_and_a_discount_counts_in_its_rate(books):
+    books.run(at(3), at(3, 4))
+    lines = [
+        *hours("i", at(2), at(2, 2), "1", "g5.xlarge"),
+        *hours("i", at(3), at(3, 4), "30", "p5.48xlarge"),
+    ]
+    invoice = books.bill(lines)
+    assert books.payers(invoice) == {"Language": 96, "In review": 24, "Without a team": 2}
+    discounted = [*lines[2:], charge("Discount", -24, category="Credit", resource="i")]
+    assert books.flags(books.bill(discounted, earlier="replace")) == {}

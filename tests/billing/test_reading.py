@@ -203,3 +203,55 @@ def test_azures_amortized_export_stands_beside_the_actual_one_and_is_charged_to_
         2,
     )
     assert sum(books.chargeback(actual.month).values()) == 1200
+
+
+VENDOR = {"provider": "Cloudco", "currency": "EUR"}
+
+
+@pytest.mark.parametrize(
+    ("footer", "amount"),
+    [
+        (",Amount due,,96", 96),
+        (",,,96", 96),
+        (",Nettobetrag,,96\n,MwSt,,4\n,Rechnungsbetrag,,100", 100),
+        (",Support,,7", 103),
+    ],
+)
+def test_a_sheets_own_totals_are_not_lines(take, footer, amount):
+    sheet = f"Date,Description,GPU hours,Amount\n2026-02-03,H100,16,48\n2026-02-04,H100,16,48\n{footer}\n"
+    assert totals(take("invoice", sheet, **VENDOR)) == {"EUR": amount}
+    assert (
+        "looks like a total" in take("invoice", sheet + ",Balance due,,5\n", **VENDOR)["errors"][0]["message"]
+    )
+
+
+def test_tax_without_a_number_belongs_to_the_invoice_above_it(books):
+    sheet = "Invoice,Date,Description,Amount\n1-23,2026-02-03,H100,48\n,,VAT,9\n12-3,2026-02-03,H100,100\n,,VAT,19\n"
+    books.upload(sheet, **VENDOR)
+    assert dict(Invoice.objects.values_list("number", "total")) == {"1-23": 57, "12-3": 119}
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        focus(hours("vm", at(1), at(8))),
+        focus(hours("vm", at(1), at(11))).replace("B-2", "B-99"),
+        "Provider,Invoice,Date,Description,Amount,Currency\nCloudco,B-2,2026-02-03,H100,5,EUR\n",
+    ],
+    ids=["an older draft", "another number", "another format"],
+)
+def test_what_may_or_may_not_be_the_same_bill_is_asked_about(books, second):
+    books.bill(hours("vm", at(1), at(11)))
+    assert books.take("invoice", second)["questions"] == ["earlier"]
+
+
+def test_one_part_is_reissued_and_the_other_stays(books):
+    books.bill(hours("a", at(1), at(2)))
+    first = books.bill(hours("b", at(1), at(2)), earlier="add")
+    second = books.bill(hours("b", at(1), at(3)))
+    assert (first.total, second.total, second.num_lines, books.parts(second)) == (
+        48 * 24,
+        72 * 24,
+        72,
+        {"never_run": 72 * 24},
+    )

@@ -14,7 +14,7 @@ from core.errors import Conflict
 from core.models import Team
 from core.slots import HOUR
 from fleet.models import Quote
-from tests.billing.books import FEBRUARY, MARCH, at, charge, hours
+from tests.billing.books import FEBRUARY, MARCH, at, charge, hours, tag
 
 
 def table(books, report, name, user=None, **asked):
@@ -169,3 +169,18 @@ def test_a_senseless_option_is_named(february, query):
     ]
     assert {page.status_code for page in pages} == {200}
     assert any(page.context["filter"].errors for page in pages)
+
+
+def test_neither_a_commitment_nor_unreported_hours_make_a_saving(books):
+    books.run(at(3), at(3, 4), waited_seconds=5 * HOUR, name="covered")
+    longer = books.run(at(5), at(5, 4), purchase="spot", is_confirmed=False, name="longer")
+    books.bill(
+        [
+            *hours("a", at(3), at(3, 4), "0", pricing="Committed"),
+            *hours("b", at(5), at(5, 12), "9.6", tags=tag(longer), pricing="Dynamic"),
+        ]
+    )
+    assert picked(table(books, "deferral", "jobs"), "job", "saving") == [
+        ("longer", None),
+        ("covered", "0.00"),
+    ]

@@ -146,6 +146,20 @@ def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(de
         expect(page.locator(".js-plotly-plot .bars").first).to_be_attached()
 
 
+def test_a_planner_replays_a_log_and_watches_it_finish(demo, page, tmp_path):
+    (path := tmp_path / "log.csv").write_text(
+        "submit,duration,gpus\n" + "".join(f"{index * 900},7000,8\n" for index in range(20))
+    )
+    sign_in(page, demo, "Capacity planner")
+    page.goto(f"{demo.address}/replays/")
+    page.get_by_label("Job log").set_input_files(path)
+    page.get_by_label("Own GPUs").fill("32")
+    page.get_by_label("Days", exact=True).fill("1")
+    page.get_by_role("button", name="Replay").click()
+    expect(page.locator(".why")).to_contain_text("backfill")
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+
+
 def test_no_page_is_wider_than_a_phone(demo, page):
     page.set_viewport_size({"width": 390, "height": 800})
     sign_in(page, demo, "Admin")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 import threading
 from dataclasses import dataclass
@@ -147,7 +148,7 @@ class Slurm:
     def submit_ours(self, script):
         assert {"#SBATCH --partition=gpu", "#SBATCH --time=240"} < set(script.splitlines())
         self.tools.run("sbatch", "--test-only", typed=script)
-        self.tools.run("sbatch", "--begin=now", typed=script)
+        self.tools.run("sbatch", typed=re.sub("#SBATCH --begin=.*", "", script))
 
     def submit_outside(self, name, nodes, gpus):
         self.tools.run(
@@ -163,6 +164,7 @@ class Slurm:
         )
 
     def running(self):
+        print(self.tools.run("squeue", "-t", "all"), self.tools.run("sh", "-c", "cat slurm-*", check=False))
         states = self.tools.run("squeue", "-ho", "%T").split()
         return len(states) if set(states) == {"RUNNING"} else None
 
