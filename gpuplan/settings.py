@@ -173,6 +173,8 @@ SPECTACULAR_SETTINGS = {
         "ChargeKindEnum": "fleet.charges.ChargeKind",
         "SchedulerEnum": "fleet.models.clusters.Cluster.Kind",
         "ReplayStateEnum": "planner.models.replays.Replay.State",
+        "RentedEnum": "fleet.models.quotes.RENTED",
+        "PurchaseEnum": "fleet.models.hardware.Purchase",
         "KindEnum": "planner.states.Kind",
     },
     "SWAGGER_UI_DIST": "SIDECAR",

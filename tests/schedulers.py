@@ -90,7 +90,7 @@ def slurm(folder):
             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny StateSaveLocation={folder}/state
             SlurmdSpoolDir={folder}/spool-%n SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid
             ProctrackType=proctrack/linuxproc TaskPlugin=task/none
-            SelectType=select/cons_tres MailProg=/bin/true
+            SelectType=select/cons_tres SelectTypeParameters=CR_Core MailProg=/bin/true
             SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0,sched_interval=1
         """.split()
         settings += [

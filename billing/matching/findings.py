@@ -66,7 +66,8 @@ class Inspector:
         )
         if runs and stretch.is_inferred and not stretch.unit_fault:
             least = max(
-                self.limits.grace_seconds * (machine.gpus or runs[0].gpus), stretch.seconds * self.limits.rate
+                Decimal(self.limits.grace_seconds * (machine.gpus or runs[0].gpus)),
+                stretch.seconds * self.limits.rate,
             )
             if seconds > least and all(run.is_confirmed for run in runs):
                 yield Finding(

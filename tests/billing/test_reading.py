@@ -226,7 +226,7 @@ def test_a_sheets_own_totals_are_not_lines(take, footer, amount):
 
 
 def test_tax_without_a_number_belongs_to_the_invoice_above_it(books):
-    sheet = "Invoice,Date,Description,Amount\n1-23,2026-02-03,H100,48\n,,VAT,9\n12-3,2026-02-03,H100,100\n,,VAT,19\n"
+    sheet = "Invoice,Date,Item,Amount\n1-23,2026-02-03,H100,48\n,,VAT,9\n12-3,2026-02-03,H100,100\n,,VAT,19\n"
     books.upload(sheet, **VENDOR)
     assert dict(Invoice.objects.values_list("number", "total")) == {"1-23": 57, "12-3": 119}
 

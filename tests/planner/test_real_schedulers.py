@@ -164,7 +164,6 @@ class Slurm:
         )
 
     def running(self):
-        print(self.tools.run("squeue", "-t", "all"), self.tools.run("sh", "-c", "cat slurm-*", check=False))
         states = self.tools.run("squeue", "-ho", "%T").split()
         return len(states) if set(states) == {"RUNNING"} else None
 
