@@ -6,11 +6,13 @@ from typing import Any
 from django.db.models import Model, Q
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
+from django.utils import timezone
 
 from core.errors import Conflict
 from core.models import Installation, Team, User
 from core.signals import changed
 from fleet.models import (
+    Cluster,
     Commitment,
     ExchangeRate,
     FleetDefaults,
@@ -27,8 +29,10 @@ from fleet.models import (
 from planner.models import Job, PlanningRules
 from planner.services.jobs import jobs_resize
 from planner.services.requests import request_replan
+from planner.states import JobState
 
 CAUSES: dict[type[Model], str] = {
+    Cluster: "A cluster changed",
     Commitment: "A commitment changed",
     ExchangeRate: "Exchange rates changed",
     FleetDefaults: "The fleet defaults changed",
@@ -79,3 +83,9 @@ def keep_sites_of_jobs(instance: Site, **_: Any) -> None:
     """A job left without its sites would be free to run anywhere."""
     if job := Job.objects.filter(Q(sites=instance) | Q(data_sites=instance), closed_at=None).first():
         raise Conflict(f"{instance} cannot be deleted, because the open job {job} names it.", code="in_use")
+
+
+@receiver(pre_delete, sender=Cluster)
+def close_jobs_that_wait_there(instance: Cluster, **_: Any) -> None:
+    waiting = Job.objects.filter(sightings__cluster=instance, is_foreign=True, state=JobState.WAITING)
+    waiting.update(state=JobState.CANCELLED, closed_at=timezone.now())

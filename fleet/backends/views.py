@@ -53,6 +53,9 @@ class SeenJob:
     end: Instant | None = None
     limit_seconds: int | None = None
     claim: int | None = None
+    selector: str = ""  # of the GPUs that it asks for
+    is_ending: bool = False  # It gives its nodes back one by one.
+    is_resting: bool = False  # It waits between two pods, and has lost nothing.
 
 
 @dataclass(frozen=True)

@@ -1105,6 +1105,13 @@ class Migration(migrations.Migration):
                 ("planned_start", models.DateTimeField(null=True)),
                 ("started_at", models.DateTimeField(null=True)),
                 ("num_gpus", models.PositiveIntegerField(default=0)),
+                (
+                    "their_start",
+                    models.BigIntegerField(
+                        default=0, help_text="Its latest start, by the scheduler's clock."
+                    ),
+                ),
+                ("has_vanished", models.BooleanField(default=False, help_text="Its end is only inferred.")),
                 ("ended_at", models.DateTimeField(db_index=True, null=True)),
                 (
                     "cluster",

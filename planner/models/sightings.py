@@ -15,6 +15,8 @@ class Sighting(models.Model):
     started_at = models.DateTimeField(null=True)
     pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
     num_gpus = models.PositiveIntegerField(default=0)
+    their_start = models.BigIntegerField(default=0, help_text="Its latest start, by the scheduler's clock.")
+    has_vanished = models.BooleanField(default=False, help_text="Its end is only inferred.")
     ended_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:

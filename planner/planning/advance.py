@@ -72,6 +72,8 @@ class _Replay:
             heapq.heappush(self.agenda, (run.start, _Due.START, -run.num_gpus, run.id))
 
     def _failure(self, run: RunFacts) -> tuple[Instant, RackFacts] | None:
+        if run.nodes and self.timeline.fleet.pools[run.pool_id].is_observed:
+            return None  # Its scheduler will say.
         failures = [
             (max(down.start, run.start), rack)
             for rack_id, _ in run.racks

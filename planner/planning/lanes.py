@@ -17,6 +17,9 @@ MOST_IN_A_LANE = 200
 def waiting_lanes(snapshot: Snapshot, fixed: Mapping[int, Booking] | None = None) -> Lanes:
     """Booked lanes stay together, and new jobs join them. With `fixed`, only its bookings make lanes."""
     slot_work = usual_speed(snapshot) * SLOT / HOUR * (1 + 1e-9)
+    # With a deadline near, a lane must fit a slot on any own pool.
+    slowest = min((pool.speed for pool in snapshot.fleet.pools.values() if pool.is_own), default=1.0)
+    slowest_work = slot_work * slowest / usual_speed(snapshot)
     short = [job for job in snapshot.jobs.values() if _may_share(job, snapshot, slot_work)]
     booked = {job.id: snapshot.booking_of(job) if fixed is None else fixed.get(job.id) for job in short}
 
@@ -28,12 +31,13 @@ def waiting_lanes(snapshot: Snapshot, fixed: Mapping[int, Booking] | None = None
     lanes = defaultdict[object, dict[int, tuple[float, tuple[int, ...]]]](dict)
     for job in sorted(short, key=turn):
         alike, booking, work = lanes[_likeness(job, snapshot)], booked[job.id], job.work / job.num_gpus
+        is_pressing = job.deadline and job.deadline < max(job.release, snapshot.now) + DEADLINE_STEP
+        room = slowest_work if is_pressing else slot_work
         names = [booking.lane or job.id] if booking else alike if fixed is None else []
         fitting = (
             name
             for name in names
-            if name not in alike
-            or (alike[name][0] + work <= slot_work and len(alike[name][1]) < MOST_IN_A_LANE)
+            if name not in alike or (alike[name][0] + work <= room and len(alike[name][1]) < MOST_IN_A_LANE)
         )
         name = next(fitting, -job.id)
         held, jobs = alike.get(name, (0.0, ()))

@@ -34,8 +34,8 @@ class Holding:
 def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> None:
     now, run = timeline.before.now, _real_run(timeline, job_id)
     is_same = run and (run.pool_id, run.num_gpus) == (held.pool_id, held.num_gpus)
-    if run and is_same and (held.start <= run.start or not (held.is_restart and run.nodes)):
-        timeline.edit_run(run, racks=held.racks, nodes=held.nodes)
+    if run and is_same and (held.start <= run.start or not held.is_restart):
+        _follow_limit(timeline, timeline.edit_run(run, racks=held.racks, nodes=held.nodes), held)
         return
     if run:
         timeline.pause(run, held.start if held.start > run.start else now, f"{cause}: its GPUs have changed")
@@ -46,7 +46,13 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
     ]
     planned = next((each for each in assumed if each.pool_id == held.pool_id), None)
     for each in assumed:
-        if each is not planned:
+        if (
+            each.state == RunState.RUNNING
+            and each.trust == Trust.CONFIRMED
+            and not _is_observed(timeline, each)
+        ):
+            timeline.pause(each, now, f"{cause}: it has moved")
+        elif each is not planned:
             timeline.dismiss(each, now, f"{cause}: it runs otherwise")
     over = [each for each in timeline.runs_of(job_id) if each is not planned and each.end > each.start]
     start, speed = (
@@ -59,6 +65,7 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         "nodes": held.nodes,
         "resume_seconds": 0,
         "work_kept": 0.0,
+        "reservation_id": _reservation_for(timeline, job_id, held),
     }
     if held.seconds:
         left = max(0, held.start + held.seconds - start) * held.num_gpus * speed / HOUR
@@ -76,6 +83,32 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         timeline, timeline.step(run, RunState.RUNNING, start, cause, trust=Trust.CONFIRMED, **times, **facts)
     )
     timeline.void_booking(job_id)
+
+
+def saw_rest(timeline: Timeline, job_id: int, cause: str) -> None:
+    if run := _real_run(timeline, job_id):
+        timeline.pause(timeline.edit_run(run, end_confirmed=True), timeline.before.now, cause)
+
+
+def revive(timeline: Timeline, job_id: int, cause: str) -> None:
+    """Takes back an end that was only inferred."""
+    if runs := [run for run in timeline.runs_of(job_id) if run.nodes and run.state == RunState.COMPLETED]:
+        run = timeline.step(
+            runs[-1], RunState.RUNNING, timeline.before.now, cause, end_confirmed=False, work_kept=0.0
+        )
+        _prolong(timeline, run)
+
+
+def call_back(timeline: Timeline, job_id: int, cause: str) -> None:
+    """A job that a scheduler has will run there, whatever was planned or assumed for it elsewhere."""
+    for run in timeline.open_runs_of(job_id):
+        if timeline.runs[run.id].is_open and run.trust == Trust.ASSUMED and not _is_observed(timeline, run):
+            reports.dismiss(timeline, run, cause)
+    booking = timeline.before.booking_of(timeline.jobs[job_id])
+    if booking and not (
+        booking.pool_id in timeline.fleet.pools and timeline.fleet.pools[booking.pool_id].is_observed
+    ):
+        timeline.void_booking(job_id)
 
 
 def saw_stop(
@@ -112,9 +145,8 @@ def dismiss_unseen(timeline: Timeline, pool_ids: Collection[int], since: Instant
         ):
             job, is_running = timeline.jobs.get(run.job_id), run.state == RunState.RUNNING
             has_begun = run.start < run.end and run.end > since and (is_running or not run.is_open)
-            if not (
-                job and job.throughput is None and has_begun and timeline.runs[run.id].trust == Trust.ASSUMED
-            ):
+            is_unseen = timeline.runs[run.id].trust == Trust.ASSUMED or (is_running and not run.nodes)
+            if not (job and job.throughput is None and has_begun and is_unseen):
                 continue
             if now - run.start >= GRACE_SECONDS or (is_running and excess > 0):
                 reports.dismiss(timeline, run, cause)
@@ -137,12 +169,40 @@ def prolong_observed(timeline: Timeline) -> None:
 def _prolong(timeline: Timeline, run: RunFacts) -> bool:
     if run.end > timeline.before.now:
         return False
-    run = timeline.edit_run(run, end=work.overrun_end(run, timeline.before.now), completes=True)
-    others = sum(each.work_kept for each in timeline.runs_of(run.job_id) if not each.is_open)
-    timeline.edit_job(run.job_id, work=others + run.work_by(FOREVER))
+    _end_at(timeline, run, work.overrun_end(run, timeline.before.now))
     return True
 
 
+def _end_at(timeline: Timeline, run: RunFacts, end: Instant) -> None:
+    run = timeline.edit_run(run, end=end, completes=True)
+    others = sum(each.work_kept for each in timeline.runs_of(run.job_id) if not each.is_open)
+    timeline.edit_job(run.job_id, work=others + run.work_by(FOREVER))
+
+
+def _follow_limit(timeline: Timeline, run: RunFacts, held: Holding) -> None:
+    """Someone may have changed its time limit."""
+    end = round_up(held.start + held.seconds) if held.seconds else run.end
+    if timeline.before.now < end != run.end:
+        _end_at(timeline, run, end)
+
+
+def _reservation_for(timeline: Timeline, job_id: int, held: Holding) -> int | None:
+    others = [run for run in timeline.running_in(held.pool_id) if run.job_id != job_id]
+    for each in timeline.fleet.pools[held.pool_id].reservations:
+        used = sum(run.num_gpus for run in others if run.reservation_id == each.id)
+        is_theirs = (
+            each.team_id == timeline.jobs[job_id].team_id and each.start <= timeline.before.now < each.end
+        )
+        if is_theirs and used + held.num_gpus <= each.num_gpus:
+            return each.id
+    return None
+
+
+def _is_observed(timeline: Timeline, run: RunFacts) -> bool:
+    return timeline.fleet.pools[run.pool_id].is_observed
+
+
 def _real_run(timeline: Timeline, job_id: int) -> RunFacts | None:
-    runs = timeline.open_runs_of(job_id)
-    return next((run for run in runs if run.state == RunState.RUNNING and run.trust == Trust.CONFIRMED), None)
+    return next(
+        (run for run in timeline.open_runs_of(job_id) if run.nodes and run.state == RunState.RUNNING), None
+    )

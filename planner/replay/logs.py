@@ -19,6 +19,7 @@ from core.intake.parts import Part, Unpacker
 from core.intake.report import Report
 from core.intake.sheets import NumberedRows, Sheet, sheets_of
 from core.intake.tables import Options, Row, Table
+from core.slots import HOUR
 from core.text import count, listing
 from fleet.backends.slurm.values import gpus_in, seconds_in
 from planner.states import Kind
@@ -191,11 +192,7 @@ class _Reader:
         for row in table:
             if is_sacct and "." in row.text("job", limit=10_000):
                 continue  # A step repeats its job's GPUs.
-            gpus = (
-                gpus_in(row.text("resources", limit=10_000))[0]
-                if is_sacct
-                else row.whole("gpus", required=True)
-            )
+            gpus = gpus_in(row.text("resources", limit=10_000))[0] if is_sacct else _gpus(row)
             submit, seconds = _moment(row, "submit", required=True), _length(row, "duration", "second")
             seconds = _length(row, "hours", "hour") if seconds is None else seconds
             if is_span := seconds is None:
@@ -203,12 +200,12 @@ class _Reader:
                 seconds = None if start is None or end is None else end - start
             if not 0 <= (gpus or 0) <= 10**6:
                 row.error("gpus", "It must be from 0 to 1,000,000.")
-            if (seconds or 0) < 0:
+            if (seconds or 0) < -HOUR * is_span:  # An hour can come from clocks going back.
                 row.error("end" if is_span else "duration", "The job ends before it starts.")
             if row.failed or submit is None:
                 continue
-            if not (gpus and seconds):
-                self.left_out["without GPUs" if seconds else "that never ran"] += 1
+            if not (gpus and seconds and seconds > 0):
+                self.left_out["without GPUs" if (seconds or 0) > 0 else "without a run time"] += 1
                 continue
             limit = _length(row, "limit", "minute" if is_sacct else "second")
             self.are_spans.append(is_span)
@@ -255,6 +252,11 @@ def _ticks_a_second(first: float, last: float) -> int:
         if last - first < LONGEST
         else min(TICKS, key=lambda ticks: abs(math.log((last - first) / ticks / (30 * DAY))))
     )
+
+
+def _gpus(row: Row) -> int | None:
+    cell = row.raw("gpus")
+    return 1 if re.fullmatch(r"0[.,]\d*[1-9]\d*", str(cell)) else row.whole("gpus")
 
 
 def _is_unknown(cell: Any) -> bool:

@@ -1,6 +1,7 @@
 """From a log and a question to the answer. It reads the fleet, and writes nothing."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import count
@@ -45,6 +46,7 @@ def replay(
     for name, grow in (("buy", ours.with_bought), ("commit", ours.with_committed)):
         if gpus := more[name][0]:
             plays[name] = ("optimize", grow(gpus))
+    notes += _caveats(arrivals, plays["quota"][1], ours)
     steps, done = (
         sum(SLOW_POLICY.get(policy, 1) for policy, _ in plays.values()) * question.days * DAY // SLOT,
         count(1),
@@ -104,6 +106,18 @@ def world_for(arrivals: Sequence[Arrival], question: Question, now: datetime, no
     )
     empty = Snapshot(start, zone, installation.currency, rules, fleet, {})
     return World(empty, gpu_type.speed or 1, homes_of(arrivals, fleet, known), assumed)
+
+
+def _caveats(arrivals: Sequence[Arrival], by_quota: World, ours: World) -> Iterator[str]:
+    largest = Counter[int]()
+    for share in (share for pool in by_quota.own_pools for share in pool.reservations):
+        largest[share.team_id] = max(largest[share.team_id], share.num_gpus)
+    ids = {team: pk for pk, team in enumerate(by_quota.homes, start=1)}
+    if largest and (oversized := sum(each.gpus > largest[ids[each.team]] for each in arrivals)):
+        yield f"Too large for their team's quota: {text.count(oversized, 'job')}."
+    live, played = PlanningRules.load().facts, ours.empty.rules
+    if (live.overrun_allowance, live.move_price) != (played.overrun_allowance, played.move_price):
+        yield "Your planning rules have another allowance for overruns or price of moving."
 
 
 def _verdict(answer: dict[str, Any]) -> list[str]:

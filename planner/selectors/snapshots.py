@@ -13,7 +13,7 @@ from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_d
 from fleet.pricing import Tariff
 from fleet.selectors import load_fleet
 from fleet.shortlist import Wanted
-from planner.models import Clock, Job, Plan, PlanningRules, Run
+from planner.models import Clock, Job, Plan, PlanningRules, Run, Sighting
 from planner.models.jobs import PLANNED
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs
@@ -161,9 +161,14 @@ def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]
         rows.defer("command", "profile").prefetch_related("team", "gpu_type", "window").order_by("pk")
     )
     sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
-    return {
+    facts = {
         job.pk: job_facts(job, sites[key := job.group_id or job.pk], replicas[key], rules) for job in jobs
     }
+    # What is queued in a scheduler runs there.
+    for job_id, site_id in Sighting.objects.filter(ended_at=None).values_list("job", "cluster__site"):
+        if job_id in facts:
+            facts[job_id] = replace(facts[job_id], own_only=True, sites=frozenset([site_id]))
+    return facts
 
 
 def _linked_sites(links: Any, rows: QuerySet[Job]) -> defaultdict[int, list[int]]:

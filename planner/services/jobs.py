@@ -18,7 +18,7 @@ from core.slots import instant
 from fleet.facts import Fleet
 from fleet.models import GpuType
 from fleet.shortlist import Wanted
-from planner.models import Job, Plan
+from planner.models import Job, Plan, Sighting
 from planner.models.jobs import DISKS, PLANNED
 from planner.planning import reports
 from planner.planning.advice import advise
@@ -81,6 +81,8 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
             return
         if not open_ids and not (job.is_profile and job.is_open):
             raise Conflict("This job is over, so it cannot be cancelled.", code="job_closed")
+        if seen := Sighting.objects.filter(job__in=open_ids, ended_at=None).first():
+            raise Conflict(f"It is in {seen.cluster} as {seen}. Cancel it there.", code="observed")
         for job_id in open_ids:
             reports.cancel(timeline, job_id, "Cancelled")
         if job.is_group:

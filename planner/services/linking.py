@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db.models import Q
 
@@ -15,10 +15,11 @@ from fleet.models import Cluster, Node
 from fleet.models.hardware import MAX_GPUS
 from planner.models import Job, Run, Sighting
 from planner.models.jobs import MAX_HOURS, PLANNED
-from planner.states import OPEN_JOB_STATES, JobState, Kind, RunState
+from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, Kind, RunState
 
 # Of jobs that only wait there. More would say little, and slow each plan.
 MOST_PENDING = 2000
+REVIVED_WITHIN, CLOCK_SKEW_SECONDS = timedelta(days=1), 600
 
 
 def by_pool(jobs: Sequence[SeenJob], nodes: Mapping[str, Node]) -> Iterator[SeenJob]:
@@ -42,8 +43,13 @@ class Linker:
         self, cluster: Cluster, listed: Sequence[SeenJob], nodes: Mapping[str, Node], now: datetime
     ) -> None:
         self.cluster, self.nodes, self.now, self.has_news = cluster, nodes, now, False
-        self.listed = {job.key[:400]: job for job in listed}
+        self.listed = {job.key[:400]: job for job in _beyond_inference(listed, cluster, nodes)}
+        self.pools = {
+            pool.selector: pool for pool in cluster.pools.exclude(selector="").exclude(gpu_type__speed=None)
+        }
+        self.revived = self._revive()
         self.open = {each.key: each for each in cluster.sightings.filter(ended_at=None)}
+        self.newly_known: set[int] = set()
         self.mistaken = self._taken_for_foreign()
         self.gone = [each for key, each in self.open.items() if key not in self.listed]
         self.teams = dict(Team.objects.values_list("slug", "pk")) | dict(
@@ -68,7 +74,7 @@ class Linker:
         Job.data_sites.through.objects.bulk_create(
             Job.data_sites.through(job_id=job.pk, site_id=self.cluster.site_id) for job in foreign.values()
         )
-        self.has_news = bool(foreign)
+        self.has_news, self.newly_known = bool(foreign), set(known.values())
         job_ids = known | {key: job.pk for key, job in foreign.items()}
         new = Sighting.objects.bulk_create(
             Sighting(cluster=self.cluster, key=key, job_id=pk) for key, pk in job_ids.items()
@@ -76,6 +82,19 @@ class Linker:
         return [
             (each, self.listed[each.key]) for each in (*self.open.values(), *new) if each.key in self.listed
         ]
+
+    def _revive(self) -> list[int]:
+        """The jobs that had vanished, and are listed again."""
+        vanished = self.cluster.sightings.filter(has_vanished=True, ended_at__gt=self.now - REVIVED_WITHIN)
+        back = {
+            each.job_id: each.pk
+            for each in vanished.exclude(
+                job__in=Sighting.objects.filter(ended_at=None).values("job")
+            ).order_by("pk")
+            if each.key in self.listed and self.listed[each.key].start == each.their_start
+        }
+        Sighting.objects.filter(pk__in=back.values()).update(has_vanished=False, ended_at=None)
+        return list(back)
 
     def _taken_for_foreign(self) -> list[int]:
         """Foreign jobs whose id a user has since given to a job of theirs. They are linked afresh."""
@@ -90,22 +109,17 @@ class Linker:
         return job_ids
 
     def _worth_following(self, fresh: list[tuple[str, SeenJob]]) -> list[tuple[str, SeenJob]]:
-        """Running ones first. Not what is on record, is older than the first sync, or is inference."""
+        """Running ones first. Not what is on record already, or is older than the first sync."""
         since, ended = instant(self.cluster.first_synced_at or self.now), dict[str, int]()
         over = [key for key, job in fresh if job.phase.is_over and job.start]
         for first in range(0, len(over), CHUNK):
             rows = self.cluster.sightings.filter(key__in=over[first : first + CHUNK]).order_by("pk")
-            ended |= {key: instant(at) for key, at in rows.values_list("key", "ended_at") if at}
-        blocks = Run.objects.filter(
-            pool__cluster=self.cluster, state=RunState.RUNNING, job__kind=Kind.INFERENCE
-        )
-        served = set(blocks.values_list("job__group", flat=True))
+            ended |= dict(rows.values_list("key", "their_start"))
         return sorted(
             (
                 (key, job)
                 for key, job in fresh
-                if job.claim not in served
-                and not (
+                if not (
                     job.phase.is_over
                     and not (job.start and job.start > ended.get(key, 0) and (job.end or job.start) > since)
                 )
@@ -131,12 +145,22 @@ class Linker:
             .exclude(is_done)
             .exclude(pk__in=taken)
         )
-        rows = list(jobs.values_list("pk", "scheduler_id", "name", "team", "gpus")) if fresh else []
+        rows = (
+            list(jobs.values_list("pk", "scheduler_id", "submitted_at", "name", "team", "gpus"))
+            if fresh
+            else []
+        )
         free, by_id = {row[0] for row in rows}, {row[1]: row[0] for row in rows}
-        names = Counter(row[2:] for row in rows)
-        by_name, known = {row[2:]: row[0] for row in rows if names[row[2:]] == 1}, {}
+        elsewhere = Run.objects.filter(state__in=OPEN_RUN_STATES).exclude(pool__cluster=self.cluster)
+        names, busy = Counter(row[3:] for row in rows), set(elsewhere.values_list("job", flat=True))
+        by_name = {
+            row[3:]: (row[0], instant(row[2])) for row in rows if names[row[3:]] == 1 and row[0] not in busy
+        }
+        known = {}
         for key, seen in fresh:
-            job_id = by_id.get(key) or seen.claim or by_name.get((seen.name, self._team(seen), seen.gpus))
+            namesake, submitted = by_name.get((seen.name, self._team(seen), seen.gpus), (None, 0))
+            is_younger = (seen.submitted or submitted) >= submitted - CLOCK_SKEW_SECONDS
+            job_id = by_id.get(key) or seen.claim or (namesake if is_younger else None)
             if job_id in free:
                 free.remove(job_id)
                 known[key] = job_id
@@ -146,13 +170,15 @@ class Linker:
         return self.teams.get(seen.owner, self.cluster.default_team_id)
 
     def _foreign_job(self, seen: SeenJob) -> Job:
-        node = self.nodes[next(iter(seen.gpus_by_node or self.nodes))]
-        gpu_type, hours = node.rack.pool.gpu_type, expected_seconds(seen, self.cluster) / HOUR
+        wanted = None if seen.start else self.pools.get(seen.selector)
+        pool = wanted or self.nodes[next(iter(seen.gpus_by_node or self.nodes))].rack.pool
+        gpu_type, hours = pool.gpu_type, expected_seconds(seen, self.cluster) / HOUR
         return Job(
             name=("".join(filter(str.isprintable, seen.name)) or seen.key)[:200],
             team_id=self._team(seen),
             kind=Kind.TRAINING,
             is_foreign=True,
+            pinned_pool=wanted,
             gpus=min(seen.gpus, MAX_GPUS),
             gpu_type=gpu_type,
             hours=round(hours, 3),
@@ -161,6 +187,30 @@ class Linker:
             platform="any",
             submitted_at=min(self.now, to_datetime(seen.submitted)) if seen.submitted else self.now,
         )
+
+
+def _beyond_inference(
+    listed: Sequence[SeenJob], cluster: Cluster, nodes: Mapping[str, Node]
+) -> Iterator[SeenJob]:
+    """What carries the label of an inference profile counts only as far as the profile's block does not."""
+    blocks, covered = (
+        Run.objects.filter(pool__cluster=cluster, state=RunState.RUNNING, job__kind=Kind.INFERENCE),
+        Counter[tuple[int | None, int]](),
+    )
+    for profile_id, pool_id, gpus in blocks.values_list("job__group", "pool", "num_gpus"):
+        covered[profile_id, pool_id] += gpus
+    for job in listed:
+        held = {}
+        for name, gpus in job.gpus_by_node.items() if job.claim and job.phase == Phase.RUNNING else ():
+            taken = min(gpus, covered[place := (job.claim, nodes[name].rack.pool_id)])
+            covered[place] -= taken
+            held[name] = gpus - taken
+        if not held:
+            yield job
+        elif any(held.values()):
+            yield replace(
+                job, gpus=sum(held.values()), gpus_by_node={name: gpus for name, gpus in held.items() if gpus}
+            )
 
 
 def expected_seconds(seen: SeenJob, cluster: Cluster) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from django.db import transaction
@@ -14,7 +15,15 @@ from fleet.backends.views import BackendError, Phase, SeenJob, View
 from fleet.models import Cluster, Node
 from fleet.services.clusters import follow_nodes
 from planner.models import Job, Run, Sighting
-from planner.planning.observations import Holding, dismiss_unseen, saw_running, saw_stop
+from planner.planning.observations import (
+    Holding,
+    call_back,
+    dismiss_unseen,
+    revive,
+    saw_rest,
+    saw_running,
+    saw_stop,
+)
 from planner.planning.timeline import Timeline
 from planner.services import ledger
 from planner.services.linking import Linker, by_pool, expected_seconds
@@ -90,6 +99,10 @@ def _follow_jobs(linker: Linker, since: datetime, now: datetime) -> None:
             for run in timeline.runs_of(job_id):
                 timeline.dismiss(run, timeline.before.now, "It is a job that gpuplan knew")
             timeline.close_job(job_id, JobState.CANCELLED, timeline.before.now)
+        for job_id in linker.revived:
+            revive(timeline, job_id, f"{cluster} lists it again")
+        for job_id in linker.newly_known:
+            call_back(timeline, job_id, f"It is in {cluster}")
         for sighting in linker.gone:
             saw_stop(
                 timeline,
@@ -98,7 +111,7 @@ def _follow_jobs(linker: Linker, since: datetime, now: datetime) -> None:
                 timeline.before.now,
                 f"{cluster} no longer lists it",
             )
-            sighting.ended_at = now
+            sighting.ended_at, sighting.has_vanished = now, True
             sighting.save()
         # What has ended comes first, since its job may be there again under another id.
         for sighting, seen in sorted(pairs, key=lambda pair: (not pair[1].phase.is_over, pair[1].start or 0)):
@@ -114,12 +127,19 @@ def _follow_job(
 ) -> None:
     cluster, now, job = linker.cluster, timeline.before.now, timeline.jobs[sighting.job_id]
     cause, is_new = f"Seen in {cluster} as {seen.key}", sighting.started_at is None
-    if seen.start and (seen.phase == Phase.RUNNING or (seen.phase.is_over and is_new)):
+    if seen.phase == Phase.HELD and job.is_foreign:  # It is created anew when it is released.
+        seen = replace(seen, phase=Phase.CANCELLED, start=None)
+    if seen.start and seen.start != sighting.their_start:
+        sighting.their_start = seen.start
+        sighting.save(update_fields=["their_start"])
+    if seen.start and (is_new or (seen.phase == Phase.RUNNING and not seen.is_ending)):
         held = _holding(seen, linker.nodes, cluster, now, is_foreign=job.is_foreign)
         if is_new:
             _note_start(sighting, held, timeline)
         saw_running(timeline, job.id, held, cause)
-    if seen.phase != Phase.RUNNING:
+    if seen.is_resting:
+        saw_rest(timeline, job.id, f"{cause}: between two pods")
+    elif seen.phase != Phase.RUNNING:
         state = STATES.get(seen.phase, JobState.WAITING)
         saw_stop(timeline, job.id, state, seen.end or now, f"{cause}: {seen.phase}", retry=retry)
     if seen.phase.is_over:

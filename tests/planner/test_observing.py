@@ -8,12 +8,15 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
+from core.models import Team
 from core.slots import instant
+from fleet.backends.kubernetes.reading import view_from
 from fleet.backends.slurm.collect import FIELD, RECORD, SQUEUE
 from fleet.models import Cluster, Node, Outage
 from fleet.services.clusters import cluster_save, report_token_create
 from planner.models import Job, ReplanRequest, Run, Solve
 from planner.selectors.adherence import adherence
+from planner.services.clock import follow_clock
 from planner.services.replanning import replan_if_due
 from tests.company import ITERATIONS, fresh, local, runs
 
@@ -255,7 +258,8 @@ def test_whatever_the_scheduler_does_the_runs_hold_exactly_its_gpus(company, slu
         [company.submit("training", 8, 0.5, name=f"ours-{index}") for index in range(5)],
     )
     for step in range(40):
-        company.go_to(f"{timezone.localtime() + timedelta(minutes=chance.choice([1, 7, 40])):%Y-%m-%d %H:%M}")
+        company.clock.shift(timedelta(minutes=chance.choice([1, 7, 40])))
+        follow_clock(now=timezone.now())
         held = {job["NodeList"]: key for key, job in slurm.jobs.items() if job["State"] == "RUNNING"}
         node, now = f"n{chance.randrange(6):02}", instant(timezone.now())
         if node not in held:
@@ -285,3 +289,77 @@ def test_whatever_the_scheduler_does_the_runs_hold_exactly_its_gpus(company, slu
         assert sorted(real.values_list("num_gpus", flat=True)) == sorted(expected)
         assert len({run.job_id for run in real}) == len(expected)
         assert all(run.ends_at >= run.starts_at for run in Run.objects.all())
+
+
+def test_a_job_that_waits_in_the_scheduler_is_not_rented_nor_cancelled_here(company, slurm):
+    Team.objects.update(may_rent=True)
+    slurm.show("1", nodes="n[00-15]", gpus=128, TimeLimit="20:00:00")
+    job = company.submit(gpus=8)
+    slurm.sync()
+    assert company.plan().rent > 0
+    slurm.show("2", "PENDING", "", Comment=f"gpuplan:{job.pk}")
+    slurm.sync()
+    assert company.plan().rent == 0
+    assert (
+        "Cancel it there" in company.api(company.lead).post(f"/api/v1/jobs/{job.pk}/cancel/").json()["detail"]
+    )
+
+
+def test_a_job_that_vanished_gets_its_real_end_when_that_comes(company, slurm):
+    job = company.submit(gpus=8)
+    slurm.show("1", Comment=f"gpuplan:{job.pk}")
+    slurm.sync()
+    company.go_to("09:40")
+    slurm.post(squeue="")
+    assert fresh(job).state == "completed"
+    slurm.show("1", "FAILED", end="09:30")
+    slurm.sync()
+    assert [(run.job, run.state, run.ends_at) for run in Run.objects.all()] == [
+        (job, "failed", local("09:30"))
+    ]
+
+
+def test_labelled_inference_counts_once_and_in_full(company, slurm):
+    profile = company.submit("inference", 16, None)
+    slurm.show("1", nodes="n[00-04]", gpus=40, Comment=f"gpuplan:{profile.pk}")
+    slurm.sync()
+    company.plan()
+    company.go_to("09:20")
+    slurm.sync()
+    assert sorted(Run.objects.filter(state="running").values_list("num_gpus", flat=True)) == [16, 24]
+
+
+def test_an_outside_job_waits_for_its_type_of_gpu_and_holds_nothing_once_it_is_held(company, slurm):
+    slurm.nodes |= {"a1": ("gpu:a100:8", "idle"), "r1": ("gpu:4090:8", "idle")}
+    slurm.show("1", "PENDING", "", **{"tres-per-node": "gres:gpu:a100:8"})
+    slurm.sync()
+    company.plan()
+    assert (Job.objects.get().planned_pool.gpu_type.name, slurm.cluster.pools.count()) == ("A100", 3)
+    slurm.show("1", "PENDING", "", Reason="JobHeldUser")
+    slurm.sync()
+    assert company.plan().bookings == {}
+
+
+def pod(name, phase="Running", **metadata):
+    spec = {"nodeName": "n", "containers": [{"resources": {"limits": {"nvidia.com/gpu": "4"}}}]}
+    known = {"name": name, "namespace": "x", "creationTimestamp": "2026-03-03T08:00:00Z"}
+    return {"metadata": known | metadata, "spec": spec, "status": {"phase": phase}}
+
+
+def test_pods_are_one_job_by_our_label_or_by_their_job_even_once_that_is_deleted():
+    def owner(name):
+        return {"ownerReferences": [{"kind": "Job", "name": name}]}
+
+    rolling = pod("rolling") | {"spec": {"completions": 4, "template": pod("")}}
+    pods = [
+        *(pod(f"worker-{index}", labels={"gpuplan.io/job": "7"}) for index in range(2)),
+        pod("a", deletionTimestamp="2026-03-03T09:00:00Z", **owner("deleted")),
+        pod("b", "Succeeded", **owner("rolling")),
+    ]
+    assert [
+        (job.key, job.phase, job.gpus, job.is_resting) for job in view_from([], [rolling], pods).jobs
+    ] == [
+        ("x/rolling", "pending", 4, True),
+        ("x/gpuplan/7", "running", 8, False),
+        ("x/deleted", "cancelled", 4, False),
+    ]

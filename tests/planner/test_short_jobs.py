@@ -55,3 +55,14 @@ def test_an_allowance_for_overruns_moves_the_deadline_as_far_as_there_is_slack(c
     jobs = [company.submit(hours=4, deadline=deadline) for deadline in ("20:00", "13:30")]
     scenario = {job["id"]: job for job in company.plan().scenario["jobs"]}
     assert [scenario[str(job.pk)]["deadline"] for job in jobs] == [(18 - 9) * 4, 18]
+
+
+def test_no_lane_makes_a_job_late_on_a_slower_pool(company):
+    company.stop_renting()
+    company.add_pool(company.north, "A100", 64)
+    company.submit("training", 128, 10, sites=[company.north])
+    company.plan()
+    company.go_to("09:16")
+    for _ in range(3):
+        company.submit("batch", 8, 0.08, deadline="09:45")
+    assert company.plan().jobs_late == 0

@@ -1,7 +1,8 @@
-"""What the API server's objects say about GPUs. A Job's pods are one job; any other pod is one of its own."""
+"""What the API server's objects say about GPUs. Pods of one Job, or with one label of ours, are one job."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -24,18 +25,30 @@ def view_from(nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Ob
             sliced.append(node["metadata"]["name"])
         elif gpus:
             whole.append(_node(node, gpus))
-    owners = {job["metadata"]["uid"]: job for job in jobs if _pod_gpus(job["spec"]["template"]["spec"])}
-    owned, alone = defaultdict[str, list[Object]](list), list[Object]()
+    listed = {
+        _key(job["metadata"], job["metadata"]["name"]): job
+        for job in jobs
+        if _pod_gpus(job["spec"]["template"]["spec"])
+    }
+    by_key = defaultdict[str, list[Object]](list)
     for pod in (pod for pod in pods if _pod_gpus(pod["spec"])):
+        metadata = pod["metadata"]
         owner = next(
-            (each["uid"] for each in pod["metadata"].get("ownerReferences", ()) if each["uid"] in owners),
-            None,
+            (each["name"] for each in metadata.get("ownerReferences", ()) if each.get("kind") == "Job"), ""
         )
-        (owned[owner] if owner else alone).append(pod)
-    seen = [*(_job(job, owned[uid]) for uid, job in owners.items()), *map(_lone_pod, alone)]
+        label = metadata.get("labels", {}).get(JOB_LABEL)
+        by_key[_key(metadata, owner or (f"gpuplan/{label}" if label else f"pod/{metadata['name']}"))].append(
+            pod
+        )
+    seen = [_job(key, job, by_key.pop(key, [])) for key, job in listed.items()]
+    seen += (_without_job(key, group) for key, group in by_key.items())
     return View(
         whole, seen, [f"Left out, since they offer slices of GPUs: {listing(sliced[:10])}."] * bool(sliced)
     )
+
+
+def _key(metadata: Object, name: str) -> str:
+    return f"{metadata['namespace']}/{name}"
 
 
 def _node(node: Object, gpus: int) -> SeenNode:
@@ -49,15 +62,16 @@ def _node(node: Object, gpus: int) -> SeenNode:
     )
 
 
-def _job(job: Object, pods: Sequence[Object]) -> SeenJob:
+def _job(key: str, job: Object, pods: Sequence[Object]) -> SeenJob:
     ended = next(
         ((phase, found) for name, phase in JOB_ENDS.items() if (found := _condition(job, name))), None
     )
     holding = [pod for pod in pods if _holds_gpus(pod)]
     if holding:  # Also after the Job has ended.
-        return _seen(job, Phase.RUNNING, holding, None)
+        return _seen(key, job, Phase.RUNNING, holding, None)
     if ended:
         return _seen(
+            key,
             job,
             ended[0],
             [pod for pod in pods if pod["spec"].get("nodeName")][-job["spec"].get("parallelism", 1) :],
@@ -68,25 +82,35 @@ def _job(job: Object, pods: Sequence[Object]) -> SeenJob:
         and all(pod["status"].get("phase") == "Succeeded" for pod in pods)
         and len(pods) >= (job["spec"].get("completions") or 1)
     ):
-        return _seen(job, Phase.COMPLETED, pods, None)  # The Job says so a moment later.
-    return _seen(job, Phase.HELD if job["spec"].get("suspend") else Phase.PENDING, [], None)
-
-
-def _lone_pod(pod: Object) -> SeenJob:
-    phase = POD_ENDS.get(pod["status"].get("phase", "")) or (
-        Phase.RUNNING if _holds_gpus(pod) else Phase.PENDING
+        return _seen(key, job, Phase.COMPLETED, pods, None)  # The Job says so a moment later.
+    waiting = _seen(key, job, Phase.HELD if job["spec"].get("suspend") else Phase.PENDING, [], None)
+    return replace(
+        waiting, is_resting=bool(pods) and all(pod["status"].get("phase") != "Failed" for pod in pods)
     )
-    states = (
-        each.get("state", {}).get("terminated", {}) for each in pod["status"].get("containerStatuses", ())
+
+
+def _without_job(key: str, pods: Sequence[Object]) -> SeenJob:
+    """Also the pods of a Job that was deleted."""
+    if holding := [pod for pod in pods if _holds_gpus(pod)]:
+        is_deleted = all(pod["metadata"].get("deletionTimestamp") for pod in holding)
+        return _seen(key, holding[0], Phase.CANCELLED if is_deleted else Phase.RUNNING, holding, None)
+    phases = {POD_ENDS.get(pod["status"].get("phase", ""), Phase.PENDING) for pod in pods}
+    phase = next(each for each in (Phase.PENDING, Phase.FAILED, Phase.COMPLETED) if each in phases)
+    states = (each.get("state", {}) for pod in pods for each in pod["status"].get("containerStatuses", ()))
+    end = max(
+        filter(None, (_moment(state.get("terminated", {}).get("finishedAt")) for state in states)),
+        default=None,
     )
-    end = max(filter(None, (_moment(state.get("finishedAt")) for state in states)), default=None)
-    return _seen(pod, phase, [pod] if pod["spec"].get("nodeName") else [], end if phase.is_over else None)
+    return _seen(
+        key, pods[0], phase, [pod for pod in pods if phase.is_over and pod["spec"].get("nodeName")], end
+    )
 
 
-def _seen(subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | None) -> SeenJob:
+def _seen(key: str, subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | None) -> SeenJob:
     metadata, spec, held = subject["metadata"], subject["spec"], Counter[str]()
     for pod in pods:
         held[pod["spec"].get("nodeName", "")] += _pod_gpus(pod["spec"])
+    wishes = spec.get("template", subject)["spec"].get("nodeSelector", {})
     wanted = _pod_gpus(spec.get("template", subject)["spec"]) * spec.get("parallelism", 1)
     starts = (
         _moment(
@@ -96,7 +120,7 @@ def _seen(subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | 
         for pod in pods
     )
     return SeenJob(
-        key=f"{metadata['namespace']}/{'' if 'template' in spec else 'pod/'}{metadata['name']}",
+        key=key,
         name=metadata["name"],
         owner=metadata["namespace"],
         phase=phase,
@@ -106,6 +130,7 @@ def _seen(subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | 
         start=min(filter(None, starts), default=None),
         end=end,
         limit_seconds=spec.get("activeDeadlineSeconds"),
+        selector=next((f"{label}={wishes[label]}" for label in PRODUCT_LABELS if label in wishes), ""),
         claim=claim_in(f"gpuplan:{metadata.get('labels', {}).get(JOB_LABEL, '')}", metadata["name"]),
     )
 

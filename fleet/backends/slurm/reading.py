@@ -8,7 +8,7 @@ from core.intake.errors import Unreadable
 from core.slots import Instant
 from core.text import count, listing
 from fleet.backends.slurm.collect import FIELD, RECORD, SACCT, SINFO, SQUEUE
-from fleet.backends.slurm.values import gpus_in, hosts_in, seconds_in
+from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, seconds_in
 from fleet.backends.views import BackendError, Phase, SeenJob, SeenNode, View, claim_in
 
 # Any other state holds its GPUs.
@@ -66,10 +66,7 @@ def _nodes(sinfo: str) -> tuple[list[SeenNode], int, list[str]]:
             gpus_in(record["Gres"]),
             record["StateLong"].lower(),
         )
-        if (
-            re.search(r"\dg\.\d+gb", record["Gres"])
-            or len(set(re.findall(r"gpu:(\w*[a-zA-Z]\w*):", record["Gres"]))) > 1
-        ):
+        if re.search(r"\dg\.\d+gb", record["Gres"]) or len(dict(gpus_by_type(record["Gres"]))) > 1:
             mixed.add(name)
         elif gpus and (name not in nodes or record["Partition"].endswith("*")):
             node = nodes[name] = SeenNode(name, gpus, gpu_type, gpu_type, record["Partition"].rstrip("*"))
@@ -116,5 +113,9 @@ def _job(record: Record) -> SeenJob:
         start=moment("StartTime", "Start") if hosts else None,
         end=moment("EndTime", "End") if phase.is_over else None,
         limit_seconds=seconds_in(field("TimeLimit", "Timelimit")),
+        selector=gpus_in(
+            ",".join(field(name) for name in ("tres-per-job", "tres-per-node", "tres-per-task"))
+        )[1],
+        is_ending=field("State") == "COMPLETING",
         claim=claim_in(field("Comment"), name),
     )

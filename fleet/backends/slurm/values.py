@@ -8,17 +8,21 @@ HOST_RANGE = re.compile(r"\[([\d,-]+)\]")
 MAX_HOSTS = 100_000
 # `gres/gpu:a100=4` in a TRES, `gres:gpu:a100:4` in a request, `gpu:a100:4(IDX:0-3)` for a node.
 GPUS = re.compile(
-    r"(?:gres[/:])?gpu(?::([^:=(]*[A-Za-z][^:=(]*|\(null\)))?(?:[:=](\d{1,9}))?(?:\(.*)?", re.IGNORECASE
+    r"(?:gres[/:])?gpu(?::(\(null\)|[^:=(]+))??(?::no_consume)?(?:[:=](\d{1,9}))?(?:\(.*)?", re.IGNORECASE
 )
 LENGTH = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d{1,2}):(\d\d)(?:\.\d+)?")
 
 
 def gpus_in(resources: str) -> tuple[int, str]:
     """Their number, and their type if there is one. A TRES has each GPU twice: with its type and without."""
-    found = filter(None, map(GPUS.fullmatch, resources.strip().split(",")))
-    counts = [((match[1] or "").replace("(null)", ""), int(match[2] or 1)) for match in found]
+    counts = gpus_by_type(resources)
     untyped, typed = sum(gpus for name, gpus in counts if not name), [each for each in counts if each[0]]
     return untyped or sum(gpus for _, gpus in typed), typed[0][0] if len(dict(typed)) == 1 else ""
+
+
+def gpus_by_type(resources: str) -> list[tuple[str, int]]:
+    found = filter(None, map(GPUS.fullmatch, resources.strip().split(",")))
+    return [((match[1] or "").replace("(null)", ""), int(match[2] or 1)) for match in found]
 
 
 def seconds_in(length: str) -> int | None:
