@@ -11,7 +11,7 @@ demo: $(READY)
 	GPUPLAN_HOME=$${GPUPLAN_HOME:-.demo} $(BIN)/gpuplan serve --demo --port $(PORT)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -25,6 +25,11 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, so that the second process does the rest meanwhile."""
+    items.sort(key=lambda item: item.path.name != "test_live.py")
+
+
 @pytest.fixture
 def clock():
     """Tuesday morning, standing still until a test moves it."""

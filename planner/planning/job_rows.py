@@ -31,6 +31,7 @@ class JobWriter:
         self.now = horizon.slot_from(snapshot.now)
         self.top_speed = max((share.pool.speed for share in shares), default=1.0)
         self.usual_speed = usual_speed(snapshot)
+        self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
         self.has_reservations = any(share.reservation for share in shares)
 
     def row(self, job: JobFacts) -> dict[str, Any] | None:
@@ -178,6 +179,8 @@ class JobWriter:
         price = (
             self.snapshot.rules.move_price * booking.num_gpus / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
         )
+        if saving := self._saving_elsewhere(booking):
+            price = min(price, saving / 2)
         return {
             "promised": {
                 "pool": share_id(booking, self.snapshot),
@@ -185,3 +188,18 @@ class JobWriter:
                 "move_cost": round(price, 4),
             }
         }
+
+    def _saving_elsewhere(self, booking: Booking) -> float:
+        """On the same kind of rent at a lower price, for which a promise must not be kept."""
+        pool = self.snapshot.fleet.pools.get(booking.pool_id)
+        if not (pool and booking.cost):
+            return 0
+        if (key := (pool.purchase, booking.start)) not in self.prices:
+            self.prices[key] = {
+                other.id: float(offer.price_per_gpu_hour) / other.speed
+                for other in (share.pool for share in self.shares if share.pool.purchase == pool.purchase)
+                for offer in other.offers
+                if offer.start <= booking.start < offer.end and not offer.is_prepaid
+            }
+        price = self.prices[key].get(pool.id)
+        return float(booking.cost) * (1 - min(self.prices[key].values()) / price) if price else 0

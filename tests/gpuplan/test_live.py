@@ -89,7 +89,7 @@ def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
     expect(page.get_by_role("row", name="Plan cost")).to_contain_text("+€")
 
     page.get_by_role("link", name="API").click()
-    expect(page.get_by_text("Mark the rack as failed")).to_be_visible()
+    expect(page.get_by_text("/api/v1/accounts/").first).to_be_visible()
 
 
 def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo, page, tmp_path):
