@@ -24,8 +24,12 @@ class Line(NamedTuple):
 def pack_line(
     position: int, start: Instant, end: Instant, quantity: Decimal | None, amount: Decimal, amortized: Decimal
 ) -> str:
-    used, spread = "" if quantity is None else quantity, "" if amortized == amount else amortized
-    return f"{position} {start} {end} {used!s} {amount!s} {spread!s}"
+    return f"{position} {start} {end} {_packed_numbers(quantity, amount, amortized)}"
+
+
+@lru_cache(maxsize=10_000)
+def _packed_numbers(quantity: Decimal | None, amount: Decimal, amortized: Decimal) -> str:
+    return f"{'' if quantity is None else quantity} {amount} {'' if amortized == amount else amortized}"
 
 
 def unpack_lines(text: str) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """Shares the machines' hours out among the runs: by id or tag first, then by type, location and time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -70,6 +71,7 @@ class Matcher:
         unlinked = [machine for machine in billed if machine.rule == MatchRule.TIME]
         shapes = {machine: _shape(machine) for machine in unlinked}
         for least_fit in FITS:
+            self._forget_billed()
             for machine in unlinked:
                 if machine.has_id:
                     self._match_by_time(machine, shapes[machine], least_fit)
@@ -82,8 +84,13 @@ class Matcher:
             # Like lines are real if a run accounts for them too.
             for run in machine.runs if machine.stretches[-1].is_repeat else ():
                 self._give(machine, self.supplies[run.id], is_repeat=True)
+        self._forget_billed()
         for machine in unlinked:
             machine.doubt = machine.doubt or self._doubt(machine, shapes[machine]) if machine.takes else ""
+
+    def _forget_billed(self) -> None:
+        for supplies in self.by_time.values():
+            supplies[:] = [supply for supply in supplies if supply.total_left]
 
     def _give(self, machine: Machine, supply: Supply, *, is_repeat: bool) -> None:
         for stretch in machine.stretches:
@@ -107,10 +114,22 @@ class Matcher:
     def _match_by_time(self, machine: Machine, shape: Shape, least_fit: float) -> None:
         if self._is_explained(machine):
             return
+        # A close fit covers the machine's middle, and begins about when it does.
+        is_close, middle = (
+            least_fit > 0.8 and shape.length > 0.9 * (shape.end - shape.start),
+            (shape.start + shape.end) // 2,
+        )
+        leeway = (
+            shape.end - shape.start - shape.length * least_fit + shape.length * (1 / least_fit - 1)
+            if is_close
+            else math.inf
+        )
         fits = (
             (fit, supply)
-            for supply in self._near(machine, shape.start, shape.end)
-            if supply.total_left and (fit := _fit(machine, shape, supply.run)) > least_fit
+            for supply in self._near(machine, *((middle, middle + 1) if is_close else shape[:2]))
+            if supply.total_left
+            and abs(supply.run.start - shape.start) <= leeway
+            and (fit := _fit(machine, shape, supply.run)) > least_fit
         )
         for _, supply in sorted(fits, key=lambda each: -each[0]):
             if not machine.takes or _has_room_for(machine, supply.run):

@@ -22,7 +22,7 @@ from core.money import ZERO
 from core.slots import FOREVER, Instant
 
 SAMPLE, PRIME = 200, 2**64 - 59
-MOST_LINES_HELD, MOST_ITEMS_HELD = 200_000, 30_000
+MOST_LINES_HELD, MOST_ITEMS_HELD, MOST_BLOCKS_HELD = 200_000, 30_000, 100
 ITEM_COLUMNS = ("batch_id", *Nature.__annotations__, "resource", "tags", "amount", "num_lines", "lines")
 
 
@@ -102,6 +102,7 @@ class Gatherer:
         self.items: dict[Any, Gathered] = {}
         self.sheets: list[dict[str, Any]] = []
         self.rows: list[tuple[int, int, Sequence[Any]]] = []
+        self.blocks: list[RawBlock] = []
         self.position, self.lines_held = -1, 0
 
     def bill(self, heading: Heading, bill_format: BillFormat) -> Bill:
@@ -122,7 +123,7 @@ class Gatherer:
         if self.source:
             self.rows.append((len(self.sheets) - 1, number, cells))
             if len(self.rows) == RawBlock.ROWS:
-                self._write_rows()
+                self._pack_rows()
 
     def add_line(
         self,
@@ -166,14 +167,20 @@ class Gatherer:
 
     def flush(self) -> None:
         self._write_items()
-        self._write_rows()
+        self._pack_rows()
+        self._write_blocks()
 
-    def _write_rows(self) -> None:
+    def _pack_rows(self) -> None:
         if self.source and self.rows:
-            RawBlock.objects.create(
-                source=self.source, number=self.position // RawBlock.ROWS, packed=pack_rows(self.rows)
-            )
+            number = self.position // RawBlock.ROWS
+            self.blocks.append(RawBlock(source=self.source, number=number, packed=pack_rows(self.rows)))
             self.rows = []
+        if len(self.blocks) >= MOST_BLOCKS_HELD:
+            self._write_blocks()
+
+    def _write_blocks(self) -> None:
+        RawBlock.objects.bulk_create(self.blocks)
+        self.blocks = []
 
     def _write_items(self) -> None:
         rows = (

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from dateutil.relativedelta import relativedelta
 
 from billing.reading.cells import Cells
-from billing.reading.formats import AWS, AZURE, GCP, OUR_SHEET, RUNPOD_V1, RUNPOD_V2, BillFormat
+from billing.reading.formats import AWS, AZURE, FOCUS, GCP, OUR_SHEET, RUNPOD_V1, RUNPOD_V2, BillFormat
 from billing.reading.gathering import Bill, Gathered, Gatherer, Heading
 from billing.reading.natures import Nature, nature_of, unit_seconds
 from billing.reading.nested import credits_of, nested
@@ -135,7 +135,11 @@ class RowReader:
         resource = (
             _remembered(self.resources, self.resource_cell(row.cells), self._resource, row) + meaning.machine
         )
-        lines = list(self._lines(row, meaning, bill, quantity, amount))
+        if self.format is FOCUS and amount >= 0:  # The same as `_lines`, for nearly all rows of a large bill.
+            amortized = cells.number(row, "amortized")
+            lines = [(meaning.nature, quantity, amount, amount if amortized is None else amortized)]
+        else:
+            lines = list(self._lines(row, meaning, bill, quantity, amount))
         if row.failed:
             return
         gatherer.add_row(row.number, row.cells)
