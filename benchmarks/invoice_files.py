@@ -9,12 +9,17 @@ from decimal import Decimal
 from itertools import chain, count, islice
 from pathlib import Path
 
-from core.models import Team
+from django.conf import settings
+from django.test import Client
+from django.utils import timezone
+
+from core.models import Team, User
 from core.slots import HOUR, midnight, to_datetime
 from fleet.models import GpuType, Pool, Provider, Quote, Site
 from fleet.services.quotes import quote_save
 from gpuplan.demo.focus import MACHINE_GPUS, BillLine, cut, machine_lines, write_focus
 from gpuplan.demo.history import PastJob, record_history
+from gpuplan.demo.reference_day import lay_out_reference_day
 from planner.models import Run
 
 MONTH = (midnight(date(2025, 1, 1), UTC), midnight(date(2025, 2, 1), UTC))
@@ -25,6 +30,17 @@ MORE_COLUMNS = (
     "ConsumedUnit ContractedCost ContractedUnitPrice InvoiceIssuerName ListCost PublisherName RegionName "
     "ResourceName ResourceType ServiceCategory SkuId SkuPriceId SubAccountName"
 )
+
+
+def reference_day() -> None:
+    lay_out_reference_day(now=timezone.now(), zone="UTC")
+
+
+def session_cookie() -> str:
+    (client := Client()).force_login(
+        User.objects.get(username="admin"), "django.contrib.auth.backends.ModelBackend"
+    )
+    return f"{settings.SESSION_COOKIE_NAME}={client.session.session_key}"
 
 
 def invent(name: str, num_runs: int, num_lines: int, path: Path) -> None:

@@ -1,10 +1,9 @@
-"""How fast a large bill is imported and matched while the demo is in use: `python -m benchmarks.invoices`.
+"""How fast a large bill is imported and matched while gpuplan is in use: `python -m benchmarks.invoices`.
 
 With `--database URL` it runs on that PostgreSQL database, which must be empty.
 """
 
 import argparse
-import http.cookiejar
 import os
 import subprocess
 import tempfile
@@ -24,15 +23,13 @@ URGENT_EVERY_SECONDS = 20
 
 
 def signed_in(server: Server) -> urllib.request.OpenerDirector:
-    cookies = http.cookiejar.CookieJar()
-    browser = urllib.request.build_opener(
-        urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(cookies)
-    )
-    browser.open(f"{server.address}/sign-in/").close()
-    browser.open(
-        f"{server.address}/sign-in/demo/admin/", f"csrfmiddlewaretoken={next(iter(cookies)).value}".encode()
-    ).close()
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    browser.addheaders = [("Cookie", in_django(server, "print(session_cookie())").split()[-1])]
     return browser
+
+
+def in_django(server: Server, call: str) -> str:
+    return server.run("shell", "-c", f"from benchmarks.invoice_files import *\n{call}")
 
 
 def by_command(server: Server, path: Path) -> str:
@@ -86,17 +83,13 @@ def main() -> None:
         folder = Path(name)
         environment = os.environ | variables | {"GPUPLAN_HOME": str(folder / "home")}
         subprocess.run([*GPUPLAN, "migrate", "--verbosity", "0"], env=environment, check=True)
-        with serving(folder, "--demo", command=GPUPLAN, **variables) as server:
+        with serving(folder, command=GPUPLAN, **variables) as server:
+            in_django(server, "reference_day()")  # Not `--demo`, which keeps to SQLite.
             server.settled_plan()
             print("| | time | peak memory | slowest page | slowest replan |\n|---|---|---|---|---|")
             for provider, (runs, lines) in SIZES.items():
                 path = folder / f"{provider}.csv.gz"
-                server.run(
-                    "shell",
-                    "-c",
-                    "from benchmarks.invoice_files import invent\n"
-                    f"invent({provider!r}, {runs}, {lines}, {str(path)!r})",
-                )
+                in_django(server, f"invent({provider!r}, {runs}, {lines}, {str(path)!r})")
                 server.settled_plan()
                 measure(server, f"{runs:,} runs", partial(by_command, server, path), in_use=False)
             measure(server, "while in use", partial(by_command, server, path), in_use=True)
