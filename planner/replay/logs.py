@@ -94,6 +94,7 @@ KINDS = {
 }
 TICKS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
 LONGEST = 5 * 366 * DAY
+SERIAL_DAYS = (36_526, 55_000)  # the years 2000 to 2050
 MOST_ERRORS = 10
 
 
@@ -224,13 +225,17 @@ class _Reader:
     def log(self) -> Log:
         notes = [f"Left out: {count(number, 'job')} {reason}." for reason, number in self.left_out.items()]
         first, last = (pick(job.submit for job in self.jobs) for pick in (min, max))
-        if (ticks := _ticks_a_second(first, last)) > 1:
-            notes.append(f"The log's clock is taken to count {TICKS[ticks]}.")
+        is_serial = SERIAL_DAYS[0] < first <= last < SERIAL_DAYS[1] and any(
+            job.submit % 1 for job in self.jobs
+        )
+        if (ticks := 1 / DAY if is_serial else _ticks_a_second(first, last)) != 1:
+            unit = "days, as spreadsheets do" if is_serial else TICKS[int(ticks)]
+            notes.append(f"The log's clock is taken to count {unit}.")
         origin = first / ticks // DAY * DAY
         jobs = [
             replace(
                 job,
-                submit=job.submit / ticks - origin,
+                submit=round(job.submit / ticks - origin, 3),
                 seconds=job.seconds / ticks if is_span else job.seconds,
                 deadline=job.deadline and job.deadline / ticks - origin,
             )

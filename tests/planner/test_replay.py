@@ -215,3 +215,8 @@ def test_the_page_replays_in_a_worker_and_again_with_other_assumptions(company):
         pass
     assert "Buy, commit or keep renting" in browser.get(page).text
     assert "No job was submitted in those days" in browser.get(Replay.objects.first().get_absolute_url()).text
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(read):
+    log = read("submit,duration,gpus\n46066.25,60,0.5\n46067.5,60,1\n")
+    assert log.jobs == [LoggedJob(6 * HOUR, 60, 1), LoggedJob(36 * HOUR, 60, 1)]
