@@ -76,7 +76,7 @@ def _apply(cluster: Cluster, view: View, began: datetime, now: datetime) -> None
         _follow_jobs(linker, since, now)
         if linker.unmapped:
             warnings.append(
-                f"These are no team's, so their jobs go to {cluster.default_team}: "
+                f"These accounts have no team, so their jobs go to {cluster.default_team}: "
                 f"{listing(linker.unmapped[:20])}."
             )
     Cluster.objects.filter(pk=cluster.pk).update(
