@@ -10,7 +10,8 @@ from kombu.utils.json import dumps
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, message: Any, **options: Any) -> None:
+    # Its two base classes name the second argument differently.
+    def _put(self, queue: str, message: Any, **options: Any) -> None:  # type: ignore[override]
         """kombu writes in place, and a worker that reads an empty file stops."""
         name = f"{round(time.monotonic() * 1000)}_{uuid.uuid4()}"
         draft = Path(self.data_folder_out) / f"{name}.draft"
