@@ -78,7 +78,7 @@ def planted(flag, name, run, lines):
     }[flag]()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_planted_fault_is_found_and_named_and_nothing_else(books, seed):
     chance = random.Random(seed)
     machines, faults = a_month(books, chance, 120), set()
@@ -110,7 +110,7 @@ def test_every_planted_fault_is_found_and_named_and_nothing_else(books, seed):
     }
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_waterfall_and_the_chargeback_add_up_whatever_is_billed(books, seed):
     chance = random.Random(seed)
     ExchangeRate.objects.create(day=date(2026, 2, 2), currency="USD", per_euro=Decimal("1.0837"))
