@@ -1,0 +1,29 @@
+"""What the runner says about one machine of a run, in the durable location and in its reports."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from core.slots import Instant
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"  # Only the marker proves it.
+    UNSAVED = "unsaved"  # The program succeeded, and its output is only on the machine.
+    STOPPED = "stopped"  # as gpuplan asked, or at its time limit
+    INTERRUPTED = "interrupted"  # by a signal or a spot notice
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Its times are by the machine's clock."""
+
+    rank: int
+    outcome: Outcome
+    started_at: Instant
+    at: Instant
+    checkpoint_at: Instant | None = None  # of the last one that this run has made durable
+    percent: float | None = None
+    exit_code: int | None = None
+    message: str = ""
