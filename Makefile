@@ -26,6 +26,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.invoices
 	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.spot
 
 install: $(READY)
 
