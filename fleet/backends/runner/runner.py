@@ -111,9 +111,10 @@ def listing(folder: Path) -> dict[str, tuple[int, int]]:
     found = {}
     for parent, _, names in os.walk(folder, onerror=fail, followlinks=True):
         for path in (Path(parent, name) for name in names):
-            if path.is_file() and not path.name.startswith(".gpuplan-"):
-                facts = path.stat()
-                found[str(path.relative_to(folder))] = facts.st_size, facts.st_mtime_ns
+            with suppress(FileNotFoundError):
+                if path.is_file() and not path.name.startswith(".gpuplan-"):
+                    facts = path.stat()
+                    found[str(path.relative_to(folder))] = facts.st_size, facts.st_mtime_ns
     return found
 
 
@@ -130,7 +131,11 @@ def copy(source: str | Path, target: str | Path, *, mirror: bool = False) -> Non
     files, present = listing(Path(source)), listing(Path(target)) if mirror else {}
     for name in files:
         if files[name] != present.get(name):
-            replace(Path(target, name), partial(shutil.copy2, Path(source, name)))
+            try:
+                replace(Path(target, name), partial(shutil.copy2, Path(source, name)))
+            except FileNotFoundError:  # The source of a mirror is still in use.
+                if not mirror or Path(source, name).exists():
+                    raise
     for name in present.keys() - files.keys():
         Path(target, name).unlink()
 
@@ -212,12 +217,13 @@ class Run:
             self.stop("stopped", "It reached its time limit.")
         return self.ending is not None
 
-    def every(self, seconds: float, step: Callable[[], None]) -> None:
+    def every(self, seconds: float, step: Callable[[], None], *, now: bool = True) -> None:
         def repeat() -> None:
-            while not self.over.is_set():
+            pause = 0 if now else interval(seconds)
+            while not self.over.wait(pause):
                 with suppress(Exception):
                     step()
-                self.over.wait(interval(seconds))
+                pause = interval(seconds)
 
         background(repeat)
 
@@ -281,7 +287,7 @@ class Run:
                     hosts[rank] = peer["host"]
                 else:
                     self.stop("interrupted", f"Machine {rank} ended before this one started.")
-        self.read_stop()
+        persist(self.read_stop)
         told = {name.upper(): work / name for name in ("output", "checkpoints", "progress", "save")}
         more = {"JOB": order["job_id"], "RANK": self.rank, "MACHINES": order["machines"]}
         more.update(LEADER=hosts.get(0), INPUT=source if source and not is_s3(source) else work / "input")
@@ -385,9 +391,9 @@ class Run:
 
     def execute(self) -> tuple[str, str]:
         persist(self.record)  # before the command, so that a restart knows of it
-        self.every(15, self.record)
+        self.every(15, self.record, now=False)
         self.every(15, self.report)
-        self.every(15 if is_s3(self.state) else 1, self.read_stop)
+        self.every(15 if is_s3(self.state) else 1, self.read_stop, now=False)
         self.every(1, self.read_progress)
         if self.order["metadata_url"]:
             self.every(5, self.read_notice)
@@ -397,8 +403,10 @@ class Run:
         if not self.ending:
             command = self.order["command"]
             words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+            # Slurm may send its warning to every process of a step, and by default it kills.
+            shield = partial(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
             program = subprocess.Popen(
-                words, env=ready.result(), stdin=subprocess.DEVNULL, start_new_session=True
+                words, env=ready.result(), stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=shield
             )
             try:
                 self.supervise(program)
@@ -453,7 +461,7 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
         signal.signal(number, lambda got, _: run.stop("interrupted", f"It got {signal.Signals(got).name}."))
     outcome = run.conclude()
-    log(outcome + ". " + run.receipt["message"])
+    log(" ".join((outcome + ".", run.receipt["message"])).strip())
     wait([background(run.report)], 10)
     if run.work.is_absolute() and outcome != "unsaved" and not run.order["keep_disks"]:
         shutil.rmtree(run.work, ignore_errors=True)

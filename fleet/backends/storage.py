@@ -1,0 +1,279 @@
+"""gpuplan's side of the durable location. Jobs write there, so nothing in it is trusted."""
+
+import errno
+import json
+import os
+import re
+import secrets
+import stat
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeGuard, TypeVar
+
+import fsspec
+
+from core.slots import FOREVER
+from fleet.backends.interface import NeedsAdmin, Order, Rejected, Unreachable
+from fleet.backends.runner import runner
+from fleet.backends.runner.receipts import Outcome, Receipt
+from fleet.backends.runner.runner import MAX_LISTED, STOP_NAME, is_s3, marker_name, receipt_name
+from fleet.backends.views import BackendError
+
+T = TypeVar("T")
+
+BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+MAX_LOCATION_BYTES = 700  # An S3 key holds 1,024, and the runner adds names of its own.
+MAX_RECEIPT_BYTES = 16_384
+MAX_MARKER_BYTES = 2_000_000
+TIMEOUT_SECONDS = 30.0
+FSTAB = Path("/etc/fstab")
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+def clean_location(text: str) -> str:
+    """The normal form of an absolute folder or an s3:// URL. A ValueError's message is for the user."""
+    text = text.strip()
+    if not text.isprintable():
+        raise ValueError("A location cannot contain control characters.")
+    if len(text.encode()) > MAX_LOCATION_BYTES:
+        raise ValueError(f"A location can be at most {MAX_LOCATION_BYTES} characters long.")
+    start = "s3://" if text[:5].lower() == "s3://" else "/"
+    rest = text[len(start) :]
+    if not text.lower().startswith(start) or "::" in rest or "://" in rest:
+        raise ValueError("Give an absolute folder, such as /shared/results, or s3://bucket/prefix.")
+    if sign := re.search(r"[*?\[\]{}\\]", rest):
+        raise ValueError(f"A location names one folder, so it cannot contain {sign[0]}")
+    parts = [part for part in rest.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError("A location cannot contain “..”.")
+    if start != "/" and not BUCKET.fullmatch(rest.partition("/")[0]):
+        raise ValueError("A bucket's name has 3 to 63 lower-case letters, digits, dots and hyphens.")
+    if not parts:
+        raise ValueError("Name a folder, not the whole file system.")
+    if parts[-1] != parts[-1].rstrip():
+        raise ValueError("A location cannot end with a space.")
+    return start + "/".join(parts)
+
+
+def is_under(location: str, root: str) -> bool:
+    """By name alone. A root is under itself, and what is no location is under nothing."""
+    try:
+        return f"{clean_location(location)}/".startswith(f"{clean_location(root)}/")
+    except ValueError:
+        return False
+
+
+def _is_whole(value: object, low: int, high: int) -> TypeGuard[int]:
+    return type(value) is int and low <= value <= high
+
+
+def _printable(text: str, length: int) -> str:
+    return "".join(sign if sign.isprintable() else " " for sign in text[:length])
+
+
+def receipt_from(data: object) -> Receipt | None:
+    """None unless it is a well-formed receipt. The caller checks that the rank is one of its run's."""
+    if not isinstance(data, dict):
+        return None
+    rank, outcome, started_at, at = map(data.get, ("rank", "outcome", "started_at", "at"))
+    checkpoint_at, percent, exit_code = map(data.get, ("checkpoint_at", "percent", "exit_code"))
+    message = data.get("message", "")
+    if not (
+        _is_whole(rank, 0, 100_000)
+        and isinstance(outcome, str)
+        and outcome in list(Outcome)
+        and _is_whole(started_at, 0, FOREVER)
+        and _is_whole(at, 0, FOREVER)
+        and (checkpoint_at is None or _is_whole(checkpoint_at, 0, FOREVER))
+        and (percent is None or (type(percent) in (int, float) and 0 <= percent <= 100))
+        and (exit_code is None or _is_whole(exit_code, -255, 255))
+        and isinstance(message, str)
+    ):
+        return None
+    percent = None if percent is None else float(percent)
+    return Receipt(
+        rank, Outcome(outcome), started_at, at, checkpoint_at, percent, exit_code, _printable(message, 500)
+    )
+
+
+def _is_mounted(root: str) -> bool:
+    """A mount point is there even when its share is not, so ask which ones are meant to be mounted."""
+    folder, rows = Path(root).resolve(), []
+    with suppress(OSError):
+        rows = [line.partition("#")[0].split() for line in FSTAB.read_text(errors="replace").splitlines()]
+    points = {Path(row[1].replace("\\040", " ")) for row in rows if len(row) > 1}
+    return folder.is_dir() and all(point.is_mount() for point in points if folder.is_relative_to(point))
+
+
+class Store:
+    """Its calls raise only BackendError, within TIMEOUT_SECONDS."""
+
+    def __init__(self, roots: Sequence[str]) -> None:
+        self.roots = tuple(roots)
+
+    def receipts(self, order: Order) -> list[Receipt]:
+        def receipt(state: str, rank: int) -> Receipt | None:
+            data = self._json(f"{state}/{receipt_name(rank)}", MAX_RECEIPT_BYTES)
+            found = receipt_from(data)
+            return found if found and found.rank == rank and data.get("key") == order.key else None
+
+        def gather(state: str) -> list[Receipt]:
+            with ThreadPoolExecutor(8) as threads:
+                return list(
+                    filter(None, threads.map(lambda rank: receipt(state, rank), range(order.machines)))
+                )
+
+        return self._at(order.state, gather)
+
+    def missing_output(self, order: Order) -> str:
+        """Empty if the output is whole. Otherwise a sentence that says what is missing."""
+
+        def inspect(output: str) -> str:
+            problems = (self._missing_of(order, output, rank) for rank in range(order.machines))
+            return next(filter(None, problems), "")
+
+        return self._at(order.output, inspect)
+
+    def ask_to_stop(self, order: Order) -> None:
+        self._at(order.state, lambda state: self._write(f"{state}/{STOP_NAME}", {"key": order.key}))
+
+    def check(self, root: str) -> None:
+        """Raises unless gpuplan can write, read and delete there."""
+
+        def probe(folder: str) -> None:
+            content = {"check": secrets.token_hex(8)}
+            path = f"{folder}/_gpuplan-check-{content['check']}"
+            self._write(path, content)
+            try:
+                if self._json(path, 100) != content:
+                    raise Unreachable(f"A file written to {folder} could not be read back.")
+            finally:
+                self._files(path).rm_file(path)
+
+        self._at(root, probe)
+
+    def _missing_of(self, order: Order, output: str, rank: int) -> str:
+        name = f"completion marker of machine {rank}" if order.machines > 1 else "completion marker"
+        marker = self._json(f"{output}/{marker_name(rank)}", MAX_MARKER_BYTES)
+        if not marker:
+            return f"There is no {name} in {output}."
+        if marker.get("key") != order.key:
+            return f"The {name} in {output} is from another run."
+        files = marker.get("files")
+        if (
+            marker.get("rank") != rank
+            or not isinstance(files, dict)
+            or len(files) > MAX_LISTED
+            or not all(_is_whole(size, 0, 2**63) for size in files.values())
+            or any({"", ".", ".."} & set(file.split("/")) for file in files)
+        ):
+            return f"The {name} in {output} is damaged."
+        if not files and rank == 0:  # The other machines of a gang often write nothing.
+            return f"The {name} in {output} lists no output."
+        with ThreadPoolExecutor(8) as threads:
+            sizes = list(threads.map(self._size, (f"{output}/{file}" for file in files)))
+        for (file, expected), size in zip(files.items(), sizes, strict=True):
+            if size is None:
+                return f"{_printable(file, 200)} is missing from {output}."
+            if size != expected:
+                return f"{_printable(file, 200)} in {output} has {size:,} bytes, not {expected:,}."
+        return ""
+
+    def _at(self, location: str, step: Callable[[str], T]) -> T:
+        """Does `step` at a location that is allowed and in reach."""
+        roots = [clean_location(root) for root in self.roots if is_under(location, root)]
+        if not roots:
+            raise Rejected(f"{_printable(location, 200)} is not under a storage root that an admin has set.")
+        location = clean_location(location)
+
+        def guarded() -> T:
+            if is_s3(location):
+                # Otherwise a missing bucket would read as a missing file.
+                bucket, _, prefix = location.removeprefix("s3://").partition("/")
+                self._s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
+            elif not _is_mounted(root := max(roots, key=len)):
+                raise Unreachable(f"{root} does not exist, or is not mounted.")
+            elif not self._is_inside(location):
+                raise Rejected(f"{location} is a link that leads out of the storage roots.")
+            return step(location)
+
+        # A call to a dead NFS server never returns.
+        answer: Future[T] = runner.background(guarded)
+        if not wait([answer], TIMEOUT_SECONDS).done:
+            raise Unreachable(f"{location} did not answer within {TIMEOUT_SECONDS:g} seconds.")
+        try:
+            return answer.result()
+        except BackendError:
+            raise
+        except (
+            Exception
+        ) as error:  # s3fs passes on those of botocore and aiohttp, which may not be installed.
+            raise Unreachable(f"{location} cannot be used: {_printable(str(error), 300)}") from error
+
+    @cached_property
+    def _s3(self) -> Any:
+        try:
+            files = fsspec.filesystem(
+                "s3",
+                use_listings_cache=False,
+                config_kwargs={
+                    "connect_timeout": 5,
+                    "read_timeout": 10,
+                    "retries": {"total_max_attempts": 1},
+                },
+            )
+        except ImportError:
+            raise NeedsAdmin("An s3:// location needs s3fs. Install gpuplan[aws].") from None
+        files.retries = 2
+        return files
+
+    def _files(self, path: str) -> Any:
+        return self._s3 if is_s3(path) else fsspec.filesystem("file")
+
+    def _is_inside(self, path: str) -> bool:
+        real = Path(os.path.realpath(path))
+        folders = (
+            clean_location(root) for root in self.roots if root.startswith("/") and is_under(root, root)
+        )
+        return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
+
+    def _size(self, path: str) -> int | None:
+        """None unless it is a plain file inside the roots."""
+        try:
+            if is_s3(path):
+                facts = self._s3.info(path)
+            elif self._is_inside(path):
+                facts = self._files(path).info(os.path.realpath(path))
+            else:
+                return None
+        except (FileNotFoundError, ValueError):  # The second is for a name that no file can have.
+            return None
+        except OSError as error:
+            if error.errno in ABSENT:
+                return None
+            raise
+        return int(facts["size"]) if facts["type"] == "file" else None
+
+    def _json(self, path: str, max_bytes: int) -> dict[str, Any]:
+        """Empty unless it is a JSON object of a sane size."""
+        if not 0 < (self._size(path) or 0) <= max_bytes:
+            return {}
+        with suppress(FileNotFoundError):
+            if is_s3(path):
+                data = self._s3.cat_file(path, start=0, end=max_bytes)
+            else:
+                # It may have been swapped for a pipe since we looked.
+                with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                    data = file.read(max_bytes) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+            with suppress(ValueError, RecursionError):
+                return found if isinstance(found := json.loads(data), dict) else {}
+        return {}
+
+    def _write(self, path: str, content: object) -> None:
+        if is_s3(path):
+            self._s3.pipe_file(path, json.dumps(content).encode())
+        else:
+            runner.write(path, content)  # by renaming, which follows no link and opens no pipe
