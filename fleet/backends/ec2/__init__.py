@@ -1,0 +1,1 @@
+"""Instances at AWS EC2, on demand and spot."""

@@ -1,0 +1,121 @@
+"""Calls to AWS, and what its errors mean. boto3 is optional, so it is imported late."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fleet.backends.interface import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.views import BackendError
+
+# No call starts after the budget, so with its time-outs the last one ends within 30 s.
+BUDGET_SECONDS = 15.0
+CONNECT_SECONDS = 3
+READ_SECONDS = 10
+SHORTAGE = re.compile(
+    r"Insufficient\w*Capacity|UnfulfillableCapacity|Unsupported|InsufficientFreeAddressesInSubnet"
+    r"|SpotMaxPriceTooLow"
+)
+THROTTLE = re.compile(r"RequestLimitExceeded|Throttling\w*|RequestTimeout\w*|IncorrectInstanceState")
+QUOTA = re.compile(r"\w*LimitExceeded|MaxSpotInstanceCountExceeded")
+# The account or the launch template is at fault, not the job.
+SETUP = re.compile(
+    r"Invalid(LaunchTemplate|AMI|Subnet|Group|SecurityGroup|KeyPair|Snapshot|BlockDevice|ClientTokenId)"
+    r"|Auth|Unauthorized|AccessDenied|OptInRequired|PendingVerification|Blocked|ExpiredToken|RequestExpired"
+    r"|SignatureDoesNotMatch|VPCIdNotSpecified|MissingInput|MissingParameter"
+)
+SETUP_WORDS = re.compile(r"instance ?profile|subnet|availability ?zone", re.IGNORECASE)
+
+
+class AlreadyLaunched(Unreachable):
+    """The token has been used, with other parameters."""
+
+
+class Aws:
+    """Holds a client for each service and region."""
+
+    def __init__(self, profile: str) -> None:
+        self.profile = profile
+        self._session: Any = None
+        self._clients: dict[tuple[str, str], Any] = {}
+
+    def client(self, service: str, region: str) -> Any:
+        import boto3
+        from botocore.config import Config
+
+        if (service, region) not in self._clients:
+            self._session = self._session or boto3.Session(profile_name=self.profile or None)
+            # One attempt: a refusal after a hidden retry would not prove that nothing was started.
+            config = Config(
+                connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS, retries={"total_max_attempts": 1}
+            )
+            self._clients[service, region] = self._session.client(service, region_name=region, config=config)
+        return self._clients[service, region]
+
+    @contextmanager
+    def operation(self) -> Iterator["Calls"]:
+        try:
+            yield Calls(self)
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            raise Unreachable(f"AWS's answer cannot be understood ({type(error).__name__}).") from error
+
+
+class Calls:
+    """The calls of one operation, which share a budget of time."""
+
+    def __init__(self, aws: Aws) -> None:
+        self._aws, self.profile = aws, aws.profile
+        self._last_start = time.monotonic() + BUDGET_SECONDS
+
+    def call(self, region: str, action: str, *, service: str = "ec2", **parameters: Any) -> dict[str, Any]:
+        """A dry run that would have succeeded answers with nothing."""
+        try:
+            from botocore import exceptions, parsers
+
+            if time.monotonic() > self._last_start:
+                raise Unreachable("AWS answers too slowly.")
+            try:
+                return dict(getattr(self._aws.client(service, region), action)(**parameters))
+            except exceptions.ClientError as error:
+                if error.response.get("Error", {}).get("Code") == "DryRunOperation":
+                    return {}
+                raise _error(error.response, action, region) from None
+            except exceptions.ParamValidationError as error:
+                raise Rejected(f"The request to AWS is not valid: {error}") from None
+            except (exceptions.BotoCoreError, parsers.ResponseParserError, OSError) as error:
+                # Only the kind of error: its text can quote a credential helper's output.
+                kind = type(error).__name__
+                if re.search(r"Credential|Profile|Config|SSO|Token|Region", kind):
+                    raise NeedsAdmin(f"AWS credentials or the profile cannot be used ({kind}).") from None
+                raise Unreachable(f"AWS does not answer in {region} ({kind}).") from None
+        except ImportError:
+            raise NeedsAdmin("EC2 needs boto3: pip install 'gpuplan[aws]'.") from None
+
+    def listed(self, region: str, action: str, field: str, **parameters: Any) -> list[Any]:
+        """The rows of all pages. The last page's token is missing, or empty."""
+        rows = []
+        while True:
+            page = self.call(region, action, **parameters)
+            rows += page[field]
+            if not page.get("NextToken"):
+                return rows
+            parameters["NextToken"] = page["NextToken"]
+
+
+def _error(response: dict[str, Any], action: str, region: str) -> BackendError:
+    code, message = (str(response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") or 500
+    said = f"in {region} ({code}: {message.partition(' Encoded authorization')[0][:400]})"
+    if code == "IdempotentParameterMismatch":
+        return AlreadyLaunched(f"EC2 has launched this run already, and does not list it yet {said}.")
+    # First, because a shortage comes as an HTTP 500.
+    if SHORTAGE.fullmatch(code):
+        return NoCapacity(f"EC2 has no such instance to give {said}.")
+    if THROTTLE.fullmatch(code) or status in (408, 429) or not 400 <= status < 500:
+        return Unreachable(f"AWS cannot answer now {said}.")
+    if QUOTA.fullmatch(code):
+        return NeedsAdmin(f"A quota of the AWS account is used up {said}.")
+    if action != "run_instances" or status in (401, 403) or SETUP.match(code) or SETUP_WORDS.search(message):
+        return NeedsAdmin(f"AWS refuses {action.title().replace('_', '')} {said}.")
+    return Rejected(f"EC2 rejects the request {said}.")

@@ -1,0 +1,1 @@
+"""Pods at RunPod, through its REST API v2."""

@@ -1,0 +1,130 @@
+"""Rents one pod for each machine of an order."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from fleet.backends.interface import (
+    Capacity,
+    Finding,
+    NeedsAdmin,
+    Order,
+    Product,
+    Refusal,
+    Rejected,
+    Setup,
+    Unreachable,
+    Worker,
+    mark_of,
+)
+from fleet.backends.runpod import catalog
+from fleet.backends.runpod.client import Client, WrongState, connect
+from fleet.backends.runpod.pods import as_script, pod_requests
+from fleet.backends.runpod.reading import worker_of
+from fleet.backends.views import BackendError
+
+
+class RunPodBackend:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    def request(self, order: Order) -> dict[str, Any]:
+        """Where the product's name is not RunPod's id, `launch` puts in the id from the catalog."""
+        return {"pods": pod_requests(order, self.setup)}
+
+    def by_hand(self, order: Order) -> tuple[str, str]:
+        return ".sh", as_script(pod_requests(order, self.setup))
+
+    def launch(self, order: Order) -> Sequence[Worker]:
+        if not self._is_ours(order.key):
+            raise Rejected("The order does not carry this installation's mark, so it could not be released.")
+        self.request(order)  # What is wrong with the order itself needs no call.
+        with connect() as client:
+            # RunPod has no idempotency key: a rank exists if a pod has its name.
+            made = [worker for worker in _workers(client) if worker.key == order.key]
+            missing = sorted(set(range(order.machines)) - {worker.rank for worker in made})
+            try:
+                if missing:
+                    requests = pod_requests(order, self.setup, _gpu(client, order.product)["id"])
+                    for rank in missing:
+                        made.append(worker_of(client.create(requests[rank])))
+            except Refusal as refusal:
+                refusal.made = made
+                raise
+        return sorted(made, key=lambda worker: worker.rank)
+
+    def workers(self) -> Sequence[Worker]:
+        with connect() as client:
+            return _workers(client)
+
+    def release(self, worker: Worker, *, keep_disks: bool) -> None:
+        self._require_ours(worker)
+        with connect() as client:
+            if (pod := client.pod(worker.id)) is None:
+                return
+            current = worker_of(pod)
+            self._require_ours(current)
+            if not keep_disks:
+                client.terminate(worker.id)
+            elif current.state not in (Capacity.STOPPED, Capacity.GONE):
+                _stop(client, worker.id)
+
+    def price(self, product: Product) -> Decimal | None:
+        catalog.require_on_demand(product)
+        with connect() as client:
+            return catalog.price_of(product, _gpu(client, product))
+
+    def diagnose(self) -> Sequence[Finding]:
+        findings = []
+        try:
+            with connect() as client:
+                findings.append(Finding(True, f"RunPod accepts the key. Pods: {len(client.pods())}."))
+                findings.append(Finding(True, f"GPU types in its catalog: {len(client.catalog())}."))
+                findings += self._volume_findings(client)
+        except BackendError as error:
+            findings.append(Finding(False, str(error)))
+        return findings
+
+    def _volume_findings(self, client: Client) -> list[Finding]:
+        name, folder = self.setup.volume, self.setup.folder
+        if not name:
+            lost = f"No network volume holds {folder}, so what a pod writes there is lost with the pod."
+            return [Finding(False, lost)] if folder else []
+        if (volume := client.volume(name)) is None:
+            return [Finding(False, f"RunPod has no network volume with the id {name}.")]
+        if not folder.startswith("/"):
+            return [Finding(False, f"The network volume {name} needs the folder at which to mount it.")]
+        return [Finding(True, f"The network volume {name} is in {volume['dataCenter']}, where pods must be.")]
+
+    def _is_ours(self, key: str) -> bool:
+        return bool(self.setup.mark) and mark_of(key) == self.setup.mark
+
+    def _require_ours(self, worker: Worker) -> None:
+        if not self._is_ours(worker.key):
+            raise Rejected(f"The pod {worker.id} does not carry this installation's mark, and is left alone.")
+
+
+def _workers(client: Client) -> list[Worker]:
+    return [worker for worker in map(worker_of, client.pods()) if worker.key or worker.product]
+
+
+def _gpu(client: Client, product: Product) -> dict[str, Any]:
+    return catalog.find(product, client.catalog(catalog.Place.of(product.location).cloud, product.gpus))
+
+
+def _stop(client: Client, pod_id: str) -> None:
+    try:
+        client.stop(pod_id)
+    except WrongState as error:
+        pod = client.pod(pod_id)
+        # Its runner may have stopped it just now.
+        if pod is None or worker_of(pod).state in (Capacity.STOPPED, Capacity.GONE):
+            return
+        if "stop" in pod["actions"] and not pod.get("locked"):
+            raise Unreachable(f"RunPod did not stop the pod {pod_id} {error}.") from None
+        if pod["mounts"].get("persistent"):
+            raise NeedsAdmin(
+                f"RunPod cannot stop the pod {pod_id} {error}, and still bills it. "
+                "Terminating it deletes its volume."
+            ) from None
+        client.terminate(pod_id)  # It has no disk that stopping would have kept.
