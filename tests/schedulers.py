@@ -1,21 +1,32 @@
-"""A real Slurm and a real Kubernetes control plane, on loopback, with invented GPUs."""
+"""A real Slurm and a real Kubernetes control plane, on loopback, with invented GPUs.
 
+A test module takes a fixture by name, as in `slurm_server = schedulers.slurm_server`. Each server starts
+at most once in a process, is cleared after each test, and stops at the end of the session.
+"""
+
+import base64
 import getpass
 import json
 import os
 import secrets
 import shutil
 import socket
+import ssl
 import subprocess
-from contextlib import ExitStack, contextmanager
+import sys
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import pytest
 
 from benchmarks.live import wait_for
+from fleet.backends.kubernetes.accounts import DISPATCHER, HOME, dispatcher_account
 
 NODES, GPUS = ("n1", "n2", "n3", "n4"), 8
+NAMESPACES = ("default", "eyes")  # in which the dispatcher's account may start jobs
+STARTED = pytest.StashKey[dict]()
 # .ci/run installs Kubernetes there.
 PROGRAMS = os.pathsep.join(
     [os.environ["PATH"], "/usr/sbin", str(Path(__file__).parents[1] / ".venv/servers/bin")]
@@ -52,6 +63,7 @@ class Tools:
         process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stdout=log, stderr=log)
         self.stack.callback(process.wait)
         self.stack.callback(process.kill)
+        return process
 
 
 @contextmanager
@@ -83,19 +95,24 @@ def slurm(folder):
         for index in range(GPUS):
             (folder / f"gpu{index}").symlink_to("/dev/null")
         (folder / "state").mkdir()
+        # Jobs get a home of their own, in place of that of whoever runs the tests.
+        test.home, path = folder / "home", f"{Path(sys.executable).parent}:/usr/bin:/bin"
+        test.home.mkdir()
+        (folder / "prolog").write_text(f"#!/bin/sh\necho export HOME={test.home}\necho export PATH={path}\n")
+        (folder / "prolog").chmod(0o755)
         (folder / "gres.conf").write_text(f"Name=gpu Type=h100 File={folder}/gpu[0-{GPUS - 1}]\n")
         settings = f"""
             ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={controller} GresTypes=gpu
             SlurmUser={getpass.getuser()} SlurmdUser={getpass.getuser()} AuthInfo=socket={folder}/munge.sock
             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny StateSaveLocation={folder}/state
             SlurmdSpoolDir={folder}/spool-%n SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid
-            ProctrackType=proctrack/linuxproc TaskPlugin=task/none
+            ProctrackType=proctrack/linuxproc TaskPlugin=task/none TaskProlog={folder}/prolog
             SelectType=select/cons_tres SelectTypeParameters=CR_Core MailProg=/bin/true
             SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0,sched_interval=1
         """.split()
         settings += [
             f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} "
-            f"CPUs=16 Gres=gpu:h100:{GPUS}"
+            f"CPUs=16 RealMemory=512000 Gres=gpu:h100:{GPUS}"
             for name, port in zip(NODES, ports, strict=True)
         ]
         (folder / "slurm.conf").write_text(
@@ -110,21 +127,42 @@ def slurm(folder):
         }
         test.start("munged", "-F", "-f", *(f"--{option}={folder / name}" for option, name in files.items()))
         wait_for((folder / "munge.sock").exists, "munged", 30)
-        test.start(*named, "slurmctld", "-D")
+        test.controller = test.start(*named, "slurmctld", "-D")
         for name in NODES:
             test.start(*named, "slurmd", "-D", "-N", name)
         wait_for(lambda: test.run("sinfo", "-ho", "%t", check=False) == "idle", "Slurm", 60, every=0.3)
-        try:
-            yield test
-        finally:
-            test.run("scancel", "--me", "--full", "--signal=KILL", check=False)
-            test.run("scancel", "--me", check=False)
-            wait_for(lambda: not test.run("squeue", "-h"), "Slurm's jobs to end", 60, every=0.3)
+        yield test
+
+
+def forget_ended_jobs(test):
+    """For a test that counts all jobs. Only a controller that starts afresh forgets them at once."""
+    if ended := test.run("squeue", "-ho", "%A", "--states=all").split():
+        test.controller.kill()
+        test.controller.wait()
+        settings = test.folder / "slurm.conf"
+        kept = settings.read_text().partition("FirstJobId")[0]
+        settings.write_text(f"{kept}FirstJobId={max(map(int, ended)) + 1}\n")  # Nodes refuse an old id.
+        shutil.rmtree(test.folder / "state")
+        (test.folder / "state").mkdir()
+        test.controller = test.start(*test.controller.args)
+        wait_for(lambda: test.run("sinfo", "-ho", "%t", check=False) == "idle", "Slurm", 60, every=0.3)
+
+
+def clear_slurm(test):
+    """Slurm goes on listing ended jobs, so each test needs keys of its own."""
+    test.run("scancel", "--me", "--state=PENDING", check=False)
+    test.run("scancel", "--me", "--full", "--signal=KILL", check=False)
+    test.run("scancel", "--me", check=False)
+    wait_for(lambda: not test.run("squeue", "-h"), "Slurm's jobs to end", 60, every=0.1)
+    if resting := test.run("sinfo", "-ho", "%N", "--states=drain,down").split():
+        test.run("scontrol", "update", f"nodename={','.join(resting)}", "state=resume")
+    wait_for(lambda: test.run("sinfo", "-ho", "%t") == "idle", "idle nodes", 60, every=0.1)
+    shutil.rmtree(test.home / ".gpuplan", ignore_errors=True)
 
 
 @contextmanager
 def kubernetes(folder):
-    """There is no kubelet: a test plays it. `address` and `authority` are set on the answer."""
+    """`address`, `authority`, `api`, `kubelet` and the dispatcher's `kubeconfig` are set on the answer."""
     programs = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "openssl")
     with tools(folder, programs, KUBECONFIG=str(folder / "kubeconfig")) as test:
         etcd, peer, port = free_ports(3)
@@ -160,7 +198,7 @@ def kubernetes(folder):
         test.start(
             "kube-controller-manager",
             *quiet,
-            "--controllers=job,serviceaccount,serviceaccount-token",
+            "--controllers=job,serviceaccount,serviceaccount-token,garbagecollector,resourcequota",
             "--service-account-private-key-file=sa.key",
         )
         has = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(GPUS)}
@@ -183,10 +221,146 @@ def kubernetes(folder):
             typed=json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes}),
         )
         test.run("kubectl", "taint", "node", "--all", "node.kubernetes.io/not-ready-")
+        test.api = Api(port, token, test.authority)
+        test.kubelet = Kubelet(test.api)
+        test.api("POST", "/api/v1/namespaces", {"metadata": {"name": "eyes"}})
+        test.kubeconfig = _dispatcher_kubeconfig(test)
         wait_for(
-            lambda: test.run("kubectl", "get", "sa", "default", check=False),
-            "the default account",
+            lambda: all(test.api.items(f"/api/v1/namespaces/{name}/serviceaccounts") for name in NAMESPACES),
+            "the default accounts",
             60,
-            every=0.3,
         )
         yield test
+
+
+def _dispatcher_kubeconfig(test):
+    account = {"apiVersion": "v1", "kind": "List", "items": dispatcher_account(NAMESPACES)}
+    test.run("kubectl", "create", "-f", "-", typed=json.dumps(account))
+    secret = f"/api/v1/namespaces/{HOME}/secrets/{DISPATCHER}"
+    token = wait_for(lambda: test.api("GET", secret).get("data", {}).get("token"), "a token", 60)
+    cluster = {"server": test.address, "certificate-authority": str(test.authority)}
+    settings = {
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": {"token": base64.b64decode(token).decode()}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "current-context": "lab",
+    }
+    (path := test.folder / "dispatcher.json").write_text(json.dumps(settings))
+    return path
+
+
+@dataclass
+class Api:
+    """As the admin, and far quicker than kubectl. What is not found is None."""
+
+    port: int
+    token: str
+    authority: Path
+
+    def __call__(self, method, path, body=None):
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
+        trust = ssl.create_default_context(cafile=self.authority)
+        with closing(HTTPSConnection("127.0.0.1", self.port, timeout=60, context=trust)) as connection:
+            connection.request(method, path, body and json.dumps(body), headers)
+            answer = connection.getresponse()
+            content = answer.read()
+        assert answer.status < 300 or answer.status == 404, content
+        return json.loads(content) if answer.status < 300 else None
+
+    def items(self, path):
+        return self("GET", path)["items"]
+
+
+@dataclass
+class Kubelet:
+    """There is none, so a test plays it. A `job` is a Job's name, and by default any."""
+
+    api: Api
+
+    def pods(self, job=""):
+        pods = self.api.items("/api/v1/pods" + f"?labelSelector=job-name%3D{job}" * bool(job))
+        return sorted(pods, key=lambda pod: pod["metadata"]["name"])
+
+    def bound(self, job, number=1):
+        """Waits until so many of its pods have a node, and returns them by rank."""
+
+        def enough():
+            pods = [pod for pod in self.pods(job) if pod["spec"].get("nodeName")]
+            return pods if len(pods) >= number else None
+
+        return wait_for(enough, f"{number} bound pods of {job}", 60)
+
+    def set_phase(self, pod, phase, *, exit_code=None, waiting=""):
+        """`waiting` is the reason why its container does not start."""
+        status = {"phase": phase}
+        if waiting or exit_code is not None:
+            state = {"waiting": {"reason": waiting}} if waiting else {"terminated": {"exitCode": exit_code}}
+            container = {"name": "main", "image": "x", "imageID": "", "ready": False, "restartCount": 0}
+            status["containerStatuses"] = [container | {"state": state}]
+        self.api("PATCH", f"{_path(pod)}/status", {"status": status})
+
+    def start_bound(self, job=""):
+        for pod in self.pods(job):
+            if pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
+                self.set_phase(pod, "Running")
+
+    def evict(self, pod):
+        """As `kubectl drain` does. The pod holds its GPUs until `finish_deleted`."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
+        self.api("POST", f"{_path(pod)}/eviction", eviction | {"metadata": {"name": pod["metadata"]["name"]}})
+
+    def finish_deleted(self, job=""):
+        for pod in self.pods(job):
+            if pod["metadata"].get("deletionTimestamp"):
+                if pod["status"]["phase"] not in ("Succeeded", "Failed"):
+                    self.set_phase(pod, "Failed")
+                self.api("DELETE", f"{_path(pod)}?gracePeriodSeconds=0")
+
+
+def _path(pod):
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+def clear_kubernetes(test):
+    def is_empty():
+        for name in NAMESPACES:
+            test.api("DELETE", f"/apis/batch/v1/namespaces/{name}/jobs?propagationPolicy=Background")
+            test.api("DELETE", f"/api/v1/namespaces/{name}/pods?gracePeriodSeconds=0")
+            test.api("DELETE", f"/api/v1/namespaces/{name}/resourcequotas")
+        return not test.kubelet.pods()
+
+    wait_for(is_empty, "all pods to go", 60)
+    for name in NODES:
+        test.api("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": None}})
+
+
+def _once(request, start):
+    # A fixture with the scope of a session would start again for each module that names it.
+    started = request.config.stash.setdefault(STARTED, {})
+    if start not in started:
+        request.config.add_cleanup((stack := ExitStack()).close)
+        folder = request.getfixturevalue("tmp_path_factory").mktemp(start.__name__[0])
+        started[start] = stack.enter_context(start(folder))
+    return started[start]
+
+
+@pytest.fixture
+def slurm_server(request, monkeypatch):
+    """The back end reaches it too. Its jobs have the folder `home` for theirs."""
+    test = _once(request, slurm)
+    monkeypatch.setenv("SLURM_CONF", test.environment["SLURM_CONF"])
+    monkeypatch.delenv("GPUPLAN_SLURM_VIA", raising=False)
+    yield test
+    clear_slurm(test)
+
+
+@pytest.fixture
+def kubernetes_server(request, monkeypatch):
+    """The back end reaches it too, with the dispatcher's account."""
+    test = _once(request, kubernetes)
+    monkeypatch.setenv("KUBECONFIG", str(test.kubeconfig))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    yield test
+    clear_kubernetes(test)

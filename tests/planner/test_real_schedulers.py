@@ -24,6 +24,7 @@ from tests import schedulers
 from tests.company import Company, fresh
 
 OURS, OUTSIDE = (4, 2, 2, 1, 1, 1, 1), {"big": (2, 4), "one": (1, 3), "two": (1, 2)}  # nodes, GPUs on each
+slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.kubernetes_server
 
 
 @pytest.fixture
@@ -99,8 +100,10 @@ def assert_plan_counts(company, scheduler, *, jobs, waiting=0, drained=None):
     assert (len(pinned), sum(pinned), len(scenario["jobs"])) == (jobs, sum(busy.values()), jobs + waiting)
     (size,) = (pool["gpus"] for pool in scenario["pools"] if pool["purchase"] == "own")
     free = sum(schedulers.GPUS - busy.get(node, 0) for node in schedulers.NODES if node != drained)
-    assert (size[1] if drained else size) - sum(pinned) == free
-    assert not drained or size[-1] == 3 * schedulers.GPUS
+    # The size is one number if the scheduler's choices have left no job on the drained node.
+    soon, last = (size[1], size[-1]) if isinstance(size, list) else (size, size)
+    assert soon - sum(pinned) == free
+    assert not drained or last == 3 * schedulers.GPUS
 
 
 @dataclass
@@ -240,41 +243,36 @@ class Kubernetes:
             self.kubectl("wait", "--for=condition=Failed", "job", "-l", f"gpuplan.io/job={job.pk}")
 
 
-def test_slurm(company, tmp_path_factory):
+def test_slurm(slurm_server, company):
+    schedulers.forget_ended_jobs(slurm_server)
     observe(company)
-    with schedulers.slurm(tmp_path_factory.mktemp("s")) as tools:
-        failed, cancelled, *_ = play(company, Slurm(tools, company))
+    failed, cancelled, *_ = play(company, Slurm(slurm_server, company))
     assert (fresh(failed).state, fresh(cancelled).state) == ("failed", "cancelled")
 
 
-def test_kubernetes(company, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def test_kubernetes(kubernetes_server, company, monkeypatch):
     monkeypatch.setattr("fleet.backends.kubernetes.client.PAGE", 3)
-    with schedulers.kubernetes(tmp_path_factory.mktemp("k")) as tools:
-        kubernetes = Kubernetes(tools)
-        kubernetes.kubectl("create", "namespace", "eyes")
-        kubernetes.submit_ours(company.browser(company.admin).get("/fleet/clusters/set-up/kubernetes/").text)
-        token = wait_for(
-            lambda: kubernetes.kubectl("get", "secret", "gpuplan-observer", "-o", "jsonpath={.data.token}"),
-            "a token",
-            30,
-        )
-        token = base64.b64decode(token).decode()
-        assert (
-            tools.run("kubectl", "auth", "can-i", "create", "jobs", f"--token={token}", check=False) == "no"
-        )
-        cluster = observe(
-            company,
-            kind="kubernetes",
-            address=tools.address,
-            token="wrong",
-            authority=tools.authority.read_text(),
-        )
-        with pytest.raises(BackendError, match="The token is wrong"):
-            kubernetes.sync()
-        Cluster.objects.update(token=token, authority="")
-        with pytest.raises(BackendError, match="certificate"):
-            kubernetes.sync()
-        Cluster.objects.update(authority=cluster.authority)
-        failed, completed, *_ = play(company, kubernetes)
+    kubernetes = Kubernetes(tools := kubernetes_server)
+    kubernetes.submit_ours(company.browser(company.admin).get("/fleet/clusters/set-up/kubernetes/").text)
+    token = wait_for(
+        lambda: kubernetes.kubectl("get", "secret", "gpuplan-observer", "-o", "jsonpath={.data.token}"),
+        "a token",
+        30,
+    )
+    token = base64.b64decode(token).decode()
+    assert tools.run("kubectl", "auth", "can-i", "create", "jobs", f"--token={token}", check=False) == "no"
+    cluster = observe(
+        company,
+        kind="kubernetes",
+        address=tools.address,
+        token="wrong",
+        authority=tools.authority.read_text(),
+    )
+    with pytest.raises(BackendError, match="The token is wrong"):
+        kubernetes.sync()
+    Cluster.objects.update(token=token, authority="")
+    with pytest.raises(BackendError, match="certificate"):
+        kubernetes.sync()
+    Cluster.objects.update(authority=cluster.authority)
+    failed, completed, *_ = play(company, kubernetes)
     assert (fresh(failed).state, fresh(completed).state) == ("failed", "completed")

@@ -5,38 +5,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fleet.backends.kubernetes.accounts import account, rule
 from fleet.backends.kubernetes.reading import view_from
 from fleet.backends.views import BackendError, View
 
 PAGE, TIMEOUT_SECONDS = 500, (5, 20)
 # The account that needs, and can do, no more than that.
-NAME, RBAC = "gpuplan-observer", "rbac.authorization.k8s.io"
-ACCOUNT = [
-    {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": "default"}},
-    {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "kubernetes.io/service-account-token",
-        "metadata": {
-            "name": NAME,
-            "namespace": "default",
-            "annotations": {"kubernetes.io/service-account.name": NAME},
-        },
-    },
-    {
-        "apiVersion": f"{RBAC}/v1",
-        "kind": "ClusterRole",
-        "metadata": {"name": NAME},
-        "rules": [{"apiGroups": ["", "batch"], "resources": ["nodes", "pods", "jobs"], "verbs": ["list"]}],
-    },
-    {
-        "apiVersion": f"{RBAC}/v1",
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": NAME},
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": NAME},
-        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": "default"}],
-    },
-]
+ACCOUNT = account("gpuplan-observer", "default", [rule(["", "batch"], ["nodes", "pods", "jobs"], ["list"])])
 
 
 def fetch_view(address: str, token: str, authority: str) -> View:
@@ -54,8 +29,8 @@ def fetch_view(address: str, token: str, authority: str) -> View:
         try:
             with client.ApiClient(settings, "Authorization", f"Bearer {token}") as api:
                 core, batch = client.CoreV1Api(api), client.BatchV1Api(api)
-                nodes, jobs = _items(core.list_node), _items(batch.list_job_for_all_namespaces)
-                return view_from(nodes, jobs, _items(core.list_pod_for_all_namespaces))
+                nodes, jobs = items(core.list_node), items(batch.list_job_for_all_namespaces)
+                return view_from(nodes, jobs, items(core.list_pod_for_all_namespaces))
         except client.ApiException as error:
             hint = {
                 401: " The token is wrong or has expired.",
@@ -70,7 +45,7 @@ def fetch_view(address: str, token: str, authority: str) -> View:
             raise BackendError(f"The answer is not that of a Kubernetes API server: {error!r}") from None
 
 
-def _items(list_them: Callable[..., Any]) -> Iterator[dict[str, Any]]:
+def items(list_them: Callable[..., Any]) -> Iterator[dict[str, Any]]:
     """As plain JSON, since the client's own objects take many times as long to make."""
     token = None
     while token != "":

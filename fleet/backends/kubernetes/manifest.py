@@ -1,45 +1,128 @@
+"""The Job for a planned launch, and the objects for an order."""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.utils.text import slugify
 
-from fleet.backends.kubernetes.names import JOB_LABEL
+from fleet.backends.interface import Order, Setup, mark_of
+from fleet.backends.kubernetes.names import JOB_LABEL, KEY_LABEL, MARK_LABEL, QUEUE_LABEL
 from fleet.backends.launch import Launch
+from fleet.backends.runner.embedding import runner_command, runner_variables
 
 
 def job_manifest(launch: Launch) -> dict[str, Any]:
     """A Job has no start time, so that is only an annotation."""
-    resource, labels = "amd.com/gpu" if launch.is_amd else "nvidia.com/gpu", {JOB_LABEL: str(launch.job_id)}
-    container: dict[str, Any] = {
-        "name": "main",
-        "image": launch.image or "PUT-THE-IMAGE-HERE",
-        "resources": {"limits": {resource: launch.gpus // launch.nodes}},
-    }
+    pod = _pod(launch.image or "PUT-THE-IMAGE-HERE", launch.is_amd, launch.gpus // launch.nodes)
     if command := launch.command:
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        container["command"] = [word.replace("$", "$$") for word in words]  # Kubernetes would expand $(NAME).
-    pod: dict[str, Any] = {
-        "restartPolicy": "Never",
-        "containers": [container],
-        "tolerations": [{"key": resource, "operator": "Exists"}],
-    }
-    label, _, product = launch.selector.partition("=")
-    if product:
-        pod["nodeSelector"] = {label: product}
+        pod["containers"][0]["command"] = [_literal(word) for word in words]
+    if wanted := _node_labels(launch.selector):
+        pod["nodeSelector"] = wanted
     name = slugify(launch.name).replace("_", "-")[:36].strip("-") or "job"
+    metadata = {
+        "name": f"{name}-{launch.job_id}",
+        **({"namespace": launch.owner} if launch.owner else {}),
+        "labels": {JOB_LABEL: str(launch.job_id)},
+        "annotations": {"gpuplan.io/start": launch.start.isoformat()},
+    }
+    return _job(metadata, launch.nodes, pod)
+
+
+def order_objects(order: Order, setup: Setup) -> list[dict[str, Any]]:
+    """The Job, and for a gang the Service that gives its pods their names in DNS."""
+    metadata = _metadata(order) | {"annotations": {"gpuplan.io/name": order.name}}
+    job = _job(metadata, order.machines, _order_pod(order, setup))
+    if setup.queue:  # Kueue suspends and resumes the Job itself.
+        job["metadata"]["labels"][QUEUE_LABEL] = setup.queue
+    if order.kill_at is not None:
+        job["spec"]["activeDeadlineSeconds"] = max(1, order.kill_at - order.issued)
+    if order.machines == 1:
+        return [job]
+    names = {"clusterIP": "None", "selector": {KEY_LABEL: order.key}, "publishNotReadyAddresses": True}
+    return [job, {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(order), "spec": names}]
+
+
+def namespace_of(order: Order) -> str:
+    return order.owner or "default"
+
+
+def gpu_resource(is_amd: bool) -> str:
+    return "amd.com/gpu" if is_amd else "nvidia.com/gpu"
+
+
+def _metadata(order: Order) -> dict[str, Any]:
+    labels = {JOB_LABEL: str(order.job_id), KEY_LABEL: order.key, MARK_LABEL: mark_of(order.key)}
+    return {"name": order.key, "namespace": namespace_of(order), "labels": labels}
+
+
+def _job(metadata: Mapping[str, Any], machines: int, pod: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {
-            "name": f"{name}-{launch.job_id}",
-            **({"namespace": launch.owner} if launch.owner else {}),
-            "labels": labels,
-            "annotations": {"gpuplan.io/start": launch.start.isoformat()},
-        },
+        "metadata": metadata,
         "spec": {
             "completionMode": "Indexed",
-            "completions": launch.nodes,
-            "parallelism": launch.nodes,
+            "completions": machines,
+            "parallelism": machines,
             "backoffLimit": 0,
-            "template": {"metadata": {"labels": dict(labels)}, "spec": pod},
+            "template": {"metadata": {"labels": dict(metadata["labels"])}, "spec": pod},
         },
     }
+
+
+def _pod(image: str, is_amd: bool, gpus: int | str) -> dict[str, Any]:
+    resource = gpu_resource(is_amd)
+    return {
+        "restartPolicy": "Never",
+        "containers": [{"name": "main", "image": image, "resources": {"limits": {resource: gpus}}}],
+        "tolerations": [{"key": resource, "operator": "Exists"}],
+    }
+
+
+def _order_pod(order: Order, setup: Setup) -> dict[str, Any]:
+    pod = _pod(order.image, order.is_amd, str(order.product.gpus))  # The client takes only text.
+    # A container's own /dev/shm has 64 MB, too little for NCCL and data loaders.
+    volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
+    if setup.volume:
+        volumes.append({"name": "shared", "persistentVolumeClaim": {"claimName": setup.volume}})
+        mounts.append({"name": "shared", "mountPath": setup.folder})
+    (container,) = pod["containers"]
+    container["command"] = [_literal(word) for word in runner_command()]
+    container |= {"env": _environment(order), "volumeMounts": mounts}
+    sizes = {"cpu": order.cpus and str(order.cpus), "memory": order.memory_gb and f"{order.memory_gb}Gi"}
+    if asked := {name: size for name, size in sizes.items() if size}:
+        container["resources"]["limits"] |= asked
+        container["resources"]["requests"] = asked
+    if wanted := {**setup.node_labels, **_node_labels(order.selector)}:
+        pod["nodeSelector"] = wanted
+    if order.machines > 1:
+        pod["subdomain"] = order.key
+    return pod | {
+        "volumes": volumes,
+        "terminationGracePeriodSeconds": order.grace_seconds,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+    }
+
+
+def _environment(order: Order) -> Sequence[dict[str, Any]]:
+    plain = runner_variables(order)
+    return [
+        *({"name": name, "value": _literal(value)} for name, value in plain.items()),
+        *(
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": "value"}}}
+            for name, secret in sorted(order.secrets.items())
+            if name not in plain
+        ),
+    ]
+
+
+def _node_labels(selector: str) -> dict[str, str]:
+    label, _, product = selector.partition("=")
+    return {label: product} if product else {}
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$$")  # Kubernetes would expand $(NAME).

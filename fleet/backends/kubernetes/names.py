@@ -4,3 +4,6 @@ PRODUCT_LABELS = (
     *("cloud.google.com/gke-accelerator", "node.kubernetes.io/instance-type"),
 )
 JOB_LABEL = "gpuplan.io/job"
+KEY_LABEL, MARK_LABEL = "gpuplan.io/key", "gpuplan.io/mark"
+OWNER_LABEL = "job-name"  # Kubernetes sets it on a Job's pods, and it outlives the Job.
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"

@@ -1,17 +1,15 @@
 """What the API server's objects say about GPUs. Pods of one Job, or with one label of ours, are one job."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
-from typing import Any
 
-from core.slots import Instant, instant
+from core.slots import Instant
 from core.text import listing
-from fleet.backends.kubernetes.names import GPU_RESOURCES, JOB_LABEL, PRODUCT_LABELS
+from fleet.backends.kubernetes.names import JOB_LABEL, PRODUCT_LABELS
+from fleet.backends.kubernetes.objects import Object, condition, gpus_in, holds_gpus, moment, pod_gpus
 from fleet.backends.views import Phase, SeenJob, SeenNode, View, claim_in
 
-Object = Mapping[str, Any]
 POD_ENDS = {"Succeeded": Phase.COMPLETED, "Failed": Phase.FAILED}
 JOB_ENDS = {"Complete": Phase.COMPLETED, "Failed": Phase.FAILED}
 
@@ -19,7 +17,7 @@ JOB_ENDS = {"Complete": Phase.COMPLETED, "Failed": Phase.FAILED}
 def view_from(nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Object]) -> View:
     whole, sliced = [], []
     for node in nodes:
-        labels, gpus = node["metadata"].get("labels", {}), _gpus(node["status"].get("allocatable", {}))
+        labels, gpus = node["metadata"].get("labels", {}), gpus_in(node["status"].get("allocatable", {}))
         cards = str(labels.get("nvidia.com/gpu.count", ""))
         if "-MIG-" in labels.get(PRODUCT_LABELS[0], "") or (cards.isdecimal() and int(cards) < gpus):
             sliced.append(node["metadata"]["name"])
@@ -28,10 +26,10 @@ def view_from(nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Ob
     listed = {
         _key(job["metadata"], job["metadata"]["name"]): job
         for job in jobs
-        if _pod_gpus(job["spec"]["template"]["spec"])
+        if pod_gpus(job["spec"]["template"]["spec"])
     }
     by_key = defaultdict[str, list[Object]](list)
-    for pod in (pod for pod in pods if _pod_gpus(pod["spec"])):
+    for pod in (pod for pod in pods if pod_gpus(pod["spec"])):
         metadata = pod["metadata"]
         owner = next(
             (each["name"] for each in metadata.get("ownerReferences", ()) if each.get("kind") == "Job"), ""
@@ -54,7 +52,7 @@ def _key(metadata: Object, name: str) -> str:
 def _node(node: Object, gpus: int) -> SeenNode:
     labels = node["metadata"].get("labels", {})
     label = next((label for label in PRODUCT_LABELS if labels.get(label)), "")
-    is_ready = _condition(node, "Ready") is not None
+    is_ready = condition(node, "Ready") is not None
     fault = "not ready" if not is_ready else "cordoned" if node.get("spec", {}).get("unschedulable") else ""
     product = labels.get(label, "")
     return SeenNode(
@@ -64,9 +62,9 @@ def _node(node: Object, gpus: int) -> SeenNode:
 
 def _job(key: str, job: Object, pods: Sequence[Object]) -> SeenJob:
     ended = next(
-        ((phase, found) for name, phase in JOB_ENDS.items() if (found := _condition(job, name))), None
+        ((phase, found) for name, phase in JOB_ENDS.items() if (found := condition(job, name))), None
     )
-    holding = [pod for pod in pods if _holds_gpus(pod)]
+    holding = [pod for pod in pods if holds_gpus(pod)]
     if holding:  # Also after the Job has ended.
         return _seen(key, job, Phase.RUNNING, holding, None)
     if ended:
@@ -75,7 +73,7 @@ def _job(key: str, job: Object, pods: Sequence[Object]) -> SeenJob:
             job,
             ended[0],
             [pod for pod in pods if pod["spec"].get("nodeName")][-job["spec"].get("parallelism", 1) :],
-            _moment(ended[1].get("lastTransitionTime")),
+            moment(ended[1].get("lastTransitionTime")),
         )
     if (
         pods
@@ -91,14 +89,14 @@ def _job(key: str, job: Object, pods: Sequence[Object]) -> SeenJob:
 
 def _without_job(key: str, pods: Sequence[Object]) -> SeenJob:
     """Also the pods of a Job that was deleted."""
-    if holding := [pod for pod in pods if _holds_gpus(pod)]:
+    if holding := [pod for pod in pods if holds_gpus(pod)]:
         is_deleted = all(pod["metadata"].get("deletionTimestamp") for pod in holding)
         return _seen(key, holding[0], Phase.CANCELLED if is_deleted else Phase.RUNNING, holding, None)
     phases = {POD_ENDS.get(pod["status"].get("phase", ""), Phase.PENDING) for pod in pods}
     phase = next(each for each in (Phase.PENDING, Phase.FAILED, Phase.COMPLETED) if each in phases)
     states = (each.get("state", {}) for pod in pods for each in pod["status"].get("containerStatuses", ()))
     end = max(
-        filter(None, (_moment(state.get("terminated", {}).get("finishedAt")) for state in states)),
+        filter(None, (moment(state.get("terminated", {}).get("finishedAt")) for state in states)),
         default=None,
     )
     return _seen(
@@ -109,12 +107,12 @@ def _without_job(key: str, pods: Sequence[Object]) -> SeenJob:
 def _seen(key: str, subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | None) -> SeenJob:
     metadata, spec, held = subject["metadata"], subject["spec"], Counter[str]()
     for pod in pods:
-        held[pod["spec"].get("nodeName", "")] += _pod_gpus(pod["spec"])
+        held[pod["spec"].get("nodeName", "")] += pod_gpus(pod["spec"])
     wishes = spec.get("template", subject)["spec"].get("nodeSelector", {})
-    wanted = _pod_gpus(spec.get("template", subject)["spec"]) * spec.get("parallelism", 1)
+    wanted = pod_gpus(spec.get("template", subject)["spec"]) * spec.get("parallelism", 1)
     starts = (
-        _moment(
-            (_condition(pod, "PodScheduled") or {}).get("lastTransitionTime")
+        moment(
+            (condition(pod, "PodScheduled") or {}).get("lastTransitionTime")
             or pod["metadata"]["creationTimestamp"]
         )
         for pod in pods
@@ -126,37 +124,10 @@ def _seen(key: str, subject: Object, phase: Phase, pods: Sequence[Object], end: 
         phase=phase,
         gpus=held.total() or wanted,
         gpus_by_node=held,
-        submitted=_moment(metadata["creationTimestamp"]),
+        submitted=moment(metadata["creationTimestamp"]),
         start=min(filter(None, starts), default=None),
         end=end,
         limit_seconds=spec.get("activeDeadlineSeconds"),
         selector=next((f"{label}={wishes[label]}" for label in PRODUCT_LABELS if label in wishes), ""),
         claim=claim_in(f"gpuplan:{metadata.get('labels', {}).get(JOB_LABEL, '')}", metadata["name"]),
     )
-
-
-def _holds_gpus(pod: Object) -> bool:
-    """From the moment it is bound, while its image is pulled, and until it has terminated."""
-    return bool(pod["spec"].get("nodeName")) and pod["status"].get("phase") not in POD_ENDS
-
-
-def _pod_gpus(spec: Object) -> int:
-    """Containers run together, and init containers one by one before them."""
-    main, first = (
-        [_gpus(each.get("resources", {}).get("limits", {})) for each in spec.get(key, ())]
-        for key in ("containers", "initContainers")
-    )
-    return max([sum(main), *first])
-
-
-def _gpus(resources: Object) -> int:
-    return sum(int(count) for name in GPU_RESOURCES if (count := str(resources.get(name, ""))).isdecimal())
-
-
-def _condition(subject: Object, name: str) -> Object | None:
-    conditions = subject.get("status", {}).get("conditions") or ()
-    return next((each for each in conditions if (each["type"], each["status"]) == (name, "True")), None)
-
-
-def _moment(text: str | None) -> Instant | None:
-    return instant(datetime.fromisoformat(text)) if text else None

@@ -1,11 +1,20 @@
+"""The batch script for a planned launch, and the one for an order."""
+
 import math
 import re
 import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
+from fleet.backends.interface import Order, Rejected, Setup
 from fleet.backends.launch import Launch
+from fleet.backends.runner.embedding import runner_command, runner_variables
 
 # Slurm kills a job at its time limit, and estimates are rough.
 LIMIT_FACTOR = 2
+MISSING_SECRET = 78  # an exit code that the runner never has
+MAX_WARNING_SECONDS = 65_535
+OPTION, FILE_NAME, VARIABLE = r"[\w.,:@+-]+", r"\w[\w-]*", r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 def sbatch_script(launch: Launch) -> str:
@@ -15,15 +24,14 @@ def sbatch_script(launch: Launch) -> str:
         "account": _word(launch.owner),
         "partition": _word(launch.partition),
         "nodes": launch.nodes,
-        "gres": ":".join(filter(None, ["gpu", _word(launch.selector), str(launch.gpus // launch.nodes)])),
+        "gres": _gres(_word(launch.selector), launch.gpus // launch.nodes),
         "begin": f"{launch.start:%Y-%m-%dT%H:%M}",
         "time": math.ceil(launch.seconds * LIMIT_FACTOR / 60),
     }
     command = launch.command or 'echo "Put the command into this script." >&2; exit 1'
     return "\n".join(
         [
-            "#!/bin/bash",
-            *(f"#SBATCH --{name}={value}" for name, value in options.items() if value),
+            *_header(options),
             f"# The start is in {launch.start.tzinfo}. Keep the comment: it ties the job to its plan.",
             "set -e",  # Slurm reads no option after the first command.
             *[f"export GPUPLAN_IMAGE={shlex.quote(launch.image)}"] * bool(launch.image),
@@ -31,6 +39,105 @@ def sbatch_script(launch: Launch) -> str:
             "",
         ]
     )
+
+
+def order_script(order: Order, setup: Setup) -> str:
+    """Raises Rejected for a name that Slurm or the shell cannot take as it is."""
+    options = {
+        "job-name": order.key,
+        "comment": f"gpuplan:{order.job_id}",
+        "account": order.owner,
+        "partition": order.partition,
+        "qos": setup.queue,
+        "nodes": order.machines,
+        "ntasks-per-node": 1,
+        "gres": _gres(order.selector, order.product.gpus),
+        "cpus-per-task": order.cpus,
+        "mem": order.memory_gb and f"{order.memory_gb}G",
+        **_limit(order),
+        "export": "NONE",
+    }
+    for name, value in options.items():
+        _checked(str(value or 0), OPTION, f"Slurm's --{name}")
+    variables = ({"GPUPLAN_IMAGE": order.image} if order.image else {}) | runner_variables(order)
+    return "\n".join(
+        [
+            # The script opens its own log, as Slurm makes no folder for one and expands % in its path.
+            *_header(options | {"chdir": "/", "output": "/dev/null"}),
+            "#SBATCH --no-requeue",
+            "set -e",  # Slurm reads no option after the first command.
+            "export HOME=~ PATH",
+            "cd ~ || cd /tmp",
+            _log(order),
+            *_secrets(order),
+            *(f"export {name}={_quoted(value)}" for name, value in variables.items()),
+            " ".join(["exec", *_spread(order), *map(_quoted, runner_command())]),
+            "",
+        ]
+    )
+
+
+def _header(options: Mapping[str, object]) -> list[str]:
+    return ["#!/bin/bash", *(f"#SBATCH --{name}={value}" for name, value in options.items() if value)]
+
+
+def _gres(selector: str, gpus: int) -> str:
+    return ":".join(filter(None, ["gpu", selector, str(gpus)]))
+
+
+def _limit(order: Order) -> dict[str, object]:
+    """Without one of its own a job has the partition's, and is warned of that too."""
+    minutes, warning = None, min(order.grace_seconds, MAX_WARNING_SECONDS)
+    if order.kill_at is not None:
+        minutes = max(1, (order.kill_at - order.issued) // 60)  # 0 would mean no limit.
+        warning = min(warning, minutes * 30)
+    # A lone runner has taken the place of the batch shell (B:). Those of a gang are a step.
+    return {"time": minutes, "signal": f"{'B:' * (order.machines == 1)}USR1@{warning}"}
+
+
+def _log(order: Order) -> str:
+    at_home = f"mkdir -p ~/.gpuplan/logs && exec >>~/.gpuplan/logs/{order.key}.log 2>&1"
+    state = PurePosixPath(order.state.removeprefix("file://"))
+    if not state.is_absolute():
+        return at_home
+    beside = f"mkdir -p {_quoted(str(state.parent))} && exec >>{_quoted(f'{state}.log')} 2>&1"
+    return f"{beside} || {{ {at_home}; }}"
+
+
+def _secrets(order: Order) -> Iterator[str]:
+    exports = []
+    for variable, secret in sorted(order.secrets.items()):
+        team, name = _checked(order.team, FILE_NAME, "a team"), _checked(secret, FILE_NAME, "a secret")
+        file = f"~/.gpuplan/secrets/{team}/{name}"
+        yield f"[[ -f {file} && -r {file} ]] || {{ echo Cannot read {file}; exit {MISSING_SECRET}; }}"
+        exports.append(f'{_checked(variable, VARIABLE, "a variable")}="$(<{file})"')
+    if exports:
+        yield " ".join(["export", *exports])
+
+
+def _spread(order: Order) -> list[str]:
+    if order.machines == 1:
+        return []
+    # One runner's end must not kill another in its last checkpoint. srun does not inherit the CPUs.
+    cpus = [f"--cpus-per-task={order.cpus}"] * bool(order.cpus)
+    return ["srun", "--export=ALL", "--kill-on-bad-exit=0", "--wait=0", "--label", *cpus]
+
+
+def _checked(text: str, pattern: str, what: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise Rejected(f"{text[:100]!r} is no name for {what}.")
+    return text
+
+
+def _quoted(text: str) -> str:
+    """On one line, since sbatch looks for #PBS and the like even inside quotes."""
+    if text.isprintable():
+        return shlex.quote(text)
+    if "\0" in text:
+        raise Rejected("A path or an image cannot hold a null character.")
+    plain = {*range(32, 127)} - {*b"\\'"}
+    spelt = (chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in text.encode(errors="replace"))
+    return f"$'{''.join(spelt)}'"
 
 
 def _word(text: str) -> str:

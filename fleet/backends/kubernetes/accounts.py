@@ -1,0 +1,68 @@
+"""Service accounts for gpuplan, as objects for `kubectl apply`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+RBAC = "rbac.authorization.k8s.io"
+DISPATCHER, LAUNCHER, HOME = "gpuplan-dispatcher", "gpuplan-launcher", "gpuplan"
+Rule = dict[str, list[str]]
+
+
+def rule(groups: list[str], resources: list[str], verbs: list[str]) -> Rule:
+    return {"apiGroups": groups, "resources": resources, "verbs": verbs}
+
+
+def account(name: str, namespace: str, rules: list[Rule]) -> list[dict[str, Any]]:
+    """With a lasting token. The rules hold in the whole cluster."""
+    metadata = {"name": name, "namespace": namespace}
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "kubernetes.io/service-account-token",
+            "metadata": metadata | {"annotations": {"kubernetes.io/service-account.name": name}},
+        },
+        _role(name, rules),
+        _binding("ClusterRoleBinding", {"name": name}, metadata),
+    ]
+
+
+def _role(name: str, rules: list[Rule]) -> dict[str, Any]:
+    return {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules}
+
+
+def _binding(kind: str, metadata: dict[str, str], subject: dict[str, str]) -> dict[str, Any]:
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": kind,
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": metadata["name"]},
+        "subjects": [{"kind": "ServiceAccount", **subject}],
+    }
+
+
+READING = [
+    rule([""], ["nodes", "pods", "events", "namespaces", "resourcequotas"], ["list"]),
+    rule(["batch"], ["jobs"], ["list"]),
+]
+# Whoever may create Jobs in a namespace can read its Secrets, so these hold only where they are bound.
+LAUNCHING = [
+    rule(["batch"], ["jobs"], ["create", "delete"]),
+    rule([""], ["pods"], ["deletecollection"]),
+    rule([""], ["services"], ["create"]),
+]
+DISPATCHER_ACCOUNT = [
+    {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME}},
+    *account(DISPATCHER, HOME, READING),
+    _role(LAUNCHER, LAUNCHING),
+]
+
+
+def dispatcher_account(namespaces: Iterable[str]) -> list[dict[str, Any]]:
+    """DISPATCHER_ACCOUNT, and its right to start and end jobs in these namespaces."""
+    subject = {"name": DISPATCHER, "namespace": HOME}
+    return [
+        *DISPATCHER_ACCOUNT,
+        *(_binding("RoleBinding", {"name": LAUNCHER, "namespace": each}, subject) for each in namespaces),
+    ]

@@ -1,0 +1,159 @@
+"""Runs an order as an indexed Job."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from core.text import count
+from fleet.backends.interface import (
+    Finding,
+    NeedsAdmin,
+    NoCapacity,
+    Order,
+    Product,
+    Refusal,
+    Rejected,
+    Setup,
+    Worker,
+    mark_of,
+)
+from fleet.backends.kubernetes.accounts import DISPATCHER_ACCOUNT, dispatcher_account
+from fleet.backends.kubernetes.connection import Conflict, Connection, Missing, connect
+from fleet.backends.kubernetes.diagnosis import findings
+from fleet.backends.kubernetes.manifest import gpu_resource, namespace_of, order_objects
+from fleet.backends.kubernetes.names import KEY_LABEL, OWNER_LABEL
+from fleet.backends.kubernetes.objects import Object
+from fleet.backends.kubernetes.workers import lacks_pods, workers_from
+from fleet.backends.views import BackendError
+
+__all__ = ["DISPATCHER_ACCOUNT", "KubernetesBackend", "dispatcher_account"]
+
+NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class KubernetesBackend:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    def request(self, order: Order) -> dict[str, Any]:
+        """`launch` also makes the Job the owner of a gang's Service, once the Job has a uid."""
+        return {"apiVersion": "v1", "kind": "List", "items": order_objects(order, self.setup)}
+
+    def by_hand(self, order: Order) -> tuple[str, str]:
+        advice = "# Start it with `kubectl create -f FILE`, and remove it with `kubectl delete -f FILE`.\n"
+        return ".yaml", advice + yaml.safe_dump_all(order_objects(order, self.setup), sort_keys=False)
+
+    def launch(self, order: Order) -> Sequence[Worker]:
+        if not NAMESPACE.fullmatch(namespace := namespace_of(order)):
+            raise NeedsAdmin(f"“{namespace}” cannot be the name of a namespace.")
+        manifest, *services = order_objects(order, self.setup)
+        with connect(self.setup.profile) as cluster:
+            # Looking first, since a quota that the Job itself has filled is checked before its name.
+            job = _find(cluster, namespace, order.key)
+            pods = cluster.listed(
+                cluster.core.list_namespaced_pod, namespace, label_selector=_pods_of(order.key, order.key)
+            )
+            if not job and not pods:
+                job = self._create(cluster, order, manifest)
+            if job and job["metadata"].get("labels", {}).get(KEY_LABEL) != order.key:
+                raise Rejected(f"{namespace} has a Job named {order.key} that is not gpuplan's.")
+            made = workers_from([job] if job else [], pods, [])
+            try:
+                if job and services:
+                    _attach(cluster, services[0], job)
+            except Refusal as refusal:
+                refusal.made = made
+                raise
+            return made
+
+    def workers(self) -> Sequence[Worker]:
+        with connect(self.setup.profile) as cluster:
+            # Jobs first: their pods come after them and outlive them, so nothing slips between the lists.
+            jobs = cluster.listed(cluster.batch.list_job_for_all_namespaces, label_selector=KEY_LABEL)
+            pods = cluster.listed(cluster.core.list_pod_for_all_namespaces, label_selector=KEY_LABEL)
+            events: list[Object] = []
+            with suppress(BackendError):  # They only explain.
+                for namespace in {job["metadata"]["namespace"] for job in jobs if lacks_pods(job)}:
+                    events += cluster.listed(
+                        cluster.core.list_namespaced_event, namespace, field_selector="reason=FailedCreate"
+                    )
+            return workers_from(jobs, pods, events)
+
+    def release(self, worker: Worker, *, keep_disks: bool) -> None:
+        """A Job has no disks of its own to keep."""
+        refusal = Rejected(f"{worker.id} does not carry this installation's mark, and is left alone.")
+        if not worker.key or mark_of(worker.key) != self.setup.mark:
+            raise refusal
+        namespace, _, name = worker.id.partition("/")
+        with connect(self.setup.profile) as cluster:
+            if job := _find(cluster, namespace, name):
+                if job["metadata"].get("labels", {}).get(KEY_LABEL) != worker.key:
+                    raise refusal
+                how = {"propagationPolicy": "Background", "preconditions": {"uid": job["metadata"]["uid"]}}
+                with suppress(Missing):
+                    cluster.call(cluster.batch.delete_namespaced_job, name, namespace, body=how)
+            # Propagation misses the pods of a Job that someone has deleted without them.
+            cluster.call(
+                cluster.core.delete_collection_namespaced_pod,
+                namespace,
+                label_selector=_pods_of(worker.key, name),
+            )
+
+    def price(self, product: Product) -> None:
+        return None
+
+    def diagnose(self) -> Sequence[Finding]:
+        found = []
+        try:
+            with connect(self.setup.profile) as cluster:
+                for finding in findings(cluster, self.setup):
+                    found.append(finding)
+        except BackendError as error:
+            found.append(Finding(False, str(error)))
+        return found
+
+    def _create(self, cluster: Connection, order: Order, manifest: Object) -> Object:
+        namespace = namespace_of(order)
+        try:
+            if not self.setup.queue:
+                _check_quota(cluster, order)
+            return cluster.call(cluster.batch.create_namespaced_job, namespace, manifest)
+        except (Conflict, NoCapacity):
+            if job := _find(cluster, namespace, order.key):  # An earlier call has landed meanwhile.
+                return job
+            raise
+
+
+def _find(cluster: Connection, namespace: str, name: str) -> Object | None:
+    jobs = cluster.listed(
+        cluster.batch.list_namespaced_job, namespace, field_selector=f"metadata.name={name}"
+    )
+    return jobs[0] if jobs else None
+
+
+def _pods_of(key: str, name: str) -> str:
+    return f"{KEY_LABEL}={key},{OWNER_LABEL}={name}"
+
+
+def _check_quota(cluster: Connection, order: Order) -> None:
+    """Kubernetes accepts a Job whose pods exceed a quota, and then starts a part of it or none."""
+    resource, wanted = f"requests.{gpu_resource(order.is_amd)}", order.machines * order.product.gpus
+    for quota in cluster.listed(cluster.core.list_namespaced_resource_quota, namespace_of(order)):
+        hard, used = (quota["status"].get(part, {}).get(resource, "") for part in ("hard", "used"))
+        is_general = not quota["spec"].keys() & {"scopes", "scopeSelector"}
+        if is_general and hard.isdecimal() and used.isdecimal() and int(used) + wanted > int(hard):
+            left = count(max(0, int(hard) - int(used)), "GPU")
+            raise NoCapacity(
+                f"The quota {quota['metadata']['name']} of {namespace_of(order)} has {left} left."
+            )
+
+
+def _attach(cluster: Connection, service: Object, job: Object) -> None:
+    """Kubernetes deletes the Service with its owner."""
+    owner = {"apiVersion": "batch/v1", "kind": "Job"} | {key: job["metadata"][key] for key in ("name", "uid")}
+    owned = {**service, "metadata": service["metadata"] | {"ownerReferences": [owner]}}
+    with suppress(Conflict):
+        cluster.call(cluster.core.create_namespaced_service, job["metadata"]["namespace"], owned)
