@@ -9,6 +9,9 @@ class BillingConfig(AppConfig):
     def ready(self) -> None:
         import_module("billing.receivers")
         from billing.importer import InvoiceImporter
+        from billing.selectors.runs import launch_check
         from core.intake.importers import register
+        from planner.selectors.checks import bill_checks
 
         register(InvoiceImporter)
+        bill_checks.append(launch_check)

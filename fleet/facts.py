@@ -66,6 +66,14 @@ class ReservationFacts:
 
 
 @dataclass(frozen=True)
+class Launcher:
+    """What a pool's back end asks of a job. `teams` are those with a namespace or account; None is all."""
+
+    needs_image: bool
+    teams: frozenset[int] | None
+
+
+@dataclass(frozen=True)
 class PoolFacts:
     id: int
     slug: str
@@ -83,6 +91,8 @@ class PoolFacts:
     staffed: tuple[time, time] | None = None
     staffed_at_weekends: bool = True
     is_observed: bool = False
+    launcher: Launcher | None = None
+    unavailable_until: Instant = 0  # It had no capacity, so nothing starts there before then.
 
     @property
     def is_own(self) -> bool:

@@ -12,8 +12,20 @@ from django.db.models.functions import Coalesce
 from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
-from fleet.facts import Downtime, Drain, Fleet, PoolFacts, RackFacts, ReservationFacts, SiteFacts
-from fleet.models import FleetDefaults, GpuType, Outage, Pool, Purchase, Rack, Reservation, Site
+from fleet.facts import Downtime, Drain, Fleet, Launcher, PoolFacts, RackFacts, ReservationFacts, SiteFacts
+from fleet.models import (
+    Account,
+    Backend,
+    FleetDefaults,
+    GpuType,
+    Outage,
+    Pool,
+    Purchase,
+    Rack,
+    Reservation,
+    Site,
+    Tenancy,
+)
 from fleet.models.hardware import pool_name
 from fleet.models.quotes import LINE
 from fleet.prices import by_line, offers_of, plannable_quotes
@@ -65,7 +77,7 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
     types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
     columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
     for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(
-        *columns, "cluster", named=True
+        *columns, "cluster", "backend", "backend__kind", "unavailable_until", named=True
     ):
         site_id, type_id, purchase, product, instance_gpus = line = pool[: len(LINE)]
         gpu_type = types[type_id]
@@ -86,10 +98,23 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
             staffed=(pool.staffed_from, pool.staffed_until) if pool.staffed_from is not None else None,
             staffed_at_weekends=pool.staffed_at_weekends,
             is_observed=pool.cluster is not None,
+            launcher=pool.backend and _launcher(pool.backend__kind, pool.backend, pool.cluster),
+            unavailable_until=instant(until) if (until := pool.unavailable_until) and until > now else 0,
         )
     kept = shortlist(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
     pools = {pk: pool for pk, pool in pools.items() if pool.is_own or pk in kept}
     return Fleet(sites, pools if cap is None else pools | _capped(pools.values(), cap, instant(now)))
+
+
+def owners_at(backend_id: int | None, cluster_id: int | None) -> dict[int, str]:
+    """Each team's namespace or account: as mapped for the back end, or else for the observed cluster."""
+    observed = Account.objects.filter(cluster=cluster_id or 0).order_by("-name").values_list("team", "name")
+    return dict(observed) | dict(Tenancy.objects.filter(backend=backend_id or 0).values_list("team", "name"))
+
+
+def _launcher(kind: str, backend_id: int, cluster_id: int | None) -> Launcher:
+    teams = frozenset(owners_at(backend_id, cluster_id)) if Backend(kind=kind).is_scheduler else None
+    return Launcher(needs_image=kind != Backend.Kind.SLURM, teams=teams)
 
 
 def _capped(pools: Iterable[PoolFacts], cap: int, now: Instant) -> dict[int, PoolFacts]:

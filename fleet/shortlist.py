@@ -54,6 +54,8 @@ class _Candidate:
             and max(self.min_billed) <= min(other.min_billed)
             and mine.site.copy_minutes <= theirs.site.copy_minutes
             and mine.site.copy_price_per_gb <= theirs.site.copy_price_per_gb
+            and mine.launcher == theirs.launcher
+            and mine.unavailable_until <= theirs.unavailable_until
             and mine.lead_minutes <= theirs.lead_minutes
             and mine.staffed in (None, theirs.staffed)
             and mine.staffed_at_weekends >= theirs.staffed_at_weekends

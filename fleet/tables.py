@@ -178,3 +178,24 @@ class AccountTable(Table):
     cluster = tables.Column(order_by="cluster__name")
     team = tables.Column(order_by="team__name")
     actions = buttons(EDIT)
+
+
+class BackendTable(Table):
+    name = tables.Column(linkify=True)
+    kind = tables.Column()
+    pools = tables.ManyToManyColumn(orderable=False)
+    looked_at = tables.TemplateColumn(template_name="fleet/backend_state.html", verbose_name="Last look")
+    actions = buttons(EDIT)
+
+
+class StorageRootTable(Table):
+    location = tables.Column()
+    team = tables.Column(order_by="team__name", default="All teams")
+    actions = buttons(EDIT)
+
+
+class TenancyTable(Table):
+    team = tables.Column(order_by="team__name")
+    backend = tables.Column("Back end", order_by="backend__name")
+    name = tables.Column("Namespace or account")
+    actions = buttons(EDIT)

@@ -4,7 +4,7 @@ from django.utils import timezone
 from core.models import Role
 from core.web.pages import Records, singleton_page
 from fleet import forms, models, selectors, tables, views
-from fleet.services import clusters, hardware, outages, quotes
+from fleet.services import backends, clusters, hardware, outages, quotes
 
 NEEDS_OWN_POOL = (lambda: selectors.active_pools().filter(purchase="own"), "pool", "pool of your own")
 
@@ -90,6 +90,40 @@ accounts = Records(
     write_role=Role.ADMIN,
     prerequisite=(models.Cluster.objects.all, "cluster", "cluster"),
 )
+backend_pages = Records(
+    "backend",
+    lambda: models.Backend.objects.prefetch_related("pools__site", "pools__gpu_type"),
+    tables.BackendTable,
+    forms.BackendForm,
+    search=["name", "kind"],
+    about="A back end starts the jobs on its pools. Its credentials come from gpuplan's environment.",
+    write_role=Role.ADMIN,
+    save=backends.backend_save,
+    prerequisite=(lambda: models.StorageRoot.objects.filter(team=None), "storage-root", "storage root"),
+)
+storage_roots = Records(
+    "storage-root",
+    lambda: models.StorageRoot.objects.select_related("team"),
+    tables.StorageRootTable,
+    forms.StorageRootForm,
+    search=["location", "team__name"],
+    about="The durable places for inputs, checkpoints and outputs. Jobs may name nothing outside them.",
+    write_role=Role.ADMIN,
+)
+tenancies = Records(
+    "tenancy",
+    lambda: models.Tenancy.objects.select_related("backend", "team"),
+    tables.TenancyTable,
+    forms.TenancyForm,
+    search=["name", "team__name", "backend__name"],
+    about="A team's jobs run under this namespace or account. Without one, none is planned there.",
+    write_role=Role.ADMIN,
+    prerequisite=(
+        lambda: models.Backend.objects.filter(kind__in=["kubernetes", "slurm"]),
+        "backend",
+        "Kubernetes or Slurm back end",
+    ),
+)
 providers = Records(
     "provider",
     models.Provider.objects.all,
@@ -162,6 +196,9 @@ urlpatterns = [
     *reservations.urls("fleet/reservations"),
     *cluster_pages.urls("fleet/clusters"),
     *accounts.urls("fleet/accounts"),
+    *backend_pages.urls("launches/back-ends"),
+    *storage_roots.urls("launches/storage-roots"),
+    *tenancies.urls("launches/team-mappings"),
     path("prices/", views.price_list, name="price-list"),
     path("prices/regions/", views.region_list, name="region-list"),
     path("prices/regions/<id:pk>/allow/", views.allow_region, name="region-allow"),

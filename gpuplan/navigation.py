@@ -28,6 +28,18 @@ SECTIONS = [
     Section("Do next", "checklist", [("Do next", "do-next", LEAD)]),
     Section("Jobs", "list-details", [("Jobs", "job-list", LEAD), ("Runs", "run-list", LEAD)]),
     Section(
+        "Launches",
+        "player-play",
+        [
+            ("Launches", "launch-list", LEAD),
+            ("Alarms", "alarm-list", PLANNER),
+            ("Back ends", "backend-list", PLANNER),
+            ("Team mappings", "tenancy-list", PLANNER),
+            ("Storage roots", "storage-root-list", PLANNER),
+            ("Launch rules", "launch-rules", ADMIN),
+        ],
+    ),
+    Section(
         "Fleet",
         "server-2",
         [

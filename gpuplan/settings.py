@@ -38,6 +38,8 @@ MAX_DOCUMENT_BYTES = env.int("GPUPLAN_MAX_JSON_MB", default=50) * 2**20
 MAX_ROW_BYTES = env.int("GPUPLAN_MAX_ROW_MB", default=1) * 2**20
 MAX_FILE_ROWS = env.int("GPUPLAN_MAX_ROWS", default=5_000_000)
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 5_000
+# Where the runner on an EC2 machine asks for its spot notice. gpuplan itself never does.
+METADATA_URL = env.str("GPUPLAN_METADATA_URL", default="http://169.254.169.254")
 SOLVER_THREADS = env.int("GPUPLAN_SOLVER_THREADS", default=2)
 
 INSTALLED_APPS = [
@@ -172,6 +174,8 @@ SPECTACULAR_SETTINGS = {
         "MachineStatusEnum": "billing.states.Status",
         "ChargeKindEnum": "fleet.charges.ChargeKind",
         "SchedulerEnum": "fleet.models.clusters.Cluster.Kind",
+        "BackendKindEnum": "fleet.models.backends.Backend.Kind",
+        "LaunchStateEnum": "planner.models.launches.Launch.State",
         "ReplayStateEnum": "planner.models.replays.Replay.State",
         "RentedEnum": "fleet.models.quotes.RENTED",
         "PurchaseEnum": "fleet.models.hardware.Purchase",
@@ -196,6 +200,8 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_TASK_DEFAULT_QUEUE = "short"
 CELERY_TASK_ROUTES = {
     "planner.tasks.replan": {"queue": "solve"},
+    "planner.tasks.dispatch": {"queue": "dispatch"},
+    "planner.tasks.refresh_prices": {"queue": "long"},
     "planner.tasks.answer_what_ifs": {"queue": "long"},
     "planner.tasks.play_replays": {"queue": "long"},
     "core.tasks.read_uploads": {"queue": "long"},
@@ -207,6 +213,8 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {
         "planner.tasks.replan": 2,
         "planner.tasks.follow_clock": 5,
+        "planner.tasks.dispatch": 10,
+        "planner.tasks.refresh_prices": 300,
         "planner.tasks.answer_what_ifs": 15,
         "planner.tasks.play_replays": 15,
         "planner.tasks.poll_clusters": 30,

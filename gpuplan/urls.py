@@ -9,7 +9,7 @@ from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
 from gpuplan import views
-from planner.api import clusters, jobs, plans, replays, runs
+from planner.api import backends, clusters, jobs, launches, plans, replays, runs
 
 router = SimpleRouter()
 VIEWSETS: dict[str, type[ViewSetMixin]] = {
@@ -23,6 +23,12 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "clusters": clusters.ClusterViewSet,
     "accounts": clusters.AccountViewSet,
     "slurm-reports": clusters.SlurmReportViewSet,
+    "launches": launches.LaunchViewSet,
+    "runner-reports": launches.RunnerReportViewSet,
+    "alarms": launches.AlarmViewSet,
+    "backends": backends.BackendViewSet,
+    "team-mappings": backends.TenancyViewSet,
+    "storage-roots": backends.StorageRootViewSet,
     "gpu-types": fleet_api.GpuTypeViewSet,
     "sites": fleet_api.SiteViewSet,
     "pools": fleet_api.PoolViewSet,
@@ -54,6 +60,7 @@ for prefix, viewset in VIEWSETS.items():
 api = [
     *router.urls,
     path("rules/", plans.PlanningRulesView.route()),
+    path("launch-rules/", launches.LaunchRulesView.route()),
     path("fleet-defaults/", fleet_api.FleetDefaultsView.route()),
     path("tolerances/", rules.TolerancesView.route()),
     path("installation/", core_api.InstallationView.route()),

@@ -7,8 +7,8 @@ from core.models import Installation, User
 from core.web.forms import MomentField, RecordForm
 from fleet.models import GpuType, Purchase, Site
 from fleet.selectors import active_pools, usable_sites
-from planner.models import Job, PlanningRules, WhatIf
-from planner.models.jobs import DISKS, MAX_HOURS
+from planner.models import Job, LaunchRules, PlanningRules, WhatIf
+from planner.models.jobs import DISKS, LAUNCH_RECORD, MAX_HOURS
 from planner.services.job_rules import missing_fields
 from planner.services.jobs import EDITABLE_ONCE_STARTED
 from planner.services.profiles import profile_from_text, profile_text
@@ -20,9 +20,10 @@ SIZED = [kind for kind in Kind if kind != Kind.INFERENCE]
 KINDS_BY_FIELD: dict[str, Any] = {
     **dict.fromkeys(["gpus", "hours", "count", "checkpointable", "checkpoint_minutes"], SIZED),
     **dict.fromkeys(
-        ["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable", *DISKS], SIZED
+        ["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable", *DISKS, *LAUNCH_RECORD],
+        SIZED,
     ),
-    **dict.fromkeys(["deadline", "important", "urgent"], KINDS_WITH_DEADLINE),
+    **dict.fromkeys(["deadline", "important", "urgent", "useless_after_deadline"], KINDS_WITH_DEADLINE),
     **dict.fromkeys(["profile", "gpu_step"], (Kind.INFERENCE,)),
 }
 FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
@@ -34,11 +35,10 @@ MORE_FIELDS += [
     "data_sites",
     "sites",
     "value",
-    "image",
-    "command",
     "scheduler_id",
     *DISKS,
 ]
+LAUNCH_FIELDS = ["image", "command", *LAUNCH_RECORD]
 
 
 class ProfileField(forms.CharField):
@@ -53,17 +53,45 @@ class ProfileField(forms.CharField):
         return profile_from_text(super().clean(self.prepare_value(value)))
 
 
+class EnvironmentField(forms.CharField):
+    """A line for each variable, such as `SEED=7`."""
+
+    widget = forms.Textarea(attrs={"rows": 3, "placeholder": "SEED=7\nHF_TOKEN=secret:hugging-face"})
+
+    def prepare_value(self, value: Any) -> Any:
+        return (
+            "\n".join(f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else value
+        )
+
+    def clean(self, value: Any) -> Any:
+        variables: dict[str, str] = {}
+        for number, line in enumerate(super().clean(self.prepare_value(value)).splitlines(), start=1):
+            name, sign, text = line.partition("=")
+            if line.strip() and (not sign or name.strip() in variables):
+                raise forms.ValidationError(f"Line {number} must be NAME=value, with a name of its own.")
+            variables |= {name.strip(): text} if sign else {}
+        return variables
+
+
 class JobForm(RecordForm[Job]):
     profile = ProfileField(
         label="Daily profile",
         required=False,
         help_text="From each time on, the GPUs of that type that the traffic needs.",
     )
-    command = forms.CharField(required=False, empty_value=None, max_length=10_000)
+    command = forms.CharField(
+        required=False,
+        empty_value=None,
+        max_length=10_000,
+        help_text="With one, gpuplan starts the job itself on pools that have a back end.",
+    )
+    environment = EnvironmentField(
+        required=False, help_text="A secret is given by its name, never its value."
+    )
 
     class Meta(RecordForm.Meta):
         model = Job
-        fields = ["kind", *FIRST_FIELDS, *MORE_FIELDS]
+        fields = ["kind", *FIRST_FIELDS, *MORE_FIELDS, *LAUNCH_FIELDS]
         widgets = {"kind": forms.RadioSelect}
         labels = {"hours": "For about (hours)", "not_before": "Earliest start"}
 
@@ -82,10 +110,12 @@ class JobForm(RecordForm[Job]):
         if not user.is_planner:
             del self.fields["value"]
         self.fields["cost_ceiling"].label = f"Cost ceiling, {Installation.load().currency}"
-        for name in ("count", "gpu_step", "data_gb", *DISKS):
+        for name in ("count", "gpu_step", "data_gb", "cleanup", *DISKS):
             self.fields[name].required = False
         if isinstance(self.initial.get("command"), list):
             del self.fields["command"]  # A list of arguments came through the API, and stays as it is.
+        if any(len(f"{text}.".splitlines()) > 1 for text in self.initial.get("environment", {}).values()):
+            del self.fields["environment"]  # So does a value of several lines.
         if self.instance.pk:
             self.freeze("kind", "count")
         if self.instance.has_started and not self.instance.is_group:
@@ -101,7 +131,7 @@ class JobForm(RecordForm[Job]):
                 values[name] = (
                     self.initial.get(name, []) if name == "data_sites" else getattr(self.instance, name)
                 )
-            elif name in values and values[name] is None and default is not NOT_PROVIDED:
+            elif name in values and values[name] in (None, "") and default is not NOT_PROVIDED:
                 values[name] = default
         for name, message in missing_fields(values.get("kind", Kind.INFERENCE), values).items():
             if name not in self.errors:
@@ -113,6 +143,12 @@ class JobForm(RecordForm[Job]):
 
     def more_fields(self) -> list[tuple[forms.BoundField, str]]:
         return self._with_kinds(MORE_FIELDS)
+
+    def launch_fields(self) -> list[tuple[forms.BoundField, str]]:
+        return self._with_kinds(LAUNCH_FIELDS)
+
+    def shows_launch(self) -> bool:
+        return bool(self.errors.keys() & set(LAUNCH_FIELDS) or self.initial.get("command"))
 
     def shows_more(self) -> bool:
         return bool(self.errors.keys() & set(MORE_FIELDS))
@@ -160,6 +196,15 @@ class PlanningRulesForm(RecordForm[PlanningRules]):
                 "digest_time",
                 "review_first",
             ),
+        ]
+
+
+class LaunchRulesForm(RecordForm[LaunchRules]):
+    class Meta(RecordForm.Meta):
+        model = LaunchRules
+        fields = [
+            *("price_tolerance_percent", "start_minutes", "unavailable_minutes"),
+            *("grace_seconds", "most_interruptions", "is_stopped"),
         ]
 
 

@@ -11,7 +11,10 @@ from django.utils import timezone
 from core.errors import Conflict
 from core.models import Installation, Team, User
 from core.signals import changed
+from fleet.backends.storage import is_under
 from fleet.models import (
+    Account,
+    Backend,
     Cluster,
     Commitment,
     ExchangeRate,
@@ -24,14 +27,20 @@ from fleet.models import (
     Rack,
     Reservation,
     Site,
+    StorageRoot,
+    Tenancy,
     Window,
 )
-from planner.models import Job, PlanningRules
+from planner.models import Job, Launch, LaunchRules, PlanningRules
 from planner.services.jobs import jobs_resize
 from planner.services.requests import request_replan
 from planner.states import JobState
 
 CAUSES: dict[type[Model], str] = {
+    Account: "A team's account changed",
+    Tenancy: "A team's account changed",
+    Backend: "A back end changed",
+    LaunchRules: "A launch rule changed",
     Cluster: "A cluster changed",
     Commitment: "A commitment changed",
     ExchangeRate: "Exchange rates changed",
@@ -89,3 +98,21 @@ def keep_sites_of_jobs(instance: Site, **_: Any) -> None:
 def close_jobs_that_wait_there(instance: Cluster, **_: Any) -> None:
     waiting = Job.objects.filter(sightings__cluster=instance, is_foreign=True, state=JobState.WAITING)
     waiting.update(state=JobState.CANCELLED, closed_at=timezone.now())
+
+
+@receiver(changed, sender=Backend)
+@receiver(changed, sender=StorageRoot)
+def keep_sight_of_launches(instance: Backend | StorageRoot, fields: set[str], **_: Any) -> None:
+    """With another account or root, running machines and their receipts would seem to be gone."""
+    launches = Launch.objects.filter(closed_at=None)
+    if isinstance(instance, Backend):
+        is_lost = instance.pk and fields & {"profile"} and launches.filter(backend=instance).exists()
+    else:
+        roots = list(StorageRoot.objects.values_list("location", flat=True))
+        is_lost = any(
+            not any(is_under(place, root) for root in roots)
+            for launch in launches.exclude(sent_at=None)
+            for place in (launch.order.state, launch.order.output)
+        )
+    if is_lost:
+        raise Conflict(f"Running jobs depend on {instance} as it is. Change it later.", code="in_use")

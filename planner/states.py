@@ -39,6 +39,34 @@ class Trust(TextChoices):
     DISMISSED = "dismissed", "Dismissed"
 
 
+class Cleanup(TextChoices):
+    TERMINATE = "terminate", "Terminate, once the output is safe"
+    STOP = "stop", "Stop, and keep its disks"
+
+
+class Ending(TextChoices):
+    """Why a launch ends."""
+
+    COMPLETED = "completed", "Completed"
+    EXITED = "exited", "Its program ended"
+    FAILED = "failed", "Its program failed"
+    UNSAVED = "unsaved", "Its output is not in the durable location"
+    LOST = "lost", "Its machine was lost"
+    RECLAIMED = "reclaimed", "Its machine was taken back"
+    PAUSED = "paused", "Paused"
+    CANCELLED = "cancelled", "Cancelled"
+    CEILING = "ceiling", "Stopped before its cost ceiling"
+    TIME_LIMIT = "time_limit", "Stopped at its longest active time"
+    DEADLINE = "deadline", "Its deadline has passed"
+    REJECTED = "rejected", "The request was rejected"
+    NO_CAPACITY = "no_capacity", "No capacity"
+    NO_ANSWER = "no_answer", "The provider did not answer"
+    NEEDS_ADMIN = "needs_admin", "The provider needs an admin"
+    PRICE = "price", "The price has risen"
+    MISMATCH = "mismatch", "It is not what was ordered"
+    WITHDRAWN = "withdrawn", "Withdrawn"
+
+
 KINDS_WITH_DEADLINE = (Kind.FINETUNE, Kind.BATCH)
 STARTED_JOB_STATES = (JobState.PROVISIONING, JobState.RUNNING, JobState.PAUSED)
 OPEN_JOB_STATES = (JobState.WAITING, *STARTED_JOB_STATES)

@@ -3,6 +3,7 @@
 from celery import shared_task
 from django.utils import timezone
 
+from planner.dispatch import loop, prices
 from planner.services import clock, observing, replanning, replays, what_ifs
 
 
@@ -32,3 +33,13 @@ def play_replays() -> None:
 @shared_task
 def poll_clusters() -> None:
     observing.poll_clusters(timezone.now)
+
+
+@shared_task
+def dispatch() -> None:
+    loop.reconcile(timezone.now)
+
+
+@shared_task
+def refresh_prices() -> None:
+    prices.refresh_all(timezone.now)

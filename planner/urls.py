@@ -2,15 +2,33 @@ from django.urls import path
 
 from core.models import Role
 from core.web.pages import singleton_page
-from planner.forms import PlanningRulesForm
-from planner.models import PlanningRules
-from planner.views import clusters, commitments, days, do_next, jobs, plans, replays, runs, what_ifs
+from planner.forms import LaunchRulesForm, PlanningRulesForm
+from planner.models import LaunchRules, PlanningRules
+from planner.views import (
+    backends,
+    clusters,
+    commitments,
+    days,
+    do_next,
+    jobs,
+    launches,
+    plans,
+    replays,
+    runs,
+    what_ifs,
+)
 
 rules = singleton_page(
     PlanningRules,
     PlanningRulesForm,
     role=Role.PLANNER,
     about="Amounts are in your currency. A change makes a new plan.",
+)
+launch_rules = singleton_page(
+    LaunchRules,
+    LaunchRulesForm,
+    role=Role.ADMIN,
+    about="For all back ends. They hold from the next launch on.",
 )
 
 urlpatterns = [
@@ -20,7 +38,20 @@ urlpatterns = [
     path("fleet/clusters/<id:pk>/state/", clusters.cluster_page, name="cluster"),
     path("fleet/clusters/<id:pk>/sync/", clusters.sync_now, name="cluster-sync"),
     path("fleet/clusters/set-up/<slug:kind>/", clusters.setup_file, name="cluster-set-up"),
-    path("jobs/<id:pk>/launch/<slug:kind>/", clusters.launch_file, name="job-launch"),
+    path("jobs/<id:pk>/launch/<slug:kind>/", launches.launch_file, name="job-launch"),
+    path("jobs/<id:pk>/launch/", launches.sending_page, name="job-sending"),
+    path("launches/", launches.launch_list, name="launch-list"),
+    path("launches/<id:pk>/", launches.launch_page, name="launch"),
+    path("launches/<id:pk>/discard-disks/", launches.discard_disks, name="launch-discard-disks"),
+    path("launches/switch/", launches.switch, name="launch-switch"),
+    path("launches/example.py", launches.example_job, name="example-job"),
+    path("launches/alarms/", backends.alarm_list, name="alarm-list"),
+    path("launches/alarms/<id:pk>/seen/", backends.acknowledge, name="alarm-acknowledge"),
+    path("launches/back-ends/<id:pk>/state/", backends.backend_page, name="backend"),
+    path("launches/back-ends/<id:pk>/prices/", backends.refresh_prices, name="backend-prices"),
+    path("launches/back-ends/<id:pk>/account.yaml", backends.kubernetes_account, name="dispatcher-account"),
+    path("launches/pools/<id:pk>/resume/", backends.resume_pool, name="pool-resume"),
+    path("launches/rules/", launch_rules, name="launch-rules"),
     path("plans/reality/", clusters.adherence_page, name="adherence"),
     path("replays/", replays.replay_list, name="replay-list"),
     path("replays/<id:pk>/", replays.replay_page, name="replay"),

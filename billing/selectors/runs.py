@@ -61,6 +61,15 @@ def bill_of(run: Run, now: datetime) -> RunBill:
     return RunBill(estimate, pairs, _checks(estimate, pairs) if estimate and pairs else [])
 
 
+def launch_check(run: Run, now: datetime) -> tuple[bool | None, str]:
+    checks = bill_of(run, now).checks
+    if not checks:
+        return None, "No bill has it yet."
+    return all(check.is_fine for check in checks), " ".join(
+        f"{check.label}: {check.verdict}." for check in checks
+    )
+
+
 def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[Check]:
     tolerances, billed = Tolerances.load(), defaultdict[str, Decimal](Decimal)
     for match, _ in pairs:

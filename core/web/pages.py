@@ -162,3 +162,9 @@ def singleton_page(
         return render(request, "core/form.html", {"form": form, "title": str(form.instance), "about": about})
 
     return needs(role)(view)
+
+
+def attachment(name: str, text: str) -> HttpResponse:
+    return HttpResponse(
+        text, "text/plain; charset=utf-8", headers={"Content-Disposition": f'attachment; filename="{name}"'}
+    )

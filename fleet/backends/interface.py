@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Protocol, Self
@@ -104,12 +104,17 @@ class Order:
     token: str = ""
     metadata_url: str = ""  # for EC2 spot
 
+    @property
+    def variables(self) -> list[tuple[str, str]]:
+        """As the user gave them."""
+        return [*self.environment.items(), *((name, f"secret:{each}") for name, each in self.secrets.items())]
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"token": ""}
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        return cls(**row | {"product": Product(**row["product"])})
+        return replace(cls(**row), product=Product(**row["product"]))
 
 
 class Capacity(StrEnum):

@@ -24,9 +24,9 @@ class Launch:
 
     @property
     def nodes(self) -> int:
-        """The fewest that share its GPUs evenly."""
-        return next(
-            nodes
-            for nodes in range(-(-self.gpus // self.gpus_per_node), self.gpus + 1)
-            if not self.gpus % nodes
-        )
+        return fewest_nodes(self.gpus, self.gpus_per_node)
+
+
+def fewest_nodes(gpus: int, gpus_per_node: int) -> int:
+    """That share the GPUs evenly."""
+    return next(nodes for nodes in range(-(-gpus // gpus_per_node), gpus + 1) if not gpus % nodes)

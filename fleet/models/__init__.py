@@ -1,4 +1,5 @@
 from fleet.models.availability import Outage, Reservation, Window
+from fleet.models.backends import Backend, StorageRoot, Tenancy
 from fleet.models.clusters import Account, Cluster
 from fleet.models.commitments import Commitment
 from fleet.models.hardware import (
@@ -17,6 +18,7 @@ from fleet.models.quotes import ExchangeRate, Quote, SpotHistory, Unit
 
 __all__ = [
     "Account",
+    "Backend",
     "Cluster",
     "Commitment",
     "ExchangeRate",
@@ -34,6 +36,8 @@ __all__ = [
     "Reservation",
     "Site",
     "SpotHistory",
+    "StorageRoot",
+    "Tenancy",
     "Unit",
     "Window",
 ]

@@ -215,6 +215,17 @@ class Pool(models.Model):
         editable=False,
         help_text="That observes it.",
     )
+    backend = models.ForeignKey(
+        "fleet.Backend",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="pools",
+        editable=False,
+        help_text="That starts its jobs.",
+    )
+    unavailable_until = models.DateTimeField(null=True, blank=True, editable=False)
+    unavailable_because = models.CharField(max_length=300, blank=True, editable=False)
     partition = models.CharField(
         max_length=100, blank=True, help_text="In Slurm, for scripts. Empty: the first sync sets it."
     )

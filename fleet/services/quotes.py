@@ -1,6 +1,7 @@
 """Quotes, the rented pools that follow from them, and commitments."""
 
 from collections.abc import Iterable
+from copy import copy
 from datetime import datetime
 from decimal import Decimal
 
@@ -12,7 +13,9 @@ from core.errors import Conflict
 from core.models import Installation, User
 from core.money import ZERO
 from core.services import changes
+from core.slots import HOUR, SLOT, instant, slot_of, to_datetime
 from core.weeks import tidy_week
+from fleet.currencies import Converter
 from fleet.models import Commitment, FleetDefaults, Pool, Purchase, Quote, Unit
 from fleet.models.quotes import LINE, RATES_PER_GB
 from fleet.prices import plannable_quotes
@@ -82,6 +85,24 @@ def quote_withdraw(quote: Quote, *, by: User | None, now: datetime | None = None
         quote.valid_until = max(now, quote.valid_from)
         quote.save(update_fields=["valid_until"])
         changes.announce(quote, by=by, now=now, fields=changes.record(quote, "ended", by=by, before=before))
+
+
+@transaction.atomic
+def quote_refresh(quote: Quote, usd_per_gpu_hour: Decimal, source: str, *, now: datetime) -> Quote:
+    """The quote with the provider's present price: itself, or one that takes over from this slot on."""
+    conversion = Converter(quote.currency, now.date()).conversion("USD")
+    if conversion is None:
+        raise Conflict(f"There is no exchange rate from USD to {quote.currency}.", code="no_rate")
+    price = round(conversion.of(usd_per_gpu_hour), 9)
+    if not quote.forecast and round(quote.price_per_gpu_hour, 6) == round(price, 6):
+        Quote.objects.filter(pk=quote.pk).update(observed_at=now)
+        return quote
+    fresh, start = copy(quote), slot_of(instant(now)) * SLOT
+    fresh.pk, fresh._state.adding = None, True
+    fresh.valid_from, fresh.is_undated, fresh.source, fresh.forecast = to_datetime(start), False, source, None
+    if quote.forecast:  # For later hours it says more than the price of this moment.
+        fresh.valid_until = min(to_datetime(start + HOUR + SLOT), quote.valid_until_or_never)
+    return quote_save(fresh, by=None, now=now, price=price)
 
 
 def quotes_mark_used(quote_ids: Iterable[int]) -> None:

@@ -20,13 +20,11 @@ from core.api.base import (
     filled,
 )
 from core.models import Role
-from fleet.backends.kubernetes.manifest import job_manifest
-from fleet.backends.slurm.script import sbatch_script
-from fleet.models import Cluster, Pool
+from fleet.models import Backend, Pool
 from planner.models import Job
 from planner.models.jobs import MAX_HOURS
 from planner.selectors.jobs import explain_job, visible_jobs
-from planner.selectors.launches import launch_of
+from planner.selectors.launches import sending_for, usual_kind
 from planner.services import jobs, runs, steering
 
 
@@ -128,8 +126,8 @@ class PreviewSerializer(Strict):
     note = serializers.CharField()
 
 
-class BackendSerializer(serializers.Serializer[None]):
-    backend = serializers.ChoiceField(Cluster.Kind.choices)
+class BackendChoiceSerializer(serializers.Serializer[None]):
+    backend = serializers.ChoiceField(Backend.Kind.choices, required=False, help_text="Default: its pool's.")
 
 
 class JobViewSet(KeptRecords[Job]):
@@ -201,13 +199,19 @@ class JobViewSet(KeptRecords[Job]):
 
     @extend_schema(
         summary="What to submit for it. Nothing is sent",
-        parameters=[BackendSerializer],
+        parameters=[BackendChoiceSerializer],
         filters=False,
-        responses={200: {"type": "object", "description": "A Kubernetes Job, or for Slurm `script`."}},
+        responses={
+            200: {
+                "type": "object",
+                "description": "A Kubernetes Job, Slurm's `script`, or the provider's request.",
+            }
+        },
     )
     @action(detail=True)
     def launch(self, request: Request, pk: str) -> Response:
-        (query := BackendSerializer(data=request.query_params)).is_valid(raise_exception=True)
-        launch = launch_of(self.get_object())
-        is_slurm = query.validated_data["backend"] == Cluster.Kind.SLURM
-        return Response({"script": sbatch_script(launch)} if is_slurm else job_manifest(launch))
+        (query := BackendChoiceSerializer(data=request.query_params)).is_valid(raise_exception=True)
+        job = self.get_object()
+        return Response(
+            sending_for(job, query.validated_data.get("backend", usual_kind(job)), timezone.now()).request
+        )

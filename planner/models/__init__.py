@@ -1,4 +1,5 @@
 from planner.models.jobs import Job
+from planner.models.launches import Alarm, Launch, LaunchRules
 from planner.models.plans import Clock, Plan, ReplanRequest, Solve
 from planner.models.rentals import Rental
 from planner.models.replays import Replay
@@ -8,8 +9,11 @@ from planner.models.sightings import Sighting
 from planner.models.what_ifs import WhatIf
 
 __all__ = [
+    "Alarm",
     "Clock",
     "Job",
+    "Launch",
+    "LaunchRules",
     "Plan",
     "PlanningRules",
     "Rental",

@@ -9,12 +9,20 @@ from core.validators import Between, plausible_time
 from fleet.models import GpuType, Platform, Pool, Site, Window
 from fleet.models.hardware import MAX_GPUS
 from planner.models.rules import AMOUNT, VALUE
-from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, JobState, Kind
+from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, Cleanup, JobState, Kind
 
 MAX_HOURS = 366 * 24
 MAX_SWEEP = 5_000
 SIZE = Between(0, 10**9)
 DISKS = ("container_disk_gb", "volume_disk_gb", "network_volume_gb")
+LOCATIONS = ("input_location", "checkpoint_location", "output_location")
+# Besides its image, command, deadline and ceiling.
+LAUNCH_RECORD = (
+    *("cpus", "memory_gb", *LOCATIONS, "environment"),
+    *("retry_limit", "max_active_hours", "cleanup", "useless_after_deadline"),
+)
+SECRET_PREFIX = "secret:"
+USUAL_RETRIES = 3
 FOR_ESTIMATE = "Of all its rented machines together, for the estimate."
 
 
@@ -135,8 +143,50 @@ class Job(models.Model):
     cost_ceiling = ExactDecimalField(
         null=True, blank=True, validators=[AMOUNT], help_text="The most rent and copying for one job."
     )
-    image = models.CharField(max_length=500, blank=True, help_text="For whoever starts the job.")
+    image = models.CharField(max_length=500, blank=True, help_text="It needs python3. Slurm needs none.")
     command = models.JSONField(null=True, blank=True, help_text="A line of text, or a list of arguments.")
+    cpus = models.PositiveIntegerField(
+        "CPUs on each machine", null=True, blank=True, validators=[Between(1, 4096)]
+    )
+    memory_gb = models.PositiveIntegerField(
+        "memory on each machine, GB", null=True, blank=True, validators=[Between(1, 100_000)]
+    )
+    input_location = models.CharField(
+        "input", max_length=500, blank=True, help_text="A folder or s3://…, under a storage root."
+    )
+    checkpoint_location = models.CharField(
+        "checkpoints", max_length=500, blank=True, help_text="Each job gets a folder of its own there."
+    )
+    output_location = models.CharField(
+        "output", max_length=500, blank=True, help_text="Empty: under the back end's root."
+    )
+    environment = models.JSONField(
+        default=dict, blank=True, help_text="Names and values. A secret is given as secret:its-name."
+    )
+    retry_limit = models.PositiveIntegerField(
+        "retries after a failure",
+        null=True,
+        blank=True,
+        validators=[Between(0, 100)],
+        help_text="Empty: 3 if it is safe to rerun or writes checkpoints, and otherwise none.",
+    )
+    max_active_hours = models.FloatField(
+        "longest active time, hours",
+        null=True,
+        blank=True,
+        validators=[Between(0.25, MAX_HOURS)],
+        help_text="Of all its runs together.",
+    )
+    cleanup = models.CharField(
+        "clean-up",
+        max_length=10,
+        choices=Cleanup,
+        default=Cleanup.TERMINATE,
+        help_text="Of rented machines. Disks that are kept are still billed.",
+    )
+    useless_after_deadline = models.BooleanField(
+        "it is useless after its deadline", default=False, help_text="Then it is stopped, or never started."
+    )
     scheduler_id = models.CharField(
         "its id in the scheduler",
         max_length=320,
@@ -155,6 +205,7 @@ class Job(models.Model):
     declined_pools = models.JSONField(default=list, blank=True, editable=False)
     approved_rent = ExactDecimalField(default=Decimal(0), editable=False)
     declined_pauses = models.BooleanField(default=False, editable=False)
+    avoids_spot = models.BooleanField(default=False, editable=False, help_text="By the fallback rule.")
 
     state = models.CharField(
         max_length=20, choices=JobState, default=JobState.WAITING, editable=False, db_index=True
@@ -187,6 +238,11 @@ class Job(models.Model):
     @property
     def is_group(self) -> bool:
         return self.is_profile or self.count > 1
+
+    @property
+    def retries(self) -> int:
+        usual = USUAL_RETRIES if self.rerunnable or self.checkpointable else 0
+        return usual if self.retry_limit is None else self.retry_limit
 
     @property
     def is_open(self) -> bool:

@@ -163,4 +163,5 @@ class Clock(Singleton):
     ticked_at = models.DateTimeField(null=True)
     held_at = models.DateTimeField(null=True, help_text="Planning stays at this time until the next plan.")
     solver_seen_at = models.DateTimeField(null=True)
+    launches_reviewed_at = models.DateTimeField(null=True)
     digest_day = models.DateField(null=True)

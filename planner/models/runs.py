@@ -36,6 +36,7 @@ class Run(models.Model):
     planned_start = models.DateTimeField(help_text="As expected when the run was set in motion.")
     planned_end = models.DateTimeField()
     planned_tariff = models.JSONField(null=True)
+    is_launched = models.BooleanField(default=False, help_text="gpuplan starts and ends it.")
     is_billed = models.BooleanField(default=False, help_text="A bill bears it out.")
 
     class Meta:

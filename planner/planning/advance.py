@@ -12,6 +12,7 @@ from planner.planning.capacity import gpus_usable, load_of
 from planner.planning.facts import Booking, RackShares, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.lanes import joined
+from planner.planning.launching import LATEST_SEND_SECONDS, launches
 from planner.planning.observations import prolong_observed
 from planner.planning.timeline import Notice, Timeline
 from planner.states import JobState, RunState, Trust
@@ -33,7 +34,7 @@ def advance(snapshot: Snapshot) -> Timeline:
     prolong_observed(timeline)
     _Replay(timeline).play()
     drop_runs_without_room(timeline)
-    _close_past_inference(timeline)
+    _close_past_deadlines(timeline)
     return timeline
 
 
@@ -65,6 +66,8 @@ class _Replay:
                 (self._start if due == _Due.START else self._stop)(run, at)
 
     def _expect(self, run: RunFacts) -> None:
+        if run.is_out:
+            return
         if run.state == RunState.RUNNING:
             failure = self._failure(run)
             heapq.heappush(self.agenda, (failure[0] if failure else run.end, _Due.STOP, 0, run.id))
@@ -96,7 +99,16 @@ class _Replay:
         if pool is None:
             return "its pool is gone"
         earlier = self.timeline.runs_of(job.id)
-        if job.is_foreign or (pool.is_observed and any(run.trust == Trust.DISMISSED for run in earlier)):
+        if booking.start < pool.unavailable_until:
+            return "its pool has no capacity"
+        if job.is_useless_late and job.deadline and job.deadline <= booking.start:
+            return "it is useless after its deadline"
+        if launches(job, pool):
+            if self.snapshot.rules.launches_stopped:
+                return "all launches are stopped"
+            if booking.start + LATEST_SEND_SECONDS <= self.snapshot.now:
+                return "it was not launched in time"
+        elif job.is_foreign or (pool.is_observed and any(run.trust == Trust.DISMISSED for run in earlier)):
             return "its scheduler has not started it"
         runs = work.runs_for(booking, job, earlier, self.snapshot)
         if not pool.is_own and runs[0].tariff is None:
@@ -110,6 +122,10 @@ class _Replay:
 
     def _start(self, run: RunFacts, at: Instant) -> None:
         timeline, pool = self.timeline, self.timeline.fleet.pools[run.pool_id]
+        if run.is_launched:
+            if run.start + LATEST_SEND_SECONDS <= self.snapshot.now:
+                _give_up(timeline, run, self.snapshot.now, "It was not launched in time")
+            return
         if pool.is_own:
             run = timeline.edit_run(run, racks=timeline.find_racks(run, self._planned_racks(run)))
             can_start = sum(gpus for _, gpus in run.racks) == run.num_gpus
@@ -155,15 +171,13 @@ def drop_runs_without_room(timeline: Timeline) -> None:
     now = timeline.before.now
     for pool_id, runs in by_pool.items():
         pool = timeline.fleet.pools[pool_id]
-        ahead = sorted(
-            (run for run in runs if run.state != RunState.RUNNING), key=lambda run: (run.start, -run.id)
-        )
+        ahead = sorted((run for run in runs if not _holds_gpus(run)), key=lambda run: (run.start, -run.id))
         if not (pool.is_own and ahead):
             continue
         # A month shows every clash that matters now, and keeps the arrays small for a job of years.
         until = min(max(run.end for run in ahead), now + 30 * 96 * SLOT)
         horizon = Horizon(slot_of(now) * SLOT, (round_up(until),))
-        running = [run for run in runs if run.state == RunState.RUNNING]
+        running = list(filter(_holds_gpus, runs))
         free = gpus_usable(pool, runs, horizon) - load_of(running, horizon)
         for run in ahead:
             slots = horizon.touching(run.start, run.end)
@@ -175,22 +189,26 @@ def drop_runs_without_room(timeline: Timeline) -> None:
                 free[slots] -= run.num_gpus
 
 
-def _give_up(timeline: Timeline, run: RunFacts, at: Instant) -> None:
+def _holds_gpus(run: RunFacts) -> bool:
+    return run.state == RunState.RUNNING or run.is_out
+
+
+def _give_up(
+    timeline: Timeline, run: RunFacts, at: Instant, cause: str = "Its GPUs are no longer available"
+) -> None:
     """Cancel a run that has not begun, and those that would follow it."""
-    cause = "Its GPUs are no longer available"
     for later in timeline.open_runs_of(run.job_id):
-        if later.start >= run.start:
+        if later.start >= run.start and not later.is_out:
             timeline.step(later, RunState.CANCELLED, at, cause, end=later.start, completes=False)
     timeline.void_booking(run.job_id)
     timeline.reasons_to_replan.append("A job's GPUs are no longer available")
 
 
-def _close_past_inference(timeline: Timeline) -> None:
+def _close_past_deadlines(timeline: Timeline) -> None:
     for job in list(timeline.jobs.values()):
-        if (
-            job.throughput is not None
-            and job.is_waiting
-            and job.deadline
-            and job.deadline <= timeline.before.now
-        ):
+        if not (job.is_waiting and job.deadline and job.deadline <= timeline.before.now):
+            continue
+        if job.throughput is not None or job.is_useless_late:
             timeline.close_job(job.id, JobState.MISSED, job.deadline)
+        if job.is_useless_late:
+            timeline.notices.append(Notice(job.id, "was given up", "It is useless after its deadline."))

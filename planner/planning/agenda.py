@@ -80,6 +80,10 @@ def _chores(snapshot: Snapshot, job: JobFacts, runs: list[RunFacts]) -> Iterator
     for run in runs:
         pool = snapshot.fleet.pools[run.pool_id]
         is_next = not run.is_open or run is ahead[0]
+        if run.is_launched:  # People only approve.
+            if approval and is_next:
+                yield Chore(Action.RENT, run.prepare, job, pool, run, is_next, approval)
+            continue
         has_begun = run.state not in (RunState.QUEUED, RunState.PROVISIONING)
         if not pool.is_own and run.trust == Trust.ASSUMED:
             yield Chore(Action.RENT, run.prepare, job, pool, run, is_next, approval and is_next)

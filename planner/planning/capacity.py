@@ -158,13 +158,14 @@ def _rented(pool: PoolFacts, started: Sequence[RunFacts], horizon: Horizon) -> d
 
 
 def _possible_starts(pool: PoolFacts, snapshot: Snapshot, horizon: Horizon) -> dict[str, list[int]]:
-    if not pool.lead_minutes and pool.staffed is None and pool.staffed_at_weekends:
+    is_always_staffed = pool.staffed is None and pool.staffed_at_weekends
+    if is_always_staffed and not (pool.lead_minutes or pool.unavailable_until):
         return {}
     lead = slots_for(pool.lead_minutes) * SLOT
 
     def is_possible(start: Instant) -> bool:
         staffed = all(pool.is_staffed(at, snapshot.zone) for at in (start - lead, start))
-        return staffed and start - lead >= snapshot.now
+        return staffed and start - lead >= snapshot.now and start >= pool.unavailable_until
 
     return {"can_start": [int(is_possible(horizon.time_of(slot))) for slot in range(horizon.slots)]}
 

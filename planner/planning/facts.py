@@ -27,6 +27,7 @@ class Rules:
     daily_rent_budget: Decimal | None = None
     approval_above: Decimal | None = None
     review_first: bool = False
+    launches_stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class JobFacts:
     approved_rent: Decimal = ZERO
     closed: Instant | None = None
     is_foreign: bool = False  # It was submitted straight to a scheduler.
+    has_command: bool = False  # So a back end can start it.
+    has_image: bool = False
+    avoids_spot: bool = False
+    is_useless_late: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -101,6 +106,12 @@ class RunFacts:
     work_lost: float = 0.0
     trust: str = Trust.ASSUMED
     end_confirmed: bool = False
+    is_launched: bool = False  # gpuplan starts and ends it, so the clock does neither.
+
+    @property
+    def is_out(self) -> bool:
+        """It has been handed to its back end, and only a confirmed release closes it."""
+        return self.is_launched and self.is_open and self.trust == Trust.CONFIRMED
 
     @property
     def is_open(self) -> bool:

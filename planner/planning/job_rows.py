@@ -11,6 +11,7 @@ from planner.planning.capacity import Share
 from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.lanes import usual_speed
+from planner.planning.launching import launch_obstacle
 from planner.planning.tails import tail_limits
 from planner.states import Kind
 
@@ -150,6 +151,12 @@ class JobWriter:
         if job.sites is not None:
             row["sites"] = sorted(self.snapshot.fleet.sites[site].slug for site in job.sites)
         barred |= job.declined_pools | self._minimum_above_ceiling(job)
+        if job.has_command:
+            barred |= {
+                pool.id
+                for pool in (share.pool for share in self.shares)
+                if launch_obstacle(job, pool) or (job.avoids_spot and pool.purchase == "spot")
+            }
         if job.pinned_pool_id or barred or self.has_reservations:
             row["pools"] = [
                 share.id

@@ -88,7 +88,8 @@ def _may_share(job: JobFacts, snapshot: Snapshot, slot_work: float) -> bool:
         return False
     is_steered = job.urgent or job.pinned_pool_id or job.pinned_start or job.declined_pools or job.window
     has_begun = any(run.end > run.start for run in snapshot.runs_of(job.id))
-    return not (is_steered or has_begun or job.data_gb or job.cost_ceiling is not None)
+    is_launched = job.has_command and any(pool.launcher for pool in snapshot.fleet.pools.values())
+    return not (is_steered or has_begun or is_launched or job.data_gb or job.cost_ceiling is not None)
 
 
 def _likeness(job: JobFacts, snapshot: Snapshot) -> tuple[object, ...]:

@@ -65,6 +65,7 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         "nodes": held.nodes,
         "resume_seconds": 0,
         "work_kept": 0.0,
+        "is_launched": False,
         "reservation_id": _reservation_for(timeline, job_id, held),
     }
     if held.seconds:
@@ -146,7 +147,7 @@ def dismiss_unseen(timeline: Timeline, pool_ids: Collection[int], since: Instant
             job, is_running = timeline.jobs.get(run.job_id), run.state == RunState.RUNNING
             has_begun = run.start < run.end and run.end > since and (is_running or not run.is_open)
             is_unseen = timeline.runs[run.id].trust == Trust.ASSUMED or (is_running and not run.nodes)
-            if not (job and job.throughput is None and has_begun and is_unseen):
+            if run.is_launched or not (job and job.throughput is None and has_begun and is_unseen):
                 continue
             if now - run.start >= GRACE_SECONDS or (is_running and excess > 0):
                 reports.dismiss(timeline, run, cause)
@@ -159,10 +160,13 @@ def dismiss_unseen(timeline: Timeline, pool_ids: Collection[int], since: Instant
 
 
 def prolong_observed(timeline: Timeline) -> None:
-    """A run that was seen to start goes on until it is seen to end."""
+    """A run that was seen to start, or was launched, goes on until it is seen to end."""
     for run in timeline.before.runs:
-        is_real = run.nodes and run.state == RunState.RUNNING
-        if is_real and timeline.fleet.pools[run.pool_id].is_observed and _prolong(timeline, run):
+        is_seen = run.nodes and run.state == RunState.RUNNING and _is_observed(timeline, run)
+        if run.is_out and not run.completes:
+            if run.end <= timeline.before.now:  # It is still writing its checkpoint.
+                timeline.edit_run(run, end=timeline.before.now + 1)
+        elif (is_seen or run.is_out) and _prolong(timeline, run):
             timeline.reasons_to_replan.append("A job runs longer than expected")
 
 
@@ -203,6 +207,5 @@ def _is_observed(timeline: Timeline, run: RunFacts) -> bool:
 
 
 def _real_run(timeline: Timeline, job_id: int) -> RunFacts | None:
-    return next(
-        (run for run in timeline.open_runs_of(job_id) if run.nodes and run.state == RunState.RUNNING), None
-    )
+    seen = (run for run in timeline.open_runs_of(job_id) if run.nodes and not run.is_launched)
+    return next((run for run in seen if run.state == RunState.RUNNING), None)

@@ -39,6 +39,8 @@ def started(timeline: Timeline, job_id: int, cause: str, at: Instant, pool_id: i
     if not (ahead and pool_id in (None, ahead[0].pool_id)):
         timeline.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
         ahead = timeline.queue(_unplanned_run(timeline, job, at, pool_id, run), now, cause)
+    for each in ahead:  # Someone has started it by hand.
+        timeline.edit_run(each, is_launched=False)
     _run_from(timeline, ahead[0], at, cause)
 
 

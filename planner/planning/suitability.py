@@ -10,6 +10,7 @@ from core.weeks import openings
 from fleet.facts import Fleet, PoolFacts
 from fleet.models import Platform, Purchase
 from planner.planning.facts import JobFacts
+from planner.planning.launching import launch_obstacle
 from planner.planning.work import gpus_on
 
 
@@ -75,6 +76,14 @@ def _limits(job: JobFacts) -> list[_Limit]:
     if job.declined_pools:
         none = "Renting was declined on every pool that it may use."
         limits.append(_Limit(lambda pool: pool.id not in job.declined_pools, "the pools not declined", none))
+    if job.has_command:
+        none = (
+            "gpuplan starts the jobs on every pool that it may use. For that it needs an image, except "
+            "on Slurm, and on own GPUs an admin must map its team to a namespace or account."
+        )
+        limits.append(
+            _Limit(lambda pool: not launch_obstacle(job, pool), "the pools that can start it", none)
+        )
     return limits
 
 

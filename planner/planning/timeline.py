@@ -128,11 +128,24 @@ class Timeline:
         self.step(run, RunState.RETRYABLE, at, "It can go on from its checkpoint")
         self.void_booking(run.job_id)
 
-    def interrupt(self, run: RunFacts, at: Instant, cause: str, *, state: str = RunState.RETRYABLE) -> str:
-        """Go back to the last checkpoint, or to the start. Returns what was lost, as a sentence."""
+    def interrupt(
+        self,
+        run: RunFacts,
+        at: Instant,
+        cause: str,
+        *,
+        state: str = RunState.RETRYABLE,
+        saved_at: Instant | None = None,
+    ) -> str:
+        """Go back to the last checkpoint, or to the start. Returns what was lost, as a sentence.
+
+        `saved_at` is that checkpoint's time, where it is known.
+        """
         job = self.jobs[run.job_id]
         worked = max(0, at - run.start - run.resume_seconds) if job.throughput is None else 0
         saved = worked - worked % job.checkpoint_seconds if job.checkpointable else 0
+        if saved_at is not None:
+            saved = min(worked, max(0, saved_at - run.start - run.resume_seconds))
         kept = min(saved * run.work_per_second, self.work_left(job.id))
         lost = (worked - saved) * run.work_per_second
         changes = {"end": max(at, run.start), "work_kept": kept, "work_lost": lost, "completes": False}

@@ -9,6 +9,7 @@ from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slots_for
 from fleet.facts import Fleet, PoolFacts
 from fleet.pricing import Tariff
 from planner.planning.facts import Booking, JobFacts, Leg, Rules, RunFacts, Snapshot, Span
+from planner.planning.launching import launches
 from planner.states import Trust
 
 # In slots. A little more than the engine forgives, so that what fits there fits here.
@@ -100,6 +101,7 @@ def runs_for(
             tariff=Tariff.covering(pool.offers, leg.start, leg.end),
             copy_cost=ZERO if index else copy_cost,
             copied_gb=job.data_gb if copies and not index else 0.0,
+            is_launched=launches(job, pool),
         )
         for index, leg in enumerate(booking.legs)
     ]

@@ -11,9 +11,10 @@ from core.models import User
 from core.money import ZERO
 from core.slots import instant, slot_of, to_datetime
 from fleet.models import Cluster, Pool
-from planner.models import Clock, Job, Plan, ReplanRequest, Solve
+from planner.models import Alarm, Clock, Job, LaunchRules, Plan, ReplanRequest, Solve
 from planner.planning.diff import Version, changes_between
 from planner.planning.facts import Booking
+from planner.services.alarms import ringing
 from planner.services.solves import solver_is_alive
 
 
@@ -27,6 +28,8 @@ class Status:
     solver_is_alive: bool
     slot: int
     clusters: list[Cluster]
+    alarms: QuerySet[Alarm]
+    launches_stopped: bool
 
     @property
     def version(self) -> str:
@@ -56,6 +59,8 @@ def planning_status(now: datetime) -> Status:
         is_waiting=ReplanRequest.objects.exists(),
         solver_is_alive=solver_is_alive(now=now),
         clusters=list(Cluster.objects.exclude(synced_at=None).defer("authority", "token")),
+        alarms=ringing(),
+        launches_stopped=LaunchRules.objects.filter(is_stopped=True).exists(),
         slot=slot_of(instant(Clock.load().ticked_at or now)),
     )
 

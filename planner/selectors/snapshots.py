@@ -13,7 +13,7 @@ from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_d
 from fleet.pricing import Tariff
 from fleet.selectors import load_fleet
 from fleet.shortlist import Wanted
-from planner.models import Clock, Job, Plan, PlanningRules, Run, Sighting
+from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, Sighting
 from planner.models.jobs import PLANNED
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs
@@ -53,7 +53,7 @@ def load_snapshot(
         now=instant(now),
         zone=installation.zone,
         currency=installation.currency,
-        rules=rules.facts,
+        rules=replace(rules.facts, launches_stopped=LaunchRules.objects.filter(is_stopped=True).exists()),
         fleet=load_fleet(to_datetime(min(first, instant(plan.starts_at) if plan else first)), now, wanted),
         jobs=jobs,
         runs=runs,
@@ -127,6 +127,10 @@ def job_facts(job: Job, sites: Iterable[int], replicas: Iterable[int], rules: Pl
         pinned_start=instant_or_none(job.pinned_start),
         declined_pools=frozenset(job.declined_pools),
         approved_rent=job.approved_rent,
+        has_command=bool(job.command) and job.kind != Kind.INFERENCE,
+        has_image=bool(job.image),
+        avoids_spot=job.avoids_spot,
+        is_useless_late=job.useless_after_deadline and job.kind != Kind.INFERENCE,
     )
 
 
@@ -153,12 +157,13 @@ def run_facts(run: Run) -> RunFacts:
         work_lost=run.work_lost,
         trust=run.trust,
         end_confirmed=run.end_confirmed,
+        is_launched=run.is_launched,
     )
 
 
 def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]:
     jobs = list(
-        rows.defer("command", "profile").prefetch_related("team", "gpu_type", "window").order_by("pk")
+        rows.defer("environment", "profile").prefetch_related("team", "gpu_type", "window").order_by("pk")
     )
     sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
     facts = {
@@ -167,7 +172,9 @@ def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]
     # What is queued in a scheduler runs there.
     for job_id, site_id in Sighting.objects.filter(ended_at=None).values_list("job", "cluster__site"):
         if job_id in facts:
-            facts[job_id] = replace(facts[job_id], own_only=True, sites=frozenset([site_id]))
+            facts[job_id] = replace(
+                facts[job_id], own_only=True, sites=frozenset([site_id]), has_command=False
+            )
     return facts
 
 

@@ -19,6 +19,7 @@ from planner.models import Job, PlanningRules
 from planner.planning.facts import JobFacts
 from planner.planning.suitability import obstacle
 from planner.selectors.snapshots import job_facts, wanted_by
+from planner.services.launch_records import clean_launch_record
 from planner.services.profiles import clean_profile
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
@@ -41,7 +42,7 @@ class Places:
 def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -> None:
     """Check the job by itself, and work out its work. Raises ValidationError, by field."""
     job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
-    errors: dict[str, str] = {}
+    errors = clean_launch_record(job, stored)
     if job.gpu_type and job.gpu_type.speed is None:
         errors["gpu_type"] = f"{job.gpu_type} has no speed yet, so the job's work is unknown."
     if by and not by.sees_team(job.team_id):

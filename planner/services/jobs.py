@@ -18,8 +18,9 @@ from core.slots import instant
 from fleet.facts import Fleet
 from fleet.models import GpuType
 from fleet.shortlist import Wanted
-from planner.models import Job, Plan, Sighting
-from planner.models.jobs import DISKS, PLANNED
+from planner.dispatch.records import launches_end
+from planner.models import Job, Launch, Plan, Sighting
+from planner.models.jobs import DISKS, LAUNCH_RECORD, PLANNED
 from planner.planning import reports
 from planner.planning.advice import advise
 from planner.planning.preview import Preview, SlotPrices, preview
@@ -29,11 +30,13 @@ from planner.services.job_rules import Places, clean_job, facts_of, refuse_if_im
 from planner.services.outlook import refresh_group
 from planner.services.profiles import INHERITED, extend_profile, member_of
 from planner.services.requests import request_replan
-from planner.states import JobState, Kind
+from planner.states import Ending, JobState, Kind
 
 EDITABLE = [field for field in Job._meta.concrete_fields if field.editable and not field.primary_key]
 UNPLANNED_FIELDS = {"name", "image", "command", "scheduler_id", "asynchronous", "rerunnable", *DISKS}
+UNPLANNED_FIELDS |= set(LAUNCH_RECORD)
 EDITABLE_ONCE_STARTED = {*UNPLANNED_FIELDS, "deadline", "important", "urgent", "value", "checkpoint_minutes"}
+EDITABLE_ONCE_STARTED -= {"checkpoint_location"}
 
 
 def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
@@ -83,7 +86,10 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
             raise Conflict("This job is over, so it cannot be cancelled.", code="job_closed")
         if seen := Sighting.objects.filter(job__in=open_ids, ended_at=None).first():
             raise Conflict(f"It is in {seen.cluster} as {seen}. Cancel it there.", code="observed")
-        for job_id in open_ids:
+        # These close when their release is confirmed.
+        launched = Launch.objects.filter(job__in=open_ids, closed_at=None)
+        launches_end(launched, Ending.CANCELLED, now=now)
+        for job_id in set(open_ids) - set(launched.values_list("job", flat=True)):
             reports.cancel(timeline, job_id, "Cancelled")
         if job.is_group:
             Job.objects.filter(pk=job.pk).update(state=JobState.CANCELLED, closed_at=now)
@@ -150,7 +156,11 @@ def jobs_edit(edits: Sequence[tuple[Job, Places]], *, by: User | None, now: date
         if job.is_group:
             shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.is_profile else ""}
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
-        if fields - UNPLANNED_FIELDS:
+        # Whether it has an image and a command decides where it can be started.
+        has_changed_launch = any(
+            bool(getattr(job, each)) != bool(getattr(stored, each)) for each in ("image", "command")
+        )
+        if fields - UNPLANNED_FIELDS or has_changed_launch:
             _plan_again(job, now=now)
             request_replan("A job was edited", by=by, now=now, at_once=job.urgent)
 

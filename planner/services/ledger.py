@@ -96,6 +96,7 @@ def _job_columns(job: JobFacts) -> dict[str, Any]:
         "pinned_pool_id": job.pinned_pool_id,
         "declined_pools": sorted(job.declined_pools),
         "approved_rent": job.approved_rent,
+        "avoids_spot": job.avoids_spot,
     }
 
 
@@ -119,6 +120,7 @@ def _run_columns(run: RunFacts) -> dict[str, Any]:
         "state",
         "trust",
         "end_confirmed",
+        "is_launched",
     ]
     same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "copied_gb", "cost"]
     return {name: getattr(run, name) for name in same} | {

@@ -13,7 +13,7 @@ from core.slots import HOUR, instant, to_datetime
 from fleet.backends.views import Phase, SeenJob
 from fleet.models import Cluster, Node
 from fleet.models.hardware import MAX_GPUS
-from planner.models import Job, Run, Sighting
+from planner.models import Job, Launch, Run, Sighting
 from planner.models.jobs import MAX_HOURS, PLANNED
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, Kind, RunState
 
@@ -144,6 +144,7 @@ class Linker:
             Job.objects.filter(PLANNED, may_be, is_foreign=False, throughput=None)
             .exclude(is_done)
             .exclude(pk__in=taken)
+            .exclude(pk__in=Launch.objects.filter(closed_at=None).values("job"))
         )
         rows = (
             list(jobs.values_list("pk", "scheduler_id", "submitted_at", "name", "team", "gpus"))

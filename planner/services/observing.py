@@ -10,11 +10,12 @@ from django.db import transaction
 
 from core.slots import instant, to_datetime
 from core.text import listing
+from fleet.backends.interface import mark_of
 from fleet.backends.kubernetes.client import fetch_view
 from fleet.backends.views import BackendError, Phase, SeenJob, View
 from fleet.models import Cluster, Node
 from fleet.services.clusters import follow_nodes
-from planner.models import Job, Run, Sighting
+from planner.models import Job, LaunchRules, Run, Sighting
 from planner.planning.observations import (
     Holding,
     call_back,
@@ -72,7 +73,9 @@ def _apply(cluster: Cluster, view: View, began: datetime, now: datetime) -> None
     nodes, warnings = follow_nodes(cluster, view.nodes, now)
     since = cluster.first_synced_at or now
     if nodes:
-        linker = Linker(cluster, list(by_pool(view.jobs, nodes)), nodes, now)
+        mark = LaunchRules.load().mark
+        others = [job for job in view.jobs if mark_of(job.name) != mark]  # The dispatcher follows ours.
+        linker = Linker(cluster, list(by_pool(others, nodes)), nodes, now)
         _follow_jobs(linker, since, now)
         if linker.unmapped:
             warnings.append(

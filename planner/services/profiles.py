@@ -12,7 +12,7 @@ from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, day_of, instant, midnight, on_the_clock, round_up, to_datetime
 from fleet.models.hardware import MAX_GPUS
 from planner.models import Job
-from planner.models.jobs import DISKS
+from planner.models.jobs import DISKS, LAUNCH_RECORD
 from planner.planning.horizon import MAX_DAYS
 from planner.states import OPEN_JOB_STATES, JobState, Kind
 
@@ -22,7 +22,7 @@ INHERITED = [
     "team_id", "kind", "submitted_by_id", "gpus", "gpu_type_id", "hours", "gpu_step", "work", "not_before",
     "deadline", "important", "urgent", "value", "checkpointable", "checkpoint_minutes", "min_memory_gb",
     "platform", "window_id", "asynchronous", "rerunnable", "data_gb", "cost_ceiling", "image", "command",
-    *DISKS,
+    *DISKS, *LAUNCH_RECORD,
 ]  # fmt: skip
 
 

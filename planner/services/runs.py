@@ -57,6 +57,8 @@ def job_report(
         raise ValidationError({"at": "It must lie between the job's submission and now."})
     cause = f"Reported ({note})" if note else "Reported"
     with timeline_at(now, by=by, also_jobs=[job.pk], pool=pool) as timeline:
+        if any(run.is_out for run in timeline.runs_of(job.pk)):
+            raise Conflict("gpuplan has launched this job, and follows it by itself.", code="launched")
         before = (
             [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)],
             timeline.jobs[job.pk].state,
@@ -98,6 +100,7 @@ def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now
             if (run := timeline.runs.get(run_id))
             and run.trust == Trust.ASSUMED
             and run.state != RunState.QUEUED
+            and not run.is_launched
         ]
         for run in chosen:
             (reports.confirm if confirm else reports.dismiss)(timeline, timeline.runs[run.id], "Reviewed")

@@ -104,7 +104,10 @@ def chore_answer(key: str, *, done: bool, by: User, now: datetime) -> Chore:
             raise Conflict("A planner has pinned this start. Ask them to lift the pin.", code="pinned")
         if done and work.needs_approval(chore.job, timeline.before) and not by.is_planner:
             raise Conflict("This rent waits for a planner's approval.", code="needs_approval")
-        (_carry_out if done else _decline)(timeline, chore)
+        if done and chore.run.is_launched:
+            timeline.edit_job(job_id, approved_rent=timeline.before.bookings[job_id].cost)
+        else:
+            (_carry_out if done else _decline)(timeline, chore)
         changes.log(Job.objects.get(pk=job_id), f"{chore.action} {'done' if done else 'declined'}", by=by)
         is_as_planned = done and (chore.at <= instant(now) or chore.action == Action.RENT)
         if not is_as_planned:

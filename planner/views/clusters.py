@@ -1,26 +1,21 @@
-"""Observed clusters: their set-up and state, how they follow the plan, and files to submit to them."""
+"""Observed clusters: their set-up and state, and how they follow the plan."""
 
 from pathlib import Path
 
 import yaml
-from django.contrib import messages
 from django.http import Http404, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 
-from core.errors import Conflict
 from core.models import Role
 from core.web.access import SignedIn, button, needs, require
+from core.web.pages import attachment
 from fleet.backends.kubernetes.client import ACCOUNT
-from fleet.backends.kubernetes.manifest import job_manifest
 from fleet.backends.slurm import collect
-from fleet.backends.slurm.script import sbatch_script
 from fleet.backends.views import BackendError
 from fleet.models import Cluster, Outage
 from fleet.services.clusters import report_token_create
 from planner.selectors.adherence import adherence
-from planner.selectors.jobs import visible_jobs
-from planner.selectors.launches import launch_of
 from planner.services.observing import cluster_poll
 
 PERIODS = {"1": "Last 24 hours", "7": "Last 7 days", "30": "Last 30 days"}
@@ -66,25 +61,10 @@ def sync_now(request: SignedIn, pk: int) -> str:
 @needs(Role.PLANNER)
 def setup_file(request: SignedIn, kind: str) -> HttpResponse:
     if kind == Cluster.Kind.SLURM:
-        return _attachment("gpuplan-slurm.py", Path(collect.__file__).read_text())
+        return attachment("gpuplan-slurm.py", Path(collect.__file__).read_text())
     if kind == Cluster.Kind.KUBERNETES:
-        return _attachment("gpuplan-observer.yaml", yaml.safe_dump_all(ACCOUNT))
+        return attachment("gpuplan-observer.yaml", yaml.safe_dump_all(ACCOUNT))
     raise Http404
-
-
-def launch_file(request: SignedIn, pk: int, kind: str) -> HttpResponse:
-    job = get_object_or_404(visible_jobs(request.user), pk=pk)
-    if kind not in Cluster.Kind.values:
-        raise Http404
-    try:
-        launch = launch_of(job)
-    except Conflict as conflict:
-        messages.error(request, str(conflict))
-        return redirect(job)
-    if kind == Cluster.Kind.SLURM:
-        return _attachment(f"job-{pk}.sbatch", sbatch_script(launch))
-    advice = f"# A Job starts when it is created, so create it at {launch.start:%Y-%m-%d %H:%M %Z}.\n"
-    return _attachment(f"job-{pk}.yaml", advice + yaml.safe_dump(job_manifest(launch), sort_keys=False))
 
 
 def adherence_page(request: SignedIn) -> HttpResponse:
@@ -98,9 +78,3 @@ def adherence_page(request: SignedIn) -> HttpResponse:
         "clusters": Cluster.objects.all(),
     }
     return render(request, "planner/adherence.html", context)
-
-
-def _attachment(name: str, text: str) -> HttpResponse:
-    return HttpResponse(
-        text, "text/plain; charset=utf-8", headers={"Content-Disposition": f'attachment; filename="{name}"'}
-    )

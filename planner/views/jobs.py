@@ -59,7 +59,9 @@ def job_list(request: SignedIn) -> HttpResponse:
 
 def job_page(request: SignedIn, pk: int) -> HttpResponse:
     job, plan = _job(request, pk), Plan.objects.current()
-    job_runs = list(job.runs.select_related("pool__site", "pool__gpu_type").order_by("starts_at", "pk"))
+    job_runs = list(
+        job.runs.select_related("pool__site", "pool__gpu_type", "launch").order_by("starts_at", "pk")
+    )
     booking = plan.bookings.get(pk) if plan and job.state == JobState.WAITING else None
     legs = booking.legs if booking and booking.revision == job.revision and not booking.started else ()
     shares = [*(run.racks for run in job_runs), *(leg.racks for leg in legs)]
@@ -88,6 +90,8 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "events": RunEvent.objects.filter(run__job=job).select_related("user").order_by("-at", "-pk")[:100],
         "table": members,
         "may_launch": may_launch(job),
+        "launch": job.launches.filter(closed_at=None).first(),
+        "is_launched": job.command and job.planned_pool and job.planned_pool.backend_id,
         "sighting": job.sightings.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
         "report_form": ReportForm(

@@ -21,11 +21,11 @@ from planner.services import solves
 # Each worker would warn about root in six lines. `serve` says it once.
 QUIET_ROOT = "-Wignore:You're running the worker with superuser privileges"
 CELERY = [sys.executable, QUIET_ROOT, "-m", "celery", "--quiet", "--app", "gpuplan.celery"]
-QUEUES = ("solve", "short", "long")
+QUEUES = ("solve", "short", "long", "dispatch")
 
 
 class Command(BaseCommand):
-    help = "Run the dashboard, its three workers and its clock."
+    help = "Run the dashboard, its four workers and its clock."
     announced = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:

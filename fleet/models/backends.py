@@ -1,0 +1,159 @@
+import re
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.db import models
+from django.urls import reverse
+
+from core.models import Team
+from fleet.backends.storage import clean_location
+
+PLAIN_NAME = RegexValidator(
+    r"\A\w[\w.:/@+-]*\Z", "Use letters, digits and . : / @ + - _ only.", flags=re.ASCII
+)
+LABEL = re.compile(r"([A-Za-z0-9][\w./-]{0,252})=([\w.-]{0,63})", re.ASCII)
+
+
+class StorageRoot(models.Model):
+    """Inputs, checkpoints and outputs lie under one of these, and gpuplan reads nowhere else."""
+
+    API_KEY = "location"
+
+    location = models.CharField(
+        max_length=500,
+        unique=True,
+        help_text="s3://bucket/prefix, or a folder that has the same path here and on the GPU machines.",
+    )
+    team = models.ForeignKey(
+        Team, models.CASCADE, null=True, blank=True, related_name="+", help_text="Empty: for all teams."
+    )
+
+    class Meta:
+        ordering = ["location"]
+
+    def __str__(self) -> str:
+        return self.location
+
+    def clean(self) -> None:
+        try:
+            self.location = clean_location(self.location) if self.location else ""
+        except ValueError as error:
+            raise ValidationError({"location": str(error)}) from None
+        if self.pk and self.team_id and self.backends.exists():
+            raise ValidationError({"team": "A back end keeps every team's files here."})
+
+
+class Backend(models.Model):
+    """How gpuplan starts jobs on some pools. Its credentials are in the environment, never here."""
+
+    API_KEY = "name"
+
+    class Kind(models.TextChoices):
+        KUBERNETES = "kubernetes", "Kubernetes"
+        SLURM = "slurm", "Slurm"
+        RUNPOD = "runpod", "RunPod"
+        EC2 = "ec2", "EC2"
+
+    name = models.CharField(max_length=100, unique=True)
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.KUBERNETES)
+    root = models.ForeignKey(
+        StorageRoot,
+        models.PROTECT,
+        related_name="backends",
+        verbose_name="storage root",
+        help_text="For the runner's receipts, and for the files of jobs that name no place.",
+    )
+    profile = models.CharField(
+        "context or profile",
+        max_length=200,
+        blank=True,
+        validators=[PLAIN_NAME],
+        help_text="A kubeconfig context or an AWS profile. Empty: the default.",
+    )
+    queue = models.CharField(
+        max_length=63, blank=True, validators=[PLAIN_NAME], help_text="Kueue's LocalQueue, or Slurm's QOS."
+    )
+    node_labels = models.CharField(
+        max_length=1000, blank=True, help_text="That nodes must have: zone=a, network=fast."
+    )
+    volume = models.CharField(
+        max_length=253,
+        blank=True,
+        validators=[PLAIN_NAME],
+        help_text="The PersistentVolumeClaim or network volume that holds the root, if that is a folder.",
+    )
+    launch_template = models.CharField(
+        max_length=128, blank=True, validators=[PLAIN_NAME], help_text="It names the AMI, network and role."
+    )
+
+    locations = models.JSONField(
+        default=list, blank=True, editable=False, help_text="Wherever it has had pools."
+    )
+    looked_at = models.DateTimeField(null=True, blank=True, editable=False)
+    priced_at = models.DateTimeField(null=True, blank=True, editable=False)
+    failing_since = models.DateTimeField(null=True, blank=True, editable=False)
+    error = models.CharField(
+        max_length=500, blank=True, editable=False, help_text="Why the last look failed."
+    )
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "back end"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("backend", args=[self.pk])
+
+    @property
+    def is_scheduler(self) -> bool:
+        return self.kind in (self.Kind.KUBERNETES, self.Kind.SLURM)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(LABEL.findall(self.node_labels))
+
+    def clean(self) -> None:
+        errors = {}
+        if not all(map(LABEL.fullmatch, self.node_labels.replace(",", " ").split())):
+            errors["node_labels"] = "Write each as name=value, with commas between them."
+        if self.root_id and self.root.team_id:
+            errors["root"] = "Choose a root that is for all teams."
+        if self.kind == self.Kind.EC2 and not self.launch_template:
+            errors["launch_template"] = "EC2 needs this."
+        is_folder = self.root_id and self.root.location.startswith("/")
+        if self.kind in (self.Kind.KUBERNETES, self.Kind.RUNPOD) and is_folder and not self.volume:
+            errors["volume"] = "The root is a folder, so name the volume that holds it."
+        if errors:
+            raise ValidationError(errors)
+
+
+class Tenancy(models.Model):
+    """Under which namespace or account a team's jobs are started."""
+
+    backend = models.ForeignKey(Backend, models.CASCADE, related_name="tenancies", verbose_name="back end")
+    team = models.ForeignKey(Team, models.CASCADE, related_name="+")
+    name = models.CharField(
+        "namespace or account",
+        max_length=63,
+        validators=[RegexValidator(r"\A[A-Za-z0-9][A-Za-z0-9_.-]*\Z", "Use letters, digits and . - _ only.")],
+    )
+
+    class Meta:
+        ordering = ["backend", "team"]
+        verbose_name, verbose_name_plural = "team mapping", "team mappings"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["backend", "team"],
+                name="one_tenancy",
+                violation_error_message="This team is mapped there already.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.team} as {self.name}"
+
+    def clean(self) -> None:
+        if self.backend_id and not self.backend.is_scheduler:
+            raise ValidationError({"backend": "Only Kubernetes and Slurm have namespaces or accounts."})

@@ -1,0 +1,102 @@
+"""Back ends: which pools they serve, and their connections."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils.module_loading import import_string
+
+from core.errors import Conflict
+from core.models import User
+from core.services import changes
+from fleet.backends import interface
+from fleet.backends.storage import Store
+from fleet.backends.views import BackendError
+from fleet.models import Backend, Pool, Purchase, StorageRoot
+from fleet.services.hardware import refuse_edits
+
+CLASSES: dict[str, str] = {
+    Backend.Kind.KUBERNETES: "fleet.backends.kubernetes.backend.KubernetesBackend",
+    Backend.Kind.SLURM: "fleet.backends.slurm.backend.SlurmBackend",
+    Backend.Kind.RUNPOD: "fleet.backends.runpod.backend.RunPodBackend",
+    Backend.Kind.EC2: "fleet.backends.ec2.backend.Ec2Backend",
+}
+PURCHASES: dict[str, tuple[str, ...]] = {
+    Backend.Kind.KUBERNETES: (Purchase.OWN,),
+    Backend.Kind.SLURM: (Purchase.OWN,),
+    Backend.Kind.RUNPOD: (Purchase.ON_DEMAND,),
+    Backend.Kind.EC2: (Purchase.ON_DEMAND, Purchase.SPOT),
+}
+
+
+def connect(backend: Backend, mark: str) -> interface.Backend:
+    root = backend.root.location
+    setup = interface.Setup(
+        mark=mark,
+        profile=backend.profile,
+        queue=backend.queue,
+        node_labels=backend.labels,
+        folder=root if root.startswith("/") else "",
+        volume=backend.volume,
+        launch_template=backend.launch_template,
+        locations=backend.locations,
+    )
+    client: interface.Backend = import_string(CLASSES[backend.kind])(setup)
+    return client
+
+
+def durable_store() -> Store:
+    return Store(list(StorageRoot.objects.values_list("location", flat=True)))
+
+
+@transaction.atomic
+def backend_save(backend: Backend, *, by: User | None, pools: Iterable[Pool] | None = None) -> Backend:
+    """Without `pools`, it keeps those that it has."""
+    before = set(backend.pools.all() if backend.pk else ())
+    after = before if pools is None else set(pools)
+    if backend.pk:
+        refuse_edits(backend, ["kind"], "Add another back end instead.")
+    for pool in after:
+        if pool.purchase not in PURCHASES.get(backend.kind, ()):
+            raise ValidationError({"pools": f"{backend.get_kind_display()} cannot start jobs on {pool}."})
+        if pool.backend_id not in (None, backend.pk):
+            raise ValidationError({"pools": f"{pool} has the back end {pool.backend} already."})
+        if backend.kind == Backend.Kind.EC2 and not (pool.product and pool.site.location):
+            raise ValidationError({"pools": f"{pool} needs an instance type, and its site a location."})
+    backend.locations = sorted({*backend.locations, *(pool.site.location for pool in after)} - {""})
+    changes.save(backend, by=by)
+    for pool in before ^ after:
+        pool.backend = backend if pool in after else None
+        pool.save(update_fields=["backend"])
+        changes.log(pool, "changed", by=by, after={"back end": str(pool.backend or "none")})
+        changes.announce(pool, by=by, now=None, fields=["backend"])
+    return backend
+
+
+def backend_test(backend: Backend, mark: str) -> list[interface.Finding]:
+    try:
+        findings = list(connect(backend, mark).diagnose())
+    except BackendError as error:
+        findings = [interface.Finding(False, str(error))]
+    try:
+        durable_store().check(backend.root.location)
+        findings.append(interface.Finding(True, f"gpuplan can write and read in {backend.root}."))
+    except BackendError as error:
+        findings.append(interface.Finding(False, str(error)))
+    return findings
+
+
+def pool_suspend(pool_id: int, reason: str, *, minutes: int, now: datetime) -> None:
+    """Nothing starts there for a while. The caller asks for the new plan."""
+    Pool.objects.filter(pk=pool_id).update(
+        unavailable_until=now + timedelta(minutes=minutes), unavailable_because=reason[:300]
+    )
+
+
+@transaction.atomic
+def pool_resume(pool: Pool, *, by: User | None, now: datetime) -> None:
+    if not Pool.objects.filter(pk=pool.pk, unavailable_until__gt=now).update(unavailable_until=now):
+        raise Conflict(f"{pool} is available already.", code="stale")
+    changes.log(pool, "made available", by=by)
+    changes.announce(pool, by=by, now=now, fields=["unavailable_until"])

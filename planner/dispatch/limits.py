@@ -1,0 +1,63 @@
+"""What a launch has cost, and when it must end."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from core.money import ZERO, to_fine
+from core.slots import FOREVER, HOUR, Instant, instant
+from fleet.pricing import Tariff
+from planner.models import Launch
+from planner.states import Ending
+
+# From the first call for a release to its confirmation, with room for passes that fail.
+RELEASE_SECONDS = 150
+# Until the runner has noticed that it should stop.
+NOTICE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Limit:
+    ending: Ending
+    stop_at: Instant  # The runner is asked for its last checkpoint.
+    release_at: Instant
+    crossed_at: Instant
+
+
+def cost_at(launch: Launch, at: datetime) -> Decimal:
+    """With the provider's least billed time and rounding, if it were released then."""
+    tariff = Tariff.from_json(launch.tariff)
+    if not (tariff and launch.held_at):
+        return ZERO
+    start = instant(launch.held_at)
+    until = tariff.billed_until(start, max(start + 1, instant(launch.released_at or at)))
+    return to_fine(
+        launch.accrued + launch.rate * (until - instant(launch.accrued_at or launch.held_at)) / HOUR
+    )
+
+
+def first_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | None:
+    """`start` counts until it has GPUs."""
+    began, margin = instant(launch.held_at or start), grace_seconds + NOTICE_SECONDS
+    ends = {Ending.CEILING: _affordable_until(launch, began)}
+    if launch.seconds_allowed is not None:
+        ends[Ending.TIME_LIMIT] = began + launch.seconds_allowed
+    limits = [
+        Limit(ending, end - RELEASE_SECONDS - margin, end - RELEASE_SECONDS, end)
+        for ending, end in ends.items()
+        if end < FOREVER
+    ]
+    if launch.job.useless_after_deadline and launch.job.deadline:
+        deadline = instant(launch.job.deadline)
+        limits.append(Limit(Ending.DEADLINE, deadline, deadline, deadline + RELEASE_SECONDS))
+    return min(limits, key=lambda limit: limit.stop_at, default=None)
+
+
+def _affordable_until(launch: Launch, began: Instant) -> Instant:
+    tariff = Tariff.from_json(launch.tariff)
+    if tariff is None or launch.allowance is None or not launch.rate:
+        return FOREVER
+    terms, since = tariff.offers[0], instant(launch.accrued_at) if launch.accrued_at else began
+    seconds = since - began + int((launch.allowance - launch.accrued) * HOUR / launch.rate)
+    seconds -= seconds % terms.billing_step_seconds
+    return min(FOREVER, began + (seconds if seconds >= terms.min_billed_seconds else 0))

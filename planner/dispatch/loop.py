@@ -1,0 +1,135 @@
+"""One pass of the dispatcher. It may be run twice at once, or be killed at any point."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from fleet.backends import interface
+from fleet.backends.interface import Worker
+from fleet.backends.storage import Store
+from fleet.backends.views import BackendError
+from fleet.models import Backend
+from fleet.services.backends import connect, durable_store
+from planner.dispatch.following import follow_launches
+from planner.dispatch.intents import intend_due_runs
+from planner.dispatch.records import Stale
+from planner.dispatch.sending import Sender
+from planner.dispatch.sweep import sweep
+from planner.dispatch.tending import Tender
+from planner.dispatch.watching import Look
+from planner.models import Launch, LaunchRules
+from planner.services.alarms import alarm_raise, alarms_clear
+from planner.services.clock import follow_clock
+
+logger = logging.getLogger(__name__)
+
+IDLE_LOOKS_APART = timedelta(minutes=1)
+ALARM_AFTER = timedelta(minutes=2)
+# Neither new launches nor a provider that times out may keep the next pass from a ceiling for longer.
+TIME_FOR_CALLS = timedelta(seconds=20)
+
+
+def reconcile(clock: Callable[[], datetime]) -> None:
+    backends = list(Backend.objects.select_related("root"))
+    if not backends:
+        return
+    with _contained("Preparing launches"):
+        follow_clock(now=clock())
+        intend_due_runs(clock())
+    rules, store = LaunchRules.load(), durable_store()
+    visits = [_Visit(backend, connect(backend, rules.mark), rules, store, clock) for backend in backends]
+    visits = [visit for visit in visits if visit.read_launches()]
+    with ThreadPoolExecutor() as threads:
+        looks = list(threads.map(_Visit.look, visits))
+    for visit, look in zip(visits, looks, strict=True):
+        with _contained(f"Tending {visit.backend}"):
+            visit.tend(look)
+    for visit in visits:
+        visit.send()
+    follow_launches(clock())
+
+
+@contextmanager
+def _contained(what: str) -> Iterator[None]:
+    """One launch's trouble must not keep the others from being ended."""
+    try:
+        yield
+    except Stale:
+        pass
+    except Exception:
+        logger.exception("%s failed", what)
+
+
+@dataclass
+class _Visit:
+    backend: Backend
+    client: interface.Backend
+    rules: LaunchRules
+    store: Store
+    clock: Callable[[], datetime]
+    launches: list[Launch] = field(default_factory=list)
+    to_send: list[Launch] = field(default_factory=list)
+    error: str = ""
+    time_lost: timedelta = timedelta()
+
+    def read_launches(self) -> bool:
+        """False if there is no need to look now."""
+        rows = self.backend.launches.filter(closed_at=None).exclude(state=Launch.State.RELEASED)
+        self.launches = list(rows.select_related("job", "run").order_by("pk"))
+        last = self.backend.looked_at
+        return bool(self.launches) or last is None or last <= self.clock() - IDLE_LOOKS_APART
+
+    def look(self) -> Look:
+        began, by_key = self.clock(), defaultdict(list)
+        try:
+            for worker in self.client.workers():
+                by_key[worker.key].append(worker)
+        except Exception as error:
+            if not isinstance(error, BackendError):
+                logger.exception("Listing the workers of %s failed", self.backend)
+            self.error = str(error) or type(error).__name__
+            return Look(began, None)
+        return Look(began, dict(by_key))
+
+    def tend(self, look: Look) -> None:
+        for launch in self.launches:
+            with _contained(f"Tending {launch}"):
+                if Tender(launch, look, self.store, self.rules, self._release, self.clock()).tend():
+                    self.to_send.append(launch)
+        if look.by_key is not None:
+            sweep(self.backend, look, self.rules.mark, self._release, self.clock())
+        self._note_answer(look)
+
+    def send(self) -> None:
+        sender, until = Sender(self.client, self.clock), self.clock() + TIME_FOR_CALLS
+        for launch in self.to_send:
+            if self.clock() < until:
+                with _contained(f"Sending {launch}"):
+                    sender.send(launch)
+
+    def _release(self, worker: Worker, keep_disks: bool) -> None:
+        if self.time_lost >= TIME_FOR_CALLS:
+            return
+        began = self.clock()
+        try:
+            self.client.release(worker, keep_disks=keep_disks)
+        except BackendError as error:
+            self.time_lost += self.clock() - began
+            self.error = self.error or f"{worker.id} could not be released. {error}"
+
+    def _note_answer(self, look: Look) -> None:
+        backend, now = self.backend, self.clock()
+        since = (backend.failing_since or now) if self.error else None
+        Backend.objects.filter(pk=backend.pk).update(
+            looked_at=look.began, error=self.error[:500], failing_since=since
+        )
+        subject = f"backend {backend.pk} fails"
+        if since and self.launches and now - since >= ALARM_AFTER:
+            text = f"{backend} fails while it has runs, so their limits may be crossed. {self.error}"
+            alarm_raise(subject, text, backend.get_absolute_url(), now=now)
+        elif backend.failing_since and not since:
+            alarms_clear(subject, now=now)

@@ -1,0 +1,90 @@
+"""A job's launch record, as the order that a back end is given."""
+
+from datetime import datetime
+
+from django.conf import settings
+
+from core.errors import Conflict
+from core.slots import instant
+from fleet.backends.interface import Order, Product
+from fleet.backends.launch import fewest_nodes
+from fleet.models import Backend, Platform, Pool, Purchase
+from fleet.selectors import owners_at
+from planner.models import Job, LaunchRules, PlanningRules
+from planner.models.jobs import LOCATIONS, SECRET_PREFIX
+from planner.services.launch_records import location_fault
+from planner.states import Cleanup
+
+LARGEST_POD_GPUS = 8
+# Stopping a pod erases all but its volume, and with it an output that could not be saved.
+USUAL_POD_VOLUME_GB = 20
+
+
+def product_of(pool: Pool, kind: str, num_gpus: int) -> tuple[Product, int]:
+    """With the number of machines."""
+    if pool.is_own:
+        sizes = pool.racks.filter(retired_at=None).values_list("gpus_per_node", flat=True)
+        machines = fewest_nodes(num_gpus, max(sizes, default=1))
+    elif kind == Backend.Kind.EC2 or pool.instance_gpus > 1:
+        machines = -(-num_gpus // pool.instance_gpus)
+        num_gpus = machines * pool.instance_gpus
+    else:
+        machines = fewest_nodes(num_gpus, LARGEST_POD_GPUS)
+    sold_as = (pool.product, pool.site.location) if not pool.is_own else ()
+    return Product(pool.gpu_type.name, num_gpus // machines, pool.purchase, *sold_as), machines
+
+
+def order_for(job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int, now: datetime) -> Order:
+    """Without its limits and its token. Raises Conflict for a location that is no longer allowed."""
+    for location in filter(None, (getattr(job, name) for name in LOCATIONS)):
+        if fault := location_fault(location, job.team_id):
+            raise Conflict(fault, code="not_under_root")
+    product, machines = product_of(pool, backend.kind, job.gpus or 1)
+    root, folder = backend.root.location, f"job-{job.pk}"
+    home, output = f"{root}/{job.team.slug}/{folder}", job.output_location
+    checkpoints = f"{job.checkpoint_location}/{folder}" if job.checkpoint_location else f"{home}/checkpoints"
+    if earlier := job.launches.exclude(checkpoint_at=None).first():  # It may have run under another root.
+        checkpoints = earlier.order.checkpoints or checkpoints
+    secrets = {name for name, value in job.environment.items() if value.startswith(SECRET_PREFIX)}
+    environment = {name: value for name, value in job.environment.items() if name not in secrets}
+    if job.group_id:
+        output = output and f"{output}/{folder}"
+        environment["GPUPLAN_SWEEP_INDEX"] = str(
+            Job.objects.filter(group=job.group_id, pk__lt=job.pk).count()
+        )
+    return Order(
+        key=key,
+        job_id=job.pk,
+        name=job.name,
+        team=job.team.slug,
+        product=product,
+        machines=machines,
+        command=job.command or "",
+        issued=instant(now),
+        state=f"{root}/.gpuplan/{key}",
+        output=output or f"{home}/output",
+        checkpoints=checkpoints if job.checkpointable else "",
+        input=job.input_location,
+        checkpoint_seconds=60 * (job.checkpoint_minutes or PlanningRules.load().checkpoint_minutes),
+        owner=owners_at(backend.pk, pool.cluster_id).get(job.team_id, ""),
+        is_amd=pool.gpu_type.platform == Platform.ROCM,
+        selector=pool.selector,
+        partition=pool.partition,
+        image=job.image,
+        cpus=job.cpus,
+        memory_gb=job.memory_gb,
+        disk_gb=-(-job.container_disk_gb // machines),
+        volume_gb=-(-job.volume_disk_gb // machines)
+        or USUAL_POD_VOLUME_GB * (backend.kind == Backend.Kind.RUNPOD),
+        environment=environment,
+        secrets={name: job.environment[name].removeprefix(SECRET_PREFIX) for name in sorted(secrets)},
+        expected_seconds=seconds,
+        grace_seconds=LaunchRules.load().grace_seconds,
+        keep_disks=job.cleanup == Cleanup.STOP and not pool.is_own,
+        report_url=f"{settings.BASE_URL}/api/v1/runner-reports/",
+        metadata_url=settings.METADATA_URL if backend.kind == Backend.Kind.EC2 else "",
+    )
+
+
+def is_spot(order: Order) -> bool:
+    return order.product.purchase == Purchase.SPOT

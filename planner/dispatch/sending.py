@@ -1,0 +1,174 @@
+"""Checks the price and the limits, stores the order, and only then sends it."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from core.errors import Conflict
+from core.models import Installation
+from core.money import ZERO, format_rate, total
+from core.slots import HOUR, instant
+from fleet.backends import interface
+from fleet.backends.interface import NeedsAdmin, NoCapacity, Order, Product, Refusal, Worker
+from fleet.backends.views import BackendError
+from fleet.charges import DISK_KINDS, Stay, charges_for
+from fleet.models import Quote
+from fleet.pricing import Tariff
+from planner.dispatch import prices
+from planner.dispatch.limits import cost_at, first_limit
+from planner.dispatch.orders import is_spot, order_for
+from planner.dispatch.records import Known, Stale, ended, known_of, stored, update
+from planner.models import Launch, LaunchRules
+from planner.planning.launching import LATEST_SEND_SECONDS
+from planner.selectors.estimates import own_total
+from planner.states import OPEN_RUN_STATES, Ending
+
+# A run that could work for less than this is not worth renting for.
+SHORTEST_SECONDS = 60
+
+
+class _NotSent(Exception):
+    def __init__(self, ending: Ending, detail: str) -> None:
+        self.ending, self.detail = ending, detail
+
+
+@dataclass
+class Sender:
+    """For one back end and one pass."""
+
+    client: interface.Backend
+    clock: Callable[[], datetime]
+    _prices: dict[Product, Decimal | None] = field(default_factory=dict)
+
+    def send(self, launch: Launch) -> None:
+        """Also once more, for a request that is known to have made nothing."""
+        rules, values = LaunchRules.load(), {}
+        try:
+            if rules.is_stopped:
+                raise _NotSent(Ending.WITHDRAWN, "All launches are stopped.")
+            if self.clock() > launch.created_at + timedelta(seconds=LATEST_SEND_SECONDS):
+                raise _NotSent(Ending.NO_ANSWER, launch.detail or "It could not be sent in time.")
+            values = {} if launch.sends else self._prepare(launch, rules)
+        except (_NotSent, Refusal, Conflict) as no:
+            ending, detail = (no.ending, no.detail) if isinstance(no, _NotSent) else (_ending_of(no), str(no))
+            update(launch, **ended(ending, detail, self.clock()))
+            return
+        except BackendError as error:
+            update(launch, detail=f"Its price is not known. {error}"[:500])
+            return
+        claim = {
+            "state": Launch.State.REQUESTED,
+            "sends": launch.sends + 1,
+            "sent_at": self.clock(),
+            "detail": "",
+        }
+        update(launch, **values, **claim)
+        try:
+            self._record(launch, self.client.launch(replace(launch.order, token=launch.token)), None)
+        except Refusal as refusal:
+            self._record(launch, refusal.made, refusal)
+        except BackendError as error:
+            update(launch, detail=str(error)[:500])
+
+    def _record(self, launch: Launch, made: Sequence[Worker], refusal: Refusal | None) -> None:
+        """A cancellation may have come meanwhile, and must not make us forget what now exists."""
+        sends = launch.sends
+        launch.refresh_from_db()
+        if launch.sends != sends or launch.state == Launch.State.RELEASED:
+            raise Stale(launch.key)
+        workers = {each.id: Known.of(each, is_listed=False) for each in made}
+        workers |= {each.id: each for each in known_of(launch)}
+        end = ended(_ending_of(refusal), str(refusal), self.clock()) if refusal and not launch.ending else {}
+        update(launch, is_answered=True, workers=stored(workers.values()), **end)
+
+    def _prepare(self, launch: Launch, rules: LaunchRules) -> dict[str, Any]:
+        job, run, now = launch.job, launch.run, self.clock()
+        earlier = list(job.launches.exclude(pk=launch.pk).exclude(held_at=None))
+        if job.deadline and job.deadline <= now and any(each.ending != Ending.PAUSED for each in earlier[:1]):
+            raise _NotSent(Ending.DEADLINE, "At its deadline retries end.")
+        seconds = instant(run.ends_at) - instant(run.starts_at)
+        order, values = order_for(job, run.pool, launch.backend, key=launch.key, seconds=seconds, now=now), {}
+        if job.max_active_hours:
+            used = sum(instant(each.released_at or now) - instant(each.held_at or now) for each in earlier)
+            values["seconds_allowed"] = max(0, round(job.max_active_hours * HOUR) - used)
+        if tariff := Tariff.from_json(run.tariff):
+            order, terms = self._priced(launch, order, tariff, rules)
+            values |= terms
+        trial = copy(launch)
+        vars(trial).update(values)
+        if limit := first_limit(trial, now, rules.grace_seconds):
+            if limit.stop_at < instant(now) + SHORTEST_SECONDS:
+                raise _NotSent(limit.ending, "Too little is left to start it again." * bool(earlier))
+            order = replace(order, stop_at=limit.stop_at, kill_at=(limit.release_at + limit.crossed_at) // 2)
+        return values | {"frozen_order": order.to_json()}
+
+    def _priced(
+        self, launch: Launch, order: Order, tariff: Tariff, rules: LaunchRules
+    ) -> tuple[Order, dict[str, Any]]:
+        job, now, gpus = launch.job, self.clock(), order.machines * order.product.gpus
+        planned = max(offer.price_per_gpu_hour for offer in tariff.offers)
+        most = planned * (100 + rules.price_tolerance_percent) / 100
+        ahead = total(job.runs.filter(state__in=OPEN_RUN_STATES).values_list("cost", flat=True))
+        if job.approved_rent and ahead:
+            most = min(most, planned * max(1, job.approved_rent / ahead))
+        price, dollar = planned, None
+        if not tariff.offers[0].is_prepaid and (usd := self._price(order.product)) is not None:
+            offer = prices.refreshed(tariff.offers[0], usd / order.product.gpus, launch.backend, now)
+            tariff, price, dollar = Tariff((offer,)), offer.price_per_gpu_hour, prices.dollar_at(now)
+        currency = Installation.load().currency
+        if price > most:
+            was, has_become = (format_rate(round(each, 4), currency) for each in (planned, price))
+            raise _NotSent(Ending.PRICE, f"A GPU hour costs {has_become}; it was planned at {was}.")
+        disks = _disk_rate(launch, tariff, currency)
+        values: dict[str, Any] = {
+            "tariff": tariff.to_json(),
+            "rate": price * gpus + disks,
+            "disk_rate": disks,
+        }
+        if job.cost_ceiling is not None:
+            values["allowance"] = allowance = max(ZERO, job.cost_ceiling - _spent_before(launch))
+            hours = Decimal(tariff.billed_until(0, max(1, order.expected_seconds))) / HOUR
+            affordable = (allowance / hours - disks) / gpus
+            if round(price, 6) > round(affordable, 6):
+                raise _NotSent(Ending.CEILING, "At the present price, with its disks, it would cost more.")
+            most = min(most, affordable)
+            if dollar and is_spot(order):
+                order = replace(order, max_usd_per_hour=f"{affordable * order.product.gpus / dollar:.6f}")
+        if dollar:
+            values |= {"usd_rate": dollar, "most_usd": round(most * order.product.gpus / dollar, 6)}
+        return order, values
+
+    def _price(self, product: Product) -> Decimal | None:
+        if product not in self._prices:
+            self._prices[product] = self.client.price(product)
+        return self._prices[product]
+
+
+def _ending_of(refusal: Exception) -> Ending:
+    if isinstance(refusal, NeedsAdmin) or getattr(refusal, "code", "") == "no_rate":
+        return Ending.NEEDS_ADMIN
+    return Ending.NO_CAPACITY if isinstance(refusal, NoCapacity) else Ending.REJECTED
+
+
+def _spent_before(launch: Launch) -> Decimal:
+    """All the job's copying, and the rent of its runs that are over."""
+    runs = list(launch.job.runs.all())
+    really = {
+        each.run_id: cost_at(each, launch.created_at) for each in launch.job.launches.exclude(closed_at=None)
+    }
+    rent = (really.get(run.pk, run.cost - run.copy_cost) for run in runs if not run.is_open)
+    return total(rent) + total(run.copy_cost for run in runs)
+
+
+def _disk_rate(launch: Launch, tariff: Tariff, currency: str) -> Decimal:
+    job, start = launch.job, tariff.offers[0].start
+    sizes = (job.container_disk_gb, job.volume_disk_gb, job.network_volume_gb)
+    if not any(sizes):
+        return ZERO
+    quotes = Quote.objects.in_bulk(offer.quote_id for offer in tariff.offers)
+    return own_total(
+        charges_for(Stay(tariff, 1, start, start + HOUR, None, *sizes), quotes, {}, currency), DISK_KINDS
+    )

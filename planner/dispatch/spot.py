@@ -1,0 +1,91 @@
+"""Puts the fallback rule to jobs that have lost spot machines."""
+
+import math
+from decimal import Decimal
+
+from django.db.models import QuerySet
+
+from core.slots import HOUR, SLOT, instant, to_datetime
+from fleet.facts import PoolFacts
+from fleet.models import Pool, Purchase
+from planner.models import Job, Launch, LaunchRules
+from planner.planning import reports, work
+from planner.planning.fallback import Situation, Use, choose
+from planner.planning.suitability import suits
+from planner.planning.timeline import Notice, Timeline
+from planner.states import Ending, RunState
+
+
+def _losses() -> QuerySet[Launch]:
+    return Launch.objects.filter(
+        run__pool__purchase=Purchase.SPOT, ending__in=[Ending.RECLAIMED, Ending.NO_CAPACITY]
+    ).exclude(released_at=None)
+
+
+def fallen_back() -> QuerySet[Job]:
+    return Job.objects.filter(closed_at=None, pk__in=_losses().values("job"))
+
+
+def review(timeline: Timeline, rules: LaunchRules) -> None:
+    for job_id in fallen_back().values_list("pk", flat=True):
+        if job_id in timeline.jobs and timeline.jobs[job_id].is_open:
+            decide(timeline, job_id, rules)
+
+
+def decide(timeline: Timeline, job_id: int, rules: LaunchRules) -> None:
+    """A waiting job is kept off spot or let back. A running one pauses if it should change sides."""
+    job, situation = timeline.jobs[job_id], _situation(timeline, job_id, rules)
+    if not job.is_waiting and (situation is None or situation.current is Use.NONE):
+        return
+    use = choose(situation) if situation else Use.SPOT
+    avoids_spot = use is Use.ON_DEMAND
+    if situation and situation.current not in (Use.NONE, use):
+        reports.stop_at_next_slot(timeline, job_id, f"It will pause, and move to {use.replace('_', ' ')}")
+        timeline.reasons_to_replan.append("A job moves between spot and on demand")
+    if avoids_spot != job.avoids_spot:
+        timeline.edit_job(job_id, avoids_spot=avoids_spot)
+        if job.is_waiting:
+            timeline.void_booking(job_id)
+            timeline.reasons_to_replan.append("A job moves between spot and on demand")
+        if avoids_spot:
+            detail = "Spot is too unsteady, or its deadline too near. It may return to spot later."
+            timeline.notices.append(Notice(job_id, "leaves spot", detail))
+
+
+def _situation(timeline: Timeline, job_id: int, rules: LaunchRules) -> Situation | None:
+    """None without both kinds of rent to choose from."""
+    job, now, runs = timeline.jobs[job_id], timeline.before.now, timeline.runs_of(job_id)
+    pools = [pool for pool in timeline.fleet.pools.values() if _price(pool, now) and suits(job, pool, now)]
+    spot, steady = (
+        [pool for pool in pools if pool.purchase == each] for each in (Purchase.SPOT, Purchase.ON_DEMAND)
+    )
+    if not (spot and steady and runs):
+        return None
+    cheapest, fallback = (min(each, key=lambda pool: _price(pool, now)) for each in (spot, steady))
+    running = next((run for run in runs if run.state == RunState.RUNNING), None)
+    purchase = timeline.fleet.pools[running.pool_id].purchase if running else ""
+    suspended = Pool.objects.filter(unavailable_until__gt=to_datetime(now)).values_list("pk", flat=True)
+    left, pace, began = work.work_left(job, runs, now), job.num_gpus * fallback.speed / HOUR, runs[0].start
+    stays = _losses().filter(job=job_id).order_by("pk").values_list("running_at", "released_at")
+    return Situation(
+        # A reclaim would take it back to its last checkpoint.
+        work_left=left / pace + job.checkpoint_seconds * (purchase == Purchase.SPOT),
+        work_done=(job.work - left) / pace,
+        elapsed=now - began,
+        time_left=job.deadline - now if job.deadline else math.inf,
+        changeover=timeline.rules.resume_seconds + SLOT,  # A run begins only with a slot.
+        look_again=SLOT,
+        price_ratio=float(_price(fallback, now) / _price(cheapest, now)),
+        current={Purchase.SPOT.value: Use.SPOT, Purchase.ON_DEMAND.value: Use.ON_DEMAND}.get(
+            purchase, Use.NONE
+        ),
+        spot_is_available=purchase == Purchase.SPOT or bool({pool.id for pool in spot} - set(suspended)),
+        stints=[(instant(start or end) - began, instant(end) - began) for start, end in stays if end],
+        most_interruptions=rules.most_interruptions,
+    )
+
+
+def _price(pool: PoolFacts, now: int) -> Decimal:
+    """Of an A100 hour. Zero if it is not for rent now."""
+    prices = (offer.price_per_gpu_hour for offer in pool.offers if offer.start <= now < offer.end)
+    return next(prices, Decimal(0)) / Decimal(str(pool.speed))

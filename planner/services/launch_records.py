@@ -1,0 +1,66 @@
+"""What makes a job's launch record valid."""
+
+import re
+
+from django.db.models import Q
+
+from fleet.backends.storage import clean_location, is_under
+from fleet.models import StorageRoot
+from planner.models import Job
+from planner.models.jobs import LOCATIONS, SECRET_PREFIX
+
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+SECRET_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+SOUNDS_SECRET = re.compile(
+    r"(^|_)(TOKEN|SECRET|PASSWORD|CREDENTIALS|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I
+)
+MAX_ENVIRONMENT_LENGTH = 10_000
+
+
+def clean_launch_record(job: Job, stored: Job | None) -> dict[str, str]:
+    """Puts its locations into their normal form, and returns the errors by field."""
+    job.environment = {} if job.environment is None else job.environment
+    errors = {"environment": fault} if (fault := _environment_fault(job.environment)) else {}
+    for name in LOCATIONS:
+        if text := getattr(job, name):
+            try:
+                setattr(job, name, location := clean_location(text))
+            except ValueError as error:
+                errors[name] = str(error)
+                continue
+            is_as_stored = stored and (getattr(stored, name), stored.team_id) == (location, job.team_id)
+            if not is_as_stored and (fault := location_fault(location, job.team_id)):
+                errors[name] = fault
+    if job.useless_after_deadline and not job.deadline:
+        errors["useless_after_deadline"] = "It has no deadline."
+    return errors
+
+
+def location_fault(location: str, team_id: int) -> str:
+    """The innermost root decides, so a team's own root may lie inside a common one."""
+    roots = [root for root in StorageRoot.objects.all() if is_under(location, root.location)]
+    if roots and max(roots, key=lambda root: len(root.location)).team_id in (None, team_id):
+        return ""
+    known = StorageRoot.objects.filter(Q(team=None) | Q(team=team_id)).values_list("location", flat=True)
+    allowed = ", ".join(known[:10]) or "there is none yet"
+    return f"{location} is not under a storage root that an admin has set for this team: {allowed}."
+
+
+def _environment_fault(environment: object) -> str:
+    if not isinstance(environment, dict) or not all(isinstance(each, str) for each in environment.values()):
+        return "Give names with texts as their values."
+    if len(str(environment)) > MAX_ENVIRONMENT_LENGTH:
+        return f"It is longer than the limit of {MAX_ENVIRONMENT_LENGTH:,} characters."
+    for name, value in environment.items():
+        if not VARIABLE.fullmatch(name):
+            return f"{name!r} is no name for a variable: use letters, digits and underscores."
+        if name.startswith(("GPUPLAN_", "RUNPOD_")):
+            return f"{name} is set by gpuplan or the provider."
+        if re.search("[\0\ud800-\udfff]", value):
+            return f"The value of {name} is not text."
+        if value.startswith(SECRET_PREFIX):
+            if len(value) > 63 or not SECRET_NAME.fullmatch(value.removeprefix(SECRET_PREFIX)):
+                return f"The name of {name}'s secret may have small letters, digits and hyphens."
+        elif SOUNDS_SECRET.search(name):
+            return f"{name} looks like a secret, and those are never stored. Write {SECRET_PREFIX}its-name."
+    return ""

@@ -1,0 +1,46 @@
+"""What people and runners do to launches. The dispatcher does the rest."""
+
+from datetime import datetime
+from hmac import compare_digest
+
+from django.db import transaction
+
+from core.errors import Conflict
+from core.models import User
+from core.services import changes
+from fleet.backends.interface import KEY
+from fleet.backends.runner.receipts import Outcome, Receipt
+from planner.models import Launch, LaunchRules
+
+
+def launch_with_token(token: str) -> Launch | None:
+    """A token is good for one run, and only until it is released."""
+    key = token.partition(".")[0]
+    launch = Launch.objects.filter(key=key, closed_at=None).first() if KEY.fullmatch(key) else None
+    return launch if launch and compare_digest(launch.token.encode(), token.encode()) else None
+
+
+def launch_hear(launch: Launch, receipt: Receipt, *, now: datetime) -> bool:
+    """Returns whether the runner should stop. The report only makes the dispatcher look for evidence."""
+    values: dict[str, object] = {"heard_at": now}
+    if receipt.outcome != Outcome.RUNNING:
+        values["says_it_is_over"] = True
+    if receipt.rank == 0 and receipt.percent is not None:
+        values["percent"] = receipt.percent
+    Launch.objects.filter(pk=launch.pk).update(**values)
+    return bool(launch.ending)
+
+
+@transaction.atomic
+def launches_switch(*, stop: bool, by: User | None) -> None:
+    rules = LaunchRules.load()
+    rules.is_stopped = stop
+    changes.save(rules, by=by)
+
+
+@transaction.atomic
+def launch_discard_disks(launch: Launch, *, by: User | None) -> None:
+    """The next sweep terminates its stopped machines."""
+    if not Launch.objects.filter(pk=launch.pk, keeps_disks=True).update(keeps_disks=False):
+        raise Conflict("It keeps no disks.", code="no_disks")
+    changes.log(launch, "disks discarded", by=by)

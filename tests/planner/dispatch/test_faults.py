@@ -1,0 +1,168 @@
+"""A thousand runs, with crashes, duplicate tasks, time-outs and cancellations at every step.
+
+Nothing lasting changes except in a database statement or a call to the provider, so faults strike there.
+"""
+
+import random
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import Decimal
+
+from django.db import connection
+from django.utils import timezone
+
+from core.errors import Conflict
+from core.slots import SLOT
+from fleet.backends.interface import Capacity, NoCapacity, Rejected, Unreachable
+from fleet.models import Pool, Quote
+from planner.dispatch.loop import reconcile
+from planner.models import Job, Launch, Rental, Run
+from planner.services.jobs import job_cancel
+from tests.planner.dispatch.cloud import Cloud, Program, install, now
+
+RUNS, JOBS_AT_ONCE, TICK_SECONDS = 1000, 125, 30
+ENDS = {"succeed": 12, "fail": 2, "lie": 1, "unsaved": 1, "vanish": 1, "reclaimed": 1, "hang": 2}
+
+
+class Crash(BaseException):
+    pass
+
+
+@dataclass
+class Storm(Cloud):
+    dice: random.Random = field(default_factory=lambda: random.Random(8))
+    struck: Counter = field(default_factory=Counter)
+    depth: int = 0  # of transactions, outside a pass
+    passes_under_way: int = 0
+    crash_chance: float = 0
+    is_calm: bool = False
+
+    def program_for(self, order):
+        end = self.dice.choices(list(ENDS), list(ENDS.values()))[0]
+        return Program(self.dice.randrange(30, 120), end, hears_stop=self.dice.random() < 0.7)
+
+    def launch(self, order):
+        self.list_lag, self.room = self.dice.choice([0, 0, 40, 90]), self.dice.choice([1, *[9] * 5])
+        self.granted = {
+            "usd": self.prices[order.product.purchase] * self.dice.choice([*[1] * 30, Decimal("1.04"), 2])
+        }
+        self.refusals = self.dice.choices([[], [NoCapacity("Sold out.")], [Rejected("No.")]], [40, 1, 1])[0]
+        return super().launch(order)
+
+    def hazard(self, where):
+        if where != "list":  # That one runs in a thread of its own.
+            self.strike(where)
+        if not self.is_calm and self.dice.random() < 0.05:
+            self.struck["time-out", where] += 1
+            raise Unreachable("It timed out.")
+
+    def at_statement(self, execute, sql, *rest):
+        if sql.startswith(("INSERT", "UPDATE")):
+            self.strike(sql.split('"')[1])
+        return execute(sql, *rest)
+
+    def strike(self, where):
+        if self.is_calm:
+            return
+        if len(connection.atomic_blocks) == self.depth and self.passes_under_way == 1:
+            if self.dice.random() < 0.004:
+                self.struck["duplicate", where] += 1
+                self.one_pass(self.crash_chance)
+            if self.dice.random() < 0.02:
+                self.cancel_one(where)
+        if self.dice.random() < self.crash_chance:
+            self.struck["crash", where] += 1
+            raise Crash
+
+    def cancel_one(self, where):
+        self.is_calm = True
+        if launches := list(Launch.objects.filter(closed_at=None).values_list("job", "state")):
+            job_id, state = self.dice.choice(launches)
+            self.struck["cancel", state] += 1
+            with suppress(Conflict):
+                job_cancel(Job.objects.get(pk=job_id), by=None, now=timezone.now())
+        self.is_calm = False
+
+    def one_pass(self, crash_chance):
+        """False if it crashed."""
+        before, self.crash_chance = self.crash_chance, crash_chance
+        self.passes_under_way += 1
+        try:
+            reconcile(timezone.now)
+        except Crash:
+            connection.needs_rollback = False  # Of the test's own transaction, which a process has not.
+            return False
+        finally:
+            self.passes_under_way, self.crash_chance = self.passes_under_way - 1, before
+        return True
+
+
+def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tmp_path, monkeypatch, caplog):
+    install(company, storm := Storm(), tmp_path, monkeypatch)
+    Quote.objects.update(min_billed_seconds=60)
+    dice, storm.depth = storm.dice, len(connection.atomic_blocks)
+    while Launch.objects.exclude(sends=0).count() < RUNS:
+        Pool.objects.update(unavailable_until=None)
+        for _ in range(JOBS_AT_ONCE - Job.objects.filter(state="waiting").count()):
+            gpus, is_spot = dice.choice([8, 8, 16]), dice.random() < 0.4
+            ceiling = gpus * Decimal("0.36" if is_spot else "0.80")  # for about 17 minutes
+            company.submit(
+                *("batch", gpus, 0.2),
+                image="x",
+                command="work",
+                checkpointable=is_spot,
+                retry_limit=1,
+                cost_ceiling=ceiling,
+                cleanup=dice.choice(["terminate"] * 9 + ["stop"]),
+                deadline=timezone.now() + timedelta(minutes=40),
+                urgent=True,
+            )
+        company.plan()
+        company.clock.shift(timedelta(seconds=SLOT - now() % SLOT))
+        for tick in range(SLOT // TICK_SECONDS * 2):
+            storm.live_on()
+            with connection.execute_wrapper(storm.at_statement):
+                # A killed worker is replaced at once, and may be killed again. One tick in ten is lost.
+                for chance in [0.03, 0.03, 0.01, 0.003, *[0] * (dice.random() < 0.9)]:
+                    if storm.one_pass(chance):
+                        break
+            assert not Launch.objects.filter(closed_at=None).exclude(
+                run__state__in=["provisioning", "running"]
+            )
+            still_billed = {machine.order.key for machine in storm.billed()}
+            assert not Launch.objects.filter(key__in=still_billed).exclude(closed_at=None)
+            if tick > 3 and not Launch.objects.filter(closed_at=None).exists():
+                break
+            company.clock.shift(timedelta(seconds=TICK_SECONDS))
+        Job.objects.filter(state="waiting").update(deadline=timezone.now() + timedelta(minutes=40))
+
+    assert not caplog.records
+    assert storm.duplicates == 0
+    kept = set(Launch.objects.filter(keeps_disks=True).values_list("key", flat=True))
+    left = [machine for machine in storm.machines if machine.state != Capacity.GONE]
+    assert [each for each in left if each.state != Capacity.STOPPED or each.order.key not in kept] == []
+    assert not Run.objects.filter(state__in=["provisioning", "running"])
+    assert Rental.objects.count() <= len(storm.machines)
+
+    spent = Counter()
+    for machine in storm.machines:
+        spent[machine.order.job_id] += machine.cost
+    ceilings = dict(Job.objects.values_list("pk", "cost_ceiling"))
+    assert [job for job, cost in spent.items() if cost > ceilings[job]] == []
+    assert set(Job.objects.filter(state="completed").values_list("pk", flat=True)) <= storm.finished_jobs
+    unsaved = [each for each in storm.machines if each.outcome == "unsaved" and each.state == Capacity.GONE]
+    assert not Launch.objects.filter(key__in=[each.order.key for each in unsaved], ending="unsaved")
+
+    # The storm must have struck everywhere, and runs must still get done.
+    endings = Counter(Launch.objects.values_list("ending", flat=True))
+    print(endings, storm.struck, sep="\n")
+    assert endings["completed"] > RUNS // 3
+    assert {"failed", "unsaved", "lost", "reclaimed", "ceiling", "rejected", "no_capacity", "mismatch"} < set(
+        endings
+    )
+    calls = ("price", "launch", "launched", "release", "released")
+    assert {(fault, where) for fault in ("crash", "time-out") for where in calls[1:]} < set(storm.struck)
+    assert {("cancel", state) for state in Launch.State.values} < set(storm.struck)
+    assert {("duplicate", "launch"), ("duplicate", "launched"), ("crash", "planner_run")} < set(storm.struck)
