@@ -54,6 +54,7 @@ SECTIONS = [
             ("GPU types", "gpu-type-list", PLANNER),
         ],
     ),
+    Section("Efficiency", "bolt", [("Use", "efficiency", LEAD), ("Sharing", "shared-nodes-list", PLANNER)]),
     Section(
         "Prices",
         "coin",

@@ -10,6 +10,8 @@ from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
 from gpuplan import views
 from planner.api import backends, clusters, jobs, launches, plans, replays, runs
+from planner.sharing import urls as sharing
+from planner.usage import urls as usage
 
 router = SimpleRouter()
 VIEWSETS: dict[str, type[ViewSetMixin]] = {
@@ -48,6 +50,8 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "run-bills": reports.RunBillViewSet,
     "reports": reports.ReportViewSet,
     "closed-months": reports.ClosedMonthViewSet,
+    **sharing.VIEWSETS,
+    **usage.VIEWSETS,
     "uploads": UploadViewSet,
     "teams": core_api.TeamViewSet,
     "users": core_api.UserViewSet,
@@ -79,6 +83,8 @@ urlpatterns = [
     ),
     path("bills/demo/", views.demo_bill, name="demo-bill"),
     path("", include("billing.urls")),
+    path("", include(sharing)),
+    path("", include(usage)),
     path("", include("planner.urls")),
     path("", include("fleet.urls")),
     path("", include("core.urls")),

@@ -16,9 +16,20 @@ from django.utils import timezone
 from core.intake.tables import Options
 from core.models import Channel, Role
 from core.services.uploads import upload_create
-from fleet.models import Account, Cluster, Commitment, Outage, Reservation, Window
+from fleet.models import (
+    Account,
+    Backend,
+    Cluster,
+    Commitment,
+    Outage,
+    Reservation,
+    StorageRoot,
+    Tenancy,
+    Window,
+)
 from fleet.services.quotes import commitment_save
 from planner.models import Job, WhatIf
+from planner.services.alarms import alarm_raise
 from planner.services.what_ifs import answer_next, what_if_ask
 from tests.company import fresh, local
 
@@ -26,6 +37,21 @@ HOSTILE = "=<script>alert(1)</script>"
 PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
 # The least role for reading and for writing. The first pattern that matches decides.
 ACCESS = [
+    (r"/efficiency/(sharing|costs)|/api/v1/(shared-nodes|sharing|idle-costs)", "planner", "planner"),
+    (r"/efficiency/sources/(add|1)/", "admin", "admin"),
+    (r"/efficiency/sources|/api/v1/metric-sources", "planner", "admin"),
+    (
+        r"/launches/back-ends/1/state|/api/v1/(backends|team-mappings|storage-roots|launch-rules)",
+        "planner",
+        "admin",
+    ),
+    (
+        r"/launches/(alarms|switch|pools|back-ends/1/account)|/api/v1/(alarms|launches/(stop|resume))",
+        "planner",
+        "planner",
+    ),
+    (r"/launches/(rules|[a-z-]+/(add|1))/", "admin", "admin"),
+    (r"/launches/(back-ends|team-mappings|storage-roots)", "planner", "planner"),
     (r"/fleet/clusters/1/sync|/fleet/clusters/set-up|/(api/v1/)?replays", "planner", "planner"),
     (r"/fleet/clusters/1/state|/api/v1/(clusters|accounts)", "planner", "admin"),
     (r"/fleet/(clusters|accounts)/(add|1)/", "admin", "admin"),
@@ -84,6 +110,10 @@ def busy(company):
         name=HOSTILE, site=company.north, default_team=company.language, warnings=[HOSTILE]
     )
     Account.objects.create(cluster=cluster, name=HOSTILE, team=company.language)
+    root = StorageRoot.objects.create(location="/<b>")
+    backend = Backend.objects.create(name=HOSTILE, root=root, error=HOSTILE)
+    Tenancy.objects.create(backend=backend, team=company.language, name="words")
+    alarm_raise("x", HOSTILE, "/", now=timezone.now())
     Window.objects.create(name=HOSTILE, weekly="Sat")
     terms = {"starts_at": window["starts_at"], "ends_at": window["ends_at"], "num_gpus": 8, "total_price": 1}
     commitment_save(Commitment(name=HOSTILE, site=company.cloud, gpu_type=company.h100, **terms), by=None)
@@ -109,7 +139,9 @@ def test_nothing_opens_without_signing_in(busy):
 def test_every_route_obeys_the_roles_and_keeps_text_as_text(busy, role):
     user, opened = getattr(busy, role), 0
     paths = [
-        path for path in all_paths() if not path.startswith((*PUBLIC, "/sign-out/", "/api/v1/slurm-reports/"))
+        path
+        for path in all_paths()
+        if not path.startswith((*PUBLIC, "/sign-out/", "/api/v1/slurm-reports/", "/api/v1/runner-reports/"))
     ]
     for method, column in (("get", 1), ("post", 2)):
         for path in paths:

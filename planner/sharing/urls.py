@@ -1,0 +1,6 @@
+from django.urls import path
+from django.views.generic import RedirectView
+from rest_framework.viewsets import ViewSetMixin
+
+VIEWSETS: dict[str, type[ViewSetMixin]] = {}
+urlpatterns = [path("efficiency/sharing/", RedirectView.as_view(url="/"), name="shared-nodes-list")]
