@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from core.slots import instant, slot_of
 from fleet.backends import interface
 from fleet.backends.interface import Worker
 from fleet.backends.storage import Store
@@ -21,7 +22,7 @@ from planner.dispatch.sending import Sender
 from planner.dispatch.sweep import sweep
 from planner.dispatch.tending import Tender
 from planner.dispatch.watching import Look
-from planner.models import Launch, LaunchRules
+from planner.models import Clock, Launch, LaunchRules
 from planner.services.alarms import alarm_raise, alarms_clear
 from planner.services.clock import follow_clock
 
@@ -38,7 +39,9 @@ def reconcile(clock: Callable[[], datetime]) -> None:
     if not backends:
         return
     with _contained("Preparing launches"):
-        follow_clock(now=clock())
+        ticked_at = Clock.load().ticked_at
+        if ticked_at is None or slot_of(instant(ticked_at)) != slot_of(instant(clock())):
+            follow_clock(now=clock())  # Its own task may wait behind a slow mail server.
         intend_due_runs(clock())
     rules, store = LaunchRules.load(), durable_store()
     visits = [_Visit(backend, connect(backend, rules.mark), rules, store, clock) for backend in backends]

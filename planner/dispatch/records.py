@@ -11,6 +11,8 @@ from fleet.backends.interface import Capacity, Worker
 from planner.models import Launch
 from planner.states import Ending
 
+SHOWN_BY_RUN = {"held_at", "running_at", "released_at"}
+
 
 class Stale(Exception):
     """Someone else has changed the launch. The next pass reads it afresh."""
@@ -54,7 +56,9 @@ def stored(workers: Iterable[Known]) -> list[dict[str, Any]]:
 def update(launch: Launch, **values: Any) -> None:
     """Raises Stale. Values that it has already cost no write."""
     if changed := {name: value for name, value in values.items() if getattr(launch, name) != value}:
-        changed |= {"version": launch.version + 1, "is_followed": False}
+        changed["version"] = launch.version + 1
+        if changed.keys() & SHOWN_BY_RUN or changed.get("state") == Launch.State.RELEASED:
+            changed["is_followed"] = False
         if not Launch.objects.filter(pk=launch.pk, version=launch.version).update(**changed):
             raise Stale(launch.key)
         vars(launch).update(changed)
@@ -67,5 +71,5 @@ def ended(ending: str, detail: str, now: datetime) -> dict[str, Any]:
 def launches_end(launches: QuerySet[Launch], ending: str, *, now: datetime, detail: str = "") -> None:
     """From outside the loop. It goes before any other reason to end, except that the job is done."""
     launches.exclude(ending__in=[Ending.COMPLETED, Ending.CANCELLED, ending]).update(
-        **ended(ending, detail, now), version=F("version") + 1, is_followed=False
+        **ended(ending, detail, now), version=F("version") + 1
     )

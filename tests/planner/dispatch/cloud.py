@@ -212,3 +212,15 @@ def install(company, cloud, folder, monkeypatch):
         return Launch.objects.filter(job=job).first()
 
     company.run_for, company.start = run_for, start
+
+
+def leave_output(order):
+    """As the runners of a program that has succeeded do."""
+    _write(Path(order.output, "out"), {})
+    for rank in range(order.machines):
+        own = {"key": order.key, "rank": rank}
+        _write(Path(order.output, marker_name(rank)), own | {"files": {"out": 2}})
+        _write(
+            Path(order.state, receipt_name(rank)),
+            own | {"outcome": "completed", "started_at": now(), "at": now()},
+        )

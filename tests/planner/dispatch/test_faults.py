@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from itertools import count
 
 from django.db import connection
 from django.utils import timezone
@@ -19,10 +20,11 @@ from fleet.backends.interface import Capacity, NoCapacity, Rejected, Unreachable
 from fleet.models import Pool, Quote
 from planner.dispatch.loop import reconcile
 from planner.models import Job, Launch, Rental, Run
-from planner.services.jobs import job_cancel
+from planner.services.job_rules import Places
+from planner.services.jobs import job_cancel, jobs_add
 from tests.planner.dispatch.cloud import Cloud, Program, install, now
 
-RUNS, JOBS_AT_ONCE, TICK_SECONDS = 1000, 125, 30
+RUNS, BATCH, TICK_SECONDS = 1000, 230, 30
 ENDS = {"succeed": 12, "fail": 2, "lie": 1, "unsaved": 1, "vanish": 1, "reclaimed": 1, "hang": 2}
 
 
@@ -70,9 +72,9 @@ class Storm(Cloud):
             if self.dice.random() < 0.004:
                 self.struck["duplicate", where] += 1
                 self.one_pass(self.crash_chance)
-            if self.dice.random() < 0.02:
+            if self.dice.random() < 0.008:
                 self.cancel_one(where)
-        if self.dice.random() < self.crash_chance:
+        if self.dice.random() < self.crash_chance * (1 if "_" in where else 3):
             self.struck["crash", where] += 1
             raise Crash
 
@@ -99,26 +101,29 @@ class Storm(Cloud):
         return True
 
 
+def invented_job(company, dice):
+    gpus, is_spot = dice.choice([8, 8, 8, 16]), dice.random() < 0.4
+    size = {"kind": "batch", "gpus": gpus, "hours": 0.2, "work": gpus * 0.2 * company.h100.speed}
+    record = {"image": "x", "command": "work", "checkpointable": is_spot, "retry_limit": 1}
+    record["cleanup"] = dice.choice(["terminate"] * 9 + ["stop"])
+    record["cost_ceiling"] = gpus * Decimal("0.36" if is_spot else "0.80")  # for about 17 minutes
+    return Job(name="j", team=company.language, submitted_at=timezone.now(), urgent=True, **size, **record)
+
+
 def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tmp_path, monkeypatch, caplog):
     install(company, storm := Storm(), tmp_path, monkeypatch)
     Quote.objects.update(min_billed_seconds=60)
     dice, storm.depth = storm.dice, len(connection.atomic_blocks)
+    batches = count()
     while Launch.objects.exclude(sends=0).count() < RUNS:
+        # A second batch meets the retries of the first. Then a new day keeps the snapshots small.
+        if (batch := next(batches)) % 2 == 0:
+            Job.objects.filter(state="waiting").update(state="cancelled", closed_at=timezone.now())
+            company.go_to(f"2026-03-{4 + batch:02} 09:05")
         Pool.objects.update(unavailable_until=None)
-        for _ in range(JOBS_AT_ONCE - Job.objects.filter(state="waiting").count()):
-            gpus, is_spot = dice.choice([8, 8, 16]), dice.random() < 0.4
-            ceiling = gpus * Decimal("0.36" if is_spot else "0.80")  # for about 17 minutes
-            company.submit(
-                *("batch", gpus, 0.2),
-                image="x",
-                command="work",
-                checkpointable=is_spot,
-                retry_limit=1,
-                cost_ceiling=ceiling,
-                cleanup=dice.choice(["terminate"] * 9 + ["stop"]),
-                deadline=timezone.now() + timedelta(minutes=40),
-                urgent=True,
-            )
+        jobs_add(
+            [(invented_job(company, dice), Places((), ())) for _ in range(BATCH)], by=None, now=timezone.now()
+        )
         company.plan()
         company.clock.shift(timedelta(seconds=SLOT - now() % SLOT))
         for tick in range(SLOT // TICK_SECONDS * 2):
@@ -136,7 +141,6 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
             if tick > 3 and not Launch.objects.filter(closed_at=None).exists():
                 break
             company.clock.shift(timedelta(seconds=TICK_SECONDS))
-        Job.objects.filter(state="waiting").update(deadline=timezone.now() + timedelta(minutes=40))
 
     assert not caplog.records
     assert storm.duplicates == 0
