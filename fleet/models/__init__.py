@@ -15,6 +15,7 @@ from fleet.models.hardware import (
     Site,
 )
 from fleet.models.quotes import ExchangeRate, Quote, SpotHistory, Unit
+from fleet.models.sharing import SharedNodes, SharingMode
 
 __all__ = [
     "Account",
@@ -34,6 +35,8 @@ __all__ = [
     "Quote",
     "Rack",
     "Reservation",
+    "SharedNodes",
+    "SharingMode",
     "Site",
     "SpotHistory",
     "StorageRoot",

@@ -1,0 +1,65 @@
+"""Setting nodes aside for sharing, and giving them back."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from core.models import User
+from core.services import changes
+from core.text import count
+from fleet.models import Node, Pool, SharedNodes
+from fleet.services.hardware import refuse_edits
+
+
+@transaction.atomic
+def shared_nodes_save(
+    group: SharedNodes,
+    *,
+    by: User | None,
+    num_nodes: int | None = None,
+    nodes: Sequence[Node] | None = None,
+    now: datetime | None = None,
+) -> SharedNodes:
+    """Takes the `nodes` given, or grows or shrinks to `num_nodes`. With neither, the nodes stay."""
+    refuse_edits(group, ["pool"], "Set nodes of the other pool aside instead.")
+    group.full_clean()
+    # Two requests at once must not both take a node.
+    Pool.objects.select_for_update().get(pk=group.pool_id)
+    present = list(group.nodes.filter(rack__retired_at=None)) if group.pk else []
+    in_pool = Node.objects.filter(rack__pool=group.pool, rack__retired_at=None)
+    free = list(in_pool.filter(shared_nodes=None).order_by("-pk"))
+    if nodes and set(nodes) != set(present):
+        chosen = _picked(group, nodes, {*present, *free})
+        if num_nodes not in (None, len(present), len(chosen)):
+            raise ValidationError(
+                {"num_nodes": f"{count(len(chosen), 'node')} picked. Give one or the other."}
+            )
+    elif num_nodes is not None:
+        # From the pool's far end, so that whole racks stay free for big jobs.
+        candidates = [*reversed(present), *free]
+        if num_nodes > len(candidates):
+            raise ValidationError(
+                {"num_nodes": f"{group.pool} has only {count(len(candidates), 'node')} to set aside."}
+            )
+        chosen = candidates[: max(num_nodes, 0)]
+    else:
+        chosen = present
+    if not chosen:
+        raise ValidationError({"num_nodes": "Say how many nodes to set aside, or pick them."})
+    return changes.save(group, by=by, related={"nodes": chosen}, now=now)
+
+
+def shared_nodes_remove(group: SharedNodes, *, by: User | None, now: datetime | None = None) -> None:
+    """Its GPUs are handed out whole again."""
+    changes.delete(group, by=by, now=now)
+
+
+def _picked(group: SharedNodes, nodes: Sequence[Node], available: set[Node]) -> list[Node]:
+    for node in nodes:
+        if node not in available:
+            other = node.shared_nodes.first() if node.rack.pool_id == group.pool_id else None
+            reason = f"is already set aside, for {other.setup}" if other else f"is not in {group.pool}"
+            raise ValidationError({"nodes": f"{node} {reason}."})
+    return list(dict.fromkeys(nodes))

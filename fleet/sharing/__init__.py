@@ -1,0 +1,1 @@
+"""How one GPU is cut into slices, with no models."""
