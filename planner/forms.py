@@ -19,6 +19,7 @@ SIZED = [kind for kind in Kind if kind != Kind.INFERENCE]
 # Fields that only some kinds need.
 KINDS_BY_FIELD: dict[str, Any] = {
     **dict.fromkeys(["gpus", "hours", "count", "checkpointable", "checkpoint_minutes"], SIZED),
+    **dict.fromkeys(["gpu_share", "needs_isolation"], SIZED),
     **dict.fromkeys(
         ["data_sites", "data_gb", "value", "window", "asynchronous", "rerunnable", *DISKS, *LAUNCH_RECORD],
         SIZED,
@@ -28,8 +29,10 @@ KINDS_BY_FIELD: dict[str, Any] = {
 }
 FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
 FIRST_FIELDS += ["important", "urgent", "asynchronous", "rerunnable", "checkpointable"]
-MORE_FIELDS = ["count", "not_before", "min_memory_gb", "platform", "checkpoint_minutes", "cost_ceiling"]
+MORE_FIELDS = ["gpu_share", "min_memory_gb", "needs_isolation", "count", "not_before", "platform"]
 MORE_FIELDS += [
+    "checkpoint_minutes",
+    "cost_ceiling",
     "window",
     "data_gb",
     "data_sites",
@@ -151,7 +154,7 @@ class JobForm(RecordForm[Job]):
         return bool(self.errors.keys() & set(LAUNCH_FIELDS) or self.initial.get("command"))
 
     def shows_more(self) -> bool:
-        return bool(self.errors.keys() & set(MORE_FIELDS))
+        return bool(self.errors.keys() & set(MORE_FIELDS) or self.initial.get("gpu_share"))
 
     def _with_kinds(self, names: list[str]) -> list[tuple[forms.BoundField, str]]:
         return [

@@ -62,6 +62,8 @@ SHEET = Format(
         Column("checkpoint_minutes", holds="number"),
         Column("count", "More than 1 is a sweep.", holds="number"),
         Column("min_memory_gb", "", ("memory", "min memory"), holds="number"),
+        Column("gpu_share", "Of one GPU's compute, such as 0.25. Empty: whole GPUs.", holds="number"),
+        Column("needs_isolation", "yes: it shares a GPU only through MIG.", ("isolation",)),
         Column("platform", "any, cuda or rocm. Empty: that of the GPU type."),
         Column("sites", "Where it may run, with commas between."),
         Column("data_sites", "Where its data is.", ("replicas",)),
@@ -186,6 +188,7 @@ class JobImporter(Importer):
             row.text("window"),
         )
         count, gpu_step = row.whole("count"), row.whole("gpu_step")
+        share = row.number_in("gpu_share", "")
         return {
             "name": row.text("name", required=True, limit=200),
             "team": self._named(row, "team", "team", row.text("team", required=True)),
@@ -199,6 +202,8 @@ class JobImporter(Importer):
             "count": 1 if count is None else count,
             "gpu_step": 1 if gpu_step is None else gpu_step,
             "min_memory_gb": row.whole("min_memory_gb", "gb"),
+            "gpu_share": None if share is None else float(share),
+            "needs_isolation": row.flag("needs_isolation"),
             "platform": row.choice("platform", PLATFORMS),
             "data_gb": float(data_gb or 0),
             **{key: row.whole(key, "gb") or 0 for key in DISKS},
@@ -256,6 +261,8 @@ class JobImporter(Importer):
                 "name",
                 "kind",
                 "gpus",
+                "gpu_share",
+                "needs_isolation",
                 "hours",
                 "deadline",
                 "not_before",
@@ -281,7 +288,7 @@ def _as_edit(job: Job, values: dict[str, Any]) -> dict[str, Any]:
         dropped = {"gpus", "hours", "important", "urgent", "deadline" if values.get("hours") else ""}
         values = {key: value for key, value in values.items() if key not in dropped} | flat
     # A spreadsheet keeps 15 digits.
-    numbers = (key for key in ("hours", "data_gb") if values.get(key) and getattr(job, key))
+    numbers = (key for key in ("hours", "data_gb", "gpu_share") if values.get(key) and getattr(job, key))
     return values | {
         key: getattr(job, key) for key in numbers if math.isclose(values[key], getattr(job, key))
     }

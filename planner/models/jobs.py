@@ -59,6 +59,16 @@ class Job(models.Model):
         verbose_name="GPU type",
         help_text="What the size is for; empty is A100. It may run on others.",
     )
+    gpu_share = models.FloatField(
+        "share of the GPU",
+        null=True,
+        blank=True,
+        validators=[Between(0.001, 1)],
+        help_text="Of one GPU's compute, such as 0.25. It may then run on a slice. Empty: whole GPUs.",
+    )
+    needs_isolation = models.BooleanField(
+        "it needs isolation", default=False, help_text="It gets a MIG instance or a whole GPU to itself."
+    )
     hours = models.FloatField(null=True, blank=True, validators=[Between(0.001, MAX_HOURS)])
     profile = models.JSONField(
         "daily profile",
@@ -114,7 +124,7 @@ class Job(models.Model):
         null=True,
         blank=True,
         validators=[Between(0, 100_000)],
-        help_text="Empty: that of the GPU type.",
+        help_text="Empty: that of the GPU type, or its share of that.",
     )
     platform = models.CharField(
         max_length=10,

@@ -19,6 +19,13 @@ class Run(models.Model):
     speed = models.FloatField()
     racks = models.JSONField(default=list, help_text="Pairs of a rack's id and the GPUs held on it.")
     nodes = models.JSONField(default=list, help_text="The same by node, where a scheduler has said.")
+    placed = models.JSONField(
+        default=list,
+        help_text="As planned: [node id, GPUs] for each node, or [node id, 1, GPU, slice], from 0.",
+    )
+    gpu_share = models.FloatField(default=1, help_text="The fraction of a GPU that it holds.")
+    shared_nodes_id = models.BigIntegerField(null=True)
+    slice = models.CharField(max_length=100, blank=True, default="", help_text="Empty: whole GPUs.")
     state = models.CharField(max_length=20, choices=RunState, db_index=True)
     trust = models.CharField(max_length=20, choices=Trust)
     end_confirmed = models.BooleanField()

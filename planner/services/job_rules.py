@@ -107,6 +107,8 @@ def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:
     errors = missing_fields(job.kind, vars(job))
     if job.profile is not None:
         errors["profile"] = "Only online inference has a profile."
+    if job.gpu_share is not None and (job.gpus or 1) != 1:
+        errors["gpu_share"] = "Only a job on one GPU can ask for part of it. For many such jobs, use a sweep."
     resized = stored is None or any(getattr(stored, name) != getattr(job, name) for name in SIZE)
     if resized and job.gpus and job.hours:
         job.work = job.gpus * job.hours * speed_of(job)
@@ -133,6 +135,8 @@ def _clean_inference(job: Job, now: datetime) -> dict[str, str]:
         errors["count"] = "Online inference cannot be a sweep."
     if job.checkpointable:
         errors["checkpointable"] = "Online inference never pauses and never uses spot."
+    if job.gpu_share is not None:
+        errors["gpu_share"] = "Online inference gets whole GPUs."
     if job.window:
         errors["window"] = "Online inference runs when its profile says."
     job.urgent = job.important = False  # It comes before both anyway.

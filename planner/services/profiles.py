@@ -22,7 +22,7 @@ INHERITED = [
     "team_id", "kind", "submitted_by_id", "gpus", "gpu_type_id", "hours", "gpu_step", "work", "not_before",
     "deadline", "important", "urgent", "value", "checkpointable", "checkpoint_minutes", "min_memory_gb",
     "platform", "window_id", "asynchronous", "rerunnable", "data_gb", "cost_ceiling", "image", "command",
-    *DISKS, *LAUNCH_RECORD,
+    "gpu_share", "needs_isolation", *DISKS, *LAUNCH_RECORD,
 ]  # fmt: skip
 
 
