@@ -45,6 +45,7 @@ urlpatterns = [
     path("launches/<id:pk>/discard-disks/", launches.discard_disks, name="launch-discard-disks"),
     path("launches/switch/", launches.switch, name="launch-switch"),
     path("launches/example.py", launches.example_job, name="example-job"),
+    path("launches/runner.py", launches.runner_file, name="runner-file"),
     path("launches/alarms/", backends.alarm_list, name="alarm-list"),
     path("launches/alarms/<id:pk>/seen/", backends.acknowledge, name="alarm-acknowledge"),
     path("launches/back-ends/<id:pk>/state/", backends.backend_page, name="backend"),

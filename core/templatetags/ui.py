@@ -1,3 +1,4 @@
+import shlex
 from datetime import datetime
 from decimal import Decimal
 
@@ -61,6 +62,11 @@ def percent(share: float | None) -> str:
 def moment(when: datetime | Instant | None) -> str:
     when = to_datetime(when) if isinstance(when, int) else when
     return text.moment(when, timezone.now()) if when else "–"
+
+
+@register.filter
+def command(words: str | list[str]) -> str:
+    return words if isinstance(words, str) else shlex.join(words)
 
 
 register.filter("duration", text.duration)

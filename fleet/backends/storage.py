@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import stat
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -28,7 +29,7 @@ BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 MAX_LOCATION_BYTES = 700  # An S3 key holds 1,024, and the runner adds names of its own.
 MAX_RECEIPT_BYTES = 16_384
 MAX_MARKER_BYTES = 2_000_000
-TIMEOUT_SECONDS = 30.0
+TIMEOUT_SECONDS, SLOW_SECONDS = 30.0, 2.0
 FSTAB = Path("/etc/fstab")
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -108,11 +109,19 @@ def _is_mounted(root: str) -> bool:
     return folder.is_dir() and all(point.is_mount() for point in points if folder.is_relative_to(point))
 
 
+def _each(ask: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    if len(items) <= 2:
+        return list(map(ask, items))
+    with ThreadPoolExecutor(8) as threads:
+        return list(threads.map(ask, items))
+
+
 class Store:
-    """Its calls raise only BackendError, within TIMEOUT_SECONDS."""
+    """Its calls raise only BackendError, within TIMEOUT_SECONDS. A root that was slow to fail stays down."""
 
     def __init__(self, roots: Sequence[str]) -> None:
         self.roots = tuple(roots)
+        self._down: dict[str, Unreachable] = {}
 
     def receipts(self, order: Order) -> list[Receipt]:
         def receipt(state: str, rank: int) -> Receipt | None:
@@ -121,10 +130,7 @@ class Store:
             return found if found and found.rank == rank and data.get("key") == order.key else None
 
         def gather(state: str) -> list[Receipt]:
-            with ThreadPoolExecutor(8) as threads:
-                return list(
-                    filter(None, threads.map(lambda rank: receipt(state, rank), range(order.machines)))
-                )
+            return list(filter(None, _each(lambda rank: receipt(state, rank), range(order.machines))))
 
         return self._at(order.state, gather)
 
@@ -173,8 +179,7 @@ class Store:
             return f"The {name} in {output} is damaged."
         if not files and rank == 0:  # The other machines of a gang often write nothing.
             return f"The {name} in {output} lists no output."
-        with ThreadPoolExecutor(8) as threads:
-            sizes = list(threads.map(self._size, (f"{output}/{file}" for file in files)))
+        sizes = _each(self._size, [f"{output}/{file}" for file in files])
         for (file, expected), size in zip(files.items(), sizes, strict=True):
             if size is None:
                 return f"{_printable(file, 200)} is missing from {output}."
@@ -200,8 +205,19 @@ class Store:
                 raise Rejected(f"{location} is a link that leads out of the storage roots.")
             return step(location)
 
-        # A call to a dead NFS server never returns.
-        answer: Future[T] = runner.background(guarded)
+        if (key := max(roots, key=len)) in self._down:
+            raise self._down[key]
+        began = time.monotonic()
+        try:
+            return self._in_time(location, guarded)
+        except Unreachable as error:
+            if time.monotonic() - began >= min(SLOW_SECONDS, TIMEOUT_SECONDS):
+                self._down[key] = error
+            raise
+
+    def _in_time(self, location: str, step: Callable[[], T]) -> T:
+        """A call to a dead NFS server never returns."""
+        answer: Future[T] = runner.background(step)
         if not wait([answer], TIMEOUT_SECONDS).done:
             raise Unreachable(f"{location} did not answer within {TIMEOUT_SECONDS:g} seconds.")
         try:

@@ -1,23 +1,27 @@
 """What becomes of a run and its job once the release is confirmed."""
 
+from datetime import timedelta
+
 from core.slots import Instant, instant, to_datetime
 from fleet.models import Purchase
 from fleet.services.backends import pool_suspend
 from planner.dispatch import prices, spot
 from planner.dispatch.evidence import CLOCK_SKEW_SECONDS
 from planner.dispatch.intents import withdraw
-from planner.models import Launch, LaunchRules
+from planner.models import Job, Launch, LaunchRules
 from planner.planning import reports
 from planner.planning.facts import RunFacts
 from planner.planning.timeline import Notice, Timeline
 from planner.services.alarms import alarm_raise, alarms_clear
 from planner.states import Ending, JobState, RunState
 
+HALF_HOUR = timedelta(minutes=30)
 FAILURES = (Ending.FAILED, Ending.LOST)
 FINAL = (Ending.REJECTED, Ending.UNSAVED, Ending.TIME_LIMIT, Ending.DEADLINE)
 POOLS_FAULT = (Ending.NO_CAPACITY, Ending.NO_ANSWER, Ending.NEEDS_ADMIN, Ending.MISMATCH)
 # A program that never began is safe to try again, whatever the job says.
 TRIES_TO_BEGIN = 3
+FRUITLESS = "It was rented several times in a row and kept no work, so it is not tried again."
 # A job that has outlasted its estimate is not done, so some work is always left to plan.
 LEAST_SECONDS_LEFT = 300
 
@@ -45,7 +49,7 @@ def close_run(timeline: Timeline, run: RunFacts, launch: Launch, rules: LaunchRu
     elif why_final:
         timeline.close_job(run.job_id, JobState.FAILED, now)
         timeline.notices.append(Notice(run.job_id, "failed", f"{cause}. {why_final}"))
-    elif ending != Ending.PAUSED:
+    elif ending != Ending.PAUSED or loss:
         headline = "was interrupted" if launch.has_begun else "was not launched"
         outlook = (
             "It is no longer rented there, until it is edited."
@@ -56,6 +60,9 @@ def close_run(timeline: Timeline, run: RunFacts, launch: Launch, rules: LaunchRu
             Notice(run.job_id, headline, " ".join(filter(None, [f"{cause}.", loss, outlook])))
         )
     _learn(timeline, run, launch, cause, rules)
+    if why_final == FRUITLESS and ending != Ending.CANCELLED:
+        text, path = f"{launch.job}: {cause}. {why_final}", launch.get_absolute_url()
+        alarm_raise(f"launch {launch.pk} fruitless", text, path, now=to_datetime(now))
 
 
 def _why_final(launch: Launch, now: Instant) -> str:
@@ -65,11 +72,23 @@ def _why_final(launch: Launch, now: Instant) -> str:
         return "It is not tried again."
     if launch.ending in (*FAILURES, Ending.RECLAIMED) and job.deadline and instant(job.deadline) <= now:
         return "At its deadline retries end."
+    if _is_fruitless(launch):
+        return FRUITLESS
     if launch.ending not in FAILURES:
         return ""
     failures = job.launches.filter(ending__in=FAILURES, has_begun=launch.has_begun).count()
     allowed = job.retries if launch.has_begun else TRIES_TO_BEGIN - 1
     return "It has no retries left." if failures > allowed else ""
+
+
+def _is_fruitless(launch: Launch) -> bool:
+    """Whatever the cause, a job is not rented again and again for nothing. Spot has a rule of its own."""
+    tries = max(TRIES_TO_BEGIN, launch.job.retries + 1)
+    paid = launch.job.launches.filter(held_at__isnull=False, tariff__isnull=False).exclude(
+        ending=Ending.RECLAIMED
+    )
+    latest = list(paid.values_list("pk", "checkpoint_at")[:tries])
+    return len(latest) == tries and latest[0][0] == launch.pk and not any(saved for _, saved in latest)
 
 
 def _stop(timeline: Timeline, run: RunFacts, launch: Launch, at: Instant, cause: str, state: str) -> str:
@@ -97,7 +116,11 @@ def _learn(timeline: Timeline, run: RunFacts, launch: Launch, cause: str, rules:
     """So that the next plan does not run into the same."""
     ending, pool, now = launch.ending, timeline.fleet.pools[run.pool_id], to_datetime(timeline.before.now)
     has_lost_spot = pool.purchase == Purchase.SPOT and ending in (Ending.RECLAIMED, Ending.NO_CAPACITY)
-    if has_lost_spot or ending in POOLS_FAULT or (ending == Ending.PRICE and _quote_stands(launch)):
+    if ending in POOLS_FAULT and launch.backend.is_scheduler and not _befalls_others(launch):
+        Job.objects.filter(pk=run.job_id).update(
+            held_until=now + timedelta(minutes=rules.unavailable_minutes)
+        )
+    elif has_lost_spot or ending in POOLS_FAULT or (ending == Ending.PRICE and _quote_stands(launch)):
         pool_suspend(pool.id, cause, minutes=rules.unavailable_minutes, now=now)
     if ending == Ending.CEILING:
         timeline.edit_job(run.job_id, declined_pools=timeline.jobs[run.job_id].declined_pools | {pool.id})
@@ -111,6 +134,18 @@ def _learn(timeline: Timeline, run: RunFacts, launch: Launch, cause: str, rules:
     elif ending in (Ending.UNSAVED, Ending.MISMATCH):
         text = f"{launch.job}: {cause}." + " Its disks are kept, and billed." * launch.keeps_disks
         alarm_raise(f"launch {launch.pk} {ending}", text, launch.get_absolute_url(), now=now)
+
+
+def _befalls_others(launch: Launch) -> bool:
+    """In a scheduler the cause is often one team's quota or one job's size, which must not stop the rest."""
+    others = Launch.objects.filter(run__pool=launch.run.pool_id).exclude(job__team=launch.job.team_id)
+    last = others.exclude(closed_at=None).order_by("-closed_at").first()
+    return bool(
+        last
+        and last.closed_at
+        and last.ending == launch.ending
+        and last.closed_at > launch.created_at - HALF_HOUR
+    )
 
 
 def _quote_stands(launch: Launch) -> bool:

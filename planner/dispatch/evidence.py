@@ -34,6 +34,14 @@ class Evidence:
     def claims_success(self) -> bool:
         return len(self.saying(Outcome.COMPLETED, Outcome.UNSAVED)) >= self.order.machines
 
+    @property
+    def is_uploading(self) -> bool:
+        return any(receipt.exit_code == 0 for receipt in self.saying(Outcome.RUNNING))
+
+    @property
+    def last_word_at(self) -> Instant:
+        return max((receipt.at for receipt in self.receipts), default=0)
+
     def is_done_with(self, worker: Known) -> bool:
         """A rank that has succeeded may end before the others."""
         ranks = {receipt.rank for receipt in self.saying(Outcome.COMPLETED, Outcome.UNSAVED)}

@@ -1,10 +1,12 @@
 """Brings runs and jobs into line with their launches. The two close in one transaction."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db.models import Q
+from django.urls import reverse
 
 from core.errors import Conflict
 from core.slots import SLOT, instant, slot_of, to_datetime
@@ -17,25 +19,42 @@ from planner.models import Clock, Launch, LaunchRules, Rental
 from planner.planning import reports
 from planner.planning.facts import RunFacts
 from planner.planning.timeline import Timeline
+from planner.services.alarms import alarm_raise
 from planner.services.ledger import timeline_at
 from planner.states import OPEN_RUN_STATES, Ending, RunState
 
+logger = logging.getLogger(__name__)
+HAS_NEWS = Q(is_followed=False) | (~Q(run__state__in=OPEN_RUN_STATES) & Q(ending=""))
+
 
 def follow_launches(now: datetime) -> None:
+    """All together, since each timeline reads every open job. If that fails, one by one."""
     is_open = Launch.objects.filter(closed_at=None)
-    has_news = Q(is_followed=False) | (~Q(run__state__in=OPEN_RUN_STATES) & Q(ending=""))
     reviewed = Clock.load().launches_reviewed_at
     is_new_slot = reviewed is None or slot_of(instant(reviewed)) != slot_of(instant(now))
-    job_ids = set(is_open.filter(has_news).values_list("job", flat=True))
+    job_ids = set(is_open.filter(HAS_NEWS).values_list("job", flat=True))
     if not (job_ids or (is_new_slot and (is_open.exists() or spot.fallen_back().exists()))):
         return
+    try:
+        _follow(job_ids, now, reviews=is_new_slot)
+    except Exception:
+        logger.exception("Following the launches failed")
+        for job_id in job_ids:
+            try:
+                _follow({job_id}, now, reviews=False)
+            except Exception as error:
+                text = f"The run of job {job_id} cannot be brought up to date: {error!r}"
+                alarm_raise(f"job {job_id} stuck", text, reverse("job", args=[job_id]), now=now)
+
+
+def _follow(job_ids: set[int], now: datetime, *, reviews: bool) -> None:
     with timeline_at(now, also_jobs=job_ids) as timeline:
         rules = LaunchRules.load()
-        for launch in is_open.filter(has_news, job__in=job_ids).select_related(
+        for launch in Launch.objects.filter(HAS_NEWS, closed_at=None, job__in=job_ids).select_related(
             "job", "backend", "run__pool__site"
         ):
             _Follower(timeline, launch, rules).follow()
-        if is_new_slot:
+        if reviews:
             _follow_progress(timeline)
             spot.review(timeline, rules)
             Clock.objects.update(launches_reviewed_at=now)

@@ -38,7 +38,8 @@ def cost_at(launch: Launch, at: datetime) -> Decimal:
 
 def first_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | None:
     """`start` counts until it has GPUs."""
-    began, margin = instant(launch.held_at or start), grace_seconds + NOTICE_SECONDS
+    began = instant(launch.held_at or start)
+    margin = grace_seconds * launch.job.checkpointable + NOTICE_SECONDS
     ends = {Ending.CEILING: _affordable_until(launch, began)}
     if launch.seconds_allowed is not None:
         ends[Ending.TIME_LIMIT] = began + launch.seconds_allowed

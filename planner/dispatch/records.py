@@ -30,6 +30,7 @@ class Known:
     reason: str = ""
     was_reclaimed: bool = False
     is_listed: bool = False
+    missing_since: int | None = None
     is_extra: bool = False  # A second one for its rank, which is ended on sight.
 
     @classmethod

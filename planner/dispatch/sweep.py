@@ -40,7 +40,7 @@ def sweep(
 def _marked_strays(
     backend: Backend, marked: list[Worker], look: Look, release: Callable[[Worker, bool], None]
 ) -> Iterator[tuple[str, str]]:
-    columns = ("key", "backend", "released_at", "state", "keeps_disks")
+    columns = ("key", "backend", "closed_at", "keeps_disks")
     rows = Launch.objects.filter(key__in={each.key for each in marked}).values_list(*columns, named=True)
     launches = {row.key: row for row in rows}
     for worker in marked:
@@ -49,10 +49,8 @@ def _marked_strays(
             if not is_stopped:
                 release(worker, True)
             yield worker.id, "It has our mark and no record, so it is stopped. Any disks are left to you."
-        elif launch.backend == backend.pk and launch.state == Launch.State.RELEASED:
-            if (launch.released_at and launch.released_at >= look.began) or (
-                is_stopped and launch.keeps_disks
-            ):
+        elif launch.backend == backend.pk and launch.closed_at:
+            if launch.closed_at >= look.began or (is_stopped and launch.keeps_disks):
                 continue
             release(worker, launch.keeps_disks)
             if not is_stopped and worker.state != Capacity.STOPPING:

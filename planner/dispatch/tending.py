@@ -27,7 +27,10 @@ MOST_SENDS = 3
 SILENCE = timedelta(seconds=45)
 # A shared folder may show another machine's files this much later.
 FILE_LAG = timedelta(seconds=90)
+# From a runner's last receipt to the end of its machine.
+SHUTDOWN = timedelta(minutes=2)
 LONGEST_WAIT_FOR_STORAGE = timedelta(hours=1)
+LET_GO = (Capacity.STOPPED, Capacity.GONE)
 # For these the runner gets no time for a last checkpoint.
 ABRUPT = (Ending.CANCELLED, Ending.MISMATCH, Ending.DEADLINE)
 
@@ -52,13 +55,13 @@ class Tender:
             update(launch, **news_in(self.look, launch, self.now))
         self._end_extras()
         if not launch.ending and (reason := self._reason_to_end()):
-            update(launch, **ended(*reason, self.now))
+            update(launch, **ended(*reason, self.now), released_at=self._stopped_by_itself_at())
         if launch.ending and launch.state != Launch.State.RELEASING and not self._waits_for_checkpoint():
             update(launch, state=Launch.State.RELEASING)
         if launch.state == Launch.State.RELEASING:
             self._release()
         self._note_overrun()
-        return not (launch.ending or launch.workers) and self.look.is_late_for(launch)
+        return not launch.ending and self._has_vanished() and self.evidence is not None
 
     @property
     def workers(self) -> list[Known]:
@@ -101,13 +104,38 @@ class Tender:
         if limit and now >= limit.stop_at:
             return limit.ending, ""
         if launch.running_at:
+            if self._is_mute(launch.running_at):
+                return Ending.LOST, "Its machine ran, and its runner never began."
             pause_at = instant(launch.run.ends_at) - launch.order.grace_seconds - 2 * NOTICE_SECONDS
             return (Ending.PAUSED, "As planned.") if not launch.run.completes and now >= pause_at else None
         return self._reason_to_give_back()
 
+    def _has_vanished(self) -> bool:
+        """Its request made nothing, or nothing that is still listed."""
+        return not self.launch.workers and self.look.is_late_for(self.launch)
+
+    def _is_mute(self, since: datetime) -> bool:
+        """One that has begun may be at work out of earshot, so that is left to a person."""
+        launch, long_ago = self.launch, self.now - timedelta(minutes=self.rules.start_minutes)
+        if max(since, launch.heard_at or since) > long_ago or self.evidence is None:
+            return False
+        if launch.has_begun and self.evidence.last_word_at < instant(long_ago):
+            self._alarm("mute", f"The runner of {launch.job} has fallen silent, and its machine still runs.")
+        return not launch.has_begun
+
+    def _stopped_by_itself_at(self) -> datetime | None:
+        """So that the time in which gpuplan was not looking is not charged."""
+        if not self.look.is_final_for(self.launch) or any(each.state not in LET_GO for each in self.workers):
+            return None
+        if not (self.evidence and self.evidence.receipts and self.launch.held_at):
+            return None
+        return max(self.launch.held_at, min(self.now, to_datetime(self.evidence.last_word_at) + SHUTDOWN))
+
     def _has_exited(self) -> bool:
+        if self._has_vanished():
+            return bool(self.evidence and self.evidence.receipts)
         launch, over = self.launch, [worker for worker in self.workers if worker.is_over]
-        is_heard = launch.heard_at and launch.heard_at > self.now - SILENCE and not launch.says_it_is_over
+        is_heard = launch.heard_at and launch.heard_at > self.now - SILENCE and not launch.reported_end
         if not self.workers or (is_heard and launch.has_begun and not over):
             return False
         if len(over) == len(self.workers):
@@ -142,6 +170,8 @@ class Tender:
         until = instant(launch.ending_at or self.now) + order.grace_seconds + NOTICE_SECONDS
         if launch.ending in ABRUPT or not launch.running_at:
             return False
+        if self.evidence and self.evidence.is_uploading and not any(each.is_over for each in self.workers):
+            return limit is None or instant(self.now) < limit.release_at
         if instant(self.now) >= min(until, limit.release_at if limit else until):
             return False
         if is_spot(order) and self.evidence and self.evidence.saying(Outcome.UNSAVED):
@@ -158,7 +188,8 @@ class Tender:
 
     def _release(self) -> None:
         launch = self.launch
-        is_concluded = not launch.workers or launch.missing_output is not None or self._conclude()
+        has_run = launch.workers or launch.has_begun
+        is_concluded = not has_run or launch.missing_output is not None or self._conclude()
         is_safe = is_concluded and launch.ending != Ending.UNSAVED
         keeps_disks = launch.tariff is not None and (
             not is_safe or (launch.order.keep_disks and launch.has_begun)
@@ -189,6 +220,8 @@ class Tender:
             verdict = Ending.UNSAVED, evidence.saying(Outcome.UNSAVED)[0].message
         elif evidence.claims_success:
             verdict = Ending.UNSAVED, missing
+        elif launch.reported_end == Outcome.UNSAVED or evidence.is_uploading or self._has_shut_down_mute():
+            verdict = Ending.UNSAVED, "Its runner could not finish writing there."
         elif launch.ending == Ending.EXITED:
             verdict = evidence.why_it_exited(self.workers, self.limit)
         else:
@@ -199,6 +232,13 @@ class Tender:
             verdict = Ending.CANCELLED, ""
         update(launch, ending=verdict[0], detail=verdict[1][:500], missing_output=missing[:300])
         return True
+
+    def _has_shut_down_mute(self) -> bool:
+        """A runner that cannot write even its last receipt still stops its machine, to keep the output."""
+        launch, final = self.launch, self.evidence.final_ranks if self.evidence else set()
+        stopped = (each.rank for each in self.workers if each.state == Capacity.STOPPED)
+        by_itself = launch.released_at and launch.ending_at and launch.released_at <= launch.ending_at
+        return bool(by_itself) and launch.has_begun and not final.issuperset(stopped)
 
     def _end_extras(self) -> None:
         for worker in known_of(self.launch):
@@ -211,7 +251,8 @@ class Tender:
     def _note_overrun(self) -> None:
         launch, limit = self.launch, self.limit
         seconds = instant(launch.released_at or self.now) - limit.crossed_at if limit else 0
-        if limit and launch.held_at and seconds > 0:
+        is_missing = launch.released_at is None and all(each.missing_since for each in self.workers)
+        if limit and launch.held_at and seconds > 0 and not (is_missing and self.look.by_key is not None):
             over = (
                 ZERO if launch.allowance is None else max(ZERO, cost_at(launch, self.now) - launch.allowance)
             )

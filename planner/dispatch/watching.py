@@ -14,6 +14,8 @@ from planner.models import Launch
 
 # By then a request has either taken effect and is listed, or never will be.
 SETTLE = timedelta(seconds=120)
+# A list may leave a worker out for a moment.
+BLINK_SECONDS = 40
 # A granted rate may include a little for disks.
 RATE_SLACK = Decimal("1.01")
 
@@ -44,7 +46,10 @@ def news_in(look: Look, launch: Launch, now: datetime) -> dict[str, Any]:
     listed, known = look.workers_of(launch), {worker.id: worker for worker in known_of(launch)}
     for worker in known.values():
         if worker.is_listed or look.is_late_for(launch):
-            known[worker.id] = replace(worker, state=Capacity.GONE.value)
+            since = worker.missing_since or instant(look.began)
+            is_gone = launch.state == Launch.State.RELEASING or instant(look.began) - since >= BLINK_SECONDS
+            state = Capacity.GONE.value if is_gone else worker.state
+            known[worker.id] = replace(worker, state=state, missing_since=since)
     for found in sorted(listed, key=lambda worker: (worker.created or 0, worker.id)):
         before, seen = known.get(found.id), Known.of(found, is_listed=True)
         is_extra = before.is_extra if before else any(other.rank == found.rank for other in known.values())

@@ -378,7 +378,7 @@ class Migration(migrations.Migration):
                 ),
                 ("heard_at", models.DateTimeField(null=True)),
                 ("percent", models.FloatField(null=True)),
-                ("says_it_is_over", models.BooleanField(default=False)),
+                ("reported_end", models.CharField(blank=True, max_length=20)),
                 (
                     "backend",
                     models.ForeignKey(

@@ -113,10 +113,10 @@ class Launch(models.Model):
     their_checkpoint = models.BigIntegerField(null=True, help_text="The same, by the machine's clock.")
     has_disks = models.BooleanField(default=False, db_index=True, help_text="Its machines are only stopped.")
     keeps_disks = models.BooleanField(default=False, help_text="Nobody has asked to delete those.")
-    # The runner's reports write these, and nothing is concluded from them alone.
+    # The runner's reports write these, and nothing is complete by them alone.
     heard_at = models.DateTimeField(null=True)
     percent = models.FloatField(null=True)
-    says_it_is_over = models.BooleanField(default=False)
+    reported_end = models.CharField(max_length=20, blank=True)
 
     class Meta:
         ordering = ["-pk"]

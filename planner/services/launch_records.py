@@ -4,6 +4,7 @@ import re
 
 from django.db.models import Q
 
+from core.models import Team
 from fleet.backends.storage import clean_location, is_under
 from fleet.models import StorageRoot
 from planner.models import Job
@@ -39,7 +40,12 @@ def clean_launch_record(job: Job, stored: Job | None) -> dict[str, str]:
 def location_fault(location: str, team_id: int) -> str:
     """The innermost root decides, so a team's own root may lie inside a common one."""
     roots = [root for root in StorageRoot.objects.all() if is_under(location, root.location)]
-    if roots and max(roots, key=lambda root: len(root.location)).team_id in (None, team_id):
+    root = max(roots, key=lambda root: len(root.location), default=None)
+    if root and root.team_id is None:
+        folder = location.removeprefix(root.location).strip("/").partition("/")[0]
+        is_taken = folder in ("", ".gpuplan") or Team.objects.filter(slug=folder).exclude(pk=team_id).exists()
+        return f"{location} holds other teams' files. Name a folder of your own under {root}." * is_taken
+    if root and root.team_id == team_id:
         return ""
     known = StorageRoot.objects.filter(Q(team=None) | Q(team=team_id)).values_list("location", flat=True)
     allowed = ", ".join(known[:10]) or "there is none yet"

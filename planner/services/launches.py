@@ -23,8 +23,8 @@ def launch_with_token(token: str) -> Launch | None:
 def launch_hear(launch: Launch, receipt: Receipt, *, now: datetime) -> bool:
     """Returns whether the runner should stop. The report only makes the dispatcher look for evidence."""
     values: dict[str, object] = {"heard_at": now}
-    if receipt.outcome != Outcome.RUNNING:
-        values["says_it_is_over"] = True
+    if receipt.outcome != Outcome.RUNNING and launch.reported_end != Outcome.UNSAVED:
+        values["reported_end"] = receipt.outcome
     if receipt.rank == 0 and receipt.percent is not None:
         values["percent"] = receipt.percent
     Launch.objects.filter(pk=launch.pk).update(**values)

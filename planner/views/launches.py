@@ -1,6 +1,7 @@
 """Launches, and what would be sent for a job."""
 
 import json
+import re
 from pathlib import Path
 
 from django.contrib import messages
@@ -12,7 +13,7 @@ from core.errors import Conflict
 from core.models import Installation, Role
 from core.web.access import SignedIn, button
 from core.web.pages import attachment, list_page
-from fleet.backends.runner import example
+from fleet.backends.runner import example, runner
 from fleet.models import Backend
 from planner.dispatch.limits import cost_at, first_limit
 from planner.dispatch.records import known_of
@@ -48,7 +49,7 @@ def launch_page(request: SignedIn, pk: int) -> HttpResponse:
         "limit": first_limit(launch, launch.sent_at or now, order.grace_seconds) if order else None,
         "checks": checks_of(launch, now),
         "workers": known_of(launch),
-        "sent": sent and (sent.get("script") or json.dumps(sent, indent=2)),
+        "sent": sent and _without_runner(sent.get("script") or json.dumps(sent, indent=2)),
     }
     return render(request, "planner/launch.html", context)
 
@@ -71,7 +72,8 @@ def sending_page(request: SignedIn, pk: int) -> HttpResponse:
     backend = job.planned_pool and job.command and job.planned_pool.backend
     context = {"job": job, "kind": kind, "kinds": Backend.Kind.choices, "backend": backend}
     try:
-        context["sending"] = sending_for(job, kind, timezone.now())
+        context["sending"] = sending = sending_for(job, kind, timezone.now())
+        context["shown"] = _without_runner(sending.text)
     except Conflict as conflict:
         context["error"] = str(conflict)
     return render(request, "planner/sending.html", context)
@@ -91,3 +93,11 @@ def launch_file(request: SignedIn, pk: int, kind: str) -> HttpResponse:
 
 def example_job(request: SignedIn) -> HttpResponse:
     return attachment("example.py", Path(example.__file__).read_text())
+
+
+def runner_file(request: SignedIn) -> HttpResponse:
+    return attachment("runner.py", Path(runner.__file__).read_text())
+
+
+def _without_runner(text: str) -> str:
+    return re.sub(r"(b64decode\(\W{1,20})[A-Za-z0-9+/=]{2000,}", r"\1…the packed runner…", text)

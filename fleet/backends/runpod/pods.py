@@ -42,7 +42,7 @@ def pod_requests(order: Order, setup: Setup, gpu_id: str = "") -> list[dict[str,
     variables = runner_variables(order) | _secrets(order)
     variables["GPUPLAN_RUNPOD_URL"] = base_url()
     variables[ORDERED] = urlencode({"id": gpu_id, "name": product.name, "location": product.location})
-    variables["GPUPLAN_WORK"] = _scratch(order, setup)
+    variables["GPUPLAN_WORK"] = _scratch(setup)
     return [
         {"name": f"{order.key}-{rank}", **shared, "env": variables | {"GPUPLAN_RANK": str(rank)}}
         for rank in range(order.machines)
@@ -77,11 +77,9 @@ def _mounts(order: Order, setup: Setup) -> dict[str, Any]:
     return {}
 
 
-def _scratch(order: Order, setup: Setup) -> str:
+def _scratch(setup: Setup) -> str:
     """Stopping erases the container's disk, so what is to be kept lies on a volume."""
-    if not setup.volume:
-        return WORKSPACE
-    return f"{setup.folder.rstrip('/')}/.work" if order.keep_disks else "/var/tmp"
+    return f"{setup.folder.rstrip('/')}/.work" if setup.volume else WORKSPACE
 
 
 def _secrets(order: Order) -> dict[str, str]:

@@ -27,7 +27,7 @@ def now():
 
 @dataclass(frozen=True)
 class Program:
-    """`end` is what it does after `seconds`: succeed, fail, lie, unsaved, vanish, reclaimed or hang."""
+    """`end` is what it does after `seconds`: succeed, fail, lie, unsaved, vanish, reclaimed, hang or mute."""
 
     seconds: int = 300
     end: str = "succeed"
@@ -132,7 +132,9 @@ class Cloud:
 
     def live_on(self):
         for machine in (each for each in self.machines if each.state != Capacity.GONE):
-            if machine.goes_at and machine.goes_at <= now():
+            if machine.program.end == "mute" and machine.state == Capacity.STARTING:
+                machine.state = Capacity.RUNNING
+            elif machine.goes_at and machine.goes_at <= now():
                 machine.let_go, machine.goes_at = machine.let_go or machine.goes_at, None
                 machine.state = Capacity.STOPPED if machine.keeps_disks else Capacity.GONE
             elif machine.state == Capacity.STARTING and now() >= machine.created + self.boot_seconds:

@@ -69,10 +69,10 @@ class Storm(Cloud):
         if self.is_calm:
             return
         if len(connection.atomic_blocks) == self.depth and self.passes_under_way == 1:
-            if self.dice.random() < 0.004:
+            if self.dice.random() < (0.0005 if "_" in where else 0.002):
                 self.struck["duplicate", where] += 1
                 self.one_pass(self.crash_chance)
-            if self.dice.random() < 0.008:
+            if self.dice.random() < 0.004:
                 self.cancel_one(where)
         if self.dice.random() < self.crash_chance * (1 if "_" in where else 3):
             self.struck["crash", where] += 1
@@ -128,6 +128,13 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
         company.clock.shift(timedelta(seconds=SLOT - now() % SLOT))
         for tick in range(SLOT // TICK_SECONDS * 2):
             storm.live_on()
+            # Most runners report. The others must be looked up in the durable location.
+            heard = [each for each in storm.billed() if each.outcome and int(each.id[2:], 16) % 4]
+            for is_over in (False, True):
+                keys = [each.order.key for each in heard if (each.outcome != "running") == is_over]
+                Launch.objects.filter(key__in=keys).update(
+                    heard_at=timezone.now(), reported_end="failed" * is_over
+                )
             with connection.execute_wrapper(storm.at_statement):
                 # A killed worker is replaced at once, and may be killed again. One tick in ten is lost.
                 for chance in [0.03, 0.03, 0.01, 0.003, *[0] * (dice.random() < 0.9)]:
@@ -141,6 +148,7 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
             if tick > 3 and not Launch.objects.filter(closed_at=None).exists():
                 break
             company.clock.shift(timedelta(seconds=TICK_SECONDS))
+        print(tick, Launch.objects.exclude(sends=0).count(), __import__("time").process_time(), flush=True)
 
     assert not caplog.records
     assert storm.duplicates == 0

@@ -235,11 +235,11 @@ def test_it_checkpoints_and_stops_before_its_ceiling(company, cloud, hears_stop)
 
 
 def test_a_rate_that_rises_brings_the_stop_forward(company, cloud):
-    company.start(submit(company, cloud, Program(end="hang"), cost_ceiling=24))
+    company.start(submit(company, cloud, Program(end="hang"), hours=0.75, cost_ceiling=24))
     company.run_for(600, step=60)
     cloud.machines[0].usd *= 4
-    company.run_for(760)
-    assert not cloud.billed() and 16 < cost_at(Launch.objects.get(), timezone.now()) < 24
+    company.run_for(800)
+    assert not cloud.billed() and 18 < cost_at(Launch.objects.get(), timezone.now()) < 24
 
 
 def test_billing_by_the_hour_ends_it_before_the_next_hour_begins(company, cloud):
@@ -260,7 +260,7 @@ def test_its_longest_active_time_counts_all_runs(company, cloud):
 
 
 def test_an_overrun_is_recorded_when_the_provider_cannot_be_reached(company, cloud):
-    launch = company.start(submit(company, cloud, Program(end="hang"), hours=0.25, cost_ceiling=7))
+    launch = company.start(submit(company, cloud, Program(end="hang"), hours=0.2, cost_ceiling=7))
     company.run_for(60)
     cloud.is_down = True
     company.run_for(1740, step=60)

@@ -35,6 +35,8 @@ def roots(company):
         ("output_location", "/etc", "not under a storage root"),
         ("output_location", "/database", "not under a storage root"),
         ("input_location", "/data/vision/x", "not under a storage root"),
+        ("output_location", "/data/.gpuplan/x", "other teams"),
+        ("input_location", "/data", "other teams"),
         ("checkpoint_location", "/data/../etc", "cannot contain"),
         ("input_location", "https://example.org/x", "absolute folder"),
         ("environment", {"HF_TOKEN": "hf_123"}, "looks like a secret"),
