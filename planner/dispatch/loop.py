@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from django.db.models import prefetch_related_objects
+
 from core.slots import instant, slot_of
 from fleet.backends import interface
 from fleet.backends.interface import Worker
@@ -109,6 +111,7 @@ class _Visit:
 
     def send(self) -> None:
         sender, until = Sender(self.client, self.clock), self.clock() + TIME_FOR_CALLS
+        prefetch_related_objects(self.to_send, "job__team", "run__pool__site", "run__pool__gpu_type")
         for launch in self.to_send:
             if self.clock() < until:
                 with _contained(f"Sending {launch}"):

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from core.errors import Conflict
@@ -15,8 +16,8 @@ from fleet.backends import interface
 from fleet.backends.interface import NeedsAdmin, NoCapacity, Order, Product, Refusal, Worker
 from fleet.backends.views import BackendError
 from fleet.charges import DISK_KINDS, Stay, charges_for
-from fleet.models import Quote
-from fleet.pricing import Tariff
+from fleet.models import Backend, Quote
+from fleet.pricing import Offer, Tariff
 from planner.dispatch import prices
 from planner.dispatch.limits import cost_at, first_limit
 from planner.dispatch.orders import is_spot, order_for
@@ -41,7 +42,7 @@ class Sender:
 
     client: interface.Backend
     clock: Callable[[], datetime]
-    _prices: dict[Product, Decimal | None] = field(default_factory=dict)
+    _offers: dict[tuple[Product, int], tuple[Offer, Decimal] | None] = field(default_factory=dict)
 
     def send(self, launch: Launch) -> None:
         """Also once more, for a request that is known to have made nothing."""
@@ -95,7 +96,7 @@ class Sender:
             used = sum(instant(each.released_at or now) - instant(each.held_at or now) for each in earlier)
             values["seconds_allowed"] = max(0, round(job.max_active_hours * HOUR) - used)
         if tariff := Tariff.from_json(run.tariff):
-            order, terms = self._priced(launch, order, tariff, rules)
+            order, terms = self._priced(launch, order, tariff, rules, earlier)
             values |= terms
         trial = copy(launch)
         vars(trial).update(values)
@@ -113,19 +114,18 @@ class Sender:
         return values | {"frozen_order": order.to_json()}
 
     def _priced(
-        self, launch: Launch, order: Order, tariff: Tariff, rules: LaunchRules
+        self, launch: Launch, order: Order, tariff: Tariff, rules: LaunchRules, earlier: Sequence[Launch]
     ) -> tuple[Order, dict[str, Any]]:
-        job, now, gpus = launch.job, self.clock(), order.machines * order.product.gpus
+        job, gpus = launch.job, order.machines * order.product.gpus
         planned = max(offer.price_per_gpu_hour for offer in tariff.offers)
         most = planned * (100 + rules.price_tolerance_percent) / 100
-        ahead = total(job.runs.filter(state__in=OPEN_RUN_STATES).values_list("cost", flat=True))
-        if job.approved_rent and ahead:
+        costs = job.runs.filter(state__in=OPEN_RUN_STATES).values_list("cost", flat=True)
+        if job.approved_rent and (ahead := total(costs)):
             most = min(most, planned * max(1, job.approved_rent / ahead))
         price, dollar = planned, None
-        if not tariff.offers[0].is_prepaid and (usd := self._price(order.product)) is not None:
-            offer = prices.refreshed(tariff.offers[0], usd / order.product.gpus, launch.backend, now)
-            tariff, price, dollar = Tariff((offer,)), offer.price_per_gpu_hour, prices.dollar_at(now)
-        currency = Installation.load().currency
+        if fresh := self._refreshed(tariff.offers[0], order.product, launch.backend):
+            tariff, price, dollar = Tariff(fresh[:1]), fresh[0].price_per_gpu_hour, fresh[1]
+        currency = self.currency
         if price > most:
             was, has_become = (format_rate(round(each, 4), currency) for each in (planned, price))
             raise _NotSent(Ending.PRICE, f"A GPU hour costs {has_become}; it was planned at {was}.")
@@ -136,7 +136,7 @@ class Sender:
             "disk_rate": disks,
         }
         if job.cost_ceiling is not None:
-            values["allowance"] = allowance = max(ZERO, job.cost_ceiling - _spent_before(launch))
+            values["allowance"] = allowance = max(ZERO, job.cost_ceiling - _spent_before(launch, earlier))
             hours = Decimal(tariff.billed_until(0, max(1, order.expected_seconds))) / HOUR
             affordable = (allowance / hours - disks) / gpus
             if round(price, 6) > round(affordable, 6):
@@ -148,10 +148,20 @@ class Sender:
             values |= {"usd_rate": dollar, "most_usd": round(most * order.product.gpus / dollar, 6)}
         return order, values
 
-    def _price(self, product: Product) -> Decimal | None:
-        if product not in self._prices:
-            self._prices[product] = self.client.price(product)
-        return self._prices[product]
+    def _refreshed(self, offer: Offer, product: Product, backend: Backend) -> tuple[Offer, Decimal] | None:
+        """With what a dollar is worth. Launches that leave together share one question."""
+        if (key := (product, offer.quote_id)) not in self._offers:
+            usd, now = None if offer.is_prepaid else self.client.price(product), self.clock()
+            self._offers[key] = (
+                None
+                if usd is None
+                else (prices.refreshed(offer, usd / product.gpus, backend, now), prices.dollar_at(now))
+            )
+        return self._offers[key]
+
+    @cached_property
+    def currency(self) -> str:
+        return Installation.load().currency
 
 
 def _ending_of(refusal: Exception) -> Ending:
@@ -160,12 +170,10 @@ def _ending_of(refusal: Exception) -> Ending:
     return Ending.NO_CAPACITY if isinstance(refusal, NoCapacity) else Ending.REJECTED
 
 
-def _spent_before(launch: Launch) -> Decimal:
+def _spent_before(launch: Launch, earlier: Sequence[Launch]) -> Decimal:
     """All the job's copying, and the rent of its runs that are over."""
     runs = list(launch.job.runs.all())
-    really = {
-        each.run_id: cost_at(each, launch.created_at) for each in launch.job.launches.exclude(closed_at=None)
-    }
+    really = {each.run_id: cost_at(each, launch.created_at) for each in earlier}
     rent = (really.get(run.pk, run.cost - run.copy_cost) for run in runs if not run.is_open)
     return total(rent) + total(run.copy_cost for run in runs)
 

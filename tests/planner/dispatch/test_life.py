@@ -338,7 +338,7 @@ def test_a_planned_pause_checkpoints_releases_and_resumes(company, cloud):
         cloud,
         Program(end="hang"),
         Program(),
-        hours=2,
+        hours=1.75,
         checkpointable=True,
         window=window,
         urgent=False,
