@@ -1,9 +1,10 @@
 """Judges a plan against its scenario. Shares no code with the search."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
+from planner.engine.entitlement import TeamShare, overdue_starts, team_shares
 from planner.engine.fields import ScenarioError
 from planner.engine.plan import Placement
 from planner.engine.rules import (
@@ -17,7 +18,7 @@ from planner.engine.rules import (
     shape,
     why_not,
 )
-from planner.engine.scenario import Job, Pinned, Pool, Runs, Scenario
+from planner.engine.scenario import Job, PeriodBudget, Pinned, Pool, Runs, Scenario
 
 # Lateness is compared tier by tier: priority 1, urgent jobs and planners' pins, priority 2, priority 3.
 NUM_TIERS = 4
@@ -26,12 +27,16 @@ URGENT_TIER = 1
 
 @dataclass(frozen=True)
 class Violation:
-    """A broken rule. An overbooked pool has no `job`; an overspent budget has neither `job` nor `pool`."""
+    """A broken rule. An overbooked pool has no `job`; an overspent budget has neither `job` nor `pool`.
+
+    `team` is set only for a team's budget.
+    """
 
     subject: str
     problem: str
     job: str | None = None
     pool: str | None = None
+    team: str | None = None
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.problem}"
@@ -45,6 +50,8 @@ class Score:
     `tiers` holds (missed, late slots) for each tier, and also counts `due` and `start_at`.
     `late_jobs` maps each job that misses its `deadline` or `due` to the slots by which it does.
     `steering_cost` is what the search minds beyond `cost`: moves, idle parts of instances, rent of tails.
+    `shares` has an entry for each team with a share. `first_in_line` and `overdue` map the jobs that are
+    out of patience to their starts; the former go before the shares, and the latter after them.
     """
 
     violations: tuple[Violation, ...]
@@ -59,15 +66,25 @@ class Score:
     steering_cost: float
     moved_jobs: int
     own_busy: float | None
+    shares: Mapping[str, TeamShare] = field(default_factory=dict)
+    first_in_line: Mapping[str, int] = field(default_factory=dict)
+    overdue: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def cost(self) -> float:
         return self.rent_on_demand + self.rent_spot + self.copying + self.undone_value
 
     @property
+    def precedence(self) -> tuple[float, ...]:
+        """The levels that come before money: lateness, then fairness. Lower is better."""
+        short = [round(sum(share.short for share in self.shares.values()), 6)] if self.shares else []
+        lateness = (figure for tier in self.tiers for figure in tier)
+        return (*lateness, *self.first_in_line.values(), *short, *self.overdue.values())
+
+    @property
     def rank(self) -> tuple[float, ...]:
         """Sort key: of two plans without violations, the better comes first."""
-        return (*(figure for tier in self.tiers for figure in tier), round(self.cost + self.steering_cost, 6))
+        return (*self.precedence, round(self.cost + self.steering_cost, 6))
 
 
 class _Stay:
@@ -150,6 +167,7 @@ def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
     """Score a plan and list every hard rule that it breaks."""
     violations: list[Violation] = []
     stays = _well_formed_stays(scenario, placements, violations)
+    finishes = {job_id: stay.end for job_id, stay in stays.items() if not stay.slots_left}
     for job in scenario.jobs:
         stay = stays.get(job.id)
         if job.pinned:
@@ -157,6 +175,11 @@ def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
                 violations.append(_of_job(job.id, job.pinned.pool, "has started, and must stay where it is"))
         elif stay:
             violations.extend(_of_job(job.id, stay.pool.id, fault) for fault in stay.faults())
+            violations.extend(
+                _of_job(job.id, stay.pool.id, f"starts before job {other} has completed")
+                for other in job.after
+                if finishes.get(other, scenario.slots) > stay.start
+            )
     load = _load(scenario, stays.values())
     violations.extend(_overruns(scenario, list(stays.values()), load))
 
@@ -174,6 +197,8 @@ def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
     move_costs = list(_move_costs(scenario, stays))
     own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
     owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
+    placed = {job_id: Placement(job_id, stay.pool.id, stay.runs) for job_id, stay in stays.items()}
+    first_in_line, overdue = overdue_starts(scenario, placed)
     return Score(
         violations=tuple(violations),
         missed=tuple(map(len, late_by_priority)),
@@ -187,6 +212,9 @@ def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
         steering_cost=sum(move_costs, 0.0) + sum(stay.unbilled_rent for stay in stays.values()),
         moved_jobs=len(move_costs),
         own_busy=sum(sum(load[pool.id]) for pool in own_pools) / owned if owned else None,
+        shares=team_shares(scenario, placed, finishes),
+        first_in_line=first_in_line,
+        overdue=overdue,
     )
 
 
@@ -247,17 +275,31 @@ def _overruns(scenario: Scenario, stays: list[_Stay], load: dict[str, list[int]]
                     pool=pool.id,
                 )
                 break
-    budgets = (
-        [] if scenario.rent_budget is None else [("rent_budget", 0, scenario.slots, scenario.rent_budget)]
-    )
+    if scenario.rent_budget is not None:
+        yield from _overspent("rent_budget", stays, 0, PeriodBudget(scenario.slots, scenario.rent_budget))
+    yield from _overspent_periods("period_budgets", stays, scenario.period_budgets)
+    for index, team in enumerate(scenario.teams):
+        if team.budgets:
+            of_team = [stay for stay in stays if stay.job.team == team.id]
+            yield from _overspent_periods(f"teams[{index}].budgets", of_team, team.budgets, team.id)
+
+
+def _overspent_periods(
+    path: str, stays: list[_Stay], periods: Iterable[PeriodBudget], team: str | None = None
+) -> Iterator[Violation]:
     first = 0
-    for index, period in enumerate(scenario.period_budgets):
-        budgets.append((f"period_budgets[{index}].amount", first, period.end, period.amount))
+    for index, period in enumerate(periods):
+        yield from _overspent(f"{path}[{index}].amount", stays, first, period, team)
         first = period.end
-    for field, first, last, amount in budgets:
-        spent = sum(stay.spent_between(first, last) for stay in stays)
-        if spent > amount + TOLERANCE:
-            yield Violation(field, f"rent and copying come to {spent:,.2f}, over the budget of {amount:,.2f}")
+
+
+def _overspent(
+    path: str, stays: list[_Stay], first: int, budget: PeriodBudget, team: str | None = None
+) -> Iterator[Violation]:
+    spent = sum(stay.spent_between(first, budget.end) for stay in stays)
+    if spent > budget.amount + TOLERANCE:
+        problem = f"rent and copying come to {spent:,.2f}, over the budget of {budget.amount:,.2f}"
+        yield Violation(path, problem, team=team)
 
 
 def _lateness(scenario: Scenario, job: Job, stay: _Stay | None) -> int:

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -181,6 +182,7 @@ def _figures(scenario: Scenario, score: Score, result: Result | None) -> dict[st
         "missed": list(score.missed),
         "late_slots": list(score.late_slots),
         "own_busy": score.own_busy,
+        **({"shares": {team: asdict(share) for team, share in score.shares.items()}} if score.shares else {}),
         **{name: round(getattr(score, name), 2) for name in money},
         **{name: getattr(result, name) if result else None for name in search},
     }

@@ -17,7 +17,7 @@ from planner.engine.rules import (
     shape,
     why_not,
 )
-from planner.engine.scenario import Job, Pool, Runs, Scenario
+from planner.engine.scenario import Job, PeriodBudget, Pool, Runs, Scenario
 
 MAX_WAIT_MINUTES = 60
 UNLIMITED = 2**62
@@ -59,7 +59,7 @@ def _in_turn(scenario: Scenario, is_free: Callable[[Job, Pool], bool]) -> tuple[
     for job in scenario.jobs:
         if job.pinned:
             ledger.book(job, scenario.pool_by_id[job.pinned.pool], job.pinned.runs)
-    for job in sorted((job for job in scenario.jobs if not job.pinned), key=_turn):
+    for job in (job for job in scenario.in_order(_turn) if not job.pinned):
         if offer := _choose(ledger, job, (pool for pool in scenario.pools if is_free(job, pool))):
             ledger.book(job, offer.pool, ((offer.start, min(offer.finish, scenario.slots)),))
     return tuple(ledger.placements[job.id] for job in scenario.jobs if job.id in ledger.placements)
@@ -74,7 +74,7 @@ def _choose(ledger: "_Ledger", job: Job, home_pools: Iterable[Pool]) -> _Offer |
     home = min(ledger.offers(job, home_pools), key=lambda offer: offer.start, default=None)
     deadline = job.deadline if job.deadline is not None else job.due
     if home:
-        wait_minutes = (home.start - job.release) * scenario.slot_minutes
+        wait_minutes = (home.start - max(job.release, ledger.unblocked(job))) * scenario.slot_minutes
         if wait_minutes <= MAX_WAIT_MINUTES and (deadline is None or home.finish <= deadline):
             return home
     for purchase in ("spot", "on_demand"):
@@ -95,13 +95,24 @@ class _Ledger:
             for pool in scenario.pools
         }
         self.money_left: list[float] = []
-        self.budget_spans: list[tuple[int, int]] = []
-        for period in scenario.period_budgets:
-            self.budget_spans.append((self.budget_spans[-1][1] if self.budget_spans else 0, period.end))
-            self.money_left.append(period.amount)
+        self.budget_spans: list[tuple[int, int, str | None]] = []
+        self.finishes: dict[str, int] = {}
+        self._add_budgets(scenario.period_budgets, None)
         if scenario.rent_budget is not None:
-            self.budget_spans.append((0, scenario.slots))
-            self.money_left.append(scenario.rent_budget)
+            self._add_budgets([PeriodBudget(scenario.slots, scenario.rent_budget)], None)
+        for team in scenario.teams:
+            self._add_budgets(team.budgets, team.id)
+
+    def _add_budgets(self, periods: Iterable[PeriodBudget], team: str | None) -> None:
+        first = 0
+        for period in periods:
+            self.budget_spans.append((first, period.end, team))
+            self.money_left.append(period.amount)
+            first = period.end
+
+    def unblocked(self, job: Job) -> int:
+        """The slot by which the jobs that it waits for have completed, or the end of the horizon."""
+        return max((self.finishes.get(other, self.scenario.slots) for other in job.after), default=0)
 
     def offers(self, job: Job, pools: Iterable[Pool]) -> list[_Offer]:
         """The first free start on each pool that suits the job and that it can afford."""
@@ -110,14 +121,19 @@ class _Ledger:
     def book(self, job: Job, pool: Pool, runs: Runs) -> None:
         for start, end in runs:
             self.free[pool.id][start:end] -= shape(self.scenario, job, pool)[0]
-        for index, (first, last) in enumerate(self.budget_spans):
-            self.money_left[index] -= self._spend(job, pool, runs, first, last)
+        for index, (first, last, team) in enumerate(self.budget_spans):
+            if team in (None, job.team):
+                self.money_left[index] -= self._spend(job, pool, runs, first, last)
+        worked = sum(end - start for start, end in runs) - self.scenario.resume_slots * (len(runs) - 1)
+        if worked >= shape(self.scenario, job, pool)[1]:
+            self.finishes[job.id] = runs[-1][1]
         self.placements[job.id] = Placement(job.id, pool.id, runs)
 
     def _offer(self, job: Job, pool: Pool) -> _Offer | None:
         slots = self.scenario.slots
         gpus, length = shape(self.scenario, job, pool)
-        starts = np.arange(min(earliest_start(self.scenario, job, pool), slots), slots)
+        ready = max(earliest_start(self.scenario, job, pool), self.unblocked(job))
+        starts = np.arange(min(ready, slots), slots)
         if job.throughput is not None:
             starts = starts[starts == job.release]
         if job.start_at is not None:
@@ -138,8 +154,10 @@ class _Ledger:
         cost = committed + copy_cost(self.scenario, job, pool)
         if job.cost_ceiling is not None and cost > job.cost_ceiling:
             return None
-        for (first, last), left in zip(self.budget_spans, self.money_left, strict=True):
-            if self._spend(job, pool, ((start, end),), first, last) > max(left, 0.0):
+        for (first, last, team), left in zip(self.budget_spans, self.money_left, strict=True):
+            if team in (None, job.team) and self._spend(job, pool, ((start, end),), first, last) > max(
+                left, 0.0
+            ):
                 return None
         return _Offer(pool, start, start + length, cost)
 

@@ -1,7 +1,8 @@
 """Turns a scenario file into a validated Scenario."""
 
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar, cast
@@ -34,6 +35,7 @@ from planner.engine.scenario import (
     Runs,
     Scenario,
     Site,
+    Team,
 )
 
 T = TypeVar("T")
@@ -42,6 +44,7 @@ amount = number()
 count = whole()
 positive_count = whole(1)
 rate = number(1e-6, MAX_WHOLE)
+fraction = number(0, 1)
 
 
 def read_scenario(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Scenario:
@@ -63,7 +66,7 @@ def parse_scenario(data: object, limits: Limits) -> Scenario:
     pool_id = _reference(_unique_ids(pools, "pools"), "pool")
     job_fields = top.require("jobs", list_of(Fields, limits.jobs))
     jobs = tuple(_job(fields, slots, site_id, pool_id) for fields in job_fields)
-    _unique_ids(jobs, "jobs")
+    _require_order(jobs, _reference(_unique_ids(jobs, "jobs"), "job"))
     return Scenario(
         slots=slots,
         slot_minutes=top.require("slot_minutes", rate),
@@ -77,10 +80,12 @@ def parse_scenario(data: object, limits: Limits) -> Scenario:
         name=top.get("name", text, ""),
         start=top.get("start", text, ""),
         currency=top.get("currency", text, ""),
+        teams=_teams(top.get("teams", list_of(Fields, limits.jobs), ()), limits),
+        patience_hours=top.optional("patience_hours", amount),
     )
 
 
-def _unique_ids(items: Iterable[Site | Pool | Job], field: str) -> set[str]:
+def _unique_ids(items: Iterable[Site | Pool | Job | Team], field: str) -> set[str]:
     ids = set()
     for index, item in enumerate(items):
         if item.id in ids:
@@ -200,7 +205,38 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         cost_ceiling=fields.optional("cost_ceiling", amount),
         pinned=_pinned(pinned, slots, pool_id) if pinned else None,
         promised=_promise(promised) if promised else None,
+        after=fields.get("after", list_of(text), ()),
+        waited_hours=fields.optional("waited_hours", amount),
     )
+
+
+def _require_order(jobs: Sequence[Job], job_id: Parser[str]) -> None:
+    for index, job in enumerate(jobs):
+        list_of(job_id)(job.after, f"jobs[{index}].after")
+    try:
+        TopologicalSorter({job.id: job.after for job in jobs if job.after}).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        index = next(index for index, job in enumerate(jobs) if job.id == cycle[0])
+        names = " after ".join(map(shown, cycle[:6])) + (" ..." if len(cycle) > 6 else "")
+        raise ScenarioError(f"jobs[{index}].after", f"forms a cycle: {names}") from None
+
+
+def _teams(entries: Iterable[Fields], limits: Limits) -> tuple[Team, ...]:
+    teams, total = [], 0.0
+    for fields in entries:
+        team = Team(
+            id=fields.require("id", text),
+            budgets=_period_budgets(fields.get("budgets", list_of(Fields, limits.slots), ())),
+            share=fields.optional("share", fraction),
+            recent_use=fields.optional("recent_use", fraction),
+        )
+        total += team.share or 0
+        if total > 1 + 1e-6:
+            raise fields.error("share", f"brings the shares to {total:.7g}; they may add up to at most 1")
+        teams.append(team)
+    _unique_ids(teams, "teams")
+    return tuple(teams)
 
 
 def _windows(value: object, field: str) -> Runs:

@@ -1,10 +1,14 @@
 """A frozen planning problem. Time is in slots, work in reference GPU hours (see docs/formats.md)."""
 
-from dataclasses import dataclass
+import heapq
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 SCENARIO_FORMAT = "gpuplan-scenario/1"
+# How far ahead the teams' shares are guaranteed.
+GUARANTEE_HOURS = 24
 
 Purchase = Literal["own", "on_demand", "spot"]
 Runs = tuple[tuple[int, int], ...]
@@ -73,6 +77,16 @@ class PeriodBudget:
 
 
 @dataclass(frozen=True)
+class Team:
+    """`share` and `recent_use` are fractions of the own GPU hours."""
+
+    id: str
+    budgets: tuple[PeriodBudget, ...] = ()
+    share: float | None = None
+    recent_use: float | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """`max_pauses` is 0 without checkpoints, and `gpus` is 0 for a job that asks for a throughput."""
 
@@ -105,6 +119,8 @@ class Job:
     cost_ceiling: float | None = None
     pinned: Pinned | None = None
     promised: Promise | None = None
+    after: tuple[str, ...] = ()
+    waited_hours: float | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +137,8 @@ class Scenario:
     name: str = ""
     start: str = ""
     currency: str = ""
+    teams: tuple[Team, ...] = ()
+    patience_hours: float | None = None
 
     @staticmethod
     def from_dict(data: object, limits: Limits = DEFAULT_LIMITS) -> "Scenario":
@@ -144,3 +162,25 @@ class Scenario:
     @cached_property
     def job_by_id(self) -> dict[str, Job]:
         return {job.id: job for job in self.jobs}
+
+    def in_order(self, key: Callable[[Job], Any] = lambda job: 0) -> Iterator[Job]:
+        """The jobs sorted by `key`, except that each comes after those that it waits for."""
+        followers: dict[str, list[int]] = {job.id: [] for job in self.jobs}
+        for index, job in enumerate(self.jobs):
+            for other in job.after:
+                followers[other].append(index)
+        blockers = [len(job.after) for job in self.jobs]
+        ready = sorted((key(job), index) for index, job in enumerate(self.jobs) if not job.after)
+        while ready:
+            job = self.jobs[heapq.heappop(ready)[1]]
+            yield job
+            for index in followers[job.id]:
+                blockers[index] -= 1
+                if not blockers[index]:
+                    heapq.heappush(ready, (key(self.jobs[index]), index))
+
+
+def without_fairness(scenario: Scenario) -> Scenario:
+    """The same scenario with no shares and no patience. Budgets and `after` stay."""
+    teams = tuple(Team(team.id, team.budgets) for team in scenario.teams)
+    return replace(scenario, teams=teams, patience_hours=None)

@@ -1,0 +1,142 @@
+"""The checker's measures of fairness: what teams are entitled to, and which jobs have waited too long."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from planner.engine.plan import Placement
+from planner.engine.rules import TOLERANCE, earliest_start, shape, why_not
+from planner.engine.scenario import GUARANTEE_HOURS, Job, Pool, Scenario
+
+
+@dataclass(frozen=True)
+class TeamShare:
+    """A team's guarantee in one plan: `fraction` of the own GPUs, and the rest in own GPU hours.
+
+    `short` adds up slot by slot, so GPUs that come later do not make up for waiting.
+    """
+
+    fraction: float
+    entitled: float
+    given: float
+    short: float
+
+
+def team_shares(
+    scenario: Scenario, placed: Mapping[str, Placement], finishes: Mapping[str, int]
+) -> dict[str, TeamShare]:
+    """For each team with a share. `finishes` holds the end of each job that completes."""
+    fractions = _fractions(scenario)
+    if not fractions:
+        return {}
+    slots, own = scenario.slots, _own_pools(scenario)
+    held, started, waiting = ({team: [0] * (slots + 1) for team in fractions} for _ in range(3))
+    all_started = [0] * (slots + 1)
+    for job in scenario.jobs:
+        placement, runs = placed.get(job.id), []
+        if placement and (pool := scenario.pool_by_id[placement.pool]).purchase == "own":
+            runs, gpus = list(placement.runs), shape(scenario, job, pool)[0]
+            lines = [all_started] if job.pinned else []
+            if job.team in fractions:
+                lines += [held[job.team], started[job.team]] if job.pinned else [held[job.team]]
+            for line in lines:
+                for start, end in runs:
+                    _add(line, start, end, gpus)
+        if job.team in fractions:
+            for first, last in _ready_spans(scenario, job, own, finishes):
+                _add(waiting[job.team], first, last, job.gpus)
+                for start, end in runs:
+                    _add(waiting[job.team], max(start, first), min(end, last), -job.gpus)
+
+    window = range(scenario.now, min(slots, scenario.now + math.ceil(GUARANTEE_HOURS / scenario.slot_hours)))
+    owned = {slot: sum(pool.gpus[slot] or 0 for pool, _ in own) for slot in window}
+    taken, hours, shares = list(accumulate(all_started)), scenario.slot_hours, {}
+    for team, fraction in fractions.items():
+        has, keeps, wants = (list(accumulate(line[team])) for line in (held, started, waiting))
+        due = {
+            t: min(
+                math.floor(fraction * owned[t] + TOLERANCE), owned[t] - taken[t] + keeps[t], has[t] + wants[t]
+            )
+            for t in window
+        }
+        shares[team] = TeamShare(
+            fraction=fraction,
+            entitled=hours * sum(due.values()),
+            given=hours * sum(has[t] for t in window),
+            short=hours * sum(max(0, due[t] - has[t]) for t in window),
+        )
+    return shares
+
+
+def overdue_starts(
+    scenario: Scenario, placed: Mapping[str, Placement]
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The start of each job that is out of patience, longest wait first; `slots` if it does not start.
+
+    The first mapping holds those that go before the shares, and the second the others.
+    """
+    first: dict[str, int] = {}
+    others: dict[str, int] = {}
+    if (patience := scenario.patience_hours) is None:
+        return first, others
+    own = _own_pools(scenario)
+    served = {team.id for team in scenario.teams if team.share and (team.recent_use or 0) >= 2 * team.share}
+    largest: dict[str, int] = {}
+    for job in scenario.jobs:
+        if job.pinned:
+            largest[job.team] = max(largest.get(job.team, 0), job.gpus)
+    for job in sorted(scenario.jobs, key=lambda job: (-(job.waited_hours or 0), -job.gpus)):
+        out_of_patience = job.waited_hours is not None and job.waited_hours >= patience
+        if out_of_patience and job.deadline is None and job.due is None and _usable(job, own):
+            start = placed[job.id].runs[0][0] if job.id in placed else scenario.slots
+            if job.team in served or job.gpus <= largest.get(job.team, 0):
+                others[job.id] = start
+            else:
+                first[job.id] = start
+                served.add(job.team)
+    return first, others
+
+
+def _fractions(scenario: Scenario) -> dict[str, float]:
+    """Each share, less what its team has lately used above it, or plus what it has gone without."""
+    active = {job.team for job in scenario.jobs}
+    kept, missed = {}, {}
+    for team in scenario.teams:
+        if team.share:
+            excess = 0.0 if team.recent_use is None else team.recent_use - team.share
+            kept[team.id] = max(0.0, team.share - max(0.0, excess))
+            missed[team.id] = max(0.0, -excess) if team.id in active else 0.0
+    spare = max(0.0, 1 - sum(share for team, share in kept.items() if team in active))
+    made_up = min(1.0, spare / total) if (total := sum(missed.values())) else 0.0
+    return {team: kept[team] + made_up * missed[team] for team in kept}
+
+
+def _own_pools(scenario: Scenario) -> list[tuple[Pool, int]]:
+    """Each with the most GPUs that it ever has."""
+    return [(pool, max(gpus or 0 for gpus in pool.gpus)) for pool in scenario.pools if pool.purchase == "own"]
+
+
+def _usable(job: Job, own: list[tuple[Pool, int]]) -> list[Pool]:
+    """The own pools for which a job can be said to wait."""
+    if job.pinned or job.throughput is not None:
+        return []
+    return [pool for pool, size in own if job.gpus <= size and not why_not(job, pool)]
+
+
+def _ready_spans(
+    scenario: Scenario, job: Job, own: list[tuple[Pool, int]], finishes: Mapping[str, int]
+) -> list[tuple[int, int]]:
+    """When the job could hold own GPUs, and is not yet complete."""
+    slots = scenario.slots
+    first = min((earliest_start(scenario, job, pool) for pool in _usable(job, own)), default=slots)
+    first = max(first, job.start_at or 0, *(finishes.get(other, slots) for other in job.after))
+    last = finishes.get(job.id, slots)
+    spans = ((0, slots),) if job.only_in is None else job.only_in
+    return [(max(start, first), min(end, last)) for start, end in spans]
+
+
+def _add(steps: list[int], start: int, end: int, gpus: int) -> None:
+    if start < end:
+        steps[start] += gpus
+        steps[end] -= gpus
