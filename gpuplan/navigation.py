@@ -54,7 +54,16 @@ SECTIONS = [
             ("GPU types", "gpu-type-list", PLANNER),
         ],
     ),
-    Section("Efficiency", "bolt", [("Use", "efficiency", LEAD), ("Sharing", "shared-nodes-list", PLANNER)]),
+    Section(
+        "Efficiency",
+        "bolt",
+        [
+            ("Use", "efficiency", LEAD),
+            ("Sharing", "shared-nodes-list", PLANNER),
+            ("Idle costs", "idle-cost-list", PLANNER),
+            ("Metric sources", "metric-source-list", PLANNER),
+        ],
+    ),
     Section(
         "Prices",
         "coin",

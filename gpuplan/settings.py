@@ -41,6 +41,9 @@ DATA_UPLOAD_MAX_NUMBER_FIELDS = 5_000
 # Where the runner on an EC2 machine asks for its spot notice. gpuplan itself never does.
 METADATA_URL = env.str("GPUPLAN_METADATA_URL", default="http://169.254.169.254")
 SOLVER_THREADS = env.int("GPUPLAN_SOLVER_THREADS", default=2)
+METRIC_DAYS = env.int("GPUPLAN_METRIC_DAYS", default=90)
+IDLE_PERCENT = env.int("GPUPLAN_IDLE_PERCENT", default=5)
+IDLE_MINUTES = env.int("GPUPLAN_IDLE_MINUTES", default=30)
 
 INSTALLED_APPS = [
     "gpuplan",
@@ -204,6 +207,7 @@ CELERY_TASK_ROUTES = {
     "planner.tasks.refresh_prices": {"queue": "long"},
     "planner.tasks.answer_what_ifs": {"queue": "long"},
     "planner.tasks.play_replays": {"queue": "long"},
+    "planner.tasks.poll_metrics": {"queue": "long"},
     "core.tasks.read_uploads": {"queue": "long"},
     "billing.tasks.reconcile": {"queue": "long"},
 }
@@ -218,6 +222,7 @@ CELERY_BEAT_SCHEDULE = {
         "planner.tasks.answer_what_ifs": 15,
         "planner.tasks.play_replays": 15,
         "planner.tasks.poll_clusters": 30,
+        "planner.tasks.poll_metrics": 60,
         "core.tasks.deliver": 15,
         "core.tasks.read_uploads": 15,
         "billing.tasks.reconcile": 30,

@@ -10,5 +10,6 @@ class PlannerConfig(AppConfig):
         import_module("planner.receivers")
         from core.intake.importers import register
         from planner.importers import JobImporter
+        from planner.usage.importer import MetricImporter
 
-        register(JobImporter)
+        register(JobImporter, MetricImporter)

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from planner.dispatch import loop, prices
 from planner.services import clock, observing, replanning, replays, what_ifs
+from planner.usage import idling, polling, recording
 
 
 @shared_task
@@ -43,3 +44,10 @@ def dispatch() -> None:
 @shared_task
 def refresh_prices() -> None:
     prices.refresh_all(timezone.now)
+
+
+@shared_task
+def poll_metrics() -> None:
+    polling.poll_sources(timezone.now)
+    idling.watch_rented(now=timezone.now())
+    recording.forget_old(now=timezone.now())

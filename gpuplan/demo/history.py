@@ -64,10 +64,7 @@ def _job(past: PastJob) -> Job:
         team=past.team,
         kind=past.kind,
         gpus=past.gpus,
-        gpu_type=past.pool.gpu_type,
-        hours=round(hours, 2),
         work=hours * past.gpus * (past.pool.gpu_type.speed or 1),
-        min_memory_gb=0,
         platform="any",
         submitted_at=to_datetime(start - past.waited_seconds),
         state=JobState.COMPLETED,
@@ -75,7 +72,7 @@ def _job(past: PastJob) -> Job:
         planned_start=to_datetime(start),
         planned_finish=to_datetime(end),
         planned_pool=past.pool,
-        **past.fields,
+        **{"gpu_type": past.pool.gpu_type, "hours": round(hours, 2), "min_memory_gb": 0} | past.fields,
     )
 
 

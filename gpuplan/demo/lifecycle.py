@@ -12,6 +12,7 @@ from core.models import User
 from core.models.installation import machine_time_zone
 from gpuplan import home
 from gpuplan.database import require_current
+from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.past_month import add_past_month
 from gpuplan.demo.reference_day import lay_out_reference_day
 
@@ -30,6 +31,7 @@ def prepare_demo(*, now: datetime) -> None:
         require_current()
     lay_out_reference_day(now=now, zone=zone)
     add_past_month(now=now)
+    add_measured_use(now=now)
     marker.write_text(today)
 
 

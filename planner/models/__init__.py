@@ -6,14 +6,18 @@ from planner.models.replays import Replay
 from planner.models.rules import PlanningRules
 from planner.models.runs import Run, RunEvent
 from planner.models.sightings import Sighting
+from planner.models.usage import IdleCost, Meter, MetricSource, UseDay
 from planner.models.what_ifs import WhatIf
 
 __all__ = [
     "Alarm",
     "Clock",
+    "IdleCost",
     "Job",
     "Launch",
     "LaunchRules",
+    "Meter",
+    "MetricSource",
     "Plan",
     "PlanningRules",
     "Rental",
@@ -23,5 +27,6 @@ __all__ = [
     "RunEvent",
     "Sighting",
     "Solve",
+    "UseDay",
     "WhatIf",
 ]

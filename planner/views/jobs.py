@@ -27,6 +27,8 @@ from planner.services import jobs, runs, steering
 from planner.services.job_rules import Places, facts_of
 from planner.states import STARTED_JOB_STATES, JobState
 from planner.tables import JobTable
+from planner.usage.sizing import advice_on
+from planner.usage.tallies import use_of_job
 
 SHOW = {
     "open": IS_OPEN,
@@ -94,6 +96,8 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "is_launched": job.command and job.planned_pool and job.planned_pool.backend_id,
         "sighting": job.sightings.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
+        "use": use_of_job(job, timezone.now()),
+        "advice": advice_on(job, timezone.now()),
         "report_form": ReportForm(
             initial={
                 "event": "progress" if job.state == JobState.RUNNING else "started",
@@ -196,6 +200,13 @@ def _copied(request: SignedIn) -> dict[str, Any]:
         return {}
     job = _job(request, int(source))
     values = model_to_dict(job.group or job, exclude=["id"])
+    if (
+        request.method == "GET"
+        and "right-sized" in request.GET
+        and (advice := advice_on(job, timezone.now()))
+    ):
+        values |= advice.changes | {"scheduler_id": ""}
+        messages.info(request, f"Right-sized. {' '.join(advice.findings)}")
     return values | {
         name: None for name in ("deadline", "not_before") if values[name] and values[name] < timezone.now()
     }

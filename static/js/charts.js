@@ -5,7 +5,7 @@ import { schedule } from "./schedule.js";
 
 const PURCHASES = { own: "Own", on_demand: "On demand", spot: "Spot" };
 
-function timeline(element, { axis: time, load, capacity }) {
+function timeline(element, { axis: time, load, capacity, use }) {
   const x = time.slots.map((_, slot) => slot / 4);
   const closed = (values) => [...values, values.at(-1)];
   let below = capacity.map(() => 0);
@@ -15,11 +15,18 @@ function timeline(element, { axis: time, load, capacity }) {
     return { x, y: closed(below), mode: "lines", line: { shape: "hv", width: 0 }, fill, fillcolor: colour(`buy-${purchase}`), hoverinfo: "skip" };
   });
   const gpus = (values, slot) => Math.round(values[slot]).toLocaleString("en");
+  const real = (slot) => ((use?.used[slot] ?? null) === null ? "not measured" : `${use.used[slot].toLocaleString("en", { maximumFractionDigits: 1 })} of ${use.measured[slot].toLocaleString("en", { maximumFractionDigits: 1 })} measured`);
   const hovertext = capacity.map((_, slot) =>
-    [`<b>${time.slots[slot]}</b>`, ...Object.entries(PURCHASES).map(([key, label]) => `${label}: ${gpus(load[key], slot)}`), `Own capacity: ${gpus(capacity, slot)}`].join("<br>"),
+    [`<b>${time.slots[slot]}</b>`, ...Object.entries(PURCHASES).map(([key, label]) => `${label}: ${gpus(load[key], slot)}`), `Own capacity: ${gpus(capacity, slot)}`, `Really used: ${real(slot)}`].join("<br>"),
   );
   const line = { shape: "hv", dash: "dash", width: 1.5, color: colour("chart-ink") };
-  plot(element, [...areas, { x, y: closed(capacity), mode: "lines", line, hovertext: closed(hovertext), hoverinfo: "text" }], {
+  // Both ends of each slot, so that a lone one shows and a gap stays a gap.
+  const steps = (values, dash) => ({
+    x: values.flatMap((_, slot) => [slot / 4, (slot + 1) / 4]), y: values.flatMap((value) => [value, value]),
+    mode: "lines", line: { dash, width: 2, color: colour("chart-ink") }, hoverinfo: "skip",
+  });
+  const measured = use ? [steps(use.measured, "dot"), steps(use.used, "solid")] : [];
+  plot(element, [...areas, ...measured, { x, y: closed(capacity), mode: "lines", line, hovertext: closed(hovertext), hoverinfo: "text" }], {
     height: 240,
     margin: TIME_MARGIN,
     hovermode: "x",

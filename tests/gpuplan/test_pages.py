@@ -38,6 +38,7 @@ PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
 # The least role for reading and for writing. The first pattern that matches decides.
 ACCESS = [
     (r"/efficiency/(sharing|costs)|/api/v1/(shared-nodes|sharing|idle-costs)", "planner", "planner"),
+    (r"/efficiency/speeds|/api/v1/speed-corrections", "planner", "planner"),
     (r"/efficiency/sources/(add|1)/", "admin", "admin"),
     (r"/efficiency/sources|/api/v1/metric-sources", "planner", "admin"),
     (

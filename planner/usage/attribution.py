@@ -1,0 +1,165 @@
+"""Whose a reading is. Where that is in doubt, it is no run's."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from core.slots import FOREVER, Instant, instant, to_datetime
+from fleet.metrics.readings import TICK, Labels
+from fleet.models import Node
+from planner.models import Launch, Rental, Sighting
+from planner.selectors.estimates import runs_between
+
+# Kubernetes names a Job's pod after it, with its index if it has one, and five random characters.
+POD_ENDINGS = (re.compile(r"-[a-z0-9]{5}$"), re.compile(r"-\d+-[a-z0-9]{5}$"))
+
+
+class Owner(NamedTuple):
+    """At most one is set."""
+
+    run_id: int | None = None
+    rental_id: int | None = None
+    pool_id: int | None = None
+
+
+class Claim(NamedTuple):
+    owner: Owner
+    basis: str
+    part: float = 1  # Of the tick.
+    gpus: float | None = None  # What the run's slice counts as, if it has one.
+
+
+@dataclass(frozen=True, eq=False)
+class _Stay:
+    """A run, or a rental."""
+
+    id: int
+    start: Instant
+    end: Instant
+    pool_id: int = 0
+    site_id: int = 0
+    share: float = 1
+    slice: str = ""
+
+    def part_of(self, tick: int) -> float:
+        return max(0, min(self.end, (tick + 1) * TICK) - max(self.start, tick * TICK)) / TICK
+
+
+class _Host(NamedTuple):
+    id: int
+    gpus: int
+    pool_id: int
+
+
+class Owners:
+    """For readings from `start` to `end`, all from one site if that is given."""
+
+    def __init__(self, start: Instant, end: Instant, site_id: int | None = None) -> None:
+        self.site_id = site_id
+        self.by_key, self.by_launch = defaultdict[str, set[_Stay]](set), dict[str, _Stay]()
+        self.on_node = defaultdict[int, dict[_Stay, int]](dict)
+        self.on_rental = defaultdict[int, set[_Stay]](set)
+        self.hosts, self.rentals = defaultdict[str, set[_Host]](set), defaultdict[str, set[_Stay]](set)
+        self._load_hosts(start)
+        self._load_rentals(start, end, self._load_runs(start, end))
+        self.leads: dict[Labels, tuple[_Host | None, set[_Stay], set[_Stay]]] = {}
+
+    def claim(self, users: Sequence[Labels], tick: int) -> Claim:
+        """`users` are the labels that one GPU had during the tick."""
+        named = [labels for labels in users if labels.pod or labels.hpc_job] or users
+        claims = [self._claim(labels, tick) for labels in named]
+        if all(claim.owner == claims[0].owner for claim in claims):
+            return claims[0]
+        return self._outside_runs(named[0], tick)
+
+    def _claim(self, labels: Labels, tick: int) -> Claim:
+        host, named, rentals = self._leads(labels)
+        holders = self.on_node[host.id] if host else {}
+        rented = (run for rental in rentals if rental.part_of(tick) for run in self.on_rental[rental.id])
+        for basis, stays in (
+            ("pod" if labels.pod else "Slurm job", named),
+            ("machine", rented),
+            ("node", holders),
+        ):
+            if not (runs := [run for run in stays if run.part_of(tick)]):
+                continue
+            # Which of a node's GPUs a run has is known only if it has them all.
+            is_in_doubt = len(runs) > 1 or (basis == "node" and host and holders[runs[0]] < host.gpus)
+            # On a time-sliced GPU, DCGM reports the use of all its tenants together.
+            run = runs[0]
+            if is_in_doubt or (run.slice and (run.slice != labels.profile or basis == "node")):
+                break
+            return Claim(Owner(run_id=run.id), basis, run.part_of(tick), run.share if run.slice else None)
+        return self._outside_runs(labels, tick)
+
+    def _outside_runs(self, labels: Labels, tick: int) -> Claim:
+        host, _, rentals = self._leads(labels)
+        if len(held := [rental for rental in rentals if rental.part_of(tick)]) == 1:
+            return Claim(Owner(rental_id=held[0].id), "machine", held[0].part_of(tick))
+        return Claim(Owner(pool_id=host.pool_id), "node") if host else Claim(Owner(), "")
+
+    def _leads(self, labels: Labels) -> tuple[_Host | None, set[_Stay], set[_Stay]]:
+        """Its node, the runs that its job's name points to, and the rentals of its machine's name."""
+        if labels not in self.leads:
+            names = [name.lower() for name in (labels.machine, labels.host) if name]
+            names += [name.partition(".")[0] for name in names]
+            hosts = next(filter(None, map(self.hosts.get, names)), set())
+            host = next(iter(hosts)) if len(hosts) == 1 else None
+            rentals = next(filter(None, map(self.rentals.get, names)), set())
+            self.leads[labels] = host, set(self._named(labels, host)), rentals
+        return self.leads[labels]
+
+    def _named(self, labels: Labels, host: _Host | None) -> Iterable[_Stay]:
+        jobs = [ending.sub("", labels.pod) for ending in POD_ENDINGS if ending.search(labels.pod)]
+        if launched := [self.by_launch[name] for name in jobs if name in self.by_launch]:
+            return launched
+        keys = [f"{labels.namespace}/{name}" for name in (*jobs, f"pod/{labels.pod}") if labels.pod]
+        # Every Slurm cluster counts from 1, so an id alone says nothing.
+        keys += [labels.hpc_job] if labels.hpc_job and (host or self.site_id) else []
+        runs = (run for key in keys for run in self.by_key.get(key, ()))
+        if host:
+            return (run for run in runs if run.pool_id == host.pool_id)
+        return (run for run in runs if self.site_id in (None, run.site_id))
+
+    def _load_hosts(self, start: Instant) -> None:
+        nodes = Node.objects.exclude(rack__retired_at__lt=to_datetime(start))
+        nodes = nodes.filter(rack__pool__site=self.site_id) if self.site_id else nodes
+        for pk, name, gpus, pool_id in nodes.values_list("pk", "name", "num_gpus", "rack__pool"):
+            for known_as in (name, name.partition(".")[0]) if name[:1].isalpha() else (name,):
+                self.hosts[known_as.lower()].add(_Host(pk, gpus, pool_id))
+
+    def _load_runs(self, start: Instant, end: Instant) -> dict[int, _Stay]:
+        runs = runs_between(to_datetime(start), to_datetime(end)).order_by()
+        stays, by_job = dict[int, _Stay](), defaultdict[int, set[_Stay]](set)
+        columns = ("pk", "starts_at", "ends_at", "pool", "pool__site", "gpu_share", "slice", "nodes", "job")
+        for pk, since, until, pool, site, share, kind, nodes, job, key in runs.values_list(
+            *columns, "job__scheduler_id"
+        ):
+            stay = stays[pk] = _Stay(pk, instant(since), instant(until), pool, site, share, kind)
+            by_job[job].add(stay)
+            self.by_key[key].add(stay)
+            for node_id, gpus in nodes:
+                self.on_node[node_id][stay] = gpus
+        for job, key in Sighting.objects.filter(job__in=runs.values("job")).values_list("job", "key"):
+            self.by_key[key.partition(" (pool ")[0]] |= by_job[job]
+        for pk, key, workers in Launch.objects.filter(run__in=runs).values_list("run", "key", "workers"):
+            if pk in stays:
+                self.by_launch[key] = stays[pk]
+                for worker in workers:
+                    self.by_key[worker["id"]].add(stays[pk])
+        return stays
+
+    def _load_rentals(self, start: Instant, end: Instant, runs: dict[int, _Stay]) -> None:
+        is_held = Q(released_at=None) | Q(released_at__gt=to_datetime(start))
+        rentals = Rental.objects.filter(is_held, started_at__lt=to_datetime(end))
+        for pk, name, since, until in rentals.values_list("pk", "resource_id", "started_at", "released_at"):
+            stay = _Stay(pk, instant(since), instant(until) if until else FOREVER)
+            for known_as in (name, name.rpartition("/")[2]):  # A bill may give a path that ends in the id.
+                self.rentals[known_as.lower()].add(stay)
+        for rental_id, run_id in rentals.values_list("pk", "runs"):
+            if run_id in runs:
+                self.on_rental[rental_id].add(runs[run_id])

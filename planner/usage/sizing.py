@@ -1,0 +1,186 @@
+"""What a finished job should ask for next time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.urls import reverse
+
+from core.models import User
+from core.money import format_money, to_cents
+from core.slots import HOUR, SLOT
+from core.text import count, duration
+from fleet.models import GpuType
+from fleet.sharing.mig import profiles_for, smallest_profile
+from planner.models import Job, Run
+from planner.selectors.estimates import HAS_RUN
+from planner.selectors.jobs import visible_jobs
+from planner.states import JobState, Kind, Trust
+from planner.usage.prices import Prices
+from planner.usage.tallies import RunUse, Tally, uses_of
+
+HEADROOM = 1.1
+# With less of a job measured, its peak may have been missed.
+LEAST_COVERAGE = 0.8
+# An estimate that is off by less than this share is as good as estimates get.
+TOLERANCE = 0.25
+MOST_JOBS = 1000
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    changes: dict[str, Any]
+    saved_gpu_hours: float = 0
+    saving: Decimal | None = None
+
+
+@dataclass(frozen=True)
+class Advice:
+    """`changes` are fields of the next submission. Savings are for one like it."""
+
+    job: Job
+    findings: list[str]
+    changes: dict[str, Any]
+    saved_gpu_hours: float
+    saving: Decimal | None
+
+    @property
+    def submit_url(self) -> str:
+        return f"{reverse('job-add')}?like={self.job.pk}&right-sized=1"
+
+
+def recent_advice(user: User, since: datetime, now: datetime) -> list[Advice]:
+    """For the latest job of each name, unless one of that name is on its way."""
+    jobs = visible_jobs(user).filter(group=None).exclude(kind=Kind.INFERENCE)
+    recent = jobs.filter(Q(closed_at=None) | Q(closed_at__gte=since)).exclude(state=JobState.CANCELLED)
+    rows = recent.order_by("submitted_at", "pk").values_list("pk", "team", "name", "state")
+    latest = {(team, name): (pk, state) for pk, team, name, state in rows}
+    done = sorted(pk for pk, state in latest.values() if state == JobState.COMPLETED)[-MOST_JOBS:]
+    found = advice_for(list(jobs.filter(pk__in=done)), now)
+    return sorted(found, key=lambda each: (-(each.saving or 0), -each.saved_gpu_hours, -each.job.pk))
+
+
+def advice_on(job: Job, now: datetime) -> Advice | None:
+    """A part of a sweep is submitted again with all of it, so the advice is the sweep's."""
+    return next(advice_for([job.group or job], now), None)
+
+
+def advice_for(jobs: Sequence[Job], now: datetime) -> Iterator[Advice]:
+    jobs = [job for job in jobs if job.state == JobState.COMPLETED and job.kind != Kind.INFERENCE]
+    if not jobs:
+        return
+    runs = Run.objects.filter(Q(job__in=jobs) | Q(job__group__in=jobs))
+    prices, types = Prices(), GpuType.objects.in_bulk()
+    uses, stays = defaultdict[int, list[RunUse]](list), confirmed_stays(runs)
+    for use in uses_of(runs, prices, 0, now):
+        uses[use.run.job__group or use.run.job].append(use)
+    for job in jobs:
+        # Without a type, the size is for an A100, whose speed is 1.
+        speed = (job.gpu_type and job.gpu_type.speed) or 1
+        parts = {use.run.job for use in uses[job.pk]}
+        timing = _timing(job, speed, [stays[part] for part in parts if part in stays])
+        size = _size(job, uses[job.pk], types, prices.currency)
+        if not (findings := list(filter(None, (size, timing)))):
+            continue
+        changes = {name: value for finding in findings for name, value in finding.changes.items()}
+        if (gpu_type := changes.get("gpu_type")) and gpu_type.speed:
+            changes["hours"] = max(
+                0.01, round(float(changes.get("hours") or job.hours or 0) * speed / gpu_type.speed, 2)
+            )
+        saved = (size.saved_gpu_hours, size.saving) if size else (0, None)
+        yield Advice(job, [finding.text for finding in findings], changes, *saved)
+
+
+def confirmed_stays(runs: QuerySet[Run]) -> dict[int, list[Any]]:
+    """By job, the runs of those that were seen through: an assumed run only repeats the estimate."""
+    columns = ["job", "trust", "end_confirmed", "completes", "starts_at", "ends_at", "resume_seconds"]
+    columns += ["num_gpus", "speed", "slice", "work_lost", "pool__gpu_type"]
+    by_job = defaultdict[int, list[Any]](list)
+    run: Any
+    for run in runs.filter(HAS_RUN, job__state=JobState.COMPLETED).values_list(*columns, named=True):
+        by_job[run.job].append(run)
+    return {
+        job: own
+        for job, own in by_job.items()
+        if all(run.trust == Trust.CONFIRMED and run.end_confirmed for run in own)
+        and any(run.completes for run in own)
+    }
+
+
+def working_hours(run: Any) -> float:
+    """Without restarting, and without what was lost."""
+    hours = ((run.ends_at - run.starts_at).total_seconds() - run.resume_seconds) / HOUR
+    return float(max(0, hours - run.work_lost / (run.num_gpus * run.speed)))
+
+
+def _timing(job: Job, speed: float, parts: list[list[Any]]) -> Finding | None:
+    """A sweep is judged by its longest part."""
+    if job.is_foreign or not (parts and job.hours and job.gpus):
+        return None
+    work = max(sum(working_hours(run) * run.num_gpus * run.speed for run in runs) for runs in parts)
+    hours = work / job.gpus / speed
+    if abs(hours - job.hours) < max(TOLERANCE * job.hours, SLOT / HOUR):
+        return None
+    is_plain = all(run.speed == speed and run.num_gpus == job.gpus for runs in parts for run in runs)
+    took = duration(hours * HOUR) + ("" if is_plain else f", converted to {job.gpu_type or 'A100'}")
+    text = (
+        f"{'Its longest job took' if job.is_group else 'Took'} {took}, not the {job.hours:g} h you estimated."
+    )
+    return Finding(text, {"hours": max(1, math.ceil(hours * 4 - 0.01)) / 4})
+
+
+def _size(job: Job, uses: list[RunUse], types: dict[int, GpuType], currency: str) -> Finding | None:
+    total = Tally()
+    for use in uses:
+        total.add(use.tally)
+    ran_on = {use.run.pool__gpu_type for use in uses}
+    if total.coverage < LEAST_COVERAGE or len(ran_on) != 1 or not job.gpus:
+        return None
+    found = _fewer_gpus(job.gpus, total) if job.gpus > 1 else _part_of_gpu(job, total, types[ran_on.pop()])
+    if found is None:
+        return None
+    text, changes, gpus = found
+    freed = [(use.tally.allocated_hours * max(0, 1 - gpus / use.gpus), use.price) for use in uses]
+    if not (hours := sum(each for each, _ in freed)):
+        return None
+    amounts = [price * Decimal(f"{each:.4f}") for each, price in freed if price is not None]
+    saving = to_cents(sum(amounts, Decimal(0))) if amounts else None
+    saved = format_money(saving, currency) if saving else f"{hours:,.1f} GPU hours"
+    return Finding(f"{text} would do, saving {saved}.", changes, hours, saving)
+
+
+def _fewer_gpus(gpus: int, total: Tally) -> tuple[str, dict[str, Any], float] | None:
+    """A GPU that was never measured may have worked, so it is kept."""
+    unseen = math.floor(gpus * (1 - total.coverage) + 0.01)
+    working = math.ceil((total.peak_working or 0) - 0.01)
+    if not working or (needed := working + unseen) > gpus * (1 - TOLERANCE):
+        return None
+    text = f"At most {working} of its {gpus} GPUs worked at a time: {count(needed, 'GPU')}"
+    return text, {"gpus": needed}, needed
+
+
+def _part_of_gpu(job: Job, total: Tally, gpu_type: GpuType) -> tuple[str, dict[str, Any], float] | None:
+    if total.peak_memory_gb is None or not total.peak_compute or not gpu_type.memory_gb:
+        return None
+    memory = max(1, math.ceil(total.peak_memory_gb * HEADROOM))
+    share = math.ceil(total.peak_compute * HEADROOM * 100) / 100
+    if profile := smallest_profile(gpu_type.name, gpu_type.memory_gb, memory, share):
+        what, fraction = f"a {profile.name} slice", profile.gpu_fraction
+    elif (fraction := max(share, memory / gpu_type.memory_gb)) <= 0.5 and not (
+        job.needs_isolation or profiles_for(gpu_type.name, gpu_type.memory_gb)
+    ):
+        what = f"{fraction * 100:.0f} % of a shared {gpu_type}"
+    else:
+        return None
+    if job.gpu_share and share > job.gpu_share * (1 - TOLERANCE):
+        return None
+    changes: dict[str, Any] = {"gpu_share": share, "min_memory_gb": memory}
+    changes |= {"gpu_type": gpu_type} if gpu_type != job.gpu_type else {}  # The share is of that type.
+    peak = f"{round(total.peak_memory_gb, 1):g} GB and {total.peak_compute * 100:.0f} % compute"
+    return f"Peaked at {peak}: {what}", changes, fraction
