@@ -202,12 +202,10 @@ def _monthly(cost: Decimal | None, days: QuerySet[UseDay]) -> Decimal | None:
 
 
 def _outside_runs(days: QuerySet[UseDay], prices: Prices, now: datetime) -> Iterator[Tally]:
-    rows: list[Any] = list(
-        days.values("rental", "pool").annotate(**SUMS).order_by(-Sum("measured_hours"))[:100]
-    )
+    rows: list[Any] = list(days.values("rental", "pool").annotate(**SUMS).order_by())
     pools = Pool.objects.select_related("site", "gpu_type").in_bulk({row["pool"] for row in rows} - {None})
     rentals = Rental.objects.in_bulk({row["rental"] for row in rows} - {None})
-    for row in rows:
+    for row in sorted(rows, key=lambda row: -row["measured"]):
         name, price = "Unknown hosts", None
         if rental := rentals.get(row["rental"]):
             name, price = f"Rented machine {rental}", prices.of_rental(rental, now)
