@@ -63,6 +63,7 @@ for prefix, viewset in VIEWSETS.items():
 
 api = [
     *router.urls,
+    *sharing.API_ROUTES,
     path("rules/", plans.PlanningRulesView.route()),
     path("launch-rules/", launches.LaunchRulesView.route()),
     path("fleet-defaults/", fleet_api.FleetDefaultsView.route()),

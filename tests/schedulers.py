@@ -198,7 +198,8 @@ def kubernetes(folder):
         test.start(
             "kube-controller-manager",
             *quiet,
-            "--controllers=job,serviceaccount,serviceaccount-token,garbagecollector,resourcequota",
+            "--controllers=job,serviceaccount,serviceaccount-token,garbagecollector,resourcequota,"
+            "resourceclaim-controller",
             "--service-account-private-key-file=sa.key",
         )
         has = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(GPUS)}

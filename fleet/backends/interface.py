@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 
 from core.slots import Instant
 from fleet.backends.views import BackendError
+from fleet.sharing.names import SliceRequest
 
 KEY = re.compile(r"gp-([a-z0-9]{8})-[0-9]{1,18}-[a-z0-9]{6}")
 
@@ -103,6 +104,7 @@ class Order:
     report_url: str = ""
     token: str = ""
     metadata_url: str = ""  # for EC2 spot
+    slice: SliceRequest | None = None  # in place of the product's one GPU
 
     @property
     def variables(self) -> list[tuple[str, str]]:
@@ -114,7 +116,8 @@ class Order:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        return replace(cls(**row), product=Product(**row["product"]))
+        part = SliceRequest(**row["slice"]) if row.get("slice") else None
+        return replace(cls(**row), product=Product(**row["product"]), slice=part)
 
 
 class Capacity(StrEnum):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from fleet.sharing.names import SliceRequest
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -21,6 +23,7 @@ class Launch:
     seconds: int
     image: str
     command: str | Sequence[str] | None
+    slice: SliceRequest | None = None  # in place of its one GPU
 
     @property
     def nodes(self) -> int:

@@ -1,8 +1,8 @@
 """What a scheduler shows at one moment, in the same terms for each."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from core.slots import Instant
@@ -60,9 +60,25 @@ class SeenJob:
 
 @dataclass(frozen=True)
 class View:
+    """`sliced` are the nodes that offer slices and no whole GPUs. Their `gpus` counts the slices."""
+
     nodes: Sequence[SeenNode]
     jobs: Sequence[SeenJob]
     warnings: Sequence[str] = ()
+    sliced: Sequence[SeenNode] = ()
+
+
+def without_foreign_slices(jobs: Iterable[SeenJob], sliced: Sequence[SeenNode]) -> list[SeenJob]:
+    """Only the plan knows what part of a GPU a job holds. Any other job would count as a whole one."""
+    names = {node.name for node in sliced}
+    return [
+        job
+        if job.claim or names.isdisjoint(job.gpus_by_node)
+        else replace(
+            job, gpus_by_node={name: gpus * (name not in names) for name, gpus in job.gpus_by_node.items()}
+        )
+        for job in jobs
+    ]
 
 
 def claim_in(*texts: str) -> int | None:

@@ -6,6 +6,7 @@ from django.db import models
 from core.validators import Between
 from fleet.models.hardware import Node, Platform, Pool
 from fleet.sharing import mig
+from fleet.sharing.names import SliceRequest
 from fleet.sharing.setups import MAX_REPLICAS, USUAL_SLOWDOWN, Setup
 from fleet.sharing.slices import Impossible, Mode, SliceKind
 
@@ -80,6 +81,9 @@ class SharedNodes(models.Model):
         if self.team_id:
             return self.team_id == team_id
         return self.mode == Mode.MIG or self.across_teams
+
+    def request_for(self, kind: SliceKind) -> SliceRequest:
+        return SliceRequest(self.pk, kind.profile, kind.replicas, kind.mode == Mode.MPS, self.uses_dra)
 
     def clean(self) -> None:
         self.layout, self.replicas = self.layout or {}, self.replicas or 1

@@ -3,6 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from django.core.exceptions import ValidationError
@@ -16,7 +17,7 @@ from core.services.tokens import digest_of
 from core.text import listing
 from fleet.backends.views import BackendError, SeenNode
 from fleet.importers.names import GpuNames
-from fleet.models import Cluster, GpuType, Node, Outage, Pool, Purchase
+from fleet.models import Cluster, GpuType, Node, Outage, Pool, Purchase, SharedNodes
 from fleet.models.hardware import MAX_RACK_GPUS
 from fleet.selectors import active_pools, active_racks
 from fleet.services import hardware
@@ -52,19 +53,20 @@ def report_token_create(cluster: Cluster, *, by: User | None) -> str:
 
 
 def follow_nodes(
-    cluster: Cluster, listed: Sequence[SeenNode], now: datetime
+    cluster: Cluster, listed: Sequence[SeenNode], now: datetime, sliced: Sequence[SeenNode] = ()
 ) -> tuple[dict[str, Node], list[str]]:
     """Adds new nodes, and opens and ends outages. Returns the observed nodes by name, and warnings."""
-    if not listed:
+    nodes = _nodes_at(cluster)
+    set_aside, warnings = _set_aside(cluster, listed, sliced, nodes)
+    if not (listed or set_aside):
         raise BackendError("It lists no node with whole GPUs, so the answer is not trusted.")
     if odd := next((node for node in listed if node.gpus > MAX_RACK_GPUS or len(node.name) > 150), None):
         raise BackendError(f"The node {odd.name[:60]} has too many GPUs, or too long a name.")
-    seen, nodes = {node.name: node for node in listed}, _nodes_at(cluster)
-    warnings = []
+    seen = {node.name: node for node in listed}
     if growing := [
         each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus
     ]:
-        warnings = _equip(cluster, growing, nodes, set(seen), now)
+        warnings += _equip(cluster, growing, nodes, {*seen, *set_aside}, now)
         nodes = _nodes_at(cluster)
     for pool, node in {nodes[name].rack.pool: seen[name] for name in reversed(seen) if name in nodes}.items():
         if pool.cluster_id is None or pool.selector != node.selector[:300]:
@@ -78,8 +80,35 @@ def follow_nodes(
             warnings.append(f"{pool} is not followed until its GPU type has a speed.")
     observed = set(cluster.pools.exclude(gpu_type__speed=None).values_list("pk", flat=True))
     nodes = {name: node for name, node in nodes.items() if node.rack.pool_id in observed}
-    _follow_faults(nodes, seen, now)
+    _follow_faults(nodes, seen | set_aside, now)
     return nodes, warnings
+
+
+def _set_aside(
+    cluster: Cluster, whole: Sequence[SeenNode], sliced: Sequence[SeenNode], nodes: dict[str, Node]
+) -> tuple[dict[str, SeenNode], list[str]]:
+    """The sliced nodes that a group has, with their physical GPUs, and warnings."""
+    groups = SharedNodes.objects.filter(pool__site=cluster.site_id, nodes__rack__retired_at=None)
+    uses_dra = dict(groups.values_list("nodes__name", "uses_dra"))
+    kept = {
+        node.name: replace(
+            node,
+            gpus=nodes[node.name].num_gpus,
+            fault=node.fault or "it offers no slices" * (not node.gpus and not uses_dra[node.name]),
+        )
+        for node in sliced
+        if node.name in uses_dra
+    }
+    warnings = []
+    if strays := [node.name for node in sliced if node.name not in kept]:
+        warnings.append(
+            f"Left out, since they offer slices and are not set aside for sharing: {listing(strays[:10])}."
+        )
+    # Slurm lists whole GPUs beside their shards.
+    is_telling = cluster.kind == Cluster.Kind.KUBERNETES
+    if is_telling and (unready := [node.name for node in whole if node.name in uses_dra]):
+        warnings.append(f"Set aside for sharing, and still offering whole GPUs: {listing(unready[:10])}.")
+    return kept, warnings
 
 
 def _nodes_at(cluster: Cluster) -> dict[str, Node]:

@@ -56,6 +56,14 @@ def shared_nodes_remove(group: SharedNodes, *, by: User | None, now: datetime | 
     changes.delete(group, by=by, now=now)
 
 
+def nodes_named(pool: Pool, names: Sequence[str]) -> list[Node]:
+    nodes = {node.name: node for node in Node.objects.filter(rack__pool=pool, rack__retired_at=None)}
+    if unknown := [name for name in names if name not in nodes]:
+        such_as = f" Its nodes have names such as {next(iter(nodes))}." if nodes else ""
+        raise ValidationError({"nodes": f"{pool} has no node “{unknown[0][:60]}”.{such_as}"})
+    return [nodes[name] for name in names]
+
+
 def _picked(group: SharedNodes, nodes: Sequence[Node], available: set[Node]) -> list[Node]:
     for node in nodes:
         if node not in available:

@@ -8,12 +8,13 @@ from core.errors import Conflict
 from core.slots import instant
 from fleet.backends.interface import Order, Product
 from fleet.backends.launch import fewest_nodes
-from fleet.models import Backend, Platform, Pool, Purchase
+from fleet.models import Backend, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import owners_at
-from planner.models import Job, LaunchRules, PlanningRules
+from fleet.sharing.slices import SliceKind
+from planner.models import Job, LaunchRules, Plan, PlanningRules
 from planner.models.jobs import LOCATIONS, SECRET_PREFIX
 from planner.services.launch_records import location_fault
-from planner.states import Cleanup
+from planner.states import OPEN_RUN_STATES, Cleanup
 
 LARGEST_POD_GPUS = 8
 # Stopping a pod erases all but its volume, and with it an output that could not be saved.
@@ -34,6 +35,17 @@ def product_of(pool: Pool, kind: str, num_gpus: int) -> tuple[Product, int]:
     return Product(pool.gpu_type.name, num_gpus // machines, pool.purchase, *sold_as), machines
 
 
+def slice_of(job: Job, pool: Pool) -> tuple[SharedNodes, SliceKind] | None:
+    """What its run has there, or else its booking. A slice that no longer exists leaves it a whole GPU."""
+    if job.gpu_share is None or not pool.is_own:
+        return None
+    plan, run = Plan.objects.current(), job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
+    held = run or (plan.bookings.get(job.pk) if plan else None)
+    group_id, name = (getattr(held, field, None) for field in ("shared_nodes_id", "slice"))
+    groups = pool.shared_nodes.filter(pk=group_id or 0)
+    return next(((group, kind) for group in groups for kind in group.kinds if kind.name == name), None)
+
+
 def order_for(job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int, now: datetime) -> Order:
     """Without its limits and its token. Raises Conflict for a location that is no longer allowed."""
     for location in filter(None, (getattr(job, name) for name in LOCATIONS)):
@@ -52,6 +64,7 @@ def order_for(job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int,
         environment["GPUPLAN_SWEEP_INDEX"] = str(
             Job.objects.filter(group=job.group_id, pk__lt=job.pk).count()
         )
+    part = slice_of(job, pool)
     return Order(
         key=key,
         job_id=job.pk,
@@ -83,6 +96,7 @@ def order_for(job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int,
         keep_disks=job.cleanup == Cleanup.STOP and not pool.is_own,
         report_url=f"{settings.BASE_URL}/api/v1/runner-reports/",
         metadata_url=settings.METADATA_URL if backend.kind == Backend.Kind.EC2 else "",
+        slice=part[0].request_for(part[1]) if part else None,
     )
 
 

@@ -12,14 +12,14 @@ from core.errors import Conflict
 from core.models import Installation
 from core.slots import HOUR, instant, to_datetime
 from fleet.backends.interface import Order
-from fleet.backends.kubernetes.manifest import job_manifest
+from fleet.backends.kubernetes.manifest import launch_objects
 from fleet.backends.launch import Launch
 from fleet.backends.slurm.script import sbatch_script
 from fleet.backends.views import BackendError
 from fleet.models import Backend, Platform, StorageRoot
 from fleet.selectors import owners_at
 from fleet.services.backends import connect
-from planner.dispatch.orders import LARGEST_POD_GPUS, order_for
+from planner.dispatch.orders import LARGEST_POD_GPUS, order_for, slice_of
 from planner.models import Job, Plan
 from planner.states import Kind, RunState, Trust
 
@@ -65,8 +65,11 @@ def sending_for(job: Job, kind: str, now: datetime) -> Sending:
         return Sending(kind, {"script": (script := sbatch_script(launch))}, "sbatch", script)
     if backend is None and kind == Backend.Kind.KUBERNETES:
         advice = f"# A Job starts when it is created, so create it at {launch.start:%Y-%m-%d %H:%M %Z}.\n"
-        manifest = job_manifest(launch)
-        return Sending(kind, manifest, "yaml", advice + yaml.safe_dump(manifest, sort_keys=False))
+        objects = launch_objects(launch)
+        request: dict[str, Any] = (
+            objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects}
+        )
+        return Sending(kind, request, "yaml", advice + yaml.safe_dump_all(objects, sort_keys=False))
     if not (job.command and (job.image or kind == Backend.Kind.SLURM)):
         raise Conflict("Give the job an image and a command first.", code="no_command")
     backend = backend or Backend(
@@ -96,6 +99,8 @@ def launch_of(job: Job) -> Launch:
     left = job.work - sum(job.runs.filter(trust=Trust.CONFIRMED).values_list("work_kept", flat=True))
     start = to_datetime(booking.start if booking else instant(job.planned_start))
     sizes = pool.racks.filter(retired_at=None).values_list("gpus_per_node", flat=True)
+    part = slice_of(job, pool)
+    speed = (pool.gpu_type.speed or 1) / (part[1].slowdown if part else 1)
     return Launch(
         job_id=job.pk,
         name=job.name,
@@ -106,7 +111,8 @@ def launch_of(job: Job) -> Launch:
         selector=pool.selector,
         partition=pool.partition,
         start=start.astimezone(ZoneInfo(pool.site.time_zone or Installation.load().time_zone)),
-        seconds=max(60, round(left / job.gpus / (pool.gpu_type.speed or 1) * HOUR)),
+        seconds=max(60, round(left / job.gpus / speed * HOUR)),
         image=job.image,
         command=job.command,
+        slice=part[0].request_for(part[1]) if part else None,
     )

@@ -70,7 +70,7 @@ def cluster_sync(cluster: Cluster, look: Callable[[], View], clock: Callable[[],
 
 
 def _apply(cluster: Cluster, view: View, began: datetime, now: datetime) -> None:
-    nodes, warnings = follow_nodes(cluster, view.nodes, now)
+    nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
     since = cluster.first_synced_at or now
     if nodes:
         mark = LaunchRules.load().mark

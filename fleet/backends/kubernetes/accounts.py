@@ -52,10 +52,12 @@ LAUNCHING = [
     rule([""], ["pods"], ["deletecollection"]),
     rule([""], ["services"], ["create"]),
 ]
+# Only nodes that use DRA need it, so a test of the connection does not ask for it.
+CLAIMING = [rule(["resource.k8s.io"], ["resourceclaimtemplates"], ["create"])]
 DISPATCHER_ACCOUNT = [
     {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME}},
     *account(DISPATCHER, HOME, READING),
-    _role(LAUNCHER, LAUNCHING),
+    _role(LAUNCHER, [*LAUNCHING, *CLAIMING]),
 ]
 
 

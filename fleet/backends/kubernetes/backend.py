@@ -23,7 +23,13 @@ from fleet.backends.interface import (
 from fleet.backends.kubernetes.accounts import DISPATCHER_ACCOUNT, dispatcher_account
 from fleet.backends.kubernetes.connection import Conflict, Connection, Missing, connect
 from fleet.backends.kubernetes.diagnosis import findings
-from fleet.backends.kubernetes.manifest import gpu_resource, namespace_of, order_objects
+from fleet.backends.kubernetes.manifest import (
+    DRA_GROUP,
+    DRA_VERSION,
+    namespace_of,
+    order_objects,
+    quota_resource,
+)
 from fleet.backends.kubernetes.names import KEY_LABEL, OWNER_LABEL
 from fleet.backends.kubernetes.objects import Object
 from fleet.backends.kubernetes.workers import lacks_pods, workers_from
@@ -39,7 +45,7 @@ class KubernetesBackend:
         self.setup = setup
 
     def request(self, order: Order) -> dict[str, Any]:
-        """`launch` also makes the Job the owner of a gang's Service, once the Job has a uid."""
+        """`launch` also makes the Job the owner of the other objects, once it has a uid."""
         return {"apiVersion": "v1", "kind": "List", "items": order_objects(order, self.setup)}
 
     def by_hand(self, order: Order) -> tuple[str, str]:
@@ -49,7 +55,7 @@ class KubernetesBackend:
     def launch(self, order: Order) -> Sequence[Worker]:
         if not NAMESPACE.fullmatch(namespace := namespace_of(order)):
             raise NeedsAdmin(f"“{namespace}” cannot be the name of a namespace.")
-        manifest, *services = order_objects(order, self.setup)
+        manifest, *dependents = order_objects(order, self.setup)
         with connect(self.setup.profile) as cluster:
             # Looking first, since a quota that the Job itself has filled is checked before its name.
             job = _find(cluster, namespace, order.key)
@@ -62,8 +68,8 @@ class KubernetesBackend:
                 raise Rejected(f"{namespace} has a Job named {order.key} that is not gpuplan's.")
             made = workers_from([job] if job else [], pods, [])
             try:
-                if job and services:
-                    _attach(cluster, services[0], job)
+                if job and dependents:
+                    _attach(cluster, dependents[0], job)
             except Refusal as refusal:
                 refusal.made = made
                 raise
@@ -140,20 +146,31 @@ def _pods_of(key: str, name: str) -> str:
 
 def _check_quota(cluster: Connection, order: Order) -> None:
     """Kubernetes accepts a Job whose pods exceed a quota, and then starts a part of it or none."""
-    resource, wanted = f"requests.{gpu_resource(order.is_amd)}", order.machines * order.product.gpus
+    resource, wanted = quota_resource(order), order.machines * order.product.gpus
     for quota in cluster.listed(cluster.core.list_namespaced_resource_quota, namespace_of(order)):
         hard, used = (quota["status"].get(part, {}).get(resource, "") for part in ("hard", "used"))
         is_general = not quota["spec"].keys() & {"scopes", "scopeSelector"}
         if is_general and hard.isdecimal() and used.isdecimal() and int(used) + wanted > int(hard):
-            left = count(max(0, int(hard) - int(used)), "GPU")
+            left = count(max(0, int(hard) - int(used)), "slice" if order.slice else "GPU")
             raise NoCapacity(
                 f"The quota {quota['metadata']['name']} of {namespace_of(order)} has {left} left."
             )
 
 
-def _attach(cluster: Connection, service: Object, job: Object) -> None:
-    """Kubernetes deletes the Service with its owner."""
+def _attach(cluster: Connection, dependent: Object, job: Object) -> None:
+    """Kubernetes deletes it with its owner. A pod waits until the template of its claim exists."""
     owner = {"apiVersion": "batch/v1", "kind": "Job"} | {key: job["metadata"][key] for key in ("name", "uid")}
-    owned = {**service, "metadata": service["metadata"] | {"ownerReferences": [owner]}}
+    owned = {**dependent, "metadata": dependent["metadata"] | {"ownerReferences": [owner]}}
+    namespace = job["metadata"]["namespace"]
     with suppress(Conflict):
-        cluster.call(cluster.core.create_namespaced_service, job["metadata"]["namespace"], owned)
+        if dependent["kind"] == "Service":
+            cluster.call(cluster.core.create_namespaced_service, namespace, owned)
+            return
+        # By its path, since older clients do not know this version.
+        create = cluster.client.CustomObjectsApi(cluster.api).create_namespaced_custom_object
+        try:
+            cluster.call(create, DRA_GROUP, DRA_VERSION, namespace, "resourceclaimtemplates", owned)
+        except Missing:
+            raise NeedsAdmin(
+                f"DRA needs {DRA_GROUP}/{DRA_VERSION}, which came with Kubernetes 1.34."
+            ) from None

@@ -8,7 +8,7 @@ from fleet.backends.interface import Finding, Setup
 from fleet.backends.kubernetes.accounts import LAUNCHER, LAUNCHING, READING, Rule
 from fleet.backends.kubernetes.connection import Connection
 from fleet.backends.kubernetes.names import PRODUCT_LABELS
-from fleet.backends.kubernetes.objects import Object, condition, gpus_in
+from fleet.backends.kubernetes.objects import Object, condition, gpus_in, is_for_slices
 
 
 def findings(cluster: Connection, setup: Setup) -> Iterator[Finding]:
@@ -55,6 +55,10 @@ def _rights(cluster: Connection) -> Iterator[Finding]:
 
 def _gpus(nodes: Sequence[Object], setup: Setup) -> Iterator[Finding]:
     offering = [node for node in nodes if _offered(node)]
+    if sliced := [node for node in nodes if is_for_slices(node) and not _offered(node)]:
+        yield Finding(True, f"For slices of GPUs: {_names(sliced)}.")
+        if not offering:
+            return
     if not offering:
         yield Finding(
             False,
@@ -84,8 +88,7 @@ def _gpus(nodes: Sequence[Object], setup: Setup) -> Iterator[Finding]:
 
 def _hides_gpus(node: Object) -> bool:
     has_gpus = _labels(node).keys() & PRODUCT_LABELS[:-1]  # Every cloud node has the last.
-    has_slices = any("/mig-" in name for name in node["status"].get("allocatable", {}))
-    return bool(has_gpus) and not has_slices and not _offered(node)
+    return bool(has_gpus) and not is_for_slices(node) and not _offered(node)
 
 
 def _offered(node: Object) -> int:

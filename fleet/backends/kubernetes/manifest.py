@@ -1,6 +1,7 @@
 """The Job for a planned launch, and the objects for an order."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from django.utils.text import slugify
@@ -9,19 +10,28 @@ from fleet.backends.interface import Order, Setup, mark_of
 from fleet.backends.kubernetes.names import JOB_LABEL, KEY_LABEL, MARK_LABEL, QUEUE_LABEL
 from fleet.backends.launch import Launch
 from fleet.backends.runner.embedding import runner_command, runner_variables
+from fleet.sharing.names import GROUP_LABEL, SliceRequest
+
+DRA_GROUP, DRA_VERSION, MIG_CLASS, CLAIM = "resource.k8s.io", "v1", "mig.nvidia.com", "gpu"
+
+
+def launch_objects(launch: Launch) -> list[dict[str, Any]]:
+    """The Job, and what it claims through DRA."""
+    job = job_manifest(launch)
+    return [job, *_claim_templates(job["metadata"], launch.slice)]
 
 
 def job_manifest(launch: Launch) -> dict[str, Any]:
     """A Job has no start time, so that is only an annotation."""
-    pod = _pod(launch.image or "PUT-THE-IMAGE-HERE", launch.is_amd, launch.gpus // launch.nodes)
+    name = f"{slugify(launch.name).replace('_', '-')[:36].strip('-') or 'job'}-{launch.job_id}"
+    pod = _pod(name, launch.image or "PUT-THE-IMAGE-HERE", launch, launch.gpus // launch.nodes)
     if command := launch.command:
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         pod["containers"][0]["command"] = [_literal(word) for word in words]
-    if wanted := _node_labels(launch.selector):
+    if wanted := _node_labels(launch):
         pod["nodeSelector"] = wanted
-    name = slugify(launch.name).replace("_", "-")[:36].strip("-") or "job"
     metadata = {
-        "name": f"{name}-{launch.job_id}",
+        "name": name,
         **({"namespace": launch.owner} if launch.owner else {}),
         "labels": {JOB_LABEL: str(launch.job_id)},
         "annotations": {"gpuplan.io/start": launch.start.isoformat()},
@@ -30,7 +40,7 @@ def job_manifest(launch: Launch) -> dict[str, Any]:
 
 
 def order_objects(order: Order, setup: Setup) -> list[dict[str, Any]]:
-    """The Job, and for a gang the Service that gives its pods their names in DNS."""
+    """The Job, with what it claims through DRA, or for a gang the Service that names its pods in DNS."""
     metadata = _metadata(order) | {"annotations": {"gpuplan.io/name": order.name}}
     job = _job(metadata, order.machines, _order_pod(order, setup))
     if setup.queue:  # Kueue suspends and resumes the Job itself.
@@ -38,7 +48,7 @@ def order_objects(order: Order, setup: Setup) -> list[dict[str, Any]]:
     if order.kill_at is not None:
         job["spec"]["activeDeadlineSeconds"] = max(1, order.kill_at - order.issued)
     if order.machines == 1:
-        return [job]
+        return [job, *_claim_templates(_metadata(order), order.slice)]
     names = {"clusterIP": "None", "selector": {KEY_LABEL: order.key}, "publishNotReadyAddresses": True}
     return [job, {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(order), "spec": names}]
 
@@ -47,7 +57,14 @@ def namespace_of(order: Order) -> str:
     return order.owner or "default"
 
 
-def gpu_resource(is_amd: bool) -> str:
+def quota_resource(order: Order) -> str:
+    """What a ResourceQuota calls the order's GPUs."""
+    if order.slice and order.slice.uses_dra:
+        return f"{MIG_CLASS}.deviceclass.{DRA_GROUP}/devices"
+    return f"requests.{order.slice.resource if order.slice else _gpu_resource(order.is_amd)}"
+
+
+def _gpu_resource(is_amd: bool) -> str:
     return "amd.com/gpu" if is_amd else "nvidia.com/gpu"
 
 
@@ -71,17 +88,39 @@ def _job(metadata: Mapping[str, Any], machines: int, pod: Mapping[str, Any]) -> 
     }
 
 
-def _pod(image: str, is_amd: bool, gpus: int | str) -> dict[str, Any]:
-    resource = gpu_resource(is_amd)
+def _pod(name: str, image: str, wanted: Launch | Order, gpus: int | str) -> dict[str, Any]:
+    """`name` is its Job's, and that of the claim's template."""
+    whole, part = _gpu_resource(wanted.is_amd), wanted.slice
+    resources: dict[str, Any] = {"limits": {part.resource if part else whole: gpus}}
+    claims = {}
+    if part and part.uses_dra:
+        resources = {"claims": [{"name": CLAIM}]}
+        claims = {"resourceClaims": [{"name": CLAIM, "resourceClaimTemplateName": name}]}
     return {
         "restartPolicy": "Never",
-        "containers": [{"name": "main", "image": image, "resources": {"limits": {resource: gpus}}}],
-        "tolerations": [{"key": resource, "operator": "Exists"}],
+        "containers": [{"name": "main", "image": image, "resources": resources}],
+        "tolerations": [{"key": whole, "operator": "Exists"}],
+        **claims,
     }
 
 
+def _claim_templates(metadata: Mapping[str, Any], part: SliceRequest | None) -> list[dict[str, Any]]:
+    if not (part and part.uses_dra):
+        return []
+    profile = {"cel": {"expression": f"device.attributes['gpu.nvidia.com'].profile == '{part.profile}'"}}
+    request = {"name": CLAIM, "exactly": {"deviceClassName": MIG_CLASS, "selectors": [profile]}}
+    return [
+        {
+            "apiVersion": f"{DRA_GROUP}/{DRA_VERSION}",
+            "kind": "ResourceClaimTemplate",
+            "metadata": deepcopy(metadata),  # YAML would write what is shared as an alias.
+            "spec": {"spec": {"devices": {"requests": [request]}}},
+        }
+    ]
+
+
 def _order_pod(order: Order, setup: Setup) -> dict[str, Any]:
-    pod = _pod(order.image, order.is_amd, str(order.product.gpus))  # The client takes only text.
+    pod = _pod(order.key, order.image, order, str(order.product.gpus))  # The client takes only text.
     # A container's own /dev/shm has 64 MB, too little for NCCL and data loaders.
     volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
@@ -93,9 +132,9 @@ def _order_pod(order: Order, setup: Setup) -> dict[str, Any]:
     container |= {"env": _environment(order), "volumeMounts": mounts}
     sizes = {"cpu": order.cpus and str(order.cpus), "memory": order.memory_gb and f"{order.memory_gb}Gi"}
     if asked := {name: size for name, size in sizes.items() if size}:
-        container["resources"]["limits"] |= asked
+        container["resources"].setdefault("limits", {}).update(asked)
         container["resources"]["requests"] = asked
-    if wanted := {**setup.node_labels, **_node_labels(order.selector)}:
+    if wanted := {**setup.node_labels, **_node_labels(order)}:
         pod["nodeSelector"] = wanted
     if order.machines > 1:
         pod["subdomain"] = order.key
@@ -119,8 +158,10 @@ def _environment(order: Order) -> Sequence[dict[str, Any]]:
     ]
 
 
-def _node_labels(selector: str) -> dict[str, str]:
-    label, _, product = selector.partition("=")
+def _node_labels(wanted: Launch | Order) -> dict[str, str]:
+    if wanted.slice:  # A group is of one GPU type, and sharing may change its nodes' product label.
+        return {GROUP_LABEL: str(wanted.slice.group_id)}
+    label, _, product = wanted.selector.partition("=")
     return {label: product} if product else {}
 
 

@@ -1,13 +1,16 @@
 """Small questions about the API server's objects, as plain JSON."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from core.slots import Instant, instant
 from fleet.backends.kubernetes.names import GPU_RESOURCES
+from fleet.sharing.names import GROUP_LABEL
 
 Object = Mapping[str, Any]
+SLICE_RESOURCE = re.compile(r"nvidia\.com/(mig-.+|gpu\.shared)")
 
 
 def has_ended(pod: Object) -> bool:
@@ -30,6 +33,23 @@ def pod_gpus(spec: Object) -> int:
 
 def gpus_in(resources: Object) -> int:
     return sum(int(count) for name in GPU_RESOURCES if (count := str(resources.get(name, ""))).isdecimal())
+
+
+def slices_in(resources: Object) -> int:
+    counts = (str(count) for name, count in resources.items() if SLICE_RESOURCE.fullmatch(name))
+    # Kubernetes writes 1000 as 1k.
+    return sum(
+        int(found[1]) * (1000 if found[2] else 1)
+        for each in counts
+        if (found := re.fullmatch("([0-9]+)(k?)", each))
+    )
+
+
+def is_for_slices(node: Object) -> bool:
+    """With DRA a node lists no slices among its resources, and only its label tells."""
+    return bool(slices_in(node["status"].get("allocatable", {}))) or GROUP_LABEL in node["metadata"].get(
+        "labels", {}
+    )
 
 
 def condition(subject: Object, name: str) -> Object | None:

@@ -5,10 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from core.slots import Instant
-from core.text import listing
 from fleet.backends.kubernetes.names import JOB_LABEL, PRODUCT_LABELS
-from fleet.backends.kubernetes.objects import Object, condition, gpus_in, holds_gpus, moment, pod_gpus
-from fleet.backends.views import Phase, SeenJob, SeenNode, View, claim_in
+from fleet.backends.kubernetes.objects import (
+    Object,
+    condition,
+    gpus_in,
+    holds_gpus,
+    is_for_slices,
+    moment,
+    pod_gpus,
+    slices_in,
+)
+from fleet.backends.views import Phase, SeenJob, SeenNode, View, claim_in, without_foreign_slices
+from fleet.sharing.names import GROUP_LABEL
 
 POD_ENDS = {"Succeeded": Phase.COMPLETED, "Failed": Phase.FAILED}
 JOB_ENDS = {"Complete": Phase.COMPLETED, "Failed": Phase.FAILED}
@@ -20,16 +29,16 @@ def view_from(nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Ob
         labels, gpus = node["metadata"].get("labels", {}), gpus_in(node["status"].get("allocatable", {}))
         cards = str(labels.get("nvidia.com/gpu.count", ""))
         if "-MIG-" in labels.get(PRODUCT_LABELS[0], "") or (cards.isdecimal() and int(cards) < gpus):
-            sliced.append(node["metadata"]["name"])
+            sliced.append(_node(node, gpus))
         elif gpus:
             whole.append(_node(node, gpus))
+        elif is_for_slices(node):
+            sliced.append(_node(node, slices_in(node["status"].get("allocatable", {}))))
     listed = {
-        _key(job["metadata"], job["metadata"]["name"]): job
-        for job in jobs
-        if pod_gpus(job["spec"]["template"]["spec"])
+        _key(job["metadata"], job["metadata"]["name"]): job for job in jobs if _gpus(job["spec"]["template"])
     }
     by_key = defaultdict[str, list[Object]](list)
-    for pod in (pod for pod in pods if pod_gpus(pod["spec"])):
+    for pod in (pod for pod in pods if _gpus(pod)):
         metadata = pod["metadata"]
         owner = next(
             (each["name"] for each in metadata.get("ownerReferences", ()) if each.get("kind") == "Job"), ""
@@ -40,9 +49,13 @@ def view_from(nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Ob
         )
     seen = [_job(key, job, by_key.pop(key, [])) for key, job in listed.items()]
     seen += (_without_job(key, group) for key, group in by_key.items())
-    return View(
-        whole, seen, [f"Left out, since they offer slices of GPUs: {listing(sliced[:10])}."] * bool(sliced)
-    )
+    return View(whole, without_foreign_slices(seen, sliced), sliced=sliced)
+
+
+def _gpus(pod: Object) -> int:
+    """Of a pod or its template. The slice that one of our manifests asks for is on one GPU."""
+    is_ours = JOB_LABEL in (pod.get("metadata", {}).get("labels") or {})
+    return pod_gpus(pod["spec"]) or int(is_ours and GROUP_LABEL in pod["spec"].get("nodeSelector", {}))
 
 
 def _key(metadata: Object, name: str) -> str:
@@ -107,9 +120,9 @@ def _without_job(key: str, pods: Sequence[Object]) -> SeenJob:
 def _seen(key: str, subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | None) -> SeenJob:
     metadata, spec, held = subject["metadata"], subject["spec"], Counter[str]()
     for pod in pods:
-        held[pod["spec"].get("nodeName", "")] += pod_gpus(pod["spec"])
+        held[pod["spec"].get("nodeName", "")] += _gpus(pod)
     wishes = spec.get("template", subject)["spec"].get("nodeSelector", {})
-    wanted = pod_gpus(spec.get("template", subject)["spec"]) * spec.get("parallelism", 1)
+    wanted = _gpus(spec.get("template", subject)) * spec.get("parallelism", 1)
     starts = (
         moment(
             (condition(pod, "PodScheduled") or {}).get("lastTransitionTime")

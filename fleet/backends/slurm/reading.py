@@ -9,7 +9,15 @@ from core.slots import Instant
 from core.text import count, listing
 from fleet.backends.slurm.collect import FIELD, RECORD, SACCT, SINFO, SQUEUE
 from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, seconds_in
-from fleet.backends.views import BackendError, Phase, SeenJob, SeenNode, View, claim_in
+from fleet.backends.views import (
+    BackendError,
+    Phase,
+    SeenJob,
+    SeenNode,
+    View,
+    claim_in,
+    without_foreign_slices,
+)
 
 # Any other state holds its GPUs.
 PHASES = {"COMPLETED": Phase.COMPLETED, "CANCELLED": Phase.CANCELLED, "REVOKED": Phase.CANCELLED}
@@ -20,13 +28,14 @@ PHASES |= dict.fromkeys(
 )
 NOT_FOR_GPUS = re.compile("Held|Dependency|BeginTime|TaskLimit|Partition(Node|Time)Limit|BadConstraints")
 DOWN, DRAINED = re.compile(r"down|fail|inval|unk|future|\*"), re.compile("drain|maint|reserved|reboot")
+MIG_TYPE, REPLICA = re.compile(r"\dg\.\d+gb"), re.compile(r"\b(shard|mps)\b")
 Record = Mapping[str, str]
 
 
 def view_from(squeue: str, sacct: str, sinfo: str) -> View:
     """Raises BackendError. Where squeue and sacct differ, squeue is the later."""
     try:
-        nodes, busy, warnings = _nodes(sinfo)
+        nodes, sliced, busy, warnings = _nodes(sinfo)
         ended = (_job(record) for record in _records("sacct", sacct, SACCT, FIELD + "\n"))
         jobs = {job.key: job for job in ended if job.phase.is_over}
         jobs |= {
@@ -40,7 +49,7 @@ def view_from(squeue: str, sacct: str, sinfo: str) -> View:
             f"sinfo has {count(busy - listed, 'busy GPU')} more than squeue. "
             "May the script's user see all jobs?"
         )
-    return View(nodes, list(jobs.values()), warnings)
+    return View(nodes, without_foreign_slices(jobs.values(), sliced), warnings, sliced)
 
 
 def _records(command: str, text: str, names: str, ending: str) -> Iterator[Record]:
@@ -57,8 +66,12 @@ def _records(command: str, text: str, names: str, ending: str) -> Iterator[Recor
             }
 
 
-def _nodes(sinfo: str) -> tuple[list[SeenNode], int, list[str]]:
-    """With their busy GPUs, and warnings. A node has a row for each partition; `*` marks the default."""
+def _nodes(sinfo: str) -> tuple[list[SeenNode], list[SeenNode], int, list[str]]:
+    """Those with whole GPUs, those with MIG, the busy whole GPUs, and warnings.
+
+    A node has a row for each partition; `*` marks the default.
+    """
+    sliced = set[str]()
     nodes, busy, mixed = dict[str, SeenNode](), dict[str, int](), set[str]()
     for record in _records("sinfo", sinfo, SINFO, FIELD + RECORD):
         name, (gpus, gpu_type), state = (
@@ -66,18 +79,21 @@ def _nodes(sinfo: str) -> tuple[list[SeenNode], int, list[str]]:
             gpus_in(record["Gres"]),
             record["StateLong"].lower(),
         )
-        if re.search(r"\dg\.\d+gb", record["Gres"]) or len(dict(gpus_by_type(record["Gres"]))) > 1:
+        if MIG_TYPE.search(record["Gres"]):
+            sliced.add(name)
+        if name not in sliced and len(dict(gpus_by_type(record["Gres"]))) > 1:
             mixed.add(name)
         elif gpus and (name not in nodes or record["Partition"].endswith("*")):
             node = nodes[name] = SeenNode(name, gpus, gpu_type, gpu_type, record["Partition"].rstrip("*"))
-            busy[name] = gpus_in(record["GresUsed"])[0]
+            busy[name] = gpus_in(record["GresUsed"])[0] * (name not in sliced)
             if DOWN.search(state) or DRAINED.search(state):
                 fault = ": ".join(
                     filter(None, [state.rstrip("*~#!%$@^-"), record["Reason"].removeprefix("none")])
                 )
                 nodes[name] = replace(node, fault=fault, is_down=bool(DOWN.search(state)))
-    warnings = [f"Left out, for their MIG slices or mixed GPUs: {listing(sorted(mixed)[:10])}."] * bool(mixed)
-    return list(nodes.values()), sum(busy.values()), warnings
+    warnings = [f"Left out, for their mixed GPUs: {listing(sorted(mixed)[:10])}."] * bool(mixed)
+    whole = [node for name, node in nodes.items() if name not in sliced]
+    return whole, [node for name, node in nodes.items() if name in sliced], sum(busy.values()), warnings
 
 
 def _job(record: Record) -> SeenJob:
@@ -92,12 +108,14 @@ def _job(record: Record) -> SeenJob:
         return at if (at := whole(*names)) > 10**9 else None
 
     phase, name = PHASES.get(field("State").partition(" ")[0], Phase.RUNNING), field("Name", "JobName")
+    claim = claim_in(field("Comment"), name)
     # A TRES has GPUs only where accounting tracks them. Otherwise the request says.
     gpus = (
         gpus_in(field("tres-alloc", "AllocTRES"))[0]
         or gpus_in(field("tres-per-job"))[0]
         or gpus_in(field("tres-per-node"))[0] * whole("NumNodes")
         or gpus_in(field("tres-per-task"))[0] * whole("NumTasks")
+        or int(bool(claim and REPLICA.search(field("tres-per-node", "AllocTRES"))))
     )
     hosts = [] if field("NodeList") in ("", "None assigned") else hosts_in(field("NodeList"))
     return SeenJob(
@@ -117,5 +135,5 @@ def _job(record: Record) -> SeenJob:
             ",".join(field(name) for name in ("tres-per-job", "tres-per-node", "tres-per-task"))
         )[1],
         is_ending=field("State") == "COMPLETING",
-        claim=claim_in(field("Comment"), name),
+        claim=claim,
     )

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from fleet.backends.interface import Order, Rejected, Setup
 from fleet.backends.launch import Launch
 from fleet.backends.runner.embedding import runner_command, runner_variables
+from fleet.sharing.names import SliceRequest, slurm_feature
 
 # Slurm kills a job at its time limit, and estimates are rough.
 LIMIT_FACTOR = 2
@@ -24,7 +25,7 @@ def sbatch_script(launch: Launch) -> str:
         "account": _word(launch.owner),
         "partition": _word(launch.partition),
         "nodes": launch.nodes,
-        "gres": _gres(_word(launch.selector), launch.gpus // launch.nodes),
+        **_gpus(_word(launch.selector), launch.gpus // launch.nodes, launch.slice),
         "begin": f"{launch.start:%Y-%m-%dT%H:%M}",
         "time": math.ceil(launch.seconds * LIMIT_FACTOR / 60),
     }
@@ -51,7 +52,7 @@ def order_script(order: Order, setup: Setup) -> str:
         "qos": setup.queue,
         "nodes": order.machines,
         "ntasks-per-node": 1,
-        "gres": _gres(order.selector, order.product.gpus),
+        **_gpus(order.selector, order.product.gpus, order.slice),
         "cpus-per-task": order.cpus,
         "mem": order.memory_gb and f"{order.memory_gb}G",
         **_limit(order),
@@ -81,8 +82,10 @@ def _header(options: Mapping[str, object]) -> list[str]:
     return ["#!/bin/bash", *(f"#SBATCH --{name}={value}" for name, value in options.items() if value)]
 
 
-def _gres(selector: str, gpus: int) -> str:
-    return ":".join(filter(None, ["gpu", selector, str(gpus)]))
+def _gpus(selector: str, gpus: int, part: SliceRequest | None) -> dict[str, object]:
+    if part:
+        return {"gres": part.gres, "constraint": slurm_feature(part.group_id)}
+    return {"gres": ":".join(filter(None, ["gpu", selector, str(gpus)]))}
 
 
 def _limit(order: Order) -> dict[str, object]:

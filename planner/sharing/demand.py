@@ -1,0 +1,113 @@
+"""The recent demand for parts of GPUs, and what to set aside for it in each own pool."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from core.models import Team
+from core.slots import instant
+from fleet.models import Node, Platform, Pool, Purchase, SharedNodes
+from fleet.selectors import active_pools
+from fleet.sharing.advice import Advice, Demand, Need, Size, advise
+from planner.models import Job, Run
+from planner.models.jobs import PLANNED
+from planner.states import JobState, Trust
+
+PAST_DAYS, COMING_DAYS = 14, 1
+SIZE = ("gpu_share", "min_memory_gb", "needs_isolation", "gpu_type__memory_gb", "gpu_type__speed")
+OWNER = ("team", "team__home_site", "gpu_type")
+
+
+@dataclass(frozen=True)
+class Option:
+    """`group` has nodes set aside in that mode already, and would be changed."""
+
+    advice: Advice
+    team: Team | None
+    group: SharedNodes | None
+
+    @property
+    def is_followed(self) -> bool:
+        group, setup = self.group, self.advice.setup
+        is_alike = group and (group.layout, group.replicas) == (setup.layout, setup.replicas)
+        return bool(
+            group and is_alike and group.nodes.filter(rack__retired_at=None).count() == self.advice.num_nodes
+        )
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """`options` are alternatives, and none means that no node would free more than its own GPUs."""
+
+    pool: Pool
+    runs: int
+    mean_at_once: float
+    most_at_once: int
+    options: list[Option]
+
+
+def recommendations(now: datetime) -> list[Recommendation]:
+    """For each pool that has had such jobs."""
+    usable = active_pools().filter(purchase=Purchase.OWN, gpu_type__platform=Platform.CUDA)
+    pools, needs = list(usable.exclude(gpu_type__speed=None)), defaultdict[Pool, list[Need]](list)
+    since, until = now - timedelta(days=PAST_DAYS), now + timedelta(days=COMING_DAYS)
+    for pool_id, start, end, team_id, home_id, gpu_type_id, *size in _stays(since, until):
+        if end > start and (pool := _pool_for(pools, pool_id, home_id, gpu_type_id)):
+            span = instant(max(start, since)), instant(min(end, until))
+            needs[pool].append(Need(*span, _size_on(pool, *size), team_id))
+    return [_recommend(pool, Demand(needs[pool], instant(now))) for pool in pools if pool in needs]
+
+
+def _stays(since: datetime, until: datetime) -> Iterator[tuple[Any, ...]]:
+    runs = Run.objects.filter(job__gpu_share__isnull=False, ends_at__gt=since, starts_at__lt=until)
+    yield from runs.exclude(trust=Trust.DISMISSED).values_list(
+        "pool", "starts_at", "ends_at", *(f"job__{name}" for name in (*OWNER, *SIZE))
+    )
+    waiting = Job.objects.filter(PLANNED, state=JobState.WAITING, gpu_share__isnull=False)
+    yield from waiting.filter(planned_start__lt=until, planned_finish__gt=since).values_list(
+        "planned_pool", "planned_start", "planned_finish", *OWNER, *SIZE
+    )
+
+
+def _pool_for(
+    pools: Sequence[Pool], pool_id: int | None, home_id: int, gpu_type_id: int | None
+) -> Pool | None:
+    """What ran elsewhere, as on rented GPUs, counts at its team's home site."""
+    return min(
+        (pool for pool in pools if pool.pk == pool_id or pool.site_id == home_id),
+        key=lambda pool: (pool.pk != pool_id, pool.gpu_type_id != gpu_type_id),
+        default=None,
+    )
+
+
+def _size_on(
+    pool: Pool,
+    share: float,
+    memory_gb: int | None,
+    isolated: bool,
+    named_gb: int | None,
+    named_speed: float | None,
+) -> Size:
+    """As planning sees it: a slower GPU must give a larger share, and a faster one no smaller."""
+    compute = min(1.0, share * max(1.0, (named_speed or 1) / (pool.gpu_type.speed or 1)))
+    usual_gb = math.ceil(round((named_gb or 0) * share, 6))
+    return Size(usual_gb if memory_gb is None else memory_gb, compute, isolated)
+
+
+def _recommend(pool: Pool, demand: Demand) -> Recommendation:
+    nodes = Node.objects.filter(rack__pool=pool, rack__retired_at=None).order_by("-pk")
+    sizes = list(nodes.values_list("num_gpus", flat=True))
+    options = [
+        Option(
+            advice,
+            Team.objects.get(pk=advice.team_id) if advice.team_id else None,
+            pool.shared_nodes.filter(mode=advice.setup.mode, team=advice.team_id).first(),
+        )
+        for advice in advise(demand, pool.gpu_type.name, pool.gpu_type.memory_gb or 0, sizes)
+    ]
+    return Recommendation(
+        pool, len(demand.needs), float(demand.total.mean()), int(demand.total.max()), options
+    )
