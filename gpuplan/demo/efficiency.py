@@ -12,7 +12,7 @@ from django.db import transaction
 from core.models import Installation, Team
 from core.slots import HOUR, SLOT, Instant, day_of, instant, midnight, to_datetime
 from fleet.metrics.readings import TICK
-from fleet.models import GpuType, Pool, Purchase
+from fleet.models import GpuType, Platform, Pool, Purchase
 from gpuplan.demo.history import PastJob, record_history
 from gpuplan.demo.reference_day import LEAD_TEAM, NAMED_TYPE
 from planner.models import IdleCost, Run, UseDay
@@ -35,7 +35,7 @@ class Habit:
 
 @transaction.atomic
 def add_measured_use(*, now: datetime) -> None:
-    """All of it is over by midnight and on own GPUs, so that today's plan and the bills stay as they are."""
+    """The added jobs are over by midnight and on own GPUs, so today's plan and the bills do not change."""
     zone, chance = Installation.load().zone, random.Random(9)
     today = midnight(day_of(instant(now), zone), zone)
     for gpu_type in GpuType.objects.filter(pools__purchase=Purchase.OWN).distinct():
@@ -44,7 +44,7 @@ def add_measured_use(*, now: datetime) -> None:
     earlier = Run.objects.filter(ends_at__range=(to_datetime(today - 31 * DAY), to_datetime(today)))
     habits = [
         (run, Habit(chance.choice([0.5, 0.8, 0.9, 0.95, 0.99]), chance.uniform(20, 38)))
-        for run in earlier.exclude(pool__site__slug="harbour")  # So that something is not measured.
+        for run in earlier.filter(pool__gpu_type__platform=Platform.CUDA)  # DCGM is NVIDIA's.
     ]
     past = list(_examples(today, chance))
     habits += zip(record_history([job for job, _ in past]), (habit for _, habit in past), strict=True)

@@ -166,7 +166,7 @@ def _cells(
 
 
 def _number(row: Row, key: str) -> float | None:
-    if (value := row.number_in(key, "gb" if key == "memory_gb" else "")) is None:
+    if (value := row.number_in(key, {"memory_gb": "gb", "compute_percent": "percent"}.get(key, ""))) is None:
         return None
     if not 0 <= value <= HIGHEST[key]:
         row.error(key, f"It must be from 0 to {HIGHEST[key]:,}.")

@@ -206,6 +206,8 @@ def _copied(request: SignedIn) -> dict[str, Any]:
         and (advice := advice_on(job, timezone.now()))
     ):
         values |= advice.changes | {"scheduler_id": ""}
+        if advice.job.deadline and advice.job.deadline < timezone.now():  # As much time as it had then.
+            values["deadline"] = timezone.now() + (advice.job.deadline - advice.job.submitted_at)
         messages.info(request, f"Right-sized. {' '.join(advice.findings)}")
     return values | {
         name: None for name in ("deadline", "not_before") if values[name] and values[name] < timezone.now()

@@ -81,6 +81,7 @@ def test_a_rented_machine_without_a_run_raises_the_alarm_until_it_is_released(co
 def test_a_small_short_job_is_submitted_again_right_sized(company, take):
     IdleCost.objects.create(gpu_type=company.h100, ownership=7)
     job = ran(company, hours=8, **KNOWN).job
+    Job.objects.update(kind="batch", deadline=local("09:00"))
     take("metrics", scrapes("06:00", "09:00", [0.12], **POD))
     (advice,) = company.api(company.lead).get("/api/v1/right-sizing/").json()["results"]
     assert advice["findings"] == [
@@ -90,9 +91,11 @@ def test_a_small_short_job_is_submitted_again_right_sized(company, take):
     browser = company.browser(company.lead)
     assert all("1g.10gb" in browser.get(path).text for path in ("/efficiency/", job.get_absolute_url()))
     form = browser.get(advice["submit_url"]).context["form"]
-    browser.post(advice["submit_url"], {field.name: field.value() for field in form if field.value()})
+    with timezone.override(ZONE):
+        browser.post(advice["submit_url"], {field.name: field.value() for field in form if field.value()})
     again = Job.objects.exclude(pk=job.pk).get()
     assert (again.gpu_share, again.min_memory_gb, again.hours, again.scheduler_id) == (0.14, 10, 3, "")
+    assert again.deadline == local("12:05")
     assert not recent_advice(company.lead, local("00:00"), timezone.now())
 
 

@@ -44,6 +44,10 @@ def test_utilization_is_in_percent_and_a_blank_value_is_no_zero(take):
     assert UseDay.objects.get().measured_hours == pytest.approx(1 / 12)
 
 
+def test_a_sheet_may_write_its_units(take):
+    assert figures(take("metrics", "gpu,compute_percent,memory_gb\na,12.5%,9 GB")) == [(12.5, 9, None)]
+
+
 def test_faults_are_named_by_line_and_nothing_is_kept(take):
     endings = ['"} 0.5', '"} 0,5', '"} 50', '"} 0.5 12', '"} 0.5 4000000000000', '",host']
     report = take("metrics", "\n".join(f'{ENGINE}{{UUID="a{ending}' for ending in endings))
