@@ -27,6 +27,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.invoices
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.spot
+	$(BIN)/python -m benchmarks.packing
+	$(BIN)/python -m benchmarks.node_repair
 
 install: $(READY)
 

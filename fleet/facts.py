@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime, time, tzinfo
 from decimal import Decimal
+from functools import cached_property
 
 from core.slots import FOREVER, Instant
 from fleet.pricing import Offer
+from fleet.sharing.slices import SliceKind
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,27 @@ class Drain:
 
 
 @dataclass(frozen=True)
+class NodeFacts:
+    id: int
+    rack_id: int
+    name: str
+    num_gpus: int
+    shared_nodes_id: int | None = None
+
+
+@dataclass(frozen=True)
+class SharingFacts:
+    """A group of nodes that are set aside. `teams` are those that it serves; None is all."""
+
+    id: int
+    kinds: tuple[SliceKind, ...]
+    teams: frozenset[int] | None = None
+
+    def serves(self, team_id: int) -> bool:
+        return self.teams is None or team_id in self.teams
+
+
+@dataclass(frozen=True)
 class RackFacts:
     id: int
     name: str
@@ -45,6 +68,17 @@ class RackFacts:
     retired: Instant = FOREVER
     outages: tuple[Downtime, ...] = ()
     drains: tuple[Drain, ...] = ()
+    nodes: tuple[NodeFacts, ...] = ()
+
+    @cached_property
+    def parts(self) -> tuple[NodeFacts, ...]:
+        """Its nodes. Where those are unknown, as in a replay, the whole rack counts as one."""
+        return self.nodes or (NodeFacts(-self.id, self.id, self.name, self.num_gpus),)
+
+    @cached_property
+    def whole_gpus(self) -> int:
+        """Those that are not set aside for sharing."""
+        return sum(node.num_gpus for node in self.parts if node.shared_nodes_id is None)
 
     @property
     def downtimes(self) -> tuple[Downtime, ...]:
@@ -93,6 +127,21 @@ class PoolFacts:
     is_observed: bool = False
     launcher: Launcher | None = None
     unavailable_until: Instant = 0  # It had no capacity, so nothing starts there before then.
+    sharing: tuple[SharingFacts, ...] = ()
+
+    @cached_property
+    def nodes(self) -> dict[int, NodeFacts]:
+        return {node.id: node for rack in self.racks for node in rack.parts}
+
+    def slice_kind(self, shared_nodes_id: int | None, name: str) -> SliceKind | None:
+        kinds = (kind for group in self.sharing if group.id == shared_nodes_id for kind in group.kinds)
+        return next((kind for kind in kinds if kind.name == name), None)
+
+    def most_whole_gpus(self, since: Instant) -> int | None:
+        """`largest_size` without the nodes that are set aside."""
+        if self.sharing:
+            return sum(rack.whole_gpus for rack in self.racks if rack.retired > since)
+        return self.largest_size(since)
 
     @property
     def is_own(self) -> bool:

@@ -12,23 +12,37 @@ from django.db.models.functions import Coalesce
 from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
-from fleet.facts import Downtime, Drain, Fleet, Launcher, PoolFacts, RackFacts, ReservationFacts, SiteFacts
+from fleet.facts import (
+    Downtime,
+    Drain,
+    Fleet,
+    Launcher,
+    NodeFacts,
+    PoolFacts,
+    RackFacts,
+    ReservationFacts,
+    SharingFacts,
+    SiteFacts,
+)
 from fleet.models import (
     Account,
     Backend,
     FleetDefaults,
     GpuType,
+    Node,
     Outage,
     Pool,
     Purchase,
     Rack,
     Reservation,
+    SharedNodes,
     Site,
     Tenancy,
 )
 from fleet.models.hardware import pool_name
 from fleet.models.quotes import LINE
 from fleet.prices import by_line, offers_of, plannable_quotes
+from fleet.sharing.slices import Impossible
 from fleet.shortlist import Wanted, shortlist
 
 
@@ -74,6 +88,7 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
     for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
         reservations[held.pool_id].append(ReservationFacts(held.pk, held.team_id, held.num_gpus, *window))
+    sharing = _sharing()
     types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
     columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
     for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(
@@ -100,6 +115,7 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
             is_observed=pool.cluster is not None,
             launcher=pool.backend and _launcher(pool.backend__kind, pool.backend, pool.cluster),
             unavailable_until=instant(until) if (until := pool.unavailable_until) and until > now else 0,
+            sharing=tuple(sharing.get(pool.pk, ())),
         )
     kept = shortlist(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
     pools = {pk: pool for pk, pool in pools.items() if pool.is_own or pk in kept}
@@ -144,6 +160,19 @@ def _end(when: datetime | None) -> int:
     return instant(when) if when else FOREVER
 
 
+def _sharing() -> defaultdict[int, list[SharingFacts]]:
+    groups = defaultdict(list)
+    in_service = SharedNodes.objects.filter(nodes__isnull=False, nodes__rack__retired_at=None).distinct()
+    for group in in_service.select_related("pool__gpu_type"):
+        try:
+            kinds = tuple(group.kinds)
+        except Impossible:  # Its GPU type has been edited since, and that must not stop planning.
+            kinds = ()
+        teams = None if group.serves(None) else frozenset(filter(None, [group.team_id]))
+        groups[group.pool_id].append(SharingFacts(group.pk, kinds, teams))
+    return groups
+
+
 def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
     outages: defaultdict[Any, list[Downtime]] = defaultdict(list)
     drains = defaultdict(list)
@@ -156,7 +185,10 @@ def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
             outages[outage.pool_id, outage.rack_id].append(
                 Downtime(*span, outage.kind == Outage.Kind.FAILURE)
             )
-    racks = defaultdict(list)
+    racks, nodes = defaultdict(list), defaultdict(list)
+    present = Node.objects.filter(_ends_after("rack__retired_at", since))
+    for row in present.values_list("pk", "rack", "name", "num_gpus", "shared_nodes"):
+        nodes[row[1]].append(NodeFacts(*row))
     for rack in Rack.objects.filter(_ends_after("retired_at", since)).order_by("pk"):
         down_times = (*outages[rack.pool_id, None], *outages[rack.pool_id, rack.pk])
         added = slot_of(instant(rack.added_at)) * SLOT
@@ -168,6 +200,7 @@ def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
             _end(rack.retired_at),
             down_times,
             tuple(drains[rack.pk]),
+            tuple(nodes[rack.pk]),
         )
         racks[rack.pool_id].append(facts)
     return racks

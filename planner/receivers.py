@@ -26,6 +26,7 @@ from fleet.models import (
     Quote,
     Rack,
     Reservation,
+    SharedNodes,
     Site,
     StorageRoot,
     Tenancy,
@@ -54,6 +55,7 @@ CAUSES: dict[type[Model], str] = {
     Quote: "Prices changed",
     Rack: "Racks changed",
     Reservation: "A reservation changed",
+    SharedNodes: "Nodes for sharing changed",
     Site: "A site changed",
     Team: "A team changed",
 }

@@ -40,15 +40,16 @@ def own_uses(
     end = min(end, instant(now))
     runs = runs_between(to_datetime(start), to_datetime(end)).filter(pool__purchase=Purchase.OWN).order_by()
     names = ("job__team", "job__kind", "pool__gpu_type", "pool__gpu_type__name", "num_gpus", "trust")
-    for team_id, kind, type_id, gpu_type, gpus, trust, *times in runs.values_list(
-        *names, "starts_at", "ends_at", "planned_start", "planned_end"
+    for team_id, kind, type_id, gpu_type, num_gpus, trust, share, *times in runs.values_list(
+        *names, "gpu_share", "starts_at", "ends_at", "planned_start", "planned_end"
     ).iterator():
         since, until, planned_start, planned_end = map(instant, times)
+        gpus = num_gpus * Decimal(str(share))
         for day, first, last in days_in(max(start, since), min(end, until), zone):
             cost = rates.get(type_id, ZERO) * gpus * (last - first) / HOUR
             planned, unpriced = (
                 cost * (planned_end - planned_start) / (until - since),
-                gpus * (last - first) / HOUR * (type_id not in rates),
+                float(gpus) * (last - first) / HOUR * (type_id not in rates),
             )
             yield Use(
                 day,

@@ -1,10 +1,14 @@
-"""Which jobs are on which racks, through a day."""
+"""Which jobs are on which racks through a day, and which nodes they leave empty."""
 
+from collections import defaultdict
 from typing import Any
 
-from core.slots import HOUR
+from core.slots import HOUR, instant, round_up, to_datetime
+from core.text import moment
 from planner.charts.axis import time_axis
 from planner.charts.schedule import describe
+from planner.planning.horizon import Horizon
+from planner.planning.idle import SHORTEST_REST, NodeUse
 from planner.selectors.days import Days
 
 
@@ -40,8 +44,8 @@ def rack_use(days: Days) -> dict[str, Any]:
                 "start": hours(run.start),
                 "end": hours(run.end),
                 "pool": run.pool_id,
-                "gpus": run.num_gpus,
-                "racks": run.racks,
+                "gpus": run.gpus_held,
+                "racks": [(rack, gpus * run.gpu_share) for rack, gpus in run.racks],
             }
             for run in period.runs_inside
         ],
@@ -52,4 +56,41 @@ def rack_use(days: Days) -> dict[str, Any]:
             for down in rack.downtimes
             if hours(down.start) < hours(down.end)
         ],
+        **_node_use(days),
     }
+
+
+def _node_use(days: Days) -> dict[str, Any]:
+    """It looks past the day to the plan's end. Beyond that, nothing is known to be empty."""
+    period, snapshot = days.period, days.snapshot
+    known_until = max(instant(days.plan.ends_at) if days.plan else 0, round_up(snapshot.now))
+    # Of an earlier day, only that day's runs are loaded.
+    end = known_until if period.end > snapshot.now else period.end
+    if end <= period.start:
+        return {"nodes": {}, "rests": [], "shortestRest": SHORTEST_REST / HOUR}
+    horizon, runs, slots = Horizon(period.start, (end,)), defaultdict(list), period.horizon.slots
+    for run in period.runs:
+        runs[run.pool_id].append(run)
+    nodes, rests = {}, []
+    for pool in (pool for pool in period.fleet.pools.values() if pool.racks):
+        use = NodeUse(pool, runs[pool.id], horizon)
+        nodes[pool.id] = {
+            "empty": use.empty_nodes()[:slots],
+            "stranded": use.stranded_gpus()[:slots],
+            "shared": int(use.is_shared.sum()),
+        }
+        rests += [
+            {
+                "pool": pool.name,
+                "start": (rest.start - period.start) / HOUR,
+                "end": (rest.end - period.start) / HOUR,
+                "until": moment(to_datetime(rest.end), to_datetime(snapshot.now), zone=snapshot.zone),
+                "open": rest.end == end,
+                "shared": rest.is_shared,
+                "nodes": [node.name for node in rest.nodes],
+                "gpus": sum(node.num_gpus for node in rest.nodes),
+            }
+            for rest in use.rests()
+            if rest.start < period.end
+        ]
+    return {"nodes": nodes, "rests": rests, "shortestRest": SHORTEST_REST / HOUR}

@@ -14,6 +14,7 @@ from planner.charts.axis import time_axis
 from planner.planning.capacity import gpus_up
 from planner.planning.facts import RunFacts
 from planner.planning.horizon import Horizon
+from planner.planning.sharing import size_in_words
 from planner.selectors.days import Days
 from planner.states import Kind, Trust
 
@@ -55,11 +56,11 @@ def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
 def describe(run: RunFacts, days: Days) -> dict[str, Any]:
     """The lines shown on hover. Of another team's job they give only team, kind and GPUs."""
     job, zone = days.period.jobs[run.job_id], days.snapshot.zone
-    kind, gpus = str(Kind(job.kind).label), text.count(run.num_gpus, "GPU")
+    kind, gpus = str(Kind(job.kind).label), size_in_words(run)
     start, end = (
         text.moment(to_datetime(at), to_datetime(days.snapshot.now), zone=zone) for at in (run.start, run.end)
     )
-    where = f"{gpus} of {days.period.fleet.pools[run.pool_id].name}"
+    where = f"{gpus[0].upper()}{gpus[1:]} of {days.period.fleet.pools[run.pool_id].name}"
     if not days.user.sees_team(job.team_id):
         return {
             "kind": job.kind,
@@ -79,14 +80,14 @@ def describe(run: RunFacts, days: Days) -> dict[str, Any]:
     return {"kind": job.kind, "job": job.id, "lines": lines, "url": reverse("job", args=[job.id])}
 
 
-def _block(run: RunFacts, floor: int, days: Days, highlight: int | None) -> dict[str, Any]:
+def _block(run: RunFacts, floor: float, days: Days, highlight: int | None) -> dict[str, Any]:
     period = days.period
     job = period.jobs[run.job_id]
     return describe(run, days) | {
         "start": (max(run.start, period.start) - period.start) / HOUR,
         "end": (min(run.end, period.end) - period.start) / HOUR,
         "floor": floor,
-        "gpus": run.num_gpus,
+        "gpus": run.gpus_held,
         "marked": highlight is not None and highlight in (job.id, job.parent_id),
     }
 
@@ -94,25 +95,25 @@ def _block(run: RunFacts, floor: int, days: Days, highlight: int | None) -> dict
 def _add_load(load: Any, run: RunFacts, horizon: Horizon) -> None:
     slots = horizon.touching(run.start, run.end)
     edges = horizon.start + SLOT * np.arange(slots.start, slots.stop + 1)
-    load[slots] += run.num_gpus * np.diff(np.clip(edges, run.start, run.end)) / SLOT
+    load[slots] += run.gpus_held * np.diff(np.clip(edges, run.start, run.end)) / SLOT
 
 
-def _stack(runs: list[RunFacts], horizon: Horizon) -> list[int]:
+def _stack(runs: list[RunFacts], horizon: Horizon) -> list[float]:
     """Each block's lower edge, in GPUs: the lowest gap that holds it, long blocks first."""
-    floors = [0] * len(runs)
+    floors = [0.0] * len(runs)
     spans = np.array(
         [[max(run.start, horizon.start), min(run.end, horizon.end)] for run in runs], dtype=np.int64
     )
-    bottoms, tops = np.zeros(len(runs), dtype=np.int64), np.zeros(len(runs), dtype=np.int64)
+    bottoms, tops = np.zeros(len(runs)), np.zeros(len(runs))
     for index in sorted(
-        range(len(runs)), key=lambda i: (-(spans[i, 1] - spans[i, 0]) * runs[i].num_gpus ** 0.5, i)
+        range(len(runs)), key=lambda i: (-(spans[i, 1] - spans[i, 0]) * runs[i].gpus_held ** 0.5, i)
     ):
         beside = np.flatnonzero(
             (tops > 0) & (spans[:, 0] < spans[index, 1]) & (spans[:, 1] > spans[index, 0])
         )
         beside = beside[bottoms[beside].argsort()]
         reach = np.concatenate(([0], np.maximum.accumulate(tops[beside])))
-        gaps = np.flatnonzero(bottoms[beside] - reach[:-1] >= runs[index].num_gpus)
-        floors[index] = int(reach[gaps[0] if len(gaps) else -1])
-        bottoms[index], tops[index] = floors[index], floors[index] + runs[index].num_gpus
+        gaps = np.flatnonzero(bottoms[beside] - reach[:-1] >= runs[index].gpus_held - 1e-9)
+        floors[index] = float(reach[gaps[0] if len(gaps) else -1])
+        bottoms[index], tops[index] = floors[index], floors[index] + runs[index].gpus_held
     return floors

@@ -104,7 +104,7 @@ class _Follower:
         gpus = self.launch.order.product.gpus
         held = [nodes[name] for name in names if name in nodes]
         if len(held) * gpus != run.num_gpus:
-            return {"racks": self.timeline.find_racks(run, run.racks)}
+            return self.timeline.find_places(run, run.placed, is_fact=True)
         places = {"racks": [node.rack_id for node in held], "nodes": [node.pk for node in held]}
         return {
             name: tuple((pk, gpus * ids.count(pk)) for pk in sorted(set(ids))) for name, ids in places.items()

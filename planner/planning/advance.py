@@ -8,8 +8,8 @@ from core.slots import SLOT, Instant, round_up, slot_of
 from fleet.facts import RackFacts
 from fleet.pricing import Tariff
 from planner.planning import work
-from planner.planning.capacity import gpus_usable, load_of
-from planner.planning.facts import Booking, RackShares, RunFacts, Snapshot
+from planner.planning.capacity import Share, gpus_usable, load_of
+from planner.planning.facts import Booking, Places, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.lanes import joined
 from planner.planning.launching import LATEST_SEND_SECONDS, launches
@@ -98,6 +98,8 @@ class _Replay:
         job, pool = self.timeline.jobs[booking.job_id], self.timeline.fleet.pools.get(booking.pool_id)
         if pool is None:
             return "its pool is gone"
+        if booking.cut and not Share.holding(pool, booking).suits(job):
+            return "its slice is gone"
         earlier = self.timeline.runs_of(job.id)
         if booking.start < pool.unavailable_until:
             return "its pool has no capacity"
@@ -127,7 +129,7 @@ class _Replay:
                 _give_up(timeline, run, self.snapshot.now, "It was not launched in time")
             return
         if pool.is_own:
-            run = timeline.edit_run(run, racks=timeline.find_racks(run, self._planned_racks(run)))
+            run = timeline.edit_run(run, **timeline.find_places(run, self._planned_places(run)))
             can_start = sum(gpus for _, gpus in run.racks) == run.num_gpus
         else:
             if run.state == RunState.QUEUED:  # A run that resumes rents anew, at the price of that time.
@@ -140,10 +142,10 @@ class _Replay:
             run = timeline.step(run, RunState.PROVISIONING, at, FOLLOWS_PLAN)
         self._expect(timeline.step(run, RunState.RUNNING, at, FOLLOWS_PLAN))
 
-    def _planned_racks(self, run: RunFacts) -> RackShares:
+    def _planned_places(self, run: RunFacts) -> Places:
         booking = self.snapshot.bookings.get(run.job_id)
         legs = booking.legs if booking and booking.pool_id == run.pool_id else ()
-        return next((leg.racks for leg in legs if leg.start == run.start), run.racks)
+        return next((leg.placed for leg in legs if leg.start == run.start), run.placed)
 
     def _stop(self, run: RunFacts, at: Instant) -> None:
         timeline = self.timeline
@@ -177,10 +179,13 @@ def drop_runs_without_room(timeline: Timeline) -> None:
         # A month shows every clash that matters now, and keeps the arrays small for a job of years.
         until = min(max(run.end for run in ahead), now + 30 * 96 * SLOT)
         horizon = Horizon(slot_of(now) * SLOT, (round_up(until),))
-        running = list(filter(_holds_gpus, runs))
-        free = gpus_usable(pool, runs, horizon) - load_of(running, horizon)
+        free_by_cut = {
+            cut: gpus_usable(pool, runs, horizon, cut)
+            - load_of([run for run in runs if run.cut == cut and _holds_gpus(run)], horizon)
+            for cut in {run.cut for run in ahead}
+        }
         for run in ahead:
-            slots = horizon.touching(run.start, run.end)
+            slots, free = horizon.touching(run.start, run.end), free_by_cut[run.cut]
             if not timeline.runs[run.id].is_open:
                 continue
             if (free[slots] < run.num_gpus).any():

@@ -7,10 +7,10 @@ from decimal import Decimal
 from django.db.models import TextChoices
 
 from core.slots import Instant
-from core.text import count
 from fleet.facts import PoolFacts
 from planner.planning import work
 from planner.planning.facts import JobFacts, RunFacts, Snapshot
+from planner.planning.sharing import size_in_words
 from planner.states import RunState, Trust
 
 
@@ -46,7 +46,7 @@ class Chore:
 
     @property
     def sentence(self) -> str:
-        gpus = f"{count(self.run.num_gpus, 'GPU')} of {self.pool.name}"
+        gpus = f"{size_in_words(self.run)} of {self.pool.name}"
         return {
             Action.RENT: f"Rent {gpus} for {self.job.name}",
             Action.START: f"{'Resume' if self.run.resume_seconds else 'Start'} {self.job.name} on {gpus}",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from core.slots import FOREVER, HOUR
 from planner.engine import Placement
 from planner.planning import work
-from planner.planning.facts import Booking, JobFacts, Leg, Snapshot, Span
+from planner.planning.facts import Booking, JobFacts, Leg, Snapshot, Span, holding
 from planner.planning.problem import Problem
 
 
@@ -17,12 +17,19 @@ def book(problem: Problem, placements: Iterable[Placement]) -> dict[int, Booking
         job.id: _as_started(job, snapshot) for job in snapshot.jobs.values() if snapshot.open_runs_of(job.id)
     }
     for placement in placements:
-        job = snapshot.jobs[int(placement.job)]
-        if job.id in problem.lanes:
-            bookings |= {booking.job_id: booking for booking in _as_lane(placement, problem)}
-        elif job.id not in bookings:
-            bookings[job.id] = _as_placed(job, placement, problem)
+        if int(placement.job) not in bookings:
+            bookings |= {booking.job_id: booking for booking in book_one(problem, placement)}
     return bookings
+
+
+def book_one(problem: Problem, placement: Placement) -> list[Booking]:
+    """For a job that has not started, or for each job of a lane in turn."""
+    job = problem.snapshot.jobs[int(placement.job)]
+    return (
+        list(_as_lane(placement, problem))
+        if job.id in problem.lanes
+        else [_as_placed(job, placement, problem)]
+    )
 
 
 def _as_started(job: JobFacts, snapshot: Snapshot) -> Booking:
@@ -31,14 +38,14 @@ def _as_started(job: JobFacts, snapshot: Snapshot) -> Booking:
         job_id=job.id,
         revision=job.revision,
         pool_id=runs[0].pool_id,
-        reservation_id=runs[0].reservation_id,
         num_gpus=runs[0].num_gpus,
         prepare=runs[0].prepare,
         spans=tuple((run.start, run.end) for run in runs),
-        legs=tuple(Leg(run.start, run.end, run.racks) for run in runs),
+        legs=tuple(Leg(run.start, run.end, run.racks, run.placed) for run in runs),
         completes=runs[-1].completes,
         cost=work.spent(runs),
         started=True,
+        **holding(runs[0]),
     )
 
 
@@ -65,7 +72,7 @@ def _as_lane(placement: Placement, problem: Problem) -> Iterator[Booking]:
     begins, ends = map(problem.horizon.time_of, placement.runs[0])
     start, seconds = begins, 0.0
     for job in (snapshot.jobs[job_id] for job_id in problem.lanes[first]):
-        seconds += job.work / (job.num_gpus * share.pool.speed) * HOUR
+        seconds += job.work / (job.num_gpus * share.speed) * HOUR
         leg = Leg(start, start := max(start + 1, begins + round(seconds)))
         booking = replace(
             _booking(job, placement, [(begins, ends)], problem), legs=(leg,), completes=True, lane=first
@@ -84,9 +91,7 @@ def _booking(job: JobFacts, placement: Placement, spans: list[Span], problem: Pr
             work.restart_seconds(earlier, snapshot.rules),
             *[snapshot.rules.resume_seconds] * len(spans),
         ]
-        used, completes = work.lay_out(
-            spans, work.work_left(job, earlier), num_gpus * share.pool.speed, restarts
-        )
+        used, completes = work.lay_out(spans, work.work_left(job, earlier), num_gpus * share.speed, restarts)
     booking = Booking(
         job_id=job.id,
         revision=job.revision,
@@ -97,5 +102,8 @@ def _booking(job: JobFacts, placement: Placement, spans: list[Span], problem: Pr
         spans=tuple(spans),
         legs=tuple(Leg(start, end) for start, end in used),
         completes=completes,
+        shared_nodes_id=share.cut[0] if share.cut else None,
+        slice=share.cut[1] if share.cut else "",
+        gpu_share=share.gpu_share,
     )
     return replace(booking, cost=work.spent(work.runs_for(booking, job, earlier, snapshot)))

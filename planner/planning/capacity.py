@@ -1,5 +1,6 @@
 """The fleet as a scenario's pools: GPUs, prices and possible starts, slot by slot."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.slots import SLOT, Instant, slots_for
-from fleet.facts import PoolFacts, RackFacts, ReservationFacts
-from planner.planning.facts import RunFacts, Snapshot
+from fleet.facts import NodeFacts, PoolFacts, RackFacts, ReservationFacts
+from fleet.sharing.slices import SliceKind
+from planner.planning.facts import Booking, Cut, JobFacts, RunFacts, Snapshot
+from planner.planning.holdings import is_alien, located
 from planner.planning.horizon import Horizon
+from planner.planning.sharing import slice_obstacle
 from planner.states import RunState
 
 Counts = NDArray[np.int64]
@@ -20,22 +24,66 @@ LONGEST_TAIL = 90 * 24 * 3600
 
 @dataclass(frozen=True)
 class Share:
-    """A scenario's pool: the part of a pool that is reserved for one team, or all the rest."""
+    """A scenario's pool: what a pool has reserved for one team, one kind of its slices, or all the rest.
+
+    A share of slices is counted in slices.
+    """
 
     pool: PoolFacts
     reservation: ReservationFacts | None = None
+    cut: Cut | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.id)  # That of the pool would go through all its nodes.
 
     @property
     def id(self) -> str:
+        if self.cut:
+            return f"{self.pool.slug}/{self.cut[1]}@{self.cut[0]}"
         return f"{self.pool.slug}@{self.reservation.id}" if self.reservation else self.pool.slug
+
+    @property
+    def name(self) -> str:
+        return f"{self.pool.name} ({self.cut[1]} slices)" if self.cut else self.pool.name
 
     @property
     def reservation_id(self) -> int | None:
         return self.reservation.id if self.reservation else None
 
+    @property
+    def kind(self) -> SliceKind | None:
+        """None also for slices that only started jobs still have."""
+        return self.pool.slice_kind(*self.cut) if self.cut else None
+
+    @property
+    def speed(self) -> float:
+        return self.pool.speed / (kind.slowdown if (kind := self.kind) else 1)
+
+    @property
+    def gpu_share(self) -> float:
+        return kind.gpu_fraction if (kind := self.kind) else 1.0
+
+    @property
+    def gpu_type(self) -> str:
+        """Slices are a type of their own, which only the jobs that fit them name."""
+        return f"{self.pool.gpu_type} {self.cut[1]}@{self.cut[0]}" if self.cut else self.pool.gpu_type
+
+    def suits(self, job: JobFacts) -> bool:
+        """As far as slices go."""
+        if not self.cut:
+            return True
+        return any(
+            not slice_obstacle(job, self.pool, group, kind)
+            for group in self.pool.sharing
+            for kind in group.kinds
+            if (group.id, kind.name) == self.cut
+        )
+
     @classmethod
-    def holding(cls, pool: PoolFacts, reservation_id: int | None) -> "Share":
-        return cls(pool, next((held for held in pool.reservations if held.id == reservation_id), None))
+    def holding(cls, pool: PoolFacts, held: Booking | RunFacts) -> "Share":
+        if held.cut:
+            return cls(pool, cut=held.cut)
+        return cls(pool, next((each for each in pool.reservations if each.id == held.reservation_id), None))
 
 
 def scenario_pools(
@@ -52,27 +100,27 @@ def scenario_pools(
         sizes = _own_sizes(pool, started, longer)
         last = horizon.slots - 1
         for share, gpus in sizes.items():
-            held = load_of(
-                [run for run in started if Share.holding(pool, run.reservation_id) == share], longer
-            )
+            held = load_of([run for run in started if Share.holding(pool, run).id == share.id], longer)
             gpus[last] = held[last] + (gpus - held)[last:].min()
         rows = {share: {"gpus": _compact(gpus[: horizon.slots].tolist())} for share, gpus in sizes.items()}
     else:
         rows = {Share(pool): _rented(pool, started, horizon)}
     common = {
         "site": pool.site.slug,
-        "gpu_type": pool.gpu_type,
-        "memory_gb": pool.memory_gb,
-        "speed": pool.speed,
         "platform": pool.platform,
         "purchase": pool.purchase,
         **_possible_starts(pool, snapshot, horizon),
     }
-    return {share: {"id": share.id, **common, **row} for share, row in rows.items() if row["gpus"] != 0}
+    return {share: _hardware(share) | common | row for share, row in rows.items() if row["gpus"] != 0}
+
+
+def _hardware(share: Share) -> dict[str, Any]:
+    memory_gb = kind.memory_gb if (kind := share.kind) else share.pool.memory_gb
+    return {"id": share.id, "gpu_type": share.gpu_type, "memory_gb": memory_gb, "speed": share.speed}
 
 
 def gpus_up(pool: PoolFacts, horizon: Horizon) -> Counts:
-    """An own pool's GPUs in service."""
+    """An own pool's GPUs in service, with those that are set aside."""
     gpus = np.zeros(horizon.slots, dtype=np.int64)
     for rack in pool.racks:
         usable = np.full(horizon.slots, rack.num_gpus)
@@ -82,19 +130,48 @@ def gpus_up(pool: PoolFacts, horizon: Horizon) -> Counts:
     return gpus
 
 
-def gpus_usable(pool: PoolFacts, runs: Sequence[RunFacts], horizon: Horizon) -> Counts:
-    """The GPUs in service, and those on which a running job may finish although maintenance has begun."""
-    gpus, racks = gpus_up(pool, horizon), {rack.id: rack for rack in pool.racks if rack.outages}
-    drains = [drain for rack in pool.racks for drain in rack.drains if drain.is_whole]
-    for run in runs:
-        for drain in drains if run.nodes else ():
-            if held := dict(run.nodes).get(drain.node_id):
-                gpus[horizon.touching(max(run.start, drain.start), min(run.end, drain.end))] += held
-        for rack_id, held in run.racks if run.state == RunState.RUNNING else ():
-            if rack_id in racks:
-                slots = horizon.touching(run.start, run.end)
-                gpus[slots] += held * ~_is_up(racks[rack_id], horizon)[slots]
-    return gpus
+def gpus_usable(
+    pool: PoolFacts, runs: Sequence[RunFacts], horizon: Horizon, cut: Cut | None = None
+) -> Counts:
+    """The whole GPUs in service, or the slices of one kind, and those on which a running job may finish
+    although maintenance has begun or its node is now cut in another way."""
+    running = [run for run in runs if run.state == RunState.RUNNING]
+    is_plain = not (pool.sharing or any(run.slice for run in running))
+    if is_plain and not any(rack.drains or rack.outages for rack in pool.racks):
+        return gpus_up(pool, horizon) * (cut is None)
+    stays, closed = defaultdict(list), defaultdict[int, int](int)
+    for run, places in located(pool, running):
+        slots = horizon.touching(run.start, run.end)
+        for place in places:
+            if run.cut == cut:
+                stays[place[0]].append((slots, place[1]))
+            if is_alien(pool, run, place):
+                closed[place[0]] = max(closed[place[0]], slots.stop)
+    kind = pool.slice_kind(*cut) if cut else None
+
+    def per_gpu(node: NodeFacts) -> int:
+        if cut is None:
+            return node.shared_nodes_id is None
+        return kind.per_gpu if kind and node.shared_nodes_id == cut[0] else 0
+
+    usable = np.zeros(horizon.slots, dtype=np.int64)
+    for rack in pool.racks:
+        if not any(per_gpu(node) or node.id in stays for node in rack.parts):
+            continue
+        row = {node.id: at for at, node in enumerate(rack.parts)}
+        offered = np.outer([node.num_gpus for node in rack.parts], _is_up(rack, horizon))
+        held = np.zeros_like(offered)
+        for drain in rack.drains:
+            offered[row.get(drain.node_id, 0), horizon.touching(drain.start, drain.end)] -= drain.gpus
+        for at, node in enumerate(rack.parts):
+            offered[at, : closed[node.id]] = 0
+            offered[at] *= per_gpu(node)
+            for slots, gpus in stays.get(node.id, ()):
+                held[at, slots] += gpus
+        # A report may overbook a node, but that makes the node no larger.
+        most = np.array([[node.num_gpus if cut is None else UNLIMITED] for node in rack.parts])
+        usable += np.maximum(offered, np.minimum(held, most)).sum(axis=0)
+    return usable
 
 
 def load_of(runs: Sequence[RunFacts], horizon: Horizon) -> Counts:
@@ -118,10 +195,10 @@ def _is_up(rack: RackFacts, horizon: Horizon) -> NDArray[np.bool_]:
 
 def _own_sizes(pool: PoolFacts, started: Sequence[RunFacts], horizon: Horizon) -> dict[Share, Counts]:
     shares = [*(Share(pool, held) for held in pool.reservations), Share(pool)]
-    sizes = {
-        share: load_of([run for run in started if Share.holding(pool, run.reservation_id) == share], horizon)
-        for share in shares
-    }
+    runs = defaultdict(list)
+    for run in started:
+        runs[Share.holding(pool, run)].append(run)
+    sizes = {share: load_of(runs[share], horizon) for share in shares}
     left = np.maximum(0, gpus_usable(pool, started, horizon) - sum(sizes.values()))
     for share, size in sizes.items():
         granted = left
@@ -131,6 +208,10 @@ def _own_sizes(pool: PoolFacts, started: Sequence[RunFacts], horizon: Horizon) -
             granted = np.clip(wanted - size, 0, left)
         size += granted
         left = left - granted
+    cuts = [(group.id, kind.name) for group in pool.sharing for kind in group.kinds]
+    for cut in dict.fromkeys([*cuts, *(run.cut for run in started if run.cut)]):
+        share = Share(pool, cut=cut)
+        sizes[share] = np.maximum(load_of(runs[share], horizon), gpus_usable(pool, started, horizon, cut))
     return sizes
 
 

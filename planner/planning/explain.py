@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
+import numpy as np
+
 from core import text
 from core.money import format_money
 from core.slots import FOREVER, SLOT, Instant, to_datetime
@@ -11,10 +13,15 @@ from planner.engine import Job, Placement, shape
 from planner.planning import work
 from planner.planning.capacity import UNLIMITED
 from planner.planning.facts import Booking, JobFacts
+from planner.planning.nodes import Stay
 from planner.planning.problem import Problem
+from planner.planning.racks import booked_room
 from planner.planning.room import Option, Room, Shortfall, last_slot
+from planner.planning.sharing import no_slice_reason, size_in_words, slices_for
 from planner.planning.suitability import obstacle
 from planner.states import JobState, RunState
+
+SCATTERED = "the free own GPUs are scattered over nodes that other jobs use"
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class Explainer:
     def _started(self, facts: JobFacts) -> Explanation:
         runs = self.snapshot.open_runs_of(facts.id)
         run, last, pool = runs[0], runs[-1], self.snapshot.fleet.pools[runs[0].pool_id]
-        place = f"{text.count(run.num_gpus, 'GPU')} of {pool.name}"
+        place = f"{size_in_words(run)} of {pool.name}"
         words = {
             RunState.RUNNING: f"It has run on {place} since {self.when(run.start)}, and stays there.",
             RunState.PROVISIONING: f"It is being prepared, and starts {self.when(run.start)} on {place}.",
@@ -122,9 +129,45 @@ class Explainer:
             return Explanation("late", f"It will {late}: {self._hindrance(job, deadline, UNLIMITED)}.")
         if not pool.is_own:
             return Explanation("rented", self._rented(facts, job, booking, deadline))
-        return Explanation(
-            "planned", f"It starts {self.when(booking.start)} on {pool.name}{self._why_then(job, booking)}."
-        )
+        place = f"{size_in_words(booking)} of {pool.name}" if booking.slice else pool.name
+        words = f"It starts {self.when(booking.start)} on {place}{self._why_then(job, booking)}."
+        return Explanation("planned", words + self._about_sharing(facts, booking))
+
+    def _about_sharing(self, facts: JobFacts, booking: Booking) -> str:
+        pool = self.snapshot.fleet.pools[booking.pool_id]
+        if kind := pool.slice_kind(booking.shared_nodes_id, booking.slice):
+            return f" Sharing makes it take {kind.slowdown - 1:.0%} longer." if kind.slowdown > 1 else ""
+        if facts.gpu_share is None:
+            return ""
+        if slices_for(facts, pool):
+            why = "that serves the plan better than the slices there, which are taken or slower"
+        elif any(group.kinds for group in pool.sharing):
+            why = f"no slice there suits it: {no_slice_reason(facts, pool)}"
+        else:
+            why = "no nodes there are set aside for sharing"
+        return f" It gets a whole GPU, because {why}."
+
+    def _lacks_nodes(self, job: Job, finish_by: int, before: int) -> bool:
+        """Whether own pools have the GPUs for such a run, but at no time on suitable nodes."""
+        found = False
+        for pool in self.room.pools_for(job):
+            share, (gpus, length) = self.problem.shares[pool.id], shape(self.problem.scenario, job, pool)
+            starts = self.room.fits(job, pool)[0] if share.pool.is_own else np.zeros(0, dtype=np.int64)
+            starts = starts[(starts + length <= finish_by) & (starts < before)]
+            if len(starts):
+                others = (
+                    each
+                    for each in self.snapshot.bookings.values()
+                    if str(each.lane or each.job_id) != job.id
+                )
+                room = booked_room(share.pool, self.snapshot, others, self.problem.horizon)
+                piece = None if job.throughput is None else job.gpu_step
+                for start in map(self.problem.horizon.time_of, starts.tolist()):
+                    places = room.choose(Stay(start, start + length * SLOT, gpus, share.cut, piece))
+                    if sum(place[1] for place in places) == gpus:
+                        return False
+                found = True
+        return found
 
     def _rented(self, facts: JobFacts, job: Job, booking: Booking, deadline: int) -> str:
         pool = self.snapshot.fleet.pools[booking.pool_id]
@@ -159,6 +202,8 @@ class Explainer:
         if short.free < short.needed:
             until = " until its deadline" if deadline < UNLIMITED else ""
             return f"the own pools are full{until}: at best, {self._short(short)}"
+        if self._lacks_nodes(job, deadline, UNLIMITED):
+            return SCATTERED
         if job.pools is not None and len(job.pools) == 1:
             return "a planner has pinned it there"
         return (
@@ -183,6 +228,8 @@ class Explainer:
             return ", as soon as it can"
         if short.free < short.needed:
             return f". An earlier start has no room: {self._short(short)}"
+        if self._lacks_nodes(job, UNLIMITED, start):
+            return f". An earlier start has no room: {SCATTERED}"
         return ". An earlier start would save nothing, so it stays where it was promised"
 
     def _hindrance(self, job: Job, finish_by: int, before: int) -> str:
@@ -205,6 +252,8 @@ class Explainer:
             return (
                 f"its rent of {self.money(option.cost)} does not fit the daily budget of {self.money(budget)}"
             )
+        if self._lacks_nodes(job, finish_by, before):
+            return SCATTERED
         if job.due is not None:
             return "there is time until its deadline, and it is planned as that draws near"
         return "GPUs that suit it are free now, and the next plan will weigh it again"
@@ -220,12 +269,13 @@ class Explainer:
         if not finishes:
             return "no pool that suits it can start it inside the planning horizon"
         finish, pool_id = min(finishes)
-        name, end = self.problem.shares[pool_id].pool.name, self.when(self.problem.horizon.time_of(finish))
+        name, end = self.problem.shares[pool_id].name, self.when(self.problem.horizon.time_of(finish))
         return f"even started first on the fastest pool, {name}, it would end {end}"
 
     def _short(self, short: Shortfall) -> str:
-        name, at = self.problem.shares[short.pool.id].pool.name, self.problem.horizon.time_of(short.slot)
-        return f"{name} is {text.count(short.needed - short.free, 'GPU')} short {self.when(at)}"
+        share, at = self.problem.shares[short.pool.id], self.problem.horizon.time_of(short.slot)
+        lack = text.count(short.needed - short.free, "slice" if share.cut else "GPU")
+        return f"{share.name} is {lack} short {self.when(at)}"
 
     def _helps(self, facts: JobFacts, job: Job, booking: Booking | None) -> Iterator[Help]:
         deadline = self.problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
@@ -264,7 +314,7 @@ def helps(voice: Explainer, room: Room, job: Job, deadline: int, cost: Decimal |
 
 
 def _help(voice: Explainer, code: str, opening: str, option: Option, cost: Decimal | None) -> Help | None:
-    name, start = voice.problem.shares[option.pool.id].pool.name, voice.problem.horizon.time_of(option.start)
+    name, start = voice.problem.shares[option.pool.id].name, voice.problem.horizon.time_of(option.start)
     words = f"{opening}, it could start {voice.when(start)} on {name}"
     if cost is None:
         return Help(

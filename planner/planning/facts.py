@@ -16,6 +16,8 @@ from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState,
 
 Span = tuple[Instant, Instant]
 RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
+Places = tuple[tuple[int, ...], ...]  # (node id, GPUs on it), or (node id, 1, GPU, slice of that kind)
+Cut = tuple[int, str]  # A kind of slice: (id of the shared nodes, its name)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ class JobFacts:
     has_image: bool = False
     avoids_spot: bool = False
     is_useless_late: bool = False
+    gpu_share: float | None = None  # of the compute of a GPU of `named_speed`
+    named_speed: float = 1.0
+    needs_isolation: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -107,6 +112,19 @@ class RunFacts:
     trust: str = Trust.ASSUMED
     end_confirmed: bool = False
     is_launched: bool = False  # gpuplan starts and ends it, so the clock does neither.
+    placed: Places = ()  # as planned
+    shared_nodes_id: int | None = None
+    slice: str = ""
+    gpu_share: float = 1.0
+
+    @property
+    def cut(self) -> Cut | None:
+        return (self.shared_nodes_id or 0, self.slice) if self.slice else None
+
+    @property
+    def gpus_held(self) -> float:
+        """A slice counts as its fraction."""
+        return self.num_gpus * self.gpu_share if self.slice else self.num_gpus
 
     @property
     def is_out(self) -> bool:
@@ -127,7 +145,7 @@ class RunFacts:
         return done if self.is_open else self.work_kept if at >= self.end else min(done, self.work_kept)
 
     def gpu_hours(self, start: Instant, end: Instant) -> float:
-        return self.num_gpus * max(0, min(end, self.end) - max(start, self.start)) / HOUR
+        return self.gpus_held * max(0, min(end, self.end) - max(start, self.start)) / HOUR
 
     def rent(self, start: Instant, end: Instant) -> Decimal:
         if self.tariff is None:
@@ -150,6 +168,7 @@ class Leg:
     start: Instant
     end: Instant
     racks: RackShares = ()
+    placed: Places = ()
 
 
 @dataclass(frozen=True)
@@ -175,6 +194,13 @@ class Booking:
     reason: str = (
         ""  # Why it is rented. Kept, since the room around the job cannot be asked once it has started.
     )
+    shared_nodes_id: int | None = None
+    slice: str = ""
+    gpu_share: float = 1.0
+
+    @property
+    def cut(self) -> Cut | None:
+        return (self.shared_nodes_id or 0, self.slice) if self.slice else None
 
     @property
     def start(self) -> Instant:
@@ -185,17 +211,29 @@ class Booking:
         return self.legs[-1].end if self.completes else None
 
     def to_json(self) -> dict[str, Any]:
-        legs = [[leg.start, leg.end, leg.racks] for leg in self.legs]
+        legs = [[leg.start, leg.end, leg.racks, leg.placed] for leg in self.legs]
         return vars(self) | {"legs": legs, "cost": str(self.cost)}
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        legs = tuple(Leg(start, end, pairs(racks)) for start, end, racks in row["legs"])
+        # Plans of earlier versions have no nodes.
+        legs = tuple(
+            Leg(start, end, pairs(racks), *map(places, more)) for start, end, racks, *more in row["legs"]
+        )
         return replace(cls(**row), spans=pairs(row["spans"]), legs=legs, cost=Decimal(row["cost"]))
 
 
 def pairs(rows: list[list[int]]) -> tuple[tuple[int, int], ...]:
     return tuple((first, second) for first, second in rows)
+
+
+def places(rows: list[list[int]]) -> Places:
+    return tuple(map(tuple, rows))
+
+
+def holding(held: Booking | RunFacts) -> dict[str, Any]:
+    """The fields that say what part of its pool it has, which bookings and runs have in common."""
+    return {name: getattr(held, name) for name in ("reservation_id", "shared_nodes_id", "slice", "gpu_share")}
 
 
 @dataclass(frozen=True)

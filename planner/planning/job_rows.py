@@ -12,6 +12,7 @@ from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.lanes import usual_speed
 from planner.planning.launching import launch_obstacle
+from planner.planning.sharing import speed_on
 from planner.planning.tails import tail_limits
 from planner.states import Kind
 
@@ -23,7 +24,7 @@ SPARE_SECONDS = HOUR
 
 def share_id(held: Booking | RunFacts, snapshot: Snapshot) -> str:
     pool = snapshot.fleet.pools.get(held.pool_id)
-    return Share.holding(pool, held.reservation_id).id if pool else "(removed)"
+    return Share.holding(pool, held).id if pool else "(removed)"
 
 
 class JobWriter:
@@ -34,6 +35,7 @@ class JobWriter:
         self.usual_speed = usual_speed(snapshot)
         self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
         self.has_reservations = any(share.reservation for share in shares)
+        self.has_slices = any(share.cut for share in shares)
 
     def row(self, job: JobFacts) -> dict[str, Any] | None:
         """None for a job that has no part in the horizon."""
@@ -97,7 +99,7 @@ class JobWriter:
         if last.completes and last.end <= self.horizon.end:
             restarts = self.snapshot.rules.resume_seconds // SLOT * (len(spans) - 1)
             working = max(0, sum(end - start for start, end in spans) - restarts)
-            speed = self.snapshot.fleet.pools[first.pool_id].speed
+            speed = speed_on(self.snapshot.fleet.pools[first.pool_id], first)
             ahead = min(ahead, working * first.num_gpus * speed * SLOT_HOURS)
         return row | {"gpus": first.num_gpus, "work": ahead}
 
@@ -142,9 +144,9 @@ class JobWriter:
             row["min_memory_gb"] = job.min_memory_gb
         if job.platform == "cuda":
             row["cuda_only"] = True
-        elif job.platform:
+        if job.platform not in ("", "cuda") or self.has_slices:
             row["gpu_types"] = sorted(
-                {s.pool.gpu_type for s in self.shares if s.pool.platform == job.platform}
+                {s.gpu_type for s in self.shares if job.platform in ("", s.pool.platform) and s.suits(job)}
             )
         if job.own_only:
             row["own_only"] = True

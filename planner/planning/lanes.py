@@ -56,7 +56,7 @@ def joined(runs: Iterable[RunFacts]) -> list[RunFacts]:
     whole: dict[int, RunFacts] = {}
     ending = defaultdict[tuple[object, ...], list[int]](list)
     for run in sorted(runs, key=lambda run: run.start):
-        place = (run.pool_id, run.reservation_id, run.num_gpus)
+        place = (run.pool_id, run.reservation_id, run.cut, run.num_gpus)
         if run.start % SLOT and run.state != RunState.RUNNING and ending[*place, run.start]:
             first = ending[*place, run.start].pop()
             whole[first] = replace(whole[first], end=run.end)
@@ -95,4 +95,5 @@ def _may_share(job: JobFacts, snapshot: Snapshot, slot_work: float) -> bool:
 def _likeness(job: JobFacts, snapshot: Snapshot) -> tuple[object, ...]:
     times = (round_up(max(job.release, snapshot.now)), job.deadline and job.deadline // DEADLINE_STEP)
     hardware = (job.num_gpus, job.min_memory_gb, job.platform, job.own_only, job.sites, job.data_sites)
-    return (job.team_id, job.kind, job.priority, job.value, job.checkpointable, *times, *hardware)
+    sharing = (job.gpu_share, job.gpu_share and job.named_speed, job.needs_isolation)
+    return (job.team_id, job.kind, job.priority, job.value, job.checkpointable, *times, *hardware, *sharing)

@@ -59,7 +59,7 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         min(now, max([held.start, *(each.end for each in over)])),
         timeline.fleet.pools[held.pool_id].speed,
     )
-    facts = {
+    facts: dict[str, object] = {
         "num_gpus": held.num_gpus,
         "racks": held.racks,
         "nodes": held.nodes,
@@ -68,6 +68,13 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         "is_launched": False,
         "reservation_id": _reservation_for(timeline, job_id, held),
     }
+    if planned and planned.slice:
+        nodes = timeline.fleet.pools[held.pool_id].nodes
+        groups = [nodes[node].shared_nodes_id for node, _ in held.nodes if node in nodes]
+        if held.num_gpus == 1 and groups == [planned.shared_nodes_id]:
+            speed, facts["reservation_id"] = planned.speed, None
+        else:  # It was given whole GPUs instead.
+            facts |= {"slice": "", "shared_nodes_id": None, "gpu_share": 1.0, "placed": (), "speed": speed}
     if held.seconds:
         left = max(0, held.start + held.seconds - start) * held.num_gpus * speed / HOUR
         timeline.edit_job(job_id, work=sum(each.work_kept for each in over) + left)
@@ -140,7 +147,7 @@ def dismiss_unseen(timeline: Timeline, pool_ids: Collection[int], since: Instant
         usable = gpus_usable(
             timeline.fleet.pools[pool_id], running, Horizon(round_up(now), (round_up(now) + HOUR,))
         )[0]
-        excess = sum(run.num_gpus for run in running) - usable
+        excess = sum(run.num_gpus for run in running if not run.slice) - usable
         for run in sorted(
             (run for run in timeline.runs.values() if run.pool_id == pool_id), key=lambda run: -run.start
         ):
@@ -149,9 +156,9 @@ def dismiss_unseen(timeline: Timeline, pool_ids: Collection[int], since: Instant
             is_unseen = timeline.runs[run.id].trust == Trust.ASSUMED or (is_running and not run.nodes)
             if run.is_launched or not (job and job.throughput is None and has_begun and is_unseen):
                 continue
-            if now - run.start >= GRACE_SECONDS or (is_running and excess > 0):
+            if now - run.start >= GRACE_SECONDS or (is_running and excess > 0 and not run.slice):
                 reports.dismiss(timeline, run, cause)
-                excess -= run.num_gpus * is_running
+                excess -= run.num_gpus * (is_running and not run.slice)
                 timeline.notices.append(
                     Notice(
                         job.id, "has not started", "Its scheduler does not run it, so it is planned again."

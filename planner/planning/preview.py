@@ -7,9 +7,9 @@ from decimal import Decimal
 import numpy as np
 
 from core.slots import SLOT, Instant
-from planner.engine import Job, Pool, shape
+from planner.engine import Job, shape
 from planner.planning.advice import Advice
-from planner.planning.capacity import UNLIMITED, Counts
+from planner.planning.capacity import UNLIMITED
 from planner.planning.explain import Explainer, Help, helps
 from planner.planning.facts import JobFacts, Snapshot
 from planner.planning.problem import Problem, build_problem
@@ -82,7 +82,7 @@ def preview(snapshot: Snapshot, facts: JobFacts, prices: SlotPrices) -> Preview:
         if option is None:
             return None
         return Prospect(
-            pool=problem.shares[option.pool.id].pool.name,
+            pool=problem.shares[option.pool.id].name,
             purchase=option.pool.purchase,
             start=problem.horizon.time_of(option.start),
             finish=problem.horizon.time_of(option.finish),
@@ -112,12 +112,12 @@ def _likeliest(
         missing = np.clip(gpus - free.free[pool.id], 0, gpus)
         worth = firm.sums(missing * prices.over(pool.id, problem), starts, length) * scenario.slot_hours
         moves = problem.snapshot.rules.move_price * gpus * (firm.sums(missing, starts, length) > 0)
-        totals = (costs + worth + moves + _behind(job, pool, starts, problem)).round(6)
+        totals = (costs + worth + moves + firm.behind(job, pool, starts)).round(6)
         late = np.maximum(0, starts + length - deadline)
         best = np.lexsort((starts, totals, late))[0]
         ranked.append(
             (
-                (late[best], totals[best], starts[best], length),
+                (late[best], totals[best], starts[best], problem.shares[pool.id].gpu_share, length),
                 firm.option(job, pool, starts[best], costs[best]),
             )
         )
@@ -126,13 +126,3 @@ def _likeliest(
     (_, total, *_), option = min(ranked, key=lambda entry: entry[0])
     cost_of_waiting = job.work * job.value * (1 if job.target is None else 2)
     return None if deadline == UNLIMITED and total > cost_of_waiting else option
-
-
-def _behind(job: Job, pool: Pool, starts: Counts, problem: Problem) -> Amounts:
-    """The value of the job's own work that each start leaves undone at its target and at the horizon."""
-    per_slot = job.gpus * pool.speed * problem.scenario.slot_hours
-    marks = [mark for mark in (job.target, problem.scenario.slots) if mark is not None]
-    undone = np.sum(
-        [np.maximum(0.0, job.work - per_slot * np.maximum(0, mark - starts)) for mark in marks], axis=0
-    )
-    return np.asarray(undone * job.value, dtype=np.float64)

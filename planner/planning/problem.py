@@ -75,7 +75,8 @@ def build_problem(
     pools: dict[Share, dict[str, Any]] = {}
     longest = _longest_run(snapshot, horizon)
     for pool in snapshot.fleet.pools.values():
-        tail = int(longest / pool.speed)
+        slowdown = max((kind.slowdown for group in pool.sharing for kind in group.kinds), default=1)
+        tail = int(longest / pool.speed * slowdown)
         pools |= scenario_pools(pool, started[pool.id], snapshot, horizon, tail)
     writer = JobWriter(planned, horizon, list(pools))
     jobs = [row for job in planned.jobs.values() if job.is_open and (row := writer.row(job))]

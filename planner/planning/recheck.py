@@ -47,7 +47,7 @@ def recheck(
     misfits = {job_id for job_id in bookings if job_id in jobs and jobs[job_id].is_waiting} - placed
     if score.violations:
         return Checked(problem, placements, {}, score, misfits | _misfits(problem, placements, score))
-    fitted, without_racks = assign_racks(book(problem, placements), problem.snapshot)
+    fitted, without_racks = assign_racks(book(problem, placements), problem.snapshot, bookings)
     return Checked(
         problem, placements, fitted, score, misfits | {each.booking.job_id for each in without_racks}
     )

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from core.errors import Conflict
 from core.slots import FOREVER, HOUR, SLOT, Instant, round_up
+from fleet.facts import PoolFacts
 from fleet.pricing import Tariff
 from planner.planning import work
-from planner.planning.facts import Booking, JobFacts, Leg, RunFacts
+from planner.planning.facts import Booking, JobFacts, Leg, RunFacts, holding
 from planner.planning.timeline import Notice, Timeline
 from planner.states import JobState, RunState, Trust
 
@@ -245,10 +246,7 @@ def _reopen(timeline: Timeline, run: RunFacts, cause: str) -> RunFacts:
     """It has kept its racks, so runs that were assumed to take them over cannot have started."""
     if run.state == RunState.RUNNING:
         return run
-    now, sizes = (
-        timeline.before.now,
-        {rack.id: rack.num_gpus for rack in timeline.fleet.pools[run.pool_id].racks},
-    )
+    now, pool = timeline.before.now, timeline.fleet.pools[run.pool_id]
     followers = [
         other
         for other in timeline.running_in(run.pool_id)
@@ -256,9 +254,7 @@ def _reopen(timeline: Timeline, run: RunFacts, cause: str) -> RunFacts:
     ]
     run = timeline.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0)
     for other in sorted(followers, key=lambda other: (-other.start, other.id)):
-        held = [share for each in timeline.running_in(run.pool_id) for share in each.racks]
-        shared = dict(run.racks).keys() & dict(other.racks).keys()
-        if any(sum(gpus for each, gpus in held if each == rack) > sizes.get(rack, 0) for rack in shared):
+        if _clash(pool, run, other, timeline.running_in(run.pool_id)):
             dismiss(timeline, other, "Its racks were still in use")
             timeline.notices.append(
                 Notice(
@@ -266,6 +262,25 @@ def _reopen(timeline: Timeline, run: RunFacts, cause: str) -> RunFacts:
                 )
             )
     return run
+
+
+def _clash(pool: PoolFacts, one: RunFacts, other: RunFacts, running: list[RunFacts]) -> bool:
+    """Whether two running runs cannot both be where they are thought to be."""
+    if one.slice or other.slice:
+        is_same_node = {place[0] for place in one.placed} & {place[0] for place in other.placed}
+        is_same_slice = (one.cut, one.placed) == (other.cut, other.placed)
+        return bool(is_same_node) and (is_same_slice or one.shared_nodes_id != other.shared_nodes_id)
+    by_node = one.placed and other.placed and not one.nodes
+    sizes = {part.id: part.num_gpus for part in (pool.nodes.values() if by_node else pool.racks)}
+
+    def held(run: RunFacts) -> dict[int, int]:
+        return {} if run.slice else {place[0]: place[1] for place in (run.placed if by_node else run.racks)}
+
+    loads = list(map(held, running))
+    return any(
+        sum(load.get(part, 0) for load in loads) > sizes.get(part, 0)
+        for part in held(one).keys() & held(other).keys()
+    )
 
 
 def _set_work(timeline: Timeline, run: RunFacts, total: float) -> None:
@@ -289,8 +304,9 @@ def _unplanned_run(
     leg = Leg(at, job.deadline if job.throughput is not None and job.deadline else FOREVER)
     booking = Booking(job.id, 0, pool.id, work.gpus_on(job, pool), at, (), (leg,), completes=True)
     if expected and expected.pool_id == pool.id:
-        legs = (replace(leg, racks=assumed.racks if assumed else ()),)
-        booking = replace(booking, reservation_id=expected.reservation_id, legs=legs)
+        legs = (replace(leg, racks=assumed.racks, placed=assumed.placed) if assumed else leg,)
+        is_gone = expected.cut and not pool.slice_kind(*expected.cut)
+        booking = booking if is_gone else replace(booking, legs=legs, **holding(expected))
     return work.runs_for(booking, job, timeline.runs_of(job.id), timeline.before)
 
 
@@ -304,8 +320,8 @@ def _run_from(timeline: Timeline, run: RunFacts, at: Instant, cause: str) -> Non
     is_as_frozen = run.tariff and run.tariff.offers[0].start <= at < run.tariff.offers[0].end
     tariff = run.tariff if is_as_frozen else Tariff.covering(pool.offers, at, run.end) or run.tariff
     tariff = tariff or _nearest_tariff(timeline, run, now)
-    racks = timeline.find_racks(run, run.racks) if pool.is_own else ()
-    timeline.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, racks=racks, tariff=tariff)
+    places = timeline.find_places(run, run.placed, is_fact=True) if pool.is_own else {}
+    timeline.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, tariff=tariff, **places)
 
 
 def _nearest_tariff(timeline: Timeline, run: RunFacts, now: Instant) -> Tariff | None:

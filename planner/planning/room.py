@@ -99,6 +99,15 @@ class Room:
         affordable = costs <= (np.inf if job.cost_ceiling is None else job.cost_ceiling + 1e-6)
         return starts[affordable], costs[affordable]
 
+    def behind(self, job: Job, pool: Pool, starts: Counts) -> Amounts:
+        """The value of the job's own work that each start leaves undone at its target and at the horizon."""
+        per_slot = job.gpus * pool.speed * self.scenario.slot_hours
+        marks = [mark for mark in (job.target, self.scenario.slots) if mark is not None]
+        undone = np.sum(
+            [np.maximum(0.0, job.work - per_slot * np.maximum(0, mark - starts)) for mark in marks], axis=0
+        )
+        return np.asarray(undone * job.value, dtype=np.float64)
+
     def option(self, job: Job, pool: Pool, start: int, cost: float) -> Option:
         gpus, length = shape(self.scenario, job, pool)
         return Option(pool, gpus, int(start), int(start) + length, float(cost))

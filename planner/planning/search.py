@@ -1,17 +1,33 @@
-"""Runs the optimizer on a problem until its answer also fits the racks."""
+"""Runs the optimizer on a problem until its answer also fits the racks and nodes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import NamedTuple
 
 from planner.engine import Placement, Progress, Result, check, shape, solve
 from planner.planning.bookings import book
 from planner.planning.facts import Booking
+from planner.planning.mending import mended, onto_slices
 from planner.planning.problem import Problem
 from planner.planning.racks import Misfit, assign_racks
 from planner.planning.room import Room
 
 RACK_ROUNDS = 4
 RACK_ROUND_SECONDS = 0.4
+# A repair that adds no more than this share to the cost is not worth another search.
+CLOSE_ENOUGH = 0.005
+
+_Fit = tuple[dict[int, Booking], list[Misfit]]
+
+
+class _Price(NamedTuple):
+    """The lower, the better."""
+
+    is_invalid: bool
+    unmet_pins: int
+    lateness: tuple[tuple[int, int], ...]
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -26,7 +42,7 @@ class Effort:
 
 @dataclass(frozen=True)
 class Answer:
-    """`lower_bound` holds for `problem`; it is None when the racks forced a narrower one."""
+    """`lower_bound` holds for `problem`, which knows no nodes, so the gap to it includes what they cost."""
 
     problem: Problem
     bookings: Mapping[int, Booking]
@@ -42,27 +58,74 @@ def search(
     cancelled: Callable[[], bool] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Answer:
-    def run(narrowed: Problem, seconds: float, warm_start: Iterable[Placement], show: bool) -> Result:
-        return solve(
-            narrowed.scenario,
-            seconds=None if effort.iterations else seconds,
-            iterations=effort.iterations,
-            workers=effort.threads,
-            warm_start=warm_start,
-            needs_bound=effort.needs_bound,
-            cancelled=cancelled,
-            on_progress=on_progress if show else None,
-        )
+    standing = {booking.job_id: booking for booking in start_from}
+    result = _solve(problem, effort, problem.placements(standing.values()), cancelled, on_progress)
+    bookings = fit_to_nodes(problem, result.placements, effort, standing, cancelled)
+    return Answer(problem, bookings, result, result.lower_bound)
 
-    first = run(problem, effort.seconds, problem.placements(start_from), True)
-    narrowed, result = problem, first
-    for rounds_left in reversed(range(RACK_ROUNDS + 1)):
-        bookings, misfits = assign_racks(book(problem, result.placements), problem.snapshot)
-        if not (misfits and rounds_left):
+
+def fit_to_nodes(
+    problem: Problem,
+    answer: Iterable[Placement],
+    effort: Effort,
+    standing: Mapping[int, Booking],
+    cancelled: Callable[[], bool] | None = None,
+) -> dict[int, Booking]:
+    """The optimizer's answer on real nodes. If some jobs do not fit, the best of several repairs."""
+
+    def fit(placements: Iterable[Placement], earlier: Mapping[int, Booking] | None = None) -> _Fit:
+        return assign_racks(book(problem, placements), problem.snapshot, earlier)
+
+    def repaired(fitted: Mapping[int, Booking]) -> tuple[_Price, dict[int, Booking]]:
+        bookings = mended(problem, fitted, (each.job for each in wanted if int(each.job) not in fitted))
+        return _price(problem, problem.placements(bookings.values())), bookings
+
+    placements = wanted = onto_slices(problem, answer)
+    fitted, misfits = fit(wanted)
+    if not misfits:
+        return fitted
+    ideal, (price, best) = _price(problem, wanted), repaired(fitted)
+    # The plan in force was repaired too. Without it among the choices, every search would reshuffle it.
+    if standing and not _price(problem, kept := problem.placements(standing.values())).is_invalid:
+        price, best = min(repaired(fit(kept, standing)[0]), (price, best), key=itemgetter(0))
+    narrowed = problem
+    for _ in range(RACK_ROUNDS):
+        if not misfits or price <= ideal._replace(cost=ideal.cost * (1 + CLOSE_ENOUGH)):
             break
-        narrowed = _narrowed(narrowed, result.placements, misfits)
-        result = run(narrowed, RACK_ROUND_SECONDS, result.placements, False)
-    return Answer(problem, bookings, first, first.lower_bound if result is first and not misfits else None)
+        narrowed = _narrowed(narrowed, placements, misfits)
+        brief = replace(effort, seconds=RACK_ROUND_SECONDS, needs_bound=False)
+        result = _solve(narrowed, brief, narrowed.placements(fitted.values()), cancelled)
+        fitted, misfits = fit(placements := onto_slices(narrowed, result.placements), fitted)
+        before, (price, best) = price, min((price, best), repaired(fitted), key=itemgetter(0))
+        # Only a deadline is worth another round after one that gained nothing.
+        if price == before and price._replace(cost=0) <= ideal:
+            break
+    return best
+
+
+def _solve(
+    problem: Problem,
+    effort: Effort,
+    warm_start: Iterable[Placement],
+    cancelled: Callable[[], bool] | None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    return solve(
+        problem.scenario,
+        seconds=None if effort.iterations else effort.seconds,
+        iterations=effort.iterations,
+        workers=effort.threads,
+        warm_start=warm_start,
+        needs_bound=effort.needs_bound,
+        cancelled=cancelled,
+        on_progress=on_progress,
+    )
+
+
+def _price(problem: Problem, placements: list[Placement]) -> _Price:
+    score, placed = check(problem.scenario, placements), {placement.job for placement in placements}
+    unmet = sum(job.start_at is not None and job.id not in placed for job in problem.scenario.jobs)
+    return _Price(bool(score.violations), unmet, score.tiers, round(score.cost + score.steering_cost, 6))
 
 
 def saving(answer: Answer, standing: Iterable[Booking]) -> float:
@@ -78,17 +141,20 @@ def saving(answer: Answer, standing: Iterable[Booking]) -> float:
 
 
 def _narrowed(problem: Problem, placements: Iterable[Placement], misfits: list[Misfit]) -> Problem:
-    """Take the missing GPUs away in the slot where racks go down, so that some job has to avoid it."""
+    """Take away the GPUs that the misfits could not use, so that some job has to keep clear of that time."""
     scenario, placed = problem.scenario, {placement.job: placement for placement in placements}
-    room = Room(scenario, placed.values())
+    room, firm = Room(scenario, placed.values()), Room(scenario, problem.placements(()))
     cuts: dict[str, list[int]] = {}
     for misfit in misfits:
         placement = placed[str(misfit.booking.lane or misfit.booking.job_id)]
-        pool = scenario.pool_by_id[placement.pool]
-        slot = min(problem.horizon.slot_of(misfit.at), placement.runs[-1][1] - 1)
+        pool, last = scenario.pool_by_id[placement.pool], placement.runs[-1][1] - 1
+        slots = problem.horizon.touching(misfit.start, misfit.end)
         held = shape(scenario, scenario.job_by_id[placement.job], pool)[0]
         gpus = cuts.setdefault(pool.id, [size or 0 for size in pool.gpus])
-        gpus[slot] -= int(room.free[pool.id][slot]) + min(held, misfit.gpus_short)
-        room.free[pool.id][slot] = 0
+        for slot in range(min(slots.start, last), min(slots.stop, last + 1)):
+            cut = min(room.free[pool.id][slot] + min(held, misfit.gpus_short), firm.free[pool.id][slot])
+            gpus[slot] -= int(cut)
+            firm.free[pool.id][slot] -= cut
+            room.free[pool.id][slot] = 0
     pools = [row | {"gpus": cuts[row["id"]]} if row["id"] in cuts else row for row in problem.data["pools"]]
     return replace(problem, data=problem.data | {"pools": pools})

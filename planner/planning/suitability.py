@@ -11,6 +11,7 @@ from fleet.facts import Fleet, PoolFacts
 from fleet.models import Platform, Purchase
 from planner.planning.facts import JobFacts
 from planner.planning.launching import launch_obstacle
+from planner.planning.sharing import no_slice_reason, slices_for
 from planner.planning.work import gpus_on
 
 
@@ -48,11 +49,15 @@ def obstacle(job: JobFacts, fleet: Fleet, now: Instant) -> str | None:
     if not fitting:
         return _lacking_hardware(job, pools, scope)
     if large := [pool for pool in fitting if _is_large_enough(job, pool, now)]:
-        return _outlasts_window(job, max(pool.speed for pool in large))
-    largest = max(fitting, key=lambda pool: (pool.largest_size(now) or 0) / gpus_on(job, pool))
+        return _outlasts_window(job, max(_best_speed(job, pool, now) for pool in large))
+    largest = max(fitting, key=lambda pool: (pool.most_whole_gpus(now) or 0) / gpus_on(job, pool))
+    whole = largest.most_whole_gpus(now) or 0
+    if not whole and any(group.kinds for group in largest.sharing):
+        return f"All GPUs of {largest.name} are set aside for sharing, and {no_slice_reason(job, largest)}."
+    aside = " that are not set aside for sharing" if largest.sharing else ""
     return (
         f"It needs {gpus_on(job, largest):,} GPUs in one pool; the largest that suits it, "
-        f"{largest.name}, has {largest.largest_size(now):,}."
+        f"{largest.name}, has {whole:,}{aside}."
     )
 
 
@@ -96,8 +101,14 @@ def _has_platform(job: JobFacts, pool: PoolFacts) -> bool:
 
 
 def _is_large_enough(job: JobFacts, pool: PoolFacts, now: Instant) -> bool:
-    size = pool.largest_size(now)
-    return size is None or size >= gpus_on(job, pool)
+    size = pool.most_whole_gpus(now)
+    return size is None or size >= gpus_on(job, pool) or bool(slices_for(job, pool))
+
+
+def _best_speed(job: JobFacts, pool: PoolFacts, now: Instant) -> float:
+    if pool.most_whole_gpus(now) != 0:
+        return pool.speed
+    return pool.speed / min(kind.slowdown for kind in slices_for(job, pool))
 
 
 def _lacking_hardware(job: JobFacts, pools: list[PoolFacts], scope: str) -> str:

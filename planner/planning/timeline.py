@@ -9,8 +9,9 @@ from core.money import ZERO
 from core.slots import FOREVER, Instant
 from core.text import duration
 from planner.planning import work
-from planner.planning.facts import RackShares, RunFacts, Snapshot
-from planner.planning.racks import RackRoom
+from planner.planning.facts import Places, RunFacts, Snapshot
+from planner.planning.holdings import racks_of
+from planner.planning.nodes import NodeRoom, Stay
 from planner.states import JobState, RunState, Trust
 
 JOB_STATE_BY_RUN: dict[str, str] = {
@@ -66,10 +67,22 @@ class Timeline:
     def running_in(self, pool_id: int) -> list[RunFacts]:
         return [run for run_id in self._running if (run := self.runs[run_id]).pool_id == pool_id]
 
-    def find_racks(self, run: RunFacts, wish: RackShares = ()) -> RackShares:
-        others = (other for other in self.running_in(run.pool_id) if other.id != run.id)
-        room = RackRoom(self.fleet.pools[run.pool_id], others)
-        return room.choose(run.num_gpus, run.start, run.end, wish)
+    def find_places(self, run: RunFacts, wish: Places = (), *, is_fact: bool = False) -> dict[str, Any]:
+        """Its `racks` and `placed`: `wish` if that is free. They have too few GPUs if there is no room.
+
+        A run that is a fact takes scattered GPUs if it must.
+        """
+        pool, times = self.fleet.pools[run.pool_id], (run.start, run.end)
+        others = [other for other in self.running_in(run.pool_id) if other.id != run.id]
+        stay, racks = Stay.of(run, self.jobs[run.job_id], *times), dict(racks_of(pool, wish))
+        # Nearly every run starts as planned, and a look at its own racks is quick.
+        near = (other for other in others if any(rack in racks for rack, _ in other.racks))
+        if not (wish and NodeRoom(pool, near, times, racks).has_free(stay, wish)):
+            room = NodeRoom(pool, others, times)
+            wish = room.choose(stay)
+            if is_fact and sum(place[1] for place in wish) < run.num_gpus:
+                wish = room.choose(replace(stay, piece=1))
+        return {"racks": racks_of(pool, wish), "placed": wish}
 
     def edit_job(self, job_id: int, **changes: Any) -> None:
         self.jobs[job_id] = replace(self.jobs[job_id], **changes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from core.slots import FOREVER, SLOT, slot_of
-from fleet.facts import Downtime, PoolFacts, RackFacts
+from fleet.facts import Downtime, NodeFacts, PoolFacts, RackFacts
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, Snapshot
 
@@ -58,11 +58,20 @@ def _changed_pool(pool: PoolFacts, changes: Changes, snapshot: Snapshot) -> Pool
         return replace(pool, racks=lose(lambda rack: rack.id in lost))
     if pool.id == changes.racks_pool_id:
         since = slot_of(snapshot.now) * SLOT
+        size, node_gpus = changes.gpus_per_rack, max((n.num_gpus for n in pool.nodes.values()), default=8)
         added = (
-            RackFacts(-number, "new", changes.gpus_per_rack, since) for number in range(1, changes.racks + 1)
+            RackFacts(-number, "new", size, since, nodes=_new_nodes(number, size, node_gpus))
+            for number in range(1, changes.racks + 1)
         )
         return replace(pool, racks=(*pool.racks, *added))
     return pool
+
+
+def _new_nodes(rack_number: int, rack_gpus: int, node_gpus: int) -> tuple[NodeFacts, ...]:
+    return tuple(
+        NodeFacts(-rack_number * rack_gpus - first, -rack_number, "new", min(node_gpus, rack_gpus - first))
+        for first in range(0, rack_gpus, node_gpus)
+    )
 
 
 def _scaled(snapshot: Snapshot, factor: float) -> dict[int, JobFacts]:

@@ -8,8 +8,9 @@ from core.money import ZERO
 from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slots_for
 from fleet.facts import Fleet, PoolFacts
 from fleet.pricing import Tariff
-from planner.planning.facts import Booking, JobFacts, Leg, Rules, RunFacts, Snapshot, Span
+from planner.planning.facts import Booking, JobFacts, Leg, Rules, RunFacts, Snapshot, Span, holding
 from planner.planning.launching import launches
+from planner.planning.sharing import speed_on
 from planner.states import Trust
 
 # In slots. A little more than the engine forgives, so that what fits there fits here.
@@ -88,7 +89,7 @@ def runs_for(
             job_id=job.id,
             pool_id=pool.id,
             num_gpus=booking.num_gpus,
-            speed=pool.speed,
+            speed=speed_on(pool, booking),
             prepare=leg.start if index else booking.prepare,
             start=leg.start,
             end=leg.end,
@@ -96,12 +97,13 @@ def runs_for(
             resume_seconds=snapshot.rules.resume_seconds
             if index
             else restart_seconds(earlier, snapshot.rules),
-            reservation_id=booking.reservation_id,
             racks=leg.racks,
+            placed=leg.placed,
             tariff=Tariff.covering(pool.offers, leg.start, leg.end),
             copy_cost=ZERO if index else copy_cost,
             copied_gb=job.data_gb if copies and not index else 0.0,
             is_launched=launches(job, pool),
+            **holding(booking),
         )
         for index, leg in enumerate(booking.legs)
     ]

@@ -1,5 +1,6 @@
 """Reads jobs, runs and the fleet into the plain values that planning works on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -16,7 +17,7 @@ from fleet.shortlist import Wanted
 from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, Sighting
 from planner.models.jobs import PLANNED
 from planner.planning.advance import advance
-from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs
+from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs, places
 from planner.states import OPEN_JOB_STATES, JobState, Kind
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
@@ -89,6 +90,7 @@ def job_facts(job: Job, sites: Iterable[int], replicas: Iterable[int], rules: Pl
         allowed = data_sites = sorted(allowed or [home], key=lambda site: site != home)
     gpu_type = job.gpu_type
     platform = job.platform or (gpu_type.platform if gpu_type else "any")
+    usual_memory = math.ceil(round((gpu_type.memory_gb or 0 if gpu_type else 0) * (job.gpu_share or 1), 6))
     return JobFacts(
         id=job.pk or 0,
         name=job.name,
@@ -111,9 +113,10 @@ def job_facts(job: Job, sites: Iterable[int], replicas: Iterable[int], rules: Pl
         value=float(rules.value_of(job.kind) if job.value is None else job.value),
         checkpointable=job.checkpointable,
         checkpoint_seconds=60 * (job.checkpoint_minutes or rules.checkpoint_minutes),
-        min_memory_gb=(gpu_type.memory_gb or 0 if gpu_type else 0)
-        if job.min_memory_gb is None
-        else job.min_memory_gb,
+        min_memory_gb=usual_memory if job.min_memory_gb is None else job.min_memory_gb,
+        gpu_share=job.gpu_share,
+        named_speed=(gpu_type and gpu_type.speed) or 1.0,
+        needs_isolation=job.needs_isolation,
         platform="" if platform == "any" else platform,
         is_foreign=job.is_foreign,
         own_only=job.is_foreign
@@ -158,6 +161,10 @@ def run_facts(run: Run) -> RunFacts:
         trust=run.trust,
         end_confirmed=run.end_confirmed,
         is_launched=run.is_launched,
+        placed=places(run.placed),
+        shared_nodes_id=run.shared_nodes_id,
+        slice=run.slice,
+        gpu_share=run.gpu_share,
     )
 
 

@@ -122,6 +122,7 @@ def _run_columns(run: RunFacts) -> dict[str, Any]:
         "end_confirmed",
         "is_launched",
     ]
+    same += ["placed", "shared_nodes_id", "slice", "gpu_share"]
     same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "copied_gb", "cost"]
     return {name: getattr(run, name) for name in same} | {
         "prepared_at": to_datetime(run.prepare),

@@ -1,7 +1,9 @@
 // Colours the racks with the jobs that are on them at the slider's time.
 
+import { count as counted, showIdleNodes } from "./idle-nodes.js";
+
 let chosenSlot = null; // Kept when a new plan refreshes the page.
-const format = (gpus) => gpus.toLocaleString("en");
+const format = (gpus) => gpus.toLocaleString("en", { maximumFractionDigits: 2 });
 
 function jobLink(run, map, day) {
   const link = document.createElement("a");
@@ -43,11 +45,24 @@ function show(map, use, slot) {
         ...here.map((run) => Object.assign(jobLink(run, map, use.day), { textContent: format(run.gpus) })),
       );
       describe(pool, count);
+      describeNodes(pool, use.nodes[pool.dataset.pool], slot);
       total.busy += count.busy;
       total.size += count.size;
     }
     describe(site, total);
   }
+  showIdleNodes(map.querySelector("[data-idle-nodes]"), use, hours);
+}
+
+function describeNodes(pool, nodes, slot) {
+  const line = pool.querySelector("[data-nodes]");
+  if (!line) return;
+  const parts = nodes?.empty[slot] === undefined ? [] : [
+    `${counted(nodes.empty[slot], "node")} empty`,
+    `${counted(nodes.stranded[slot], "GPU")} stranded`,
+    nodes.shared && `${counted(nodes.shared, "node")} set aside for sharing`,
+  ];
+  line.textContent = parts.filter(Boolean).join(" · ");
 }
 
 function describe(part, { busy, size }) {

@@ -1,0 +1,57 @@
+"""Bin packing over time. A bin is a node that holds GPUs, or a GPU that holds parts of itself."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.slots import FOREVER, Instant
+
+Numbers = NDArray[Any]
+
+
+def tightest(need: int, free: Numbers, *objections: Numbers) -> int | None:
+    """The bin with room for `need` that has the least of each objection in turn, and then the least to spare.
+
+    The usual objection is the time for which a bin would be in use only because of this job. It puts jobs
+    that end together side by side, so that their bin comes free as a whole.
+    """
+    bins = np.flatnonzero(free >= need)
+    for objection in (*objections, free):
+        if len(bins) > 1:
+            values = objection[bins]
+            bins = bins[values == values.min()]
+    return int(bins[0]) if len(bins) else None
+
+
+def turn(start: Instant, end: Instant, size: float) -> tuple[float, ...]:
+    """The order of packing. Of jobs that start together the large ones choose first, then the long ones."""
+    return start, -size, -end
+
+
+class Bins:
+    """What each bin offers and holds, in a row for each stretch between two of `times`.
+
+    A stay that begins or ends between them counts for the whole stretch.
+    """
+
+    def __init__(self, sizes: Sequence[int], times: Iterable[Instant]) -> None:
+        self.edges = sorted({-FOREVER, *times, FOREVER})
+        self.seconds = np.diff(np.array(self.edges, dtype=np.float64))
+        self.room = np.tile(np.array(sizes, dtype=np.int32), (len(self.seconds), 1))
+        self.load = np.zeros_like(self.room)
+
+    def rows(self, start: Instant, end: Instant) -> slice:
+        first = min(max(0, bisect_right(self.edges, start) - 1), len(self.seconds) - 1)
+        return slice(first, max(first + 1, bisect_left(self.edges, end)))
+
+    def free(self, rows: slice) -> Numbers:
+        """Throughout those rows."""
+        return np.asarray(np.maximum(0, (self.room[rows] - self.load[rows]).min(axis=0)))
+
+    def woken(self, rows: slice, together: int = 1) -> Numbers:
+        """The seconds of those rows in which nothing else is in a bin, or in each `together` neighbours."""
+        load = self.load[rows]
+        return np.asarray(self.seconds[rows] @ ~load.reshape(len(load), -1, together).any(axis=2))
