@@ -43,7 +43,11 @@ def team_shares(
             for line in lines:
                 for start, end in runs:
                     _add(line, start, end, gpus)
-        if job.team in fractions:
+        if job.team in fractions and (job.deadline is not None or job.due is not None):
+            # Its deadline says when it is needed, so it lacks own GPUs only while it rents.
+            for start, end in placement.runs if placement and not runs and _usable(job, own) else ():
+                _add(waiting[job.team], start, end, job.gpus)
+        elif job.team in fractions:
             for first, last in _ready_spans(scenario, job, own, finishes):
                 _add(waiting[job.team], first, last, job.gpus)
                 for start, end in runs:

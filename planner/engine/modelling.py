@@ -1,6 +1,7 @@
 """Builds the arrays of a Problem. The checker has its own copy of these rules, so that it can judge them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,12 @@ def build_model(scenario: Scenario) -> Model:
     jobs = _jobs(scenario, free_jobs)
     options = _options(scenario, free_jobs, jobs, capacity, rent)
     options["gated"] &= (~can_start).sum(axis=1)[options["pool"]] > 0
-    budgets = _budgets(scenario)
-    _book_pinned(scenario, capacity, rent, budgets)
+    payers = {team.id: number for number, team in enumerate(scenario.teams, 1) if team.budgets}
+    budgets = _budgets(scenario, payers)
+    _book_pinned(scenario, capacity, rent, budgets, payers)
+    if payers:
+        options["payer"] = np.array([payers.get(job.team, 0) for job in free_jobs])[options["job"]]
+        budgets = _without_ample(budgets, options, rent, jobs["max_pauses"] * float(scenario.resume_slots))
 
     options = options[options["gpus"] <= capacity.max(axis=1)[options["pool"]]]
     _round_down(capacity, options)
@@ -140,6 +145,14 @@ def _shapes(
     return gpus, np.where(serving, window, np.clip(needed, 1, 2**40)), pace
 
 
+def pinned_shape(scenario: Scenario, job: Job) -> tuple[float, float]:
+    """The GPUs that a started job holds, and the working slots that it needs."""
+    assert job.pinned
+    alone, first = replace(scenario, pools=(scenario.pool_by_id[job.pinned.pool],)), np.zeros(1, np.intp)
+    gpus, length, _ = _shapes(alone, [job], first, first)
+    return float(gpus[0]), float(length[0])
+
+
 def _options(
     scenario: Scenario, free_jobs: Sequence[Job], jobs: Records, capacity: Floats, rent: Floats
 ) -> Records:
@@ -204,32 +217,57 @@ def _set_promises(options: Records, scenario: Scenario, free_jobs: Sequence[Job]
     options["promised_start"] = np.where(pool[options["job"]] == options["pool"], start[options["job"]], -1)
 
 
-def _budgets(scenario: Scenario) -> Records:
-    budgets = [] if scenario.rent_budget is None else [(0, scenario.slots, scenario.rent_budget)]
-    first = 0
-    for period in scenario.period_budgets:
-        if first < scenario.slots:
-            budgets.append((first, min(period.end, scenario.slots), period.amount))
-        first = period.end
+def _budgets(scenario: Scenario, payers: Mapping[str, int]) -> Records:
+    budgets = [] if scenario.rent_budget is None else [(0, scenario.slots, scenario.rent_budget, 0)]
+    of_teams = [(team.budgets, payers[team.id]) for team in scenario.teams if team.budgets]
+    for periods, payer in [(scenario.period_budgets, 0), *of_teams]:
+        first = 0
+        for period in periods:
+            if first < scenario.slots:
+                budgets.append((first, min(period.end, scenario.slots), period.amount, payer))
+            first = period.end
     return np.array(budgets, BUDGET)
 
 
-def _book_pinned(scenario: Scenario, capacity: Floats, rent: Floats, budgets: Records) -> None:
+def _without_ample(budgets: Records, options: Records, rent: Floats, resuming: Floats) -> Records:
+    """Drop the teams' budgets that no plan could use up, and number the payers that remain from 1."""
+    held = np.minimum(options["length"] + resuming[options["job"]], rent.shape[1])
+    rents = held * rent.max(axis=1)[options["pool"]]
+    dearest = np.zeros(len(resuming))
+    np.maximum.at(dearest, options["job"], options["billed_gpus"] * rents + options["copy_cost"])
+    payer_of = np.zeros(len(resuming), np.intp)
+    payer_of[options["job"]] = options["payer"]
+    most = np.bincount(payer_of, dearest, budgets["payer"].max() + 1)
+    kept: Records = budgets[(budgets["payer"] == 0) | (budgets["amount"] < most[budgets["payer"]])]
+    numbers, payers = np.zeros(len(most), np.int32), np.setdiff1d(kept["payer"], [0])
+    numbers[payers] = 1 + np.arange(len(payers))
+    kept["payer"], options["payer"] = numbers[kept["payer"]], numbers[options["payer"]]
+    return kept
+
+
+def _book_pinned(
+    scenario: Scenario, capacity: Floats, rent: Floats, budgets: Records, payers: Mapping[str, int]
+) -> None:
     pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
     pins = [(job, job.pinned) for job in scenario.jobs if job.pinned]
     pools = np.array([pool_index[pin.pool] for _, pin in pins], np.intp)
     sizes, _, _ = _shapes(scenario, [job for job, _ in pins], np.arange(len(pins)), pools)
-    spent = np.zeros(scenario.slots)
+    spent = {payer: np.zeros(scenario.slots) for payer in (0, *payers.values())}
     for (job, pin), pool, gpus in zip(pins, pools, sizes, strict=True):
+        bill = np.zeros(scenario.slots)
         for start, end in pin.runs:
             capacity[pool, start:end] -= gpus
             instance = scenario.pools[pool].instance_gpus
-            spent[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
+            bill[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
         site = scenario.site_by_id[scenario.pools[pool].site]
         if site.id not in job.data_sites:
-            spent[pin.runs[0][0]] += job.data_gb * site.copy_price_per_gb
+            bill[pin.runs[0][0]] += job.data_gb * site.copy_price_per_gb
+        for payer in {0, payers.get(job.team, 0)}:
+            spent[payer] += bill
     for budget in budgets:
-        budget["amount"] = max(0.0, budget["amount"] - spent[budget["first"] : budget["end"]].sum())
+        budget["amount"] = max(
+            0.0, budget["amount"] - spent[budget["payer"]][budget["first"] : budget["end"]].sum()
+        )
 
 
 def _round_down(capacity: Floats, options: Records) -> None:

@@ -56,6 +56,7 @@ OPTION_FIELDS = np.dtype(
         ("first_start", "i4"),
         ("last_start", "i4"),
         ("promised_start", "i4"),  # -1 if another pool was promised, or none.
+        ("payer", "i4"),  # Its team's number among those with budgets, from 1; else 0.
         ("at_home", "?"),
         ("gated", "?"),  # Whether the pool's `can_start` applies.
         ("length", "i8"),  # Working slots needed.
@@ -70,7 +71,8 @@ OPTION_FIELDS = np.dtype(
     ],
     align=True,
 )
-BUDGET = np.dtype([("first", "i4"), ("end", "i4"), ("amount", "f8")], align=True)
+# A budget whose payer is 0 covers every job.
+BUDGET = np.dtype([("first", "i4"), ("end", "i4"), ("amount", "f8"), ("payer", "i4")], align=True)
 
 
 class Problem(NamedTuple):

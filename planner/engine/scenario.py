@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 SCENARIO_FORMAT = "gpuplan-scenario/1"
-# How far ahead the teams' shares are guaranteed.
-GUARANTEE_HOURS = 24
+# How far ahead the teams' shares are guaranteed. Later hours are left to later plans.
+GUARANTEE_HOURS = 6
 
 Purchase = Literal["own", "on_demand", "spot"]
 Runs = tuple[tuple[int, int], ...]

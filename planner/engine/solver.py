@@ -34,12 +34,17 @@ def solve(
         raise ValueError("give seconds or iterations")
     if workers < 1:
         raise ValueError("workers must be at least 1")
+    from planner.engine.staging import Stages, needs_stages
     from planner.engine.supervisor import Supervisor
     from planner.engine.warming import load_kernels
 
     load_kernels()
+    cancelled, on_progress = cancelled or (lambda: False), on_progress or (lambda _: None)
+    if needs_stages(scenario):
+        stages = Stages(scenario, seconds, iterations, seed, workers, needs_bound, cancelled, on_progress)
+        return stages.run(tuple(warm_start))
     supervisor = Supervisor(scenario, seconds, iterations, seed, workers, tuple(warm_start), needs_bound)
-    return supervisor.run(cancelled or (lambda: False), on_progress or (lambda _: None))
+    return supervisor.run(cancelled, on_progress)
 
 
 def warm_up() -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.engine.jit import inline, kernel, subroutine, unsigned
-from planner.engine.kernels.costing import assess, copy_row, run_of, spend
+from planner.engine.kernels.costing import assess, charge, copy_row, run_of
 from planner.engine.problem import (
     NUM_RUNS,
     NUM_TIERS,
@@ -90,7 +90,7 @@ def _account(problem: Problem, plan: Plan, job: int, sign: float) -> None:
             free[unsigned(slot)] -= gpus
     for index in range(len(problem.budgets)):
         budget = problem.budgets[index]
-        plan.money_left[index] -= sign * spend(problem, row, budget.first, budget.end)
+        plan.money_left[index] -= sign * charge(problem, row, budget)
 
 
 @subroutine

@@ -92,11 +92,23 @@ def spend(problem: Problem, row: Ints, first: int, end: int) -> float:
     return total
 
 
+@inline
+def covers(budget: Any, option: Any) -> bool:
+    applies: bool = budget.payer == 0 or budget.payer == option.payer
+    return applies
+
+
+@inline
+def charge(problem: Problem, row: Ints, budget: Any) -> float:
+    """What a placement takes from a budget."""
+    if row[OPTION] == WAITING or not covers(budget, problem.options[row[OPTION]]):
+        return 0.0
+    return spend(problem, row, budget.first, budget.end)
+
+
 @kernel
 def spending(problem: Problem, rows: Ints, spent: Floats) -> None:
     """Write to `spent` the money that each row takes from each budget."""
     for row in range(len(rows)):
         for index in range(len(problem.budgets)):
-            spent[row, index] = spend(
-                problem, rows[row], problem.budgets[index].first, problem.budgets[index].end
-            )
+            spent[row, index] = charge(problem, rows[row], problem.budgets[index])

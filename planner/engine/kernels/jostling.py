@@ -11,6 +11,7 @@ from planner.engine.kernels.booking import Best, Plan, book, keep_if_best, lift,
 from planner.engine.kernels.chance import Dice, below, exponential, uniform
 from planner.engine.kernels.costing import (
     assess,
+    charge,
     copy_row,
     penalty,
     run_of,
@@ -85,7 +86,7 @@ def _energy(
         for slot in range(start, end):
             energy += _toll(tolls, pool, slot, plan.free[pool, unsigned(slot)], gpus, crowding)
     for index in range(len(problem.budgets)):
-        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        spent = charge(problem, row, problem.budgets[index])
         energy += _toll(tolls, len(problem.capacity), index, plan.money_left[index], spent, 0.0)
     return energy
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planner.engine.jit import inline, subroutine, unsigned
-from planner.engine.kernels.costing import copy_row, penalty, spend, unfinished_late
+from planner.engine.kernels.costing import charge, copy_row, covers, penalty, spend, unfinished_late
 from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, ROUNDING, Floats, Ints, Problem, row_width
 
 # The lines of Pad.lines, each indexed by slot.
 HOLD = 0  # Input: the cost of holding the job's GPUs.
-MONEY = 1  # Input: what one unit of rent or copying counts for, beyond itself, under the budgets.
-NET = 2  # Running sum of HOLD less the value of the work done.
-OPEN = 3  # The cost of starting here, less NET.
-REOPEN = 4  # The cost of resuming so that work goes on here, less NET.
-CLOSE = 5  # The cost of finishing here, plus NET.
+NET = 1  # Running sum of HOLD less the value of the work done.
+OPEN = 2  # The cost of starting here, less NET.
+REOPEN = 3  # The cost of resuming so that work goes on here, less NET.
+CLOSE = 4  # The cost of finishing here, plus NET.
+MONEY = 5  # Input, a line for each payer: what a unit of rent or copying counts for, beyond itself.
 # The relaxation may return paused placements that cost too much, or pause more than a row holds.
 RELAXED = 0
 
@@ -38,9 +38,8 @@ def new_pad(problem: Problem, weights: Floats) -> Pad:
     side, often = problem.slots + 1, (problem.jobs["max_pauses"] > 1).any()
     table = np.zeros((problem.most_pauses + 1, side, side) if often else (1, 1, 1))
     row, draft = np.zeros((2, row_width(problem)), np.int32)
-    return Pad(
-        np.zeros((CLOSE + 1, side)), table, weights.copy(), problem.budgets["amount"].copy(), row, draft
-    )
+    lines = np.zeros((MONEY + 1 + problem.budgets["payer"].max(initial=0), side))
+    return Pad(lines, table, weights.copy(), problem.budgets["amount"].copy(), row, draft)
 
 
 @inline
@@ -53,7 +52,7 @@ def punctual_end(problem: Problem, job: Any) -> int:
 @inline
 def slot_rent(problem: Problem, pad: Pad, option: Any, slot: int) -> float:
     """An option's rent in one slot, with what it takes from the budgets."""
-    gpus = option.costed_gpus + option.billed_gpus * pad.lines[MONEY, unsigned(slot)]
+    gpus = option.costed_gpus + option.billed_gpus * pad.lines[unsigned(MONEY + option.payer), unsigned(slot)]
     rent: float = gpus * problem.rent[unsigned(option.pool), unsigned(slot)]
     return rent
 
@@ -69,12 +68,17 @@ def barrier(option: Any, best: float) -> float:
 def set_money(problem: Problem, pad: Pad, budget_prices: Floats, share: float) -> None:
     """Allow each budget in full, and spread a share of its price over the slots that it covers."""
     if len(problem.budgets):
-        for slot in range(problem.slots):
-            pad.lines[MONEY, slot] = 0.0
+        for line in range(MONEY, len(pad.lines)):
+            for slot in range(problem.slots):
+                pad.lines[line, slot] = 0.0
         for index in range(len(problem.budgets)):
-            pad.allowances[index] = problem.budgets[index].amount
-            for slot in range(problem.budgets[index].first, problem.budgets[index].end):
-                pad.lines[MONEY, slot] += share * max(0.0, budget_prices[index])
+            budget, price = problem.budgets[index], share * max(0.0, budget_prices[index])
+            pad.allowances[index] = budget.amount
+            for line in range(
+                MONEY + budget.payer, MONEY + budget.payer + 1 if budget.payer else len(pad.lines)
+            ):
+                for slot in range(budget.first, budget.end):
+                    pad.lines[line, slot] += price
 
 
 @inline
@@ -107,7 +111,11 @@ def _too_dear(
         spent = option.copy_cost if first <= start < last else 0.0
         spent += _rent(problem, option, min(max(start, first), last), max(min(end, last), first))
         spent += _rent(problem, option, min(max(restart, first), last), max(min(finish, last), first))
-        dear |= spent > 0 and spent > pad.allowances[index] + ROUNDING / 2
+        dear |= (
+            covers(problem.budgets[index], option)
+            and spent > 0
+            and spent > pad.allowances[index] + ROUNDING / 2
+        )
     return dear
 
 
@@ -119,7 +127,7 @@ def within_limits(problem: Problem, row: Ints, allowances: Floats) -> bool:
         if ceiling < HUGE / 2 and spend(problem, row, 0, problem.slots) > ceiling + ROUNDING / 2:
             return False
     for index in range(len(problem.budgets)):
-        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        spent = charge(problem, row, problem.budgets[index])
         if spent > 0 and spent > allowances[index] + ROUNDING / 2:
             return False
     return True
@@ -155,7 +163,10 @@ def scan(
     total = lines[NET, unsigned(first)] = 0.0
     for slot in range(first, end):
         lines[OPEN, unsigned(slot)] = (
-            option.undone + job.move_cost + option.copy_cost * (1 + lines[MONEY, unsigned(slot)]) - total
+            option.undone
+            + job.move_cost
+            + option.copy_cost * (1 + lines[unsigned(MONEY + option.payer), unsigned(slot)])
+            - total
         )
         total += lines[HOLD, unsigned(slot)] - (2 * option.gain if slot < job.target else option.gain)
         lines[NET, unsigned(slot + 1)] = total

@@ -12,12 +12,12 @@ from planner.engine.kernels.booking import short_slot
 from planner.engine.kernels.chance import Dice, below, shuffle
 from planner.engine.kernels.costing import (
     assess,
+    charge,
     copy_row,
     penalty,
     run_of,
     same_row,
     set_waiting,
-    spend,
     waiting_price,
 )
 from planner.engine.kernels.placing import (
@@ -58,7 +58,7 @@ class Mix(NamedTuple):
 def _fits(problem: Problem, row: Ints) -> bool:
     """Whether a placement would fit if its job had all capacity and money to itself."""
     for index in range(len(problem.budgets)):
-        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        spent = charge(problem, row, problem.budgets[index])
         if spent > 0 and spent > problem.budgets[index].amount + ROUNDING / 2:
             return False
     return short_slot(problem, problem.capacity, row, False) < 0
@@ -94,7 +94,7 @@ def _priced(problem: Problem, mix: Mix, job: int, column: int) -> float:
         for slot in range(start, end):
             prices += max(0.0, mix.market[PRESSURE, option.pool, unsigned(slot)])
     for index in range(len(problem.budgets)):
-        spent = spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        spent = charge(problem, row, problem.budgets[index])
         cost += spent * max(0.0, mix.market[PRESSURE, len(problem.capacity), index])
     return cost + prices * float(option.gpus)
 
@@ -111,7 +111,7 @@ def _load(problem: Problem, market: Floats, row: Ints, share: float) -> None:
             market[OVERLOAD, pool, unsigned(slot)] += gpus
             market[PRESSURE, pool, unsigned(slot)] += gpus * market[STIFFNESS, pool, unsigned(slot)]
     for index in range(len(problem.budgets)):
-        spent = share * spend(problem, row, problem.budgets[index].first, problem.budgets[index].end)
+        spent = share * charge(problem, row, problem.budgets[index])
         market[OVERLOAD, money, index] += spent
         market[PRESSURE, money, index] += spent * market[STIFFNESS, money, index]
 
@@ -146,8 +146,8 @@ def _shift(problem: Problem, mix: Mix, job: int) -> float:
         curvature = _overlap(problem, market, source, source) + _overlap(problem, market, target, target)
         curvature -= 2 * _overlap(problem, market, source, target)
         for index in range(len(problem.budgets)):
-            first, end = problem.budgets[index].first, problem.budgets[index].end
-            change = spend(problem, source, first, end) - spend(problem, target, first, end)
+            budget = problem.budgets[index]
+            change = charge(problem, source, budget) - charge(problem, target, budget)
             curvature += market[STIFFNESS, len(problem.capacity), index] * change**2
         share = mix.share[job, dear]
         if curvature * share > most - least:
@@ -294,7 +294,7 @@ def fix(problem: Problem, mix: Mix, weights: Floats, jobs: Ints, rows: Ints, fix
         _add_column(problem, mix, weights, job, row)
         for index in range(len(problem.budgets)):
             budget = problem.budgets[index]
-            budget.amount -= spend(problem, row, budget.first, budget.end)
+            budget.amount -= charge(problem, row, budget)
         for run in range(row[NUM_RUNS]):
             start, end = run_of(row, run)
             option = problem.options[row[OPTION]]

@@ -18,7 +18,7 @@ from planner.engine.kernels.booking import (
     short_slot,
 )
 from planner.engine.kernels.chance import Dice, below, exponential, uniform
-from planner.engine.kernels.costing import copy_row, set_waiting, spend, waiting_price
+from planner.engine.kernels.costing import charge, copy_row, set_waiting, waiting_price
 from planner.engine.kernels.placing import (
     HOLD,
     Pad,
@@ -207,18 +207,18 @@ def _push(problem: Problem, plan: Plan, guide: Guide, pad: Pad, bench: Bench, di
         count += 1
         slot = short_slot(problem, plan.free, plan.rows[job], True)
     for budget in range(len(problem.budgets)):
-        first, end = problem.budgets[budget].first, problem.budgets[budget].end
+        cap = problem.budgets[budget]
         other = below(dice, len(plan.rows))
         for _ in range(len(plan.rows)):
-            if plan.money_left[budget] >= 0 or spend(problem, plan.rows[job], first, end) == 0:
+            if plan.money_left[budget] >= 0 or charge(problem, plan.rows[job], cap) == 0:
                 break
             other = (other + 1) % len(plan.rows)
             lifted = count == MAX_LIFTED
             for place in range(count):
                 lifted = lifted or bench.jobs[place] == other
-            if not lifted and spend(problem, plan.rows[other], first, end) > 0:
+            if not lifted and charge(problem, plan.rows[other], cap) > 0:
                 count = _take(problem, plan, bench, count, other)
-        if plan.money_left[budget] < -1e-9 and spend(problem, plan.rows[job], first, end) > 0:
+        if plan.money_left[budget] < -1e-9 and charge(problem, plan.rows[job], cap) > 0:
             return -count
     return count
 

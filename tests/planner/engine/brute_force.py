@@ -1,11 +1,11 @@
 """Every valid plan of a tiny scenario, judged by the checker alone."""
 
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations, product
 
 import numpy as np
 
-from planner.engine import Placement, Scenario, check, copy_cost, shape
+from planner.engine import Placement, Scenario, Score, check, copy_cost, shape
 from planner.engine.rules import TOLERANCE, billed_gpus, rent_per_gpu
 
 COST, OBJECTIVE = -2, -1
@@ -14,7 +14,7 @@ COST, OBJECTIVE = -2, -1
 def all_scores(scenario: Scenario) -> np.ndarray:
     """One line for each valid plan: the figures of `tiers`, the cost, and the cost with steering."""
     limits = [np.inf if gpus is None else gpus for pool in scenario.pools for gpus in pool.gpus]
-    limits = np.array(limits + [amount + TOLERANCE for _, _, amount in _budgets(scenario)])
+    limits = np.array(limits + [amount + TOLERANCE for _, _, amount, _ in _budgets(scenario)])
     scores, uses = np.zeros((1, 10)), np.zeros((1, len(limits)))
     for job in scenario.jobs:
         job_scores, job_uses = map(np.array, zip(*_choices(scenario, job), strict=True))
@@ -23,6 +23,13 @@ def all_scores(scenario: Scenario) -> np.ndarray:
         if job is not scenario.jobs[-1]:
             uses = np.concatenate([uses[fit] + use for fit, use in zip(fitting, job_uses, strict=True)])
     return scores
+
+
+def all_valid(scenario: Scenario) -> list[Score]:
+    """The score of each valid plan, for rules that tie jobs together. Far slower than `all_scores`."""
+    singles = [[plan for plan, _ in _plans(scenario, replace(job, after=()))] for job in scenario.jobs]
+    scores = (check(scenario, chain(*plans)) for plans in product(*singles))
+    return [score for score in scores if not score.violations]
 
 
 def optimum(scores: np.ndarray) -> tuple[float, ...]:
@@ -39,12 +46,22 @@ def least_cost(scores: np.ndarray, tiers) -> float:
 
 
 def _budgets(scenario):
-    ends = [period.end for period in scenario.period_budgets]
-    spans = [(first, p.end, p.amount) for first, p in zip([0, *ends], scenario.period_budgets, strict=False)]
-    return spans + ([] if scenario.rent_budget is None else [(0, scenario.slots, scenario.rent_budget)])
+    spans = [] if scenario.rent_budget is None else [(0, scenario.slots, scenario.rent_budget, None)]
+    for team, periods in [(None, scenario.period_budgets), *((t.id, t.budgets) for t in scenario.teams)]:
+        firsts = [0, *(period.end for period in periods)]
+        spans += [(first, p.end, p.amount, team) for first, p in zip(firsts, periods, strict=False)]
+    return spans
 
 
 def _choices(scenario, job):
+    for plan, score in _plans(scenario, job):
+        yield (
+            [*np.ravel(score.tiers), score.cost, score.cost + score.steering_cost],
+            _use(scenario, job, plan),
+        )
+
+
+def _plans(scenario, job):
     alone = replace(scenario, jobs=(job,))
     edges = [
         edges
@@ -59,8 +76,7 @@ def _choices(scenario, job):
     for plan in [[], *([placement] for placement in placements)]:
         score = check(alone, plan)
         if not score.violations:
-            figures = [*np.ravel(score.tiers), score.cost, score.cost + score.steering_cost]
-            yield figures, _use(scenario, job, plan)
+            yield plan, score
 
 
 def _use(scenario, job, plan):
@@ -72,4 +88,7 @@ def _use(scenario, job, plan):
         for slot in (slot for start, end in placement.runs for slot in range(start, end)):
             held[scenario.pools.index(pool), slot] = gpus
             spent[slot] += billed_gpus(pool, gpus) * rent_per_gpu(scenario, pool, slot, slot + 1)
-    return [*held.ravel(), *(spent[first:end].sum() for first, end, _ in _budgets(scenario))]
+    charged = (
+        spent[first:end].sum() * (team in (None, job.team)) for first, end, _, team in _budgets(scenario)
+    )
+    return [*held.ravel(), *charged]

@@ -46,6 +46,27 @@ def random_document(seed: int, num_jobs: int, slots: int, num_pools: int = 3) ->
         return day
 
 
+def with_teams(day: Document, seed: int, chains=True, budgets=True, fairness=True) -> Document:
+    """The same day with three teams, and at random dependencies, team budgets, shares and long waits."""
+    dice, jobs = random.Random(seed), day["jobs"]
+    for number, row in enumerate(jobs):
+        row["team"] = "started" if row.get("pinned") else dice.choice("abc")
+        if chains and number and dice.random() < 0.5:
+            row["after"] = [
+                other["id"] for other in dice.sample(jobs[:number], min(number, dice.randint(1, 2)))
+            ]
+        row["waited_hours"] = dice.randrange(30)
+    prices = [row["price"] for row in day["pools"] if "price" in row]
+    money = max((max(price) if isinstance(price, list) else price for price in prices), default=1) * len(jobs)
+    teams = [{"id": name} for name in "abc"]
+    for team in teams[:2] if budgets else ():
+        ends = dice.choice([[day["slots"]], [2, day["slots"] + 5]])
+        team["budgets"] = [{"end": end, "amount": dice.uniform(0, money)} for end in ends]
+    for team in teams if fairness else ():
+        team |= {"share": dice.choice([0.1, 1 / 3]), "recent_use": dice.choice([None, dice.random() / 2])}
+    return day | {"teams": teams} | ({"patience_hours": 24} if fairness else {})
+
+
 class _Draw:
     def __init__(self, dice: random.Random, slots: int, num_pools: int) -> None:
         self.dice, self.slots = dice, slots
