@@ -22,6 +22,7 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.replan
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.invoices

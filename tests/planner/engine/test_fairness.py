@@ -1,5 +1,7 @@
 """Teams' budgets and shares, and jobs that are out of patience."""
 
+import argparse
+import json
 import random
 from collections import Counter
 
@@ -11,13 +13,14 @@ from planner.engine import (
     ScenarioError,
     TeamShare,
     check,
+    cli,
     exact,
     quota_plan,
     solve,
     without_fairness,
 )
 from tests.planner.engine import brute_force
-from tests.planner.engine.samples import cloud, job, pool, random_document, scenario, with_teams
+from tests.planner.engine.samples import cloud, document, job, pool, random_document, scenario, with_teams
 
 HALVES = [{"id": "flood", "share": 0.5}, {"id": "late", "share": 0.5}]
 
@@ -159,3 +162,26 @@ def test_gang_starts_within_two_days_under_a_stream_of_small_jobs(fields, starts
         return small + [job("gang", 1024, 6, team="late", value=0.1)] * (now == 3)
 
     assert any(row["id"] == "gang" for row, _ in roll([pool(gpus=1024)], arrivals, 48, 3, **fields)) == starts
+
+
+def test_overdue_gang_starts_once_started_jobs_and_deadlines_leave_room():
+    jobs = [
+        job("gang", 16, 3, value=0, waited_hours=30),
+        job("started", pinned={"pool": "own", "runs": [[0, 2]]}),
+        job("tight", hours=3, deadline=3),
+        job("loose", release=2, deadline=8),
+        job("short", hours=1, value=9),
+        job("long", hours=4, value=9),
+    ]
+    placements = plan(scenario([pool(gpus=16)], jobs, patience_hours=24)).placements
+    starts = {each.job: each.runs[0][0] for each in placements}
+    assert starts == {"gang": 3, "started": 0, "tight": 0, "loose": 6, "short": 2, "long": 6}
+
+
+def test_json_summary_shows_each_teams_share(tmp_path, capsys):
+    path, parser = tmp_path / "day.json", argparse.ArgumentParser()
+    path.write_text(json.dumps(document([pool(gpus=16)], [job(team="late")], teams=HALVES)))
+    cli.add_arguments(parser)
+    cli.run(parser.parse_args([str(path), "--out", str(tmp_path / "plan.json"), "--iterations=50", "--json"]))
+    shares = json.loads(capsys.readouterr().out)["shares"]
+    assert shares["late"] == {"fraction": 0.5, "entitled": 16, "given": 16, "short": 0}
