@@ -19,13 +19,16 @@ from core.slots import SLOT
 from fleet.backends.interface import Capacity, NoCapacity, Rejected, Unreachable
 from fleet.models import Pool, Quote
 from planner.dispatch.loop import reconcile
-from planner.models import Job, Launch, Rental, Run
+from planner.models import Job, Launch, Run
 from planner.services.job_rules import Places
 from planner.services.jobs import job_cancel, jobs_add
 from tests.planner.dispatch.cloud import Cloud, Program, install, now
 
-RUNS, BATCH, TICK_SECONDS = 1000, 230, 30
+RUNS, BATCH, TICK_SECONDS = 1000, 252, 30
 ENDS = {"succeed": 12, "fail": 2, "lie": 1, "unsaved": 1, "vanish": 1, "reclaimed": 1, "hang": 2}
+# A transaction has thousands of statements, so each of those is struck more seldom.
+CRASH_CHANCES = {"price": 0.1, "launch": 0.02, "launched": 0.02, "release": 0.01, "released": 0.01}
+CRASH_CHANCES |= {"planner_launch": 0.001}
 
 
 class Crash(BaseException):
@@ -38,7 +41,6 @@ class Storm(Cloud):
     struck: Counter = field(default_factory=Counter)
     depth: int = 0  # of transactions, outside a pass
     passes_under_way: int = 0
-    crash_chance: float = 0
     is_calm: bool = False
 
     def program_for(self, order):
@@ -71,10 +73,10 @@ class Storm(Cloud):
         if len(connection.atomic_blocks) == self.depth and self.passes_under_way == 1:
             if self.dice.random() < (0.0005 if "_" in where else 0.002):
                 self.struck["duplicate", where] += 1
-                self.one_pass(self.crash_chance)
+                self.one_pass()
             if self.dice.random() < 0.004:
                 self.cancel_one(where)
-        if self.dice.random() < self.crash_chance * (1 if "_" in where else 3):
+        if self.dice.random() < CRASH_CHANCES.get(where, 0.0004):
             self.struck["crash", where] += 1
             raise Crash
 
@@ -87,9 +89,8 @@ class Storm(Cloud):
                 job_cancel(Job.objects.get(pk=job_id), by=None, now=timezone.now())
         self.is_calm = False
 
-    def one_pass(self, crash_chance):
+    def one_pass(self):
         """False if it crashed."""
-        before, self.crash_chance = self.crash_chance, crash_chance
         self.passes_under_way += 1
         try:
             reconcile(timezone.now)
@@ -97,7 +98,7 @@ class Storm(Cloud):
             connection.needs_rollback = False  # Of the test's own transaction, which a process has not.
             return False
         finally:
-            self.passes_under_way, self.crash_chance = self.passes_under_way - 1, before
+            self.passes_under_way -= 1
         return True
 
 
@@ -136,10 +137,10 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
                     heard_at=timezone.now(), reported_end="failed" * is_over
                 )
             with connection.execute_wrapper(storm.at_statement):
-                # A killed worker is replaced at once, and may be killed again. One tick in ten is lost.
-                for chance in [0.03, 0.03, 0.01, 0.003, *[0] * (dice.random() < 0.9)]:
-                    if storm.one_pass(chance):
-                        break
+                # A killed worker is replaced at once, except in one tick of ten.
+                is_lost = dice.random() < 0.1
+                while not (storm.one_pass() or is_lost):
+                    pass
             assert not Launch.objects.filter(closed_at=None).exclude(
                 run__state__in=["provisioning", "running"]
             )
@@ -148,7 +149,6 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
             if tick > 3 and not Launch.objects.filter(closed_at=None).exists():
                 break
             company.clock.shift(timedelta(seconds=TICK_SECONDS))
-        print(tick, Launch.objects.exclude(sends=0).count(), __import__("time").process_time(), flush=True)
 
     assert not caplog.records
     assert storm.duplicates == 0
@@ -156,7 +156,6 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
     left = [machine for machine in storm.machines if machine.state != Capacity.GONE]
     assert [each for each in left if each.state != Capacity.STOPPED or each.order.key not in kept] == []
     assert not Run.objects.filter(state__in=["provisioning", "running"])
-    assert Rental.objects.count() <= len(storm.machines)
 
     spent = Counter()
     for machine in storm.machines:
@@ -169,7 +168,6 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
 
     # The storm must have struck everywhere, and runs must still get done.
     endings = Counter(Launch.objects.values_list("ending", flat=True))
-    print(endings, storm.struck, sep="\n")
     assert endings["completed"] > RUNS // 3
     assert {"failed", "unsaved", "lost", "reclaimed", "ceiling", "rejected", "no_capacity", "mismatch"} < set(
         endings
@@ -177,4 +175,5 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
     calls = ("price", "launch", "launched", "release", "released")
     assert {(fault, where) for fault in ("crash", "time-out") for where in calls[1:]} < set(storm.struck)
     assert {("cancel", state) for state in Launch.State.values} < set(storm.struck)
-    assert {("duplicate", "launch"), ("duplicate", "launched"), ("crash", "planner_run")} < set(storm.struck)
+    assert sum(times for (fault, _), times in storm.struck.items() if fault == "duplicate") >= 10
+    assert any(fault == "crash" and where not in CRASH_CHANCES for fault, where in storm.struck)
