@@ -11,7 +11,22 @@ from core.web.forms import RecordForm
 class TeamForm(RecordForm[Team]):
     class Meta(RecordForm.Meta):
         model = Team
-        fields = ["name", "slug", "home_site", "may_rent", "monthly_rent_budget"]
+        fields = [
+            "name",
+            "slug",
+            "home_site",
+            "may_rent",
+            "monthly_rent_budget",
+            "guaranteed_percent",
+            "priority_hours",
+        ]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fields["guaranteed_percent"].required = False
+
+    def clean_guaranteed_percent(self) -> float:
+        return self.cleaned_data["guaranteed_percent"] or 0.0
 
 
 class UserForm(RecordForm[User]):

@@ -1,7 +1,7 @@
 import django_tables2 as tables
 
 from core.models import ChangeRecord
-from core.web.tables import Moment, Table, YesNo, buttons
+from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
 
 EDIT = "core/edit_button.html"
 
@@ -11,6 +11,8 @@ class TeamTable(Table):
     slug = tables.Column("Short name")
     home_site = tables.Column()
     may_rent = YesNo("May leave the own sites")
+    guaranteed_percent = Number("Guaranteed share, %")
+    monthly_rent_budget = Amount()
     actions = buttons(EDIT)
 
 

@@ -27,6 +27,7 @@ SECTIONS = [
     Section("Daily plan", "calendar-stats", [("Daily plan", "daily-plan", LEAD)]),
     Section("Do next", "checklist", [("Do next", "do-next", LEAD)]),
     Section("Jobs", "list-details", [("Jobs", "job-list", LEAD), ("Runs", "run-list", LEAD)]),
+    Section("Teams", "users", [("Teams", "standings", LEAD)]),
     Section(
         "Launches",
         "player-play",

@@ -179,6 +179,7 @@ SPECTACULAR_SETTINGS = {
         "SchedulerEnum": "fleet.models.clusters.Cluster.Kind",
         "BackendKindEnum": "fleet.models.backends.Backend.Kind",
         "LaunchStateEnum": "planner.models.launches.Launch.State",
+        "TopUpStateEnum": "planner.models.teams.TopUp.State",
         "ReplayStateEnum": "planner.models.replays.Replay.State",
         "RentedEnum": "fleet.models.quotes.RENTED",
         "PurchaseEnum": "fleet.models.hardware.Purchase",
@@ -204,6 +205,7 @@ CELERY_TASK_DEFAULT_QUEUE = "short"
 CELERY_TASK_ROUTES = {
     "planner.tasks.replan": {"queue": "solve"},
     "planner.tasks.dispatch": {"queue": "dispatch"},
+    "planner.tasks.measure_fairness": {"queue": "long"},
     "planner.tasks.refresh_prices": {"queue": "long"},
     "planner.tasks.answer_what_ifs": {"queue": "long"},
     "planner.tasks.play_replays": {"queue": "long"},
@@ -218,6 +220,7 @@ CELERY_BEAT_SCHEDULE = {
         "planner.tasks.replan": 2,
         "planner.tasks.follow_clock": 5,
         "planner.tasks.dispatch": 10,
+        "planner.tasks.measure_fairness": 60,
         "planner.tasks.refresh_prices": 300,
         "planner.tasks.answer_what_ifs": 15,
         "planner.tasks.play_replays": 15,

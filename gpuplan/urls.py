@@ -11,6 +11,7 @@ from fleet import api as fleet_api
 from gpuplan import views
 from planner.api import backends, clusters, jobs, launches, plans, replays, runs
 from planner.sharing import urls as sharing
+from planner.teams import urls as teams
 from planner.usage import urls as usage
 
 router = SimpleRouter()
@@ -51,6 +52,7 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "reports": reports.ReportViewSet,
     "closed-months": reports.ClosedMonthViewSet,
     **sharing.VIEWSETS,
+    **teams.VIEWSETS,
     **usage.VIEWSETS,
     "uploads": UploadViewSet,
     "teams": core_api.TeamViewSet,
@@ -85,6 +87,7 @@ urlpatterns = [
     path("bills/demo/", views.demo_bill, name="demo-bill"),
     path("", include("billing.urls")),
     path("", include(sharing)),
+    path("", include(teams)),
     path("", include(usage)),
     path("", include("planner.urls")),
     path("", include("fleet.urls")),

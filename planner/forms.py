@@ -8,7 +8,8 @@ from core.web.forms import MomentField, RecordForm
 from fleet.models import GpuType, Purchase, Site
 from fleet.selectors import active_pools, usable_sites
 from planner.models import Job, LaunchRules, PlanningRules, WhatIf
-from planner.models.jobs import DISKS, LAUNCH_RECORD, MAX_HOURS
+from planner.models.jobs import DISKS, LAUNCH_RECORD, MAX_HOURS, RECURRENCE
+from planner.selectors.jobs import visible_jobs
 from planner.services.job_rules import missing_fields
 from planner.services.jobs import EDITABLE_ONCE_STARTED
 from planner.services.profiles import profile_from_text, profile_text
@@ -25,6 +26,7 @@ KINDS_BY_FIELD: dict[str, Any] = {
         SIZED,
     ),
     **dict.fromkeys(["deadline", "important", "urgent", "useless_after_deadline"], KINDS_WITH_DEADLINE),
+    **dict.fromkeys(["after", *RECURRENCE], SIZED),
     **dict.fromkeys(["profile", "gpu_step"], (Kind.INFERENCE,)),
 }
 FIRST_FIELDS = ["name", "team", "gpus", "gpu_type", "hours", "profile", "gpu_step", "deadline"]
@@ -41,6 +43,7 @@ MORE_FIELDS += [
     "scheduler_id",
     *DISKS,
 ]
+WORKFLOW_FIELDS = ["after", *RECURRENCE]
 LAUNCH_FIELDS = ["image", "command", *LAUNCH_RECORD]
 
 
@@ -76,6 +79,24 @@ class EnvironmentField(forms.CharField):
         return variables
 
 
+class JobsField(forms.CharField):
+    """Jobs' numbers. The open ones are suggested, and the service says which of them a user may name."""
+
+    widget = forms.TextInput(attrs={"list": "open-jobs", "placeholder": "17, 18", "autocomplete": "off"})
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(str(job.pk) for job in value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[Job]:
+        words = super().clean(self.prepare_value(value)).replace("#", "").replace(",", " ").split()
+        found = Job.objects.in_bulk(
+            [word for word in words if word.isascii() and word.isdecimal() and len(word) < 18]
+        )
+        if unknown := [word for word in words if word not in map(str, found)]:
+            raise forms.ValidationError(f"There is no job {unknown[0]} among yours.")
+        return list(found.values())
+
+
 class JobForm(RecordForm[Job]):
     profile = ProfileField(
         label="Daily profile",
@@ -88,18 +109,27 @@ class JobForm(RecordForm[Job]):
         max_length=10_000,
         help_text="With one, gpuplan starts the job itself on pools that have a back end.",
     )
+    after = JobsField(
+        label="Only after the jobs",
+        required=False,
+        max_length=2000,
+        help_text="Their numbers. It starts once they have completed.",
+    )
     environment = EnvironmentField(
         required=False, help_text="A secret is given by its name, never its value."
     )
 
     class Meta(RecordForm.Meta):
         model = Job
-        fields = ["kind", *FIRST_FIELDS, *MORE_FIELDS, *LAUNCH_FIELDS]
+        fields = ["kind", *FIRST_FIELDS, *MORE_FIELDS, *WORKFLOW_FIELDS, *LAUNCH_FIELDS]
         widgets = {"kind": forms.RadioSelect}
         labels = {"hours": "For about (hours)", "not_before": "Earliest start"}
 
     def __init__(self, *arguments: Any, user: User, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.open_jobs = (
+            visible_jobs(user).filter(closed_at=None, group=None).exclude(kind=Kind.INFERENCE)[:200]
+        )
         self.offer("team", user.visible_teams())
         self.offer("gpu_type", GpuType.objects.exclude(speed=None))
         for name in ("sites", "data_sites"):
@@ -132,7 +162,9 @@ class JobForm(RecordForm[Job]):
             if values.get("kind") not in KINDS_BY_FIELD[name]:
                 self.errors.pop(name, None)
                 values[name] = (
-                    self.initial.get(name, []) if name == "data_sites" else getattr(self.instance, name)
+                    self.initial.get(name, [])
+                    if name in ("data_sites", "after")
+                    else getattr(self.instance, name)
                 )
             elif name in values and values[name] in (None, "") and default is not NOT_PROVIDED:
                 values[name] = default
@@ -146,6 +178,12 @@ class JobForm(RecordForm[Job]):
 
     def more_fields(self) -> list[tuple[forms.BoundField, str]]:
         return self._with_kinds(MORE_FIELDS)
+
+    def workflow_fields(self) -> list[tuple[forms.BoundField, str]]:
+        return self._with_kinds(WORKFLOW_FIELDS)
+
+    def shows_workflow(self) -> bool:
+        return any(name in self.errors or self.initial.get(name) for name in WORKFLOW_FIELDS)
 
     def launch_fields(self) -> list[tuple[forms.BoundField, str]]:
         return self._with_kinds(LAUNCH_FIELDS)
@@ -182,6 +220,7 @@ class PlanningRulesForm(RecordForm[PlanningRules]):
         "training_value": "What an A100 hour of work is worth",
         "daily_rent_budget": "Renting",
         "resume_minutes": "Checkpoints",
+        "half_life_hours": "Fairness",
         "move_price": "Replanning",
     }
 
@@ -191,6 +230,7 @@ class PlanningRulesForm(RecordForm[PlanningRules]):
             *("training_value", "deadline_value", "experiment_value"),
             *("daily_rent_budget", "approval_above", "experiments_may_rent"),
             *("resume_minutes", "max_pauses", "checkpoint_minutes"),
+            *("half_life_hours", "aging_percent", "patience_hours"),
             *(
                 "move_price",
                 "overrun_percent",

@@ -27,6 +27,7 @@ from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs
 from planner.services.job_rules import Places, clean_job, refuse_if_impossible
 from planner.services.profiles import profile_from_text, profile_text
+from planner.services.workflow_rules import check_priority
 from planner.states import Kind
 
 FLAGS = {
@@ -74,6 +75,9 @@ SHEET = Format(
         Column("profile", "For inference: 06:00 96; 22:00 32."),
         Column("gpu_step", "For inference: GPUs in a replica.", holds="number"),
         Column("value", "For an A100 hour undone; planners only.", holds="number"),
+        Column("cron", "It recurs: 30 2 * * *."),
+        Column("time_zone", "Of that rule."),
+        Column("due_hours", "Each time is due this long after it.", holds="number"),
         Column("image"),
         Column("command", "A line, or a JSON list of arguments."),
     ),
@@ -156,6 +160,10 @@ class JobImporter(Importer):
             > settings.MAX_PLAN_JOBS
         ):
             self.report.error(f"That would pass the limit of {settings.MAX_PLAN_JOBS:,} open jobs.")
+        try:
+            check_priority([(job, None) for job, _ in self.new], by=self.by, now=self.now)
+        except ValidationError as error:
+            self.report.error(" ".join(error.messages))
 
     def apply(self) -> None:
         jobs.jobs_add(self.new, by=self.by, now=self.now)
@@ -210,6 +218,8 @@ class JobImporter(Importer):
             **{key: self._money(row, key) for key in ("cost_ceiling", "value")},
             "window": self._named(row, "window", "window", window) if window else None,
             "profile": row.read("profile", _profile),
+            **{key: row.text(key, limit=100) for key in ("cron", "time_zone")},
+            "due_hours": (due := row.number_in("due_hours", "hour")) and float(due),
             "image": row.text("image", limit=500),
             "command": _command(row),
         }

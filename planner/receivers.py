@@ -59,7 +59,7 @@ CAUSES: dict[type[Model], str] = {
     Site: "A site changed",
     Team: "A team changed",
 }
-NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds", "monthly_rent_budget", "partition"}
+NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds", "priority_hours", "partition"}
 
 
 @receiver(changed)

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from planner.dispatch import loop, prices
 from planner.services import clock, observing, replanning, replays, what_ifs
+from planner.teams import fairness
 from planner.usage import idling, polling, recording
 
 
@@ -51,3 +52,8 @@ def poll_metrics() -> None:
     polling.poll_sources(timezone.now)
     idling.watch_rented(now=timezone.now())
     recording.forget_old(now=timezone.now())
+
+
+@shared_task
+def measure_fairness() -> None:
+    fairness.measure_fairness(timezone.now())

@@ -32,8 +32,7 @@ class GrowthQuestion(Question):
 def _answer(asked: dict[str, Any], user: User, now: datetime) -> Findings:
     currency, (teams, days) = Installation.load().currency, forecasts(user, now)
     rows = [
-        vars(each)
-        | {"team": each.team.name, "budget": each.team.monthly_rent_budget, "verdict": each.verdict}
+        vars(each) | {"team": each.team.name, "budget": each.budget, "verdict": each.verdict}
         for each in teams
     ]
     loads = [vars(load) for load in base_loads(user, asked["growth"] / 100, now)]

@@ -18,6 +18,7 @@ from planner.models import Job, Run
 from planner.planning.facts import RunFacts, Snapshot
 from planner.planning.work import planned_runs
 from planner.selectors.snapshots import live_snapshot
+from planner.selectors.teams import limits_in
 from planner.states import OPEN_JOB_STATES, Kind
 
 HISTORY_DAYS, LEAST_DAYS, DRAWS = 28, 3, 2000
@@ -35,11 +36,11 @@ class Forecast:
     expected: Decimal
     low: Decimal | None
     high: Decimal | None
+    budget: Decimal | None = None  # with its top-ups
 
     @property
     def verdict(self) -> str:
-        budget = self.team.monthly_rent_budget
-        if budget is None:
+        if (budget := self.budget) is None:
             return ""
         return "Over" if self.expected > budget else "At risk" if (self.high or ZERO) > budget else "Within"
 
@@ -74,9 +75,8 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
                 known + ahead[0] + Decimal(f"{rest:.2f}")
                 for rest in (np.quantile(rests, 0.1), rests.mean(), np.quantile(rests, 0.9))
             )
-        results.append(
-            Forecast(team, so_far[team.pk, True], so_far[team.pk, False], total(ahead), expected, low, high)
-        )
+        figures = (so_far[team.pk, True], so_far[team.pk, False], total(ahead), expected, low, high)
+        results.append(Forecast(team, *figures, limits_in(month, [team]).get(team.pk)))
     return results, len(history)
 
 

@@ -17,7 +17,16 @@ from core.services import changes
 class TeamSerializer(RecordSerializer[Team]):
     class Meta:
         model = Team
-        fields = ["id", "name", "slug", "home_site", "may_rent", "monthly_rent_budget"]
+        fields = [
+            "id",
+            "name",
+            "slug",
+            "home_site",
+            "may_rent",
+            "monthly_rent_budget",
+            "guaranteed_percent",
+            "priority_hours",
+        ]
 
     def to_representation(self, instance: Team) -> dict[str, Any]:
         values = super().to_representation(instance)

@@ -27,7 +27,23 @@ class Team(models.Model):
         "jobs may leave the own sites", default=True, help_text="Otherwise they never run on rented GPUs."
     )
     monthly_rent_budget = ExactDecimalField(
-        null=True, blank=True, validators=[Between(0, 10**12)], help_text="The forecast is held against it."
+        null=True,
+        blank=True,
+        validators=[Between(0, 10**12)],
+        help_text="For rent and copying. No plan goes past it. Empty: none.",
+    )
+    guaranteed_percent = models.FloatField(
+        "guaranteed share, %",
+        default=0,
+        validators=[Between(0, 100)],
+        help_text="Of the own GPU hours. What it does not use is lent to the others.",
+    )
+    priority_hours = models.PositiveIntegerField(
+        "urgent or important work a week",
+        null=True,
+        blank=True,
+        validators=[Between(0, 10**9)],
+        help_text="The A100 hours that its leads may mark so. Empty: no limit.",
     )
 
     class Meta:
@@ -35,6 +51,11 @@ class Team(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def clean(self) -> None:
+        left = 100 - sum(Team.objects.exclude(pk=self.pk).values_list("guaranteed_percent", flat=True))
+        if (self.guaranteed_percent or 0) > left + 1e-9:
+            raise ValidationError({"guaranteed_percent": f"The other teams' guarantees leave {left:.4g} %."})
 
 
 class Users(UserManager["User"]):

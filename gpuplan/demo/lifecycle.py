@@ -15,6 +15,7 @@ from gpuplan.database import require_current
 from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.past_month import add_past_month
 from gpuplan.demo.reference_day import lay_out_reference_day
+from gpuplan.demo.teams import add_teams_and_workflows
 
 
 def prepare_demo(*, now: datetime) -> None:
@@ -32,6 +33,7 @@ def prepare_demo(*, now: datetime) -> None:
     lay_out_reference_day(now=now, zone=zone)
     add_past_month(now=now)
     add_measured_use(now=now)
+    add_teams_and_workflows(now=now)
     marker.write_text(today)
 
 

@@ -22,13 +22,13 @@ class BackendSerializer(RecordSerializer[Backend]):
         fields = ["id", *BackendForm.Meta.fields, "pools", "looked_at", "priced_at", "error"]
 
 
-class FindingSerializer(Strict):
+class BackendFindingSerializer(Strict):
     is_fine = serializers.BooleanField()
     text = serializers.CharField()
 
 
 class ConnectionTestSerializer(Strict):
-    findings = FindingSerializer(many=True)
+    findings = BackendFindingSerializer(many=True)
 
 
 class RefreshedSerializer(Strict):

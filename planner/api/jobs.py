@@ -29,10 +29,18 @@ from planner.services import jobs, runs, steering
 
 
 class JobSerializer(RecordSerializer[Job]):
+    after = serializers.PrimaryKeyRelatedField(
+        many=True,
+        required=False,
+        queryset=Job.objects.all(),
+        pk_field=serializers.IntegerField(min_value=1, max_value=10**18),
+        help_text="It starts once these have completed.",
+    )
+
     class Meta:
         model = Job
         fields = [
-            *("id", *(field.name for field in jobs.EDITABLE), "sites", "data_sites"),
+            *("id", *(field.name for field in jobs.EDITABLE), "sites", "data_sites", "after"),
             *(
                 "group",
                 "is_foreign",
@@ -144,7 +152,7 @@ class JobViewSet(KeptRecords[Job]):
         return (
             visible_jobs(self.user)
             .select_related("window", "pinned_pool")
-            .prefetch_related("sites", "data_sites")
+            .prefetch_related("sites", "data_sites", "after")
         )
 
     def acting(self) -> dict[str, Any]:

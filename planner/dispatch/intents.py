@@ -8,6 +8,7 @@ from core.slots import to_datetime
 from fleet.models import Pool
 from planner.models import Launch, LaunchRules, Run
 from planner.models.launches import random_word
+from planner.planning.chains import awaited
 from planner.planning.facts import RunFacts
 from planner.planning.launching import launch_obstacle, launches
 from planner.planning.timeline import Timeline
@@ -57,6 +58,8 @@ def _hindrance(timeline: Timeline, run: RunFacts) -> str:
     job, pool = timeline.jobs[run.job_id], timeline.fleet.pools[run.pool_id]
     if timeline.rules.launches_stopped:
         return "all launches are stopped"
+    if awaited(job, timeline.jobs):
+        return "a job before it has not completed"
     if not launches(job, pool):
         return "it is now to be started by hand"
     if pool.unavailable_until > timeline.before.now:

@@ -6,12 +6,15 @@ from planner.models.replays import Replay
 from planner.models.rules import PlanningRules
 from planner.models.runs import Run, RunEvent
 from planner.models.sightings import Sighting
+from planner.models.teams import BudgetWarning, FairnessCost, TopUp
 from planner.models.usage import IdleCost, Meter, MetricSource, UseDay
 from planner.models.what_ifs import WhatIf
 
 __all__ = [
     "Alarm",
+    "BudgetWarning",
     "Clock",
+    "FairnessCost",
     "IdleCost",
     "Job",
     "Launch",
@@ -27,6 +30,7 @@ __all__ = [
     "RunEvent",
     "Sighting",
     "Solve",
+    "TopUp",
     "UseDay",
     "WhatIf",
 ]

@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from core.models import Team, User
 from core.money import ExactDecimalField
-from core.validators import Between, plausible_time
+from core.validators import Between, known_time_zone, plausible_time
 from fleet.models import GpuType, Platform, Pool, Site, Window
 from fleet.models.hardware import MAX_GPUS
 from planner.models.rules import AMOUNT, VALUE
@@ -21,13 +21,14 @@ LAUNCH_RECORD = (
     *("cpus", "memory_gb", *LOCATIONS, "environment"),
     *("retry_limit", "max_active_hours", "cleanup", "useless_after_deadline"),
 )
+RECURRENCE = ("cron", "time_zone", "due_hours", "repeats_until")
 SECRET_PREFIX = "secret:"
 USUAL_RETRIES = 3
 FOR_ESTIMATE = "Of all its rented machines together, for the estimate."
 
 
 class Job(models.Model):
-    """A job, or a group of them: a sweep's like jobs, or the blocks of an inference profile.
+    """A job, or a group of them: a sweep's jobs, a recurring job's times or an inference profile's blocks.
 
     A group is what people submit, see and cancel. Only its members are planned.
     """
@@ -86,6 +87,35 @@ class Job(models.Model):
         null=True, blank=True, validators=[plausible_time], help_text="Empty: now."
     )
     deadline = models.DateTimeField(null=True, blank=True, validators=[plausible_time])
+    cron = models.CharField(
+        "it recurs at",
+        max_length=100,
+        blank=True,
+        help_text="A cron rule: 30 2 * * * is every night at 02:30, and 0 6 * * 1 each Monday at 06:00.",
+    )
+    time_zone = models.CharField(
+        max_length=60,
+        blank=True,
+        validators=[known_time_zone],
+        help_text="Of the rule. Empty: the installation's.",
+    )
+    due_hours = models.FloatField(
+        "each is due after, hours",
+        null=True,
+        blank=True,
+        validators=[Between(0.01, MAX_HOURS)],
+        help_text="Empty: fine-tuning and batch are due at the next time.",
+    )
+    repeats_until = models.DateTimeField(
+        "it recurs until", null=True, blank=True, validators=[plausible_time]
+    )
+    after = models.ManyToManyField(
+        "self",
+        symmetrical=False,
+        blank=True,
+        related_name="followers",
+        help_text="It starts once these have completed.",
+    )
     important = models.BooleanField(default=False, help_text="Its deadline comes before other deadlines.")
     urgent = models.BooleanField(
         default=False, help_text="It goes ahead of all waiting work, renting if it must."
@@ -247,7 +277,12 @@ class Job(models.Model):
 
     @property
     def is_group(self) -> bool:
-        return self.is_profile or self.count > 1
+        return self.repeats or self.count > 1
+
+    @property
+    def repeats(self) -> bool:
+        """It gets new members day after day."""
+        return self.is_profile or bool(self.cron)
 
     @property
     def retries(self) -> int:
@@ -264,4 +299,4 @@ class Job(models.Model):
 
 
 # Selects the jobs that are planned: everything but the groups.
-PLANNED = models.Q(count=1) & ~models.Q(kind=Kind.INFERENCE, group=None)
+PLANNED = models.Q(count=1, cron="") & ~models.Q(kind=Kind.INFERENCE, group=None)

@@ -71,6 +71,26 @@ class PlanningRules(Singleton):
         validators=[Between(0, 500)],
         help_text="A job is planned to meet its deadline even if it takes this much longer, where it can.",
     )
+    half_life_hours = models.PositiveIntegerField(
+        "half-life of past use, hours",
+        default=72,
+        validators=[Between(1, 720)],
+        help_text="A team's use counts against its guarantee, and fades by half in this time.",
+    )
+    aging_percent = models.PositiveIntegerField(
+        "daily gain of a waiting experiment, %",
+        default=25,
+        validators=[Between(0, 1000)],
+        help_text="Of its value.",
+    )
+    patience_hours = models.PositiveIntegerField(
+        "patience, hours",
+        null=True,
+        blank=True,
+        default=24,
+        validators=[Between(1, 10_000)],
+        help_text="Then a waiting job without a deadline gets the first room. Empty: never.",
+    )
     saving_threshold = ExactDecimalField(
         "saving worth a new plan",
         default=Decimal(50),
@@ -112,5 +132,7 @@ class PlanningRules(Singleton):
             overrun_allowance=self.overrun_percent / 100,
             daily_rent_budget=self.daily_rent_budget,
             approval_above=self.approval_above,
+            aging_per_day=self.aging_percent / 100,
+            patience_hours=self.patience_hours,
             review_first=self.review_first,
         )

@@ -2,14 +2,16 @@
 
 import heapq
 from collections import defaultdict
+from decimal import Decimal
 from enum import IntEnum
 
 from core.slots import SLOT, Instant, round_up, slot_of
 from fleet.facts import RackFacts
 from fleet.pricing import Tariff
-from planner.planning import work
+from planner.planning import reports, teams, work
 from planner.planning.capacity import Share, gpus_usable, load_of
-from planner.planning.facts import Booking, Places, RunFacts, Snapshot
+from planner.planning.chains import expected_finish, free_from
+from planner.planning.facts import Booking, JobFacts, Month, Places, RunFacts, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.lanes import joined
 from planner.planning.launching import LATEST_SEND_SECONDS, launches
@@ -18,6 +20,7 @@ from planner.planning.timeline import Notice, Timeline
 from planner.states import JobState, RunState, Trust
 
 FOLLOWS_PLAN = "Assumed from the plan"
+NOT_ITS_TURN = "A job before it has not completed"
 
 
 class _Due(IntEnum):
@@ -33,6 +36,7 @@ def advance(snapshot: Snapshot) -> Timeline:
     timeline = Timeline(snapshot)
     prolong_observed(timeline)
     _Replay(timeline).play()
+    hold_followers(timeline)
     drop_runs_without_room(timeline)
     _close_past_deadlines(timeline)
     return timeline
@@ -50,6 +54,7 @@ class _Replay:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline, self.snapshot = timeline, timeline.before
         self.racks = {rack.id: rack for pool in timeline.fleet.pools.values() for rack in pool.racks}
+        self.money_left: dict[int, list[tuple[Month, Decimal]]] | None = None
         self.agenda: list[tuple[Instant, _Due, int, int]] = []
 
     def play(self) -> None:
@@ -101,6 +106,8 @@ class _Replay:
         if booking.cut and not Share.holding(pool, booking).suits(job):
             return "its slice is gone"
         earlier = self.timeline.runs_of(job.id)
+        if booking.start < _free_from(self.timeline, job):
+            return "a job before it has not completed"
         if booking.start < pool.unavailable_until:
             return "its pool has no capacity"
         if job.is_useless_late and job.deadline and job.deadline <= booking.start:
@@ -120,10 +127,26 @@ class _Replay:
         over_ceiling = job.cost_ceiling is not None and work.spent(runs) > max(
             job.cost_ceiling - work.spent(earlier), booking.cost
         )
-        return "the price has risen above its ceiling" if over_ceiling else None
+        if over_ceiling:
+            return "the price has risen above its ceiling"
+        return None if self._fits_budget(job, runs) else "its team's budget is used up"
+
+    def _fits_budget(self, job: JobFacts, runs: list[RunFacts]) -> bool:
+        """If so, the money is taken."""
+        if not (work.spent(runs) and job.team_id in self.snapshot.teams):
+            return True
+        if self.money_left is None:
+            self.money_left = teams.money_left(self.snapshot)
+        left = teams.less(self.money_left.get(job.team_id, []), runs)
+        if left is not None:
+            self.money_left[job.team_id] = left
+        return left is not None
 
     def _start(self, run: RunFacts, at: Instant) -> None:
         timeline, pool = self.timeline, self.timeline.fleet.pools[run.pool_id]
+        if at < _free_from(timeline, timeline.jobs[run.job_id]):
+            _give_up(timeline, run, at, NOT_ITS_TURN)
+            return
         if run.is_launched:
             if run.start + LATEST_SEND_SECONDS <= self.snapshot.now:
                 _give_up(timeline, run, self.snapshot.now, "It was not launched in time")
@@ -163,6 +186,30 @@ class _Replay:
             timeline.pause(run, at, FOLLOWS_PLAN)
             if not timeline.open_runs_of(run.job_id):
                 timeline.reasons_to_replan.append("A job stopped at a checkpoint")
+
+
+def hold_followers(timeline: Timeline) -> None:
+    """A run cannot have been assumed rightly, or be made ready, before those that it comes after are done."""
+    followers, is_settled = [job.id for job in timeline.jobs.values() if job.after], False
+    while not is_settled:
+        is_settled = True
+        for job_id in followers:
+            assumed = [
+                run for run in timeline.runs_of(job_id) if run.trust == Trust.ASSUMED and run.start < run.end
+            ]
+            if assumed and assumed[0].start < _free_from(timeline, timeline.jobs[job_id]):
+                for run in assumed:
+                    reports.dismiss(timeline, timeline.runs[run.id], NOT_ITS_TURN)
+                timeline.reasons_to_replan.append("A job must wait for the one before it")
+                is_settled = False
+
+
+def _free_from(timeline: Timeline, job: JobFacts) -> Instant:
+    return free_from(
+        job,
+        timeline.jobs,
+        lambda each: expected_finish(each, timeline.open_runs_of(each.id), timeline.before),
+    )
 
 
 def drop_runs_without_room(timeline: Timeline) -> None:

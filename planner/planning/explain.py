@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from core.slots import FOREVER, SLOT, Instant, to_datetime
 from planner.engine import Job, Placement, shape
 from planner.planning import work
 from planner.planning.capacity import UNLIMITED
+from planner.planning.chains import awaited, holder
+from planner.planning.circumstances import circumstances
 from planner.planning.facts import Booking, JobFacts
 from planner.planning.nodes import Stay
 from planner.planning.problem import Problem
@@ -19,8 +22,10 @@ from planner.planning.racks import booked_room
 from planner.planning.room import Option, Room, Shortfall, last_slot
 from planner.planning.sharing import no_slice_reason, size_in_words, slices_for
 from planner.planning.suitability import obstacle
+from planner.planning.teams import BudgetUse, budget_uses
 from planner.states import JobState, RunState
 
+PULLED = "other jobs wait for it, and own GPUs would come too late for them"
 SCATTERED = "the free own GPUs are scattered over nodes that other jobs use"
 
 
@@ -58,6 +63,10 @@ class Explainer:
             return self._started(facts)
         job = self.problem.job_for(facts.id)
         reason = obstacle(facts, self.snapshot.fleet, self.snapshot.now)
+        if cause := holder(facts, self.snapshot.jobs):
+            return Explanation("held", f"It is held: {cause}. Edit what it comes after, or cancel it.")
+        if job is None and awaited(facts, self.snapshot.jobs):
+            return Explanation("later", "It is planned once the jobs before it end inside the plan.")
         if job is None:
             start = self.when(max(facts.release, facts.pinned_start or 0))
             return Explanation("later", reason or f"It starts {start} or later, past the plan's end.")
@@ -69,10 +78,18 @@ class Explainer:
         self._lift(placement, -1)
         try:
             booking = self.snapshot.booking_of(facts) if placement else None
+            job = replace(job, release=max([job.release, *map(self._end_of, job.after)]))
             found = Explanation("nowhere", reason) if reason else self._waiting(facts, job, booking)
+            found = replace(
+                found, text=" ".join([found.text, *circumstances(facts, self.snapshot, self.when)])
+            )
             return replace(found, helps=tuple(self._helps(facts, job, booking))) if with_help else found
         finally:
             self._lift(placement, 1)
+
+    @cached_property
+    def budgets(self) -> dict[int, BudgetUse]:
+        return budget_uses(self.snapshot)
 
     def when(self, at: Instant) -> str:
         now = None if self.for_the_record else to_datetime(self.snapshot.now)
@@ -80,6 +97,9 @@ class Explainer:
 
     def money(self, amount: Decimal | float) -> str:
         return format_money(amount, self.snapshot.currency)
+
+    def _end_of(self, name: str) -> int:
+        return self.placed[name].runs[-1][1] if name in self.placed else self.problem.scenario.slots
 
     def _has_window(self, job: Job) -> bool:
         return bool(self.snapshot.jobs[int(job.id)].window)
@@ -174,10 +194,9 @@ class Explainer:
         offer = next((offer for offer in pool.offers if offer.end > booking.start), None)
         if offer and offer.is_prepaid:
             return f"It starts {self.when(booking.start)} on {pool.name}, which is paid for already."
-        words = [
-            f"It is rented at {pool.name} for {self.money(booking.cost)}, "
-            f"because {self.why_not_own(job, deadline)}."
-        ]
+        leads = deadline == UNLIMITED and any(job.id in other.after for other in self.problem.scenario.jobs)
+        cause = PULLED if leads else self.why_not_own(job, deadline)
+        words = [f"It is rented at {pool.name} for {self.money(booking.cost)}, because {cause}."]
         at_once = next((each for each in self.room.first_options(job) if each.pool.id == pool.slug), None)
         if at_once and booking.completes and (saves := at_once.cost - float(booking.cost)) >= 0.01:
             words.append(
@@ -235,6 +254,8 @@ class Explainer:
     def _hindrance(self, job: Job, finish_by: int, before: int) -> str:
         pools = self.room.pools_for(job)
         short = self.room.least_shortfall(job, pools, finish_by, before)
+        if job.after and job.release >= self.problem.scenario.slots:
+            return "a job before it does not end inside the plan"
         if short is None:
             return self._too_slow(job)
         if short.free < short.needed:
@@ -248,6 +269,10 @@ class Explainer:
             return (
                 f"own GPUs are full, and renting would cost {self.money(option.cost)} for work worth {worth}"
             )
+        use = self.budgets.get(self.snapshot.jobs[int(job.id)].team_id) if option and option.cost else None
+        if option and use and option.cost > use.limit - use.taken:
+            left = self.money(max(Decimal(0), use.limit - use.taken))
+            return f"its rent would be {self.money(option.cost)}, and its team's monthly budget leaves {left}"
         if option and option.cost and (budget := self.snapshot.rules.daily_rent_budget) is not None:
             return (
                 f"its rent of {self.money(option.cost)} does not fit the daily budget of {self.money(budget)}"
@@ -329,7 +354,7 @@ def with_reasons(problem: Problem, bookings: dict[int, Booking]) -> dict[int, Bo
     snapshot = problem.snapshot
     voice = Explainer(replace(problem, snapshot=replace(snapshot, bookings=bookings)), frozenset())
     voice.for_the_record = True
-    explained = dict(bookings)
+    explained, awaited_jobs = dict(bookings), {each for job in snapshot.jobs.values() for each in job.after}
     for booking in bookings.values():
         facts, job = snapshot.jobs[booking.job_id], problem.job_for(booking.job_id)
         if (
@@ -340,6 +365,7 @@ def with_reasons(problem: Problem, bookings: dict[int, Booking]) -> dict[int, Bo
             explained[facts.id] = replace(booking, reason=earlier.reason)
         elif job and not booking.started and not snapshot.fleet.pools[booking.pool_id].is_own:
             deadline = problem.horizon.slot_of(facts.deadline) if facts.deadline else UNLIMITED
-            cause = voice.why_not_own(job, deadline)
+            leads = facts.id in awaited_jobs and deadline == UNLIMITED
+            cause = PULLED if leads else voice.why_not_own(job, deadline)
             explained[facts.id] = replace(booking, reason=f"It was rented because {cause}.")
     return explained

@@ -30,6 +30,28 @@ class Rules:
     approval_above: Decimal | None = None
     review_first: bool = False
     launches_stopped: bool = False
+    aging_per_day: float = 0.0  # a share of a waiting experiment's value
+    patience_hours: float | None = None
+
+
+@dataclass(frozen=True)
+class Month:
+    start: Instant
+    end: Instant
+    limit: Decimal
+    spent_earlier: Decimal  # by jobs that the snapshot does not have
+
+
+@dataclass(frozen=True)
+class TeamFacts:
+    """`share` and `recent_use` are parts of the own GPU hours. `months` are this one and the next."""
+
+    id: int
+    slug: str
+    share: float
+    recent_use: float
+    months: tuple[Month, ...]  # empty without a budget
+    jobs: tuple[int, ...]  # whose runs the snapshot has
 
 
 @dataclass(frozen=True)
@@ -76,6 +98,9 @@ class JobFacts:
     gpu_share: float | None = None  # of the compute of a GPU of `named_speed`
     named_speed: float = 1.0
     needs_isolation: bool = False
+    after: tuple[int, ...] = ()
+    awaits: frozenset[int] = frozenset()  # Those of them that had not completed when it was read.
+    held_by: str = ""  # About one of them that never will, and is not in the snapshot.
 
     @property
     def is_open(self) -> bool:
@@ -248,6 +273,7 @@ class Snapshot:
     jobs: Mapping[int, JobFacts]
     runs: tuple[RunFacts, ...] = ()
     bookings: Mapping[int, Booking] = field(default_factory=dict)
+    teams: Mapping[int, TeamFacts] = field(default_factory=dict)
 
     @cached_property
     def _runs_by_job(self) -> dict[int, list[RunFacts]]:

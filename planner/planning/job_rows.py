@@ -14,6 +14,7 @@ from planner.planning.lanes import usual_speed
 from planner.planning.launching import launch_obstacle
 from planner.planning.sharing import speed_on
 from planner.planning.tails import tail_limits
+from planner.planning.teams import value_at
 from planner.states import Kind
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
@@ -58,8 +59,18 @@ class JobWriter:
         return row
 
     def _goal(self, job: JobFacts, release: int) -> dict[str, Any]:
-        goal: dict[str, Any] = {"value": job.value} if job.value else {}
+        now, rules = self.snapshot.now, self.snapshot.rules
+        goal: dict[str, Any] = {"value": value_at(job, now, rules)} if job.value else {}
         if job.deadline is None:
+            # From the slot's start, so that a scenario can be built twice.
+            waited = (self.horizon.start - job.release) / HOUR
+            if (
+                job.is_waiting
+                and not job.is_foreign
+                and rules.patience_hours
+                and waited >= rules.patience_hours
+            ):
+                goal["waited_hours"] = round(waited, 2)
             target = self.horizon.slot_of(self.horizon.midnights[0])
             has_target = job.kind in (Kind.TRAINING, Kind.EXPERIMENT) and release < target
             return goal | ({"target": target} if has_target else {})

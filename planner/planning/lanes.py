@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from core.slots import FOREVER, HOUR, SLOT, round_up
+from planner.planning.chains import in_chains
 from planner.planning.facts import Booking, JobFacts, RunFacts, Snapshot
 from planner.states import RunState
 
@@ -20,7 +21,10 @@ def waiting_lanes(snapshot: Snapshot, fixed: Mapping[int, Booking] | None = None
     # With a deadline near, a lane must fit a slot on any own pool.
     slowest = min((pool.speed for pool in snapshot.fleet.pools.values() if pool.is_own), default=1.0)
     slowest_work = slot_work * slowest / usual_speed(snapshot)
-    short = [job for job in snapshot.jobs.values() if _may_share(job, snapshot, slot_work)]
+    linked = in_chains(snapshot.jobs.values())
+    short = [
+        job for job in snapshot.jobs.values() if job.id not in linked and _may_share(job, snapshot, slot_work)
+    ]
     booked = {job.id: snapshot.booking_of(job) if fixed is None else fixed.get(job.id) for job in short}
 
     def turn(job: JobFacts) -> tuple[int, ...]:

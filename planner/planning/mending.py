@@ -1,6 +1,7 @@
 """Moves single jobs in an answer of the optimizer, which sees no nodes and has no liking for slices."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -9,6 +10,7 @@ from core.slots import SLOT
 from planner.engine import Job, Placement, Pool, check, shape
 from planner.planning.bookings import book_one
 from planner.planning.capacity import Counts
+from planner.planning.chains import in_chains, with_followers
 from planner.planning.facts import Booking
 from planner.planning.nodes import NodeRoom, Stay
 from planner.planning.problem import Problem
@@ -26,10 +28,16 @@ def onto_slices(problem: Problem, placements: Iterable[Placement]) -> list[Place
     if not slices:
         return placements
     scenario, room = problem.scenario, Room(problem.scenario, placements)
+    linked = in_chains(problem.snapshot.jobs.values())
     for at, placement in enumerate(placements):
         job, start = scenario.job_by_id[placement.job], placement.runs[0][0]
         is_promised = job.promised and (job.promised.pool, job.promised.start) == (placement.pool, start)
-        if job.pinned or is_promised or not problem.snapshot.jobs[int(job.id)].gpu_share:
+        if (
+            job.pinned
+            or is_promised
+            or int(job.id) in linked
+            or not problem.snapshot.jobs[int(job.id)].gpu_share
+        ):
             continue
         pool, size = scenario.pool_by_id[placement.pool], problem.shares[placement.pool].gpu_share
         if placement.runs != ((start, min(start + shape(scenario, job, pool)[1], scenario.slots)),):
@@ -47,11 +55,28 @@ def onto_slices(problem: Problem, placements: Iterable[Placement]) -> list[Place
     return placements
 
 
-def mended(problem: Problem, fitted: Mapping[int, Booking], homeless: Iterable[str]) -> dict[int, Booking]:
-    """`fitted`, with those of the scenario's jobs at their best places that real nodes have room for."""
-    mender, jobs = _Mender(problem, fitted), map(problem.scenario.job_by_id.__getitem__, homeless)
+def mended(
+    problem: Problem, fitted: Mapping[int, Booking], wanted: Iterable[Placement]
+) -> dict[int, Booking]:
+    """`fitted`, with the other wanted jobs at their best places that real nodes have room for.
+
+    Those that come after them are placed anew too.
+    """
+    ends, jobs = {each.job: each.runs[-1][1] for each in wanted}, problem.scenario.job_by_id
+    lifted = with_followers((int(name) for name in ends if int(name) not in fitted), problem.snapshot.jobs)
+    homeless = [jobs[name] for name in ends if int(name) in lifted]
+    mender = _Mender(problem, {job_id: each for job_id, each in fitted.items() if job_id not in lifted})
+    leading = {name for job in homeless for name in job.after}
+    # A chain goes in its old order, and each link tries to end when it did.
     for job in sorted(
-        jobs, key=lambda job: (job.priority, not job.urgent, last_slot(job), -job.value, job.id)
+        (job for job in homeless if job.after or job.id in leading), key=lambda job: ends[job.id]
+    ):
+        if (release := mender.free_from(job)) is not None:
+            deadline = min(ends[job.id], last_slot(job)) if job.id in leading else job.deadline
+            mender.place(replace(job, release=release, deadline=deadline))
+    for job in sorted(
+        (job for job in homeless if not (job.after or job.id in leading)),
+        key=lambda job: (job.priority, not job.urgent, last_slot(job), -job.value, job.id),
     ):
         mender.place(job)
     return mender.bookings
@@ -64,6 +89,14 @@ class _Mender:
         self.room = Room(problem.scenario, self.placements)
         self.slot_times = problem.horizon.start + SLOT * np.arange(problem.horizon.slots + 1)
         self.node_rooms: dict[int, NodeRoom] = {}
+
+    def free_from(self, job: Job) -> int | None:
+        """None if a job before it does not complete inside the horizon."""
+        ends = {each.job: each.runs[-1][1] for each in self.placements}
+        finishes = (self.bookings[int(name)].finish if name in ends else None for name in job.after)
+        if not all(finish and finish <= self.problem.horizon.end for finish in finishes):
+            return None
+        return max([job.release, *(ends[name] for name in job.after)])
 
     def place(self, job: Job) -> None:
         options = [option for pool in self.room.pools_for(job) for option in self._options(job, pool)]
@@ -95,7 +128,7 @@ class _Mender:
         problem, pool = self.problem, self.problem.shares[placement.pool].pool
         bookings = book_one(problem, placement)
         first, last = bookings[0], bookings[-1]
-        is_budgeted = first.cost and problem.scenario.rent_budget is not None
+        is_budgeted = first.cost and (problem.scenario.rent_budget is not None or problem.scenario.teams)
         if is_budgeted and check(problem.scenario, [*self.placements, placement]).violations:
             return []
         if not pool.is_own:

@@ -12,11 +12,13 @@ from core.money import ZERO
 from core.slots import HOUR, SLOT, SLOT_HOURS, day_of, midnight, slots_for
 from planner.engine import Job, Limits, Placement, Scenario
 from planner.planning.capacity import Share, scenario_pools
+from planner.planning.chains import chained
 from planner.planning.facts import Booking, Snapshot
 from planner.planning.horizon import Horizon
 from planner.planning.job_rows import JobWriter, share_id
 from planner.planning.lanes import Lanes, merged, waiting_lanes
 from planner.planning.room import Room, firm_room, last_slot
+from planner.planning.teams import team_rows
 
 # An urgent job without a deadline waits this long for own GPUs before it is rented.
 URGENT_PATIENCE_SLOTS = 4
@@ -80,6 +82,7 @@ def build_problem(
         pools |= scenario_pools(pool, started[pool.id], snapshot, horizon, tail)
     writer = JobWriter(planned, horizon, list(pools))
     jobs = [row for job in planned.jobs.values() if job.is_open and (row := writer.row(job))]
+    jobs = chained(jobs, snapshot.jobs)
     for row in jobs:
         if lane := lanes.get(int(row["id"])):
             row |= {"lane": list(map(str, lane)), "max_pauses": 0}
@@ -107,8 +110,10 @@ def build_problem(
         "pools": list(pools.values()),
         "jobs": jobs,
     }
+    if any("waited_hours" in row for row in jobs):
+        data["patience_hours"] = snapshot.rules.patience_hours
     problem = Problem(snapshot, horizon, {share.id: share for share in pools}, data, lanes)
-    return _with_urgent_first(_with_budgets(_with_inference_when_possible(problem)))
+    return _with_urgent_first(_with_teams(_with_budgets(_with_inference_when_possible(problem))))
 
 
 def _longest_run(snapshot: Snapshot, horizon: Horizon) -> int:
@@ -148,18 +153,31 @@ def _with_budgets(problem: Problem) -> Problem:
         (midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone), *horizon.midnights)
     ):
         taken = sum((run.rent(start, end) + run.copying(start, end) for run in snapshot.runs), ZERO)
-        day, allowance = horizon.touching(start, end), 0.0
-        for job in scenario.jobs:
-            if job.pinned:
-                pool = scenario.pool_by_id[job.pinned.pool]
-                billed_gpus = -(-(job.gpus or job.gpu_step) // pool.instance_gpus) * pool.instance_gpus
-                prices = sum(
-                    sum(pool.price[max(s, day.start) : min(e, day.stop)]) for s, e in job.pinned.runs
-                )
-                allowance += prices * billed_gpus * SLOT_HOURS * (1 + pool.surcharge)
-        periods.append({"end": day.stop, "amount": float(max(ZERO, budget - taken)) + allowance * (1 + 1e-9)})
+        day = horizon.touching(start, end)
+        periods.append(
+            {"end": day.stop, "amount": float(max(ZERO, budget - taken)) + _pinned_cost(scenario, day)}
+        )
     total = sum(period["amount"] for period in periods)
     return replace(problem, data=problem.data | {"period_budgets": periods, "rent_budget": total})
+
+
+def _with_teams(problem: Problem) -> Problem:
+    rows = team_rows(problem.snapshot, problem.horizon, lambda *part: _pinned_cost(problem.scenario, *part))
+    return replace(problem, data=problem.data | {"teams": rows}) if rows else problem
+
+
+def _pinned_cost(scenario: Scenario, slots: slice, team: str | None = None) -> float:
+    """What the scenario counts against a budget for started jobs, and a little for rounding."""
+    cost = 0.0
+    for job in scenario.jobs:
+        if job.pinned and team in (None, job.team):
+            pool = scenario.pool_by_id[job.pinned.pool]
+            billed_gpus = -(-(job.gpus or job.gpu_step) // pool.instance_gpus) * pool.instance_gpus
+            prices = sum(
+                sum(pool.price[max(s, slots.start) : min(e, slots.stop)]) for s, e in job.pinned.runs
+            )
+            cost += prices * billed_gpus * SLOT_HOURS * (1 + pool.surcharge)
+    return cost * (1 + 1e-9)
 
 
 def _with_urgent_first(problem: Problem) -> Problem:
@@ -169,7 +187,8 @@ def _with_urgent_first(problem: Problem) -> Problem:
         return problem
     room, slots, goals = firm_room(problem.scenario, problem.standing), problem.horizon.slots, {}
     jobs = filter(None, (problem.scenario.job_by_id.get(str(job.id)) for job in urgent))
-    for job in sorted(jobs, key=last_slot):
+    # One that waits for others cannot have the first free GPUs. Its tier alone makes it urgent.
+    for job in sorted((job for job in jobs if not job.after), key=last_slot):
         options = sorted(room.first_options(job), key=lambda option: (option.start, option.finish))
         own = [
             option for option in options if option.pool.purchase == "own" and option.finish <= last_slot(job)

@@ -9,6 +9,7 @@ from planner.planning.facts import Booking, Snapshot
 from planner.planning.problem import Problem, build_problem
 from planner.planning.racks import assign_racks
 from planner.planning.room import Room, last_slot
+from planner.planning.teams import over_budget
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,8 @@ def recheck(
     if score.violations:
         return Checked(problem, placements, {}, score, misfits | _misfits(problem, placements, score))
     fitted, without_racks = assign_racks(book(problem, placements), problem.snapshot, bookings)
-    return Checked(
-        problem, placements, fitted, score, misfits | {each.booking.job_id for each in without_racks}
-    )
+    misfits |= {each.booking.job_id for each in without_racks} | over_budget(fitted, problem.snapshot)
+    return Checked(problem, placements, fitted, score, misfits)
 
 
 def recheck_dropping(

@@ -12,6 +12,7 @@ from planner.planning.mending import mended, onto_slices
 from planner.planning.problem import Problem
 from planner.planning.racks import Misfit, assign_racks
 from planner.planning.room import Room
+from planner.planning.teams import over_budget
 
 RACK_ROUNDS = 4
 RACK_ROUND_SECONDS = 0.4
@@ -26,7 +27,7 @@ class _Price(NamedTuple):
 
     is_invalid: bool
     unmet_pins: int
-    lateness: tuple[tuple[int, int], ...]
+    precedence: tuple[float, ...]
     cost: float
 
 
@@ -61,6 +62,8 @@ def search(
     standing = {booking.job_id: booking for booking in start_from}
     result = _solve(problem, effort, problem.placements(standing.values()), cancelled, on_progress)
     bookings = fit_to_nodes(problem, result.placements, effort, standing, cancelled)
+    out = over_budget(bookings, problem.snapshot)
+    bookings = {job_id: booking for job_id, booking in bookings.items() if job_id not in out}
     return Answer(problem, bookings, result, result.lower_bound)
 
 
@@ -77,7 +80,7 @@ def fit_to_nodes(
         return assign_racks(book(problem, placements), problem.snapshot, earlier)
 
     def repaired(fitted: Mapping[int, Booking]) -> tuple[_Price, dict[int, Booking]]:
-        bookings = mended(problem, fitted, (each.job for each in wanted if int(each.job) not in fitted))
+        bookings = mended(problem, fitted, wanted)
         return _price(problem, problem.placements(bookings.values())), bookings
 
     placements = wanted = onto_slices(problem, answer)
@@ -125,17 +128,17 @@ def _solve(
 def _price(problem: Problem, placements: list[Placement]) -> _Price:
     score, placed = check(problem.scenario, placements), {placement.job for placement in placements}
     unmet = sum(job.start_at is not None and job.id not in placed for job in problem.scenario.jobs)
-    return _Price(bool(score.violations), unmet, score.tiers, round(score.cost + score.steering_cost, 6))
+    return _Price(bool(score.violations), unmet, score.precedence, round(score.cost + score.steering_cost, 6))
 
 
 def saving(answer: Answer, standing: Iterable[Booking]) -> float:
-    """What the answer saves over keeping those bookings: infinite if they are invalid or less punctual."""
+    """What the answer saves over keeping those bookings: infinite if they are invalid, later or less fair."""
     problem = answer.problem
     old = check(problem.scenario, problem.placements(standing))
     new = check(problem.scenario, problem.placements(answer.bookings.values()))
-    if old.violations or new.tiers < old.tiers:
+    if old.violations or new.precedence < old.precedence:
         return float("inf")
-    if new.tiers > old.tiers:
+    if new.precedence > old.precedence:
         return -float("inf")
     return old.cost + old.steering_cost - new.cost - new.steering_cost
 

@@ -18,6 +18,8 @@ from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, Si
 from planner.models.jobs import PLANNED
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs, places
+from planner.selectors.chains import with_predecessors
+from planner.selectors.teams import load_teams
 from planner.states import OPEN_JOB_STATES, JobState, Kind
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
@@ -36,7 +38,7 @@ def load_snapshot(
     installation, rules, plan = Installation.load(), PlanningRules.load(), plan or Plan.objects.current()
     today = midnight(day_of(instant(now), installation.zone), installation.zone)
     rows = Job.objects.filter(PLANNED).filter(IS_OPEN | also if also else IS_OPEN)
-    jobs = _job_facts(rows, rules)
+    jobs = with_predecessors(_job_facts(rows, rules), rows)
     of_today = Q(ends_at__gte=to_datetime(today))
     runs = tuple(run_facts(run) for run in Run.objects.filter(Q(job__in=rows) | of_today).order_by("pk"))
     first = min(
@@ -60,7 +62,9 @@ def load_snapshot(
         runs=runs,
         bookings=bookings,
     )
-    return _consistent(snapshot)
+    return _consistent(
+        replace(snapshot, teams=load_teams(now, installation.zone, rules, snapshot.fleet, jobs))
+    )
 
 
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:

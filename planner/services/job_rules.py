@@ -21,6 +21,7 @@ from planner.planning.suitability import obstacle
 from planner.selectors.snapshots import job_facts, wanted_by
 from planner.services.launch_records import clean_launch_record
 from planner.services.profiles import clean_profile
+from planner.services.workflow_rules import clean_recurrence
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
 SIZE = ["gpus", "hours", "gpu_type_id"]
@@ -29,13 +30,18 @@ MAX_COMMAND_LENGTH = 20_000
 
 @dataclass(frozen=True)
 class Places:
+    """A job's relations, which can be stored only once it is."""
+
     sites: Sequence[Site]
     data_sites: Sequence[Site]
+    after: Sequence[Job] = ()
 
     @classmethod
-    def of(cls, job: Job, related: Mapping[str, Iterable[Site]] | None = None) -> Self:
+    def of(cls, job: Job, related: Mapping[str, Iterable[Any]] | None = None) -> Self:
         """What `related` does not give stays as it is stored."""
-        stored = {name: getattr(job, name).all() if job.pk else () for name in ("sites", "data_sites")}
+        stored = {
+            name: getattr(job, name).all() if job.pk else () for name in ("sites", "data_sites", "after")
+        }
         return cls(**{name: list(sites) for name, sites in (stored | dict(related or {})).items()})
 
 
@@ -53,6 +59,7 @@ def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -
         errors["command"] = (
             f"Give a line of text or a list of texts, of at most {MAX_COMMAND_LENGTH:,} characters."
         )
+    errors |= clean_recurrence(job, stored, now)
     errors |= _clean_inference(job, now) if job.kind == Kind.INFERENCE else _clean_work(job, stored)
     if job.deadline and job.deadline <= now and (stored is None or stored.deadline != job.deadline):
         errors["deadline"] = "This time has passed."
@@ -66,7 +73,7 @@ def missing_fields(kind: str, values: Mapping[str, Any]) -> dict[str, str]:
     """What a job of this kind needs and lacks, with the message for each."""
     sized = () if kind == Kind.INFERENCE else ("gpus", "hours")
     errors = {name: "This field is required." for name in sized if values.get(name) is None}
-    if kind in KINDS_WITH_DEADLINE and not (values.get("deadline") or values.get("urgent")):
+    if kind in KINDS_WITH_DEADLINE and not any(map(values.get, ("deadline", "urgent", "cron"))):
         errors["deadline"] = f"{Kind(kind).label} needs a deadline, unless it is urgent."
     return errors
 

@@ -29,14 +29,15 @@ from planner.services import ledger
 from planner.services.job_rules import Places, clean_job, facts_of, refuse_if_impossible
 from planner.services.outlook import refresh_group
 from planner.services.profiles import INHERITED, extend_profile, member_of
+from planner.services.recurring import extend_series, next_time_of, renew_series
 from planner.services.requests import request_replan
+from planner.services.workflow_rules import check_chain, check_priority
 from planner.states import Ending, JobState, Kind
 
 EDITABLE = [field for field in Job._meta.concrete_fields if field.editable and not field.primary_key]
 UNPLANNED_FIELDS = {"name", "image", "command", "scheduler_id", "asynchronous", "rerunnable", *DISKS}
 UNPLANNED_FIELDS |= set(LAUNCH_RECORD)
 EDITABLE_ONCE_STARTED = {*UNPLANNED_FIELDS, "deadline", "important", "urgent", "value", "checkpoint_minutes"}
-EDITABLE_ONCE_STARTED -= {"checkpoint_location"}
 
 
 def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
@@ -54,16 +55,22 @@ def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | 
 
 
 def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime) -> Preview:
-    """Saves nothing. A sweep is previewed as one of its jobs."""
+    """Saves nothing. A sweep is previewed as one of its jobs, and a recurring job as its next time."""
     job.submitted_at, places = job.submitted_at if job.pk else now, Places.of(job, related)
-    clean_job(job, Job.objects.filter(pk=job.pk or 0).first(), by=by, now=now)
-    facts, plan = facts_of(job, places), Plan.objects.current()
+    clean_job(job, stored := Job.objects.filter(pk=job.pk or 0).first(), by=by, now=now)
+    check_chain(job, places.after, by=by)
+    check_priority([(job, stored)], by=by, now=now)
+    facts, plan = facts_of(next_time_of(job, now) if job.cron else job, places), Plan.objects.current()
+    ends = [each.planned_finish for each in places.after if each.is_open]
+    facts = replace(facts, release=max([facts.release, *map(instant, filter(None, ends))]))
     snapshot = live_snapshot(now, plan=plan, wanted=wanted_by([facts]))
     refuse_if_impossible(job, places, now, {wanted_by([facts]): snapshot.fleet})
     if job.is_profile:
         found = Preview(
             note="Online inference is planned before all other work, at the sites that you choose."
         )
+    elif None in ends:
+        found = Preview(note="A job that it comes after has no planned end yet.")
     elif job.pk in snapshot.jobs and not snapshot.jobs[job.pk].is_waiting:
         found = Preview(note="This job has started, and stays where it is.")
     else:
@@ -82,7 +89,7 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
         job.refresh_from_db()
         if job.state == JobState.CANCELLED:
             return
-        if not open_ids and not (job.is_profile and job.is_open):
+        if not open_ids and not (job.repeats and job.is_open):
             raise Conflict("This job is over, so it cannot be cancelled.", code="job_closed")
         if seen := Sighting.objects.filter(job__in=open_ids, ended_at=None).first():
             raise Conflict(f"It is in {seen.cluster} as {seen}. Cancel it there.", code="observed")
@@ -109,6 +116,9 @@ def jobs_add(checked: Sequence[tuple[Job, Places]], *, by: User | None, now: dat
         raise ValidationError(
             f"That would pass the limit of {settings.MAX_PLAN_JOBS:,} open jobs.", code="limit"
         )
+    for job, places in checked:
+        check_chain(job, places.after, by=by)
+    check_priority([(job, None) for job, _ in checked], by=by, now=now)
     Job.objects.bulk_create(job for job, _ in checked)
     for job, places in checked:
         for name, sites in vars(places).items():
@@ -116,6 +126,8 @@ def jobs_add(checked: Sequence[tuple[Job, Places]], *, by: User | None, now: dat
                 getattr(job, name).add(*sites)
         if job.is_profile:
             extend_profile(job, now=now)
+        elif job.cron:
+            extend_series(job, now=now)
         elif job.is_group:
             names = (f"{job.name[:190]} #{number}" for number in range(1, job.count + 1))
             Job.objects.bulk_create(member_of(job, now=now, name=name) for name in names)
@@ -146,6 +158,8 @@ def jobs_edit(edits: Sequence[tuple[Job, Places]], *, by: User | None, now: date
         for field in EDITABLE:
             setattr(job, field.attname, getattr(edited, field.attname))
         clean_job(job, stored, by=by, now=now)
+        check_chain(job, places.after, by=by)
+        check_priority([(job, stored)], by=by, now=now)
         fields, before = check_edit(job, stored, places), changes.values_of(stored)
         if fields - EDITABLE_ONCE_STARTED:
             refuse_if_impossible(job, places, now, fleets)
@@ -154,7 +168,7 @@ def jobs_edit(edits: Sequence[tuple[Job, Places]], *, by: User | None, now: date
             getattr(job, name).set(sites)
         changes.record(job, "changed", by=by, before=before)
         if job.is_group:
-            shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.is_profile else ""}
+            shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.repeats else ""}
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
         # Whether it has an image and a command decides where it can be started.
         has_changed_launch = any(
@@ -200,6 +214,9 @@ def _plan_again(job: Job, *, now: datetime) -> None:
             ]:
                 reports.end_block(timeline, block.id, "Its profile was edited")
         extend_profile(job, now=now)
+        refresh_group(job, instant(now))
+    elif job.cron:
+        renew_series(job, now=now)
         refresh_group(job, instant(now))
     elif job.is_group:
         waiting.update(**{name: getattr(job, name) for name in INHERITED}, revision=F("revision") + 1)

@@ -32,7 +32,7 @@ def clean_launch_record(job: Job, stored: Job | None) -> dict[str, str]:
             is_as_stored = stored and (getattr(stored, name), stored.team_id) == (location, job.team_id)
             if not is_as_stored and (fault := location_fault(location, job.team_id)):
                 errors[name] = fault
-    if job.useless_after_deadline and not job.deadline:
+    if job.useless_after_deadline and not (job.deadline or job.cron):
         errors["useless_after_deadline"] = "It has no deadline."
     return errors
 

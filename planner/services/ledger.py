@@ -14,12 +14,15 @@ from fleet.models import Pool
 from fleet.services.quotes import quotes_mark_used
 from fleet.shortlist import Wanted
 from planner.models import Clock, Job, Run, RunEvent
-from planner.planning.advance import advance, drop_runs_without_room
+from planner.planning.advance import advance, drop_runs_without_room, hold_followers
+from planner.planning.chains import holder, with_followers
 from planner.planning.facts import JobFacts, RunFacts
-from planner.planning.timeline import Timeline
+from planner.planning.timeline import Notice, Timeline
+from planner.selectors.chains import followers_of
 from planner.selectors.snapshots import load_snapshot
 from planner.services.outlook import refresh_outlook, tell_teams
 from planner.services.requests import request_replan
+from planner.states import JobState
 
 LONGEST_LOCK_WAIT = timedelta(minutes=1)
 
@@ -42,10 +45,12 @@ def timeline_at(
             now = clock.followed_to
         now = clock.held_at or now
         wanted = Wanted(pools=frozenset([pool.pk] if pool else []))
-        timeline = advance(load_snapshot(now, also=Q(pk__in=list(also_jobs)), wanted=wanted))
+        also = set(also_jobs)  # Their followers may only be assumed to be done.
+        timeline = advance(load_snapshot(now, also=Q(pk__in=also | followers_of(also)), wanted=wanted))
         steps_by_clock = len(timeline.steps)
         yield timeline
         if len(timeline.steps) > steps_by_clock:
+            hold_followers(timeline)
             drop_runs_without_room(timeline)
         _store(timeline, by=by, steps_by_clock=steps_by_clock, now=now)
         Clock.objects.update(followed_to=now)
@@ -80,9 +85,23 @@ def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: dat
     if touched := {job.id for job in jobs} | {run.job_id for run in changed}:
         snapshot = timeline.snapshot()
         late = refresh_outlook(snapshot, touched)
-        tell_teams(snapshot, [*timeline.notices, *late])
+        tell_teams(snapshot, [*timeline.notices, *late, *_newly_held(timeline, jobs)])
     for reason in dict.fromkeys(timeline.reasons_to_replan):
         request_replan(reason, by=None, now=now, at_once=True)
+
+
+def _newly_held(timeline: Timeline, changed: list[JobFacts]) -> Iterator[Notice]:
+    over = {
+        job.id
+        for job in changed
+        if not job.is_open
+        and job.state != JobState.COMPLETED
+        and job.state != timeline.before.jobs[job.id].state
+    }
+    for job_id in sorted(with_followers(over, timeline.jobs) - over) if over else ():
+        cause = holder(timeline.jobs[job_id], timeline.jobs)
+        timeline.reasons_to_replan.append("A job holds those that come after it")
+        yield Notice(job_id, "is held", f"{cause}. Edit what it comes after, or cancel it.")
 
 
 def _job_columns(job: JobFacts) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from planner.models import Job
 from planner.planning import work
 from planner.planning.facts import JobFacts, Snapshot
 from planner.planning.timeline import Notice
+from planner.services.recurring import times_of
 from planner.states import JobState
 
 OUTLOOK = ["planned_start", "planned_finish", "planned_pool_id", "planned_cost", "is_late"]
@@ -41,7 +42,7 @@ def refresh_outlook(
 
 def refresh_group(group: Job, now: Instant) -> None:
     members = group.members.all()
-    if group.is_profile:  # It never ends, so its outlook is about the blocks in the plan.
+    if group.repeats:  # It never ends, so its outlook is about the members in the plan.
         members = members.filter(closed_at=None)
     rows = list(members.values("state", *OUTLOOK))
     states = {row["state"] for row in rows}
@@ -57,6 +58,8 @@ def refresh_group(group: Job, now: Instant) -> None:
         planned_start=min(filter(None, (row["planned_start"] for row in wanted)), default=None),
         planned_finish=group.deadline
         if group.is_profile
+        else min(filter(None, finishes), default=None)
+        if group.cron
         else max(finishes)
         if finishes and all(finishes)
         else None,
@@ -132,5 +135,7 @@ def _group_state(group: Job, states: set[str], now: Instant) -> str:
     if group.state == JobState.CANCELLED or states == {JobState.CANCELLED}:
         return JobState.CANCELLED
     if group.is_profile and (group.deadline is None or group.deadline.timestamp() > now):
+        return JobState.WAITING
+    if group.cron and next(times_of(group, to_datetime(now)), None):
         return JobState.WAITING
     return JobState.FAILED if JobState.FAILED in states else JobState.COMPLETED

@@ -25,6 +25,7 @@ from planner.planning.proposals import propose_pauses
 from planner.planning.recheck import Checked, recheck
 from planner.planning.search import Answer
 from planner.planning.timeline import Notice
+from planner.services.budgets import warn_of_budgets
 from planner.services.ledger import timeline_at
 from planner.services.outlook import refresh_outlook, tell_teams, when
 from planner.services.requests import request_replan
@@ -142,6 +143,7 @@ def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
     after = replace(before, bookings=plan.bookings)
     known = [job.id for job in after.jobs.values() if (job.id, job.revision) in plan.considered]
     tell_teams(after, [*refresh_outlook(after, known, plan.late_jobs), *_moves(before, after, known)])
+    warn_of_budgets(after)
     notify(_news_for_planners(plan, earlier, before, after), now=plan.published_at)
 
 

@@ -23,6 +23,7 @@ from planner.planning.facts import JobFacts, RunFacts
 from planner.selectors.days import Days, Selection, load_days
 from planner.selectors.jobs import explainer_for
 from planner.states import Kind, Trust
+from planner.teams.fairness import cost_today
 from planner.usage.timeline import measured_load
 
 MOST_ROWS = 100
@@ -48,6 +49,7 @@ def daily_plan(request: SignedIn) -> HttpResponse:
         "saving": quota.total_cost - ours.total_cost if ours and quota else None,
         "charts": day_charts(days, form.valid_values().get("job")) | {"use": measured_load(days)},
         "prices": prices,
+        "fairness": cost_today(timezone.now()) if period.start <= days.snapshot.now < period.end else None,
         "rented": [_run_row(run, days) for run in rented[:MOST_ROWS]],
         "rented_count": len(rented),
         "certainty": _money_by_certainty(days),

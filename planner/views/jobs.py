@@ -1,3 +1,4 @@
+from itertools import islice
 from typing import Any
 
 import django_tables2 as tables
@@ -25,6 +26,7 @@ from planner.selectors.launches import may_launch
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs, runs, steering
 from planner.services.job_rules import Places, facts_of
+from planner.services.recurring import times_of
 from planner.states import STARTED_JOB_STATES, JobState
 from planner.tables import JobTable
 from planner.usage.sizing import advice_on
@@ -96,6 +98,15 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "is_launched": job.command and job.planned_pool and job.planned_pool.backend_id,
         "sighting": job.sightings.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
+        "chain": {
+            "It comes after": visible_jobs(request.user)
+            .filter(followers__in=[pk, job.group_id or pk])
+            .distinct()[:20],
+            "After it come": visible_jobs(request.user).filter(after=job)[:20],
+        },
+        "next_times": [at for at, _ in islice(times_of(job, timezone.now()), 3)]
+        if job.cron and job.is_open
+        else [],
         "use": use_of_job(job, timezone.now()),
         "advice": advice_on(job, timezone.now()),
         "report_form": ReportForm(

@@ -37,6 +37,9 @@ HOSTILE = "=<script>alert(1)</script>"
 PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
 # The least role for reading and for writing. The first pattern that matches decides.
 ACCESS = [
+    (r"/teams/top-ups|/api/v1/top-ups/1/(approve|decline)", "lead", "admin"),
+    (r"/api/v1/fairness-costs", "planner", "planner"),
+    (r"/api/v1/standings", "lead", "planner"),
     (r"/efficiency/(sharing|costs)|/api/v1/(shared-nodes|sharing|idle-costs)", "planner", "planner"),
     (r"/efficiency/speeds|/api/v1/speed-corrections", "planner", "planner"),
     (r"/efficiency/sources/(add|1)/", "admin", "admin"),

@@ -1,0 +1,53 @@
+"""Invented guarantees and budgets, a nightly job, and a chain of three."""
+
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+
+from django.db import transaction
+
+from core.models import Installation, Team, User
+from core.slots import day_of, instant, midnight, on_the_clock, to_datetime
+from fleet.models import GpuType
+from gpuplan.demo.reference_day import LEAD_TEAM, NAMED_TYPE
+from planner.models import Job, TopUp
+from planner.planning.teams import budget_uses
+from planner.selectors.snapshots import load_snapshot
+from planner.services.budgets import top_up_ask
+from planner.services.jobs import job_save
+
+# Of the own GPU hours, shared out evenly. The rest goes to the work that is worth most.
+GUARANTEED_PERCENT = 60
+# What each budget leaves at least, so that it does not change the reference day on any date.
+HEADROOM = 25_000
+
+
+@transaction.atomic
+def add_teams_and_workflows(*, now: datetime) -> None:
+    zone, teams = Installation.load().zone, list(Team.objects.all())
+    today = day_of(instant(now), zone)
+    start = to_datetime(midnight(today, zone))
+    uses = budget_uses(load_snapshot(start))
+    for team in teams:
+        team.guaranteed_percent, team.priority_hours = GUARANTEED_PERCENT // len(teams), 200_000
+        team.monthly_rent_budget = max(uses[team.pk].limit, round(uses[team.pk].spent + HEADROOM, -3) + 0)
+        team.save()
+    team = Team.objects.get(slug=LEAD_TEAM)
+    top_up = TopUp(team=team, amount=Decimal(5000), reason="The next release needs one more evaluation.")
+    top_up_ask(top_up, by=User.objects.get(username="lead"), now=start)
+
+    alike = {"team": team, "gpu_type": GpuType.objects.get(name=NAMED_TYPE), "gpus": 8, "rerunnable": True}
+    nightly = Job(
+        name="nightly-retraining", kind="finetune", hours=2, cron="30 2 * * *", due_hours=5, **alike
+    )
+    job_save(nightly, by=None, now=start)
+    evening, due = (
+        to_datetime(on_the_clock(today + timedelta(days=days), time(hour), zone))
+        for days, hour in ((0, 20), (1, 9))
+    )
+    earlier: list[Job] = []
+    for job in (
+        Job(name="release-prepare-data", kind="training", hours=2, not_before=evening, **alike),
+        Job(name="release-train", kind="training", hours=6, **alike),
+        Job(name="release-evaluate", kind="batch", hours=1, deadline=due, **alike),
+    ):
+        earlier = [job_save(job, by=None, related={"after": earlier}, now=start)]

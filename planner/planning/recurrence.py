@@ -1,0 +1,38 @@
+"""The times of a cron rule in a time zone. Each happens once, also on the days when clocks change."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, tzinfo
+from itertools import islice, pairwise
+
+from croniter import CroniterError, croniter
+
+from core.slots import SLOT, Instant, on_the_clock
+
+EXAMPLE = "30 2 * * * is every night at 02:30"
+
+
+def occurrences(rule: str, zone: tzinfo, after: Instant) -> Iterator[Instant]:
+    """A time that clocks skip counts as the end of the skip, and one that they repeat as its first."""
+    # By the wall clock, and from early enough that a skipped time is not passed over.
+    walls = croniter(rule, datetime.fromtimestamp(after, zone).replace(tzinfo=None) - timedelta(hours=3))
+    while True:
+        wall = walls.get_next(datetime)
+        if (at := on_the_clock(wall.date(), wall.time(), zone)) > after:
+            yield (after := at)
+
+
+def rule_fault(rule: str) -> str:
+    fields = rule.split()
+    if not (len(fields) == 5 or (len(fields) == 1 and rule.startswith("@"))):
+        return f"Give minute, hour, day, month and weekday: {EXAMPLE}."
+    if any(field.lower().partition("(")[0].partition("/")[0] in ("r", "h") for field in fields):
+        return "A random time would differ from day to day. Name one."
+    try:
+        walls = croniter(rule, datetime.fromisoformat("2030-01-01"))
+        times = list(islice(walls.all_next(datetime), 200))
+    except (CroniterError, ValueError, OverflowError):
+        return f"This is no cron rule, or it names a day that never comes: {EXAMPLE}."
+    if len(times) < 2:
+        return "This rule names a day that never comes."
+    is_dense = any((later - one).total_seconds() < SLOT for one, later in pairwise(times))
+    return "A job can recur at most every 15 minutes." if is_dense else ""

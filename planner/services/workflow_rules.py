@@ -1,0 +1,118 @@
+"""What makes a job's recurrence, its place in a chain and its priority valid."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import takewhile
+
+from django.core.exceptions import ValidationError
+from django.db.models import Q, Sum
+
+from core.models import User
+from core.slots import HOUR, instant
+from planner.models import Job
+from planner.models.jobs import PLANNED
+from planner.planning.recurrence import rule_fault
+from planner.selectors.chains import followers_of
+from planner.services.recurring import times_of
+from planner.states import JobState, Kind
+
+PRIORITY_PERIOD = timedelta(days=7)
+MOST_LINKS = 20_000
+
+
+def clean_recurrence(job: Job, stored: Job | None, now: datetime) -> dict[str, str]:
+    """A deadline is taken as that of the first time, and kept as the hours after its start."""
+    job.cron = " ".join(job.cron.split())
+    if stored and bool(stored.cron) != bool(job.cron):
+        return {"cron": "A job cannot begin or cease to recur. Duplicate it instead."}
+    if not job.cron:
+        extras = (name for name in ("time_zone", "due_hours", "repeats_until") if getattr(job, name))
+        return dict.fromkeys(extras, "This is only for a job that recurs.")
+    if job.kind == Kind.INFERENCE or job.count > 1:
+        return {"cron": "Online inference and sweeps cannot recur."}
+    if fault := rule_fault(job.cron):
+        return {"cron": fault}
+    first = next(times_of(job, now), None)
+    if first is None:
+        return {} if stored else {"repeats_until": "The rule names no time before then."}
+    if job.deadline:
+        if job.due_hours or instant(job.deadline) <= first[0]:
+            return {"deadline": "Give the hours after which each time is due instead."}
+        job.due_hours, job.deadline = (instant(job.deadline) - first[0]) / HOUR, None
+    return {}
+
+
+def check_chain(job: Job, earlier: Sequence[Job], *, by: User | None) -> None:
+    """Raises ValidationError. Only what is new must be open to the user."""
+    kept = set(job.after.all()) if job.pk else set()
+    if earlier and job.kind == Kind.INFERENCE:
+        raise ValidationError({"after": "Online inference runs when its profile says."})
+    if job.count * sum(each.count for each in earlier) > MOST_LINKS:
+        raise ValidationError({"after": f"That links more than the limit of {MOST_LINKS:,} pairs of jobs."})
+    for each in earlier:
+        if each not in kept and (fault := _link_fault(job, each, by)):
+            raise ValidationError({"after": fault})
+    if job.pk and set(earlier) - kept and (through := _leading_back(job, earlier)):
+        raise ValidationError({"after": f"That would be a cycle: {through} itself waits for this job."})
+
+
+def _link_fault(job: Job, earlier: Job, by: User | None) -> str:
+    if by and not by.sees_team(earlier.team_id):
+        return f"There is no job {earlier.pk} among yours."
+    if earlier.kind == Kind.INFERENCE:
+        return f"{earlier} is online inference, which never completes."
+    if earlier.cron and not job.cron:
+        return f"{earlier} recurs, so it never completes. Name one of its times."
+    if not earlier.is_open and earlier.state != JobState.COMPLETED:
+        return f"{earlier} is {earlier.get_state_display().lower()}, so it will never complete."
+    return ""
+
+
+def _leading_back(job: Job, earlier: Sequence[Job]) -> Job | None:
+    own = {job.pk, *job.members.values_list("pk", flat=True)}
+    later = own | followers_of(own)
+    later |= set(Job.objects.filter(pk__in=later, group__count__gt=1).values_list("group", flat=True))
+    return next((each for each in earlier if each.pk in later), None)
+
+
+def priority_hours_used(team_id: int, now: datetime, *, but: Job | None = None) -> float:
+    """The work marked urgent or important in the last week, and all that a week of its recurring jobs has."""
+    marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team=team_id)
+    if but and but.pk:
+        marked = marked.exclude(pk=but.pk).exclude(group=but.pk)
+    recent = marked.filter(PLANNED).filter(Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None))
+    single = recent.exclude(state=JobState.CANCELLED, runs=None).filter(Q(group=None) | Q(group__cron=""))
+    series = marked.filter(closed_at=None).exclude(cron="")
+    return (single.aggregate(work=Sum("work"))["work"] or 0) + sum(_weekly_work(each, now) for each in series)
+
+
+def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, now: datetime) -> None:
+    """For jobs with what is stored of them. Planners may pass a team's limit. Raises ValidationError."""
+    used: dict[int, float] = {}
+    for job, stored in jobs if by and not by.is_planner else ():
+        limit, wanted = job.team.priority_hours, _weekly_work(job, now) * (job.urgent or job.important)
+        had = (
+            _weekly_work(stored, now) * (stored.urgent or stored.important)
+            if stored and stored.team == job.team
+            else 0
+        )
+        if limit is None or wanted <= had:
+            continue
+        if job.team_id not in used:
+            used[job.team_id] = priority_hours_used(job.team_id, now, but=stored)
+        if used[job.team_id] + wanted > limit + 1e-6:
+            message = (
+                f"{job.team} may mark {limit:,} A100 hours a week as urgent or important. It has marked "
+                f"{used[job.team_id]:,.0f}, and {job} has {wanted:,.0f}. A planner can mark it for you."
+            )
+            raise ValidationError({"urgent" if job.urgent else "important": message})
+        used[job.team_id] += wanted
+
+
+def _weekly_work(job: Job, now: datetime) -> float:
+    times = (
+        takewhile(lambda pair: pair[0] <= instant(now + PRIORITY_PERIOD), times_of(job, now))
+        if job.cron
+        else ()
+    )
+    return job.work * max(job.count, len(list(times)))

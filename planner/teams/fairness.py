@@ -1,0 +1,46 @@
+"""What fairness costs: the current plan's scenario, solved with and without it."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from core.models import Installation
+from core.slots import day_of, instant, midnight, to_datetime
+from planner.engine import Placement, Scenario, solve, without_fairness
+from planner.models import FairnessCost, Plan
+from planner.planning.problem import NO_LIMITS
+
+MEASURES_APART = timedelta(minutes=15)
+ITERATIONS = 150_000
+
+
+def measure_fairness(now: datetime, *, iterations: int = ITERATIONS) -> None:
+    """Both searches start from the plan, free to move any job, and get the same effort."""
+    plan, last = Plan.objects.current(), FairnessCost.objects.first()
+    if plan is None or (last and (last.plan_id == plan.pk or last.measured_at > now - MEASURES_APART)):
+        return
+    teams, jobs = plan.scenario.get("teams", ()), plan.scenario["jobs"]
+    if not (any("share" in team for team in teams) or any("waited_hours" in job for job in jobs)):
+        return
+    scenario = Scenario.from_dict(plan.scenario, NO_LIMITS)
+    scenario = replace(scenario, jobs=tuple(replace(job, promised=None) for job in scenario.jobs))
+    start = [
+        Placement(row["job"], row["pool"], tuple(map(tuple, row["runs"])))
+        for row in plan.answer["plan"]["placements"]
+    ]
+    fair, unfair = (
+        solve(each, seconds=None, iterations=iterations, workers=1, warm_start=start, needs_bound=False).score
+        for each in (scenario, without_fairness(scenario))
+    )
+    values = {
+        "measured_at": now,
+        "amount": Decimal(f"{max(0.0, fair.cost - unfair.cost):.2f}"),
+        "more_late": max(0, len(fair.late_jobs) - len(unfair.late_jobs)),
+    }
+    FairnessCost.objects.get_or_create(plan=plan, defaults=values)
+
+
+def cost_today(now: datetime) -> FairnessCost | None:
+    zone = Installation.load().zone
+    today = to_datetime(midnight(day_of(instant(now), zone), zone))
+    return FairnessCost.objects.filter(measured_at__gte=today).first()

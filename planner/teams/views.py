@@ -1,0 +1,65 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+
+from core.models import Role
+from core.web.access import SignedIn, button
+from core.web.forms import RecordForm
+from core.web.pages import posted, submitted
+from planner.models import PlanningRules, TopUp
+from planner.services.budgets import top_up_ask, top_up_decide
+from planner.teams.fairness import cost_today
+from planner.teams.standings import standings
+
+PERIODS = {"1": "Last 24 hours", "7": "Last 7 days", "30": "Last 30 days"}
+
+
+class TopUpForm(RecordForm[TopUp]):
+    class Meta(RecordForm.Meta):
+        model = TopUp
+        fields = ["amount", "reason"]
+
+
+def team_list(request: SignedIn) -> HttpResponse:
+    rows, now = standings(request.user, int(_days(request)), timezone.now()), timezone.now()
+    context = {
+        "standings": rows,
+        "longest": max((max(row.entitled, row.used) for row in rows), default=0),
+        "periods": PERIODS,
+        "days": _days(request),
+        "fairness": cost_today(now),
+        "has_guarantees": any(row.team.guaranteed_percent for row in rows),
+        "top_ups": TopUp.objects.filter(state=TopUp.State.ASKED, team__in=request.user.visible_teams()),
+    }
+    return render(request, "planner/teams/list.html", context)
+
+
+def team_page(request: SignedIn, pk: int) -> HttpResponse:
+    team = get_object_or_404(request.user.visible_teams(), pk=pk)
+    form = TopUpForm(posted(request), instance=TopUp(team=team))
+    if submitted(form, lambda: top_up_ask(form.instance, by=request.user)):
+        messages.success(request, "The top-up waits for an admin.")
+        return redirect("team", pk)
+    rows = standings(request.user, int(_days(request)), timezone.now())
+    context = {
+        "team": team,
+        "standing": next(row for row in rows if row.team == team),
+        "periods": PERIODS,
+        "days": _days(request),
+        "rules": PlanningRules.load(),
+        "form": form,
+        "top_ups": team.top_ups.select_related("team", "asked_by", "decided_by")[:20],
+    }
+    return render(request, "planner/teams/team.html", context)
+
+
+@button(Role.ADMIN)
+def decide(request: SignedIn, pk: int) -> str:
+    top_up = get_object_or_404(TopUp, pk=pk)
+    top_up_decide(top_up, approve="approve" in request.POST, by=request.user, now=timezone.now())
+    return f"The top-up is {top_up.state}."
+
+
+def _days(request: SignedIn) -> str:
+    return request.GET["days"] if request.GET.get("days") in PERIODS else "7"
