@@ -16,7 +16,7 @@ from planner.services.budgets import top_up_ask
 from planner.services.jobs import job_save
 
 # Of the own GPU hours, shared out evenly. The rest goes to the work that is worth most.
-GUARANTEED_PERCENT = 60
+GUARANTEED_PERCENT = 50
 # What each budget leaves at least, so that it does not change the reference day on any date.
 HEADROOM = 25_000
 

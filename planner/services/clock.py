@@ -1,7 +1,7 @@
 """What the passing of time brings: runs start and end, quotes expire, the day turns, the digest goes out."""
 
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.urls import reverse
@@ -21,6 +21,8 @@ from planner.services.recurring import extend_all_series
 from planner.services.requests import request_replan
 
 DIGEST_LINES = 30
+# A plan secures guarantees for its first six hours only.
+FAIR_PLANS_APART = timedelta(hours=3)
 
 
 def follow_clock(*, now: datetime) -> None:
@@ -42,7 +44,19 @@ def follow_clock(*, now: datetime) -> None:
             request_replan("A quote expired", by=None, now=now)
         with ledger.timeline_at(now) as timeline:
             Clock.objects.update(ticked_at=now)
+        _replan_for_fairness(timeline.snapshot(), now)
         _send_digest_if_due(timeline.snapshot(), clock)
+
+
+def _replan_for_fairness(snapshot: Snapshot, now: datetime) -> None:
+    plan, patience = Plan.objects.current(), snapshot.rules.patience_hours
+    if plan is None or plan.made_at > now - FAIR_PLANS_APART or ReplanRequest.objects.exists():
+        return
+    waiting = [job for job in snapshot.jobs.values() if job.is_waiting and job.throughput is None]
+    is_owed = any(job.team_id in snapshot.teams and snapshot.teams[job.team_id].share for job in waiting)
+    longest = max((snapshot.now - job.release for job in waiting if job.deadline is None), default=0)
+    if (is_owed or (patience and longest >= patience * HOUR)) and Plan.objects.draft() is None:
+        request_replan("Shares and waiting times have moved on", by=None, now=now, changes_facts=False)
 
 
 def _send_digest_if_due(snapshot: Snapshot, clock: Clock) -> None:

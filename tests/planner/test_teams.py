@@ -33,12 +33,12 @@ def test_a_flooding_team_and_a_latecomer_each_get_their_share_over_a_week(compan
         give(team, guaranteed_percent=50)
     company.rules(patience_hours=None, aging_percent=0)
     company.submit("experiment", 32, 6, count=300, value=3)
-    for step in range(14):
-        if step == 2:
+    for step in range(42):
+        if step == 6:
             came = timezone.now()
             company.submit("experiment", 32, 6, count=70, team=company.vision)
         company.plan()
-        wait(company, 12)
+        wait(company, 4)
     hours = Counter()
     for run in Run.objects.filter(starts_at__lt=timezone.now(), ends_at__gt=came).select_related("job"):
         hours[run.job.team_id] += (
@@ -140,7 +140,7 @@ def test_a_budget_counts_rounding_and_rent_past_the_horizon(company):
     give(company.language, monthly_rent_budget=Decimal(3000))
     Quote.objects.update(billing_step_seconds=3600)
     company.submit("training", 8, 100, count=2, value=50)
-    company.submit(gpus=64, hours=0.25, count=12)
+    company.submit(gpus=64, hours=0.25, count=20)
     assert 2500 < sum(each.cost for each in company.plan().bookings.values()) <= 3000
 
 
