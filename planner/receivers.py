@@ -11,6 +11,7 @@ from django.utils import timezone
 from core.errors import Conflict
 from core.models import Installation, Team, User
 from core.signals import changed
+from core.text import count
 from fleet.backends.storage import is_under
 from fleet.models import (
     Account,
@@ -32,10 +33,10 @@ from fleet.models import (
     Tenancy,
     Window,
 )
-from planner.models import Job, Launch, LaunchRules, PlanningRules
+from planner.models import Job, Launch, LaunchRules, PlanningRules, Run
 from planner.services.jobs import jobs_resize
 from planner.services.requests import request_replan
-from planner.states import JobState
+from planner.states import OPEN_RUN_STATES, JobState
 
 CAUSES: dict[type[Model], str] = {
     Account: "A team's account changed",
@@ -100,6 +101,39 @@ def keep_sites_of_jobs(instance: Site, **_: Any) -> None:
 def close_jobs_that_wait_there(instance: Cluster, **_: Any) -> None:
     waiting = Job.objects.filter(sightings__cluster=instance, is_foreign=True, state=JobState.WAITING)
     waiting.update(state=JobState.CANCELLED, closed_at=timezone.now())
+
+
+@receiver(pre_delete, sender=SharedNodes)
+def keep_shared_nodes_in_use(instance: SharedNodes, **_: Any) -> None:
+    _refuse_for(_runs_on(instance), f"{instance} cannot be given back")
+
+
+@receiver(changed, sender=SharedNodes)
+def keep_slices_in_use(instance: SharedNodes, fields: set[str], **_: Any) -> None:
+    """Cutting a GPU anew ends what runs on it. More nodes, or another slowdown, harm no run."""
+    runs = _runs_on(instance) if instance.pk else []
+    if fields & {"mode", "layout", "replicas", "uses_dra"}:
+        _refuse_for(runs, "These GPUs cannot be cut anew")
+    if fields & {"team", "across_teams"}:
+        _refuse_for([run for run in runs if not instance.serves(run.job.team_id)], "The team cannot change")
+    if runs and "nodes" in fields:
+        kept = set(instance.nodes.values_list("pk", flat=True))
+        lost = [run for run in runs if any(place[0] not in kept for place in run.nodes or run.placed)]
+        _refuse_for(lost, "Those nodes cannot be given back")
+
+
+def _runs_on(group: SharedNodes) -> list[Run]:
+    return list(Run.objects.filter(shared_nodes_id=group.pk, state__in=OPEN_RUN_STATES).select_related("job"))
+
+
+def _refuse_for(runs: list[Run], refusal: str) -> None:
+    if runs:
+        last = max(runs, key=lambda run: run.ends_at)
+        raise Conflict(
+            f"{refusal}, because of {count(len(runs), 'open run')} on the slices. "
+            f"The last to end is {last.job}.",
+            code="in_use",
+        )
 
 
 @receiver(changed, sender=Backend)

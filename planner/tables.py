@@ -9,7 +9,9 @@ from core.money import format_money
 from core.text import gap_percent
 from core.web.tables import RIGHT, Amount, Moment, Number, Table, buttons
 from planner.dispatch.limits import cost_at
-from planner.models import Job, Launch
+from planner.models import Job, Launch, Run
+from planner.planning.sharing import size_in_words
+from planner.selectors.places import node_names, places_in_words
 
 
 class Money(Amount):
@@ -47,11 +49,22 @@ class RunTable(MoneyTable):
     job = tables.Column(linkify=True, order_by="job__name")
     pool = tables.Column()
     num_gpus = Number("GPUs")
+    placed = tables.Column("Nodes", orderable=False, empty_values=())
     starts_at = Moment("Start")
     ends_at = Moment("End")
     state = tables.Column()
     trust = cell("trust", verbose_name="Known as")
     cost = Money()
+
+    @cached_property
+    def node_names(self) -> dict[int, str]:
+        return node_names(row.record.nodes or row.record.placed for row in self.paginated_rows)
+
+    def render_placed(self, record: Run) -> str:
+        return places_in_words(record.nodes or record.placed, self.node_names, most=1) or "–"
+
+    def render_num_gpus(self, record: Run) -> str:
+        return size_in_words(record) if record.slice else f"{record.num_gpus:,}"
 
 
 class PlanTable(MoneyTable):

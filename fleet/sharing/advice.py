@@ -17,20 +17,13 @@ from numpy.typing import NDArray
 from core.slots import HOUR, Instant
 from fleet.sharing import mig
 from fleet.sharing.setups import USUAL_SLOWDOWN, Setup
-from fleet.sharing.slices import Mode
+from fleet.sharing.slices import Mode, Size
 
 STEP_SECONDS = 300
 # An hour's burst in a new installation is no reason to set nodes aside.
 SHORTEST_SECONDS = 24 * HOUR
 MPS_REPLICAS = (2, 3, 4, 5, 6, 8, 10)
 MOST_TEAMS_TRIED = 5
-
-
-@dataclass(frozen=True)
-class Size:
-    memory_gb: float
-    compute: float
-    needs_isolation: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,11 +104,7 @@ def _best_size(
 ) -> Advice:
     kinds, by_fit = setup.kinds(gpu_name, memory_gb), defaultdict[int, list[tuple[int, Size]]](list)
     for team, size in demand.spans:
-        fits = sum(
-            1 << index
-            for index, kind in enumerate(kinds)
-            if kind.holds(size.memory_gb, size.compute, needs_isolation=size.needs_isolation)
-        )
+        fits = sum(1 << index for index, kind in enumerate(kinds) if not kind.obstacle(size))
         if fits and team_id in (None, team):
             by_fit[fits].append((team, size))
     running = {fits: demand.running(keys) for fits, keys in by_fit.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
-from fleet.sharing.slices import Impossible, Mode, SliceKind, rounded_down
+from fleet.sharing.slices import Impossible, Mode, Size, SliceKind, rounded_down
 
 Layout = Mapping[str, int]
 
@@ -58,7 +58,7 @@ def smallest_profile(
 ) -> SliceKind | None:
     """None if the type has no MIG, or if it would take the whole GPU."""
     parts = profiles_for(gpu_name, gpu_memory_gb)[:-1]
-    return next((kind for kind in parts if kind.holds(memory_gb, compute)), None)
+    return next((kind for kind in parts if not kind.obstacle(Size(memory_gb, compute))), None)
 
 
 def instances_of(gpu_name: str, memory_gb: float | None, layout: Layout) -> list[SliceKind]:

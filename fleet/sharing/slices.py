@@ -26,6 +26,24 @@ class Impossible(ValueError):
 
 
 @dataclass(frozen=True)
+class Size:
+    """What a job needs of one GPU."""
+
+    memory_gb: float
+    compute: float
+    needs_isolation: bool = False
+
+    def on(self, speed: float, *, named_speed: float) -> "Size":
+        """A slower GPU must give it more. A faster one gives no less, since it is planned to run faster."""
+        return replace(self, compute=min(1.0, self.compute * max(1.0, named_speed / speed)))
+
+
+def usual_memory_gb(gpu_memory_gb: float | None, share: float | None) -> int:
+    """For a job that does not say."""
+    return math.ceil(round((gpu_memory_gb or 0) * (share or 1), 6))
+
+
+@dataclass(frozen=True)
 class SliceKind:
     """What one job gets of a shared GPU.
 
@@ -48,12 +66,15 @@ class SliceKind:
         """The MIG profile that it is, or lies in. Empty without MIG."""
         return self.name.partition("-")[0] if Mode(self.mode).has_layout else ""
 
-    def holds(self, memory_gb: float, compute: float, *, needs_isolation: bool = False) -> bool:
-        return (
-            memory_gb <= self.memory_gb
-            and compute <= self.compute + COMPUTE_TOLERANCE
-            and (self.is_isolated or not needs_isolation)
-        )
+    def obstacle(self, size: Size) -> str:
+        """Empty if it holds such a job. Planning, the recommendation and right-sizing all go by this."""
+        if size.needs_isolation and not self.is_isolated:
+            return f"it needs isolation, which {self.name} does not give"
+        if size.memory_gb > self.memory_gb:
+            return f"it needs {size.memory_gb:,} GB, and {self.name} has {self.memory_gb:.3g}"
+        if size.compute > self.compute + COMPUTE_TOLERANCE:
+            return f"it needs {size.compute:.0%} of the GPU's compute, and {self.name} has {self.compute:.0%}"
+        return ""
 
 
 def replicas_of_gpu(mode: Mode, gpu_memory_gb: float, replicas: int, slowdown: float) -> SliceKind:

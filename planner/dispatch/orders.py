@@ -11,8 +11,9 @@ from fleet.backends.launch import fewest_nodes
 from fleet.models import Backend, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import owners_at
 from fleet.sharing.slices import SliceKind
-from planner.models import Job, LaunchRules, Plan, PlanningRules
+from planner.models import Job, LaunchRules, Plan, PlanningRules, Run
 from planner.models.jobs import LOCATIONS, SECRET_PREFIX
+from planner.planning.facts import Booking
 from planner.services.launch_records import location_fault
 from planner.states import OPEN_RUN_STATES, Cleanup
 
@@ -39,11 +40,14 @@ def slice_of(job: Job, pool: Pool) -> tuple[SharedNodes, SliceKind] | None:
     """What its run has there, or else its booking. A slice that no longer exists leaves it a whole GPU."""
     if job.gpu_share is None or not pool.is_own:
         return None
-    plan, run = Plan.objects.current(), job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
-    held = run or (plan.bookings.get(job.pk) if plan else None)
-    group_id, name = (getattr(held, field, None) for field in ("shared_nodes_id", "slice"))
-    groups = pool.shared_nodes.filter(pk=group_id or 0)
-    return next(((group, kind) for group in groups for kind in group.kinds if kind.name == name), None)
+    held: Run | Booking | None = job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
+    if held is None and (plan := Plan.objects.current()):
+        booking = plan.bookings.get(job.pk)
+        # After an edit, the job may have outgrown the slice that it was booked on.
+        held = booking if booking and booking.revision == job.revision else None
+    if held is None or not (group := pool.shared_nodes.filter(pk=held.shared_nodes_id or 0).first()):
+        return None
+    return next(((group, kind) for kind in group.kinds if kind.name == held.slice), None)
 
 
 def order_for(job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int, now: datetime) -> Order:

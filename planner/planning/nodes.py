@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from core.slots import FOREVER, Instant
+from fleet.backends.launch import fewest_nodes
 from fleet.facts import NodeFacts, PoolFacts
 from planner.planning.facts import Booking, Cut, JobFacts, Places, RunFacts
 from planner.planning.holdings import is_alien, located
@@ -91,8 +93,8 @@ class NodeRoom:
             slices = self._slices(stay.cut)
             at = slices.bin_of(self.column[places[0][0]], *places[0][2:]) if slices else None
             return bool(slices and at is not None and slices.bins.free(rows)[at])
-        free = self.bins.free(rows) * self.is_whole
-        return all(free[self.column[node]] >= gpus for node, gpus in places)
+        free, pod = self.bins.free(rows) * self.is_whole, self._pod_gpus(stay) or 1
+        return all(free[self.column[node]] >= gpus and not gpus % pod for node, gpus in places)
 
     def choose(self, stay: Stay) -> Places:
         """The answer has fewer GPUs than asked for when there is no proper place for all."""
@@ -105,14 +107,21 @@ class NodeRoom:
         # Racks that go down soon after come first, which keeps the others for the jobs that need them longer.
         goes_down = self._next_outages(stay.end)
         taken, left = np.zeros_like(free), stay.num_gpus
-        if left > self.node_gpus:
+        if pod := self._pod_gpus(stay):
+            free[free < pod] = 0
+        if left > self.node_gpus and pod in (None, self.node_gpus):
             left = self._take_empty_nodes(left, free, taken, rows, goes_down)
-        if left:
+        while left:
             in_rack = np.bincount(self.rack_of, taken)[self.rack_of]
             rack_free = np.bincount(self.rack_of, free)[self.rack_of]
-            node = tightest(left, free, in_rack == 0, goes_down[self.rack_of], woken, free, rack_free)
-            if node is not None:
-                taken[node], left = left, 0
+            # Slurm wants a node for each part, so two share one only if they must.
+            gpus, order = (
+                pod or left,
+                (taken > 0, in_rack == 0, goes_down[self.rack_of], woken, free, rack_free),
+            )
+            if (node := tightest(gpus, free, *order)) is None:
+                break
+            taken[node], free[node], left = taken[node] + gpus, free[node] - gpus, left - gpus
         for node in np.argsort(-free, kind="stable") if left and stay.piece else ():
             gpus = min(left, int(free[node] - free[node] % stay.piece))
             taken[node], left = taken[node] + gpus, left - gpus
@@ -124,9 +133,26 @@ class NodeRoom:
             return np.ones(len(times), dtype=np.bool_)
         free = np.maximum(0, self.bins.room - self.bins.load) * self.is_whole
         most = free.max(axis=1, initial=0)
-        if stay.num_gpus > self.node_gpus:
+        if pod := self._pod_gpus(stay):
+            most = (free - free % pod).sum(axis=1)
+        elif stay.num_gpus > self.node_gpus:
             most += (free * (self.bins.load == 0)).sum(axis=1)
         return np.asarray(most[np.searchsorted(self.bins.edges, times, side="right") - 1] >= stay.num_gpus)
+
+    def _pod_gpus(self, stay: Stay) -> int | None:
+        """A scheduler is asked for equal parts: 12 GPUs as 2 × 6. None if the job is not split like that."""
+        largest = self._scheduled_node_gpus
+        if not largest or stay.piece or stay.num_gpus <= self.node_gpus:
+            return None
+        return stay.num_gpus // fewest_nodes(stay.num_gpus, largest)
+
+    @cached_property
+    def _scheduled_node_gpus(self) -> int:
+        """Of the largest node, which manifests go by. 0 if no scheduler is known to run the pool."""
+        racks = self.pool.racks if self.pool.is_observed or self.pool.launcher else ()
+        return max(
+            (node.num_gpus for rack in racks if rack.retired == FOREVER for node in rack.parts), default=0
+        )
 
     def _take_empty_nodes(self, left: int, free: Numbers, taken: Numbers, rows: slice, down: Numbers) -> int:
         """Moves GPUs from `free` to `taken` until one node can hold the rest, and returns that rest."""

@@ -1,9 +1,21 @@
 """Which slices a job may use, and in words why not."""
 
+from typing import Protocol
+
 from core.text import count
 from fleet.facts import PoolFacts, SharingFacts
-from fleet.sharing.slices import SliceKind
+from fleet.sharing.slices import Size, SliceKind
 from planner.planning.facts import Booking, JobFacts, RunFacts
+
+
+class Held(Protocol):
+    """A booking or a run."""
+
+    @property
+    def num_gpus(self) -> int: ...
+
+    @property
+    def slice(self) -> str: ...
 
 
 def slice_obstacle(job: JobFacts, pool: PoolFacts, group: SharingFacts, kind: SliceKind) -> str:
@@ -12,15 +24,8 @@ def slice_obstacle(job: JobFacts, pool: PoolFacts, group: SharingFacts, kind: Sl
         return "it asks for whole GPUs"
     if not group.serves(job.team_id):
         return "those nodes are for another team"
-    if job.needs_isolation and not kind.is_isolated:
-        return f"it needs isolation, which {kind.name} does not give"
-    if not kind.holds(job.min_memory_gb, 0):
-        return f"it needs {job.min_memory_gb:,} GB, and {kind.name} has {kind.memory_gb:.3g}"
-    # A slower GPU must give it more. A faster one may not give it less: there it is planned to run faster.
-    compute = min(1.0, job.gpu_share * max(1.0, job.named_speed / pool.speed))
-    if not kind.holds(0, compute):
-        return f"it needs {compute:.0%} of the GPU's compute, and {kind.name} has {kind.compute:.0%}"
-    return ""
+    size = Size(job.min_memory_gb, job.gpu_share, job.needs_isolation)
+    return kind.obstacle(size.on(pool.speed, named_speed=job.named_speed))
 
 
 def slices_for(job: JobFacts, pool: PoolFacts) -> list[SliceKind]:
@@ -31,6 +36,8 @@ def slices_for(job: JobFacts, pool: PoolFacts) -> list[SliceKind]:
 
 def no_slice_reason(job: JobFacts, pool: PoolFacts) -> str:
     """About the slice that comes closest, in a pool that has some."""
+    if not any(group.kinds for group in pool.sharing):  # The GPU type's name or memory has been edited.
+        return f"{pool.gpu_type} no longer has the MIG profiles of those nodes"
     _, group, kind = max(
         (
             (
@@ -46,7 +53,7 @@ def no_slice_reason(job: JobFacts, pool: PoolFacts) -> str:
     return slice_obstacle(job, pool, group, kind)
 
 
-def size_in_words(held: Booking | RunFacts) -> str:
+def size_in_words(held: Held) -> str:
     return f"a {held.slice} slice" if held.slice else count(held.num_gpus, "GPU")
 
 

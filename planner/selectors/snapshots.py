@@ -1,6 +1,5 @@
 """Reads jobs, runs and the fleet into the plain values that planning works on."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -13,6 +12,7 @@ from core.models import Installation
 from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_datetime
 from fleet.pricing import Tariff
 from fleet.selectors import load_fleet
+from fleet.sharing.slices import usual_memory_gb
 from fleet.shortlist import Wanted
 from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, Sighting
 from planner.models.jobs import PLANNED
@@ -94,7 +94,7 @@ def job_facts(job: Job, sites: Iterable[int], replicas: Iterable[int], rules: Pl
         allowed = data_sites = sorted(allowed or [home], key=lambda site: site != home)
     gpu_type = job.gpu_type
     platform = job.platform or (gpu_type.platform if gpu_type else "any")
-    usual_memory = math.ceil(round((gpu_type.memory_gb or 0 if gpu_type else 0) * (job.gpu_share or 1), 6))
+    usual_memory = usual_memory_gb(gpu_type.memory_gb if gpu_type else 0, job.gpu_share)
     return JobFacts(
         id=job.pk or 0,
         name=job.name,

@@ -1,17 +1,19 @@
 """The recent demand for parts of GPUs, and what to set aside for it in each own pool."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.db.models import Q
+
 from core.models import Team
 from core.slots import instant
 from fleet.models import Node, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import active_pools
-from fleet.sharing.advice import Advice, Demand, Need, Size, advise
+from fleet.sharing.advice import Advice, Demand, Need, advise
+from fleet.sharing.slices import Size, usual_memory_gb
 from planner.models import Job, Run
 from planner.models.jobs import PLANNED
 from planner.states import JobState, Trust
@@ -62,11 +64,16 @@ def recommendations(now: datetime) -> list[Recommendation]:
 
 
 def _stays(since: datetime, until: datetime) -> Iterator[tuple[Any, ...]]:
-    runs = Run.objects.filter(job__gpu_share__isnull=False, ends_at__gt=since, starts_at__lt=until)
+    # Only NVIDIA's GPUs are shared, and planning puts no job for another platform on them.
+    is_for_nvidia = Q(platform__in=("any", Platform.CUDA)) | Q(
+        Q(gpu_type=None) | Q(gpu_type__platform=Platform.CUDA), platform=""
+    )
+    jobs = Job.objects.filter(is_for_nvidia, gpu_share__isnull=False)
+    runs = Run.objects.filter(job__in=jobs, ends_at__gt=since, starts_at__lt=until)
     yield from runs.exclude(trust=Trust.DISMISSED).values_list(
         "pool", "starts_at", "ends_at", *(f"job__{name}" for name in (*OWNER, *SIZE))
     )
-    waiting = Job.objects.filter(PLANNED, state=JobState.WAITING, gpu_share__isnull=False)
+    waiting = jobs.filter(PLANNED, state=JobState.WAITING)
     yield from waiting.filter(planned_start__lt=until, planned_finish__gt=since).values_list(
         "planned_pool", "planned_start", "planned_finish", *OWNER, *SIZE
     )
@@ -91,10 +98,8 @@ def _size_on(
     named_gb: int | None,
     named_speed: float | None,
 ) -> Size:
-    """As planning sees it: a slower GPU must give a larger share, and a faster one no smaller."""
-    compute = min(1.0, share * max(1.0, (named_speed or 1) / (pool.gpu_type.speed or 1)))
-    usual_gb = math.ceil(round((named_gb or 0) * share, 6))
-    return Size(usual_gb if memory_gb is None else memory_gb, compute, isolated)
+    size = Size(usual_memory_gb(named_gb, share) if memory_gb is None else memory_gb, share, isolated)
+    return size.on(pool.gpu_type.speed or 1, named_speed=named_speed or 1)
 
 
 def _recommend(pool: Pool, demand: Demand) -> Recommendation:

@@ -15,8 +15,10 @@ from core.models import User
 from core.money import format_money, to_cents
 from core.slots import HOUR, SLOT
 from core.text import count, duration
-from fleet.models import GpuType
+from fleet.models import GpuType, SharedNodes
+from fleet.pricing import Tariff
 from fleet.sharing.mig import profiles_for, smallest_profile
+from fleet.sharing.slices import Size
 from planner.models import Job, Run
 from planner.selectors.estimates import HAS_RUN
 from planner.selectors.jobs import visible_jobs
@@ -77,6 +79,7 @@ def advice_for(jobs: Sequence[Job], now: datetime) -> Iterator[Advice]:
         return
     runs = Run.objects.filter(Q(job__in=jobs) | Q(job__group__in=jobs))
     prices, types = Prices(), GpuType.objects.in_bulk()
+    groups = list(SharedNodes.objects.filter(pool__retired_at=None).select_related("pool__gpu_type"))
     uses, stays = defaultdict[int, list[RunUse]](list), confirmed_stays(runs)
     for use in uses_of(runs, prices, 0, now):
         uses[use.run.job__group or use.run.job].append(use)
@@ -85,7 +88,7 @@ def advice_for(jobs: Sequence[Job], now: datetime) -> Iterator[Advice]:
         speed = (job.gpu_type and job.gpu_type.speed) or 1
         parts = {use.run.job for use in uses[job.pk]}
         timing = _timing(job, speed, [stays[part] for part in parts if part in stays])
-        size = _size(job, uses[job.pk], types, prices.currency)
+        size = _size(job, uses[job.pk], types, groups, prices.currency)
         if not (findings := list(filter(None, (size, timing)))):
             continue
         changes = {name: value for finding in findings for name, value in finding.changes.items()}
@@ -135,24 +138,38 @@ def _timing(job: Job, speed: float, parts: list[list[Any]]) -> Finding | None:
     return Finding(text, {"hours": max(1, math.ceil(hours * 4 - 0.01)) / 4})
 
 
-def _size(job: Job, uses: list[RunUse], types: dict[int, GpuType], currency: str) -> Finding | None:
+def _size(
+    job: Job, uses: list[RunUse], types: dict[int, GpuType], groups: list[SharedNodes], currency: str
+) -> Finding | None:
     total = Tally()
     for use in uses:
         total.add(use.tally)
     ran_on = {use.run.pool__gpu_type for use in uses}
     if total.coverage < LEAST_COVERAGE or len(ran_on) != 1 or not job.gpus:
         return None
-    found = _fewer_gpus(job.gpus, total) if job.gpus > 1 else _part_of_gpu(job, total, types[ran_on.pop()])
+    found = (
+        _fewer_gpus(job.gpus, total)
+        if job.gpus > 1
+        else _part_of_gpu(job, total, types[ran_on.pop()], groups)
+    )
     if found is None:
         return None
     text, changes, gpus = found
-    freed = [(use.tally.allocated_hours * max(0, 1 - gpus / use.gpus), use.price) for use in uses]
+    freed = [
+        (use.tally.allocated_hours * max(0, 1 - _paid_for(gpus, use) / use.gpus), use.price) for use in uses
+    ]
     if not (hours := sum(each for each, _ in freed)):
         return None
     amounts = [price * Decimal(f"{each:.4f}") for each, price in freed if price is not None]
     saving = to_cents(sum(amounts, Decimal(0))) if amounts else None
     saved = format_money(saving, currency) if saving else f"{hours:,.1f} GPU hours"
     return Finding(f"{text} would do, saving {saved}.", changes, hours, saving)
+
+
+def _paid_for(gpus: float, use: RunUse) -> float:
+    """Fewer GPUs on the same rented machine cost the same. A slice is never rented."""
+    tariff = Tariff.from_json(use.run.tariff)
+    return tariff.offers[0].billed_gpus(math.ceil(gpus)) if tariff and gpus >= 1 else gpus
 
 
 def _fewer_gpus(gpus: int, total: Tally) -> tuple[str, dict[str, Any], float] | None:
@@ -165,12 +182,25 @@ def _fewer_gpus(gpus: int, total: Tally) -> tuple[str, dict[str, Any], float] | 
     return text, {"gpus": needed}, needed
 
 
-def _part_of_gpu(job: Job, total: Tally, gpu_type: GpuType) -> tuple[str, dict[str, Any], float] | None:
+def _part_of_gpu(
+    job: Job, total: Tally, gpu_type: GpuType, groups: list[SharedNodes]
+) -> tuple[str, dict[str, Any], float] | None:
     if total.peak_memory_gb is None or not total.peak_compute or not gpu_type.memory_gb:
         return None
     memory = max(1, math.ceil(total.peak_memory_gb * HEADROOM))
     share = math.ceil(total.peak_compute * HEADROOM * 100) / 100
-    if profile := smallest_profile(gpu_type.name, gpu_type.memory_gb, memory, share):
+    size = Size(memory, share, job.needs_isolation)
+    on_offer = [
+        kind
+        for group in groups
+        if group.pool.gpu_type == gpu_type and group.serves(job.team_id)
+        for kind in group.kinds
+        if not kind.obstacle(size) and kind.gpu_fraction * kind.slowdown < 1
+    ]
+    # What the planner would take comes before what nodes could be set aside for.
+    if kind := min(on_offer, key=lambda kind: kind.gpu_fraction, default=None):
+        what, fraction = f"a {kind.name} slice", kind.gpu_fraction * kind.slowdown
+    elif profile := smallest_profile(gpu_type.name, gpu_type.memory_gb, memory, share):
         what, fraction = f"a {profile.name} slice", profile.gpu_fraction
     elif (fraction := max(share, memory / gpu_type.memory_gb)) <= 0.5 and not (
         job.needs_isolation or profiles_for(gpu_type.name, gpu_type.memory_gb)

@@ -20,8 +20,10 @@ from planner.charts.schedule import day_charts
 from planner.filters import DayFilter
 from planner.models import Job, Plan
 from planner.planning.facts import JobFacts, RunFacts
+from planner.planning.sharing import size_in_words
 from planner.selectors.days import Days, Selection, load_days
 from planner.selectors.jobs import explainer_for
+from planner.selectors.places import node_names, places_in_words
 from planner.states import Kind, Trust
 from planner.teams.fairness import cost_today
 from planner.usage.timeline import measured_load
@@ -82,7 +84,8 @@ def daily_csv(request: SignedIn) -> HttpResponse:
         "start",
         "end",
     ]
-    header += ["known_as", "gpu_hours_in_period", "cost_in_period", "currency"]
+    header += ["known_as", "gpu_hours_in_period", "cost_in_period", "currency", "size", "nodes"]
+    names = node_names(run.nodes or run.placed for run in days.own_runs)
 
     def row(run: RunFacts) -> list[object]:
         job, pool = period.jobs[run.job_id], period.fleet.pools[run.pool_id]
@@ -101,6 +104,7 @@ def daily_csv(request: SignedIn) -> HttpResponse:
             *(datetime.fromtimestamp(at, zone).isoformat() for at in (run.start, run.end)),
             *(_certainty(run), round(run.gpu_hours(period.start, period.end), 3)),
             *(to_cents(period.cost_of(run)), days.snapshot.currency),
+            *(size_in_words(run), places_in_words(run.nodes or run.placed, names)),
         ]
 
     name = f"gpuplan-{'week-' if days.length > 1 else ''}{days.first_day}.csv"

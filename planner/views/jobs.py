@@ -21,8 +21,10 @@ from planner.filters import JobListFilter
 from planner.forms import JobForm, PinForm, ReportForm
 from planner.models import Job, Plan, RunEvent
 from planner.planning.preview import Preview
+from planner.planning.sharing import size_in_words
 from planner.selectors.jobs import explain_job, visible_jobs
 from planner.selectors.launches import may_launch
+from planner.selectors.places import node_names, places_in_words
 from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs, runs, steering
 from planner.services.job_rules import Places, facts_of
@@ -32,6 +34,7 @@ from planner.tables import JobTable
 from planner.usage.sizing import advice_on
 from planner.usage.tallies import use_of_job
 
+MOST_NODES_SHOWN = 8
 SHOW = {
     "open": IS_OPEN,
     "waiting": Q(state=JobState.WAITING),
@@ -73,6 +76,12 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         Rack.objects.filter(pk__in={rack for each in shares for rack, _ in each}).values_list("pk", "name")
     )
     racks = [", ".join(names.get(rack, "a removed rack") for rack, _ in each) for each in shares]
+    places = [*(run.nodes or run.placed for run in job_runs), *(leg.placed for leg in legs)]
+    known = node_names(places)
+    where = [
+        {"racks": text, "nodes": places_in_words(each, known, MOST_NODES_SHOWN)}
+        for text, each in zip(racks, places, strict=True)
+    ]
     members = JobTable(
         visible_jobs(request.user).filter(group=job).order_by(F("closed_at").desc(nulls_first=True), "pk"),
         exclude=["team", "gpus", "deadline"],
@@ -81,15 +90,15 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     context = {
         "job": job,
         "why": explain_job(job, timezone.now()),
-        "runs": list(zip(job_runs, racks, strict=False)),
+        "runs": [(run, size_in_words(run), each) for run, each in zip(job_runs, where, strict=False)],
         "legs": [
             {
                 "start": to_datetime(leg.start),
                 "end": to_datetime(leg.end),
-                "racks": names,
-                "gpus": booking and booking.num_gpus,
+                "where": each,
+                "size": booking and size_in_words(booking),
             }
-            for leg, names in zip(legs, racks[len(job_runs) :], strict=True)
+            for leg, each in zip(legs, where[len(job_runs) :], strict=True)
         ],
         "events": RunEvent.objects.filter(run__job=job).select_related("user").order_by("-at", "-pk")[:100],
         "table": members,

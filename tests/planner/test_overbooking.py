@@ -12,7 +12,7 @@ from benchmarks.packing import measure
 from core.slots import HOUR, SLOT
 from fleet.facts import Downtime, Drain, Fleet, NodeFacts, PoolFacts, RackFacts, SharingFacts, SiteFacts
 from fleet.sharing.setups import Setup
-from fleet.sharing.slices import Mode
+from fleet.sharing.slices import Mode, Size
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, Rules, Snapshot
 from planner.planning.problem import build_problem
@@ -101,7 +101,7 @@ def assert_each_is_where_it_may_be(planned, snapshot):
         assert all(pool.racks[rack - 1].is_up(run.start, run.end) for rack, _ in run.racks)
         if run.slice:
             kind = pool.slice_kind(*run.cut)
-            assert kind.holds(job.min_memory_gb, job.gpu_share, needs_isolation=job.needs_isolation)
+            assert not kind.obstacle(Size(job.min_memory_gb, job.gpu_share, job.needs_isolation))
             assert run.shared_nodes_id != 2 or job.team_id == 1
 
 

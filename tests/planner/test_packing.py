@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from billing.selectors.usage import own_uses
 from core.slots import HOUR, instant
-from fleet.models import Node, Rack, SharedNodes
+from fleet.models import Cluster, GpuType, Node, Pool, Rack, SharedNodes
 from fleet.services.outages import rack_fail
 from fleet.services.sharing import shared_nodes_remove, shared_nodes_save
 from planner.charts.fleet_map import rack_use
@@ -153,12 +153,59 @@ def test_a_node_is_cut_anew_only_when_its_jobs_have_ended(company):
     whole = company.submit(gpus=128)
     company.plan()
     company.go_to("09:20")
-    group, job = set_aside(company), small(company)
+    set_aside(company)
+    job = small(company)
     assert company.plan().bookings[job.pk].start == instant(runs(whole)[0].ends_at)
+
+
+def test_slices_in_use_are_neither_cut_anew_nor_given_back(company):
+    group, job = set_aside(company, 2), small(company)
+    company.plan()
+    company.go_to("09:20")
+    api, path = company.api(company.planner), f"/api/v1/shared-nodes/{group.pk}/"
+    used, spare = sorted(group.nodes.all(), key=lambda node: node.pk != runs(job)[0].placed[0][0])
+    refused = [{"layout": TWO_SIZES}, {"team": company.vision.slug}, {"nodes": [spare.name]}]
+    for answer in (*(api.patch(path, each, format="json") for each in refused), api.delete(path)):
+        assert (answer.status_code, "1 open run" in answer.text) == (409, True)
+    assert (fresh(group).layout, group.nodes.count()) == (SEVEN, 2)
+    for allowed in ({"nodes": [used.name]}, {"num_nodes": 3, "slowdown": 1.1}):
+        assert api.patch(path, allowed, format="json").status_code == 200
     company.go_to("11:20")
-    shared_nodes_remove(group, by=None)
-    again = company.submit(gpus=128)
-    assert company.plan().bookings[again.pk].start == instant(runs(job)[0].ends_at)
+    shared_nodes_remove(fresh(group), by=None)
+
+
+def test_a_slice_and_its_node_are_shown_as_planned_and_as_run(company):
+    node, job = set_aside(company).nodes.get(), small(company)
+    company.plan()
+    browser = company.browser(company.lead)
+    planned = [browser.get(path).text for path in (job.get_absolute_url(), "/plan.csv")]
+    company.go_to("09:20")
+    for text in (*planned, *(browser.get(path).text for path in (job.get_absolute_url(), "/runs/"))):
+        assert "a 1g.10gb slice" in text
+        assert f"{node.name} (GPU 0)" in text
+
+
+def test_on_a_schedulers_pool_a_job_has_the_equal_parts_that_its_manifest_asks_for(company):
+    lab = Cluster.objects.create(
+        name="Lab", kind="kubernetes", site=company.north, default_team=company.vision
+    )
+    Pool.objects.filter(pk=company.pool.pk).update(cluster=lab)
+    company.stop_renting()
+    # As 8 + 4 all of these would fit at once, but only one part of 6 fits a node.
+    jobs = [company.submit(gpus=12) for _ in range(9)]
+    plan = company.plan()
+    assert all([gpus for _, gpus in places(plan, job)] == [6, 6] for job in jobs)
+    assert sum(plan.bookings[job.pk].start == instant(local("09:15")) for job in jobs) == 8
+    sent = company.api(company.lead).get(f"/api/v1/jobs/{jobs[0].pk}/launch/?backend=kubernetes").json()
+    assert sent["spec"]["parallelism"] == 2
+
+
+def test_a_gpu_type_that_has_lost_its_profiles_is_explained(company):
+    company.stop_renting()
+    set_aside(company, 16)
+    GpuType.objects.filter(pk=company.h100.pk).update(name="Hopper")
+    with pytest.raises(ValidationError):
+        small(company)
 
 
 def test_a_failed_rack_interrupts_the_jobs_on_its_slices(company):

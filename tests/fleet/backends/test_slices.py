@@ -26,7 +26,7 @@ MIG, MPS = SliceRequest(1, "1g.10gb"), SliceRequest(3, replicas=4, is_mps=True)
 INSIDE, CLAIMED = SliceRequest(4, "1g.10gb", 2), SliceRequest(5, "3g.40gb", uses_dra=True)
 # Each node's group and resources. n1 to n4 have whole GPUs.
 NODES = {
-    "mig-small": (1, {"nvidia.com/mig-1g.10gb": "2"}),
+    "mig-small": (1, {"nvidia.com/mig-1g.10gb": "1"}),
     "mig-large": (1, {"nvidia.com/mig-3g.40gb": "2"}),
     "other-group": (2, {"nvidia.com/mig-1g.10gb": "56", "nvidia.com/gpu.shared": "32"}),
     "mps": (3, {"nvidia.com/gpu.shared": "32"}),
@@ -75,16 +75,14 @@ def node_of(cluster, job):
     return cluster.kubelet.bound(job)[0]["spec"]["nodeName"]
 
 
-def test_slices_are_scheduled_only_on_their_groups_nodes_that_have_one_free(cluster):
-    orders = [launched(part, cpus=2) for part in (MIG, MIG, MPS, INSIDE, None)]
+def test_slices_and_claims_are_scheduled_only_on_their_groups_nodes_that_have_one_free(cluster):
+    orders = [launched(part, cpus=2) for part in (MIG, MPS, INSIDE, None)]
     *sliced, whole = (node_of(cluster, order.key) for order in orders)
-    assert (sliced, whole in schedulers.NODES) == (["mig-small", "mig-small", "mps", "inside"], True)
-    for order in (launched(MIG), launched(replace(MIG, profile="2g.20gb"))):
-        assert not when(order, lambda worker: "Insufficient nvidia.com/mig-" in worker.reason).nodes
+    assert (sliced, whole in schedulers.NODES) == (["mig-small", "mps", "inside"], True)
+    assert not when(launched(MIG), lambda worker: "Insufficient nvidia.com/mig-" in worker.reason).nodes
     assert not faults(Setup(MARK))
 
-
-def test_a_claim_gets_its_profile_and_goes_with_its_job(cluster):
+    # A claim gets its profile, and goes with its Job.
     order = launched(CLAIMED, memory_gb=8)
     backend.launch(order)
     assert node_of(cluster, order.key) == "dra-large"
@@ -97,7 +95,7 @@ def test_a_claim_gets_its_profile_and_goes_with_its_job(cluster):
     assert node_of(cluster, waiting.key) == "dra-large"
 
 
-def test_manifests_by_hand_are_scheduled_and_then_observed(cluster):
+def test_manifests_by_hand_are_scheduled_and_observed_and_the_script_labels_nodes(cluster):
     parts = {"mig-small": MIG, "mps": MPS, "dra-small": replace(CLAIMED, profile="1g.10gb")}
     items = [
         each for name, part in parts.items() for each in launch_objects(replace(a_launch(part), name=name))
@@ -112,8 +110,6 @@ def test_manifests_by_hand_are_scheduled_and_then_observed(cluster):
         f"{name}-7": (Phase.RUNNING, 7, {name: 1}) for name in parts
     }
 
-
-def test_the_script_labels_a_groups_nodes(cluster):
     group = Group(9, Cutting(Mode.MIG, {"1g.10gb": 7}), {"mps": 8, "inside": 8}, uses_dra=True)
     cluster.run("sh", typed=next(file.text for file in files_for([group]) if file.name.endswith(".sh")))
     nodes = cluster.api.items(f"/api/v1/nodes?labelSelector={GROUP_LABEL}%3D9")

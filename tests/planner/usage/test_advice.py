@@ -1,11 +1,15 @@
 """What measurements are turned into: costs, alarms, right-sizing and speeds."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 from django.utils import timezone
 
 from core.models import User
+from fleet.models import SharedNodes
+from fleet.pricing import Tariff
+from fleet.services.sharing import shared_nodes_save
 from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.reference_day import lay_out_reference_day
 from planner.models import Alarm, IdleCost, Job, Rental, Run
@@ -113,6 +117,29 @@ def test_a_smaller_size_is_suggested_only_on_evidence(company, take, until, comp
     take("metrics", scrapes("06:00", until, computes, memory_gb, **POD))
     advice = advice_on(job, timezone.now())
     assert (advice and advice.changes) == changes
+
+
+def test_the_slice_that_is_suggested_is_the_one_that_the_planner_then_takes(company, take):
+    shared_nodes_save(
+        SharedNodes(pool=company.pool, layout={"2g.20gb": 2, "3g.40gb": 1}), num_nodes=1, by=None
+    )
+    job = ran(company, hours=3, **KNOWN).job
+    take("metrics", scrapes("06:00", "09:00", [0.12], **POD))
+    advice = advice_on(job, timezone.now())
+    again = company.submit("finetune", 1, 3, **advice.changes)
+    assert company.plan().bookings[again.pk].slice == "2g.20gb"
+    assert "a 2g.20gb slice would do" in advice.findings[0]
+
+
+def test_fewer_gpus_on_the_same_rented_machine_save_nothing(company, take):
+    run = ran(company, gpus=8, hours=3, pool=rented_pool(), **KNOWN)
+    take("metrics", scrapes("06:00", "09:00", [0.9, 0.9, *[0] * 6], 60, **POD))
+    assert advice_on(run.job, timezone.now()).changes == {"gpus": 2}
+    tariff = Tariff.from_json(fresh(run).tariff)
+    Run.objects.update(
+        tariff=Tariff(tuple(replace(each, instance_gpus=8) for each in tariff.offers)).to_json()
+    )
+    assert advice_on(run.job, timezone.now()) is None
 
 
 def test_the_same_job_on_two_types_corrects_a_speed(company):

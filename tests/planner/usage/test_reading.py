@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from fleet.metrics.readings import ENGINE, MEMORY, UTILIZATION
@@ -33,6 +34,30 @@ def test_both_samples_import_with_the_right_units_and_only_once(company, take, s
     assert [take("metrics", file)["summary"]["unchanged"] for file in (*files, export)] == [1, 2, 3]
     # The split GPU counts through its instance alone.
     assert UseDay.objects.get().measured_hours == pytest.approx((1 + 1 / 7) / 12)
+
+
+def test_metrics_come_in_through_the_files_page_and_the_api_from_planners_only(company):
+    def form(text, **more):
+        return {"kind": "metrics", "file": SimpleUploadedFile("node.prom", text.encode()), **more}
+
+    ran(company, scheduler_id="ml/train")
+    early, late = (
+        scrapes(*span, [0.5], namespace="ml", pod="train-abcde")
+        for span in (("06:00", "07:00"), ("07:00", "08:00"))
+    )
+    browser, api = company.browser(company.planner), company.api(company.planner)
+    page = browser.post("/files/", form(early, site="North")).url
+    assert "(by pod)" in browser.get(page).text
+    assert not UseDay.objects.exists()
+    browser.post(f"{page}apply/")
+    made = api.post("/api/v1/uploads/", form(late), format="multipart").json()
+    assert api.post(f"/api/v1/uploads/{made['id']}/apply/").json()["state"] == "applied"
+    assert use_for(company.lead).total.used_hours == pytest.approx(1)
+    assert (
+        company.api(company.lead).post("/api/v1/uploads/", form(late), format="multipart").status_code == 403
+    )
+    for bad in (form(late, site="Nowhere"), form(late[:-40]), form("# HELP x\n"), form("\0\1")):
+        assert api.post("/api/v1/uploads/", bad, format="multipart").json()["report"]["errors"]
 
 
 def test_utilization_is_in_percent_and_a_blank_value_is_no_zero(take):
