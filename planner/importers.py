@@ -27,6 +27,7 @@ from planner.selectors.snapshots import IS_OPEN
 from planner.services import jobs
 from planner.services.job_rules import Places, clean_job, refuse_if_impossible
 from planner.services.profiles import profile_from_text, profile_text
+from planner.services.recurring import jobs_in
 from planner.services.workflow_rules import check_priority
 from planner.states import Kind
 
@@ -156,7 +157,7 @@ class JobImporter(Importer):
             self._check(row, earlier, values, related)
         self.report.records.sort(key=lambda record: record["row"])
         if (
-            Job.objects.filter(PLANNED, IS_OPEN).count() + sum(job.count for job, _ in self.new)
+            Job.objects.filter(PLANNED, IS_OPEN).count() + sum(jobs_in(job, self.now) for job, _ in self.new)
             > settings.MAX_PLAN_JOBS
         ):
             self.report.error(f"That would pass the limit of {settings.MAX_PLAN_JOBS:,} open jobs.")

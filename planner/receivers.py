@@ -35,6 +35,7 @@ from fleet.models import (
 )
 from planner.models import Job, Launch, LaunchRules, PlanningRules, Run
 from planner.services.jobs import jobs_resize
+from planner.services.recurring import open_series, renew_series
 from planner.services.requests import request_replan
 from planner.states import OPEN_RUN_STATES, JobState
 
@@ -152,3 +153,9 @@ def keep_sight_of_launches(instance: Backend | StorageRoot, fields: set[str], **
         )
     if is_lost:
         raise Conflict(f"Running jobs depend on {instance} as it is. Change it later.", code="in_use")
+
+
+@receiver(changed, sender=Installation)
+def move_recurring_jobs_with_the_zone(now: datetime, fields: set[str], **_: Any) -> None:
+    for series in open_series().filter(time_zone="") if "time_zone" in fields else ():
+        renew_series(series, now=now)

@@ -18,19 +18,23 @@ def awaited(job: JobFacts, jobs: Mapping[int, JobFacts]) -> list[int]:
     ]
 
 
-def fate(name: str, state: str) -> str:
-    return f"{name} {'has failed' if state == JobState.FAILED else 'was given up'}"
+def name_for(name: str, *, is_ours: bool) -> str:
+    return name if is_ours else "another team's job"
+
+
+def fate(name: str, state: str, *, is_ours: bool) -> str:
+    return f"{name_for(name, is_ours=is_ours)} {'has failed' if state == JobState.FAILED else 'was given up'}"
 
 
 def holder(job: JobFacts, jobs: Mapping[int, JobFacts]) -> str:
     """Names a job further up its chain that is over without having completed."""
-    ahead, seen = [job], {job.id}
+    ahead, seen, team_id = [job], {job.id}, job.team_id
     while ahead:
         if (job := ahead.pop()).held_by:
-            return job.held_by
+            return job.held_by if job.team_id == team_id else "another team's job is held"
         for earlier in (jobs[each] for each in awaited(job, jobs) if each in jobs and each not in seen):
             if not earlier.is_open:
-                return fate(earlier.name, earlier.state)
+                return fate(earlier.name, earlier.state, is_ours=earlier.team_id == team_id)
             seen.add(earlier.id)
             ahead.append(earlier)
     return ""

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 
 from core import text
 from core.slots import HOUR, Instant
-from planner.planning.chains import awaited, with_followers
+from planner.planning.chains import awaited, name_for, with_followers
 from planner.planning.facts import JobFacts, Snapshot
 from planner.planning.teams import value_at
 
 
 def circumstances(job: JobFacts, snapshot: Snapshot, when: Callable[[Instant], str]) -> Iterator[str]:
     jobs, rules, booking = snapshot.jobs, snapshot.rules, snapshot.booking_of(job)
-    if earlier := [jobs[each].name for each in awaited(job, jobs) if each in jobs]:
+    before = (jobs[each] for each in awaited(job, jobs) if each in jobs)
+    if earlier := [name_for(each.name, is_ours=each.team_id == job.team_id) for each in before]:
         more = [text.count(len(earlier) - 3, "more job")] * (len(earlier) > 3)
         yield f"It comes after {text.listing([*earlier[:3], *more])}."
     if any(job.id in other.after for other in jobs.values()):

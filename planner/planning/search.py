@@ -14,7 +14,7 @@ from planner.planning.racks import Misfit, assign_racks
 from planner.planning.room import Room
 from planner.planning.teams import over_budget
 
-RACK_ROUNDS = 4
+RACK_ROUNDS, BUDGET_ROUNDS = 4, 2
 RACK_ROUND_SECONDS = 0.4
 # A repair that adds no more than this share to the cost is not worth another search.
 CLOSE_ENOUGH = 0.005
@@ -62,9 +62,23 @@ def search(
     standing = {booking.job_id: booking for booking in start_from}
     result = _solve(problem, effort, problem.placements(standing.values()), cancelled, on_progress)
     bookings = fit_to_nodes(problem, result.placements, effort, standing, cancelled)
-    out = over_budget(bookings, problem.snapshot)
-    bookings = {job_id: booking for job_id, booking in bookings.items() if job_id not in out}
-    return Answer(problem, bookings, result, result.lower_bound)
+    return Answer(problem, _within_budgets(problem, bookings, effort), result, result.lower_bound)
+
+
+def _within_budgets(problem: Problem, bookings: dict[int, Booking], effort: Effort) -> dict[int, Booking]:
+    """Jobs that exact money has no room for are planned once more, on own GPUs only."""
+    for rounds_left in reversed(range(BUDGET_ROUNDS + 1)):
+        out = over_budget(bookings, problem.snapshot)
+        rented = {str(bookings[job_id].lane or job_id) for job_id in out if bookings[job_id].cost}
+        bookings = {job_id: booking for job_id, booking in bookings.items() if job_id not in out}
+        if not (out and rounds_left):
+            break
+        rows = [row | {"own_only": True} if row["id"] in rented else row for row in problem.data["jobs"]]
+        problem = replace(problem, data=problem.data | {"jobs": rows})
+        brief = replace(effort, seconds=RACK_ROUND_SECONDS, needs_bound=False)
+        result = _solve(problem, brief, problem.placements(bookings.values()), None)
+        bookings = fit_to_nodes(problem, result.placements, effort, {})
+    return bookings
 
 
 def fit_to_nodes(

@@ -113,6 +113,8 @@ def over_budget(bookings: Mapping[int, Booking], snapshot: Snapshot) -> set[int]
                 left[job.team_id] = after
             else:
                 out.add(job.id)
+    lanes = {bookings[job_id].lane for job_id in out} - {None}  # A lane is placed as a whole.
+    out |= {each.job_id for each in bookings.values() if each.lane in lanes}
     return with_followers(out, snapshot.jobs) & bookings.keys() if out else out
 
 

@@ -90,4 +90,5 @@ def _scaled(snapshot: Snapshot, factor: float) -> dict[int, JobFacts]:
                 job_id = -next_id if copy else job.id
                 jobs[job_id] = replace(job, id=job_id, pinned_start=None) if copy else job
                 next_id += 1
-    return jobs
+    left_out = snapshot.jobs.keys() - jobs.keys()
+    return {pk: replace(job, awaits=job.awaits - left_out) if job.awaits else job for pk, job in jobs.items()}

@@ -14,14 +14,14 @@ from planner.states import OPEN_JOB_STATES, JobState
 
 
 def with_predecessors(jobs: dict[int, JobFacts], rows: QuerySet[Job]) -> dict[int, JobFacts]:
-    """A recurring job's times have links of their own to those of another."""
+    """A recurring job's times have links of their own."""
     links = Job.after.through.objects.filter(Q(from_job__in=rows) | Q(from_job__in=rows.values("group")))
-    pairs = list(links.filter(to_job__cron="").values_list("from_job", "to_job"))
+    pairs = list(links.filter(from_job__cron="", to_job__cron="").values_list("from_job", "to_job"))
     if not pairs:
         return jobs
     named, meant = {earlier for _, earlier in pairs}, defaultdict(list)
     found = Job.objects.filter(Q(pk__in=named, count=1) | Q(group__in=named)).order_by("pk")
-    for row in found.values_list("pk", "group", "name", "state", "group__state", named=True):
+    for row in found.values_list("pk", "group", "name", "team", "state", "group__state", named=True):
         meant[row.pk].append(row)
         if row.state != JobState.CANCELLED or row.group__state == JobState.CANCELLED:
             meant[row.group].append(row)
@@ -36,7 +36,9 @@ def with_predecessors(jobs: dict[int, JobFacts], rows: QuerySet[Job]) -> dict[in
                 job,
                 after=tuple(row.pk for row in known),
                 awaits=frozenset(row.pk for row in awaited),
-                held_by=next((fate(row.name, row.state) for row in over), ""),
+                held_by=next(
+                    (fate(row.name, row.state, is_ours=row.team == job.team_id) for row in over), ""
+                ),
             )
     return jobs
 

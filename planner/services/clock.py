@@ -17,7 +17,7 @@ from planner.planning.agenda import Action, agenda
 from planner.planning.facts import Snapshot
 from planner.services import ledger
 from planner.services.profiles import extend_profiles
-from planner.services.recurring import extend_all_series
+from planner.services.recurring import extend_series, open_series
 from planner.services.requests import request_replan
 
 DIGEST_LINES = 30
@@ -38,7 +38,8 @@ def follow_clock(*, now: datetime) -> None:
         last = clock.ticked_at or now
         if day_of(instant(last), zone) != day_of(instant(now), zone):
             extend_profiles(now=now)
-            extend_all_series(now=now)
+            for series in open_series():
+                extend_series(series, now=now)
             request_replan("A new day began", by=None, now=now, at_once=True)
         if Quote.objects.filter(valid_until__gt=last, valid_until__lte=now).exists():
             request_replan("A quote expired", by=None, now=now)

@@ -29,7 +29,7 @@ from planner.services import ledger
 from planner.services.job_rules import Places, clean_job, facts_of, refuse_if_impossible
 from planner.services.outlook import refresh_group
 from planner.services.profiles import INHERITED, extend_profile, member_of
-from planner.services.recurring import extend_series, next_time_of, renew_series
+from planner.services.recurring import extend_series, jobs_in, next_time_of, renew_series
 from planner.services.requests import request_replan
 from planner.services.workflow_rules import check_chain, check_priority
 from planner.states import Ending, JobState, Kind
@@ -110,7 +110,7 @@ def jobs_add(checked: Sequence[tuple[Job, Places]], *, by: User | None, now: dat
     """Store new jobs that `clean_job` and `refuse_if_impossible` have accepted."""
     ledger.lock()
     if (
-        Job.objects.filter(PLANNED, IS_OPEN).count() + sum(job.count for job, _ in checked)
+        Job.objects.filter(PLANNED, IS_OPEN).count() + sum(jobs_in(job, now) for job, _ in checked)
         > settings.MAX_PLAN_JOBS
     ):
         raise ValidationError(
@@ -169,6 +169,9 @@ def jobs_edit(edits: Sequence[tuple[Job, Places]], *, by: User | None, now: date
         changes.record(job, "changed", by=by, before=before)
         if job.is_group:
             shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.repeats else ""}
+            shared -= (
+                {"urgent", "important"} if job.cron else set()
+            )  # Only times that are made anew get those.
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
         # Whether it has an image and a command decides where it can be started.
         has_changed_launch = any(
@@ -198,6 +201,9 @@ def check_edit(job: Job, stored: Job, places: Places) -> set[str]:
     fields |= {name for name, sites in vars(places).items() if set(sites) != set(getattr(stored, name).all())}
     if fixed := fields & {"kind", "count"}:
         raise ValidationError(dict.fromkeys(fixed, "This cannot be changed. Duplicate the job instead."))
+    is_put_later = stored.count > 1 and set(places.after) - set(stored.after.all())
+    if is_put_later and stored.members.filter(runs__isnull=False).exists():
+        raise ValidationError({"after": "Some of its jobs have started, so it cannot be put after another."})
     if stored.has_started and not stored.is_group and (fixed := fields - EDITABLE_ONCE_STARTED):
         raise ValidationError(dict.fromkeys(fixed, "This cannot be changed, because the job has started."))
     return fields

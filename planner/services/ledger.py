@@ -98,6 +98,9 @@ def _newly_held(timeline: Timeline, changed: list[JobFacts]) -> Iterator[Notice]
         and job.state != JobState.COMPLETED
         and job.state != timeline.before.jobs[job.id].state
     }
+    if any(job.after for job in timeline.jobs.values()):  # A sweep is done without its cancelled jobs.
+        left_out = Job.objects.filter(pk__in=over, state=JobState.CANCELLED, group__count__gt=1)
+        over -= set(left_out.exclude(group__state=JobState.CANCELLED).values_list("pk", flat=True))
     for job_id in sorted(with_followers(over, timeline.jobs) - over) if over else ():
         cause = holder(timeline.jobs[job_id], timeline.jobs)
         timeline.reasons_to_replan.append("A job holds those that come after it")

@@ -5,12 +5,14 @@ from datetime import datetime
 from itertools import pairwise, takewhile
 from zoneinfo import ZoneInfo
 
-from django.db.models import F, Max
+from django.conf import settings
+from django.db.models import F, Max, Q, QuerySet
 
 from core.errors import Conflict
 from core.models import Installation
 from core.slots import FOREVER, HOUR, Instant, day_of, instant, midnight, to_datetime
 from planner.models import Job
+from planner.models.jobs import PLANNED
 from planner.planning.horizon import MAX_DAYS
 from planner.planning.recurrence import occurrences
 from planner.services.profiles import member_of
@@ -47,51 +49,58 @@ def _member(series: Job, at: Instant, following: Instant, now: datetime) -> Job:
     )
 
 
-def extend_series(series: Job, *, now: datetime) -> None:
-    """Adds the times up to the end of tomorrow, or else the next, once it is within the longest horizon.
-
-    Times that passed while gpuplan was down for longer than that are not made up for.
-    """
-    home = Installation.load().zone
+def times_to_add(series: Job, covered: datetime | None, now: datetime) -> list[tuple[Instant, Instant]]:
+    """Those after `covered` up to the end of tomorrow, or else the next, if it is within seven days."""
+    home, times = Installation.load().zone, list[tuple[Instant, Instant]]()
     soon, latest = (midnight(day_of(instant(now), home), home, days) for days in (2, MAX_DAYS))
-    # One that was cancelled by itself stays so. An edit deletes those that it replaces.
-    covered = series.members.aggregate(until=Max("not_before"))["until"]
-    has_next, members = bool(covered and covered > now), list[Job]()
-    for at, following in times_of(series, max(now, covered or now)):
-        if at >= (soon if has_next or members else latest):
+    for time in times_of(series, max(now, covered or now)):
+        if time[0] >= (soon if times or (covered and covered > now) else latest):
             break
-        members.append(_member(series, at, following, now))
-    Job.objects.bulk_create(members)
-    if members and (earlier := list(series.after.exclude(cron=""))):
-        for each in earlier:
-            extend_series(each, now=now)
-        follow_series(members, earlier)
+        times.append(time)
+    return times
 
 
-def follow_series(members: list[Job], earlier: list[Job]) -> None:
-    """Each comes after the latest time of the other series that is not later than its own."""
-    for member in members:
-        latest = (
+def jobs_in(job: Job, now: datetime) -> int:
+    """How many a new job adds to the plan."""
+    return len(times_to_add(job, None, now)) if job.cron else job.count
+
+
+def extend_series(series: Job, *, now: datetime) -> None:
+    """A time that was cancelled by itself stays so. Past the limit of open jobs, times are added later."""
+    covered = series.members.aggregate(until=Max("not_before"))["until"]
+    room = max(0, settings.MAX_PLAN_JOBS - Job.objects.filter(PLANNED, state__in=OPEN_JOB_STATES).count())
+    Job.objects.bulk_create(_member(series, *time, now) for time in times_to_add(series, covered, now)[:room])
+    for each in (series, *series.followers.filter(state__in=OPEN_JOB_STATES).exclude(cron="")):
+        _link(each)
+
+
+def _link(series: Job) -> None:
+    """Each waiting time comes after the series' plain jobs, and the others' latest times up to its own."""
+    earlier, waiting = list(series.after.all()), series.members.filter(state=JobState.WAITING)
+    for member in waiting if earlier else waiting.exclude(after=None):
+        meant = {
             each.members.filter(not_before__lte=member.not_before).order_by("not_before").last()
+            if each.cron
+            else each
             for each in earlier
-        )
-        member.after.set(filter(None, latest))
+        }
+        if (found := set(filter(None, meant))) != set(member.after.all()):
+            member.after.set(found)
+            waiting.filter(pk=member.pk).update(revision=F("revision") + 1)
 
 
-def extend_all_series(*, now: datetime) -> None:
-    for series in Job.objects.filter(state__in=OPEN_JOB_STATES).exclude(cron="").order_by("pk"):
-        extend_series(series, now=now)
+def open_series() -> QuerySet[Job]:
+    return Job.objects.filter(state__in=OPEN_JOB_STATES).exclude(cron="").order_by("pk")
 
 
 def renew_series(series: Job, *, now: datetime) -> None:
     """After an edit, the times that lie ahead are made anew, also those that were skipped."""
     ahead = series.members.filter(state__in=[JobState.WAITING, JobState.CANCELLED], not_before__gt=now)
-    followers = list(Job.objects.filter(after__in=ahead).exclude(group=series).distinct())
-    if stranded := next((each for each in followers if not (each.group and each.group.cron)), None):
-        raise Conflict(f"{stranded} comes after one of its next times. Change that first.", code="in_use")
+    followers = Job.objects.filter(after__in=ahead, state__in=OPEN_JOB_STATES)
+    if stranded := followers.filter(Q(group=None) | Q(group__cron="")).first():
+        raise Conflict(
+            f"Job {stranded.pk} comes after a coming time of {series}. Change that first.", code="in_use"
+        )
     ahead.filter(runs=None).delete()
     ahead.update(state=JobState.CANCELLED, closed_at=now, not_before=now)
     extend_series(series, now=now)
-    for follower in followers:
-        follow_series([follower], list(follower.group.after.exclude(cron="")) if follower.group else [])
-    Job.objects.filter(pk__in=[each.pk for each in followers]).update(revision=F("revision") + 1)

@@ -10,7 +10,7 @@ from django.db.models import Q, Sum
 from core.models import User
 from core.slots import HOUR, instant
 from planner.models import Job
-from planner.models.jobs import PLANNED
+from planner.models.jobs import MAX_HOURS, PLANNED
 from planner.planning.recurrence import rule_fault
 from planner.selectors.chains import followers_of
 from planner.services.recurring import times_of
@@ -36,7 +36,7 @@ def clean_recurrence(job: Job, stored: Job | None, now: datetime) -> dict[str, s
     if first is None:
         return {} if stored else {"repeats_until": "The rule names no time before then."}
     if job.deadline:
-        if job.due_hours or instant(job.deadline) <= first[0]:
+        if job.due_hours or not 60 <= instant(job.deadline) - first[0] <= MAX_HOURS * HOUR:
             return {"deadline": "Give the hours after which each time is due instead."}
         job.due_hours, job.deadline = (instant(job.deadline) - first[0]) / HOUR, None
     return {}
@@ -76,14 +76,17 @@ def _leading_back(job: Job, earlier: Sequence[Job]) -> Job | None:
 
 
 def priority_hours_used(team_id: int, now: datetime, *, but: Job | None = None) -> float:
-    """The work marked urgent or important in the last week, and all that a week of its recurring jobs has."""
+    """The marked work that is open or of the last week. A recurring job counts at least its coming week."""
     marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team=team_id)
-    if but and but.pk:
-        marked = marked.exclude(pk=but.pk).exclude(group=but.pk)
-    recent = marked.filter(PLANNED).filter(Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None))
-    single = recent.exclude(state=JobState.CANCELLED, runs=None).filter(Q(group=None) | Q(group__cron=""))
-    series = marked.filter(closed_at=None).exclude(cron="")
-    return (single.aggregate(work=Sum("work"))["work"] or 0) + sum(_weekly_work(each, now) for each in series)
+    if but:
+        marked = marked.exclude(pk=but.pk).exclude(group=but.pk, group__cron="")
+    is_recent = Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None)
+    jobs = marked.filter(PLANNED, is_recent).exclude(state=JobState.CANCELLED, runs=None)
+    by_group = jobs.exclude(group__cron__gt="", not_before__gt=now).order_by().values_list("group")
+    hours = dict(by_group.annotate(hours=Sum("work")))
+    for series in marked.filter(closed_at=None).exclude(cron=""):
+        hours[series.pk] = max(hours.get(series.pk, 0), _weekly_work(series, now))
+    return float(sum(hours.values()))
 
 
 def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, now: datetime) -> None:
@@ -96,6 +99,8 @@ def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, n
             if stored and stored.team == job.team
             else 0
         )
+        if limit is not None and stored and had and not wanted and stored.has_started and not stored.cron:
+            raise ValidationError({"urgent" if stored.urgent else "important": "It has started as such."})
         if limit is None or wanted <= had:
             continue
         if job.team_id not in used:
@@ -110,9 +115,9 @@ def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, n
 
 
 def _weekly_work(job: Job, now: datetime) -> float:
-    times = (
-        takewhile(lambda pair: pair[0] <= instant(now + PRIORITY_PERIOD), times_of(job, now))
-        if job.cron
-        else ()
-    )
-    return job.work * max(job.count, len(list(times)))
+    """For a recurring job, in the week from its next time on."""
+    if not job.cron:
+        return job.work * job.count
+    times = (at for at, _ in times_of(job, now))
+    until = next(times, 0) + PRIORITY_PERIOD.total_seconds()
+    return job.work * (1 + len(list(takewhile(lambda at: at < until, times))))

@@ -176,3 +176,29 @@ def test_a_team_may_mark_only_so_much_as_urgent_or_important(company):
         assert api.post("/api/v1/jobs/", JOB | more).status_code == 400
     assert api.patch(f"/api/v1/jobs/{plain}/", {"important": True}).status_code == 200
     assert company.api(company.planner).post("/api/v1/jobs/", JOB).status_code == 201
+
+
+def test_the_limit_is_not_got_round_by_recurring_or_unmarking(company):
+    give(company.language, priority_hours=10)
+    api, once = company.api(company.lead), {"cron": "30 9 * * *", "repeats_until": "2026-03-03T10:00"}
+    assert (
+        api.post("/api/v1/jobs/", JOB | {"cron": "@hourly", "not_before": "2026-04-01T00:00"}).status_code
+        == 400
+    )
+    assert api.post("/api/v1/jobs/", JOB | once).status_code == 201
+    small = api.post("/api/v1/jobs/", JOB | {"gpus": 1, "deadline": "2026-03-04T10:00"}).json()["id"]
+    company.plan()
+    company.go_to("09:20")
+    assert "has started as such" in api.patch(f"/api/v1/jobs/{small}/", {"urgent": False}).text
+    company.go_to("12:00")
+    assert api.post("/api/v1/jobs/", JOB).status_code == 400
+
+
+def test_a_job_that_rounding_puts_past_the_budget_gets_own_gpus_later(company):
+    give(company.language, monthly_rent_budget=Decimal(80))
+    Quote.objects.update(billing_step_seconds=3600)
+    company.submit("training", 128, 3)
+    company.plan()
+    company.go_to("09:20")
+    job = company.submit(gpus=64, hours=0.25, deadline="10:30")
+    assert company.plan().bookings[job.pk].start == instant(local("12:15"))

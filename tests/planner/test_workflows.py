@@ -170,3 +170,45 @@ def test_the_form_takes_a_chain_and_previews_it(company):
     assert "no job 99" in browser.post("/jobs/add/", form | {"after": "99"}).text
     assert browser.post("/jobs/add/", form).status_code == 302
     assert list(Job.objects.first().after.all()) == [first]
+
+
+def test_links_between_recurring_jobs_follow_new_times_and_an_ended_job_stays_ended(company):
+    nightly = company.submit(name="nightly", deadline=None, cron="0 22 * * *")
+    weekly = link(company, company.submit(deadline=None, cron="0 22 * * 0"), nightly)
+    company.go_to("2026-03-07 00:05")
+    assert weekly.members.get().after.get().name == "nightly 2026-03-08 22:00"
+    job_cancel(nightly, by=company.lead, now=timezone.now())
+    company.go_to("2026-03-08 00:05")
+    assert (fresh(nightly).state, company.plan().bookings, company.why(weekly).code) == (
+        "cancelled",
+        {},
+        "held",
+    )
+
+
+def test_a_new_time_zone_moves_the_times_and_doubles_none(company):
+    series = company.submit(deadline=None, cron="0 22 * * *")
+    company.api(company.admin).patch("/api/v1/installation/", {"time_zone": "Europe/London"})
+    company.go_to("2026-03-04 01:05")
+    assert [job.not_before.hour for job in series.members.all()] == [22] * 3
+
+
+def test_the_times_of_a_recurring_job_count_towards_the_limit_of_open_jobs(company, settings):
+    settings.MAX_PLAN_JOBS = 100
+    with pytest.raises(ValidationError, match="limit of 100"):
+        company.submit(deadline=None, cron="*/15 * * * *")
+
+
+def test_a_sweep_that_has_started_is_not_put_after_another_job_and_may_lose_a_member(company):
+    sweep, other = (
+        company.submit("experiment", 64, 1, count=3),
+        company.submit(name="secret", team=company.vision),
+    )
+    summary = link(company, company.submit(gpus=8), sweep, other)
+    company.plan()
+    company.go_to("09:30")
+    with pytest.raises(ValidationError, match="have started"):
+        link(company, sweep, other)
+    job_cancel(sweep.members.first(), by=company.lead, now=timezone.now())
+    assert summary.pk in company.plan().bookings and not any("held" in title for title in company.news())
+    assert "another team's job" in company.why(summary).text and "secret" not in company.why(summary).text
