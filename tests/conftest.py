@@ -26,8 +26,8 @@ def pytest_runtest_makereport(item, call):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file goes first, so that the second process does the rest meanwhile."""
-    items.sort(key=lambda item: item.path.name != "test_live.py")
+    """The longest files go first, so that both processes end together."""
+    items.sort(key=lambda item: item.path.name not in ("test_live.py", "test_serving.py", "test_faults.py"))
 
 
 @pytest.fixture

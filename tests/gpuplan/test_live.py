@@ -1,21 +1,15 @@
 """The product as it is run: real web server, workers, clock and browser."""
 
 import os
-import shutil
 import signal
-import subprocess
-import sys
-import sysconfig
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.live import GPUPLAN, OPENER, serving, wait_for
+from benchmarks.live import serving, wait_for
 
-ROOT = Path(__file__).resolve().parents[2]
-PASSWORD = "a long passphrase"
 expect.set_options(timeout=60_000)
 
 
@@ -37,6 +31,8 @@ def morning():
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("demo"), "--demo", TZ=morning()) as server:
+        # The longer search after each event takes both cores.
+        server.api("rules/", {"solve_seconds": 3}, method="PATCH")
         server.settled_plan()
         yield server
         assert "Traceback" not in server.log
@@ -215,103 +211,3 @@ def test_a_worker_killed_in_mid_solve_leaves_the_plan_to_the_next_which_publishe
     assert str(job["id"]) in [
         each["job"] for each in demo.api(f"plans/{answers[0]['id']}/plan/")["placements"]
     ]
-
-
-def test_an_empty_installation_leads_to_a_first_plan_and_stops_whole(tmp_path, page):
-    def fill(link, button="Save", **fields):
-        page.get_by_role("link", name="Daily plan").click()
-        page.get_by_role("link", name=link).click()
-        for name, value in fields.items():
-            field = page.locator(f"#id_{name}")
-            field.select_option(label=value) if field.evaluate("field => 'options' in field") else field.fill(
-                value
-            )
-        page.get_by_role("button", name=button).click()
-
-    with serving(tmp_path) as server:
-        assert "gpuplan createadmin" in server.log
-        server.run("createadmin", "root", typed=PASSWORD)
-        page.goto(server.address)
-        page.get_by_label("Username").fill("root")
-        page.get_by_label("Password").fill(PASSWORD)
-        page.get_by_role("button", name="Sign in").click()
-        fill("Add a site", name="Basement")
-        fill("Add a pool", site="Basement", gpu_type="A100", gpus="8")
-        fill("Add a team", name="Research", home_site="Basement")
-        fill(
-            "Submit a job",
-            "Submit",
-            name="first",
-            gpus="4",
-            hours="1",
-            deadline=f"{datetime.now(UTC) + timedelta(days=2):%Y-%m-%dT%H:%M}",
-        )
-        expect(page.locator(".figures")).to_contain_text("Basement A100")
-        page.goto("about:blank")
-        pids = children(server)
-    assert len(pids) == 5
-    assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
-
-
-def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_data_alone(tmp_path):
-    with serving(tmp_path) as server:
-        server.run("createadmin", "root", typed=PASSWORD)
-    marker, sites = tmp_path / "home" / "demo" / "demo-day", []
-    for _ in range(3):
-        with serving(tmp_path, "--demo", TZ=morning()) as server:
-            server.tokens["admin"] = server.run("token", "admin", "--demo")
-            sites.append(server.api("sites/")["count"])
-            server.api("sites/", {"name": f"Added {len(sites)}"})
-        if len(sites) == 2:
-            marker.write_text("2020-01-01")
-    assert sites == [7, 8, 7]
-    assert server.run("token", "root").startswith("gpt_")
-
-
-def test_the_demo_refuses_to_listen_beyond_loopback(tmp_path):
-    environment = os.environ | {"GPUPLAN_HOME": str(tmp_path), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
-    done = subprocess.run(
-        [*GPUPLAN, "serve", "--demo", "--host", "192.0.2.1"], env=environment, capture_output=True, text=True
-    )
-    assert (done.returncode, "loopback only" in done.stderr) == (1, True)
-
-
-def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
-    """The wheel borrows this environment's dependencies, but not its link to the checkout."""
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT], check=True
-    )
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    python = tmp_path / "venv" / "bin" / "python"
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pip",
-            "--python",
-            python,
-            "install",
-            "--no-index",
-            "--no-deps",
-            *tmp_path.glob("*.whl"),
-        ],
-        check=True,
-    )
-    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-
-    with serving(
-        tmp_path, "--demo", command=[shutil.which("gpuplan", path=python.parent)], PYTHONPATH=""
-    ) as server:
-        assert server.run("shell", "-v0", "-c", "import planner; print(planner.__file__)").startswith(
-            str(packages)
-        )
-        assert server.settled_plan()["jobs_placed"] > 0
-        for path in (
-            "healthz",
-            "readyz",
-            "sign-in/",
-            "static/js/app.js",
-            "static/vendor/tabler/tabler.min.css",
-        ):
-            assert OPENER.open(f"{server.address}/{path}").status == 200

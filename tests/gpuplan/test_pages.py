@@ -134,14 +134,16 @@ def busy(company):
 
 
 def test_nothing_opens_without_signing_in(busy):
+    browser = Client()
     for path in (path for path in all_paths() if not path.startswith(PUBLIC)):
-        for answer in (Client().get(path), Client().post(path)):
+        for answer in (browser.get(path), browser.post(path)):
             assert answer.status_code == 401 or answer.get("Location", "").startswith("/sign-in/"), path
 
 
 @pytest.mark.parametrize("role", Role.values)
 def test_every_route_obeys_the_roles_and_keeps_text_as_text(busy, role):
     user, opened = getattr(busy, role), 0
+    browser = busy.browser(user)
     paths = [
         path
         for path in all_paths()
@@ -150,7 +152,7 @@ def test_every_route_obeys_the_roles_and_keeps_text_as_text(busy, role):
     for method, column in (("get", 1), ("post", 2)):
         for path in paths:
             least = next(rule[column] for rule in ACCESS if re.match(rule[0], path))
-            answer = getattr(busy.browser(user), method)(path)
+            answer = getattr(browser, method)(path)
             if answer.status_code != 405 and not (
                 path.startswith("/api/") and method.upper() not in answer.get("Allow", "")
             ):

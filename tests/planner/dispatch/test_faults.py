@@ -24,7 +24,7 @@ from planner.services.job_rules import Places
 from planner.services.jobs import job_cancel, jobs_add
 from tests.planner.dispatch.cloud import Cloud, Program, install, now
 
-RUNS, BATCH, TICK_SECONDS = 1000, 252, 30
+RUNS, BATCH, TICK_SECONDS = 1000, 101, 30
 ENDS = {"succeed": 12, "fail": 2, "lie": 1, "unsaved": 1, "vanish": 1, "reclaimed": 1, "hang": 2}
 # A transaction has thousands of statements, so each of those is struck more seldom.
 CRASH_CHANCES = {"price": 0.1, "launch": 0.02, "launched": 0.02, "release": 0.01, "released": 0.01}
