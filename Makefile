@@ -5,13 +5,16 @@ READY := .venv/installed
 # Checks load the settings, which must not create a data folder in the developer's home.
 SCRATCH := GPUPLAN_HOME=.venv/scratch
 
-.PHONY: demo test lint bench install pins
+.PHONY: demo test faults lint bench install pins
 
 demo: $(READY)
 	GPUPLAN_HOME=$${GPUPLAN_HOME:-.demo} $(BIN)/gpuplan serve --demo --port $(PORT)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+faults: $(READY)
+	FAULT_RUNS=1000 $(BIN)/pytest --capture no tests/planner/dispatch/test_faults.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import sysconfig
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from numba.core.caching import UserProvidedCacheLocator
 from playwright.sync_api import expect
 
 from benchmarks.live import GPUPLAN, OPENER, serving
+from gpuplan import home
 from planner.engine.jit import cache_folder
 from tests.gpuplan.test_live import children, morning
 
@@ -60,15 +63,16 @@ def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_dat
     subprocess.run(
         [*GPUPLAN, "createadmin", "root"], env=os.environ | real, input=PASSWORD, text=True, check=True
     )
-    marker, sites = tmp_path / "home" / "demo" / "demo-day", []
+    folder, added = tmp_path / "home" / "demo", []
     for _ in range(3):
         with serving(tmp_path, "--demo", TZ=morning()) as server:
-            server.tokens["admin"] = server.run("token", "admin", "--demo")
-            sites.append(server.api("sites/")["count"])
-            server.api("sites/", {"name": f"Added {len(sites)}"})
-        if len(sites) == 2:
-            marker.write_text("2020-01-01")
-    assert sites == [7, 8, 7]
+            pass  # It has prepared the demo by the time it gives its address.
+        with closing(sqlite3.connect(folder / home.DATABASE_FILE)) as database, database:
+            added += database.execute("SELECT count(*) FROM fleet_window WHERE name = 'Ours'").fetchone()
+            database.execute("INSERT OR IGNORE INTO fleet_window (name, weekly) VALUES ('Ours', 'Sat')")
+        if len(added) == 2:
+            (folder / "demo-day").write_text("2020-01-01")
+    assert added == [0, 1, 0]
     assert server.run("token", "root").startswith("gpt_")
 
 
@@ -81,7 +85,7 @@ def test_the_demo_refuses_to_listen_beyond_loopback(tmp_path):
 
 
 def lend_compiled_kernels(packages):
-    """Numba knows machine code by its source's folder and time. Compiling it again would take over a minute."""
+    """Numba knows machine code by its source's folder and time. Compiling takes over a minute."""
     ours, theirs = (root / "planner" / "engine" for root in (ROOT, packages))
     for source in (ours / "kernels").glob("*.py"):
         shutil.copystat(source, theirs / "kernels" / source.name)
