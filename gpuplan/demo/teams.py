@@ -15,8 +15,8 @@ from planner.selectors.snapshots import load_snapshot
 from planner.services.budgets import top_up_ask
 from planner.services.jobs import job_save
 
-# Of the own GPU hours, shared out evenly. The rest goes to the work that is worth most.
-GUARANTEED_PERCENT = 50
+# Of the own GPU hours, shared out evenly. Little, since the invented past leaves every team in arrears.
+GUARANTEED_PERCENT = 20
 # What each budget leaves at least, so that it does not change the reference day on any date.
 HEADROOM = 25_000
 

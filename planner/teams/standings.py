@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from core.models import Team, User
 from core.slots import HOUR, Instant, instant
-from fleet.facts import Fleet
+from fleet.facts import RackFacts
 from fleet.selectors import load_fleet
 from fleet.shortlist import Wanted
 from planner.models import PlanningRules
@@ -54,13 +54,17 @@ class Standing:
 
 def standings(user: User, days: int, now: datetime) -> list[Standing]:
     snapshot, end = live_snapshot(now), instant(now)
-    start, used, waiting = end - days * 24 * HOUR, Counter[int](), defaultdict(list)
+    fleet = load_fleet(now - timedelta(days=days), now, Wanted())
+    racks = [rack for pool in fleet.pools.values() for rack in pool.racks]
+    # Before the first rack, nobody was entitled to anything.
+    start = max(end - days * 24 * HOUR, min((rack.added for rack in racks), default=0))
+    used, waiting = Counter[int](), defaultdict(list)
     for team_id, gpus, since, until in own_stays(start, end):
         used[team_id] += round(gpus * (min(end, until) - max(start, since)))
     for job in snapshot.jobs.values():
         if job.is_waiting and job.throughput is None and job.release <= end:
             waiting[job.team_id].append(job)
-    capacity = _own_gpu_hours(load_fleet(now - timedelta(days=days), now, Wanted()), start, end)
+    capacity = _own_gpu_hours(racks, start, end)
     recent, budgets = recent_use(now, PlanningRules.load(), snapshot.fleet), budget_uses(snapshot)
     return [
         Standing(
@@ -78,9 +82,8 @@ def standings(user: User, days: int, now: datetime) -> list[Standing]:
     ]
 
 
-def _own_gpu_hours(fleet: Fleet, start: Instant, end: Instant) -> float:
+def _own_gpu_hours(racks: list[RackFacts], start: Instant, end: Instant) -> float:
     """While each rack existed. Outages are not taken off."""
-    racks = (rack for pool in fleet.pools.values() for rack in pool.racks)
     return (
         sum(rack.num_gpus * max(0, min(end, rack.retired) - max(start, rack.added)) for rack in racks) / HOUR
     )
