@@ -1,0 +1,49 @@
+"""The REST API and its OpenAPI description."""
+
+from gpuplan.settings.base import env
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "core.api.authentication.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["core.api.policies.HasRole"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["core.api.policies.BoundedJSONParser", "rest_framework.parsers.FormParser"],
+    "DEFAULT_FILTER_BACKENDS": [
+        "django_filters.rest_framework.DjangoFilterBackend",
+        "rest_framework.filters.SearchFilter",
+    ],
+    "DEFAULT_PAGINATION_CLASS": "core.api.policies.Pages",
+    "DEFAULT_THROTTLE_CLASSES": ["core.api.authentication.TokenThrottle"],
+    "DEFAULT_THROTTLE_RATES": {"token": f"{env.int('GPUPLAN_API_CALLS_PER_MINUTE', default=1200)}/min"},
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "core.api.errors.handle_exception",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "gpuplan API",
+    "DESCRIPTION": "Send `Authorization: Bearer TOKEN`. Make a token on your account page.",
+    "VERSION": "1",
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_NAME_OVERRIDES": {
+        "JobStateEnum": "planner.states.JobState",
+        "RunStateEnum": "planner.states.RunState",
+        "InvoiceStateEnum": "billing.models.invoices.Invoice.State",
+        "MachineStatusEnum": "billing.states.Status",
+        "ChargeKindEnum": "fleet.charges.ChargeKind",
+        "SchedulerEnum": "fleet.models.clusters.Cluster.Kind",
+        "BackendKindEnum": "fleet.models.backends.Backend.Kind",
+        "LaunchStateEnum": "planner.models.launches.Launch.State",
+        "TopUpStateEnum": "planner.models.teams.TopUp.State",
+        "ReplayStateEnum": "planner.models.replays.Replay.State",
+        "RentedEnum": "fleet.models.quotes.RENTED",
+        "PurchaseEnum": "fleet.models.hardware.Purchase",
+        "KindEnum": "planner.states.Kind",
+    },
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "/static/logo.svg",
+}

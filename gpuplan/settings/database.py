@@ -1,0 +1,19 @@
+"""SQLite in the data folder, or the server that DATABASE_URL names."""
+
+from typing import Any
+
+from gpuplan import home
+from gpuplan.settings.base import DATA_FOLDER, env
+
+
+def database_settings(url: str) -> dict[str, Any]:
+    database: dict[str, Any] = env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3"}
+    if database["ENGINE"].endswith("sqlite3"):
+        options = {"init_command": "PRAGMA journal_mode=WAL", "transaction_mode": "IMMEDIATE", "timeout": 30}
+        return {"NAME": DATA_FOLDER / home.DATABASE_FILE, **database, "OPTIONS": options}
+    database["OPTIONS"] = {"connect_timeout": 5, **database.get("OPTIONS", {})}
+    return {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True, **database}
+
+
+DATABASES = {"default": database_settings(env.str("DATABASE_URL", default=""))}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
