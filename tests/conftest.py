@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 import time_machine
+from django.db import connection
 from django.utils import timezone
 
+from benchmarks import servers
 from core.intake.importers import take_in
 from core.intake.tables import Options
 from tests.company import Company, local
@@ -28,6 +30,26 @@ def pytest_runtest_makereport(item, call):
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that both processes end together."""
     items.sort(key=lambda item: item.path.name not in ("test_live.py", "test_serving.py", "test_faults.py"))
+
+
+def started(server):
+    try:
+        with server as running:
+            yield running
+    except servers.NotInstalled as missing:
+        pytest.skip(str(missing))
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    yield from started(servers.running_postgresql())
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    """Each process has a server of its own, as it has an SQLite of its own."""
+    if connection.vendor == "postgresql":
+        connection.settings_dict["PORT"] = request.getfixturevalue("postgresql").port
 
 
 @pytest.fixture

@@ -22,3 +22,7 @@ from gpuplan.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 WHITENOISE_AUTOREFRESH = True  # Otherwise each test client indexes the static files anew.
+
+if os.environ.get("TEST_DATABASE") == "postgresql":
+    # conftest.py starts the server, and fills in its port.
+    DATABASES = {"default": database_settings("postgresql://postgres@127.0.0.1:9/postgres")}  # noqa: F405
