@@ -31,11 +31,16 @@ NAMED_TYPE = "H100"
 def lay_out_reference_day(*, now: datetime, zone: str) -> None:
     """Planning is held at midnight until the first plan exists, and then catches up with the clock."""
     scenario = json.loads(SCENARIO.read_text())
+    add_company(scenario, now=now, zone=zone)
+    add_jobs(scenario, now=now)
+
+
+def add_company(scenario: dict[str, Any], *, now: datetime, zone: str) -> None:
+    """The scenario's fleet, prices and teams, and a user of each role."""
     Installation.objects.update_or_create(
         pk=1, defaults={"time_zone": zone, "currency": scenario["currency"]}
     )
-    day = _Day(now, ZoneInfo(zone))
-    sites = _add_fleet(scenario, day.start)
+    sites = _add_fleet(scenario, _Day(now, ZoneInfo(zone)).start)
     homes = {job["team"]: job["data_sites"][0] for job in scenario["jobs"]}
     teams = {
         slug: Team.objects.create(name=slug.title(), slug=slug, home_site=sites[home])
@@ -43,6 +48,11 @@ def lay_out_reference_day(*, now: datetime, zone: str) -> None:
     }
     for name, role in USERS.items():
         User.objects.create_user(name, role=role).teams.set([teams[LEAD_TEAM]] if role == Role.LEAD else [])
+
+
+def add_jobs(scenario: dict[str, Any], *, now: datetime) -> None:
+    day = _Day(now, Installation.load().zone)
+    teams, sites = Team.objects.in_bulk(field_name="slug"), Site.objects.in_bulk(field_name="slug")
     gpu_type = GpuType.objects.get(name=NAMED_TYPE)
     inference = [row for row in scenario["jobs"] if "throughput" in row]
     for name, rows in groupby(inference, lambda row: row["id"].rpartition("-")[0]):
