@@ -15,7 +15,11 @@ class Channel(filesystem.Channel):
         """kombu writes in place, and a worker that reads an empty file stops."""
         name = f"{round(time.monotonic() * 1000)}_{uuid.uuid4()}"
         draft = Path(self.data_folder_out) / f"{name}.draft"
-        draft.write_text(dumps(message), encoding="utf-8")
+        try:
+            draft.write_text(dumps(message), encoding="utf-8")
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
         draft.replace(draft.with_name(f"{name}.{queue}.msg"))
 
 

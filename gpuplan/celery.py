@@ -1,8 +1,7 @@
 import os
 from typing import Any
 
-from celery import Celery
-from celery.signals import celeryd_after_setup
+from celery import Celery, signals
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
 
@@ -12,10 +11,34 @@ app.autodiscover_tasks()
 app.set_default()  # Web threads other than the importing one send tasks too.
 
 
-@celeryd_after_setup.connect
+@signals.setup_logging.connect
+def keep_logging(**_: Any) -> None:
+    """With a receiver here, Celery leaves Django's logging as it is."""
+
+
+@signals.celeryd_after_setup.connect
 def load_kernels(**_: Any) -> None:
     """The solving worker takes no task, and so does not count as ready, until it can solve at once."""
-    if "solve" in app.amqp.queues.consume_from:
+    from gpuplan.operations.presence import presence
+
+    presence.begin(queues := list(app.amqp.queues.consume_from))
+    if "solve" in queues:
         from planner.engine import warm_up
 
         warm_up()
+    presence.ready()
+
+
+@signals.beat_init.connect
+def announce_clock(**_: Any) -> None:
+    from gpuplan.operations.presence import presence
+
+    presence.begin(["clock"])
+    presence.ready()
+
+
+@signals.worker_shutdown.connect
+def take_leave(**_: Any) -> None:
+    from gpuplan.operations.presence import presence
+
+    presence.end()

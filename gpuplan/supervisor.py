@@ -1,6 +1,7 @@
 """Starts child processes, restarts those that die, and stops them all together."""
 
 import ctypes
+import logging
 import os
 import signal
 import subprocess
@@ -11,10 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+logger = logging.getLogger(__name__)
+
 GRACE_SECONDS = 3
-# A child that dies this often, this soon after its start, is misconfigured: restarting will not help.
+# A child that has never stayed up, and dies this often this soon, is misconfigured: restarting will not help.
 MAX_EARLY_DEATHS = 3
 EARLY_SECONDS = 10
+PAUSE_SECONDS = 5  # One that has worked before may be waiting for a server or for disk.
 PR_SET_PDEATHSIG = 1
 
 
@@ -28,9 +32,12 @@ class Child:
     command: list[str]
     inherited_files: tuple[int, ...] = ()
     early_deaths: int = 0
+    part: str = ""
+    has_worked: bool = False
+    restart_at: float | None = None
 
     def start(self) -> None:
-        self.started_at = time.monotonic()
+        self.started_at, self.restart_at = time.monotonic(), None
         self.process = subprocess.Popen(
             self.command,
             stdin=subprocess.DEVNULL,
@@ -44,7 +51,13 @@ class Child:
             os.killpg(self.process.pid, number)
 
 
-def supervise(children: list[Child], *, on_tick: Callable[[], None]) -> None:
+def supervise(
+    children: list[Child],
+    *,
+    on_tick: Callable[[], None],
+    on_start: Callable[[Child], None] = lambda child: None,
+    on_end: Callable[[Child], None] = lambda child: None,
+) -> None:
     """Run until SIGTERM, SIGINT or SIGHUP. Raises ChildFailed when a child cannot stay up."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -54,24 +67,33 @@ def supervise(children: list[Child], *, on_tick: Callable[[], None]) -> None:
         for child in children:
             child.start()
             started.append(child)
+            on_start(child)
         while not stop.wait(0.2):
             for child in children:
-                if child.process.poll() is not None:
-                    _restart(child)
+                if child.restart_at is None and child.process.poll() is not None:
+                    on_end(child)
+                    _plan_restart(child)
+                if child.restart_at is not None and child.restart_at <= time.monotonic():
+                    child.start()
+                    on_start(child)
             on_tick()
     finally:
-        _stop(started)
+        _stop([child for child in started if child.restart_at is None])
+        for child in started:
+            on_end(child)
 
 
-def _restart(child: Child) -> None:
+def _plan_restart(child: Child) -> None:
     child.signal_group(signal.SIGKILL)
     status = child.process.returncode
     failed_early = status > 0 and time.monotonic() - child.started_at < EARLY_SECONDS
+    child.has_worked |= not failed_early
     child.early_deaths = child.early_deaths + 1 if failed_early else 0
-    if child.early_deaths >= MAX_EARLY_DEATHS:
+    keeps_stopping = child.early_deaths >= MAX_EARLY_DEATHS
+    child.restart_at = time.monotonic() + PAUSE_SECONDS * keeps_stopping
+    if keeps_stopping and not child.has_worked:
         raise ChildFailed(f"The {child.name} keeps stopping (exit status {status}); its messages are above.")
-    print(f"The {child.name} stopped (exit status {status}); starting it again.", file=sys.stderr)
-    child.start()
+    logger.warning("The %s stopped (exit status %s); starting it again.", child.name, status)
 
 
 def _stop(children: list[Child]) -> None:

@@ -9,6 +9,7 @@ from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
 from gpuplan import views
+from gpuplan.operations.system import system
 from planner.api import backends, clusters, jobs, launches, plans, replays, runs
 from planner.sharing import urls as sharing
 from planner.teams import urls as teams
@@ -75,9 +76,13 @@ api = [
     re_path(r"^(?!.*[^/]$)", views.no_such_route),
 ]
 
+handler500 = "gpuplan.operations.failures.server_error"
+
 urlpatterns = [
     path("healthz", views.health),
     path("readyz", views.readiness),
+    path("metrics", views.metrics),
+    path("settings/system/", system, name="system"),
     path("api/v1/", include(api)),
     path(
         "api/",

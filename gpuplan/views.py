@@ -5,13 +5,15 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError
-from django.http import FileResponse, Http404, HttpRequest, JsonResponse
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
+from django.utils.crypto import constant_time_compare
 from django.views.decorators.csrf import csrf_exempt
 
 from core.models import Installation, Role
 from core.web.access import needs
 from gpuplan.demo.past_month import SECOND_BILL
+from gpuplan.operations.metrics import exposition
 from planner.services.solves import solver_is_alive
 
 
@@ -30,6 +32,19 @@ def readiness(request: HttpRequest) -> JsonResponse:
     if response.status_code == 200 and not solver_is_alive(now=timezone.now()):
         return JsonResponse({"status": "No worker is ready to solve."}, status=503)
     return response
+
+
+@login_not_required
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not settings.METRICS_TOKEN:
+        return JsonResponse({"status": "Metrics are off. Set GPUPLAN_METRICS_TOKEN."}, status=404)
+    if not constant_time_compare(
+        request.headers.get("Authorization", ""), f"Bearer {settings.METRICS_TOKEN}"
+    ):
+        return JsonResponse(
+            {"status": "Send the metrics token."}, status=401, headers={"WWW-Authenticate": "Bearer"}
+        )
+    return HttpResponse(exposition(), content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 @needs(Role.PLANNER)

@@ -20,6 +20,7 @@ from billing.reading.gathering import Bill
 from billing.reading.versions import Verdict, fingerprint
 from billing.services.reconciliations import REACH, bear_out, mark_stale
 from core.errors import Conflict
+from core.files import store
 from core.intake.importers import take_in
 from core.intake.tables import Options
 from core.models import Installation, User
@@ -32,12 +33,8 @@ from fleet.models import Provider
 def keep_file(path: Path, digest: str) -> None:
     target = stored_file(digest)
     if not target.exists():
-        try:
-            target.parent.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-                Path(shutil.copy(path, Path(folder) / digest)).replace(target)
-        except OSError as error:
-            raise Conflict(f"The file could not be stored: {error.strerror}.", code="storage") from None
+        with path.open("rb") as file:
+            store(target, iter(lambda: file.read(2**20), b""))
 
 
 def invoice_store(

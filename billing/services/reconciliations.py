@@ -10,6 +10,7 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import F, Max, QuerySet
+from django.utils import timezone
 
 from billing.matching.accounts import BORNE_OUT, Accounts, book_runs
 from billing.matching.facts import Limits, Machine, Span
@@ -21,6 +22,7 @@ from billing.selectors.expectations import QuoteBook, expected_runs
 from billing.selectors.sorting import Sorter, add_days, billed_earlier, with_items
 from billing.services.results import discard, write_hidden
 from billing.states import LineKind, Part
+from core.leases import LEASE, OUTAGES, kept_alive
 from core.models import Installation
 from core.money import exactly, total
 from core.slots import HOUR, day_of, instant, to_datetime
@@ -36,7 +38,6 @@ logger = logging.getLogger(__name__)
 REACH = 35 * 24 * HOUR
 # Up to this size, matching takes about a second, and a page waits for it.
 INLINE_LINES = 20_000
-LEASE = timedelta(minutes=10)
 
 
 def is_closed(month: date) -> bool:
@@ -75,24 +76,28 @@ def reconcile_stale(
         if only is not None and provider_id not in only:
             continue
         for invoices in _together(provider_id):
-            theirs = stale.filter(pk__in=[invoice.pk for invoice in invoices])
-            if sum(each.num_lines for each in invoices) <= (most_lines or 10**12) and _claim(theirs, now):
-                try:
-                    _reconcile(invoices, now)
-                except Exception as error:
-                    logger.exception("Matching %s failed", invoices[0])
-                    theirs.update(error=(str(error) or type(error).__name__)[:300])
-                finally:
-                    Invoice.objects.filter(provider=provider_id, matching_since=now).update(
-                        matching_since=None
-                    )
+            if sum(each.num_lines for each in invoices) <= (most_lines or 10**12):
+                _reconcile_if_free(invoices, stale.filter(pk__in=[each.pk for each in invoices]), now)
 
 
-def _claim(stale: QuerySet[Invoice], now: datetime) -> bool:
+def _reconcile_if_free(invoices: Sequence[Invoice], stale: QuerySet[Invoice], now: datetime) -> None:
     """Matching twice at once is harmless, but takes minutes from a second process."""
-    return not stale.filter(matching_since__gt=now - LEASE).exists() and bool(
-        stale.update(matching_since=now)
-    )
+    claimed_at = timezone.now()  # `now` may be the start of a long import.
+    if stale.filter(matching_since__gt=claimed_at - LEASE).exists() or not stale.update(
+        matching_since=claimed_at
+    ):
+        return
+    claimed = Invoice.objects.filter(pk__in=[each.pk for each in invoices]).exclude(matching_since=None)
+    try:
+        with kept_alive(claimed, "matching_since"):
+            _reconcile(invoices, now)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        logger.exception("Matching %s failed", invoices[0])
+        stale.update(error=(str(error) or type(error).__name__)[:300])
+    finally:
+        claimed.update(matching_since=None)
 
 
 def discard_outdated(now: datetime) -> None:

@@ -99,8 +99,12 @@ def take_in(
     now: datetime,
     apply: bool,
     on_progress: Callable[[float], None] = lambda share: None,
+    on_applied: Callable[[Report], None] = lambda report: None,
 ) -> Report:
-    """Preview a file, or apply all of it. With any error in the report, nothing has changed."""
+    """Preview a file, or apply all of it. With any error in the report, nothing has changed.
+
+    `on_applied` runs in the import's transaction, and calls it off by raising Conflict.
+    """
     report = Report(kind)
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -119,6 +123,7 @@ def take_in(
             if not report.errors:
                 importer.apply()
                 _remember(importer, digest)
+                on_applied(report)
         report.applied = not report.errors
     except (Unreadable, Conflict) as error:
         report.error(str(error))

@@ -3,29 +3,31 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from core.errors import Conflict
+from core.files import store
 from core.intake.importers import IMPORTERS, take_in
 from core.intake.parts import too_large
 from core.intake.report import Report
 from core.intake.tables import Options
+from core.leases import LEASE, OUTAGES, kept_alive
 from core.models import Role, Upload, User
 
 logger = logging.getLogger(__name__)
 
 # Up to this size, even a packed file is read in about a second.
 INLINE_BYTES = 40_000
-LEASE = timedelta(minutes=2)
 MAX_ATTEMPTS = 3
 
 
@@ -46,13 +48,7 @@ def upload_create(
     upload = Upload(
         kind=kind, name=name, size=file.size or 0, user=by, uploaded_at=now, options=asdict(options)
     )
-    try:
-        upload.path.parent.mkdir(exist_ok=True)
-        with upload.path.open("wb") as stored:
-            stored.writelines(file.chunks())
-    except OSError as error:
-        upload.path.unlink(missing_ok=True)
-        raise Conflict(f"The file could not be stored: {error.strerror}.", code="storage") from None
+    store(upload.path, file.chunks())
     upload.save()
     return _start(upload)
 
@@ -84,33 +80,38 @@ def work_on_next(clock: Callable[[], datetime], only: int | None = None) -> bool
     upload = (waiting.filter(pk=only) if only else waiting).order_by("pk").first()
     if upload is None:
         return False
-    if waiting.filter(pk=upload.pk, state=upload.state).update(
-        heartbeat_at=clock(), attempts=F("attempts") + 1
+    if waiting.filter(pk=upload.pk, state=upload.state, attempts=upload.attempts).update(
+        heartbeat_at=clock(), attempts=upload.attempts + 1
     ):
-        report = _take_in(upload, clock)
-        state = (
-            Upload.State.APPLIED
-            if report.applied
-            else Upload.State.REFUSED
-            if report.errors
-            else Upload.State.READY
+        claimed = Upload.objects.filter(pk=upload.pk, state=upload.state, attempts=upload.attempts + 1)
+        # Read under the claim: the worker before may have imported it, and died before it could say so.
+        report = claimed.values_list("report", flat=True).first()
+        if not (report and report["applied"]):
+            with kept_alive(claimed):
+                report = _take_in(upload, claimed, clock).to_json()
+        checked = Upload.State.REFUSED if report["errors"] else Upload.State.READY
+        claimed.update(
+            state=Upload.State.APPLIED if report["applied"] else checked, report=report, percent_done=100
         )
-        Upload.objects.filter(pk=upload.pk).update(state=state, report=report.to_json(), percent_done=100)
     return True
 
 
-def _take_in(upload: Upload, clock: Callable[[], datetime]) -> Report:
+def _take_in(upload: Upload, claimed: QuerySet[Upload], clock: Callable[[], datetime]) -> Report:
     shown_at, failure = time.monotonic(), Report(upload.kind)
 
     def show_progress(share: float) -> None:
         nonlocal shown_at
         if time.monotonic() - shown_at > 0.5:
             shown_at = time.monotonic()
-            Upload.objects.filter(pk=upload.pk).update(percent_done=int(share * 95), heartbeat_at=clock())
+            claimed.update(percent_done=int(share * 95))
+
+    def note_applied(report: Report) -> None:
+        if not claimed.update(report=report.to_json() | {"applied": True}, heartbeat_at=clock()):
+            raise Conflict("Another worker has taken this file over.", code="stale")
 
     if upload.attempts >= MAX_ATTEMPTS:
         failure.error(
-            f"The worker stopped {MAX_ATTEMPTS} times while it read this file. It may be short of memory."
+            f"Work on this file was cut off {MAX_ATTEMPTS} times. The server may be short of memory or disk."
         )
         return failure
     try:
@@ -124,7 +125,10 @@ def _take_in(upload: Upload, clock: Callable[[], datetime]) -> Report:
             now=clock(),
             apply=applying,
             on_progress=show_progress,
+            on_applied=note_applied,
         )
+    except OUTAGES:
+        raise
     except Exception as error:
         logger.exception("Reading %s failed", upload)
         failure.error(f"Reading failed, and nothing was changed: {error}")
@@ -146,7 +150,8 @@ def _start(upload: Upload) -> Upload:
     from core.tasks import nudge, read_uploads  # The tasks import the services.
 
     if upload.size <= INLINE_BYTES:
-        work_on_next(timezone.now, only=upload.pk)
+        with suppress(*OUTAGES):  # It is stored, and a worker will come to it.
+            work_on_next(timezone.now, only=upload.pk)
     else:
         nudge(read_uploads)
     upload.refresh_from_db()

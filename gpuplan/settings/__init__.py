@@ -33,9 +33,11 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "gpuplan.operations.middleware.probes",
     "django.middleware.security.SecurityMiddleware",
     "django.middleware.gzip.GZipMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "gpuplan.operations.middleware.observed",
     "core.web.middleware.content_security_policy",
     "core.web.middleware.body_limit",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -64,6 +66,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "gpuplan.navigation.navigation",
+                "gpuplan.operations.processes.staffing",
             ],
         },
     }

@@ -15,6 +15,7 @@ DATA_UPLOAD_MAX_NUMBER_FIELDS = 5_000
 # Where the runner on an EC2 machine asks for its spot notice. gpuplan itself never does.
 METADATA_URL = env.str("GPUPLAN_METADATA_URL", default="http://169.254.169.254")
 SOLVER_THREADS = env.int("GPUPLAN_SOLVER_THREADS", default=2)
+PLAN_DAYS = env.int("GPUPLAN_PLAN_DAYS", default=30)
 METRIC_DAYS = env.int("GPUPLAN_METRIC_DAYS", default=90)
 IDLE_PERCENT = env.int("GPUPLAN_IDLE_PERCENT", default=5)
 IDLE_MINUTES = env.int("GPUPLAN_IDLE_MINUTES", default=30)

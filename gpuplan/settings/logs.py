@@ -1,12 +1,46 @@
-"""Logging, to standard error."""
+"""Logging, to standard error, and who may read the metrics."""
 
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from gpuplan.operations.logs import add_origin
 from gpuplan.settings.base import env
 
-LOGGING = {
+METRICS_TOKEN = env.str("GPUPLAN_METRICS_TOKEN", default="")
+
+_FORMATTERS = {
+    "plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"},
+    "json": {
+        "()": "pythonjsonlogger.json.JsonFormatter",
+        "fmt": ["levelname", "name", "process", "message"],
+        "rename_fields": {"levelname": "level", "name": "logger", "exc_info": "traceback"},
+        "timestamp": "time",
+    },
+}
+LOG_FORMAT = env.str("GPUPLAN_LOG_FORMAT", default="").lower() or "plain"
+LOG_LEVEL = env.str("GPUPLAN_LOG_LEVEL", default="").upper() or "WARNING"
+if LOG_FORMAT not in _FORMATTERS:
+    raise ImproperlyConfigured(f"GPUPLAN_LOG_FORMAT is “{LOG_FORMAT}”; it can be plain or json.")
+if LOG_LEVEL not in ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"):
+    raise ImproperlyConfigured(
+        f"GPUPLAN_LOG_LEVEL is “{LOG_LEVEL}”; it can be DEBUG, INFO, WARNING or ERROR."
+    )
+
+LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": env.str("GPUPLAN_LOG_LEVEL", default="WARNING")},
-    "loggers": {"django.request": {"level": "ERROR"}, "django": {"handlers": []}},
+    "formatters": {"chosen": _FORMATTERS[LOG_FORMAT]},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": "chosen", "filters": [add_origin]}
+    },
+    "root": {"handlers": ["stderr"], "level": LOG_LEVEL},
+    "loggers": {
+        "django": {"handlers": []},
+        "django.request": {"level": "ERROR"},
+        "gunicorn.error": {"handlers": [], "level": "WARNING", "propagate": True},
+        "gunicorn.access": {"handlers": [], "propagate": False},
+        # Below this they report every tick, or addresses that may hold a secret.
+        **{name: {"level": "WARNING"} for name in ("celery", "kombu", "httpx", "apprise", "numba")},
+    },
 }

@@ -11,6 +11,16 @@ if CELERY_BROKER_URL.startswith("filesystem://"):
         "control_folder": str(DATA_FOLDER / "broker" / "control"),
         "polling_interval": 0.1,
     }
+elif CELERY_BROKER_URL.startswith(("redis", "sentinel")):
+    # A page must not wait for a broker that is down, nor a worker for ever on a dead connection.
+    CELERY_BROKER_TRANSPORT_OPTIONS = {
+        "max_retries": 0,
+        "socket_connect_timeout": 2,
+        "socket_timeout": 10,
+        "socket_keepalive": True,
+    }
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_PUBLISH_RETRY = False  # The next tick is the retry.
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
@@ -25,6 +35,7 @@ CELERY_TASK_ROUTES = {
     "planner.tasks.poll_metrics": {"queue": "long"},
     "core.tasks.read_uploads": {"queue": "long"},
     "billing.tasks.reconcile": {"queue": "long"},
+    "gpuplan.tasks.tidy": {"queue": "long"},
 }
 # Every request for work is a row, so these ticks also make up for lost messages and killed workers.
 CELERY_BEAT_SCHEDULE = {
@@ -40,7 +51,8 @@ CELERY_BEAT_SCHEDULE = {
         "planner.tasks.poll_clusters": 30,
         "planner.tasks.poll_metrics": 60,
         "core.tasks.deliver": 15,
-        "core.tasks.read_uploads": 15,
-        "billing.tasks.reconcile": 30,
+        "core.tasks.read_uploads": 5,
+        "billing.tasks.reconcile": 15,
+        "gpuplan.tasks.tidy": 600,
     }.items()
 }

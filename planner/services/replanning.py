@@ -7,9 +7,11 @@ from datetime import datetime
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 from django.urls import reverse
 
 from core.errors import Conflict
+from core.leases import OUTAGES
 from core.models import User
 from core.services.notifications import News, notify
 from core.slots import to_datetime
@@ -21,7 +23,7 @@ from planner.planning.search import Answer, Effort, saving, search
 from planner.planning.suitability import obstacle
 from planner.planning.timeline import Timeline
 from planner.services import solves
-from planner.services.ledger import timeline_at
+from planner.services.ledger import lock, timeline_at
 from planner.services.plans import plan_store
 from planner.services.requests import request_replan
 
@@ -41,7 +43,10 @@ def replan_if_due(clock: Callable[[], datetime], *, iterations: int | None = Non
     if solve is None:
         return False
     try:
-        _Replanning(solve, clock, iterations).run()
+        with solves.kept(solve):
+            _Replanning(solve, clock, iterations).run()
+    except OUTAGES:
+        raise
     except Exception as error:
         logger.exception("Planning failed")
         solves.solve_fail(solve, str(error) or type(error).__name__, now=clock())
@@ -116,6 +121,9 @@ class _Replanning:
     def _problem(self, *, takes_requests: bool) -> tuple[Problem, Plan | None]:
         """With the plan to start from. The requests taken are exactly those that the snapshot reflects."""
         with transaction.atomic():
+            lock()
+            # On PostgreSQL a change to the fleet, which takes no lock, may commit while the snapshot is read.
+            earlier = list(ReplanRequest.objects.values_list("pk", flat=True))
             with timeline_at(self.clock()) as timeline:
                 for job in list(timeline.jobs.values()):
                     if job.is_waiting and job.pinned_start and job.pinned_start < timeline.before.now:
@@ -127,7 +135,8 @@ class _Replanning:
                     ):
                         _unpin(timeline, job.id, reason)
             if takes_requests and solves.holds_lease(self.solve):
-                ReplanRequest.objects.update(solve=self.solve)
+                reflected = Q(pk__in=earlier) | Q(cause__in=timeline.reasons_to_replan)
+                ReplanRequest.objects.filter(reflected).update(solve=self.solve)
             base = Plan.objects.draft() or Plan.objects.current()
         problem = build_problem(timeline.snapshot())
         _refuse_if_too_large(problem)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.core.files.uploadedfile import UploadedFile
@@ -13,8 +13,10 @@ from django.db import transaction
 from django.db.models import F, Q
 
 from core.errors import Conflict
+from core.files import store
 from core.intake.errors import Unreadable
 from core.intake.tables import Options
+from core.leases import LEASE, OUTAGES, kept_alive
 from core.models import User
 from core.services import changes
 from core.tasks import nudge
@@ -26,7 +28,6 @@ from planner.replay.playing import replay
 
 logger = logging.getLogger(__name__)
 
-LEASE = timedelta(minutes=5)
 MAX_WAITING, MAX_ATTEMPTS = 10, 3
 
 
@@ -74,7 +75,7 @@ def play_next(clock: Callable[[], datetime]) -> bool:
         nonlocal shown_at
         if time.monotonic() - shown_at > 0.5:
             shown_at = time.monotonic()
-            if not row.update(percent_done=int(share * 100), heartbeat_at=clock()):
+            if not row.update(percent_done=int(share * 100)):
                 raise _Deleted
 
     if waiting.filter(pk=asked.pk).update(
@@ -85,8 +86,11 @@ def play_next(clock: Callable[[], datetime]) -> bool:
                 raise Unreadable(
                     f"The worker stopped {MAX_ATTEMPTS} times on it, and may be short of memory."
                 )
-            log = read_log(asked.log_name, asked.log_path, Options())
-            answer = replay(log, question_from(asked.question), clock(), show_progress)
+            with kept_alive(row):
+                log = read_log(asked.log_name, asked.log_path, Options())
+                answer = replay(log, question_from(asked.question), clock(), show_progress)
+        except OUTAGES:
+            raise
         except Exception as error:
             if not isinstance(error, Unreadable | _Deleted):
                 logger.exception("A replay failed")
@@ -104,10 +108,4 @@ def _keep(file: "UploadedFile[Any]", asked: Replay) -> None:
         "".join(filter(str.isprintable, file.name or "log"))[-200:],
         digest.hexdigest(),
     )
-    try:
-        asked.log_path.parent.mkdir(exist_ok=True)
-        with (partial := asked.log_path.with_suffix(f".{time.monotonic_ns()}")).open("wb") as stored:
-            stored.writelines(file.chunks())
-        partial.replace(asked.log_path)
-    except OSError as error:
-        raise Conflict(f"The file could not be stored: {error.strerror}.", code="storage") from None
+    store(asked.log_path, file.chunks())

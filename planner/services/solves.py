@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from django.db import transaction
 
+from core.leases import kept_alive
 from planner.engine import Progress
 from planner.models import Clock, ReplanRequest, Solve
 from planner.services.ledger import lock
@@ -33,6 +35,13 @@ def solve_claim(*, now: datetime) -> Solve | None:
         ReplanRequest.objects.update(solve=solve)
         Solve.objects.filter(pk__lte=solve.pk - KEPT_SOLVES).delete()
         return solve
+
+
+@contextmanager
+def kept(solve: Solve) -> Iterator[None]:
+    """Building and storing a large plan take long too, and call no `Watch`."""
+    with kept_alive(Solve.objects.filter(pk=solve.pk)), kept_alive(Clock.objects.all(), "solver_seen_at"):
+        yield
 
 
 def holds_lease(solve: Solve) -> bool:

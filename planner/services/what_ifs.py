@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +12,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from core.errors import Conflict
+from core.leases import LEASE, OUTAGES, kept_alive
 from core.models import Installation, User
 from core.money import to_cents
 from core.services import changes
@@ -30,7 +31,6 @@ from planner.selectors.snapshots import period_snapshot
 
 logger = logging.getLogger(__name__)
 
-LEASE = timedelta(minutes=1)
 MAX_SECONDS = 5  # for each plan; a chart of budgets makes seven
 MAX_WAITING = 20
 BUDGET_PERCENTS = (0, 20, 40, 60, 80)  # of the rent without a budget
@@ -63,7 +63,10 @@ def answer_next(clock: Callable[[], datetime], *, iterations: int | None = None)
         # One thread leaves a core for live planning.
         effort = Effort(min(MAX_SECONDS, PlanningRules.load().solve_seconds), iterations, threads=1)
         try:
-            answer = _answer(question, clock(), _Trials(effort, lambda: row.update(heartbeat_at=clock())))
+            with kept_alive(row):
+                answer = _answer(question, clock(), _Trials(effort))
+        except OUTAGES:
+            raise
         except Exception as error:
             logger.exception("A what-if failed")
             row.update(state=WhatIf.State.FAILED, error=(str(error) or type(error).__name__)[:500])
@@ -77,7 +80,6 @@ class _Trials:
     """Each plan starts from the one before it, and is free of promises."""
 
     effort: Effort
-    heartbeat: Callable[[], object]
     bookings: Mapping[int, Booking] = field(default_factory=dict)
 
     def from_now(self, snapshot: Snapshot) -> dict[str, Any]:
@@ -101,7 +103,6 @@ class _Trials:
         return _figures(today, score) | amounts
 
     def _plan(self, problem: Problem) -> Score:
-        self.heartbeat()
         self.bookings = search(problem, self.effort, self.bookings.values()).bookings
         return check(problem.scenario, problem.placements(self.bookings.values()))
 

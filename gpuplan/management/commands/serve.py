@@ -2,90 +2,117 @@ import fcntl
 import ipaddress
 import os
 import socket
-import sys
-from argparse import ArgumentParser
+import tempfile
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
-from django.db import connection
+from django.db import Error, close_old_connections, connection
 from django.utils import timezone
 
 from core.models import Role, User
-from gpuplan import home
+from gpuplan import home, parts
 from gpuplan.database import require_current
 from gpuplan.demo.lifecycle import prepare_demo
+from gpuplan.models import Part
+from gpuplan.operations.processes import process_gone, process_seen
 from gpuplan.supervisor import Child, ChildFailed, supervise
 from planner.services import solves
 
-# Each worker would warn about root in six lines. `serve` says it once.
-QUIET_ROOT = "-Wignore:You're running the worker with superuser privileges"
-CELERY = [sys.executable, QUIET_ROOT, "-m", "celery", "--quiet", "--app", "gpuplan.celery"]
-QUEUES = ("solve", "short", "long", "dispatch")
-
 
 class Command(BaseCommand):
-    help = "Run the dashboard, its four workers and its clock."
+    help = "Run the dashboard, its four workers and its clock, or some of them."
     announced = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--demo", action="store_true", help="an invented company, in its own data folder")
         parser.add_argument("--port", type=int, default=8000, help="default: 8000")
         parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+        parser.add_argument(
+            "--only",
+            type=_parts,
+            metavar="PART[,PART]",
+            help=f"of {', '.join(parts.PARTS)}; a queue that is named twice gets two workers",
+        )
+        parser.add_argument(
+            "--web-processes", type=int, default=1, metavar="N", help="8 threads each; default: 1"
+        )
 
     def handle(self, *args: Any, demo: bool, host: str, port: int, **options: Any) -> None:
+        only, web_processes = options["only"], options["web_processes"]
         if demo and not _is_loopback(host):
             raise CommandError("The demo signs people in without a password, so it listens on loopback only.")
-        with _lock_data_folder(), _listen(host, port) as listener:
-            if demo:
-                prepare_demo(now=timezone.now())
-            else:
-                require_current()
-                # From here on the folder may hold real data, which a later demo must not erase.
-                (settings.DATA_FOLDER / home.DEMO_MARKER).unlink(missing_ok=True)
-            if connection.vendor == "sqlite":
-                solves.forget_solver()
-            port = listener.getsockname()[1]
-            self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            os.environ.setdefault("GPUPLAN_URL", self.address)
-            self.stdout.write(f"Data folder: {settings.DATA_FOLDER}")
+        if web_processes < 1:
+            raise CommandError("--web-processes must be at least 1.")
+        wanted = only or parts.PARTS
+        is_alone = demo or (connection.vendor == "sqlite" and not only)
+        self.announced = Part.SOLVE not in wanted
+        with _lock_data_folder(is_alone), ExitStack() as held:
+            listener = held.enter_context(_listen(host, port)) if parts.WEB in wanted else None
+            _prepare_database(demo=demo, is_alone=is_alone)
+            self._say(f"Data folder: {settings.DATA_FOLDER}")
             if os.geteuid() == 0:
-                self.stdout.write("It runs as root. Outside a container, give it a user of its own.")
-            if not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
-                self.stdout.write("There is no admin yet. In another terminal, run: gpuplan createadmin NAME")
-            self.stdout.write(f"gpuplan is at {self.address}/ (Ctrl-C stops it)")
-            self.stdout.flush()
+                self._say("It runs as root. Outside a container, give it a user of its own.")
+            children = parts.background(wanted)
+            if listener:
+                counters = held.enter_context(tempfile.TemporaryDirectory(prefix="gpuplan-counters-"))
+                children.insert(0, parts.web_server(listener, web_processes, counters))
+                self._announce_address(host, listener.getsockname()[1])
             try:
-                supervise(_children(listener), on_tick=self._announce_solver)
+                supervise(children, on_tick=self._announce_solver, on_start=_register, on_end=_strike_off)
             except ChildFailed as failure:
                 raise CommandError(failure) from None
 
+    def _announce_address(self, host: str, port: int) -> None:
+        self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        os.environ.setdefault("GPUPLAN_URL", self.address)
+        if not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
+            self._say("There is no admin yet. In another terminal, run: gpuplan createadmin NAME")
+        self._say(f"gpuplan is at {self.address}/ (Ctrl-C stops it)")
+
     def _announce_solver(self) -> None:
-        if not self.announced and solves.solver_is_alive(now=timezone.now()):
-            self.announced = True
-            self.stdout.write("The optimizer is ready.")
-            self.stdout.flush()
+        with suppress(Error):
+            close_old_connections()
+            if not self.announced and solves.solver_is_alive(now=timezone.now()):
+                self.announced = True
+                self._say("The optimizer is ready.")
+
+    def _say(self, line: str) -> None:
+        self.stdout.write(line)
+        self.stdout.flush()
 
 
-def _children(listener: socket.socket) -> list[Child]:
-    web = [sys.executable, "-m", "gunicorn", "gpuplan.wsgi", "--bind", f"fd://{listener.fileno()}"]
-    web += ["--threads", "8", "--log-level", "warning", "--graceful-timeout", "2", "--timeout", "120"]
-    worker = [
-        *CELERY,
-        "worker",
-        "--pool",
-        "solo",
-        "--without-mingle",
-        "--without-gossip",
-        "--without-heartbeat",
-    ]
-    # The schedule is kept in memory: every entry repeats within seconds.
-    clock = [*CELERY, "beat", "--scheduler", "celery.beat:Scheduler"]
-    return [
-        Child("web server", web, inherited_files=(listener.fileno(),)),
-        *(Child(f"{queue} worker", [*worker, "--queues", queue, "--hostname", queue]) for queue in QUEUES),
-        Child("clock", clock),
-    ]
+def _prepare_database(*, demo: bool, is_alone: bool) -> None:
+    if demo:
+        prepare_demo(now=timezone.now())
+    else:
+        require_current()
+        # From here on the folder may hold real data, which a later demo must not erase.
+        (settings.DATA_FOLDER / home.DEMO_MARKER).unlink(missing_ok=True)
+    if is_alone:
+        solves.forget_solver()
+
+
+def _register(child: Child) -> None:
+    """It takes seconds until a child can say so itself, in which no page should miss it."""
+    if child.part:
+        with suppress(Error):
+            process_seen([child.part], child.process.pid, is_ready=False, now=timezone.now())
+
+
+def _strike_off(child: Child) -> None:
+    with suppress(Error):
+        process_gone(child.process.pid)
+
+
+def _parts(text: str) -> Sequence[str]:
+    named = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in named if name not in parts.PARTS]:
+        raise ArgumentTypeError(f"“{unknown[0]}” is not one of {', '.join(parts.PARTS)}")
+    return named
 
 
 def _is_loopback(host: str) -> bool:
@@ -104,10 +131,10 @@ def _listen(host: str, port: int) -> socket.socket:
         raise CommandError(f"Cannot listen on {host} port {port}: {cause}. Try another --port.") from None
 
 
-def _lock_data_folder() -> IO[str]:
-    lock: IO[str] = (settings.DATA_FOLDER / "serve.lock").open("w")
+def _lock_data_folder(is_alone: bool) -> IO[str]:
+    lock: IO[str] = (settings.DATA_FOLDER / "serve.lock").open("w+")
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(lock, (fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
         raise CommandError(f"gpuplan is already serving from {settings.DATA_FOLDER}.") from None

@@ -1,0 +1,1 @@
+"""What an operator watches: processes, probes, metrics and logs."""

@@ -1,0 +1,19 @@
+import logging
+
+from celery import shared_task
+from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
+from django.utils import timezone
+
+from gpuplan.operations.processes import forget_dead
+from planner.services.pruning import prune_plans
+
+logger = logging.getLogger(__name__)
+
+
+@shared_task
+def tidy() -> None:
+    if pruned := prune_plans(days=settings.PLAN_DAYS, now=timezone.now()):
+        logger.info("Pruned %s old plans", pruned)
+    forget_dead(now=timezone.now())
+    SessionStore.clear_expired()
