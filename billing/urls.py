@@ -3,7 +3,7 @@ from django.urls import path
 from billing import forms, tables
 from billing.models import BillRule, InternalRate, Tolerances
 from billing.reports import REPORTS
-from billing.views import invoices, machines, reports
+from billing.views import check_up, invoices, machines, reports
 from core.models import Role
 from core.web.pages import Records, singleton_page
 from fleet.models import Provider
@@ -44,6 +44,7 @@ tolerances = singleton_page(
 )
 
 urlpatterns = [
+    path("check-up/", check_up.check_up, name="check-up"),
     path("bills/", invoices.invoice_list, name="invoice-list"),
     path("bills/add/", invoices.type_in, name="invoice-add"),
     path("bills/<id:pk>/", invoices.invoice_page, name="invoice"),

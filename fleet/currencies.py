@@ -37,6 +37,13 @@ class Converter:
                 )
         return self.known[currency]
 
+    def day_of_rate(self, currency: str) -> date | None:
+        """The day of the older of the two rates that a conversion needs. None when one is missing."""
+        if currency == self.currency:
+            return self.day
+        source, target = self._rate(currency), self._rate(self.currency)
+        return min(source.day, target.day) if source and target else None
+
     def _rate(self, currency: str) -> ExchangeRate | None:
         if currency == "EUR":
             return ExchangeRate(day=self.day, currency="EUR", per_euro=Decimal(1))

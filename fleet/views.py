@@ -49,7 +49,8 @@ def price_list(request: SignedIn) -> HttpResponse:
     quotes = Quote.objects.filter(**{name: value for name, value in form.cleaned_data.items() if value})
     if one.isdecimal() and len(one) < 18:
         quotes = quotes.filter(**dict(zip(LINE, get_object_or_404(Quote, pk=one).line, strict=True)))
-    table = PriceTable(listings(searched(quotes, request, ["site__name", "gpu_type__name", "product"]), now))
+    quotes = searched(quotes, request, ["site__name", "site__provider__name", "gpu_type__name", "product"])
+    table = PriceTable(listings(quotes, now))
     RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
     curves = price_curves([row.record for row in table.paginated_rows][:MOST_CURVES], now)
     context = {

@@ -42,6 +42,11 @@ class JobListFilter(JobFilter):
     )
 
 
+class UpcomingFilter(JobFilter):
+    show = choice("All states", {"late": "Late", "waiting": "Waiting", "running": "Started"}.items())
+    whose = choice("Submitted by anyone", [("mine", "Submitted by me")])
+
+
 class RunFilter(Filter):
     trust = choice("Assumed or known", Trust.choices)
     state = choice("All states", RunState.choices[1:])

@@ -15,6 +15,7 @@ from planner.views import (
     plans,
     replays,
     runs,
+    upcoming,
     what_ifs,
 )
 
@@ -58,6 +59,7 @@ urlpatterns = [
     path("replays/<id:pk>/", replays.replay_page, name="replay"),
     path("replays/<id:pk>/delete/", replays.replay_delete, name="replay-delete"),
     path("jobs/", jobs.job_list, name="job-list"),
+    path("upcoming/", upcoming.upcoming, name="upcoming"),
     path("jobs/add/", jobs.job_form, name="job-add"),
     path("jobs/preview/", jobs.job_preview, name="job-preview"),
     path("jobs/<id:pk>/", jobs.job_page, name="job"),

@@ -61,7 +61,7 @@ ACCESS = [
     (r"/fleet/(clusters|accounts)/(add|1)/", "admin", "admin"),
     (r"/bills/(add|tolerances|[a-z-]+/(add|1))/|/api/v1/tolerances", "admin", "admin"),
     (r"/bills/1/(withdraw|match|decide|lines)|/reports/chargeback/close", "planner", "admin"),
-    (r"/bills/", "planner", "planner"),
+    (r"/bills/|/check-up", "planner", "planner"),
     (r"/api/v1/(invoices|rentals|bill-rules|internal-rates|closed-months)", "planner", "admin"),
     (r"/prices/regions/1/allow", "admin", "admin"),
     (r"/api/v1/windows", "lead", "admin"),
