@@ -1,5 +1,6 @@
 """The menu, and what every page's frame shows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,104 +22,127 @@ class Section:
     icon: str
     pages: list[tuple[str, str, str]]
 
+    def pages_for(self, user: User) -> list[tuple[str, str]]:
+        return [(label, reverse(name)) for label, name, role in self.pages if user.has_role(role)]
+
 
 LEAD, PLANNER, ADMIN = Role.LEAD, Role.PLANNER, Role.ADMIN
-SECTIONS = [
-    Section("Daily plan", "calendar-stats", [("Daily plan", "daily-plan", LEAD)]),
-    Section("Do next", "checklist", [("Do next", "do-next", LEAD)]),
-    Section("Jobs", "list-details", [("Jobs", "job-list", LEAD), ("Runs", "run-list", LEAD)]),
-    Section("Teams", "users", [("Teams", "standings", LEAD)]),
-    Section(
-        "Launches",
-        "player-play",
-        [
-            ("Launches", "launch-list", LEAD),
-            ("Alarms", "alarm-list", PLANNER),
-            ("Back ends", "backend-list", PLANNER),
-            ("Team mappings", "tenancy-list", PLANNER),
-            ("Storage roots", "storage-root-list", PLANNER),
-            ("Launch rules", "launch-rules", ADMIN),
-        ],
-    ),
-    Section(
-        "Fleet",
-        "server-2",
-        [
-            ("Map", "fleet-map", LEAD),
-            ("Sites", "site-list", PLANNER),
-            ("Pools", "pool-list", PLANNER),
-            ("Racks", "rack-list", PLANNER),
-            ("Outages", "outage-list", PLANNER),
-            ("Reservations", "reservation-list", PLANNER),
-            ("Clusters", "cluster-list", PLANNER),
-            ("Accounts", "account-list", PLANNER),
-            ("GPU types", "gpu-type-list", PLANNER),
-        ],
-    ),
-    Section(
-        "Efficiency",
-        "bolt",
-        [
-            ("Use", "efficiency", LEAD),
-            ("Sharing", "shared-nodes-list", PLANNER),
-            ("Idle costs", "idle-cost-list", PLANNER),
-            ("Metric sources", "metric-source-list", PLANNER),
-        ],
-    ),
-    Section(
-        "Prices",
-        "coin",
-        [
-            ("Compare", "price-list", PLANNER),
-            ("Quotes", "quote-list", PLANNER),
-            ("Commitments", "commitment-list", PLANNER),
-            ("Providers", "provider-list", PLANNER),
-            ("Regions", "region-list", PLANNER),
-            ("Windows", "window-list", PLANNER),
-            ("GPU aliases", "gpu-alias-list", PLANNER),
-            ("Exchange rates", "rate-list", PLANNER),
-        ],
-    ),
-    Section(
-        "Bills",
-        "receipt",
-        [
-            ("Invoices", "invoice-list", PLANNER),
-            ("Rentals", "rental-list", PLANNER),
-            ("Bill rules", "bill-rule-list", PLANNER),
-            ("Internal rates", "internal-rate-list", PLANNER),
-            ("Tolerances", "tolerances", ADMIN),
-        ],
-    ),
-    Section(
-        "Reports",
-        "chart-bar",
-        [
-            ("Spend", "report-spend", LEAD),
-            ("Chargeback", "report-chargeback", LEAD),
-            ("Deferral", "report-deferral", LEAD),
-            ("Forecast", "report-forecast", LEAD),
-        ],
-    ),
-    Section("Files", "stack-2", [("Files", "files", LEAD)]),
-    Section("What-if", "flask", [("What-if", "what-if-list", PLANNER), ("Replay", "replay-list", PLANNER)]),
-    Section(
-        "History", "history", [("Plan history", "plan-list", LEAD), ("Plan and reality", "adherence", LEAD)]
-    ),
-    Section(
-        "Settings",
-        "settings",
-        [
-            ("Planning rules", "planning-rules", PLANNER),
-            ("Fleet defaults", "fleet-defaults", PLANNER),
-            ("Teams", "team-list", PLANNER),
-            ("Users", "user-list", ADMIN),
-            ("Channels", "channel-list", ADMIN),
-            ("Installation", "installation", ADMIN),
-            ("Change log", "change-log", ADMIN),
-        ],
-    ),
-]
+GROUPS = {
+    "Work": [
+        Section(
+            "Jobs",
+            "list-details",
+            [("Coming up", "upcoming", LEAD), ("All jobs", "job-list", LEAD), ("Runs", "run-list", LEAD)],
+        ),
+        Section("Teams", "users", [("Teams", "standings", LEAD)]),
+        Section(
+            "Launches",
+            "player-play",
+            [
+                ("Launches", "launch-list", LEAD),
+                ("Alarms", "alarm-list", PLANNER),
+                ("Back ends", "backend-list", PLANNER),
+                ("Team mappings", "tenancy-list", PLANNER),
+                ("Storage roots", "storage-root-list", PLANNER),
+                ("Launch rules", "launch-rules", ADMIN),
+            ],
+        ),
+    ],
+    "Planning": [
+        Section("Daily plan", "calendar-stats", [("Daily plan", "daily-plan", LEAD)]),
+        Section("Do next", "checklist", [("Do next", "do-next", LEAD)]),
+        Section(
+            "What-if", "flask", [("What-if", "what-if-list", PLANNER), ("Replay", "replay-list", PLANNER)]
+        ),
+        Section(
+            "History",
+            "history",
+            [("Plan history", "plan-list", LEAD), ("Plan and reality", "adherence", LEAD)],
+        ),
+    ],
+    "Capacity": [
+        Section(
+            "Fleet",
+            "server-2",
+            [
+                ("Map", "fleet-map", LEAD),
+                ("Sites", "site-list", PLANNER),
+                ("Pools", "pool-list", PLANNER),
+                ("Racks", "rack-list", PLANNER),
+                ("Outages", "outage-list", PLANNER),
+                ("Reservations", "reservation-list", PLANNER),
+                ("Clusters", "cluster-list", PLANNER),
+                ("Accounts", "account-list", PLANNER),
+                ("GPU types", "gpu-type-list", PLANNER),
+            ],
+        ),
+        Section(
+            "Efficiency",
+            "bolt",
+            [
+                ("Use", "efficiency", LEAD),
+                ("Sharing", "shared-nodes-list", PLANNER),
+                ("Idle costs", "idle-cost-list", PLANNER),
+                ("Metric sources", "metric-source-list", PLANNER),
+            ],
+        ),
+    ],
+    "Money": [
+        Section("Check-up", "check", [("Check-up", "check-up", PLANNER)]),
+        Section(
+            "Prices",
+            "coin",
+            [
+                ("Compare", "price-list", PLANNER),
+                ("Quotes", "quote-list", PLANNER),
+                ("Commitments", "commitment-list", PLANNER),
+                ("Providers", "provider-list", PLANNER),
+                ("Regions", "region-list", PLANNER),
+                ("Windows", "window-list", PLANNER),
+                ("GPU aliases", "gpu-alias-list", PLANNER),
+                ("Exchange rates", "rate-list", PLANNER),
+            ],
+        ),
+        Section(
+            "Bills",
+            "receipt",
+            [
+                ("Invoices", "invoice-list", PLANNER),
+                ("Rentals", "rental-list", PLANNER),
+                ("Bill rules", "bill-rule-list", PLANNER),
+                ("Internal rates", "internal-rate-list", PLANNER),
+                ("Tolerances", "tolerances", ADMIN),
+            ],
+        ),
+        Section(
+            "Reports",
+            "chart-bar",
+            [
+                ("Spend", "report-spend", LEAD),
+                ("Chargeback", "report-chargeback", LEAD),
+                ("Deferral", "report-deferral", LEAD),
+                ("Forecast", "report-forecast", LEAD),
+            ],
+        ),
+    ],
+    "Set-up": [
+        Section("Files", "stack-2", [("Files", "files", LEAD)]),
+        Section(
+            "Settings",
+            "settings",
+            [
+                ("Planning rules", "planning-rules", PLANNER),
+                ("Fleet defaults", "fleet-defaults", PLANNER),
+                ("Teams", "team-list", PLANNER),
+                ("Users", "user-list", ADMIN),
+                ("Channels", "channel-list", ADMIN),
+                ("Installation", "installation", ADMIN),
+                ("Change log", "change-log", ADMIN),
+            ],
+        ),
+    ],
+}
+SECTIONS = [section for sections in GROUPS.values() for section in sections]
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
@@ -135,11 +159,15 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     }
 
 
+def menu_pages(user: User) -> Iterator[tuple[str, str]]:
+    """The way to each page that the user may open, such as `Fleet → Racks`, and its address."""
+    for section in SECTIONS:
+        for label, url in section.pages_for(user):
+            yield label if label == section.label else f"{section.label} → {label}", url
+
+
 def _menu(user: User, path: str) -> dict[str, Any]:
-    tabs = {
-        section.label: [(label, reverse(name)) for label, name, role in section.pages if user.has_role(role)]
-        for section in SECTIONS
-    }
+    tabs = {section.label: section.pages_for(user) for section in SECTIONS}
     above = [
         url
         for pages in tabs.values()
@@ -147,15 +175,13 @@ def _menu(user: User, path: str) -> dict[str, Any]:
         if path == url or (url != "/" and path.startswith(url))
     ]
     here = max(above, key=len, default="")
-    sections = [
-        {
-            "label": section.label,
-            "icon": section.icon,
-            "url": pages[0][1],
-            "is_open": here in dict(pages).values(),
-        }
-        for section in SECTIONS
-        if (pages := tabs[section.label])
-    ]
-    shown = next((pages for pages in tabs.values() if here in dict(pages).values() and len(pages) > 1), [])
-    return {"sections": sections, "tabs": shown, "here": here}
+    opened = next((label for label, pages in tabs.items() if here in dict(pages).values()), "")
+    groups = {
+        group: [
+            {"label": each.label, "icon": each.icon, "url": pages[0][1], "is_open": each.label == opened}
+            for each in sections
+            if (pages := tabs[each.label])
+        ]
+        for group, sections in GROUPS.items()
+    }
+    return {"groups": groups, "tabs": tabs[opened] if len(tabs.get(opened, [])) > 1 else [], "here": here}

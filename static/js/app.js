@@ -1,71 +1,34 @@
-// What every page does: keep itself current, switch the theme, and the small helps in forms.
+// What every page does: draw itself, keep itself current, and open its menu.
 import { drawCharts } from "./charts.js";
 import { drawFleetMap } from "./fleet-map.js";
-
-const content = () => document.getElementById("content");
-let refreshing = false;
-let hasInput = false;
-
-function showChosenFields(form) {
-  const choice = form.elements[form.dataset.switch].value;
-  for (const part of form.querySelectorAll("[data-for]")) {
-    part.hidden = !part.dataset.for.split(" ").includes(choice);
-  }
-}
+import { setUpForms } from "./forms.js";
+import { markScrollers } from "./keyboard.js";
+import { keepCurrent } from "./live.js";
 
 function setUp() {
-  document.querySelectorAll("form[data-switch]").forEach(showChosenFields);
+  setUpForms();
   drawCharts();
   drawFleetMap();
+  markScrollers();
 }
 
-async function refresh() {
-  if (refreshing || hasInput || document.hidden) return;
-  refreshing = true;
-  try {
-    const response = await fetch(location.href);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("content");
-    if (!fresh || hasInput) return;
-    if (fresh.querySelector("[data-chart]") && !window.Plotly) return location.reload();
-    const { scrollY } = window;
-    content().querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
-    content().replaceWith(fresh);
-    setUp();
-    window.scrollTo({ top: scrollY, behavior: "instant" });
-  } catch {
-    // The server is away; the next poll tries again.
-  } finally {
-    refreshing = false;
-  }
-}
-
-document.addEventListener("htmx:afterSettle", () => {
-  const banner = document.getElementById("banner");
-  const isOutdated = banner && "live" in content().dataset && banner.dataset.plan !== content().dataset.plan;
-  document.getElementById("outdated").hidden = !(isOutdated && hasInput);
-  if (isOutdated || content().querySelector("[data-refresh]")) refresh();
-});
-
-document.addEventListener("input", ({ target }) => {
-  // A refresh would throw away what someone is typing.
-  if (target.form) hasInput = true;
-});
-
-document.addEventListener("change", ({ target }) => {
-  if (target.form?.dataset.switch) showChosenFields(target.form);
-  if (target.form && "submitOnChange" in target.form.dataset) target.form.requestSubmit();
-});
-
-document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
-});
+const menuButton = document.getElementById("menu-button");
+const showMenu = (isShown) => (menuButton.ariaExpanded = String(isShown));
+menuButton.addEventListener("click", () => showMenu(menuButton.ariaExpanded === "false"));
 
 document.addEventListener("keydown", (event) => {
-  const search = document.querySelector("input[type=search]");
-  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+  if (event.key === "Escape" && menuButton.ariaExpanded === "true") {
+    showMenu(false);
+    menuButton.focus();
+  }
+  const isTyping = event.target.matches("textarea, select, input:not([type=checkbox], [type=radio], [type=range])");
+  if (event.key === "/" && !isTyping && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
+    const ofList = document.querySelector("main input[type=search]");
+    if (!ofList && menuButton.offsetParent) showMenu(true);
+    const search = ofList ?? document.querySelector("#menu input[type=search]");
     search.focus();
+    search.select();
   }
 });
 
@@ -77,3 +40,4 @@ document.querySelector("[data-toggle-theme]").addEventListener("click", () => {
 });
 
 setUp();
+keepCurrent(setUp);

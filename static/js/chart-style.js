@@ -7,6 +7,13 @@ export const asText = (words) => words.replaceAll("&", "&amp;").replaceAll("<", 
 
 export const PALETTE = ["#3b82f6", "#f59e0b", "#14a89a", "#8b5cf6", "#e5484d", "#84b84a", "#ec6cb9", "#8a94a6"];
 
+// Series differ in one of these too, for readers who cannot tell the colours apart. The style sheet's keys agree.
+export const PURCHASE_PATTERNS = { own: "", on_demand: "/", spot: "." };
+export const PATTERNS = ["", ".", "\\", "-", "x", "|", "+", "/"];
+export const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross", "star"];
+
+export const pattern = (shape, ground) => ({ shape, bgcolor: ground, fgcolor: colour("chart-paper"), fgopacity: 0.7, size: 6, solidity: 0.22 });
+
 export const TIME_MARGIN = { l: 150, r: 24, t: 26, b: 30 };
 
 export function axis(options = {}) {

@@ -1,9 +1,15 @@
 // Draws each element that names a chart in `data-chart`, from the JSON that `data-source` points to.
-import { PALETTE, TIME_MARGIN, asText, axis, colour, nowLine, plot, timeAxis } from "./chart-style.js";
+import { PALETTE, PURCHASE_PATTERNS, SYMBOLS, TIME_MARGIN, asText, axis, colour, nowLine, pattern, plot, timeAxis } from "./chart-style.js";
+import { offerTable } from "./chart-tables.js";
 import { MONEY_CHARTS } from "./money-charts.js";
 import { schedule } from "./schedule.js";
 
 const PURCHASES = { own: "Own", on_demand: "On demand", spot: "Spot" };
+
+function area(purchase) {
+  const fillcolor = colour(`buy-${purchase}`);
+  return { fillcolor, fillpattern: pattern(PURCHASE_PATTERNS[purchase], fillcolor) };
+}
 
 function timeline(element, { axis: time, load, capacity, use }) {
   const x = time.slots.map((_, slot) => slot / 4);
@@ -12,7 +18,7 @@ function timeline(element, { axis: time, load, capacity, use }) {
   const areas = Object.keys(PURCHASES).map((purchase, index) => {
     below = below.map((gpus, slot) => gpus + load[purchase][slot]);
     const fill = index ? "tonexty" : "tozeroy";
-    return { x, y: closed(below), mode: "lines", line: { shape: "hv", width: 0 }, fill, fillcolor: colour(`buy-${purchase}`), hoverinfo: "skip" };
+    return { x, y: closed(below), mode: "lines", line: { shape: "hv", width: 0 }, fill, ...area(purchase), hoverinfo: "skip" };
   });
   const gpus = (values, slot) => Math.round(values[slot]).toLocaleString("en");
   const real = (slot) => ((use?.used[slot] ?? null) === null ? "not measured" : `${use.used[slot].toLocaleString("en", { maximumFractionDigits: 1 })} of ${use.measured[slot].toLocaleString("en", { maximumFractionDigits: 1 })} measured`);
@@ -47,7 +53,7 @@ function prices(element, { axis: time, pools, prices: rows, currency }) {
     // One hour in which a deadline hangs by a thread would otherwise wash out all the rest.
     zmin: 0,
     zmax: values[Math.floor(values.length * 0.98)] || values.at(-1) || 1,
-    colorscale: [[0, colour("chart-lane")], [0.5, "#f6b26b"], [1, "#b4231f"]],
+    colorscale: [[0, colour("chart-lane")], [0.5, colour("heat-middle")], [1, colour("heat-top")]],
     colorbar: { orientation: "h", thickness: 8, len: 0.3, x: 1, xanchor: "right", y: 1, yanchor: "bottom", outlinewidth: 0 },
     hoverongaps: false,
     hoverinfo: "text",
@@ -63,15 +69,17 @@ function prices(element, { axis: time, pools, prices: rows, currency }) {
 }
 
 function search(element, history) {
-  const series = (column, name, shade) => ({
+  const series = (column, name, shade, dash) => ({
     name, x: history.map((point) => point[0]), y: history.map((point) => point[column]), mode: "lines+markers",
-    line: { shape: "hv", color: colour(shade) }, marker: { size: 4 }, hovertemplate: `${name}: %{y:,.0f}<extra></extra>`,
+    line: { shape: "hv", color: colour(shade), dash }, marker: { size: 4 }, hovertemplate: `${name}: %{y:,.0f}<extra></extra>`,
   });
   // The first plans are far dearer, and would flatten the part that matters.
   const [, cost, bound] = history.at(-1);
   const spread = Math.max(cost - (bound ?? cost), cost * 0.01, 1);
-  plot(element, [series(1, "Cost", "kind-inference"), series(2, "Bound", "buy-own")], {
+  plot(element, [series(1, "Cost", "kind-inference", "solid"), series(2, "Bound", "buy-own", "dash")], {
     height: 260,
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     margin: { ...TIME_MARGIN, l: 80 },
     xaxis: axis({ ticksuffix: " s", rangemode: "tozero" }),
     yaxis: axis({ tickformat: ",d", range: [Math.max(0, cost - 3 * spread), cost + 3 * spread] }),
@@ -104,7 +112,8 @@ function curves(element, { curves: rows, now, currency }) {
     name: asText(isForecast ? `${name} (forecast)` : name),
     x: steps.map((step) => step[0]),
     y: steps.map((step) => step[1]),
-    mode: "lines",
+    mode: "lines+markers",
+    marker: { symbol: SYMBOLS[names.indexOf(name) % SYMBOLS.length], size: 8, maxdisplayed: 8 },
     line: { shape: "hv", width: 2, dash: isForecast ? "dot" : "solid", color: PALETTE[names.indexOf(name) % PALETTE.length] },
     hovertemplate: `%{y:.3f} ${currency}`,
   }));
@@ -128,10 +137,10 @@ function usage(element, { policies, own_gpus: capacity, from_day: firstDay }) {
     const domain = [1 - (row + 0.9) / policies.length, 1 - row / policies.length];
     layout[`yaxis${suffix}`] = axis({ domain, range: [0, top], title: { text: name }, tickformat: ",d" });
     layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, yref: `y${suffix}`, y0: capacity, y1: capacity, line: { dash: "dash", width: 1.5, color: colour("chart-ink") } });
-    const area = (y, label, shade) => ({
-      x: y.map((_, hour) => firstDay + (hour + 0.5) / 24), y, yaxis: `y${suffix}`, stackgroup: name, line: { width: 0 }, fillcolor: colour(shade), hovertemplate: `%{y:,.0f} ${label}<extra></extra>`,
+    const series = (y, label, purchase) => ({
+      x: y.map((_, hour) => firstDay + (hour + 0.5) / 24), y, yaxis: `y${suffix}`, stackgroup: name, line: { width: 0 }, ...area(purchase), hovertemplate: `%{y:,.0f} ${label}<extra></extra>`,
     });
-    return [area(own, "own", "buy-own"), area(rented, "rented", "buy-on_demand")];
+    return [series(own, "own", "own"), series(rented, "rented", "on_demand")];
   });
   plot(element, traces, { ...layout, xaxis: axis({ anchor: `y${policies.length}`, title: { text: "Day of the log" }, hoverformat: ".2f" }) });
 }
@@ -140,6 +149,8 @@ const CHARTS = { usage, curves, timeline, schedule, prices, search, budgets, ...
 
 export function drawCharts() {
   for (const element of document.querySelectorAll("[data-chart]")) {
-    CHARTS[element.dataset.chart](element, JSON.parse(document.getElementById(element.dataset.source).textContent));
+    const data = JSON.parse(document.getElementById(element.dataset.source).textContent);
+    CHARTS[element.dataset.chart](element, data);
+    offerTable(element, data);
   }
 }

@@ -1,10 +1,11 @@
 // The charts of invoices and reports.
-import { PALETTE, asText, axis, colour, plot } from "./chart-style.js";
+import { PALETTE, PATTERNS, SYMBOLS, asText, axis, colour, pattern, plot } from "./chart-style.js";
 
 const KNOWN = { Own: "buy-own", "Own GPUs": "buy-own", "On own GPUs": "buy-own", "On demand": "buy-on_demand", "Rented on demand": "buy-on_demand", Spot: "buy-spot" };
 const LEGEND = { showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false } };
 
 const shade = (name, index) => (Object.hasOwn(KNOWN, name) ? colour(KNOWN[name]) : PALETTE[index % PALETTE.length]);
+const filling = (name, index, shape = PATTERNS[index % PATTERNS.length]) => ({ color: shade(name, index), pattern: pattern(shape, shade(name, index)) });
 const moneyAxis = (currency, options) => axis({ tickformat: ",~f", title: { text: currency }, automargin: true, zeroline: true, zerolinecolor: colour("chart-text"), ...options });
 const written = (amount, currency) => `${Number(amount).toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${currency}`;
 
@@ -61,7 +62,7 @@ function spend(element, { x, groups, currency }) {
       y: group[side],
       offsetgroup,
       showlegend: side === "invoiced",
-      marker: { color: shade(group.name, index), opacity, pattern: { shape: side === "assumed" ? "/" : "", size: 5, solidity: 0.5 } },
+      marker: { ...filling(group.name, index, side === "assumed" ? "/" : undefined), opacity },
       hoverinfo: "text",
       hovertext: group[side].map((amount, at) => `<b>${asText(group.name)}</b>, ${x[at]}<br>${written(amount, currency)} ${side}`),
     })),
@@ -71,7 +72,7 @@ function spend(element, { x, groups, currency }) {
 
 function shares(element, { labels, series, currency, is_count: isCount }) {
   const traces = series.map(({ name, values }, index) => ({
-    type: "bar", orientation: "h", name: asText(name), x: values, y: positions(labels), marker: { color: shade(name, index) },
+    type: "bar", orientation: "h", name: asText(name), x: values, y: positions(labels), marker: filling(name, index),
     hoverinfo: "text", hovertext: values.map((amount) => `${asText(name)}: ${isCount ? amount : written(amount, currency)}`),
   }));
   plot(element, traces, { height: 28 * labels.length + 110, margin: { l: 120, r: 24, t: 40, b: 46 }, barmode: "relative", xaxis: moneyAxis(currency), yaxis: rowAxis(labels), ...LEGEND });
@@ -98,7 +99,8 @@ function forecast(element, { teams, currency }) {
 
 function trend(element, { x, series, currency }) {
   const traces = series.map(({ name, values }, index) => ({
-    name, x: positions(x), y: values.map((amount) => amount && Number(amount)), mode: "lines+markers", line: { color: shade(name, index) }, hovertemplate: `%{y:,.0f} ${currency}`,
+    name, x: positions(x), y: values.map((amount) => amount && Number(amount)), mode: "lines+markers", line: { color: shade(name, index) },
+    marker: { symbol: SYMBOLS[index % SYMBOLS.length], size: 8 }, hovertemplate: `%{y:,.0f} ${currency}`,
   }));
   plot(element, traces, { height: 300, margin: { l: 70, r: 24, t: 40, b: 36 }, xaxis: labelAxis(x), yaxis: moneyAxis(currency, { rangemode: "tozero" }), ...LEGEND });
 }

@@ -1,0 +1,44 @@
+// The small helps in forms: fields that depend on a choice, filters that apply themselves, and confirmations.
+
+// Keys step through a list or a date one value at a time, and each step would load a page.
+const KEY_PAUSE_MS = 1000;
+const LAST_FILTER = "last-filter";
+let usesKeys = false;
+let pause;
+
+function showChosenFields(form) {
+  const choice = form.elements[form.dataset.switch].value;
+  for (const part of form.querySelectorAll("[data-for]")) {
+    part.hidden = !part.dataset.for.split(" ").includes(choice);
+  }
+}
+
+function applyFilter(field) {
+  if (usesKeys && document.activeElement.form === field.form) sessionStorage.setItem(LAST_FILTER, document.activeElement.name);
+  field.form.requestSubmit();
+}
+
+export function setUpForms() {
+  document.querySelectorAll("form[data-switch]").forEach(showChosenFields);
+  const name = sessionStorage.getItem(LAST_FILTER);
+  sessionStorage.removeItem(LAST_FILTER);
+  if (name) document.querySelector(`[data-submit-on-change] [name="${CSS.escape(name)}"]`)?.focus();
+  for (const field of document.querySelectorAll("details .is-invalid")) field.closest("details").open = true;
+  document.querySelector("form[method=post] .is-invalid")?.focus();
+}
+
+document.addEventListener("keydown", () => (usesKeys = true));
+document.addEventListener("pointerdown", () => (usesKeys = false));
+
+document.addEventListener("change", ({ target }) => {
+  if (target.form?.dataset.switch) showChosenFields(target.form);
+  if (target.form && "submitOnChange" in target.form.dataset) {
+    clearTimeout(pause);
+    pause = setTimeout(applyFilter, usesKeys && target.type !== "search" ? KEY_PAUSE_MS : 0, target);
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
