@@ -137,6 +137,7 @@ GROUPS = {
                 ("Users", "user-list", ADMIN),
                 ("Channels", "channel-list", ADMIN),
                 ("Installation", "installation", ADMIN),
+                ("System", "system", ADMIN),
                 ("Change log", "change-log", ADMIN),
             ],
         ),
