@@ -1,6 +1,8 @@
+from datetime import datetime, timedelta
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 
 from core.models import Channel, Installation, Team, User
@@ -33,13 +35,18 @@ class UserForm(RecordForm[User]):
     new_password = forms.CharField(
         strip=False, widget=forms.PasswordInput(attrs={"autocomplete": "new-password"}), label="Password"
     )
+    unlink = forms.BooleanField(
+        required=False,
+        label="Forget the link to the sign-in provider",
+        help_text="Whoever next signs in there with this e-mail address is linked anew.",
+    )
 
     class Meta(RecordForm.Meta):
         model = User
         fields = ["username", "email", "role", "teams", "is_active"]
         help_texts = {
             "username": "",
-            "email": "Notifications go here, once a mail server is set up.",
+            "email": "Notifications and links for a new password go here, once a mail server is set up.",
             "is_active": "Otherwise the user cannot sign in, and their tokens stop working.",
         }
 
@@ -48,13 +55,23 @@ class UserForm(RecordForm[User]):
         if self.instance.pk:
             self.fields["new_password"].required = False
             self.fields["new_password"].help_text = "Leave it empty to keep the present one."
+        elif settings.OIDC_ISSUER:
+            self.fields["new_password"].required = False
+            self.fields["new_password"].help_text = "Empty: they sign in through the provider only."
+        if not self.instance.oidc_identity:
+            del self.fields["unlink"]
 
     def clean_new_password(self) -> str:
         password: str = self.cleaned_data["new_password"]
         if password:
             validate_password(password)
             self.instance.set_password(password)
+        elif not self.instance.password:
+            self.instance.set_unusable_password()
         return password
+
+    def service_arguments(self) -> dict[str, Any]:
+        return super().service_arguments() | {"unlink": self.cleaned_data.get("unlink", False)}
 
 
 class ChannelForm(RecordForm[Channel]):
@@ -72,3 +89,14 @@ class InstallationForm(RecordForm[Installation]):
 
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=100, label="What is the new token for?")
+    days = forms.TypedChoiceField(
+        label="It expires",
+        choices=[(7, "In a week"), (30, "In 30 days"), (90, "In 90 days"), (365, "In a year"), ("", "Never")],
+        coerce=int,
+        initial=90,
+        required=False,
+    )
+
+    def expires_at(self, now: datetime) -> datetime | None:
+        days = self.cleaned_data["days"]
+        return now + timedelta(days=days) if days else None

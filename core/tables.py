@@ -1,6 +1,11 @@
-import django_tables2 as tables
+from datetime import datetime
 
-from core.models import ChangeRecord
+import django_tables2 as tables
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from core import text
+from core.models import ApiToken, ChangeRecord
 from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
 
 EDIT = "core/edit_button.html"
@@ -35,15 +40,31 @@ class ChannelTable(Table):
 
 class ChangeTable(Table):
     at = Moment("When")
-    user = tables.Column("Who", default="gpuplan")
+    user = tables.Column("Who", empty_values=())
     action = tables.Column()
     object_type = tables.Column("Type")
     label = tables.Column("Name")
-    after = tables.Column("Changes", orderable=False)
+    after = tables.Column("Changes", orderable=False, attrs={"td": {"class": "text-break"}})
+    address = tables.Column("From")
+
+    def render_user(self, record: ChangeRecord) -> str:
+        return str(record.user or ("a visitor" if record.address else "gpuplan"))
 
     def render_after(self, record: ChangeRecord) -> str:
-        changed = [name for name in record.after if name in record.before]
-        return "; ".join(f"{name}: {record.before[name]} → {record.after[name]}" for name in changed)
+        return Truncator(record.summary).chars(300) or "–"
+
+
+class TokenTable(Table):
+    user = tables.Column()
+    name = tables.Column()
+    scope = tables.Column("For")
+    created_at = Moment("Made")
+    last_used_at = Moment("Last used")
+    expires_at = tables.Column("Expires", default="Never")
+    actions = buttons("core/revoke_button.html")
+
+    def render_expires_at(self, record: ApiToken, value: datetime) -> str:
+        return "Expired" if record.is_expired() else text.moment(value, timezone.now())
 
 
 class NotificationTable(Table):

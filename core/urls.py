@@ -3,6 +3,8 @@ from django.urls import path
 
 from core import forms, tables, upload_views, views
 from core.models import Channel, Installation, Role, Team, User
+from core.services.identities import user_save
+from core.sign_in import oidc, passwords
 from core.web.pages import Records, singleton_page
 
 teams = Records(
@@ -23,6 +25,7 @@ users = Records(
     about="Team leads manage their own teams' jobs. Planners see all and edit the fleet. Admins do it all.",
     read_role=Role.ADMIN,
     write_role=Role.ADMIN,
+    save=user_save,
     delete=None,
 )
 channels = Records(
@@ -45,6 +48,14 @@ installation = singleton_page(
 urlpatterns = [
     path("sign-in/", views.SignIn.as_view(), name="sign-in"),
     path("sign-in/demo/<slug:username>/", views.demo_sign_in, name="demo-sign-in"),
+    path("sign-in/oidc/", oidc.start, name="oidc-start"),
+    path("sign-in/oidc/callback/", oidc.callback, name="oidc-callback"),
+    path("sign-in/reset/", passwords.ask, name="password-reset"),
+    path(
+        "sign-in/reset/<slug:uidb64>/<slug:token>/",
+        passwords.Confirm.as_view(),
+        name="password-reset-confirm",
+    ),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("account/", views.account, name="account"),
     path("account/password/", views.change_password, name="change-password"),
@@ -58,6 +69,9 @@ urlpatterns = [
     path("files/<slug:kind>/<slug:what>.<slug:extension>", upload_views.download, name="download"),
     path("settings/installation/", installation, name="installation"),
     path("settings/changes/", views.change_log, name="change-log"),
+    path("settings/changes.csv", views.change_log_csv, name="change-log-csv"),
+    path("settings/tokens/", views.all_tokens, name="token-list"),
+    path("settings/tokens/<id:pk>/revoke/", views.revoke_any_token, name="token-revoke"),
     *teams.urls("settings/teams"),
     *users.urls("settings/users"),
     *channels.urls("settings/channels"),

@@ -12,14 +12,19 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from core.audit_filter import AuditFilter
+from core.exports import csv_response
 from core.forms import TokenForm
-from core.models import ChangeRecord, Role, User
-from core.services import changes
-from core.services.tokens import token_create
-from core.tables import ChangeTable, NotificationTable
+from core.models import ApiToken, Role, User
+from core.services.passwords import password_set
+from core.services.tokens import token_create, token_revoke
+from core.sign_in.passwords import PASSWORD_HINT
+from core.tables import ChangeTable, NotificationTable, TokenTable
 from core.web.access import SignedIn, button, needs
-from core.web.pages import list_page, posted
+from core.web.pages import list_page, posted, searched
+from core.web.proxy import client_address
 
+AUDIT_SEARCH = ["label", "object_type", "action", "user__username", "address"]
 DEMO_USERS = {
     "lead": ("Team lead", "Submit a job and see when and where it runs"),
     "planner": ("Capacity planner", "Work with the daily plan, fail a rack, ask what if"),
@@ -38,6 +43,7 @@ class SignIn(LoginView):
         return super().get_context_data(
             **context,
             demo_users=DEMO_USERS if _offers_demo(self.request) else {},
+            provider=settings.OIDC_NAME if settings.OIDC_ISSUER else "",
             no_admin=not User.objects.filter(role=Role.ADMIN, is_active=True).exists(),
         )
 
@@ -56,22 +62,43 @@ def demo_sign_in(request: HttpRequest, username: str) -> HttpResponse:
 def account(request: SignedIn) -> HttpResponse:
     form, secret = TokenForm(posted(request)), ""
     if form.is_valid():
-        form, secret = TokenForm(), token_create(request.user, name=form.cleaned_data["name"])
+        name, expires_at = form.cleaned_data["name"], form.expires_at(timezone.now())
+        form, secret = TokenForm(), token_create(request.user, name=name, expires_at=expires_at)
     return render(request, "core/account.html", {"form": form, "secret": secret})
 
 
 @button(Role.LEAD)
 def revoke_token(request: SignedIn, pk: int) -> str:
     token = get_object_or_404(request.user.tokens, pk=pk)
-    changes.delete(token, by=request.user)
+    token_revoke(token, by=request.user)
     return f"The token {token} no longer works."
+
+
+@needs(Role.ADMIN)
+def all_tokens(request: SignedIn) -> HttpResponse:
+    return list_page(
+        request,
+        ApiToken.objects.select_related("user"),
+        TokenTable,
+        search=["name", "user__username"],
+        title="Tokens",
+        about="Everyone's tokens. Each user makes their own, on their account page.",
+    )
+
+
+@button(Role.ADMIN)
+def revoke_any_token(request: SignedIn, pk: int) -> str:
+    token_revoke(token := get_object_or_404(ApiToken, pk=pk), by=request.user)
+    return f"The token {token} of {token.user} no longer works."
 
 
 def change_password(request: SignedIn) -> HttpResponse:
     form = PasswordChangeForm(request.user, posted(request))
-    form.fields["new_password1"].help_text = "At least 8 characters, and not a common one."
+    form.fields["new_password1"].help_text = PASSWORD_HINT
     if form.is_valid():
-        update_session_auth_hash(request, form.save())
+        password, address = form.cleaned_data["new_password1"], client_address(request)
+        password_set(request.user, password, action="password changed", address=address)
+        update_session_auth_hash(request, request.user)
         messages.success(request, "Your password is changed.")
         return redirect("account")
     return render(request, "core/form.html", {"form": form, "title": "Change password"})
@@ -97,11 +124,35 @@ def mark_read(request: SignedIn) -> str:
 
 @needs(Role.ADMIN)
 def change_log(request: SignedIn) -> HttpResponse:
+    form = AuditFilter(request.GET)
     return list_page(
         request,
-        ChangeRecord.objects.select_related("user"),
+        form.records(),
         ChangeTable,
-        search=["label", "object_type", "action", "user__username"],
-        title="Change log",
-        about="Who changed what, through pages, the API or commands.",
+        search=AUDIT_SEARCH,
+        template="core/audit_log.html",
+        filter=form,
+        title="Audit log",
+        about="Who changed what, through pages, the API or commands, and who signed in.",
+    )
+
+
+@needs(Role.ADMIN)
+def change_log_csv(request: SignedIn) -> HttpResponse:
+    records = searched(AuditFilter(request.GET).records(), request, AUDIT_SEARCH)
+    rows = (
+        [
+            row.at,
+            str(row.user or ""),
+            row.address,
+            row.action,
+            row.object_type,
+            row.object_id,
+            row.label,
+            row.summary,
+        ]
+        for row in records.iterator()
+    )
+    return csv_response(
+        "audit-log.csv", ["at", "who", "address", "action", "type", "id", "name", "changes"], rows
     )

@@ -24,6 +24,18 @@ def demo_folder() -> Path:
     return folder if usable else folder / "demo"
 
 
+def is_demo(folder: Path) -> bool:
+    """Whether the database in use is one that the demo made. Anyone can set a variable or touch a file."""
+    if os.environ.get("DATABASE_URL") or not (folder / DEMO_MARKER).exists():
+        return False
+    try:
+        address = f"{(folder / DATABASE_FILE).absolute().as_uri()}?mode=rw"
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            return database.execute("SELECT 1 FROM core_installation WHERE is_demo").fetchone() is not None
+    except sqlite3.Error:
+        return False
+
+
 def _holds_data(folder: Path) -> bool:
     if not (folder / DATABASE_FILE).exists():
         return False

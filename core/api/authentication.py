@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.throttling import SimpleRateThrottle
 
 from core.models import ApiToken, User
-from core.services.tokens import token_use
+from core.services.tokens import token_find, token_use
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -17,6 +17,8 @@ class BearerAuthentication(BaseAuthentication):
         if scheme.lower() != "bearer":
             return None
         token = token_use(secret.strip(), scope=ApiToken.Scope.API, now=timezone.now())
+        if token is None and token_find(secret.strip(), scope=ApiToken.Scope.API):
+            raise AuthenticationFailed("This token has expired. Make a new one.", code="token_expired")
         if token is None:
             raise AuthenticationFailed("This token is unknown or revoked.")
         return token.user, token

@@ -3,15 +3,16 @@ from typing import Any
 from django.contrib.auth.password_validation import validate_password
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
+from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.base import KeptRecords, ReadOnlyRecords, Records, RecordSerializer, SingletonView
 from core.api.policies import user_of
-from core.models import Channel, Installation, Notification, Role, Team, User
+from core.models import ApiToken, ChangeRecord, Channel, Installation, Notification, Role, Team, User
 from core.services import changes
+from core.services.tokens import token_revoke
 
 
 class TeamSerializer(RecordSerializer[Team]):
@@ -73,6 +74,61 @@ class UserViewSet(KeptRecords[User]):
     @action(detail=False, read_role=Role.LEAD)
     def me(self, request: Request) -> Response:
         return Response(self.get_serializer(self.user).data)
+
+
+class TokenSerializer(RecordSerializer[ApiToken]):
+    user = serializers.CharField(source="user.username", read_only=True)
+
+    class Meta:
+        model = ApiToken
+        fields = ["id", "user", "name", "scope", "created_at", "last_used_at", "expires_at"]
+
+
+class TokenViewSet(mixins.DestroyModelMixin, ReadOnlyRecords[ApiToken]):
+    """Your tokens, and for an admin everyone's. None is made here, so none can outlive its own end."""
+
+    queryset = ApiToken.objects.none()
+    serializer_class = TokenSerializer
+    search_fields = ["name", "user__username"]
+    read_role = write_role = Role.LEAD
+
+    def get_queryset(self) -> QuerySet[ApiToken]:
+        return (ApiToken.objects if self.user.is_admin else self.user.tokens).select_related("user")
+
+    def perform_destroy(self, instance: ApiToken) -> None:
+        token_revoke(instance, by=self.user)
+
+
+class ChangeSerializer(RecordSerializer[ChangeRecord]):
+    user = serializers.CharField(source="user.username", read_only=True, allow_null=True)
+
+    class Meta:
+        model = ChangeRecord
+        fields = [
+            "id",
+            "at",
+            "user",
+            "address",
+            "action",
+            "object_type",
+            "object_id",
+            "label",
+            "before",
+            "after",
+        ]
+
+
+class ChangeViewSet(ReadOnlyRecords[ChangeRecord]):
+    """The audit log, newest first."""
+
+    queryset = ChangeRecord.objects.select_related("user")
+    serializer_class = ChangeSerializer
+    filterset_fields = {
+        **{name: ["exact"] for name in ("user__username", "action", "object_type")},
+        "at": ["gte", "lt"],
+    }
+    search_fields = ["label"]
+    read_role = write_role = Role.ADMIN
 
 
 class ChannelSerializer(RecordSerializer[Channel]):

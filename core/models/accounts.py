@@ -1,9 +1,11 @@
+from datetime import datetime
 from functools import cached_property
 from typing import Any, ClassVar
 
 from django.contrib.auth.models import AbstractUser, UserManager
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.utils import timezone
 
 from core.money import ExactDecimalField
 from core.validators import Between
@@ -70,11 +72,19 @@ class User(AbstractUser):
     teams = models.ManyToManyField(
         Team, related_name="leads", blank=True, help_text="A team lead sees and manages these teams' jobs."
     )
+    oidc_identity = models.TextField(
+        blank=True, default="", editable=False, help_text="The provider's issuer and subject."
+    )
 
     objects: ClassVar[Users] = Users()
 
     class Meta:
         ordering = ["username"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["oidc_identity"], condition=~models.Q(oidc_identity=""), name="one_user_per_identity"
+            )
+        ]
 
     def clean(self) -> None:
         super().clean()
@@ -115,6 +125,7 @@ class ApiToken(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
     last_used_at = models.DateTimeField(null=True, blank=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         ordering = ["-pk"]
@@ -122,3 +133,6 @@ class ApiToken(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def is_expired(self, now: datetime | None = None) -> bool:
+        return self.expires_at is not None and self.expires_at <= (now or timezone.now())

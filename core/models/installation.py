@@ -47,6 +47,8 @@ class Installation(Singleton):
         validators=[currency_code],
         help_text="Of all plans. It is fixed once something has been rented.",
     )
+    # Set only when the demo fills an empty database. Signing in without a password depends on it.
+    is_demo = models.BooleanField(default=False, editable=False)
 
     @property
     def zone(self) -> ZoneInfo:
@@ -64,9 +66,26 @@ class ChangeRecord(models.Model):
     label = models.CharField(max_length=250)
     before = models.JSONField(encoder=DjangoJSONEncoder, default=dict)
     after = models.JSONField(encoder=DjangoJSONEncoder, default=dict)
+    address = models.CharField(max_length=45, blank=True, default="", help_text="The caller's, for sign-ins.")
 
     class Meta:
         ordering = ["-pk"]
+        indexes = [models.Index(fields=["action", "at"]), models.Index(fields=["object_type"])]
 
     def __str__(self) -> str:
         return f"{self.action} {self.object_type} {self.label}"
+
+    @property
+    def summary(self) -> str:
+        """`gpus: 8 → 16` for a change, and the values that are set for anything else."""
+        parts = []
+        for name, value in (self.before | self.after).items():
+            if name in self.before and name in self.after:
+                parts.append(f"{name}: {_shown(self.before[name])} → {_shown(value)}")
+            elif value not in (None, "", [], {}):
+                parts.append(f"{name}: {value}")
+        return "; ".join(parts)
+
+
+def _shown(value: object) -> object:
+    return "–" if value in (None, "", []) else value

@@ -81,6 +81,26 @@ def log(
     )
 
 
+def log_deed(action: str, object_type: str, label: str, *, by: User | None) -> None:
+    """For what changes no one record."""
+    ChangeRecord.objects.create(user=by, action=action, object_type=object_type, object_id=0, label=label)
+
+
+def log_access(
+    action: str, user: User | None, *, by: User | None, address: str = "", after: dict[str, Any] | None = None
+) -> None:
+    """About signing in as `user`. An unknown name is not kept: it may be a password in the wrong field."""
+    ChangeRecord.objects.create(
+        user=by,
+        action=action,
+        object_type="user",
+        object_id=user.pk if user else 0,
+        label=str(user or "(unknown)"),
+        address=address,
+        after=after or {},
+    )
+
+
 def values_of(instance: Model) -> dict[str, Any]:
     values = model_to_dict(instance, exclude=["id", "last_login", "groups", "user_permissions"])
     for field in instance._meta.many_to_many:
@@ -102,7 +122,7 @@ def free_slug(words: str, taken: set[str]) -> str:
 
 
 def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: "(hidden)" if name in SECRET_FIELDS else value for name, value in values.items()}
+    return {name: "(hidden)" if name in SECRET_FIELDS and value else value for name, value in values.items()}
 
 
 def _in_use(instance: Model, users: Iterable[Model]) -> str:

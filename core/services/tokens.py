@@ -9,21 +9,40 @@ from core.services.changes import log
 
 
 @transaction.atomic
-def token_create(user: User, *, name: str, scope: str = ApiToken.Scope.API) -> str:
+def token_create(
+    user: User,
+    *,
+    name: str,
+    scope: str = ApiToken.Scope.API,
+    expires_at: datetime | None = None,
+    by_owner: bool = True,
+) -> str:
     """Return the new secret. Only its digest is stored."""
     secret = f"gpt_{secrets.token_urlsafe(32)}"
-    log(
-        ApiToken.objects.create(user=user, name=name, scope=scope, digest=digest_of(secret)), "added", by=user
-    )
+    token = user.tokens.create(name=name, scope=scope, digest=digest_of(secret), expires_at=expires_at)
+    log(token, "added", by=user if by_owner else None, after={"of": str(user), "expires_at": expires_at})
     return secret
 
 
+@transaction.atomic
+def token_revoke(token: ApiToken, *, by: User | None) -> None:
+    log(token, "revoked", by=by, before={"of": str(token.user)})
+    token.delete()
+
+
+def token_find(secret: str, *, scope: str) -> ApiToken | None:
+    """It may have expired."""
+    tokens = ApiToken.objects.filter(digest=digest_of(secret), scope=scope, user__is_active=True)
+    return tokens.select_related("user").first()
+
+
 def token_use(secret: str, *, scope: str, now: datetime) -> ApiToken | None:
-    tokens = ApiToken.objects.filter(digest=digest_of(secret), scope=scope)
-    token = tokens.filter(user__is_active=True).select_related("user").first()
+    token = token_find(secret, scope=scope)
+    if token is None or token.is_expired(now):
+        return None
     # Noting every use would turn each read into a write.
-    if token and (token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5)):
-        tokens.update(last_used_at=now)
+    if token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5):
+        ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 
 

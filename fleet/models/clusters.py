@@ -2,14 +2,17 @@ import ssl
 from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
-from django.core.validators import RegexValidator, URLValidator
+from django.core.validators import MaxLengthValidator, RegexValidator, URLValidator
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
 from core.models import Team
+from core.sealing import SealedField
 from core.validators import Between
 from fleet.models.hardware import GpuType, Site
+
+OTHER_KEY = "The token was stored under another secret key. Bring that key back, or enter the token again."
 
 
 class Cluster(models.Model):
@@ -59,10 +62,10 @@ class Cluster(models.Model):
         validators=[URLValidator(["https"])],
         help_text="Such as https://10.0.0.1:6443.",
     )
-    token = models.CharField(
+    token = SealedField(
         max_length=8000,
         blank=True,
-        validators=[RegexValidator(r"\A[!-~]+\Z", "A token has no spaces.")],
+        validators=[RegexValidator(r"\A[!-~]+\Z", "A token has no spaces."), MaxLengthValidator(8000)],
         help_text="Of an account that can only list. It is never shown again.",
     )
     authority = models.TextField(

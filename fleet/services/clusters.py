@@ -12,12 +12,14 @@ from django.utils import timezone
 
 from core.intake.report import Report
 from core.models import User
+from core.sealing import is_sealed
 from core.services import changes
 from core.services.tokens import digest_of
 from core.text import listing
 from fleet.backends.views import BackendError, SeenNode
 from fleet.importers.names import GpuNames
 from fleet.models import Cluster, GpuType, Node, Outage, Pool, Purchase, SharedNodes
+from fleet.models.clusters import OTHER_KEY
 from fleet.models.hardware import MAX_RACK_GPUS
 from fleet.selectors import active_pools, active_racks
 from fleet.services import hardware
@@ -31,6 +33,8 @@ def cluster_save(cluster: Cluster, *, by: User | None, now: datetime | None = No
     if stored and stored.token and not cluster.token:
         if stored.address != cluster.address:
             raise ValidationError({"token": "Give the token again for the new address."})
+        if is_sealed(stored.token):
+            raise ValidationError({"token": OTHER_KEY})
         cluster.token = stored.token
     return changes.save(cluster, by=by, now=now)
 

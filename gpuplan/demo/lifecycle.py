@@ -6,10 +6,11 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.core.management import CommandError
-from django.db import connection
+from django.db import connection, transaction
 
-from core.models import User
+from core.models import Installation, User
 from core.models.installation import machine_time_zone
+from fleet.models import Site
 from gpuplan import home
 from gpuplan.database import require_current
 from gpuplan.demo.efficiency import add_measured_use
@@ -22,19 +23,32 @@ def prepare_demo(*, now: datetime) -> None:
     marker, zone = settings.DATA_FOLDER / home.DEMO_MARKER, machine_time_zone()
     today = now.astimezone(ZoneInfo(zone)).date().isoformat()
     require_current()
-    if not marker.exists() and User.objects.exists():
-        raise CommandError(f"{settings.DATA_FOLDER} holds real data, so the demo will not use it.")
-    if marker.exists() and marker.read_text() == today:
+    is_filled = User.objects.exists() or Site.objects.exists()
+    if is_filled and not (marker.exists() and Installation.objects.filter(is_demo=True).exists()):
+        marker.unlink(missing_ok=True)
+        raise CommandError(
+            f"{settings.DATA_FOLDER} holds real data, so the demo will not use it. "
+            "Set GPUPLAN_HOME to an empty folder."
+        )
+    if is_filled and marker.read_text() == today:
         return
     marker.write_text("being made")
-    if User.objects.exists():
+    if is_filled:
         _erase()
         require_current()
-    lay_out_reference_day(now=now, zone=zone)
+    with transaction.atomic():
+        lay_out_reference_day(now=now, zone=zone)
+        Installation.objects.update(is_demo=True)
     add_past_month(now=now)
     add_measured_use(now=now)
     add_teams_and_workflows(now=now)
     marker.write_text(today)
+
+
+def leave_demo() -> None:
+    """From here on the folder may hold real data, which a later demo must neither open nor erase."""
+    (settings.DATA_FOLDER / home.DEMO_MARKER).unlink(missing_ok=True)
+    Installation.objects.filter(is_demo=True).update(is_demo=False)
 
 
 def _erase() -> None:

@@ -8,12 +8,14 @@ from datetime import datetime
 
 from django.db import transaction
 
+from core.sealing import is_sealed
 from core.slots import instant, to_datetime
 from core.text import listing
 from fleet.backends.interface import mark_of
 from fleet.backends.kubernetes.client import fetch_view
 from fleet.backends.views import BackendError, Phase, SeenJob, View
 from fleet.models import Cluster, Node
+from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
 from planner.models import Job, LaunchRules, Run, Sighting
 from planner.planning.observations import (
@@ -51,7 +53,12 @@ def poll_clusters(clock: Callable[[], datetime]) -> None:
 
 
 def cluster_poll(cluster: Cluster, clock: Callable[[], datetime]) -> None:
-    cluster_sync(cluster, lambda: fetch_view(cluster.address, cluster.token, cluster.authority), clock)
+    def look() -> View:
+        if is_sealed(cluster.token):
+            raise BackendError(OTHER_KEY)
+        return fetch_view(cluster.address, cluster.token, cluster.authority)
+
+    cluster_sync(cluster, look, clock)
 
 
 def cluster_sync(cluster: Cluster, look: Callable[[], View], clock: Callable[[], datetime]) -> None:

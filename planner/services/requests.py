@@ -2,7 +2,10 @@
 
 from datetime import datetime, timedelta
 
+from django.db import transaction
+
 from core.models import User
+from core.services import changes
 from core.tasks import nudge
 from planner.models import ReplanRequest
 
@@ -22,6 +25,8 @@ def request_replan(
         nudge(replan)
 
 
+@transaction.atomic
 def replan_now(*, by: User | None, now: datetime) -> None:
     """The planner's button. No fact has changed, so jobs move only if the saving passes the threshold."""
+    changes.log_deed("asked", "plan", "A new plan", by=by)
     request_replan("A planner asked for a new plan", by=by, now=now, at_once=True, changes_facts=False)

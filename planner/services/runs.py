@@ -86,6 +86,8 @@ def job_report(
             timeline.jobs[job.pk].state,
         )
         if after != before:  # A script that reports progress every minute mostly changes nothing.
+            told = {"event": event, "percent": percent, "hours": hours, "at": at, "note": note}
+            changes.log(job, "reported", by=by, after=told)
             request_replan(f"A job was reported: {Report(event).label.lower()}", by=by, now=now, at_once=True)
     job.refresh_from_db()
 

@@ -17,7 +17,7 @@ from django.views.decorators.http import require_POST
 
 from core.models import ApiToken, Role
 from core.money import format_money
-from core.services.tokens import token_create, token_use
+from core.services.tokens import token_create, token_revoke, token_use
 from core.slots import SLOT, to_datetime
 from core.web.access import SignedIn, button
 from core.web.pages import PAGE_SIZE
@@ -64,7 +64,8 @@ def answer(request: SignedIn, key: str) -> str:
 @never_cache
 @transaction.atomic
 def new_feed(request: SignedIn) -> HttpResponse:
-    request.user.tokens.filter(scope=ApiToken.Scope.CALENDAR).delete()
+    for earlier in request.user.tokens.filter(scope=ApiToken.Scope.CALENDAR):
+        token_revoke(earlier, by=request.user)
     secret = token_create(request.user, name="Calendar feed", scope=ApiToken.Scope.CALENDAR)
     return render(
         request, "planner/feed.html", {"address": request.build_absolute_uri(reverse("feed", args=[secret]))}

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from core.errors import Conflict
 from core.models import Role
+from core.services import changes
 from core.slots import instant
 from core.web.access import SignedIn, button
 from core.web.pages import list_page
@@ -66,6 +67,7 @@ def replan(request: SignedIn) -> str:
 def stop_search(request: SignedIn) -> str:
     if not solves.solve_stop():
         raise Conflict("The search has ended already.", code="stale")
+    changes.log_deed("stopped", "plan", "The search", by=request.user)
     return "The search stops, and hands in the best plan that it has."
 
 
