@@ -76,7 +76,7 @@ function search(element, history) {
   // The first plans are far dearer, and would flatten the part that matters.
   const [, cost, bound] = history.at(-1);
   const spread = Math.max(cost - (bound ?? cost), cost * 0.01, 1);
-  plot(element, [series(1, "Cost", "kind-inference", "solid"), series(2, "Bound", "buy-own", "dash")], {
+  plot(element, [series(1, "Best plan so far", "kind-inference", "solid"), series(2, "Proven bound", "buy-own", "dash")], {
     height: 260,
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
@@ -102,7 +102,7 @@ function budgets(element, { budgets: rows, currency }) {
     height: 320,
     margin: { l: 90, r: 30, t: 26, b: 56 },
     xaxis: axis({ title: { text: `Rent today, ${currency}` }, tickformat: ",d" }),
-    yaxis: axis({ title: { text: "Work done today, A100 hours" }, tickformat: ",d" }),
+    yaxis: axis({ title: { text: "Work done today, A100 hours" }, tickformat: ",d", automargin: true }),
   });
 }
 

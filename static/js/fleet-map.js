@@ -10,7 +10,19 @@ function jobLink(run, map, day) {
   link.className = `kind-${run.kind}${run.url ? "" : " foreign"}`;
   link.href = `${map.dataset.schedule}?day=${day}&job=${run.job}#schedule`;
   link.title = link.ariaLabel = run.lines.join("\n");
+  link.tabIndex = -1;
   return link;
+}
+
+// A pool holds hundreds of jobs, so it is one tab stop, and the arrow keys move inside it.
+function moveInPool(event) {
+  const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+  const links = [...(event.target.closest(".racks")?.querySelectorAll("a") ?? [])];
+  const next = step && !event.altKey && links[links.indexOf(event.target) + step];
+  if (!next) return;
+  event.preventDefault();
+  [event.target.tabIndex, next.tabIndex] = [-1, 0];
+  next.focus();
 }
 
 function show(map, use, slot) {
@@ -20,7 +32,7 @@ function show(map, use, slot) {
   const runs = use.runs.filter(isOn);
   const down = new Set(use.outages.filter(isOn).map((outage) => outage.rack));
   const shares = Map.groupBy(runs.flatMap((run) => run.racks.map(([rack, gpus]) => ({ run, rack, gpus }))), (share) => share.rack);
-  map.querySelector("output").value = slot === nowSlot ? "Now" : use.axis.slots[slot];
+  map.querySelector("output").value = map.querySelector("input").ariaValueText = slot === nowSlot ? "Now" : use.axis.slots[slot];
 
   for (const site of map.querySelectorAll("[data-site]")) {
     const total = { busy: 0, size: 0 };
@@ -44,6 +56,7 @@ function show(map, use, slot) {
       pool.querySelector("[data-rented]")?.replaceChildren(
         ...here.map((run) => Object.assign(jobLink(run, map, use.day), { textContent: format(run.gpus) })),
       );
+      pool.querySelector(".racks a")?.setAttribute("tabindex", 0);
       describe(pool, count);
       describeNodes(pool, use.nodes[pool.dataset.pool], slot);
       total.busy += count.busy;
@@ -77,6 +90,7 @@ export function drawFleetMap() {
   const slider = map.querySelector("input[type=range]");
   slider.max = use.axis.slots.length - 2;
   slider.value = chosenSlot ?? Math.floor((use.axis.now ?? 12) * 4);
+  map.addEventListener("keydown", moveInPool);
   slider.addEventListener("input", () => show(map, use, (chosenSlot = slider.valueAsNumber)));
   show(map, use, slider.valueAsNumber);
 }

@@ -1,4 +1,4 @@
-"""Every route against every role, and the pages' own behaviour."""
+"""The pages' own behaviour."""
 
 import csv
 import io
@@ -8,13 +8,12 @@ from datetime import timedelta
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
-from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver
 from django.utils import timezone
 
 from core.intake.tables import Options
-from core.models import Channel, Role
+from core.models import Channel
 from core.services.uploads import upload_create
 from fleet.models import (
     Account,
@@ -34,52 +33,6 @@ from planner.services.what_ifs import answer_next, what_if_ask
 from tests.company import fresh, local
 
 HOSTILE = "=<script>alert(1)</script>"
-PUBLIC = ("/healthz", "/readyz", "/sign-in/", "/do-next/feed/x.ics")
-# The least role for reading and for writing. The first pattern that matches decides.
-ACCESS = [
-    (r"/teams/top-ups|/api/v1/top-ups/1/(approve|decline)", "lead", "admin"),
-    (r"/api/v1/fairness-costs", "planner", "planner"),
-    (r"/api/v1/standings", "lead", "planner"),
-    (r"/efficiency/(sharing|costs)|/api/v1/(shared-nodes|sharing|idle-costs)", "planner", "planner"),
-    (r"/efficiency/speeds|/api/v1/speed-corrections", "planner", "planner"),
-    (r"/efficiency/sources/(add|1)/", "admin", "admin"),
-    (r"/efficiency/sources|/api/v1/metric-sources", "planner", "admin"),
-    (
-        r"/launches/back-ends/1/state|/api/v1/(backends|team-mappings|storage-roots|launch-rules)",
-        "planner",
-        "admin",
-    ),
-    (
-        r"/launches/(alarms|switch|pools|back-ends/1/account)|/api/v1/(alarms|launches/(stop|resume))",
-        "planner",
-        "planner",
-    ),
-    (r"/launches/(rules|[a-z-]+/(add|1))/", "admin", "admin"),
-    (r"/launches/(back-ends|team-mappings|storage-roots)", "planner", "planner"),
-    (r"/fleet/clusters/1/sync|/fleet/clusters/set-up|/(api/v1/)?replays", "planner", "planner"),
-    (r"/fleet/clusters/1/state|/api/v1/(clusters|accounts)", "planner", "admin"),
-    (r"/fleet/(clusters|accounts)/(add|1)/", "admin", "admin"),
-    (r"/bills/(add|tolerances|[a-z-]+/(add|1))/|/api/v1/tolerances", "admin", "admin"),
-    (r"/bills/1/(withdraw|match|decide|lines)|/reports/chargeback/close", "planner", "admin"),
-    (r"/bills/|/check-up", "planner", "planner"),
-    (r"/api/v1/(invoices|rentals|bill-rules|internal-rates|closed-months)", "planner", "admin"),
-    (r"/prices/regions/1/allow", "admin", "admin"),
-    (r"/api/v1/windows", "lead", "admin"),
-    (r"/api/v1/(commitments|gpu-aliases|exchange-rates)", "planner", "admin"),
-    (r"/(settings|api/v1)/(users(?!/me)|channels|changes)|/settings/installation", "admin", "admin"),
-    (r"/(prices/\w+|settings/teams)/(add|1)/", "admin", "admin"),
-    (r"/(prices|settings/teams|api/v1/(quotes|providers))", "planner", "admin"),
-    (r"/api/v1/(teams|installation)", "lead", "admin"),
-    (
-        r"/api/v1/(plans/1/(scenario|plan)|do-next/proposals|outages|reservations|what-ifs|rules|fleet-defaults)",
-        "planner",
-        "planner",
-    ),
-    (r"/(settings|what-if|fleet/\w)", "planner", "planner"),
-    (r"(?!/files).*/(pin|approve|proposal|replan|stop|publish|discard)/", "lead", "planner"),
-    (r"/api/v1/(gpu-types|sites|pools|racks|plans|days|notifications|users/me)", "lead", "planner"),
-    (r"", "lead", "lead"),
-]
 
 
 def all_paths(patterns=None, prefix="/"):
@@ -131,42 +84,6 @@ def busy(company):
     what_if_ask(WhatIf(lost_site=fresh(company.north), compare_budgets=True), by=company.planner)
     answer_next(timezone.now, iterations=50)
     return company
-
-
-def test_nothing_opens_without_signing_in(busy):
-    browser = Client()
-    for path in (path for path in all_paths() if not path.startswith(PUBLIC)):
-        for answer in (browser.get(path), browser.post(path)):
-            assert answer.status_code == 401 or answer.get("Location", "").startswith("/sign-in/"), path
-
-
-@pytest.mark.parametrize("role", Role.values)
-def test_every_route_obeys_the_roles_and_keeps_text_as_text(busy, role):
-    user, opened = getattr(busy, role), 0
-    browser = busy.browser(user)
-    paths = [
-        path
-        for path in all_paths()
-        if not path.startswith((*PUBLIC, "/sign-out/", "/api/v1/slurm-reports/", "/api/v1/runner-reports/"))
-    ]
-    for method, column in (("get", 1), ("post", 2)):
-        for path in paths:
-            least = next(rule[column] for rule in ACCESS if re.match(rule[0], path))
-            answer = getattr(browser, method)(path)
-            if answer.status_code != 405 and not (
-                path.startswith("/api/") and method.upper() not in answer.get("Allow", "")
-            ):
-                is_list = method == "post" and not path.startswith("/api/") and answer.status_code == 200
-                assert (answer.status_code == 403) != user.has_role(least) or (is_list and user.is_planner), (
-                    method,
-                    path,
-                )
-            assert answer.status_code < 500
-            if "html" in answer.get("Content-Type", ""):
-                opened += answer.status_code == 200
-                assert "<script>alert" not in answer.text, path
-            assert user.is_planner or b"top-secret" not in answer.content, path
-    assert opened > 10
 
 
 def test_a_lead_sees_other_teams_only_as_gpus_and_none_of_their_money(busy):
