@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
 
 from core.models import Installation, Role, User
+from planner.models import Job
 from planner.selectors.plans import planning_status
 
 
@@ -152,11 +153,13 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     if not isinstance(user, User):
         return {"is_demo": settings.DEMO}
     # Lazy, as tables render their cells with the request too.
+    planning: Any = SimpleLazyObject(lambda: planning_status(timezone.now()))
     return {
         "is_demo": settings.DEMO,
         "menu": SimpleLazyObject(lambda: _menu(user, request.path)),
         "currency": SimpleLazyObject(lambda: Installation.load().currency),
-        "planning": SimpleLazyObject(lambda: planning_status(timezone.now())),
+        "planning": planning,
+        "is_being_set_up": SimpleLazyObject(lambda: not (planning.plan or Job.objects.exists())),
         "count_unread": lambda: user.notifications.filter(read_at=None).count(),
     }
 

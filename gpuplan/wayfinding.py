@@ -9,7 +9,7 @@ from core.web.access import SignedIn
 from core.web.pages import searched
 from fleet.selectors import active_racks
 from gpuplan.navigation import menu_pages
-from planner.models import Job, Plan
+from planner.models import Job
 from planner.selectors.jobs import visible_jobs
 
 FIRST_PAGES: dict[str, str] = {Role.LEAD: "upcoming", Role.PLANNER: "daily-plan", Role.ADMIN: "check-up"}
@@ -17,9 +17,8 @@ MOST_FOUND = 10
 
 
 def start(request: SignedIn) -> HttpResponse:
-    """Until there is a plan, the daily plan's page shows the first steps."""
-    is_set_up = Plan.objects.exists() and Job.objects.exists()
-    return redirect(FIRST_PAGES[request.user.role] if is_set_up else "daily-plan")
+    """Until there is a job, the daily plan's page shows the first steps."""
+    return redirect(FIRST_PAGES[request.user.role] if Job.objects.exists() else "daily-plan")
 
 
 def search(request: SignedIn) -> HttpResponse:
