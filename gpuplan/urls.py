@@ -58,6 +58,8 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "uploads": UploadViewSet,
     "teams": core_api.TeamViewSet,
     "users": core_api.UserViewSet,
+    "tokens": core_api.TokenViewSet,
+    "changes": core_api.ChangeViewSet,
     "channels": core_api.ChannelViewSet,
     "notifications": core_api.NotificationViewSet,
 }
@@ -90,6 +92,7 @@ urlpatterns = [
         name="api-reference",
     ),
     path("bills/demo/", views.demo_bill, name="demo-bill"),
+    path("", include("gpuplan.wayfinding")),
     path("", include("billing.urls")),
     path("", include(sharing)),
     path("", include(teams)),

@@ -15,6 +15,7 @@ os.environ |= {
     **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"), os.devnull),
     **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "testing"),
     **dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost"),
+    "GPUPLAN_TIME_ZONE": "UTC",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 

@@ -87,7 +87,8 @@ def _send(delivery: Delivery) -> str:
     """Return the error, or nothing when the message has left."""
     if delivery.channel is None:
         try:
-            send_mail(delivery.title, delivery.body, None, [delivery.email])
+            # Readers would decode a name that looks like an encoded word.
+            send_mail(delivery.title.replace("=?", "= ?"), delivery.body, None, [delivery.email])
         except OSError as error:
             return str(error)
         return ""

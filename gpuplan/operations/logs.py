@@ -1,6 +1,7 @@
-"""What every log record is told about the request or task that it came from."""
+"""Saying which request, task or process a log record or a query came from."""
 
 import logging
+import os
 from contextvars import ContextVar
 
 from celery import current_task
@@ -10,8 +11,14 @@ request_id = ContextVar("request_id", default="")
 
 def add_origin(record: logging.LogRecord) -> bool:
     # Django reports a failed response after the middleware has returned, but passes the request.
-    if known := request_id.get() or getattr(getattr(record, "request", None), "id", ""):
+    request = vars(record).pop("request", None)  # Its query may hold a secret.
+    if known := request_id.get() or getattr(request, "id", ""):
         record.request_id = known
     if current_task:
         record.task = current_task.name
     return True
+
+
+def name_connections(part: str) -> None:
+    """PostgreSQL shows the name beside the process's queries and locks."""
+    os.environ.setdefault("PGAPPNAME", f"gpuplan {part} {os.getpid()}")

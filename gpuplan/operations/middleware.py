@@ -18,7 +18,13 @@ def probes(handler: Handler) -> Handler:
     """They are asked by address and without TLS, so they come before the checks of host and scheme."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        return PROBES.get(request.path, handler)(request)
+        if request.path not in PROBES:
+            return handler(request)
+        response = PROBES[request.path](request)
+        vars(response)["_has_been_logged"] = (
+            True  # "Not ready" is an answer, which Django would log as an error.
+        )
+        return response
 
     return middleware
 

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from core.leases import start_beating
 from gpuplan.models import Part
+from gpuplan.operations.logs import name_connections
 from gpuplan.operations.processes import process_gone, process_seen
 
 
@@ -19,8 +20,7 @@ class Presence:
 
     def begin(self, names: list[str]) -> None:
         self.parts = [name for name in names if name in Part.values]
-        # PostgreSQL shows it beside the process's queries and locks.
-        os.environ.setdefault("PGAPPNAME", f"gpuplan {','.join(self.parts)} {os.getpid()}")
+        name_connections(",".join(self.parts))
         self.stop = start_beating(self._beat)
         self._beat_now()
 

@@ -1,8 +1,11 @@
 """The environment and the folders, on which the other settings build."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import environ
+from tzlocal import get_localzone_name
 
 from gpuplan import home
 
@@ -14,4 +17,8 @@ ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 DATA_FOLDER = home.data_folder()
 home.create(DATA_FOLDER)
-DEMO = env.bool("GPUPLAN_DEMO", default=False) and (DATA_FOLDER / home.DEMO_MARKER).exists()
+DEMO = env.bool("GPUPLAN_DEMO", default=False) and home.is_demo(DATA_FOLDER)
+
+# Django is about to set TZ to UTC, also for child processes. A new installation starts in the machine's zone.
+with suppress(LookupError, ValueError):
+    os.environ.setdefault("GPUPLAN_TIME_ZONE", get_localzone_name() or "UTC")

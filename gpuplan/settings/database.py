@@ -11,7 +11,9 @@ def database_settings(url: str) -> dict[str, Any]:
     if database["ENGINE"].endswith("sqlite3"):
         options = {"init_command": "PRAGMA journal_mode=WAL", "transaction_mode": "IMMEDIATE", "timeout": 30}
         return {"NAME": DATA_FOLDER / home.DATABASE_FILE, **database, "OPTIONS": options}
-    database["OPTIONS"] = {"connect_timeout": 5, **database.get("OPTIONS", {})}
+    # A server that has gone without a word is given up within half a minute.
+    patience = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+    database["OPTIONS"] = {**patience, **database.get("OPTIONS", {})}
     return {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True, **database}
 
 

@@ -39,7 +39,7 @@ CELERY_TASK_ROUTES = {
 }
 # Every request for work is a row, so these ticks also make up for lost messages and killed workers.
 CELERY_BEAT_SCHEDULE = {
-    task: {"task": task, "schedule": seconds, "options": {"expires": 2 * seconds}}
+    task: {"task": task, "schedule": seconds, "options": {"expires": max(30, 2 * seconds)}}
     for task, seconds in {
         "planner.tasks.replan": 2,
         "planner.tasks.follow_clock": 5,

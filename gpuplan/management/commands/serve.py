@@ -14,9 +14,9 @@ from django.db import Error, close_old_connections, connection
 from django.utils import timezone
 
 from core.models import Role, User
-from gpuplan import home, parts
+from gpuplan import parts
 from gpuplan.database import require_current
-from gpuplan.demo.lifecycle import prepare_demo
+from gpuplan.demo.lifecycle import leave_demo, prepare_demo
 from gpuplan.models import Part
 from gpuplan.operations.processes import process_gone, process_seen
 from gpuplan.supervisor import Child, ChildFailed, supervise
@@ -90,8 +90,7 @@ def _prepare_database(*, demo: bool, is_alone: bool) -> None:
         prepare_demo(now=timezone.now())
     else:
         require_current()
-        # From here on the folder may hold real data, which a later demo must not erase.
-        (settings.DATA_FOLDER / home.DEMO_MARKER).unlink(missing_ok=True)
+        leave_demo()
     if is_alone:
         solves.forget_solver()
 
