@@ -30,6 +30,14 @@ export function setUpForms() {
 document.addEventListener("keydown", () => (usesKeys = true));
 document.addEventListener("pointerdown", () => (usesKeys = false));
 
+// An error is about what was sent, not about what is being typed in its place.
+document.addEventListener("input", ({ target }) => {
+  if (!target.matches(".is-invalid")) return;
+  target.classList.remove("is-invalid");
+  target.removeAttribute("aria-invalid");
+  document.getElementById(`${target.id}_error`)?.remove();
+});
+
 document.addEventListener("change", ({ target }) => {
   if (target.form?.dataset.switch) showChosenFields(target.form);
   if (target.form && "submitOnChange" in target.form.dataset) {
