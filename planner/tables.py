@@ -37,7 +37,7 @@ class JobTable(MoneyTable):
     planned_start = Moment("Start")
     planned_finish = Moment("Finish")
     deadline = Moment()
-    planned_pool = tables.Column("Place", empty_values=())
+    planned_pool = tables.Column("Place", empty_values=(), order_by="planned_pool_id")
     planned_cost = Money("Cost")
 
     def render_planned_pool(self, record: Job) -> str:
@@ -47,13 +47,13 @@ class JobTable(MoneyTable):
 class RunTable(MoneyTable):
     pick = cell("run_pick", verbose_name="", orderable=False)
     job = tables.Column(linkify=True, order_by="job__name")
-    pool = tables.Column()
+    pool = tables.Column(order_by="pool_id")
     num_gpus = Number("GPUs")
     placed = tables.Column("Nodes", orderable=False, empty_values=())
     starts_at = Moment("Start")
     ends_at = Moment("End")
     state = tables.Column()
-    trust = cell("trust", verbose_name="Known as")
+    trust = cell("trust", verbose_name="Known as", order_by=("trust", "starts_at"))
     cost = Money()
 
     @cached_property

@@ -1,5 +1,6 @@
 """The list, add, edit and delete pages that plain records share."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +15,17 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.template import Context
 from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
+from django_tables2.rows import BoundRows
 
 from core.errors import Conflict
 from core.models import Role, Singleton
+from core.paging import KeyedPaginator
 from core.services import changes
 from core.web.access import SignedIn, View, button, needs
 from core.web.forms import RecordForm, show_refusal
 
 PAGE_SIZE = 50
+MAX_PAGE_SIZE = 1000
 
 
 def list_page(
@@ -36,16 +40,41 @@ def list_page(
 ) -> HttpResponse:
     table = table_class(searched(rows, request, search), exclude=hide)
     table.context = Context(context)  # For the templates of its cells.
-    tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
+    sort_and_page(table, request)
     filtered = any(value for name, value in request.GET.items() if name not in ("sort", "page"))
     return render(request, template, {"table": table, "filtered": filtered, **context})
+
+
+def sort_and_page(table: tables.Table, request: HttpRequest) -> None:
+    def paginator(rows: BoundRows, per_page: int) -> KeyedPaginator:
+        size = min(max(1, per_page), MAX_PAGE_SIZE)
+        return KeyedPaginator(rows.data.data, size, wrap=lambda keyed: BoundRows(keyed, table))
+
+    tables.RequestConfig(request, {"per_page": PAGE_SIZE, "paginator_class": paginator}).configure(table)
 
 
 def searched(rows: QuerySet[Any], request: HttpRequest, fields: Sequence[str]) -> QuerySet[Any]:
     """The rows in which each word of the search occurs in one of the fields."""
     for word in request.GET.get("q", "").split()[:10]:
-        rows = rows.filter(Q(*((f"{field}__icontains", word) for field in fields), _connector=Q.OR))
+        rows = rows.filter(_occurs(word, rows.model, fields))
     return rows
+
+
+def _occurs(word: str, model: Any, fields: Sequence[str]) -> Q:
+    """A related table is searched once, where a join would search it again for each row."""
+    own, related = [], defaultdict(list)
+    choices = {field.name: dict(field.flatchoices) for field in model._meta.concrete_fields}
+    for name, _, rest in (field.partition("__") for field in fields):
+        if rest:
+            related[name].append(rest)
+        elif values := choices.get(name):  # Comparing each row's text is far slower.
+            own.append(Q((f"{name}__in", [value for value in values if word.lower() in value.lower()])))
+        else:
+            own.append(Q((f"{name}__icontains", word)))
+    for name, theirs in related.items():
+        other = model._meta.get_field(name).related_model
+        own.append(Q((f"{name}__in", other._base_manager.filter(_occurs(word, other, theirs)))))
+    return Q(*own, _connector=Q.OR)
 
 
 def submitted(form: BaseForm, act: Callable[[], object]) -> bool:

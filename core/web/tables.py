@@ -1,5 +1,6 @@
 """Columns that every list shares."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +10,7 @@ from django.db.models.functions import Cast
 from django.utils import timezone
 
 from core import text
+from core.web.cells import rendered_rows
 
 RIGHT = {"th": {"class": "text-end"}, "td": {"class": "text-end"}}
 
@@ -16,6 +18,9 @@ RIGHT = {"th": {"class": "text-end"}, "td": {"class": "text-end"}}
 class Table(tables.Table):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, default="–", **options)
+
+    def body(self) -> Iterator[str]:
+        return rendered_rows(self)
 
 
 class Number(tables.Column):
@@ -32,7 +37,7 @@ class Amount(Number):
     def order(self, queryset: QuerySet[Any], is_descending: bool) -> tuple[QuerySet[Any], bool]:
         number = Cast(str(self.accessor), FloatField())
         order = number.desc(nulls_last=True) if is_descending else number.asc(nulls_last=True)
-        return queryset.order_by(order, "pk"), True
+        return queryset.order_by(order, "-pk" if is_descending else "pk"), True
 
 
 class Moment(tables.Column):

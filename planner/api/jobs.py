@@ -1,8 +1,8 @@
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import django_filters
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -27,6 +27,20 @@ from planner.selectors.jobs import explain_job, visible_jobs
 from planner.selectors.launches import sending_for, usual_kind
 from planner.services import jobs, runs, steering
 
+LINKS = ("sites", "data_sites", "after")
+
+
+class JobsSerializer(serializers.ListSerializer[Job]):
+    """Reads the links from plain lists. Django's managers, three for each job, would double a page's time."""
+
+    def to_representation(self, data: Any) -> Any:
+        for name, field in cast(JobSerializer, self.child).fields.items():
+            if name in LINKS:
+                field.source_attrs = [f"listed_{name}"]
+            elif isinstance(field, serializers.DateTimeField):
+                field.timezone = timezone.get_current_timezone()
+        return super().to_representation(data)
+
 
 class JobSerializer(RecordSerializer[Job]):
     after = serializers.PrimaryKeyRelatedField(
@@ -39,6 +53,7 @@ class JobSerializer(RecordSerializer[Job]):
 
     class Meta:
         model = Job
+        list_serializer_class = JobsSerializer
         fields = [
             *("id", *(field.name for field in jobs.EDITABLE), "sites", "data_sites", "after"),
             *(
@@ -149,10 +164,13 @@ class JobViewSet(KeptRecords[Job]):
     save = staticmethod(jobs.job_save)
 
     def get_queryset(self) -> QuerySet[Job]:
+        jobs = visible_jobs(self.user)
+        if self.action != "list":
+            return jobs.select_related("window", "pinned_pool").prefetch_related(*LINKS)
         return (
-            visible_jobs(self.user)
-            .select_related("window", "pinned_pool")
-            .prefetch_related("sites", "data_sites", "after")
+            jobs.select_related(None)
+            .select_related("team", "gpu_type", "window", "planned_pool", "pinned_pool")
+            .prefetch_related(*(Prefetch(name, to_attr=f"listed_{name}") for name in LINKS))
         )
 
     def acting(self) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 import django_filters
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -23,7 +23,7 @@ class RunEventSerializer(RecordSerializer[RunEvent]):
 
 
 class RunSerializer(RecordSerializer[Run]):
-    events = RunEventSerializer(many=True, read_only=True)
+    events = RunEventSerializer(many=True, read_only=True, source="listed_events")
 
     class Meta:
         model = Run
@@ -56,7 +56,8 @@ class RunViewSet(ReadOnlyRecords[Run]):
     read_role = write_role = Role.LEAD
 
     def get_queryset(self) -> QuerySet[Run]:
-        return visible_runs(self.user).prefetch_related("events")
+        events = Prefetch("events", to_attr="listed_events")
+        return visible_runs(self.user).select_related(None).select_related("pool").prefetch_related(events)
 
     @extend_schema(summary="Confirm assumed runs", request=RunIdsSerializer, responses=ReviewedSerializer)
     @action(detail=False, methods=["post"])

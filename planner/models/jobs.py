@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 from django.db import models
+from django.db.models.functions import Cast
 from django.urls import reverse
 
 from core.models import Team, User
@@ -25,6 +26,8 @@ RECURRENCE = ("cron", "time_zone", "due_hours", "repeats_until")
 SECRET_PREFIX = "secret:"
 USUAL_RETRIES = 3
 FOR_ESTIMATE = "Of all its rented machines together, for the estimate."
+TOP_LEVEL = models.Q(group=None)
+SORTED = ("gpus", "planned_start", "planned_finish", "deadline", "planned_pool")
 
 
 class Job(models.Model):
@@ -41,7 +44,7 @@ class Job(models.Model):
     )
     submitted_at = models.DateTimeField(editable=False)
     group = models.ForeignKey(
-        "self", models.CASCADE, null=True, blank=True, related_name="members", editable=False
+        "self", models.CASCADE, null=True, blank=True, related_name="members", editable=False, db_index=False
     )
     count = models.PositiveIntegerField(
         "number of like jobs",
@@ -264,6 +267,38 @@ class Job(models.Model):
 
     class Meta:
         ordering = ["-pk"]
+        # A job's row is wide, and a year has very many. Lists find their page in these alone.
+        indexes = [
+            models.Index(fields=["submitted_at"], name="job_submitted"),
+            models.Index(fields=["group", "closed_at"], condition=~TOP_LEVEL, name="job_members"),
+            models.Index(
+                fields=[
+                    "team",
+                    "group",
+                    "state",
+                    "is_late",
+                    "kind",
+                    "name",
+                    *SORTED,
+                    "planned_cost",
+                ],
+                name="job_of_team",
+            ),
+            models.Index(fields=["name", "team", "kind", "group"], name="job_name"),
+            models.Index(
+                fields=["id", "state", "kind", "team", "name", "group"],
+                condition=TOP_LEVEL,
+                name="job_top_level",
+            ),
+            models.Index(fields=["id"], condition=models.Q(is_late=True), name="job_late"),
+            *(
+                models.Index(fields=[name, "id"], condition=TOP_LEVEL, name=f"job_by_{name}")
+                for name in SORTED
+            ),
+            models.Index(
+                Cast("planned_cost", models.FloatField()), "id", condition=TOP_LEVEL, name="job_by_cost"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.name

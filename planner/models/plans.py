@@ -6,15 +6,29 @@ from typing import Any
 from django.db import models
 from django.urls import reverse
 
+from core.memo import Memo
 from core.models import Singleton, User
 from core.money import ExactDecimalField
-from planner.planning.facts import Booking
+from planner.planning.facts import Booking, pairs
 from planner.planning.preview import SlotPrices
 from planner.planning.proposals import PauseProposal
 
 
 def pack(document: dict[str, Any]) -> bytes:
     return zlib.compress(json.dumps(document, separators=(",", ":"), allow_nan=False).encode(), level=3)
+
+
+class _Unpacked:
+    """What pages and planning read from a plan's answer. It never changes, so a process unpacks it once."""
+
+    def __init__(self, packed: bytes) -> None:
+        self.rest = json.loads(zlib.decompress(packed))
+        self.bookings = {row["job_id"]: Booking.from_json(row) for row in self.rest.pop("bookings")}
+        self.considered = frozenset(pairs(self.rest.pop("considered")))
+        self.rest.pop("plan", None)
+
+
+_unpacked_answers = Memo(size=4)
 
 
 class Plans(models.Manager["Plan"]):
@@ -69,6 +83,7 @@ class Plan(models.Model):
 
     class Meta:
         ordering = ["-pk"]
+        indexes = [models.Index(fields=["state"], name="plan_state")]
         constraints = [
             models.UniqueConstraint(
                 fields=["state"],
@@ -92,25 +107,41 @@ class Plan(models.Model):
         return dict(json.loads(zlib.decompress(self.packed_answer)))
 
     @cached_property
-    def bookings(self) -> dict[int, Booking]:
-        return {row["job_id"]: Booking.from_json(row) for row in self.answer["bookings"]}
+    def _unpacked(self) -> _Unpacked:
+        packed = bytes(self.packed_answer)
+        return _unpacked_answers.get(packed, lambda: _Unpacked(packed))
 
     @cached_property
+    def bookings(self) -> dict[int, Booking]:
+        return dict(self._unpacked.bookings)
+
+    @property
     def considered(self) -> frozenset[tuple[int, int]]:
         """The id and revision of each job that the plan knew."""
-        return frozenset((job_id, revision) for job_id, revision in self.answer["considered"])
+        return self._unpacked.considered
 
     @property
     def late_jobs(self) -> set[int]:
-        return set(self.answer["late"])
+        return set(self._unpacked.rest["late"])
 
     @property
     def slot_prices(self) -> SlotPrices:
-        return SlotPrices(**self.answer["slot_prices"])
+        return SlotPrices(**self._unpacked.rest["slot_prices"])
+
+    @property
+    def first_slot(self) -> int:
+        """The first in which a job could start."""
+        return int(self._unpacked.rest["first_slot"])
+
+    @property
+    def history(self) -> list[list[float | None]]:
+        """The search's seconds, cost and bound."""
+        return list(self._unpacked.rest["history"])
 
     @property
     def proposals(self) -> list[PauseProposal]:
-        return [PauseProposal(**row | {"pause": tuple(row["pause"])}) for row in self.answer["proposals"]]
+        rows = self._unpacked.rest["proposals"]
+        return [PauseProposal(**row | {"pause": tuple(row["pause"])}) for row in rows]
 
 
 class Solve(models.Model):
@@ -165,3 +196,4 @@ class Clock(Singleton):
     solver_seen_at = models.DateTimeField(null=True)
     launches_reviewed_at = models.DateTimeField(null=True)
     digest_day = models.DateField(null=True)
+    turn = models.UUIDField(null=True, help_text="New with each holder of the lock, who may change anything.")

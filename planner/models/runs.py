@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 from django.db import models
+from django.db.models.functions import Cast
 
 from core.models import User
 from core.money import ExactDecimalField
@@ -48,6 +49,17 @@ class Run(models.Model):
 
     class Meta:
         ordering = ["-starts_at", "-pk"]
+        indexes = [
+            models.Index(fields=["starts_at", "id"], name="run_start"),
+            models.Index(fields=["num_gpus", "id"], name="run_size"),
+            models.Index(fields=["trust", "starts_at", "id", "state", "job"], name="run_trust"),
+            models.Index(Cast("cost", models.FloatField()), "id", name="run_cost"),
+            # All that a team's list filters and sorts by, so that it reads only the rows of its page.
+            models.Index(
+                fields=["job", "state", "trust", "starts_at", "ends_at", "num_gpus", "pool", "cost"],
+                name="run_of_job",
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.job} on {self.pool}"

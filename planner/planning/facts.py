@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
@@ -245,7 +245,7 @@ class Booking:
         legs = tuple(
             Leg(start, end, pairs(racks), *map(places, more)) for start, end, racks, *more in row["legs"]
         )
-        return replace(cls(**row), spans=pairs(row["spans"]), legs=legs, cost=Decimal(row["cost"]))
+        return cls(**row | {"spans": pairs(row["spans"]), "legs": legs, "cost": Decimal(row["cost"])})
 
 
 def pairs(rows: list[list[int]]) -> tuple[tuple[int, int], ...]:
@@ -289,6 +289,10 @@ class Snapshot:
             if job.parent_id and job.throughput is None and job.id in self.bookings:
                 costs[job.parent_id] += self.bookings[job.id].cost
         return costs
+
+    @cached_property
+    def jobs_with_followers(self) -> frozenset[int]:
+        return frozenset(each for job in self.jobs.values() for each in job.after)
 
     def runs_of(self, job_id: int) -> list[RunFacts]:
         return self._runs_by_job.get(job_id, [])

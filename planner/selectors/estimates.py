@@ -11,6 +11,7 @@ from django.db.models import F, Q, QuerySet
 
 from core.models import Installation
 from core.money import to_fine, total
+from core.queries import before
 from core.slots import HOUR, Instant, instant
 from fleet.charges import Charge, Stay, charges_for
 from fleet.currencies import Converter
@@ -48,16 +49,16 @@ def own_total(charges: Iterable[Charge], kinds: Sequence[str] = ()) -> Decimal:
 
 
 def runs_between(start: datetime, end: datetime) -> QuerySet[Run]:
-    return Run.objects.filter(HAS_RUN, starts_at__lt=end, ends_at__gt=start)
+    return Run.objects.filter(HAS_RUN, before("starts_at", end), ends_at__gt=start)
 
 
 def estimates_of(runs: QuerySet[Run], now: datetime) -> list[Estimate]:
     """Of those that are rented and have begun, in order of their start."""
-    begun = runs.filter(HAS_RUN, tariff__isnull=False, starts_at__lt=now.replace(microsecond=0))
-    rows = list(
-        begun.select_related("job")
-        .prefetch_related("pool__site__provider", "pool__gpu_type")
-        .order_by("starts_at", "pk")
+    begun = runs.filter(HAS_RUN, before("starts_at", now.replace(microsecond=0)), tariff__isnull=False)
+    # Sorted here, since for the order's sake the database would go through all runs.
+    rows = sorted(
+        begun.select_related("job").prefetch_related("pool__site__provider", "pool__gpu_type").order_by(),
+        key=lambda run: (run.starts_at, run.pk),
     )
     used = {offer["quote_id"] for run in rows for offer in (*(run.tariff or ()), *(run.planned_tariff or ()))}
     quotes = Quote.objects.select_related("commitment").defer("forecast").in_bulk(used)

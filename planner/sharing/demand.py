@@ -9,6 +9,7 @@ from typing import Any
 from django.db.models import Q
 
 from core.models import Team
+from core.queries import before
 from core.slots import instant
 from fleet.models import Node, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import active_pools
@@ -69,7 +70,7 @@ def _stays(since: datetime, until: datetime) -> Iterator[tuple[Any, ...]]:
         Q(gpu_type=None) | Q(gpu_type__platform=Platform.CUDA), platform=""
     )
     jobs = Job.objects.filter(is_for_nvidia, gpu_share__isnull=False)
-    runs = Run.objects.filter(job__in=jobs, ends_at__gt=since, starts_at__lt=until)
+    runs = Run.objects.filter(before("starts_at", until), job__in=jobs, ends_at__gt=since)
     yield from runs.exclude(trust=Trust.DISMISSED).values_list(
         "pool", "starts_at", "ends_at", *(f"job__{name}" for name in (*OWNER, *SIZE))
     )

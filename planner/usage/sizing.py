@@ -24,7 +24,7 @@ from planner.selectors.estimates import HAS_RUN
 from planner.selectors.jobs import visible_jobs
 from planner.states import JobState, Kind, Trust
 from planner.usage.prices import Prices
-from planner.usage.tallies import RunUse, Tally, uses_of
+from planner.usage.tallies import RunUse, Tally, runs_with_members, uses_of
 
 HEADROOM = 1.1
 # With less of a job measured, its peak may have been missed.
@@ -77,7 +77,7 @@ def advice_for(jobs: Sequence[Job], now: datetime) -> Iterator[Advice]:
     jobs = [job for job in jobs if job.state == JobState.COMPLETED and job.kind != Kind.INFERENCE]
     if not jobs:
         return
-    runs = Run.objects.filter(Q(job__in=jobs) | Q(job__group__in=jobs))
+    runs = runs_with_members(jobs)
     prices, types = Prices(), GpuType.objects.in_bulk()
     groups = list(SharedNodes.objects.filter(pool__retired_at=None).select_related("pool__gpu_type"))
     uses, stays = defaultdict[int, list[RunUse]](list), confirmed_stays(runs)

@@ -1,7 +1,7 @@
 """Allocated against really used, and what the difference costs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -11,6 +11,7 @@ from django.db.models import Max, Min, Q, QuerySet, Sum
 
 from core.models import Team, User
 from core.money import to_cents, to_fine
+from core.queries import before
 from core.slots import HOUR, Instant, instant, to_datetime
 from fleet.metrics.readings import TICK
 from fleet.models import Pool
@@ -124,7 +125,7 @@ def period_start(days: int, now: datetime) -> Instant:
 
 
 def uses_of(runs: QuerySet[Run], prices: Prices, since: Instant, now: datetime) -> Iterator[RunUse]:
-    runs = runs.filter(HAS_RUN, starts_at__lt=now).order_by()
+    runs = runs.filter(HAS_RUN, before("starts_at", now)).order_by()
     days = UseDay.objects.filter(run__in=runs, day__gte=since // DAY)
     sums = {row["run"]: row for row in days.values("run").annotate(**SUMS)}
     columns = [
@@ -150,10 +151,16 @@ def uses_of(runs: QuerySet[Run], prices: Prices, since: Instant, now: datetime) 
         )
 
 
+def runs_with_members(jobs: Collection[Job]) -> QuerySet[Run]:
+    return Run.objects.filter(
+        job__in=Job.objects.filter(Q(pk__in=[job.pk for job in jobs]) | Q(group__in=jobs))
+    )
+
+
 def use_of_job(job: Job, now: datetime) -> Tally:
     """With the parts of a sweep or an inference profile."""
     total = Tally(job.name, job.pk)
-    for each in uses_of(Run.objects.filter(Q(job=job) | Q(job__group=job)), Prices(), 0, now):
+    for each in uses_of(runs_with_members([job]), Prices(), 0, now):
         total.add(each.tally)
     return total
 

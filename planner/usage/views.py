@@ -3,6 +3,7 @@ from django import forms
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
+from django.utils.html import format_html
 
 from core.models import Role
 from core.tables import EDIT
@@ -79,7 +80,11 @@ class SourceTable(Table):
     site = tables.Column()
     variable = tables.Column("Credential", orderable=False)
     read_until = Moment("Read until")
-    error = tables.Column("Last error", attrs={"td": {"class": lambda record: "bad" * bool(record.error)}})
+    error = tables.Column("Last error")
+
+    def render_error(self, value: str) -> str:
+        return format_html('<span class="bad">{}</span>', value)
+
     actions = buttons(EDIT)
 
 

@@ -1,7 +1,6 @@
 from itertools import islice
 from typing import Any
 
-import django_tables2 as tables
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import F, Q
@@ -15,7 +14,7 @@ from django.views.decorators.http import require_POST
 from core.models import Role
 from core.slots import to_datetime
 from core.web.access import SignedIn, button
-from core.web.pages import PAGE_SIZE, list_page, posted, submitted
+from core.web.pages import list_page, posted, sort_and_page, submitted
 from fleet.models import Platform, Rack, Site
 from planner.filters import JobListFilter
 from planner.forms import JobForm, PinForm, ReportForm
@@ -86,7 +85,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         visible_jobs(request.user).filter(group=job).order_by(F("closed_at").desc(nulls_first=True), "pk"),
         exclude=["team", "gpus", "deadline"],
     )
-    tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(members)
+    sort_and_page(members, request)
     context = {
         "job": job,
         "why": explain_job(job, timezone.now()),

@@ -1,0 +1,12 @@
+from datetime import datetime
+
+from django.db.models import Q
+
+
+def before(field: str, when: datetime) -> Q:
+    """The upper bound of a stretch of time, on a column that is never null.
+
+    Written as a negation, for which SQLite uses no index. It would otherwise be free to start from this
+    bound, which all of history passes, and not from the lower one.
+    """
+    return ~Q((f"{field}__gte", when))
