@@ -37,7 +37,9 @@ def build(times: int, weeks: int) -> None:
             guaranteed_percent=GUARANTEED_PERCENT / len(teams), monthly_rent_budget=MONTHLY_BUDGET
         )
         for number in range(MORE_LEADS):
-            User.objects.create_user(f"lead-{number + 1}", role=Role.LEAD).teams.add(teams[number % len(teams)])
+            User.objects.create_user(f"lead-{number + 1}", role=Role.LEAD).teams.add(
+                teams[number % len(teams)]
+            )
         add_history(reference["jobs"], weeks, now)
         first_of_today = Job.objects.count() + 1
         add_jobs(scenario, now=now)
@@ -54,14 +56,18 @@ def multiplied(scenario: dict[str, Any], times: int) -> dict[str, Any]:
     cloud = {pool["site"] for pool in rented}
     sites, pools, jobs = [site for site in scenario["sites"] if site["id"] in cloud], [], []
     for copy in range(1, times + 1):
-        sites += [site | {"id": f"{site['id']}-{copy}"} for site in scenario["sites"] if site["id"] not in cloud]
+        sites += [
+            site | {"id": f"{site['id']}-{copy}"} for site in scenario["sites"] if site["id"] not in cloud
+        ]
         pools += [
             pool | {"id": f"{pool['id']}-{copy}", "site": f"{pool['site']}-{copy}"}
             for pool in scenario["pools"]
             if pool not in rented
         ]
         for job in scenario["jobs"]:
-            places = {key: [f"{site}-{copy}" for site in job[key]] for key in ("sites", "data_sites") if key in job}
+            places = {
+                key: [f"{site}-{copy}" for site in job[key]] for key in ("sites", "data_sites") if key in job
+            }
             jobs.append(job | places | {"id": job["id"].replace("-", f"-{copy}-", 1)})
     return scenario | {"sites": sites, "pools": [*pools, *rented], "jobs": jobs}
 

@@ -20,9 +20,10 @@ from planner.states import Kind, RunState
 
 DAY = 24 * HOUR
 RENTED_SHARE, INTERRUPTED_SHARE, CONFIRMED_SHARE = 0.08, 0.05, 0.8
-PLANS_A_DAY = 48
+PLANS_A_DAY = 96
 NO_ANSWER = {
     **{name: [] for name in ("bookings", "considered", "late", "proposals", "history")},
+    "first_slot": 0,
     "plan": {"placements": []},
     "slot_prices": {"start": 0, "by_pool": {}},
 }
@@ -36,7 +37,6 @@ COPIED: dict[type[models.Model], str] = {
     RentalRun: "",
     Notification: "",
     ChangeRecord: "",
-    Plan: "",
 }
 
 
@@ -51,8 +51,13 @@ def add_history(day: list[dict[str, Any]], weeks: int, now: datetime) -> None:
         InternalRate.objects.create(gpu_type=gpu_type, rate=Decimal(str(gpu_type.speed)) / 2)
     runs = record_history([job for later in range(7) for job in _jobs(day, start + later * DAY, chance)])
     _add_traces(runs)
-    Plan.objects.bulk_create(map(_plan, range(start, start + 7 * DAY, DAY // PLANS_A_DAY)))
     _copy_weeks(weeks)
+    # Pruning leaves one plan of each day that is over a month ago.
+    end = start + 7 * weeks * DAY
+    recent = max(start, end - 30 * DAY)
+    Plan.objects.bulk_create(
+        map(_plan, [*range(start, recent, DAY), *range(recent, end, DAY // PLANS_A_DAY)])
+    )
 
 
 def _jobs(day: list[dict[str, Any]], start: Instant, chance: random.Random) -> Iterator[PastJob]:
@@ -82,7 +87,7 @@ def _jobs(day: list[dict[str, Any]], start: Instant, chance: random.Random) -> I
 
 
 def _add_traces(runs: list[Run]) -> None:
-    """Four events for each run, a machine for each rented one, and a notification and a change for each job."""
+    """Four events for each run, a machine if it was rented, and a notification and a change for each job."""
     RunEvent.objects.bulk_create(
         RunEvent(run=run, at=at, state=state, cause="Assumed from the plan")
         for run in runs
@@ -156,7 +161,9 @@ def _plan(at: Instant) -> Plan:
 
 
 def _copy_weeks(weeks: int) -> None:
-    ranges = {model: model._default_manager.aggregate(a=models.Min("pk"), z=models.Max("pk")) for model in COPIED}
+    ranges = {
+        model: model._default_manager.aggregate(a=models.Min("pk"), z=models.Max("pk")) for model in COPIED
+    }
     steps = {model: ids["z"] - ids["a"] + 1 for model, ids in ranges.items()}
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
@@ -167,7 +174,9 @@ def _copy_weeks(weeks: int) -> None:
             for week in range(1, weeks):
                 values = ", ".join(_shifted(field, week, steps) for field in fields)
                 first_week = f"id <= {ranges[model]['z']} ORDER BY id"
-                cursor.execute(f"INSERT INTO {table} ({names}) SELECT {values} FROM {table} WHERE {first_week}")
+                cursor.execute(
+                    f"INSERT INTO {table} ({names}) SELECT {values} FROM {table} WHERE {first_week}"
+                )
         for statement in connection.ops.sequence_reset_sql(no_style(), list(COPIED)):
             cursor.execute(statement)
 
@@ -179,5 +188,7 @@ def _shifted(field: "models.Field[Any, Any]", week: int, steps: Mapping[Any, int
         return f"{column} + {week * steps[target]}"
     if isinstance(field, models.DateTimeField):
         is_sqlite = connection.vendor == "sqlite"
-        return f"datetime({column}, '+{7 * week} days')" if is_sqlite else f"{column} + interval '{week} weeks'"
+        return (
+            f"datetime({column}, '+{7 * week} days')" if is_sqlite else f"{column} + interval '{week} weeks'"
+        )
     return f"{column} || '-{week}'" if field.name == COPIED[field.model] else column

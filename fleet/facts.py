@@ -1,5 +1,6 @@
 """The fleet as plain, frozen values, for planning without the database."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, time, tzinfo
 from decimal import Decimal
@@ -133,6 +134,13 @@ class PoolFacts:
     def nodes(self) -> dict[int, NodeFacts]:
         return {node.id: node for rack in self.racks for node in rack.parts}
 
+    @cached_property
+    def _gpus_by_retirement(self) -> Counter[Instant]:
+        gpus = Counter[Instant]()
+        for rack in self.racks:
+            gpus[rack.retired] += rack.num_gpus
+        return gpus
+
     def slice_kind(self, shared_nodes_id: int | None, name: str) -> SliceKind | None:
         kinds = (kind for group in self.sharing if group.id == shared_nodes_id for kind in group.kinds)
         return next((kind for kind in kinds if kind.name == name), None)
@@ -150,7 +158,7 @@ class PoolFacts:
     def largest_size(self, since: Instant) -> int | None:
         """The most GPUs that it can ever give from `since` on, outages aside. None is unlimited."""
         if self.is_own:
-            return sum(rack.num_gpus for rack in self.racks if rack.retired > since)
+            return sum(gpus for retired, gpus in self._gpus_by_retirement.items() if retired > since)
         limits = [offer.max_gpus for offer in self.offers if offer.end > since]
         return None if None in limits else max(filter(None, limits), default=0)
 

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
 
+from core.memo import RowMemo
 from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
@@ -45,6 +46,8 @@ from fleet.prices import by_line, offers_of, plannable_quotes
 from fleet.sharing.slices import Impossible
 from fleet.shortlist import Wanted, shortlist
 
+_known_nodes, _known_racks = RowMemo[NodeFacts](), RowMemo[tuple[Any, ...]]()
+
 
 def active_pools() -> QuerySet[Pool]:
     return Pool.objects.filter(retired_at=None).select_related("site", "gpu_type")
@@ -71,10 +74,11 @@ def usable_sites() -> QuerySet[Site]:
     return Site.objects.filter(Q(provider=None) | Q(is_allowed=True, provider__is_allowed=True))
 
 
-def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
+def load_fleet(since: datetime, now: datetime, wanted: Wanted, *, all_nodes: bool = True) -> Fleet:
     """The fleet with its outages, reservations and prices from `since` on.
 
     Retired pools are in it. Rented pools that others beat are not, unless they are `wanted`.
+    Without `all_nodes` it has only the nodes of pools with shared ones. That tells sizes, and not places.
     """
     installation, cap = Installation.load(), FleetDefaults.load().max_spot_gpus
     converter, zones, sites = Converter(installation.currency, now.date()), {}, {}
@@ -84,11 +88,12 @@ def load_fleet(since: datetime, now: datetime, wanted: Wanted) -> Fleet:
             site.pk, site.slug, site.name, is_own, site.copy_minutes, site.copy_price_per_gb
         )
         zones[site.pk] = ZoneInfo(site.time_zone or installation.time_zone)
-    racks, reservations, quotes = _racks(since), defaultdict(list), by_line(plannable_quotes(), since)
+    sharing = _sharing()
+    racks = _racks(since, Q() if all_nodes else Q(rack__pool__in=list(sharing)))
+    reservations, quotes = defaultdict(list), by_line(plannable_quotes(), since)
     for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
         reservations[held.pool_id].append(ReservationFacts(held.pk, held.team_id, held.num_gpus, *window))
-    sharing = _sharing()
     types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
     columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
     for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(
@@ -173,7 +178,7 @@ def _sharing() -> defaultdict[int, list[SharingFacts]]:
     return groups
 
 
-def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
+def _racks(since: datetime, which_nodes: Q) -> defaultdict[int, list[RackFacts]]:
     outages: defaultdict[Any, list[Downtime]] = defaultdict(list)
     drains = defaultdict(list)
     for outage in Outage.objects.filter(_ends_after("ends_at", since)).select_related("node").order_by("pk"):
@@ -186,21 +191,17 @@ def _racks(since: datetime) -> defaultdict[int, list[RackFacts]]:
                 Downtime(*span, outage.kind == Outage.Kind.FAILURE)
             )
     racks, nodes = defaultdict(list), defaultdict(list)
-    present = Node.objects.filter(_ends_after("rack__retired_at", since))
-    for row in present.values_list("pk", "rack", "name", "num_gpus", "shared_nodes"):
-        nodes[row[1]].append(NodeFacts(*row))
-    for rack in Rack.objects.filter(_ends_after("retired_at", since)).order_by("pk"):
-        down_times = (*outages[rack.pool_id, None], *outages[rack.pool_id, rack.pk])
-        added = slot_of(instant(rack.added_at)) * SLOT
-        facts = RackFacts(
-            rack.pk,
-            rack.name,
-            rack.num_gpus,
-            added,
-            _end(rack.retired_at),
-            down_times,
-            tuple(drains[rack.pk]),
-            tuple(nodes[rack.pk]),
+    present = Node.objects.filter(which_nodes, _ends_after("rack__retired_at", since))
+    columns = ("pk", "rack", "name", "num_gpus", "shared_nodes")
+    for known in _known_nodes.read(present.values_list(*columns), lambda row: NodeFacts(*row)):
+        nodes[known.rack_id].append(known)
+    rows = Rack.objects.filter(_ends_after("retired_at", since)).order_by("pk")
+    for pk, pool_id, name, gpus, added, retired in _known_racks.read(
+        rows.values_list("pk", "pool", "name", "num_gpus", "added_at", "retired_at"),
+        lambda row: (*row[:4], slot_of(instant(row[4])) * SLOT, _end(row[5])),
+    ):
+        down_times = (*outages[pool_id, None], *outages[pool_id, pk])
+        racks[pool_id].append(
+            RackFacts(pk, name, gpus, added, retired, down_times, tuple(drains[pk]), tuple(nodes[pk]))
         )
-        racks[rack.pool_id].append(facts)
     return racks

@@ -26,11 +26,11 @@ def price_map(
     for pool_id, per_slot in prices.by_pool.items():
         pool = pools.get(pool_id)
         # In the slot that is under way nothing can start, so it has no price.
-        known = ((slots >= plan.answer["first_slot"]) & (slots < len(per_slot))).reshape(-1, 4)
+        known = ((slots >= plan.first_slot) & (slots < len(per_slot))).reshape(-1, 4)
         if pool and known.any() and (pool.is_own or any(per_slot)):
             values = np.take(per_slot, slots, mode="clip").reshape(-1, 4) * known
-            hours = zip(values.sum(axis=1), known.sum(axis=1), strict=True)
-            rows[str(pool)] = [round(float(total / number), 2) if number else None for total, number in hours]
+            hours = zip(values.sum(axis=1).tolist(), known.sum(axis=1).tolist(), strict=True)
+            rows[str(pool)] = [round(total / number, 2) if number else None for total, number in hours]
     if not rows:
         return None
     axis = time_axis(start, end, now, Installation.load().zone)

@@ -1,14 +1,16 @@
 """The utilization timeline, and the schedule: a lane for each pool, a block for each run."""
 
 from collections import defaultdict
+from datetime import tzinfo
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from django.urls import reverse
+from django.urls import get_script_prefix, reverse
 
 from core import text
 from core.money import format_money
-from core.slots import HOUR, SLOT, to_datetime
+from core.slots import HOUR, SLOT, Instant, to_datetime
 from fleet.models import Purchase
 from planner.charts.axis import time_axis
 from planner.planning.capacity import gpus_up
@@ -17,6 +19,8 @@ from planner.planning.horizon import Horizon
 from planner.planning.sharing import size_in_words
 from planner.selectors.days import Days
 from planner.states import Kind, Trust
+
+LABELS = {value: str(label) for value, label in (*Kind.choices, *Trust.choices)}
 
 
 def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
@@ -32,42 +36,51 @@ def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
         if days.selection.site not in ("", pool.site.slug) or not (runs or size.any()):
             continue
         capacity += size
-        for run in runs:
-            _add_load(load[pool.purchase], run, period.horizon)
+        load[pool.purchase] += _load(runs, period.horizon)
         floors = _stack(runs, period.horizon)
         lanes.append(
             {
                 "name": pool.name,
                 "gpus": int(size.max()),
                 "purchase": pool.purchase,
-                "blocks": [
-                    _block(run, floor, days, highlight) for run, floor in zip(runs, floors, strict=True)
-                ],
+                "blocks": [_block(run, floor, days) for run, floor in zip(runs, floors, strict=True)],
             }
         )
-    return {
+    charts = {
         "axis": time_axis(period.start, period.end, days.snapshot.now, days.snapshot.zone),
         "load": {purchase: gpus.round(1).tolist() for purchase, gpus in load.items()},
         "capacity": capacity.tolist(),
         "lanes": lanes,
     }
+    return highlighted(charts, days, highlight)
+
+
+def highlighted(charts: dict[str, Any], days: Days, job_id: int | None) -> dict[str, Any]:
+    """A copy, with the blocks of that job or group marked."""
+    if job_id is None:
+        return charts
+    marked = {job.id for job in days.period.jobs.values() if job_id in (job.id, job.parent_id)}
+    lanes = [
+        lane
+        | {"blocks": [each | {"marked": True} if each["job"] in marked else each for each in lane["blocks"]]}
+        for lane in charts["lanes"]
+    ]
+    return charts | {"lanes": lanes}
 
 
 def describe(run: RunFacts, days: Days) -> dict[str, Any]:
     """The lines shown on hover. Of another team's job they give only team, kind and GPUs."""
     job, zone = days.period.jobs[run.job_id], days.snapshot.zone
-    kind, gpus = str(Kind(job.kind).label), size_in_words(run)
-    start, end = (
-        text.moment(to_datetime(at), to_datetime(days.snapshot.now), zone=zone) for at in (run.start, run.end)
-    )
+    kind, gpus = LABELS[job.kind], size_in_words(run)
+    start, end = (_moment(at, days.snapshot.now, zone) for at in (run.start, run.end))
     where = f"{gpus[0].upper()}{gpus[1:]} of {days.period.fleet.pools[run.pool_id].name}"
-    if not days.user.sees_team(job.team_id):
+    if not days.sees(job):
         return {
             "kind": job.kind,
             "job": job.id,
             "lines": [f"{kind} of team {job.team}", where, f"{start} to {end}"],
         }
-    notes = ["planned" if not run.id else Trust(run.trust).label.lower()]
+    notes = ["planned" if not run.id else LABELS[run.trust].lower()]
     if run.cost:
         notes.append(format_money(run.cost, days.snapshot.currency))
     if run.work_lost:
@@ -77,25 +90,40 @@ def describe(run: RunFacts, days: Days) -> dict[str, Any]:
     if job.deadline and run.end > job.deadline:
         notes.append("late")
     lines = [job.name, f"{kind}, team {job.team}", where, f"{start} to {end}", ", ".join(notes).capitalize()]
-    return {"kind": job.kind, "job": job.id, "lines": lines, "url": reverse("job", args=[job.id])}
+    return {
+        "kind": job.kind,
+        "job": job.id,
+        "lines": lines,
+        "url": f"{_jobs_url(get_script_prefix())}{job.id}/",
+    }
 
 
-def _block(run: RunFacts, floor: float, days: Days, highlight: int | None) -> dict[str, Any]:
+# A large day has thousands of blocks, and few different times.
+@lru_cache(maxsize=2048)
+def _moment(at: Instant, now: Instant, zone: tzinfo) -> str:
+    return text.moment(to_datetime(at), to_datetime(now), zone=zone)
+
+
+@cache
+def _jobs_url(script_prefix: str) -> str:
+    return reverse("job", args=[1]).removesuffix("1/")
+
+
+def _block(run: RunFacts, floor: float, days: Days) -> dict[str, Any]:
     period = days.period
-    job = period.jobs[run.job_id]
     return describe(run, days) | {
         "start": (max(run.start, period.start) - period.start) / HOUR,
         "end": (min(run.end, period.end) - period.start) / HOUR,
         "floor": floor,
         "gpus": run.gpus_held,
-        "marked": highlight is not None and highlight in (job.id, job.parent_id),
     }
 
 
-def _add_load(load: Any, run: RunFacts, horizon: Horizon) -> None:
-    slots = horizon.touching(run.start, run.end)
-    edges = horizon.start + SLOT * np.arange(slots.start, slots.stop + 1)
-    load[slots] += run.gpus_held * np.diff(np.clip(edges, run.start, run.end)) / SLOT
+def _load(runs: list[RunFacts], horizon: Horizon) -> Any:
+    """The mean GPUs held in each slot."""
+    edges = horizon.start + SLOT * np.arange(horizon.slots + 1)
+    starts, ends, gpus = np.array([(run.start, run.end, run.gpus_held) for run in runs]).reshape(-1, 3).T
+    return gpus @ np.diff(np.clip(edges, starts[:, None], ends[:, None])) / SLOT
 
 
 def _stack(runs: list[RunFacts], horizon: Horizon) -> list[float]:

@@ -59,8 +59,11 @@ def _in_turn(scenario: Scenario, is_free: Callable[[Job, Pool], bool]) -> tuple[
     for job in scenario.jobs:
         if job.pinned:
             ledger.book(job, scenario.pool_by_id[job.pinned.pool], job.pinned.runs)
+    free_pools: dict[object, list[Pool]] = {}  # By all that `is_free` reads of a job.
     for job in (job for job in scenario.in_order(_turn) if not job.pinned):
-        if offer := _choose(ledger, job, (pool for pool in scenario.pools if is_free(job, pool))):
+        if (key := (job.data_sites[:1], job.pools is None)) not in free_pools:
+            free_pools[key] = [pool for pool in scenario.pools if is_free(job, pool)]
+        if offer := _choose(ledger, job, free_pools[key]):
             ledger.book(job, offer.pool, ((offer.start, min(offer.finish, scenario.slots)),))
     return tuple(ledger.placements[job.id] for job in scenario.jobs if job.id in ledger.placements)
 
@@ -77,8 +80,8 @@ def _choose(ledger: "_Ledger", job: Job, home_pools: Iterable[Pool]) -> _Offer |
         wait_minutes = (home.start - max(job.release, ledger.unblocked(job))) * scenario.slot_minutes
         if wait_minutes <= MAX_WAIT_MINUTES and (deadline is None or home.finish <= deadline):
             return home
-    for purchase in ("spot", "on_demand"):
-        offers = ledger.offers(job, (pool for pool in scenario.pools if pool.purchase == purchase))
+    for purchase in ledger.rented:
+        offers = ledger.offers(job, ledger.rented[purchase])
         if offers:
             return min(offers, key=lambda offer: offer.start)
     return home
@@ -93,6 +96,10 @@ class _Ledger:
         self.free = {
             pool.id: np.array([UNLIMITED if gpus is None else gpus for gpus in pool.gpus], dtype=np.int64)
             for pool in scenario.pools
+        }
+        self.rented = {
+            purchase: [pool for pool in scenario.pools if pool.purchase == purchase]
+            for purchase in ("spot", "on_demand")
         }
         self.money_left: list[float] = []
         self.budget_spans: list[tuple[int, int, str | None]] = []
@@ -133,21 +140,9 @@ class _Ledger:
         slots = self.scenario.slots
         gpus, length = shape(self.scenario, job, pool)
         ready = max(earliest_start(self.scenario, job, pool), self.unblocked(job))
-        starts = np.arange(min(ready, slots), slots)
-        if job.throughput is not None:
-            starts = starts[starts == job.release]
-        if job.start_at is not None:
-            starts = starts[starts == job.start_at]
-        if pool.can_start is not None or job.only_in is not None:
-            allowed = [
-                may_start(job, pool, s) and may_hold(job, s, min(s + length, slots)) for s in starts.tolist()
-            ]
-            starts = starts[np.array(allowed, np.bool_)]
-        full_before = np.concatenate(([0], np.cumsum(self.free[pool.id] < gpus)))
-        starts = starts[full_before[np.minimum(starts + min(length, slots), slots)] == full_before[starts]]
-        if not len(starts):
+        start = self._first_start(job, pool, ready, gpus, length)
+        if start is None:
             return None
-        start = int(starts[0])
         end = min(start + length, slots)
         rent = billed_gpus(pool, gpus) * rent_per_gpu(self.scenario, pool, start, end)
         committed = rent if job.checkpointable else rent * length / (end - start)
@@ -160,6 +155,18 @@ class _Ledger:
             ):
                 return None
         return _Offer(pool, start, start + length, cost)
+
+    def _first_start(self, job: Job, pool: Pool, ready: int, gpus: int, length: int) -> int | None:
+        slots, length = self.scenario.slots, min(length, self.scenario.slots)
+        exact = {job.start_at, None if job.throughput is None else job.release} - {None}
+        # A byte for each slot, 1 where it has room. A run may go on past the horizon.
+        room, needed = (self.free[pool.id] >= gpus).tobytes() + b"\1" * length, b"\1" * length
+        while 0 <= (start := room.find(needed, ready)) < slots:
+            is_allowed = may_start(job, pool, start) and may_hold(job, start, min(start + length, slots))
+            if is_allowed and exact <= {start}:
+                return start
+            ready = start + 1
+        return None
 
     def _spend(self, job: Job, pool: Pool, runs: Runs, first: int, last: int) -> float:
         """Rent and copying that fall between two slots; copying is paid at the start."""

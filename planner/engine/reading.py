@@ -1,7 +1,8 @@
 """Turns a scenario file into a validated Scenario."""
 
+import sys
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
@@ -47,12 +48,32 @@ rate = number(1e-6, MAX_WHOLE)
 fraction = number(0, 1)
 
 
+class KnownJobs:
+    """Jobs by the content of their entries, and by the slots, sites and pools around them."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.jobs = most, dict[tuple[str, str], Job]()
+
+    def read(
+        self, setting: str, entries: Iterable[Fields], parse: Callable[[Fields], Job]
+    ) -> tuple[Job, ...]:
+        if len(self.jobs) > self.most:
+            self.jobs = {}
+        known, setting, jobs = self.jobs, sys.intern(setting), []
+        for fields in entries:
+            if (key := (setting, repr(fields.values))) not in known:
+                known[key] = parse(fields)
+            jobs.append(known[key])
+        return tuple(jobs)
+
+
 def read_scenario(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Scenario:
     """Read a scenario file. Raises ScenarioError, which names the file or the field at fault."""
     return parse_scenario(read_json(path), limits)
 
 
-def parse_scenario(data: object, limits: Limits) -> Scenario:
+def parse_scenario(data: object, limits: Limits, known: KnownJobs | None = None) -> Scenario:
+    """`known` keeps the jobs that were read, for a caller whose next scenario has most of them too."""
     top = Fields(data, "")
     top.optional("format", one_of(SCENARIO_FORMAT))
     slots = top.require("slots", positive_count)
@@ -65,7 +86,11 @@ def parse_scenario(data: object, limits: Limits) -> Scenario:
     )
     pool_id = _reference(_unique_ids(pools, "pools"), "pool")
     job_fields = top.require("jobs", list_of(Fields, limits.jobs))
-    jobs = tuple(_job(fields, slots, site_id, pool_id) for fields in job_fields)
+    if known is None:
+        jobs = tuple(_job(fields, slots, site_id, pool_id) for fields in job_fields)
+    else:
+        setting = repr((slots, [site.id for site in sites], [pool.id for pool in pools]))
+        jobs = known.read(setting, job_fields, lambda fields: _job(fields, slots, site_id, pool_id))
     _require_order(jobs, _reference(_unique_ids(jobs, "jobs"), "job"))
     return Scenario(
         slots=slots,
@@ -212,7 +237,8 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
 
 def _require_order(jobs: Sequence[Job], job_id: Parser[str]) -> None:
     for index, job in enumerate(jobs):
-        list_of(job_id)(job.after, f"jobs[{index}].after")
+        if job.after:
+            list_of(job_id)(job.after, f"jobs[{index}].after")
     try:
         TopologicalSorter({job.id: job.after for job in jobs if job.after}).prepare()
     except CycleError as error:

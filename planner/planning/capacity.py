@@ -122,12 +122,16 @@ def _hardware(share: Share) -> dict[str, Any]:
 def gpus_up(pool: PoolFacts, horizon: Horizon) -> Counts:
     """An own pool's GPUs in service, with those that are set aside."""
     gpus = np.zeros(horizon.slots, dtype=np.int64)
+    plain = 0
     for rack in pool.racks:
+        if not rack.drains and rack.is_up(horizon.start, horizon.end):
+            plain += rack.num_gpus
+            continue
         usable = np.full(horizon.slots, rack.num_gpus)
         for drain in rack.drains:
             usable[horizon.touching(drain.start, drain.end)] -= drain.gpus
         gpus += usable.clip(0) * _is_up(rack, horizon)
-    return gpus
+    return gpus + plain
 
 
 def gpus_usable(

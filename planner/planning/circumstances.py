@@ -15,7 +15,7 @@ def circumstances(job: JobFacts, snapshot: Snapshot, when: Callable[[Instant], s
     if earlier := [name_for(each.name, is_ours=each.team_id == job.team_id) for each in before]:
         more = [text.count(len(earlier) - 3, "more job")] * (len(earlier) > 3)
         yield f"It comes after {text.listing([*earlier[:3], *more])}."
-    if any(job.id in other.after for other in jobs.values()):
+    if job.id in snapshot.jobs_with_followers:
         later = (jobs[each] for each in with_followers([job.id], jobs) - {job.id})
         first = min(
             (each for each in later if each.deadline), key=lambda each: each.deadline or 0, default=None

@@ -1,6 +1,8 @@
 """Why a job is rented, waits or is late, and what would help. Sentences are about the job alone."""
 
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -15,7 +17,8 @@ from planner.planning import work
 from planner.planning.capacity import UNLIMITED
 from planner.planning.chains import awaited, holder
 from planner.planning.circumstances import circumstances
-from planner.planning.facts import Booking, JobFacts
+from planner.planning.facts import Booking, JobFacts, Snapshot
+from planner.planning.horizon import Horizon
 from planner.planning.nodes import Stay
 from planner.planning.problem import Problem
 from planner.planning.racks import booked_room
@@ -45,14 +48,64 @@ class Explanation:
     helps: tuple[Help, ...] = ()
 
 
-class Explainer:
-    """Looks at one job at a time, with the rest of the current plan left as it is."""
-
+class Voice:
     for_the_record = False  # A sentence that is stored cannot say "today".
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    def when(self, at: Instant) -> str:
+        now = None if self.for_the_record else to_datetime(self.snapshot.now)
+        return text.moment(to_datetime(at), now, zone=self.snapshot.zone)
+
+    def money(self, amount: Decimal | float) -> str:
+        return format_money(amount, self.snapshot.currency)
+
+
+def explain_alone(
+    facts: JobFacts, snapshot: Snapshot, considered: frozenset[tuple[int, int]]
+) -> Explanation | None:
+    """For a job in no chain, from a snapshot without the other jobs. None where those have a bearing."""
+    if [run.state for run in snapshot.open_runs_of(facts.id)] == [RunState.RUNNING]:
+        return _started(Voice(snapshot), facts)
+    is_new = facts.is_waiting and (facts.id, facts.revision) not in considered
+    is_in_any_horizon = facts.release <= Horizon.of_days(snapshot, 2).end - SLOT and not facts.pinned_start
+    if is_new and is_in_any_horizon and facts.throughput is None:
+        return None if obstacle(facts, snapshot.fleet, snapshot.now) else _pending(snapshot)
+    return None
+
+
+def _pending(snapshot: Snapshot) -> Explanation:
+    if snapshot.rules.review_first:
+        return Explanation("pending", "No published plan has it yet: a planner has to publish one.")
+    return Explanation("pending", "It is being planned. That takes a few seconds.")
+
+
+def _started(voice: Voice, facts: JobFacts) -> Explanation:
+    runs = voice.snapshot.open_runs_of(facts.id)
+    run, last, pool = runs[0], runs[-1], voice.snapshot.fleet.pools[runs[0].pool_id]
+    place = f"{size_in_words(run)} of {pool.name}"
+    words = {
+        RunState.RUNNING: f"It has run on {place} since {voice.when(run.start)}, and stays there.",
+        RunState.PROVISIONING: f"It is being prepared, and starts {voice.when(run.start)} on {place}.",
+        RunState.QUEUED: f"It is paused as planned, and resumes {voice.when(run.start)} on {place}.",
+    }[RunState(run.state)]
+    if not pool.is_own:
+        words += f" The rent comes to {voice.money(work.spent(runs))}."
+    if why := voice.snapshot.bookings.get(facts.id):
+        words += f" {why.reason}" if why.reason else ""
+    if last.completes and facts.deadline and last.end > facts.deadline:
+        return Explanation("late", f"{words} It will end {text.duration(last.end - facts.deadline)} late.")
+    return Explanation("started", words if last.completes else f"{words} The rest is planned when it stops.")
+
+
+class Explainer(Voice):
+    """Looks at one job at a time, with the rest of the current plan left as it is. Threads may share it."""
 
     def __init__(self, problem: Problem, considered: frozenset[tuple[int, int]]) -> None:
         """`considered` holds the id and revision of each job that the current plan knew."""
-        self.problem, self.snapshot, self.considered = problem, problem.snapshot, considered
+        super().__init__(problem.snapshot)
+        self.problem, self.considered, self._lifting = problem, considered, threading.Lock()
         self.placed = {placement.job: placement for placement in problem.standing}
         self.room = Room(problem.scenario, problem.standing)
 
@@ -60,7 +113,7 @@ class Explainer:
         if not facts.is_open:
             return Explanation(facts.state, f"It is {JobState(facts.state).label.lower()}.")
         if not facts.is_waiting:
-            return self._started(facts)
+            return _started(self, facts)
         job = self.problem.job_for(facts.id)
         reason = obstacle(facts, self.snapshot.fleet, self.snapshot.now)
         if cause := holder(facts, self.snapshot.jobs):
@@ -71,12 +124,9 @@ class Explainer:
             start = self.when(max(facts.release, facts.pinned_start or 0))
             return Explanation("later", reason or f"It starts {start} or later, past the plan's end.")
         if not reason and (facts.id, facts.revision) not in self.considered:
-            if self.snapshot.rules.review_first:
-                return Explanation("pending", "No published plan has it yet: a planner has to publish one.")
-            return Explanation("pending", "It is being planned. That takes a few seconds.")
+            return _pending(self.snapshot)
         placement = self.placed.get(job.id)
-        self._lift(placement, -1)
-        try:
+        with self._lifted(placement):
             booking = self.snapshot.booking_of(facts) if placement else None
             job = replace(job, release=max([job.release, *map(self._end_of, job.after)]))
             found = Explanation("nowhere", reason) if reason else self._waiting(facts, job, booking)
@@ -84,19 +134,10 @@ class Explainer:
                 found, text=" ".join([found.text, *circumstances(facts, self.snapshot, self.when)])
             )
             return replace(found, helps=tuple(self._helps(facts, job, booking))) if with_help else found
-        finally:
-            self._lift(placement, 1)
 
     @cached_property
     def budgets(self) -> dict[int, BudgetUse]:
         return budget_uses(self.snapshot)
-
-    def when(self, at: Instant) -> str:
-        now = None if self.for_the_record else to_datetime(self.snapshot.now)
-        return text.moment(to_datetime(at), now, zone=self.snapshot.zone)
-
-    def money(self, amount: Decimal | float) -> str:
-        return format_money(amount, self.snapshot.currency)
 
     def _end_of(self, name: str) -> int:
         return self.placed[name].runs[-1][1] if name in self.placed else self.problem.scenario.slots
@@ -104,30 +145,17 @@ class Explainer:
     def _has_window(self, job: Job) -> bool:
         return bool(self.snapshot.jobs[int(job.id)].window)
 
-    def _lift(self, placement: Placement | None, times: int) -> None:
-        if placement:
-            self.room.take(placement, times)
-
-    def _started(self, facts: JobFacts) -> Explanation:
-        runs = self.snapshot.open_runs_of(facts.id)
-        run, last, pool = runs[0], runs[-1], self.snapshot.fleet.pools[runs[0].pool_id]
-        place = f"{size_in_words(run)} of {pool.name}"
-        words = {
-            RunState.RUNNING: f"It has run on {place} since {self.when(run.start)}, and stays there.",
-            RunState.PROVISIONING: f"It is being prepared, and starts {self.when(run.start)} on {place}.",
-            RunState.QUEUED: f"It is paused as planned, and resumes {self.when(run.start)} on {place}.",
-        }[RunState(run.state)]
-        if not pool.is_own:
-            words += f" The rent comes to {self.money(work.spent(runs))}."
-        if why := self.snapshot.bookings.get(facts.id):
-            words += f" {why.reason}" if why.reason else ""
-        if last.completes and facts.deadline and last.end > facts.deadline:
-            return Explanation(
-                "late", f"{words} It will end {text.duration(last.end - facts.deadline)} late."
-            )
-        return Explanation(
-            "started", words if last.completes else f"{words} The rest is planned when it stops."
-        )
+    @contextmanager
+    def _lifted(self, placement: Placement | None) -> Iterator[None]:
+        """The room, without the job's own place in it."""
+        with self._lifting:
+            if placement:
+                self.room.take(placement, -1)
+            try:
+                yield
+            finally:
+                if placement:
+                    self.room.take(placement)
 
     def _waiting(self, facts: JobFacts, job: Job, booking: Booking | None) -> Explanation:
         if booking is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 from core.money import ZERO
 from core.slots import HOUR, SLOT, SLOT_HOURS, Instant, day_of
@@ -66,7 +67,7 @@ class Period:
     jobs: Mapping[int, JobFacts]
     runs: tuple[RunFacts, ...]
 
-    @property
+    @cached_property
     def horizon(self) -> Horizon:
         return Horizon(self.start, (self.end,))
 
@@ -86,6 +87,10 @@ class Period:
             for run in self.runs
             if run.gpu_hours(self.start, self.end) or run.copying(self.start, self.end)
         ]
+
+    @cached_property
+    def _top_speed(self) -> float:
+        return max((pool.speed for pool in self.fleet.pools.values()), default=1.0)
 
     def finish_of(self, job: JobFacts) -> Instant | None:
         return next((run.end for run in self.runs_by_job[job.id] if run.completes), None)
@@ -165,8 +170,7 @@ class Period:
         if job.throughput is not None or (job.deadline or 0) > self.end:
             return 0.0
         runs = self.runs_by_job[job.id]
-        top_speed = max((pool.speed for pool in self.fleet.pools.values()), default=1.0)
-        reachable = job.num_gpus * top_speed * (self.end - self.start) / HOUR
+        reachable = job.num_gpus * self._top_speed * (self.end - self.start) / HOUR
         before, after = work.work_left(job, runs, self.start), work.work_left(job, runs, self.end)
         return max(0.0, min(before, reachable) - (before - after))
 
@@ -198,8 +202,13 @@ def replayed(period: Period, problem: Problem, bookings: Mapping[int, Booking]) 
     """The period under another answer to its rewound problem."""
     played = replace(problem.snapshot, bookings=bookings)
     # Jobs that were given up count with what they used, and never as work left undone.
-    jobs = {job.id: replace(job, state=period.jobs[job.id].state) for job in played.jobs.values()}
+    jobs = {job.id: _changed(job, state=period.jobs[job.id].state) for job in played.jobs.values()}
     return replace(period_of(played, period.start, period.end), jobs=jobs)
+
+
+def _changed(job: JobFacts, **values: Any) -> JobFacts:
+    """Most jobs have these values already, and copying thousands of them is dear."""
+    return job if values.items() <= vars(job).items() else replace(job, **values)
 
 
 def _as_at(run: RunFacts, at: Instant) -> RunFacts:
@@ -211,7 +220,7 @@ def _as_at(run: RunFacts, at: Instant) -> RunFacts:
 def _job_as_at(job: JobFacts, period: Period, then: Snapshot) -> JobFacts:
     runs = then.runs_of(job.id)
     state = JobState.RUNNING if then.open_runs_of(job.id) else JobState.WAITING
-    job = replace(job, urgent=False, pinned_pool_id=None, pinned_start=None)
+    job = _changed(job, urgent=False, pinned_pool_id=None, pinned_start=None)
     if job.state in GIVEN_UP:
         real = [run for run in period.runs_by_job[job.id] if run.trust != Trust.DISMISSED]
         used = sum(run.work_per_second * max(0, run.end - run.start - run.resume_seconds) for run in real)
@@ -219,6 +228,6 @@ def _job_as_at(job: JobFacts, period: Period, then: Snapshot) -> JobFacts:
         job = replace(job, work=used, deadline=deadline)
     is_over = any(run.completes and not run.is_open for run in runs)
     has_work = job.throughput is not None or work.work_left(job, runs, then.now) > job.num_gpus / SLOT
-    return replace(
+    return _changed(
         job, state=state if state == JobState.RUNNING or (has_work and not is_over) else JobState.COMPLETED
     )

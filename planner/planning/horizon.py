@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from core.slots import SLOT, Instant, day_of, midnight, slot_from, slot_of
@@ -45,7 +46,7 @@ class Horizon:
     def end(self) -> Instant:
         return self.midnights[-1]
 
-    @property
+    @cached_property
     def slots(self) -> int:
         return (self.end - self.start) // SLOT
 

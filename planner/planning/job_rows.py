@@ -25,7 +25,9 @@ SPARE_SECONDS = HOUR
 
 def share_id(held: Booking | RunFacts, snapshot: Snapshot) -> str:
     pool = snapshot.fleet.pools.get(held.pool_id)
-    return Share.holding(pool, held).id if pool else "(removed)"
+    if pool is None:
+        return "(removed)"
+    return Share.holding(pool, held).id if held.slice or held.reservation_id else pool.slug
 
 
 class JobWriter:
@@ -36,10 +38,13 @@ class JobWriter:
         self.usual_speed = usual_speed(snapshot)
         self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
         self.has_reservations = any(share.reservation for share in shares)
+        self.rented = [share.pool for share in shares if not share.pool.is_own]
         self.has_slices = any(share.cut for share in shares)
 
     def row(self, job: JobFacts) -> dict[str, Any] | None:
         """None for a job that has no part in the horizon."""
+        if job.is_waiting and job.release >= self.horizon.end:
+            return None
         runs, fleet = self.snapshot.runs_of(job.id), self.snapshot.fleet
         row: dict[str, Any] = {
             "id": str(job.id),
@@ -129,8 +134,7 @@ class JobWriter:
                 row["start_at"] = horizon.slot_from(job.pinned_start)
         if max(release, row.get("start_at", 0)) >= horizon.slots:
             return None
-        pools = (share.pool for share in self.shares)
-        tail = tail_limits(job, row.get("work", 0), pools, horizon, self.snapshot.now)
+        tail = tail_limits(job, row.get("work", 0), self.rented, horizon, self.snapshot.now)
         if job.window:
             row["only_in"] = self._openings(job)
         elif tail.must_end_inside:
@@ -182,13 +186,14 @@ class JobWriter:
 
     def _minimum_above_ceiling(self, job: JobFacts) -> set[int]:
         """The engine pays by the slot, and knows nothing of a provider's least billed time."""
+        if job.cost_ceiling is None:
+            return set()
         return {
             pool.id
-            for pool in (share.pool for share in self.shares if job.cost_ceiling is not None)
+            for pool in self.rented
             for offer in pool.offers
             if offer.min_billed_seconds > SLOT
-            and Tariff((offer,)).cost(work.gpus_on(job, pool), 0, offer.min_billed_seconds)
-            > (job.cost_ceiling or ZERO)
+            and Tariff((offer,)).cost(work.gpus_on(job, pool), 0, offer.min_billed_seconds) > job.cost_ceiling
         }
 
     def _promise(self, job: JobFacts) -> dict[str, Any]:

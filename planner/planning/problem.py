@@ -11,6 +11,7 @@ from typing import Any
 from core.money import ZERO
 from core.slots import HOUR, SLOT, SLOT_HOURS, day_of, midnight, slots_for
 from planner.engine import Job, Limits, Placement, Scenario
+from planner.engine.reading import KnownJobs, parse_scenario
 from planner.planning.capacity import Share, scenario_pools
 from planner.planning.chains import chained
 from planner.planning.facts import Booking, Snapshot
@@ -23,6 +24,7 @@ from planner.planning.teams import team_rows
 # An urgent job without a deadline waits this long for own GPUs before it is rented.
 URGENT_PATIENCE_SLOTS = 4
 NO_LIMITS = Limits(jobs=2**31, pools=2**31, slots=2**31)
+_known_jobs = KnownJobs(most=25_000)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Problem:
 
     @cached_property
     def scenario(self) -> Scenario:
-        return Scenario.from_dict(self.data, NO_LIMITS)
+        return parse_scenario(self.data, NO_LIMITS, _known_jobs)
 
     @cached_property
     def _first_in_lane(self) -> dict[int, int]:

@@ -136,11 +136,13 @@ class Room:
         found = []
         for pool in pools:
             gpus, length = shape(self.scenario, job, pool)
+            if earliest_start(self.scenario, job, pool) >= min(before, finish_by - length + 1):
+                continue
             starts, length_inside = self.allowed_starts(job, pool), min(length, self.scenario.slots)
             starts = starts[(starts + length <= finish_by) & (starts < before)]
             if len(starts):
                 free = np.concatenate((self.free[pool.id], np.full(length_inside, UNLIMITED)))
-                windows = np.lib.stride_tricks.sliding_window_view(free, length_inside)[starts]
+                windows = free[starts[:, None] + np.arange(length_inside)]
                 best = windows.min(axis=1).argmax()
                 slot = int(starts[best] + windows[best].argmin())
                 found.append(Shortfall(pool, slot, gpus, max(0, int(free[slot]))))

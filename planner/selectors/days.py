@@ -1,8 +1,10 @@
 """A day or a week, as one user may see it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
+from typing import TypeVar
 
 from django.db.models import Min
 
@@ -11,7 +13,10 @@ from core.slots import day_of, instant, midnight
 from planner.models import Job, Plan
 from planner.planning.facts import JobFacts, RunFacts, Snapshot
 from planner.planning.figures import Figures, Period, by_quota, period_of
+from planner.selectors.present import Present, shared
 from planner.selectors.snapshots import period_snapshot
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,19 @@ class Days:
     snapshot: Snapshot
     period: Period
     selection: Selection
+    present: Present | None = None
+
+    def for_all(self, name: str, make: Callable[[], T]) -> T:
+        """For what is the same whoever looks, and whatever they select."""
+        key = (name, self.first_day, self.length, self.plan and self.plan.pk)
+        return self.present.keep(key, make) if self.present else make()
+
+    @cached_property
+    def _visible_teams(self) -> frozenset[int] | None:
+        return visible_teams(self.user)
+
+    def sees(self, job: JobFacts) -> bool:
+        return self._visible_teams is None or job.team_id in self._visible_teams
 
     @cached_property
     def covered(self) -> Period | None:
@@ -49,15 +67,16 @@ class Days:
 
     def figures(self) -> tuple[Figures, Figures] | None:
         """Ours and the quota rule's. A job has no site until it is placed, so the site filter has no say."""
-        if self.covered is None:
+        if (period := self.covered) is None:
             return None
-        return self.covered.figures(self.counts), by_quota(self.covered, self.snapshot).figures(self.counts)
+        by_rule = self.for_all("quota", lambda: by_quota(period, self.snapshot))
+        return period.figures(self.counts), by_rule.figures(self.counts)
 
     def selects(self, job: JobFacts) -> bool:
         return self.selection.team in ("", job.team) and self.selection.kind in ("", job.kind)
 
     def counts(self, job: JobFacts) -> bool:
-        return self.selects(job) and self.user.sees_team(job.team_id)
+        return self.selects(job) and self.sees(job)
 
     @cached_property
     def selected_runs(self) -> list[RunFacts]:
@@ -71,9 +90,7 @@ class Days:
 
     @cached_property
     def own_runs(self) -> list[RunFacts]:
-        runs = (
-            run for run in self.selected_runs if self.user.sees_team(self.period.jobs[run.job_id].team_id)
-        )
+        runs = (run for run in self.selected_runs if self.sees(self.period.jobs[run.job_id]))
         return sorted(runs, key=lambda run: (run.start, run.job_id))
 
 
@@ -87,11 +104,36 @@ def load_days(
     plan: Plan | None = None,
 ) -> Days:
     """Today unless a day is given. A week begins on Monday."""
-    zone, plan = Installation.load().zone, plan or Plan.objects.current()
+    return from_days("days", lambda days: days, user, day, now=now, week=week, selection=selection, plan=plan)
+
+
+def from_days(
+    name: str,
+    make: Callable[[Days], T],
+    user: User,
+    day: date | None,
+    *,
+    now: datetime,
+    week: bool = False,
+    selection: Selection | None = None,
+    plan: Plan | None = None,
+) -> T:
+    """What `make` gives for those days. It is shared between the users who may see the same teams."""
+    zone, chosen = Installation.load().zone, selection or Selection()
     day = day or day_of(instant(now), zone)
     first, length = (day - timedelta(days=day.weekday()), 7) if week else (day, 1)
     start, end = midnight(first, zone), midnight(first, zone, length)
-    snapshot = period_snapshot(now, start, end, plan=plan)
-    return Days(
-        user, first, length, plan, snapshot, period_of(snapshot, start, end), selection or Selection()
-    )
+
+    def load(present: Present) -> T:
+        shown = plan or Plan.objects.current()
+        key = (start, end, shown and shown.pk)
+        snapshot = present.snapshot(key, lambda at: period_snapshot(at, start, end, plan=shown))
+        period = present.keep(key, lambda: period_of(snapshot, start, end))
+        return make(Days(user, first, length, shown, snapshot, period, chosen, present))
+
+    return shared(name, now, load, start, end, plan and plan.pk, chosen, visible_teams(user))
+
+
+def visible_teams(user: User) -> frozenset[int] | None:
+    """None is all."""
+    return None if user.is_planner else user.team_ids

@@ -1,16 +1,19 @@
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
 from core.models import User
-from core.slots import FOREVER, HOUR
+from core.slots import FOREVER, HOUR, instant
 from planner.models import Job, Plan, Run
+from planner.planning.advance import advance
 from planner.planning.agenda import Chore, agenda
-from planner.planning.explain import Explainer, Explanation
+from planner.planning.explain import Explainer, Explanation, explain_alone
 from planner.planning.facts import Snapshot
 from planner.planning.problem import build_problem
-from planner.selectors.snapshots import live_snapshot
+from planner.selectors.present import Present, is_shared, shared
+from planner.selectors.snapshots import live_snapshot, load_snapshot
 from planner.states import JobState
 
 # A step that nobody has answered stays on the list this long.
@@ -41,10 +44,33 @@ def explain_job(job: Job, now: datetime) -> Explanation:
     if subject.is_group or not subject.is_open:
         state = "waits for its first day" if subject.is_open else f"is {subject.get_state_display().lower()}"
         return Explanation(subject.state, f"It {state}.")
-    plan = Plan.objects.current()
-    snapshot = live_snapshot(now, plan=plan, also=Q(pk=subject.pk))
-    found = explainer_for(snapshot, plan).explain(snapshot.jobs[subject.pk])
+    found = None if is_shared("explainer", now) else _explained_alone(subject, now)
+    found = found or _explained_among_all(subject, now)
     return found if subject is job else Explanation(found.code, f"{subject}: {found.text}", found.helps)
+
+
+def _explained_alone(job: Job, now: datetime) -> Explanation | None:
+    """The other jobs, which are dear to read, have no bearing on one that runs or has just been submitted."""
+    plan = Plan.objects.current()
+    considered = plan.considered if plan else frozenset()
+    if job.state != JobState.RUNNING and (job.pk, job.revision) in considered:
+        return None
+    stored = load_snapshot(now, plan=plan, only=job.pk)
+    facts = stored.jobs.get(job.pk)
+    if facts is None or facts.after or advance(stored).snapshot() != stored:
+        return None
+    return explain_alone(facts, stored, considered)
+
+
+def _explained_among_all(job: Job, now: datetime) -> Explanation:
+    def make(present: Present) -> Explainer:
+        return explainer_for(present.snapshot(), Plan.objects.current())
+
+    explainer = shared("explainer", now, make)
+    if job.pk not in explainer.snapshot.jobs:  # It has ended this moment.
+        plan = Plan.objects.current()
+        explainer = explainer_for(live_snapshot(now, plan=plan, also=Q(pk=job.pk)), plan)
+    return explainer.explain(explainer.snapshot.jobs[job.pk])
 
 
 def visible_chores(user: User, snapshot: Snapshot, hours: float) -> list[Chore]:
@@ -60,7 +86,12 @@ def visible_chores(user: User, snapshot: Snapshot, hours: float) -> list[Chore]:
 
 def chore_snapshot(now: datetime) -> Snapshot:
     """With the jobs that ended lately, whose GPUs may still have to be released."""
-    return live_snapshot(now, also=Q(closed_at__gte=now - timedelta(hours=OVERDUE_HOURS)))
+
+    def load(at: datetime) -> Snapshot:
+        return live_snapshot(at, also=Q(closed_at__gte=at - timedelta(hours=OVERDUE_HOURS)))
+
+    snapshot = shared("chores", now, lambda present: present.snapshot("chores", load))
+    return replace(snapshot, now=instant(now))
 
 
 def open_proposals(snapshot: Snapshot) -> list[dict[str, Any]]:

@@ -50,12 +50,17 @@ class Status:
 
 
 def planning_status(now: datetime) -> Status:
-    ended = Solve.objects.filter(state__in=[Solve.State.DONE, Solve.State.FAILED]).first()
+    """Every page shows it, and asks for it again each second or two."""
+    ended = Solve.objects.filter(state__in=[Solve.State.DONE, Solve.State.FAILED])
+    plans = {
+        plan.state: plan
+        for plan in Plan.objects.filter(state__in=[Plan.State.CURRENT, Plan.State.DRAFT]).order_by()
+    }
     return Status(
-        plan=Plan.objects.current(),
-        draft=Plan.objects.draft(),
+        plan=plans.get(Plan.State.CURRENT),
+        draft=plans.get(Plan.State.DRAFT),
         solve=Solve.objects.filter(state__in=Solve.AT_WORK).first(),
-        error=ended.error if ended else "",
+        error=ended.values_list("error", flat=True).first() or "",
         is_waiting=ReplanRequest.objects.exists(),
         solver_is_alive=solver_is_alive(now=now),
         clusters=list(Cluster.objects.exclude(synced_at=None).defer("authority", "token")),

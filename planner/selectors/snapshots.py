@@ -4,18 +4,25 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Q, QuerySet
+from django.forms import model_to_dict
 
-from core.models import Installation
+from core.memo import RowMemo
+from core.models import Installation, Team
+from core.queries import before
 from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_datetime
+from fleet.models import GpuType, Window
 from fleet.pricing import Tariff
 from fleet.selectors import load_fleet
 from fleet.sharing.slices import usual_memory_gb
 from fleet.shortlist import Wanted
 from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, Sighting
-from planner.models.jobs import PLANNED
+from planner.models.jobs import DISKS, LAUNCH_RECORD, PLANNED, RECURRENCE
 from planner.planning.advance import advance
 from planner.planning.facts import JobFacts, RunFacts, Snapshot, pairs, places
 from planner.selectors.chains import with_predecessors
@@ -24,6 +31,18 @@ from planner.states import OPEN_JOB_STATES, JobState, Kind
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
 NOTHING_MORE = Wanted()
+# What `job_facts` does not read. The outlook, which each plan writes anew, is among it.
+UNREAD_JOB_COLUMNS = {
+    *("submitted_by", "count", "hours", "profile", "asynchronous", "rerunnable", "scheduler_id"),
+    *("declined_pauses", "planned_start", "planned_finish", "planned_pool", "planned_cost", "is_late"),
+    *RECURRENCE,
+    *DISKS,
+    *(set(LAUNCH_RECORD) - {"useless_after_deadline"}),
+}
+JOB_COLUMNS = [field.attname for field in Job._meta.concrete_fields if field.name not in UNREAD_JOB_COLUMNS]
+GROUP_COLUMN = JOB_COLUMNS.index("group_id")
+RUN_COLUMNS = [field.attname for field in Run._meta.concrete_fields]
+_known_jobs, _known_runs = RowMemo[JobFacts](), RowMemo[RunFacts]()
 
 
 def load_snapshot(
@@ -33,18 +52,23 @@ def load_snapshot(
     also: Q | None = None,
     since: Instant | None = None,
     wanted: Wanted = NOTHING_MORE,
+    only: int | None = None,
 ) -> Snapshot:
-    """As stored, without advancing. `also` adds closed jobs; `since` reaches back further than today."""
+    """As stored, without advancing. `also` adds closed jobs; `since` reaches back further than today.
+
+    With `only`, it has that one job with its runs, no teams, and few nodes.
+    """
     installation, rules, plan = Installation.load(), PlanningRules.load(), plan or Plan.objects.current()
     today = midnight(day_of(instant(now), installation.zone), installation.zone)
     rows = Job.objects.filter(PLANNED).filter(IS_OPEN | also if also else IS_OPEN)
+    rows, of_today = (rows.filter(pk=only), Q()) if only else (rows, Q(ends_at__gte=to_datetime(today)))
     jobs = with_predecessors(_job_facts(rows, rules), rows)
-    of_today = Q(ends_at__gte=to_datetime(today))
-    runs = tuple(run_facts(run) for run in Run.objects.filter(Q(job__in=rows) | of_today).order_by("pk"))
+    runs = _runs(Run.objects.filter(Q(job__in=rows) | of_today))
     first = min(
         [
             today,
             since or today,
+            instant(plan.starts_at) if plan else today,
             *(run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)),
         ]
     )
@@ -57,14 +81,13 @@ def load_snapshot(
         zone=installation.zone,
         currency=installation.currency,
         rules=replace(rules.facts, launches_stopped=LaunchRules.objects.filter(is_stopped=True).exists()),
-        fleet=load_fleet(to_datetime(min(first, instant(plan.starts_at) if plan else first)), now, wanted),
+        fleet=load_fleet(to_datetime(first), now, wanted, all_nodes=not only),
         jobs=jobs,
         runs=runs,
         bookings=bookings,
     )
-    return _consistent(
-        replace(snapshot, teams=load_teams(now, installation.zone, rules, snapshot.fleet, jobs))
-    )
+    teams = {} if only else load_teams(now, installation.zone, rules, snapshot.fleet, jobs)
+    return _consistent(replace(snapshot, teams=teams))
 
 
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
@@ -75,7 +98,7 @@ def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
 
 def period_snapshot(now: datetime, start: Instant, end: Instant, **scope: Any) -> Snapshot:
     """With the jobs that were open at any time in the period."""
-    was_open = Q(closed_at__gt=to_datetime(start), submitted_at__lt=to_datetime(end))
+    was_open = Q(closed_at__gt=to_datetime(start)) & before("submitted_at", to_datetime(end))
     return live_snapshot(now, also=was_open, since=start, **scope)
 
 
@@ -173,13 +196,25 @@ def run_facts(run: Run) -> RunFacts:
 
 
 def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]:
-    jobs = list(
-        rows.defer("environment", "profile").prefetch_related("team", "gpu_type", "window").order_by("pk")
-    )
+    related = {"team": Team, "gpu_type": GpuType, "window": Window}
+    records = {name: model._default_manager.in_bulk() for name, model in related.items()}
     sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
-    facts = {
-        job.pk: job_facts(job, sites[key := job.group_id or job.pk], replicas[key], rules) for job in jobs
-    }
+
+    def places(row: tuple[Any, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return sites.get(key := row[GROUP_COLUMN] or row[0], ()), replicas.get(key, ())
+
+    def make(row: tuple[Any, ...]) -> JobFacts:
+        job = Job.from_db(DEFAULT_DB_ALIAS, JOB_COLUMNS, row)
+        for name, known in records.items():
+            if record := known.get(getattr(job, f"{name}_id")):
+                setattr(job, name, record)
+        return job_facts(job, *places(row), rules)
+
+    context = [
+        model_to_dict(each) for each in chain([rules], *(known.values() for known in records.values()))
+    ]
+    jobs = _known_jobs.read(rows.order_by().values_list(*JOB_COLUMNS), make, context=context, linked=places)
+    facts = {job.id: job for job in sorted(jobs, key=attrgetter("id"))}
     # What is queued in a scheduler runs there.
     for job_id, site_id in Sighting.objects.filter(ended_at=None).values_list("job", "cluster__site"):
         if job_id in facts:
@@ -189,21 +224,29 @@ def _job_facts(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobFacts]
     return facts
 
 
-def _linked_sites(links: Any, rows: QuerySet[Job]) -> defaultdict[int, list[int]]:
-    sites = defaultdict(list)
+def _runs(rows: QuerySet[Run]) -> tuple[RunFacts, ...]:
+    # Sorted here, since for the order's sake the database would go through all runs that there ever were.
+    runs = _known_runs.read(
+        rows.order_by().values_list(*RUN_COLUMNS),
+        lambda row: run_facts(Run.from_db(DEFAULT_DB_ALIAS, RUN_COLUMNS, row)),
+    )
+    return tuple(sorted(runs, key=attrgetter("id")))
+
+
+def _linked_sites(links: Any, rows: QuerySet[Job]) -> dict[int, tuple[int, ...]]:
+    sites = defaultdict[int, tuple[int, ...]](tuple)
     for job_id, site_id in links.objects.filter(
         Q(job__in=rows) | Q(job__in=rows.values("group"))
     ).values_list("job_id", "site_id"):
-        sites[job_id].append(site_id)
+        sites[job_id] += (site_id,)
     return sites
 
 
 def _consistent(snapshot: Snapshot) -> Snapshot:
     """Pages read without the lock, so a job may have started or stopped between two queries."""
-    jobs = dict(snapshot.jobs)
+    jobs, started = dict(snapshot.jobs), {run.job_id for run in snapshot.runs if run.is_open}
     for job in snapshot.jobs.values():
-        is_started = bool(snapshot.open_runs_of(job.id))
-        if job.is_open and job.is_waiting == is_started:
+        if job.is_waiting == (is_started := job.id in started) and job.is_open:
             state = JobState.RUNNING if is_started else JobState.WAITING
             jobs[job.id] = replace(job, state=state, revision=job.revision + 1)
     runs = tuple(run for run in snapshot.runs if run.job_id in jobs or not run.is_open)

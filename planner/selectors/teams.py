@@ -9,8 +9,10 @@ from zoneinfo import ZoneInfo
 from dateutil.relativedelta import relativedelta
 from django.db.models import Q
 
+from core.memo import RowMemo
 from core.models import Team
 from core.money import ZERO
+from core.queries import before
 from core.slots import HOUR, SLOT, Instant, day_of, instant, midnight, slot_of, to_datetime
 from fleet.facts import Fleet
 from fleet.models import Purchase
@@ -19,6 +21,7 @@ from planner.planning.facts import JobFacts, Month, TeamFacts
 from planner.planning.teams import faded_gpus
 
 HALF_LIVES_COUNTED = 5
+_known_stays = RowMemo[tuple[int, float, Instant, Instant]]()
 
 
 def month_of(now: datetime, zone: ZoneInfo) -> date:
@@ -66,12 +69,12 @@ def load_teams(
 def own_stays(since: Instant, until: Instant) -> Iterator[tuple[int, float, Instant, Instant]]:
     """Team, GPUs, start and end of each run on own GPUs that touches the time."""
     runs = Run.objects.filter(
-        pool__purchase=Purchase.OWN, ends_at__gt=to_datetime(since), starts_at__lt=to_datetime(until)
+        before("starts_at", to_datetime(until)), pool__purchase=Purchase.OWN, ends_at__gt=to_datetime(since)
     )
-    for team_id, gpus, share, start, end in runs.order_by().values_list(
-        "job__team", "num_gpus", "gpu_share", "starts_at", "ends_at"
-    ):
-        yield team_id, gpus * share, instant(start), instant(end)
+    rows = runs.order_by().values_list("job__team", "num_gpus", "gpu_share", "starts_at", "ends_at")
+    yield from _known_stays.read(
+        rows, lambda row: (row[0], row[1] * row[2], instant(row[3]), instant(row[4]))
+    )
 
 
 def recent_use(now: datetime, rules: PlanningRules, fleet: Fleet) -> dict[int, float]:
@@ -90,15 +93,11 @@ def recent_use(now: datetime, rules: PlanningRules, fleet: Fleet) -> dict[int, f
 def _spent(teams: Mapping[int, object], start: Instant, known: Container[int]) -> dict[int, Decimal]:
     """A run that began in the month before counts by its time in this one."""
     spent = defaultdict[int, Decimal](Decimal)
-    runs = (
-        Run.objects.filter(job__team__in=list(teams), ends_at__gt=to_datetime(start))
-        .exclude(cost=ZERO)
-        .order_by()
-    )
+    runs = Run.objects.filter(ends_at__gt=to_datetime(start)).exclude(cost=ZERO).order_by()
     for job_id, team_id, cost, began, ended in runs.values_list(
         "job", "job__team", "cost", "starts_at", "ends_at"
     ):
-        if job_id not in known:
+        if team_id in teams and job_id not in known:
             since, until = instant(began), instant(ended)
             spent[team_id] += cost if since >= start else cost * (until - start) / (until - since)
     return spent

@@ -93,7 +93,7 @@ def refuse_if_impossible(
     """`fleets` spares loading the fleet again for each job of a list."""
     facts, fleets = facts_of(job, places), {} if fleets is None else fleets
     if (wanted := wanted_by([facts])) not in fleets:
-        fleets[wanted] = load_fleet(now, now, wanted)
+        fleets[wanted] = load_fleet(now, now, wanted, all_nodes=False)
     if reason := obstacle(facts, fleets[wanted], instant(now)):
         raise ValidationError(f"No pool could ever run this job. {reason}", code="no_pool")
 

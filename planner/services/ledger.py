@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import uuid4
 
 from django.db import transaction
 from django.db.models import Q
@@ -30,6 +31,7 @@ LONGEST_LOCK_WAIT = timedelta(minutes=1)
 def lock() -> Clock:
     """Call it first in a transaction. On SQLite the transaction itself is the lock."""
     clock: Clock = Clock.objects.select_for_update().get_or_create(pk=1)[0]
+    Clock.objects.update(turn=uuid4())  # Pages work out anew what they have kept.
     return clock
 
 

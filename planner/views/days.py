@@ -1,8 +1,9 @@
 """The daily plan, its CSV export and the fleet map."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from django.http import HttpResponse
 from django.shortcuts import render
@@ -11,65 +12,54 @@ from django.utils import timezone
 from core.exports import csv_response
 from core.models import Team
 from core.money import ZERO, to_cents
-from core.slots import FOREVER, to_datetime
+from core.slots import FOREVER, instant, to_datetime
 from core.web.access import SignedIn
 from fleet.models import Purchase, Quote, Rack, Site
+from planner.charts.axis import time_axis
 from planner.charts.fleet_map import rack_use, sites_with_racks
 from planner.charts.prices import price_map
-from planner.charts.schedule import day_charts
+from planner.charts.schedule import day_charts, highlighted
 from planner.filters import DayFilter
 from planner.models import Job, Plan
 from planner.planning.facts import JobFacts, RunFacts
 from planner.planning.sharing import size_in_words
-from planner.selectors.days import Days, Selection, load_days
+from planner.selectors.days import Days, Selection, from_days
 from planner.selectors.jobs import explainer_for
 from planner.selectors.places import node_names, places_in_words
 from planner.states import Kind, Trust
 from planner.teams.fairness import cost_today
 from planner.usage.timeline import measured_load
 
+T = TypeVar("T")
 MOST_ROWS = 100
 
 
 def daily_plan(request: SignedIn) -> HttpResponse:
-    form, days = _load(request)
+    form, (days, shown) = _load(request, _in_the_plan)
     if days.plan is None:
         return render(
             request, "planner/first_steps.html", {"steps": _first_steps(), "has_jobs": Job.objects.exists()}
         )
-    period, waiting = days.period, _waiting(days)
-    rented = [run for run in days.own_runs if run.tariff]
-    ours, quota = days.figures() or (None, None)
-    prices = (
-        price_map(days.plan, days.snapshot.now, (period.start, period.end))
-        if request.user.is_planner
-        else None
-    )
+    period, now = days.period, timezone.now()
+    charts = highlighted(shown["charts"], days, form.valid_values().get("job"))
     context = {
-        "ours": ours,
-        "quota": quota,
-        "saving": quota.total_cost - ours.total_cost if ours and quota else None,
-        "charts": day_charts(days, form.valid_values().get("job")) | {"use": measured_load(days)},
-        "prices": prices,
-        "fairness": cost_today(timezone.now()) if period.start <= days.snapshot.now < period.end else None,
-        "rented": [_run_row(run, days) for run in rented[:MOST_ROWS]],
-        "rented_count": len(rented),
-        "certainty": _money_by_certainty(days),
-        "waiting": _explained(waiting[:MOST_ROWS], days),
-        "waiting_count": len(waiting),
-        "breakdowns": _breakdowns(days),
+        "charts": charts | {"axis": _axis(days), "use": measured_load(days)},
+        "prices": price_map(days.plan, instant(now), (period.start, period.end))
+        if request.user.is_planner
+        else None,
+        "fairness": cost_today(now) if period.start <= days.snapshot.now < period.end else None,
     }
-    return render(request, "planner/daily_plan.html", _frame(form, days) | context)
+    return render(request, "planner/daily_plan.html", _frame(form, days) | shown | context)
 
 
 def fleet_map(request: SignedIn) -> HttpResponse:
-    form, days = _load(request, single_day=True)
-    context = {"sites": sites_with_racks(days), "use": rack_use(days)}
+    form, (days, sites, use) = _load(request, _on_the_map, single_day=True)
+    context = {"sites": sites, "use": use | {"axis": _axis(days)}}
     return render(request, "planner/fleet_map.html", _frame(form, days) | context)
 
 
 def daily_csv(request: SignedIn) -> HttpResponse:
-    days = _load(request)[1]
+    days = _load(request, _as_loaded)[1]
     period, zone = days.period, days.snapshot.zone
     header = [
         "job_id",
@@ -111,11 +101,13 @@ def daily_csv(request: SignedIn) -> HttpResponse:
     return csv_response(name, header, map(row, days.own_runs))
 
 
-def _load(request: SignedIn, *, single_day: bool = False) -> tuple[DayFilter, Days]:
+def _load(request: SignedIn, make: Callable[[Days], T], *, single_day: bool = False) -> tuple[DayFilter, T]:
     form = DayFilter(request.GET)
     values = form.valid_values()
     team, site = (values[name].slug if name in values else "" for name in ("team", "site"))
-    return form, load_days(
+    return form, from_days(
+        make.__name__,
+        make,
         request.user,
         values.get("day"),
         now=timezone.now(),
@@ -123,6 +115,39 @@ def _load(request: SignedIn, *, single_day: bool = False) -> tuple[DayFilter, Da
         selection=Selection(team, values.get("kind", ""), site),
         plan=Plan.objects.draft() if "draft" in values and request.user.is_planner else None,
     )
+
+
+def _as_loaded(days: Days) -> Days:
+    return days
+
+
+def _on_the_map(days: Days) -> tuple[Days, list[dict[str, Any]], dict[str, Any]]:
+    return days, sites_with_racks(days), rack_use(days)
+
+
+def _in_the_plan(days: Days) -> tuple[Days, dict[str, Any]]:
+    if days.plan is None:
+        return days, {}
+    waiting, rented = _waiting(days), [run for run in days.own_runs if run.tariff]
+    ours, quota = days.figures() or (None, None)
+    return days, {
+        "ours": ours,
+        "quota": quota,
+        "saving": quota.total_cost - ours.total_cost if ours and quota else None,
+        "charts": day_charts(days, None),
+        "rented": [_run_row(run, days) for run in rented[:MOST_ROWS]],
+        "rented_count": len(rented),
+        "certainty": _money_by_certainty(days),
+        "waiting": _explained(waiting[:MOST_ROWS], days),
+        "waiting_count": len(waiting),
+        "breakdowns": _breakdowns(days),
+    }
+
+
+def _axis(days: Days) -> dict[str, Any]:
+    """The rest of a chart may have been worked out a while ago, but its line for now must be right."""
+    now = instant(timezone.now())
+    return time_axis(days.period.start, days.period.end, now, days.snapshot.zone)
 
 
 def _frame(form: DayFilter, days: Days) -> dict[str, Any]:
@@ -188,15 +213,16 @@ def _waiting(days: Days) -> list[JobFacts]:
 
 
 def _explained(jobs: list[JobFacts], days: Days) -> list[dict[str, Any]]:
-    explainer = explainer_for(days.snapshot, days.plan) if jobs else None
+    explainer = days.for_all("explainer", lambda: explainer_for(days.snapshot, days.plan)) if jobs else None
     return [{"job": job, "why": explainer.explain(job, with_help=False)} for job in jobs if explainer]
 
 
 def _breakdowns(days: Days) -> dict[str, list[dict[str, Any]]]:
     period, teams = days.period, dict(Team.objects.values_list("pk", "name"))
+    kinds = dict(Kind.choices)
     keys = {
         "Team": lambda run: teams.get(period.jobs[run.job_id].team_id, ""),
-        "Kind": lambda run: str(Kind(period.jobs[run.job_id].kind).label),
+        "Kind": lambda run: str(kinds[period.jobs[run.job_id].kind]),
         "Site": lambda run: period.fleet.pools[run.pool_id].site.name,
     }
     total = period.usage(days.own_runs, lambda run: "All")
