@@ -26,6 +26,8 @@ USAGE = """usage: gpuplan COMMAND [options]
   token USER                   print a new API token
   import KIND FILE             take in fleet, jobs, quotes, rates or an invoice
   replay LOG [--gpus N]        show what gpuplan would have saved on a job log
+  backup FILE                  write all data to one file, also while it runs
+  restore FILE [--replace]     read it back, into SQLite or PostgreSQL
   solve SCENARIO --out PLAN    plan a scenario file, without a database
 
 `gpuplan COMMAND --help` explains one. `gpuplan help` lists Django's own commands too."""
@@ -57,7 +59,7 @@ def _manage(command: str, arguments: list[str]) -> None:
 
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
     try:
-        if command in ("serve", "token", "import", "replay") and "--demo" in arguments:
+        if command in ("serve", "token", "import", "replay", "backup") and "--demo" in arguments:
             _switch_to_demo()
         django.setup()
         if command in NEED_DATABASE:

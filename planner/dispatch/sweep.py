@@ -10,6 +10,9 @@ from planner.dispatch.records import known_of, stored
 from planner.dispatch.watching import Look
 from planner.models import Launch, Rental
 from planner.services.alarms import alarm_raise, alarms_clear
+from planner.services.launches import is_held_after_restore
+
+LEFT_RUNNING = "It may have been started after the backup. It is stopped when launches go on."
 
 
 def sweep(
@@ -17,9 +20,11 @@ def sweep(
 ) -> None:
     """Launches are read after the look, and each is stored before it is sent, so none of ours is unknown."""
     listed = [each for group in (look.by_key or {}).values() for each in group if each.state != Capacity.GONE]
-    strays = dict(
-        _marked_strays(backend, [each for each in listed if mark_of(each.key) == mark], look, release)
-    )
+    marked = [each for each in listed if mark_of(each.key) == mark]
+    if is_held_after_restore(now=now):
+        strays = dict.fromkeys(_without_open_launch(marked), LEFT_RUNNING)
+    else:
+        strays = dict(_marked_strays(backend, marked, look, release))
     if not backend.is_scheduler:
         others = {each.id for each in listed if mark_of(each.key) != mark and each.state != Capacity.STOPPED}
         recorded = Rental.objects.filter(resource_id__in=others, released_at=None)
@@ -35,6 +40,12 @@ def sweep(
     # Those that were ended stay until someone has seen them.
     alarms_clear(prefix, now=now, but=frozenset(prefix + name for name in strays), only_seen=True)
     _forget_deleted_disks(backend, look)
+
+
+def _without_open_launch(marked: list[Worker]) -> list[str]:
+    tended = Launch.objects.filter(key__in={each.key for each in marked}, closed_at=None)
+    keys = set(tended.values_list("key", flat=True))
+    return [each.id for each in marked if each.key not in keys and each.state != Capacity.STOPPED]
 
 
 def _marked_strays(

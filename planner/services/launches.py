@@ -4,13 +4,17 @@ from datetime import datetime
 from hmac import compare_digest
 
 from django.db import transaction
+from django.urls import reverse
 
 from core.errors import Conflict
-from core.models import User
+from core.models import Installation, User
 from core.services import changes
 from fleet.backends.interface import KEY
 from fleet.backends.runner.receipts import Outcome, Receipt
-from planner.models import Launch, LaunchRules
+from planner.models import Alarm, Launch, LaunchRules
+from planner.services.alarms import alarm_raise, alarms_clear
+
+RESTORED = "restored from a backup"
 
 
 def launch_with_token(token: str) -> Launch | None:
@@ -36,6 +40,32 @@ def launches_switch(*, stop: bool, by: User | None) -> None:
     rules = LaunchRules.load()
     rules.is_stopped = stop
     changes.save(rules, by=by)
+
+
+@transaction.atomic
+def launches_hold_after_restore(*, made_at: datetime, now: datetime) -> None:
+    """The back ends have moved on since the backup: a job that waits here may be running there, or done."""
+    launches_switch(stop=True, by=None)
+    # These may have been sent since, and their machines may hold the only copy of something.
+    Launch.objects.filter(state=Launch.State.INTENDED).update(keeps_disks=True)
+    alarms_clear(RESTORED, now=now)
+    alarm_raise(
+        RESTORED,
+        f"A backup of {made_at.astimezone(Installation.load().zone):%Y-%m-%d %H:%M} was restored, so new "
+        "launches are stopped. Cancel the waiting jobs that have run since, and then "
+        "launch again. Until then, machines without an open launch are left running.",
+        reverse("launch-list"),
+        now=now,
+    )
+
+
+def is_held_after_restore(*, now: datetime) -> bool:
+    """The hold ends for good once somebody lets launches go on."""
+    if not Alarm.objects.filter(subject=RESTORED, cleared_at=None).exists():
+        return False
+    if not (is_held := LaunchRules.load().is_stopped):
+        alarms_clear(RESTORED, now=now)
+    return bool(is_held)
 
 
 @transaction.atomic

@@ -1,0 +1,52 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+from django.db import DatabaseError, connection
+from django.utils import timezone
+
+from gpuplan.backups.archive import BackupError
+from gpuplan.backups.restoring import restore
+
+BROKEN_SQLITE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+
+
+class Command(BaseCommand):
+    help = (
+        "Restore a backup into the database and data folder that the environment names. Stop gpuplan first."
+    )
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", type=Path)
+        parser.add_argument("--replace", action="store_true", help="discard the data that is there")
+
+    def handle(self, *args: Any, file: Path, replace: bool, **options: Any) -> None:
+        try:
+            restored = restore(file, replace=replace, now=timezone.now())
+        except BackupError as error:
+            raise CommandError(f"{error} Nothing was restored.") from None
+        except OSError as error:
+            raise CommandError(f"Nothing was restored: {error}.") from None
+        except DatabaseError as error:
+            raise CommandError(f"Nothing was restored. {_explain(error)}") from None
+        manifest = restored.manifest
+        self.stdout.write(f"Restored {manifest.contents}, as of {manifest.made_at:%Y-%m-%d %H:%M %Z}.")
+        if restored.holds_launches:
+            self.stdout.write(
+                "New launches are stopped. Compare the jobs with what the back ends have done since, "
+                "then press Launch again on the Launches page."
+            )
+        if not restored.has_same_key:
+            self.stderr.write(
+                "The backup was made under another secret key. Until GPUPLAN_SECRET_KEY is that one, "
+                "everybody is signed out, and the reports of running jobs are refused."
+            )
+
+
+def _explain(error: DatabaseError) -> str:
+    if getattr(error.__cause__, "sqlite_errorname", "").startswith(BROKEN_SQLITE):
+        name = connection.settings_dict["NAME"]
+        return f"The present database is broken ({error}). Move {name}* away, and restore again."
+    return f"The database says: {str(error).strip()}"
