@@ -16,7 +16,8 @@ MAX_KEY_BYTES = 1000
 def kept_in(folder: Path) -> list[str]:
     """What it holds besides its database and its key."""
     paths = (path for name in FOLDERS for path in (folder / name).glob("*") if path.is_file())
-    return sorted(filter(KEPT_FILE.fullmatch, (path.relative_to(folder).as_posix() for path in paths)))
+    names = (path.relative_to(folder).as_posix() for path in paths if path.suffix != ".draft")
+    return sorted(filter(KEPT_FILE.fullmatch, names))
 
 
 def sync_folder(folder: Path) -> None:

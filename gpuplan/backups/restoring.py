@@ -15,6 +15,7 @@ from django.db import connection, transaction
 from core.models import Installation
 from core.services import changes
 from fleet.models import Backend
+from gpuplan import home
 from gpuplan.backups import files, loading, schema
 from gpuplan.backups.archive import SECRET_KEY, BackupError, Manifest, open_archive
 from gpuplan.backups.writing import fingerprint
@@ -36,27 +37,34 @@ class Restored:
 def restore(path: Path, *, replace: bool, now: datetime) -> Restored:
     """Raises BackupError, DatabaseError or OSError, and has then changed nothing."""
     folder = Path(settings.DATA_FOLDER)
-    with open_archive(path) as archive:
+    with open_archive(path) as archive, ExitStack() as held:
         manifest = archive.manifest
         models = schema.models_after(manifest.migrations, subject="This backup")
         loading.check_tables(archive, models)
-        with _alone(folder):
-            _require_room(replace)
-            with files.unpacked(archive, folder) as stage, ExitStack() as undo:
-                with _one_transaction():
-                    _require_room(replace)  # Again, since unpacking takes a while.
-                    last_job_id = schema.last_id(Job) if Job._meta.db_table in schema.own_tables() else 0
-                    schema.make_empty(manifest.migrations, models)
-                    loading.load(archive, models)
-                    _migrate_on(manifest, models)
-                    holds_launches = _take_up_work(manifest, last_job_id, now)
-                    files.put_in_place(stage, folder, undo)
-                undo.pop_all()
-            if replace:
-                files.remove_all_but(set(archive.file_sizes), folder)
-        takes_its_key = SECRET_KEY in archive.file_sizes and not os.environ.get("GPUPLAN_SECRET_KEY")
-    has_same_key = takes_its_key or fingerprint(settings.SECRET_KEY) == manifest.key_fingerprint
-    return Restored(manifest, holds_launches, has_same_key)
+        held.enter_context(_alone(folder))
+        _require_room(replace)
+        stage = held.enter_context(files.unpacked(archive, folder))
+        with ExitStack() as undo:
+            _adopt_key(stage, undo)
+            with _one_transaction():
+                _require_room(replace)  # Again, since unpacking takes a while.
+                last_job_id = schema.last_id(Job) if Job._meta.db_table in schema.own_tables() else 0
+                schema.make_empty(manifest.migrations, models)
+                loading.load(archive, models)
+                _migrate_on(manifest, models)
+                holds_launches = _take_up_work(manifest, last_job_id, now)
+                files.put_in_place(stage, folder, undo)
+            undo.pop_all()
+        if replace:
+            files.remove_all_but(set(archive.file_sizes), folder)
+    return Restored(manifest, holds_launches, fingerprint(settings.SECRET_KEY) == manifest.key_fingerprint)
+
+
+def _adopt_key(stage: Path, undo: ExitStack) -> None:
+    """Migrations seal secrets, and must use the key that is in force afterwards."""
+    if (stage / SECRET_KEY).exists() and not os.environ.get("GPUPLAN_SECRET_KEY"):
+        undo.callback(setattr, settings, "SECRET_KEY", settings.SECRET_KEY)
+        settings.SECRET_KEY = home.secret_key(stage)
 
 
 @contextmanager
@@ -117,7 +125,9 @@ def _migrate_on(manifest: Manifest, models: schema.Models) -> None:
 
 def _take_up_work(manifest: Manifest, last_job_id: int, now: datetime) -> bool:
     """Returns whether launches are held."""
-    changes.log(Installation.load(), "restored", by=None, after={"backup_made_at": manifest.made_at})
+    Installation.objects.update(is_demo=False)
+    label = f"Backup of {manifest.made_at:%Y-%m-%d %H:%M %Z}, by release {manifest.release:.20}"
+    changes.log_deed("restored", "installation", label, by=None)
     if not Backend.objects.exists():
         return False
     schema.skip_ids(Job, up_to=max(last_job_id, schema.last_id(Job)) + JOB_IDS_SKIPPED)

@@ -18,7 +18,7 @@ Models = dict[str, type[Model]]
 LANDMARK = "core_installation"
 # An installation fills these by itself. What a person changes in them shows in the change log.
 SELF_FILLED = (
-    *("django_", "auth_permission", "axes_", "gpuplan_"),
+    *("django_", "auth_permission", "axes_", "gpuplan_process"),
     *("core_installation", "fleet_fleetdefaults", "fleet_gputype", "fleet_gpualias", "billing_tolerances"),
     *("planner_planningrules", "planner_launchrules", "planner_clock", "planner_solve"),
     "planner_replanrequest",

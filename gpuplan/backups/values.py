@@ -14,6 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.functions import Cast
 
 from core.money import ExactDecimalField
+from core.sealing import SealedField
 
 Column = models.Field[Any, Any]
 AMOUNT = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
@@ -21,9 +22,9 @@ NOT_A_VALUE = (TypeError, ValueError, OverflowError, RecursionError, ValidationE
 
 
 def selected(column: Column) -> Any:
-    """JSON is read as its text: parsed, JSON's null and SQL's NULL would be the same."""
-    is_json = isinstance(column, models.JSONField)
-    return Cast(column.attname, models.TextField()) if is_json else column.attname
+    """These are read as they are stored: a secret stays sealed, and JSON's null differs from SQL's."""
+    as_stored = isinstance(column, models.JSONField | SealedField)
+    return Cast(column.attname, models.TextField()) if as_stored else column.attname
 
 
 def to_json(value: Any) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
-from importlib import metadata
 from pathlib import Path
 from typing import IO
 
@@ -18,12 +17,15 @@ from django.db import connection, transaction
 from django.db.models import Model
 from django.utils.crypto import salted_hmac
 
+from gpuplan import __version__
 from gpuplan.backups import archive, files, schema, values
 from gpuplan.backups.archive import BackupError, Manifest, Table
 
 # Few, since one row may hold a whole plan.
 ROWS_IN_MEMORY = 100
 FASTEST_PACKING = 1
+# Its rows say what is alive now, which is untrue by the time of a restore.
+LEFT_EMPTY = "gpuplan_process"
 
 
 def back_up(path: Path, *, now: datetime) -> Manifest:
@@ -38,9 +40,7 @@ def back_up(path: Path, *, now: datetime) -> Manifest:
         num_files = _write_files(zipped)
         models = schema.models_after(migrations, subject="The database")
         tables = {name: _write_table(zipped, model) for name, model in sorted(models.items())}
-        manifest = Manifest(
-            metadata.version("gpuplan"), now, fingerprint(settings.SECRET_KEY), migrations, tables, num_files
-        )
+        manifest = Manifest(__version__, now, fingerprint(settings.SECRET_KEY), migrations, tables, num_files)
         zipped.writestr(archive.MANIFEST, json.dumps(asdict(manifest), default=str))
     return manifest
 
@@ -93,6 +93,8 @@ def _write_files(zipped: zipfile.ZipFile) -> int:
 def _write_table(zipped: zipfile.ZipFile, model: type[Model]) -> Table:
     columns, num_rows = model._meta.local_concrete_fields, 0
     rows = model._base_manager.order_by("pk").values_list(*map(values.selected, columns))
+    if model._meta.db_table == LEFT_EMPTY:
+        rows = rows.none()
     encode = json.JSONEncoder(separators=(",", ":"), default=values.to_json).encode
     with zipped.open(archive.member_of(model._meta.db_table), "w", force_zip64=True) as member:
         for row in rows.iterator(ROWS_IN_MEMORY):

@@ -36,6 +36,7 @@ from tests.planner.dispatch.cloud import Cloud, Program, install
 from tests.planner.usage.measuring import scrapes
 
 PASSWORD = "an invented passphrase"
+CLUSTER_TOKEN = "invented-token"
 LAST_MOMENT = local("2026-03-03 11:00")
 STORAGE = "/srv/invented"
 AMOUNT = re.compile(r"-?\d+\.\d+")
@@ -128,7 +129,10 @@ def _add_fleet(company, take):
     shared_nodes_save(fleet.SharedNodes(pool=company.pool, layout={"1g.10gb": 7}), num_nodes=1, by=None)
     fleet.ExchangeRate.objects.create(day=date(2026, 3, 2), currency="USD", per_euro=Decimal("1.0837"))
     south = changes.save(fleet.Site(name="South"), by=None)
-    cluster = fleet.Cluster.objects.create(name="Invented cluster", site=south, default_team=company.vision)
+    access = {"address": "https://127.0.0.1:9", "token": CLUSTER_TOKEN}
+    cluster = fleet.Cluster.objects.create(
+        name="Invented cluster", site=south, default_team=company.vision, **access
+    )
     fleet.Account.objects.create(cluster=cluster, name="vision", team=company.vision)
     scheduler = fleet.Backend.objects.create(name="Invented Slurm", kind="slurm", root=company.backend.root)
     fleet.Tenancy.objects.create(backend=scheduler, team=company.vision, name="vision")

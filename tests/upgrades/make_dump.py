@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT, DUMPS = HERE.parents[1], HERE / "dumps"
-OLDEST = DUMPS / "4eb1ff2.zip"
+OLDEST = DUMPS / "0.1.0.zip"
 
 
 def gpuplan(code, variables, *arguments):
@@ -37,11 +37,9 @@ def main():
             )
             with zipfile.ZipFile(folder / "code.zip") as packed:
                 packed.extractall(code := folder / "code")
-        variables = {
-            "GPUPLAN_HOME": str(folder / "home"),
-            "GPUPLAN_SECRET_KEY": "invented",  # So that the dump holds no key.
-            "GPUPLAN_ALLOWED_HOSTS": "testserver",
-        }
+        (home := folder / "home").mkdir()
+        (home / "secret-key").write_text("invented")
+        variables = {"GPUPLAN_HOME": str(home), "GPUPLAN_ALLOWED_HOSTS": "testserver"}
         amounts = str(DUMPS / f"{options.name}.json")
         script = f"import runpy; runpy.run_path({str(HERE / 'invented.py')!r})['fill']({amounts!r})"
         gpuplan(code, variables, "shell", "--verbosity", "0", "--command", script)

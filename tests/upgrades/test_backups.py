@@ -15,15 +15,18 @@ import pytest
 from django.core.management import CommandError
 from django.db import connection
 from django.db.models import F, JSONField, Value
+from django.utils import timezone
 
 from benchmarks.live import GPUPLAN
-from core.models import ChangeRecord, Team, Upload
+from core.models import ChangeRecord, Installation, Team, Upload
 from fleet.models import Backend, ExchangeRate, Pool, SpotHistory
 from gpuplan import home
 from gpuplan.backups import archive, files, schema, writing
 from gpuplan.backups.archive import MANIFEST, member_of
+from gpuplan.operations.processes import process_seen
 from planner.models import Job, Launch, PlanningRules
 from tests.upgrades.conftest import Place
+from tests.upgrades.invented import CLUSTER_TOKEN
 from tests.upgrades.make_dump import OLDEST
 
 HARD_TEXT = "tab\t line\n\r back\\slash \\N \\. %s '\" 冷却 🔥 \u2028"
@@ -149,6 +152,29 @@ def test_a_backup_shows_one_moment_and_keeps_no_writer_waiting(request, place, t
     with archive.open_archive(path) as made:
         assert len(list(made.rows("django_session"))) == sessions
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_backup_holds_no_plain_token_draft_or_heartbeat_and_a_demo_is_one_no_more(embedded, tmp_path):
+    with embedded.opened():
+        process_seen(["clock"], 1, is_ready=True, now=timezone.now())
+        Installation.objects.update(is_demo=True)
+    for name in ("uploads/half.draft", home.DEMO_MARKER):
+        (embedded.folder / name).touch()
+    embedded.run("backup", path := tmp_path / "backup.zip")
+    with archive.open_archive(path) as made:
+        assert CLUSTER_TOKEN not in str(list(made.rows("fleet_cluster")))
+        assert (list(made.rows("gpuplan_process")), "uploads/half.draft" in made.file_sizes) == ([], False)
+    embedded.run("restore", path, "--replace")
+    assert home.DEMO_MARKER not in embedded.files()
+    assert not embedded.rows()["core_installation"][0]["is_demo"]
+
+
+def test_a_key_from_the_environment_stays_there_and_another_is_warned_of(embedded, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUPLAN_SECRET_KEY", "invented")
+    embedded.run("backup", path := tmp_path / "backup.zip")
+    (embedded.folder / "secret-key").write_text("other")
+    assert "under another secret key" in embedded.run("restore", path, "--replace")
+    assert embedded.files()["secret-key"] == b"other"
 
 
 def test_a_failed_backup_leaves_the_earlier_one_and_no_draft(embedded, tmp_path, monkeypatch):
@@ -290,7 +316,7 @@ def test_the_command_says_what_to_do_with_a_broken_database(backup, tmp_path):
     (tmp_path / home.DATABASE_FILE).write_text("Not a database. " * 100)
     variables = {"GPUPLAN_HOME": str(tmp_path), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
     done = subprocess.run(
-        [*GPUPLAN, "restore", backup], env=os.environ | variables, capture_output=True, text=True
+        [*GPUPLAN, "restore", "-"], env=os.environ | variables, input=backup.read_bytes(), capture_output=True
     )
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert f"Move {tmp_path / home.DATABASE_FILE}* away" in done.stderr
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert f"Move {tmp_path / home.DATABASE_FILE}* away" in done.stderr.decode()

@@ -11,12 +11,13 @@ from django.test import Client
 from billing.models import Invoice
 from billing.models.invoices import stored_file
 from core.models import Upload
+from fleet.models import Cluster
 from gpuplan.backups.archive import open_archive
 from gpuplan.backups.restoring import JOB_IDS_SKIPPED
 from gpuplan.backups.schema import last_id
 from gpuplan.database import is_current
 from planner.models import Job, Launch, LaunchRules, Plan, Replay
-from tests.upgrades.invented import LAST_MOMENT, PASSWORD, amounts_shown
+from tests.upgrades.invented import CLUSTER_TOKEN, LAST_MOMENT, PASSWORD, amounts_shown
 from tests.upgrades.make_dump import DUMPS, OLDEST
 
 # The oldest passes through every later migration, so it stands for all on PostgreSQL.
@@ -44,6 +45,7 @@ def test_a_dump_is_migrated_and_opens(restored, settings, dump, vendor):
                 assert added >= 0 if name.startswith(MAY_GROW) else added == 0, name
         with place.opened():
             assert is_current()
+            assert Cluster.objects.get().token == CLUSTER_TOKEN
             assert LaunchRules.load().is_stopped
             assert last_id(Job) == Job.objects.latest("pk").pk + JOB_IDS_SKIPPED
             browser = Client()

@@ -1,7 +1,13 @@
+import shutil
+import sys
+import tempfile
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 from django.db import DatabaseError, connection
 from django.utils import timezone
@@ -19,12 +25,13 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("file", type=Path)
+        parser.add_argument("file", help="or - for standard input")
         parser.add_argument("--replace", action="store_true", help="discard the data that is there")
 
-    def handle(self, *args: Any, file: Path, replace: bool, **options: Any) -> None:
+    def handle(self, *args: Any, file: str, replace: bool, **options: Any) -> None:
         try:
-            restored = restore(file, replace=replace, now=timezone.now())
+            with _on_disk(file) as path:
+                restored = restore(path, replace=replace, now=timezone.now())
         except BackupError as error:
             raise CommandError(f"{error} Nothing was restored.") from None
         except OSError as error:
@@ -41,8 +48,20 @@ class Command(BaseCommand):
         if not restored.has_same_key:
             self.stderr.write(
                 "The backup was made under another secret key. Until GPUPLAN_SECRET_KEY is that one, "
-                "everybody is signed out, and the reports of running jobs are refused."
+                "everybody is signed out, clusters' tokens are unreadable, and runners' reports are refused."
             )
+
+
+@contextmanager
+def _on_disk(file: str) -> Iterator[Path]:
+    """A zip is read from its end, which a pipe does not allow."""
+    if file != "-":
+        yield Path(file)
+        return
+    with tempfile.NamedTemporaryFile(dir=settings.DATA_FOLDER, prefix="standard-input-") as copy:
+        shutil.copyfileobj(sys.stdin.buffer, copy)
+        copy.flush()
+        yield Path(copy.name)
 
 
 def _explain(error: DatabaseError) -> str:
