@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from gpuplan import home
+from gpuplan import __version__, home
 
 # These act on stored data, so they first bring the embedded database up to date.
 NEED_DATABASE = {
@@ -23,11 +23,13 @@ USAGE = """usage: gpuplan COMMAND [options]
   serve [--demo] [--port N]    run the dashboard, its workers and its clock
   createadmin NAME             make an admin
   changepassword NAME          set a user's password
-  token USER                   print a new API token
+  token USER [--days N]        print a new API token; also --list and --revoke ID
   import KIND FILE             take in fleet, jobs, quotes, rates or an invoice
   replay LOG [--gpus N]        show what gpuplan would have saved on a job log
   backup FILE                  write all data to one file, also while it runs
   restore FILE [--replace]     read it back, into SQLite or PostgreSQL
+  migrate                      bring a PostgreSQL database up to date
+  alive PART                   fail unless this machine runs that worker, or the clock
   solve SCENARIO --out PLAN    plan a scenario file, without a database
 
 `gpuplan COMMAND --help` explains one. `gpuplan help` lists Django's own commands too."""
@@ -37,6 +39,8 @@ def main() -> None:
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):
         print(USAGE)
+    elif command in ("version", "--version"):
+        print(f"gpuplan {__version__}")
     elif command == "solve":
         sys.exit(_solve(arguments))
     else:
