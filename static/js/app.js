@@ -4,9 +4,11 @@ import { drawFleetMap } from "./fleet-map.js";
 import { setUpForms } from "./forms.js";
 import { markScrollers } from "./keyboard.js";
 import { keepCurrent } from "./live.js";
+import { fitTables } from "./narrow-tables.js";
 
 function setUp() {
   setUpForms();
+  fitTables();
   drawCharts();
   drawFleetMap();
   markScrollers();

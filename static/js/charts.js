@@ -34,7 +34,7 @@ function timeline(element, { axis: time, load, capacity, use }) {
   const measured = use ? [steps(use.measured, "dot"), steps(use.used, "solid")] : [];
   plot(element, [...areas, ...measured, { x, y: closed(capacity), mode: "lines", line, hovertext: closed(hovertext), hoverinfo: "text" }], {
     height: 240,
-    margin: TIME_MARGIN,
+    margin: element.clientWidth < 600 ? { ...TIME_MARGIN, l: 90 } : TIME_MARGIN,
     hovermode: "x",
     xaxis: timeAxis(time, { unifiedhovertitle: { text: " " }, hoverformat: " " }),
     yaxis: axis({ rangemode: "tozero", tickformat: ",d", ticksuffix: " GPUs  " }),
