@@ -39,6 +39,10 @@ def _offers_demo(request: HttpRequest) -> bool:
 class SignIn(LoginView):
     template_name = "core/sign_in.html"
 
+    def get_redirect_url(self) -> str:
+        """The bare address is no wish for the daily plan."""
+        return "" if (url := super().get_redirect_url()) == "/" else url
+
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         return super().get_context_data(
             **context,

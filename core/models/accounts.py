@@ -19,6 +19,9 @@ class Role(models.TextChoices):
     ADMIN = "admin", "Admin"
 
 
+RANKS = {role.value: rank for rank, role in enumerate(Role)}
+
+
 class Team(models.Model):
     name = models.CharField(max_length=100, unique=True)
     slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
@@ -93,7 +96,7 @@ class User(AbstractUser):
             raise ValidationError("This is the only admin. Make another one first.")
 
     def has_role(self, role: str) -> bool:
-        return Role.values.index(self.role) >= Role.values.index(role)
+        return RANKS[self.role] >= RANKS[role]
 
     @property
     def is_planner(self) -> bool:

@@ -1,9 +1,9 @@
+import os
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
-from tzlocal import get_localzone_name
 
 from core.models.accounts import User
 from core.validators import currency_code, known_time_zone, time_zones
@@ -27,10 +27,8 @@ class Singleton(models.Model):
 
 
 def machine_time_zone() -> str:
-    try:
-        name = get_localzone_name()
-    except (LookupError, ValueError):
-        return "UTC"
+    """The settings find it out, before Django sets the process's zone to UTC."""
+    name = os.environ.get("GPUPLAN_TIME_ZONE", "")
     return name if name in time_zones() else "UTC"
 
 
@@ -88,4 +86,6 @@ class ChangeRecord(models.Model):
 
 
 def _shown(value: object) -> object:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     return "–" if value in (None, "", []) else value

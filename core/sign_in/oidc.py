@@ -1,7 +1,7 @@
 """OpenID Connect: mozilla-django-oidc's code flow, with discovery and the checks that it leaves out."""
 
 import logging
-from typing import Any
+from typing import Any, cast
 
 import jwt
 import requests
@@ -49,9 +49,7 @@ class Discovered:
 
     def __init__(self) -> None:
         address = f"{settings.OIDC_ISSUER.rstrip('/')}/.well-known/openid-configuration"
-        answer = requests.get(address, timeout=settings.OIDC_TIMEOUT)
-        answer.raise_for_status()
-        self.provider: dict[str, Any] = answer.json()
+        self.provider: dict[str, Any] = _fetch(address)
         if self.provider["issuer"].rstrip("/") != settings.OIDC_ISSUER.rstrip("/"):
             raise ValueError(f"The provider calls itself {self.provider['issuer']}.")
         self.redirect_uri = settings.BASE_URL + reverse("oidc-callback")
@@ -71,6 +69,13 @@ class Departure(Discovered, OIDCAuthenticationRequestView):  # type: ignore[misc
 class Arrival(Discovered, OIDCAuthenticationBackend):  # type: ignore[misc]
     def get_token(self, payload: dict[str, str]) -> Any:
         return super().get_token(payload | {"redirect_uri": self.redirect_uri})
+
+    def retrieve_matching_jwk(self, token: str) -> jwt.PyJWK:
+        """A provider with one key need not name it, which the library does not allow for."""
+        if "kid" in jwt.get_unverified_header(token):
+            return cast(jwt.PyJWK, super().retrieve_matching_jwk(token))
+        (key,) = jwt.PyJWKSet.from_dict(_fetch(self.provider["jwks_uri"])).keys
+        return key
 
     def get_payload_data(self, token: str, key: jwt.PyJWK) -> dict[str, Any]:
         """The library checks neither whom a token is for nor who issued it."""
@@ -130,6 +135,12 @@ def callback(request: HttpRequest) -> HttpResponse:
     # Django's back end ends the session of a user who is switched off later. The library's would not.
     login(request, user, backend="django.contrib.auth.backends.ModelBackend")
     return redirect(wanted if wanted and wanted.startswith("/") else settings.LOGIN_REDIRECT_URL)
+
+
+def _fetch(address: str) -> Any:
+    answer = requests.get(address, timeout=settings.OIDC_TIMEOUT)
+    answer.raise_for_status()
+    return answer.json()
 
 
 def _broken(request: HttpRequest, error: Exception) -> HttpResponse:

@@ -1,13 +1,12 @@
 """Against a real mail server and a real web server, both on loopback."""
 
+import email.policy
 import json
-import socket
 import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from aiosmtpd.controller import Controller
 from django.utils import timezone
 
 from core.models import Channel, Delivery
@@ -29,25 +28,6 @@ def webhook(monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
-
-
-@pytest.fixture
-def mailbox(settings):
-    received = []
-
-    class Handler:
-        async def handle_DATA(self, server, session, envelope):
-            received.append(envelope)
-            return "250 OK"
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    controller = Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost")
-    controller.start()
-    settings.SENDS_EMAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, "127.0.0.1", port
-    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
-    yield received
-    controller.stop()
 
 
 def test_news_reaches_only_the_jobs_team_and_as_one_mail(company, mailbox):
@@ -81,3 +61,23 @@ def test_only_admins_set_addresses_and_nonsense_is_refused(company):
     channel = {"name": "chat", "address": "nonsense"}
     assert company.api(company.planner).post("/api/v1/channels/", channel).status_code == 403
     assert "address" in company.api(company.admin).post("/api/v1/channels/", channel).json()["errors"]
+
+
+@pytest.mark.parametrize(
+    "gap", ["\r\n", "\n", "\x0b", "\x85", "\u2028", "=?utf-8?q?=0D=0A?=", "=?utf-8?q?=0A?=é"]
+)
+def test_a_name_adds_no_header_to_a_mail(company, mailbox, gap):
+    company.lead.email = "lead@example.org"
+    company.lead.save()
+    name = f"<b>{gap}Bcc: other@example.org"
+    notify([News(f"job {name}", "/jobs/1/", team_id=company.language.pk)], now=timezone.now())
+    deliver_due(now=timezone.now())
+    (mail,) = mailbox
+    message = email.message_from_bytes(mail.content, policy=email.policy.default)
+    assert (mail.rcpt_tos, message["Bcc"], message.get_content_type()) == (
+        ["lead@example.org"],
+        None,
+        "text/plain",
+    )
+    assert message["Subject"].endswith("Bcc: other@example.org")
+    assert len(message["Subject"].splitlines()) == 1
