@@ -2,7 +2,7 @@
 import { PALETTE, PATTERNS, SYMBOLS, asText, axis, colour, pattern, plot } from "./chart-style.js";
 
 const KNOWN = { Own: "buy-own", "Own GPUs": "buy-own", "On own GPUs": "buy-own", "On demand": "buy-on_demand", "Rented on demand": "buy-on_demand", Spot: "buy-spot" };
-const LEGEND = { showlegend: true, legend: { orientation: "h", xref: "container", x: 0.02, y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false } };
+const LEGEND = { showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false } };
 
 const shade = (name, index) => (Object.hasOwn(KNOWN, name) ? colour(KNOWN[name]) : PALETTE[index % PALETTE.length]);
 const filling = (name, index, shape = PATTERNS[index % PATTERNS.length]) => ({ color: shade(name, index), pattern: pattern(shape, shade(name, index)) });
