@@ -2,6 +2,7 @@
 
 import errno
 import sys
+from contextlib import suppress
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
@@ -14,6 +15,9 @@ RETRY_SECONDS = 10
 def server_error(request: HttpRequest) -> HttpResponse:
     error = sys.exception()
     if _is_full_disk(error):
+        for handler in request.upload_handlers:  # Half an upload would keep the disk full.
+            with suppress(OSError):
+                handler.upload_interrupted()
         status, code, title = 507, "storage", "The server's disk is full"
         detail = "This could not be stored. Send it again when an admin has made room."
     elif isinstance(error, OUTAGES):

@@ -11,12 +11,11 @@ from django.utils import timezone
 from moto.server import ThreadedMotoServer
 
 from benchmarks.live import wait_for
-from core.models import Installation
 from fleet.backends.ec2.backend import Ec2Backend
 from fleet.backends.ec2.instances import KEY_TAG
 from fleet.backends.runner import example
-from fleet.models import Backend, Cluster, Pool, Quote, Site, StorageRoot, Tenancy
-from fleet.services.backends import backend_save, connect
+from fleet.models import Cluster, Site
+from fleet.services.backends import connect
 from planner.dispatch.loop import reconcile
 from planner.models import Alarm, Job, Launch, LaunchRules, Rental
 from planner.services.jobs import job_cancel
@@ -25,6 +24,7 @@ from tests import schedulers
 from tests.company import Company, fresh, runs
 from tests.fleet.backends.fake_runpod import H100, FakeRunPod
 from tests.planner.dispatch.cloud import leave_output
+from tests.planner.dispatch.launching import give, rent, submit
 
 slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.kubernetes_server
 
@@ -34,25 +34,6 @@ def company(db):
     """With a clock that runs, since the servers' does."""
     with time_machine.travel(timezone.now(), tick=True) as traveller:
         yield Company(traveller)
-
-
-def give(company, pool, folder, kind, **fields):
-    root = StorageRoot.objects.create(location=str(folder))
-    backend = backend_save(Backend(name=kind, kind=kind, root=root, **fields), by=None, pools=[pool])
-    if backend.is_scheduler:
-        Tenancy.objects.create(backend=backend, team=company.language, name="eyes")
-        company.stop_renting()
-    else:
-        company.pool.delete()
-    return backend
-
-
-def submit(company, **fields):
-    return company.submit(
-        "batch",
-        hours=0.5,
-        **{"gpus": 8, "image": "x", "command": "work", "deadline": None, "urgent": True} | fields,
-    )
 
 
 def start(company, job):
@@ -160,15 +141,6 @@ def test_on_an_observed_kubernetes_a_cancelled_run_closes_once_its_pod_is_gone(c
     kubernetes.kubelet.finish_deleted()
     until(launch, closed_at__isnull=False)
     assert fresh(job).state == "cancelled"
-
-
-def rent(company, product, location, instance_gpus):
-    Installation.objects.update(currency="USD")
-    Site.objects.filter(pk=company.cloud.pk).update(location=location, copy_minutes=0)
-    for model in (Pool, Quote):
-        model.objects.filter(site=company.cloud).update(product=product, instance_gpus=instance_gpus)
-    Quote.objects.update(currency="USD")
-    return Pool.objects.get(purchase="on_demand")
 
 
 def test_at_runpod_a_pod_whose_answer_was_lost_is_adopted_and_terminated(company, shared, tmp_path):
