@@ -5,13 +5,22 @@ READY := .venv/installed
 # Checks load the settings, which must not create a data folder in the developer's home.
 SCRATCH := GPUPLAN_HOME=.venv/scratch
 
-.PHONY: demo test faults lint bench install pins
+# Its options are pip's, so `uv pip install` can stand in.
+INSTALL ?= $(BIN)/pip install --disable-pip-version-check
+
+.PHONY: demo test test-sqlite test-postgresql deep faults lint bench install pins
 
 demo: $(READY)
 	GPUPLAN_HOME=$${GPUPLAN_HOME:-.demo} $(BIN)/gpuplan serve --demo --port $(PORT)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-sqlite test-postgresql
+
+test-sqlite test-postgresql: test-%: $(READY)
+	TEST_DATABASE=$* $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
+
+deep: faults
+	TINY_SCENARIOS=120 $(BIN)/pytest --numprocesses 2 tests/planner/engine/test_properties.py
 
 faults: $(READY)
 	FAULT_RUNS=1000 $(BIN)/pytest --capture no tests/planner/dispatch/test_faults.py
@@ -38,9 +47,9 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("gpuplan needs Python 3.11 or newer." if sys.version_info < (3, 11) else 0)'
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing the dependencies, which takes a minute or two."
-	$(BIN)/pip install $(PIP_OPTIONS) --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 pins:

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -7,15 +8,16 @@ from pathlib import Path
 
 import pytest
 import time_machine
-from django.db import connection
 from django.utils import timezone
 
-from benchmarks import servers
 from core.intake.importers import take_in
 from core.intake.tables import Options
 from tests.company import Company, local
 
+pytest_plugins = ["tests.databases"]
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+LONGEST_FILES = {"test_live", "test_production", "test_embedded", "test_packaging", "test_faults"}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,28 +30,14 @@ def pytest_runtest_makereport(item, call):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that both processes end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_live.py", "test_serving.py", "test_faults.py"))
+    """The longest files go first, so that all processes end together."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
 
 
-def started(server):
-    try:
-        with server as running:
-            yield running
-    except servers.NotInstalled as missing:
-        pytest.skip(str(missing))
-
-
-@pytest.fixture(scope="session")
-def postgresql():
-    yield from started(servers.running_postgresql())
-
-
-@pytest.fixture(scope="session")
-def django_db_modify_db_settings(request):
-    """Each process has a server of its own, as it has an SQLite of its own."""
-    if connection.vendor == "postgresql":
-        connection.settings_dict["PORT"] = request.getfixturevalue("postgresql").port
+def pytest_collection_finish():
+    """Otherwise the collector walks through all that is imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20)
 
 
 @pytest.fixture

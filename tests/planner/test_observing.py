@@ -251,6 +251,7 @@ def test_names_and_arguments_stay_text_in_what_is_submitted(company, slurm):
     assert manifest["metadata"]["name"] == f"a-touch-x-sbatch-qoshigh-{job.pk}"
 
 
+@pytest.mark.dealt_out
 @pytest.mark.parametrize("seed", range(2))
 def test_whatever_the_scheduler_does_the_runs_hold_exactly_its_gpus(company, slurm, seed):
     chance, ours = (

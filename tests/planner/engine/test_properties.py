@@ -1,5 +1,6 @@
 """Seeded random scenarios that use every field, against the checker and brute force."""
 
+import os
 from functools import cache
 
 import pytest
@@ -8,7 +9,7 @@ from planner.engine import Scenario, check, exact, quota_plan, solve
 from tests.planner.engine import brute_force
 from tests.planner.engine.samples import random_document
 
-TINY = range(120)
+TINY = range(int(os.environ.get("TINY_SCENARIOS", 48)))
 
 
 @cache
@@ -48,7 +49,7 @@ def test_relaxation_never_claims_more_than_brute_force_finds(seed):
         assert result.score.rank == pytest.approx(brute_force.optimum(scores), rel=1e-6, abs=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", TINY[: len(TINY) * 2 // 3])
 @pytest.mark.usefixtures("without_cp_sat")
 def test_scan_finds_the_best_placement_of_a_single_job(seed):
     day = random_document(seed, num_jobs=1, slots=10, num_pools=2)
@@ -62,7 +63,7 @@ def test_scan_finds_the_best_placement_of_a_single_job(seed):
     assert_bound_holds(result, scores)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", TINY[: len(TINY) // 3])
 def test_small_scenario_gets_a_valid_plan_no_worse_than_the_quota_rule(seed):
     scenario = Scenario.from_dict(random_document(seed, num_jobs=35, slots=30, num_pools=6))
     result = solve(scenario, seconds=None, iterations=15_000, seed=seed)
