@@ -12,6 +12,7 @@ from rest_framework.request import Request
 
 from core.intake.documents import MAX_DEPTH, is_too_deep
 from core.models import Role, User
+from core.paging import KeyedPaginator
 
 
 def user_of(request: Request) -> User:
@@ -28,6 +29,7 @@ class HasRole(BasePermission):
 
 
 class Pages(PageNumberPagination):
+    django_paginator_class = KeyedPaginator
     page_size = 200
     page_size_query_param = "page_size"
     max_page_size = 1000

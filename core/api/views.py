@@ -99,7 +99,7 @@ class TokenViewSet(mixins.DestroyModelMixin, ReadOnlyRecords[ApiToken]):
         token_revoke(instance, by=self.user)
 
 
-class ChangeSerializer(RecordSerializer[ChangeRecord]):
+class ChangeRecordSerializer(RecordSerializer[ChangeRecord]):
     user = serializers.CharField(source="user.username", read_only=True, allow_null=True)
 
     class Meta:
@@ -122,7 +122,7 @@ class ChangeViewSet(ReadOnlyRecords[ChangeRecord]):
     """The audit log, newest first."""
 
     queryset = ChangeRecord.objects.select_related("user")
-    serializer_class = ChangeSerializer
+    serializer_class = ChangeRecordSerializer
     filterset_fields = {
         **{name: ["exact"] for name in ("user__username", "action", "object_type")},
         "at": ["gte", "lt"],

@@ -1,5 +1,7 @@
 """What a file would change, or did."""
 
+import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
@@ -10,6 +12,8 @@ from core.money import exact_text
 
 Outcome = Literal["new", "changed", "unchanged"]
 MOST_LISTED = 1000
+# A report quotes the file, and PostgreSQL stores neither a null character nor half a surrogate pair.
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass
@@ -53,7 +57,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         summary = {name: self.counts[name] for name in ("new", "changed", "unchanged", "skipped", "errors")}
-        return {
+        report = {
             "kind": self.kind,
             "format": self.format,
             "applied": self.applied,
@@ -68,13 +72,18 @@ class Report:
             "skipped": self.skipped,
             "header": self.header,
             "mapping": self.mapping,
-            "records": _plain(self.records),
+            "records": self.records,
         }
+        return {name: _plain(value) for name, value in report.items()}
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return UNSTORABLE.sub("\ufffd", value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {_plain(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     if isinstance(value, Decimal):

@@ -49,6 +49,7 @@ def parse_time(value: object, zone: tzinfo, date_order: str = "") -> datetime:
     """
     try:
         when = _parse(value, date_order)
+        when.utcoffset()  # dateutil takes an offset of a day or more, which fails only when it is used.
     except BadValue:
         raise
     except (ValueError, OverflowError):

@@ -53,7 +53,7 @@ def plan_page(request: SignedIn, pk: int) -> HttpResponse:
         "changes": diff["changes"][:MOST_CHANGES] if diff else [],
     }
     if request.user.is_planner:
-        context |= {"history": plan.answer["history"], "prices": price_map(plan, instant(timezone.now()))}
+        context |= {"history": plan.history, "prices": price_map(plan, instant(timezone.now()))}
     return render(request, "planner/plan.html", context)
 
 
