@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import django_tables2 as tables
-from django.template import Context, RequestContext, Template
+from django.template import Context, Engine, RequestContext, Template
 from django.template.base import render_value_in_context
-from django.template.loader import get_template
 from django.utils.safestring import SafeString, mark_safe
 from django_tables2.columns import BoundColumn
 from django_tables2.rows import BoundRow
@@ -36,11 +35,13 @@ def _renderer(table: tables.Table, bound: BoundColumn, context: Context) -> Call
     labels, (names, takes_all) = _labels(table, accessor), signature(bound.render)
     render = bound.render
     if render == column.render and isinstance(column, tables.TemplateColumn):
-        template: Any = get_template(column.template_name)
+        engine = Engine.get_default()
+        name, code = column.template_name, column.template_code
+        template = engine.from_string(code) if code else engine.get_template(name)
 
         def render(**arguments: Any) -> Any:
             with context.update(column.get_context_data(**arguments)):
-                return template.template.render(context)
+                return template.render(context)
 
     def cell(row: BoundRow) -> Any:
         value = accessor.resolve(row.record, quiet=True)
