@@ -1,10 +1,12 @@
 // The schedule: a lane for each pool, and each run a block as high as its GPUs.
-import { TIME_MARGIN, asText, axis, colour, nowLine, plot, timeAxis } from "./chart-style.js";
+import { TIME_MARGIN, asText, axis, colour, nowLine, pattern, plot, timeAxis } from "./chart-style.js";
 
 const ALL_LANES_PIXELS = 900;
 const MOST_PIXELS_PER_GPU = 12;
 const LEAST_LANE_PIXELS = 40;
 const GAP_PIXELS = 12;
+// The style sheet draws the key with the same ones.
+const KIND_PATTERNS = { inference: "", training: "/", finetune: "\\", batch: ".", experiment: "|" };
 
 // Lanes are laid out in pixels, from the top, with one scale for all GPUs.
 function layOut(lanes) {
@@ -43,6 +45,31 @@ function pauses(blocks) {
   return { x, y, mode: "lines+markers", line: { color: ink, width: 1, dash: "dot" }, marker: { size: 4, color: ink }, opacity: 0.45, hoverinfo: "skip" };
 }
 
+const opacity = (block, hasMarked) => (hasMarked && !block.marked ? 0.25 : block.url ? 1 : 0.45);
+
+// For blocks that look alike. Plotly would style each bar by itself, and give each a pattern of its own.
+function bars(blocks, hasMarked) {
+  const [{ kind, marked }] = blocks;
+  const shade = colour(`kind-${kind}`);
+  return {
+    type: "bar",
+    orientation: "h",
+    base: blocks.map((block) => block.start),
+    x: blocks.map((block) => block.end - block.start),
+    y: blocks.map((block) => block.middle),
+    width: blocks.map((block) => block.height),
+    hovertext: blocks.map(({ lines: [first, ...rest] }) => [`<b>${asText(first)}</b>`, ...rest.map(asText)].join("<br>")),
+    hoverinfo: "text",
+    textposition: "none",
+    opacity: opacity(blocks[0], hasMarked),
+    marker: {
+      color: shade,
+      pattern: pattern(KIND_PATTERNS[kind], shade),
+      line: { color: colour(marked ? "chart-ink" : "chart-paper"), width: marked ? 1.5 : 0.5 },
+    },
+  };
+}
+
 function laneLabel(lane) {
   const size = lane.gpus ? `${lane.gpus.toLocaleString("en")} GPUs` : "rented";
   const name = lane.name.length > 22 ? `${lane.name.slice(0, 10)}…${lane.name.slice(-11)}` : lane.name;
@@ -53,24 +80,7 @@ export async function schedule(element, { axis: time, lanes }) {
   const { placed, pixels } = layOut(lanes);
   const blocks = placed.flatMap((lane) => lane.blocks);
   const marked = blocks.filter((block) => block.marked);
-  const bars = {
-    type: "bar",
-    orientation: "h",
-    base: blocks.map((block) => block.start),
-    x: blocks.map((block) => block.end - block.start),
-    y: blocks.map((block) => block.middle),
-    width: blocks.map((block) => block.height),
-    hovertext: blocks.map(({ lines: [first, ...rest] }) => [`<b>${asText(first)}</b>`, ...rest.map(asText)].join("<br>")),
-    hoverinfo: "text",
-    marker: {
-      color: blocks.map((block) => colour(`kind-${block.kind}`)),
-      opacity: blocks.map((block) => (marked.length && !block.marked ? 0.25 : block.url ? 1 : 0.45)),
-      line: {
-        color: blocks.map((block) => colour(block.marked ? "chart-ink" : "chart-paper")),
-        width: blocks.map((block) => (block.marked ? 1.5 : 0.5)),
-      },
-    },
-  };
+  const groups = [...Map.groupBy(blocks, (block) => `${block.kind} ${opacity(block, marked.length)} ${block.marked}`).values()];
   const now = nowLine(time);
   const grounds = placed.map((lane) => ({
     type: "rect", layer: "below", xref: "paper", x0: 0, x1: 1, y0: lane.top, y1: lane.top + lane.height,
@@ -80,7 +90,7 @@ export async function schedule(element, { axis: time, lanes }) {
     x: (block.start + block.end) / 2, y: block.middle, ax: 0, ay: -32, text: asText(block.lines[0]), borderpad: 4,
     bgcolor: colour("chart-ink"), arrowcolor: colour("chart-ink"), font: { color: colour("chart-paper") },
   }));
-  await plot(element, [bars, pauses(blocks)], {
+  await plot(element, [...groups.map((group) => bars(group, marked.length)), pauses(blocks)], {
     height: pixels + TIME_MARGIN.t + TIME_MARGIN.b + 14,
     margin: { ...TIME_MARGIN, t: TIME_MARGIN.t + 14 },
     barmode: "overlay",
@@ -91,7 +101,7 @@ export async function schedule(element, { axis: time, lanes }) {
     annotations: [...now.annotations, ...pointers],
   });
   element.on("plotly_click", ({ points: [point] }) => {
-    const url = point.curveNumber === 0 && blocks[point.pointIndex].url;
+    const url = groups[point.curveNumber]?.[point.pointIndex].url;
     if (url) location.assign(url);
   });
   if (marked.length && location.hash === "#schedule") {
