@@ -17,7 +17,7 @@ from fleet.models import Pool, Purchase
 from planner.models import Job, Run
 from planner.planning.facts import RunFacts, Snapshot
 from planner.planning.work import planned_runs
-from planner.selectors.snapshots import live_snapshot
+from planner.selectors.present import shared_snapshot
 from planner.selectors.teams import limits_in
 from planner.states import OPEN_JOB_STATES, Kind
 
@@ -63,7 +63,7 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
         spent[use.team_id, use.day] += use.run
         so_far[use.team_id, use.is_certain] += use.run * (use.day >= month)
     days = [today + timedelta(days=days) for days in range((month + MONTH - today).days)]
-    planned, results = _planned(live_snapshot(now), days), []
+    planned, results = _planned(shared_snapshot(now), days), []
     for team in user.visible_teams():
         known, ahead = so_far[team.pk, True] + so_far[team.pk, False], [planned[team.pk, day] for day in days]
         expected, low, high = known + total(ahead), None, None
@@ -108,7 +108,7 @@ class BaseLoad:
 
 def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
     """The least that the inference profiles need together at any time of day. `growth` is monthly."""
-    snapshot = live_snapshot(now)
+    snapshot = shared_snapshot(now)
     services = Job.objects.filter(
         kind=Kind.INFERENCE, group=None, state__in=OPEN_JOB_STATES, team__in=user.visible_teams()
     ).select_related("gpu_type")

@@ -71,7 +71,8 @@ def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[Chore]:
         for chore in _chores(snapshot, snapshot.jobs[job_id], runs)
         if start <= chore.at < end
     ]
-    return sorted(chores, key=lambda chore: (chore.at, Action.values.index(chore.action), chore.job.id))
+    order = Action.values
+    return sorted(chores, key=lambda chore: (chore.at, order.index(chore.action), chore.job.id))
 
 
 def _chores(snapshot: Snapshot, job: JobFacts, runs: list[RunFacts]) -> Iterator[Chore]:

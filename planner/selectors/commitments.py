@@ -9,7 +9,8 @@ from fleet.models import Commitment, Pool
 from fleet.models.quotes import LINE
 from planner.models import Run
 from planner.planning.work import planned_runs
-from planner.selectors.snapshots import live_snapshot, run_facts
+from planner.selectors.present import shared_snapshot
+from planner.selectors.snapshots import run_facts
 
 WARNING_DAYS = 30
 
@@ -35,7 +36,9 @@ class CommitmentUse:
 
 
 def commitment_uses(now: datetime) -> list[CommitmentUse]:
-    snapshot, uses = live_snapshot(now), []
+    if not Commitment.objects.exists():
+        return []
+    snapshot, uses = shared_snapshot(now), []
     ahead = [*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)]
     for commitment in Commitment.objects.select_related("site", "gpu_type", "quote"):
         start, end = instant(commitment.starts_at), instant(commitment.ends_at)
@@ -46,9 +49,8 @@ def commitment_uses(now: datetime) -> list[CommitmentUse]:
             )
         )
         passed, whole = (commitment.num_gpus * (at - start) / HOUR for at in (until, end))
-        used = min(
-            passed, sum(run_facts(run).gpu_hours(start, until) for run in Run.objects.filter(pool__in=pools))
-        )
+        runs = Run.objects.filter(pool__in=pools, ends_at__gt=commitment.starts_at).order_by()
+        used = min(passed, sum(run_facts(run).gpu_hours(start, until) for run in runs))
         planned = sum(run.gpu_hours(until, end) for run in ahead if run.pool_id in pools)
         waste = commitment.total_price * Decimal(str(passed - used)) / Decimal(str(whole))
         uses.append(CommitmentUse(commitment, passed, used, planned, waste, (end - snapshot.now) / HOUR / 24))

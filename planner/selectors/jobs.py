@@ -76,6 +76,9 @@ def _explained_among_all(job: Job, now: datetime) -> Explanation:
 def visible_chores(user: User, snapshot: Snapshot, hours: float) -> list[Chore]:
     """Rent that needs approval is listed however far off it is."""
     until = snapshot.now + hours * HOUR
+    if snapshot.rules.approval_above is None:
+        near = {job_id: booking for job_id, booking in snapshot.bookings.items() if booking.prepare < until}
+        snapshot = replace(snapshot, bookings=near)
     chores = agenda(snapshot, snapshot.now - OVERDUE_HOURS * HOUR, FOREVER)
     return [
         chore

@@ -14,6 +14,7 @@ from fleet.models import Cluster, Pool
 from planner.models import Alarm, Clock, Job, LaunchRules, Plan, ReplanRequest, Solve
 from planner.planning.diff import Version, changes_between
 from planner.planning.facts import Booking
+from planner.selectors.days import visible_teams
 from planner.services.alarms import ringing
 from planner.services.solves import solver_is_alive
 
@@ -86,25 +87,31 @@ def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
     changes = changes_between(
         _version(old), _version(new), lambda pk: pk not in pools or not pools[pk].is_own
     )
-    jobs = Job.objects.filter(team__in=user.visible_teams()).in_bulk(change.job_id for change in changes)
+    changed = Job.objects.filter(pk__in=[change.job_id for change in changes]).order_by()
+    teams, pool_names = visible_teams(user), {pk: str(pool) for pk, pool in pools.items()}
+    names = {
+        pk: name
+        for pk, name, team_id in changed.values_list("pk", "name", "team")
+        if teams is None or team_id in teams
+    }
 
     def place(booking: Booking | None) -> dict[str, Any] | None:
         if booking is None:
             return None
-        pool = str(pools.get(booking.pool_id, "A removed pool"))
+        pool = pool_names.get(booking.pool_id, "A removed pool")
         return {"pool": pool, "start": to_datetime(booking.start), "cost": booking.cost}
 
     rows: list[dict[str, Any]] = [
         {
             "job": change.job_id,
-            "name": jobs[change.job_id].name,
+            "name": names[change.job_id],
             "labels": change.labels,
             "before": place(change.before),
             "after": place(change.after),
             "cost_change": change.cost_change,
         }
         for change in changes
-        if change.job_id in jobs
+        if change.job_id in names
     ]
     cost_change: Decimal | None = new.cost - old.cost if user.is_planner else None
     return {

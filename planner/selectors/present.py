@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -75,6 +76,12 @@ def shared(name: str, now: datetime, make: Callable[[Present], T], *variant: Has
         if present.read_at <= asked_at and not present.holds(stamp := _stamp(), now):
             present = _latest = Present(now, stamp, read_at)
         return present.keep(key, lambda: make(present))
+
+
+def shared_snapshot(now: datetime) -> Snapshot:
+    """The live snapshot, for a page."""
+    snapshot = shared("live", now, Present.snapshot)
+    return replace(snapshot, now=instant(now))
 
 
 def is_shared(name: str, now: datetime) -> bool:

@@ -77,11 +77,11 @@ def _leading_back(job: Job, earlier: Sequence[Job]) -> Job | None:
 
 def priority_hours_used(team_id: int, now: datetime, *, but: Job | None = None) -> float:
     """The marked work that is open or of the last week. A recurring job counts at least its coming week."""
-    marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team=team_id)
+    recent = Job.objects.filter(Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None))
+    marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team=team_id, pk__in=recent)
     if but:
         marked = marked.exclude(pk=but.pk).exclude(group=but.pk, group__cron="")
-    is_recent = Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None)
-    jobs = marked.filter(PLANNED, is_recent).exclude(state=JobState.CANCELLED, runs=None)
+    jobs = marked.filter(PLANNED).exclude(state=JobState.CANCELLED, runs=None)
     by_group = jobs.exclude(group__cron__gt="", not_before__gt=now).order_by().values_list("group")
     hours = dict(by_group.annotate(hours=Sum("work")))
     for series in marked.filter(closed_at=None).exclude(cron=""):

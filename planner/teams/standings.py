@@ -13,7 +13,7 @@ from fleet.shortlist import Wanted
 from planner.models import PlanningRules
 from planner.planning import work
 from planner.planning.teams import BudgetUse, budget_uses
-from planner.selectors.snapshots import live_snapshot
+from planner.selectors.present import shared_snapshot
 from planner.selectors.teams import own_stays, recent_use
 from planner.services.budgets import WARNING_SHARE
 from planner.services.workflow_rules import priority_hours_used
@@ -53,8 +53,8 @@ class Standing:
 
 
 def standings(user: User, days: int, now: datetime) -> list[Standing]:
-    snapshot, end = live_snapshot(now), instant(now)
-    fleet = load_fleet(now - timedelta(days=days), now, Wanted())
+    snapshot, end = shared_snapshot(now), instant(now)
+    fleet = load_fleet(now - timedelta(days=days), now, Wanted(), all_nodes=False)
     racks = [rack for pool in fleet.pools.values() for rack in pool.racks]
     # Before the first rack, nobody was entitled to anything.
     start = max(end - days * 24 * HOUR, min((rack.added for rack in racks), default=0))
