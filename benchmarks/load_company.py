@@ -1,13 +1,15 @@
 """An invented company for the load benchmark: the reference day several times over, after a year of work."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC
 from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
+from django.core.management import call_command
 from django.db import connection, transaction
 from django.test import Client
+from django.urls import get_resolver, reverse
 from django.utils import timezone
 
 from benchmarks.load_history import add_history
@@ -16,13 +18,35 @@ from core.services.tokens import token_create
 from fleet.models import Site
 from gpuplan.demo.reference_day import LEAD_TEAM, SCENARIO, add_company, add_jobs
 from gpuplan.demo.teams import GUARANTEED_PERCENT
-from planner.models import Job, Plan, Run
+from planner.models import Job, Plan, ReplanRequest, Run, Solve
 from planner.models.jobs import PLANNED
 from planner.selectors.snapshots import IS_OPEN
+from planner.services.clock import follow_clock
+from planner.services.replanning import replan_if_due
 from planner.states import JobState, Kind
 
 MORE_LEADS = 17
+ITERATIONS = 5_000
 MONTHLY_BUDGET = Decimal(10_000_000)
+
+
+def prepare(times: int, weeks: int) -> dict[str, Any]:
+    """Builds and plans the company, unless it is there. Returns its users' credentials, and what to open."""
+    call_command("migrate", verbosity=0)
+    if not User.objects.exists():
+        build(times, weeks)
+    if Plan.objects.current() is None:
+        replan_if_due(timezone.now, iterations=ITERATIONS)
+        ReplanRequest.objects.all().delete()  # That for a second plan, which would take as long again.
+    if Plan.objects.current() is None:
+        raise SystemExit(f"Planning failed: {Solve.objects.values_list('error', flat=True).first()}")
+    if not Job.objects.filter(state=JobState.WAITING, kind=Kind.BATCH, deadline__gt=timezone.now()).exists():
+        raise SystemExit("The kept company's day is over. Name another folder.")
+    follow_clock(now=timezone.now())
+    if connection.vendor == "postgresql":  # As its autovacuum would have done long ago.
+        with connection.cursor() as cursor:
+            cursor.execute("VACUUM ANALYZE")
+    return _facts()
 
 
 def build(times: int, weeks: int) -> None:
@@ -45,9 +69,6 @@ def build(times: int, weeks: int) -> None:
         add_jobs(scenario, now=now)
         _spread_data(scenario, first_of_today)
         _adopt_past_blocks(first_of_today)
-    if connection.vendor == "postgresql":  # As its autovacuum would have done long ago.
-        with connection.cursor() as cursor:
-            cursor.execute("VACUUM ANALYZE")
 
 
 def multiplied(scenario: dict[str, Any], times: int) -> dict[str, Any]:
@@ -72,41 +93,42 @@ def multiplied(scenario: dict[str, Any], times: int) -> dict[str, Any]:
     return scenario | {"sites": sites, "pools": [*pools, *rented], "jobs": jobs}
 
 
-def print_facts() -> None:
-    """What the benchmark needs to know, as JSON: its users' credentials, and some jobs of each sort."""
-    ours = Job.objects.filter(team__slug=LEAD_TEAM)
-    soon = ours.filter(PLANNED, planned_start__lt=timezone.now() + timedelta(days=1))
+def _facts() -> dict[str, Any]:
+    ours, plan = Job.objects.filter(team__slug=LEAD_TEAM), Plan.objects.current()
+    assert plan
     sorts = {
-        "waiting": soon.filter(state=JobState.WAITING),
+        "waiting": ours.filter(PLANNED, state=JobState.WAITING, planned_start__isnull=False),
         "running": ours.filter(PLANNED, state=JobState.RUNNING),
         "completed": ours.filter(state=JobState.COMPLETED),
-        "group": ours.filter(kind=Kind.INFERENCE, group=None),
+        "a service": ours.filter(kind=Kind.INFERENCE, group=None),
     }
-    plan = Plan.objects.current()
-    facts = {
+    lists = [name for name in get_resolver().reverse_dict if isinstance(name, str) and name.endswith("-list")]
+    paths = sorted(map(reverse, lists))
+    return {
         "users": {user.username: _credentials(user) for user in User.objects.all()},
+        "team": LEAD_TEAM,
         "jobs": {sort: _evenly(list(jobs.values_list("pk", flat=True))) for sort, jobs in sorts.items()},
-        "plan": plan and plan.pk,
-        "in_plan": plan and plan.jobs_placed + plan.jobs_waiting,
-        "open": Job.objects.filter(IS_OPEN).count(),
+        "lists": [path for path in paths if not path.startswith("/api/")],
+        "api_lists": [path for path in paths if path.startswith("/api/")],
+        "plan": plan.pk,
+        "in_plan": plan.jobs_placed + plan.jobs_waiting,
         "past": Job.objects.exclude(IS_OPEN).count(),
         "runs": Run.objects.count(),
-        "today": datetime.now(UTC).isoformat(),
     }
-    print(json.dumps(facts))
 
 
-def _credentials(user: User) -> dict[str, str]:
-    browser = Client()
+def _credentials(user: User) -> dict[str, Any]:
+    browser, team = Client(), user.teams.first() or Team.objects.get(slug=LEAD_TEAM)
     browser.force_login(user, "django.contrib.auth.backends.ModelBackend")
     return {
-        "team": user.teams.values_list("slug", flat=True).first() or LEAD_TEAM,
-        "cookie": f"{settings.SESSION_COOKIE_NAME}={browser.cookies[settings.SESSION_COOKIE_NAME].value}",
+        "session": browser.cookies[settings.SESSION_COOKIE_NAME].value,
         "token": token_create(user, name="Load benchmark"),
+        "team": team.slug,
+        "team_id": team.pk,
     }
 
 
-def _evenly(ids: list[int], most: int = 40) -> list[int]:
+def _evenly(ids: list[int], most: int = 20) -> list[int]:
     return ids[:: len(ids) // most + 1]
 
 

@@ -168,17 +168,38 @@ def _copy_weeks(weeks: int) -> None:
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             cursor.execute("PRAGMA cache_size = -400000")
+        else:  # Checking each copied row's references would take most of the time.
+            cursor.execute("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL session_replication_role = replica")
         for model in COPIED:
             table, fields = model._meta.db_table, model._meta.concrete_fields
             names = ", ".join(f'"{field.column}"' for field in fields)
+            rebuild = _drop_indexes(cursor, table)
             for week in range(1, weeks):
                 values = ", ".join(_shifted(field, week, steps) for field in fields)
                 first_week = f"id <= {ranges[model]['z']} ORDER BY id"
                 cursor.execute(
                     f"INSERT INTO {table} ({names}) SELECT {values} FROM {table} WHERE {first_week}"
                 )
+            for statement in rebuild:
+                cursor.execute(statement)
         for statement in connection.ops.sequence_reset_sql(no_style(), list(COPIED)):
             cursor.execute(statement)
+        if connection.vendor == "postgresql":
+            cursor.execute("SET LOCAL session_replication_role = origin; SET CONSTRAINTS ALL DEFERRED")
+
+
+def _drop_indexes(cursor: Any, table: str) -> list[str]:
+    """Returns the statements that make them again, which is quicker than keeping them up to date."""
+    cursor.execute(
+        "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND tbl_name = %s AND sql IS NOT NULL"
+        if connection.vendor == "sqlite"
+        else "SELECT indexname, indexdef FROM pg_indexes WHERE tablename = %s AND indexdef !~ 'UNIQUE'",
+        [table],
+    )
+    indexes = dict(cursor.fetchall())
+    for name in indexes:
+        cursor.execute(f'DROP INDEX "{name}"')
+    return list(indexes.values())
 
 
 def _shifted(field: "models.Field[Any, Any]", week: int, steps: Mapping[Any, int]) -> str:

@@ -1,0 +1,118 @@
+"""Pages for a tenfold company with a year of history: `python -m benchmarks.load [--postgresql]`.
+
+It invents the company, starts real servers on loopback, and prints one Markdown table.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import load_pages
+from benchmarks.live import GPUPLAN, serving
+from benchmarks.load_browser import drawing
+from benchmarks.load_client import HEADER, Row, Visitor
+from benchmarks.load_crowd import crowd
+from benchmarks.servers import running_postgresql
+
+PARTS = ("tasks", "lists", "jobs", "plan", "others", "drawing", "changes", "crowd")
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass
+class Company:
+    folder: Path
+    variables: dict[str, str]
+
+    def call(self, module: str, call: str) -> Any:
+        """Runs a function of a benchmark's module against the company's database. Returns its JSON."""
+        foreign = ("GPUPLAN_", "DJANGO_SETTINGS_MODULE", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+        environment |= {"GPUPLAN_HOME": str(self.folder / "home"), **self.variables}
+        code = f"import json, benchmarks.{module} as module; print(json.dumps(module.{call}))"
+        command = [*GPUPLAN, "shell", "--no-imports", "-c", code]
+        done = subprocess.run(command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, check=True)
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def prepare(self, times: int, weeks: int) -> dict[str, Any]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return dict(self.call("load_company", f"prepare({times}, {weeks})"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    database = parser.add_mutually_exclusive_group()
+    database.add_argument("--postgresql", action="store_true", help="on a PostgreSQL that it starts itself")
+    database.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="keep the SQLite company there, or use the one there"
+    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=2, help="how often each list's address is opened")
+    options, began = parser.parse_args(), time.monotonic()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    with ExitStack() as stack:
+        folder = (
+            options.keep.resolve()
+            if options.keep
+            else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        )
+        server = stack.enter_context(running_postgresql(fsync=True)) if options.postgresql else None
+        tenfold, reference = (
+            Company(folder / name, {"DATABASE_URL": server.create_database(name)} if server else {})
+            for name in ("tenfold", "reference")
+        )
+        with ThreadPoolExecutor() as threads:
+            small = threads.submit(reference.prepare, 1, 1) if "drawing" in options.only else None
+            facts = tenfold.prepare(10, 52)
+        print(
+            f"{'PostgreSQL' if server else 'SQLite'}: {facts['in_plan']:,} jobs in the plan, "
+            f"{facts['past']:,} past jobs and {facts['runs']:,} runs, "
+            f"ready after {time.monotonic() - began:.0f} s.\n\n{HEADER}"
+        )
+        if small:
+            with serving(reference.folder, "--only", "web", **reference.variables) as web:
+                planner = Visitor(web.address, "planner", **small.result()["users"]["planner"])
+                print(drawing("the reference day", planner, target=1.5))
+        for row in _rows(tenfold, facts, options):
+            print(row, flush=True)
+    print(f"It took {time.monotonic() - began:.0f} s.", file=sys.stderr)
+
+
+def _rows(company: Company, facts: dict[str, Any], options: argparse.Namespace) -> Iterator[Row]:
+    def visitors(address: str) -> dict[str, Visitor]:
+        return {name: Visitor(address, name, **known) for name, known in facts["users"].items()}
+
+    if "tasks" in options.only:
+        yield from (Row(name, seconds) for name, seconds in company.call("load_tasks", "timed()").items())
+    # No worker runs yet, so that no search competes with the pages.
+    with serving(company.folder, "--only", "web", **company.variables) as server:
+        users = visitors(server.address)
+        if "lists" in options.only:
+            yield from load_pages.lists(users, facts, options.rounds)
+        if "jobs" in options.only:
+            yield from load_pages.job_pages(users, facts)
+        if "plan" in options.only:
+            yield from load_pages.plan_pages(users, facts)
+        if "others" in options.only:
+            yield from load_pages.other_pages(users)
+        if "drawing" in options.only:
+            yield drawing("the tenfold day", users["planner"], target=4)
+        if "changes" in options.only:
+            yield from load_pages.after_changes(users, facts)
+    if "crowd" in options.only:
+        with serving(company.folder, **company.variables) as server:
+            yield from crowd(server, visitors(server.address), facts)
+
+
+if __name__ == "__main__":
+    main()
