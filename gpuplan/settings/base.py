@@ -5,11 +5,20 @@ from contextlib import suppress
 from pathlib import Path
 
 import environ
+from django.core.exceptions import ImproperlyConfigured
 from tzlocal import get_localzone_name
 
 from gpuplan import home
 
 env = environ.Env()
+
+
+def whole_number(variable: str, default: int) -> int:
+    text: str = env.str(variable, default="").strip() or str(default)
+    if not text.isdecimal():
+        raise ImproperlyConfigured(f"{variable} must be a whole number, not {text!r}.")
+    return int(text)
+
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries templates and static files inside the package; a checkout has them beside it.

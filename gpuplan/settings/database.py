@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
+
 from gpuplan import home
 from gpuplan.settings.base import DATA_FOLDER, env
 
 
 def database_settings(url: str) -> dict[str, Any]:
+    if url and not url.startswith(("postgres", "psql:", "pgsql:", "sqlite:")):
+        raise ImproperlyConfigured("DATABASE_URL must begin with postgresql://, or be empty for SQLite.")
     database: dict[str, Any] = env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3"}
     if database["ENGINE"].endswith("sqlite3"):
         options = {"init_command": "PRAGMA journal_mode=WAL", "transaction_mode": "IMMEDIATE", "timeout": 30}

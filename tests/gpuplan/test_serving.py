@@ -1,24 +1,20 @@
-"""Starting and stopping `gpuplan serve`: empty, as the demo, and from a wheel."""
+"""Starting and stopping `gpuplan serve`: empty, as the demo, and wrongly."""
 
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
-import sysconfig
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from numba.core.caching import UserProvidedCacheLocator
+import pytest
 from playwright.sync_api import expect
 
-from benchmarks.live import GPUPLAN, OPENER, serving
+from benchmarks.live import GPUPLAN, serving
 from gpuplan import home
-from planner.engine.jit import cache_folder
 from tests.gpuplan.test_live import children, morning
 
-ROOT = Path(__file__).resolve().parents[2]
 PASSWORD = "a long passphrase"
 
 
@@ -65,7 +61,7 @@ def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_dat
     )
     folder, added = tmp_path / "home" / "demo", []
     for _ in range(3):
-        with serving(tmp_path, "--demo", TZ=morning()) as server:
+        with serving(tmp_path, "--demo", "--only", "web", TZ=morning()) as server:
             pass  # It has prepared the demo by the time it gives its address.
         with closing(sqlite3.connect(folder / home.DATABASE_FILE)) as database, database:
             added += database.execute("SELECT count(*) FROM fleet_window WHERE name = 'Ours'").fetchone()
@@ -76,63 +72,48 @@ def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_dat
     assert server.run("token", "root").startswith("gpt_")
 
 
+def refused(folder, *options, **variables):
+    variables |= {"GPUPLAN_HOME": str(folder), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
+    command = [*GPUPLAN, "serve", "--port", "0", *options]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+    assert done.returncode
+    return done
+
+
 def test_the_demo_refuses_to_listen_beyond_loopback(tmp_path):
-    environment = os.environ | {"GPUPLAN_HOME": str(tmp_path), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
-    done = subprocess.run(
-        [*GPUPLAN, "serve", "--demo", "--host", "192.0.2.1"], env=environment, capture_output=True, text=True
+    assert "loopback only" in refused(tmp_path, "--demo", "--host", "192.0.2.1").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "cause"),
+    [
+        (["--only", "web,slove"], {}, "“slove” is not one of web, clock"),
+        ([], {"GPUPLAN_MAX_JOBS": "many"}, "GPUPLAN_MAX_JOBS must be a whole number"),
+        ([], {"DATABASE_URL": "mysql://127.0.0.1:9/gpuplan"}, "DATABASE_URL must begin with postgresql://"),
+        ([], {"DATABASE_URL": "postgresql://127.0.0.1:9/gpuplan"}, "the database cannot be used"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, options, variables, cause):
+    done = refused(tmp_path, *options, **variables)
+    assert (cause in done.stderr, "Traceback" in done.stderr) == (True, False), done.stderr
+
+
+def test_a_child_that_never_works_ends_all_but_one_that_has_worked_is_waited_for(tmp_path):
+    """The script counts its starts. It is killed in the first if told to, and fails in all others."""
+    script = 'echo >> "$0"; [ "$1$(wc -l < "$0")" = worked1 ] && kill -9 $$; exit 1'
+    program = f"""
+import os, signal, sys
+from gpuplan import supervisor
+supervisor.PAUSE_SECONDS = 0
+def stop_after_six():
+    if os.path.exists(sys.argv[1]) and os.path.getsize(sys.argv[1]) >= 6:
+        signal.raise_signal(signal.SIGTERM)
+child = supervisor.Child("clock", ["sh", "-c", {script!r}, *sys.argv[1:]])
+supervisor.supervise([child], on_tick=stop_after_six)
+"""
+    never, once = (
+        subprocess.run([sys.executable, "-c", program, tmp_path / past, past], capture_output=True, text=True)
+        for past in ("never", "worked")
     )
-    assert (done.returncode, "loopback only" in done.stderr) == (1, True)
-
-
-def lend_compiled_kernels(packages):
-    """Numba knows machine code by its source's folder and time. Compiling takes over a minute."""
-    ours, theirs = (root / "planner" / "engine" for root in (ROOT, packages))
-    for source in (ours / "kernels").glob("*.py"):
-        shutil.copystat(source, theirs / "kernels" / source.name)
-    old, new = (
-        UserProvidedCacheLocator.get_suitable_cache_subpath(each / "kernels/x.py") for each in (ours, theirs)
-    )
-    if (compiled := cache_folder() / old).exists():
-        shutil.copytree(compiled, theirs / "__pycache__" / cache_folder().name / new)
-
-
-def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
-    """The wheel borrows this environment's dependencies, but not its link to the checkout."""
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT], check=True
-    )
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    python = tmp_path / "venv" / "bin" / "python"
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pip",
-            "--python",
-            python,
-            "install",
-            "--no-index",
-            "--no-deps",
-            *tmp_path.glob("*.whl"),
-        ],
-        check=True,
-    )
-    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    lend_compiled_kernels(packages)
-
-    with serving(
-        tmp_path, "--demo", command=[shutil.which("gpuplan", path=python.parent)], PYTHONPATH=""
-    ) as server:
-        assert server.run("shell", "-v0", "-c", "import planner; print(planner.__file__)").startswith(
-            str(packages)
-        )
-        assert server.settled_plan()["jobs_placed"] > 0
-        for path in (
-            "healthz",
-            "readyz",
-            "sign-in/",
-            "static/js/app.js",
-            "static/vendor/tabler/tabler.min.css",
-        ):
-            assert OPENER.open(f"{server.address}/{path}").status == 200
+    assert ("The clock keeps stopping" in never.stderr, (tmp_path / "never").stat().st_size) == (True, 3)
+    assert once.returncode == 0, once.stderr

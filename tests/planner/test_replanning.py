@@ -8,9 +8,10 @@ from django.utils import timezone
 from core.errors import Conflict
 from fleet.services.outages import rack_fail
 from planner.models import Plan, ReplanRequest, Solve
-from planner.services import replanning, solves
+from planner.services import ledger, replanning, solves
 from planner.services.jobs import job_cancel
 from planner.services.plans import draft_discard, draft_publish
+from planner.services.requests import request_replan
 from tests.company import ITERATIONS, fresh, local
 
 
@@ -139,3 +140,19 @@ def test_a_draft_whose_start_has_passed_is_made_afresh(company):
     company.plan()
     draft_publish(Plan.objects.draft(), by=company.planner, now=timezone.now())
     assert fresh(job).planned_start == local("09:30")
+
+
+def test_a_request_that_arrives_while_the_snapshot_is_read_is_left_to_the_next_plan(company, monkeypatch):
+    """On PostgreSQL a new quote can commit at that moment."""
+    arrivals, load = ["Too late for the snapshot"], ledger.load_snapshot
+
+    def overtaken(*arguments, **options):
+        snapshot = load(*arguments, **options)
+        while arrivals:
+            request_replan(arrivals.pop(), by=None, now=timezone.now())
+        return snapshot
+
+    company.submit(urgent=True)
+    monkeypatch.setattr(ledger, "load_snapshot", overtaken)
+    assert replan_once()
+    assert [request.cause for request in ReplanRequest.objects.all()] == ["Too late for the snapshot"]
