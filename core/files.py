@@ -18,12 +18,17 @@ def store(target: Path, chunks: Iterable[bytes]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(target.parent)
     except OSError as error:
         if draft.exists():
             draft.unlink()
         raise Conflict(f"The file could not be stored: {error.strerror}.", code="storage") from None
+
+
+def sync_folder(folder: Path) -> None:
+    """So that its new names outlast a power cut."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
