@@ -57,9 +57,11 @@ def main() -> None:
     )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=2, help="how often each list's address is opened")
+    parser.add_argument("--times", type=int, default=10, help="the company's size, in reference days")
+    parser.add_argument("--weeks", type=int, default=52, help="of history")
     options, began = parser.parse_args(), time.monotonic()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(options.rounds, options.times, options.weeks) < 1:
+        parser.error("--rounds, --times and --weeks must be at least 1")
     with ExitStack() as stack:
         folder = (
             options.keep.resolve()
@@ -73,7 +75,7 @@ def main() -> None:
         )
         with ThreadPoolExecutor() as threads:
             small = threads.submit(reference.prepare, 1, 1) if "drawing" in options.only else None
-            facts = tenfold.prepare(10, 52)
+            facts = tenfold.prepare(options.times, options.weeks)
         print(
             f"{'PostgreSQL' if server else 'SQLite'}: {facts['in_plan']:,} jobs in the plan, "
             f"{facts['past']:,} past jobs and {facts['runs']:,} runs, "

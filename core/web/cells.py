@@ -31,6 +31,8 @@ def rendered_rows(table: tables.Table) -> Iterator[SafeString]:
 
 
 def _renderer(table: tables.Table, bound: BoundColumn, context: Context) -> Callable[[BoundRow], Any]:
+    if isinstance(bound.column, tables.ManyToManyColumn):  # It has its own idea of an empty cell.
+        return lambda row: row.get_cell(bound.name)
     column, accessor, default = bound.column, Accessor(bound.accessor), bound.default
     labels, (names, takes_all) = _labels(table, accessor), signature(bound.render)
     render = bound.render

@@ -7,95 +7,154 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('core', '0004_sign_in_and_audit'),
-        ('fleet', '0005_sealed_tokens'),
-        ('planner', '0005_teams_and_workflows'),
+        ("core", "0004_sign_in_and_audit"),
+        ("fleet", "0005_sealed_tokens"),
+        ("planner", "0005_teams_and_workflows"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='clock',
-            name='turn',
-            field=models.UUIDField(help_text='New with each holder of the lock, who may change anything.', null=True),
+            model_name="clock",
+            name="turn",
+            field=models.UUIDField(
+                help_text="New with each holder of the lock, who may change anything.", null=True
+            ),
         ),
         migrations.AlterField(
-            model_name='job',
-            name='group',
-            field=models.ForeignKey(blank=True, db_index=False, editable=False, null=True, on_delete=django.db.models.deletion.CASCADE, related_name='members', to='planner.job'),
+            model_name="job",
+            name="group",
+            field=models.ForeignKey(
+                blank=True,
+                db_index=False,
+                editable=False,
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="members",
+                to="planner.job",
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(fields=['submitted_at'], name='job_submitted'),
+            model_name="job",
+            index=models.Index(fields=["submitted_at"], name="job_submitted"),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None), _negated=True), fields=['group', 'closed_at'], name='job_members'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None), _negated=True),
+                fields=["group", "closed_at"],
+                name="job_members",
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(fields=['team', 'group', 'state', 'is_late', 'kind', 'name', 'gpus', 'planned_start', 'planned_finish', 'deadline', 'planned_pool', 'planned_cost'], name='job_of_team'),
+            model_name="job",
+            index=models.Index(
+                fields=[
+                    "team",
+                    "group",
+                    "state",
+                    "is_late",
+                    "kind",
+                    "name",
+                    "gpus",
+                    "planned_start",
+                    "planned_finish",
+                    "deadline",
+                    "planned_pool",
+                    "planned_cost",
+                ],
+                name="job_of_team",
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(fields=['name', 'team', 'kind', 'group'], name='job_name'),
+            model_name="job",
+            index=models.Index(fields=["name", "team", "kind", "group"], name="job_name"),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None)), fields=['id', 'state', 'kind', 'team', 'name', 'group'], name='job_top_level'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None)),
+                fields=["id", "state", "kind", "team", "name", "group"],
+                name="job_top_level",
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('is_late', True)), fields=['id'], name='job_late'),
+            model_name="job",
+            index=models.Index(condition=models.Q(("is_late", True)), fields=["id"], name="job_late"),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None)), fields=['gpus', 'id'], name='job_by_gpus'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None)), fields=["gpus", "id"], name="job_by_gpus"
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None)), fields=['planned_start', 'id'], name='job_by_planned_start'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None)),
+                fields=["planned_start", "id"],
+                name="job_by_planned_start",
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None)), fields=['planned_finish', 'id'], name='job_by_planned_finish'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None)),
+                fields=["planned_finish", "id"],
+                name="job_by_planned_finish",
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None)), fields=['deadline', 'id'], name='job_by_deadline'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None)), fields=["deadline", "id"], name="job_by_deadline"
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(condition=models.Q(('group', None)), fields=['planned_pool', 'id'], name='job_by_planned_pool'),
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("group", None)), fields=["planned_pool", "id"], name="job_by_planned_pool"
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(django.db.models.functions.comparison.Cast('planned_cost', models.FloatField()), models.F('id'), condition=models.Q(('group', None)), name='job_by_cost'),
+            model_name="job",
+            index=models.Index(
+                django.db.models.functions.comparison.Cast("planned_cost", models.FloatField()),
+                models.F("id"),
+                condition=models.Q(("group", None)),
+                name="job_by_cost",
+            ),
         ),
         migrations.AddIndex(
-            model_name='plan',
-            index=models.Index(fields=['state'], name='plan_state'),
+            model_name="plan",
+            index=models.Index(fields=["state"], name="plan_state"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['starts_at', 'id'], name='run_start'),
+            model_name="run",
+            index=models.Index(fields=["starts_at", "id"], name="run_start"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['num_gpus', 'id'], name='run_size'),
+            model_name="run",
+            index=models.Index(fields=["num_gpus", "id"], name="run_size"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['trust', 'starts_at', 'id', 'state', 'job'], name='run_trust'),
+            model_name="run",
+            index=models.Index(fields=["trust", "starts_at", "id", "state", "job"], name="run_trust"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(django.db.models.functions.comparison.Cast('cost', models.FloatField()), models.F('id'), name='run_cost'),
+            model_name="run",
+            index=models.Index(
+                django.db.models.functions.comparison.Cast("cost", models.FloatField()),
+                models.F("id"),
+                name="run_cost",
+            ),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['job', 'state', 'trust', 'starts_at', 'ends_at', 'num_gpus', 'pool', 'cost'], name='run_of_job'),
+            model_name="run",
+            index=models.Index(
+                fields=["job", "state", "trust", "starts_at", "ends_at", "num_gpus", "pool", "cost"],
+                name="run_of_job",
+            ),
         ),
     ]

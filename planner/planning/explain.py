@@ -246,6 +246,9 @@ class Explainer(Voice):
         short = self.room.least_shortfall(job, own, deadline, UNLIMITED)
         if short is None:
             return "no own pool is fast enough for its deadline"
+        scenario = self.problem.scenario
+        if all(shape(scenario, job, pool)[0] > max(gpus or 0 for gpus in pool.gpus) for pool in own):
+            return f"no own pool that suits it has {text.count(short.needed, 'GPU')} in service"
         if short.free < short.needed:
             until = " until its deadline" if deadline < UNLIMITED else ""
             return f"the own pools are full{until}: at best, {self._short(short)}"

@@ -12,7 +12,8 @@ const KIND_PATTERNS = { inference: "", training: "/", finetune: "\\", batch: "."
 function layOut(lanes) {
   const sizes = lanes.map((lane) => lane.blocks.reduce((top, block) => Math.max(top, block.floor + block.gpus), lane.gpus));
   const total = sizes.reduce((sum, size) => sum + size, 0);
-  const scale = Math.min(MOST_PIXELS_PER_GPU, Math.min(ALL_LANES_PIXELS, 160 * lanes.length) / total);
+  const room = Math.max(Math.min(ALL_LANES_PIXELS, 160 * lanes.length), LEAST_LANE_PIXELS * lanes.length);
+  const scale = Math.min(MOST_PIXELS_PER_GPU, room / total);
   let bottom = 0;
   const placed = lanes.map((lane, index) => {
     const top = bottom + GAP_PIXELS / 2;
@@ -70,6 +71,15 @@ function bars(blocks, hasMarked) {
   };
 }
 
+// One path for all lanes of a shade, since Plotly is slow with many shapes.
+function grounds(lanes, time) {
+  const byShade = Map.groupBy(lanes, (lane) => (lane.gpus ? "chart-lane" : `buy-${lane.purchase}`));
+  return [...byShade].map(([shade, alike]) => ({
+    type: "path", layer: "below", fillcolor: colour(shade), opacity: alike[0].gpus ? 1 : 0.12, line: { width: 0 },
+    path: alike.map(({ top, height }) => `M0,${top}H${time.hours}V${top + height}H0Z`).join(""),
+  }));
+}
+
 function laneLabel(lane) {
   const size = lane.gpus ? `${lane.gpus.toLocaleString("en")} GPUs` : "rented";
   const name = lane.name.length > 22 ? `${lane.name.slice(0, 10)}…${lane.name.slice(-11)}` : lane.name;
@@ -82,10 +92,6 @@ export async function schedule(element, { axis: time, lanes }) {
   const marked = blocks.filter((block) => block.marked);
   const groups = [...Map.groupBy(blocks, (block) => `${block.kind} ${opacity(block, marked.length)} ${block.marked}`).values()];
   const now = nowLine(time);
-  const grounds = placed.map((lane) => ({
-    type: "rect", layer: "below", xref: "paper", x0: 0, x1: 1, y0: lane.top, y1: lane.top + lane.height,
-    fillcolor: colour(lane.gpus ? "chart-lane" : `buy-${lane.purchase}`), opacity: lane.gpus ? 1 : 0.12, line: { width: 0 },
-  }));
   const pointers = marked.slice(0, 1).map((block) => ({
     x: (block.start + block.end) / 2, y: block.middle, ax: 0, ay: -32, text: asText(block.lines[0]), borderpad: 4,
     bgcolor: colour("chart-ink"), arrowcolor: colour("chart-ink"), font: { color: colour("chart-paper") },
@@ -97,7 +103,7 @@ export async function schedule(element, { axis: time, lanes }) {
     hovermode: "closest",
     xaxis: timeAxis(time, { side: "top", ticklabelstandoff: 16 }),
     yaxis: axis({ range: [pixels, 0], showgrid: false, tickvals: placed.map((lane) => lane.top + lane.height / 2), ticktext: placed.map(laneLabel) }),
-    shapes: [...grounds, ...now.shapes],
+    shapes: [...grounds(placed, time), ...now.shapes],
     annotations: [...now.annotations, ...pointers],
   });
   element.on("plotly_click", ({ points: [point] }) => {
