@@ -58,7 +58,7 @@ def test_the_system_page_lists_processes_and_waiting_work(company):
 def test_probes_answer_whatever_the_host_and_scheme(company, settings):
     settings.SECURE_SSL_REDIRECT = True
     probe = Client(headers={"Host": "10.1.2.3:8000"})
-    assert [probe.get(path).status_code for path in ("/healthz", "/readyz", "/jobs/")] == [200, 503, 400]
+    assert [probe.get(path).status_code for path in ("/healthz", "/readyz", "/jobs/")] == [200, 503, 301]
     solver_pulse(now=timezone.now())
     assert probe.get("/readyz").status_code == 200
 
