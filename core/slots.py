@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 Instant = int
 
 HOUR = 3600
+DAY = 24 * HOUR  # A length of time. Calendar days are found with `midnight`.
 SLOT = 900
 SLOT_HOURS = SLOT / HOUR
 FOREVER: Instant = 4_102_444_800 * 2

@@ -12,7 +12,7 @@ from core.errors import Conflict
 from core.models import Installation, Team, User
 from core.signals import changed
 from core.text import count
-from fleet.backends.storage import is_under
+from fleet.backends.locations import is_under
 from fleet.models import (
     Account,
     Backend,

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from dateutil.relativedelta import relativedelta
 
+from billing.reading.buckets import bucket_of
 from billing.reading.cells import Cells
 from billing.reading.formats import AWS, AZURE, FOCUS, GCP, OUR_SHEET, RUNPOD_V1, RUNPOD_V2, BillFormat
 from billing.reading.gathering import Bill, Gathered, Gatherer, Heading
@@ -21,12 +22,10 @@ from core.intake.errors import BadValue
 from core.intake.formats import plain
 from core.intake.report import MOST_LISTED
 from core.intake.tables import Row, Table
-from core.intake.times import parse_time
 from core.money import CENT, ZERO, exact_text
-from core.slots import HOUR, Instant, day_of, instant, midnight, to_datetime
+from core.slots import DAY, HOUR, Instant, day_of, instant, midnight, to_datetime
 
 T = TypeVar("T")
-DAY = 24 * HOUR
 MOST_REMEMBERED = 30_000
 TOTAL = re.compile(
     r"\b(?:(?:invoice|grand|net|gross|sub-?) ?)?total\b(?: due)?|\b(?:amount|balance) (?:due|payable)"
@@ -319,26 +318,7 @@ class RowReader:
 
     @cached_property
     def _bucket(self) -> relativedelta:
-        """RunPod's first API does not say how long its buckets are."""
-        at, header = self.cells.at, self.table.layout.header_number
-        rows = [
-            cells
-            for number, cells in self.table.sheet.rows()
-            if number > header and len(cells) > max(at["start"], at["quantity"])
-        ]
-        times = {str(cells[at["start"]]) for cells in rows}
-        if any(re.search(r"[ T](?!00)\d\d?:00", text) for text in times):
-            return relativedelta(hours=1)
-        days = {when.date() for text in times if (when := _moment(text))}
-        longest = max(
-            (int(used) for cells in rows if (used := str(cells[at["quantity"]])).isdecimal()), default=0
-        )
-        if days and all(day.day == 1 for day in days):
-            return relativedelta(months=1)
-        is_weekly = len({day.weekday() for day in days}) == 1 and (
-            len(days) > 2 or ("resource" in at and longest > 1001 * DAY)
-        )
-        return relativedelta(days=7 if is_weekly else 1)
+        return bucket_of(self.table, self.cells.at)
 
 
 def _remembered(known: dict[Any, T], key: Any, work_out: Callable[[Row], T], row: Row) -> T:
@@ -369,10 +349,3 @@ def _azure_basis(meaning: Meaning, amount: Decimal) -> str:
     if meaning.nature.purchase != COMMITTED or not amount or meaning.category not in ("usage", "purchase"):
         return ""
     return Basis.AMORTIZED if meaning.category == "usage" else Basis.BILLED
-
-
-def _moment(text: str) -> datetime | None:
-    try:
-        return parse_time(text, UTC)
-    except BadValue:
-        return None

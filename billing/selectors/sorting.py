@@ -3,28 +3,25 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from datetime import date
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cache
-from itertools import islice
 from typing import Any
 
-from billing.lines import unpack_lines
 from billing.matching.accounts import LineGroup, Payer
 from billing.matching.facts import ExpectedRun, Machine, Verdict
-from billing.matching.machines import Billed, add_to_days
-from billing.models import Decision, Invoice, Item, Subject
+from billing.models import Decision, Invoice, Item
 from billing.selectors.expectations import QuoteBook
-from billing.selectors.invoices import current_results
+from billing.selectors.items import add_days, billed_earlier, with_items
 from billing.selectors.scope import Ruling, Scope
 from billing.states import PART_BY_KIND, LineKind, MatchRule, Part, Remainder
 from core.intake.formats import plain
 from core.intake.report import Report
-from core.slots import FOREVER, Instant, instant, instant_or_none
+from core.slots import FOREVER, instant, instant_or_none
 from fleet.importers.names import GpuNames
 from planner.models import Rental
+
+__all__ = ["Sorter", "add_days", "billed_earlier", "key_of", "short_id", "with_items"]
 
 COLUMNS = (
     "pk",
@@ -226,45 +223,3 @@ def _add_to_group(
             )
     groups[key].amount += item.amount
     groups[key].item_ids.append(item.pk)
-
-
-def with_items(machines: Sequence[Machine]) -> Iterator[tuple[Machine, list[Billed]]]:
-    """A few machines at a time, since all their lines would not fit in memory."""
-    remaining = iter(machines)
-    while some := list(islice(remaining, 200)):
-        names = ("kind", "description", "purchase", "unit", "unit_seconds", "is_per_gpu")
-        rows = {row[0]: row for row in _rows((pk for machine in some for pk in machine.item_ids), *names)}
-        for machine in some:
-            yield (
-                machine,
-                [
-                    Billed._make((*rows[pk][1:-1], list(unpack_lines(rows[pk][-1]))))
-                    for pk in machine.item_ids
-                ],
-            )
-
-
-def billed_earlier(machine: Machine, invoices: Sequence[Invoice]) -> list[Billed]:
-    """What the provider's earlier bills have for it."""
-    results = current_results().filter(
-        invoice__provider=invoices[0].provider_id,
-        invoice__basis=invoices[0].basis,
-        invoice__month__lt=invoices[0].month,
-    )
-    subjects = Subject.objects.filter(
-        reconciliation__in=list(results.values_list("pk", flat=True)), key=machine.key
-    )
-    item_ids = [pk for details in subjects.values_list("details", flat=True) for pk in details["items"]]
-    return next(with_items([replace(machine, item_ids=item_ids)]))[1]
-
-
-def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:
-    for _, lines in _rows(group.item_ids):
-        for line in unpack_lines(lines):
-            add_to_days(group.days, line, day_of)
-
-
-def _rows(item_ids: Iterable[int], *names: str) -> Iterator[tuple[Any, ...]]:
-    remaining = iter(item_ids)
-    while some := list(islice(remaining, 900)):
-        yield from Item.objects.filter(pk__in=some).values_list("pk", *names, "lines")

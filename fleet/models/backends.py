@@ -6,7 +6,7 @@ from django.db import models
 from django.urls import reverse
 
 from core.models import Team
-from fleet.backends.storage import clean_location
+from fleet.backends.locations import clean_location
 
 PLAIN_NAME = RegexValidator(
     r"\A\w[\w.:/@+-]*\Z", "Use letters, digits and . : / @ + - _ only.", flags=re.ASCII

@@ -5,7 +5,7 @@ import re
 from django.db.models import Q
 
 from core.models import Team
-from fleet.backends.storage import clean_location, is_under
+from fleet.backends.locations import clean_location, is_under
 from fleet.models import StorageRoot
 from planner.models import Job
 from planner.models.jobs import LOCATIONS, SECRET_PREFIX
