@@ -1,12 +1,11 @@
 from decimal import Decimal
-from functools import cached_property
 
 import django_tables2 as tables
 
 from billing.models import BillRule, Invoice
-from core.models import Installation
 from core.money import format_money, format_rate
 from core.web.tables import Amount, Moment, Number, Table, buttons
+from fleet.tables import TableInOurCurrency
 from planner.models import Rental
 
 EDIT = "core/edit_button.html"
@@ -66,14 +65,10 @@ class BillRuleTable(Table):
         return f"Are charged to {record.team}" if record.team else record.get_effect_display()
 
 
-class InternalRateTable(Table):
+class InternalRateTable(TableInOurCurrency):
     gpu_type = tables.Column("GPU type", order_by="gpu_type__name")
     rate = Amount("Per GPU hour")
     actions = buttons(EDIT)
 
     def render_rate(self, value: Decimal) -> str:
         return format_rate(value, self.currency)
-
-    @cached_property
-    def currency(self) -> str:
-        return Installation.load().currency

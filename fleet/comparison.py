@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo
 from django.db.models import QuerySet
 
 from core.models import Installation
-from core.slots import Instant, instant, round_up
+from core.slots import DAY, Instant, instant, round_up
 from fleet.currencies import Converter
 from fleet.models import FleetDefaults, GpuType, Pool, Purchase, Quote, Site, SpotHistory
 from fleet.models.quotes import LINE
-from fleet.prices import DAY, by_line, offers_of
+from fleet.prices import by_line, offers_of
 from fleet.selectors import load_fleet
 from fleet.shortlist import Wanted
 

@@ -11,14 +11,13 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from core.slots import FOREVER, HOUR, SLOT, Instant, instant, round_up, slot_of
+from core.slots import DAY, FOREVER, HOUR, SLOT, Instant, instant, round_up, slot_of
 from core.weeks import openings
 from fleet.currencies import Conversion, Converter
 from fleet.models import Quote
 from fleet.models.quotes import LINE
 from fleet.pricing import Offer
 
-DAY = 24 * HOUR
 # Weekly hours and forecasts are spelt out this far. Beyond, the price without hours holds.
 DETAIL_DAYS = 15
 FIRST_MONDAY = 4 * DAY

@@ -28,7 +28,13 @@ class ProviderTable(Table):
     actions = buttons(EDIT)
 
 
-class SiteTable(Table):
+class TableInOurCurrency(Table):
+    @cached_property
+    def currency(self) -> str:
+        return Installation.load().currency
+
+
+class SiteTable(TableInOurCurrency):
     name = tables.Column()
     slug = tables.Column("Short name")
     provider = tables.Column("Run by", default="Us")
@@ -38,10 +44,6 @@ class SiteTable(Table):
 
     def render_copy_price_per_gb(self, value: Decimal) -> str:
         return format_rate(value, self.currency)
-
-    @cached_property
-    def currency(self) -> str:
-        return Installation.load().currency
 
 
 class PoolTable(Table):

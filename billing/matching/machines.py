@@ -12,9 +12,8 @@ from billing.lines import Line
 from billing.matching.facts import ExpectedRun, Machine, Stretch
 from billing.states import COMMITTED, LineKind
 from core.money import ZERO, shared_out, to_fine
-from core.slots import HOUR, Instant
+from core.slots import DAY, HOUR, Instant
 
-DAY = 24 * HOUR
 # A fee for years ahead is shown in the month that billed it.
 MOST_DAYS = 31
 USUAL_SIZES = (1, 2, 4, 8, 16)

@@ -1,7 +1,7 @@
 """What every back end is asked, and what it answers. Times are instants."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -50,6 +50,10 @@ class Setup:
     volume: str = ""  # what holds it: a PersistentVolumeClaim, or a RunPod network volume
     launch_template: str = ""  # EC2's, by name: the image, network and role
     locations: Sequence[str] = ()  # of its pools, now and in the past
+
+    def owns(self, key: str) -> bool:
+        """Whether the key carries this installation's mark. Nothing else is ever released."""
+        return bool(self.mark) and mark_of(key) == self.mark
 
 
 @dataclass(frozen=True)
@@ -181,6 +185,17 @@ class Backend(Protocol):
 
     def diagnose(self) -> Sequence[Finding]:
         """Tests the connection, and starts nothing."""
+
+
+def until_failure(findings: Iterator[Finding]) -> list[Finding]:
+    """A call that fails is the last finding, and those before it are kept."""
+    found = []
+    try:
+        for finding in findings:
+            found.append(finding)
+    except BackendError as error:
+        found.append(Finding(False, str(error)))
+    return found
 
 
 def mark_of(key: str) -> str:

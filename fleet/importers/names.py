@@ -7,12 +7,11 @@ from core.intake.report import Report
 from core.services.changes import free_slug
 from core.text import listing
 from fleet.models import FleetDefaults, GpuAlias, GpuType, Platform, Provider, Site
+from fleet.sharing.mig import SAME_CARD
 
 # Words that do not tell one card from another. PCIe and NVL do.
 NOISE = re.compile(r"nvidia|tesla|geforce|amd|instinct|oam|gpu|shared|tensor|core|sxm\d?|hbm\d?e?")
 MEMORY = re.compile(r"(?<![a-z0-9.])(\d{1,3}) ?gi?b?\b|(?<=sxm )(\d\d)$|(?<=pcie )(\d\d)$")
-# Makers and drivers count the same card's memory differently: 141 or 143, 180 or 192.
-SAME_CARD = 0.1
 
 
 class GpuNames:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from core.files import sync_folder
 from gpuplan import home
 from gpuplan.backups.archive import FOLDERS, KEPT_FILE, SECRET_KEY, Archive, BackupError, Damaged
 
@@ -18,15 +19,6 @@ def kept_in(folder: Path) -> list[str]:
     paths = (path for name in FOLDERS for path in (folder / name).glob("*") if path.is_file())
     names = (path.relative_to(folder).as_posix() for path in paths if path.suffix != ".draft")
     return sorted(filter(KEPT_FILE.fullmatch, names))
-
-
-def sync_folder(folder: Path) -> None:
-    """So that its new names outlast a power cut."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 @contextmanager

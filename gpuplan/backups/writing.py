@@ -17,6 +17,7 @@ from django.db import connection, transaction
 from django.db.models import Model
 from django.utils.crypto import salted_hmac
 
+from core.files import sync_folder
 from gpuplan import __version__
 from gpuplan.backups import archive, files, schema, values
 from gpuplan.backups.archive import BackupError, Manifest, Table
@@ -119,7 +120,7 @@ def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(handle)
         Path(draft).replace(path)
-        files.sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
         raise BackupError(f"No backup was made: {cause}.") from None

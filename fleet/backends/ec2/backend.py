@@ -21,7 +21,6 @@ from fleet.backends.interface import (
     Rejected,
     Setup,
     Worker,
-    mark_of,
 )
 
 
@@ -38,7 +37,7 @@ class Ec2Backend:
 
     def launch(self, order: Order) -> Sequence[Worker]:
         region, request = region_of(order.product.location), run_instances(order, self.setup)
-        if not self._is_ours(order.key):
+        if not self.setup.owns(order.key):
             raise Rejected("The order does not carry this installation's mark, so it could not be released.")
         if region not in self.regions:
             raise NeedsAdmin(f"No pool of this back end is in {region}, so nothing would watch it there.")
@@ -79,11 +78,8 @@ class Ec2Backend:
         with self.aws.operation() as calls:
             return diagnose(calls, self.setup)
 
-    def _is_ours(self, key: str) -> bool:
-        return bool(self.setup.mark) and mark_of(key) == self.setup.mark
-
     def _require_ours(self, instance_id: str, key: str) -> None:
-        if not self._is_ours(key):
+        if not self.setup.owns(key):
             raise Rejected(f"{instance_id} does not carry this installation's mark, and is left alone.")
 
 

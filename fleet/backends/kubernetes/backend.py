@@ -1,7 +1,7 @@
 """Runs an order as an indexed Job."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from fleet.backends.interface import (
     Rejected,
     Setup,
     Worker,
-    mark_of,
+    until_failure,
 )
 from fleet.backends.kubernetes.accounts import DISPATCHER_ACCOUNT, dispatcher_account
 from fleet.backends.kubernetes.connection import Conflict, Connection, Missing, connect
@@ -91,7 +91,7 @@ class KubernetesBackend:
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
         """A Job has no disks of its own to keep."""
         refusal = Rejected(f"{worker.id} does not carry this installation's mark, and is left alone.")
-        if not worker.key or mark_of(worker.key) != self.setup.mark:
+        if not self.setup.owns(worker.key):
             raise refusal
         namespace, _, name = worker.id.partition("/")
         with connect(self.setup.profile) as cluster:
@@ -112,14 +112,11 @@ class KubernetesBackend:
         return None
 
     def diagnose(self) -> Sequence[Finding]:
-        found = []
-        try:
-            with connect(self.setup.profile) as cluster:
-                for finding in findings(cluster, self.setup):
-                    found.append(finding)
-        except BackendError as error:
-            found.append(Finding(False, str(error)))
-        return found
+        return until_failure(self._findings())
+
+    def _findings(self) -> Iterator[Finding]:
+        with connect(self.setup.profile) as cluster:
+            yield from findings(cluster, self.setup)
 
     def _create(self, cluster: Connection, order: Order, manifest: Object) -> Object:
         namespace = namespace_of(order)

@@ -1,6 +1,6 @@
 """Rents one pod for each machine of an order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -15,13 +15,12 @@ from fleet.backends.interface import (
     Setup,
     Unreachable,
     Worker,
-    mark_of,
+    until_failure,
 )
 from fleet.backends.runpod import catalog
 from fleet.backends.runpod.client import Client, WrongState, connect
 from fleet.backends.runpod.pods import as_script, pod_requests
 from fleet.backends.runpod.reading import worker_of
-from fleet.backends.views import BackendError
 
 
 class RunPodBackend:
@@ -36,7 +35,7 @@ class RunPodBackend:
         return ".sh", as_script(pod_requests(order, self.setup))
 
     def launch(self, order: Order) -> Sequence[Worker]:
-        if not self._is_ours(order.key):
+        if not self.setup.owns(order.key):
             raise Rejected("The order does not carry this installation's mark, so it could not be released.")
         self.request(order)  # What is wrong with the order itself needs no call.
         with connect() as client:
@@ -75,15 +74,13 @@ class RunPodBackend:
             return catalog.price_of(product, _gpu(client, product))
 
     def diagnose(self) -> Sequence[Finding]:
-        findings = []
-        try:
-            with connect() as client:
-                findings.append(Finding(True, f"RunPod accepts the key. Pods: {len(client.pods())}."))
-                findings.append(Finding(True, f"GPU types in its catalog: {len(client.catalog())}."))
-                findings += self._volume_findings(client)
-        except BackendError as error:
-            findings.append(Finding(False, str(error)))
-        return findings
+        return until_failure(self._findings())
+
+    def _findings(self) -> Iterator[Finding]:
+        with connect() as client:
+            yield Finding(True, f"RunPod accepts the key. Pods: {len(client.pods())}.")
+            yield Finding(True, f"GPU types in its catalog: {len(client.catalog())}.")
+            yield from self._volume_findings(client)
 
     def _volume_findings(self, client: Client) -> list[Finding]:
         name, folder = self.setup.volume, self.setup.folder
@@ -96,11 +93,8 @@ class RunPodBackend:
             return [Finding(False, f"The network volume {name} needs the folder at which to mount it.")]
         return [Finding(True, f"The network volume {name} is in {volume['dataCenter']}, where pods must be.")]
 
-    def _is_ours(self, key: str) -> bool:
-        return bool(self.setup.mark) and mark_of(key) == self.setup.mark
-
     def _require_ours(self, worker: Worker) -> None:
-        if not self._is_ours(worker.key):
+        if not self.setup.owns(worker.key):
             raise Rejected(f"The pod {worker.id} does not carry this installation's mark, and is left alone.")
 
 

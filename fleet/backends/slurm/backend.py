@@ -13,13 +13,12 @@ from fleet.backends.interface import (
     Setup,
     Unreachable,
     Worker,
-    mark_of,
+    until_failure,
 )
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.diagnosis import findings
 from fleet.backends.slurm.script import order_script
 from fleet.backends.slurm.workers import list_workers
-from fleet.backends.views import BackendError
 
 SUBMIT = ("sbatch", "--parsable")
 
@@ -50,7 +49,7 @@ class SlurmBackend:
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
         """The runner gets SIGTERM, and SIGKILL after KillWait. A job has no disks of its own to keep."""
-        if not worker.key or mark_of(worker.key) != self.setup.mark or not worker.id.isdecimal():
+        if not self.setup.owns(worker.key) or not worker.id.isdecimal():
             raise Rejected(f"Job {worker.id} does not carry this installation's mark, and is left alone.")
         # Slurm uses an id again, so it must still go with the name.
         name = f"--name={worker.key}"
@@ -61,10 +60,4 @@ class SlurmBackend:
         return None
 
     def diagnose(self) -> Sequence[Finding]:
-        found = []
-        try:
-            for finding in findings(self.setup):
-                found.append(finding)
-        except BackendError as error:
-            found.append(Finding(False, str(error)))
-        return found
+        return until_failure(findings(self.setup))
