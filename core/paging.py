@@ -7,7 +7,7 @@ from typing import Any
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 
-HEAD = 1000
+HEAD = 200
 
 
 class KeyedRows:

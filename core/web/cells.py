@@ -20,7 +20,8 @@ def rendered_rows(table: tables.Table) -> Iterator[SafeString]:
     """The `td` elements of each row."""
     context = RequestContext(table.request)
     with context.bind_template(Template("")):
-        context.update(getattr(table, "context", Context()).flatten())
+        own: Any = getattr(table, "context", Context())
+        context.update(own.flatten())
         cells = [
             (f"<td {column.attrs['td'].as_html()}>", _renderer(table, column, context))
             for column in table.columns

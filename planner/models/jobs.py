@@ -270,7 +270,10 @@ class Job(models.Model):
         # A job's row is wide, and a year has very many. Lists find their page in these alone.
         indexes = [
             models.Index(fields=["submitted_at"], name="job_submitted"),
-            models.Index(fields=["group", "closed_at"], condition=~TOP_LEVEL, name="job_members"),
+            # SQLite tells that a query suits it only from IS NOT NULL, and not from a negation.
+            models.Index(
+                fields=["group", "closed_at"], condition=models.Q(group__isnull=False), name="job_of_group"
+            ),
             models.Index(
                 fields=[
                     "team",

@@ -245,7 +245,8 @@ class Booking:
         legs = tuple(
             Leg(start, end, pairs(racks), *map(places, more)) for start, end, racks, *more in row["legs"]
         )
-        return cls(**row | {"spans": pairs(row["spans"]), "legs": legs, "cost": Decimal(row["cost"])})
+        converted: dict[str, Any] = {"spans": pairs(row["spans"]), "legs": legs, "cost": Decimal(row["cost"])}
+        return cls(**row | converted)
 
 
 def pairs(rows: list[list[int]]) -> tuple[tuple[int, int], ...]:
