@@ -1,5 +1,6 @@
 """How much of each commitment is used, and how much is wasted."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -36,21 +37,25 @@ class CommitmentUse:
 
 
 def commitment_uses(now: datetime) -> list[CommitmentUse]:
-    if not Commitment.objects.exists():
+    commitments = list(Commitment.objects.select_related("site", "gpu_type", "quote"))
+    if not commitments:
         return []
+    lines, pools_by_line = {each.quote.line for each in commitments}, defaultdict[object, set[int]](set)
+    for pk, *line in Pool.objects.values_list("pk", *LINE):
+        if tuple(line) in lines:
+            pools_by_line[tuple(line)].add(pk)
+    rows = Run.objects.filter(
+        pool__in=set().union(*pools_by_line.values()), ends_at__gt=min(each.starts_at for each in commitments)
+    )
+    past = [run_facts(run) for run in rows.order_by()]
     snapshot, uses = shared_snapshot(now), []
     ahead = [*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)]
-    for commitment in Commitment.objects.select_related("site", "gpu_type", "quote"):
+    for commitment in commitments:
         start, end = instant(commitment.starts_at), instant(commitment.ends_at)
         until = min(max(start, snapshot.now), end)
-        pools = set(
-            Pool.objects.filter(**dict(zip(LINE, commitment.quote.line, strict=True))).values_list(
-                "pk", flat=True
-            )
-        )
+        pools = pools_by_line[commitment.quote.line]
         passed, whole = (commitment.num_gpus * (at - start) / HOUR for at in (until, end))
-        runs = Run.objects.filter(pool__in=pools, ends_at__gt=commitment.starts_at).order_by()
-        used = min(passed, sum(run_facts(run).gpu_hours(start, until) for run in runs))
+        used = min(passed, sum(run.gpu_hours(start, until) for run in past if run.pool_id in pools))
         planned = sum(run.gpu_hours(until, end) for run in ahead if run.pool_id in pools)
         waste = commitment.total_price * Decimal(str(passed - used)) / Decimal(str(whole))
         uses.append(CommitmentUse(commitment, passed, used, planned, waste, (end - snapshot.now) / HOUR / 24))

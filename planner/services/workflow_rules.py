@@ -76,17 +76,24 @@ def _leading_back(job: Job, earlier: Sequence[Job]) -> Job | None:
 
 
 def priority_hours_used(team_id: int, now: datetime, *, but: Job | None = None) -> float:
+    return priority_hours_by_team([team_id], now, but=but)[team_id]
+
+
+def priority_hours_by_team(team_ids: list[int], now: datetime, *, but: Job | None = None) -> dict[int, float]:
     """The marked work that is open or of the last week. A recurring job counts at least its coming week."""
     recent = Job.objects.filter(Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None))
-    marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team=team_id, pk__in=recent)
+    marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team__in=team_ids, pk__in=recent)
     if but:
         marked = marked.exclude(pk=but.pk).exclude(group=but.pk, group__cron="")
     jobs = marked.filter(PLANNED).exclude(state=JobState.CANCELLED, runs=None)
-    by_group = jobs.exclude(group__cron__gt="", not_before__gt=now).order_by().values_list("group")
-    hours = dict(by_group.annotate(hours=Sum("work")))
+    by_group = jobs.exclude(group__cron__gt="", not_before__gt=now).order_by().values_list("team", "group")
+    hours = {team_id: dict[int | None, float]() for team_id in team_ids}
+    for team_id, group_id, work in by_group.annotate(hours=Sum("work")):
+        hours[team_id][group_id] = work
     for series in marked.filter(closed_at=None).exclude(cron=""):
-        hours[series.pk] = max(hours.get(series.pk, 0), _weekly_work(series, now))
-    return float(sum(hours.values()))
+        theirs = hours[series.team_id]
+        theirs[series.pk] = max(theirs.get(series.pk, 0), _weekly_work(series, now))
+    return {team_id: float(sum(theirs.values())) for team_id, theirs in hours.items()}
 
 
 def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, now: datetime) -> None:

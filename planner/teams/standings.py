@@ -16,7 +16,7 @@ from planner.planning.teams import BudgetUse, budget_uses
 from planner.selectors.present import shared_snapshot
 from planner.selectors.teams import own_stays, recent_use
 from planner.services.budgets import WARNING_SHARE
-from planner.services.workflow_rules import priority_hours_used
+from planner.services.workflow_rules import priority_hours_by_team
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ def standings(user: User, days: int, now: datetime) -> list[Standing]:
             waiting[job.team_id].append(job)
     capacity = _own_gpu_hours(racks, start, end)
     recent, budgets = recent_use(now, PlanningRules.load(), snapshot.fleet), budget_uses(snapshot)
+    teams = list(user.visible_teams())
+    marked = priority_hours_by_team([team.pk for team in teams], now)
     return [
         Standing(
             team=team,
@@ -75,10 +77,10 @@ def standings(user: User, days: int, now: datetime) -> list[Standing]:
             waiting_jobs=len(waiting[team.pk]),
             waiting_work=sum(work.work_left(job, snapshot.runs_of(job.id)) for job in waiting[team.pk]),
             longest_wait_seconds=max((end - job.release for job in waiting[team.pk]), default=0),
-            priority_hours=priority_hours_used(team.pk, now),
+            priority_hours=marked[team.pk],
             budget=budgets.get(team.pk),
         )
-        for team in user.visible_teams()
+        for team in teams
     ]
 
 
