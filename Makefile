@@ -8,7 +8,7 @@ SCRATCH := GPUPLAN_HOME=.venv/scratch
 # Its options are pip's, so `uv pip install` can stand in.
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check
 
-.PHONY: demo test test-sqlite test-postgresql deep faults lint bench install pins
+.PHONY: demo test test-sqlite test-postgresql deep faults fuzz lint bench install pins
 
 demo: $(READY)
 	GPUPLAN_HOME=$${GPUPLAN_HOME:-.demo} $(BIN)/gpuplan serve --demo --port $(PORT)
@@ -19,11 +19,15 @@ test: $(READY)
 test-sqlite test-postgresql: test-%: $(READY)
 	TEST_DATABASE=$* $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
 
-deep: faults
+deep: faults fuzz
 	TINY_SCENARIOS=120 $(BIN)/pytest --numprocesses 2 tests/planner/engine/test_properties.py
+	ALL_PAGES=1 $(BIN)/pytest tests/gpuplan/test_live.py tests/gpuplan/test_accessibility.py
 
 faults: $(READY)
 	FAULT_RUNS=1000 $(BIN)/pytest --capture no tests/planner/dispatch/test_faults.py
+
+fuzz: $(READY)
+	GPUPLAN_FUZZ=10 GPUPLAN_FUZZ_SEED=1 TEST_DATABASE=postgresql $(BIN)/pytest tests/security -k fuzz
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -36,6 +40,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.replan
+	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.backups
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.invoices
 	$(BIN)/python -m benchmarks.replay
