@@ -26,7 +26,7 @@ def unseal(text: str) -> str:
         return text
 
 
-class SealedField(models.TextField):  # type: ignore[type-arg]
+class SealedField(models.TextField):
     """Plain in Python, and sealed in the database and in dumps. It cannot be searched."""
 
     def from_db_value(self, value: str, *context: Any) -> str:

@@ -1,5 +1,7 @@
 """What all API routes share: strict fields, and saving through services."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -9,13 +11,14 @@ from rest_framework import exceptions, mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.policies import user_of
+from core.api.policies import TIME_OUT_OF_RANGE, user_of
 from core.models import Role, Singleton, User
 from core.money import ExactDecimalField
 from core.services import changes
 from core.slots import to_datetime
 
 M = TypeVar("M", bound=Model)
+NULL_IN_JSON = re.compile(r"(?<!\\)(\\\\)*\\u0000")
 
 
 class AmountField(serializers.DecimalField):
@@ -54,7 +57,19 @@ class Strict(serializers.Serializer[Any]):
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := set(data) - set(self.fields)):
             raise exceptions.ValidationError({name: ["There is no such field."] for name in sorted(unknown)})
+        given = data.items() if isinstance(data, Mapping) else ()
+        if faults := {name: [fault] for name, value in given if (fault := _fault(self.fields[name], value))}:
+            raise exceptions.ValidationError(faults)
         return super().to_internal_value(data)
+
+
+def _fault(field: "serializers.Field[Any, Any, Any, Any]", value: Any) -> str:
+    """What DRF's own fields let through, or crash on."""
+    if isinstance(field, serializers.DateTimeField) and str(value).startswith(("0001", "9999")):
+        return TIME_OUT_OF_RANGE
+    if isinstance(field, serializers.JSONField) and NULL_IN_JSON.search(json.dumps(value, default=str)):
+        return "Null characters are not allowed."
+    return ""
 
 
 class RecordSerializer(Strict, serializers.ModelSerializer[M]):

@@ -2,8 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime
 from typing import IO, Any, cast
 
+from django import forms
+from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import exceptions
 from rest_framework.pagination import PageNumberPagination
 from rest_framework.parsers import JSONParser
@@ -13,6 +16,9 @@ from rest_framework.request import Request
 from core.intake.documents import MAX_DEPTH, is_too_deep
 from core.models import Role, User
 from core.paging import KeyedPaginator
+
+# In the first and the last year, a change of zone can leave the calendar.
+TIME_OUT_OF_RANGE = "This time is too far in the past or the future."
 
 
 def user_of(request: Request) -> User:
@@ -33,6 +39,20 @@ class Pages(PageNumberPagination):
     page_size = 200
     page_size_query_param = "page_size"
     max_page_size = 1000
+
+
+class Filters(DjangoFilterBackend):  # type: ignore[misc]
+    def get_filterset(self, request: Request, queryset: Any, view: Any) -> Any:
+        filters = super().get_filterset(request, queryset, view)
+        for field in filters.form.fields.values() if filters else ():
+            if isinstance(field, forms.DateTimeField):
+                field.validators.append(_within_calendar)
+        return filters
+
+
+def _within_calendar(when: datetime) -> None:
+    if when.year in (1, 9999):
+        raise forms.ValidationError(TIME_OUT_OF_RANGE)
 
 
 class BoundedJSONParser(JSONParser):

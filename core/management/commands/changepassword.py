@@ -9,9 +9,9 @@ from core.services import changes
 class Command(changepassword.Command):
     """Django's, with an entry in the audit log."""
 
-    def handle(self, *args: Any, **options: Any) -> str:
+    def handle(self, *args: Any, **options: Any) -> str | None:
         before = dict(User.objects.values_list("pk", "password"))
-        message: str = super().handle(*args, **options)
+        message = super().handle(*args, **options)
         for user in User.objects.filter(pk__in=before):
             if user.password != before[user.pk]:
                 changes.log_access("password changed", user, by=None)

@@ -1,0 +1,122 @@
+"""Who may use each route. A new route needs a line here.
+
+A line has who may read (GET), who may write (every other method), and paths; `{a,b}` stands for both.
+A page that only shows takes a POST as it takes a GET. `-` means that nobody may.
+
+    anyone    no sign-in
+    user      anyone who is signed in; they see and change only what is their teams'
+    team      a lead of the team that the record belongs to, and planners and admins
+    self      only the user whom it belongs to; `self+`: admins too
+    planner   planners and admins
+    admin     admins
+    key       no user, whatever their role: only the secret that is made for this route
+"""
+
+import re
+
+PAGES = """
+anyone  anyone  /{healthz,readyz} /sign-in/ /sign-in/reset/ /sign-in/reset/UIDB64/TOKEN/
+anyone  -       /sign-in/oidc/{,callback/}
+-       anyone  /sign-in/demo/USERNAME/
+key     key     /metrics /do-next/feed/SECRET.ics
+-       user    /sign-out/ /notifications/read/ /runs/review/ /do-next/{feed,KEY}/ /jobs/preview/
+user    user    /{start,search,upcoming,account,account/password,notifications}/
+user    user    / /plan.csv /fleet/ /jobs/{,add/} /runs/ /do-next/ /launches/{,example.py,runner.py}
+user    user    /plans/{,ID/,status/,reality/} /teams/ /efficiency/ /files/{,KIND/WHAT.EXTENSION}
+user    user    /reports/{spend,chargeback,deferral,forecast}/ /reports/NAME/TABLE.EXTENSION
+user    -       /api/
+-       self    /account/tokens/ID/revoke/
+team    team    /jobs/ID/{,edit/,autoscaling/,launch/,launch/KIND/} /runs/ID/bill/ /launches/ID/ /teams/ID/
+team    team    /files/ID/
+-       team    /jobs/ID/{preview,cancel,report}/ /launches/ID/discard-disks/ /files/ID/{apply,discard}/
+-       planner /jobs/ID/{pin,approve,proposal}/ /plans/{replan,stop,ID/publish,ID/discard}/
+planner planner /check-up/ /{what-if,replays}/{,ID/} /settings/{rules,fleet-defaults,teams}/
+planner planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/{,add/,ID/}
+-       planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/ID/delete/
+-       planner /{what-if,replays}/ID/delete/ /fleet/racks/ID/{fail,repair}/ /fleet/clusters/ID/sync/
+planner planner /fleet/{clusters,accounts}/ /fleet/clusters/set-up/KIND/
+planner admin   /fleet/clusters/ID/state/ /launches/back-ends/ID/state/ /bills/ID/lines/KEY/
+admin   admin   /fleet/{clusters,accounts}/{add,ID}/
+-       admin   /fleet/{clusters,accounts}/ID/delete/
+planner planner /launches/{alarms,back-ends,storage-roots,team-mappings}/ /launches/back-ends/ID/account.yaml
+-       planner /launches/{switch,alarms/ID/seen,pools/ID/resume}/
+admin   admin   /launches/{back-ends,storage-roots,team-mappings}/{add,ID}/ /launches/rules/
+-       admin   /launches/{back-ends,storage-roots,team-mappings}/ID/delete/ /launches/back-ends/ID/prices/
+planner planner /efficiency/{sharing,costs}/{,add/,ID/} /efficiency/sharing/ID/set-up/{,NAME}
+planner planner /efficiency/sources/
+-       planner /efficiency/{sharing,costs}/ID/delete/ /efficiency/speeds/ID/apply/
+admin   admin   /efficiency/sources/{add,ID}/
+-       admin   /efficiency/sources/ID/delete/ /teams/top-ups/ID/decide/
+planner planner /prices/{,regions/,rates/,commitments/,aliases/,windows/,providers/,quotes/}
+admin   admin   /prices/{commitments,aliases,windows,providers,quotes}/{add,ID}/
+-       admin   /prices/{commitments,aliases,windows,providers,quotes}/ID/delete/ /prices/regions/ID/allow/
+planner planner /bills/{,demo/,rentals/,rules/,internal-rates/}
+planner planner /bills/ID/{,pdf/,files/SOURCE/,disputes.EXTENSION,parts/PART/,machines/}
+admin   admin   /bills/{add,tolerances}/ /bills/{rentals,rules,internal-rates}/{add,ID}/
+-       admin   /bills/{rentals,rules,internal-rates}/ID/delete/ /reports/chargeback/close/
+-       admin   /bills/ID/{withdraw,match,decide,lines/KEY/quote}/
+admin   admin   /settings/{installation/,system/,changes/,changes.csv,tokens/,users/,channels/}
+admin   admin   /settings/{teams,users,channels}/{add,ID}/
+-       admin   /settings/{teams,channels}/ID/delete/ /settings/tokens/ID/revoke/
+"""
+
+API = """
+user    user    jobs/ top-ups/ uploads/
+user    -       {runs,do-next,launches,plans,standings,right-sizing,notifications,tokens,schema}/
+user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/summary/ users/me/
+-       user    jobs/preview/ runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
+team    team    jobs/ID/ uploads/ID/
+team    -       jobs/ID/{explanation,launch,autoscaling}/ {runs,launches,run-bills,top-ups,use}/ID/
+-       team    jobs/ID/{cancel,report}/ launches/ID/discard-disks/ uploads/ID/{apply,reread}/
+self    -       notifications/ID/
+self+   self+   tokens/ID/
+-       key     {slurm-reports,runner-reports}/
+user    planner {gpu-types,sites,pools,racks}/{,ID/}
+user    admin   {teams,windows}/{,ID/} installation/
+-       planner jobs/ID/{approve,pin,proposal}/ plans/{replan,ID/publish,ID/discard}/ racks/ID/{fail,repair}/
+-       planner launches/{stop,resume}/ alarms/ID/acknowledge/ speed-corrections/ID/apply/
+planner -       plans/ID/{plan,scenario}/ do-next/proposals/ {alarms,fairness-costs,invoices}/{,ID/}
+planner -       {exchange-rates,sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
+planner -       invoices/ID/{machines,reconciliation}/
+planner planner {what-ifs,replays,outages,reservations,shared-nodes,idle-costs}/{,ID/} {rules,fleet-defaults}/
+planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
+planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,internal-rates}/{,ID/}
+planner admin   closed-months/
+-       admin   clusters/ID/token/ backends/ID/{prices,test}/ invoices/ID/{decide,withdraw}/
+-       admin   top-ups/ID/{approve,decline}/
+admin   admin   {users,channels}/{,ID/} tolerances/
+admin   -       changes/{,ID/}
+"""
+
+# Writes that leave no entry in the audit log: previews, marks, and fetching what is fetched anyway.
+NOT_AUDITED = """
+/notifications/read/ /files/ID/{,discard/} /api/v1/uploads/ID/{,reread/} /bills/ID/match/
+/fleet/clusters/ID/sync/ /launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/
+"""
+
+ADMITS = {
+    "anyone": {"anonymous", "outsider", "lead", "planner", "admin"},
+    "user": {"outsider", "lead", "planner", "admin"},
+    "team": {"lead", "planner", "admin"},
+    "self": {"lead"},
+    "self+": {"lead", "admin"},
+    "planner": {"planner", "admin"},
+    "admin": {"admin"},
+    "key": set(),
+    "-": set(),
+}
+
+
+def expanded(words):
+    for word in words:
+        if found := re.search(r"\{(.*?)\}", word):
+            yield from expanded(word.replace(found[0], each, 1) for each in found[1].split(","))
+        else:
+            yield word
+
+
+def stated_rules():
+    """(route, who reads, who writes)"""
+    for prefix, table in (("", PAGES), ("/api/v1/", API)):
+        for read, write, *words in map(str.split, table.strip().splitlines()):
+            yield from ((prefix + route, read, write) for route in expanded(words))
