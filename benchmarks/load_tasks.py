@@ -20,7 +20,7 @@ SEARCHING = "planner.tasks.measure_fairness"
 def timed() -> dict[str, list[float]]:
     """Whatever the tasks write is rolled back."""
     tasks = [
-        import_string(each["task"])
+        import_string(str(each["task"]))
         for each in settings.CELERY_BEAT_SCHEDULE.values()
         if each["task"] != SEARCHING
     ]

@@ -4,7 +4,7 @@ from django import forms
 from django.db.models import NOT_PROVIDED
 
 from core.models import Installation, User
-from core.web.forms import MomentField, RecordForm
+from core.web.forms import MomentField, RecordForm, SelectInput
 from fleet.models import GpuType, Purchase, Site
 from fleet.selectors import active_pools, usable_sites
 from planner.models import Job, LaunchRules, PlanningRules, WhatIf
@@ -204,13 +204,15 @@ class ReportForm(forms.Form):
     event = forms.ChoiceField(choices=Report, label="What has happened?")
     percent = forms.FloatField(required=False, min_value=0.1, max_value=100, label="Per cent done")
     hours = forms.FloatField(required=False, min_value=0.01, max_value=MAX_HOURS, label="More hours")
-    pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="As planned", label="On")
+    pool = forms.ModelChoiceField(
+        active_pools(), required=False, empty_label="As planned", label="On", widget=SelectInput
+    )
     at = MomentField(required=False, label="When, if not now")
     retry = forms.BooleanField(required=False, label="Plan it again")
 
 
 class PinForm(forms.Form):
-    pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="Any pool")
+    pool = forms.ModelChoiceField(active_pools(), required=False, empty_label="Any pool", widget=SelectInput)
     start = MomentField(required=False)
     prefix = "pin"
 

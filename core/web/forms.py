@@ -7,7 +7,10 @@ from django import forms
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models
 from django.forms.renderers import TemplatesSetting
+from django.forms.utils import flatatt
 from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 
 M = TypeVar("M", bound=models.Model)
 
@@ -28,6 +31,20 @@ class Renderer(TemplatesSetting):
     form_template_name = "core/form_fields.html"
     field_template_name = "core/field.html"
     bound_field_class = StyledField
+
+
+class SelectInput(forms.Select):
+    """For a long, flat list of choices. Django renders two templates for each option."""
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        chosen = self.format_value(value) or [""]
+        options = ((key, " selected" * (str(key) in chosen), label) for key, label in self.choices)
+        return format_html(
+            '<select name="{}"{}>{}</select>',
+            name,
+            flatatt(self.build_attrs(self.attrs, attrs)),
+            format_html_join("", '<option value="{}"{}>{}</option>', options),
+        )
 
 
 class MomentInput(forms.DateTimeInput):

@@ -109,5 +109,5 @@ def _moments(snapshot: Snapshot) -> Iterator[Instant]:
         yield from (job.release, job.deadline or 0)
     for pool in snapshot.fleet.pools.values():
         yield pool.unavailable_until
-        for each in (*pool.offers, *(down for rack in pool.racks for down in rack.outages)):
-            yield from (each.start, each.end)
+        yield from (at for offer in pool.offers for at in (offer.start, offer.end))
+        yield from (at for rack in pool.racks for down in rack.outages for at in (down.start, down.end))

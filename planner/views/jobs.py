@@ -85,7 +85,8 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         visible_jobs(request.user).filter(group=job).order_by(F("closed_at").desc(nulls_first=True), "pk"),
         exclude=["team", "gpus", "deadline"],
     )
-    sort_and_page(members, request)
+    if job.is_group:
+        sort_and_page(members, request)
     context = {
         "job": job,
         "why": explain_job(job, timezone.now()),
