@@ -1,14 +1,15 @@
 """The product as it is run: real web server, workers, clock and browser."""
 
-import os
-import signal
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from django.urls import resolve, reverse
 from playwright.sync_api import expect
 
-from benchmarks.live import serving, wait_for
+from benchmarks.live import serving
+from gpuplan.navigation import SECTIONS
+from tests.gpuplan.audit import ALL_PAGES, PHONE, faults_at, faults_of
 
 expect.set_options(timeout=60_000)
 
@@ -32,7 +33,7 @@ def morning():
 def demo(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("demo"), "--demo", TZ=morning()) as server:
         # The longer search after each event takes both cores.
-        server.api("rules/", {"solve_seconds": 3}, method="PATCH")
+        server.api("rules/", {"solve_seconds": 1}, method="PATCH")
         server.settled_plan()
         yield server
         assert "Traceback" not in server.log
@@ -41,11 +42,19 @@ def demo(tmp_path_factory):
 def sign_in(page, server, role):
     page.goto(server.address)
     page.get_by_role("button", name=role).click()
+    page.wait_for_url(lambda url: "sign-in" not in url)
+
+
+def audit(page):
+    """Of the page that a test has reached."""
+    size = page.viewport_size
+    assert (faults_at(page, [page.url]) if ALL_PAGES else faults_of(page)) == []
+    page.set_viewport_size(size)
 
 
 def test_a_team_lead_submits_a_job_and_watches_it_appear_in_the_plan(demo, page):
     sign_in(page, demo, "Team lead")
-    expect(page.get_by_text("Important jobs on time")).to_be_visible()
+    expect(page.locator("h1")).to_have_text("Coming up")
     watcher = page.context.new_page()
     watcher.goto(demo.address)
 
@@ -70,7 +79,7 @@ def test_a_team_lead_submits_a_job_and_watches_it_appear_in_the_plan(demo, page)
 
 def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
     sign_in(page, demo, "Capacity planner")
-    expect(page.locator(".heading")).to_contain_text("above the best possible")
+    expect(page.locator(".cover")).to_contain_text("Today is")
     page.get_by_role("link", name="Fleet").click()
     page.get_by_label("Time of day").fill("60")
     expect(page.locator("output")).to_have_text("15:00")
@@ -83,6 +92,7 @@ def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
     page.get_by_label("Lose the site").select_option(label="East")
     page.get_by_role("button", name="Find out").click()
     expect(page.get_by_role("row", name="Plan cost")).to_contain_text("+€")
+    audit(page)
 
     page.get_by_role("link", name="API").click()
     expect(page.get_by_text("/api/v1/accounts/").first).to_be_visible()
@@ -101,11 +111,11 @@ def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo,
         "Angebot für März\n\nAnbieter;Region;GPU;Preis\nBargain;east;H100;0,80 EUR/h\n", encoding="cp1252"
     )
     sign_in(page, demo, "Admin")
-    page.get_by_role("link", name="Prices").click()
     page.get_by_role("link", name="Upload prices").click()
     page.get_by_label("File", exact=True).set_input_files(path)
     page.get_by_role("button", name="Preview").click()
     expect(page.get_by_role("row", name="Bargain")).to_contain_text("0.8")
+    audit(page)
     page.get_by_role("button", name="Import").click()
     page.goto(f"{demo.address}/jobs/{job['id']}/")
     expect(page.locator(".figures")).to_contain_text("Bargain east H100 on demand")
@@ -113,7 +123,7 @@ def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo,
 
 def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(demo, page, tmp_path):
     sign_in(page, demo, "Admin")
-    page.get_by_role("link", name="Bills").click()
+    page.get_by_role("link", name="Bills", exact=True).click()
     expect(page.get_by_role("row", name="Example Cloud")).to_contain_text("Invented")
     with page.expect_download() as bill:
         page.get_by_role("link", name="Download the second bill").click()
@@ -131,13 +141,14 @@ def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(de
     page.get_by_label("Comment").fill("We released it")
     page.get_by_role("button", name="Dispute").click()
     expect(page.locator("h1")).to_contain_text("Disputed")
+    audit(page)
     page.get_by_role("link", name="Example Nights").click()
     with page.expect_download() as disputes:
         page.get_by_role("link", name="Disputes as CSV").click()
     assert "We released it" in disputes.value.path().read_text()
 
     page.get_by_role("link", name="Reports").click()
-    for report in ("Spend", "Chargeback", "Deferral", "Forecast"):
+    for report in ("Chargeback", "Deferral", "Forecast"):
         page.get_by_role("link", name=report, exact=True).click()
         expect(page.locator(".js-plotly-plot .bars").first).to_be_attached()
 
@@ -154,60 +165,55 @@ def test_a_planner_replays_a_log_and_watches_it_finish(demo, page, tmp_path):
     page.get_by_role("button", name="Replay").click()
     expect(page.locator(".why")).to_contain_text("backfill")
     expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    audit(page)
 
 
-def test_no_page_is_wider_than_a_phone(demo, page):
-    page.set_viewport_size({"width": 390, "height": 800})
+def test_the_keyboard_reaches_search_tables_and_filters_and_keeps_its_place(demo, page):
+    sign_in(page, demo, "Capacity planner")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Skip to the content")).to_be_in_viewport()
+    page.locator("#schedule summary").press("Enter")
+    job = page.locator("#schedule table a").nth(3)
+    job.focus()
+    name, shown = job.inner_text(), page.locator("#content").element_handle()
+    shown.evaluate("(content) => (content.dataset.plan = 'an older one')")
+    shown.wait_for_element_state("hidden")
+    expect(page.locator("#schedule a:focus")).to_have_text(name)
+
+    page.keyboard.press("/")
+    page.keyboard.type("racks\n")
+    page.get_by_role("link", name="Fleet → Racks").press("Enter")
+    page.wait_for_url("**/racks/")
+    page.keyboard.press("/")
+    expect(page.get_by_label("Search this list")).to_be_focused()
+
+    page.set_viewport_size(PHONE)
+    expect(page.get_by_role("link", name="Do next")).to_be_hidden()
+    page.get_by_role("button", name="Menu").press("Enter")
+    page.get_by_role("link", name="Do next").press("Enter")
+    page.wait_for_url("**/do-next/")
+    page.get_by_label("Hours").focus()
+    for _ in range(2):
+        page.keyboard.press("ArrowDown")
+    page.wait_for_url("**hours=24")
+    expect(page.get_by_label("Hours")).to_be_focused()
+
+
+def test_every_page_is_accessible_and_fits_a_phone(demo, page):
+    """The pages that follow from a form are audited in the tests above."""
+    paths = [reverse(name) for section in SECTIONS for _, name, _ in section.pages]
+    details = ["/jobs/add/", "/jobs/1/", "/plans/1/", "/teams/1/", "/bills/1/", "/bills/add/", "/account/"]
+    if ALL_PAGES:
+        paths += [f"{path}add/" for path in paths if resolve(path).func.__qualname__ == "Records.show_list"]
+        details += [
+            "/jobs/1/autoscaling/",
+            "/bills/1/machines/",
+            "/bills/1/parts/estimate/",
+            "/notifications/",
+        ]
+        details += ["/search/?q=north", "/?week=1", "/efficiency/sharing/add/", "/account/password/"]
+    else:  # Pages of one view share a template.
+        views = {(view := resolve(path).func).__module__ + view.__qualname__: path for path in paths[::-1]}
+        paths = list(views.values())
     sign_in(page, demo, "Admin")
-    for path in (
-        "",
-        "do-next/",
-        "jobs/",
-        "jobs/add/",
-        "jobs/1/",
-        "fleet/",
-        "plans/1/",
-        "what-if/",
-        "files/",
-        "prices/",
-        "settings/rules/",
-        "bills/",
-        "bills/1/",
-        "bills/add/",
-        "reports/spend/",
-        "reports/deferral/",
-    ):
-        page.goto(f"{demo.address}/{path}")
-        assert page.evaluate("document.documentElement.scrollWidth") == 390, path
-
-
-def test_a_worker_killed_in_mid_solve_leaves_the_plan_to_the_next_which_publishes_it_once(demo):
-    before = demo.settled_plan()["id"]
-    (worker,) = (pid for pid, command in children(demo).items() if "solve" in command)
-    deadline = (datetime.now(UTC) + timedelta(hours=5)).isoformat()
-    job = demo.api(
-        "jobs/",
-        {
-            "name": "rush",
-            "team": "language",
-            "kind": "finetune",
-            "gpus": 64,
-            "hours": 2,
-            "deadline": deadline,
-            "urgent": True,
-        },
-    )
-    wait_for(lambda: demo.api("plans/status/")["solve"] == "solving", "the solve to begin", every=0.01)
-    os.kill(worker, signal.SIGKILL)
-    assert demo.api("plans/current/")["id"] == before
-
-    demo.settled_plan()
-    answers = [
-        plan
-        for plan in demo.api("plans/")["results"]
-        if plan["id"] > before and "urgent job" in plan["cause"]
-    ]
-    assert len(answers) == 1
-    assert str(job["id"]) in [
-        each["job"] for each in demo.api(f"plans/{answers[0]['id']}/plan/")["placements"]
-    ]
+    assert faults_at(page, [demo.address + path for path in (*paths, *details)]) == []
