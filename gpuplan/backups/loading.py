@@ -59,9 +59,9 @@ def _insert(table: str, columns: list[str], rows: Iterator[list[Any]]) -> None:
     target = f"{quote(table)} ({', '.join(map(quote, columns))})"
     with connection.cursor() as cursor, connection.wrap_database_errors:
         if connection.vendor == "sqlite":
-            cursor.cursor.executemany(
-                f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))})", rows
-            )
+            # Past Django's cursor, which would keep every row that it has sent.
+            marks = ", ".join("?" * len(columns))
+            connection.connection.executemany(f"INSERT INTO {target} VALUES ({marks})", rows)
             return
         with cursor.cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:

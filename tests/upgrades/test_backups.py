@@ -280,9 +280,16 @@ def test_a_bad_value_is_named(embedded, backup, tmp_path, cell, cause):
     assert cause in refusal(embedded, "restore", bad, "--replace")
 
 
-def test_what_only_sqlite_stores_is_named_and_postgresql_keeps_its_data(on_postgresql, backup, tmp_path):
-    bad = edited(backup, tmp_path / "bad.zip", with_cell("planner_job", "name", "x" * 5000))
-    assert "COPY planner_job, line 1, column name" in refusal(on_postgresql, "restore", bad, "--replace")
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("x" * 5000, "planner_job, line 1, column name"), ("a\0b", "bytes, where id is 1")],
+    ids=["long", "NUL"],
+)
+def test_what_only_sqlite_stores_is_named_and_postgresql_keeps_its_data(
+    on_postgresql, backup, tmp_path, text, cause
+):
+    bad = edited(backup, tmp_path / "bad.zip", with_cell("planner_job", "name", text))
+    assert cause in refusal(on_postgresql, "restore", bad, "--replace")
 
 
 @pytest.mark.parametrize("vendor", ["sqlite", "postgresql"])
