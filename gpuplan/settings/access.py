@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 from gpuplan import home
-from gpuplan.settings.base import DATA_FOLDER, DEMO, env
+from gpuplan.settings.base import DATA_FOLDER, DEMO, env, whole_number
 
 
 def _host_of(url: str, variable: str) -> str:
@@ -16,13 +16,6 @@ def _host_of(url: str, variable: str) -> str:
     except ValueError:
         pass
     raise ImproperlyConfigured(f"{variable} must be an address such as https://host.example, not {url!r}.")
-
-
-def _whole_number(variable: str, default: int) -> int:
-    text: str = env.str(variable, default="") or str(default)
-    if not text.isdecimal():
-        raise ImproperlyConfigured(f"{variable} must be a whole number, not {text!r}.")
-    return int(text)
 
 
 SECRET_KEY = env.str("GPUPLAN_SECRET_KEY", default="") or home.secret_key(DATA_FOLDER)
@@ -36,12 +29,12 @@ if not DEMO:
 CSRF_TRUSTED_ORIGINS = [BASE_URL]
 
 # X-Forwarded-For and X-Forwarded-Proto are believed only when the operator says who sets them.
-NUM_PROXIES = _whole_number("GPUPLAN_PROXIES", 0)
+NUM_PROXIES = whole_number("GPUPLAN_PROXIES", 0)
 PROXY_MIDDLEWARE = ["core.web.proxy.ProxyMiddleware"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = BASE_URL.startswith("https://")
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if SECURE_SSL_REDIRECT else None
 SECURE_SSL_HOST = urlsplit(BASE_URL).netloc
-SECURE_HSTS_SECONDS = _whole_number("GPUPLAN_HSTS_SECONDS", 365 * 86_400) if SECURE_SSL_REDIRECT else 0
+SECURE_HSTS_SECONDS = whole_number("GPUPLAN_HSTS_SECONDS", 365 * 86_400) if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 AUTH_USER_MODEL = "core.User"

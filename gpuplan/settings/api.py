@@ -1,6 +1,6 @@
 """The REST API and its OpenAPI description."""
 
-from gpuplan.settings.base import env
+from gpuplan.settings.base import whole_number
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
@@ -16,7 +16,7 @@ REST_FRAMEWORK = {
     ],
     "DEFAULT_PAGINATION_CLASS": "core.api.policies.Pages",
     "DEFAULT_THROTTLE_CLASSES": ["core.api.authentication.TokenThrottle"],
-    "DEFAULT_THROTTLE_RATES": {"token": f"{env.int('GPUPLAN_API_CALLS_PER_MINUTE', default=1200)}/min"},
+    "DEFAULT_THROTTLE_RATES": {"token": f"{whole_number('GPUPLAN_API_CALLS_PER_MINUTE', 1200)}/min"},
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "core.api.errors.handle_exception",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
