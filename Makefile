@@ -21,6 +21,7 @@ test-sqlite test-postgresql: test-%: $(READY)
 
 deep: faults fuzz
 	TINY_SCENARIOS=120 $(BIN)/pytest --numprocesses 2 tests/planner/engine/test_properties.py
+	DAMAGE_TRIALS=1500 $(BIN)/pytest tests/upgrades -k changed_byte
 	ALL_PAGES=1 $(BIN)/pytest tests/gpuplan/test_live.py tests/gpuplan/test_accessibility.py
 
 faults: $(READY)

@@ -39,7 +39,7 @@ def _offers_demo(request: HttpRequest) -> bool:
 class SignIn(LoginView):
     template_name = "core/sign_in.html"
 
-    def get_redirect_url(self) -> str:
+    def get_redirect_url(self, request: HttpRequest | None = None) -> str:
         """The bare address is no wish for the daily plan."""
         return "" if (url := super().get_redirect_url()) == "/" else url
 

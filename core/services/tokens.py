@@ -1,8 +1,9 @@
 import hashlib
 import secrets
+from contextlib import suppress
 from datetime import datetime, timedelta
 
-from django.db import transaction
+from django.db import OperationalError, transaction
 
 from core.models import ApiToken, User
 from core.services.changes import log
@@ -42,7 +43,8 @@ def token_use(secret: str, *, scope: str, now: datetime) -> ApiToken | None:
         return None
     # Noting every use would turn each read into a write.
     if token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5):
-        ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)
+        with suppress(OperationalError):  # A full disk must not stop reading.
+            ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 
 

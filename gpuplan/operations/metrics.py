@@ -52,7 +52,7 @@ class State(Collector):
         yield _one("alarms", "Alarms that nobody has acknowledged.", len(status.alarms))
         yield _one("launches", "Launches that are not closed.", Launch.objects.filter(closed_at=None).count())
         yield _one(
-            "stale_clusters", "Silent observed clusters.", sum(each.is_stale for each in status.clusters)
+            "stale_clusters", "Silent observed clusters.", sum(each.is_stale(now) for each in status.clusters)
         )
         yield _one("disk_free_bytes", "In the data folder.", shutil.disk_usage(settings.DATA_FOLDER).free)
         if plan := status.plan:

@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from core.leases import LEASE
 from core.models import Installation
+from fleet.models import Cluster
 from gpuplan import tasks
 from gpuplan.models import Part, Process
 from gpuplan.operations.processes import process_seen
@@ -24,6 +25,7 @@ from gpuplan.settings import logs as log_settings
 from planner.models import Plan
 from planner.services.requests import replan_now
 from planner.services.solves import solver_pulse
+from tests.company import local
 
 
 def report(*parts):
@@ -77,6 +79,7 @@ def test_metrics_need_their_token_and_show_the_state_of_planning(company, settin
     settings.METRICS_TOKEN = "s3cret"
     assert scrape("wröng").status_code == 401
     company.submit()
+    Cluster.objects.create(name="Silent", kind="slurm", site=company.north, synced_at=local("08:00"))
     report("solve")
     before = samples()
     company.plan()
@@ -89,6 +92,7 @@ def test_metrics_need_their_token_and_show_the_state_of_planning(company, settin
 
     assert change("gpuplan_backlog", "replans") == (1, 0)
     assert change("gpuplan_processes", "solve") == (1, 0)
+    assert change("gpuplan_stale_clusters") == (1, 1)
     assert change("gpuplan_plan_age_seconds") == (0, 40)
     assert sum(value for key, value in after.items() if key[0] == "gpuplan_jobs") == 1
     earlier, later = change("gpuplan_http_requests_total", "job-list", "200")
