@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from axes.utils import reset as lift_blocks
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -35,6 +36,8 @@ def user_save(user: User, *, by: User | None, unlink: bool = False, **options: A
     if unlink:
         changes.log(user, "unlinked from provider", by=by, before={"oidc_identity": user.oidc_identity})
         user.oidc_identity = ""
+    if not User.objects.filter(pk=user.pk, password=user.password).exists():
+        lift_blocks(username=user.username)
     return changes.save(user, by=by, **options)
 
 

@@ -5,6 +5,7 @@ from django.core.management import CommandError, call_command
 from django.test import Client
 
 from core.models import ApiToken, ChangeRecord, User
+from core.services.identities import user_save
 from core.services.tokens import token_create
 
 PASSWORD = "a long passphrase"
@@ -46,6 +47,10 @@ def test_repeated_wrong_passwords_lock_the_name(company, client):
     for _ in range(10):
         client.post("/sign-in/", {"username": "admin", "password": "wrong"})
     assert client.post("/sign-in/", {"username": "admin", "password": PASSWORD}).status_code == 429
+
+    company.admin.set_password(other := f"another {PASSWORD}")
+    user_save(company.admin, by=None)
+    assert client.post("/sign-in/", {"username": "admin", "password": other}).status_code == 302
 
 
 @pytest.mark.parametrize(

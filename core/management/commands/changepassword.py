@@ -1,5 +1,6 @@
 from typing import Any
 
+from axes.utils import reset as lift_blocks
 from django.contrib.auth.management.commands import changepassword
 
 from core.models import User
@@ -14,5 +15,6 @@ class Command(changepassword.Command):
         message = super().handle(*args, **options)
         for user in User.objects.filter(pk__in=before):
             if user.password != before[user.pk]:
+                lift_blocks(username=user.username)
                 changes.log_access("password changed", user, by=None)
         return message
