@@ -139,14 +139,14 @@ class InvoiceImporter(Importer):
         for bill, (basis, verdict) in self.verdicts.items():
             provider = providers.saved(bill.heading.provider)
             self.invoices.append(invoice_store(bill, provider, basis, verdict, by=self.by, now=self.now))
+        self.report.links = {invoice.get_absolute_url(): f"Open {invoice}" for invoice in self.invoices}
+        for entry, invoice in zip(self.report.summary["invoices"], self.invoices, strict=True):
+            entry["id"] = invoice.pk
 
     def finish(self) -> None:
         if self.source and self.source.pk:
             discard_hidden(self.source)
         if self.report.applied:
-            self.report.links = {invoice.get_absolute_url(): f"Open {invoice}" for invoice in self.invoices}
-            for entry, invoice in zip(self.report.summary["invoices"], self.invoices, strict=True):
-                entry["id"] = invoice.pk
             reconcile_stale(self.now, only={invoice.provider_id for invoice in self.invoices})
 
     @classmethod
