@@ -35,7 +35,7 @@ class JobsSerializer(serializers.ListSerializer[Job]):
 
     def to_representation(self, data: Any) -> Any:
         for name, field in cast(JobSerializer, self.child).fields.items():
-            if name in LINKS:
+            if name in LINKS and self.context.get("has_listed_links"):
                 field.source_attrs = [f"listed_{name}"]
             elif isinstance(field, serializers.DateTimeField):
                 field.timezone = timezone.get_current_timezone()
@@ -162,6 +162,9 @@ class JobViewSet(KeptRecords[Job]):
     search_fields = ["name"]
     read_role = write_role = Role.LEAD
     save = staticmethod(jobs.job_save)
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {**super().get_serializer_context(), "has_listed_links": self.action == "list"}
 
     def get_queryset(self) -> QuerySet[Job]:
         jobs = visible_jobs(self.user)

@@ -2,6 +2,7 @@ from decimal import Decimal
 
 from django.db import models
 from django.db.models.functions import Cast
+from django.utils.functional import cached_property
 
 from core.models import User
 from core.money import ExactDecimalField
@@ -67,6 +68,11 @@ class Run(models.Model):
     @property
     def is_open(self) -> bool:
         return self.state in OPEN_RUN_STATES
+
+    @cached_property
+    def listed_events(self) -> list["RunEvent"]:
+        """A list prefetches into this, which spares it a manager for each run."""
+        return list(self.events.all())
 
     @property
     def is_certain(self) -> bool:
