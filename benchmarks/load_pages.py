@@ -76,6 +76,9 @@ def plan_pages(users: Users, facts: dict[str, Any]) -> Iterator[Row]:
         yield _row(
             f"the daily plan, {user.name}", [(user, path) for path in ["/"] * 15 + marked], PLAN_TARGET
         )
+    coming_up = [(users["lead"], f"/upcoming/?{each}") for each in ("", "show=waiting", "page=2", "page=20")]
+    users["lead"].ask("/upcoming/")
+    yield _row("a lead's jobs coming up, each with its reason", coming_up * 5)
     version = [(users[role], f"/plans/{facts['plan']}/") for role in ROLES]
     yield _row("a plan's version, with its changes", version * 5, PLAN_TARGET)
 
@@ -102,7 +105,7 @@ def after_changes(users: Users, facts: dict[str, Any]) -> Iterator[Row]:
 
 
 def _allowed(user: Visitor, paths: Sequence[str]) -> list[tuple[Visitor, str]]:
-    return [(user, path) for path in paths if user.ask(path).status not in (403, 405)]
+    return [(user, path) for path in paths if user.ask(path).status not in (401, 403, 405)]
 
 
 def _row(name: str, visits: Sequence[tuple[Visitor, str]], target: float | None = LIST_TARGET) -> Row:

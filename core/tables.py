@@ -39,7 +39,7 @@ class ChannelTable(Table):
 
 
 class ChangeTable(Table):
-    at = Moment("When")
+    at = Moment("When", order_by="pk")
     user = tables.Column("Who", empty_values=())
     action = tables.Column()
     object_type = tables.Column("Type")

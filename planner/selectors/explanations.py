@@ -6,10 +6,9 @@ from datetime import datetime
 
 from django.db.models import Q
 
-from planner.models import Job, Plan
+from planner.models import Job
 from planner.planning.explain import Explanation
-from planner.selectors.jobs import explainer_for
-from planner.selectors.snapshots import live_snapshot
+from planner.selectors.jobs import explainer_with
 from planner.states import JobState
 
 
@@ -21,14 +20,12 @@ def explain_jobs(jobs: Sequence[Job], now: datetime) -> list[Explanation]:
     members = members.alias(waits=Q(state=JobState.WAITING)).order_by("waits", "is_late", "-pk")
     neediest = dict(members.values_list("group", "pk"))  # The last of each group stays.
     subjects = [neediest.get(job.pk) if job.is_group else job.pk for job in jobs]
-    plan = Plan.objects.current()
-    snapshot = live_snapshot(now, plan=plan, also=Q(pk__in=[pk for pk in subjects if pk]))
-    explainer = explainer_for(snapshot, plan)
+    explainer = explainer_with([pk for pk in subjects if pk], now)
 
     def explain(job: Job, subject: int | None) -> Explanation:
         if subject is None:
             return Explanation(job.state, "It waits for its first day.")
-        facts = snapshot.jobs[subject]
+        facts = explainer.snapshot.jobs[subject]
         found = explainer.explain(facts, with_help=False)
         return replace(found, text=f"{facts.name}: {found.text}") if job.is_group else found
 

@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -63,14 +64,21 @@ def _explained_alone(job: Job, now: datetime) -> Explanation | None:
 
 
 def _explained_among_all(job: Job, now: datetime) -> Explanation:
+    explainer = explainer_with([job.pk], now)
+    return explainer.explain(explainer.snapshot.jobs[job.pk])
+
+
+def explainer_with(job_ids: Collection[int], now: datetime) -> Explainer:
+    """The one that pages share, unless one of these jobs has ended this moment."""
+
     def make(present: Present) -> Explainer:
         return explainer_for(present.snapshot(), Plan.objects.current())
 
     explainer = shared("explainer", now, make)
-    if job.pk not in explainer.snapshot.jobs:  # It has ended this moment.
-        plan = Plan.objects.current()
-        explainer = explainer_for(live_snapshot(now, plan=plan, also=Q(pk=job.pk)), plan)
-    return explainer.explain(explainer.snapshot.jobs[job.pk])
+    if all(pk in explainer.snapshot.jobs for pk in job_ids):
+        return explainer
+    plan = Plan.objects.current()
+    return explainer_for(live_snapshot(now, plan=plan, also=Q(pk__in=job_ids)), plan)
 
 
 def visible_chores(user: User, snapshot: Snapshot, hours: float) -> list[Chore]:

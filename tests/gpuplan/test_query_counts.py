@@ -19,7 +19,7 @@ from tests.gpuplan.list_rows import add_rows
 
 PINS = Path(__file__).with_name("query_counts.json")
 CSRF_MASK = re.compile(r'value="\w{64}"')
-ALSO_LISTS = ("notifications", "change-log", "do-next", "files")
+ALSO_LISTS = ("notifications", "change-log", "do-next", "files", "upcoming")
 ONLY_FOR_POSTING = ("/api/v1/runner-reports/", "/api/v1/slurm-reports/")
 # Their rows are worked out from measurements, which these rows lack.
 EMPTY = {"/api/v1/right-sizing/", "/api/v1/sharing-advice/", "/api/v1/speed-corrections/"}
