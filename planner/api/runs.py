@@ -1,3 +1,5 @@
+from typing import Any
+
 import django_filters
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
@@ -56,7 +58,7 @@ class RunViewSet(ReadOnlyRecords[Run]):
     read_role = write_role = Role.LEAD
 
     def get_queryset(self) -> QuerySet[Run]:
-        events = Prefetch("events", to_attr="listed_events")
+        events: Any = Prefetch("events", to_attr="listed_events")
         return visible_runs(self.user).select_related(None).select_related("pool").prefetch_related(events)
 
     @extend_schema(summary="Confirm assumed runs", request=RunIdsSerializer, responses=ReviewedSerializer)
