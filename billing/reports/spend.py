@@ -50,7 +50,7 @@ def _answer(asked: dict[str, Any], user: User, now: datetime) -> Findings:
     section = Section(
         "spend",
         "Over time",
-        "Three bars side by side: planned, run (hatched where assumed) and invoiced.",
+        "Three bars side by side: planned, run (outlined where assumed) and invoiced.",
         [
             period,
             Column("group", DIMENSIONS[asked["by"]]),

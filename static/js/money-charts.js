@@ -5,7 +5,7 @@ const KNOWN = { Own: "buy-own", "Own GPUs": "buy-own", "On own GPUs": "buy-own",
 const LEGEND = { showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false } };
 
 const shade = (name, index) => (Object.hasOwn(KNOWN, name) ? colour(KNOWN[name]) : PALETTE[index % PALETTE.length]);
-const filling = (name, index, shape = PATTERNS[index % PATTERNS.length]) => ({ color: shade(name, index), pattern: pattern(shape, shade(name, index)) });
+const filling = (name, index) => ({ color: shade(name, index), pattern: pattern(PATTERNS[index % PATTERNS.length], shade(name, index)) });
 const moneyAxis = (currency, options) => axis({ tickformat: ",~f", title: { text: currency }, automargin: true, zeroline: true, zerolinecolor: colour("chart-text"), ...options });
 const written = (amount, currency) => `${Number(amount).toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${currency}`;
 
@@ -62,7 +62,7 @@ function spend(element, { x, groups, currency }) {
       y: group[side],
       offsetgroup,
       showlegend: side === "invoiced",
-      marker: { ...filling(group.name, index, side === "assumed" ? "/" : undefined), opacity },
+      marker: { ...filling(group.name, index), opacity, line: { color: colour("chart-ink"), width: side === "assumed" ? group[side].map((amount) => (Number(amount) ? 1.5 : 0)) : 0 } },
       hoverinfo: "text",
       hovertext: group[side].map((amount, at) => `<b>${asText(group.name)}</b>, ${x[at]}<br>${written(amount, currency)} ${side}`),
     })),
