@@ -7,15 +7,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.live import GPUPLAN
+from benchmarks.live import GPUPLAN, own_environment
 from benchmarks.servers import running_postgresql
 
 
 def gpuplan(place: dict[str, str], *arguments: object) -> str:
     """Returns its time, processor time and peak memory, as cells."""
-    foreign = ("GPUPLAN_", "DATABASE_URL", "CELERY_BROKER_URL")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    environment |= place | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = own_environment(
+        Path(place["GPUPLAN_HOME"]), **place, PYTHONPATH=str(Path(__file__).parents[1])
+    )
     began = time.perf_counter()
     process = subprocess.Popen([*GPUPLAN, *map(str, arguments)], env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

@@ -86,13 +86,18 @@ class Server:
         return self.api("plans/current/")
 
 
+def own_environment(home: Path, **variables: str) -> dict[str, str]:
+    """This process's, without what would point at another installation."""
+    foreign = ("GPUPLAN_", "DJANGO_SETTINGS_MODULE", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    return environment | {"GPUPLAN_HOME": str(home), **variables}
+
+
 @contextmanager
 def serving(
     folder: Path, *options: str, command: Sequence[str] = GPUPLAN, **variables: str
 ) -> Iterator[Server]:
-    foreign = ("GPUPLAN_", "DJANGO_SETTINGS_MODULE", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    environment |= {"GPUPLAN_HOME": str(folder / "home"), **variables}
+    environment = own_environment(folder / "home", **variables)
     with (folder / "serve.log").open("wb") as log:
         arguments = [*command, "serve", "--port", "0", *options]
         process = subprocess.Popen(arguments, env=environment, cwd=folder, stdout=log, stderr=log)

@@ -5,7 +5,6 @@ It invents the company, starts real servers on loopback, and prints one Markdown
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import load_pages
-from benchmarks.live import GPUPLAN, serving
+from benchmarks.live import GPUPLAN, own_environment, serving
 from benchmarks.load_browser import drawing
 from benchmarks.load_client import HEADER, Row, Visitor
 from benchmarks.load_crowd import crowd
@@ -35,9 +34,7 @@ class Company:
 
     def call(self, module: str, call: str) -> Any:
         """Runs a function of a benchmark's module against the company's database. Returns its JSON."""
-        foreign = ("GPUPLAN_", "DJANGO_SETTINGS_MODULE", "DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-        environment |= {"GPUPLAN_HOME": str(self.folder / "home"), **self.variables}
+        environment = own_environment(self.folder / "home", **self.variables)
         code = f"import json, benchmarks.{module} as module; print(json.dumps(module.{call}))"
         command = [*GPUPLAN, "shell", "--no-imports", "-c", code]
         done = subprocess.run(command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, check=True)
