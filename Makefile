@@ -20,15 +20,14 @@ test-sqlite test-postgresql: test-%: $(READY)
 	TEST_DATABASE=$* $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
 
 deep: faults fuzz
-	TINY_SCENARIOS=120 $(BIN)/pytest --numprocesses 2 tests/planner/engine/test_properties.py
+	DEEP=1 ALL_PAGES=1 $(MAKE) test
 	DAMAGE_TRIALS=1500 $(BIN)/pytest tests/upgrades -k changed_byte
-	ALL_PAGES=1 $(BIN)/pytest tests/gpuplan/test_live.py tests/gpuplan/test_accessibility.py
 
 faults: $(READY)
 	FAULT_RUNS=1000 $(BIN)/pytest --capture no tests/planner/dispatch/test_faults.py
 
 fuzz: $(READY)
-	GPUPLAN_FUZZ=10 GPUPLAN_FUZZ_SEED=1 TEST_DATABASE=postgresql $(BIN)/pytest tests/security -k fuzz
+	DEEP=1 GPUPLAN_FUZZ=10 GPUPLAN_FUZZ_SEED=1 TEST_DATABASE=postgresql $(BIN)/pytest tests/security -k fuzz
 
 lint: $(READY)
 	$(BIN)/ruff check .

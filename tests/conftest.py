@@ -12,7 +12,8 @@ from django.utils import timezone
 
 from core.intake.importers import take_in
 from core.intake.tables import Options
-from tests.company import Company, local
+from tests.company import local
+from tests.company_copy import new_company
 
 pytest_plugins = ["tests.databases"]
 
@@ -49,7 +50,7 @@ def clock():
 
 @pytest.fixture
 def company(db, clock):
-    return Company(clock)
+    return new_company(clock)
 
 
 @pytest.fixture

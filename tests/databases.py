@@ -1,7 +1,8 @@
 """A pytest plugin that runs the suite on two databases, as `make test` does side by side.
 
-TEST_DATABASE=sqlite runs every test, and TEST_DATABASE=postgresql those that use the database.
-The cases of a test marked `dealt_out` go to the two in turn. Without the variable, all run on SQLite.
+TEST_DATABASE=sqlite runs every test, and TEST_DATABASE=postgresql those that use the database. Without
+the variable, all run on SQLite. To fit CI's time, some are dealt out to the two in turn: the cases of a
+parametrized test, and tests marked `dealt_out`. With DEEP=1 none is, and those marked `deep` run too.
 """
 
 import os
@@ -13,13 +14,14 @@ from django.db import connection
 from benchmarks import servers
 
 DATABASES = ("sqlite", "postgresql")
-CHOSEN = os.environ.get("TEST_DATABASE")
+CHOSEN, DEEP = os.environ.get("TEST_DATABASE"), bool(os.environ.get("DEEP"))
 
 
 def pytest_configure(config):
     if CHOSEN not in (None, *DATABASES):
         raise pytest.UsageError(f"TEST_DATABASE is {CHOSEN}; it can be sqlite or postgresql.")
-    config.addinivalue_line("markers", "dealt_out: slow cases, of which each database gets every other one")
+    config.addinivalue_line("markers", "dealt_out: slow, so each database gets every other one")
+    config.addinivalue_line("markers", "deep: slow, and run only with DEEP=1")
 
 
 def uses_database(item):
@@ -30,13 +32,16 @@ def pytest_collection_modifyitems(items):
     dealt = Counter()
 
     def is_ours(item):
-        if item.get_closest_marker("dealt_out"):
-            dealt[item.function] += 1
-            return DATABASES[dealt[item.function] % 2] == CHOSEN
-        return CHOSEN == "sqlite" or uses_database(item)
+        if item.get_closest_marker("deep") and not DEEP:
+            return False
+        if not (CHOSEN and uses_database(item)):
+            return CHOSEN != "postgresql"
+        if DEEP or not (hasattr(item, "callspec") or item.get_closest_marker("dealt_out")):
+            return True
+        dealt[item.path] += 1
+        return DATABASES[dealt[item.path] % 2] == CHOSEN
 
-    if CHOSEN:
-        items[:] = filter(is_ours, items)
+    items[:] = filter(is_ours, items)
 
 
 def started(server):

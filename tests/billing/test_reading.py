@@ -49,7 +49,6 @@ def test_a_sample_gives_its_rows_and_exact_totals(shared, books, name):
     assert books.take("invoice", shared / "samples" / name, currency="USD")["summary"]["new"] == 0
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_sample_gives_the_same_however_it_was_saved(shared, take, name, saving):

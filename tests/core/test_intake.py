@@ -103,7 +103,6 @@ def places(report):
     return [(error["row"], error["column"]) for error in report["errors"]]
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("kind", TABLES)
 def test_every_way_of_saving_a_file_means_the_same(take, kind):
     clean = meaning(take(kind, SAVINGS["clean"](TABLES[kind]), apply=False))
@@ -237,7 +236,6 @@ def test_past_a_limit_the_file_is_refused(take, settings, limit, content):
     assert "the limit of" in take("quotes", content)["errors"][0]["message"]
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("kind", TABLES)
 def test_damaged_files_never_crash_the_reader(take, kind):
     chance = random.Random(kind)

@@ -17,10 +17,13 @@ from planner.selectors.days import load_days
 from planner.services.replanning import replan_if_due
 from tests.company import ZONE, local
 
-TIMES = ["2026-03-03 00:05", "2026-03-03 14:00", "2026-03-03 23:50", "2026-03-29 14:00", "2026-10-25 02:35"]
+TIMES = ["2026-03-03 23:50", "2026-10-25 02:35"]
+TIMES += [
+    pytest.param(each, marks=pytest.mark.deep)
+    for each in ("2026-03-03 00:05", "2026-03-03 14:00", "2026-03-29 14:00")
+]
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("time", TIMES)
 def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, time):
     clock.move_to(local(time))
@@ -44,7 +47,6 @@ def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, ti
     assert ours.total_cost < quota.total_cost * 3 / 4
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("time", ["2026-03-01 00:05", "2026-11-17 14:00"])
 def test_the_demos_past_month_has_things_to_find_and_a_second_bill(db, clock, settings, time):
     clock.move_to(local(time))

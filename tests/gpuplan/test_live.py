@@ -99,10 +99,11 @@ def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
 
 
 def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo, page, tmp_path):
-    deadline = (datetime.now(UTC) + timedelta(hours=6)).isoformat()
+    # It must not start meanwhile, or it would stay where it is.
+    times = {"not_before": 3, "deadline": 9}
+    times = {name: (datetime.now(UTC) + timedelta(hours=hours)).isoformat() for name, hours in times.items()}
     job = demo.api(
-        "jobs/",
-        {"name": "huge", "team": "vision", "kind": "batch", "gpus": 2048, "hours": 2, "deadline": deadline},
+        "jobs/", {"name": "huge", "team": "vision", "kind": "batch", "gpus": 2048, "hours": 2, **times}
     )
     demo.settled_plan()
     assert demo.api(f"jobs/{job['id']}/")["planned_pool"] == "cloud-on-demand"
@@ -212,8 +213,8 @@ def test_every_page_is_accessible_and_fits_a_phone(demo, page):
             "/notifications/",
         ]
         details += ["/search/?q=north", "/?week=1", "/efficiency/sharing/add/", "/account/password/"]
-    else:  # Pages of one view share a template.
-        views = {(view := resolve(path).func).__module__ + view.__qualname__: path for path in paths[::-1]}
-        paths = list(views.values())
+    else:
+        paths = ["/upcoming/", "/jobs/", "/do-next/", "/check-up/", "/settings/system/"]
+        details = ["/jobs/1/", "/bills/1/"]
     sign_in(page, demo, "Admin")
     assert faults_at(page, [demo.address + path for path in (*paths, *details)]) == []

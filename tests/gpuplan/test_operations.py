@@ -79,7 +79,9 @@ def test_metrics_need_their_token_and_show_the_state_of_planning(company, settin
     settings.METRICS_TOKEN = "s3cret"
     assert scrape("wröng").status_code == 401
     company.submit()
-    Cluster.objects.create(name="Silent", kind="slurm", site=company.north, synced_at=local("08:00"))
+    Cluster.objects.create(
+        name="Silent", kind="slurm", site=company.north, default_team=company.vision, synced_at=local("08:00")
+    )
     report("solve")
     before = samples()
     company.plan()

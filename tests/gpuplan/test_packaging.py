@@ -54,7 +54,7 @@ def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     run("git", "init", "--quiet", "--bare", repository := folder / "gpuplan.git")
     git = ("git", "-C", ROOT, f"--git-dir={repository}", "--work-tree=.")
-    run(*git, "add", "--all", "--", ".", ":!.venv*")
+    run(*git, "add", "--all")
     author = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
     run(*git, *author, "commit", "--quiet", "--no-verify", "--message", "The checkout as it is now")
     run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")

@@ -50,7 +50,7 @@ def test_a_submitted_job_is_in_the_exported_files_under_its_id(company, api, che
         ({"gpu_type": "H900"}, "gpu_type", "Known: A100"),
         ({"team": "vision"}, "team", "your own teams"),
         ({"deadline": "2026-03-01T10:00:00Z"}, "deadline", "has passed"),
-        ({"deadline": "9999-01-01T10:00:00Z"}, "deadline", "2099"),
+        ({"deadline": "2200-01-01T10:00:00Z"}, "deadline", "2099"),
         ({"deadline": None}, "deadline", "needs a deadline"),
         ({"dedline": "x"}, "dedline", "no such field"),
         ({"value": "100"}, "value", "Only planners"),

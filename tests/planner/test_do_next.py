@@ -15,6 +15,8 @@ from planner.services.jobs import job_cancel
 from planner.services.steering import chore_answer, proposal_answer, rent_approve
 from tests.company import fresh, local, runs
 
+pytestmark = pytest.mark.dealt_out
+
 
 def chores(company, user=None):
     return visible_chores(user or company.planner, chore_snapshot(timezone.now()), 24)

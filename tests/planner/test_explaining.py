@@ -17,6 +17,8 @@ from planner.services.jobs import job_preview
 from planner.services.what_ifs import answer_next, what_if_ask
 from tests.company import ITERATIONS, fresh, local
 
+pytestmark = pytest.mark.dealt_out
+
 
 def helps(explanation):
     return {each.code: each for each in explanation.helps}

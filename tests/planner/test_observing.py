@@ -20,6 +20,8 @@ from planner.services.clock import follow_clock
 from planner.services.replanning import replan_if_due
 from tests.company import ITERATIONS, fresh, local, runs
 
+pytestmark = pytest.mark.dealt_out
+
 
 class Slurm:
     """North's 128 H100, as 16 nodes."""
@@ -251,7 +253,6 @@ def test_names_and_arguments_stay_text_in_what_is_submitted(company, slurm):
     assert manifest["metadata"]["name"] == f"a-touch-x-sbatch-qoshigh-{job.pk}"
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("seed", range(2))
 def test_whatever_the_scheduler_does_the_runs_hold_exactly_its_gpus(company, slurm, seed):
     chance, ours = (

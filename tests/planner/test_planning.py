@@ -17,6 +17,8 @@ from planner.services.requests import replan_now
 from planner.services.steering import job_pin
 from tests.company import fresh, local, runs
 
+pytestmark = pytest.mark.dealt_out
+
 
 def test_a_job_starts_in_the_next_slot_on_own_gpus(company):
     job = company.submit()

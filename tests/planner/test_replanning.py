@@ -14,6 +14,8 @@ from planner.services.plans import draft_discard, draft_publish
 from planner.services.requests import request_replan
 from tests.company import ITERATIONS, fresh, local
 
+pytestmark = pytest.mark.dealt_out
+
 
 def replan_once():
     return replanning.replan_if_due(timezone.now, iterations=ITERATIONS)

@@ -20,6 +20,8 @@ from planner.replay.workload import arrivals_in
 from planner.services.replays import play_next
 from tests.files import SAVINGS
 
+pytestmark = pytest.mark.dealt_out
+
 EXACT = Assumptions(estimate_error=0, teams=1)
 
 

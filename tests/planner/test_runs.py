@@ -17,6 +17,8 @@ from planner.services.jobs import job_cancel
 from planner.services.runs import runs_review
 from tests.company import fresh, local, runs
 
+pytestmark = pytest.mark.dealt_out
+
 
 def running(company, *arguments, at="10:25", **fields):
     job = company.submit(*arguments, **fields)

@@ -13,6 +13,8 @@ from planner.planning.recurrence import occurrences, rule_fault
 from planner.services.jobs import job_cancel, job_save
 from tests.company import ZONE, fresh, local, runs
 
+pytestmark = pytest.mark.dealt_out
+
 JOB = {"name": "j", "team": "language", "kind": "batch", "gpus": 8, "hours": 1}
 
 

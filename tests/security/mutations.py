@@ -7,11 +7,8 @@ import json
 import os
 import re
 
-import pytest
-
 # GPUPLAN_FUZZ=30 runs thirty times as many cases, and GPUPLAN_FUZZ_SEED others.
 DEPTH, SEED = int(os.environ.get("GPUPLAN_FUZZ", 1)), int(os.environ.get("GPUPLAN_FUZZ_SEED", 0))
-dealt_out_when_short = pytest.mark.dealt_out if DEPTH == 1 else lambda test: test
 
 NUMBERS = ["0", "-1", "-0", "0.5", "1e-400", "1e30", "1e308", "1e999", "1E+999999999", "9" * 19, "9" * 5000]
 NUMBERS += ["NaN", "sNaN", "inf", "-Infinity", "²", "٣", "1_0", "0x10", "1,2,3", "(5)", "5%", "2147483648"]

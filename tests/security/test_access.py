@@ -136,7 +136,6 @@ def secrets_of(world):
     }
 
 
-@pytest.mark.dealt_out
 @pytest.mark.parametrize("half", [0, 1])
 def test_everyone_gets_what_the_rules_say_and_no_more(world, cut_off, settings, monkeypatch, half):
     # Everything that can be switched on is, so that no route hides behind a 404.

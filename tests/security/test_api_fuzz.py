@@ -21,7 +21,7 @@ from schemathesis import GenerationMode
 
 from core.services.tokens import token_create
 from tests.security.conftest import undone
-from tests.security.mutations import CELLS, DEPTH, SEED, VALUES, dealt_out_when_short
+from tests.security.mutations import CELLS, DEPTH, SEED, VALUES
 
 ODD_VALUES = [*CELLS, *VALUES, 2**31, 2**63, -(2**63) - 1]
 
@@ -106,7 +106,7 @@ def near_misses(caller, operation, random):
     return []
 
 
-@dealt_out_when_short
+@pytest.mark.dealt_out
 def test_no_request_makes_the_api_fail(world, cut_off):
     caller, random = Caller(world), Random(SEED)
     description = caller.client.get("/api/v1/schema/?format=json").json()

@@ -25,7 +25,7 @@ from planner.replay.logs import read_log
 from tests.files import SAVINGS, records, zipped
 from tests.planner.engine.samples import random_document, with_teams
 from tests.security.conftest import undone
-from tests.security.mutations import DEPTH, SEED, dealt_out_when_short, spoiled
+from tests.security.mutations import DEPTH, SEED, spoiled
 
 CASES, CPU_SECONDS = 30 * DEPTH, 5
 SAMPLES = {
@@ -101,7 +101,6 @@ def own_sheets(examples):
     return [*[plain] * 8, *others, zipped(a=plain), columns.getvalue()]
 
 
-@dealt_out_when_short
 @pytest.mark.parametrize("kind", sorted(IMPORTERS))
 def test_an_importer_takes_or_refuses_a_spoiled_file(company, take, shared, tmp_path, settings, kind):
     settings.DATA_FOLDER = tmp_path

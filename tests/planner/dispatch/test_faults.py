@@ -13,6 +13,7 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import count
 
+import pytest
 from django.db import connection
 from django.utils import timezone
 
@@ -25,6 +26,8 @@ from planner.models import Job, Launch, Run
 from planner.services.job_rules import Places
 from planner.services.jobs import job_cancel, jobs_add
 from tests.planner.dispatch.cloud import Cloud, Program, install, now
+
+pytestmark = pytest.mark.dealt_out
 
 RUNS = int(os.environ.get("FAULT_RUNS", 300))
 BATCH, TICK_SECONDS = 105, 30

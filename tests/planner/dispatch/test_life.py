@@ -25,6 +25,8 @@ from planner.services.steering import rent_approve
 from tests.company import fresh, local, runs
 from tests.planner.dispatch.cloud import Program
 
+pytestmark = pytest.mark.dealt_out
+
 
 def submit(company, cloud, *programs, gpus=8, hours=1, **fields):
     job = company.submit(
