@@ -1,7 +1,6 @@
 """The admin's page on what runs."""
 
 import shutil
-from importlib.metadata import version
 
 from django.conf import settings
 from django.db import connection
@@ -14,6 +13,7 @@ from core.models import Role
 from core.sections import Figure
 from core.text import count
 from core.web.access import SignedIn, needs
+from gpuplan import __version__
 from gpuplan.operations.backlog import backlog
 from planner.models import Plan
 
@@ -25,9 +25,7 @@ def system(request: SignedIn) -> HttpResponse:
     scheme, disk = settings.CELERY_BROKER_URL.partition(":")[0], shutil.disk_usage(settings.DATA_FOLDER)
     rule = f"After {count(settings.PLAN_DAYS, 'day')}, one a day" if settings.PLAN_DAYS else "None is pruned"
     figures = [
-        Figure(
-            "Version", version("gpuplan"), "Sends e-mail" if settings.SENDS_EMAIL else "No e-mail is set up"
-        ),
+        Figure("Version", __version__, "Sends e-mail" if settings.SENDS_EMAIL else "No e-mail is set up"),
         Figure("Database", connection.display_name, f"Messages go through {BROKERS.get(scheme, scheme)}"),
         Figure(
             "Free disk", filesizeformat(disk.free), f"Of {filesizeformat(disk.total)}, at the data folder"
