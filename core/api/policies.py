@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import IO, Any, cast
 
 from django import forms
@@ -53,6 +53,8 @@ class Filters(DjangoFilterBackend):  # type: ignore[misc]
 def _within_calendar(when: datetime) -> None:
     if when.year in (1, 9999):
         raise forms.ValidationError(TIME_OUT_OF_RANGE)
+    if abs(when.utcoffset() or timedelta()) >= timedelta(hours=16):  # PostgreSQL cannot read it.
+        raise forms.ValidationError("No time zone is that far from UTC.")
 
 
 class BoundedJSONParser(JSONParser):

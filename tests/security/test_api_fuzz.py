@@ -129,5 +129,6 @@ def test_what_the_fuzzer_has_found_is_refused_by_field(company):
         (api.patch(job, {"not_before": "0001-01-01"}), "not_before"),
         (api.patch(job, {"environment": {"A": "\0"}}), "environment"),
         (api.get("/api/v1/changes/?at__gte=0001-01-01T00:00"), "at__gte"),
+        (api.get("/api/v1/changes/?at__gte=2026-02-06T11:33-19:33"), "at__gte"),
     ):
         assert (answer.status_code, list(answer.json()["errors"])) == (400, [field])
