@@ -43,8 +43,6 @@ def body_limit(handler: Handler) -> Handler:
 
 def installation_time_zone(handler: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
-        if request.path in ("/healthz", "/readyz"):  # They report a broken database themselves.
-            return handler(request)
         with timezone.override(Installation.load().zone):
             return handler(request)
 

@@ -13,9 +13,7 @@ def database_settings(url: str) -> dict[str, Any]:
         raise ImproperlyConfigured("DATABASE_URL must begin with postgresql://, or be empty for SQLite.")
     database: dict[str, Any] = env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3"}
     if database["ENGINE"].endswith("sqlite3"):
-        # Mapped, long lists are read from the system's cache, which all connections share.
-        pragmas = "PRAGMA journal_mode=WAL; PRAGMA mmap_size=2147418112"
-        options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 30}
+        options = {"init_command": "PRAGMA journal_mode=WAL", "transaction_mode": "IMMEDIATE", "timeout": 30}
         return {"NAME": DATA_FOLDER / home.DATABASE_FILE, **database, "OPTIONS": options}
     # A server that has gone without a word is given up within half a minute.
     patience = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
