@@ -15,8 +15,8 @@ from typing import NamedTuple
 from benchmarks.engine import DEFAULT_FOLDER, UNSEEN_DAY
 from benchmarks.engine_days import STYLES, make_day
 from planner.engine import (
-    Placement,
     Scenario,
+    SlotPlacement,
     Team,
     check,
     parse_scenario,
@@ -43,7 +43,7 @@ def with_equal_shares(scenario: Scenario, total: float) -> Scenario:
 
 def played(day: Scenario, judge: Scenario, iterations: int, seed: int) -> Outcome:
     """Plan the day afresh each time the guarantees run out, with the jobs that have set out fixed."""
-    plan: tuple[Placement, ...] = ()
+    plan: tuple[SlotPlacement, ...] = ()
     steps = range(day.now, day.slots, math.ceil(GUARANTEE_HOURS / day.slot_hours))
     first_cost = short = 0.0
     for now in steps:
@@ -58,7 +58,7 @@ def played(day: Scenario, judge: Scenario, iterations: int, seed: int) -> Outcom
     return Outcome(first_cost, result.score.cost, sum(result.score.missed), short)
 
 
-def _sets_out(day: Scenario, placement: Placement) -> int:
+def _sets_out(day: Scenario, placement: SlotPlacement) -> int:
     """When the job starts, or the copying of its data."""
     site = day.site_by_id[day.pool_by_id[placement.pool].site]
     return placement.runs[0][0] - (

@@ -47,7 +47,7 @@ def with_small_jobs(snapshot: "Snapshot", dice: random.Random) -> "Snapshot":
 
 def report(name: str, snapshot: "Snapshot") -> None:
     from planner.engine import check, solve
-    from planner.scheduling.placements import book
+    from planner.scheduling.placements import to_placements
     from planner.scheduling.racks import assign_racks
     from planner.scheduling.scenario_builder import build_problem
     from planner.scheduling.search import SolveLimits, fit_to_nodes
@@ -55,10 +55,10 @@ def report(name: str, snapshot: "Snapshot") -> None:
     problem, effort = build_problem(snapshot), SolveLimits(0, ITERATIONS, needs_bound=False)
     result = solve(problem.scenario, seconds=None, iterations=ITERATIONS, workers=2, needs_bound=False)
     began = time.process_time()
-    bookings = fit_to_nodes(problem, result.placements, effort, {})
+    placements = fit_to_nodes(problem, result.placements, effort, {})
     fitting = time.process_time() - began
-    misfits = assign_racks(book(problem, result.placements), snapshot)[1]
-    before, after = result.score, check(problem.scenario, problem.placements(bookings.values()))
+    misfits = assign_racks(to_placements(problem, result.placements), snapshot)[1]
+    before, after = result.score, check(problem.scenario, problem.slot_placements(placements.values()))
     assert not after.violations
     print(
         f"| {name} | {len(problem.scenario.jobs):,} | {len(misfits)} | {before.cost:,.0f} "

@@ -43,7 +43,7 @@ from fleet.snapshot import (
     NodeSnapshot,
     PoolSnapshot,
     RackSnapshot,
-    ReservationFacts,
+    ReservationSnapshot,
     SharingSnapshot,
     SiteSnapshot,
 )
@@ -102,7 +102,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     reservations, quotes = defaultdict(list), by_line(plannable_quotes(), since)
     for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
-        reservations[held.pool_id].append(ReservationFacts(held.pk, held.team_id, held.num_gpus, *window))
+        reservations[held.pool_id].append(ReservationSnapshot(held.pk, held.team_id, held.num_gpus, *window))
     types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
     lacking_rate = defaultdict(list)
     launcher = cache(_launcher)  # Many rented pools share a back end.

@@ -92,7 +92,7 @@ class RackSnapshot:
 
 
 @dataclass(frozen=True)
-class ReservationFacts:
+class ReservationSnapshot:
     id: int
     team_id: int
     num_gpus: int
@@ -123,7 +123,7 @@ class PoolSnapshot:
     racks: tuple[RackSnapshot, ...] = ()
     offers: tuple[Offer, ...] = ()  # in order of time, never overlapping
     overrun_offers: tuple[Offer, ...] = ()  # What a run pays that outlasts this pool's commitment.
-    reservations: tuple[ReservationFacts, ...] = ()
+    reservations: tuple[ReservationSnapshot, ...] = ()
     lead_minutes: int = 0
     staffed: tuple[time, time] | None = None
     staffed_at_weekends: bool = True

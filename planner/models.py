@@ -1,6 +1,6 @@
 """Django finds the app's models here. Each is defined in its feature's folder."""
 
-from planner.clusters.models import Sighting
+from planner.clusters.models import SchedulerJob
 from planner.dashboard.models import FinishedPeriod, StoredResult
 from planner.dispatch.models import Alarm, Launch, LaunchRules
 from planner.jobs.models import Job
@@ -31,7 +31,7 @@ __all__ = [
     "Replay",
     "Run",
     "RunEvent",
-    "Sighting",
+    "SchedulerJob",
     "Solve",
     "StoredResult",
     "TopUp",

@@ -106,7 +106,7 @@ def keep_sites_of_jobs(instance: Site, **_: Any) -> None:
 
 @receiver(pre_delete, sender=Cluster)
 def close_jobs_that_wait_there(instance: Cluster, **_: Any) -> None:
-    waiting = Job.objects.filter(sightings__cluster=instance, is_foreign=True, state=JobState.WAITING)
+    waiting = Job.objects.filter(scheduler_jobs__cluster=instance, is_external=True, state=JobState.WAITING)
     waiting.update(state=JobState.CANCELLED, closed_at=timezone.now())
 
 

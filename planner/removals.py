@@ -62,14 +62,14 @@ def about_site(instance: Site, **_: Any) -> None:
 @receiver(removal_asked, sender=Cluster)
 def about_cluster(instance: Cluster, **_: Any) -> list[str]:
     said = []
-    if instance.sightings.exists():
+    if instance.scheduler_jobs.exists():
         said.append("What it has seen is deleted from Plan adherence. Its jobs and their runs stay.")
     outages = Outage.objects.filter(pool__cluster=instance, ends_at=None).exclude(node=None)
     if gpus := outages.aggregate(gpus=Sum("num_gpus"))["gpus"]:
         said.append(f"Plans count on {count(gpus, 'GPU')} that it shows as out of service, or does not list.")
-    jobs = Job.objects.filter(pk__in=instance.sightings.filter(ended_at=None).values("job"))
+    jobs = Job.objects.filter(pk__in=instance.scheduler_jobs.filter(ended_at=None).values("job"))
     running = _names(jobs.filter(state=JobState.RUNNING))
-    waiting = _names(jobs.filter(state=JobState.WAITING, is_foreign=True))
+    waiting = _names(jobs.filter(state=JobState.WAITING, is_external=True))
     return [
         *said,
         *_about("gpuplan assumes the end of {}.", running, "running job"),

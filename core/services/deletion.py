@@ -11,7 +11,7 @@ from core.errors import Conflict
 from core.text import count, sample
 
 # Nobody has entered these, and nobody would miss them.
-BOOKKEEPING = {"core.Delivery", "planner.BudgetWarning", "planner.Sighting", "planner.Job.planned_pool"}
+BOOKKEEPING = {"core.Delivery", "planner.BudgetWarning", "planner.SchedulerJob", "planner.Job.planned_pool"}
 
 
 def consequences(instance: models.Model) -> list[str]:

@@ -57,7 +57,7 @@ def notify(news: Iterable[Message], *, now: datetime) -> None:
 def deliver_due(*, now: datetime) -> None:
     for delivery in Delivery.objects.filter(due_at__lte=now).select_related("channel").order_by("pk")[:50]:
         row = Delivery.objects.filter(pk=delivery.pk)
-        # Claimed by booking its retry, so a crash while sending delays the message and never loses it.
+        # Claimed by placement its retry, so a crash while sending delays the message and never loses it.
         retry_at = now + timedelta(minutes=2**delivery.attempts)
         if not row.filter(attempts=delivery.attempts).update(attempts=delivery.attempts + 1, due_at=retry_at):
             continue

@@ -13,7 +13,7 @@ from core.models import User
 from core.report_sections import Column, Figure, Section
 from core.slots import HOUR, SLOT
 from core.text import count, duration
-from planner.models import Run, Sighting
+from planner.models import Run, SchedulerJob
 from planner.states import JobState, Trust
 
 # The upper end of each, in seconds.
@@ -28,7 +28,7 @@ DELAYS = {
 
 def adherence(user: User, days: int, now: datetime) -> tuple[list[Figure], list[Section]]:
     since = now - timedelta(days=days)
-    seen = Sighting.objects.filter(job__team__in=user.visible_teams()).exclude(started_at=None)
+    seen = SchedulerJob.objects.filter(job__team__in=user.visible_teams()).exclude(started_at=None)
     planned = seen.filter(started_at__gte=since).exclude(planned_start=None).order_by("-started_at")
     rows = [
         _row(each, now)
@@ -36,7 +36,10 @@ def adherence(user: User, days: int, now: datetime) -> tuple[list[Figure], list[
     ]
     runs = Run.objects.filter(team__in=user.visible_teams(), pool__cluster__isnull=False)
     dismissed = runs.filter(
-        trust=Trust.DISMISSED, starts_at__gte=since, job__is_foreign=False, job__sightings__started_at=None
+        trust=Trust.DISMISSED,
+        starts_at__gte=since,
+        job__is_external=False,
+        job__scheduler_jobs__started_at=None,
     )
     hours = _gpu_seconds(seen.filter(Q(ended_at=None) | Q(ended_at__gt=since)), since, now)
     if not (hours or dismissed):
@@ -96,7 +99,7 @@ def adherence(user: User, days: int, now: datetime) -> tuple[list[Figure], list[
     ]
 
 
-def _row(seen: Sighting, now: datetime) -> dict[str, Any]:
+def _row(seen: SchedulerJob, now: datetime) -> dict[str, Any]:
     job, length = seen.job, None
     assert seen.started_at
     assert seen.planned_start
@@ -116,11 +119,11 @@ def _row(seen: Sighting, now: datetime) -> dict[str, Any]:
     }
 
 
-def _gpu_seconds(seen: QuerySet[Sighting], since: datetime, now: datetime) -> Counter[bool]:
+def _gpu_seconds(seen: QuerySet[SchedulerJob], since: datetime, now: datetime) -> Counter[bool]:
     """By whether the job is foreign."""
     used = Counter[bool]()
-    for is_foreign, gpus, start, end in seen.values_list(
-        "job__is_foreign", "num_gpus", "started_at", "ended_at"
+    for is_external, gpus, start, end in seen.values_list(
+        "job__is_external", "num_gpus", "started_at", "ended_at"
     ):
-        used[is_foreign] += gpus * int(((end or now) - max(since, start or since)).total_seconds())
+        used[is_external] += gpus * int(((end or now) - max(since, start or since)).total_seconds())
     return used

@@ -14,7 +14,7 @@ from fleet.models import Cluster, Node
 from fleet.models.hardware import MAX_GPUS
 from planner.clusters.team_mapping import AccountTeams
 from planner.jobs.models import MAX_HOURS, PLANNED
-from planner.models import Job, Launch, Run, Sighting
+from planner.models import Job, Launch, Run, SchedulerJob
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, Kind, RunState
 
 # Of jobs that only wait there. More would say little, and slow each plan.
@@ -37,7 +37,7 @@ def by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Iterator[
 
 
 class Linker:
-    """For one sync. `gone` are the open sightings that the scheduler no longer lists."""
+    """For one sync. `gone` are the open scheduler jobs that the scheduler no longer lists."""
 
     def __init__(
         self, cluster: Cluster, listed: Sequence[ObservedJob], nodes: Mapping[str, Node], now: datetime
@@ -48,7 +48,7 @@ class Linker:
             pool.selector: pool for pool in cluster.pools.exclude(selector="").exclude(gpu_type__speed=None)
         }
         self.revived = self._revive()
-        self.open = {each.key: each for each in cluster.sightings.filter(ended_at=None)}
+        self.open = {each.key: each for each in cluster.scheduler_jobs.filter(ended_at=None)}
         self.newly_known: set[int] = set()
         self.mistaken = self._taken_for_foreign()
         self.gone = [each for key, each in self.open.items() if key not in self.listed]
@@ -57,7 +57,7 @@ class Linker:
             {job.owner for job in listed if job.gpus and job.owner} - set(self.teams.mapped)
         )
 
-    def link(self) -> list[tuple[Sighting, ObservedJob]]:
+    def link(self) -> list[tuple[SchedulerJob, ObservedJob]]:
         fresh = self._worth_following(
             [(key, job) for key, job in self.listed.items() if key not in self.open]
         )
@@ -76,24 +76,27 @@ class Linker:
         )
         self.has_news, self.newly_known = bool(foreign), set(known.values())
         job_ids = known | {key: job.pk for key, job in foreign.items()}
-        new = Sighting.objects.bulk_create(self._sighting(key, pk) for key, pk in job_ids.items())
+        new = SchedulerJob.objects.bulk_create(self._scheduler_job(key, pk) for key, pk in job_ids.items())
         return [
             (each, self.listed[each.key]) for each in (*self.open.values(), *new) if each.key in self.listed
         ]
 
     def record_accounts(self) -> bool:
-        """Of the open sightings. True if one had another, or none."""
+        """Of the open scheduler jobs. True if one had another, or none."""
         changed = []
-        for key, sighting in self.open.items():
-            if key in self.listed and (account := _account(self.listed[key])) not in ("", sighting.account):
-                sighting.account = account
-                changed.append(sighting)
-        Sighting.objects.bulk_update(changed, ["account"], batch_size=CHUNK)
+        for key, scheduler_job in self.open.items():
+            if key in self.listed and (account := _account(self.listed[key])) not in (
+                "",
+                scheduler_job.account,
+            ):
+                scheduler_job.account = account
+                changed.append(scheduler_job)
+        SchedulerJob.objects.bulk_update(changed, ["account"], batch_size=CHUNK)
         return bool(changed)
 
-    def _sighting(self, key: str, job_id: int) -> Sighting:
+    def _scheduler_job(self, key: str, job_id: int) -> SchedulerJob:
         account = _account(self.listed[key])
-        return Sighting(
+        return SchedulerJob(
             cluster=self.cluster,
             key=key,
             job_id=job_id,
@@ -104,24 +107,26 @@ class Linker:
 
     def _revive(self) -> list[int]:
         """The jobs that had vanished, and are listed again."""
-        vanished = self.cluster.sightings.filter(has_vanished=True, ended_at__gt=self.now - REVIVED_WITHIN)
+        vanished = self.cluster.scheduler_jobs.filter(
+            has_vanished=True, ended_at__gt=self.now - REVIVED_WITHIN
+        )
         back = {
             each.job_id: each.pk
             for each in vanished.exclude(
-                job__in=Sighting.objects.filter(ended_at=None).values("job")
+                job__in=SchedulerJob.objects.filter(ended_at=None).values("job")
             ).order_by("pk")
             if each.key in self.listed and self.listed[each.key].start == each.their_start
         }
-        Sighting.objects.filter(pk__in=back.values()).update(has_vanished=False, ended_at=None)
+        SchedulerJob.objects.filter(pk__in=back.values()).update(has_vanished=False, ended_at=None)
         return list(back)
 
     def _taken_for_foreign(self) -> list[int]:
         """Foreign jobs whose id a user has since given to a job of theirs. They are linked afresh."""
-        unlinked = Job.objects.filter(PLANNED, state__in=OPEN_JOB_STATES, is_foreign=False).exclude(
-            pk__in=Sighting.objects.filter(ended_at=None).values("job")
+        unlinked = Job.objects.filter(PLANNED, state__in=OPEN_JOB_STATES, is_external=False).exclude(
+            pk__in=SchedulerJob.objects.filter(ended_at=None).values("job")
         )
-        rows = self.cluster.sightings.filter(
-            ended_at=None, job__is_foreign=True, key__in=unlinked.values("scheduler_id")
+        rows = self.cluster.scheduler_jobs.filter(
+            ended_at=None, job__is_external=True, key__in=unlinked.values("scheduler_id")
         )
         job_ids = [self.open.pop(each.key).job_id for each in rows]
         rows.delete()
@@ -132,7 +137,7 @@ class Linker:
         since, ended = instant(self.cluster.first_synced_at or self.now), dict[str, int]()
         over = [key for key, job in fresh if job.phase.is_over and job.start]
         for first in range(0, len(over), CHUNK):
-            rows = self.cluster.sightings.filter(key__in=over[first : first + CHUNK]).order_by("pk")
+            rows = self.cluster.scheduler_jobs.filter(key__in=over[first : first + CHUNK]).order_by("pk")
             ended |= dict(rows.values_list("key", "their_start"))
         return sorted(
             (
@@ -153,14 +158,14 @@ class Linker:
             for each in self.open.values()
             if each.key not in self.listed or self.listed[each.key].phase.is_over
         ]
-        taken = Sighting.objects.filter(ended_at=None).exclude(pk__in=leaving).values("job")
+        taken = SchedulerJob.objects.filter(ended_at=None).exclude(pk__in=leaving).values("job")
         is_done = Q(
             state=JobState.COMPLETED,
             pk__in=Run.objects.filter(completes=True, end_confirmed=True).values("job"),
         )
         may_be = Q(state__in=OPEN_JOB_STATES) | Q(pk__in={job.claim for _, job in fresh if job.claim})
         jobs = (
-            Job.objects.filter(PLANNED, may_be, is_foreign=False, throughput=None)
+            Job.objects.filter(PLANNED, may_be, is_external=False, throughput=None)
             .exclude(is_done)
             .exclude(pk__in=taken)
             .exclude(pk__in=Launch.objects.filter(closed_at=None).values("job"))
@@ -197,7 +202,7 @@ class Linker:
             name=("".join(filter(str.isprintable, seen.name)) or seen.key)[:200],
             team_id=self._team(seen),
             kind=Kind.TRAINING,
-            is_foreign=True,
+            is_external=True,
             pinned_pool=wanted,
             gpus=min(seen.gpus, MAX_GPUS),
             gpu_type=gpu_type,

@@ -5,12 +5,12 @@ from fleet.models import Cluster, Pool
 from planner.jobs.models import Job
 
 
-class Sighting(models.Model):
+class SchedulerJob(models.Model):
     """A job in a scheduler, and what the plan had for it when it began."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="sightings")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="scheduler_jobs")
     key = models.CharField(max_length=400, help_text="The scheduler's id.")
-    job = models.ForeignKey(Job, models.CASCADE, related_name="sightings")
+    job = models.ForeignKey(Job, models.CASCADE, related_name="scheduler_jobs")
     account = models.CharField(max_length=100, blank=True, default="", help_text="Or its namespace.")
     team = models.ForeignKey(
         Team, models.SET_NULL, null=True, related_name="+", help_text="That its account last stood for."
@@ -26,6 +26,7 @@ class Sighting(models.Model):
     ended_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
+        db_table = "planner_sighting"
         indexes = [models.Index(fields=["cluster", "key"])]
 
     def __str__(self) -> str:

@@ -20,7 +20,7 @@ from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
 from planner.clusters.job_matching import Linker, by_pool, expected_seconds
 from planner.clusters.team_mapping import UNASSIGNED, follow_accounts
-from planner.models import Job, LaunchRules, Run, Sighting
+from planner.models import Job, LaunchRules, Run, SchedulerJob
 from planner.plans.capacity_alarms import check_reservations
 from planner.plans.replan_requests import request_replan
 from planner.runs import unit_of_work
@@ -33,7 +33,7 @@ from planner.scheduling.observations import (
     saw_running,
     saw_stop,
 )
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.states import JobState, Trust
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def _apply(cluster: Cluster, view: View, began: datetime, now: datetime) -> None
         linker = Linker(cluster, list(by_pool(others, nodes)), nodes, now)
         has_other_accounts = linker.record_accounts()
         _follow_jobs(linker, since, now)
-        if has_other_accounts or cluster.sightings.filter(UNASSIGNED).exists():
+        if has_other_accounts or cluster.scheduler_jobs.filter(UNASSIGNED).exists():
             follow_accounts(cluster, now=now)
         if linker.unmapped:
             warnings.append(
@@ -106,68 +106,70 @@ def _follow_jobs(linker: Linker, since: datetime, now: datetime) -> None:
         pool__cluster=cluster, trust=Trust.ASSUMED, ends_at__gt=since, job__throughput=None
     )
     job_ids = {*linker.mistaken} | {
-        each.job_id for each in (*linker.gone, *(sighting for sighting, _ in pairs))
+        each.job_id for each in (*linker.gone, *(scheduler_job for scheduler_job, _ in pairs))
     }
     rerunnable = set(Job.objects.filter(rerunnable=True, closed_at=None).values_list("pk", flat=True))
-    with unit_of_work.timeline_at(
+    with unit_of_work.working_copy_at(
         now, also_jobs=job_ids | set(assumed.values_list("job", flat=True))
-    ) as timeline:
-        steps, jobs = len(timeline.steps), dict(timeline.jobs)
+    ) as working:
+        steps, jobs = len(working.steps), dict(working.jobs)
         for job_id in linker.mistaken:
-            for run in timeline.runs_of(job_id):
-                timeline.dismiss(run, timeline.before.now, "It is a job that gpuplan knew")
-            timeline.close_job(job_id, JobState.CANCELLED, timeline.before.now)
+            for run in working.runs_of(job_id):
+                working.dismiss(run, working.before.now, "It is a job that gpuplan knew")
+            working.close_job(job_id, JobState.CANCELLED, working.before.now)
         for job_id in linker.revived:
-            revive(timeline, job_id, f"{cluster} lists it again")
+            revive(working, job_id, f"{cluster} lists it again")
         for job_id in linker.newly_known:
-            call_back(timeline, job_id, f"It is in {cluster}")
-        for sighting in linker.gone:
+            call_back(working, job_id, f"It is in {cluster}")
+        for scheduler_job in linker.gone:
             saw_stop(
-                timeline,
-                sighting.job_id,
+                working,
+                scheduler_job.job_id,
                 JobState.COMPLETED,
-                timeline.before.now,
+                working.before.now,
                 f"{cluster} no longer lists it",
             )
-            sighting.ended_at, sighting.has_vanished = now, True
-            sighting.save()
+            scheduler_job.ended_at, scheduler_job.has_vanished = now, True
+            scheduler_job.save()
         # What has ended comes first, since its job may be there again under another id.
-        for sighting, seen in sorted(pairs, key=lambda pair: (not pair[1].phase.is_over, pair[1].start or 0)):
-            _follow_job(timeline, sighting, seen, linker, retry=sighting.job_id in rerunnable)
+        for scheduler_job, seen in sorted(
+            pairs, key=lambda pair: (not pair[1].phase.is_over, pair[1].start or 0)
+        ):
+            _follow_job(working, scheduler_job, seen, linker, retry=scheduler_job.job_id in rerunnable)
         pools = {node.rack.pool_id for node in linker.nodes.values()}
-        dismiss_unseen(timeline, pools, instant(since), f"Not in {cluster}")
-        if len(timeline.steps) > steps or timeline.jobs != jobs or linker.has_news:
+        dismiss_unseen(working, pools, instant(since), f"Not in {cluster}")
+        if len(working.steps) > steps or working.jobs != jobs or linker.has_news:
             request_replan(f"Jobs changed in {cluster}", by=None, now=now)
-    check_reservations(timeline.snapshot())
+    check_reservations(working.snapshot())
 
 
 def _follow_job(
-    timeline: Timeline, sighting: Sighting, seen: ObservedJob, linker: Linker, *, retry: bool
+    working: WorkingCopy, scheduler_job: SchedulerJob, seen: ObservedJob, linker: Linker, *, retry: bool
 ) -> None:
-    cluster, now, job = linker.cluster, timeline.before.now, timeline.jobs[sighting.job_id]
-    cause, is_new = f"Seen in {cluster} as {seen.key}", sighting.started_at is None
-    if seen.phase == Phase.HELD and job.is_foreign:  # It is created anew when it is released.
+    cluster, now, job = linker.cluster, working.before.now, working.jobs[scheduler_job.job_id]
+    cause, is_new = f"Seen in {cluster} as {seen.key}", scheduler_job.started_at is None
+    if seen.phase == Phase.HELD and job.is_external:  # It is created anew when it is released.
         seen = replace(seen, phase=Phase.CANCELLED, start=None)
-    if seen.start and seen.start != sighting.their_start:
-        sighting.their_start = seen.start
-        sighting.save(update_fields=["their_start"])
+    if seen.start and seen.start != scheduler_job.their_start:
+        scheduler_job.their_start = seen.start
+        scheduler_job.save(update_fields=["their_start"])
     if seen.start and (is_new or (seen.phase == Phase.RUNNING and not seen.is_ending)):
-        held = _holding(seen, linker.nodes, cluster, now, is_foreign=job.is_foreign)
+        held = _holding(seen, linker.nodes, cluster, now, is_external=job.is_external)
         if is_new:
-            _note_start(sighting, held, timeline)
-        saw_running(timeline, job.id, held, cause)
+            _note_start(scheduler_job, held, working)
+        saw_running(working, job.id, held, cause)
     if seen.is_resting:
-        saw_rest(timeline, job.id, f"{cause}: between two pods")
+        saw_rest(working, job.id, f"{cause}: between two pods")
     elif seen.phase != Phase.RUNNING:
         state = STATES.get(seen.phase, JobState.WAITING)
-        saw_stop(timeline, job.id, state, seen.end or now, f"{cause}: {seen.phase}", retry=retry)
+        saw_stop(working, job.id, state, seen.end or now, f"{cause}: {seen.phase}", retry=retry)
     if seen.phase.is_over:
-        sighting.ended_at = to_datetime(min(now, max(seen.end or now, seen.start or 0)))
-        sighting.save()
+        scheduler_job.ended_at = to_datetime(min(now, max(seen.end or now, seen.start or 0)))
+        scheduler_job.save()
 
 
 def _holding(
-    seen: ObservedJob, nodes: Mapping[str, Node], cluster: Cluster, now: int, *, is_foreign: bool
+    seen: ObservedJob, nodes: Mapping[str, Node], cluster: Cluster, now: int, *, is_external: bool
 ) -> Holding:
     held, racks = {nodes[name]: gpus for name, gpus in seen.gpus_by_node.items()}, Counter[int]()
     for node, gpus in held.items():
@@ -177,18 +179,21 @@ def _holding(
         racks=tuple(sorted(racks.items())),
         nodes=tuple(sorted((node.pk, gpus) for node, gpus in held.items())),
         start=seen.start or now,
-        seconds=expected_seconds(seen, cluster) if is_foreign else None,
+        seconds=expected_seconds(seen, cluster) if is_external else None,
         is_restart=cluster.kind == Cluster.Kind.SLURM and (seen.start or 0) <= now,
     )
 
 
-def _note_start(sighting: Sighting, held: Holding, timeline: Timeline) -> None:
+def _note_start(scheduler_job: SchedulerJob, held: Holding, working: WorkingCopy) -> None:
     """The first start that the plan named counts, however often it was put off afterwards."""
-    job = timeline.jobs[sighting.job_id]
-    runs = [run for run in timeline.runs_of(job.id) if run.trust != Trust.CONFIRMED]
-    planned = runs[0] if runs else timeline.before.booking_of(job)
-    if planned and not job.is_foreign and planned.pool_id in timeline.fleet.pools:
-        sighting.planned_start, sighting.planned_pool_id = to_datetime(planned.start), planned.pool_id
-    sighting.started_at = to_datetime(min(held.start, timeline.before.now))
-    sighting.pool_id, sighting.num_gpus = held.pool_id, held.num_gpus
-    sighting.save()
+    job = working.jobs[scheduler_job.job_id]
+    runs = [run for run in working.runs_of(job.id) if run.trust != Trust.CONFIRMED]
+    planned = runs[0] if runs else working.before.placement_of(job)
+    if planned and not job.is_external and planned.pool_id in working.fleet.pools:
+        scheduler_job.planned_start, scheduler_job.planned_pool_id = (
+            to_datetime(planned.start),
+            planned.pool_id,
+        )
+    scheduler_job.started_at = to_datetime(min(held.start, working.before.now))
+    scheduler_job.pool_id, scheduler_job.num_gpus = held.pool_id, held.num_gpus
+    scheduler_job.save()

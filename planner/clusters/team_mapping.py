@@ -9,13 +9,13 @@ from django.db.models import F, Q, QuerySet
 
 from core.models import Team
 from fleet.models import Cluster
-from planner.models import Job, Run, Sighting
+from planner.models import Job, Run, SchedulerJob
 from planner.plans.replan_requests import request_replan
 from planner.runs import unit_of_work
 from planner.states import OPEN_RUN_STATES
 
 # Their account is known, but not yet which team it stood for: they were stored before that was recorded.
-UNASSIGNED = Q(team=None, job__is_foreign=True) & ~Q(account="")
+UNASSIGNED = Q(team=None, job__is_external=True) & ~Q(account="")
 
 
 @dataclass(frozen=True)
@@ -38,28 +38,28 @@ class AccountTeams:
 def follow_accounts(cluster: Cluster, *, now: datetime) -> None:
     """Moves outside jobs to the teams that their accounts have now."""
     unit_of_work.lock()
-    teams, sightings = AccountTeams.of(cluster), cluster.sightings.filter(job__is_foreign=True)
-    unrecorded = sightings.filter(UNASSIGNED)
+    teams, scheduler_jobs = AccountTeams.of(cluster), cluster.scheduler_jobs.filter(job__is_external=True)
+    unrecorded = scheduler_jobs.filter(UNASSIGNED)
     unrecorded.filter(job__team=teams.default).update(team=teams.default, was_mapped=False)
     for account in set(unrecorded.values_list("account", flat=True)):
         unrecorded.filter(account=account).update(team=teams.team_of(account), was_mapped=True)
-    for account, team_id in set(sightings.exclude(team=None).values_list("account", "team").distinct()):
+    for account, team_id in set(scheduler_jobs.exclude(team=None).values_list("account", "team").distinct()):
         if team_id != teams.team_of(account):
-            _move(sightings.filter(account=account, team=team_id), team_id, teams.team_of(account))
+            _move(scheduler_jobs.filter(account=account, team=team_id), team_id, teams.team_of(account))
             request_replan("Outside jobs moved to another team", by=None, now=now)
-    ongoing = sightings.filter(ended_at=None)
+    ongoing = scheduler_jobs.filter(ended_at=None)
     ongoing.filter(account__in=teams.mapped).update(was_mapped=True)
     ongoing.exclude(account__in=teams.mapped).update(was_mapped=False)
 
 
-def _move(sightings: QuerySet[Sighting], old: int, new: int) -> None:
+def _move(scheduler_jobs: QuerySet[SchedulerJob], old: int, new: int) -> None:
     """A run that ended under a mapping keeps its payer. Without one, the default team was only a guess.
 
     A job that someone has given to another team stays there.
     """
-    jobs = Job.objects.filter(pk__in=sightings.values("job"), team=old)
-    guessed = sightings.filter(was_mapped=False).values("job")
+    jobs = Job.objects.filter(pk__in=scheduler_jobs.values("job"), team=old)
+    guessed = scheduler_jobs.filter(was_mapped=False).values("job")
     runs = Run.objects.filter(Q(state__in=OPEN_RUN_STATES) | Q(job__in=guessed), job__in=jobs, team=old)
     runs.update(team=new, reservation_id=None)
     jobs.update(team=new, revision=F("revision") + 1)
-    sightings.update(team=new)
+    scheduler_jobs.update(team=new)

@@ -28,7 +28,7 @@ def cluster_page(request: SignedIn, pk: int) -> HttpResponse:
         require(request.user, Role.ADMIN)
     cluster, now = get_object_or_404(Cluster, pk=pk), timezone.now()
     is_slurm = cluster.kind == Cluster.Kind.SLURM
-    running = cluster.sightings.filter(ended_at=None, job__state="running")
+    running = cluster.scheduler_jobs.filter(ended_at=None, job__state="running")
     context = {
         "cluster": cluster,
         "is_stale": cluster.is_stale(now),
@@ -41,7 +41,7 @@ def cluster_page(request: SignedIn, pk: int) -> HttpResponse:
         .prefetch_related("racks"),
         "busy": sum(running.values_list("num_gpus", flat=True)),
         "running": running.count(),
-        "foreign": running.filter(job__is_foreign=True).count(),
+        "foreign": running.filter(job__is_external=True).count(),
         "outages": Outage.objects.filter(pool__cluster=cluster, ends_at=None)
         .exclude(node=None)
         .select_related("node"),

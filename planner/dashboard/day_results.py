@@ -235,7 +235,7 @@ class DaySource:
             gpu_hours=run.gpu_hours(self.start, self.end),
             is_rented=run.tariff is not None,
             cost=self.period.cost_of(run),
-            whole_rent=rent_under(job, self.snapshot.booking_of(job), self.snapshot),
+            whole_rent=rent_under(job, self.snapshot.placement_of(job), self.snapshot),
             certainty=run.trust if run.id else "planned",
             notes=self._notes(run, job),
             floor=floor,

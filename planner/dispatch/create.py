@@ -7,12 +7,12 @@ from django.db.models import Exists, OuterRef
 from core.slots import to_datetime
 from fleet.models import Pool
 from planner.dispatch.models import random_word
-from planner.dispatch.spending import rent_obstacle
+from planner.dispatch.spending import rent_blocker
 from planner.models import Launch, LaunchRules, Run
-from planner.runs.unit_of_work import timeline_at
+from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling.dependencies import awaited
 from planner.scheduling.launching import launch_obstacle, launches
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import OPEN_RUN_STATES, RunState, Trust
 
@@ -22,14 +22,14 @@ def create_due_launches(now: datetime) -> None:
     due = Run.objects.filter(~is_busy, is_launched=True, state__in=OPEN_RUN_STATES, starts_at__lte=now)
     if not due.exists():
         return
-    with timeline_at(now) as timeline:
+    with working_copy_at(now) as working:
         mark, backends = LaunchRules.load().mark, dict(Pool.objects.values_list("pk", "backend"))
         for run_id in due.order_by("starts_at", "pk").values_list("pk", flat=True):
-            run = timeline.runs[run_id]
-            if not run.is_open or run.is_dispatched or run.id != timeline.open_runs_of(run.job_id)[0].id:
+            run = working.runs[run_id]
+            if not run.is_open or run.is_dispatched or run.id != working.open_runs_of(run.job_id)[0].id:
                 continue
-            if blocker := _blocker(timeline, run):
-                withdraw(timeline, run, f"It was not launched: {blocker}")
+            if blocker := _blocker(working, run):
+                withdraw(working, run, f"It was not launched: {blocker}")
                 continue
             key = f"gp-{mark}-{run.job_id}-{random_word(6)}"
             Launch.objects.create(
@@ -37,36 +37,36 @@ def create_due_launches(now: datetime) -> None:
                 job_id=run.job_id,
                 backend_id=backends[run.pool_id],
                 key=key,
-                created_at=to_datetime(timeline.before.now),
+                created_at=to_datetime(working.before.now),
             )
-            timeline.step(
+            working.step(
                 run,
                 RunState.PROVISIONING,
-                timeline.before.now,
+                working.before.now,
                 f"To be launched as {key}",
                 trust=Trust.CONFIRMED,
             )
 
 
-def withdraw(timeline: Timeline, run: RunSnapshot, cause: str) -> None:
+def withdraw(working: WorkingCopy, run: RunSnapshot, cause: str) -> None:
     """For a run that never had GPUs."""
-    timeline.dismiss(run, timeline.before.now, cause)
-    timeline.cancel_open_runs(run.job_id, timeline.before.now, "An earlier run never started")
-    timeline.reasons_to_replan.append("A job could not be launched")
+    working.dismiss(run, working.before.now, cause)
+    working.cancel_open_runs(run.job_id, working.before.now, "An earlier run never started")
+    working.reasons_to_replan.append("A job could not be launched")
 
 
-def _blocker(timeline: Timeline, run: RunSnapshot) -> str:
-    job, pool = timeline.jobs[run.job_id], timeline.fleet.pools[run.pool_id]
-    if timeline.rules.launches_stopped:
+def _blocker(working: WorkingCopy, run: RunSnapshot) -> str:
+    job, pool = working.jobs[run.job_id], working.fleet.pools[run.pool_id]
+    if working.rules.launches_stopped:
         return "all launches are stopped"
-    if awaited(job, timeline.jobs):
+    if awaited(job, working.jobs):
         return "a job before it has not completed"
     if not launches(job, pool):
         return "it is now to be started by hand"
-    if pool.unavailable_until > timeline.before.now:
+    if pool.unavailable_until > working.before.now:
         return "its pool has no capacity"
     if not pool.is_own and run.tariff is None:
         return "its quote has ended"
     if obstacle := launch_obstacle(job, pool):
         return obstacle
-    return "" if pool.is_own else rent_obstacle(timeline, run)
+    return "" if pool.is_own else rent_blocker(working, run)

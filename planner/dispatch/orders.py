@@ -16,7 +16,7 @@ from fleet.sharing.slices import SliceKind
 from planner.jobs.launch_validation import location_fault, top_folder
 from planner.jobs.models import LOCATIONS, SECRET_PREFIX
 from planner.models import Job, LaunchRules, Plan, PlanningRules, Run
-from planner.scheduling.snapshot import Booking
+from planner.scheduling.snapshot import Placement
 from planner.states import OPEN_RUN_STATES, Cleanup
 
 LARGEST_POD_GPUS = 8
@@ -37,14 +37,14 @@ def product_of(pool: Pool, backend: Backend, num_gpus: int) -> tuple[Product, in
 
 
 def slice_of(job: Job, pool: Pool) -> tuple[SharedNodes, SliceKind] | None:
-    """What its run has there, or else its booking. A slice that no longer exists leaves it a whole GPU."""
+    """What its run has there, or else its placement. A slice that no longer exists leaves it a whole GPU."""
     if job.gpu_share is None or not pool.is_own:
         return None
-    held: Run | Booking | None = job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
+    held: Run | Placement | None = job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
     if held is None and (plan := Plan.objects.current()):
-        booking = plan.bookings.get(job.pk)
+        placement = plan.placements.get(job.pk)
         # After an edit, the job may have outgrown the slice that it was booked on.
-        held = booking if booking and booking.is_valid_for(job) else None
+        held = placement if placement and placement.is_valid_for(job) else None
     if held is None or not (group := pool.shared_nodes.filter(pk=held.shared_nodes_id or 0).first()):
         return None
     return next(((group, kind) for kind in group.kinds if kind.name == held.slice), None)

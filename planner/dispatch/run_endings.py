@@ -11,7 +11,7 @@ from planner.dispatch.create import withdraw
 from planner.dispatch.run_results import CLOCK_SKEW_SECONDS
 from planner.models import Job, Launch, LaunchRules
 from planner.scheduling import run_events
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import Ending, JobState, RunState
 
@@ -26,19 +26,19 @@ FRUITLESS = "It was rented several times in a row and kept no work, so it is not
 LEAST_SECONDS_LEFT = 300
 
 
-def close_run(timeline: Timeline, run: RunSnapshot, launch: Launch, rules: LaunchRules) -> None:
-    ending, now = Ending(launch.ending), timeline.before.now
+def close_run(working: WorkingCopy, run: RunSnapshot, launch: Launch, rules: LaunchRules) -> None:
+    ending, now = Ending(launch.ending), working.before.now
     at = max(run.start + 1, min(now, instant(launch.released_at or launch.created_at)))
     cause = ". ".join(filter(None, [str(ending.label), launch.detail.strip().rstrip(".")]))
-    run = timeline.edit_run(run, end_confirmed=True)
-    timeline.reasons_to_replan.append("A launched job has ended")
+    run = working.edit_run(run, end_confirmed=True)
+    working.reasons_to_replan.append("A launched job has ended")
     if ending == Ending.COMPLETED:
-        run_events.finished(timeline, run.job_id, "Its output and marker exist, and it is released", at)
+        run_events.finished(working, run.job_id, "Its output and marker exist, and it is released", at)
         return
     if ending == Ending.ALREADY_COMPLETE:
-        withdraw(timeline, run, cause)
-        timeline.close_job(run.job_id, JobState.COMPLETED, now)
-        timeline.notices.append(JobNotice(run.job_id, "finished", f"{cause}."))
+        withdraw(working, run, cause)
+        working.close_job(run.job_id, JobState.COMPLETED, now)
+        working.notices.append(JobNotice(run.job_id, "finished", f"{cause}."))
         return
     why_final = _why_final(launch, now)
     state = (
@@ -48,12 +48,12 @@ def close_run(timeline: Timeline, run: RunSnapshot, launch: Launch, rules: Launc
         if why_final
         else RunState.RETRYABLE
     )
-    loss = _stop(timeline, run, launch, at, cause, state)
+    loss = _stop(working, run, launch, at, cause, state)
     if ending == Ending.CANCELLED:
-        timeline.close_job(run.job_id, JobState.CANCELLED, now)
+        working.close_job(run.job_id, JobState.CANCELLED, now)
     elif why_final:
-        timeline.close_job(run.job_id, JobState.FAILED, now)
-        timeline.notices.append(JobNotice(run.job_id, "failed", f"{cause}. {why_final}"))
+        working.close_job(run.job_id, JobState.FAILED, now)
+        working.notices.append(JobNotice(run.job_id, "failed", f"{cause}. {why_final}"))
     elif ending != Ending.PAUSED or loss:
         headline = "was interrupted" if launch.has_begun else "was not launched"
         outlook = (
@@ -61,10 +61,10 @@ def close_run(timeline: Timeline, run: RunSnapshot, launch: Launch, rules: Launc
             if ending == Ending.CEILING
             else "It is planned again."
         )
-        timeline.notices.append(
+        working.notices.append(
             JobNotice(run.job_id, headline, " ".join(filter(None, [f"{cause}.", loss, outlook])))
         )
-    _learn(timeline, run, launch, cause, rules)
+    _learn(working, run, launch, cause, rules)
     if why_final == FRUITLESS and ending != Ending.CANCELLED:
         text, path = f"{launch.job}: {cause}. {why_final}", launch.get_absolute_url()
         alarm_raise(f"launch {launch.pk} fruitless", text, path, now=to_datetime(now))
@@ -96,30 +96,30 @@ def _made_no_progress(launch: Launch) -> bool:
     return len(latest) == tries and latest[0][0] == launch.pk and not any(saved for _, saved in latest)
 
 
-def _stop(timeline: Timeline, run: RunSnapshot, launch: Launch, at: Instant, cause: str, state: str) -> str:
+def _stop(working: WorkingCopy, run: RunSnapshot, launch: Launch, at: Instant, cause: str, state: str) -> str:
     """Returns what was lost, as a sentence."""
     if launch.held_at is None:
-        withdraw(timeline, run, cause)
+        withdraw(working, run, cause)
         if state == RunState.FAILED:
-            timeline.step(run, state, timeline.before.now, "It is not tried again")
+            working.step(run, state, working.before.now, "It is not tried again")
         return ""
     if run.state != RunState.RUNNING:  # It was paid for, and did no work.
-        run = timeline.edit_run(run, resume_seconds=at - run.start)
-    job, saved_at = timeline.jobs[run.job_id], instant(launch.checkpoint_at) if launch.checkpoint_at else 0
+        run = working.edit_run(run, resume_seconds=at - run.start)
+    job, saved_at = working.jobs[run.job_id], instant(launch.checkpoint_at) if launch.checkpoint_at else 0
     is_fresh = launch.ending_at and saved_at >= instant(launch.ending_at) - CLOCK_SKEW_SECONDS
     if launch.ending == Ending.PAUSED and is_fresh:
-        timeline.pause(run, at, cause)
+        working.pause(run, at, cause)
         loss = ""
     else:
-        loss = timeline.interrupt(run, at, cause, state=state, saved_at=saved_at)
-    if (short := LEAST_SECONDS_LEFT * run.work_per_second - timeline.work_left(job.id)) > 0 and saved_at:
-        timeline.edit_job(job.id, work=job.work + short)
+        loss = working.interrupt(run, at, cause, state=state, saved_at=saved_at)
+    if (short := LEAST_SECONDS_LEFT * run.work_per_second - working.work_left(job.id)) > 0 and saved_at:
+        working.edit_job(job.id, work=job.work + short)
     return loss if launch.has_begun else ""
 
 
-def _learn(timeline: Timeline, run: RunSnapshot, launch: Launch, cause: str, rules: LaunchRules) -> None:
+def _learn(working: WorkingCopy, run: RunSnapshot, launch: Launch, cause: str, rules: LaunchRules) -> None:
     """So that the next plan does not run into the same."""
-    ending, pool, now = launch.ending, timeline.fleet.pools[run.pool_id], to_datetime(timeline.before.now)
+    ending, pool, now = launch.ending, working.fleet.pools[run.pool_id], to_datetime(working.before.now)
     has_lost_spot = pool.purchase == Purchase.SPOT and ending in (Ending.RECLAIMED, Ending.NO_CAPACITY)
     is_jobs_own = ending in POOLS_FAULT and launch.backend.is_scheduler and not _affects_others(launch)
     if is_jobs_own or ending == Ending.ALREADY_RUNNING:
@@ -129,9 +129,9 @@ def _learn(timeline: Timeline, run: RunSnapshot, launch: Launch, cause: str, rul
     elif has_lost_spot or ending in POOLS_FAULT or (ending == Ending.PRICE and _quote_stands(launch)):
         pool_suspend(pool.id, cause, minutes=rules.unavailable_minutes, now=now)
     if ending == Ending.CEILING:
-        timeline.edit_job(run.job_id, declined_pools=timeline.jobs[run.job_id].declined_pools | {pool.id})
-    if has_lost_spot and timeline.jobs[run.job_id].is_open:
-        spot.decide(timeline, run.job_id, rules)
+        working.edit_job(run.job_id, declined_pools=working.jobs[run.job_id].declined_pools | {pool.id})
+    if has_lost_spot and working.jobs[run.job_id].is_open:
+        spot.decide(working, run.job_id, rules)
     if ending == Ending.NEEDS_ADMIN:
         subject = f"backend {launch.backend_id} refuses"
         alarms_clear(subject, now=now, only_seen=True)  # Someone has seen to it, and it goes on.

@@ -18,9 +18,9 @@ from planner.dispatch.records import launches_end, tracked_workers
 from planner.dispatch.run_endings import close_run
 from planner.dispatch.spending import alarm_overruns
 from planner.models import Clock, Launch, LaunchRules, Rental
-from planner.runs.unit_of_work import timeline_at
+from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import run_events
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import OPEN_RUN_STATES, Ending, RunState
 
@@ -49,54 +49,54 @@ def sync_runs(now: datetime) -> None:
 
 
 def _follow(job_ids: set[int], now: datetime, *, reviews: bool) -> None:
-    with timeline_at(now, also_jobs=job_ids) as timeline:
+    with working_copy_at(now, also_jobs=job_ids) as working:
         rules = LaunchRules.load()
         for launch in Launch.objects.filter(HAS_NEWS, closed_at=None, job__in=job_ids).select_related(
             "job", "backend", "run__pool__site"
         ):
-            _RunSync(timeline, launch, rules).follow()
+            _RunSync(working, launch, rules).follow()
         if reviews:
-            _follow_progress(timeline)
-            alarm_overruns(timeline)
-            spot.review(timeline, rules)
+            _follow_progress(working)
+            alarm_overruns(working)
+            spot.review(working, rules)
             Clock.objects.update(launches_reviewed_at=now)
 
 
 @dataclass
 class _RunSync:
-    timeline: Timeline
+    working: WorkingCopy
     launch: Launch
     rules: LaunchRules
 
     def follow(self) -> None:
-        launch, now = self.launch, to_datetime(self.timeline.before.now)
+        launch, now = self.launch, to_datetime(self.working.before.now)
         row, is_released = Launch.objects.filter(pk=launch.pk), launch.state == Launch.State.RELEASED
         if not row.filter(version=launch.version).update(
             is_followed=True, closed_at=now if is_released else None
         ):
             return
         self._record_rentals()
-        run = self.timeline.runs[launch.run_id]
+        run = self.working.runs[launch.run_id]
         if not run.is_dispatched:  # Nothing should get past the guards, but no machine may depend on that.
             launches_end(row.filter(ending=""), Ending.WITHDRAWN, now=now)
             return
         run = self._follow_start(run)
         if is_released:
-            close_run(self.timeline, run, launch, self.rules)
+            close_run(self.working, run, launch, self.rules)
 
     def _follow_start(self, run: RunSnapshot) -> RunSnapshot:
-        launch, timeline = self.launch, self.timeline
+        launch, working = self.launch, self.working
         if launch.held_at is None or run.state == RunState.RUNNING:
             return run
         start = instant(launch.held_at)
         tariff = Tariff.from_json(launch.tariff)
-        run = timeline.edit_run(run, start=start, end=max(run.end, start + 1), tariff=tariff)
+        run = working.edit_run(run, start=start, end=max(run.end, start + 1), tariff=tariff)
         if launch.running_at is None:
             return run
         at = max(start, instant(launch.running_at))
         # Its end stays as planned: only a real overrun should move the jobs that follow it.
         changes = {"resume_seconds": run.resume_seconds + at - start, **self._places(run)}
-        return timeline.step(run, RunState.RUNNING, at, f"It runs on {launch.backend}", **changes)
+        return working.step(run, RunState.RUNNING, at, f"It runs on {launch.backend}", **changes)
 
     def _places(self, run: RunSnapshot) -> dict[str, object]:
         if run.tariff:
@@ -106,7 +106,7 @@ class _RunSync:
         gpus = self.launch.order.product.gpus
         held = [nodes[name] for name in names if name in nodes]
         if len(held) * gpus != run.num_gpus:
-            return self.timeline.find_places(run, run.placed, is_fact=True)
+            return self.working.find_places(run, run.placed, is_fact=True)
         places = {"racks": [node.rack_id for node in held], "nodes": [node.pk for node in held]}
         return {
             name: tuple((pk, gpus * ids.count(pk)) for pk in sorted(set(ids))) for name, ids in places.items()
@@ -134,12 +134,12 @@ class _RunSync:
                 rental.runs.add(launch.run_id)
 
 
-def _follow_progress(timeline: Timeline) -> None:
+def _follow_progress(working: WorkingCopy) -> None:
     running = Launch.objects.filter(state=Launch.State.RUNNING, ending="", percent__gt=0, percent__lt=100)
     for run_id, percent in running.values_list("run", "percent"):
-        run = timeline.runs.get(run_id)
-        if run and percent and run.state == RunState.RUNNING and timeline.before.now - run.start >= SLOT // 2:
+        run = working.runs.get(run_id)
+        if run and percent and run.state == RunState.RUNNING and working.before.now - run.start >= SLOT // 2:
             with suppress(Conflict):
-                run_events.progress(timeline, run.job_id, "Its runner reports", percent / 100)
-            if timeline.runs[run_id].end != run.end:
-                timeline.reasons_to_replan.append("A job's progress has changed its end")
+                run_events.progress(working, run.job_id, "Its runner reports", percent / 100)
+            if working.runs[run_id].end != run.end:
+                working.reasons_to_replan.append("A job's progress has changed its end")

@@ -44,7 +44,7 @@ class LaunchRequest:
 def may_launch(job: Job) -> bool:
     """While it is only planned, or only assumed to have started."""
     is_placed = job.is_open and job.planned_pool is not None and job.planned_start is not None
-    is_plain = not (job.is_group or job.is_foreign or job.kind == Kind.INFERENCE)
+    is_plain = not (job.is_group or job.is_external or job.kind == Kind.INFERENCE)
     return is_placed and is_plain and not job.runs.filter(IS_UNDER_WAY).exists()
 
 
@@ -87,9 +87,9 @@ def launch_of(job: Job) -> PlannedLaunch:
             "Only a single job that has a place in the plan, and does not run yet, can be submitted.",
             code="not_planned",
         )
-    booking = plan.bookings.get(job.pk) if plan else None
+    placement = plan.placements.get(job.pk) if plan else None
     left = job.work - sum(job.runs.filter(trust=Trust.CONFIRMED).values_list("work_kept", flat=True))
-    start = to_datetime(booking.start if booking else instant(job.planned_start))
+    start = to_datetime(placement.start if placement else instant(job.planned_start))
     sizes = pool.racks.filter(retired_at=None).values_list("gpus_per_node", flat=True)
     part = slice_of(job, pool)
     speed = (pool.gpu_type.speed or 1) / (part[1].slowdown if part else 1)

@@ -13,7 +13,7 @@ from core.money import ZERO, format_money, total
 from core.slots import Instant, day_of, midnight, to_datetime
 from planner.dispatch.alarms import alarm_raise
 from planner.scheduling import rent
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import RunState
 
@@ -23,28 +23,28 @@ ROUNDING = Decimal("0.01")
 OVERRUN_ALARM_FACTOR = Decimal("1.1")
 
 
-def rent_obstacle(timeline: Timeline, run: RunSnapshot) -> str:
+def rent_blocker(working: WorkingCopy, run: RunSnapshot) -> str:
     """Why a rented run may not be launched. Empty if it may."""
-    snapshot, job, budget = timeline.before, timeline.jobs[run.job_id], timeline.rules.daily_rent_budget
-    if not timeline.rules.has_rent_limit:
+    snapshot, job, budget = working.before, working.jobs[run.job_id], working.rules.daily_rent_budget
+    if not working.rules.has_rent_limit:
         return "an admin has yet to set a rent limit"
-    whole_rent = rent.whole_rent(job, timeline.runs_of(job.id), snapshot)
+    whole_rent = rent.whole_rent(job, working.runs_of(job.id), snapshot)
     if run.cost and rent.is_unapproved(job, whole_rent, snapshot):
         return "its rent waits for approval"
-    if budget is not None and not _fits_daily_budget(timeline, run, budget):
+    if budget is not None and not _fits_daily_budget(working, run, budget):
         return "its rent does not fit the daily budget"
     return ""
 
 
-def alarm_overruns(timeline: Timeline) -> None:
+def alarm_overruns(working: WorkingCopy) -> None:
     """The runs go on, since only a job's own limits say that its work may be cut off."""
-    snapshot = timeline.before
+    snapshot = working.before
     threshold, budget = snapshot.rules.approval_above, snapshot.rules.daily_rent_budget
-    now, runs = to_datetime(snapshot.now), timeline.runs.values()
-    renting = [timeline.jobs[run.job_id] for run in runs if run.is_dispatched and run.tariff]
+    now, runs = to_datetime(snapshot.now), working.runs.values()
+    renting = [working.jobs[run.job_id] for run in runs if run.is_dispatched and run.tariff]
     for job in renting if threshold is not None else ():
         agreed = max(threshold or ZERO, job.approved_rent)
-        if _cost(timeline.runs_of(job.id), 0, snapshot.now) > agreed * OVERRUN_ALARM_FACTOR:
+        if _cost(working.runs_of(job.id), 0, snapshot.now) > agreed * OVERRUN_ALARM_FACTOR:
             text = f"{job.name} has cost more than the {format_money(agreed, snapshot.currency)} agreed to."
             path = reverse("job", args=[job.id])
             alarm_raise(f"job {job.id} overspends", f"{text} Cancel it, or let it run.", path, now=now)
@@ -57,20 +57,20 @@ def alarm_overruns(timeline: Timeline) -> None:
 
 
 @contextmanager
-def alarm_on_rise(timeline: Timeline, job_id: int) -> Iterator[None]:
+def alarm_on_rise(working: WorkingCopy, job_id: int) -> Iterator[None]:
     """Around a step that may lengthen a rented run. It is a fact, so planners are told instead of asked."""
-    job, snapshot = timeline.jobs[job_id], timeline.before
-    before = rent.whole_rent(job, timeline.runs_of(job_id), snapshot)
+    job, snapshot = working.jobs[job_id], working.before
+    before = rent.whole_rent(job, working.runs_of(job_id), snapshot)
     yield
-    runs = timeline.runs_of(job_id)
-    amount = rent.whole_rent(timeline.jobs[job_id], runs, snapshot)
+    runs = working.runs_of(job_id)
+    amount = rent.whole_rent(working.jobs[job_id], runs, snapshot)
     if not before or amount <= before:
         return
     budget = snapshot.rules.daily_rent_budget
     if rent.is_unapproved(job, amount, snapshot):
         fault = "which nobody has approved"
     elif budget is not None and not all(
-        _fits_daily_budget(timeline, run, budget) for run in runs if run.is_open
+        _fits_daily_budget(working, run, budget) for run in runs if run.is_open
     ):
         fault = "which does not fit the daily budget"
     else:
@@ -82,12 +82,12 @@ def alarm_on_rise(timeline: Timeline, job_id: int) -> Iterator[None]:
     alarm_raise(subject, text, reverse("job", args=[job_id]), now=to_datetime(snapshot.now))
 
 
-def _fits_daily_budget(timeline: Timeline, run: RunSnapshot, budget: Decimal) -> bool:
+def _fits_daily_budget(working: WorkingCopy, run: RunSnapshot, budget: Decimal) -> bool:
     """On every day of the run, beside the runs that are over, running or launched."""
-    zone = timeline.before.zone
+    zone = working.before.zone
     begun = [
         each
-        for each in timeline.runs.values()
+        for each in working.runs.values()
         if each.id != run.id and (each.is_dispatched or each.state == RunState.RUNNING or not each.is_open)
     ]
     first = day_of(run.start, zone)

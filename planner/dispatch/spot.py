@@ -11,7 +11,7 @@ from fleet.snapshot import PoolSnapshot
 from planner.models import Job, Launch, LaunchRules
 from planner.scheduling import durations, run_events
 from planner.scheduling.eligibility import suits
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.spot_policy import Situation, Use, choose
 from planner.states import Ending, RunState
 
@@ -26,36 +26,36 @@ def fallen_back() -> QuerySet[Job]:
     return Job.objects.filter(closed_at=None, pk__in=_losses().values("job"))
 
 
-def review(timeline: Timeline, rules: LaunchRules) -> None:
+def review(working: WorkingCopy, rules: LaunchRules) -> None:
     for job_id in fallen_back().values_list("pk", flat=True):
-        if job_id in timeline.jobs and timeline.jobs[job_id].is_open:
-            decide(timeline, job_id, rules)
+        if job_id in working.jobs and working.jobs[job_id].is_open:
+            decide(working, job_id, rules)
 
 
-def decide(timeline: Timeline, job_id: int, rules: LaunchRules) -> None:
+def decide(working: WorkingCopy, job_id: int, rules: LaunchRules) -> None:
     """A waiting job is kept off spot or let back. A running one pauses if it should change sides."""
-    job, situation = timeline.jobs[job_id], _situation(timeline, job_id, rules)
+    job, situation = working.jobs[job_id], _situation(working, job_id, rules)
     if not job.is_waiting and (situation is None or situation.current is Use.NONE):
         return
     use = choose(situation) if situation else Use.SPOT
     avoids_spot = use is Use.ON_DEMAND
     if situation and situation.current not in (Use.NONE, use):
-        run_events.stop_at_next_slot(timeline, job_id, f"It will pause, and move to {use.replace('_', ' ')}")
-        timeline.reasons_to_replan.append("A job moves between spot and on demand")
+        run_events.stop_at_next_slot(working, job_id, f"It will pause, and move to {use.replace('_', ' ')}")
+        working.reasons_to_replan.append("A job moves between spot and on demand")
     if avoids_spot != job.avoids_spot:
-        timeline.edit_job(job_id, avoids_spot=avoids_spot)
+        working.edit_job(job_id, avoids_spot=avoids_spot)
         if job.is_waiting:
-            timeline.void_booking(job_id)
-            timeline.reasons_to_replan.append("A job moves between spot and on demand")
+            working.void_placement(job_id)
+            working.reasons_to_replan.append("A job moves between spot and on demand")
         if avoids_spot:
             detail = "Spot is too unsteady, or its deadline too near. It may return to spot later."
-            timeline.notices.append(JobNotice(job_id, "leaves spot", detail))
+            working.notices.append(JobNotice(job_id, "leaves spot", detail))
 
 
-def _situation(timeline: Timeline, job_id: int, rules: LaunchRules) -> Situation | None:
+def _situation(working: WorkingCopy, job_id: int, rules: LaunchRules) -> Situation | None:
     """None without both kinds of rent to choose from."""
-    job, now, runs = timeline.jobs[job_id], timeline.before.now, timeline.runs_of(job_id)
-    pools = [pool for pool in timeline.fleet.pools.values() if _price(pool, now) and suits(job, pool, now)]
+    job, now, runs = working.jobs[job_id], working.before.now, working.runs_of(job_id)
+    pools = [pool for pool in working.fleet.pools.values() if _price(pool, now) and suits(job, pool, now)]
     spot, steady = (
         [pool for pool in pools if pool.purchase == each] for each in (Purchase.SPOT, Purchase.ON_DEMAND)
     )
@@ -63,7 +63,7 @@ def _situation(timeline: Timeline, job_id: int, rules: LaunchRules) -> Situation
         return None
     cheapest, fallback = (min(each, key=lambda pool: _price(pool, now)) for each in (spot, steady))
     running = next((run for run in runs if run.state == RunState.RUNNING), None)
-    purchase = timeline.fleet.pools[running.pool_id].purchase if running else ""
+    purchase = working.fleet.pools[running.pool_id].purchase if running else ""
     suspended = Pool.objects.filter(unavailable_until__gt=to_datetime(now)).values_list("pk", flat=True)
     left, pace, began = (
         durations.work_left(job, runs, now),
@@ -77,7 +77,7 @@ def _situation(timeline: Timeline, job_id: int, rules: LaunchRules) -> Situation
         work_done=(job.work - left) / pace,
         elapsed=now - began,
         time_left=job.deadline - now if job.deadline else math.inf,
-        changeover=timeline.rules.resume_seconds + SLOT,  # A run begins only with a slot.
+        changeover=working.rules.resume_seconds + SLOT,  # A run begins only with a slot.
         look_again=SLOT,
         price_ratio=float(_price(fallback, now) / _price(cheapest, now)),
         current={Purchase.SPOT.value: Use.SPOT, Purchase.ON_DEMAND.value: Use.ON_DEMAND}.get(

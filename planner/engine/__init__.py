@@ -7,7 +7,7 @@ from planner.engine.checker import Score, Violation, check
 from planner.engine.fair_share.check import TeamShare
 from planner.engine.fields import ScenarioError
 from planner.engine.parse import parse_scenario, read_scenario
-from planner.engine.plan import Placement, placements_from_dict, plan_to_dict
+from planner.engine.plan import SlotPlacement, placements_from_dict, plan_to_dict
 from planner.engine.quota import backfill_plan, quota_plan
 from planner.engine.result import Progress, Result
 from planner.engine.rules import Refusal, copy_cost, earliest_start, shape, why_not
@@ -17,7 +17,6 @@ from planner.engine.solver import solve, warm_up
 __all__ = [
     "Job",
     "Limits",
-    "Placement",
     "Pool",
     "Progress",
     "Refusal",
@@ -26,6 +25,7 @@ __all__ = [
     "ScenarioError",
     "Score",
     "Site",
+    "SlotPlacement",
     "Team",
     "TeamShare",
     "Violation",

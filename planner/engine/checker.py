@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 from planner.engine.fair_share.check import TeamShare, overdue_starts, team_shares
 from planner.engine.fields import ScenarioError
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.rules import (
     TOLERANCE,
     billed_gpus,
@@ -163,7 +163,7 @@ class _Stay:
         return self.bill + self.copying
 
 
-def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
+def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
     """Score a plan and list every hard rule that it breaks."""
     violations: list[Violation] = []
     stays = _well_formed_stays(scenario, placements, violations)
@@ -197,7 +197,7 @@ def check(scenario: Scenario, placements: Iterable[Placement]) -> Score:
     move_costs = list(_move_costs(scenario, stays))
     own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
     owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
-    placed = {job_id: Placement(job_id, stay.pool.id, stay.runs) for job_id, stay in stays.items()}
+    placed = {job_id: SlotPlacement(job_id, stay.pool.id, stay.runs) for job_id, stay in stays.items()}
     first_in_line, overdue = overdue_starts(scenario, placed)
     return Score(
         violations=tuple(violations),
@@ -234,7 +234,7 @@ def _of_job(job: str, pool: str, problem: str) -> Violation:
 
 
 def _well_formed_stays(
-    scenario: Scenario, placements: Iterable[Placement], violations: list[Violation]
+    scenario: Scenario, placements: Iterable[SlotPlacement], violations: list[Violation]
 ) -> dict[str, _Stay]:
     stays: dict[str, _Stay] = {}
     for placement in placements:

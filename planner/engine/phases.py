@@ -10,7 +10,7 @@ from planner.engine.arrays import NEVER, build_model
 from planner.engine.checker import Score, check, require_room_for_pinned
 from planner.engine.fair_share.allocation import Claims
 from planner.engine.fair_share.insertion import Board
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.progress import Supervisor
 from planner.engine.result import Progress, Result, StopReason
 from planner.engine.scenario import Job, Pinned, Scenario, without_fairness
@@ -35,7 +35,7 @@ def _has_fairness(scenario: Scenario) -> bool:
 
 
 class _Judged(NamedTuple):
-    placements: tuple[Placement, ...]
+    placements: tuple[SlotPlacement, ...]
     score: Score
 
 
@@ -58,7 +58,7 @@ class Stages:
         require_room_for_pinned(self.scenario)
         self.model = build_model(self.scenario)
 
-    def run(self, warm_start: tuple[Placement, ...]) -> Result:
+    def run(self, warm_start: tuple[SlotPlacement, ...]) -> Result:
         empty, warm = Board(self.model), self._judge(warm_start)
         chained = any(empty.before)
         relaxed = None
@@ -94,14 +94,14 @@ class Stages:
         self.halted = self.halted or self.cancelled()
         return self.halted
 
-    def _board(self, placements: tuple[Placement, ...], priced: Result) -> Board:
+    def _board(self, placements: tuple[SlotPlacement, ...], priced: Result) -> Board:
         board = Board(self.model, placements)
         for line, pool in zip(board.prices, self.scenario.pools, strict=True):
             line[:] = priced.slot_prices[pool.id]
         board.prices *= self.scenario.slot_hours
         return board
 
-    def _judge(self, placements: tuple[Placement, ...]) -> _Judged:
+    def _judge(self, placements: tuple[SlotPlacement, ...]) -> _Judged:
         return _Judged(placements, check(self.scenario, placements))
 
     def _granted(self, board: Board) -> _Judged:
@@ -110,7 +110,11 @@ class Stages:
         return self._judge(board.placements())
 
     def _search(
-        self, jobs: Iterable[Job], share: float, warm_start: tuple[Placement, ...], is_relaxed: bool = False
+        self,
+        jobs: Iterable[Job],
+        share: float,
+        warm_start: tuple[SlotPlacement, ...],
+        is_relaxed: bool = False,
     ) -> Result:
         """`jobs` replace those that are not pinned. Only a relaxed scenario gives a true bound."""
         changed = {job.id: job for job in jobs}

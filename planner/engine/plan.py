@@ -11,7 +11,7 @@ PLAN_FORMAT = "gpuplan-plan/1"
 
 
 @dataclass(frozen=True)
-class Placement:
+class SlotPlacement:
     """A job's pool, both by id, and the [start, end) spans of slots in which it holds GPUs there."""
 
     job: str
@@ -23,7 +23,7 @@ class Placement:
         object.__setattr__(self, "runs", tuple((start, end) for start, end in self.runs))
 
 
-def plan_to_dict(placements: Iterable[Placement], lower_bound: float | None = None) -> dict[str, Any]:
+def plan_to_dict(placements: Iterable[SlotPlacement], lower_bound: float | None = None) -> dict[str, Any]:
     """The plan file's content."""
     plan: dict[str, Any] = {"format": PLAN_FORMAT}
     if lower_bound is not None:
@@ -35,12 +35,12 @@ def plan_to_dict(placements: Iterable[Placement], lower_bound: float | None = No
     return plan
 
 
-def placements_from_dict(data: object) -> tuple[Placement, ...]:
+def placements_from_dict(data: object) -> tuple[SlotPlacement, ...]:
     """The placements of a parsed plan file. Raises ScenarioError, which names the field at fault."""
     top = Fields(data, "")
     top.optional("format", one_of(PLAN_FORMAT))
     return tuple(
-        Placement(
+        SlotPlacement(
             fields.require("job", text), fields.require("pool", text), fields.require("runs", list_of(span))
         )
         for fields in top.require("placements", list_of(Fields))

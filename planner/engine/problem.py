@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.scenario import Job, Runs, Scenario
 
 Floats = NDArray[np.float64]
@@ -125,17 +125,19 @@ class Model:
     problem: Problem
     jobs: tuple[Job, ...]
 
-    def placements(self, rows: Ints) -> tuple[Placement, ...]:
+    def placements(self, rows: Ints) -> tuple[SlotPlacement, ...]:
         """The whole plan, with the pinned jobs, in the scenario's order."""
         jobs, pool_of = self.scenario.jobs, self.problem.options["pool"]
-        placed = {job.id: Placement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs if job.pinned}
+        placed = {
+            job.id: SlotPlacement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs if job.pinned
+        }
         for job, (option, num_runs, *edges) in zip(self.jobs, rows.tolist(), strict=True):
             if option != WAITING:
                 runs = tuple((edges[2 * run], edges[2 * run + 1]) for run in range(num_runs))
-                placed[job.id] = Placement(job.id, self.scenario.pools[pool_of[option]].id, runs)
+                placed[job.id] = SlotPlacement(job.id, self.scenario.pools[pool_of[option]].id, runs)
         return tuple(placed[job.id] for job in jobs if job.id in placed)
 
-    def rows(self, placements: Iterable[Placement]) -> Ints:
+    def rows(self, placements: Iterable[SlotPlacement]) -> Ints:
         """Rows for placements that keep the rules for single jobs. Pinned jobs are skipped."""
         rows = waiting_rows(self.problem)
         job_index = {job.id: index for index, job in enumerate(self.jobs)}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from planner.engine.arrays import build_model, without_steering
 from planner.engine.checker import Score, check, require_room_for_pinned
 from planner.engine.kernels.solution import COST, new_plan
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.problem import Ints, Model, waiting_rows
 from planner.engine.result import Progress, Result, Stage
 from planner.engine.scenario import Scenario
@@ -28,7 +28,7 @@ class Supervisor:
         iterations: int | None,
         seed: int,
         workers: int,
-        warm_start: tuple[Placement, ...],
+        warm_start: tuple[SlotPlacement, ...],
         needs_bound: bool = True,
     ) -> None:
         self.needs_bound = needs_bound

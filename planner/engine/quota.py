@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from planner.engine.checker import require_room_for_pinned
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.rules import (
     billed_gpus,
     copy_cost,
@@ -31,7 +31,7 @@ class _Offer:
     cost: float
 
 
-def quota_plan(scenario: Scenario) -> tuple[Placement, ...]:
+def quota_plan(scenario: Scenario) -> tuple[SlotPlacement, ...]:
     """Plan by fixed quotas. Raises ScenarioError if the pinned jobs alone exceed a capacity or budget.
 
     Jobs go in order of arrival, after online inference and before experiments, each into the first free
@@ -41,7 +41,7 @@ def quota_plan(scenario: Scenario) -> tuple[Placement, ...]:
     return _in_turn(scenario, _is_home)
 
 
-def backfill_plan(scenario: Scenario) -> tuple[Placement, ...]:
+def backfill_plan(scenario: Scenario) -> tuple[SlotPlacement, ...]:
     """Plan as Slurm's backfill does, over every pool that costs nothing, and rent as `quota_plan` does.
 
     Each job in turn reserves its first free start, so a later one goes first only where it delays none.
@@ -53,7 +53,7 @@ def _is_home(job: Job, pool: Pool) -> bool:
     return pool.purchase == "own" and (pool.site in job.data_sites[:1] or job.pools is not None)
 
 
-def _in_turn(scenario: Scenario, is_free: Callable[[Job, Pool], bool]) -> tuple[Placement, ...]:
+def _in_turn(scenario: Scenario, is_free: Callable[[Job, Pool], bool]) -> tuple[SlotPlacement, ...]:
     require_room_for_pinned(scenario)
     ledger = _Ledger(scenario)
     for job in scenario.jobs:
@@ -92,7 +92,7 @@ class _Ledger:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.placements: dict[str, Placement] = {}
+        self.placements: dict[str, SlotPlacement] = {}
         self.free = {
             pool.id: np.array([UNLIMITED if gpus is None else gpus for gpus in pool.gpus], dtype=np.int64)
             for pool in scenario.pools
@@ -134,7 +134,7 @@ class _Ledger:
         worked = sum(end - start for start, end in runs) - self.scenario.resume_slots * (len(runs) - 1)
         if worked >= shape(self.scenario, job, pool)[1]:
             self.finishes[job.id] = runs[-1][1]
-        self.placements[job.id] = Placement(job.id, pool.id, runs)
+        self.placements[job.id] = SlotPlacement(job.id, pool.id, runs)
 
     def _offer(self, job: Job, pool: Pool) -> _Offer | None:
         slots = self.scenario.slots

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from planner.engine.checker import Score
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 
 Stage = Literal["start", "price", "settle", "polish", "done"]
 StopReason = Literal["optimal", "stalled", "time", "iterations", "cancelled"]
@@ -30,7 +30,7 @@ class Result:
     `slot_prices` maps each pool to the worth of one more GPU, per hour, in each slot.
     """
 
-    placements: tuple[Placement, ...]
+    placements: tuple[SlotPlacement, ...]
     score: Score
     lower_bound: float | None
     slot_prices: Mapping[str, list[float]]

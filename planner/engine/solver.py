@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterable
 
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.result import Progress, Result
 from planner.engine.scenario import Scenario
 
@@ -15,7 +15,7 @@ def solve(
     iterations: int | None = None,
     seed: int = 0,
     workers: int = 2,
-    warm_start: Iterable[Placement] = (),
+    warm_start: Iterable[SlotPlacement] = (),
     cancelled: Callable[[], bool] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     needs_bound: bool = True,

@@ -50,6 +50,9 @@ class JobsSerializer(serializers.ListSerializer[Job]):
 
 
 class JobSerializer(RecordSerializer[Job]):
+    is_foreign = serializers.BooleanField(
+        source="is_external", read_only=True, help_text="It was submitted straight to a scheduler."
+    )
     after = serializers.PrimaryKeyRelatedField(
         many=True,
         required=False,

@@ -9,7 +9,7 @@ from planner.jobs.inference import open_profiles
 from planner.jobs.inference_edits import renew_profile
 from planner.jobs.recurring import extend_series, open_series, renew_series
 from planner.runs import unit_of_work
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import RunState
 
@@ -28,23 +28,23 @@ def follow_time_zone(*, now: datetime) -> None:
 
 def follow_windows(*, now: datetime) -> None:
     """Starts and resumptions that lie outside a job's window are planned again. Running jobs continue."""
-    with unit_of_work.timeline_at(now) as timeline:
-        for job in [job for job in timeline.jobs.values() if job.window and job.is_open]:
-            booking = timeline.before.booking_of(job)
-            zone = timeline.before.zone
-            if booking and any(openings(job.window, zone, *span) != (span,) for span in booking.spans):
-                timeline.void_booking(job.id)
-            runs = timeline.open_runs_of(job.id)
+    with unit_of_work.working_copy_at(now) as working:
+        for job in [job for job in working.jobs.values() if job.window and job.is_open]:
+            placement = working.before.placement_of(job)
+            zone = working.before.zone
+            if placement and any(openings(job.window, zone, *span) != (span,) for span in placement.spans):
+                working.void_placement(job.id)
+            runs = working.open_runs_of(job.id)
             queued = [run for run in runs if run.state == RunState.QUEUED and not run.is_dispatched]
             if any(
                 openings(job.window, zone, run.start, run.end) != ((run.start, run.end),) for run in queued
             ):
-                _cancel(timeline, queued)
+                _cancel(working, queued)
 
 
-def _cancel(timeline: Timeline, runs: list[RunSnapshot]) -> None:
+def _cancel(working: WorkingCopy, runs: list[RunSnapshot]) -> None:
     for run in runs:
-        timeline.step(
-            run, RunState.CANCELLED, timeline.before.now, "Its window moved", end=run.start, completes=False
+        working.step(
+            run, RunState.CANCELLED, working.before.now, "Its window moved", end=run.start, completes=False
         )
-        timeline.void_booking(run.job_id)
+        working.void_placement(run.job_id)

@@ -19,8 +19,16 @@ from planner.scheduling.advance import commit
 from planner.scheduling.eligibility import suits
 from planner.scheduling.inference_blocks import Demand, Supply, divide
 from planner.scheduling.node_allocations import racks_of
-from planner.scheduling.run_state import Timeline
-from planner.scheduling.snapshot import Booking, JobSnapshot, Places, RunSnapshot, Segment, Snapshot, holding
+from planner.scheduling.run_state import WorkingCopy
+from planner.scheduling.snapshot import (
+    JobSnapshot,
+    Placement,
+    Places,
+    RunSnapshot,
+    Segment,
+    Snapshot,
+    holding,
+)
 from planner.states import JobState
 
 EDITED = "Its profile was edited"
@@ -30,12 +38,12 @@ OWN_TO_A_BLOCK = {"not_before", "deadline"}
 @transaction.atomic
 def renew_profile(profile: Job, *, now: datetime, keeps_planned: bool = True) -> None:
     """Without `keeps_planned`, only the blocks that have started or are pinned keep their bounds."""
-    with unit_of_work.timeline_at(now) as timeline:
+    with unit_of_work.working_copy_at(now) as working:
         pass
-    renewal = _Renewal(profile, timeline.snapshot())
+    renewal = _Renewal(profile, working.snapshot())
     renewal.write_blocks(keeps_planned=keeps_planned)
-    with unit_of_work.timeline_at(now) as timeline:
-        renewal.move_runs(timeline)
+    with unit_of_work.working_copy_at(now) as working:
+        renewal.move_runs(working)
     refresh_group(profile, instant(now))
 
 
@@ -69,32 +77,32 @@ class _Renewal:
         }
         for part in rest:
             if job_id := unplanned.pop((part.start, part.end), None):
-                self._keep(self.blocks[job_id], part, is_booking_valid=False)
+                self._keep(self.blocks[job_id], part, is_placement_valid=False)
             else:
                 new.append(block_of(self.profile, part, now=self.now))
         Job.objects.bulk_create(new)
 
-    def move_runs(self, timeline: Timeline) -> None:
-        now = timeline.before.now
+    def move_runs(self, working: WorkingCopy) -> None:
+        now = working.before.now
         for job_id in self.blocks.keys() - self.kept.keys():
-            run_events.end_block(timeline, job_id, EDITED)
+            run_events.end_block(working, job_id, EDITED)
         for job_id, part in self.kept.items():
-            for run in timeline.open_runs_of(job_id):
+            for run in working.open_runs_of(job_id):
                 if run.end > part.end:
-                    timeline.step(run, run.state, now, EDITED, end=part.end)
+                    working.step(run, run.state, now, EDITED, end=part.end)
         for block, run in self.successors:
-            _hand_over(timeline, run, timeline.jobs[block.pk])
+            _hand_over(working, run, working.jobs[block.pk])
 
     def _supplies(self, *, keeps_planned: bool) -> Iterator[Supply]:
         for job in sorted(self.blocks.values(), key=lambda job: (job.is_waiting, job.id)):
             start, end = max(job.release, self.since), job.deadline or 0
-            booking = self.snapshot.booking_of(job) if keeps_planned else None
-            if throughput := self._usable(job, self._run_of(job) or booking):
+            placement = self.snapshot.placement_of(job) if keeps_planned else None
+            if throughput := self._usable(job, self._run_of(job) or placement):
                 yield Supply(job.id, start, end, throughput)
             elif job.is_waiting and job.pinned_pool_id:
                 yield Supply(job.id, start, end, job.throughput or 0)
 
-    def _usable(self, job: JobSnapshot, held: RunSnapshot | Booking | None) -> float:
+    def _usable(self, job: JobSnapshot, held: RunSnapshot | Placement | None) -> float:
         """The throughput of the whole replicas that fit those GPUs, if the profile may still run there."""
         pool = self.snapshot.fleet.pools.get(held.pool_id) if held else None
         if not (held and pool) or (held.reservation_id and job.team_id != self.profile.team_id):
@@ -109,7 +117,7 @@ class _Renewal:
         if not parts or parts[0].start != max(job.release, self.since):
             return new
         run, first = self._run_of(job), parts[0]
-        held = run or self.snapshot.booking_of(job)
+        held = run or self.snapshot.placement_of(job)
         pool = self.snapshot.fleet.pools.get(held.pool_id) if held else None
         gpus = pool and durations.gpus_on(replace(self.needs, throughput=first.throughput), pool)
         is_same = bool(held and self._usable(job, held) and held.num_gpus == gpus)
@@ -117,10 +125,10 @@ class _Renewal:
         if run and not is_same:
             self.successors.append((new[0], run))
             return new
-        self._keep(job, first, is_booking_valid=is_same and first.end == job.deadline)
+        self._keep(job, first, is_placement_valid=is_same and first.end == job.deadline)
         return new[1:]
 
-    def _keep(self, job: JobSnapshot, part: Demand, *, is_booking_valid: bool) -> None:
+    def _keep(self, job: JobSnapshot, part: Demand, *, is_placement_valid: bool) -> None:
         if job.team_id != self.profile.team_id and self.snapshot.runs_of(job.id):
             # What has run stays with the team that it ran for.
             block_of(self.profile, part, now=self.now).save()
@@ -131,32 +139,32 @@ class _Renewal:
             name=block_of(self.profile, part, now=self.now).name if job.is_waiting else job.name,
             throughput=part.throughput,
             deadline=to_datetime(part.end),
-            revision=F("revision") + int(not is_booking_valid),
+            revision=F("revision") + int(not is_placement_valid),
         )
 
     def _run_of(self, job: JobSnapshot) -> RunSnapshot | None:
         return next(iter(self.snapshot.open_runs_of(job.id)), None)
 
 
-def _hand_over(timeline: Timeline, run: RunSnapshot, block: JobSnapshot) -> None:
+def _hand_over(working: WorkingCopy, run: RunSnapshot, block: JobSnapshot) -> None:
     """The block goes on where the run stops, on as many of its GPUs as it needs, and waits for no plan."""
-    pool = timeline.fleet.pools[run.pool_id]
+    pool = working.fleet.pools[run.pool_id]
     start: Instant = max(block.release, run.start)
     end, gpus = block.deadline or 0, durations.gpus_on(block, pool)
     places = _first_gpus(run.placed, gpus)
-    booking = Booking(
+    placement = Placement(
         job_id=block.id,
         revision=block.revision,
         pool_id=pool.id,
         num_gpus=gpus,
-        prepare=timeline.before.now,
+        prepare=working.before.now,
         spans=((start, end),),
-        legs=(Segment(start, end, racks_of(pool, places), places),),
+        segments=(Segment(start, end, racks_of(pool, places), places),),
         completes=True,
         **holding(run),
     )
-    if start < end and (pool.is_own or durations.runs_for(booking, block, (), timeline.before)[0].tariff):
-        commit(timeline, booking, timeline.before.now, EDITED)
+    if start < end and (pool.is_own or durations.runs_for(placement, block, (), working.before)[0].tariff):
+        commit(working, placement, working.before.now, EDITED)
 
 
 def _first_gpus(places: Places, num_gpus: int) -> Places:

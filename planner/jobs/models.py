@@ -237,7 +237,7 @@ class Job(models.Model):
         blank=True,
         help_text="If it is there without gpuplan's comment or label: 4711, or namespace/name.",
     )
-    is_foreign = models.BooleanField(
+    is_external = models.BooleanField(
         default=False, editable=False, help_text="It was submitted straight to a scheduler."
     )
 

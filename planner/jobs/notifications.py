@@ -16,7 +16,7 @@ from planner.scheduling.snapshot import Snapshot
 def notify_teams(snapshot: Snapshot, notices: Iterable[JobNotice]) -> None:
     """The same news about several jobs of one group is told once."""
     batches = defaultdict(list)
-    for notice in (each for each in notices if not snapshot.jobs[each.job_id].is_foreign):
+    for notice in (each for each in notices if not snapshot.jobs[each.job_id].is_external):
         batches[snapshot.jobs[notice.job_id].parent_id or notice.job_id, notice.headline].append(notice)
     submitters = dict(
         Job.objects.filter(pk__in={key for key, _ in batches}).order_by().values_list("pk", "submitted_by_id")

@@ -82,19 +82,19 @@ def _rows(ids: Collection[int]) -> Any:
 
 
 def _planned_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
-    runs, booking = snapshot.runs_of(job.id), snapshot.booking_of(job)
+    runs, placement = snapshot.runs_of(job.id), snapshot.placement_of(job)
     real = [run for run in runs if run.end > run.start or run.completes]
     start = pool_id = None
-    if booking:
-        start, pool_id = booking.start, booking.pool_id
+    if placement:
+        start, pool_id = placement.start, placement.pool_id
     elif real and not job.is_waiting:
         start, pool_id = real[0].start, real[-1].pool_id
-    finish = lateness.planned_finish(job, booking, snapshot)
+    finish = lateness.planned_finish(job, placement, snapshot)
     return {
         "planned_start": to_datetime(start) if start else None,
         "planned_finish": to_datetime(finish) if finish else None,
         "planned_pool_id": pool_id,
-        "planned_cost": rent.rent_under(job, booking, snapshot) if booking or runs else None,
+        "planned_cost": rent.rent_under(job, placement, snapshot) if placement or runs else None,
         "is_late": lateness.is_late(job, snapshot),
     }
 

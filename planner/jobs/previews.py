@@ -26,7 +26,7 @@ def preview_of(job: Job, relations: JobRelations, now: datetime) -> Preview:
         return Preview(note="This job has started, and stays where it is.", advice=advice)
     jobs = _as_saved(job, _in_chain(facts, relations, snapshot), snapshot, now)
     base = Plan.objects.draft()
-    found = preview(_without_members(snapshot, job), jobs, base.bookings if base else snapshot.bookings)
+    found = preview(_without_members(snapshot, job), jobs, base.placements if base else snapshot.placements)
     return replace(found, advice=advice)
 
 

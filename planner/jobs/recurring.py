@@ -63,7 +63,7 @@ def times_ahead(series: Job, now: datetime) -> list[tuple[Instant, Instant]]:
 
 def counted_jobs(team_id: int) -> QuerySet[Job]:
     """What counts towards a team's limit. A recurring job does by itself, as it may have no time yet."""
-    jobs = Job.objects.filter(team=team_id, state__in=OPEN_JOB_STATES, count=1, is_foreign=False)
+    jobs = Job.objects.filter(team=team_id, state__in=OPEN_JOB_STATES, count=1, is_external=False)
     return jobs.exclude(kind=Kind.INFERENCE)
 
 

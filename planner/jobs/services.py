@@ -28,7 +28,7 @@ from planner.jobs.previews import preview_of
 from planner.jobs.recurring import extend_series, renew_series
 from planner.jobs.validation import JobRelations, clean_job, refuse_if_impossible, reload_related
 from planner.jobs.workflow_validation import check_chain, check_priority
-from planner.models import Job, Launch, Sighting
+from planner.models import Job, Launch, SchedulerJob
 from planner.plans.replan_requests import request_replan
 from planner.plans.snapshots import IS_OPEN
 from planner.runs import unit_of_work
@@ -68,20 +68,20 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
     """A group is cancelled with all its jobs. Cancelling twice changes nothing."""
     unit_of_work.lock()
     own = _with_open_members([job])
-    with unit_of_work.timeline_of(own | held_by_cancelling(job), now, by=by) as timeline:
-        open_ids = own & timeline.jobs.keys()
+    with unit_of_work.working_copy_of(own | held_by_cancelling(job), now, by=by) as working:
+        open_ids = own & working.jobs.keys()
         job.refresh_from_db()
         if job.state == JobState.CANCELLED:
             return
         if not open_ids and not (job.repeats and job.is_open):
             raise Conflict("This job is over, so it cannot be cancelled.", code="job_closed")
-        if seen := Sighting.objects.filter(job__in=open_ids, ended_at=None).first():
+        if seen := SchedulerJob.objects.filter(job__in=open_ids, ended_at=None).first():
             raise Conflict(f"It is in {seen.cluster} as {seen}. Cancel it there.", code="observed")
         # These close when their release is confirmed.
         launched = Launch.objects.filter(job__in=open_ids, closed_at=None)
         launches_end(launched, Ending.CANCELLED, now=now)
         for job_id in open_ids - set(launched.values_list("job", flat=True)):
-            run_events.cancel(timeline, job_id, "Cancelled")
+            run_events.cancel(working, job_id, "Cancelled")
         if job.is_group:
             Job.objects.filter(pk=job.pk).update(state=JobState.CANCELLED, closed_at=now)
         elif job.group and job.group.repeats:
@@ -163,7 +163,7 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
 @transaction.atomic
 def jobs_resize(gpu_type: GpuType, *, now: datetime) -> None:
     """After a type's speed has changed, "2 hours on H100" still means 2 hours on H100."""
-    with unit_of_work.timeline_at(now):
+    with unit_of_work.working_copy_at(now):
         sized = Job.objects.filter(IS_OPEN, gpu_type=gpu_type)
     untouched = sized.filter(runs=None).exclude(kind=Kind.INFERENCE)
     untouched.update(work=F("gpus") * F("hours") * (gpu_type.speed or 1.0), revision=F("revision") + 1)

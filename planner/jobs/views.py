@@ -80,14 +80,14 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     job_runs = list(
         visible_runs(request.user).filter(job=job).select_related("launch").order_by("starts_at", "pk")
     )
-    booking = plan.booking_for(pk) if plan and job.state == JobState.WAITING else None
-    legs = booking.legs if booking and booking.is_valid_for(job) else ()
-    shares = [*(run.racks for run in job_runs), *(leg.racks for leg in legs)]
+    placement = plan.placement_for(pk) if plan and job.state == JobState.WAITING else None
+    segments = placement.segments if placement and placement.is_valid_for(job) else ()
+    shares = [*(run.racks for run in job_runs), *(segment.racks for segment in segments)]
     names = dict(
         Rack.objects.filter(pk__in={rack for each in shares for rack, _ in each}).values_list("pk", "name")
     )
     racks = [", ".join(names.get(rack, "a removed rack") for rack, _ in each) for each in shares]
-    places = [*(run.nodes or run.placed for run in job_runs), *(leg.placed for leg in legs)]
+    places = [*(run.nodes or run.placed for run in job_runs), *(segment.placed for segment in segments)]
     known = node_names(places)
     where = [
         {"racks": rack_names, "nodes": places_in_words(each, known, MOST_NODES_SHOWN)}
@@ -103,14 +103,14 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "job": job,
         "why": explain_job(job, timezone.now(), with_help="suggest" in request.GET),
         "runs": [(run, size_in_words(run), each) for run, each in zip(job_runs, where, strict=False)],
-        "legs": [
+        "segments": [
             {
-                "start": to_datetime(leg.start),
-                "end": to_datetime(leg.end),
+                "start": to_datetime(segment.start),
+                "end": to_datetime(segment.end),
                 "where": each,
-                "size": booking and size_in_words(booking),
+                "size": placement and size_in_words(placement),
             }
-            for leg, each in zip(legs, where[len(job_runs) :], strict=True)
+            for segment, each in zip(segments, where[len(job_runs) :], strict=True)
         ],
         "events": RunEvent.objects.filter(run__in=job_runs)
         .select_related("user")
@@ -120,7 +120,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "may_launch": may_launch(job),
         "launch": job.launches.filter(closed_at=None).first(),
         "is_launched": job.command and job.planned_pool and job.planned_pool.backend_id,
-        "sighting": job.sightings.select_related("cluster").order_by("pk").last(),
+        "scheduler_job": job.scheduler_jobs.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
         "declines": _declines(job),
         "chain": {

@@ -8,16 +8,16 @@ from core.models import User
 from core.money import format_money, to_cents
 from core.services import audit
 from planner.models import Job
-from planner.runs.unit_of_work import timeline_at
+from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import rent
 
 
 def rent_approve(job: Job, *, shown: Decimal, by: User | None, now: datetime) -> None:
     """Approves the job's whole rent, or its group's, unless that has risen above the amount `shown`."""
-    with timeline_at(now, by=by) as timeline:
-        snapshot = timeline.snapshot()
-        facts, booking = snapshot.jobs.get(job.pk), snapshot.bookings.get(job.pk)
-        if not (facts and booking and facts.is_waiting and booking.cost):
+    with working_copy_at(now, by=by) as working:
+        snapshot = working.snapshot()
+        facts, placement = snapshot.jobs.get(job.pk), snapshot.placements.get(job.pk)
+        if not (facts and placement and facts.is_waiting and placement.cost):
             raise Conflict(
                 "The plan has no rent for this job that could be approved.", code="nothing_to_approve"
             )
@@ -28,5 +28,5 @@ def rent_approve(job: Job, *, shown: Decimal, by: User | None, now: datetime) ->
                 f"The rent has risen from {then} to {present}. Nothing was approved.", code="rent_risen"
             )
         for job_id, amount in approval.rents.items():
-            timeline.edit_job(job_id, approved_rent=max(amount, snapshot.jobs[job_id].approved_rent))
+            working.edit_job(job_id, approved_rent=max(amount, snapshot.jobs[job_id].approved_rent))
         audit.log(job, "rent approved", by=by, after={"approved_rent": approval.amount})

@@ -14,7 +14,7 @@ from core.fields import ExactDecimalField
 from core.models import Singleton, User
 from planner.scheduling.diff import Version
 from planner.scheduling.proposals import PauseProposal
-from planner.scheduling.snapshot import Booking, pairs
+from planner.scheduling.snapshot import Placement, pairs
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,16 @@ def pack(document: dict[str, Any]) -> bytes:
 
 
 @lru_cache(maxsize=2)
-def _parse_bookings(section: bytes) -> dict[int, Booking]:
-    """Each step of planning loads the current plan's bookings anew, while it holds the lock."""
-    return {row["job_id"]: Booking.from_json(row) for row in msgspec.json.decode(section)}
+def _parse_placements(section: bytes) -> dict[int, Placement]:
+    """Each step of planning loads the current plan's placements anew, while it holds the lock."""
+    return {row["job_id"]: Placement.from_json(row) for row in msgspec.json.decode(section)}
 
 
-class _BookingKey(msgspec.Struct):
+class _PlacementKey(msgspec.Struct):
     job_id: int
 
 
-_BOOKING_KEY = msgspec.json.Decoder(_BookingKey)
+_PLACEMENT_KEY = msgspec.json.Decoder(_PlacementKey)
 
 
 class Plans(models.Manager["Plan"]):
@@ -129,14 +129,14 @@ class Plan(models.Model):
         return msgspec.json.decode(self._sections.get(name, b"[]"))  # Earlier releases stored fewer.
 
     @cached_property
-    def bookings(self) -> dict[int, Booking]:
-        return dict(_parse_bookings(bytes(self._sections["bookings"])))
+    def placements(self) -> dict[int, Placement]:
+        return dict(_parse_placements(bytes(self._sections["bookings"])))
 
-    def booking_for(self, job_id: int) -> Booking | None:
-        """Far quicker than `bookings`, for one job."""
+    def placement_for(self, job_id: int) -> Placement | None:
+        """Far quicker than `placements`, for one job."""
         for row in msgspec.json.decode(self._sections["bookings"], type=list[msgspec.Raw]):
-            if _BOOKING_KEY.decode(row).job_id == job_id:
-                return Booking.from_json(msgspec.json.decode(row))
+            if _PLACEMENT_KEY.decode(row).job_id == job_id:
+                return Placement.from_json(msgspec.json.decode(row))
         return None
 
     @cached_property
@@ -152,7 +152,7 @@ class Plan(models.Model):
     def version(self) -> Version:
         """What a comparison with another plan looks at."""
         known = {job_id for job_id, _ in self.considered}
-        return Version(self.bookings, known, self.late_jobs, dict(self._section("stopped")))
+        return Version(self.placements, known, self.late_jobs, dict(self._section("stopped")))
 
     @property
     def undone_value(self) -> Decimal:

@@ -17,12 +17,12 @@ from planner.dispatch.spending import alarm_on_rise
 from planner.jobs.models import PLANNED
 from planner.models import Job, Plan
 from planner.plans.replan_requests import request_replan
-from planner.runs.unit_of_work import timeline_at
+from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import rent, run_events
 from planner.scheduling.action_items import POSTPONE_HOURS, Action, ActionItem, agenda
 from planner.scheduling.advance import commit
 from planner.scheduling.eligibility import obstacle
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.states import JobState, RunState, Trust
 
 MOST_RENT = Decimal(10**18)
@@ -30,21 +30,21 @@ MOST_RENT = Decimal(10**18)
 
 def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | None, now: datetime) -> None:
     """With neither pool nor start, the pin is lifted."""
-    with timeline_at(now, by=by, pool=pool) as timeline:
-        facts = timeline.jobs.get(job.pk)
+    with working_copy_at(now, by=by, pool=pool) as working:
+        facts = working.jobs.get(job.pk)
         if facts is None or not facts.is_waiting:
             raise Conflict("Only a single job that is waiting can be pinned.", code="not_waiting")
         at = instant(start) if start else None
         if at and facts.throughput is not None:
             raise ValidationError({"start": "Online inference starts when its profile says."})
-        if at and (at % SLOT or at <= timeline.before.now or at < facts.release):
+        if at and (at % SLOT or at <= working.before.now or at < facts.release):
             raise ValidationError(
                 {"start": "Choose a quarter hour that lies ahead, after the job's earliest start."}
             )
-        timeline.edit_job(job.pk, pinned_pool_id=pool.pk if pool else None, pinned_start=at)
-        if pool and (reason := obstacle(timeline.jobs[job.pk], timeline.fleet, instant(now))):
+        working.edit_job(job.pk, pinned_pool_id=pool.pk if pool else None, pinned_start=at)
+        if pool and (reason := obstacle(working.jobs[job.pk], working.fleet, instant(now))):
             raise ValidationError({"pool": f"The job cannot run there. {reason}"})
-        timeline.void_booking(job.pk)
+        working.void_placement(job.pk)
         audit.log(
             job, "pinned" if pool or start else "unpinned", by=by, after={"pool": str(pool), "start": start}
         )
@@ -58,8 +58,8 @@ def proposal_answer(
     job: Job, *, accept: bool, pause: Collection[int] = (), by: User | None, now: datetime
 ) -> None:
     """Answers the current plan's proposal to pause other jobs for this one. `pause` are those agreed to."""
-    with timeline_at(now, by=by) as timeline:
-        plan, facts = Plan.objects.current(), timeline.jobs.get(job.pk)
+    with working_copy_at(now, by=by) as working:
+        plan, facts = Plan.objects.current(), working.jobs.get(job.pk)
         proposal = next((each for each in plan.proposals if each.job_id == job.pk), None) if plan else None
         if proposal is None or facts is None or not facts.is_waiting:
             raise Conflict("This proposal no longer stands.", code="stale")
@@ -74,9 +74,9 @@ def proposal_answer(
             Job.objects.filter(pk=job.pk).update(declined_pauses=True)
             return
         for job_id in proposal.pause:
-            if job_id in timeline.jobs and timeline.jobs[job_id].state == JobState.RUNNING:
-                run_events.stop_at_next_slot(timeline, job_id, "A planner paused it for urgent work")
-                timeline.notices.append(
+            if job_id in working.jobs and working.jobs[job_id].state == JobState.RUNNING:
+                run_events.stop_at_next_slot(working, job_id, "A planner paused it for urgent work")
+                working.notices.append(
                     JobNotice(job_id, "will be paused", "It makes room for urgent work, and goes on later.")
                 )
         request_replan("A pause for urgent work was accepted", by=by, now=now, at_once=True)
@@ -89,8 +89,8 @@ def action_item_resolve(key: str, *, done: bool, by: User, now: datetime) -> Act
 def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: datetime) -> list[ActionItem]:
     """Answers all, or none. Team leads answer for their own jobs. Done approves no rent."""
     job_ids = {int(found[1]) for key in keys if (found := re.match(r"[a-z]+-([0-9]{1,17})-", key))}
-    with timeline_at(now, by=by, also_jobs=job_ids) as timeline:
-        snapshot = timeline.snapshot()
+    with working_copy_at(now, by=by, also_jobs=job_ids) as working:
+        snapshot = working.snapshot()
         visible = {item.key: item for item in agenda(snapshot, 0, FOREVER) if by.sees_team(item.job.team_id)}
         if len(job_ids) < len(keys) or not visible.keys() >= set(keys):
             raise Conflict("This step has changed, or is no longer in the plan.", code="stale")
@@ -102,7 +102,7 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
                 raise Conflict("An earlier step of this job comes first.", code="not_next")
             if not done and item.job.pinned_start and not by.is_planner:
                 raise Conflict("A planner has pinned this start. Ask them to remove the pin.", code="pinned")
-            (_carry_out if done else _decline)(timeline, item)
+            (_carry_out if done else _decline)(working, item)
             audit.log(jobs[item.job.id], f"{item.action} {'done' if done else 'declined'}", by=by)
         if not done:
             request_replan("A step was declined", by=by, now=now, at_once=True)
@@ -119,53 +119,53 @@ def with_declines(job: Job, now: datetime) -> QuerySet[Job]:
 
 def declines_undo(job: Job, *, by: User | None, now: datetime) -> None:
     """The job, or all of its group, may use every pool again and start at once."""
-    with timeline_at(now, by=by) as timeline:
-        job_ids = [each.pk for each in with_declines(job, now) if timeline.jobs[each.pk].is_waiting]
+    with working_copy_at(now, by=by) as working:
+        job_ids = [each.pk for each in with_declines(job, now) if working.jobs[each.pk].is_waiting]
         if not job_ids:
             raise Conflict("Nothing that was declined holds this job back.", code="stale")
         Job.objects.filter(pk__in=job_ids).update(held_until=None, declined_pauses=False)
         for job_id in job_ids:
-            timeline.edit_job(job_id, declined_pools=frozenset())
-            timeline.void_booking(job_id)
+            working.edit_job(job_id, declined_pools=frozenset())
+            working.void_placement(job_id)
         audit.log(job, "decline undone", by=by)
         request_replan("A decline was undone", by=by, now=now, at_once=True)
 
 
-def _carry_out(timeline: Timeline, item: ActionItem) -> None:
-    job_id, run, cause, now = item.job.id, item.run, "Marked as done", timeline.before.now
+def _carry_out(working: WorkingCopy, item: ActionItem) -> None:
+    job_id, run, cause, now = item.job.id, item.run, "Marked as done", working.before.now
     if item.action == Action.RENT:
         if item.job.is_waiting:
-            run = commit(timeline, timeline.before.bookings[job_id], now, cause)[0]
-        run_events.confirm(timeline, run, cause, with_end=False)
+            run = commit(working, working.before.placements[job_id], now, cause)[0]
+        run_events.confirm(working, run, cause, with_end=False)
     elif item.action == Action.START:
         if run.state in (RunState.QUEUED, RunState.PROVISIONING):
-            run_events.started(timeline, job_id, cause, now)
+            run_events.started(working, job_id, cause, now)
         else:
-            run_events.confirm(timeline, run, cause, with_end=False)
+            run_events.confirm(working, run, cause, with_end=False)
     elif not run.is_open:
-        run_events.confirm(timeline, run, cause)
+        run_events.confirm(working, run, cause)
     elif run.completes:
-        run_events.finished(timeline, job_id, cause, now)
+        run_events.finished(working, job_id, cause, now)
     else:
-        run_events.paused(timeline, job_id, cause, now)
+        run_events.paused(working, job_id, cause, now)
 
 
-def _decline(timeline: Timeline, item: ActionItem) -> None:
-    job, run, cause, now = item.job, item.run, "Declined", timeline.before.now
+def _decline(working: WorkingCopy, item: ActionItem) -> None:
+    job, run, cause, now = item.job, item.run, "Declined", working.before.now
     if item.action in (Action.PAUSE, Action.RELEASE):
-        with alarm_on_rise(timeline, job.id):
+        with alarm_on_rise(working, job.id):
             if run.completes:
-                run_events.needs_longer(timeline, job.id, cause, POSTPONE_HOURS)
+                run_events.needs_longer(working, job.id, cause, POSTPONE_HOURS)
             else:
-                run_events.keep_running(timeline, job.id, cause)
+                run_events.keep_running(working, job.id, cause)
         return
     if run.id and (run.trust == Trust.ASSUMED or run.state == RunState.PROVISIONING):
-        run_events.dismiss(timeline, run, cause)
-    timeline.void_booking(job.id)
+        run_events.dismiss(working, run, cause)
+    working.void_placement(job.id)
     if item.action == Action.RENT:
-        timeline.edit_job(job.id, declined_pools=job.declined_pools | {item.pool.id})
+        working.edit_job(job.id, declined_pools=job.declined_pools | {item.pool.id})
     else:
-        timeline.edit_job(job.id, pinned_start=None)
+        working.edit_job(job.id, pinned_start=None)
         Job.objects.filter(pk=job.id).update(
             held_until=to_datetime(max(now, run.start) + POSTPONE_HOURS * HOUR)
         )

@@ -16,14 +16,14 @@ from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
 from planner.plans import set_aside, solver_lease
 from planner.plans.replan_requests import request_replan
 from planner.plans.services import plan_store
-from planner.runs.unit_of_work import lock, timeline_at
+from planner.runs.unit_of_work import lock, working_copy_at
 from planner.scheduling.construction import new_submission
 from planner.scheduling.eligibility import obstacle
 from planner.scheduling.recheck import recheck, recheck_dropping
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.search import SolveLimits, SolveResult, saving, search
-from planner.scheduling.snapshot import Booking
+from planner.scheduling.snapshot import Placement
 
 QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
 ATTEMPTS = 3
@@ -83,7 +83,7 @@ class _Replanning:
             have_facts_changed = any(request.changes_facts for request in requests)
             self.minds_fairness = have_facts_changed or any(request.user is None for request in requests)
             if base and not have_facts_changed and not self._pays(answer, base):
-                answer = replace(answer, bookings=_waiting_part(base, problem))
+                answer = replace(answer, placements=_waiting_part(base, problem))
             authors = {request.user for request in requests} - {None}
             author = authors.pop() if len(authors) == 1 else None
             if self._store(answer, cause, author, drop_misfits=not attempts_left):
@@ -115,21 +115,21 @@ class _Replanning:
             lock()
             # On PostgreSQL a change to the fleet, which takes no lock, may commit while the snapshot is read.
             earlier = list(ReplanRequest.objects.values_list("pk", flat=True))
-            with timeline_at(self.clock()) as timeline:
-                for job in list(timeline.jobs.values()):
-                    if job.is_waiting and job.pinned_start and job.pinned_start < timeline.before.now:
-                        _unpin(timeline, job.id, "Its pinned start has passed.")
+            with working_copy_at(self.clock()) as working:
+                for job in list(working.jobs.values()):
+                    if job.is_waiting and job.pinned_start and job.pinned_start < working.before.now:
+                        _unpin(working, job.id, "Its pinned start has passed.")
                     elif (
                         job.is_waiting
                         and job.pinned_pool_id
-                        and (reason := obstacle(job, timeline.fleet, timeline.before.now))
+                        and (reason := obstacle(job, working.fleet, working.before.now))
                     ):
-                        _unpin(timeline, job.id, reason)
+                        _unpin(working, job.id, reason)
             if takes_requests and solver_lease.holds_lease(self.solve):
-                reflected = Q(pk__in=earlier) | Q(cause__in=timeline.reasons_to_replan)
+                reflected = Q(pk__in=earlier) | Q(cause__in=working.reasons_to_replan)
                 ReplanRequest.objects.filter(reflected).update(solve=self.solve)
             base = Plan.objects.draft() or Plan.objects.current()
-        snapshot = timeline.snapshot()
+        snapshot = working.snapshot()
         if self.suspects is None:
             failures = (self.solve.requests.aggregate(most=Max("attempts"))["most"] or 1) - 1
             self.suspects = set_aside.suspects(snapshot, base.considered if base else (), failures)
@@ -143,7 +143,7 @@ class _Replanning:
     ) -> SolveResult:
         watch = solver_lease.Watch(self.solve, self.clock, seconds=seconds, yields_after=yields_after)
         effort = SolveLimits(seconds, self.iterations, settings.SOLVER_THREADS)
-        start_from = base.bookings.values() if base else ()
+        start_from = base.placements.values() if base else ()
         cancelled = None if self.iterations else watch.cancelled
         submitted = new_submission(problem.snapshot, base.considered if base else ())
         return search(
@@ -161,12 +161,12 @@ class _Replanning:
             (job.id, job.revision) not in base.considered for job in snapshot.jobs.values() if job.is_waiting
         ):
             return True
-        gain = saving(answer, base.bookings.values(), minds_fairness=self.minds_fairness)
+        gain = saving(answer, base.placements.values(), minds_fairness=self.minds_fairness)
         return gain > 0 and gain >= self.rules.saving_threshold
 
     def _drop_unmet_pins(self, answer: SolveResult) -> bool:
         problem = answer.problem
-        left_out = (job for job in problem.scenario.jobs if int(job.id) not in answer.bookings)
+        left_out = (job for job in problem.scenario.jobs if int(job.id) not in answer.placements)
         unmet = {
             int(job.id): job
             for job in left_out
@@ -177,10 +177,10 @@ class _Replanning:
             )
         }
         if unmet:
-            with timeline_at(self.clock()) as timeline:
-                for job_id in unmet.keys() & timeline.jobs.keys():
-                    if timeline.jobs[job_id].revision == answer.problem.snapshot.jobs[job_id].revision:
-                        _unpin(timeline, job_id, "There is no room for it where and when it was pinned.")
+            with working_copy_at(self.clock()) as working:
+                for job_id in unmet.keys() & working.jobs.keys():
+                    if working.jobs[job_id].revision == answer.problem.snapshot.jobs[job_id].revision:
+                        _unpin(working, job_id, "There is no room for it where and when it was pinned.")
         return bool(unmet)
 
     @transaction.atomic
@@ -191,15 +191,15 @@ class _Replanning:
             return False
         set_aside.jobs_set_aside(self.suspects or (), now=self.clock())
         self.suspects = set()
-        with timeline_at(self.clock()) as timeline:
+        with working_copy_at(self.clock()) as working:
             pass
-        solved, snapshot = answer.problem.snapshot, timeline.snapshot()
+        solved, snapshot = answer.problem.snapshot, working.snapshot()
         considered = {(job.id, job.revision) for job in solved.jobs.values() if job.is_waiting}
-        checked = recheck(snapshot, answer.bookings, considered, answer.problem)
+        checked = recheck(snapshot, answer.placements, considered, answer.problem)
         if checked.misfits and not drop_misfits:
             return False
         if checked.misfits:
-            checked = recheck_dropping(snapshot, answer.bookings, considered)
+            checked = recheck_dropping(snapshot, answer.placements, considered)
             request_replan("Data changed during planning", by=None, now=self.clock(), at_once=True)
         plan_store(checked, answer, snapshot, cause=cause, author=author)
         self.solve.requests.all().delete()
@@ -214,15 +214,15 @@ class _Replanning:
         return True
 
 
-def _waiting_part(plan: Plan, problem: PlanningProblem) -> dict[int, Booking]:
+def _waiting_part(plan: Plan, problem: PlanningProblem) -> dict[int, Placement]:
     waiting = (
         job for job in problem.snapshot.jobs.values() if job.is_waiting and job.id not in problem.outside
     )
-    return {job.id: plan.bookings[job.id] for job in waiting if job.id in plan.bookings}
+    return {job.id: plan.placements[job.id] for job in waiting if job.id in plan.placements}
 
 
-def _unpin(timeline: Timeline, job_id: int, reason: str) -> None:
-    timeline.edit_job(job_id, pinned_pool_id=None, pinned_start=None)
-    timeline.void_booking(job_id)
-    title = f"The pin on {timeline.jobs[job_id].name} was dropped"
-    notify([Message(title, reverse("job", args=[job_id]), reason)], now=to_datetime(timeline.before.now))
+def _unpin(working: WorkingCopy, job_id: int, reason: str) -> None:
+    working.edit_job(job_id, pinned_pool_id=None, pinned_start=None)
+    working.void_placement(job_id)
+    title = f"The pin on {working.jobs[job_id].name} was dropped"
+    notify([Message(title, reverse("job", args=[job_id]), reason)], now=to_datetime(working.before.now))

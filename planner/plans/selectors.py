@@ -17,7 +17,7 @@ from planner.jobs.explanations import EXPLANATIONS
 from planner.models import Alarm, Clock, Job, LaunchRules, Plan, ReplanRequest, Solve, StoredResult
 from planner.plans.solver_lease import solver_is_alive
 from planner.scheduling.diff import changes_between
-from planner.scheduling.snapshot import Booking
+from planner.scheduling.snapshot import Placement
 
 
 @dataclass(frozen=True)
@@ -104,11 +104,11 @@ def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
         if teams is None or team_id in teams
     }
 
-    def place(booking: Booking | None) -> dict[str, Any] | None:
-        if booking is None:
+    def place(placement: Placement | None) -> dict[str, Any] | None:
+        if placement is None:
             return None
-        pool = pool_names.get(booking.pool_id, "A removed pool")
-        return {"pool": pool, "start": to_datetime(booking.start), "cost": booking.whole_rent}
+        pool = pool_names.get(placement.pool_id, "A removed pool")
+        return {"pool": pool, "start": to_datetime(placement.start), "cost": placement.whole_rent}
 
     rows: list[dict[str, Any]] = [
         {

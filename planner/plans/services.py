@@ -24,7 +24,7 @@ from planner.models import Plan, PlanningRules
 from planner.plans.models import pack
 from planner.plans.overflow import mark_outside
 from planner.plans.replan_requests import request_replan
-from planner.runs.unit_of_work import timeline_at
+from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import lateness, rent
 from planner.scheduling.diff import Version, count_moves, last_stops
 from planner.scheduling.explain import with_reasons
@@ -45,15 +45,15 @@ def plan_store(
     if checked.score.violations:
         raise ValueError(f"The checker refuses the plan: {checked.score.violations[0]}")
     problem, score = checked.problem, checked.score
-    bookings = {
+    placements = {
         job_id: replace(
             each, whole_rent=rent.rent_under(problem.snapshot.jobs[job_id], each, problem.snapshot)
         )
-        for job_id, each in with_reasons(problem, checked.bookings).items()
+        for job_id, each in with_reasons(problem, checked.placements).items()
     }
     bound = answer.lower_bound if problem.data == answer.problem.data else None
-    late = lateness.late_jobs(problem, bookings, score)
-    version = Version(bookings, problem.snapshot.jobs, late, last_stops(problem.snapshot))
+    late = lateness.late_jobs(problem, placements, score)
+    version = Version(placements, problem.snapshot.jobs, late, last_stops(problem.snapshot))
     current = Plan.objects.current()
     history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
     prices = {
@@ -71,12 +71,12 @@ def plan_store(
         ends_at=to_datetime(problem.horizon.end),
         currency=snapshot.currency,
         cost=_cents(score.cost),
-        rent=to_cents(total(booking.whole_rent for booking in bookings.values())),
+        rent=to_cents(total(placement.whole_rent for placement in placements.values())),
         horizon_rent=_cents(score.cost - score.undone_value),
         lower_bound=None if bound is None else _cents(bound),
         gap=replace(answer.result, score=score, lower_bound=bound).gap,
-        jobs_placed=len(checked.placements),
-        jobs_waiting=len(problem.scenario.jobs) - len(checked.placements),
+        jobs_placed=len(checked.slot_placements),
+        jobs_waiting=len(problem.scenario.jobs) - len(checked.slot_placements),
         jobs_outside=len(problem.outside),
         pools_outside=problem.pools_outside,
         jobs_late=len(late),
@@ -85,14 +85,14 @@ def plan_store(
         packed_scenario=pack(problem.data),
         packed_answer=pack(
             {
-                "plan": plan_to_dict(checked.placements, bound),
-                "bookings": [booking.to_json() for booking in bookings.values()],
+                "plan": plan_to_dict(checked.slot_placements, bound),
+                "bookings": [placement.to_json() for placement in placements.values()],
                 "considered": [[job.id, job.revision] for job in problem.snapshot.jobs.values()],
                 "late": late,
                 "stopped": list(version.stopped.items()),
                 "outside": sorted(problem.outside),
                 "first_slot": answer.problem.scenario.now,
-                "proposals": [asdict(proposal) for proposal in propose_pauses(problem, bookings)],
+                "proposals": [asdict(proposal) for proposal in propose_pauses(problem, placements)],
                 "slot_prices": {"start": answer.problem.horizon.start, "by_pool": prices},
                 "history": [[round(point.seconds, 2), point.cost, point.lower_bound] for point in history],
             }
@@ -108,10 +108,10 @@ def plan_store(
 def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
     """Raises Conflict, and asks for a fresh draft, when jobs have started or facts changed against it."""
     with transaction.atomic():
-        with timeline_at(now) as timeline:
+        with working_copy_at(now) as working:
             _require_draft(plan)
-        snapshot = timeline.snapshot()
-        if not recheck(snapshot, plan.bookings, plan.considered).misfits:
+        snapshot = working.snapshot()
+        if not recheck(snapshot, plan.placements, plan.considered).misfits:
             _make_current(plan, snapshot, by=by)
             audit.log(plan, "published", by=by)
             return
@@ -125,14 +125,14 @@ def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
 
 def draft_discard(plan: Plan, *, by: User | None, now: datetime) -> None:
     """Jobs that the current plan does not have cannot start, so they get another draft."""
-    with timeline_at(now) as timeline:
+    with working_copy_at(now) as working:
         _require_draft(plan)
         plan.state = Plan.State.DISCARDED
         plan.save(update_fields=["state"])
         audit.log(plan, "discarded", by=by)
         current = Plan.objects.current()
         known = current.considered if current else frozenset()
-        if any(job.is_waiting and (job.id, job.revision) not in known for job in timeline.jobs.values()):
+        if any(job.is_waiting and (job.id, job.revision) not in known for job in working.jobs.values()):
             request_replan("Jobs wait for a published plan", by=by, now=now)
 
 
@@ -156,7 +156,7 @@ def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
     Plan.objects.filter(state=Plan.State.CURRENT).update(state=Plan.State.SUPERSEDED)
     plan.state, plan.published_at, plan.published_by = Plan.State.CURRENT, to_datetime(before.now), by
     plan.save(update_fields=["state", "published_at", "published_by"])
-    after = replace(before, bookings=plan.bookings, late_in_plan=frozenset(plan.late_jobs))
+    after = replace(before, placements=plan.placements, late_in_plan=frozenset(plan.late_jobs))
     known = [job.id for job in after.jobs.values() if (job.id, job.revision) in plan.considered]
     # A shorter horizon drops the jobs that begin beyond it, and that is no move.
     inside = [job_id for job_id in known if after.jobs[job_id].release < plan.ends_at.timestamp()]
@@ -170,7 +170,7 @@ def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
 
 def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[JobNotice]:
     for job in (after.jobs[job_id] for job_id in job_ids):
-        old, new = before.booking_of(job), after.booking_of(job)
+        old, new = before.placement_of(job), after.placement_of(job)
         if old and (new is None or abs(new.start - old.start) > HOUR):
             now_at = f"starts {when(after, new.start)}" if new else "has no place in the plan"
             yield JobNotice(

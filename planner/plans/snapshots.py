@@ -25,7 +25,7 @@ from fleet.tariff import Tariff
 from planner.jobs.dependencies import with_predecessors
 from planner.jobs.fields import EDITABLE, UNPLANNED
 from planner.jobs.models import PLANNED
-from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, Sighting
+from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, SchedulerJob
 from planner.scheduling.advance import advance
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot, pairs, places
 from planner.states import OPEN_JOB_STATES, JobState, Kind
@@ -80,9 +80,9 @@ def load_snapshot(
             *(run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)),
         ]
     )
-    bookings = plan.bookings if plan else {}
+    placements = plan.placements if plan else {}
     wanted |= wanted_by(jobs.values()) | PoolFilter(
-        pools=frozenset({run.pool_id for run in runs} | {each.pool_id for each in bookings.values()})
+        pools=frozenset({run.pool_id for run in runs} | {each.pool_id for each in placements.values()})
     )
     launching = LaunchRules.objects.first() or LaunchRules()
     snapshot = Snapshot(
@@ -95,7 +95,7 @@ def load_snapshot(
         fleet=load_fleet(to_datetime(first), now, wanted, all_nodes=only is None),
         jobs=jobs,
         runs=runs,
-        bookings=bookings,
+        placements=placements,
         late_in_plan=frozenset(plan.late_jobs if plan else ()),
     )
     teams = load_teams(now, installation.zone, rules, snapshot.fleet, jobs, runs) if only is None else {}
@@ -156,8 +156,8 @@ def job_snapshot(
         min_memory_gb=usual_memory if job.min_memory_gb is None else job.min_memory_gb,
         named_speed=(gpu_type and gpu_type.speed) or 1.0,
         platform="" if platform == "any" else platform,
-        is_foreign=job.is_foreign,
-        own_only=job.is_foreign
+        is_external=job.is_external,
+        own_only=job.is_external
         or not job.team.may_rent
         or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
         sites=frozenset(allowed) or None,
@@ -170,7 +170,7 @@ def job_snapshot(
         has_image=bool(job.image),
         avoids_spot=job.avoids_spot,
         is_set_aside=job.set_aside_until is not None,
-        is_useless_late=job.useless_after_deadline and job.kind != Kind.INFERENCE,
+        hard_deadline=job.useless_after_deadline and job.kind != Kind.INFERENCE,
     )
 
 
@@ -227,7 +227,7 @@ def _job_snapshot(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobSna
     jobs = _known_jobs.read(rows.order_by().values_list(*JOB_COLUMNS), make, context=context, linked=places)
     facts = {job.id: job for job in sorted(jobs, key=attrgetter("id"))}
     # What is queued in a scheduler runs there.
-    seen = Sighting.objects.filter(ended_at=None, job__in=rows)
+    seen = SchedulerJob.objects.filter(ended_at=None, job__in=rows)
     for job_id, site_id in seen.values_list("job", "cluster__site"):
         if job_id in facts:
             facts[job_id] = replace(

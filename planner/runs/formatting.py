@@ -1,4 +1,4 @@
-"""The nodes of runs and bookings, in words."""
+"""The nodes of runs and placements, in words."""
 
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -15,9 +15,9 @@ from fleet.models import Pool
 from planner.dispatch.spending import alarm_on_rise
 from planner.models import Job, Run
 from planner.plans.replan_requests import request_replan
-from planner.runs.unit_of_work import timeline_at
+from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import rent, run_events
-from planner.scheduling.run_state import Timeline
+from planner.scheduling.run_state import WorkingCopy
 from planner.states import RunState, Trust
 
 SLACK = timedelta(minutes=1)  # for clocks that differ, and pickers without seconds
@@ -59,36 +59,36 @@ def job_report(
     if at and not job.submitted_at - SLACK <= at <= now + SLACK:
         raise ValidationError({"at": "It must lie between the job's submission and now."})
     cause = f"Reported ({note})" if note else "Reported"
-    with timeline_at(now, by=by, also_jobs=[job.pk], pool=pool) as timeline:
-        if any(run.is_dispatched for run in timeline.runs_of(job.pk)):
+    with working_copy_at(now, by=by, also_jobs=[job.pk], pool=pool) as working:
+        if any(run.is_dispatched for run in working.runs_of(job.pk)):
             raise Conflict("gpuplan has launched this job, and follows it by itself.", code="launched")
         before = (
-            [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)],
-            timeline.jobs[job.pk].state,
+            [(run.start, run.end, run.pool_id) for run in working.runs_of(job.pk)],
+            working.jobs[job.pk].state,
         )
-        when = min(instant(at), timeline.before.now) if at else timeline.before.now
+        when = min(instant(at), working.before.now) if at else working.before.now
         match Report(event):
             case Report.STARTED:
-                _start(timeline, job.pk, cause, when, pool.pk if pool else None, by=by)
+                _start(working, job.pk, cause, when, pool.pk if pool else None, by=by)
             case Report.PROGRESS if percent and percent < 100:
-                with alarm_on_rise(timeline, job.pk):
-                    run_events.progress(timeline, job.pk, cause, percent / 100)
+                with alarm_on_rise(working, job.pk):
+                    run_events.progress(working, job.pk, cause, percent / 100)
             case Report.PROGRESS | Report.FINISHED:
-                run_events.finished(timeline, job.pk, cause, when)
+                run_events.finished(working, job.pk, cause, when)
             case Report.NEEDS_LONGER:
-                with alarm_on_rise(timeline, job.pk):
-                    run_events.needs_longer(timeline, job.pk, cause, hours or 0)
+                with alarm_on_rise(working, job.pk):
+                    run_events.needs_longer(working, job.pk, cause, hours or 0)
             case Report.PAUSED:
-                run_events.paused(timeline, job.pk, cause, when)
+                run_events.paused(working, job.pk, cause, when)
             case Report.FAILED:
                 run_events.failed(
-                    timeline, job.pk, cause, when, retry=job.rerunnable if retry is None else retry
+                    working, job.pk, cause, when, retry=job.rerunnable if retry is None else retry
                 )
             case Report.NEVER_STARTED:
-                run_events.never_started(timeline, job.pk, cause)
+                run_events.never_started(working, job.pk, cause)
         after = (
-            [(run.start, run.end, run.pool_id) for run in timeline.runs_of(job.pk)],
-            timeline.jobs[job.pk].state,
+            [(run.start, run.end, run.pool_id) for run in working.runs_of(job.pk)],
+            working.jobs[job.pk].state,
         )
         if after != before:  # A script that reports progress every minute mostly changes nothing.
             told = {"event": event, "percent": percent, "hours": hours, "at": at, "note": note}
@@ -98,21 +98,21 @@ def job_report(
 
 
 def _start(
-    timeline: Timeline, job_id: int, cause: str, at: Instant, pool_id: int | None, *, by: User | None
+    working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id: int | None, *, by: User | None
 ) -> None:
     """Rent that needs approval begins only with it, or outside the plan on a planner's own word."""
-    before = timeline.snapshot()
+    before = working.snapshot()
     job = before.jobs[job_id]
-    booking = before.bookings.get(job_id)
-    if booking and pool_id in (None, booking.pool_id) and rent.needs_approval(job, before):
+    placement = before.placements.get(job_id)
+    if placement and pool_id in (None, placement.pool_id) and rent.needs_approval(job, before):
         raise Conflict("This rent waits for a planner's approval, under Actions.", code="needs_approval")
-    run_events.started(timeline, job_id, cause, at, pool_id)
+    run_events.started(working, job_id, cause, at, pool_id)
     if by is None or by.is_planner:
         return
     agreed = {run.pool_id for run in before.runs_of(job_id) if run.is_open or run.completes}
-    if planned := before.booking_of(job):
+    if planned := before.placement_of(job):
         agreed.add(planned.pool_id)
-    after = timeline.snapshot()
+    after = working.snapshot()
     amount = rent.rent_of(after.jobs[job_id], after)
     is_new_rent = any(run.tariff and run.pool_id not in agreed for run in after.open_runs_of(job_id))
     if is_new_rent and rent.is_unapproved(job, amount, after):
@@ -126,19 +126,17 @@ def _start(
 def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now: datetime) -> int:
     """Confirm or dismiss those of the runs that are assumed and have begun. Returns how many they were."""
     job_ids = set(Run.objects.filter(pk__in=run_ids).values_list("job_id", flat=True))
-    with timeline_at(now, by=by, also_jobs=job_ids) as timeline:
+    with working_copy_at(now, by=by, also_jobs=job_ids) as working:
         chosen = [
             run
             for run_id in sorted(set(run_ids))
-            if (run := timeline.runs.get(run_id))
+            if (run := working.runs.get(run_id))
             and run.trust == Trust.ASSUMED
             and run.state != RunState.QUEUED
             and not run.is_launched
         ]
         for run in chosen:
-            (run_events.confirm if confirm else run_events.dismiss)(
-                timeline, timeline.runs[run.id], "Reviewed"
-            )
+            (run_events.confirm if confirm else run_events.dismiss)(working, working.runs[run.id], "Reviewed")
         for job in Job.objects.filter(pk__in={run.job_id for run in chosen}):
             audit.log(job, "run confirmed" if confirm else "run dismissed", by=by)
         if chosen and not confirm:

@@ -51,13 +51,13 @@ def _tick(clock: Clock, now: datetime) -> None:
             request_replan("A new day began", by=None, now=now, at_once=True)
         if Quote.objects.filter(valid_until__gt=last, valid_until__lte=now).exists():
             request_replan("A quote expired", by=None, now=now)
-        with unit_of_work.timeline_at(now) as timeline:
+        with unit_of_work.working_copy_at(now) as working:
             Clock.objects.update(ticked_at=now)
         replan_when_room_is_free(now=now)
-        _replan_for_fairness(timeline.snapshot(), now)
-        check_reservations(timeline.snapshot())
+        _replan_for_fairness(working.snapshot(), now)
+        check_reservations(working.snapshot())
         check_pool_sizes(now=now)
-        _send_digest_if_due(timeline.snapshot(), clock)
+        _send_digest_if_due(working.snapshot(), clock)
 
 
 def _replan_for_fairness(snapshot: Snapshot, now: datetime) -> None:

@@ -24,7 +24,7 @@ from planner.plans.snapshots import load_snapshot
 from planner.scheduling.advance import advance, drop_runs_without_room, hold_followers
 from planner.scheduling.dependencies import holder, with_followers
 from planner.scheduling.lateness import is_late_in_any_plan
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot
 from planner.states import JobState
 
@@ -39,33 +39,33 @@ def lock() -> Clock:
 
 
 @contextmanager
-def timeline_at(
+def working_copy_at(
     now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = (), pool: Pool | None = None
-) -> Iterator[Timeline]:
+) -> Iterator[WorkingCopy]:
     """`also_jobs` may be closed, and `pool` one that others beat. Nothing is stored if the block raises."""
     with transaction.atomic():
         now = _planning_time(lock(), now)
         wanted = PoolFilter(pools=frozenset([pool.pk] if pool else []))
         also = set(also_jobs)  # Their followers may only be assumed to be done.
-        timeline = advance(load_snapshot(now, also=Q(pk__in=also | followers_of(also)), wanted=wanted))
-        steps_by_clock = len(timeline.steps)
-        yield timeline
-        if len(timeline.steps) > steps_by_clock:
-            hold_followers(timeline)
-            drop_runs_without_room(timeline)
-        _store(timeline, by=by, steps_by_clock=steps_by_clock, now=now)
+        working = advance(load_snapshot(now, also=Q(pk__in=also | followers_of(also)), wanted=wanted))
+        steps_by_clock = len(working.steps)
+        yield working
+        if len(working.steps) > steps_by_clock:
+            hold_followers(working)
+            drop_runs_without_room(working)
+        _store(working, by=by, steps_by_clock=steps_by_clock, now=now)
         Clock.objects.update(followed_to=now)
 
 
 @contextmanager
-def timeline_of(job_ids: Collection[int], now: datetime, *, by: User | None) -> Iterator[Timeline]:
+def working_copy_of(job_ids: Collection[int], now: datetime, *, by: User | None) -> Iterator[WorkingCopy]:
     """A timeline of these jobs alone, for changes that take no GPUs, so that other jobs have no bearing."""
     with transaction.atomic():
-        timeline = Timeline(catch_up(job_ids, now))
-        yield timeline
-        hold_followers(timeline)
+        working = WorkingCopy(catch_up(job_ids, now))
+        yield working
+        hold_followers(working)
         now = _planning_time(Clock.load(), now)
-        _store(timeline, by=by, steps_by_clock=0, now=now)
+        _store(working, by=by, steps_by_clock=0, now=now)
         Clock.objects.update(followed_to=now)
 
 
@@ -82,7 +82,7 @@ def catch_up(job_ids: Collection[int], now: datetime) -> Snapshot:
         ahead = advance(own)
         if not ahead.steps and ahead.jobs == own.jobs:
             return own
-    with timeline_at(now):
+    with working_copy_at(now):
         pass
     return load_snapshot(now, only=job_ids)
 
@@ -94,9 +94,9 @@ def _planning_time(clock: Clock, now: datetime) -> datetime:
     return clock.held_at or now
 
 
-def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: datetime) -> None:
-    stored = {run.id: run for run in timeline.before.runs}
-    changed = [run for run in timeline.runs.values() if stored.get(run.id) != run]
+def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: datetime) -> None:
+    stored = {run.id: run for run in working.before.runs}
+    changed = [run for run in working.runs.values() if stored.get(run.id) != run]
     new = [run for run in changed if run.id not in stored]
     disks = _disk_columns([run for run in changed if run.id not in stored or not stored[run.id].has_begun])
     created = Run.objects.bulk_create(
@@ -104,7 +104,7 @@ def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: dat
             team_id=run.team_id,
             **disks[run.id],
             **_run_columns(run),
-            **_planned_columns(timeline.as_queued.get(run.id, run)),
+            **_planned_columns(working.as_queued.get(run.id, run)),
         )
         for run in new
     )
@@ -120,37 +120,37 @@ def _store(timeline: Timeline, *, by: User | None, steps_by_clock: int, now: dat
             cause=step.cause[:300],
             user=by if index >= steps_by_clock else None,
         )
-        for index, step in enumerate(timeline.steps)
+        for index, step in enumerate(working.steps)
     )
-    tariffs = (run.tariff for run in (*changed, *timeline.as_queued.values()) if run.tariff)
+    tariffs = (run.tariff for run in (*changed, *working.as_queued.values()) if run.tariff)
     quotes_mark_used({offer.quote_id for tariff in tariffs for offer in tariff.offers})
-    jobs = [job for job in timeline.jobs.values() if timeline.before.jobs[job.id] != job]
+    jobs = [job for job in working.jobs.values() if working.before.jobs[job.id] != job]
     for job in jobs:
         Job.objects.filter(pk=job.id).update(**_job_columns(job))
-    snapshot = timeline.snapshot()
+    snapshot = working.snapshot()
     overdue = [job.id for job in snapshot.jobs.values() if is_late_in_any_plan(job, snapshot)]
     newly_late = Job.objects.filter(pk__in=overdue, is_late=False).values_list("pk", flat=True)
     if touched := {job.id for job in jobs} | {run.job_id for run in changed} | set(newly_late):
         late = refresh_planned_fields(snapshot, touched)
-        notify_teams(snapshot, [*timeline.notices, *late, *_newly_held(timeline, jobs)])
-    for reason in dict.fromkeys(timeline.reasons_to_replan):
+        notify_teams(snapshot, [*working.notices, *late, *_newly_held(working, jobs)])
+    for reason in dict.fromkeys(working.reasons_to_replan):
         request_replan(reason, by=None, now=now, at_once=True)
 
 
-def _newly_held(timeline: Timeline, changed: list[JobSnapshot]) -> Iterator[JobNotice]:
+def _newly_held(working: WorkingCopy, changed: list[JobSnapshot]) -> Iterator[JobNotice]:
     over = {
         job.id
         for job in changed
         if not job.is_open
         and job.state != JobState.COMPLETED
-        and job.state != timeline.before.jobs[job.id].state
+        and job.state != working.before.jobs[job.id].state
     }
-    if any(job.after for job in timeline.jobs.values()):  # A sweep is done without its cancelled jobs.
+    if any(job.after for job in working.jobs.values()):  # A sweep is done without its cancelled jobs.
         left_out = Job.objects.filter(pk__in=over, state=JobState.CANCELLED, group__count__gt=1)
         over -= set(left_out.exclude(group__state=JobState.CANCELLED).values_list("pk", flat=True))
-    for job_id in sorted(with_followers(over, timeline.jobs) - over) if over else ():
-        cause = holder(timeline.jobs[job_id], timeline.jobs)
-        timeline.reasons_to_replan.append("A job holds those that come after it")
+    for job_id in sorted(with_followers(over, working.jobs) - over) if over else ():
+        cause = holder(working.jobs[job_id], working.jobs)
+        working.reasons_to_replan.append("A job holds those that come after it")
         yield JobNotice(job_id, "is held", f"{cause}. Edit what it comes after, or cancel it.")
 
 

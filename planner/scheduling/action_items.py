@@ -88,7 +88,7 @@ def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[ActionItem]
     for run in sorted((*snapshot.runs, *durations.planned_runs(snapshot)), key=lambda run: run.start):
         if (
             run.job_id in snapshot.jobs
-            and not snapshot.jobs[run.job_id].is_foreign
+            and not snapshot.jobs[run.job_id].is_external
             and (run.end > run.start or (run.tariff and run.trust == Trust.CONFIRMED))
         ):
             by_job.setdefault(run.job_id, []).append(run)

@@ -14,9 +14,9 @@ from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import joined
 from planner.scheduling.launching import LATEST_SEND_SECONDS, launches
 from planner.scheduling.observations import prolong_observed
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.scenario_pools import Share, gpus_usable, load_of
-from planner.scheduling.snapshot import Booking, JobSnapshot, Month, Places, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Month, Placement, Places, RunSnapshot, Snapshot
 from planner.states import JobState, RunState, Trust
 
 FOLLOWS_PLAN = "Assumed from the plan"
@@ -31,43 +31,43 @@ class _Due(IntEnum):
     START = 2
 
 
-def advance(snapshot: Snapshot) -> Timeline:
+def advance(snapshot: Snapshot) -> WorkingCopy:
     """Everything that has happened up to `snapshot.now`."""
-    timeline = Timeline(snapshot)
-    prolong_observed(timeline)
-    _Replay(timeline).play()
-    hold_followers(timeline)
-    drop_runs_without_room(timeline)
-    _close_past_deadlines(timeline)
-    return timeline
+    working = WorkingCopy(snapshot)
+    prolong_observed(working)
+    _Replay(working).play()
+    hold_followers(working)
+    drop_runs_without_room(working)
+    _close_past_deadlines(working)
+    return working
 
 
-def commit(timeline: Timeline, booking: Booking, at: Instant, cause: str) -> list[RunSnapshot]:
-    """Set a booking in motion. From here on the job counts as started."""
-    job = timeline.jobs[booking.job_id]
-    planned = durations.runs_for(booking, job, timeline.runs_of(job.id), timeline.before)
-    first, *later = timeline.queue(planned, at, cause)
-    return [timeline.step(first, RunState.PROVISIONING, at, cause, prepare=at), *later]
+def commit(working: WorkingCopy, placement: Placement, at: Instant, cause: str) -> list[RunSnapshot]:
+    """Set a placement in motion. From here on the job counts as started."""
+    job = working.jobs[placement.job_id]
+    planned = durations.runs_for(placement, job, working.runs_of(job.id), working.before)
+    first, *later = working.queue(planned, at, cause)
+    return [working.step(first, RunState.PROVISIONING, at, cause, prepare=at), *later]
 
 
 class _Replay:
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline, self.snapshot = timeline, timeline.before
-        self.racks = {rack.id: rack for pool in timeline.fleet.pools.values() for rack in pool.racks}
+    def __init__(self, working: WorkingCopy) -> None:
+        self.working, self.snapshot = working, working.before
+        self.racks = {rack.id: rack for pool in working.fleet.pools.values() for rack in pool.racks}
         self.money_left: dict[int, list[tuple[Month, Decimal]]] | None = None
         self.agenda: list[tuple[Instant, _Due, int, int]] = []
 
     def play(self) -> None:
         for job in self.snapshot.jobs.values():
-            if booking := self.snapshot.booking_of(job):
-                heapq.heappush(self.agenda, (booking.prepare, _Due.COMMIT, 0, job.id))
-        for run in self.timeline.runs.values():
+            if placement := self.snapshot.placement_of(job):
+                heapq.heappush(self.agenda, (placement.prepare, _Due.COMMIT, 0, job.id))
+        for run in self.working.runs.values():
             self._expect(run)
         while self.agenda and self.agenda[0][0] <= self.snapshot.now:
             at, due, _, key = heapq.heappop(self.agenda)
             if due == _Due.COMMIT:
-                self._commit(self.snapshot.bookings[key], at)
-            elif (run := self.timeline.runs[key]).is_open:
+                self._commit(self.snapshot.placements[key], at)
+            elif (run := self.working.runs[key]).is_open:
                 (self._start if due == _Due.START else self._stop)(run, at)
 
     def _expect(self, run: RunSnapshot) -> None:
@@ -80,7 +80,7 @@ class _Replay:
             heapq.heappush(self.agenda, (run.start, _Due.START, -run.num_gpus, run.id))
 
     def _failure(self, run: RunSnapshot) -> tuple[Instant, RackSnapshot] | None:
-        if run.nodes and self.timeline.fleet.pools[run.pool_id].is_observed:
+        if run.nodes and self.working.fleet.pools[run.pool_id].is_observed:
             return None  # Its scheduler will say.
         failures = [
             (max(down.start, run.start), rack)
@@ -91,41 +91,41 @@ class _Replay:
         ]
         return min(failures, key=lambda failure: failure[0], default=None)
 
-    def _commit(self, booking: Booking, at: Instant) -> None:
-        if hindrance := self._hindrance(booking):
-            self.timeline.void_booking(booking.job_id)
-            self.timeline.reasons_to_replan.append(f"A job did not start: {hindrance}")
+    def _commit(self, placement: Placement, at: Instant) -> None:
+        if hindrance := self._hindrance(placement):
+            self.working.void_placement(placement.job_id)
+            self.working.reasons_to_replan.append(f"A job did not start: {hindrance}")
             return
-        for run in commit(self.timeline, booking, at, FOLLOWS_PLAN):
+        for run in commit(self.working, placement, at, FOLLOWS_PLAN):
             self._expect(run)
 
-    def _hindrance(self, booking: Booking) -> str | None:
-        job, pool = self.timeline.jobs[booking.job_id], self.timeline.fleet.pools[booking.pool_id]
-        if booking.cut and not Share.holding(pool, booking).suits(job):
+    def _hindrance(self, placement: Placement) -> str | None:
+        job, pool = self.working.jobs[placement.job_id], self.working.fleet.pools[placement.pool_id]
+        if placement.cut and not Share.holding(pool, placement).suits(job):
             return "its slice is gone"
-        earlier = self.timeline.runs_of(job.id)
-        if booking.start < _free_from(self.timeline, job):
+        earlier = self.working.runs_of(job.id)
+        if placement.start < _free_from(self.working, job):
             return "a job before it has not completed"
-        if booking.start < pool.unavailable_until:
+        if placement.start < pool.unavailable_until:
             return "its pool has no capacity"
-        if job.is_useless_late and job.deadline and job.deadline <= booking.start:
+        if job.hard_deadline and job.deadline and job.deadline <= placement.start:
             return "its hard deadline has passed"
         if launches(job, pool):
             if self.snapshot.rules.launches_stopped:
                 return "all launches are stopped"
             if not (pool.is_own or self.snapshot.rules.has_rent_limit):
                 return "an admin has yet to set a rent limit"
-            if booking.start + LATEST_SEND_SECONDS <= self.snapshot.now:
+            if placement.start + LATEST_SEND_SECONDS <= self.snapshot.now:
                 return "it was not launched in time"
-        elif job.is_foreign or (pool.is_observed and any(run.trust == Trust.DISMISSED for run in earlier)):
+        elif job.is_external or (pool.is_observed and any(run.trust == Trust.DISMISSED for run in earlier)):
             return "its scheduler has not started it"
-        runs = durations.runs_for(booking, job, earlier, self.snapshot)
+        runs = durations.runs_for(placement, job, earlier, self.snapshot)
         if not pool.is_own and runs[0].tariff is None:
             return "its quote has ended"
         if durations.spent(runs) and not pool.is_own and self._is_unapproved(job, [*earlier, *runs]):
             return "its rent waits for approval"
         over_ceiling = job.cost_ceiling is not None and durations.spent(runs) > max(
-            job.cost_ceiling - durations.spent(earlier), booking.cost
+            job.cost_ceiling - durations.spent(earlier), placement.cost
         )
         if over_ceiling:
             return "the price has risen above its cost limit"
@@ -146,88 +146,88 @@ class _Replay:
         return left is not None
 
     def _start(self, run: RunSnapshot, at: Instant) -> None:
-        timeline, pool = self.timeline, self.timeline.fleet.pools[run.pool_id]
-        if at < _free_from(timeline, timeline.jobs[run.job_id]):
-            _give_up(timeline, run, at, NOT_ITS_TURN)
+        working, pool = self.working, self.working.fleet.pools[run.pool_id]
+        if at < _free_from(working, working.jobs[run.job_id]):
+            _give_up(working, run, at, NOT_ITS_TURN)
             return
         if run.is_launched:
             if run.start + LATEST_SEND_SECONDS <= self.snapshot.now:
-                _give_up(timeline, run, self.snapshot.now, "It was not launched in time")
+                _give_up(working, run, self.snapshot.now, "It was not launched in time")
             return
         if pool.is_own:
-            run = timeline.edit_run(run, **timeline.find_places(run, self._planned_places(run)))
+            run = working.edit_run(run, **working.find_places(run, self._planned_places(run)))
             can_start = sum(gpus for _, gpus in run.racks) == run.num_gpus
         else:
             if run.state == RunState.QUEUED:  # A run that resumes rents anew, at the price of that time.
                 expected = run.cost
-                run = timeline.edit_run(run, tariff=Tariff.covering(pool.offers, run.start, run.end))
-                job = timeline.jobs[run.job_id]
-                if run.cost > expected and self._is_unapproved(job, timeline.runs_of(job.id)):
-                    _give_up(timeline, run, at, "Its price has risen, and needs a new approval")
+                run = working.edit_run(run, tariff=Tariff.covering(pool.offers, run.start, run.end))
+                job = working.jobs[run.job_id]
+                if run.cost > expected and self._is_unapproved(job, working.runs_of(job.id)):
+                    _give_up(working, run, at, "Its price has risen, and needs a new approval")
                     return
             can_start = run.tariff is not None
         if not can_start:
-            _give_up(timeline, run, at)
+            _give_up(working, run, at)
             return
         if run.state == RunState.QUEUED:
-            run = timeline.step(run, RunState.PROVISIONING, at, FOLLOWS_PLAN)
-        self._expect(timeline.step(run, RunState.RUNNING, at, FOLLOWS_PLAN))
+            run = working.step(run, RunState.PROVISIONING, at, FOLLOWS_PLAN)
+        self._expect(working.step(run, RunState.RUNNING, at, FOLLOWS_PLAN))
 
     def _planned_places(self, run: RunSnapshot) -> Places:
-        booking = self.snapshot.bookings.get(run.job_id)
-        legs = booking.legs if booking and booking.pool_id == run.pool_id else ()
-        return next((leg.placed for leg in legs if leg.start == run.start), run.placed)
+        placement = self.snapshot.placements.get(run.job_id)
+        segments = placement.segments if placement and placement.pool_id == run.pool_id else ()
+        return next((segment.placed for segment in segments if segment.start == run.start), run.placed)
 
     def _stop(self, run: RunSnapshot, at: Instant) -> None:
-        timeline = self.timeline
+        working = self.working
         if failure := self._failure(run):
             rack = failure[1]
             cause = f"Rack {rack.name} {'was removed' if rack.retired == at else 'failed'}"
-            loss = timeline.interrupt(run, at, cause)
-            timeline.notices.append(
+            loss = working.interrupt(run, at, cause)
+            working.notices.append(
                 JobNotice(run.job_id, "was interrupted", f"{cause}. {loss} It is planned again.")
             )
-            timeline.reasons_to_replan.append("A job was interrupted")
+            working.reasons_to_replan.append("A job was interrupted")
         elif run.completes:
-            timeline.complete(run, at, FOLLOWS_PLAN)
+            working.complete(run, at, FOLLOWS_PLAN)
         else:
-            timeline.pause(run, at, FOLLOWS_PLAN)
-            if not timeline.open_runs_of(run.job_id):
-                timeline.reasons_to_replan.append("A job stopped at a checkpoint")
+            working.pause(run, at, FOLLOWS_PLAN)
+            if not working.open_runs_of(run.job_id):
+                working.reasons_to_replan.append("A job stopped at a checkpoint")
 
 
-def hold_followers(timeline: Timeline) -> None:
+def hold_followers(working: WorkingCopy) -> None:
     """A run cannot have been assumed rightly, or be made ready, before those that it comes after are done."""
-    followers, is_settled = [job.id for job in timeline.jobs.values() if job.after], False
+    followers, is_settled = [job.id for job in working.jobs.values() if job.after], False
     while not is_settled:
         is_settled = True
         for job_id in followers:
             assumed = [
-                run for run in timeline.runs_of(job_id) if run.trust == Trust.ASSUMED and run.start < run.end
+                run for run in working.runs_of(job_id) if run.trust == Trust.ASSUMED and run.start < run.end
             ]
-            if assumed and assumed[0].start < _free_from(timeline, timeline.jobs[job_id]):
+            if assumed and assumed[0].start < _free_from(working, working.jobs[job_id]):
                 for run in assumed:
-                    run_events.dismiss(timeline, timeline.runs[run.id], NOT_ITS_TURN)
-                timeline.reasons_to_replan.append("A job must wait for the one before it")
+                    run_events.dismiss(working, working.runs[run.id], NOT_ITS_TURN)
+                working.reasons_to_replan.append("A job must wait for the one before it")
                 is_settled = False
 
 
-def _free_from(timeline: Timeline, job: JobSnapshot) -> Instant:
+def _free_from(working: WorkingCopy, job: JobSnapshot) -> Instant:
     return free_from(
         job,
-        timeline.jobs,
-        lambda each: expected_finish(each, timeline.open_runs_of(each.id), timeline.before),
+        working.jobs,
+        lambda each: expected_finish(each, working.open_runs_of(each.id), working.before),
     )
 
 
-def drop_runs_without_room(timeline: Timeline) -> None:
+def drop_runs_without_room(working: WorkingCopy) -> None:
     """Runs that have yet to begin give way when a failure or an overrun has taken their GPUs."""
     by_pool = defaultdict(list)
-    for run in joined(run for run in timeline.runs.values() if run.is_open):
+    for run in joined(run for run in working.runs.values() if run.is_open):
         by_pool[run.pool_id].append(run)
-    now = timeline.before.now
+    now = working.before.now
     for pool_id, runs in by_pool.items():
-        pool = timeline.fleet.pools[pool_id]
+        pool = working.fleet.pools[pool_id]
         ahead = sorted((run for run in runs if not _holds_gpus(run)), key=lambda run: (run.start, -run.id))
         if not (pool.is_own and ahead):
             continue
@@ -241,10 +241,10 @@ def drop_runs_without_room(timeline: Timeline) -> None:
         }
         for run in ahead:
             slots, free = horizon.touching(run.start, run.end), free_by_cut[run.cut]
-            if not timeline.runs[run.id].is_open:
+            if not working.runs[run.id].is_open:
                 continue
             if (free[slots] < run.num_gpus).any():
-                _give_up(timeline, run, now)
+                _give_up(working, run, now)
             else:
                 free[slots] -= run.num_gpus
 
@@ -254,21 +254,21 @@ def _holds_gpus(run: RunSnapshot) -> bool:
 
 
 def _give_up(
-    timeline: Timeline, run: RunSnapshot, at: Instant, cause: str = "Its GPUs are no longer available"
+    working: WorkingCopy, run: RunSnapshot, at: Instant, cause: str = "Its GPUs are no longer available"
 ) -> None:
     """Cancel a run that has not begun, and those that would follow it."""
-    for later in timeline.open_runs_of(run.job_id):
+    for later in working.open_runs_of(run.job_id):
         if later.start >= run.start and not later.is_dispatched:
-            timeline.step(later, RunState.CANCELLED, at, cause, end=later.start, completes=False)
-    timeline.void_booking(run.job_id)
-    timeline.reasons_to_replan.append("A job's GPUs are no longer available")
+            working.step(later, RunState.CANCELLED, at, cause, end=later.start, completes=False)
+    working.void_placement(run.job_id)
+    working.reasons_to_replan.append("A job's GPUs are no longer available")
 
 
-def _close_past_deadlines(timeline: Timeline) -> None:
-    for job in list(timeline.jobs.values()):
-        if not (job.is_waiting and job.deadline and job.deadline <= timeline.before.now):
+def _close_past_deadlines(working: WorkingCopy) -> None:
+    for job in list(working.jobs.values()):
+        if not (job.is_waiting and job.deadline and job.deadline <= working.before.now):
             continue
-        if job.throughput is not None or job.is_useless_late:
-            timeline.close_job(job.id, JobState.MISSED, job.deadline)
-        if job.is_useless_late:
-            timeline.notices.append(JobNotice(job.id, "was cancelled", "Its hard deadline has passed."))
+        if job.throughput is not None or job.hard_deadline:
+            working.close_job(job.id, JobState.MISSED, job.deadline)
+        if job.hard_deadline:
+            working.notices.append(JobNotice(job.id, "was cancelled", "Its hard deadline has passed."))

@@ -7,13 +7,13 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.engine import Job, Placement, Pool, copy_cost, shape
+from planner.engine import Job, Pool, SlotPlacement, copy_cost, shape
 from planner.engine.rules import TOLERANCE, billed_gpus
 from planner.scheduling import durations
 from planner.scheduling.free_capacity import Amounts
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_pools import Counts
-from planner.scheduling.snapshot import Booking
+from planner.scheduling.snapshot import Placement
 from planner.scheduling.teams import money_left, spent_in
 
 
@@ -54,38 +54,41 @@ class Budgets:
             fits &= spent <= max(0.0, period.left[rank]) + TOLERANCE / 2
         return fits
 
-    def allow(self, placement: Placement, bookings: Sequence[Booking]) -> bool:
+    def allow(self, slot_placement: SlotPlacement, placements: Sequence[Placement]) -> bool:
         by_slot = all(
-            spent <= max(0.0, period.left[-1]) + TOLERANCE / 2 for period, spent in self._by_slot(placement)
+            spent <= max(0.0, period.left[-1]) + TOLERANCE / 2
+            for period, spent in self._by_slot(slot_placement)
         )
         return by_slot and all(
             not spent or round(spent - self.months[team_id][at][1], 6) <= 0
-            for team_id, at, spent in self._exactly(bookings)
+            for team_id, at, spent in self._exactly(placements)
         )
 
-    def spend(self, placement: Placement, bookings: Sequence[Booking], rank: int, times: int = 1) -> None:
+    def spend(
+        self, slot_placement: SlotPlacement, placements: Sequence[Placement], rank: int, times: int = 1
+    ) -> None:
         """With `times=-1` the money is given back."""
-        for period, spent in self._by_slot(placement):
+        for period, spent in self._by_slot(slot_placement):
             period.left[rank + 1 :] -= times * spent
-        for team_id, at, amount in self._exactly(bookings):
+        for team_id, at, amount in self._exactly(placements):
             month, left = self.months[team_id][at]
             self.months[team_id][at] = (month, left - times * amount)
 
     def _periods_of(self, job: Job) -> list[_Period]:
         return [*self.periods[None], *self.periods.get(job.team, ())]
 
-    def _by_slot(self, placement: Placement) -> Iterator[tuple[_Period, float]]:
-        job, pool = self.scenario.job_by_id[placement.job], self.scenario.pool_by_id[placement.pool]
+    def _by_slot(self, slot_placement: SlotPlacement) -> Iterator[tuple[_Period, float]]:
+        job, pool = self.scenario.job_by_id[slot_placement.job], self.scenario.pool_by_id[slot_placement.pool]
         if pool.purchase == "own" and not job.data_gb:
             return
-        starts, ends = np.array(placement.runs).T
+        starts, ends = np.array(slot_placement.runs).T
         for period in self._periods_of(job):
             rent = self._rent(job, pool, period, starts, ends).sum()
             yield period, float(rent + self._copying(job, pool, period, starts)[0])
 
-    def _exactly(self, bookings: Sequence[Booking]) -> Iterator[tuple[int, int, Decimal]]:
-        """The team, the month's index and the amount, for one job or one lane."""
-        jobs, paid = self.snapshot.jobs, [each for each in bookings if each.cost]
+    def _exactly(self, placements: Sequence[Placement]) -> Iterator[tuple[int, int, Decimal]]:
+        """The team, the month's index and the amount, for one job or one bundle."""
+        jobs, paid = self.snapshot.jobs, [each for each in placements if each.cost]
         if not paid or (team_id := jobs[paid[0].job_id].team_id) not in self.months:
             return
         runs = [

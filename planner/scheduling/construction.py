@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from planner.engine import Job
 from planner.scheduling.placer import Placer, Price, is_promised, price_of
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Booking, Snapshot
+from planner.scheduling.snapshot import Placement, Snapshot
 
-Bookings = Mapping[int, Booking]
+Placements = Mapping[int, Placement]
 # Weighing every way to make room takes too long for hundreds of urgent jobs. Those past this many
 # take the best place that lesser jobs can give up.
 MOST_WEIGHED = 8
@@ -30,7 +30,7 @@ def new_submission(snapshot: Snapshot, considered: Collection[tuple[int, int]]) 
     return ids if new[0].throughput is not None else ids[:1]
 
 
-def construct(problem: PlanningProblem, standing: Bookings, submitted: Collection[int] = ()) -> Placer:
+def construct(problem: PlanningProblem, standing: Placements, submitted: Collection[int] = ()) -> Placer:
     """What still fits of the standing plan, with inference, pins, urgent jobs and `submitted` placed."""
     plan = Placer(problem)
     plan.adopt(standing)
@@ -50,19 +50,19 @@ def construct(problem: PlanningProblem, standing: Bookings, submitted: Collectio
     return plan
 
 
-def with_promises(found: Bookings, constructed: Placer, submitted: Collection[int]) -> dict[int, Booking]:
+def with_promises(found: Placements, constructed: Placer, submitted: Collection[int]) -> dict[int, Placement]:
     """A search's answer, changed as far as needed to give what the constructed plan gave."""
-    problem, given = constructed.problem, constructed.bookings
+    problem, given = constructed.problem, constructed.placements
 
-    def price(bookings: Bookings) -> Price:
-        return price_of(problem, problem.placements(bookings.values()))
+    def price(placements: Placements) -> Price:
+        return price_of(problem, problem.slot_placements(placements.values()))
 
     if any(_is_rented_promise(problem, each) for each in found.values()):
         plan = Placer(problem)
         plan.adopt(found)
         if _move_off_rent(plan):
             plan.fill_in(_waiting_in(problem, found))
-            found = plan.bookings
+            found = plan.placements
     placed = (job for job in _jobs_for(problem, submitted) if job.id in constructed.entries)
     kept = {link.id for job in placed for link in constructed.chain_of(job)}
     is_kept = all(_place(found.get(int(name))) == _place(given[int(name)]) for name in kept)
@@ -73,7 +73,7 @@ def with_promises(found: Bookings, constructed: Placer, submitted: Collection[in
         plan.restore({name: entry for name, entry in constructed.entries.items() if name in kept})
         plan.adopt(found)
         plan.fill_in(_waiting_in(problem, found))
-        found = plan.bookings
+        found = plan.placements
     return dict(min(found, given, key=price))
 
 
@@ -85,24 +85,24 @@ def _jobs_for(problem: PlanningProblem, job_ids: Collection[int]) -> list[Job]:
     return [job for job in map(problem.job_for, job_ids) if job and not job.pinned]
 
 
-def _waiting_in(problem: PlanningProblem, bookings: Bookings) -> list[str]:
-    return [job.id for job in problem.scenario.jobs if not job.pinned and int(job.id) in bookings]
+def _waiting_in(problem: PlanningProblem, placements: Placements) -> list[str]:
+    return [job.id for job in problem.scenario.jobs if not job.pinned and int(job.id) in placements]
 
 
-def _place(booking: Booking | None) -> tuple[object, ...] | None:
-    return (booking.pool_id, booking.slice, booking.spans) if booking else None
+def _place(placement: Placement | None) -> tuple[object, ...] | None:
+    return (placement.pool_id, placement.slice, placement.spans) if placement else None
 
 
-def _is_rented_promise(problem: PlanningProblem, booking: Booking) -> bool:
+def _is_rented_promise(problem: PlanningProblem, placement: Placement) -> bool:
     """Whether it is for waiting inference or a waiting urgent job, on a rented pool."""
-    facts, pool = problem.snapshot.jobs[booking.job_id], problem.snapshot.fleet.pools[booking.pool_id]
-    return (facts.urgent or facts.throughput is not None) and not (booking.started or pool.is_own)
+    facts, pool = problem.snapshot.jobs[placement.job_id], problem.snapshot.fleet.pools[placement.pool_id]
+    return (facts.urgent or facts.throughput is not None) and not (placement.started or pool.is_own)
 
 
 def _move_off_rent(plan: Placer) -> bool:
     """Give rented inference and urgent jobs the own GPUs of waiting experiments. True if any moved."""
     before = dict(plan.entries)
-    rented = [name for name, entry in before.items() if _is_rented_promise(plan.problem, entry.bookings[0])]
+    rented = [name for name, entry in before.items() if _is_rented_promise(plan.problem, entry.placements[0])]
     for job in plan.in_turn(rented):
         if job.id in plan.entries:
             plan.move_off_rent(job)

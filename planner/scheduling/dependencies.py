@@ -87,5 +87,5 @@ def free_from(
 def expected_finish(job: JobSnapshot, open_runs: Sequence[RunSnapshot], snapshot: Snapshot) -> Instant | None:
     if open_runs:
         return open_runs[-1].end if open_runs[-1].completes else None
-    booking = snapshot.booking_of(job)
-    return booking.finish if booking else None
+    placement = snapshot.placement_of(job)
+    return placement.finish if placement else None

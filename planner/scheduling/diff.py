@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from core.money import ZERO
 from core.slots import Instant
-from planner.scheduling.snapshot import Booking, Snapshot
+from planner.scheduling.snapshot import Placement, Snapshot
 from planner.states import RunState
 
 
@@ -14,7 +14,7 @@ from planner.states import RunState
 class Version:
     """`stopped` has, for each job that was paused or interrupted, when that last happened."""
 
-    bookings: Mapping[int, Booking]
+    placements: Mapping[int, Placement]
     known: Collection[int]
     late: Collection[int]
     stopped: Mapping[int, Instant]
@@ -23,8 +23,8 @@ class Version:
 @dataclass(frozen=True)
 class Change:
     job_id: int
-    before: Booking | None
-    after: Booking | None
+    before: Placement | None
+    after: Placement | None
     labels: tuple[str, ...]
 
     @property
@@ -49,8 +49,10 @@ def changes_between(old: Version, new: Version, is_rented: Callable[[int], bool]
     """The jobs of `new` that it treats otherwise. Starting and finishing as planned is no change."""
     changes = []
     for job_id in new.known:
-        before, after = old.bookings.get(job_id), new.bookings.get(job_id)
-        was_rented, rented = (bool(booking and is_rented(booking.pool_id)) for booking in (before, after))
+        before, after = old.placements.get(job_id), new.placements.get(job_id)
+        was_rented, rented = (
+            bool(placement and is_rented(placement.pool_id)) for placement in (before, after)
+        )
         change_of_place = _change_of_place(job_id, old, new)
         tests = {
             "newly late": job_id in new.late and job_id not in old.late,
@@ -59,7 +61,9 @@ def changes_between(old: Version, new: Version, is_rented: Callable[[int], bool]
             "no longer rented": was_rented and not rented,
             **{label: label == change_of_place for label in ("interrupted", "moved", "newly placed")},
             "left out": before is not None and after is None,
-            "new price": bool(before and after and before.legs == after.legs and before.cost != after.cost),
+            "new price": bool(
+                before and after and before.segments == after.segments and before.cost != after.cost
+            ),
         }
         if labels := tuple(label for label, holds in tests.items() if holds):
             changes.append((list(tests).index(labels[0]), job_id, Change(job_id, before, after, labels)))
@@ -67,12 +71,12 @@ def changes_between(old: Version, new: Version, is_rented: Callable[[int], bool]
 
 
 def _change_of_place(job_id: int, old: Version, new: Version) -> str | None:
-    before, after = old.bookings.get(job_id), new.bookings.get(job_id)
+    before, after = old.placements.get(job_id), new.placements.get(job_id)
     stop = new.stopped.get(job_id, 0)
     if before and stop > before.start:
-        if stop not in [leg.end for leg in before.legs]:
+        if stop not in [segment.end for segment in before.segments]:
             return "interrupted"
-        if stop == before.legs[-1].end:  # It stopped as planned, and this is the rest of its work.
+        if stop == before.segments[-1].end:  # It stopped as planned, and this is the rest of its work.
             before = None
     if after is None:
         return None
@@ -81,12 +85,12 @@ def _change_of_place(job_id: int, old: Version, new: Version) -> str | None:
     return "moved" if _has_moved(before, after) else None
 
 
-def _has_moved(before: Booking, after: Booking) -> bool:
+def _has_moved(before: Placement, after: Placement) -> bool:
     if before.pool_id != after.pool_id:
         return True
-    # A started job's booking holds only the runs that are not over.
+    # A started job's placement holds only the runs that are not over.
     return (
-        after.start not in [leg.start for leg in before.legs]
+        after.start not in [segment.start for segment in before.segments]
         if after.started
         else after.start != before.start
     )

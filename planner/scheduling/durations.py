@@ -10,7 +10,7 @@ from fleet.snapshot import Fleet, PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling.launching import launches
 from planner.scheduling.sharing import speed_on
-from planner.scheduling.snapshot import Booking, JobSnapshot, Rules, RunSnapshot, Snapshot, Span, holding
+from planner.scheduling.snapshot import JobSnapshot, Placement, Rules, RunSnapshot, Snapshot, Span, holding
 from planner.states import Trust
 
 # In slots. A little more than the engine forgives, so that what fits there fits here.
@@ -77,10 +77,10 @@ def lay_out(
 
 
 def runs_for(
-    booking: Booking, job: JobSnapshot, earlier: Sequence[RunSnapshot], snapshot: Snapshot
+    placement: Placement, job: JobSnapshot, earlier: Sequence[RunSnapshot], snapshot: Snapshot
 ) -> list[RunSnapshot]:
-    """The queued runs, not yet numbered, that carry a booking out at the snapshot's prices."""
-    pool = snapshot.fleet.pools[booking.pool_id]
+    """The queued runs, not yet numbered, that carry a placement out at the snapshot's prices."""
+    pool = snapshot.fleet.pools[placement.pool_id]
     copies = pool.site.id not in data_sites(job, earlier, snapshot.fleet)
     copy_cost = Decimal(str(job.data_gb)) * pool.site.copy_price_per_gb if copies else ZERO
     return [
@@ -89,24 +89,24 @@ def runs_for(
             job_id=job.id,
             team_id=job.team_id,
             pool_id=pool.id,
-            num_gpus=booking.num_gpus,
-            speed=speed_on(pool, booking),
-            prepare=leg.start if index else booking.prepare,
-            start=leg.start,
-            end=leg.end,
-            completes=booking.completes and leg is booking.legs[-1],
+            num_gpus=placement.num_gpus,
+            speed=speed_on(pool, placement),
+            prepare=segment.start if index else placement.prepare,
+            start=segment.start,
+            end=segment.end,
+            completes=placement.completes and segment is placement.segments[-1],
             resume_seconds=snapshot.rules.resume_seconds
             if index
             else restart_seconds(earlier, snapshot.rules),
-            racks=leg.racks,
-            placed=leg.placed,
-            tariff=Tariff.covering(pool.offers, leg.start, leg.end),
+            racks=segment.racks,
+            placed=segment.placed,
+            tariff=Tariff.covering(pool.offers, segment.start, segment.end),
             copy_cost=ZERO if index else copy_cost,
             copied_gb=job.data_gb if copies and not index else 0.0,
             is_launched=launches(job, pool),
-            **holding(booking),
+            **holding(placement),
         )
-        for index, leg in enumerate(booking.legs)
+        for index, segment in enumerate(placement.segments)
     ]
 
 
@@ -115,6 +115,6 @@ def planned_runs(snapshot: Snapshot) -> list[RunSnapshot]:
     return [
         run
         for job in snapshot.jobs.values()
-        if (booking := snapshot.booking_of(job))
-        for run in runs_for(booking, job, snapshot.runs_of(job.id), snapshot)
+        if (placement := snapshot.placement_of(job))
+        for run in runs_for(placement, job, snapshot.runs_of(job.id), snapshot)
     ]

@@ -12,7 +12,7 @@ from planner.scheduling.construction import construct
 from planner.scheduling.occupancy import Rank
 from planner.scheduling.scenario_builder import build_problem
 from planner.scheduling.scenario_jobs import share_id
-from planner.scheduling.snapshot import Booking, JobSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Trial:
     """
 
     def __init__(
-        self, snapshot: Snapshot, jobs: Sequence[JobSnapshot], standing: Mapping[int, Booking]
+        self, snapshot: Snapshot, jobs: Sequence[JobSnapshot], standing: Mapping[int, Placement]
     ) -> None:
         self.snapshot = replace(snapshot, jobs={**snapshot.jobs, **{job.id: job for job in jobs}})
         self.problem = build_problem(self.snapshot)
@@ -70,11 +70,11 @@ class Trial:
         return found
 
     def _estimate(self) -> Estimate | None:
-        snapshot, bookings = self.snapshot, self.plan.bookings
-        placed = [(job, bookings[job.id]) for job in self.jobs if job.id in bookings]
+        snapshot, placements = self.snapshot, self.plan.placements
+        placed = [(job, placements[job.id]) for job in self.jobs if job.id in placements]
         if not placed:
             return None
-        shares = [self.problem.shares[share_id(booking, snapshot)] for _, booking in placed]
+        shares = [self.problem.shares[share_id(placement, snapshot)] for _, placement in placed]
         rented = [share for share in shares if not share.pool.is_own]
         own_ids = {job.id for job in self.jobs}
         return Estimate(
@@ -82,45 +82,45 @@ class Trial:
             purchase=(rented or shares)[0].pool.purchase,
             start=placed[0][1].start,
             finish=finish_of(*placed[-1], snapshot),
-            cost=to_cents(total(rent.rent_under(job, booking, snapshot) for job, booking in placed)),
-            late_seconds=sum(seconds_late(job, bookings.get(job.id), snapshot) for job in self.jobs),
+            cost=to_cents(total(rent.rent_under(job, placement, snapshot) for job, placement in placed)),
+            late_seconds=sum(seconds_late(job, placements.get(job.id), snapshot) for job in self.jobs),
             displaces=any(
-                pk not in own_ids and self._is_moved(booking, bookings.get(pk))
-                for pk, booking in self.standing.items()
+                pk not in own_ids and self._is_moved(placement, placements.get(pk))
+                for pk, placement in self.standing.items()
             ),
-            chain_cost=self._chain_cost(bookings),
+            chain_cost=self._chain_cost(placements),
         )
 
-    def _is_moved(self, old: Booking, new: Booking | None) -> bool:
+    def _is_moved(self, old: Placement, new: Placement | None) -> bool:
         job = self.snapshot.jobs.get(old.job_id)
         if job is None or not job.is_waiting or old.started or job.revision != old.revision:
             return False
         return new is None or (new.pool_id, new.spans) != (old.pool_id, old.spans)
 
-    def _chain_cost(self, bookings: Mapping[int, Booking]) -> Decimal:
+    def _chain_cost(self, placements: Mapping[int, Placement]) -> Decimal:
         job = self.problem.job_for(self.jobs[0].id)
         earlier = [self.snapshot.jobs[int(link.id)] for link in self.plan.chain_of(job)[:-1]] if job else []
         added = total(
-            rent.rent_under(each, bookings.get(each.id), self.snapshot)
+            rent.rent_under(each, placements.get(each.id), self.snapshot)
             - rent.rent_under(each, self.standing.get(each.id), self.snapshot)
             for each in earlier
         )
         return to_cents(max(ZERO, added))
 
 
-def finish_of(job: JobSnapshot, booking: Booking, snapshot: Snapshot) -> Instant:
-    """If the booking stops unfinished, as if the job went on there."""
-    if booking.finish is not None:
-        return booking.finish
+def finish_of(job: JobSnapshot, placement: Placement, snapshot: Snapshot) -> Instant:
+    """If the placement stops unfinished, as if the job went on there."""
+    if placement.finish is not None:
+        return placement.finish
     earlier = snapshot.runs_of(job.id)
-    runs = durations.runs_for(booking, job, earlier, snapshot)
+    runs = durations.runs_for(placement, job, earlier, snapshot)
     left = durations.work_left(job, [*earlier, *runs])
     return durations.finish_time(runs[-1].end, left, runs[-1].num_gpus * runs[-1].speed / HOUR)
 
 
-def seconds_late(job: JobSnapshot, booking: Booking | None, snapshot: Snapshot) -> int:
-    """Without a booking, the time for which a block of online inference goes unserved."""
+def seconds_late(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> int:
+    """Without a placement, the time for which a block of online inference goes unserved."""
     over = [run for run in snapshot.runs_of(job.id) if not run.is_open]
-    if booking is None:
+    if placement is None:
         return lateness.seconds_late(job, over, snapshot.now)
-    return lateness.seconds_late(job, [*over, *booking.legs], finish_of(job, booking, snapshot))
+    return lateness.seconds_late(job, [*over, *placement.segments], finish_of(job, placement, snapshot))

@@ -11,7 +11,7 @@ import numpy as np
 
 from core import text
 from core.slots import FOREVER, SLOT, Instant
-from planner.engine import Job, Placement, Pool, earliest_start, shape
+from planner.engine import Job, Pool, SlotPlacement, earliest_start, shape
 from planner.scheduling import lateness, rent
 from planner.scheduling.dependencies import awaited, holder, name_for, with_followers
 from planner.scheduling.eligibility import obstacle
@@ -23,7 +23,7 @@ from planner.scheduling.racks import booked_room
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_pools import UNLIMITED
 from planner.scheduling.sharing import no_slice_reason, size_in_words, slices_for
-from planner.scheduling.snapshot import Booking, JobSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 from planner.scheduling.suggestions import Suggestion, suggestions
 from planner.scheduling.teams import BudgetUse, budget_uses
 from planner.states import JobState, RunState
@@ -66,8 +66,8 @@ def _started(formatter: Formatter, facts: JobSnapshot) -> Explanation:
     sentences = [by_state[RunState(run.state)]]
     if not pool.is_own:
         sentences.append(f"The rent comes to {formatter.money(rent.rent_of(facts, snapshot))}.")
-    if (booking := snapshot.bookings.get(facts.id)) and booking.reason:
-        sentences.append(booking.reason)
+    if (placement := snapshot.placements.get(facts.id)) and placement.reason:
+        sentences.append(placement.reason)
     delay = lateness.expected_delay(facts, None, snapshot)
     if delay is None:
         sentences.append("The rest is planned when it stops.")
@@ -85,7 +85,7 @@ class Explainer(Formatter):
         """`considered` holds the id and revision of each job that the current plan knew."""
         super().__init__(problem.snapshot)
         self.problem, self.considered = problem, considered
-        self.placed = {placement.job: placement for placement in problem.standing}
+        self.placed = {slot_placement.job: slot_placement for slot_placement in problem.standing}
         self.room = Room(problem.scenario, problem.standing)
 
     def explain(self, facts: JobSnapshot, *, with_help: bool = True) -> Explanation:
@@ -105,11 +105,11 @@ class Explainer(Formatter):
             return self._beyond_plan(facts, reason)
         if not reason and (facts.id, facts.revision) not in self.considered:
             return _pending(self.snapshot)
-        placement = self.placed.get(job.id)
-        with self._lifted(placement):
-            booking = self.snapshot.booking_of(facts) if placement else None
+        slot_placement = self.placed.get(job.id)
+        with self._lifted(slot_placement):
+            placement = self.snapshot.placement_of(facts) if slot_placement else None
             job = self._after_predecessors(job)
-            found = Explanation("nowhere", reason) if reason else self._waiting(facts, job, booking)
+            found = Explanation("nowhere", reason) if reason else self._waiting(facts, job, placement)
         return replace(found, helps=suggestions(self.problem, facts)) if with_help else found
 
     @cached_property
@@ -144,15 +144,15 @@ class Explainer(Formatter):
         return name_for(other.name, is_ours=other.team_id == facts.team_id)
 
     @contextmanager
-    def _lifted(self, placement: Placement | None) -> Iterator[None]:
+    def _lifted(self, slot_placement: SlotPlacement | None) -> Iterator[None]:
         """The room, without the job's own place in it."""
-        if placement:
-            self.room.take(placement, -1)
+        if slot_placement:
+            self.room.take(slot_placement, -1)
         try:
             yield
         finally:
-            if placement:
-                self.room.take(placement)
+            if slot_placement:
+                self.room.take(slot_placement)
 
     def _beyond_plan(self, facts: JobSnapshot, reason: str | None) -> Explanation:
         code = "late" if lateness.is_late(facts, self.snapshot) else "later"
@@ -163,18 +163,18 @@ class Explainer(Formatter):
         start = self.when(max(facts.release, facts.pinned_start or 0))
         return Explanation(code, reason or f"It starts {start} or later, past the plan's end.")
 
-    def _waiting(self, facts: JobSnapshot, job: Job, booking: Booking | None) -> Explanation:
+    def _waiting(self, facts: JobSnapshot, job: Job, placement: Placement | None) -> Explanation:
         is_late = lateness.is_late(facts, self.snapshot)
-        if booking is None:
+        if placement is None:
             sentence = f"It has no place in the plan: {self._blocker(facts, job, UNLIMITED)}."
             return Explanation("late" if is_late else "waiting", sentence + self._fair_share(facts, FOREVER))
-        pool = self.snapshot.fleet.pools[booking.pool_id]
+        pool = self.snapshot.fleet.pools[placement.pool_id]
         if is_late:
-            found = Explanation("late", self._late(facts, job, booking))
+            found = Explanation("late", self._late(facts, job, placement))
         elif pool.is_own:
-            found = Explanation("planned", self._planned(facts, job, booking))
+            found = Explanation("planned", self._planned(facts, job, placement))
         else:
-            found = Explanation("rented", self._rented(facts, job, booking))
+            found = Explanation("rented", self._rented(facts, job, placement))
         if rent.needs_approval(facts, self.snapshot):
             hold = "The rent waits for approval."
         elif launches(facts, pool) and self.snapshot.rules.launches_stopped:
@@ -185,29 +185,29 @@ class Explainer(Formatter):
             return found
         return replace(found, text=f"{found.text} {hold}")
 
-    def _late(self, facts: JobSnapshot, job: Job, booking: Booking) -> str:
+    def _late(self, facts: JobSnapshot, job: Job, placement: Placement) -> str:
         if facts.throughput is not None:
-            pool = self.snapshot.fleet.pools[booking.pool_id]
-            if facts.postponed_seconds and booking.start < facts.release + SLOT:
+            pool = self.snapshot.fleet.pools[placement.pool_id]
+            if facts.postponed_seconds and placement.start < facts.release + SLOT:
                 cause = "its start was put off"
             elif self.snapshot.runs_of(facts.id):
                 cause = "it was interrupted"
             else:
                 cause = "until then its sites are full"
-            return f"It is served only from {self.when(booking.start)}, on {pool.name}: {cause}."
-        delay = lateness.expected_delay(facts, booking, self.snapshot)
+            return f"It is served only from {self.when(placement.start)}, on {pool.name}: {cause}."
+        delay = lateness.expected_delay(facts, placement, self.snapshot)
         outcome = f"end {text.duration(delay)} late" if delay else "be late"
         return f"It will {outcome}: {self._blocker(facts, job, self._deadline_slot(facts))}."
 
-    def _planned(self, facts: JobSnapshot, job: Job, booking: Booking) -> str:
-        pool = self.snapshot.fleet.pools[booking.pool_id]
-        place = f"{size_in_words(booking)} of {pool.name}" if booking.slice else pool.name
-        sentence = f"It starts {self.when(booking.start)} on {place}{self._why_then(facts, job, booking)}"
-        return sentence + self._about_sharing(facts, booking)
+    def _planned(self, facts: JobSnapshot, job: Job, placement: Placement) -> str:
+        pool = self.snapshot.fleet.pools[placement.pool_id]
+        place = f"{size_in_words(placement)} of {pool.name}" if placement.slice else pool.name
+        sentence = f"It starts {self.when(placement.start)} on {place}{self._why_then(facts, job, placement)}"
+        return sentence + self._about_sharing(facts, placement)
 
-    def _about_sharing(self, facts: JobSnapshot, booking: Booking) -> str:
-        pool = self.snapshot.fleet.pools[booking.pool_id]
-        if kind := pool.slice_kind(booking.shared_nodes_id, booking.slice):
+    def _about_sharing(self, facts: JobSnapshot, placement: Placement) -> str:
+        pool = self.snapshot.fleet.pools[placement.pool_id]
+        if kind := pool.slice_kind(placement.shared_nodes_id, placement.slice):
             return f" Sharing makes it take {kind.slowdown - 1:.0%} longer." if kind.slowdown > 1 else ""
         if facts.gpu_share is None:
             return ""
@@ -229,8 +229,8 @@ class Explainer(Formatter):
             if len(starts):
                 others = (
                     each
-                    for each in self.snapshot.bookings.values()
-                    if str(each.lane or each.job_id) != job.id
+                    for each in self.snapshot.placements.values()
+                    if str(each.bundle or each.job_id) != job.id
                 )
                 room = booked_room(share.pool, self.snapshot, others, self.problem.horizon)
                 piece = None if job.throughput is None else job.gpu_step
@@ -241,30 +241,30 @@ class Explainer(Formatter):
                 found = True
         return found
 
-    def _rented(self, facts: JobSnapshot, job: Job, booking: Booking) -> str:
-        pool = self.snapshot.fleet.pools[booking.pool_id]
-        offer = next((offer for offer in pool.offers if offer.end > booking.start), None)
+    def _rented(self, facts: JobSnapshot, job: Job, placement: Placement) -> str:
+        pool = self.snapshot.fleet.pools[placement.pool_id]
+        offer = next((offer for offer in pool.offers if offer.end > placement.start), None)
         if offer and offer.is_prepaid:
-            return f"It starts {self.when(booking.start)} on {pool.name}, which is paid for already."
+            return f"It starts {self.when(placement.start)} on {pool.name}, which is paid for already."
         amount = self.money(rent.rent_of(facts, self.snapshot))
         sentences = [f"It is rented at {pool.name} for {amount}, because {self.why_rented(facts, job)}."]
-        if (saving := self._saving_by_waiting(job, booking)) >= 0.01:
-            start = self.when(booking.start)
+        if (saving := self._saving_by_waiting(job, placement)) >= 0.01:
+            start = self.when(placement.start)
             sentences.append(f"It waits until {start} for a lower price, which saves {self.money(saving)}.")
         elif (cause := self._release_cause(facts, job)) and self._starts_at_release(job):
-            sentences.append(f"It starts {self.when(booking.start)}, {cause}.")
+            sentences.append(f"It starts {self.when(placement.start)}, {cause}.")
         if offer and offer.is_forecast:
             sentences.append("The price is a forecast.")
         if offer and offer.conversion:
             sentences.append(f"It is converted with {offer.conversion}.")
         return " ".join(sentences)
 
-    def _saving_by_waiting(self, job: Job, booking: Booking) -> float:
+    def _saving_by_waiting(self, job: Job, placement: Placement) -> float:
         """Both starts are priced in the same way, so that only a change of price makes a difference."""
         pool = self.problem.scenario.pool_by_id[self.placed[job.id].pool]
         starts, costs = self.room.fits(job, pool)
-        booked = costs[starts == self.problem.horizon.slot_of(booking.start)]
-        return float(costs[0] - booked[0]) if len(booked) and booking.completes else 0.0
+        booked = costs[starts == self.problem.horizon.slot_of(placement.start)]
+        return float(costs[0] - booked[0]) if len(booked) and placement.completes else 0.0
 
     def why_rented(self, facts: JobSnapshot, job: Job) -> str:
         """Why it does not run on own GPUs."""
@@ -303,8 +303,10 @@ class Explainer(Formatter):
 
     def _starts_at_release(self, job: Job) -> bool:
         """The time to copy its data does not count as waiting."""
-        scenario, placement = self.problem.scenario, self.placed[job.id]
-        return placement.runs[0][0] <= earliest_start(scenario, job, scenario.pool_by_id[placement.pool])
+        scenario, slot_placement = self.problem.scenario, self.placed[job.id]
+        return slot_placement.runs[0][0] <= earliest_start(
+            scenario, job, scenario.pool_by_id[slot_placement.pool]
+        )
 
     def _release_cause(self, facts: JobSnapshot, job: Job) -> str | None:
         """What keeps it from starting at once, however many GPUs are free."""
@@ -315,20 +317,20 @@ class Explainer(Formatter):
             return f"after {self._name(self.snapshot.jobs[int(last)], facts)} has completed"
         return "because its start was put off" if facts.postponed_seconds else "its requested start"
 
-    def _why_then(self, facts: JobSnapshot, job: Job, booking: Booking) -> str:
+    def _why_then(self, facts: JobSnapshot, job: Job, placement: Placement) -> str:
         """The end of the sentence that gives its start."""
-        if booking.lane:
+        if placement.bundle:
             return ", in turn with other short jobs on the same GPUs."
         if job.start_at is not None:
             return ", where a planner has pinned it."
         if self._starts_at_release(job):
             return f", {self._release_cause(facts, job) or 'as soon as it can'}."
-        start = self.problem.horizon.slot_of(booking.start)
+        start = self.problem.horizon.slot_of(placement.start)
         short = self.room.least_shortfall(job, self._own_pools(job), UNLIMITED, start)
         if short is None:
             return ", when its window opens." if facts.window else ", when the pool can start it."
         if short.free < short.needed:
-            guarantees = self._fair_share(facts, booking.start)
+            guarantees = self._fair_share(facts, placement.start)
             return f". An earlier start has no room: {self._short(short)}.{guarantees}"
         if self._lacks_nodes(job, UNLIMITED, start):
             return f". An earlier start has no room: {SCATTERED}."
@@ -343,9 +345,9 @@ class Explainer(Formatter):
         """For each team with a guarantee and each value: the first planned start on own GPUs."""
         starts = defaultdict[tuple[int, float], Instant](lambda: FOREVER)
         for job in self.snapshot.jobs.values():
-            team, booking = self.snapshot.teams.get(job.team_id), self.snapshot.booking_of(job)
-            if team and team.share and booking and not booking.cost and job.deadline is None:
-                starts[team.id, job.value] = min(starts[team.id, job.value], booking.start)
+            team, placement = self.snapshot.teams.get(job.team_id), self.snapshot.placement_of(job)
+            if team and team.share and placement and not placement.cost and job.deadline is None:
+                starts[team.id, job.value] = min(starts[team.id, job.value], placement.start)
         return starts
 
     def _fair_share(self, facts: JobSnapshot, start: Instant) -> str:
@@ -417,17 +419,17 @@ class Explainer(Formatter):
         return f"{share.name} is {lack} short {self.when(at)}"
 
 
-def with_reasons(problem: PlanningProblem, bookings: dict[int, Booking]) -> dict[int, Booking]:
-    """The bookings, each rented one with the reason that stays on record once it has started."""
+def with_reasons(problem: PlanningProblem, placements: dict[int, Placement]) -> dict[int, Placement]:
+    """The placements, each rented one with the reason that stays on record once it has started."""
     snapshot = problem.snapshot
-    explainer = Explainer(replace(problem, snapshot=replace(snapshot, bookings=bookings)), frozenset())
+    explainer = Explainer(replace(problem, snapshot=replace(snapshot, placements=placements)), frozenset())
     explainer.for_the_record = True
-    explained = dict(bookings)
-    for job_id, booking in bookings.items():
-        job, earlier = problem.job_for(job_id), snapshot.bookings.get(job_id)
-        if booking.started and earlier and earlier.pool_id == booking.pool_id:
-            explained[job_id] = replace(booking, reason=earlier.reason)
-        elif job and not booking.started and not snapshot.fleet.pools[booking.pool_id].is_own:
+    explained = dict(placements)
+    for job_id, placement in placements.items():
+        job, earlier = problem.job_for(job_id), snapshot.placements.get(job_id)
+        if placement.started and earlier and earlier.pool_id == placement.pool_id:
+            explained[job_id] = replace(placement, reason=earlier.reason)
+        elif job and not placement.started and not snapshot.fleet.pools[placement.pool_id].is_own:
             cause = explainer.why_rented(snapshot.jobs[job_id], job)
-            explained[job_id] = replace(booking, reason=f"It was rented because {cause}.")
+            explained[job_id] = replace(placement, reason=f"It was rented because {cause}.")
     return explained

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.engine import Job, Placement, Pool, Scenario, copy_cost, earliest_start, shape, why_not
+from planner.engine import Job, Pool, Scenario, SlotPlacement, copy_cost, earliest_start, shape, why_not
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
 
 Amounts = NDArray[np.float64]
@@ -34,7 +34,7 @@ class Shortfall:
 class Room:
     """The GPUs that some placements leave free."""
 
-    def __init__(self, scenario: Scenario, placements: Iterable[Placement] = ()) -> None:
+    def __init__(self, scenario: Scenario, placements: Iterable[SlotPlacement] = ()) -> None:
         self.scenario = scenario
         self.free = {
             pool.id: np.array([UNLIMITED if gpus is None else gpus for gpus in pool.gpus], dtype=np.int64)
@@ -43,7 +43,7 @@ class Room:
         for placement in placements:
             self.take(placement)
 
-    def take(self, placement: Placement, times: int = 1) -> None:
+    def take(self, placement: SlotPlacement, times: int = 1) -> None:
         """With `times=-1` the GPUs are given back."""
         job, pool = self.scenario.job_by_id[placement.job], self.scenario.pool_by_id[placement.pool]
         for start, end in placement.runs:
@@ -158,7 +158,7 @@ class Room:
         return min(found, key=lambda short: short.needed - short.free, default=None)
 
 
-def firm_room(scenario: Scenario, placements: Iterable[Placement]) -> Room:
+def firm_room(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Room:
     """What is left by the work that nothing displaces: started jobs, online inference and planners' pins."""
     jobs = scenario.job_by_id
     return Room(

@@ -1,4 +1,4 @@
-"""Jobs shorter than a slot run in turn on the same GPUs. A scenario has such a lane as one job."""
+"""Jobs shorter than a slot run in turn on the same GPUs. A scenario has such a bundle as one job."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,38 +6,38 @@ from dataclasses import replace
 
 from core.slots import FOREVER, HOUR, SLOT, round_up
 from planner.scheduling.dependencies import in_chains
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.states import RunState
 
-Lanes = Mapping[int, tuple[int, ...]]  # Each lane's jobs in order, by its first.
-# Jobs share a lane only if their deadlines are this close, since it takes the earliest.
+Lanes = Mapping[int, tuple[int, ...]]  # Each bundle's jobs in order, by its first.
+# Jobs share a bundle only if their deadlines are this close, since it takes the earliest.
 DEADLINE_STEP = 2 * HOUR
 MOST_IN_A_LANE = 200
 
 
-def waiting_lanes(snapshot: Snapshot, fixed: Mapping[int, Booking] | None = None) -> Lanes:
-    """Booked lanes stay together, and new jobs join them. With `fixed`, only its bookings make lanes."""
+def waiting_bundles(snapshot: Snapshot, fixed: Mapping[int, Placement] | None = None) -> Lanes:
+    """Planned bundles stay together, and new jobs join them. With `fixed`, only its placements count."""
     slot_work = usual_speed(snapshot) * SLOT / HOUR * (1 + 1e-9)
-    # With a deadline near, a lane must fit a slot on any own pool.
+    # With a deadline near, a bundle must fit a slot on any own pool.
     slowest = min((pool.speed for pool in snapshot.fleet.pools.values() if pool.is_own), default=1.0)
     slowest_work = slot_work * slowest / usual_speed(snapshot)
     linked = in_chains(snapshot.jobs.values())
     short = [
         job for job in snapshot.jobs.values() if job.id not in linked and _may_share(job, snapshot, slot_work)
     ]
-    booked = {job.id: snapshot.booking_of(job) if fixed is None else fixed.get(job.id) for job in short}
+    booked = {job.id: snapshot.placement_of(job) if fixed is None else fixed.get(job.id) for job in short}
 
     def turn(job: JobSnapshot) -> tuple[int, ...]:
-        booking = booked[job.id]
-        return (booking.start if booking else FOREVER, job.deadline or 0, job.id)
+        placement = booked[job.id]
+        return (placement.start if placement else FOREVER, job.deadline or 0, job.id)
 
-    # For each kind of job, by the name of each lane: its work for one GPU, and its jobs.
-    lanes = defaultdict[object, dict[int, tuple[float, tuple[int, ...]]]](dict)
+    # For each kind of job, by the name of each bundle: its work for one GPU, and its jobs.
+    bundles = defaultdict[object, dict[int, tuple[float, tuple[int, ...]]]](dict)
     for job in sorted(short, key=turn):
-        alike, booking, work = lanes[_likeness(job, snapshot)], booked[job.id], job.work / job.num_gpus
+        alike, placement, work = bundles[_likeness(job, snapshot)], booked[job.id], job.work / job.num_gpus
         is_pressing = job.deadline and job.deadline < max(job.release, snapshot.now) + DEADLINE_STEP
         room = slowest_work if is_pressing else slot_work
-        names = [booking.lane or job.id] if booking else alike if fixed is None else []
+        names = [placement.bundle or job.id] if placement else alike if fixed is None else []
         fitting = (
             name
             for name in names
@@ -46,7 +46,7 @@ def waiting_lanes(snapshot: Snapshot, fixed: Mapping[int, Booking] | None = None
         name = next(fitting, -job.id)
         held, jobs = alike.get(name, (0.0, ()))
         alike[name] = (held + work, (*jobs, job.id))
-    return {jobs[0]: jobs for alike in lanes.values() for _, jobs in alike.values() if len(jobs) > 1}
+    return {jobs[0]: jobs for alike in bundles.values() for _, jobs in alike.values() if len(jobs) > 1}
 
 
 def usual_speed(snapshot: Snapshot) -> float:
@@ -71,16 +71,16 @@ def joined(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
     return list(whole.values())
 
 
-def merged(snapshot: Snapshot, lanes: Lanes) -> Snapshot:
-    """With each lane, waiting or started, as its first job."""
+def merged(snapshot: Snapshot, bundles: Lanes) -> Snapshot:
+    """With each bundle, waiting or started, as its first job."""
     is_open = [run for run in snapshot.runs if run.is_open]
     runs = joined(is_open)
-    if not lanes and len(runs) == len(is_open):
+    if not bundles and len(runs) == len(is_open):
         return snapshot
     followers = {run.job_id for run in is_open} - {run.job_id for run in runs}
-    followers |= {job_id for jobs in lanes.values() for job_id in jobs[1:]}
+    followers |= {job_id for jobs in bundles.values() for job_id in jobs[1:]}
     jobs = {job.id: job for job in snapshot.jobs.values() if job.id not in followers}
-    for first, job_ids in lanes.items():
+    for first, job_ids in bundles.items():
         members = [snapshot.jobs[job_id] for job_id in job_ids]
         deadline = min((job.deadline for job in members if job.deadline), default=None)
         jobs[first] = replace(jobs[first], work=sum(job.work for job in members), deadline=deadline)

@@ -14,10 +14,10 @@ from fleet.snapshot import Fleet
 from planner.engine import quota_plan
 from planner.scheduling import durations, lateness
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.placements import book
+from planner.scheduling.placements import to_placements
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.scenario_pools import gpus_up
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.states import JobState, Kind, RunState, Trust
 
 GIVEN_UP = (JobState.CANCELLED, JobState.FAILED)
@@ -184,7 +184,7 @@ def period_of(snapshot: Snapshot, start: Instant, end: Instant) -> Period:
 def by_quota(period: Period, snapshot: Snapshot) -> Period:
     """The same jobs and outages under the quota rule, from the state in which the period began."""
     problem = rewound(period, snapshot)
-    return replayed(period, problem, book(problem, quota_plan(problem.scenario)))
+    return replayed(period, problem, to_placements(problem, quota_plan(problem.scenario)))
 
 
 def rewound(period: Period, snapshot: Snapshot) -> PlanningProblem:
@@ -192,15 +192,15 @@ def rewound(period: Period, snapshot: Snapshot) -> PlanningProblem:
     begun = (run for run in period.runs if run.prepare < period.start and run.end > run.start)
     kept = [replace(_as_at(run, period.start), id=number) for number, run in enumerate(begun, start=1)]
     jobs = {job.id: job for job in period.jobs.values() if job.release < period.end}
-    then = replace(snapshot, now=period.start, jobs=jobs, runs=tuple(kept), bookings={})
+    then = replace(snapshot, now=period.start, jobs=jobs, runs=tuple(kept), placements={})
     then = replace(then, jobs={job.id: _job_as_at(job, period, then) for job in jobs.values()})
     days = (day_of(period.end, snapshot.zone) - day_of(period.start, snapshot.zone)).days
     return build_problem(then, Horizon.of_days(then, days + 1))
 
 
-def replayed(period: Period, problem: PlanningProblem, bookings: Mapping[int, Booking]) -> Period:
+def replayed(period: Period, problem: PlanningProblem, placements: Mapping[int, Placement]) -> Period:
     """The period under another answer to its rewound problem."""
-    played = replace(problem.snapshot, bookings=bookings)
+    played = replace(problem.snapshot, placements=placements)
     # Jobs that were given up count with what they used, and never as work left undone.
     jobs = {job.id: _changed(job, state=period.jobs[job.id].state) for job in played.jobs.values()}
     return replace(period_of(played, period.start, period.end), jobs=jobs)

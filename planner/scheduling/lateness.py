@@ -7,7 +7,7 @@ from core.slots import SLOT, Instant
 from planner.engine import Score
 from planner.scheduling.dependencies import holder
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot, Segment, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment, Snapshot
 from planner.states import JobState
 
 
@@ -15,7 +15,7 @@ def is_late(job: JobSnapshot, snapshot: Snapshot) -> bool:
     """Whether the job missed its deadline, or will miss it under the snapshot's plan."""
     if job.deadline is None:
         return False
-    if (delay := expected_delay(job, snapshot.booking_of(job), snapshot)) is not None:
+    if (delay := expected_delay(job, snapshot.placement_of(job), snapshot)) is not None:
         return delay > 0
     if not job.is_open:
         return job.state == JobState.MISSED
@@ -29,7 +29,7 @@ def is_late_in_any_plan(job: JobSnapshot, snapshot: Snapshot) -> bool:
     return job.deadline <= snapshot.now or bool(job.after and holder(job, snapshot.jobs))
 
 
-def late_jobs(problem: PlanningProblem, bookings: Mapping[int, Booking], score: Score) -> list[int]:
+def late_jobs(problem: PlanningProblem, placements: Mapping[int, Placement], score: Score) -> list[int]:
     """The open jobs that are late under a new answer to `problem`."""
 
     def has_no_place_in_time(job: JobSnapshot) -> bool:
@@ -39,23 +39,23 @@ def late_jobs(problem: PlanningProblem, bookings: Mapping[int, Booking], score: 
 
     due = [job for job in problem.snapshot.jobs.values() if job.is_open and job.deadline]
     unplaced = frozenset(job.id for job in due if has_no_place_in_time(job))
-    planned = replace(problem.snapshot, bookings=bookings, late_in_plan=unplaced)
+    planned = replace(problem.snapshot, placements=placements, late_in_plan=unplaced)
     return [job.id for job in due if is_late(job, planned)]
 
 
-def planned_finish(job: JobSnapshot, booking: Booking | None, snapshot: Snapshot) -> Instant | None:
-    """None if neither `booking` nor a run completes the job."""
-    if booking:
-        return booking.finish
+def planned_finish(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> Instant | None:
+    """None if neither `placement` nor a run completes the job."""
+    if placement:
+        return placement.finish
     return next((run.end for run in snapshot.runs_of(job.id) if run.completes), None)
 
 
-def expected_delay(job: JobSnapshot, booking: Booking | None, snapshot: Snapshot) -> int | None:
-    """The seconds by which the job is late if it follows `booking`. None if its finish is not known."""
-    finish = planned_finish(job, booking, snapshot)
+def expected_delay(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> int | None:
+    """The seconds by which the job is late if it follows `placement`. None if its finish is not known."""
+    finish = planned_finish(job, placement, snapshot)
     if finish is None:
         return None
-    return seconds_late(job, [*snapshot.runs_of(job.id), *(booking.legs if booking else ())], finish)
+    return seconds_late(job, [*snapshot.runs_of(job.id), *(placement.segments if placement else ())], finish)
 
 
 def seconds_late(job: JobSnapshot, runs: Iterable[RunSnapshot | Segment], finish: Instant) -> int:

@@ -11,7 +11,7 @@ from fleet.backends.launch import fewest_nodes
 from fleet.snapshot import NodeSnapshot, PoolSnapshot
 from planner.scheduling.node_allocations import is_alien, located
 from planner.scheduling.packing import Bins, Numbers, tightest
-from planner.scheduling.snapshot import Booking, Cut, JobSnapshot, Places, RunSnapshot
+from planner.scheduling.snapshot import Cut, JobSnapshot, Placement, Places, RunSnapshot
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Stay:
     piece: int | None = None
 
     @classmethod
-    def of(cls, held: Booking | RunSnapshot, job: JobSnapshot, start: Instant, end: Instant) -> "Stay":
+    def of(cls, held: Placement | RunSnapshot, job: JobSnapshot, start: Instant, end: Instant) -> "Stay":
         return cls(start, end, held.num_gpus, held.cut, None if job.throughput is None else job.gpu_step)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from core.slots import FOREVER, HOUR, Instant, round_up
 from planner.scheduling import durations, run_events
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.scenario_pools import gpus_usable
 from planner.scheduling.snapshot import RackShares, RunSnapshot
 from planner.states import JobState, RunState, Trust
@@ -31,17 +31,17 @@ class Holding:
         return sum(gpus for _, gpus in self.racks)
 
 
-def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> None:
-    now, run = timeline.before.now, _real_run(timeline, job_id)
+def saw_running(working: WorkingCopy, job_id: int, held: Holding, cause: str) -> None:
+    now, run = working.before.now, _real_run(working, job_id)
     is_same = run and (run.pool_id, run.num_gpus) == (held.pool_id, held.num_gpus)
     if run and is_same and (held.start <= run.start or not held.is_restart):
-        _follow_limit(timeline, timeline.edit_run(run, racks=held.racks, nodes=held.nodes), held)
+        _follow_limit(working, working.edit_run(run, racks=held.racks, nodes=held.nodes), held)
         return
     if run:
-        timeline.pause(run, held.start if held.start > run.start else now, f"{cause}: its GPUs have changed")
+        working.pause(run, held.start if held.start > run.start else now, f"{cause}: its GPUs have changed")
     assumed = [
         each
-        for each in timeline.runs_of(job_id)
+        for each in working.runs_of(job_id)
         if each.is_open or (each.trust == Trust.ASSUMED and each.completes)
     ]
     planned = next((each for each in assumed if each.pool_id == held.pool_id), None)
@@ -49,15 +49,15 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         if (
             each.state == RunState.RUNNING
             and each.trust == Trust.CONFIRMED
-            and not _is_observed(timeline, each)
+            and not _is_observed(working, each)
         ):
-            timeline.pause(each, now, f"{cause}: it has moved")
+            working.pause(each, now, f"{cause}: it has moved")
         elif each is not planned:
-            timeline.dismiss(each, now, f"{cause}: it runs otherwise")
-    over = [each for each in timeline.runs_of(job_id) if each is not planned and each.end > each.start]
+            working.dismiss(each, now, f"{cause}: it runs otherwise")
+    over = [each for each in working.runs_of(job_id) if each is not planned and each.end > each.start]
     start, speed = (
         min(now, max([held.start, *(each.end for each in over)])),
-        timeline.fleet.pools[held.pool_id].speed,
+        working.fleet.pools[held.pool_id].speed,
     )
     facts: dict[str, object] = {
         "num_gpus": held.num_gpus,
@@ -66,10 +66,10 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
         "resume_seconds": 0,
         "work_kept": 0.0,
         "is_launched": False,
-        "reservation_id": _reservation_for(timeline, job_id, held),
+        "reservation_id": _reservation_for(working, job_id, held),
     }
     if planned and planned.slice:
-        nodes = timeline.fleet.pools[held.pool_id].nodes
+        nodes = working.fleet.pools[held.pool_id].nodes
         groups = [nodes[node].shared_nodes_id for node, _ in held.nodes if node in nodes]
         if held.num_gpus == 1 and groups == [planned.shared_nodes_id]:
             speed, facts["reservation_id"] = planned.speed, None
@@ -77,12 +77,12 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
             facts |= {"slice": "", "shared_nodes_id": None, "gpu_share": 1.0, "placed": (), "speed": speed}
     if held.seconds:
         left = max(0, held.start + held.seconds - start) * held.num_gpus * speed / HOUR
-        timeline.edit_job(job_id, work=sum(each.work_kept for each in over) + left)
-    left = durations.work_left(timeline.jobs[job_id], over)
+        working.edit_job(job_id, work=sum(each.work_kept for each in over) + left)
+    left = durations.work_left(working.jobs[job_id], over)
     end = durations.finish_time(start, left, held.num_gpus * speed / HOUR)
     run = (
         planned
-        or timeline.queue(
+        or working.queue(
             [RunSnapshot(0, job_id, held.pool_id, held.num_gpus, speed, start, start, end, True)],
             start,
             cause,
@@ -90,131 +90,131 @@ def saw_running(timeline: Timeline, job_id: int, held: Holding, cause: str) -> N
     )
     times = {"prepare": min(run.prepare, start), "start": start, "end": end, "completes": True}
     _prolong(
-        timeline, timeline.step(run, RunState.RUNNING, start, cause, trust=Trust.CONFIRMED, **times, **facts)
+        working, working.step(run, RunState.RUNNING, start, cause, trust=Trust.CONFIRMED, **times, **facts)
     )
-    timeline.void_booking(job_id)
+    working.void_placement(job_id)
 
 
-def saw_rest(timeline: Timeline, job_id: int, cause: str) -> None:
-    if run := _real_run(timeline, job_id):
-        timeline.pause(timeline.edit_run(run, end_confirmed=True), timeline.before.now, cause)
+def saw_rest(working: WorkingCopy, job_id: int, cause: str) -> None:
+    if run := _real_run(working, job_id):
+        working.pause(working.edit_run(run, end_confirmed=True), working.before.now, cause)
 
 
-def revive(timeline: Timeline, job_id: int, cause: str) -> None:
+def revive(working: WorkingCopy, job_id: int, cause: str) -> None:
     """Takes back an end that was only inferred."""
-    if runs := [run for run in timeline.runs_of(job_id) if run.nodes and run.state == RunState.COMPLETED]:
-        run = timeline.step(
-            runs[-1], RunState.RUNNING, timeline.before.now, cause, end_confirmed=False, work_kept=0.0
+    if runs := [run for run in working.runs_of(job_id) if run.nodes and run.state == RunState.COMPLETED]:
+        run = working.step(
+            runs[-1], RunState.RUNNING, working.before.now, cause, end_confirmed=False, work_kept=0.0
         )
-        _prolong(timeline, run)
+        _prolong(working, run)
 
 
-def call_back(timeline: Timeline, job_id: int, cause: str) -> None:
+def call_back(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A job that a scheduler has will run there, whatever was planned or assumed for it elsewhere."""
-    for run in timeline.open_runs_of(job_id):
-        if timeline.runs[run.id].is_open and run.trust == Trust.ASSUMED and not _is_observed(timeline, run):
-            run_events.dismiss(timeline, run, cause)
-    booking = timeline.before.booking_of(timeline.jobs[job_id])
-    if booking and not (
-        booking.pool_id in timeline.fleet.pools and timeline.fleet.pools[booking.pool_id].is_observed
+    for run in working.open_runs_of(job_id):
+        if working.runs[run.id].is_open and run.trust == Trust.ASSUMED and not _is_observed(working, run):
+            run_events.dismiss(working, run, cause)
+    placement = working.before.placement_of(working.jobs[job_id])
+    if placement and not (
+        placement.pool_id in working.fleet.pools and working.fleet.pools[placement.pool_id].is_observed
     ):
-        timeline.void_booking(job_id)
+        working.void_placement(job_id)
 
 
 def saw_stop(
-    timeline: Timeline, job_id: int, state: str, at: Instant, cause: str, *, retry: bool = False
+    working: WorkingCopy, job_id: int, state: str, at: Instant, cause: str, *, retry: bool = False
 ) -> None:
     """`state` is what becomes of the job. It waits if the scheduler has queued it again."""
-    run, job = _real_run(timeline, job_id), timeline.jobs[job_id]
+    run, job = _real_run(working, job_id), working.jobs[job_id]
     if run is None:
-        if job.is_foreign and job.is_open and state != JobState.WAITING:
-            timeline.close_job(job_id, JobState.CANCELLED, at)
+        if job.is_external and job.is_open and state != JobState.WAITING:
+            working.close_job(job_id, JobState.CANCELLED, at)
         return
-    at = min(max(at, run.start), timeline.before.now)
+    at = min(max(at, run.start), working.before.now)
     if state == JobState.COMPLETED:
-        run_events.finished(timeline, job_id, cause, at)
+        run_events.finished(working, job_id, cause, at)
     elif state == JobState.CANCELLED:
-        timeline.edit_run(run, end_confirmed=True, end=max(at, run.end))
-        timeline.cancel_open_runs(job_id, at, cause)
-        timeline.close_job(job_id, state, at)
+        working.edit_run(run, end_confirmed=True, end=max(at, run.end))
+        working.cancel_open_runs(job_id, at, cause)
+        working.close_job(job_id, state, at)
     else:
-        run_events.failed(timeline, job_id, cause, at, retry=retry or state == JobState.WAITING)
+        run_events.failed(working, job_id, cause, at, retry=retry or state == JobState.WAITING)
 
 
-def dismiss_unseen(timeline: Timeline, pool_ids: Collection[int], since: Instant, cause: str) -> None:
+def dismiss_unseen(working: WorkingCopy, pool_ids: Collection[int], since: Instant, cause: str) -> None:
     """Assumed runs that the scheduler does not have: after a grace, or at once if others have their GPUs."""
-    now = timeline.before.now
+    now = working.before.now
     for pool_id in pool_ids:
-        running = timeline.running_in(pool_id)
+        running = working.running_in(pool_id)
         usable = gpus_usable(
-            timeline.fleet.pools[pool_id], running, Horizon(round_up(now), (round_up(now) + HOUR,))
+            working.fleet.pools[pool_id], running, Horizon(round_up(now), (round_up(now) + HOUR,))
         )[0]
         excess = sum(run.num_gpus for run in running if not run.slice) - usable
         for run in sorted(
-            (run for run in timeline.runs.values() if run.pool_id == pool_id), key=lambda run: -run.start
+            (run for run in working.runs.values() if run.pool_id == pool_id), key=lambda run: -run.start
         ):
-            job, is_running = timeline.jobs.get(run.job_id), run.state == RunState.RUNNING
+            job, is_running = working.jobs.get(run.job_id), run.state == RunState.RUNNING
             has_begun = run.start < run.end and run.end > since and (is_running or not run.is_open)
-            is_unseen = timeline.runs[run.id].trust == Trust.ASSUMED or (is_running and not run.nodes)
+            is_unseen = working.runs[run.id].trust == Trust.ASSUMED or (is_running and not run.nodes)
             if run.is_launched or not (job and job.throughput is None and has_begun and is_unseen):
                 continue
             if now - run.start >= GRACE_SECONDS or (is_running and excess > 0 and not run.slice):
-                run_events.dismiss(timeline, run, cause)
+                run_events.dismiss(working, run, cause)
                 excess -= run.num_gpus * (is_running and not run.slice)
-                timeline.notices.append(
+                working.notices.append(
                     JobNotice(
                         job.id, "has not started", "Its scheduler does not run it, so it is planned again."
                     )
                 )
 
 
-def prolong_observed(timeline: Timeline) -> None:
+def prolong_observed(working: WorkingCopy) -> None:
     """A run that was seen to start, or was launched, goes on until it is seen to end."""
-    for run in timeline.before.runs:
-        is_seen = run.nodes and run.state == RunState.RUNNING and _is_observed(timeline, run)
+    for run in working.before.runs:
+        is_seen = run.nodes and run.state == RunState.RUNNING and _is_observed(working, run)
         if run.is_dispatched and not run.completes:
-            if run.end <= timeline.before.now:  # It is still writing its checkpoint.
-                timeline.edit_run(run, end=timeline.before.now + 1)
-        elif (is_seen or run.is_dispatched) and _prolong(timeline, run):
-            timeline.reasons_to_replan.append("A job runs longer than expected")
+            if run.end <= working.before.now:  # It is still writing its checkpoint.
+                working.edit_run(run, end=working.before.now + 1)
+        elif (is_seen or run.is_dispatched) and _prolong(working, run):
+            working.reasons_to_replan.append("A job runs longer than expected")
 
 
-def _prolong(timeline: Timeline, run: RunSnapshot) -> bool:
-    if run.end > timeline.before.now:
+def _prolong(working: WorkingCopy, run: RunSnapshot) -> bool:
+    if run.end > working.before.now:
         return False
-    _end_at(timeline, run, durations.overrun_end(run, timeline.before.now))
+    _end_at(working, run, durations.overrun_end(run, working.before.now))
     return True
 
 
-def _end_at(timeline: Timeline, run: RunSnapshot, end: Instant) -> None:
-    run = timeline.edit_run(run, end=end, completes=True)
-    others = sum(each.work_kept for each in timeline.runs_of(run.job_id) if not each.is_open)
-    timeline.edit_job(run.job_id, work=others + run.work_by(FOREVER))
+def _end_at(working: WorkingCopy, run: RunSnapshot, end: Instant) -> None:
+    run = working.edit_run(run, end=end, completes=True)
+    others = sum(each.work_kept for each in working.runs_of(run.job_id) if not each.is_open)
+    working.edit_job(run.job_id, work=others + run.work_by(FOREVER))
 
 
-def _follow_limit(timeline: Timeline, run: RunSnapshot, held: Holding) -> None:
+def _follow_limit(working: WorkingCopy, run: RunSnapshot, held: Holding) -> None:
     """Someone may have changed its time limit."""
     end = round_up(held.start + held.seconds) if held.seconds else run.end
-    if timeline.before.now < end != run.end:
-        _end_at(timeline, run, end)
+    if working.before.now < end != run.end:
+        _end_at(working, run, end)
 
 
-def _reservation_for(timeline: Timeline, job_id: int, held: Holding) -> int | None:
-    others = [run for run in timeline.running_in(held.pool_id) if run.job_id != job_id]
-    for each in timeline.fleet.pools[held.pool_id].reservations:
+def _reservation_for(working: WorkingCopy, job_id: int, held: Holding) -> int | None:
+    others = [run for run in working.running_in(held.pool_id) if run.job_id != job_id]
+    for each in working.fleet.pools[held.pool_id].reservations:
         used = sum(run.num_gpus for run in others if run.reservation_id == each.id)
         is_theirs = (
-            each.team_id == timeline.jobs[job_id].team_id and each.start <= timeline.before.now < each.end
+            each.team_id == working.jobs[job_id].team_id and each.start <= working.before.now < each.end
         )
         if is_theirs and used + held.num_gpus <= each.num_gpus:
             return each.id
     return None
 
 
-def _is_observed(timeline: Timeline, run: RunSnapshot) -> bool:
-    return timeline.fleet.pools[run.pool_id].is_observed
+def _is_observed(working: WorkingCopy, run: RunSnapshot) -> bool:
+    return working.fleet.pools[run.pool_id].is_observed
 
 
-def _real_run(timeline: Timeline, job_id: int) -> RunSnapshot | None:
-    seen = (run for run in timeline.open_runs_of(job_id) if run.nodes and not run.is_launched)
+def _real_run(working: WorkingCopy, job_id: int) -> RunSnapshot | None:
+    seen = (run for run in working.open_runs_of(job_id) if run.nodes and not run.is_launched)
     return next((run for run in seen if run.state == RunState.RUNNING), None)

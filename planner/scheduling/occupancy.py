@@ -7,14 +7,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from planner.engine import Job, Placement, Scenario, check, shape
+from planner.engine import Job, Scenario, SlotPlacement, check, shape
 from planner.scheduling.budgets import Budgets
 from planner.scheduling.free_capacity import Room
 from planner.scheduling.nodes import NodeRoom, Stay
-from planner.scheduling.placements import book, book_one
+from planner.scheduling.placements import placements_of_one, to_placements
 from planner.scheduling.racks import assign_racks, booked_room, with_places
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Booking, JobSnapshot, Places
+from planner.scheduling.snapshot import JobSnapshot, Placement, Places
 from planner.states import Kind
 
 
@@ -48,18 +48,18 @@ def own_rank(job: Job, facts: JobSnapshot) -> Rank:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A scenario's job in its place. A lane has a booking for each of its jobs."""
+    """A scenario's job in its place. A bundle has a placement for each of its jobs."""
 
-    placement: Placement
-    bookings: tuple[Booking, ...]
+    slot_placement: SlotPlacement
+    placements: tuple[Placement, ...]
 
     @property
     def start(self) -> int:
-        return self.placement.runs[0][0]
+        return self.slot_placement.runs[0][0]
 
     @property
     def end(self) -> int:
-        return self.placement.runs[-1][1]
+        return self.slot_placement.runs[-1][1]
 
 
 class Occupancy:
@@ -71,7 +71,7 @@ class Occupancy:
         self.ranks = _ranks(self.scenario, problem.snapshot.jobs)
         self.budgets = Budgets(problem, Rank.NOBODY)
         self.entries: dict[str, Entry] = {}
-        started = book(problem, ())
+        started = to_placements(problem, ())
         self.started = assign_racks(started, problem.snapshot, started)[0]
         self._node_rooms: dict[int, NodeRoom] = {}
         empty = Room(self.scenario)
@@ -79,45 +79,47 @@ class Occupancy:
         self.rooms = [copy(empty) for _ in Rank]
         for rank, room in enumerate(self.rooms):
             room.free = {pool: free[rank] for pool, free in self._free.items()}
-        for placement in problem.placements(()):
-            self._count(Entry(placement, ()), 1)
+        for slot_placement in problem.slot_placements(()):
+            self._count(Entry(slot_placement, ()), 1)
 
     @property
-    def bookings(self) -> dict[int, Booking]:
-        waiting = (booking for entry in self.entries.values() for booking in entry.bookings)
-        return self.started | {booking.job_id: booking for booking in waiting}
+    def placements(self) -> dict[int, Placement]:
+        waiting = (placement for entry in self.entries.values() for placement in entry.placements)
+        return self.started | {placement.job_id: placement for placement in waiting}
 
-    def adopt(self, bookings: Mapping[int, Booking]) -> None:
-        """Add those of a plan's bookings that are still valid and still fit, in order of rank."""
+    def adopt(self, placements: Mapping[int, Placement]) -> None:
+        """Add those of a plan's placements that are still valid and still fit, in order of rank."""
         problem, jobs = self.problem, self.problem.snapshot.jobs
-        current = (each for pk, each in bookings.items() if pk in jobs and each.revision == jobs[pk].revision)
-        placements = [each for each in problem.placements(current) if each.job not in self.entries]
-        placed = [*placements, *(entry.placement for entry in self.entries.values())]
+        current = (
+            each for pk, each in placements.items() if pk in jobs and each.revision == jobs[pk].revision
+        )
+        slot_placements = [each for each in problem.slot_placements(current) if each.job not in self.entries]
+        placed = [*slot_placements, *(entry.slot_placement for entry in self.entries.values())]
         invalid = {violation.job for violation in check(self.scenario, placed).violations}
-        for placement in sorted(placements, key=lambda each: (self.ranks[each.job], each.runs[0])):
-            if placement.job not in invalid and self.ranks[placement.job] != Rank.STARTED:
-                self.add(placement, bookings[int(placement.job)])
+        for slot_placement in sorted(slot_placements, key=lambda each: (self.ranks[each.job], each.runs[0])):
+            if slot_placement.job not in invalid and self.ranks[slot_placement.job] != Rank.STARTED:
+                self.add(slot_placement, placements[int(slot_placement.job)])
 
-    def add(self, placement: Placement, earlier: Booking | None = None) -> bool:
-        """False if it does not fit. `earlier` is its booking for this placement, whose nodes it prefers."""
-        job, pool = self.scenario.job_by_id[placement.job], self.scenario.pool_by_id[placement.pool]
+    def add(self, slot_placement: SlotPlacement, earlier: Placement | None = None) -> bool:
+        """False if it does not fit. `earlier` is its placement for this placement, whose nodes it prefers."""
+        job, pool = self.scenario.job_by_id[slot_placement.job], self.scenario.pool_by_id[slot_placement.pool]
         gpus, free = shape(self.scenario, job, pool)[0], self.rooms[Rank.NOBODY].free[pool.id]
         ready = self.ready_at(job)
-        if ready is None or ready > placement.runs[0][0]:
+        if ready is None or ready > slot_placement.runs[0][0]:
             return False
-        if any(free[start:end].min() < gpus for start, end in placement.runs):
+        if any(free[start:end].min() < gpus for start, end in slot_placement.runs):
             return False
-        # A price, a lane's members or the GPUs that inference needs may have changed since.
-        is_reusable = pool.purchase == "own" and int(job.id) not in self.problem.lanes
-        if earlier and is_reusable and not earlier.lane and earlier.num_gpus == gpus:
-            bookings = [earlier]
+        # A price, a bundle's members or the GPUs that inference needs may have changed since.
+        is_reusable = pool.purchase == "own" and int(job.id) not in self.problem.bundles
+        if earlier and is_reusable and not earlier.bundle and earlier.num_gpus == gpus:
+            placements = [earlier]
         else:
-            bookings = book_one(self.problem, placement)
-        if not self.budgets.allow(placement, bookings):
+            placements = placements_of_one(self.problem, slot_placement)
+        if not self.budgets.allow(slot_placement, placements):
             return False
-        if pool.purchase == "own" and not (bookings := self._on_nodes(bookings, earlier)):
+        if pool.purchase == "own" and not (placements := self._on_nodes(placements, earlier)):
             return False
-        self.put(Entry(placement, tuple(bookings)))
+        self.put(Entry(slot_placement, tuple(placements)))
         return True
 
     def remove(self, name: str) -> Entry:
@@ -137,10 +139,12 @@ class Occupancy:
         """When the jobs before it have completed. None if one does not inside the horizon."""
         ready = 0
         for name in job.after:
-            booking = self.entries[name].bookings[-1] if name in self.entries else self.started.get(int(name))
-            if booking is None or booking.finish is None or booking.finish > self.problem.horizon.end:
+            placement = (
+                self.entries[name].placements[-1] if name in self.entries else self.started.get(int(name))
+            )
+            if placement is None or placement.finish is None or placement.finish > self.problem.horizon.end:
                 return None
-            ready = max(ready, self.problem.horizon.slot_from(booking.spans[-1][1]))
+            ready = max(ready, self.problem.horizon.slot_from(placement.spans[-1][1]))
         return ready
 
     def node_room(self, pool_id: int) -> NodeRoom:
@@ -152,40 +156,44 @@ class Occupancy:
 
     def put(self, entry: Entry) -> None:
         """Unchecked, for an entry that was removed from the same plan."""
-        self.entries[entry.placement.job] = entry
+        self.entries[entry.slot_placement.job] = entry
         self._count(entry, 1)
 
     def _count(self, entry: Entry, times: int) -> None:
-        placement = entry.placement
-        job, pool = self.scenario.job_by_id[placement.job], self.scenario.pool_by_id[placement.pool]
+        slot_placement = entry.slot_placement
+        job, pool = self.scenario.job_by_id[slot_placement.job], self.scenario.pool_by_id[slot_placement.pool]
         rank, gpus = self.ranks[job.id], shape(self.scenario, job, pool)[0]
-        for start, end in placement.runs:
+        for start, end in slot_placement.runs:
             self._free[pool.id][rank + 1 :, start:end] -= times * gpus
-        self.budgets.spend(placement, entry.bookings, rank, times)
-        if pool.purchase == "own" and entry.bookings:
-            first = entry.bookings[0]
-            for stay, leg in zip(self._stays(entry.bookings), first.legs, strict=True):
-                self.node_room(first.pool_id).take(stay, leg.placed, times)
+        self.budgets.spend(slot_placement, entry.placements, rank, times)
+        if pool.purchase == "own" and entry.placements:
+            first = entry.placements[0]
+            for stay, segment in zip(self._stays(entry.placements), first.segments, strict=True):
+                self.node_room(first.pool_id).take(stay, segment.placed, times)
 
-    def _stays(self, bookings: Iterable[Booking]) -> list[Stay]:
-        """One for each leg. A lane holds its nodes from its first job's start to its last one's end."""
-        first, *others = bookings
+    def _stays(self, placements: Iterable[Placement]) -> list[Stay]:
+        """One for each segment. A bundle holds its nodes from its first job's start to its last one's end."""
+        first, *others = placements
         job, last = self.problem.snapshot.jobs[first.job_id], others[-1] if others else first
-        return [Stay.of(first, job, a.start, b.end) for a, b in zip(first.legs, last.legs, strict=True)]
+        return [
+            Stay.of(first, job, a.start, b.end) for a, b in zip(first.segments, last.segments, strict=True)
+        ]
 
-    def _on_nodes(self, bookings: list[Booking], earlier: Booking | None) -> list[Booking]:
+    def _on_nodes(self, placements: list[Placement], earlier: Placement | None) -> list[Placement]:
         """Empty if no suitable nodes are free."""
-        room = self.node_room(bookings[0].pool_id)
-        wishes: dict[int, Places] = {leg.start: leg.placed for leg in earlier.legs} if earlier else {}
-        for index, stay in enumerate(self._stays(bookings)):
+        room = self.node_room(placements[0].pool_id)
+        wishes: dict[int, Places] = (
+            {segment.start: segment.placed for segment in earlier.segments} if earlier else {}
+        )
+        for index, stay in enumerate(self._stays(placements)):
             places = wishes.get(stay.start, ())
             if not room.has_free(stay, places):
                 places = room.choose(stay)
             if sum(place[1] for place in places) < stay.num_gpus:
                 return []
-            if places != bookings[0].legs[index].placed:
-                bookings = [with_places(booking, index, places, room.pool) for booking in bookings]
-        return bookings
+            if places != placements[0].segments[index].placed:
+                placements = [with_places(placement, index, places, room.pool) for placement in placements]
+        return placements
 
 
 def _ranks(scenario: Scenario, jobs: Mapping[int, JobSnapshot]) -> dict[str, Rank]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.slots import SLOT
-from planner.engine import Job, Placement, Pool, check, shape
+from planner.engine import Job, Pool, SlotPlacement, check, shape
 from planner.scheduling.free_capacity import last_slot
 from planner.scheduling.nodes import Stay
 from planner.scheduling.occupancy import Entry, Occupancy, Rank, own_rank
@@ -48,15 +48,18 @@ class _Option(NamedTuple):
 def is_promised(problem: PlanningProblem, job: Job) -> bool:
     """Whether it gets a place whatever that costs: waiting inference, pins and urgent jobs do."""
     facts = problem.snapshot.jobs[int(job.id)]
-    has_pin = job.start_at is not None or bool(facts.pinned_pool_id and not facts.is_foreign)
+    has_pin = job.start_at is not None or bool(facts.pinned_pool_id and not facts.is_external)
     return not job.pinned and (job.throughput is not None or has_pin or facts.urgent)
 
 
 def price_of(
-    problem: PlanningProblem, placements: Iterable[Placement], only: Collection[str] | None = None
+    problem: PlanningProblem, slot_placements: Iterable[SlotPlacement], only: Collection[str] | None = None
 ) -> Price:
     """With `only`, of those jobs alone, which leaves out fairness."""
-    scenario, placed = problem.scenario, {placement.job: placement for placement in placements}
+    scenario, placed = (
+        problem.scenario,
+        {slot_placement.job: slot_placement for slot_placement in slot_placements},
+    )
     if only is not None:
         jobs = tuple(replace(scenario.job_by_id[name], after=()) for name in sorted(only))
         pools = tuple(scenario.pool_by_id[name] for name in {each.pool for each in placed.values()})
@@ -119,11 +122,11 @@ class Placer(Occupancy):
         before = dict(self.entries)
         for option in self._options(job, displaces):
             end = min(option.start + option.length, self.scenario.slots)
-            placement = Placement(job.id, option.pool, ((option.start, end),))
-            if self.add(placement):
+            slot_placement = SlotPlacement(job.id, option.pool, ((option.start, end),))
+            if self.add(slot_placement):
                 return True
-            lifted = self._lift(self._with_followers(self._in_the_way(job, placement, displaces)))
-            if lifted and self.add(placement):
+            lifted = self._lift(self._with_followers(self._in_the_way(job, slot_placement, displaces)))
+            if lifted and self.add(slot_placement):
                 self._put_back(lifted)
                 return True
             self.restore(before)
@@ -138,7 +141,7 @@ class Placer(Occupancy):
             if is_needed:
                 self._place_best(job, displaces_equals=False)
             elif self.take(job) and not self.followers[job.id]:
-                placed = price_of(self.problem, [self.entries[job.id].placement], [job.id])
+                placed = price_of(self.problem, [self.entries[job.id].slot_placement], [job.id])
                 if price_of(self.problem, [], [job.id]) < placed:
                     self.remove(job.id)
 
@@ -151,7 +154,7 @@ class Placer(Occupancy):
         is_moved = self.take(replace(job, own_only=True), Rank.EXPERIMENT)
         is_in_time = is_moved and self.entries[job.id].end <= finish_by
         is_chain_kept = is_in_time and all(
-            self.add(each.placement, each.bookings[0]) for each in lifted.values()
+            self.add(each.slot_placement, each.placements[0]) for each in lifted.values()
         )
         if not is_chain_kept:
             self.restore(before)
@@ -160,7 +163,7 @@ class Placer(Occupancy):
         entry = self.entries.get(job.id)
         if entry is None or last_slot(job) == UNLIMITED:
             return entry is not None
-        finish = entry.bookings[-1].finish
+        finish = entry.placements[-1].finish
         return finish is not None and self.problem.horizon.slot_from(finish) <= last_slot(job)
 
     def chain_of(self, job: Job) -> list[Job]:
@@ -212,11 +215,11 @@ class Placer(Occupancy):
 
         def key(entries: dict[str, Entry]) -> tuple[object, ...]:
             names = entries.keys() if is_whole else changed & entries.keys()
-            placements = [entries[name].placement for name in names]
+            slot_placements = [entries[name].slot_placement for name in names]
             if is_whole:
-                price = price_of(self.problem, [*self.problem.placements(()), *placements])
+                price = price_of(self.problem, [*self.problem.slot_placements(()), *slot_placements])
             else:
-                price = price_of(self.problem, placements, changed)
+                price = price_of(self.problem, slot_placements, changed)
             return price.promises, price.precedence, price.cost
 
         distinct = [each for at, each in enumerate(outcomes) if each not in outcomes[:at]]
@@ -230,7 +233,7 @@ class Placer(Occupancy):
     def _option_of(self, job: Job) -> _Option:
         """Where it is placed now."""
         entry = self.entries[job.id]
-        pool = self.scenario.pool_by_id[entry.placement.pool]
+        pool = self.scenario.pool_by_id[entry.slot_placement.pool]
         return next(self._options_on(replace(job, start_at=entry.start), pool, Rank.STARTED))
 
     def _options(self, job: Job, displaces: Rank) -> Iterator[_Option]:
@@ -257,17 +260,19 @@ class Placer(Occupancy):
             figures = float(costs[at]), float(short[at]), int(starts[at]), share.gpu_share, length
             yield _Option(int(late[at]), self._shuns(job, pool.id), *figures, pool.id)
 
-    def _in_the_way(self, job: Job, placement: Placement, displaces: Rank) -> Iterator[str]:
+    def _in_the_way(self, job: Job, slot_placement: SlotPlacement, displaces: Rank) -> Iterator[str]:
         """The jobs that may give way and that hold GPUs of that pool then, or money that it needs."""
         if displaces == Rank.NOBODY:
             return
-        (start, end), chain = placement.runs[0], {each.id for each in self.chain_of(job)}
-        is_paid = self.scenario.pool_by_id[placement.pool].purchase != "own" or job.data_gb
+        (start, end), chain = slot_placement.runs[0], {each.id for each in self.chain_of(job)}
+        is_paid = self.scenario.pool_by_id[slot_placement.pool].purchase != "own" or job.data_gb
         for name, entry in self.entries.items():
             if self.ranks[name] < displaces or name in chain:
                 continue
-            overlaps = entry.placement.pool == placement.pool and entry.start < end and entry.end > start
-            competes = is_paid and entry.bookings[0].cost
+            overlaps = (
+                entry.slot_placement.pool == slot_placement.pool and entry.start < end and entry.end > start
+            )
+            competes = is_paid and entry.placements[0].cost
             if overlaps or (competes and self.budgets.shared_by(job, self.scenario.job_by_id[name])):
                 yield name
 
@@ -290,10 +295,12 @@ class Placer(Occupancy):
     def _put_back(self, lifted: Mapping[str, Entry]) -> None:
         """Each where it was if it still fits there, and the others in their next best place."""
         before = dict(self.entries)
-        lost = [name for name, each in lifted.items() if not self.add(each.placement, each.bookings[0])]
+        lost = [
+            name for name, each in lifted.items() if not self.add(each.slot_placement, each.placements[0])
+        ]
         # Those that are back as they were count as unchanged.
         for name in self.entries.keys() - before.keys():
-            if self.entries[name].bookings == lifted[name].bookings:
+            if self.entries[name].placements == lifted[name].placements:
                 self.entries[name] = lifted[name]
         self.fill_in(lost)
 

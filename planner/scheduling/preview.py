@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from planner.scheduling.eligibility import obstacle
 from planner.scheduling.estimates import Estimate, Trial
 from planner.scheduling.purchase_advice import Advice
-from planner.scheduling.snapshot import Booking, JobSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 from planner.scheduling.suggestions import Suggestion, cost_in_time, tried_changes
 
 
@@ -22,7 +22,7 @@ class Preview:
     advice: Advice | None = None
 
 
-def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], standing: Mapping[int, Booking]) -> Preview:
+def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], standing: Mapping[int, Placement]) -> Preview:
     """`jobs` and `standing` are as for a `Trial`."""
     for job in jobs:
         if reason := obstacle(job, snapshot.fleet, snapshot.now):

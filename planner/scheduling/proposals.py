@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from core.slots import Instant
-from planner.engine import Job, Placement, Pool, shape
+from planner.engine import Job, Pool, SlotPlacement, shape
 from planner.scheduling.free_capacity import Room, firm_room
 from planner.scheduling.lateness import expected_delay
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Booking
+from planner.scheduling.snapshot import Placement
 from planner.states import JobState
 
 
@@ -20,20 +20,20 @@ class PauseProposal:
     finish: Instant
 
 
-def propose_pauses(problem: PlanningProblem, bookings: Mapping[int, Booking]) -> list[PauseProposal]:
-    snapshot, placements = problem.snapshot, problem.placements(bookings.values())
+def propose_pauses(problem: PlanningProblem, placements: Mapping[int, Placement]) -> list[PauseProposal]:
+    snapshot, slot_placements = problem.snapshot, problem.slot_placements(placements.values())
     proposals = []
     for facts in snapshot.jobs.values():
-        job, booking = problem.scenario.job_by_id.get(str(facts.id)), bookings.get(facts.id)
+        job, placement = problem.scenario.job_by_id.get(str(facts.id)), placements.get(facts.id)
         if not (
             job and facts.is_waiting and facts.deadline and (facts.urgent or facts.throughput is not None)
         ):
             continue
-        if booking and expected_delay(facts, booking, snapshot) == 0:
+        if placement and expected_delay(facts, placement, snapshot) == 0:
             continue
         if job.throughput is not None:
             job = replace(job, release=max(problem.scenario.now, problem.horizon.slot_from(facts.release)))
-        others = [placement for placement in placements if placement.job != job.id]
+        others = [slot_placement for slot_placement in slot_placements if slot_placement.job != job.id]
         deadline = problem.horizon.slot_of(facts.deadline)
         own = [pool for pool in Room(problem.scenario).pools_for(job) if pool.purchase == "own"]
         ways = [way for pool in own if (way := _way(problem, job, pool, others, deadline))]
@@ -45,7 +45,7 @@ def propose_pauses(problem: PlanningProblem, bookings: Mapping[int, Booking]) ->
 
 
 def _way(
-    problem: PlanningProblem, job: Job, pool: Pool, others: list[Placement], deadline: int
+    problem: PlanningProblem, job: Job, pool: Pool, others: list[SlotPlacement], deadline: int
 ) -> PauseProposal | None:
     """Pause everything that can pause, then let the largest go on again while the job still fits."""
     room, jobs = firm_room(problem.scenario, others), problem.snapshot.jobs
@@ -55,21 +55,23 @@ def _way(
         return int(starts[0]) + length if len(starts) and starts[0] + length <= deadline else None
 
     pausable = [
-        placement
-        for placement in others
-        if placement.pool == pool.id
-        and (other := jobs[int(placement.job)]).state == JobState.RUNNING
+        slot_placement
+        for slot_placement in others
+        if slot_placement.pool == pool.id
+        and (other := jobs[int(slot_placement.job)]).state == JobState.RUNNING
         and other.checkpointable
         and not other.urgent
     ]
-    for placement in pausable:
-        room.take(placement, -1)
+    for slot_placement in pausable:
+        room.take(slot_placement, -1)
     paused = []
-    for placement in sorted(pausable, key=lambda placement: -jobs[int(placement.job)].num_gpus):
-        room.take(placement)
+    for slot_placement in sorted(
+        pausable, key=lambda slot_placement: -jobs[int(slot_placement.job)].num_gpus
+    ):
+        room.take(slot_placement)
         if finish() is None:
-            room.take(placement, -1)
-            paused.append(int(placement.job))
+            room.take(slot_placement, -1)
+            paused.append(int(slot_placement.job))
     slot = finish()
     if slot is None or not paused:
         return None

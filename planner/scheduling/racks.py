@@ -12,7 +12,7 @@ from planner.scheduling.horizon import Horizon
 from planner.scheduling.node_allocations import racks_of
 from planner.scheduling.nodes import NodeRoom, Stay
 from planner.scheduling.packing import turn
-from planner.scheduling.snapshot import Booking, JobSnapshot, Places, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Places, RunSnapshot, Snapshot
 from planner.states import RunState
 
 RANKS = 5
@@ -26,7 +26,7 @@ class Misfit:
     From `start` to `end`, the pool would have to hand out `gpus_short` fewer.
     """
 
-    booking: Booking
+    placement: Placement
     start: Instant
     end: Instant
     gpus_short: int
@@ -34,18 +34,18 @@ class Misfit:
 
 @dataclass(frozen=True, eq=False)
 class _Request:
-    """One leg of a job, or the only legs of a lane's jobs."""
+    """One segment of a job, or the only segments of a bundle's jobs."""
 
     stay: Stay
     job: JobSnapshot
-    bookings: tuple[Booking, ...]
+    placements: tuple[Placement, ...]
     index: int
     wish: Places
     snapshot: Snapshot
 
     @property
     def is_started(self) -> bool:
-        return self.bookings[0].started
+        return self.placements[0].started
 
     @property
     def gpu_seconds(self) -> int:
@@ -135,50 +135,52 @@ def _lack(stay: Stay, places: Places) -> int:
 
 
 def assign_racks(
-    bookings: Mapping[int, Booking], snapshot: Snapshot, earlier: Mapping[int, Booking] | None = None
-) -> tuple[dict[int, Booking], list[Misfit]]:
-    """The bookings that fit, with their racks and nodes, and those that do not.
+    placements: Mapping[int, Placement], snapshot: Snapshot, earlier: Mapping[int, Placement] | None = None
+) -> tuple[dict[int, Placement], list[Misfit]]:
+    """The placements that fit, with their racks and nodes, and those that do not.
 
     Running jobs keep their nodes. So do the others as they are in `earlier`, if everything then fits.
     """
     running = {run.job_id: run for run in snapshot.runs if run.state == RunState.RUNNING}
     by_pool = defaultdict(list)
-    for booking in bookings.values():
-        by_pool[booking.pool_id].append(booking)
-    fitted, misfits = dict(bookings), []
+    for placement in placements.values():
+        by_pool[placement.pool_id].append(placement)
+    fitted, misfits = dict(placements), []
     for pool_id, booked in by_pool.items():
         pool = snapshot.fleet.pools[pool_id]
         if not (pool.is_own and (requests := _requests(booked, snapshot, running, earlier or {}))):
             continue
         packing = _best_packing(pool, [run for run in running.values() if run.pool_id == pool_id], requests)
         for request, places in packing.places.items():
-            for booking in request.bookings:
-                fitted[booking.job_id] = with_places(fitted[booking.job_id], request.index, places, pool)
+            for placement in request.placements:
+                fitted[placement.job_id] = with_places(fitted[placement.job_id], request.index, places, pool)
         for request, short in packing.failed.items():
             if not request.is_started and request.job.id in fitted:
                 misfits.append(_misfit(pool, request, short))
-                for booking in request.bookings:
-                    del fitted[booking.job_id]
+                for placement in request.placements:
+                    del fitted[placement.job_id]
     return fitted, misfits
 
 
-def with_places(booking: Booking, index: int, places: Places, pool: PoolSnapshot) -> Booking:
-    leg = replace(booking.legs[index], racks=racks_of(pool, places), placed=places)
-    return replace(booking, legs=(*booking.legs[:index], leg, *booking.legs[index + 1 :]))
+def with_places(placement: Placement, index: int, places: Places, pool: PoolSnapshot) -> Placement:
+    segment = replace(placement.segments[index], racks=racks_of(pool, places), placed=places)
+    return replace(
+        placement, segments=(*placement.segments[:index], segment, *placement.segments[index + 1 :])
+    )
 
 
 def booked_room(
-    pool: PoolSnapshot, snapshot: Snapshot, bookings: Iterable[Booking], horizon: Horizon
+    pool: PoolSnapshot, snapshot: Snapshot, placements: Iterable[Placement], horizon: Horizon
 ) -> NodeRoom:
-    """The pool's nodes, with its running jobs and those bookings on them."""
+    """The pool's nodes, with its running jobs and those placements on them."""
     running = [run for run in snapshot.runs if run.state == RunState.RUNNING and run.pool_id == pool.id]
     begun = {(run.job_id, run.start) for run in running}
     ahead = [
-        (Stay(leg.start, leg.end, booking.num_gpus, booking.cut), leg.placed)
-        for booking in bookings
-        if booking.pool_id == pool.id and (job := snapshot.jobs.get(booking.job_id)) and job.is_open
-        for leg in booking.legs
-        if (job.id, leg.start) not in begun
+        (Stay(segment.start, segment.end, placement.num_gpus, placement.cut), segment.placed)
+        for placement in placements
+        if placement.pool_id == pool.id and (job := snapshot.jobs.get(placement.job_id)) and job.is_open
+        for segment in placement.segments
+        if (job.id, segment.start) not in begun
     ]
     times = {at for stay, _ in ahead for at in (stay.start, stay.end)}
     room = NodeRoom(pool, running, {*times, *range(horizon.start, horizon.end + 1, SLOT)})
@@ -188,23 +190,25 @@ def booked_room(
 
 
 def _requests(
-    booked: Iterable[Booking],
+    booked: Iterable[Placement],
     snapshot: Snapshot,
     running: Mapping[int, RunSnapshot],
-    earlier: Mapping[int, Booking],
+    earlier: Mapping[int, Placement],
 ) -> list[_Request]:
-    lanes = defaultdict(list)
-    for booking in booked:
-        lanes[booking.lane or booking.job_id].append(booking)
+    bundles = defaultdict(list)
+    for placement in booked:
+        bundles[placement.bundle or placement.job_id].append(placement)
     requests = []
-    for lane in lanes.values():
-        first, last = min(lane, key=lambda each: each.start), max(lane, key=lambda each: each.start)
+    for bundle in bundles.values():
+        first, last = min(bundle, key=lambda each: each.start), max(bundle, key=lambda each: each.start)
         job, before = snapshot.jobs[first.job_id], earlier.get(first.job_id)
-        wishes = {leg.start: leg.placed for leg in before.legs} if before else {}
-        for index, leg in enumerate(first.legs):
+        wishes = {segment.start: segment.placed for segment in before.segments} if before else {}
+        for index, segment in enumerate(first.segments):
             if index or job.id not in running:
-                stay = Stay.of(first, job, leg.start, last.legs[index].end)
-                requests.append(_Request(stay, job, tuple(lane), index, wishes.get(leg.start, ()), snapshot))
+                stay = Stay.of(first, job, segment.start, last.segments[index].end)
+                requests.append(
+                    _Request(stay, job, tuple(bundle), index, wishes.get(segment.start, ()), snapshot)
+                )
     return requests
 
 
@@ -233,8 +237,8 @@ def _best_packing(pool: PoolSnapshot, running: list[RunSnapshot], requests: list
 
 def _misfit(pool: PoolSnapshot, request: _Request, short: int) -> Misfit:
     """Where racks go down under it, that moment is the cause. Otherwise the nodes are too full throughout."""
-    stay, booking = request.stay, min(request.bookings, key=lambda each: each.start)
+    stay, placement = request.stay, min(request.placements, key=lambda each: each.start)
     starts = (down.start for rack in pool.racks for down in rack.outages if down.start >= stay.start)
     if (first := min(starts, default=FOREVER)) < stay.end:
-        return Misfit(booking, first, first + 1, short)
-    return Misfit(booking, stay.start, stay.end, short)
+        return Misfit(placement, first, first + 1, short)
+    return Misfit(placement, stay.start, stay.end, short)

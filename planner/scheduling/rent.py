@@ -10,7 +10,7 @@ from decimal import Decimal
 from core.money import to_cents
 from core.slots import HOUR
 from planner.scheduling import durations
-from planner.scheduling.snapshot import Approval, Booking, JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import Approval, JobSnapshot, Placement, RunSnapshot, Snapshot
 
 DAY = 24 * HOUR
 
@@ -30,22 +30,24 @@ def whole_rent(job: JobSnapshot, runs: Sequence[RunSnapshot], snapshot: Snapshot
     return whole if job.cost_ceiling is None else min(whole, max(booked, job.cost_ceiling))
 
 
-def rent_under(job: JobSnapshot, booking: Booking | None, snapshot: Snapshot) -> Decimal:
-    """The whole rent if the job follows `booking`, at the planned prices or at higher present ones."""
+def rent_under(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> Decimal:
+    """The whole rent if the job follows `placement`, at the planned prices or at higher present ones."""
     runs = snapshot.runs_of(job.id)
-    if booking is None or booking.started or not job.is_waiting:
+    if placement is None or placement.started or not job.is_waiting:
         return whole_rent(job, runs, snapshot)
-    if not booking.cost:
+    if not placement.cost:
         return durations.spent(runs)
     planned = (
-        durations.runs_for(booking, job, runs, snapshot) if booking.pool_id in snapshot.fleet.pools else []
+        durations.runs_for(placement, job, runs, snapshot)
+        if placement.pool_id in snapshot.fleet.pools
+        else []
     )
-    return max(whole_rent(job, [*runs, *planned], snapshot), durations.spent(runs) + booking.cost)
+    return max(whole_rent(job, [*runs, *planned], snapshot), durations.spent(runs) + placement.cost)
 
 
 def rent_of(job: JobSnapshot, snapshot: Snapshot) -> Decimal:
     """The whole rent under the snapshot's plan."""
-    return rent_under(job, snapshot.bookings.get(job.id), snapshot)
+    return rent_under(job, snapshot.placements.get(job.id), snapshot)
 
 
 def approval_for(job: JobSnapshot, snapshot: Snapshot) -> Approval:
@@ -71,10 +73,10 @@ def is_unapproved(job: JobSnapshot, amount: Decimal, snapshot: Snapshot) -> bool
 
 def needs_approval(job: JobSnapshot, snapshot: Snapshot) -> bool:
     """Whether the job waits, and may not start on its rented pool until a planner approves."""
-    booking = snapshot.bookings.get(job.id)
-    if snapshot.rules.approval_above is None or booking is None or booking.started or not job.is_waiting:
+    placement = snapshot.placements.get(job.id)
+    if snapshot.rules.approval_above is None or placement is None or placement.started or not job.is_waiting:
         return False
-    pool = snapshot.fleet.pools.get(booking.pool_id)
-    if pool is None or pool.is_own or not booking.cost:
+    pool = snapshot.fleet.pools.get(placement.pool_id)
+    if pool is None or pool.is_own or not placement.cost:
         return False
     return is_unapproved(job, rent_of(job, snapshot), snapshot)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from core import text
 from core.slots import Instant, to_datetime
-from fleet.snapshot import PoolSnapshot, ReservationFacts
+from fleet.snapshot import PoolSnapshot, ReservationSnapshot
 from planner.scheduling.node_allocations import located
 from planner.scheduling.snapshot import RunSnapshot, Snapshot
 from planner.states import RunState
@@ -29,7 +29,10 @@ class Availability:
 
 
 def shortage(
-    snapshot: Snapshot, pool: PoolSnapshot, wanted: ReservationFacts, before_it: Sequence[ReservationFacts]
+    snapshot: Snapshot,
+    pool: PoolSnapshot,
+    wanted: ReservationSnapshot,
+    before_it: Sequence[ReservationSnapshot],
 ) -> str:
     """A sentence about its worst moment from now on. Empty if it can be honoured."""
     runs = [run for run in snapshot.runs if run.is_open and run.pool_id == pool.id and not run.slice]
@@ -63,8 +66,8 @@ def _availability(
     pool: PoolSnapshot,
     at: Instant,
     runs: Iterable[RunSnapshot],
-    wanted: ReservationFacts,
-    before_it: Sequence[ReservationFacts],
+    wanted: ReservationSnapshot,
+    before_it: Sequence[ReservationSnapshot],
 ) -> Availability:
     racks = [rack for rack in pool.racks if rack.added <= at < rack.retired]
     total, whole = sum(rack.num_gpus for rack in racks), sum(rack.whole_gpus for rack in racks)

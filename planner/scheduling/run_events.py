@@ -11,204 +11,204 @@ from core.slots import FOREVER, HOUR, SLOT, Instant, round_up
 from fleet.snapshot import PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations
-from planner.scheduling.run_state import JobNotice, Timeline
+from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.sharing import speed_on
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot, Segment, holding
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment, holding
 from planner.states import JobState, RunState, Trust
 
 LONGEST_RUN = 5 * 366 * 24 * HOUR
 
 
-def started(timeline: Timeline, job_id: int, cause: str, at: Instant, pool_id: int | None = None) -> None:
+def started(working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id: int | None = None) -> None:
     """Without `pool_id`, it runs where it was planned. Within a slot of its assumed start, that stands."""
-    job, now = timeline.jobs[job_id], timeline.before.now
-    begun = _begun_runs(timeline, job_id)
+    job, now = working.jobs[job_id], working.before.now
+    begun = _begun_runs(working, job_id)
     run = begun[-1] if begun and begun[-1].state in (RunState.RUNNING, RunState.COMPLETED) else None
     if run is None or (run.state == RunState.COMPLETED and run.trust != Trust.ASSUMED):
-        _open_job(timeline, job_id)
+        _open_job(working, job_id)
     elif pool_id in (None, run.pool_id) and (
         run.trust != Trust.ASSUMED or abs(at - run.start) < SLOT or job.throughput
     ):
-        confirm(timeline, run, cause, with_end=False)
+        confirm(working, run, cause, with_end=False)
         return
     elif run.trust == Trust.ASSUMED:
-        timeline.dismiss(run, now, f"{cause}: it started later or elsewhere")
-        timeline.cancel_open_runs(job_id, now, "An earlier run started later or elsewhere")
+        working.dismiss(run, now, f"{cause}: it started later or elsewhere")
+        working.cancel_open_runs(job_id, now, "An earlier run started later or elsewhere")
     else:
-        timeline.interrupt(run, max(at, run.start), f"{cause}: it has moved to another pool")
-    at = max([at, *(earlier.end for earlier in _begun_runs(timeline, job_id))])
-    ahead = timeline.open_runs_of(job_id)
+        working.interrupt(run, max(at, run.start), f"{cause}: it has moved to another pool")
+    at = max([at, *(earlier.end for earlier in _begun_runs(working, job_id))])
+    ahead = working.open_runs_of(job_id)
     if not (ahead and pool_id in (None, ahead[0].pool_id)):
-        timeline.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
-        ahead = timeline.queue(_unplanned_run(timeline, job, at, pool_id, run), now, cause)
+        working.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
+        ahead = working.queue(_unplanned_run(working, job, at, pool_id, run), now, cause)
     for each in ahead:  # Someone has started it by hand.
-        timeline.edit_run(each, is_launched=False)
-    _run_from(timeline, ahead[0], at, cause)
+        working.edit_run(each, is_launched=False)
+    _run_from(working, ahead[0], at, cause)
 
 
-def progress(timeline: Timeline, job_id: int, cause: str, share_done: float) -> None:
+def progress(working: WorkingCopy, job_id: int, cause: str, share_done: float) -> None:
     """The work so far is this share of the whole, so the estimate of the whole changes."""
-    run, now = _resumed(timeline, job_id, cause), timeline.before.now
-    done = timeline.jobs[job_id].work - timeline.work_left(job_id) + replace(run, end=FOREVER).work_by(now)
+    run, now = _resumed(working, job_id, cause), working.before.now
+    done = working.jobs[job_id].work - working.work_left(job_id) + replace(run, end=FOREVER).work_by(now)
     # In its first minutes a job's pace says nothing.
     if done >= run.work_per_second * 300:
-        _set_work(timeline, run, done / share_done)
-    timeline.step(run, RunState.RUNNING, now, f"{cause}: {share_done:.0%} done", trust=Trust.CONFIRMED)
+        _set_work(working, run, done / share_done)
+    working.step(run, RunState.RUNNING, now, f"{cause}: {share_done:.0%} done", trust=Trust.CONFIRMED)
 
 
-def needs_longer(timeline: Timeline, job_id: int, cause: str, hours: float) -> None:
+def needs_longer(working: WorkingCopy, job_id: int, cause: str, hours: float) -> None:
     """On top of what was expected, or from now if that has passed."""
-    run, now = _resumed(timeline, job_id, cause), timeline.before.now
+    run, now = _resumed(working, job_id, cause), working.before.now
     if run.completes:
         expected = replace(run, end=FOREVER).work_by(max(run.end, now))
-        total = timeline.jobs[job_id].work - timeline.work_left(job_id) + expected
+        total = working.jobs[job_id].work - working.work_left(job_id) + expected
     else:
-        total = timeline.jobs[job_id].work
-    _set_work(timeline, run, total + hours * HOUR * run.work_per_second)
-    timeline.step(run, RunState.RUNNING, now, f"{cause}: needs {hours:g} more hours", trust=Trust.CONFIRMED)
+        total = working.jobs[job_id].work
+    _set_work(working, run, total + hours * HOUR * run.work_per_second)
+    working.step(run, RunState.RUNNING, now, f"{cause}: needs {hours:g} more hours", trust=Trust.CONFIRMED)
 
 
-def finished(timeline: Timeline, job_id: int, cause: str, at: Instant) -> None:
-    job, run = timeline.jobs[job_id], _latest_run(timeline, job_id)
+def finished(working: WorkingCopy, job_id: int, cause: str, at: Instant) -> None:
+    job, run = working.jobs[job_id], _latest_run(working, job_id)
     if job.state == JobState.COMPLETED and run.end_confirmed:
         return
     if job.state in (JobState.CANCELLED, JobState.FAILED):
-        _open_job(timeline, job_id)
+        _open_job(working, job_id)
     end = _reported_end(job, run, at)
-    run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+    run = working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
     if job.throughput is None:
-        done = job.work - timeline.work_left(job_id) + replace(run, end=end).work_by(end)
-        timeline.edit_job(job_id, work=min(job.work, done))
-    timeline.complete(run, end, cause)
-    timeline.notices.append(JobNotice(job_id, "finished"))
+        done = job.work - working.work_left(job_id) + replace(run, end=end).work_by(end)
+        working.edit_job(job_id, work=min(job.work, done))
+    working.complete(run, end, cause)
+    working.notices.append(JobNotice(job_id, "finished"))
 
 
-def failed(timeline: Timeline, job_id: int, cause: str, at: Instant, *, retry: bool) -> None:
-    job, now = timeline.jobs[job_id], timeline.before.now
-    run = _latest_run(timeline, job_id)
+def failed(working: WorkingCopy, job_id: int, cause: str, at: Instant, *, retry: bool) -> None:
+    job, now = working.jobs[job_id], working.before.now
+    run = _latest_run(working, job_id)
     if job.state != JobState.COMPLETED or run.end_confirmed:
-        _open_job(timeline, job_id)
+        _open_job(working, job_id)
     if not (run.end_confirmed or run.work_lost) or run.state == RunState.RUNNING:
         end = _reported_end(job, run, at)
-        run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
-        loss = timeline.interrupt(run, end, cause, state=RunState.RETRYABLE if retry else RunState.FAILED)
+        run = working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        loss = working.interrupt(run, end, cause, state=RunState.RETRYABLE if retry else RunState.FAILED)
     elif retry:
         return  # The same report again.
     else:
-        timeline.cancel_open_runs(job_id, now, cause)
+        working.cancel_open_runs(job_id, now, cause)
         loss = ""
     if not retry:
-        timeline.close_job(job_id, JobState.FAILED, now)
-    timeline.notices.append(JobNotice(job_id, "failed", f"{loss} It is planned again." if retry else loss))
+        working.close_job(job_id, JobState.FAILED, now)
+    working.notices.append(JobNotice(job_id, "failed", f"{loss} It is planned again." if retry else loss))
 
 
-def paused(timeline: Timeline, job_id: int, cause: str, at: Instant) -> None:
-    job, run = timeline.jobs[job_id], _latest_run(timeline, job_id)
+def paused(working: WorkingCopy, job_id: int, cause: str, at: Instant) -> None:
+    job, run = working.jobs[job_id], _latest_run(working, job_id)
     if job.state != JobState.COMPLETED or run.end_confirmed:
-        _open_job(timeline, job_id)
+        _open_job(working, job_id)
     if not job.checkpointable:
         raise Conflict("This job has no checkpoints, so it cannot pause.", code="no_checkpoints")
     if run.is_open or not (run.end_confirmed or run.work_lost):
         end = _reported_end(job, run, at)
-        run = timeline.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
-        timeline.pause(run, end, cause)
-        timeline.refit(job_id, timeline.before.now)
+        run = working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        working.pause(run, end, cause)
+        working.refit(job_id, working.before.now)
 
 
-def never_started(timeline: Timeline, job_id: int, cause: str) -> None:
+def never_started(working: WorkingCopy, job_id: int, cause: str) -> None:
     """It is about the latest run, so sending it twice never reaches an earlier one."""
     runs = [
         run
-        for run in timeline.runs_of(job_id)
+        for run in working.runs_of(job_id)
         if run.state not in (RunState.QUEUED, RunState.CANCELLED) or run.trust == Trust.DISMISSED
     ]
-    run = max(runs, key=lambda run: (run.is_open, run.prepare)) if runs else _latest_run(timeline, job_id)
+    run = max(runs, key=lambda run: (run.is_open, run.prepare)) if runs else _latest_run(working, job_id)
     if run.end_confirmed and run.trust != Trust.DISMISSED:
         raise Conflict("Its last run is confirmed to have taken place.", code="confirmed")
-    dismiss(timeline, run, cause)
+    dismiss(working, run, cause)
 
 
-def confirm(timeline: Timeline, run: RunSnapshot, cause: str, *, with_end: bool = True) -> None:
+def confirm(working: WorkingCopy, run: RunSnapshot, cause: str, *, with_end: bool = True) -> None:
     """The run took place as assumed, so far. Without its end, its release is still asked for."""
     ended = run.end_confirmed or (with_end and not run.is_open)
     if run.trust != Trust.DISMISSED and (run.trust, run.end_confirmed) != (Trust.CONFIRMED, ended):
-        job = timeline.jobs[run.job_id]
-        timeline.step(
+        job = working.jobs[run.job_id]
+        working.step(
             run,
             run.state,
-            timeline.before.now,
+            working.before.now,
             f"{cause}: confirmed",
             trust=Trust.CONFIRMED,
             end_confirmed=ended,
         )
-        timeline.jobs[job.id] = job
+        working.jobs[job.id] = job
 
 
-def dismiss(timeline: Timeline, run: RunSnapshot, cause: str) -> None:
+def dismiss(working: WorkingCopy, run: RunSnapshot, cause: str) -> None:
     """The run never took place, so its work is planned again."""
-    job, now = timeline.jobs[run.job_id], timeline.before.now
+    job, now = working.jobs[run.job_id], working.before.now
     if run.trust == Trust.DISMISSED:
         return
-    timeline.dismiss(run, now, f"{cause}: never started")
-    if any(other.state == RunState.RUNNING for other in timeline.open_runs_of(job.id)):
-        timeline.refit(job.id, now)
+    working.dismiss(run, now, f"{cause}: never started")
+    if any(other.state == RunState.RUNNING for other in working.open_runs_of(job.id)):
+        working.refit(job.id, now)
     else:
-        timeline.cancel_open_runs(job.id, now, "An earlier run never started")
-    seen_finished = any(other.completes and other.end_confirmed for other in timeline.runs_of(job.id))
+        working.cancel_open_runs(job.id, now, "An earlier run never started")
+    seen_finished = any(other.completes and other.end_confirmed for other in working.runs_of(job.id))
     if job.state in (JobState.CANCELLED, JobState.FAILED) or seen_finished:
-        timeline.close_job(job.id, job.state, job.closed or now)
+        working.close_job(job.id, job.state, job.closed or now)
     elif job.throughput is not None and job.deadline and job.deadline <= now:
-        timeline.close_job(job.id, JobState.MISSED, job.deadline)
+        working.close_job(job.id, JobState.MISSED, job.deadline)
 
 
-def cancel(timeline: Timeline, job_id: int, cause: str) -> None:
-    now = timeline.before.now
-    timeline.cancel_open_runs(job_id, now, cause)
-    timeline.close_job(job_id, JobState.CANCELLED, now)
+def cancel(working: WorkingCopy, job_id: int, cause: str) -> None:
+    now = working.before.now
+    working.cancel_open_runs(job_id, now, cause)
+    working.close_job(job_id, JobState.CANCELLED, now)
 
 
-def keep_running(timeline: Timeline, job_id: int, cause: str) -> None:
+def keep_running(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A planned pause is not taken: the run goes on until the job is done."""
-    run, now = _latest_run(timeline, job_id), timeline.before.now
-    _open_job(timeline, job_id)
-    for later in timeline.open_runs_of(job_id):
+    run, now = _latest_run(working, job_id), working.before.now
+    _open_job(working, job_id)
+    for later in working.open_runs_of(job_id):
         if later.id != run.id:
-            timeline.step(later, RunState.CANCELLED, now, cause, end=later.start, completes=False)
-    _reopen(timeline, timeline.edit_run(run, completes=True), cause)
-    timeline.refit(job_id, now)
+            working.step(later, RunState.CANCELLED, now, cause, end=later.start, completes=False)
+    _reopen(working, working.edit_run(run, completes=True), cause)
+    working.refit(job_id, now)
 
 
-def stop_at_next_slot(timeline: Timeline, job_id: int, cause: str) -> None:
+def stop_at_next_slot(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A pause that the planner has agreed to. The rest of the job is planned once it has stopped."""
-    now = timeline.before.now
-    for run in timeline.open_runs_of(job_id):
+    now = working.before.now
+    for run in working.open_runs_of(job_id):
         if run.state != RunState.RUNNING:
-            timeline.step(run, RunState.CANCELLED, now, cause, end=run.start, completes=False)
+            working.step(run, RunState.CANCELLED, now, cause, end=run.start, completes=False)
         elif run.end > round_up(now + 1):
-            timeline.step(run, RunState.RUNNING, now, cause, end=round_up(now + 1), completes=False)
+            working.step(run, RunState.RUNNING, now, cause, end=round_up(now + 1), completes=False)
 
 
-def end_block(timeline: Timeline, job_id: int, cause: str) -> None:
+def end_block(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A block of inference ends with the current slot, so that another can take over."""
-    now = timeline.before.now
-    running = [run for run in timeline.open_runs_of(job_id) if run.state == RunState.RUNNING]
+    now = working.before.now
+    running = [run for run in working.open_runs_of(job_id) if run.state == RunState.RUNNING]
     if not running:
-        cancel(timeline, job_id, cause)
+        cancel(working, job_id, cause)
     for run in running:
-        timeline.edit_job(job_id, deadline=min(run.end, round_up(now + 1)))
-        timeline.step(run, RunState.RUNNING, now, cause, end=min(run.end, round_up(now + 1)))
+        working.edit_job(job_id, deadline=min(run.end, round_up(now + 1)))
+        working.step(run, RunState.RUNNING, now, cause, end=min(run.end, round_up(now + 1)))
 
 
-def _open_job(timeline: Timeline, job_id: int) -> JobSnapshot:
-    job = timeline.jobs[job_id]
+def _open_job(working: WorkingCopy, job_id: int) -> JobSnapshot:
+    job = working.jobs[job_id]
     if not job.is_open:
         raise Conflict(f"This job is {JobState(job.state).label.lower()}.", code="job_closed")
     return job
 
 
-def _begun_runs(timeline: Timeline, job_id: int) -> list[RunSnapshot]:
+def _begun_runs(working: WorkingCopy, job_id: int) -> list[RunSnapshot]:
     not_begun = (RunState.QUEUED, RunState.PROVISIONING, RunState.CANCELLED)
-    return [run for run in timeline.runs_of(job_id) if run.state not in not_begun]
+    return [run for run in working.runs_of(job_id) if run.state not in not_begun]
 
 
 def _reported_end(job: JobSnapshot, run: RunSnapshot, at: Instant) -> Instant:
@@ -222,42 +222,42 @@ def _reported_end(job: JobSnapshot, run: RunSnapshot, at: Instant) -> Instant:
     return at if job.throughput is None else min(at, run.end)
 
 
-def _latest_run(timeline: Timeline, job_id: int) -> RunSnapshot:
+def _latest_run(working: WorkingCopy, job_id: int) -> RunSnapshot:
     """The run that is going on, or else the last that did."""
-    begun = _begun_runs(timeline, job_id)
+    begun = _begun_runs(working, job_id)
     if not begun:
         raise Conflict("This job has not started. Report its start first.", code="not_started")
     return begun[-1]
 
 
-def _resumed(timeline: Timeline, job_id: int, cause: str) -> RunSnapshot:
+def _resumed(working: WorkingCopy, job_id: int, cause: str) -> RunSnapshot:
     """The running run. One that was only assumed to be complete is running after all."""
-    job, run = timeline.jobs[job_id], _latest_run(timeline, job_id)
+    job, run = working.jobs[job_id], _latest_run(working, job_id)
     if job.throughput is not None:
         raise Conflict("Online inference runs by the clock. Edit its profile instead.", code="runs_by_clock")
     if run.state == RunState.COMPLETED and not run.end_confirmed:
-        return _reopen(timeline, run, cause)
+        return _reopen(working, run, cause)
     if run.state != RunState.RUNNING:
-        _open_job(timeline, job_id)
+        _open_job(working, job_id)
         raise Conflict("This job is not running. Report its start first.", code="not_started")
     return run
 
 
-def _reopen(timeline: Timeline, run: RunSnapshot, cause: str) -> RunSnapshot:
+def _reopen(working: WorkingCopy, run: RunSnapshot, cause: str) -> RunSnapshot:
     """It has kept its racks, so runs that were assumed to take them over cannot have started."""
     if run.state == RunState.RUNNING:
         return run
-    now, pool = timeline.before.now, timeline.fleet.pools[run.pool_id]
+    now, pool = working.before.now, working.fleet.pools[run.pool_id]
     followers = [
         other
-        for other in timeline.running_in(run.pool_id)
+        for other in working.running_in(run.pool_id)
         if other.trust == Trust.ASSUMED and other.start >= run.end
     ]
-    run = timeline.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0)
+    run = working.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0)
     for other in sorted(followers, key=lambda other: (-other.start, other.id)):
-        if _clash(pool, run, other, timeline.running_in(run.pool_id)):
-            dismiss(timeline, other, "Its racks were still in use")
-            timeline.notices.append(
+        if _clash(pool, run, other, working.running_in(run.pool_id)):
+            dismiss(working, other, "Its racks were still in use")
+            working.notices.append(
                 JobNotice(
                     other.job_id, "could not start", "Another job overran on its racks. It is planned again."
                 )
@@ -284,55 +284,57 @@ def _clash(pool: PoolSnapshot, one: RunSnapshot, other: RunSnapshot, running: li
     )
 
 
-def _set_work(timeline: Timeline, run: RunSnapshot, total: float) -> None:
+def _set_work(working: WorkingCopy, run: RunSnapshot, total: float) -> None:
     if total / run.work_per_second > LONGEST_RUN:
         raise Conflict("At that pace the job would run for over five years.", code="implausible")
-    timeline.edit_job(run.job_id, work=total)
-    timeline.refit(run.job_id, timeline.before.now)
+    working.edit_job(run.job_id, work=total)
+    working.refit(run.job_id, working.before.now)
 
 
 def _unplanned_run(
-    timeline: Timeline, job: JobSnapshot, at: Instant, pool_id: int | None, assumed: RunSnapshot | None
+    working: WorkingCopy, job: JobSnapshot, at: Instant, pool_id: int | None, assumed: RunSnapshot | None
 ) -> list[RunSnapshot]:
-    expected = assumed or timeline.before.bookings.get(job.id)
-    pool = timeline.fleet.pools.get(pool_id or (expected.pool_id if expected else 0))
+    expected = assumed or working.before.placements.get(job.id)
+    pool = working.fleet.pools.get(pool_id or (expected.pool_id if expected else 0))
     if pool is None:
         raise Conflict(
             "The plan has no place for this job, so say on which pool it runs.", code="pool_needed"
         )
     if job.throughput is not None and not job.release - SLOT <= at < (job.deadline or 0):
         raise Conflict("That time is outside this block of online inference.", code="not_due")
-    leg = Segment(at, job.deadline or at)  # Inference ends there. The end of other work is set below.
-    booking = Booking(job.id, 0, pool.id, durations.gpus_on(job, pool), at, (), (leg,), completes=True)
+    segment = Segment(at, job.deadline or at)  # Inference ends there. The end of other work is set below.
+    placement = Placement(
+        job.id, 0, pool.id, durations.gpus_on(job, pool), at, (), (segment,), completes=True
+    )
     if expected and expected.pool_id == pool.id:
-        legs = (replace(leg, racks=assumed.racks, placed=assumed.placed) if assumed else leg,)
+        segments = (replace(segment, racks=assumed.racks, placed=assumed.placed) if assumed else segment,)
         is_gone = expected.cut and not pool.slice_kind(*expected.cut)
-        booking = booking if is_gone else replace(booking, legs=legs, **holding(expected))
-    earlier = timeline.runs_of(job.id)
+        placement = placement if is_gone else replace(placement, segments=segments, **holding(expected))
+    earlier = working.runs_of(job.id)
     if job.throughput is None:
-        begins = at + durations.restart_seconds(earlier, timeline.rules)
-        pace = booking.num_gpus * speed_on(pool, booking) / HOUR
-        end = durations.finish_time(begins, timeline.work_left(job.id), pace)
-        booking = replace(booking, legs=(replace(booking.legs[0], end=end),))
-    return durations.runs_for(booking, job, earlier, timeline.before)
+        begins = at + durations.restart_seconds(earlier, working.rules)
+        pace = placement.num_gpus * speed_on(pool, placement) / HOUR
+        end = durations.finish_time(begins, working.work_left(job.id), pace)
+        placement = replace(placement, segments=(replace(placement.segments[0], end=end),))
+    return durations.runs_for(placement, job, earlier, working.before)
 
 
-def _run_from(timeline: Timeline, run: RunSnapshot, at: Instant, cause: str) -> None:
-    now, pool = timeline.before.now, timeline.fleet.pools[run.pool_id]
+def _run_from(working: WorkingCopy, run: RunSnapshot, at: Instant, cause: str) -> None:
+    now, pool = working.before.now, working.fleet.pools[run.pool_id]
     if run.state == RunState.QUEUED:
-        run = timeline.step(run, RunState.PROVISIONING, at, cause)
-    timeline.edit_run(run, prepare=min(run.prepare, at), start=at)
-    timeline.refit(run.job_id, now)
-    run = timeline.runs[run.id]
+        run = working.step(run, RunState.PROVISIONING, at, cause)
+    working.edit_run(run, prepare=min(run.prepare, at), start=at)
+    working.refit(run.job_id, now)
+    run = working.runs[run.id]
     is_as_frozen = run.tariff and run.tariff.offers[0].start <= at < run.tariff.offers[0].end
     tariff = run.tariff if is_as_frozen else Tariff.covering(pool.offers, at, run.end) or run.tariff
-    tariff = tariff or _nearest_tariff(timeline, run, now)
-    places = timeline.find_places(run, run.placed, is_fact=True) if pool.is_own else {}
-    timeline.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, tariff=tariff, **places)
+    tariff = tariff or _nearest_tariff(working, run, now)
+    places = working.find_places(run, run.placed, is_fact=True) if pool.is_own else {}
+    working.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, tariff=tariff, **places)
 
 
-def _nearest_tariff(timeline: Timeline, run: RunSnapshot, now: Instant) -> Tariff | None:
-    pool = timeline.fleet.pools[run.pool_id]
+def _nearest_tariff(working: WorkingCopy, run: RunSnapshot, now: Instant) -> Tariff | None:
+    pool = working.fleet.pools[run.pool_id]
     if pool.is_own:
         return None
     # A quote holds from the first whole slot on, so one that was just entered counts too.

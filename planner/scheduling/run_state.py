@@ -38,7 +38,7 @@ class JobNotice:
     detail: str = ""
 
 
-class Timeline:
+class WorkingCopy:
     """New runs get negative ids. `steps`, `notices` and `reasons_to_replan` collect what happened."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -96,12 +96,12 @@ class Timeline:
         self.runs[run.id] = run
         return run
 
-    def void_booking(self, job_id: int) -> None:
+    def void_placement(self, job_id: int) -> None:
         self.edit_job(job_id, revision=self.jobs[job_id].revision + 1)
 
     def close_job(self, job_id: int, state: str, at: Instant) -> None:
         self.edit_job(job_id, state=state, closed=at)
-        self.void_booking(job_id)
+        self.void_placement(job_id)
 
     def queue(self, runs: Iterable[RunSnapshot], at: Instant, cause: str) -> list[RunSnapshot]:
         queued = []
@@ -110,7 +110,7 @@ class Timeline:
             self.runs[run.id] = self.as_queued[run.id] = run
             self._run_ids[run.job_id].append(run.id)
             self.edit_job(run.job_id, pinned_start=None)
-            self.void_booking(run.job_id)
+            self.void_placement(run.job_id)
             queued.append(self.step(run, RunState.QUEUED, at, cause))
         return queued
 
@@ -143,7 +143,7 @@ class Timeline:
         kept = min(replace(run, end=at).work_by(at), self.work_left(run.job_id))
         run = self.step(run, RunState.CHECKPOINTED, at, cause, end=at, work_kept=kept, completes=False)
         self.step(run, RunState.RETRYABLE, at, "It can go on from its checkpoint")
-        self.void_booking(run.job_id)
+        self.void_placement(run.job_id)
 
     def interrupt(
         self,
@@ -172,7 +172,7 @@ class Timeline:
             )
         self.step(run, state, at, cause, **changes)
         self.cancel_open_runs(job.id, at, "An earlier run stopped")
-        self.void_booking(job.id)
+        self.void_placement(job.id)
         return (
             f"{duration(worked - saved)} of work on {run.num_gpus:,} GPUs is lost."
             if lost
@@ -197,7 +197,7 @@ class Timeline:
             "completes": False,
         }
         self.step(run, RunState.CANCELLED, at, cause, trust=Trust.DISMISSED, **nothing)
-        self.void_booking(run.job_id)
+        self.void_placement(run.job_id)
 
     def refit(self, job_id: int, at: Instant) -> None:
         """Make the open runs match the work that is left: the last one grows, or some are not needed."""

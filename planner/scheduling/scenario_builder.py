@@ -1,4 +1,4 @@
-"""Turns a snapshot into a scenario, and bookings into its placements."""
+"""Turns a snapshot into a scenario, and placements into its placements."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,16 +10,16 @@ from typing import Any
 
 from core.money import ZERO
 from core.slots import HOUR, SLOT, SLOT_HOURS, day_of, midnight, slots_for
-from planner.engine import Job, Limits, Placement, Scenario
+from planner.engine import Job, Limits, Scenario, SlotPlacement
 from planner.engine.parse import KnownJobs, parse_scenario
 from planner.scheduling import selection
 from planner.scheduling.dependencies import chained
 from planner.scheduling.free_capacity import Room, firm_room, last_slot
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.job_bundles import Lanes, merged, waiting_lanes
+from planner.scheduling.job_bundles import Lanes, merged, waiting_bundles
 from planner.scheduling.scenario_jobs import JobWriter, share_id
 from planner.scheduling.scenario_pools import Share, scenario_pools
-from planner.scheduling.snapshot import Booking, Snapshot
+from planner.scheduling.snapshot import Placement, Snapshot
 from planner.scheduling.teams import team_rows
 
 # An urgent job without a deadline waits this long for own GPUs before it is rented.
@@ -36,7 +36,7 @@ class PlanningProblem:
     horizon: Horizon
     shares: Mapping[str, Share]
     data: dict[str, Any]
-    lanes: Lanes
+    bundles: Lanes
     outside: frozenset[int] = frozenset()  # The waiting jobs that it leaves out.
     pools_outside: int = 0
 
@@ -45,35 +45,37 @@ class PlanningProblem:
         return parse_scenario(self.data, NO_LIMITS, _known_jobs)
 
     @cached_property
-    def _first_in_lane(self) -> dict[int, int]:
-        return {job_id: first for first, jobs in self.lanes.items() for job_id in jobs}
+    def _first_in_bundle(self) -> dict[int, int]:
+        return {job_id: first for first, jobs in self.bundles.items() for job_id in jobs}
 
     def job_for(self, job_id: int) -> Job | None:
         """The scenario's job that stands for this one."""
-        return self.scenario.job_by_id.get(str(self._first_in_lane.get(job_id, job_id)))
+        return self.scenario.job_by_id.get(str(self._first_in_bundle.get(job_id, job_id)))
 
-    def placements(self, bookings: Iterable[Booking]) -> list[Placement]:
+    def slot_placements(self, placements: Iterable[Placement]) -> list[SlotPlacement]:
         """Started jobs where they are, and the others as booked, if that still lies ahead."""
         jobs = self.scenario.job_by_id
-        placed = [Placement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs.values() if job.pinned]
-        for booking in bookings:
-            job, share = jobs.get(str(booking.job_id)), share_id(booking, self.snapshot)
-            if job and not job.pinned and not booking.started and share in self.shares:
-                runs = self.horizon.runs(booking.spans)
-                if runs and booking.start >= self.horizon.start:
-                    placed.append(Placement(job.id, share, runs))
+        placed = [
+            SlotPlacement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs.values() if job.pinned
+        ]
+        for placement in placements:
+            job, share = jobs.get(str(placement.job_id)), share_id(placement, self.snapshot)
+            if job and not job.pinned and not placement.started and share in self.shares:
+                runs = self.horizon.runs(placement.spans)
+                if runs and placement.start >= self.horizon.start:
+                    placed.append(SlotPlacement(job.id, share, runs))
         return placed
 
     @cached_property
-    def standing(self) -> list[Placement]:
+    def standing(self) -> list[SlotPlacement]:
         """The current plan, in this scenario."""
-        return self.placements(self.snapshot.bookings.values())
+        return self.slot_placements(self.snapshot.placements.values())
 
 
 def build_problem(
-    snapshot: Snapshot, horizon: Horizon | None = None, *, lanes_of: Mapping[int, Booking] | None = None
+    snapshot: Snapshot, horizon: Horizon | None = None, *, bundles_of: Mapping[int, Placement] | None = None
 ) -> PlanningProblem:
-    """With `lanes_of`, short jobs share GPUs only as they do in those bookings.
+    """With `bundles_of`, short jobs share GPUs only as they do in those placements.
 
     With a `horizon` it is about a given period, and has all its jobs, however many.
     """
@@ -83,8 +85,8 @@ def build_problem(
         horizon = selection.shortened(Horizon.rolling(rest), snapshot.rules.max_slots)
         outside |= selection.jobs_over_limit(rest, horizon)
     inside = selection.without(snapshot, outside)
-    lanes = waiting_lanes(inside, lanes_of)
-    started, planned = defaultdict(list), merged(inside, lanes)
+    bundles = waiting_bundles(inside, bundles_of)
+    started, planned = defaultdict(list), merged(inside, bundles)
     for run in planned.runs:
         if run.is_open:
             started[run.pool_id].append(run)
@@ -100,8 +102,8 @@ def build_problem(
     jobs = [row for job in planned.jobs.values() if job.is_open and (row := writer.row(job))]
     jobs = chained(jobs, snapshot.jobs)
     for row in jobs:
-        if lane := lanes.get(int(row["id"])):
-            row |= {"lane": list(map(str, lane)), "max_pauses": 0}
+        if bundle := bundles.get(int(row["id"])):
+            row |= {"lane": list(map(str, bundle)), "max_pauses": 0}
     named = {share.pool.site.slug for share in pools} | {
         site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))
     }
@@ -129,7 +131,7 @@ def build_problem(
     if any("waited_hours" in row for row in jobs):
         data["patience_hours"] = snapshot.rules.patience_hours
     problem = PlanningProblem(
-        snapshot, horizon, {share.id: share for share in pools}, data, lanes, outside, len(surplus)
+        snapshot, horizon, {share.id: share for share in pools}, data, bundles, outside, len(surplus)
     )
     return _with_urgent_first(_with_teams(_with_budgets(_with_inference_when_possible(problem))))
 
@@ -148,7 +150,7 @@ def _with_inference_when_possible(problem: PlanningProblem) -> PlanningProblem:
     """A block for which started jobs leave no room at first is served from when they do."""
     if not any(job.throughput is not None and job.is_waiting for job in problem.snapshot.jobs.values()):
         return problem
-    room, releases = Room(problem.scenario, problem.placements(())), {}
+    room, releases = Room(problem.scenario, problem.slot_placements(())), {}
     for job in problem.scenario.jobs:
         if job.throughput is not None and job.deadline and not job.pinned:
             start = min((room.free_from(job, pool) for pool in room.pools_for(job)), default=job.release)
@@ -216,7 +218,7 @@ def _with_urgent_first(problem: PlanningProblem) -> PlanningProblem:
             own = own or options
         if own and job.start_at is None:
             best = own[0]
-            room.take(Placement(job.id, best.pool.id, ((best.start, min(best.finish, slots)),)))
+            room.take(SlotPlacement(job.id, best.pool.id, ((best.start, min(best.finish, slots)),)))
             goals[job.id] = {"deadline" if best.finish <= slots else "due": best.finish}
     rows = [
         {name: value for name, value in row.items() if name not in ("deadline", "due")}

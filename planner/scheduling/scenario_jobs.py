@@ -13,7 +13,7 @@ from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.launching import launch_obstacle
 from planner.scheduling.scenario_pools import Share
 from planner.scheduling.sharing import speed_on
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.scheduling.teams import value_at
 from planner.states import Kind
 
@@ -23,7 +23,7 @@ HALF_PRICE_HOURS = 12
 SPARE_SECONDS = HOUR
 
 
-def share_id(held: Booking | RunSnapshot, snapshot: Snapshot) -> str:
+def share_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
     pool = snapshot.fleet.pools.get(held.pool_id)
     if pool is None:
         return "(removed)"
@@ -71,7 +71,7 @@ class JobWriter:
             waited = (self.horizon.start - job.release) / HOUR
             if (
                 job.is_waiting
-                and not job.is_foreign
+                and not job.is_external
                 and rules.patience_hours
                 and waited >= rules.patience_hours
             ):
@@ -202,34 +202,34 @@ class JobWriter:
         }
 
     def _promise(self, job: JobSnapshot) -> dict[str, Any]:
-        booking = self.snapshot.bookings.get(job.id)
-        if booking is None or booking.started or booking.prepare < self.snapshot.now:
+        placement = self.snapshot.placements.get(job.id)
+        if placement is None or placement.started or placement.prepare < self.snapshot.now:
             return {}
-        start = self.horizon.slot_of(booking.start)
+        start = self.horizon.slot_of(placement.start)
         price = (
-            self.snapshot.rules.move_price * booking.num_gpus / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
+            self.snapshot.rules.move_price * placement.num_gpus / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
         )
-        if saving := self._saving_elsewhere(booking):
+        if saving := self._saving_elsewhere(placement):
             price = min(price, saving / 2)
         return {
             "promised": {
-                "pool": share_id(booking, self.snapshot),
+                "pool": share_id(placement, self.snapshot),
                 "start": start,
                 "move_cost": round(price, 4),
             }
         }
 
-    def _saving_elsewhere(self, booking: Booking) -> float:
+    def _saving_elsewhere(self, placement: Placement) -> float:
         """On the same kind of rent at a lower price, for which a promise must not be kept."""
-        pool = self.snapshot.fleet.pools.get(booking.pool_id)
-        if not (pool and booking.cost):
+        pool = self.snapshot.fleet.pools.get(placement.pool_id)
+        if not (pool and placement.cost):
             return 0
-        if (key := (pool.purchase, booking.start)) not in self.prices:
+        if (key := (pool.purchase, placement.start)) not in self.prices:
             self.prices[key] = {
                 other.id: float(offer.price_per_gpu_hour) / other.speed
                 for other in (share.pool for share in self.shares if share.pool.purchase == pool.purchase)
                 for offer in other.offers
-                if offer.start <= booking.start < offer.end and not offer.is_prepaid
+                if offer.start <= placement.start < offer.end and not offer.is_prepaid
             }
         price = self.prices[key].get(pool.id)
-        return float(booking.cost) * (1 - min(self.prices[key].values()) / price) if price else 0
+        return float(placement.cost) * (1 - min(self.prices[key].values()) / price) if price else 0

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from core.slots import SLOT, Instant, slots_for
 from fleet.sharing.slices import SliceKind
-from fleet.snapshot import NodeSnapshot, PoolSnapshot, RackSnapshot, ReservationFacts
+from fleet.snapshot import NodeSnapshot, PoolSnapshot, RackSnapshot, ReservationSnapshot
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.node_allocations import is_alien, located
 from planner.scheduling.sharing import slice_obstacle
-from planner.scheduling.snapshot import Booking, Cut, JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import Cut, JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.states import RunState
 
 Counts = NDArray[np.int64]
@@ -30,7 +30,7 @@ class Share:
     """
 
     pool: PoolSnapshot
-    reservation: ReservationFacts | None = None
+    reservation: ReservationSnapshot | None = None
     cut: Cut | None = None
 
     def __hash__(self) -> int:
@@ -80,7 +80,7 @@ class Share:
         )
 
     @classmethod
-    def holding(cls, pool: PoolSnapshot, held: Booking | RunSnapshot) -> "Share":
+    def holding(cls, pool: PoolSnapshot, held: Placement | RunSnapshot) -> "Share":
         if held.cut:
             return cls(pool, cut=held.cut)
         return cls(pool, next((each for each in pool.reservations if each.id == held.reservation_id), None))

@@ -52,7 +52,7 @@ def shares_over_limit(snapshot: Snapshot, shares: Sequence[Share]) -> set[Share]
     if limit is None or len(shares) <= limit:
         return set()
     in_use = {run.pool_id for run in snapshot.runs if run.is_open}
-    in_use |= {booking.pool_id for booking in snapshot.bookings.values()}
+    in_use |= {placement.pool_id for placement in snapshot.placements.values()}
     in_use |= {job.pinned_pool_id for job in snapshot.jobs.values() if job.pinned_pool_id}
     spare = sorted((each for each in shares if not (each.pool.is_own or each.pool.id in in_use)), key=_price)
     by_site = _places_among_equals(each.pool.site.id for each in spare)
@@ -67,7 +67,7 @@ def _rank(job: JobSnapshot, horizon: Horizon) -> tuple[float, ...]:
     if job.throughput is not None:
         return 0, job.release, job.id
     deadline = job.deadline or FOREVER
-    if job.urgent or job.pinned_start or (job.pinned_pool_id and not job.is_foreign):
+    if job.urgent or job.pinned_start or (job.pinned_pool_id and not job.is_external):
         return 1, deadline, job.id
     if deadline <= horizon.end:
         return 2, job.priority, deadline, job.id

@@ -5,11 +5,11 @@ from typing import Protocol
 from core.text import count
 from fleet.sharing.slices import Size, SliceKind
 from fleet.snapshot import PoolSnapshot, SharingSnapshot
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot
 
 
 class Held(Protocol):
-    """A booking or a run."""
+    """A placement or a run."""
 
     @property
     def num_gpus(self) -> int: ...
@@ -57,6 +57,6 @@ def size_in_words(held: Held) -> str:
     return f"a {held.slice} slice" if held.slice else count(held.num_gpus, "GPU")
 
 
-def speed_on(pool: PoolSnapshot, held: Booking | RunSnapshot) -> float:
+def speed_on(pool: PoolSnapshot, held: Placement | RunSnapshot) -> float:
     kind = pool.slice_kind(held.shared_nodes_id, held.slice)
     return pool.speed / (kind.slowdown if kind else 1)

@@ -96,11 +96,11 @@ class JobSnapshot:
     declined_pools: frozenset[int] = frozenset()
     approved_rent: Decimal = ZERO
     closed: Instant | None = None
-    is_foreign: bool = False  # It was submitted straight to a scheduler.
+    is_external: bool = False  # It was submitted straight to a scheduler.
     has_command: bool = False  # So a back end can start it.
     has_image: bool = False
     avoids_spot: bool = False
-    is_useless_late: bool = False
+    hard_deadline: bool = False
     gpu_share: float | None = None  # of the compute of a GPU of `named_speed`
     named_speed: float = 1.0
     needs_isolation: bool = False
@@ -222,10 +222,10 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Booking:
+class Placement:
     """A plan's answer for one job, in real time, with the part that lies past the horizon.
 
-    `spans` is what the optimizer set aside. `legs` ends when the work does, which is sooner for a job
+    `spans` is what the optimizer set aside. `segments` ends when the work does, which is sooner for a job
     that resumes on slow GPUs, since the scenario allows for its restart at the speed of the fastest.
     """
 
@@ -235,19 +235,19 @@ class Booking:
     num_gpus: int
     prepare: Instant
     spans: tuple[Span, ...]
-    legs: tuple[Segment, ...]
+    segments: tuple[Segment, ...]
     completes: bool
     cost: Decimal = ZERO
     reservation_id: int | None = None
     started: bool = False
-    lane: int | None = None  # The first of the short jobs that share its GPUs.
+    bundle: int | None = None  # The first of the short jobs that share its GPUs.
     reason: str = (
         ""  # Why it is rented. Kept, since the room around the job cannot be asked once it has started.
     )
     shared_nodes_id: int | None = None
     slice: str = ""
     gpu_share: float = 1.0
-    whole_rent: Decimal = ZERO  # Set when the plan is stored. `cost` is only that of `legs`.
+    whole_rent: Decimal = ZERO  # Set when the plan is stored. `cost` is only that of `segments`.
 
     @property
     def cut(self) -> Cut | None:
@@ -255,29 +255,34 @@ class Booking:
 
     @property
     def start(self) -> Instant:
-        return self.legs[0].start
+        return self.segments[0].start
 
     @property
     def finish(self) -> Instant | None:
-        return self.legs[-1].end if self.completes else None
+        return self.segments[-1].end if self.completes else None
 
     def is_valid_for(self, job: Revised) -> bool:
         """Whether the job still waits to follow it. One made for a started job only describes its runs."""
         return job.state == JobState.WAITING and job.revision == self.revision and not self.started
 
     def to_json(self) -> dict[str, Any]:
-        legs = [[leg.start, leg.end, leg.racks, leg.placed] for leg in self.legs]
-        return vars(self) | {"legs": legs, "cost": str(self.cost), "whole_rent": str(self.whole_rent)}
+        """In stored plans, segments are called "legs" and a bundle is a "lane"."""
+        row: dict[str, Any] = vars(self) | {"cost": str(self.cost), "whole_rent": str(self.whole_rent)}
+        row["legs"] = [[each.start, each.end, each.racks, each.placed] for each in row.pop("segments")]
+        row["lane"] = row.pop("bundle")
+        return row
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        legs = tuple(
-            Segment(start, end, pairs(racks), places(placed)) for start, end, racks, placed in row["legs"]
+        fields: dict[str, Any] = row | {"spans": pairs(row["spans"]), "cost": Decimal(row["cost"])}
+        fields["segments"] = tuple(
+            Segment(start, end, pairs(racks), places(placed))
+            for start, end, racks, placed in fields.pop("legs")
         )
-        converted: dict[str, Any] = {"spans": pairs(row["spans"]), "legs": legs, "cost": Decimal(row["cost"])}
+        fields["bundle"] = fields.pop("lane", None)
         # Plans of the last release have no whole rent.
-        converted["whole_rent"] = Decimal(row.get("whole_rent", row["cost"]))
-        return cls(**row | converted)
+        fields["whole_rent"] = Decimal(row.get("whole_rent", row["cost"]))
+        return cls(**fields)
 
 
 def pairs(rows: list[list[int]]) -> tuple[tuple[int, int], ...]:
@@ -288,8 +293,8 @@ def places(rows: list[list[int]]) -> Places:
     return tuple(map(tuple, rows))
 
 
-def holding(held: Booking | RunSnapshot) -> dict[str, Any]:
-    """The fields that say what part of its pool it has, which bookings and runs have in common."""
+def holding(held: Placement | RunSnapshot) -> dict[str, Any]:
+    """The fields that say what part of its pool it has, which placements and runs have in common."""
     return {name: getattr(held, name) for name in ("reservation_id", "shared_nodes_id", "slice", "gpu_share")}
 
 
@@ -306,7 +311,7 @@ class Approval:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The open jobs with all their runs, the day's other runs, and the current plan's bookings by job."""
+    """The open jobs with all their runs, the day's other runs, and the current plan's placements by job."""
 
     now: Instant
     zone: ZoneInfo
@@ -315,7 +320,7 @@ class Snapshot:
     fleet: Fleet
     jobs: Mapping[int, JobSnapshot]
     runs: tuple[RunSnapshot, ...] = ()
-    bookings: Mapping[int, Booking] = field(default_factory=dict)
+    placements: Mapping[int, Placement] = field(default_factory=dict)
     teams: Mapping[int, TeamSnapshot] = field(default_factory=dict)
     late_in_plan: frozenset[int] = frozenset()  # It decides for the jobs whose finish is not known.
 
@@ -341,9 +346,9 @@ class Snapshot:
     def open_runs_of(self, job_id: int) -> list[RunSnapshot]:
         return [run for run in self.runs_of(job_id) if run.is_open]
 
-    def booking_of(self, job: JobSnapshot) -> Booking | None:
-        """The booking that a waiting job will follow."""
-        booking = self.bookings.get(job.id)
-        if booking and booking.is_valid_for(job) and booking.pool_id in self.fleet.pools:
-            return booking
+    def placement_of(self, job: JobSnapshot) -> Placement | None:
+        """The placement that a waiting job will follow."""
+        placement = self.placements.get(job.id)
+        if placement and placement.is_valid_for(job) and placement.pool_id in self.fleet.pools:
+            return placement
         return None

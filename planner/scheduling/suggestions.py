@@ -10,7 +10,7 @@ from planner.scheduling import rent
 from planner.scheduling.estimates import Estimate, Trial, seconds_late
 from planner.scheduling.formatting import Formatter
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Booking, JobSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 from planner.states import Kind
 
 
@@ -25,15 +25,15 @@ class Suggestion:
 
 def suggestions(problem: PlanningProblem, job: JobSnapshot) -> tuple[Suggestion, ...]:
     """For a job of the snapshot, against what the current plan gives it."""
-    snapshot, booking = problem.snapshot, problem.snapshot.booking_of(job)
-    is_in_time = booking is not None and not seconds_late(job, booking, snapshot)
-    cost = to_cents(rent.rent_under(job, booking, snapshot)) if is_in_time else None
-    found = tried_changes(snapshot, job, snapshot.bookings, cost)
+    snapshot, placement = problem.snapshot, problem.snapshot.placement_of(job)
+    is_in_time = placement is not None and not seconds_late(job, placement, snapshot)
+    cost = to_cents(rent.rent_under(job, placement, snapshot)) if is_in_time else None
+    found = tried_changes(snapshot, job, snapshot.placements, cost)
     return tuple(suggestion for suggestion, _ in found)
 
 
 def tried_changes(
-    snapshot: Snapshot, job: JobSnapshot, standing: Mapping[int, Booking], cost: Decimal | None
+    snapshot: Snapshot, job: JobSnapshot, standing: Mapping[int, Placement], cost: Decimal | None
 ) -> Iterator[tuple[Suggestion, JobSnapshot]]:
     """Those that make it cheaper than `cost` or, without one, get it done in time, with the changed job."""
     if job.throughput is not None or cost == 0:
@@ -80,7 +80,7 @@ def _changes(job: JobSnapshot) -> Iterator[tuple[str, str, JobSnapshot]]:
         yield "sites", "Allowed at any site", replace(job, sites=None)
     if job.cost_ceiling is not None:
         yield "ceiling", "Without its cost limit", replace(job, cost_ceiling=None)
-    if job.own_only and job.kind != Kind.EXPERIMENT and not job.is_foreign:
+    if job.own_only and job.kind != Kind.EXPERIMENT and not job.is_external:
         yield "rent", "Allowed to rent", replace(job, own_only=False)
     if job.platform == "cuda":
         yield "platform", "On any platform", replace(job, platform="")

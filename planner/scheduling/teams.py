@@ -11,7 +11,7 @@ from core.slots import HOUR, Instant
 from planner.scheduling import durations
 from planner.scheduling.dependencies import with_followers
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.snapshot import Booking, JobSnapshot, Month, Rules, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Month, Placement, Rules, RunSnapshot, Snapshot
 from planner.states import Kind
 
 DAY = 24 * HOUR
@@ -96,29 +96,29 @@ def team_rows(
     return rows
 
 
-def over_budget(bookings: Mapping[int, Booking], snapshot: Snapshot) -> set[int]:
+def over_budget(placements: Mapping[int, Placement], snapshot: Snapshot) -> set[int]:
     """The jobs that exact money has no room for, and their followers.
 
     The engine knows neither a provider's rounding nor rent past the horizon.
     """
     left, out = money_left(snapshot), set()
 
-    def turn(booking: Booking) -> tuple[int, ...]:
-        job = snapshot.jobs[booking.job_id]
-        return (job.priority, not job.urgent, job.deadline is None, booking.start, job.id)
+    def turn(placement: Placement) -> tuple[int, ...]:
+        job = snapshot.jobs[placement.job_id]
+        return (job.priority, not job.urgent, job.deadline is None, placement.start, job.id)
 
-    rented = (each for each in bookings.values() if left and each.cost and not each.started)
-    for booking in sorted(rented, key=turn):
-        job = snapshot.jobs[booking.job_id]
+    rented = (each for each in placements.values() if left and each.cost and not each.started)
+    for placement in sorted(rented, key=turn):
+        job = snapshot.jobs[placement.job_id]
         if job.team_id in left:
-            runs = durations.runs_for(booking, job, snapshot.runs_of(job.id), snapshot)
+            runs = durations.runs_for(placement, job, snapshot.runs_of(job.id), snapshot)
             if after := less(left[job.team_id], runs):
                 left[job.team_id] = after
             else:
                 out.add(job.id)
-    lanes = {bookings[job_id].lane for job_id in out} - {None}  # A lane is placed as a whole.
-    out |= {each.job_id for each in bookings.values() if each.lane in lanes}
-    return with_followers(out, snapshot.jobs) & bookings.keys() if out else out
+    bundles = {placements[job_id].bundle for job_id in out} - {None}  # A bundle is placed as a whole.
+    out |= {each.job_id for each in placements.values() if each.bundle in bundles}
+    return with_followers(out, snapshot.jobs) & placements.keys() if out else out
 
 
 def less(left: list[tuple[Month, Decimal]], runs: list[RunSnapshot]) -> list[tuple[Month, Decimal]] | None:

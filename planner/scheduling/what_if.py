@@ -30,12 +30,12 @@ def changed(snapshot: Snapshot, changes: Changes) -> Snapshot:
     snapshot = replace(snapshot, jobs=_scaled(snapshot, changes.demand_percent / 100))
     if changes.daily_rent_budget is not None:
         snapshot = with_budget(snapshot, changes.daily_rent_budget)
-    timeline = advance(snapshot)
-    for run in list(timeline.runs.values()):
+    working = advance(snapshot)
+    for run in list(working.runs.values()):
         pool = pools[run.pool_id]
-        if not pool.is_own and pool.site.id == changes.lost_site_id and timeline.runs[run.id].is_open:
-            timeline.interrupt(run, snapshot.now, "Its site is lost")
-    return timeline.snapshot()
+        if not pool.is_own and pool.site.id == changes.lost_site_id and working.runs[run.id].is_open:
+            working.interrupt(run, snapshot.now, "Its site is lost")
+    return working.snapshot()
 
 
 def with_budget(snapshot: Snapshot, budget: Decimal | None) -> Snapshot:

@@ -84,7 +84,9 @@ def manifest_text(manifest: dict[str, Any]) -> str:
 def _planned(service: Job, asked: Mapping[time, float], now: datetime) -> dict[time, tuple[int, int]]:
     """The pool and the GPUs, by the block's start."""
     plan, zone = Plan.objects.current(), Installation.load().zone
-    held = {job_id: (each.pool_id, each.num_gpus) for job_id, each in (plan.bookings if plan else {}).items()}
+    held = {
+        job_id: (each.pool_id, each.num_gpus) for job_id, each in (plan.placements if plan else {}).items()
+    }
     runs = Run.objects.filter(job__group=service, state__in=OPEN_RUN_STATES)
     held |= {run.job_id: (run.pool_id, run.num_gpus) for run in runs}
     speed, found = (service.gpu_type and service.gpu_type.speed) or 1.0, dict[time, tuple[int, int]]()

@@ -30,7 +30,7 @@ from planner.scheduling.lateness import late_jobs
 from planner.scheduling.recheck import recheck
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.search import SolveLimits, search
-from planner.scheduling.snapshot import Booking, Snapshot
+from planner.scheduling.snapshot import Placement, Snapshot
 
 MAX_SECONDS = 5  # for each plan; a chart of budgets makes seven
 MAX_WAITING = 20
@@ -67,21 +67,21 @@ class _Outcome:
     """A plan for a snapshot, judged as a live plan is."""
 
     problem: PlanningProblem
-    bookings: Mapping[int, Booking]
+    placements: Mapping[int, Placement]
 
     @classmethod
     def planned(
-        cls, problem: PlanningProblem, effort: SolveLimits, start_from: Mapping[int, Booking]
+        cls, problem: PlanningProblem, effort: SolveLimits, start_from: Mapping[int, Placement]
     ) -> Self:
-        return cls(problem, search(problem, effort, start_from.values()).bookings)
+        return cls(problem, search(problem, effort, start_from.values()).placements)
 
     @cached_property
     def score(self) -> Score:
-        return check(self.problem.scenario, self.problem.placements(self.bookings.values()))
+        return check(self.problem.scenario, self.problem.slot_placements(self.placements.values()))
 
     @cached_property
     def late(self) -> frozenset[int]:
-        return frozenset(late_jobs(self.problem, self.bookings, self.score))
+        return frozenset(late_jobs(self.problem, self.placements, self.score))
 
     def figures(self, today: Figures) -> dict[str, Any]:
         return {
@@ -94,8 +94,8 @@ class _Outcome:
 
     def figures_from_now(self) -> dict[str, Any]:
         problem, score = self.problem, self.score
-        today = _today(replace(problem.snapshot, bookings=self.bookings, late_in_plan=self.late))
-        waiting = sum(int(job.id) not in self.bookings for job in problem.scenario.jobs)
+        today = _today(replace(problem.snapshot, placements=self.placements, late_in_plan=self.late))
+        waiting = sum(int(job.id) not in self.placements for job in problem.scenario.jobs)
         return self.figures(today.figures()) | {
             "cost": f"{score.cost:.2f}",
             "rent": f"{score.cost - score.undone_value:.2f}",
@@ -103,10 +103,10 @@ class _Outcome:
         }
 
     def place_of(self, job_id: int) -> dict[str, Any] | None:
-        if (booking := self.bookings.get(job_id)) is None:
+        if (placement := self.placements.get(job_id)) is None:
             return None
-        pool = self.problem.snapshot.fleet.pools[booking.pool_id]
-        return {"pool": pool.name, "start": to_datetime(booking.start).isoformat()}
+        pool = self.problem.snapshot.fleet.pools[placement.pool_id]
+        return {"pool": pool.name, "start": to_datetime(placement.start).isoformat()}
 
 
 def _today(snapshot: Snapshot) -> Period:
@@ -126,10 +126,10 @@ def _answer(question: WhatIf, now: datetime, effort: SolveLimits) -> dict[str, A
     plan = Plan.objects.current()
     live = period_snapshot(now, midnight(today, zone), midnight(today, zone, 1), plan=plan, wanted=wanted)
     baseline = changed = _baseline(live, plan, effort)
-    live = replace(live, bookings=baseline.bookings)
+    live = replace(live, placements=baseline.placements)
     snapshot = what_if.changed(live, _changes(question))
     if snapshot != live:
-        changed = _Outcome.planned(build_problem(snapshot), effort, baseline.bookings)
+        changed = _Outcome.planned(build_problem(snapshot), effort, baseline.placements)
     affected = _affected_jobs(baseline, changed)
     answer = {
         "currency": live.currency,
@@ -146,10 +146,10 @@ def _baseline(live: Snapshot, plan: Plan | None, effort: SolveLimits) -> _Outcom
     """The live plan as it is. If that has not caught up with the facts, the plan that would follow it."""
     waiting = {(job.id, job.revision) for job in live.jobs.values() if job.is_waiting}
     if plan and waiting <= plan.considered:
-        checked = recheck(live, live.bookings, waiting)
+        checked = recheck(live, live.placements, waiting)
         if not (checked.misfits or checked.score.violations):
-            return _Outcome(replace(checked.problem, snapshot=live), checked.bookings)
-    return _Outcome.planned(build_problem(live), effort, live.bookings)
+            return _Outcome(replace(checked.problem, snapshot=live), checked.placements)
+    return _Outcome.planned(build_problem(live), effort, live.placements)
 
 
 def _affected_jobs(baseline: _Outcome, changed: _Outcome) -> list[dict[str, Any]]:
@@ -157,7 +157,7 @@ def _affected_jobs(baseline: _Outcome, changed: _Outcome) -> list[dict[str, Any]
     snapshot = changed.problem.snapshot
     known = [job.id for job in snapshot.jobs.values() if job.is_open]
     old, new = (
-        Version(each.bookings, known, each.late, last_stops(each.problem.snapshot))
+        Version(each.placements, known, each.late, last_stops(each.problem.snapshot))
         for each in (baseline, changed)
     )
     return [
@@ -179,9 +179,9 @@ def _budgets(snapshot: Snapshot, outcome: _Outcome, effort: SolveLimits) -> list
     def row(budget: Decimal | None) -> dict[str, Any]:
         nonlocal outcome  # Each plan starts from the one before it.
         outcome = _Outcome.planned(
-            rewound(day, what_if.with_budget(snapshot, budget)), effort, outcome.bookings
+            rewound(day, what_if.with_budget(snapshot, budget)), effort, outcome.placements
         )
-        today = replayed(day, outcome.problem, outcome.bookings).figures()
+        today = replayed(day, outcome.problem, outcome.placements).figures()
         amounts = {"cost": str(to_cents(today.total_cost)), "budget": None if budget is None else str(budget)}
         return outcome.figures(today) | amounts
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from core.models import Installation
 from core.slots import day_of, instant, midnight, to_datetime
-from planner.engine import Placement, parse_scenario, solve, without_fairness
+from planner.engine import SlotPlacement, parse_scenario, solve, without_fairness
 from planner.models import FairnessAttempt, FairnessCost, Plan
 from planner.scheduling.scenario_builder import NO_LIMITS
 
@@ -26,7 +26,7 @@ def measure_fairness(now: datetime, *, iterations: int = ITERATIONS) -> None:
     scenario = parse_scenario(plan.scenario, NO_LIMITS)
     scenario = replace(scenario, jobs=tuple(replace(job, promised=None) for job in scenario.jobs))
     start = [
-        Placement(row["job"], row["pool"], tuple(map(tuple, row["runs"])))
+        SlotPlacement(row["job"], row["pool"], tuple(map(tuple, row["runs"])))
         for row in plan.answer["plan"]["placements"]
     ]
     fair, unfair = (

@@ -11,7 +11,7 @@ from django.db.models import Q
 from core.slots import FOREVER, Instant, instant, to_datetime
 from fleet.metrics.readings import TICK, Labels
 from fleet.models import Node
-from planner.models import Launch, Rental, Sighting
+from planner.models import Launch, Rental, SchedulerJob
 from planner.runs.estimates import runs_between
 
 # Kubernetes names a Job's pod after it, with its index if it has one, and five random characters.
@@ -144,7 +144,7 @@ class Owners:
             self.by_key[key].add(stay)
             for node_id, gpus in nodes:
                 self.on_node[node_id][stay] = gpus
-        for job, key in Sighting.objects.filter(job__in=runs.values("job")).values_list("job", "key"):
+        for job, key in SchedulerJob.objects.filter(job__in=runs.values("job")).values_list("job", "key"):
             self.by_key[key.partition(" (pool ")[0]] |= by_job[job]
         for pk, key, workers in Launch.objects.filter(run__in=runs).values_list("run", "key", "workers"):
             if pk in stays:

@@ -124,7 +124,7 @@ def working_hours(run: Any) -> float:
 
 def _timing(job: Job, speed: float, parts: list[list[Any]]) -> Finding | None:
     """A sweep is judged by its longest part."""
-    if job.is_foreign or not (parts and job.hours and job.gpus):
+    if job.is_external or not (parts and job.hours and job.gpus):
         return None
     work = max(sum(working_hours(run) * run.num_gpus * run.speed for run in runs) for runs in parts)
     hours = work / job.gpus / speed

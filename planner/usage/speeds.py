@@ -70,7 +70,7 @@ def speed_correct(gpu_type_id: int, *, by: User, now: datetime) -> Correction:
 
 def _gpu_hours(now: datetime) -> dict[tuple[Any, ...], dict[int, list[float]]]:
     """For each job that was repeated, by GPU type, what it took each time."""
-    done = Job.objects.filter(state=JobState.COMPLETED, closed_at__gte=now - LOOK_BACK, is_foreign=False)
+    done = Job.objects.filter(state=JobState.COMPLETED, closed_at__gte=now - LOOK_BACK, is_external=False)
     alike = defaultdict[tuple[Any, ...], list[int]](list)
     for pk, *same in done.exclude(kind=Kind.INFERENCE).values_list("pk", *SAMENESS)[:MOST_JOBS]:
         alike[tuple(map(str, same))].append(pk)

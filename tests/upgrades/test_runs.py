@@ -25,10 +25,10 @@ def test_runs_take_their_jobs_team_and_disks_and_lose_an_endless_planned_end(res
         assert (run.team_id, run.volume_disk_gb, run.planned_end) == (run.job.team_id, 70, run.ends_at)
 
 
-def test_stored_plans_get_the_rent_of_their_bookings(restored):
+def test_stored_plans_get_the_rent_of_their_placements(restored):
     with restored(OLDEST, "sqlite").opened():
         rents = [
-            (plan.rent, sum(each.cost for each in plan.bookings.values())) for plan in Plan.objects.all()
+            (plan.rent, sum(each.cost for each in plan.placements.values())) for plan in Plan.objects.all()
         ]
     assert any(stored for stored, _ in rents)
     assert all(stored == round(booked, 2) for stored, booked in rents)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.rules import TOLERANCE, earliest_start, shape, why_not
 from planner.engine.scenario import GUARANTEE_HOURS, Job, Pool, Scenario
 
@@ -24,7 +24,7 @@ class TeamShare:
 
 
 def team_shares(
-    scenario: Scenario, placed: Mapping[str, Placement], finishes: Mapping[str, int]
+    scenario: Scenario, placed: Mapping[str, SlotPlacement], finishes: Mapping[str, int]
 ) -> dict[str, TeamShare]:
     """For each team with a share. `finishes` holds the end of each job that completes."""
     fractions = _fractions(scenario)
@@ -74,7 +74,7 @@ def team_shares(
 
 
 def overdue_starts(
-    scenario: Scenario, placed: Mapping[str, Placement]
+    scenario: Scenario, placed: Mapping[str, SlotPlacement]
 ) -> tuple[dict[str, int], dict[str, int]]:
     """The start of each job that is out of patience, longest wait first; `slots` if it does not start.
 

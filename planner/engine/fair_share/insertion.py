@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planner.engine.arrays import NEVER, pinned_shape
-from planner.engine.plan import Placement
+from planner.engine.plan import SlotPlacement
 from planner.engine.problem import GIANT, ROUNDING, Floats, Model
 from planner.engine.scenario import Runs
 
@@ -44,7 +44,7 @@ class Board:
     A job is `bound` if it, or one that follows it, has a deadline or a pin. Others may be dropped.
     """
 
-    def __init__(self, model: Model, placements: Iterable[Placement] = ()) -> None:
+    def __init__(self, model: Model, placements: Iterable[SlotPlacement] = ()) -> None:
         self.model, self.problem, self.slots = model, model.problem, model.problem.slots
         scenario, problem, count = model.scenario, model.problem, len(model.jobs)
         self.index = {job.id: index for index, job in enumerate(model.jobs)}
@@ -89,7 +89,7 @@ class Board:
         worked = sum(end - start for start, end in runs) - scenario.resume_slots * (len(runs) - 1)
         return runs[-1][1] if worked >= length else NEVER
 
-    def _load(self, placements: dict[str, Placement]) -> None:
+    def _load(self, placements: dict[str, SlotPlacement]) -> None:
         """Take over a plan that is valid but for `after`, without the jobs that start too early."""
         pools = {pool.id: index for index, pool in enumerate(self.model.scenario.pools)}
         for job in self.order:
@@ -101,12 +101,14 @@ class Board:
                 if pools[placement.pool] in usable:
                     self._put(job, Spot(options[usable.index(pools[placement.pool])], placement.runs))
 
-    def placements(self) -> tuple[Placement, ...]:
+    def placements(self) -> tuple[SlotPlacement, ...]:
         scenario = self.model.scenario
-        placed = {j.id: Placement(j.id, j.pinned.pool, j.pinned.runs) for j in scenario.jobs if j.pinned}
+        placed = {j.id: SlotPlacement(j.id, j.pinned.pool, j.pinned.runs) for j in scenario.jobs if j.pinned}
         for job, spot in zip(self.model.jobs, self.spots, strict=True):
             if spot:
-                placed[job.id] = Placement(job.id, scenario.pools[self.pool_of[spot.option]].id, spot.runs)
+                placed[job.id] = SlotPlacement(
+                    job.id, scenario.pools[self.pool_of[spot.option]].id, spot.runs
+                )
         return tuple(placed[job.id] for job in scenario.jobs if job.id in placed)
 
     def options(self, job: int) -> range:

@@ -10,7 +10,7 @@ from core.imports.formats import plain
 from core.money import ZERO
 from core.slots import FOREVER
 from fleet.models import GpuType, Purchase
-from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, ReservationFacts, SiteSnapshot
+from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, ReservationSnapshot, SiteSnapshot
 from fleet.tariff import Offer
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 from planner.simulation.replay.assumptions import Assumptions
@@ -94,7 +94,9 @@ class SimulatedFleet:
         for pool in self.own_pools:
             gpus, left, shares = size_of(pool), work.total(), []
             for team, amount in work.most_common():
-                shares.append(ReservationFacts(ids[team], ids[team], round(gpus * amount / left), 0, FOREVER))
+                shares.append(
+                    ReservationSnapshot(ids[team], ids[team], round(gpus * amount / left), 0, FOREVER)
+                )
                 gpus, left = gpus - shares[-1].num_gpus, left - amount
             world = world._with(replace(pool, reservations=tuple(shares)))
         return world

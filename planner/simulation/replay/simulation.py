@@ -8,33 +8,33 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from core.slots import FOREVER, HOUR, SLOT, Instant
-from planner.engine import Placement, Scenario, backfill_plan, check, quota_plan
+from planner.engine import Scenario, SlotPlacement, backfill_plan, check, quota_plan
 from planner.scheduling import durations
 from planner.scheduling.job_bundles import joined
-from planner.scheduling.placements import book
+from planner.scheduling.placements import to_placements
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.scenario_pools import Share
 from planner.scheduling.search import SolveLimits, search
-from planner.scheduling.snapshot import Booking, JobSnapshot, RunSnapshot, Segment
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment
 from planner.simulation.replay.fleets import SimulatedFleet, size_of
 from planner.simulation.replay.workload import Arrival
 from planner.states import JobState, RunState
 
-Policy = Callable[[PlanningProblem], Mapping[int, Booking]]
+Policy = Callable[[PlanningProblem], Mapping[int, Placement]]
 # Limited by iterations and not by the clock, so that a replay repeats exactly.
 EFFORT = SolveLimits(0, iterations=500, threads=1, needs_bound=False)
 
 
-def optimize(problem: PlanningProblem) -> Mapping[int, Booking]:
-    return search(problem, EFFORT, problem.snapshot.bookings.values()).bookings
+def optimize(problem: PlanningProblem) -> Mapping[int, Placement]:
+    return search(problem, EFFORT, problem.snapshot.placements.values()).placements
 
 
-def _by_rule(plan: Callable[[Scenario], Iterable[Placement]]) -> Policy:
-    def policy(problem: PlanningProblem) -> Mapping[int, Booking]:
-        placements = tuple(plan(problem.scenario))
-        if violations := check(problem.scenario, placements).violations:
+def _by_rule(plan: Callable[[Scenario], Iterable[SlotPlacement]]) -> Policy:
+    def policy(problem: PlanningProblem) -> Mapping[int, Placement]:
+        slot_placements = tuple(plan(problem.scenario))
+        if violations := check(problem.scenario, slot_placements).violations:
             raise RuntimeError(f"The checker refuses the plan: {violations[0]}")
-        return book(problem, placements)
+        return to_placements(problem, slot_placements)
 
     return policy
 
@@ -67,7 +67,7 @@ class Simulation:
         }
         self.to_come = [played.job for played in reversed(self.played.values())]
         self.jobs: dict[int, JobSnapshot] = {}
-        self.bookings: Mapping[int, Booking] = {}
+        self.placements: Mapping[int, Placement] = {}
         self.queued: list[RunSnapshot] = []
         self.running: dict[int, RunSnapshot] = {}  # by job
         self.stops: list[tuple[Instant, int]] = []
@@ -108,14 +108,16 @@ class Simulation:
         jobs = self.jobs | {pk: replace(self.jobs[pk], state=JobState.RUNNING) for pk in started}
         earlier = (run for pk in jobs for run in self.played[pk].runs)
         runs = (*earlier, *self.running.values(), *self.queued)
-        snapshot = replace(self.world.empty, now=now, jobs=jobs, runs=runs, bookings=self.bookings)
+        snapshot = replace(self.world.empty, now=now, jobs=jobs, runs=runs, placements=self.placements)
         booked = self.policy(build_problem(snapshot))
-        self.bookings = {
-            pk: booking for pk, booking in booked.items() if booking.prepare > now and not booking.started
+        self.placements = {
+            pk: placement
+            for pk, placement in booked.items()
+            if placement.prepare > now and not placement.started
         }
-        for booking in booked.values():
-            if booking.prepare <= now and not booking.started:
-                self.queued += self._runs_for(booking)
+        for placement in booked.values():
+            if placement.prepare <= now and not placement.started:
+                self.queued += self._runs_for(placement)
 
     def _pass_slot(self, now: Instant) -> None:
         end = now + SLOT
@@ -168,11 +170,19 @@ class Simulation:
                     and spare[place] >= job.num_gpus
                     and share.pool.site.id in job.data_sites
                 ):
-                    legs = (Segment(now, now + math.ceil(seconds)),)
-                    booking = Booking(
-                        job.id, 0, share.pool.id, job.num_gpus, now, (), legs, True, reservation_id=place[1]
+                    segments = (Segment(now, now + math.ceil(seconds)),)
+                    placement = Placement(
+                        job.id,
+                        0,
+                        share.pool.id,
+                        job.num_gpus,
+                        now,
+                        (),
+                        segments,
+                        True,
+                        reservation_id=place[1],
                     )
-                    self._start(self._runs_for(booking)[0], now)
+                    self._start(self._runs_for(placement)[0], now)
                     spare[place] -= job.num_gpus
                     break
 
@@ -184,9 +194,9 @@ class Simulation:
             self.stops, (min(self._true_end(run), FOREVER if run.completes else run.end), run.job_id)
         )
 
-    def _runs_for(self, booking: Booking) -> list[RunSnapshot]:
+    def _runs_for(self, placement: Placement) -> list[RunSnapshot]:
         runs = durations.runs_for(
-            booking, self.jobs[booking.job_id], self.played[booking.job_id].runs, self.world.empty
+            placement, self.jobs[placement.job_id], self.played[placement.job_id].runs, self.world.empty
         )
         return [replace(run, id=next(self.run_ids)) for run in runs]
 

@@ -13,7 +13,7 @@ from billing.services.months import month_close
 from core.models import Team, User
 from core.services import audit
 from fleet.models import Account, Cluster
-from planner.models import Job, Run, Sighting
+from planner.models import Job, Run, SchedulerJob
 from tests.planner.clusters.test_sync import Slurm
 
 NAMES = ["done-job", "running-job", "waiting-job"]
@@ -99,7 +99,7 @@ def test_a_job_that_was_submitted_to_gpuplan_keeps_its_team(company, slurm):
     slurm.show("5", nodes="n05", Comment=f"gpuplan:{ours.pk}", Account="speech")
     slurm.sync()
     map_to(company, company.language)
-    assert ours.sightings.exists()
+    assert ours.scheduler_jobs.exists()
     assert jobs_of(company.vision) == runs_of(company.vision) == ["other-job", "ours"]
 
 
@@ -119,7 +119,7 @@ def test_a_closed_month_stays_as_it_is(company, slurm):
 
 
 def test_open_jobs_from_an_earlier_release_move_with_the_next_sync(company, slurm):
-    Sighting.objects.update(account="", team=None)
+    SchedulerJob.objects.update(account="", team=None)
     Account.objects.create(cluster=slurm.cluster, name="speech", team=company.language)
     slurm.sync()
     assert jobs_of(company.language) == ["running-job", "waiting-job"]
@@ -127,8 +127,8 @@ def test_open_jobs_from_an_earlier_release_move_with_the_next_sync(company, slur
 
 def test_the_upgrade_finds_a_kubernetes_jobs_namespace_in_its_key(company, slurm):
     Cluster.objects.update(kind="kubernetes")
-    Sighting.objects.update(account="", team=None)
-    Sighting.objects.filter(key="1").update(key="speech/done-job")
-    import_module("planner.migrations.0011_sightings_accounts").read_namespaces(apps, None)
+    SchedulerJob.objects.update(account="", team=None)
+    SchedulerJob.objects.filter(key="1").update(key="speech/done-job")
+    import_module("planner.migrations.0011_scheduler_jobs_accounts").read_namespaces(apps, None)
     map_to(company, company.language)
     assert jobs_of(company.language) == runs_of(company.language) == ["done-job"]

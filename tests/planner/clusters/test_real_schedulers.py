@@ -19,7 +19,7 @@ from fleet.backends.errors import BackendError
 from fleet.models import Account, Cluster, Outage, Site
 from fleet.services.clusters import cluster_save, report_token_create
 from planner.clusters.sync import cluster_poll
-from planner.models import Job, Run, Sighting
+from planner.models import Job, Run, SchedulerJob
 from tests import schedulers
 from tests.company import Company, fresh
 
@@ -75,7 +75,7 @@ def play(company, scheduler):
         scheduler.submit_outside(name, *OUTSIDE[name])
     assert_plan_counts(company, scheduler, jobs=10, drained=drained)
     assert Outage.objects.get().node.name == drained
-    assert sorted(Job.objects.filter(is_foreign=True).values_list("name", "team__slug")) == [
+    assert sorted(Job.objects.filter(is_external=True).values_list("name", "team__slug")) == [
         (name, "vision") for name in OUTSIDE
     ]
 
@@ -83,7 +83,11 @@ def play(company, scheduler):
     scheduler.end(ours[1], "gone")
     assert_plan_counts(company, scheduler, jobs=8, drained=drained)
     assert [fresh(job).is_open for job in ours[:3]] == [False, False, True]
-    assert (Job.objects.count(), Sighting.objects.count(), Run.objects.filter(trust="confirmed").count()) == (
+    assert (
+        Job.objects.count(),
+        SchedulerJob.objects.count(),
+        Run.objects.filter(trust="confirmed").count(),
+    ) == (
         10,
         10,
         10,
@@ -180,7 +184,7 @@ class Slurm:
         self.tools.run("scontrol", "update", f"nodename={node}", "state=drain", "reason=fan")
 
     def end(self, job, how):
-        key = Sighting.objects.get(job=job).key
+        key = SchedulerJob.objects.get(job=job).key
         self.tools.run("scancel", *["--full", "--signal=USR2"] * (how == "failed"), key)
 
 

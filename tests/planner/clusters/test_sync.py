@@ -149,8 +149,8 @@ def test_an_assumed_run_gives_way_at_once_to_jobs_that_really_have_its_gpus(comp
     company.go_to("09:16")
     slurm.show("1", Account="language")
     slurm.sync()
-    assert (fresh(job).state, Job.objects.get(is_foreign=True).team) == ("waiting", company.language)
-    assert company.plan().bookings[job.pk].start == instant(local("11:30"))
+    assert (fresh(job).state, Job.objects.get(is_external=True).team) == ("waiting", company.language)
+    assert company.plan().placements[job.pk].start == instant(local("11:30"))
 
 
 def test_the_same_report_twice_changes_nothing(company, slurm):
@@ -337,7 +337,7 @@ def test_an_outside_job_waits_for_its_type_of_gpu_and_holds_nothing_once_it_is_h
     assert (Job.objects.get().planned_pool.gpu_type.name, slurm.cluster.pools.count()) == ("A100", 3)
     slurm.show("1", "PENDING", "", Reason="JobHeldUser")
     slurm.sync()
-    assert company.plan().bookings == {}
+    assert company.plan().placements == {}
 
 
 def pod(name, phase="Running", **metadata):

@@ -24,9 +24,9 @@ def test_the_start_of_an_interrupted_run_leaves_the_list(company):
 @pytest.mark.parametrize(("action", "gpus"), [("rent", 256), ("start", 64)])
 def test_a_decline_can_be_undone(company, action, gpus):
     job = company.submit(gpus=gpus, checkpointable=True)
-    planned = company.plan().bookings[job.pk]
+    planned = company.plan().placements[job.pk]
     answer(company, action, done=False)
-    moved = company.plan().bookings[job.pk]
+    moved = company.plan().placements[job.pk]
     assert (moved.pool_id, moved.start) != (planned.pool_id, planned.start)
     browser, undo = company.browser(company.lead), f"/jobs/{job.pk}/undo-declines/"
     assert undo in browser.get(f"/jobs/{job.pk}/").text

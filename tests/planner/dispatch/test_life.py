@@ -74,7 +74,7 @@ def test_the_clock_never_ends_a_launched_run(company, cloud):
     company.start(job)
     company.run_for(3600, step=600)
     assert fresh(job).state == "running" and runs(job)[0].ends_at > timezone.now()
-    assert company.plan().bookings[job.pk].started
+    assert company.plan().placements[job.pk].started
 
 
 def test_a_job_without_a_command_is_left_to_people(company, cloud):
@@ -126,7 +126,7 @@ def test_a_dearer_price_is_not_paid_but_planned_with(company, cloud):
     company.run_for(20)
     assert (fresh(launch).ending, cloud.machines, runs(job)[0].cost) == ("price", [], 0)
     assert "j was not launched" in company.news()
-    assert company.plan().bookings[job.pk].cost == 32
+    assert company.plan().placements[job.pk].cost == 32
     assert company.start(job).rate == 32
 
 
@@ -185,7 +185,7 @@ def test_part_of_a_gang_is_given_back_and_its_pool_avoided(company, cloud):
     company.start(job := submit(company, cloud, gpus=16))
     company.run_for(60)
     assert (len(cloud.machines), cloud.billed(), fresh(job).state) == (1, [], "waiting")
-    assert company.plan().bookings[job.pk].start == local("10:00").timestamp()
+    assert company.plan().placements[job.pk].start == local("10:00").timestamp()
 
 
 def test_a_gang_waits_for_its_slowest_rank(company, cloud):
@@ -231,7 +231,7 @@ def test_it_checkpoints_and_stops_before_its_ceiling(company, cloud, hears_stop)
         hears_stop,
     )
     assert launch.order.stop_at < launch.order.kill_at < launch.order.issued + 13 / 24 * 3600
-    assert job.pk not in company.plan().bookings
+    assert job.pk not in company.plan().placements
 
 
 def test_a_rate_that_rises_brings_the_stop_forward(company, cloud):

@@ -5,7 +5,7 @@ from itertools import chain, combinations, product
 
 import numpy as np
 
-from planner.engine import Placement, Scenario, Score, check, copy_cost, shape
+from planner.engine import Scenario, Score, SlotPlacement, check, copy_cost, shape
 from planner.engine.rules import TOLERANCE, billed_gpus, rent_per_gpu
 
 COST, OBJECTIVE = -2, -1
@@ -69,7 +69,7 @@ def _plans(scenario, job):
         for edges in combinations(range(scenario.slots + 1), 2 * num_runs)
     ]
     placements = [
-        Placement(job.id, pool.id, tuple(zip(each[::2], each[1::2], strict=True)))
+        SlotPlacement(job.id, pool.id, tuple(zip(each[::2], each[1::2], strict=True)))
         for pool in scenario.pools
         for each in edges
     ]

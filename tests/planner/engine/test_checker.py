@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from planner.engine import (
-    Placement,
+    SlotPlacement,
     check,
     parse_scenario,
     plan_to_dict,
@@ -46,14 +46,14 @@ def reference_check():
 )
 def test_violation_names_its_job_and_pool(fields, runs, problem):
     gated = cloud(can_start=[1, 1, 1, 1, 1, 0, 1, 1])
-    (violation,) = check(scenario([gated], [job(**fields)]), [Placement("job", "cloud", runs)]).violations
+    (violation,) = check(scenario([gated], [job(**fields)]), [SlotPlacement("job", "cloud", runs)]).violations
     assert (violation.job, violation.pool) == ("job", "cloud")
     assert problem in str(violation)
 
 
 def test_overbooking_names_the_pool_and_overspending_nothing():
     problem = scenario([pool(gpus=4), cloud()], [job("a"), job("b")], rent_budget=1)
-    plan = [Placement("a", "own", ((0, 2),)), Placement("b", "cloud", ((0, 2),))]
+    plan = [SlotPlacement("a", "own", ((0, 2),)), SlotPlacement("b", "cloud", ((0, 2),))]
     assert [(each.job, each.pool) for each in check(problem, plan).violations] == [
         (None, "own"),
         (None, None),
@@ -72,7 +72,7 @@ def test_random_placements_get_the_reference_checkers_verdict(reference_check, s
         runs = tuple(zip(edges[::2], edges[1::2], strict=True))
         plan = {each.job: each for each in quota_plan(problem) if problem.job_by_id[each.job].pinned}
         moved = dice.choice(problem.jobs).id
-        plan.setdefault(moved, Placement(moved, dice.choice(problem.pools).id, runs))
+        plan.setdefault(moved, SlotPlacement(moved, dice.choice(problem.pools).id, runs))
         ours = check(problem, plan.values())
         if any("too short" in str(violation) for violation in ours.violations):
             continue  # The reference checker may divide by zero here.

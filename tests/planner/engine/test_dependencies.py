@@ -2,7 +2,7 @@
 
 import pytest
 
-from planner.engine import Placement, ScenarioError, check, parse_scenario, quota_plan, solve
+from planner.engine import ScenarioError, SlotPlacement, check, parse_scenario, quota_plan, solve
 from tests.planner.engine import brute_force
 from tests.planner.engine.samples import cloud, job, pool, random_document, scenario, with_teams
 
@@ -33,7 +33,10 @@ def test_unknown_jobs_and_cycles_are_refused(jobs, message):
 @pytest.mark.parametrize("first", [[], [[0, 1]], [[1, 3]]])
 def test_checker_refuses_a_start_before_the_job_ahead_has_completed(first):
     day = scenario([pool(gpus=16)], [job("a", checkpointable=True), job("b", after=["a"])])
-    placements = [Placement("b", "own", ((2, 4),)), *([Placement("a", "own", first)] if first else [])]
+    placements = [
+        SlotPlacement("b", "own", ((2, 4),)),
+        *([SlotPlacement("a", "own", first)] if first else []),
+    ]
     assert [violation.job for violation in check(day, placements).violations] == ["b"]
 
 

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from planner.engine import (
-    Placement,
     ScenarioError,
+    SlotPlacement,
     TeamShare,
     check,
     cli,
@@ -81,7 +81,7 @@ def test_budget_binds_its_own_team_only_and_counts_started_jobs():
     day = scenario([cloud()], jobs, teams=[{"id": "vision", "budgets": [{"end": 8, "amount": 32}]}])
     for placements in (plan(day).placements, quota_plan(day)):
         assert Counter(day.job_by_id[each.job].team for each in placements) == {"vision": 2, "speech": 1}
-    (violation,) = check(day, [Placement(row["id"], "cloud", ((0, 2),)) for row in jobs]).violations
+    (violation,) = check(day, [SlotPlacement(row["id"], "cloud", ((0, 2),)) for row in jobs]).violations
     assert (violation.subject, violation.team) == ("teams[0].budgets[0].amount", "vision")
     with pytest.raises(ScenarioError, match=r"teams\[0\].budgets\[0\].amount: leaves no room"):
         plan(scenario([cloud()], jobs, teams=[{"id": "vision", "budgets": [{"end": 8, "amount": 15}]}]))
@@ -105,7 +105,7 @@ def test_plans_keep_every_rule_and_a_warm_start_is_never_lost(seed):
 
 def test_gpus_that_come_later_do_not_make_up_for_waiting():
     day = scenario([pool(gpus=16)], [job("a", team="late")], teams=HALVES)
-    assert check(day, [Placement("a", "own", ((3, 5),))]).shares["late"] == TeamShare(0.5, 40, 16, 24)
+    assert check(day, [SlotPlacement("a", "own", ((3, 5),))]).shares["late"] == TeamShare(0.5, 40, 16, 24)
 
 
 def test_team_below_its_share_lately_is_made_up_by_one_above_it():

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.engine_days import STYLES, make_day
-from planner.engine import Placement, ScenarioError, check, parse_scenario, quota_plan, solve
+from planner.engine import ScenarioError, SlotPlacement, check, parse_scenario, quota_plan, solve
 from tests.planner.engine.samples import cloud, job, pool, scenario
 
 
@@ -95,11 +95,11 @@ def test_result_is_never_worse_than_a_valid_warm_start(day):
 def test_stale_warm_start_is_repaired():
     problem = scenario([pool()], [job("a", deadline=4), job("b", deadline=4), job("c", release=4)])
     stale = [
-        Placement("a", "own", ((0, 2),)),
-        Placement("b", "own", ((1, 3),)),
-        Placement("c", "gone", ((4, 6),)),
-        Placement("c", "own", ((7, 3),)),
-        Placement("gone", "own", ((4, 6),)),
+        SlotPlacement("a", "own", ((0, 2),)),
+        SlotPlacement("b", "own", ((1, 3),)),
+        SlotPlacement("c", "gone", ((4, 6),)),
+        SlotPlacement("c", "own", ((7, 3),)),
+        SlotPlacement("gone", "own", ((4, 6),)),
     ]
     score = quick(problem, warm_start=stale).score
     assert (score.violations, score.missed, score.cost) == ((), (0, 0, 0), 0)
@@ -113,7 +113,7 @@ def test_pinned_jobs_that_do_not_fit_are_refused_by_field():
 
 def test_ties_go_to_no_pause_the_earlier_start_and_the_home_site():
     pools = [pool("away", site="away"), pool("home")]
-    warm_start = [Placement("job", "away", ((2, 3), (4, 6)))]
+    warm_start = [SlotPlacement("job", "away", ((2, 3), (4, 6)))]
     problem = scenario(pools, [job(release=1, checkpointable=True)])
     assert places(problem, warm_start=warm_start) == {"job": ("home", ((1, 3),))}
 

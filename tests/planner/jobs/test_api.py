@@ -112,8 +112,8 @@ def test_a_raised_profile_adds_the_difference_with_the_next_slot(company, api):
     company.plan()
     company.go_to("10:00")
     api.patch(f"{JOBS}{service.pk}/", {"profile": [{"from": "00:00", "gpus": 64}]})
-    bookings = company.plan().bookings.values()
-    assert sorted((booking.start, booking.num_gpus) for booking in bookings) == [
+    placements = company.plan().placements.values()
+    assert sorted((placement.start, placement.num_gpus) for placement in placements) == [
         (local("09:15").timestamp(), 32),
         (local("10:15").timestamp(), 32),
         *[(local("2026-03-04 00:00").timestamp(), 32)] * 2,

@@ -98,8 +98,8 @@ def test_a_night_keeps_its_pin_and_its_followers(company):
     job_pin(night, pool=company.pool, start=local("23:00"), by=company.planner, now=timezone.now())
     follower = edit(company, company.submit("experiment", 8, 1), {"after": [night]})
     edit(company, series, gpus=16)
-    booking = company.plan().bookings[night.pk]
-    assert (booking.start, booking.num_gpus) == (instant(local("23:00")), 16)
+    placement = company.plan().placements[night.pk]
+    assert (placement.start, placement.num_gpus) == (instant(local("23:00")), 16)
     assert list(follower.after.all()) == [night]
 
 
@@ -166,7 +166,7 @@ def test_a_lowered_profile_stays_on_its_nodes_even_before_a_new_plan(company):
     assert held(service, "10:00", "10:45") == [64, 24, 24]
     before, after = ({node for node, _ in run.placed} for run in Run.objects.order_by("pk"))
     assert after < before
-    assert sorted(each.num_gpus for each in company.plan().bookings.values()) == [24, 24]
+    assert sorted(each.num_gpus for each in company.plan().placements.values()) == [24, 24]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_a_recurring_job_is_skipped_edited_and_ended(company):
         local("2026-03-04 16:00"),
     )
     job_cancel(today, by=company.lead, now=timezone.now())
-    assert set(company.plan().bookings) == {tomorrow.pk} and fresh(series).is_open
+    assert set(company.plan().placements) == {tomorrow.pk} and fresh(series).is_open
     assert api.patch(f"/api/v1/jobs/{series.pk}/", {"cron": "0 6 * * 1"}).status_code == 200
     assert [job.not_before for job in series.members.filter(state="waiting")] == [local("2026-03-09 07:00")]
     assert "Next occurrences" in company.browser(company.lead).get(series.get_absolute_url()).text
@@ -109,7 +109,7 @@ def test_the_last_deadline_pulls_a_chain_forward_even_onto_rented_gpus(company, 
     jobs = chain(company)
     plan = company.plan()
     check_plan(plan.scenario, plan.answer["plan"])
-    booked = [plan.bookings[job.pk] for job in jobs]
+    booked = [plan.placements[job.pk] for job in jobs]
     assert all(one.finish <= later.start for one, later in pairwise(booked)) and booked[0].cost > 0
     assert booked[-1].finish <= instant(local("15:00"))
     assert "after first" in company.why(jobs[1]).text and "last" in company.why(jobs[0]).text
@@ -134,19 +134,19 @@ def test_a_failure_holds_what_follows_and_says_so(company):
     company.plan()
     company.go_to("10:00")
     company.report(first, "failed", retry=False)
-    assert not company.plan().bookings and {"second is held", "last is held"} <= set(company.news())
+    assert not company.plan().placements and {"second is held", "last is held"} <= set(company.news())
     company.go_to("12:00")
     assert (company.why(last).code, real(second)) == ("held", [])
     assert "first has failed" in company.why(last).text
     link(company, second, again := company.submit("training", 64, 0.5, name="again"))
-    assert set(company.plan().bookings) == {again.pk, second.pk, last.pk}
+    assert set(company.plan().placements) == {again.pk, second.pk, last.pk}
 
 
 def test_a_job_after_a_sweep_waits_for_all_of_it(company):
     sweep = company.submit("experiment", 64, 1, count=3)
     link(company, summary := company.submit(gpus=8, hours=0.1), sweep)
-    bookings = company.plan().bookings
-    assert bookings[summary.pk].start >= max(bookings[each.pk].finish for each in sweep.members.all())
+    placements = company.plan().placements
+    assert placements[summary.pk].start >= max(placements[each.pk].finish for each in sweep.members.all())
 
 
 def test_cycles_and_what_never_completes_are_refused(company):
@@ -179,7 +179,7 @@ def test_links_between_recurring_jobs_follow_new_times_and_an_ended_job_stays_en
     assert weekly.members.get().after.get().name == "nightly 2026-03-08 22:00"
     job_cancel(nightly, by=company.lead, now=timezone.now())
     company.go_to("2026-03-08 00:05")
-    assert (fresh(nightly).state, company.plan().bookings, company.why(weekly).code) == (
+    assert (fresh(nightly).state, company.plan().placements, company.why(weekly).code) == (
         "cancelled",
         {},
         "held",
@@ -210,5 +210,5 @@ def test_a_sweep_that_has_started_is_not_put_after_another_job_and_may_lose_a_me
     with pytest.raises(ValidationError, match="have started"):
         link(company, sweep, other)
     job_cancel(sweep.members.first(), by=company.lead, now=timezone.now())
-    assert summary.pk in company.plan().bookings and not any("held" in title for title in company.news())
+    assert summary.pk in company.plan().placements and not any("held" in title for title in company.news())
     assert "another team's job" in company.why(summary).text and "secret" not in company.why(summary).text

@@ -64,7 +64,7 @@ def test_a_job_that_is_booked_piece_by_piece_is_approved_for_all_its_work(compan
     company.rules(approval_above=Decimal(20_000))
     job = company.submit("training", 256, 120, value=Decimal(9), checkpointable=True)
     plan = company.plan()
-    assert plan.bookings[job.pk].cost < 20_000
+    assert plan.placements[job.pk].cost < 20_000
     # Spot with its surcharge, and a quarter hour to resume on each of the four days that are not booked.
     whole = 256 * 121 * Decimal("1.38")
     (step,) = steps(company, "rent")

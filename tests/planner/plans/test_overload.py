@@ -52,7 +52,7 @@ def test_one_teams_pressing_jobs_do_not_take_the_whole_plan(company, settings):
     company.submit(gpus=1, urgent=True, count=12)
     theirs = company.submit("experiment", 8, 1, team=company.vision)
     settings.MAX_PLAN_JOBS = 8
-    assert theirs.pk in company.plan().bookings
+    assert theirs.pk in company.plan().placements
 
 
 def test_a_job_outside_says_so_everywhere_and_is_planned_when_another_ends(company, settings):
@@ -72,7 +72,7 @@ def test_a_job_outside_says_so_everywhere_and_is_planned_when_another_ends(compa
     body = {"name": "j", "team": "language", "kind": "experiment", "gpus": 8, "hours": 1}
     assert "outside the plan" in api.post("/api/v1/jobs/preview/", body).json()["note"]
     company.go_to("10:00")
-    assert job.pk in company.plan().bookings and outside(company) == {hidden.pk}
+    assert job.pk in company.plan().placements and outside(company) == {hidden.pk}
     job_cancel(hidden, by=None, now=timezone.now())
     assert not outside(company)
 
@@ -81,7 +81,7 @@ def test_a_far_deadline_does_not_pass_the_limit_of_slots(company, settings):
     settings.MAX_PLAN_SLOTS = 200
     job = company.submit(urgent=True, deadline="2026-03-08 12:00")
     plan = company.plan()
-    assert plan.ends_at == local("2026-03-05 00:00") and job.pk in plan.bookings
+    assert plan.ends_at == local("2026-03-05 00:00") and job.pk in plan.placements
 
 
 def test_naming_many_sites_does_not_pass_the_limit_of_pools(company, settings):
@@ -103,7 +103,7 @@ def test_a_stored_block_that_crosses_the_plans_end_stops_nothing(company):
     """Released versions left such blocks after a change of time zone."""
     service = company.submit("inference", 8, None)
     service.members.filter(not_before=local("2026-03-04 00:00")).update(deadline=local("2026-03-05 01:00"))
-    assert len(company.plan().bookings) == 2
+    assert len(company.plan().placements) == 2
 
 
 class Killed(BaseException):
@@ -143,7 +143,7 @@ def test_a_job_on_which_planning_fails_is_set_aside_until_it_is_edited(company, 
     fail_with(error, lambda ids: bad.pk in ids and fresh(bad).gpus == 8)
     for _ in range(4):
         attempt(company)
-    assert set(Plan.objects.current().bookings) == {old.pk, theirs.pk} and outside(company) == {bad.pk}
+    assert set(Plan.objects.current().placements) == {old.pk, theirs.pk} and outside(company) == {bad.pk}
     assert "Planning failed with it" in company.why(bad).text
     for _ in range(5):
         attempt(company)
@@ -151,7 +151,7 @@ def test_a_job_on_which_planning_fails_is_set_aside_until_it_is_edited(company, 
     bad = fresh(bad)
     bad.gpus = 4
     job_save(bad, by=company.lead)
-    assert bad.pk in company.plan().bookings and not outside(company)
+    assert bad.pk in company.plan().placements and not outside(company)
 
 
 def test_planning_never_gives_up_and_a_passing_fault_leaves_no_job_aside(company, fail_with):
@@ -163,7 +163,7 @@ def test_planning_never_gives_up_and_a_passing_fault_leaves_no_job_aside(company
     fail_with(Killed(), lambda ids: False)
     for _ in range(4):
         attempt(company)
-    assert job.pk in Plan.objects.current().bookings and not ReplanRequest.objects.exists()
+    assert job.pk in Plan.objects.current().placements and not ReplanRequest.objects.exists()
     assert not Job.objects.exclude(set_aside_until=None) and not outside(company)
 
 

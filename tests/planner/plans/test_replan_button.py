@@ -11,6 +11,6 @@ def test_the_button_moves_no_job_for_fairness_alone_but_the_regular_plan_does(co
     before = company.plan()
     Team.objects.filter(pk=company.vision.pk).update(guaranteed_percent=100)  # As if its share had grown.
     replan_now(by=company.planner, now=timezone.now())
-    assert company.plan().bookings == before.bookings
+    assert company.plan().placements == before.placements
     request_replan("Shares have moved on", by=None, now=timezone.now(), changes_facts=False)
     assert company.plan().jobs_moved > 0

@@ -54,7 +54,7 @@ def test_a_steady_stream_of_jobs_never_holds_a_plan_back(company, during_search)
     first = company.submit(urgent=True)
     during_search.extend([lambda: company.submit(urgent=True)] * 10)
     assert replan_once()
-    assert list(Plan.objects.get().bookings) == [first.pk]
+    assert list(Plan.objects.get().placements) == [first.pk]
     assert ReplanRequest.objects.count() == 1
     assert company.news() == []  # The newcomer is not taken for late.
 
@@ -86,7 +86,7 @@ def test_a_job_cancelled_during_the_search_is_not_in_the_plan(company, during_se
     job = company.submit(urgent=True)
     during_search.append(lambda: job_cancel(job, by=None, now=timezone.now()))
     assert replan_once()
-    assert Plan.objects.get().bookings == {}
+    assert Plan.objects.get().placements == {}
 
 
 def test_when_solving_fails_the_last_plan_stays_and_a_banner_says_so(company, during_search):

@@ -168,7 +168,7 @@ def test_a_failed_job_is_planned_again_only_when_asked(company, retry, run_state
     job = running(company)
     company.report(job, "failed", retry=retry)
     plan = company.plan()
-    assert (runs(job)[0].state, fresh(job).state, job.pk in plan.bookings) == (run_state, job_state, retry)
+    assert (runs(job)[0].state, fresh(job).state, job.pk in plan.placements) == (run_state, job_state, retry)
     assert "finetune failed" in company.news()
 
 
@@ -231,7 +231,7 @@ def test_a_sweep_is_submitted_shown_and_cancelled_as_one(company):
     )
     job_cancel(sweep, by=company.lead, now=timezone.now())
     assert {job.state for job in [fresh(sweep), *sweep.members.all()]} == {"cancelled"}
-    assert company.plan().bookings == {}
+    assert company.plan().placements == {}
 
 
 def test_a_run_that_stopped_unfinished_is_never_played_again(company):

@@ -107,10 +107,10 @@ def planned(before, *jobs, effort=SHORT):
     """The first plan after those jobs arrive, made and checked as live planning does."""
     snapshot = with_jobs(before, *jobs)
     submitted = new_submission(snapshot, known(before))
-    answer = search(build_problem(snapshot), effort, snapshot.bookings.values(), submitted=submitted)
-    checked = recheck(snapshot, answer.bookings, known(snapshot))
+    answer = search(build_problem(snapshot), effort, snapshot.placements.values(), submitted=submitted)
+    checked = recheck(snapshot, answer.placements, known(snapshot))
     assert not checked.misfits and not checked.score.violations
-    return replace(snapshot, bookings=checked.bookings)
+    return replace(snapshot, placements=checked.placements)
 
 
 def busy_company(dice):
@@ -122,7 +122,7 @@ def busy_company(dice):
 
 
 def rent_in(snapshot, facts):
-    return to_cents(rent_under(facts, snapshot.bookings.get(facts.id), snapshot))
+    return to_cents(rent_under(facts, snapshot.placements.get(facts.id), snapshot))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -131,17 +131,17 @@ def test_the_first_plan_gives_what_the_preview_said_and_each_suggestion_its_gain
     snapshot = busy_company(dice)
     for pk in range(20, 26):
         new = random_job(pk, snapshot, dice)
-        likely = preview(snapshot, [new], snapshot.bookings).likely
+        likely = preview(snapshot, [new], snapshot.placements).likely
         cost = cost_in_time(likely)
-        for suggestion, changed in tried_changes(snapshot, new, snapshot.bookings, cost):
+        for suggestion, changed in tried_changes(snapshot, new, snapshot.placements, cost):
             edited = planned(snapshot, changed)
-            assert not seconds_late(changed, edited.bookings[pk], edited)
+            assert not seconds_late(changed, edited.placements[pk], edited)
             assert cost is None or rent_in(edited, changed) <= cost - suggestion.saves < cost
         snapshot = planned(snapshot, new, effort=dice.choice([SHORT, NO_SEARCH]))
         if likely:
-            booking, compared = snapshot.bookings[pk], compared + 1
-            pool = snapshot.fleet.pools[booking.pool_id].name
-            assert (pool, booking.start, rent_in(snapshot, new)) == (likely.pool, likely.start, likely.cost)
+            placement, compared = snapshot.placements[pk], compared + 1
+            pool = snapshot.fleet.pools[placement.pool_id].name
+            assert (pool, placement.start, rent_in(snapshot, new)) == (likely.pool, likely.start, likely.cost)
     assert compared >= 2
 
 
@@ -156,10 +156,10 @@ def test_without_a_search_feasible_inference_pins_and_urgent_jobs_are_placed(see
     service = inference(30, 8, soon + dice.randint(0, 4) * SLOT, 4, sites=home)
     pin = job(31, "experiment", 8, 2, pinned_pool_id=1, pinned_start=soon + dice.randint(0, 8) * SLOT)
     urgent = job(32, "finetune", 16, 2, urgent=True, priority=2, sites=home, deadline=soon + 2 * HOUR)
-    bookings = planned(snapshot, service, pin, urgent, effort=NO_SEARCH).bookings
-    assert (bookings[30].start, bookings[30].finish) == (service.release, service.deadline)
-    assert (bookings[31].pool_id, bookings[31].start) == (1, pin.pinned_start)
-    assert bookings[32].finish <= urgent.deadline
+    placements = planned(snapshot, service, pin, urgent, effort=NO_SEARCH).placements
+    assert (placements[30].start, placements[30].finish) == (service.release, service.deadline)
+    assert (placements[31].pool_id, placements[31].start) == (1, pin.pinned_start)
+    assert placements[32].finish <= urgent.deadline
 
 
 @pytest.mark.parametrize("effort", [SHORT, NO_SEARCH])
@@ -170,7 +170,7 @@ def test_inference_and_urgent_jobs_are_not_rented_while_experiments_get_their_gp
     first = job(1, "finetune", 32, 3, urgent=True, priority=2, release=start, deadline=start + 4 * HOUR)
     experiments = [job(pk, "experiment", 32, 6, value=50.0) for pk in range(2, 12)]
     plan = planned(snapshot, first if is_urgent else inference(1, 32, start, 3), *experiments, effort=effort)
-    assert (plan.bookings[1].pool_id, plan.bookings[1].start) == (1, start)
+    assert (plan.placements[1].pool_id, plan.placements[1].start) == (1, start)
 
 
 def test_a_preview_knows_the_budget():
@@ -184,15 +184,15 @@ def test_a_chains_preview_counts_the_rent_that_it_brings_on_the_jobs_before_it()
     snapshot = company([own_pool(1, HOME, 4), rented_pool(3, "on_demand", ["3", "3"])])
     service = inference(1, 32, MORNING - 300 + SLOT, 8, sites=frozenset([1]))
     snapshot = planned(snapshot, service, job(2, "batch", 32, 2, deadline=MORNING + 14 * HOUR))
-    assert snapshot.bookings[2].cost == 0
+    assert snapshot.placements[2].cost == 0
     follower = job(3, "batch", 8, 1, deadline=MORNING + 5 * HOUR, after=(2,))
-    likely = preview(snapshot, [follower], snapshot.bookings).likely
+    likely = preview(snapshot, [follower], snapshot.placements).likely
     assert (likely.cost, likely.chain_cost, likely.late_seconds) == (24, 192, 0)
-    assert planned(snapshot, follower).bookings[2].cost == 192
+    assert planned(snapshot, follower).placements[2].cost == 192
 
 
 def test_many_urgent_jobs_all_get_a_place_without_a_search():
     snapshot = planned(company([own_pool(1, HOME, 4)]), *(job(pk, "experiment", 32, 6) for pk in range(1, 9)))
     urgent = [job(pk, "finetune", 8, 1, urgent=True, priority=2) for pk in range(10, 34)]
-    bookings = planned(snapshot, *urgent, effort=NO_SEARCH).bookings
-    assert max(bookings[each.id].finish for each in urgent) == MORNING - 300 + SLOT + 6 * HOUR
+    placements = planned(snapshot, *urgent, effort=NO_SEARCH).placements
+    assert max(placements[each.id].finish for each in urgent) == MORNING - 300 + SLOT + 6 * HOUR

@@ -125,11 +125,11 @@ def test_no_node_gpu_or_slice_is_overbooked(seed):
         new = {pk: random_job(pk, snapshot.now, dice) for pk in range(100 * step + 1, 100 * step + 19)}
         fleet = cut_anew(racks, dice) if dice.random() < 0.4 else snapshot.fleet
         snapshot = advance(replace(snapshot, jobs=snapshot.jobs | new, fleet=fleet)).snapshot()
-        answer = search(build_problem(snapshot), SolveLimits(0, 20, 1, False), snapshot.bookings.values())
+        answer = search(build_problem(snapshot), SolveLimits(0, 20, 1, False), snapshot.placements.values())
         considered = {(job.id, job.revision) for job in snapshot.jobs.values()}
-        checked = recheck(snapshot, answer.bookings, considered)
+        checked = recheck(snapshot, answer.placements, considered)
         assert not checked.misfits and not checked.score.violations
-        snapshot = replace(snapshot, bookings=checked.bookings)
+        snapshot = replace(snapshot, placements=checked.placements)
         begun = [run for run in snapshot.runs if run.state not in ("queued", "provisioning")]
         assert_nothing_overbooked([*begun, *planned_runs(snapshot)], fleet.pools[1])
         assert_each_is_where_it_may_be(planned_runs(snapshot), snapshot)

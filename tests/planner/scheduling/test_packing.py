@@ -32,7 +32,7 @@ def small(company, share=0.1, hours=2, **fields):
 
 
 def places(plan, job):
-    return plan.bookings[job.pk].legs[0].placed
+    return plan.placements[job.pk].segments[0].placed
 
 
 def test_small_jobs_fill_a_node_and_a_big_one_gets_whole_nodes_on_one_rack(company):
@@ -40,7 +40,7 @@ def test_small_jobs_fill_a_node_and_a_big_one_gets_whole_nodes_on_one_rack(compa
     plan = company.plan()
     assert len({node for job in jobs for node, _ in places(plan, job)}) == 1
     assert [gpus for _, gpus in places(plan, big)] == [8] * 6
-    assert len(plan.bookings[big.pk].legs[0].racks) == 1
+    assert len(plan.placements[big.pk].segments[0].racks) == 1
     company.go_to("09:20")
     assert runs(big)[0].placed == [list(place) for place in places(plan, big)]
     assert runs(big)[0].nodes == []
@@ -55,11 +55,11 @@ def test_jobs_that_end_together_share_a_node(company):
 
 def test_a_plan_whose_totals_fit_is_repaired_to_fit_the_nodes_and_then_stays(company):
     company.submit(gpus=5, count=20, deadline="12:20")
-    bookings = company.plan().bookings
-    own = [each for each in bookings.values() if each.pool_id == company.pool.pk]
-    assert (len(bookings), len(own)) == (20, 16)
-    assert all(len(each.legs[0].placed) == 1 for each in own)
-    rented = Job.objects.get(pk=next(each.job_id for each in bookings.values() if each not in own))
+    placements = company.plan().placements
+    own = [each for each in placements.values() if each.pool_id == company.pool.pk]
+    assert (len(placements), len(own)) == (20, 16)
+    assert all(len(each.segments[0].placed) == 1 for each in own)
+    rented = Job.objects.get(pk=next(each.job_id for each in placements.values() if each not in own))
     assert "scattered over nodes" in company.why(rented).text
     company.submit(gpus=1)
     again = company.plan()
@@ -73,7 +73,7 @@ def test_a_run_whose_nodes_are_unknown_leaves_the_other_gpus_free(company):
     Run.objects.update(placed=[])
     rest = [company.submit(gpus=gpus, deadline="11:35") for gpus in (64, 4)]
     plan = company.plan()
-    assert [plan.bookings[job.pk].pool_id for job in rest] == [company.pool.pk] * 2
+    assert [plan.placements[job.pk].pool_id for job in rest] == [company.pool.pk] * 2
     assert company.browser(company.lead).get("/fleet/").status_code == 200
 
 
@@ -99,7 +99,7 @@ def test_a_small_job_gets_the_smallest_slice_that_holds_it_and_counts_as_that_fr
     assert preview.cheapest.pool.endswith("(1g.10gb slices)")
     jobs = [small(company), small(company, min_memory_gb=30), small(company, 0.6), company.submit(gpus=1)]
     plan = company.plan()
-    assert [plan.bookings[job.pk].slice for job in jobs] == ["1g.10gb", "3g.40gb", "", ""]
+    assert [plan.placements[job.pk].slice for job in jobs] == ["1g.10gb", "3g.40gb", "", ""]
     assert "on a 1g.10gb slice of" in company.why(jobs[0]).text
     assert "it needs 48 GB, and 3g.40gb has 40" in company.why(jobs[2]).text
     company.go_to("12:00")
@@ -117,8 +117,8 @@ def test_time_slices_are_slower_and_neither_for_other_teams_nor_for_jobs_that_ne
     jobs = [small(company), small(company, needs_isolation=True), small(company, team=company.vision)]
     hurried = small(company, deadline="11:20")
     plan = company.plan()
-    assert [plan.bookings[job.pk].slice for job in (*jobs, hurried)] == ["time-4", "", "", ""]
-    assert plan.bookings[jobs[0].pk].finish == instant(local("09:15")) + 3 * HOUR
+    assert [plan.placements[job.pk].slice for job in (*jobs, hurried)] == ["time-4", "", "", ""]
+    assert plan.placements[jobs[0].pk].finish == instant(local("09:15")) + 3 * HOUR
 
 
 def test_what_cannot_be_shared_is_refused_with_the_reason(company):
@@ -149,7 +149,7 @@ def test_a_node_is_cut_anew_only_when_its_jobs_have_ended(company):
     company.go_to("09:20")
     set_aside(company)
     job = small(company)
-    assert company.plan().bookings[job.pk].start == instant(runs(whole)[0].ends_at)
+    assert company.plan().placements[job.pk].start == instant(runs(whole)[0].ends_at)
 
 
 def test_slices_in_use_are_neither_cut_anew_nor_given_back(company):
@@ -189,7 +189,7 @@ def test_on_a_schedulers_pool_a_job_has_the_equal_parts_that_its_manifest_asks_f
     jobs = [company.submit(gpus=12) for _ in range(9)]
     plan = company.plan()
     assert all([gpus for _, gpus in places(plan, job)] == [6, 6] for job in jobs)
-    assert sum(plan.bookings[job.pk].start == instant(local("09:15")) for job in jobs) == 8
+    assert sum(plan.placements[job.pk].start == instant(local("09:15")) for job in jobs) == 8
     sent = company.api(company.lead).get(f"/api/v1/jobs/{jobs[0].pk}/launch/?backend=kubernetes").json()
     assert sent["spec"]["parallelism"] == 2
 
@@ -210,7 +210,7 @@ def test_a_failed_rack_interrupts_the_jobs_on_its_slices(company):
     rack_fail(
         Rack.objects.get(nodes=Node.objects.get(pk=runs(job)[0].placed[0][0])), by=None, now=timezone.now()
     )
-    assert company.plan().bookings[job.pk].slice == ""
+    assert company.plan().placements[job.pk].slice == ""
     assert (runs(job)[0].state, fresh(job).state) == ("retryable", "waiting")
 
 

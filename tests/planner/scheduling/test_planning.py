@@ -102,7 +102,7 @@ def test_an_inference_profile_repeats_and_needs_fewer_fast_gpus(company):
     today, tomorrow = service.members.order_by("pk")[:2]
     assert (today.planned_start, today.planned_finish) == (local("09:15"), local("22:00"))
     assert tomorrow.planned_start == local("2026-03-04 06:00")
-    assert plan.bookings[today.pk].num_gpus == 64
+    assert plan.placements[today.pk].num_gpus == 64
     company.go_to("2026-03-04 00:00")
     assert service.members.latest("deadline").deadline == local("2026-03-10 22:00")
     assert company.plan().cause == "A new day began"
@@ -139,7 +139,7 @@ def test_replanning_with_nothing_changed_moves_nothing(company):
     replan_now(by=company.planner, now=timezone.now())
     after = company.plan()
     assert (after.pk > before.pk, after.author) == (True, company.planner)
-    assert after.bookings == before.bookings
+    assert after.placements == before.placements
 
 
 @pytest.mark.parametrize(("threshold", "moves"), [(10_000, False), (10, True)])
@@ -186,7 +186,7 @@ def test_a_lowered_budget_does_not_stop_planning_around_started_jobs(company):
     company.plan()
     company.go_to("10:00")
     company.rules(daily_rent_budget=Decimal(1))
-    assert company.plan().bookings[job.pk].started
+    assert company.plan().placements[job.pk].started
 
 
 def test_a_ceiling_counts_whole_instances(company):
@@ -220,8 +220,8 @@ def test_a_job_needs_the_same_racks_throughout_staggered_maintenance(company):
 
 def test_jobs_are_packed_onto_as_few_racks_as_possible(company):
     jobs = [company.submit(gpus=gpus) for gpus in (16, 64, 24, 24)]
-    bookings = company.plan().bookings
-    assert [len(bookings[job.pk].legs[0].racks) for job in jobs] == [1, 1, 1, 1]
+    placements = company.plan().placements
+    assert [len(placements[job.pk].segments[0].racks) for job in jobs] == [1, 1, 1, 1]
 
 
 def test_nothing_is_rented_outside_staffed_hours_or_without_notice(company):

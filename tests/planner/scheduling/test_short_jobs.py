@@ -12,7 +12,7 @@ def test_a_sweep_of_short_jobs_takes_the_time_that_it_needs_and_rents_nothing(co
     company.submit(gpus=64, hours=0.05, count=40, deadline="10:15")
     plan = company.plan()
     check_plan(plan.scenario, plan.answer["plan"])
-    assert (len(plan.scenario["jobs"]), len(plan.bookings), plan.rent, plan.jobs_late) == (8, 40, 0, 0)
+    assert (len(plan.scenario["jobs"]), len(plan.placements), plan.rent, plan.jobs_late) == (8, 40, 0, 0)
     assert "in turn with other short jobs" in company.why(Job.objects.first()).text
     for time in ("09:17", "09:38", "09:59"):
         company.go_to(time)
@@ -31,23 +31,25 @@ def test_a_sweep_of_short_jobs_takes_the_time_that_it_needs_and_rents_nothing(co
         assert all(one[1] <= other[0] for one, other in pairwise(stays))
 
 
-def test_a_newcomer_joins_a_lane_and_a_cancelled_first_job_leaves_it_whole(company):
+def test_a_newcomer_joins_a_bundle_and_a_cancelled_first_job_leaves_it_whole(company):
     first = company.submit("experiment", 128, 0.1)
     company.plan()
     others = [company.submit("experiment", 128, 0.05) for _ in range(2)]
-    assert [to_datetime(booking.start) for booking in company.plan().bookings.values()] == [
+    assert [to_datetime(placement.start) for placement in company.plan().placements.values()] == [
         local("09:15"),
         local("09:21"),
         local("09:24"),
     ]
     company.api(company.lead).post(f"/api/v1/jobs/{first.pk}/cancel/")
-    bookings = company.plan().bookings
-    assert [to_datetime(bookings[job.pk].start) for job in others] == [local("09:15"), local("09:18")]
+    placements = company.plan().placements
+    assert [to_datetime(placements[job.pk].start) for job in others] == [local("09:15"), local("09:18")]
 
 
 def test_rented_short_jobs_pay_for_their_minutes(company):
     company.submit(gpus=256, hours=0.05, count=5)
-    assert sum(booking.cost for booking in company.plan().bookings.values()) == 256 * Decimal("0.25") * 3
+    assert (
+        sum(placement.cost for placement in company.plan().placements.values()) == 256 * Decimal("0.25") * 3
+    )
 
 
 def test_an_allowance_for_overruns_moves_the_deadline_as_far_as_there_is_slack(company):
@@ -57,7 +59,7 @@ def test_an_allowance_for_overruns_moves_the_deadline_as_far_as_there_is_slack(c
     assert [scenario[str(job.pk)]["deadline"] for job in jobs] == [(18 - 9) * 4, 18]
 
 
-def test_no_lane_makes_a_job_late_on_a_slower_pool(company):
+def test_no_bundle_makes_a_job_late_on_a_slower_pool(company):
     company.stop_renting()
     company.add_pool(company.north, "A100", 64)
     company.submit("training", 128, 10, sites=[company.north])

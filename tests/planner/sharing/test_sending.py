@@ -26,7 +26,7 @@ def limits(company, job):
     return sent(company, job)["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
 
 
-def test_a_job_asks_for_the_slice_of_its_booking_and_then_of_its_run(company):
+def test_a_job_asks_for_the_slice_of_its_placement_and_then_of_its_run(company):
     set_aside(company)
     job = company.submit("experiment", 1, 4, gpu_share=0.1)
     company.plan()

@@ -61,7 +61,7 @@ def test_an_unused_share_is_lent_and_the_plan_says_what_fairness_costs(company):
     company.stop_renting()
     give(company.vision, guaranteed_percent=50)
     sweep = company.submit("experiment", 64, 6, count=20, value=3)
-    assert sum(each.start == instant(local("09:15")) for each in company.plan().bookings.values()) == 2
+    assert sum(each.start == instant(local("09:15")) for each in company.plan().placements.values()) == 2
     company.submit("experiment", 64, 6, count=10, team=company.vision)
     company.plan()
     measure_fairness(timezone.now(), iterations=300)
@@ -116,9 +116,9 @@ def test_no_plan_passes_a_budget_until_it_is_topped_up(company):
     company.go_to("2026-03-05 09:05")
     jobs = [company.submit(deadline="2026-03-05 20:00") for _ in range(3)]
     other = company.submit(deadline="2026-03-05 20:00", team=company.vision)
-    bookings = company.plan().bookings
-    (lucky,) = (job for job in jobs if job.pk in bookings)
-    assert other.pk in bookings and not any("rent budget" in title for title in company.news())
+    placements = company.plan().placements
+    (lucky,) = (job for job in jobs if job.pk in placements)
+    assert other.pk in placements and not any("rent budget" in title for title in company.news())
     assert "budget" in company.why(next(job for job in jobs if job != lucky)).text
 
     body = {"team": "language", "amount": "200", "reason": "A launch"}
@@ -126,7 +126,7 @@ def test_no_plan_passes_a_budget_until_it_is_topped_up(company):
     pk = company.api(company.lead).post("/api/v1/top-ups/", body).json()["id"]
     for user, status in ((company.planner, 403), (company.admin, 200), (company.admin, 409)):
         assert company.api(user).post(f"/api/v1/top-ups/{pk}/approve/").status_code == status
-    assert sum(job.pk in company.plan().bookings for job in jobs) == 2
+    assert sum(job.pk in company.plan().placements for job in jobs) == 2
     company.submit(gpus=8, deadline="2026-03-05 20:00")
     company.plan()
     assert [title for title in company.news() if "rent budget" in title] == [
@@ -140,7 +140,7 @@ def test_a_budget_counts_rounding_and_rent_past_the_horizon(company):
     Quote.objects.update(billing_step_seconds=3600)
     company.submit("training", 8, 100, count=2, value=50)
     company.submit(gpus=64, hours=0.25, count=20)
-    assert 2500 < sum(each.cost for each in company.plan().bookings.values()) <= 3000
+    assert 2500 < sum(each.cost for each in company.plan().placements.values()) <= 3000
 
 
 def test_a_new_month_has_a_new_budget(company):
@@ -148,9 +148,9 @@ def test_a_new_month_has_a_new_budget(company):
     give(company.language, monthly_rent_budget=Decimal(400))
     company.go_to("2026-03-31 09:05")
     jobs = [company.submit(deadline="2026-04-01 20:00") for _ in range(2)]
-    bookings = company.plan().bookings
-    assert all(bookings[job.pk].completes for job in jobs)
-    assert max(each.start for each in bookings.values()) >= instant(local("2026-03-31 23:45"))
+    placements = company.plan().placements
+    assert all(placements[job.pk].completes for job in jobs)
+    assert max(each.start for each in placements.values()) >= instant(local("2026-03-31 23:45"))
 
 
 def test_a_lead_asks_for_a_top_up_on_the_teams_page(company):
@@ -200,4 +200,4 @@ def test_a_job_that_rounding_puts_past_the_budget_gets_own_gpus_later(company):
     company.plan()
     company.go_to("09:20")
     job = company.submit(gpus=64, hours=0.25, deadline="10:30")
-    assert company.plan().bookings[job.pk].start == instant(local("12:15"))
+    assert company.plan().placements[job.pk].start == instant(local("12:15"))

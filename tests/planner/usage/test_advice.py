@@ -127,7 +127,7 @@ def test_the_slice_that_is_suggested_is_the_one_that_the_planner_then_takes(comp
     take("metrics", scrapes("06:00", "09:00", [0.12], **POD))
     advice = advice_on(job, timezone.now())
     again = company.submit("finetune", 1, 3, **advice.changes)
-    assert company.plan().bookings[again.pk].slice == "2g.20gb"
+    assert company.plan().placements[again.pk].slice == "2g.20gb"
     assert "a 2g.20gb slice would do" in advice.findings[0]
 
 

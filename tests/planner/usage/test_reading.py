@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from fleet.metrics.readings import ENGINE, MEMORY, UTILIZATION
 from fleet.models import Backend, Cluster, Node, StorageRoot
-from planner.models import Launch, Meter, MetricSource, Rental, Sighting, UseDay
+from planner.models import Launch, Meter, MetricSource, Rental, SchedulerJob, UseDay
 from planner.tasks import poll_metrics
 from tests.company import fresh, local
 from tests.planner.usage.measuring import node, ran, rented_pool, scrapes, use_for
@@ -94,7 +94,9 @@ def test_readings_find_their_runs_and_doubt_finds_none(company, take):
     seen = {key: ran(company) for key in ("ml/train", "ml/pod/bare", "4711")}
     seen["ml/sliced"] = ran(company, slice="time-4", gpu_share=0.25)
     seen["ml/mig"] = ran(company, slice="1g.10gb", gpu_share=1 / 7)
-    Sighting.objects.bulk_create(Sighting(cluster=cluster, key=key, job=run.job) for key, run in seen.items())
+    SchedulerJob.objects.bulk_create(
+        SchedulerJob(cluster=cluster, key=key, job=run.job) for key, run in seen.items()
+    )
     launched = ran(company)
     backend = Backend.objects.create(name="b", root=StorageRoot.objects.create(location="/data"))
     Launch.objects.create(
