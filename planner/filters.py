@@ -3,6 +3,13 @@
 from typing import Any
 
 from django import forms
+from django.http import HttpRequest
+
+PERIODS = {1: "Last 24 hours", 7: "Last 7 days", 30: "Last 30 days"}
+
+
+def chosen_days(request: HttpRequest) -> int:
+    return next((days for days in PERIODS if str(days) == request.GET.get("days")), 7)
 
 
 def choice(everything: str, choices: Any) -> forms.ChoiceField:

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db.models import Model
 from django.utils import timezone
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
@@ -28,15 +29,42 @@ class BearerAuthentication(BaseAuthentication):
 
 
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = BearerAuthentication
+    target_class: type[BaseAuthentication] = BearerAuthentication
     name = "token"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
 
 
+class MachineAuthentication(BaseAuthentication):
+    """A bearer token that belongs to no user, so it opens no other route. Its record is `request.auth`."""
+
+    scheme_name: str  # in the OpenAPI description
+    refusal: str
+
+    def find(self, secret: str) -> Model | None:
+        raise NotImplementedError
+
+    def authenticate(self, request: Request) -> tuple[None, Model]:
+        if record := self.find(request.headers.get("Authorization", "").partition(" ")[2].strip()):
+            return None, record
+        raise AuthenticationFailed(self.refusal)
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class MachineScheme(BearerScheme):  # type: ignore[no-untyped-call]
+    target_class = MachineAuthentication
+    match_subclasses = True
+
+    def __init__(self, target: MachineAuthentication) -> None:
+        self.target, self.name = target, target.scheme_name
+
+
 class TokenThrottle(SimpleRateThrottle):
     scope = "token"
 
     def get_cache_key(self, request: Request, view: Any) -> str:
-        return f"throttle-token-{request.auth.pk}" if request.auth else f"throttle-user-{request.user.pk}"
+        caller: Any = request.auth or request.user
+        return f"throttle-{caller.__class__.__name__}-{caller.pk}"
