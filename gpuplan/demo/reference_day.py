@@ -59,7 +59,7 @@ def add_jobs(scenario: dict[str, Any], *, now: datetime) -> None:
         _add_profile(name, list(rows), teams, sites, gpu_type, day)
     Job.objects.bulk_create(_job(row, teams, gpu_type, day) for row in scenario["jobs"] if "work" in row)
     add_off_peak_example(teams[LEAD_TEAM], gpu_type, day.start, day.zone)
-    Clock.objects.update_or_create(pk=1, defaults={"held_at": day.start})
+    Clock.objects.update_or_create(pk=1, defaults={"frozen_at": day.start})
     ReplanRequest.objects.all().delete()
     request_replan("The demo's day began", by=None, now=day.start)
 

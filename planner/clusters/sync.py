@@ -83,7 +83,7 @@ def _apply(cluster: Cluster, view: View, began: datetime, now: datetime) -> None
     nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
     since = cluster.first_synced_at or now
     if nodes:
-        mark = LaunchRules.load().mark
+        mark = LaunchRules.load().installation_id
         others = [job for job in view.jobs if mark_of(job.name) != mark]  # The dispatcher follows ours.
         linker = Linker(cluster, list(by_pool(others, nodes)), nodes, now)
         has_other_accounts = linker.record_accounts()

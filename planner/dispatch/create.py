@@ -23,7 +23,7 @@ def create_due_launches(now: datetime) -> None:
     if not due.exists():
         return
     with working_copy_at(now) as working:
-        mark, backends = LaunchRules.load().mark, dict(Pool.objects.values_list("pk", "backend"))
+        mark, backends = LaunchRules.load().installation_id, dict(Pool.objects.values_list("pk", "backend"))
         for run_id in due.order_by("starts_at", "pk").values_list("pk", flat=True):
             run = working.runs[run_id]
             if not run.is_open or run.is_dispatched or run.id != working.open_runs_of(run.job_id)[0].id:

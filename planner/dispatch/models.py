@@ -23,8 +23,12 @@ def random_word(length: int = 8) -> str:
 
 
 class LaunchRules(Singleton):
-    mark = models.CharField(
-        max_length=8, default=random_word, editable=False, help_text="On all that this installation starts."
+    installation_id = models.CharField(
+        max_length=8,
+        default=random_word,
+        editable=False,
+        db_column="mark",
+        help_text="On all that this installation starts.",
     )
     is_stopped = models.BooleanField(
         "stop all new launches", default=False, help_text="Running jobs continue."

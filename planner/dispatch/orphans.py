@@ -24,7 +24,7 @@ def clean_up_orphans(
     now: datetime,
 ) -> None:
     """Launches are stored before they are sent and read after the listing, so none of ours is unknown."""
-    mark = rules.mark
+    mark = rules.installation_id
     marked = [each for each in listing.workers if mark_of(each.key) == mark]
     strays = {each.id: NO_RECORD for each in without_record(marked, mark)}
     if not rules.is_copy:

@@ -60,7 +60,7 @@ def refresh_all(clock: Callable[[], datetime]) -> None:
 def refresh(backend: Backend, clock: Callable[[], datetime]) -> int:
     """Returns the number of pools that have a fresh price. Raises Conflict."""
     Backend.objects.filter(pk=backend.pk).update(priced_at=clock())
-    client = connect(backend, LaunchRules.load().mark)
+    client = connect(backend, LaunchRules.load().installation_id)
     fresh = 0
     for pool in backend.pools.select_related("site", "gpu_type"):
         offer = offer_at(pool, clock())

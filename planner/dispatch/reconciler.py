@@ -53,7 +53,8 @@ def reconcile(clock: Callable[[], datetime]) -> None:
         create_due_launches(clock())
     store = durable_store()
     passes = [
-        _BackendPass(backend, connect(backend, rules.mark), rules, store, clock) for backend in backends
+        _BackendPass(backend, connect(backend, rules.installation_id), rules, store, clock)
+        for backend in backends
     ]
     for backend_pass in passes:
         backend_pass.read_launches()
@@ -67,7 +68,9 @@ def reconcile(clock: Callable[[], datetime]) -> None:
     for backend_pass, listing in zip(passes, listings, strict=True):
         with _logging_errors(f"Reconciling {backend_pass.backend}"):
             backend_pass.reconcile(listing)
-    unrecorded = without_record((each for listing in listings for each in listing.workers), rules.mark)
+    unrecorded = without_record(
+        (each for listing in listings for each in listing.workers), rules.installation_id
+    )
     for backend_pass in passes:
         backend_pass.send(unrecorded)
     sync_runs(clock())

@@ -49,7 +49,7 @@ def request_of(launch: Launch) -> dict[str, Any] | None:
     if launch.frozen_order is None:
         return None
     try:
-        return connect(launch.backend, LaunchRules.load().mark).request(
+        return connect(launch.backend, LaunchRules.load().installation_id).request(
             replace(launch.order, token="(hidden)")
         )
     except BackendError:

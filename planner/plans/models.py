@@ -230,9 +230,11 @@ class ReplanRequest(models.Model):
 class Clock(Singleton):
     """How far the periodic tasks have come. Its row is also the lock on jobs, runs and plans."""
 
-    followed_to = models.DateTimeField(null=True)
+    advanced_to = models.DateTimeField(null=True, db_column="followed_to")
     ticked_at = models.DateTimeField(null=True)
-    held_at = models.DateTimeField(null=True, help_text="Planning stays at this time until the next plan.")
+    frozen_at = models.DateTimeField(
+        null=True, db_column="held_at", help_text="Planning stays at this time until the next plan."
+    )
     solver_seen_at = models.DateTimeField(null=True)
     launches_reviewed_at = models.DateTimeField(null=True)
     digest_day = models.DateField(null=True)

@@ -203,7 +203,7 @@ class _Replanning:
             request_replan("Data changed during planning", by=None, now=self.clock(), at_once=True)
         plan_store(checked, answer, snapshot, cause=cause, author=author)
         self.solve.requests.all().delete()
-        if Clock.objects.exclude(held_at=None).update(held_at=None):
+        if Clock.objects.exclude(frozen_at=None).update(frozen_at=None):
             request_replan(
                 "The plan was updated to the current time",
                 by=None,

@@ -105,7 +105,7 @@ def load_snapshot(
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
     """Advanced to `now` in memory, for pages, which write nothing and may be ahead of the clock task."""
     snapshot = load_snapshot(now, **scope)
-    return snapshot if Clock.load().held_at else advance(snapshot).snapshot()
+    return snapshot if Clock.load().frozen_at else advance(snapshot).snapshot()
 
 
 def period_snapshot(now: datetime, start: Instant, end: Instant, **scope: Any) -> Snapshot:

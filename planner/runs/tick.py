@@ -31,13 +31,13 @@ FAIR_PLANS_APART = timedelta(hours=3)
 def follow_clock(*, now: datetime) -> None:
     clock = Clock.load()
     _tick(clock, now)
-    record_finished_periods(now=clock.held_at or now)
+    record_finished_periods(now=clock.frozen_at or now)
 
 
 def _tick(clock: Clock, now: datetime) -> None:
     # Runs change only as a slot begins, or after an event, which leaves a request.
     same_slot = clock.ticked_at and slot_of(instant(clock.ticked_at)) == slot_of(instant(now))
-    if clock.held_at or (
+    if clock.frozen_at or (
         same_slot and not ReplanRequest.objects.filter(due_at__lte=now, solve=None).exists()
     ):
         return

@@ -54,7 +54,7 @@ def working_copy_at(
             hold_followers(working)
             drop_runs_without_room(working)
         _store(working, by=by, steps_by_clock=steps_by_clock, now=now)
-        Clock.objects.update(followed_to=now)
+        Clock.objects.update(advanced_to=now)
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def working_copy_of(job_ids: Collection[int], now: datetime, *, by: User | None)
         hold_followers(working)
         now = _planning_time(Clock.load(), now)
         _store(working, by=by, steps_by_clock=0, now=now)
-        Clock.objects.update(followed_to=now)
+        Clock.objects.update(advanced_to=now)
 
 
 def catch_up(job_ids: Collection[int], now: datetime) -> Snapshot:
@@ -77,7 +77,7 @@ def catch_up(job_ids: Collection[int], now: datetime) -> Snapshot:
     """
     clock = lock()
     now = _planning_time(clock, now)
-    if clock.followed_to and instant(now) < round_up(instant(clock.followed_to)):
+    if clock.advanced_to and instant(now) < round_up(instant(clock.advanced_to)):
         own = load_snapshot(now, only=job_ids)
         ahead = advance(own)
         if not ahead.steps and ahead.jobs == own.jobs:
@@ -89,9 +89,9 @@ def catch_up(job_ids: Collection[int], now: datetime) -> Snapshot:
 
 def _planning_time(clock: Clock, now: datetime) -> datetime:
     # Whoever held the lock before may have read the time later, and runs never go back.
-    if clock.followed_to and now < clock.followed_to < now + LONGEST_LOCK_WAIT:
-        now = clock.followed_to
-    return clock.held_at or now
+    if clock.advanced_to and now < clock.advanced_to < now + LONGEST_LOCK_WAIT:
+        now = clock.advanced_to
+    return clock.frozen_at or now
 
 
 def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: datetime) -> None:

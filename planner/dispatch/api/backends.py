@@ -46,7 +46,7 @@ class BackendViewSet(ModelViewSet[Backend]):
     )
     @action(detail=True, methods=["post"])
     def test(self, request: Request, pk: str) -> Response:
-        findings = backend_test(self.get_object(), LaunchRules.load().mark)
+        findings = backend_test(self.get_object(), LaunchRules.load().installation_id)
         return Response(ConnectionTestSerializer({"findings": findings}).data)
 
     @extend_schema(

@@ -120,6 +120,7 @@ class LaunchRulesSerializer(RecordSerializer[LaunchRules]):
     class Meta:
         model = LaunchRules
         fields = [*LaunchRulesForm.Meta.fields, "mark", "is_copy"]
+        extra_kwargs = {"mark": {"source": "installation_id"}}
 
 
 class LaunchRulesView(SingletonView):

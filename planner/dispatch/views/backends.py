@@ -25,7 +25,7 @@ def backend_page(request: SignedIn, pk: int) -> HttpResponse:
     """A POST tests the connection."""
     if request.method == "POST":
         require(request.user, Role.ADMIN)
-    backend, mark = get_object_or_404(Backend, pk=pk), LaunchRules.load().mark
+    backend, mark = get_object_or_404(Backend, pk=pk), LaunchRules.load().installation_id
     pools = list(backend.pools.filter(retired_at=None).select_related("site", "gpu_type"))
     identities, prefixes = _identities(backend), team_prefixes()
     teams = [

@@ -21,7 +21,7 @@ def become_a_copy(monkeypatch):
 
 @pytest.mark.parametrize("state", [Capacity.RUNNING, Capacity.EXITED, Capacity.STOPPED])
 def test_a_machine_without_a_record_raises_an_alarm_and_is_never_touched(company, cloud, state):
-    cloud.strangers = [Worker("i-unknown", f"gp-{LaunchRules.load().mark}-9-abcdef", state)]
+    cloud.strangers = [Worker("i-unknown", f"gp-{LaunchRules.load().installation_id}-9-abcdef", state)]
     company.run_for(180, step=60)
     assert cloud.touched == []
     assert "i-unknown" in active_alarms().get().text

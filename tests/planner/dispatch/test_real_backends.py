@@ -173,7 +173,7 @@ def test_at_ec2_a_gang_is_started_and_terminated_and_a_stranger_left_alone(compa
         backend = give(
             company, rent(company, "p5.48xlarge", "eu-north-1", 8), tmp_path, "ec2", launch_template="whole"
         )
-        ec2 = connect(backend, LaunchRules.load().mark).aws.client("ec2", "eu-north-1")
+        ec2 = connect(backend, LaunchRules.load().installation_id).aws.client("ec2", "eu-north-1")
         iam = connect(backend, "").aws.client("iam", "eu-north-1")
         iam.create_instance_profile(InstanceProfileName="eyes")
         ec2.create_launch_template(LaunchTemplateName="whole", LaunchTemplateData={"ImageId": "ami-12345678"})

@@ -105,7 +105,7 @@ def test_a_job_with_a_lost_jobs_id_gets_neither_its_marker_nor_its_folders(
 @pytest.mark.parametrize("key", ["gp-{mark}-{other}-abcdef", "gp-aaaaaaaa-{id}-abcdef"])
 def test_the_marker_of_another_job_or_installation_completes_nothing(company, cloud, tmp_path, key):
     job = submit(company, cloud, output_location=f"{tmp_path}/results")
-    key = key.format(mark=LaunchRules.load().mark, id=job.pk, other=job.pk + 1)
+    key = key.format(mark=LaunchRules.load().installation_id, id=job.pk, other=job.pk + 1)
     leave_output(SimpleNamespace(key=key, machines=1, output=job.output_location, state=tmp_path / "state"))
     assert company.start(job).sends == 1
 
