@@ -238,7 +238,10 @@ class Job(models.Model):
         help_text="If it is there without gpuplan's comment or label: 4711, or namespace/name.",
     )
     is_external = models.BooleanField(
-        default=False, editable=False, help_text="It was submitted straight to a scheduler."
+        default=False,
+        editable=False,
+        db_column="is_foreign",
+        help_text="It was submitted straight to a scheduler.",
     )
 
     pinned_pool = models.ForeignKey(
