@@ -21,12 +21,11 @@ from planner.models import FinishedPeriod, Job, Plan, Run
 from planner.plans.snapshots import period_snapshot
 from planner.scheduling import lateness
 from planner.scheduling.finished_periods import as_recorded, recorded_baseline
-from planner.scheduling.kpis import Period, by_quota, period_of
+from planner.scheduling.kpis import Period, TeamFigures, by_quota, period_of
 from planner.scheduling.rent import rent_under
 from planner.scheduling.scenario_pools import gpus_up
 from planner.scheduling.sharing import size_in_words
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot
-from planner.scheduling.team_figures import TeamFigures
 from planner.states import Trust
 
 FINISHED = "finished"

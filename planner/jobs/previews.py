@@ -11,8 +11,7 @@ from planner.jobs.recurring import next_time_of
 from planner.jobs.validation import JobRelations, refuse_if_impossible, snapshot_of
 from planner.models import Job, Plan
 from planner.plans.snapshots import live_snapshot, wanted_by
-from planner.scheduling.preview import Preview, preview
-from planner.scheduling.purchase_advice import advise
+from planner.scheduling.preview import Preview, advise, preview
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 

@@ -15,7 +15,7 @@ from planner.scheduling.job_bundles import joined
 from planner.scheduling.launching import LATEST_SEND_SECONDS, launches
 from planner.scheduling.observations import prolong_observed
 from planner.scheduling.run_state import JobNotice, WorkingCopy
-from planner.scheduling.scenario_pools import Share, gpus_usable, load_of
+from planner.scheduling.scenario_pools import Subpool, gpus_usable, load_of
 from planner.scheduling.snapshot import JobSnapshot, Month, Placement, Places, RunSnapshot, Snapshot
 from planner.states import JobState, RunState, Trust
 
@@ -101,7 +101,7 @@ class _Replay:
 
     def _hindrance(self, placement: Placement) -> str | None:
         job, pool = self.working.jobs[placement.job_id], self.working.fleet.pools[placement.pool_id]
-        if placement.cut and not Share.holding(pool, placement).suits(job):
+        if placement.cut and not Subpool.holding(pool, placement).suits(job):
             return "its slice is gone"
         earlier = self.working.runs_of(job.id)
         if placement.start < _free_from(self.working, job):

@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
-from planner.scheduling.kpis import Period, by_quota
+from planner.scheduling.kpis import Period, TeamFigures, by_quota
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
-from planner.scheduling.team_figures import TeamFigures
 from planner.states import RunState
 
 # All that figures read of a job.

@@ -15,11 +15,11 @@ from planner.scheduling.packing import Numbers
 from planner.scheduling.snapshot import Places, RunSnapshot
 
 # Below this, shutting a node down and starting it again is not worth the trouble.
-SHORTEST_REST = HOUR
+SHORTEST_IDLE_PERIOD = HOUR
 
 
 @dataclass(frozen=True)
-class Rest:
+class IdlePeriod:
     """Nodes that are in service and empty from `start` to `end`."""
 
     start: Instant
@@ -73,17 +73,17 @@ class NodeUse:
         free = np.maximum(0, self.up - self.held) * (self.held > 0)
         return list(free[~self.is_shared].sum(axis=0).tolist())
 
-    def rests(self) -> list[Rest]:
+    def idle_periods(self) -> list[IdlePeriod]:
         """The longest first."""
         alike = defaultdict(list)
         steps = np.diff(np.pad(self.is_empty.astype(np.int8), ((0, 0), (1, 1))), axis=1)
         for (at, start), (_, end) in zip(
             np.argwhere(steps > 0).tolist(), np.argwhere(steps < 0).tolist(), strict=True
         ):
-            if (end - start) * SLOT >= SHORTEST_REST:
+            if (end - start) * SLOT >= SHORTEST_IDLE_PERIOD:
                 alike[start, end, bool(self.is_shared[at])].append(self.nodes[at])
-        rests = (
-            Rest(self.horizon.time_of(start), self.horizon.time_of(end), tuple(nodes), is_shared)
+        periods = (
+            IdlePeriod(self.horizon.time_of(start), self.horizon.time_of(end), tuple(nodes), is_shared)
             for (start, end, is_shared), nodes in alike.items()
         )
-        return sorted(rests, key=lambda rest: (-rest.end, rest.start))
+        return sorted(periods, key=lambda period: (-period.end, period.start))

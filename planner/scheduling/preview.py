@@ -1,13 +1,21 @@
-"""What would become of a job, before it is saved. It runs no search."""
+"""What would become of a job before it is saved, and which way of buying suits it. It runs no search."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from planner.scheduling.eligibility import obstacle
 from planner.scheduling.estimates import Estimate, Trial
-from planner.scheduling.purchase_advice import Advice
 from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 from planner.scheduling.suggestions import Suggestion, cost_in_time, tried_changes
+
+# From this much work on, in A100 hours, a job is worth keeping for the weekend.
+HUGE_WORK = 5_000
+
+
+@dataclass(frozen=True)
+class Advice:
+    code: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -61,3 +69,30 @@ def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
             "The jobs before it, or the GPUs and budgets left, give it no start inside the planning horizon."
         )
     return "Started jobs, budgets or its cost limit leave no room for it inside the planning horizon."
+
+
+def advise(job: JobSnapshot, *, asynchronous: bool, rerunnable: bool, count: int = 1) -> Advice:
+    """Which purchase option suits the job, from what its team says about it."""
+    if job.throughput is not None or job.urgent or not asynchronous:
+        text = "Stable capacity: someone waits for it, so own or on-demand GPUs suit it best."
+    elif not job.checkpointable:
+        text = "Stable capacity. It can wait for a cheap hour; with checkpoints it could use spot too."
+    elif not rerunnable:
+        text = (
+            "Stable capacity, unless it is safe to rerun: spot can be taken away, and then work is repeated."
+        )
+    else:
+        return _spot_advice(job, count)
+    return Advice("stable", text)
+
+
+def _spot_advice(job: JobSnapshot, count: int) -> Advice:
+    if job.deadline is not None:
+        text = "Spot, with on demand as the fallback: it is planned again on whatever meets its deadline."
+        return Advice("spot_with_fallback", text)
+    if job.work * count >= HUGE_WORK:
+        text = "Weekend spot: it is large and flexible, so consider limiting it to a weekend window."
+        return Advice("weekend_spot", text)
+    return Advice(
+        "off_peak_spot", "Off-peak spot: it can wait and resume, so it moves to cheap hours by itself."
+    )

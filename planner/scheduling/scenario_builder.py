@@ -18,7 +18,7 @@ from planner.scheduling.free_capacity import Room, firm_room, last_slot
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import Lanes, merged, waiting_bundles
 from planner.scheduling.scenario_jobs import JobWriter, share_id
-from planner.scheduling.scenario_pools import Share, scenario_pools
+from planner.scheduling.scenario_pools import Subpool, scenario_pools
 from planner.scheduling.snapshot import Placement, Snapshot
 from planner.scheduling.teams import team_rows
 
@@ -34,7 +34,7 @@ class PlanningProblem:
 
     snapshot: Snapshot
     horizon: Horizon
-    shares: Mapping[str, Share]
+    shares: Mapping[str, Subpool]
     data: dict[str, Any]
     bundles: Lanes
     outside: frozenset[int] = frozenset()  # The waiting jobs that it leaves out.
@@ -90,7 +90,7 @@ def build_problem(
     for run in planned.runs:
         if run.is_open:
             started[run.pool_id].append(run)
-    pools: dict[Share, dict[str, Any]] = {}
+    pools: dict[Subpool, dict[str, Any]] = {}
     longest = _longest_run(inside, horizon)
     for pool in snapshot.fleet.pools.values():
         slowdown = max((kind.slowdown for group in pool.sharing for kind in group.kinds), default=1)

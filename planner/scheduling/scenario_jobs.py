@@ -11,7 +11,7 @@ from planner.scheduling.horizon import Horizon
 from planner.scheduling.horizon_limits import tail_limits
 from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.launching import launch_obstacle
-from planner.scheduling.scenario_pools import Share
+from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.sharing import speed_on
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.scheduling.teams import value_at
@@ -27,11 +27,11 @@ def share_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
     pool = snapshot.fleet.pools.get(held.pool_id)
     if pool is None:
         return "(removed)"
-    return Share.holding(pool, held).id if held.slice or held.reservation_id else pool.slug
+    return Subpool.holding(pool, held).id if held.slice or held.reservation_id else pool.slug
 
 
 class JobWriter:
-    def __init__(self, snapshot: Snapshot, horizon: Horizon, shares: list[Share]) -> None:
+    def __init__(self, snapshot: Snapshot, horizon: Horizon, shares: list[Subpool]) -> None:
         self.snapshot, self.horizon, self.shares = snapshot, horizon, shares
         self.now = horizon.slot_from(snapshot.now)
         self.top_speed = max((share.pool.speed for share in shares), default=1.0)

@@ -23,7 +23,7 @@ LONGEST_TAIL = 90 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Share:
+class Subpool:
     """A scenario's pool: what a pool has reserved for one team, one kind of its slices, or all the rest.
 
     A share of slices is counted in slices.
@@ -80,7 +80,7 @@ class Share:
         )
 
     @classmethod
-    def holding(cls, pool: PoolSnapshot, held: Placement | RunSnapshot) -> "Share":
+    def holding(cls, pool: PoolSnapshot, held: Placement | RunSnapshot) -> "Subpool":
         if held.cut:
             return cls(pool, cut=held.cut)
         return cls(pool, next((each for each in pool.reservations if each.id == held.reservation_id), None))
@@ -92,7 +92,7 @@ def scenario_pools(
     snapshot: Snapshot,
     horizon: Horizon,
     tail_seconds: int,
-) -> dict[Share, dict[str, Any]]:
+) -> dict[Subpool, dict[str, Any]]:
     """`started` is the pool's open runs: whatever the fleet says, there is always room for them.
 
     A job may go on for `tail_seconds` past the horizon. It then holds the last slot, so that slot has
@@ -104,11 +104,11 @@ def scenario_pools(
         sizes = _own_sizes(pool, started, longer)
         last = horizon.slots - 1
         for share, gpus in sizes.items():
-            held = load_of([run for run in started if Share.holding(pool, run).id == share.id], longer)
+            held = load_of([run for run in started if Subpool.holding(pool, run).id == share.id], longer)
             gpus[last] = held[last] + (gpus - held)[last:].min()
         rows = {share: {"gpus": _compact(gpus[: horizon.slots].tolist())} for share, gpus in sizes.items()}
     else:
-        rows = {Share(pool): _rented(pool, started, horizon)}
+        rows = {Subpool(pool): _rented(pool, started, horizon)}
     common = {
         "site": pool.site.slug,
         "platform": pool.platform,
@@ -118,7 +118,7 @@ def scenario_pools(
     return {share: _hardware(share) | common | row for share, row in rows.items() if row["gpus"] != 0}
 
 
-def _hardware(share: Share) -> dict[str, Any]:
+def _hardware(share: Subpool) -> dict[str, Any]:
     memory_gb = kind.memory_gb if (kind := share.kind) else share.pool.memory_gb
     return {"id": share.id, "gpu_type": share.gpu_type, "memory_gb": memory_gb, "speed": share.speed}
 
@@ -201,11 +201,11 @@ def _is_up(rack: RackSnapshot, horizon: Horizon) -> NDArray[np.bool_]:
     return up
 
 
-def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Horizon) -> dict[Share, Counts]:
-    shares = [*(Share(pool, held) for held in pool.reservations), Share(pool)]
+def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Horizon) -> dict[Subpool, Counts]:
+    shares = [*(Subpool(pool, held) for held in pool.reservations), Subpool(pool)]
     runs = defaultdict(list)
     for run in started:
-        runs[Share.holding(pool, run)].append(run)
+        runs[Subpool.holding(pool, run)].append(run)
     sizes = {share: load_of(runs[share], horizon) for share in shares}
     left = np.maximum(0, gpus_usable(pool, started, horizon) - sum(sizes.values()))
     for share, size in sizes.items():
@@ -218,7 +218,7 @@ def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Hori
         left = left - granted
     cuts = [(group.id, kind.name) for group in pool.sharing for kind in group.kinds]
     for cut in dict.fromkeys([*cuts, *(run.cut for run in started if run.cut)]):
-        share = Share(pool, cut=cut)
+        share = Subpool(pool, cut=cut)
         sizes[share] = np.maximum(load_of(runs[share], horizon), gpus_usable(pool, started, horizon, cut))
     return sizes
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from core.slots import FOREVER, SLOT
 from planner.scheduling.dependencies import awaited, with_followers
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.scenario_pools import Share
+from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 
@@ -46,7 +46,7 @@ def jobs_over_limit(snapshot: Snapshot, horizon: Horizon) -> frozenset[int]:
     return frozenset(with_followers((job.id for job, _ in in_turn[room:]), snapshot.jobs))
 
 
-def shares_over_limit(snapshot: Snapshot, shares: Sequence[Share]) -> set[Share]:
+def shares_over_limit(snapshot: Snapshot, shares: Sequence[Subpool]) -> set[Subpool]:
     """Own pools and those in use stay. Of the others, the cheapest of each site and of each kind do."""
     limit = snapshot.rules.max_pools
     if limit is None or len(shares) <= limit:
@@ -98,6 +98,6 @@ def _places_among_equals(keys: Iterable[object]) -> list[int]:
     return places
 
 
-def _price(share: Share) -> tuple[float, int]:
+def _price(share: Subpool) -> tuple[float, int]:
     prices = (float(offer.price_per_gpu_hour * (1 + offer.surcharge)) for offer in share.pool.offers)
     return min(prices, default=FOREVER) / share.pool.speed, share.pool.id

@@ -8,7 +8,7 @@ import numpy as np
 from core.slots import HOUR, instant, round_up
 from planner.models import Plan
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.idle import SHORTEST_REST, NodeUse
+from planner.scheduling.idle import SHORTEST_IDLE_PERIOD, NodeUse
 from planner.scheduling.kpis import Period
 from planner.scheduling.snapshot import RunSnapshot, Snapshot
 
@@ -51,7 +51,7 @@ def _node_use(period: Period, snapshot: Snapshot, plan: Plan | None) -> dict[str
     # Of an earlier day, only that day's runs are loaded.
     end = known_until if period.end > snapshot.now else period.end
     if end <= period.start:
-        return {"nodes": {}, "rests": [], "shortestRest": SHORTEST_REST / HOUR}
+        return {"nodes": {}, "rests": [], "shortestRest": SHORTEST_IDLE_PERIOD / HOUR}
     horizon, runs, slots = Horizon(period.start, (end,)), defaultdict(list), period.horizon.slots
     for run in period.runs:
         runs[run.pool_id].append(run)
@@ -74,10 +74,10 @@ def _node_use(period: Period, snapshot: Snapshot, plan: Plan | None) -> dict[str
                 "nodes": [node.name for node in rest.nodes],
                 "gpus": sum(node.num_gpus for node in rest.nodes),
             }
-            for rest in use.rests()
+            for rest in use.idle_periods()
             if rest.start < period.end
         ]
-    return {"nodes": nodes, "rests": rests, "shortestRest": SHORTEST_REST / HOUR}
+    return {"nodes": nodes, "rests": rests, "shortestRest": SHORTEST_IDLE_PERIOD / HOUR}
 
 
 def stack(runs: list[RunSnapshot], horizon: Horizon) -> list[float]:

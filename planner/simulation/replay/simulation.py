@@ -13,7 +13,7 @@ from planner.scheduling import durations
 from planner.scheduling.job_bundles import joined
 from planner.scheduling.placements import to_placements
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
-from planner.scheduling.scenario_pools import Share
+from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.search import SolveLimits, search
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment
 from planner.simulation.replay.fleets import SimulatedFleet, size_of
@@ -72,10 +72,12 @@ class Simulation:
         self.running: dict[int, RunSnapshot] = {}  # by job
         self.stops: list[tuple[Instant, int]] = []
         self.free = Counter[tuple[int, int | None]]()
-        self.shares = [Share(pool, held) for pool in world.own_pools for held in pool.reservations or [None]]
-        for share in self.shares:
-            self.free[share.pool.id, share.reservation_id] = (
-                share.reservation.num_gpus if share.reservation else size_of(share.pool)
+        self.subpools = [
+            Subpool(pool, held) for pool in world.own_pools for held in pool.reservations or [None]
+        ]
+        for subpool in self.subpools:
+            self.free[subpool.pool.id, subpool.reservation_id] = (
+                subpool.reservation.num_gpus if subpool.reservation else size_of(subpool.pool)
             )
         self.run_ids = count(1)
 
@@ -157,24 +159,24 @@ class Simulation:
         for run in joined(run for run in self.queued if run.start < end):
             spare[run.pool_id, run.reservation_id] -= run.num_gpus
         for job in [job for job in self.jobs.values() if job.id not in started] if +spare else ():
-            for share in self.shares:
+            for subpool in self.subpools:
                 place, seconds = (
-                    (share.pool.id, share.reservation_id),
-                    job.work / job.num_gpus / share.pool.speed * HOUR,
+                    (subpool.pool.id, subpool.reservation_id),
+                    job.work / job.num_gpus / subpool.pool.speed * HOUR,
                 )
-                is_theirs = share.reservation is None or share.reservation.team_id == job.team_id
+                is_theirs = subpool.reservation is None or subpool.reservation.team_id == job.team_id
                 is_short = now + seconds <= end and not self.played[job.id].runs
                 if (
                     is_short
                     and is_theirs
                     and spare[place] >= job.num_gpus
-                    and share.pool.site.id in job.data_sites
+                    and subpool.pool.site.id in job.data_sites
                 ):
                     segments = (Segment(now, now + math.ceil(seconds)),)
                     placement = Placement(
                         job.id,
                         0,
-                        share.pool.id,
+                        subpool.pool.id,
                         job.num_gpus,
                         now,
                         (),
