@@ -1,1 +1,1 @@
-"""What schedulers say and are told. Nothing here knows a model."""
+"""Reading from and launching on schedulers and providers. Nothing here imports a model."""

@@ -9,7 +9,7 @@ from fleet.backends.launch import PlannedLaunch
 
 @dataclass(frozen=True)
 class LaunchFile:
-    """A request, and the same as a file to run by hand."""
+    """A launch request, and the same request as a file to run by hand."""
 
     request: dict[str, Any]
     suffix: str
@@ -45,19 +45,19 @@ class BackendType:
     uses_cluster_accounts: ClassVar[bool] = False
 
     def identity_label(self, volume: str) -> str:
-        """What each team needs of its own. Empty if teams share nothing."""
+        """Name the kind of identity that each team needs. Empty if teams share nothing."""
         return self.identity_name
 
     def is_reserved(self, identity: str) -> bool:
-        """Whether the identity can read what is not one team's."""
+        """Whether the identity can read data that belongs to no single team."""
         return False
 
     def kept_disk_gb(self, order: Order, volume: str) -> int | None:
-        """What is billed for each stopped machine. None if it is not known."""
+        """Return the disk that is billed for each stopped machine, or None if it is not known."""
         return order.disk_gb + order.volume_gb or None
 
     def plain_file(self, launch: PlannedLaunch) -> LaunchFile | None:
-        """The job without the runner, for people who submit it themselves. None if there is no such form."""
+        """Return the job without the runner, to be submitted by hand. None if the kind has no such file."""
         return None
 
     def shown_request(self, request: dict[str, Any]) -> dict[str, Any]:

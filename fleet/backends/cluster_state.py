@@ -1,4 +1,4 @@
-"""What a scheduler shows at one moment, in the same terms for each."""
+"""A scheduler's nodes and jobs at one moment, in the same terms for Slurm and Kubernetes."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +36,7 @@ class ObservedNode:
 
 @dataclass(frozen=True)
 class ObservedJob:
-    """`owner` is an account or a namespace. `claim` is the gpuplan job that it says it is."""
+    """`owner` is an account or a namespace. `claim` is the gpuplan job that its name or label refers to."""
 
     key: str
     name: str
@@ -50,12 +50,12 @@ class ObservedJob:
     limit_seconds: int | None = None
     claim: int | None = None
     selector: str = ""  # of the GPUs that it asks for
-    is_ending: bool = False  # It gives its nodes back one by one.
+    is_ending: bool = False  # It is releasing its nodes one by one.
     is_resting: bool = False  # It waits between two pods, and has lost nothing.
 
 
 @dataclass(frozen=True)
-class View:
+class ClusterState:
     """`sliced` are the nodes that offer slices and no whole GPUs. Their `gpus` counts the slices."""
 
     nodes: Sequence[ObservedNode]
@@ -64,17 +64,15 @@ class View:
     sliced: Sequence[ObservedNode] = ()
 
 
-def without_foreign_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:
-    """Only the plan knows what part of a GPU a job holds. Any other job would count as a whole one."""
+def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:
+    """Count no GPUs for external jobs on sliced nodes: only the plan knows how large a job's slice is."""
     names = {node.name for node in sliced}
-    return [
-        job
-        if job.claim or names.isdisjoint(job.gpus_by_node)
-        else replace(
-            job, gpus_by_node={name: gpus * (name not in names) for name, gpus in job.gpus_by_node.items()}
-        )
-        for job in jobs
-    ]
+    counted = []
+    for job in jobs:
+        if not job.claim and (on_slices := names.intersection(job.gpus_by_node)):
+            job = replace(job, gpus_by_node={**job.gpus_by_node, **dict.fromkeys(on_slices, 0)})
+        counted.append(job)
+    return counted
 
 
 def claim_in(*texts: str) -> int | None:

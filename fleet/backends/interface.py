@@ -1,50 +1,28 @@
-"""What every back end is asked, and what it answers. Times are instants."""
+"""The interface of a back end: orders go in, and workers come out. Times are instants."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from core.slots import Instant
-from fleet.backends.errors import BackendError
+from fleet.backends.errors import BackendError, Rejected
 from fleet.backends.locations import is_under
 from fleet.sharing.names import SliceRequest
 
 KEY = re.compile(r"gp-([a-z0-9]{8})-[0-9]{1,18}-[a-z0-9]{6}")
+EXAMPLE_IMAGE = "registry.example.com/team/train:1.2"
 UNIX_USER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 
 
-class Unreachable(BackendError):
-    """No answer, or a passing fault. The call may have taken effect all the same."""
-
-
-class Refusal(BackendError):
-    """A definite no. `made` is the part of a gang that exists already."""
-
-    def __init__(self, message: str, made: Sequence["Worker"] = ()) -> None:
-        super().__init__(message)
-        self.made = made
-
-
-class NoCapacity(Refusal):
-    pass
-
-
-class Rejected(Refusal):
-    """The request itself is wrong, so sending it again cannot help."""
-
-
-class NeedsAdmin(Refusal):
-    """Credit, a quota, credentials, permissions or a missing library."""
-
-
 @dataclass(frozen=True)
-class Setup:
+class BackendConfig:
     """An admin's settings for one back end. None of it is secret."""
 
-    mark: str  # of this installation
+    installation_id: str
     profile: str = ""  # a kubeconfig context, or an AWS profile
     queue: str = ""  # Kueue's LocalQueue, or Slurm's QOS
     node_labels: Mapping[str, str] = field(default_factory=dict)
@@ -55,10 +33,6 @@ class Setup:
     identities: Mapping[str, str] = field(default_factory=dict)  # Unix users or the like, by team prefix
     all_identities: Sequence[str] = ()  # on every back end of its kind
     data_folder: str = ""  # gpuplan's, which no job may read
-
-    def owns(self, key: str) -> bool:
-        """Whether the key carries this installation's mark. Nothing else is ever released."""
-        return bool(self.mark) and mark_of(key) == self.mark
 
 
 @dataclass(frozen=True)
@@ -76,8 +50,8 @@ class Product:
 class Order:
     """One run, frozen. The same order always makes the same request.
 
-    `key` matches KEY, and is both the idempotency key and the mark. `secrets` maps a variable to a
-    secret's name, which matches [a-z0-9]+(-[a-z0-9]+)* and is looked up among the team's own.
+    `key` matches KEY, is the idempotency key, and contains the installation's id. `secrets` maps a variable
+    to a secret's name, which matches [a-z0-9]+(-[a-z0-9]+)* and is looked up among the team's own.
     """
 
     key: str
@@ -123,13 +97,26 @@ class Order:
         return self.prefix or self.team
 
     def mounts(self, root: str) -> list[str]:
-        """The parts of a shared folder that its container gets."""
+        """Return the job's folders under `root`, which its container mounts."""
         return [folder for folder in self.folders if is_under(folder, root)]
 
     @property
     def variables(self) -> list[tuple[str, str]]:
-        """As the user gave them."""
+        """The environment as the user entered it, with references to secrets."""
         return [*self.environment.items(), *((name, f"secret:{each}") for name, each in self.secrets.items())]
+
+    def check_image(self, provider: str) -> None:
+        if not re.fullmatch(r"\w[\w.:/@+-]*", self.image, re.ASCII):
+            raise Rejected(f"{provider} needs the name of an image, such as {EXAMPLE_IMAGE}.")
+
+    def check_secrets(self, reserved_variables: re.Pattern[str]) -> None:
+        for variable, name in self.secrets.items():
+            if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII) or reserved_variables.fullmatch(
+                variable
+            ):
+                raise Rejected(f"A secret cannot go into a variable called “{variable}”.")
+            if not re.fullmatch(r"[\w-]+/[a-z0-9]+(-[a-z0-9]+)*", f"{self.team_prefix}/{name}", re.ASCII):
+                raise Rejected(f"“{name}” of the team “{self.team_prefix}” is not the name of a secret.")
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"token": ""}
@@ -140,7 +127,7 @@ class Order:
         return replace(cls(**row), product=Product(**row["product"]), slice=part)
 
 
-class Capacity(StrEnum):
+class WorkerState(StrEnum):
     PENDING = "pending"  # It holds no GPUs yet.
     STARTING = "starting"
     RUNNING = "running"
@@ -159,8 +146,8 @@ class Worker:
 
     id: str
     key: str
-    state: Capacity
-    machines: int = 1  # that it stands for. STARTING and RUNNING mean all of them.
+    state: WorkerState
+    machines: int = 1  # STARTING and RUNNING apply to all of them.
     rank: int = 0
     is_partial: bool = False  # While PENDING, some of its machines hold GPUs.
     product: Product | None = None  # as granted
@@ -179,41 +166,62 @@ class Finding:
     text: str
 
 
-class Backend(Protocol):
-    """Its constructor takes a Setup and contacts nothing. Calls raise only BackendError, within 30 s."""
+class Backend(ABC):
+    """A client for one scheduler or provider. Its calls raise only BackendError, within 30 s."""
 
+    def __init__(self, config: BackendConfig) -> None:
+        self.config = config
+
+    @abstractmethod
     def request(self, order: Order) -> dict[str, Any]:
-        """Exactly what `launch` sends. It needs no credentials and no optional library."""
+        """Return what `launch` sends. This needs no credentials and no optional library."""
 
+    @abstractmethod
     def by_hand(self, order: Order) -> tuple[str, str]:
-        """The same as a file to run by hand: its suffix and its text."""
+        """Return the request as a file to run by hand: its suffix and its text."""
 
+    @abstractmethod
     def launch(self, order: Order) -> Sequence[Worker]:
-        """Sends it once, and never repeats a call that may have taken effect."""
+        """Send the request once. A call that may have taken effect is never repeated."""
 
+    @abstractmethod
     def workers(self) -> Sequence[Worker]:
-        """All that carry a key, and at a provider all other GPU machines too. Never a part of the list."""
+        """List all workers that have a key, and at a provider all other GPU machines. Never only some."""
 
+    @abstractmethod
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
-        """Safe to repeat. Only a later `workers` confirms it."""
+        """End the worker. This is safe to repeat, and only a later `workers` confirms it."""
+
+    @abstractmethod
+    def run_checks(self) -> Iterator[Finding]:
+        """Test the connection without starting anything."""
 
     def price(self, product: Product) -> Decimal | None:
-        """USD for one machine and hour, now. None from a scheduler. Raises NoCapacity if it is not sold."""
+        """Return USD per machine hour, or None from a scheduler. Raises NoCapacity if it is not sold."""
+        return None
 
-    def diagnose(self) -> Sequence[Finding]:
-        """Tests the connection, and starts nothing."""
+    def diagnose(self) -> list[Finding]:
+        """Collect the findings of `run_checks`. A call that fails is the last of them."""
+        findings = []
+        try:
+            for finding in self.run_checks():
+                findings.append(finding)
+        except BackendError as error:
+            findings.append(Finding(False, str(error)))
+        return findings
+
+    def owns(self, key: str) -> bool:
+        """Whether the key contains this installation's id. Nothing else is ever released."""
+        return bool(self.config.installation_id) and installation_id_of(key) == self.config.installation_id
+
+    def require_releasable(self, order: Order) -> None:
+        if not self.owns(order.key):
+            raise Rejected("The order does not carry this installation's mark, so it could not be released.")
 
 
-def until_failure(findings: Iterator[Finding]) -> list[Finding]:
-    """A call that fails is the last finding, and those before it are kept."""
-    found = []
-    try:
-        for finding in findings:
-            found.append(finding)
-    except BackendError as error:
-        found.append(Finding(False, str(error)))
-    return found
+def not_ours(worker_name: str) -> Rejected:
+    return Rejected(f"{worker_name} does not carry this installation's mark, and is left alone.")
 
 
-def mark_of(key: str) -> str:
+def installation_id_of(key: str) -> str:
     return found[1] if (found := KEY.fullmatch(key)) else ""

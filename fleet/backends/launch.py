@@ -31,5 +31,5 @@ class PlannedLaunch:
 
 
 def fewest_nodes(gpus: int, gpus_per_node: int) -> int:
-    """That share the GPUs evenly."""
+    """Return the smallest number of nodes over which the GPUs divide evenly."""
     return next(nodes for nodes in range(-(-gpus // gpus_per_node), gpus + 1) if not gpus % nodes)

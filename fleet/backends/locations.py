@@ -32,7 +32,7 @@ def clean_location(text: str) -> str:
 
 
 def is_under(location: str, root: str) -> bool:
-    """By name alone. A root is under itself, and what is no location is under nothing."""
+    """Compare the names only. A root is under itself, and an invalid location is under no root."""
     try:
         return f"{clean_location(location)}/".startswith(f"{clean_location(root)}/")
     except ValueError:

@@ -1,4 +1,4 @@
-"""gpuplan's side of the durable location. Jobs write there, so nothing in it is trusted."""
+"""Reads and writes the durable location. Jobs write there too, so nothing in it is trusted."""
 
 import errno
 import json
@@ -9,21 +9,19 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeGuard, TypeVar
 
 import fsspec
 
 from core.slots import FOREVER
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import NeedsAdmin, Order, Rejected, Unreachable
-from fleet.backends.locations import BUCKET, MAX_LOCATION_BYTES, clean_location, is_under
+from fleet.backends.errors import BackendError, NeedsAdmin, Rejected, Unreachable
+from fleet.backends.interface import Order
+from fleet.backends.locations import clean_location, is_under
 from fleet.backends.runner import runner
 from fleet.backends.runner.receipts import Outcome, Receipt
 from fleet.backends.runner.runner import MAX_LISTED, STOP_NAME, is_s3, marker_name, receipt_name
-
-__all__ = ["BUCKET", "MAX_LOCATION_BYTES", "Store", "clean_location", "is_under", "receipt_from"]
 
 T = TypeVar("T")
 
@@ -34,7 +32,7 @@ FSTAB = Path("/etc/fstab")
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
-def _is_whole(value: object, low: int, high: int) -> TypeGuard[int]:
+def _is_int_between(value: object, low: int, high: int) -> TypeGuard[int]:
     return type(value) is int and low <= value <= high
 
 
@@ -50,14 +48,14 @@ def receipt_from(data: object) -> Receipt | None:
     checkpoint_at, percent, exit_code = map(data.get, ("checkpoint_at", "percent", "exit_code"))
     message = data.get("message", "")
     if not (
-        _is_whole(rank, 0, 100_000)
+        _is_int_between(rank, 0, 100_000)
         and isinstance(outcome, str)
         and outcome in list(Outcome)
-        and _is_whole(started_at, 0, FOREVER)
-        and _is_whole(at, 0, FOREVER)
-        and (checkpoint_at is None or _is_whole(checkpoint_at, 0, FOREVER))
+        and _is_int_between(started_at, 0, FOREVER)
+        and _is_int_between(at, 0, FOREVER)
+        and (checkpoint_at is None or _is_int_between(checkpoint_at, 0, FOREVER))
         and (percent is None or (type(percent) in (int, float) and 0 <= percent <= 100))
-        and (exit_code is None or _is_whole(exit_code, -255, 255))
+        and (exit_code is None or _is_int_between(exit_code, -255, 255))
         and isinstance(message, str)
     ):
         return None
@@ -68,15 +66,16 @@ def receipt_from(data: object) -> Receipt | None:
 
 
 def _is_mounted(root: str) -> bool:
-    """A mount point is there even when its share is not, so ask which ones are meant to be mounted."""
-    folder, rows = Path(root).resolve(), []
+    """Check the root against fstab, since a mount point exists even when its share is not mounted."""
+    folder = Path(root).resolve()
+    rows = []
     with suppress(OSError):
         rows = [line.partition("#")[0].split() for line in FSTAB.read_text(errors="replace").splitlines()]
     points = {Path(row[1].replace("\\040", " ")) for row in rows if len(row) > 1}
     return folder.is_dir() and all(point.is_mount() for point in points if folder.is_relative_to(point))
 
 
-def _each(ask: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def _map_in_threads(ask: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     if len(items) <= 2:
         return list(map(ask, items))
     with ThreadPoolExecutor(8) as threads:
@@ -96,19 +95,18 @@ class Store:
             found = receipt_from(data)
             return found if found and found.rank == rank and data.get("key") == order.key else None
 
-        def gather(state: str) -> list[Receipt]:
-            return list(filter(None, _each(lambda rank: receipt(state, rank), range(order.machines))))
-
-        return self._at(order.state, gather)
+        ranks = range(order.machines)
+        found = self._guarded(order.state, lambda state: _map_in_threads(partial(receipt, state), ranks))
+        return list(filter(None, found))
 
     def missing_output(self, order: Order) -> str:
         """Empty if the output is whole. Otherwise a sentence that says what is missing."""
 
         def inspect(output: str) -> str:
-            problems = (self._missing_of(order, output, rank) for rank in range(order.machines))
+            problems = (self._missing_from_rank(order, output, rank) for rank in range(order.machines))
             return next(filter(None, problems), "")
 
-        return self._at(order.output, inspect)
+        return self._guarded(order.output, inspect)
 
     def marker_key(self, output: str) -> str:
         """The key of the run that completed there last, or nothing."""
@@ -117,17 +115,17 @@ class Store:
 
     def read_json(self, folder: str, name: str) -> dict[str, Any]:
         """Empty unless the file is a JSON object."""
-        return self._at(folder, lambda place: self._json(f"{place}/{name}", MAX_MARKER_BYTES))
+        return self._guarded(folder, lambda place: self._json(f"{place}/{name}", MAX_MARKER_BYTES))
 
     def write_json(self, folder: str, name: str, content: object) -> None:
-        """In a shared folder, jobs cannot read it."""
-        self._at(folder, lambda place: self._write(f"{place}/{name}", content, mode=0o640))
+        """Write a file that, in a shared folder, jobs cannot read."""
+        self._guarded(folder, lambda place: self._write(f"{place}/{name}", content, mode=0o640))
 
     def reaches(self, location: str) -> bool:
         return any(is_under(location, root) for root in self.roots)
 
     def ask_to_stop(self, order: Order) -> None:
-        self._at(order.state, lambda state: self._write(f"{state}/{STOP_NAME}", {"key": order.key}))
+        self._guarded(order.state, lambda state: self._write(f"{state}/{STOP_NAME}", {"key": order.key}))
 
     def check(self, root: str) -> None:
         """Raises unless gpuplan can write, read and delete there."""
@@ -142,9 +140,9 @@ class Store:
             finally:
                 self._files(path).rm_file(path)
 
-        self._at(root, probe)
+        self._guarded(root, probe)
 
-    def _missing_of(self, order: Order, output: str, rank: int) -> str:
+    def _missing_from_rank(self, order: Order, output: str, rank: int) -> str:
         name = f"completion marker of machine {rank}" if order.machines > 1 else "completion marker"
         marker = self._json(f"{output}/{marker_name(rank)}", MAX_MARKER_BYTES)
         if not marker:
@@ -156,13 +154,13 @@ class Store:
             marker.get("rank") != rank
             or not isinstance(files, dict)
             or len(files) > MAX_LISTED
-            or not all(_is_whole(size, 0, 2**63) for size in files.values())
+            or not all(_is_int_between(size, 0, 2**63) for size in files.values())
             or any({"", ".", ".."} & set(file.split("/")) for file in files)
         ):
             return f"The {name} in {output} is damaged."
         if not files and rank == 0:  # The other machines of a gang often write nothing.
             return f"The {name} in {output} lists no output."
-        sizes = _each(self._size, [f"{output}/{file}" for file in files])
+        sizes = _map_in_threads(self._size, [f"{output}/{file}" for file in files])
         for (file, expected), size in zip(files.items(), sizes, strict=True):
             if size is None:
                 return f"{_printable(file, 200)} is missing from {output}."
@@ -170,36 +168,37 @@ class Store:
                 return f"{_printable(file, 200)} in {output} has {size:,} bytes, not {expected:,}."
         return ""
 
-    def _at(self, location: str, step: Callable[[str], T]) -> T:
-        """Does `step` at a location that is allowed and in reach."""
+    def _guarded(self, location: str, step: Callable[[str], T]) -> T:
+        """Run `step` on the location, once it is known to be under a root and reachable."""
         roots = [clean_location(root) for root in self.roots if is_under(location, root)]
         if not roots:
             raise Rejected(f"{_printable(location, 200)} is not under a storage root that an admin has set.")
         location = clean_location(location)
+        root = max(roots, key=len)
 
         def guarded() -> T:
             if is_s3(location):
                 # Otherwise a missing bucket would read as a missing file.
                 bucket, _, prefix = location.removeprefix("s3://").partition("/")
                 self._s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
-            elif not _is_mounted(root := max(roots, key=len)):
+            elif not _is_mounted(root):
                 raise Unreachable(f"{root} does not exist, or is not mounted.")
             elif not self._is_inside(location):
                 raise Rejected(f"{location} is a link that leads out of the storage roots.")
             return step(location)
 
-        if (key := max(roots, key=len)) in self._down:
-            raise self._down[key]
+        if root in self._down:
+            raise self._down[root]
         began = time.monotonic()
         try:
-            return self._in_time(location, guarded)
+            return self._with_timeout(location, guarded)
         except Unreachable as error:
             if time.monotonic() - began >= min(SLOW_SECONDS, TIMEOUT_SECONDS):
-                self._down[key] = error
+                self._down[root] = error
             raise
 
-    def _in_time(self, location: str, step: Callable[[], T]) -> T:
-        """A call to a dead NFS server never returns."""
+    def _with_timeout(self, location: str, step: Callable[[], T]) -> T:
+        """Run the step on a thread, since a call to a dead NFS server never returns."""
         answer: Future[T] = runner.background(step)
         if not wait([answer], TIMEOUT_SECONDS).done:
             raise Unreachable(f"{location} did not answer within {TIMEOUT_SECONDS:g} seconds.")
@@ -207,23 +206,14 @@ class Store:
             return answer.result()
         except BackendError:
             raise
-        except (
-            Exception
-        ) as error:  # s3fs passes on those of botocore and aiohttp, which may not be installed.
+        except Exception as error:  # s3fs raises errors of botocore and aiohttp, which may not be installed.
             raise Unreachable(f"{location} cannot be used: {_printable(str(error), 300)}") from error
 
     @cached_property
     def _s3(self) -> Any:
         try:
-            files = fsspec.filesystem(
-                "s3",
-                use_listings_cache=False,
-                config_kwargs={
-                    "connect_timeout": 5,
-                    "read_timeout": 10,
-                    "retries": {"total_max_attempts": 1},
-                },
-            )
+            limits = {"connect_timeout": 5, "read_timeout": 10, "retries": {"total_max_attempts": 1}}
+            files = fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=limits)
         except ImportError:
             raise NeedsAdmin("An s3:// location needs s3fs. Install gpuplan[aws].") from None
         files.retries = 2
@@ -234,18 +224,16 @@ class Store:
 
     def _is_inside(self, path: str) -> bool:
         real = Path(os.path.realpath(path))
-        folders = (
-            clean_location(root) for root in self.roots if root.startswith("/") and is_under(root, root)
-        )
-        return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
+        folders = (root for root in self.roots if root.startswith("/") and is_under(root, root))
+        return any(real.is_relative_to(os.path.realpath(clean_location(folder))) for folder in folders)
 
     def _size(self, path: str) -> int | None:
         """None unless it is a plain file inside the roots."""
         try:
             if is_s3(path):
-                facts = self._s3.info(path)
+                status = self._s3.info(path)
             elif self._is_inside(path):
-                facts = self._files(path).info(os.path.realpath(path))
+                status = self._files(path).info(os.path.realpath(path))
             else:
                 return None
         except (FileNotFoundError, ValueError):  # The second is for a name that no file can have.
@@ -254,7 +242,7 @@ class Store:
             if error.errno in ABSENT:
                 return None
             raise
-        return int(facts["size"]) if facts["type"] == "file" else None
+        return int(status["size"]) if status["type"] == "file" else None
 
     def _json(self, path: str, max_bytes: int) -> dict[str, Any]:
         """Empty unless it is a JSON object of a sane size."""

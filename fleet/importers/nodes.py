@@ -9,7 +9,7 @@ from core.imports.errors import Unreadable
 from core.imports.formats import plain
 from core.imports.sheets import Sheet
 from core.imports.unpacking import UnpackedFile
-from fleet.backends.kubernetes.names import GPU_RESOURCES, PRODUCT_LABELS
+from fleet.backends.kubernetes.objects import GPU_RESOURCES, PRODUCT_LABELS
 from fleet.backends.slurm.values import hosts_in
 
 GRES = re.compile(r"(?<![\w/])gpu:(?:([^\s:,()]*[A-Za-z][^\s:,()]*):)?(\d+)(?![\w:])", re.IGNORECASE)

@@ -19,12 +19,12 @@ from fleet.models import Backend, Pool, StorageRoot, TeamPrefix, Tenancy
 from fleet.services.hardware import refuse_edits
 
 
-def connect(backend: Backend, mark: str) -> interface.Backend:
+def connect(backend: Backend, installation_id: str) -> interface.Backend:
     root = backend.root.location
     tenancies = Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend")
     mapped, prefixes = [each for each in tenancies if each.identity], team_prefixes()
-    setup = interface.Setup(
-        mark=mark,
+    config = interface.BackendConfig(
+        installation_id=installation_id,
         profile=backend.profile,
         queue=backend.queue,
         node_labels=backend.labels,
@@ -36,7 +36,7 @@ def connect(backend: Backend, mark: str) -> interface.Backend:
         all_identities=sorted({each.identity for each in mapped}),
         data_folder=str(settings.DATA_FOLDER),
     )
-    client: interface.Backend = import_string(backend.rules.client)(setup)
+    client: interface.Backend = import_string(backend.rules.client)(config)
     return client
 
 
@@ -80,9 +80,9 @@ def team_prefixes_store() -> None:
         TeamPrefix.objects.bulk_create(new)
 
 
-def backend_test(backend: Backend, mark: str) -> list[interface.Finding]:
+def backend_test(backend: Backend, installation_id: str) -> list[interface.Finding]:
     try:
-        findings = list(connect(backend, mark).diagnose())
+        findings = list(connect(backend, installation_id).diagnose())
     except BackendError as error:
         findings = [interface.Finding(False, str(error))]
     try:

@@ -11,9 +11,9 @@ from django.db import transaction
 from core.encryption import is_undecryptable
 from core.slots import instant, to_datetime
 from core.text import listing
-from fleet.backends.cluster_state import ObservedJob, Phase, View
+from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase
 from fleet.backends.errors import BackendError
-from fleet.backends.interface import mark_of
+from fleet.backends.interface import installation_id_of
 from fleet.backends.kubernetes.client import fetch_view
 from fleet.models import Cluster, Node
 from fleet.models.clusters import OTHER_KEY
@@ -56,7 +56,7 @@ def poll_clusters(clock: Callable[[], datetime]) -> None:
 
 
 def cluster_poll(cluster: Cluster, clock: Callable[[], datetime]) -> None:
-    def look() -> View:
+    def look() -> ClusterState:
         if is_undecryptable(cluster.token):
             raise BackendError(OTHER_KEY)
         return fetch_view(cluster.address, cluster.token, cluster.authority)
@@ -64,7 +64,7 @@ def cluster_poll(cluster: Cluster, clock: Callable[[], datetime]) -> None:
     cluster_sync(cluster, look, clock)
 
 
-def cluster_sync(cluster: Cluster, look: Callable[[], View], clock: Callable[[], datetime]) -> None:
+def cluster_sync(cluster: Cluster, look: Callable[[], ClusterState], clock: Callable[[], datetime]) -> None:
     """Raises BackendError, which also stays on the cluster. Nothing else changes then."""
     began = clock()
     try:
@@ -79,12 +79,12 @@ def cluster_sync(cluster: Cluster, look: Callable[[], View], clock: Callable[[],
         raise
 
 
-def _apply(cluster: Cluster, view: View, began: datetime, now: datetime) -> None:
+def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime) -> None:
     nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
     since = cluster.first_synced_at or now
     if nodes:
-        mark = LaunchRules.load().installation_id
-        others = [job for job in view.jobs if mark_of(job.name) != mark]  # The dispatcher follows ours.
+        ours = LaunchRules.load().installation_id  # The dispatcher follows our own jobs.
+        others = [job for job in view.jobs if installation_id_of(job.name) != ours]
         linker = Linker(cluster, list(by_pool(others, nodes)), nodes, now)
         has_other_accounts = linker.record_accounts()
         _follow_jobs(linker, since, now)

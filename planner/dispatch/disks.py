@@ -12,7 +12,7 @@ from core.services import audit
 from core.services.notifications import Message, notify
 from core.slots import FOREVER, HOUR, SLOT, instant, to_datetime
 from core.text import moment
-from fleet.backends.interface import Capacity, Order
+from fleet.backends.interface import Order, WorkerState
 from fleet.expected_charges import MONTH
 from fleet.models import Backend, Quote
 from fleet.tariff import Tariff
@@ -51,7 +51,7 @@ def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
     `keeps_disks` stays as it is: a list may leave a machine out once, and that must not delete it.
     """
     closed = Launch.objects.filter(backend=backend, closed_at__lt=listing.began)
-    stopped = {worker.key for worker in listing.workers if worker.state == Capacity.STOPPED}
+    stopped = {worker.key for worker in listing.workers if worker.state == WorkerState.STOPPED}
     if stopped:
         is_back = closed.filter(key__in=stopped, keeps_disks=True, has_disks=False, sends__gt=0)
         is_back.update(has_disks=True, disks_deleted_at=None)
@@ -59,8 +59,8 @@ def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
         row, tariff = Launch.objects.filter(pk=launch.pk), Tariff.from_json(launch.tariff)
         if launch.kept_disk_rate is None and tariff:
             row.update(kept_disk_rate=kept_disk_rate(launch.order, tariff, backend))
-        if all(worker.state == Capacity.GONE for worker in listing.workers_of(launch)):
-            gone = stored(replace(worker, state=Capacity.GONE.value) for worker in tracked_workers(launch))
+        if all(worker.state == WorkerState.GONE for worker in listing.workers_of(launch)):
+            gone = stored(replace(worker, state=WorkerState.GONE.value) for worker in tracked_workers(launch))
             row.update(has_disks=False, disks_deleted_at=listing.began, workers=gone)
 
 

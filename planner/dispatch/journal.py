@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from fleet.backends.errors import BackendError
-from fleet.backends.interface import Order, mark_of
+from fleet.backends.interface import Order, installation_id_of
 from fleet.backends.storage import Store
 from planner.models import Job
 
@@ -65,7 +65,7 @@ class Journal:
         ]
         if self.owns_id and not earlier:  # The journal was deleted, or the run is older than it.
             key = self.store.marker_key(order.output)
-            if (mark_of(key), job_id_of(key)) == (mark_of(order.key), order.job_id):
+            if (installation_id_of(key), job_id_of(key)) == (installation_id_of(order.key), order.job_id):
                 earlier = [replace(order, key=key)]
         readable = (each for each in earlier if self.store.reaches(each.output))
         return next((each for each in readable if not self.store.missing_output(each)), None)
@@ -84,7 +84,7 @@ def completed_launch(journal: Journal, order: Order, other_roots: set[str]) -> O
 
 
 def job_id_of(key: str) -> int | None:
-    return int(key.split("-")[2]) if mark_of(key) else None
+    return int(key.split("-")[2]) if installation_id_of(key) else None
 
 
 def _fingerprint(job: Job) -> str:

@@ -10,7 +10,7 @@ from core.money import ZERO
 from core.slots import instant, to_datetime
 from core.text import duration
 from fleet.backends.errors import BackendError
-from fleet.backends.interface import Capacity, Worker
+from fleet.backends.interface import Worker, WorkerState
 from fleet.backends.runner.receipts import Outcome
 from fleet.backends.storage import Store
 from planner.dispatch.alarms import alarm_raise
@@ -30,7 +30,7 @@ FILE_LAG = timedelta(seconds=90)
 # From a runner's last receipt to the end of its machine.
 SHUTDOWN = timedelta(minutes=2)
 LONGEST_WAIT_FOR_STORAGE = timedelta(hours=1)
-LET_GO = (Capacity.STOPPED, Capacity.GONE)
+LET_GO = (WorkerState.STOPPED, WorkerState.GONE)
 # For these the runner gets no time for a last checkpoint.
 ABRUPT = (Ending.CANCELLED, Ending.MISMATCH, Ending.DEADLINE)
 
@@ -199,8 +199,8 @@ class LaunchReconciler:
         keeps_disks = launch.tariff is not None and (
             not is_safe or (launch.order.keep_disks and launch.has_begun)
         )
-        left = [worker for worker in tracked_workers(launch) if worker.state != Capacity.GONE]
-        holding = [worker for worker in left if worker.state != Capacity.STOPPED]
+        left = [worker for worker in tracked_workers(launch) if worker.state != WorkerState.GONE]
+        holding = [worker for worker in left if worker.state != WorkerState.STOPPED]
         for worker in (each for each in (holding if keeps_disks else left) if not each.is_extra):
             self.release(worker.as_worker(launch.key), keeps_disks)
         if holding or not self.listing.is_final_for(launch):
@@ -241,13 +241,13 @@ class LaunchReconciler:
     def _has_shut_down_mute(self) -> bool:
         """A runner that cannot write even its last receipt still stops its machine, to keep the output."""
         launch, final = self.launch, self.evidence.final_ranks if self.evidence else set()
-        stopped = (each.rank for each in self.workers if each.state == Capacity.STOPPED)
+        stopped = (each.rank for each in self.workers if each.state == WorkerState.STOPPED)
         by_itself = launch.released_at and launch.ending_at and launch.released_at <= launch.ending_at
         return bool(by_itself) and launch.has_begun and not final.issuperset(stopped)
 
     def _end_extras(self) -> None:
         for worker in tracked_workers(self.launch):
-            if worker.is_extra and worker.state != Capacity.GONE:
+            if worker.is_extra and worker.state != WorkerState.GONE:
                 self.release(worker.as_worker(self.launch.key), False)
                 self._alarm(
                     "extra", f"{self.launch.job} had a second machine, {worker.id}. It is being ended."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
-from fleet.backends.interface import Capacity, Worker, mark_of
+from fleet.backends.interface import Worker, WorkerState, installation_id_of
 from fleet.models import Backend
 from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.dispatch.poll import WorkerListing
@@ -25,7 +25,7 @@ def clean_up_orphans(
 ) -> None:
     """Launches are stored before they are sent and read after the listing, so none of ours is unknown."""
     mark = rules.installation_id
-    marked = [each for each in listing.workers if mark_of(each.key) == mark]
+    marked = [each for each in listing.workers if installation_id_of(each.key) == mark]
     strays = {each.id: NO_RECORD for each in without_record(marked, mark)}
     if not rules.is_copy:
         strays |= dict(_end_leftovers(backend, marked, listing, release))
@@ -33,7 +33,7 @@ def clean_up_orphans(
         others = {
             each.id
             for each in listing.workers
-            if mark_of(each.key) != mark and each.state != Capacity.STOPPED
+            if installation_id_of(each.key) != mark and each.state != WorkerState.STOPPED
         }
         recorded = Rental.objects.filter(resource_id__in=others, released_at=None)
         strays |= dict.fromkeys(others - set(recorded.values_list("resource_id", flat=True)), NOT_OURS)
@@ -51,7 +51,7 @@ def clean_up_orphans(
 
 def without_record(workers: Iterable[Worker], mark: str) -> list[Worker]:
     """Those with our mark that this database never sent. A backup may hold a launch that was sent later."""
-    marked = [each for each in workers if mark_of(each.key) == mark]
+    marked = [each for each in workers if installation_id_of(each.key) == mark]
     sent = Launch.objects.filter(key__in={each.key for each in marked}, sends__gt=0)
     keys = set(sent.values_list("key", flat=True))
     return [each for each in marked if each.key not in keys]
@@ -66,7 +66,7 @@ def _end_leftovers(
     )
     keeps_disks = dict(closed.values_list("key", "keeps_disks"))
     for worker in (each for each in marked if each.key in keeps_disks):
-        if not (worker.state == Capacity.STOPPED and keeps_disks[worker.key]):
+        if not (worker.state == WorkerState.STOPPED and keeps_disks[worker.key]):
             release(worker, keeps_disks[worker.key])
-        if worker.state not in (Capacity.STOPPED, Capacity.STOPPING):
+        if worker.state not in (WorkerState.STOPPED, WorkerState.STOPPING):
             yield worker.id, "Its run is over, so it is ended."

@@ -8,7 +8,7 @@ from typing import Any
 
 from core.money import to_fine, total
 from core.slots import HOUR, instant, to_datetime
-from fleet.backends.interface import Capacity, Worker
+from fleet.backends.interface import Worker, WorkerState
 from planner.dispatch.records import TrackedWorker, stored, tracked_workers
 from planner.models import Launch
 
@@ -31,7 +31,7 @@ class WorkerListing:
     def workers(self) -> list[Worker]:
         """All that still exist."""
         return [
-            each for group in (self.by_key or {}).values() for each in group if each.state != Capacity.GONE
+            each for group in (self.by_key or {}).values() for each in group if each.state != WorkerState.GONE
         ]
 
     def workers_of(self, launch: Launch) -> Sequence[Worker]:
@@ -58,7 +58,7 @@ def changed_fields(listing: WorkerListing, launch: Launch, now: datetime) -> dic
                 launch.state == Launch.State.RELEASING
                 or instant(listing.began) - since >= MISSING_GRACE_SECONDS
             )
-            state = Capacity.GONE.value if is_gone else worker.state
+            state = WorkerState.GONE.value if is_gone else worker.state
             known[worker.id] = replace(worker, state=state, missing_since=since)
     for found in sorted(listed, key=lambda worker: (worker.created or 0, worker.id)):
         before, seen = known.get(found.id), TrackedWorker.of(found, is_listed=True)
@@ -74,7 +74,7 @@ def changed_fields(listing: WorkerListing, launch: Launch, now: datetime) -> dic
             filter(None, (_mismatch(launch, worker) for worker in ours)), launch.mismatch
         )
         if (
-            sum(worker.machines for worker in ours if worker.state == Capacity.RUNNING)
+            sum(worker.machines for worker in ours if worker.state == WorkerState.RUNNING)
             >= launch.order.machines
         ):
             values |= {"state": Launch.State.RUNNING, "running_at": now}
@@ -85,7 +85,9 @@ def _held_since(launch: Launch, listed: Sequence[Worker], exists: bool, now: dat
     """A provider bills from the request on. A scheduler's queue holds nothing."""
     if launch.tariff is None:
         return (
-            now if any(worker.state in (Capacity.STARTING, Capacity.RUNNING) for worker in listed) else None
+            now
+            if any(worker.state in (WorkerState.STARTING, WorkerState.RUNNING) for worker in listed)
+            else None
         )
     created = [to_datetime(worker.created) for worker in listed if worker.created]
     return max(launch.created_at, min([launch.sent_at or now, *created])) if exists else None

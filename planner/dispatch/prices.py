@@ -9,8 +9,7 @@ from decimal import Decimal
 from core.errors import Conflict
 from core.models import Installation
 from core.slots import FOREVER, instant
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import NoCapacity
+from fleet.backends.errors import BackendError, NoCapacity
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter
 from fleet.models import Backend, Pool, Quote

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from django.db.models import F, QuerySet
 
-from fleet.backends.interface import Capacity, Worker
+from fleet.backends.interface import Worker, WorkerState
 from planner.models import Launch
 from planner.states import Ending
 
@@ -39,11 +39,11 @@ class TrackedWorker:
         return cls(worker.id, str(worker.state), *seen, is_listed)
 
     def as_worker(self, key: str) -> Worker:
-        return Worker(self.id, key, Capacity(self.state), self.machines, self.rank)
+        return Worker(self.id, key, WorkerState(self.state), self.machines, self.rank)
 
     @property
     def is_over(self) -> bool:
-        return self.state not in (Capacity.PENDING, Capacity.STARTING, Capacity.RUNNING)
+        return self.state not in (WorkerState.PENDING, WorkerState.STARTING, WorkerState.RUNNING)
 
 
 def tracked_workers(launch: Launch) -> list[TrackedWorker]:

@@ -14,17 +14,8 @@ from core.models import Installation
 from core.money import ZERO, format_rate, total
 from core.slots import HOUR, instant
 from fleet.backends import interface
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import (
-    Capacity,
-    NeedsAdmin,
-    NoCapacity,
-    Order,
-    Product,
-    Refusal,
-    Unreachable,
-    Worker,
-)
+from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Refusal, Unreachable
+from fleet.backends.interface import Order, Product, Worker, WorkerState
 from fleet.backends.storage import Store
 from fleet.expected_charges import DISK_KINDS, Stay, charges_for
 from fleet.models import Backend, Quote
@@ -43,7 +34,7 @@ from planner.states import Ending
 
 # A run that could work for less than this is not worth renting for.
 SHORTEST_SECONDS = 60
-AT_WORK = (Capacity.PENDING, Capacity.STARTING, Capacity.RUNNING)
+AT_WORK = (WorkerState.PENDING, WorkerState.STARTING, WorkerState.RUNNING)
 
 
 class _NotSent(Exception):

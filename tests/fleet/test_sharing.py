@@ -7,10 +7,10 @@ from django.core.exceptions import ValidationError
 from fleet.models import GpuType, Node, SharedNodes
 from fleet.services.sharing import shared_nodes_save
 from fleet.sharing import mig
-from fleet.sharing.advice import Demand, Need, Size, advise
+from fleet.sharing.advice import Demand, Need, advise
 from fleet.sharing.configuration import Group, files_for
 from fleet.sharing.setups import Setup
-from fleet.sharing.slices import Impossible, Mode
+from fleet.sharing.slices import Impossible, Mode, Size
 
 DAY = 86_400
 SEVENTHS = {"1g.10gb": 7}

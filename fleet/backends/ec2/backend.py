@@ -1,46 +1,50 @@
 """Rents an order's instances with one call: all of them, or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from fleet.backends.ec2.client import AlreadyLaunched, Aws, Calls
-from fleet.backends.ec2.disks import enlarged_disks
-from fleet.backends.ec2.healthcheck import diagnose
-from fleet.backends.ec2.instances import KEY_TAG, as_script, run_instances
-from fleet.backends.ec2.parse import described, inventory, is_spot, key_of, state_of, worker_of
+from fleet.backends.ec2.healthcheck import findings
+from fleet.backends.ec2.instances import KEY_TAG, as_script, enlarged_disks, run_instances
+from fleet.backends.ec2.parse import find_instances, inventory, is_spot, key_of, state_of, worker_of
 from fleet.backends.ec2.prices import on_demand_price, spot_price
-from fleet.backends.ec2.regions import SPOT, region_of, regions_of, require_rentable
+from fleet.backends.ec2.regions import region_of, regions_of, require_rentable
+from fleet.backends.errors import NeedsAdmin, Refusal
 from fleet.backends.interface import (
-    Capacity,
+    Backend,
+    BackendConfig,
     Finding,
-    NeedsAdmin,
     Order,
     Product,
-    Refusal,
-    Rejected,
-    Setup,
     Worker,
+    WorkerState,
+    not_ours,
 )
+from fleet.choices import Purchase
 
 
-class Ec2Backend:
-    def __init__(self, setup: Setup) -> None:
-        self.setup, self.aws = setup, Aws(setup.profile)
-        self.regions = regions_of(setup.locations)
+class Ec2Backend(Backend):
+    def __init__(self, config: BackendConfig) -> None:
+        super().__init__(config)
+        self.aws = Aws(config.profile)
+        self.regions = regions_of(config.locations)
 
     def request(self, order: Order) -> dict[str, Any]:
         """`launch` also adds the job's disk sizes to the root volume, which it must look up."""
-        return {"region": region_of(order.product.location), "RunInstances": run_instances(order, self.setup)}
+        return {
+            "region": region_of(order.product.location),
+            "RunInstances": run_instances(order, self.config),
+        }
 
     def by_hand(self, order: Order) -> tuple[str, str]:
-        return ".sh", as_script(region_of(order.product.location), run_instances(order, self.setup))
+        return ".sh", as_script(region_of(order.product.location), run_instances(order, self.config))
 
     def launch(self, order: Order) -> Sequence[Worker]:
-        region, request = region_of(order.product.location), run_instances(order, self.setup)
-        if not self.setup.owns(order.key):
-            raise Rejected("The order does not carry this installation's mark, so it could not be released.")
+        region, request = region_of(order.product.location), run_instances(order, self.config)
+        self.require_releasable(order)
         if region not in self.regions:
             raise NeedsAdmin(f"No pool of this back end is in {region}, so nothing would watch it there.")
         with self.aws.operation() as calls:
@@ -56,37 +60,35 @@ class Ec2Backend:
             return [worker_of(calls, region, instance) for region, instance in found]
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
-        self._require_ours(worker.id, worker.key)
+        if not self.owns(worker.key):
+            raise not_ours(worker.id)
         known = region_of(worker.product.location) if worker.product else ""
         with self.aws.operation() as calls:
             for region in [known] if known else self.regions:
-                for instance in described(calls, region, "instance-id", worker.id):
-                    if (state := state_of(instance)) is Capacity.GONE:
+                for instance in find_instances(calls, region, "instance-id", worker.id):
+                    if (state := state_of(instance)) is WorkerState.GONE:
                         return
-                    self._require_ours(worker.id, key_of(instance))
+                    if not self.owns(key_of(instance)):
+                        raise not_ours(worker.id)
                     if not keep_disks or is_spot(instance):
                         calls.call(region, "terminate_instances", InstanceIds=[worker.id])
-                    elif state not in (Capacity.STOPPING, Capacity.STOPPED):
+                    elif state not in (WorkerState.STOPPING, WorkerState.STOPPED):
                         calls.call(region, "stop_instances", InstanceIds=[worker.id])
                     return
 
     def price(self, product: Product) -> Decimal | None:
         require_rentable(product)
         with self.aws.operation() as calls:
-            price = spot_price if product.purchase == SPOT else on_demand_price
+            price = spot_price if product.purchase == Purchase.SPOT else on_demand_price
             return price(calls, product.name, product.location)
 
-    def diagnose(self) -> Sequence[Finding]:
+    def run_checks(self) -> Iterator[Finding]:
         with self.aws.operation() as calls:
-            return diagnose(calls, self.setup)
-
-    def _require_ours(self, instance_id: str, key: str) -> None:
-        if not self.setup.owns(key):
-            raise Rejected(f"{instance_id} does not carry this installation's mark, and is left alone.")
+            yield from findings(calls, self.config)
 
 
 def _launched(calls: Calls, region: str, order: Order) -> list[dict[str, Any]]:
-    return described(calls, region, f"tag:{KEY_TAG}", order.key)
+    return find_instances(calls, region, f"tag:{KEY_TAG}", order.key)
 
 
 def _run(calls: Calls, region: str, order: Order, request: dict[str, Any]) -> list[dict[str, Any]]:
@@ -97,10 +99,8 @@ def _run(calls: Calls, region: str, order: Order, request: dict[str, Any]) -> li
         request = request | {"BlockDeviceMappings": enlarged_disks(calls, region, template, added_gb)}
     try:
         return list(calls.call(region, "run_instances", **request)["Instances"])
-    except AlreadyLaunched as error:
-        try:
+    except AlreadyLaunched:
+        with suppress(Refusal):  # A refusal would mean that nothing was started, and something was.
             if instances := _launched(calls, region, order):
                 return instances
-        except Refusal:
-            pass  # It would read as "nothing was started", and something was.
-        raise error
+        raise

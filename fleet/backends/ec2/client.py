@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Rejected, Unreachable
 
 # No call starts after the budget, so with its time-outs the last one ends within 30 s.
 BUDGET_SECONDS = 15.0
@@ -69,28 +68,28 @@ class Calls:
         self._last_start = time.monotonic() + BUDGET_SECONDS
 
     def call(self, region: str, action: str, *, service: str = "ec2", **parameters: Any) -> dict[str, Any]:
-        """A dry run that would have succeeded answers with nothing."""
+        """Return the answer, which is empty for a dry run that would have succeeded."""
         try:
+            import boto3  # noqa: F401 - `Aws.client` needs it
             from botocore import exceptions, parsers
-
-            if time.monotonic() > self._last_start:
-                raise Unreachable("AWS answers too slowly.")
-            try:
-                return dict(getattr(self._aws.client(service, region), action)(**parameters))
-            except exceptions.ClientError as error:
-                if error.response.get("Error", {}).get("Code") == "DryRunOperation":
-                    return {}
-                raise _error(error.response, action, region) from None
-            except exceptions.ParamValidationError as error:
-                raise Rejected(f"The request to AWS is not valid: {error}") from None
-            except (exceptions.BotoCoreError, parsers.ResponseParserError, OSError) as error:
-                # Only the kind of error: its text can quote a credential helper's output.
-                kind = type(error).__name__
-                if re.search(r"Credential|Profile|Config|SSO|Token|Region", kind):
-                    raise NeedsAdmin(f"AWS credentials or the profile cannot be used ({kind}).") from None
-                raise Unreachable(f"AWS does not answer in {region} ({kind}).") from None
         except ImportError:
             raise NeedsAdmin("EC2 needs boto3: pip install 'gpuplan[aws]'.") from None
+        if time.monotonic() > self._last_start:
+            raise Unreachable("AWS answers too slowly.")
+        try:
+            return dict(getattr(self._aws.client(service, region), action)(**parameters))
+        except exceptions.ClientError as error:
+            if error.response.get("Error", {}).get("Code") == "DryRunOperation":
+                return {}
+            raise _error(error.response, action, region) from None
+        except exceptions.ParamValidationError as error:
+            raise Rejected(f"The request to AWS is not valid: {error}") from None
+        except (exceptions.BotoCoreError, parsers.ResponseParserError, OSError) as error:
+            # Only the kind of error: its text can quote a credential helper's output.
+            kind = type(error).__name__
+            if re.search(r"Credential|Profile|Config|SSO|Token|Region", kind):
+                raise NeedsAdmin(f"AWS credentials or the profile cannot be used ({kind}).") from None
+            raise Unreachable(f"AWS does not answer in {region} ({kind}).") from None
 
     def listed(self, region: str, action: str, field: str, **parameters: Any) -> list[Any]:
         """The rows of all pages. The last page's token is missing, or empty."""
@@ -106,16 +105,16 @@ class Calls:
 def _error(response: dict[str, Any], action: str, region: str) -> BackendError:
     code, message = (str(response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") or 500
-    said = f"in {region} ({code}: {message.partition(' Encoded authorization')[0][:400]})"
+    detail = f"in {region} ({code}: {message.partition(' Encoded authorization')[0][:400]})"
     if code == "IdempotentParameterMismatch":
-        return AlreadyLaunched(f"EC2 has launched this run already, and does not list it yet {said}.")
+        return AlreadyLaunched(f"EC2 has launched this run already, and does not list it yet {detail}.")
     # First, because a shortage comes as an HTTP 500.
     if SHORTAGE.fullmatch(code):
-        return NoCapacity(f"EC2 has no such instance to give {said}.")
+        return NoCapacity(f"EC2 has no such instance to give {detail}.")
     if THROTTLE.fullmatch(code) or status in (408, 429) or not 400 <= status < 500:
-        return Unreachable(f"AWS cannot answer now {said}.")
+        return Unreachable(f"AWS cannot answer now {detail}.")
     if QUOTA.fullmatch(code):
-        return NeedsAdmin(f"A quota of the AWS account is used up {said}.")
+        return NeedsAdmin(f"A quota of the AWS account is used up {detail}.")
     if action != "run_instances" or status in (401, 403) or SETUP.match(code) or SETUP_WORDS.search(message):
-        return NeedsAdmin(f"AWS refuses {action.title().replace('_', '')} {said}.")
-    return Rejected(f"EC2 rejects the request {said}.")
+        return NeedsAdmin(f"AWS refuses {action.title().replace('_', '')} {detail}.")
+    return Rejected(f"EC2 rejects the request {detail}.")

@@ -1,51 +1,46 @@
 """Tests an account's set-up, and starts nothing."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from fleet.backends.ec2.client import Calls
-from fleet.backends.ec2.disks import default_template
-from fleet.backends.ec2.instances import MARK_TAG, tagged
+from fleet.backends.ec2.instances import INSTALLATION_TAG, default_template, tag_specifications
 from fleet.backends.ec2.parse import inventory
 from fleet.backends.ec2.prices import on_demand_price, spot_price
 from fleet.backends.ec2.regions import region_of, regions_of
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import Finding, NoCapacity, Setup
+from fleet.backends.errors import BackendError, NoCapacity
+from fleet.backends.interface import BackendConfig, Finding
 
 SAMPLE_TYPE = "g4dn.xlarge"  # the GPU instance that most regions have
 
 
-def diagnose(calls: Calls, setup: Setup) -> list[Finding]:
-    findings = [
-        Finding(False, f"The location “{location}” is neither a region nor a zone of AWS.")
-        for location in setup.locations
-        if not region_of(location)
-    ]
-    if not setup.locations:
-        findings.append(Finding(False, "No pool uses this back end yet, so there is no region to test."))
-    for region in regions_of(setup.locations):
-        findings.append(_tried(partial(_listing, calls, region)))
-        if findings[-1].is_fine:
-            checks = (_launching, _prices, _volumes)
-            findings += [_tried(partial(check, calls, region, setup)) for check in checks]
-    if setup.identities and (regions := regions_of(setup.locations)):
-        findings.append(_tried(partial(_roles, calls, next(iter(regions)), setup)))
-    return findings
+def findings(calls: Calls, config: BackendConfig) -> Iterator[Finding]:
+    def attempt(check: Callable[[Calls, str, BackendConfig], Finding], region: str) -> Finding:
+        try:
+            return check(calls, region, config)
+        except BackendError as error:
+            return Finding(False, str(error))
+
+    for location in config.locations:
+        if not region_of(location):
+            yield Finding(False, f"The location “{location}” is neither a region nor a zone of AWS.")
+    if not config.locations:
+        yield Finding(False, "No pool uses this back end yet, so there is no region to test.")
+    regions = regions_of(config.locations)
+    for region in regions:
+        yield (access := attempt(_check_access, region))
+        if access.is_fine:
+            yield from (attempt(check, region) for check in (_check_launch, _check_prices, _check_volumes))
+    if config.identities and regions:
+        yield attempt(_check_roles, regions[0])
 
 
-def _tried(check: Callable[[], Finding]) -> Finding:
-    try:
-        return check()
-    except BackendError as error:
-        return Finding(False, str(error))
-
-
-def _listing(calls: Calls, region: str) -> Finding:
+def _check_access(calls: Calls, region: str, config: BackendConfig) -> Finding:
     return Finding(True, f"EC2 answers in {region}. GPU instances: {len(inventory(calls, region))}.")
 
 
-def _launching(calls: Calls, region: str, setup: Setup) -> Finding:
-    if not (name := setup.launch_template):
+def _check_launch(calls: Calls, region: str, config: BackendConfig) -> Finding:
+    if not (name := config.launch_template):
         return Finding(False, "EC2 needs a launch template, for the image and the network.")
     template = default_template(calls, region, name)
     if not template.get("ImageId"):
@@ -63,15 +58,15 @@ def _launching(calls: Calls, region: str, setup: Setup) -> Finding:
         InstanceType=template.get("InstanceType", SAMPLE_TYPE),
         MinCount=1,
         MaxCount=1,
-        TagSpecifications=tagged({MARK_TAG: setup.mark}),
+        TagSpecifications=tag_specifications({INSTALLATION_TAG: config.installation_id}),
     )
     return Finding(True, f"A dry run with the launch template {name} succeeds in {region}.")
 
 
-def _roles(calls: Calls, region: str, setup: Setup) -> Finding:
-    """Two instance profiles may hold the same role."""
+def _check_roles(calls: Calls, region: str, config: BackendConfig) -> Finding:
+    """Check that no two teams' instance profiles hold the same role."""
     teams: dict[str, str] = {}
-    for team, name in setup.identities.items():
+    for team, name in config.identities.items():
         answer = calls.call(region, "get_instance_profile", service="iam", InstanceProfileName=name)
         if not (roles := answer["InstanceProfile"]["Roles"]):
             return Finding(False, f"The instance profile {name} has no role.")
@@ -83,18 +78,16 @@ def _roles(calls: Calls, region: str, setup: Setup) -> Finding:
     return Finding(True, "Each team's instance profile has a role of its own.")
 
 
-def _prices(calls: Calls, region: str, setup: Setup) -> Finding:
+def _check_prices(calls: Calls, region: str, config: BackendConfig) -> Finding:
     for price in (spot_price, on_demand_price):
-        try:
+        with suppress(NoCapacity):  # That is an answer too.
             price(calls, SAMPLE_TYPE, region)
-        except NoCapacity:
-            continue  # That is an answer too.
     return Finding(True, f"Spot and on-demand prices can be read for {region}.")
 
 
-def _volumes(calls: Calls, region: str, setup: Setup) -> Finding:
+def _check_volumes(calls: Calls, region: str, config: BackendConfig) -> Finding:
     filters = [
-        {"Name": f"tag:{MARK_TAG}", "Values": [setup.mark]},
+        {"Name": f"tag:{INSTALLATION_TAG}", "Values": [config.installation_id]},
         {"Name": "status", "Values": ["available"]},
     ]
     if left := calls.listed(region, "describe_volumes", "Volumes", Filters=filters):

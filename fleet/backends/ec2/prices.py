@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from fleet.backends.ec2.client import Calls
 from fleet.backends.ec2.regions import region_of, zone_of
-from fleet.backends.interface import NoCapacity
+from fleet.backends.errors import NoCapacity
 
 PRICE_LIST_REGION = "us-east-1"  # One of the few that serve it, for all regions.
 PLAIN_LINUX = {
@@ -19,7 +19,7 @@ PLAIN_LINUX = {
 
 
 def spot_price(calls: Calls, instance_type: str, location: str) -> Decimal:
-    """For a region, that of its most expensive zone: EC2 may choose any."""
+    """Return the price in a zone, or in a region's most expensive zone, since EC2 may choose any."""
     rows = calls.listed(
         region_of(location),
         "describe_spot_price_history",

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterable
 
-from fleet.backends.interface import NeedsAdmin, NoCapacity, Product
+from fleet.backends.errors import NeedsAdmin, NoCapacity
+from fleet.backends.interface import Product
+from fleet.choices import Purchase
 
-ON_DEMAND, SPOT = "on_demand", "spot"
 # us-east-1, us-east-1a, us-gov-west-1 or the local zone us-west-2-lax-1a
 LOCATION = re.compile(r"(?P<region>[a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]+)(?P<zone>(?:-[a-z]+-[0-9]+)?[a-z])?")
 INSTANCE_TYPE = re.compile(r"[a-z][a-z0-9-]*\.[a-z0-9-]+")
 
 
 def region_of(location: str) -> str:
-    """Empty if it is neither a region nor a zone."""
+    """Return the location's region. Empty if it is neither a region nor a zone."""
     return found["region"] if (found := LOCATION.fullmatch(location)) else ""
 
 
@@ -25,7 +26,7 @@ def regions_of(locations: Iterable[str]) -> list[str]:
 
 
 def require_rentable(product: Product) -> None:
-    if product.purchase not in (ON_DEMAND, SPOT):
+    if product.purchase not in (Purchase.ON_DEMAND, Purchase.SPOT):
         raise NoCapacity("EC2 rents on demand or as spot.")
     if not INSTANCE_TYPE.fullmatch(product.name):
         raise NeedsAdmin(

@@ -3,11 +3,13 @@
 import re
 import shlex
 
-from fleet.backends.ec2.regions import SPOT, region_of
-from fleet.backends.interface import NeedsAdmin, Order, Rejected, Setup
+from fleet.backends.ec2.regions import region_of
+from fleet.backends.errors import NeedsAdmin, Rejected
+from fleet.backends.interface import BackendConfig, Order
 from fleet.backends.runner.embedding import runner_command, runner_variables
+from fleet.choices import Purchase
 
-MOST_BYTES = 16 * 1024
+MAX_BYTES = 16 * 1024
 WORK = "/gpuplan-work"
 # Secrets pass through the environment of the docker client, which these would steer.
 RESERVED = re.compile(r"(GPUPLAN|DOCKER|LD|BASH)_.*|PATH|HOME|E?UID|PPID|SHELLOPTS|BASHOPTS|BASHPID")
@@ -66,62 +68,64 @@ KEEP_VOLUMES = """\
 
 def stops_at_shutdown(order: Order) -> bool:
     """A one-time spot instance cannot be stopped."""
-    return order.keep_disks and order.product.purchase != SPOT
+    return order.keep_disks and order.product.purchase != Purchase.SPOT
 
 
-def user_data(order: Order, setup: Setup) -> str:
+def user_data(order: Order, config: BackendConfig) -> str:
     if order.machines > 1 and not order.metadata_url:
         raise NeedsAdmin("Several instances need the metadata service's address to find their ranks.")
+    order.check_secrets(RESERVED)
+    secrets = {variable: f"/gpuplan/{order.team_prefix}/{name}" for variable, name in order.secrets.items()}
     settings = {
         "kill_at": "" if order.kill_at is None else str(int(order.kill_at)),
         "machines": str(int(order.machines)),
         "region": region_of(order.product.location),
         "url": order.metadata_url.rstrip("/"),
     }
+    container = shlex.join(_container(order, config))
     parts = [
         "#!/bin/bash\n",
         " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.items()) + "\n",
         BEGIN,
-        *(f"secret {shlex.join(pair)}\n" for pair in _secrets(order)),
-        *_make_folders(order, setup),
-        f'set -- --env "GPUPLAN_RANK=$rank" --volume "$work:{WORK}" {shlex.join(_container(order, setup))}\n',
+        *(f"secret {shlex.join(pair)}\n" for pair in sorted(secrets.items())),
+        *_make_folders(order, config),
+        f'set -- --env "GPUPLAN_RANK=$rank" --volume "$work:{WORK}" {container}\n',
         RUN,
     ]
     if not stops_at_shutdown(order):
-        parts.append(UNSAVED % (KEEP_VOLUMES if order.product.purchase == SPOT else STOP_INSTEAD))
+        parts.append(UNSAVED % (KEEP_VOLUMES if order.product.purchase == Purchase.SPOT else STOP_INSTEAD))
     script = "".join([*parts, 'exit "$status"\n'])
-    if (size := len(script.encode())) > MOST_BYTES:
+    if (size := len(script.encode())) > MAX_BYTES:
         raise Rejected(
-            f"The job's command, paths and environment are {size - MOST_BYTES:,} bytes too long for EC2, "
+            f"The job's command, paths and environment are {size - MAX_BYTES:,} bytes too long for EC2, "
             "whose user data holds 16 KB. Move some of them into the image."
         )
     return script
 
 
-def _make_folders(order: Order, setup: Setup) -> list[str]:
-    """With the shared folder's mode, as Kubernetes makes them. Without that folder the job does not start."""
-    if not (folders := order.mounts(setup.folder)):
+def _make_folders(order: Order, config: BackendConfig) -> list[str]:
+    """Create the job's folders with the shared folder's mode. Without that folder the script exits."""
+    if not (folders := order.mounts(config.folder)):
         return []
     return [
-        f"mode=$(stat -L -c %a {shlex.quote(setup.folder)}) || exit 1\n",
+        f"mode=$(stat -L -c %a {shlex.quote(config.folder)}) || exit 1\n",
         f"for each in {shlex.join(folders)}; do\n",
         '  [ -e "$each" ] || mkdir -p -m "$mode" "$each" || exit 1\ndone\n',
     ]
 
 
-def _container(order: Order, setup: Setup) -> list[str]:
-    if not re.fullmatch(r"\w[\w.:/@+-]*", order.image, re.ASCII):
-        raise Rejected("EC2 needs the name of an image, such as registry.example.com/team/train:1.2.")
+def _container(order: Order, config: BackendConfig) -> list[str]:
+    order.check_image("EC2")
     words = ["--name", order.key, "--init", "--network", "host", "--ipc", "host"]
     words += ["--stop-timeout", str(order.grace_seconds), *(AMD if order.is_amd else NVIDIA)]
     if order.cpus:
         words += ["--cpus", str(order.cpus)]
     if order.memory_gb:
         words += ["--memory", f"{order.memory_gb}g"]
-    if setup.folder:
-        if not re.fullmatch(r'/[^,"\n]*', setup.folder):
+    if config.folder:
+        if not re.fullmatch(r'/[^,"\n]*', config.folder):
             raise NeedsAdmin("The shared folder must be an absolute path without commas or quotes.")
-        for folder in order.mounts(setup.folder):
+        for folder in order.mounts(config.folder):
             if re.search(r'[,"]', folder):
                 raise Rejected(f"EC2 cannot mount {folder}, which has a comma or a quote in its name.")
             words += ["--mount", f"type=bind,source={folder},target={folder}"]
@@ -131,14 +135,3 @@ def _container(order: Order, setup: Setup) -> list[str]:
         words += ["--env", name]
     program, *arguments = runner_command()
     return [*words, "--entrypoint", program, order.image, *arguments]
-
-
-def _secrets(order: Order) -> list[tuple[str, str]]:
-    for variable, name in order.secrets.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII) or RESERVED.fullmatch(variable):
-            raise Rejected(f"A secret cannot go into a variable called “{variable}”.")
-        if not re.fullmatch(r"[\w-]+/[a-z0-9]+(-[a-z0-9]+)*", f"{order.team_prefix}/{name}", re.ASCII):
-            raise Rejected(f"“{name}” of the team “{order.team_prefix}” is not the name of a secret.")
-    return [
-        (variable, f"/gpuplan/{order.team_prefix}/{name}") for variable, name in sorted(order.secrets.items())
-    ]

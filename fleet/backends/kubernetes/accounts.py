@@ -18,7 +18,7 @@ def rule(groups: list[str], resources: list[str], verbs: list[str]) -> Rule:
 
 
 def account(name: str, namespace: str, rules: list[Rule]) -> list[dict[str, Any]]:
-    """With a lasting token. The rules hold in the whole cluster."""
+    """Return a service account with a long-lived token and cluster-wide rules."""
     metadata = {"name": name, "namespace": namespace}
     return [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},

@@ -8,19 +8,8 @@ from typing import Any
 import yaml
 
 from core.text import count
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import (
-    Finding,
-    NeedsAdmin,
-    NoCapacity,
-    Order,
-    Product,
-    Refusal,
-    Rejected,
-    Setup,
-    Worker,
-    until_failure,
-)
+from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Refusal, Rejected
+from fleet.backends.interface import Backend, Finding, Order, Worker, not_ours
 from fleet.backends.kubernetes.connection import Conflict, Connection, Missing, connect
 from fleet.backends.kubernetes.healthcheck import findings
 from fleet.backends.kubernetes.manifest import (
@@ -30,38 +19,33 @@ from fleet.backends.kubernetes.manifest import (
     order_objects,
     quota_resource,
 )
-from fleet.backends.kubernetes.names import KEY_LABEL, OWNER_LABEL
-from fleet.backends.kubernetes.objects import Object
+from fleet.backends.kubernetes.objects import KEY_LABEL, OWNER_LABEL, Object, labels_of
 from fleet.backends.kubernetes.workers import lacks_pods, workers_from
 
 NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
-class KubernetesBackend:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-
+class KubernetesBackend(Backend):
     def request(self, order: Order) -> dict[str, Any]:
         """`launch` also makes the Job the owner of the other objects, once it has a uid."""
-        return {"apiVersion": "v1", "kind": "List", "items": order_objects(order, self.setup)}
+        return {"apiVersion": "v1", "kind": "List", "items": order_objects(order, self.config)}
 
     def by_hand(self, order: Order) -> tuple[str, str]:
         advice = "# Start it with `kubectl create -f FILE`, and remove it with `kubectl delete -f FILE`.\n"
-        return ".yaml", advice + yaml.safe_dump_all(order_objects(order, self.setup), sort_keys=False)
+        return ".yaml", advice + yaml.safe_dump_all(order_objects(order, self.config), sort_keys=False)
 
     def launch(self, order: Order) -> Sequence[Worker]:
         if not NAMESPACE.fullmatch(namespace := namespace_of(order)):
             raise NeedsAdmin(f"“{namespace}” cannot be the name of a namespace.")
-        manifest, *dependents = order_objects(order, self.setup)
-        with connect(self.setup.profile) as cluster:
-            # Looking first, since a quota that the Job itself has filled is checked before its name.
-            job = _find(cluster, namespace, order.key)
-            pods = cluster.listed(
-                cluster.core.list_namespaced_pod, namespace, label_selector=_pods_of(order.key, order.key)
-            )
+        manifest, *dependents = order_objects(order, self.config)
+        with connect(self.config.profile) as cluster:
+            # Look before creating: a repeat would fail on the quota that the first Job has filled.
+            job = _find_job(cluster, namespace, order.key)
+            selector = _pod_selector(order.key, order.key)
+            pods = cluster.listed(cluster.core.list_namespaced_pod, namespace, label_selector=selector)
             if not job and not pods:
                 job = self._create(cluster, order, manifest)
-            if job and job["metadata"].get("labels", {}).get(KEY_LABEL) != order.key:
+            if job and labels_of(job).get(KEY_LABEL) != order.key:
                 raise Rejected(f"{namespace} has a Job named {order.key} that is not gpuplan's.")
             made = workers_from([job] if job else [], pods, [])
             try:
@@ -73,12 +57,12 @@ class KubernetesBackend:
             return made
 
     def workers(self) -> Sequence[Worker]:
-        with connect(self.setup.profile) as cluster:
+        with connect(self.config.profile) as cluster:
             # Jobs first: their pods come after them and outlive them, so nothing slips between the lists.
             jobs = cluster.listed(cluster.batch.list_job_for_all_namespaces, label_selector=KEY_LABEL)
             pods = cluster.listed(cluster.core.list_pod_for_all_namespaces, label_selector=KEY_LABEL)
             events: list[Object] = []
-            with suppress(BackendError):  # They only explain.
+            with suppress(BackendError):  # Events only add explanations.
                 for namespace in {job["metadata"]["namespace"] for job in jobs if lacks_pods(job)}:
                     events += cluster.listed(
                         cluster.core.list_namespaced_event, namespace, field_selector="reason=FailedCreate"
@@ -87,63 +71,51 @@ class KubernetesBackend:
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
         """A Job has no disks of its own to keep."""
-        refusal = Rejected(f"{worker.id} does not carry this installation's mark, and is left alone.")
-        if not self.setup.owns(worker.key):
-            raise refusal
+        if not self.owns(worker.key):
+            raise not_ours(worker.id)
         namespace, _, name = worker.id.partition("/")
-        with connect(self.setup.profile) as cluster:
-            if job := _find(cluster, namespace, name):
-                if job["metadata"].get("labels", {}).get(KEY_LABEL) != worker.key:
-                    raise refusal
+        with connect(self.config.profile) as cluster:
+            if job := _find_job(cluster, namespace, name):
+                if labels_of(job).get(KEY_LABEL) != worker.key:
+                    raise not_ours(worker.id)
                 how = {"propagationPolicy": "Background", "preconditions": {"uid": job["metadata"]["uid"]}}
                 with suppress(Missing):
                     cluster.call(cluster.batch.delete_namespaced_job, name, namespace, body=how)
             # Propagation misses the pods of a Job that someone has deleted without them.
-            cluster.call(
-                cluster.core.delete_collection_namespaced_pod,
-                namespace,
-                label_selector=_pods_of(worker.key, name),
-            )
+            pods = _pod_selector(worker.key, name)
+            cluster.call(cluster.core.delete_collection_namespaced_pod, namespace, label_selector=pods)
 
-    def price(self, product: Product) -> None:
-        return None
-
-    def diagnose(self) -> Sequence[Finding]:
-        return until_failure(self._findings())
-
-    def _findings(self) -> Iterator[Finding]:
-        with connect(self.setup.profile) as cluster:
-            yield from findings(cluster, self.setup)
+    def run_checks(self) -> Iterator[Finding]:
+        with connect(self.config.profile) as cluster:
+            yield from findings(cluster, self.config)
 
     def _create(self, cluster: Connection, order: Order, manifest: Object) -> Object:
         namespace = namespace_of(order)
-        if self.setup.volume and not order.mounts(
-            self.setup.folder
-        ):  # Its output would be lost with the pod.
-            raise NeedsAdmin(f"None of the job's folders is on the volume {self.setup.volume}.")
+        # Otherwise its output would be lost with the pod.
+        if self.config.volume and not order.mounts(self.config.folder):
+            raise NeedsAdmin(f"None of the job's folders is on the volume {self.config.volume}.")
         try:
-            if not self.setup.queue:
+            if not self.config.queue:
                 _check_quota(cluster, order)
             return cluster.call(cluster.batch.create_namespaced_job, namespace, manifest)
         except (Conflict, NoCapacity):
-            if job := _find(cluster, namespace, order.key):  # An earlier call has landed meanwhile.
+            if job := _find_job(cluster, namespace, order.key):  # An earlier call has landed meanwhile.
                 return job
             raise
 
 
-def _find(cluster: Connection, namespace: str, name: str) -> Object | None:
-    jobs = cluster.listed(
-        cluster.batch.list_namespaced_job, namespace, field_selector=f"metadata.name={name}"
-    )
+def _find_job(cluster: Connection, namespace: str, name: str) -> Object | None:
+    selector = f"metadata.name={name}"
+    jobs = cluster.listed(cluster.batch.list_namespaced_job, namespace, field_selector=selector)
     return jobs[0] if jobs else None
 
 
-def _pods_of(key: str, name: str) -> str:
+def _pod_selector(key: str, name: str) -> str:
     return f"{KEY_LABEL}={key},{OWNER_LABEL}={name}"
 
 
 def _check_quota(cluster: Connection, order: Order) -> None:
-    """Kubernetes accepts a Job whose pods exceed a quota, and then starts a part of it or none."""
+    """Refuse a Job that exceeds a quota. Kubernetes would accept it, and start some of its pods or none."""
     resource, wanted = quota_resource(order), order.machines * order.product.gpus
     for quota in cluster.listed(cluster.core.list_namespaced_resource_quota, namespace_of(order)):
         hard, used = (quota["status"].get(part, {}).get(resource, "") for part in ("hard", "used"))
@@ -156,7 +128,7 @@ def _check_quota(cluster: Connection, order: Order) -> None:
 
 
 def _attach(cluster: Connection, dependent: Object, job: Object) -> None:
-    """Kubernetes deletes it with its owner. A pod waits until the template of its claim exists."""
+    """Create an object that Kubernetes deletes with the Job. A pod waits for its claim's template."""
     owner = {"apiVersion": "batch/v1", "kind": "Job"} | {key: job["metadata"][key] for key in ("name", "uid")}
     owned = {**dependent, "metadata": dependent["metadata"] | {"ownerReferences": [owner]}}
     namespace = job["metadata"]["namespace"]

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Rejected, Unreachable
 from fleet.backends.kubernetes.client import items
 from fleet.backends.kubernetes.objects import Object
 
@@ -25,7 +24,7 @@ class Conflict(Unreachable):
 
 
 class Connection:
-    """All its calls together have ALL_SECONDS."""
+    """The calls of one operation, which share a budget of ALL_SECONDS."""
 
     def __init__(self, client: Any, api: Any) -> None:
         self.core, self.batch = client.CoreV1Api(api), client.BatchV1Api(api)
@@ -33,12 +32,12 @@ class Connection:
         self.deadline = time.monotonic() + ALL_SECONDS
 
     def call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Object:
-        with self._failures():
+        with self._translated_errors():
             answer: Object = json.loads(self._send(method, *arguments, **options).data)
             return answer
 
     def listed(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> list[Object]:
-        with self._failures():
+        with self._translated_errors():
             return list(items(lambda **page: self._send(method, *arguments, **options, **page)))
 
     def _send(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -48,13 +47,13 @@ class Connection:
         return method(*arguments, **options)
 
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         from urllib3.exceptions import HTTPError
 
         try:
             yield
         except self.client.ApiException as error:
-            raise _meaning(error.status or 0, str(error.reason), error.body) from None
+            raise _classify(error.status or 0, str(error.reason), error.body) from None
         except (HTTPError, OSError) as error:
             raise Unreachable(f"Kubernetes cannot be reached: {error}") from None
 
@@ -88,7 +87,7 @@ def connect(context: str) -> Iterator[Connection]:
         ) from None
 
 
-def _meaning(status: int, reason: str, body: str | bytes | None) -> BackendError:
+def _classify(status: int, reason: str, body: str | bytes | None) -> BackendError:
     if not status:
         return Unreachable(f"Kubernetes cannot be reached: {' '.join(reason.split())}")
     if status == 401:

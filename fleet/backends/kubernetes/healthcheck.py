@@ -3,28 +3,35 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from core.text import count, listing
-from fleet.backends.interface import Finding, Setup
+from core.text import count, listing, sample
+from fleet.backends.interface import BackendConfig, Finding
 from fleet.backends.kubernetes.accounts import LAUNCHER, LAUNCHING, READING, Rule
 from fleet.backends.kubernetes.connection import Connection
-from fleet.backends.kubernetes.names import PRODUCT_LABELS
-from fleet.backends.kubernetes.objects import Object, condition, gpus_in, is_for_slices
+from fleet.backends.kubernetes.objects import (
+    PRODUCT_LABELS,
+    Object,
+    allocatable,
+    condition,
+    gpus_in,
+    is_for_slices,
+    labels_of,
+)
 
 
-def findings(cluster: Connection, setup: Setup) -> Iterator[Finding]:
+def findings(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
     groups = cluster.call(cluster.client.ApisApi(cluster.api).get_api_versions)["groups"]
     yield Finding(True, "Kubernetes answers, and accepts the credentials.")
-    if setup.queue:
+    if config.queue:
         has_kueue = any(group["name"] == "kueue.x-k8s.io" for group in groups)
-        missing = f"Kueue is missing, so jobs would start without waiting in the queue {setup.queue}."
+        missing = f"Kueue is missing, so jobs would start without waiting in the queue {config.queue}."
         yield Finding(has_kueue, "Kueue is installed." if has_kueue else missing)
-    if setup.volume and not setup.folder:
-        yield Finding(False, f"The volume {setup.volume} needs a folder to be mounted at.")
+    if config.volume and not config.folder:
+        yield Finding(False, f"The volume {config.volume} needs a folder to be mounted at.")
     if denied := list(_denied(cluster, READING, "")):
         yield Finding(False, f"The account may not {listing(denied, 'or')} in the whole cluster.")
         return
-    yield from _gpus(cluster.listed(cluster.core.list_node), setup)
-    yield from _rights(cluster)
+    yield from _check_gpus(cluster.listed(cluster.core.list_node), config)
+    yield from _check_permissions(cluster)
 
 
 def _denied(cluster: Connection, rules: Sequence[Rule], namespace: str) -> Iterator[str]:
@@ -36,7 +43,7 @@ def _denied(cluster: Connection, rules: Sequence[Rule], namespace: str) -> Itera
                 yield f"{verb} {resource}"
 
 
-def _rights(cluster: Connection) -> Iterator[Finding]:
+def _check_permissions(cluster: Connection) -> Iterator[Finding]:
     if not any(_denied(cluster, LAUNCHING, "")):
         yield Finding(
             True, "The account may start and end jobs in every namespace, which is more than it needs."
@@ -53,9 +60,9 @@ def _rights(cluster: Connection) -> Iterator[Finding]:
             yield Finding(True, f"The account may start and end jobs in {name}.")
 
 
-def _gpus(nodes: Sequence[Object], setup: Setup) -> Iterator[Finding]:
-    offering = [node for node in nodes if _offered(node)]
-    if sliced := [node for node in nodes if is_for_slices(node) and not _offered(node)]:
+def _check_gpus(nodes: Sequence[Object], config: BackendConfig) -> Iterator[Finding]:
+    offering = [node for node in nodes if _offered_gpus(node)]
+    if sliced := [node for node in nodes if is_for_slices(node) and not _offered_gpus(node)]:
         yield Finding(True, f"For slices of GPUs: {_names(sliced)}.")
         if not offering:
             return
@@ -71,14 +78,14 @@ def _gpus(nodes: Sequence[Object], setup: Setup) -> Iterator[Finding]:
         for node in offering
         if condition(node, "Ready")
         and not node.get("spec", {}).get("unschedulable")
-        and setup.node_labels.items() <= _labels(node).items()
+        and config.node_labels.items() <= labels_of(node).items()
     ]
-    wanted = " and have the node labels" if setup.node_labels else ""
-    gpus = count(sum(map(_offered, usable)), "GPU")
+    wanted = " and have the node labels" if config.node_labels else ""
+    gpus = count(sum(map(_offered_gpus, usable)), "GPU")
     yield Finding(bool(usable), f"{gpus} on nodes that take jobs{wanted}.")
     if idle := [node for node in nodes if _hides_gpus(node)]:
         yield Finding(False, f"The device plugin is missing or failing on {_names(idle)}.")
-    if unnamed := [node for node in offering if not _labels(node).keys() & PRODUCT_LABELS]:
+    if unnamed := [node for node in offering if not labels_of(node).keys() & PRODUCT_LABELS]:
         yield Finding(
             False,
             f"No label names the GPU of {_names(unnamed)}, so a job cannot ask for its type: "
@@ -87,19 +94,14 @@ def _gpus(nodes: Sequence[Object], setup: Setup) -> Iterator[Finding]:
 
 
 def _hides_gpus(node: Object) -> bool:
-    has_gpus = _labels(node).keys() & PRODUCT_LABELS[:-1]  # Every cloud node has the last.
-    return bool(has_gpus) and not is_for_slices(node) and not _offered(node)
+    has_gpus = labels_of(node).keys() & PRODUCT_LABELS[:-1]  # Every cloud node has the last.
+    return bool(has_gpus) and not is_for_slices(node) and not _offered_gpus(node)
 
 
-def _offered(node: Object) -> int:
-    return gpus_in(node["status"].get("allocatable", {}))
-
-
-def _labels(node: Object) -> Object:
-    labels: Object = node["metadata"].get("labels", {})
-    return labels
+def _offered_gpus(node: Object) -> int:
+    return gpus_in(allocatable(node))
 
 
 def _names(nodes: Sequence[Object]) -> str:
     names = [node["metadata"]["name"] for node in nodes]
-    return listing(names if len(names) < 7 else [*names[:5], f"{len(names) - 5} more"])
+    return sample(names if len(names) < 7 else names[:5], len(names))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import time
 from typing import Any
 
-from fleet.backends.kubernetes.names import JOB_LABEL
+from fleet.backends.kubernetes.objects import JOB_LABEL
 
 # KEDA names its autoscaler keda-hpa-NAME, which must fit 63 characters.
 LONGEST_NAME = 54
@@ -30,20 +30,12 @@ def scaled_object(
 
     KEDA takes the highest of its triggers, so a block's replicas are a floor that the queue can raise.
     """
-    triggers = [
-        {
-            "type": "cron",
-            "name": f"from-{start:%H%M}",
-            "metadata": {
-                "timezone": zone,
-                "start": _daily(start),
-                "end": _daily(end),
-                "desiredReplicas": str(replicas),
-            },
-        }
-        for start, end, replicas in _windows(blocks)
-        if replicas
-    ]
+    triggers = []
+    for start, end, replicas in _windows(blocks):
+        if replicas:
+            window = {"timezone": zone, "start": _cron(start), "end": _cron(end)}
+            window["desiredReplicas"] = str(replicas)
+            triggers.append({"type": "cron", "name": f"from-{start:%H%M}", "metadata": window})
     queue = {
         "serverAddress": scaling.prometheus,
         "query": scaling.query,
@@ -74,5 +66,5 @@ def _windows(blocks: Sequence[tuple[time, int]]) -> Iterator[tuple[time, time, i
         yield start, end, replicas
 
 
-def _daily(at: time) -> str:
+def _cron(at: time) -> str:
     return f"{at.minute} {at.hour} * * *"

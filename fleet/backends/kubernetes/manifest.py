@@ -6,8 +6,8 @@ from typing import Any
 
 from django.utils.text import slugify
 
-from fleet.backends.interface import Order, Setup, mark_of
-from fleet.backends.kubernetes.names import JOB_LABEL, KEY_LABEL, MARK_LABEL, QUEUE_LABEL
+from fleet.backends.interface import BackendConfig, Order, installation_id_of
+from fleet.backends.kubernetes.objects import INSTALLATION_LABEL, JOB_LABEL, KEY_LABEL, QUEUE_LABEL
 from fleet.backends.launch import PlannedLaunch
 from fleet.backends.runner.embedding import runner_command, runner_variables
 from fleet.sharing.names import GROUP_LABEL, SliceRequest
@@ -16,13 +16,7 @@ DRA_GROUP, DRA_VERSION, MIG_CLASS, CLAIM = "resource.k8s.io", "v1", "mig.nvidia.
 
 
 def launch_objects(launch: PlannedLaunch) -> list[dict[str, Any]]:
-    """The Job, and what it claims through DRA."""
-    job = job_manifest(launch)
-    return [job, *_claim_templates(job["metadata"], launch.slice)]
-
-
-def job_manifest(launch: PlannedLaunch) -> dict[str, Any]:
-    """A Job has no start time, so that is only an annotation."""
+    """Return the Job and its DRA claim templates. A Job has no start time, so that is an annotation."""
     name = f"{slugify(launch.name).replace('_', '-')[:36].strip('-') or 'job'}-{launch.job_id}"
     pod = _pod(name, launch.image or "PUT-THE-IMAGE-HERE", launch, launch.gpus // launch.nodes)
     if command := launch.command:
@@ -36,15 +30,15 @@ def job_manifest(launch: PlannedLaunch) -> dict[str, Any]:
         "labels": {JOB_LABEL: str(launch.job_id)},
         "annotations": {"gpuplan.io/start": launch.start.isoformat()},
     }
-    return _job(metadata, launch.nodes, pod)
+    return [_job(metadata, launch.nodes, pod), *_claim_templates(metadata, launch.slice)]
 
 
-def order_objects(order: Order, setup: Setup) -> list[dict[str, Any]]:
-    """The Job, with what it claims through DRA, or for a gang the Service that names its pods in DNS."""
+def order_objects(order: Order, config: BackendConfig) -> list[dict[str, Any]]:
+    """Return the Job with its DRA claim templates, or for a gang with the Service that names its pods."""
     metadata = _metadata(order) | {"annotations": {"gpuplan.io/name": order.name}}
-    job = _job(metadata, order.machines, _order_pod(order, setup))
-    if setup.queue:  # Kueue suspends and resumes the Job itself.
-        job["metadata"]["labels"][QUEUE_LABEL] = setup.queue
+    job = _job(metadata, order.machines, _order_pod(order, config))
+    if config.queue:  # Kueue suspends and resumes the Job itself.
+        job["metadata"]["labels"][QUEUE_LABEL] = config.queue
     if order.kill_at is not None:
         job["spec"]["activeDeadlineSeconds"] = max(1, order.kill_at - order.issued)
     if order.machines == 1:
@@ -69,7 +63,11 @@ def _gpu_resource(is_amd: bool) -> str:
 
 
 def _metadata(order: Order) -> dict[str, Any]:
-    labels = {JOB_LABEL: str(order.job_id), KEY_LABEL: order.key, MARK_LABEL: mark_of(order.key)}
+    labels = {
+        JOB_LABEL: str(order.job_id),
+        KEY_LABEL: order.key,
+        INSTALLATION_LABEL: installation_id_of(order.key),
+    }
     return {"name": order.key, "namespace": namespace_of(order), "labels": labels}
 
 
@@ -119,16 +117,16 @@ def _claim_templates(metadata: Mapping[str, Any], part: SliceRequest | None) -> 
     ]
 
 
-def _order_pod(order: Order, setup: Setup) -> dict[str, Any]:
+def _order_pod(order: Order, config: BackendConfig) -> dict[str, Any]:
     pod = _pod(order.key, order.image, order, str(order.product.gpus))  # The client takes only text.
     # A container's own /dev/shm has 64 MB, too little for NCCL and data loaders.
     volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
-    if setup.volume:
-        volumes.append({"name": "shared", "persistentVolumeClaim": {"claimName": setup.volume}})
+    if config.volume:
+        volumes.append({"name": "shared", "persistentVolumeClaim": {"claimName": config.volume}})
         mounts += [
-            {"name": "shared", "mountPath": folder, "subPath": folder.removeprefix(f"{setup.folder}/")}
-            for folder in order.mounts(setup.folder)
+            {"name": "shared", "mountPath": folder, "subPath": folder.removeprefix(f"{config.folder}/")}
+            for folder in order.mounts(config.folder)
         ]
     (container,) = pod["containers"]
     container["command"] = [_literal(word) for word in runner_command()]
@@ -139,7 +137,7 @@ def _order_pod(order: Order, setup: Setup) -> dict[str, Any]:
         container["resources"]["requests"] = asked
     if disk_gb := order.disk_gb + order.volume_gb:  # With a limit too, a pod that needs more is evicted.
         container["resources"]["requests"] = asked | {"ephemeral-storage": f"{disk_gb}G"}
-    if wanted := {**setup.node_labels, **_node_labels(order)}:
+    if wanted := {**config.node_labels, **_node_labels(order)}:
         pod["nodeSelector"] = wanted
     if order.machines > 1:
         pod["subdomain"] = order.key

@@ -1,15 +1,23 @@
-"""Small questions about the API server's objects, as plain JSON."""
+"""Label and resource names, and accessors for the API server's objects as plain JSON."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 from core.slots import Instant, instant
-from fleet.backends.kubernetes.names import GPU_RESOURCES
 from fleet.sharing.names import GROUP_LABEL
 
 Object = Mapping[str, Any]
+GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "alibabacloud.com/gpu-count")
+PRODUCT_LABELS = (
+    *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "alibabacloud.com/gpu-card-model"),
+    *("cloud.google.com/gke-accelerator", "node.kubernetes.io/instance-type"),
+)
+JOB_LABEL = "gpuplan.io/job"
+KEY_LABEL, INSTALLATION_LABEL = "gpuplan.io/key", "gpuplan.io/mark"
+OWNER_LABEL = "job-name"  # Kubernetes sets it on a Job's pods, and it outlives the Job.
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 SLICE_RESOURCE = re.compile(r"nvidia\.com/(mig-.+|gpu\.shared)")
 
 
@@ -38,18 +46,28 @@ def gpus_in(resources: Object) -> int:
 def slices_in(resources: Object) -> int:
     counts = (str(count) for name, count in resources.items() if SLICE_RESOURCE.fullmatch(name))
     # Kubernetes writes 1000 as 1k.
-    return sum(
-        int(found[1]) * (1000 if found[2] else 1)
-        for each in counts
-        if (found := re.fullmatch("([0-9]+)(k?)", each))
-    )
+    return sum(int(count.replace("k", "000")) for count in counts if re.fullmatch("[0-9]+k?", count))
+
+
+def labels_of(subject: Object) -> dict[str, str]:
+    return subject.get("metadata", {}).get("labels") or {}
+
+
+def allocatable(node: Object) -> Object:
+    return node["status"].get("allocatable") or {}
+
+
+def is_deleted(subject: Object) -> bool:
+    return bool(subject["metadata"].get("deletionTimestamp"))
+
+
+def bound_pods(pods: Iterable[Object]) -> list[Object]:
+    return [pod for pod in pods if pod["spec"].get("nodeName")]
 
 
 def is_for_slices(node: Object) -> bool:
     """With DRA a node lists no slices among its resources, and only its label tells."""
-    return bool(slices_in(node["status"].get("allocatable", {}))) or GROUP_LABEL in node["metadata"].get(
-        "labels", {}
-    )
+    return bool(slices_in(allocatable(node))) or GROUP_LABEL in labels_of(node)
 
 
 def condition(subject: Object, name: str) -> Object | None:

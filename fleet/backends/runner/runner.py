@@ -113,8 +113,8 @@ def listing(folder: Path) -> dict[str, tuple[int, int]]:
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
                 if path.is_file() and not path.name.startswith(".gpuplan-"):
-                    facts = path.stat()
-                    found[str(path.relative_to(folder))] = facts.st_size, facts.st_mtime_ns
+                    status = path.stat()
+                    found[str(path.relative_to(folder))] = status.st_size, status.st_mtime_ns
     return found
 
 
@@ -140,7 +140,7 @@ def copy(source: str | Path, target: str | Path, *, mirror: bool = False) -> Non
         Path(target, name).unlink()
 
 
-def persist(step: Callable[[], Any]) -> Any:
+def retry(step: Callable[[], Any]) -> Any:
     for pause in (1, 4):
         with suppress(OSError):
             return step()
@@ -191,12 +191,12 @@ def own_host() -> str:
 class Run:
     def __init__(self, order: dict[str, Any]) -> None:
         self.order, env = order, os.environ
-        self.key, self.state, job = order["key"], order["state"], order["job_id"]
+        self.key, self.state = order["key"], order["state"]
         ranks = map(env.get, ("GPUPLAN_RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID"))
         self.rank = int(next(filter(None, ranks), 0))
         self.is_gang = order["machines"] > 1
-        # By job, so that a new job with an old one's path does not resume the old one's work.
-        self.vault = order["checkpoints"] and order["checkpoints"] + f"/job-{job}/rank-{self.rank}"
+        # Where checkpoints are kept: by job, so that a new job with an old one's path starts afresh.
+        self.store = order["checkpoints"] and f"{order['checkpoints']}/job-{order['job_id']}/rank-{self.rank}"
         self.work = Path()
         self.receipt: dict[str, Any] = dict.fromkeys(("checkpoint_at", "percent", "exit_code"))
         self.receipt.update(key=self.key, rank=self.rank, outcome="running", message="")
@@ -239,9 +239,8 @@ class Run:
         if self.order["report_url"]:
             headers = {"Authorization": "Bearer " + os.environ.get("GPUPLAN_TOKEN", "")}
             with self.reporting:
-                answer = call(
-                    "POST", self.order["report_url"], headers, {**self.receipt, "at": int(time.time())}
-                )
+                receipt = {**self.receipt, "at": int(time.time())}
+                answer = call("POST", self.order["report_url"], headers, receipt)
             if json.loads(answer)["stop"] is True:
                 self.stop("stopped", "It was asked to stop.")
 
@@ -272,58 +271,59 @@ class Run:
             (work / name).mkdir()
         source = order["input"]
         if is_s3(source):
-            persist(lambda: copy(order["input"], work / "input"))
+            retry(lambda: copy(order["input"], work / "input"))
             if not listing(work / "input"):
                 raise OSError(f"There are no files under {source}.")
         elif source and not Path(source).exists():
             raise OSError(f"The input {source} does not exist on the machine.")
-        if self.vault:
-            persist(self.restore)
+        if self.store:
+            retry(self.restore)
         hosts = {self.rank: self.receipt["host"]}
         for rank in range(order["machines"]):
             while rank not in hosts and not self.ending:
-                if not (peer := persist(partial(self.receipt_of, rank))):
+                if not (peer := retry(partial(self.receipt_of, rank))):
                     time.sleep(interval(2))
                 elif peer["outcome"] in ("running", "completed"):
                     hosts[rank] = peer["host"]
                 else:
                     self.stop("interrupted", f"Machine {rank} ended before this one started.")
-        persist(self.read_stop)
-        told = {name.upper(): work / name for name in ("output", "checkpoints", "progress", "save")}
+        retry(self.read_stop)
+        paths = {name.upper(): work / name for name in ("output", "checkpoints", "progress", "save")}
         more = {"JOB": order["job_id"], "RANK": self.rank, "MACHINES": order["machines"]}
         more.update(LEADER=hosts.get(0), INPUT=source if source and not is_s3(source) else work / "input")
         inherited = {name: value for name, value in os.environ.items() if name not in PRIVATE}
-        ours = {"GPUPLAN_" + name: str(value) for name, value in {**told, **more}.items()}
+        ours = {"GPUPLAN_" + name: str(value) for name, value in {**paths, **more}.items()}
         return {**inherited, **order["environment"], **ours}
 
     def restore(self) -> None:
-        if found := read(f"{self.vault}/latest.json"):
+        if found := read(f"{self.store}/latest.json"):
             latest, folder = json.loads(found), self.work / "checkpoints"
-            copy(f"{self.vault}/saved/" + latest["name"], folder)
+            copy(f"{self.store}/saved/" + latest["name"], folder)
             if totals(listing(folder)) != latest["totals"]:
-                raise OSError(f"The last checkpoint in {self.vault} is damaged.")
-            copy(f"{self.vault}/output", self.work / "output")
+                raise OSError(f"The last checkpoint in {self.store} is damaged.")
+            copy(f"{self.store}/output", self.work / "output")
             log("Resuming from the last checkpoint.")
 
     def save(self) -> None:
         """Each checkpoint gets a folder of its own, and counts only once latest.json names it."""
-        folder, saved = self.work / "checkpoints", f"{self.vault}/saved"
+        folder, saved = self.work / "checkpoints", f"{self.store}/saved"
         name, at, files = f"{self.key}-{time.time_ns()}", int(time.time()), listing(folder)
         try:
             copy(folder, f"{saved}/{name}")
             if listing(folder) != files:
                 raise OSError("The program changed it while it was copied.")
             # The program will not write again what it wrote before this checkpoint.
-            copy(self.work / "output", f"{self.vault}/output", mirror=True)
+            copy(self.work / "output", f"{self.store}/output", mirror=True)
             if self.over.is_set():
                 raise OSError("Time ran out.")
         except OSError:
             with suppress(OSError):
-                aws("rm", "--recursive", f"{saved}/{name}/") if is_s3(saved) else shutil.rmtree(
-                    Path(saved, name)
-                )
+                if is_s3(saved):
+                    aws("rm", "--recursive", f"{saved}/{name}/")
+                else:
+                    shutil.rmtree(Path(saved, name))
             raise
-        write(f"{self.vault}/latest.json", {"name": name, "at": at, "totals": totals(files)})
+        write(f"{self.store}/latest.json", {"name": name, "at": at, "totals": totals(files)})
         self.receipt.update(checkpoint_at=at)
         with suppress(OSError):
             if is_s3(saved):
@@ -350,13 +350,13 @@ class Run:
                     saving, due = None, time.monotonic() + self.order["checkpoint_seconds"]
             elif is_asked and not request.exists():
                 saving, is_asked, is_last = background(self.save), False, is_ending
-            elif has_exited or is_last or (is_ending and not self.vault):
+            elif has_exited or is_last or (is_ending and not self.store):
                 return
-            elif self.vault and not is_asked and (is_ending or time.monotonic() >= due):
+            elif self.store and not is_asked and (is_ending or time.monotonic() >= due):
                 request.touch()
                 is_asked = True
             time.sleep(TICK_SECONDS)
-        self.receipt["message"] = "Its last checkpoint did not finish in time." if self.vault else ""
+        self.receipt["message"] = "Its last checkpoint did not finish in time." if self.store else ""
 
     def end(self, program: subprocess.Popen[bytes]) -> None:
         """Ends the whole group: a shell dies at once, while its children may still be tidying up."""
@@ -381,17 +381,17 @@ class Run:
             files = listing(folder)
             if not files and self.rank == 0:
                 return "failed", "The program exited with 0, but wrote no output to $GPUPLAN_OUTPUT."
-            persist(lambda: copy(folder, target))
+            retry(lambda: copy(folder, target))
             largest = sorted(files, key=lambda name: (-files[name][0], name))[:MAX_LISTED]
             marker = {"key": self.key, "rank": self.rank, "files": {name: files[name][0] for name in largest}}
-            persist(lambda: write(f"{target}/{marker_name(self.rank)}", {**marker, **totals(files)}))
+            retry(lambda: write(f"{target}/{marker_name(self.rank)}", {**marker, **totals(files)}))
         except OSError as error:
             return "unsaved", f"The output is only in {folder} on the machine: {error}"
         self.receipt["percent"] = 100.0
         return "completed", ""
 
     def execute(self) -> tuple[str, str]:
-        persist(self.record)  # before the command, so that a restart knows of it
+        retry(self.record)  # before the command, so that a restart knows of it
         self.every(15, self.record, now=False)
         self.every(15, self.report)
         self.every(15 if is_s3(self.state) else 1, self.read_stop, now=False)
@@ -418,18 +418,17 @@ class Run:
             self.read_progress()
         if self.ending:  # Whatever the exit code: many programs answer SIGTERM with 0.
             return self.ending[0], " ".join((self.ending[1], self.receipt["message"])).strip()
-        if code := program.returncode:
-            return (
-                "failed",
-                f"The program exited with {code}." if code > 0 else f"Signal {-code} ended the program.",
-            )
+        if (code := program.returncode) < 0:
+            return "failed", f"Signal {-code} ended the program."
+        if code:
+            return "failed", f"The program exited with {code}."
         return self.deliver()
 
     def conclude(self) -> str:
         """Runs the command unless this key has had its turn, and leaves the final receipt."""
         may_record = False
         try:
-            earlier = persist(lambda: self.receipt_of(self.rank))
+            earlier = retry(lambda: self.receipt_of(self.rank))
             self.receipt.update(earlier or {})
             before = self.receipt["outcome"]
             if before not in ("running", "unsaved"):
@@ -441,7 +440,7 @@ class Run:
             self.work.mkdir(parents=True, exist_ok=True)
             if before == "unsaved":
                 outcome, message = self.deliver() if listing(self.work) else (before, self.receipt["message"])
-            elif earlier and (self.is_gang or not self.vault):
+            elif earlier and (self.is_gang or not self.store):
                 outcome, message = "interrupted", "The machine restarted in mid-run."
             else:
                 outcome, message = self.execute()
@@ -452,7 +451,7 @@ class Run:
             process.kill()
         self.receipt.update(outcome=outcome, message=message[:500])
         if may_record:  # A receipt that could not be read may be a final one.
-            wait([background(lambda: persist(self.record))], 90)
+            wait([background(lambda: retry(self.record))], 90)
         return outcome
 
 
@@ -470,7 +469,7 @@ def main() -> int:
     if url and pod and key:
         # Stopping ends the charge for GPUs even if gpuplan is down. Deleting could lose unsaved output.
         action, headers = url.rstrip("/") + f"/pods/{pod}/action", {"Authorization": "Bearer " + key}
-        wait([background(lambda: persist(lambda: call("POST", action, headers, {"action": "stop"})))], 30)
+        wait([background(lambda: retry(lambda: call("POST", action, headers, {"action": "stop"})))], 30)
     codes = {"completed": EXIT_COMPLETED, "unsaved": EXIT_UNSAVED, "failed": EXIT_FAILED}
     return codes.get(outcome, EXIT_STOPPED)
 

@@ -4,47 +4,32 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from fleet.backends.interface import (
-    Capacity,
-    Finding,
-    NeedsAdmin,
-    Order,
-    Product,
-    Refusal,
-    Rejected,
-    Setup,
-    Unreachable,
-    Worker,
-    until_failure,
-)
+from fleet.backends.errors import NeedsAdmin, Refusal, Unreachable
+from fleet.backends.interface import Backend, Finding, Order, Product, Worker, WorkerState, not_ours
 from fleet.backends.runpod import catalog
 from fleet.backends.runpod.client import Client, WrongState, connect
 from fleet.backends.runpod.parse import worker_of
 from fleet.backends.runpod.pods import as_script, pod_requests
 
 
-class RunPodBackend:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-
+class RunPodBackend(Backend):
     def request(self, order: Order) -> dict[str, Any]:
         """Where the product's name is not RunPod's id, `launch` puts in the id from the catalog."""
-        return {"pods": pod_requests(order, self.setup)}
+        return {"pods": pod_requests(order, self.config)}
 
     def by_hand(self, order: Order) -> tuple[str, str]:
-        return ".sh", as_script(pod_requests(order, self.setup))
+        return ".sh", as_script(pod_requests(order, self.config))
 
     def launch(self, order: Order) -> Sequence[Worker]:
-        if not self.setup.owns(order.key):
-            raise Rejected("The order does not carry this installation's mark, so it could not be released.")
-        self.request(order)  # What is wrong with the order itself needs no call.
+        self.require_releasable(order)
+        self.request(order)  # This rejects an invalid order before any call.
         with connect() as client:
             # RunPod has no idempotency key: a rank exists if a pod has its name.
             made = [worker for worker in _workers(client) if worker.key == order.key]
             missing = sorted(set(range(order.machines)) - {worker.rank for worker in made})
             try:
                 if missing:
-                    requests = pod_requests(order, self.setup, _gpu(client, order.product)["id"])
+                    requests = pod_requests(order, self.config, _gpu(client, order.product)["id"])
                     for rank in missing:
                         made.append(worker_of(client.create(requests[rank])))
             except Refusal as refusal:
@@ -57,15 +42,17 @@ class RunPodBackend:
             return _workers(client)
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
-        self._require_ours(worker)
+        if not self.owns(worker.key):
+            raise not_ours(f"The pod {worker.id}")
         with connect() as client:
             if (pod := client.pod(worker.id)) is None:
                 return
             current = worker_of(pod)
-            self._require_ours(current)
+            if not self.owns(current.key):
+                raise not_ours(f"The pod {current.id}")
             if not keep_disks:
                 client.terminate(worker.id)
-            elif current.state not in (Capacity.STOPPED, Capacity.GONE):
+            elif current.state not in (WorkerState.STOPPED, WorkerState.GONE):
                 _stop(client, worker.id)
 
     def price(self, product: Product) -> Decimal | None:
@@ -73,17 +60,14 @@ class RunPodBackend:
         with connect() as client:
             return catalog.price_of(product, _gpu(client, product))
 
-    def diagnose(self) -> Sequence[Finding]:
-        return until_failure(self._findings())
-
-    def _findings(self) -> Iterator[Finding]:
+    def run_checks(self) -> Iterator[Finding]:
         with connect() as client:
             yield Finding(True, f"RunPod accepts the key. Pods: {len(client.pods())}.")
             yield Finding(True, f"GPU types in its catalog: {len(client.catalog())}.")
             yield from self._volume_findings(client)
 
     def _volume_findings(self, client: Client) -> list[Finding]:
-        name, folder = self.setup.volume, self.setup.folder
+        name, folder = self.config.volume, self.config.folder
         if not name:
             lost = f"No network volume holds {folder}, so what a pod writes there is lost with the pod."
             return [Finding(False, lost)] if folder else []
@@ -93,17 +77,13 @@ class RunPodBackend:
             return [Finding(False, f"The network volume {name} needs the folder at which to mount it.")]
         return [Finding(True, f"The network volume {name} is in {volume['dataCenter']}, where pods must be.")]
 
-    def _require_ours(self, worker: Worker) -> None:
-        if not self.setup.owns(worker.key):
-            raise Rejected(f"The pod {worker.id} does not carry this installation's mark, and is left alone.")
-
 
 def _workers(client: Client) -> list[Worker]:
     return [worker for worker in map(worker_of, client.pods()) if worker.key or worker.product]
 
 
 def _gpu(client: Client, product: Product) -> dict[str, Any]:
-    return catalog.find(product, client.catalog(catalog.Place.of(product.location).cloud, product.gpus))
+    return catalog.find(product, client.catalog(catalog.PodLocation.of(product.location).cloud, product.gpus))
 
 
 def _stop(client: Client, pod_id: str) -> None:
@@ -112,7 +92,7 @@ def _stop(client: Client, pod_id: str) -> None:
     except WrongState as error:
         pod = client.pod(pod_id)
         # Its runner may have stopped it just now.
-        if pod is None or worker_of(pod).state in (Capacity.STOPPED, Capacity.GONE):
+        if pod is None or worker_of(pod).state in (WorkerState.STOPPED, WorkerState.GONE):
             return
         if "stop" in pod["actions"] and not pod.get("locked"):
             raise Unreachable(f"RunPod did not stop the pod {pod_id} {error}.") from None

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Self
 
-from fleet.backends.interface import NeedsAdmin, NoCapacity, Product
+from fleet.backends.errors import NeedsAdmin, NoCapacity
+from fleet.backends.interface import Product
+from fleet.choices import Purchase
 
-ON_DEMAND = "on_demand"
 DATA_CENTRE = re.compile(r"\b[A-Z]{2,3}-[A-Z]{2,3}-[0-9]+\b")
 # Words that do not tell one card from another. PCIe, NVL and Ti do.
 NOISE = re.compile(
@@ -18,7 +19,7 @@ SPELLINGS = {r"max.q": "maxq", r"\bwk\b": "workstation", r"sxm\d": "sxm", r"(?<=
 
 
 @dataclass(frozen=True)
-class Place:
+class PodLocation:
     """A location such as `community cloud`, `EU-RO-1`, or both. What it does not name is empty."""
 
     named_cloud: str
@@ -36,20 +37,20 @@ class Place:
 
 
 def require_on_demand(product: Product) -> None:
-    if product.purchase != ON_DEMAND:
+    if product.purchase != Purchase.ON_DEMAND:
         raise NoCapacity("RunPod's API rents pods on demand only. It has no spot.")
 
 
 def find(product: Product, catalog: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The one card that the product can mean. A guess could rent the wrong one."""
+    """Return the only card that the product can mean. A guess could rent the wrong one."""
     if exact := [gpu for gpu in catalog if gpu["id"] == product.name]:
         return exact[0]
     name = product.name
-    found = _named(name, catalog)
+    found = _matches(name, catalog)
     # A name that is about the card is more precise than the GPU type, so it has the last word.
     if not found and not _words(name) & _words(product.gpu_type):
         name = product.gpu_type
-        found = _named(name, catalog)
+        found = _matches(name, catalog)
     if not found:
         raise NoCapacity(f"RunPod's catalog has no GPU called “{product.name or name}”.")
     if len(found) > 1:
@@ -59,7 +60,7 @@ def find(product: Product, catalog: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def price_of(product: Product, gpu: dict[str, Any]) -> Decimal:
-    place = Place.of(product.location)
+    place = PodLocation.of(product.location)
     cloud = place.cloud.lower()
     # Where its flag is false, a price is a placeholder.
     if not gpu[cloud] or not gpu["price"][cloud] > 0:
@@ -72,7 +73,7 @@ def price_of(product: Product, gpu: dict[str, Any]) -> Decimal:
     return Decimal(gpu["price"][cloud]) * product.gpus
 
 
-def _named(name: str, catalog: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _matches(name: str, catalog: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     wanted, found = _words(name), []
     for gpu in catalog:
         words, memory = _words(f"{gpu['id']} {gpu['name']}"), str(gpu["memory"])

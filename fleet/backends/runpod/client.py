@@ -12,8 +12,7 @@ from typing import Any
 
 import httpx
 
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Rejected, Unreachable
 
 DEFAULT_URL = "https://api.runpod.io/v2"
 # No call starts after the budget, so with its time-outs the last one ends within 30 s.
@@ -94,13 +93,13 @@ class Client:
     def _call(self, method: str, path: str, *, tolerated: Collection[int] = (), **content: Any) -> Any:
         response = self._send(method, path, content)
         # A 429 did nothing, so this is the one answer after which even a POST may be sent again.
-        if response.status_code == 429 and (wait := self._wait_for(response)) is not None:
+        if response.status_code == 429 and (wait := self._retry_delay(response)) is not None:
             time.sleep(wait)
             response = self._send(method, path, content)
         if response.status_code == 204 or response.status_code in tolerated:
             return None
         if not response.is_success:
-            raise _error(response.status_code, self._hidden(_detail(response)), method, path)
+            raise _error(response.status_code, self._redacted(_error_detail(response)), method, path)
         return json.loads(response.content, parse_float=Decimal)
 
     def _send(self, method: str, path: str, content: dict[str, Any]) -> httpx.Response:
@@ -109,15 +108,15 @@ class Client:
         try:
             return self._http.request(method, path, **content)
         except httpx.HTTPError as error:
-            cause = self._hidden(str(error) or type(error).__name__)
+            cause = self._redacted(str(error) or type(error).__name__)
             raise Unreachable(f"RunPod does not answer: {cause}") from None
 
-    def _wait_for(self, response: httpx.Response) -> int | None:
+    def _retry_delay(self, response: httpx.Response) -> int | None:
         asked = response.headers.get("Retry-After", "")
         longest = min(LONGEST_WAIT_SECONDS, self._last_start - time.monotonic())
         return int(asked) if asked.isdecimal() and int(asked) <= longest else None
 
-    def _hidden(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         return text.replace(self._key, "[key]")[:500]
 
 
@@ -136,7 +135,7 @@ def connect() -> Iterator[Client]:
             raise Unreachable(f"RunPod's answer cannot be understood ({type(error).__name__}).") from error
 
 
-def _detail(response: httpx.Response) -> str:
+def _error_detail(response: httpx.Response) -> str:
     try:
         problem = response.json()
         return "; ".join(map(str, [problem["detail"], *(problem.get("errors") or ())]))
@@ -145,20 +144,21 @@ def _detail(response: httpx.Response) -> str:
 
 
 def _error(status: int, detail: str, method: str, path: str) -> BackendError:
-    said, is_create = f"({status}: {detail})", (method, path) == ("POST", "/pods")
+    answer = f"({status}: {detail})"
+    is_create = (method, path) == ("POST", "/pods")
     if status in (408, 429) or not 400 <= status < 500:
-        return Unreachable(f"RunPod cannot answer now {said}.")
+        return Unreachable(f"RunPod cannot answer now {answer}.")
     if status == 401:
-        return NeedsAdmin(f"RunPod does not accept the API key {said}.")
+        return NeedsAdmin(f"RunPod does not accept the API key {answer}.")
     if status == 402:
-        return NeedsAdmin(f"Too little credit: RunPod wants an hour's worth before it starts a pod {said}.")
+        return NeedsAdmin(f"Too little credit: RunPod wants an hour's worth before it starts a pod {answer}.")
     if path.endswith("/action") and status in (400, 409):
-        return WrongState(said)
+        return WrongState(answer)
     if is_create and status == 403:
         # It can be about one GPU type or data centre, so another pool may well work.
-        return NoCapacity(f"RunPod does not let this API key rent that pod {said}.")
+        return NoCapacity(f"RunPod does not let this API key rent that pod {answer}.")
     if is_create and status == 400 and (SHORTAGE.search(detail) or not BROKEN_RULE.search(detail)):
-        return NoCapacity(f"RunPod has no such pod to give {said}.")
+        return NoCapacity(f"RunPod has no such pod to give {answer}.")
     if is_create and status in (400, 413, 422):
-        return Rejected(f"RunPod rejects the request {said}.")
-    return NeedsAdmin(f"RunPod refuses {method} {path} {said}.")
+        return Rejected(f"RunPod rejects the request {answer}.")
+    return NeedsAdmin(f"RunPod refuses {method} {path} {answer}.")

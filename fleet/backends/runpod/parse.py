@@ -1,4 +1,4 @@
-"""A pod as a worker."""
+"""Converts RunPod's pods to workers."""
 
 import re
 from datetime import datetime
@@ -7,27 +7,27 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from core.slots import Instant, instant
-from fleet.backends.interface import KEY, Capacity, Product, Worker
-from fleet.backends.runpod.catalog import ON_DEMAND, Place
+from fleet.backends.interface import KEY, Product, Worker, WorkerState
+from fleet.backends.runpod.catalog import PodLocation
 from fleet.backends.runpod.pods import ORDERED
 
 NAME = re.compile(rf"(?P<key>{KEY.pattern})-(?P<rank>[0-9]{{1,6}})")
 STATES = {
-    "PROVISIONING": Capacity.STARTING,  # It has its machine, and may be billed already.
-    "STARTING": Capacity.STARTING,
-    "RUNNING": Capacity.RUNNING,
-    "EXITED": Capacity.STOPPED,
-    "ERROR": Capacity.EXITED,
-    "TERMINATED": Capacity.GONE,
+    "PROVISIONING": WorkerState.STARTING,  # It has its machine, and may be billed already.
+    "STARTING": WorkerState.STARTING,
+    "RUNNING": WorkerState.RUNNING,
+    "EXITED": WorkerState.STOPPED,
+    "ERROR": WorkerState.EXITED,
+    "TERMINATED": WorkerState.GONE,
 }
 
 
 def worker_of(pod: dict[str, Any]) -> Worker:
     named, status = NAME.fullmatch(pod.get("name") or ""), pod["status"]
     # A status that we do not know counts as billed.
-    state = STATES.get(status, Capacity.STARTING)
+    state = STATES.get(status, WorkerState.STARTING)
     if status == "ERROR" and pod.get("cost") == 0:
-        state = Capacity.STOPPED
+        state = WorkerState.STOPPED
     return Worker(
         id=pod["id"],
         key=named["key"] if named else "",
@@ -41,13 +41,13 @@ def worker_of(pod: dict[str, Any]) -> Worker:
 
 
 def _product(pod: dict[str, Any], *, is_keyed: bool) -> Product | None:
-    """In the order's words where it is what was ordered, and in RunPod's where it is not."""
+    """Describe the pod in the order's terms where it matches the order, and otherwise in RunPod's."""
     if not (gpu := pod.get("gpu")):
         return None
     cloud, centre = pod.get("cloud") or "", pod.get("dataCenterId") or ""
     name, location = gpu["id"], f"{cloud.lower()} cloud {centre}".strip() if cloud else centre
     if ordered := dict(parse_qsl((pod.get("env") or {}).get(ORDERED, ""))):
-        place = Place.of(ordered.get("location", ""))
+        place = PodLocation.of(ordered.get("location", ""))
         if name == ordered.get("id"):
             name = ordered.get("name", name)
         if cloud == place.cloud and place.data_centre in ("", centre):
@@ -59,7 +59,7 @@ def _product(pod: dict[str, Any], *, is_keyed: bool) -> Product | None:
             location = f"data centre {centre}"
     elif is_keyed:
         name = location = ""
-    return Product(gpu_type="", gpus=gpu.get("count", 1), purchase=ON_DEMAND, name=name, location=location)
+    return Product(gpu_type="", gpus=gpu.get("count", 1), purchase="on_demand", name=name, location=location)
 
 
 def _time(text: str | None) -> Instant | None:

@@ -6,25 +6,26 @@ import shlex
 from typing import Any
 from urllib.parse import urlencode
 
-from fleet.backends.interface import NeedsAdmin, Order, Rejected, Setup
+from fleet.backends.errors import NeedsAdmin
+from fleet.backends.interface import BackendConfig, Order
 from fleet.backends.runner.embedding import runner_command, runner_variables
-from fleet.backends.runpod.catalog import Place, require_on_demand
+from fleet.backends.runpod.catalog import PodLocation, require_on_demand
 from fleet.backends.runpod.client import base_url
 
 # A pod has no tags, so this variable remembers the quote's words for what was ordered.
 ORDERED = "GPUPLAN_ORDERED"
+RESERVED = re.compile(r"(GPUPLAN|RUNPOD)_.*")
 WORKSPACE = "/workspace"
 DEFAULT_DISK_GB = 50
 DEFAULT_VOLUME_GB = 20
 SMALLEST_VOLUME_GB = 10
 
 
-def pod_requests(order: Order, setup: Setup, gpu_id: str = "") -> list[dict[str, Any]]:
-    """One for each rank. Without `gpu_id`, the product's name is taken for RunPod's id."""
-    product, place = order.product, Place.of(order.product.location)
+def pod_requests(order: Order, config: BackendConfig, gpu_id: str = "") -> list[dict[str, Any]]:
+    """Return a request for each rank. Without `gpu_id`, the product's name is taken for RunPod's id."""
+    product, place = order.product, PodLocation.of(order.product.location)
     require_on_demand(product)
-    if not re.fullmatch(r"\w[\w.:/@+-]*", order.image, re.ASCII):
-        raise Rejected("RunPod needs the name of an image, such as registry.example.com/team/train:1.2.")
+    order.check_image("RunPod")
     gpu_id = gpu_id or product.name or product.gpu_type
     program, *arguments = runner_command()
     shared: dict[str, Any] = {
@@ -37,12 +38,13 @@ def pod_requests(order: Order, setup: Setup, gpu_id: str = "") -> list[dict[str,
     }
     if place.data_centre:
         shared["dataCenterIds"] = [place.data_centre]
-    if mounts := _mounts(order, setup):
+    if mounts := _mounts(order, config):
         shared["mounts"] = mounts
     variables = runner_variables(order) | _secrets(order)
     variables["GPUPLAN_RUNPOD_URL"] = base_url()
     variables[ORDERED] = urlencode({"id": gpu_id, "name": product.name, "location": product.location})
-    variables["GPUPLAN_WORK"] = _scratch(setup)
+    # Stopping erases the container's disk, so the work folder lies on a volume.
+    variables["GPUPLAN_WORK"] = f"{config.folder.rstrip('/')}/.work" if config.volume else WORKSPACE
     return [
         {"name": f"{order.key}-{rank}", **shared, "env": variables | {"GPUPLAN_RANK": str(rank)}}
         for rank in range(order.machines)
@@ -66,29 +68,20 @@ def as_script(requests: list[dict[str, Any]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _mounts(order: Order, setup: Setup) -> dict[str, Any]:
-    if setup.volume:
-        if not setup.folder.startswith("/"):
+def _mounts(order: Order, config: BackendConfig) -> dict[str, Any]:
+    if config.volume:
+        if not config.folder.startswith("/"):
             raise NeedsAdmin("A RunPod network volume needs the folder at which to mount it.")
-        return {"network": [{"volumeId": setup.volume, "path": setup.folder}]}
+        return {"network": [{"volumeId": config.volume, "path": config.folder}]}
     if order.volume_gb or order.keep_disks:
         size = max(order.volume_gb or DEFAULT_VOLUME_GB, SMALLEST_VOLUME_GB)
         return {"persistent": {"size": size, "path": WORKSPACE}}
     return {}
 
 
-def _scratch(setup: Setup) -> str:
-    """Stopping erases the container's disk, so what is to be kept lies on a volume."""
-    return f"{setup.folder.rstrip('/')}/.work" if setup.volume else WORKSPACE
-
-
 def _secrets(order: Order) -> dict[str, str]:
     """A secret's name has no underscore, so no two teams can arrive at the same reference."""
-    for variable, name in order.secrets.items():
-        if not re.fullmatch(r"(?!GPUPLAN_|RUNPOD_)[A-Za-z_]\w*", variable, re.ASCII):
-            raise Rejected(f"A secret cannot go into a variable called “{variable}”.")
-        if not re.fullmatch(r"[\w-]+/[a-z0-9]+(-[a-z0-9]+)*", f"{order.team_prefix}/{name}", re.ASCII):
-            raise Rejected(f"“{name}” of the team “{order.team_prefix}” is not the name of a secret.")
+    order.check_secrets(RESERVED)
     return {
         variable: f"{{{{ RUNPOD_SECRET_{order.team_prefix}__{name} }}}}"
         for variable, name in order.secrets.items()

@@ -1,22 +1,12 @@
 """Runs an order as a batch job."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from fleet.backends.interface import (
-    Capacity,
-    Finding,
-    NeedsAdmin,
-    Order,
-    Product,
-    Rejected,
-    Setup,
-    Unreachable,
-    Worker,
-    until_failure,
-)
+from fleet.backends.errors import NeedsAdmin, Unreachable
+from fleet.backends.interface import Backend, Finding, Order, Worker, WorkerState, not_ours
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.healthcheck import findings
 from fleet.backends.slurm.isolation import check_output, check_team, own_user
@@ -26,32 +16,29 @@ from fleet.backends.slurm.workers import list_workers
 SUBMIT = ("sbatch", "--parsable")
 
 
-class SlurmBackend:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-
+class SlurmBackend(Backend):
     @cached_property
     def _own_user(self) -> str:
         return own_user()
 
     def request(self, order: Order) -> dict[str, Any]:
-        return {"command": list(SUBMIT), "script": order_script(order, self.setup)}
+        return {"command": list(SUBMIT), "script": order_script(order, self.config)}
 
     def by_hand(self, order: Order) -> tuple[str, str]:
-        return ".sbatch", order_script(order, self.setup)
+        return ".sbatch", order_script(order, self.config)
 
     def launch(self, order: Order) -> Sequence[Worker]:
-        script = order_script(order, self.setup)
+        script = order_script(order, self.config)
         # Slurm takes the same name twice. It also keeps a record of a job that it has refused.
         known = list_workers(f"--name={order.key}")
         if earlier := [each for each in known if each.nodes or not each.reason.startswith("FAILED")]:
             return earlier
         if not order.identity:
             raise NeedsAdmin(f"The team {order.team} has no Unix user.")
-        check_team(order.team_prefix, order.identity, self._own_user, self.setup)
+        check_team(order.team_prefix, order.identity, self._own_user, self.config)
         check_output(order.output)
-        said = commands.run(*SUBMIT, typed=script, user=order.identity)
-        answer = re.search(r"^(\d+)(;\S+)?$", said, re.MULTILINE)
+        output = commands.run(*SUBMIT, stdin=script, user=order.identity)
+        answer = re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)
         if not answer:
             raise Unreachable("sbatch did not say which job it has made.")
         if not any(each.id == answer[1] for each in list_workers(f"--name={order.key}")):
@@ -60,25 +47,22 @@ class SlurmBackend:
                 f"Slurm hides the teams' jobs from {self._own_user} (PrivateData), so gpuplan cannot follow "
                 "them. Make that user an operator."
             )
-        return [Worker(answer[1], order.key, Capacity.PENDING, order.machines)]
+        return [Worker(answer[1], order.key, WorkerState.PENDING, order.machines)]
 
     def workers(self) -> Sequence[Worker]:
         return list_workers()
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
         """The runner gets SIGTERM, and SIGKILL after KillWait. A job has no disks of its own to keep."""
-        if not self.setup.owns(worker.key) or not worker.id.isdecimal():
-            raise Rejected(f"Job {worker.id} does not carry this installation's mark, and is left alone.")
+        if not self.owns(worker.key) or not worker.id.isdecimal():
+            raise not_ours(f"Job {worker.id}")
         # Slurm uses an id again, so it must still go with the name.
         name = f"--name={worker.key}"
         for job in list_workers(name):
-            if job.id == worker.id and job.state != Capacity.GONE:
+            if job.id == worker.id and job.state != WorkerState.GONE:
                 # As its owner, since the team's mapping may have changed.
                 user = "" if job.user == self._own_user else job.user
                 commands.run("scancel", "--quiet", name, worker.id, user=user)
 
-    def price(self, product: Product) -> None:
-        return None
-
-    def diagnose(self) -> Sequence[Finding]:
-        return until_failure(findings(self.setup))
+    def run_checks(self) -> Iterator[Finding]:
+        return findings(self.config)

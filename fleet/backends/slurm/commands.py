@@ -6,22 +6,31 @@ import shlex
 import subprocess
 from pathlib import PurePath
 
-from fleet.backends.errors import BackendError
-from fleet.backends.interface import UNIX_USER, NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import UNIX_USER
 
 VIA = "GPUPLAN_SLURM_VIA"  # the prefix of gpuplan's own commands
 AS_USER, DEFAULT_AS_USER = "GPUPLAN_SLURM_AS_USER", "sudo -n -u {user}"  # the prefix of a team's
 TIMEOUT_SECONDS = 12
 CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER")
 # gpuplan's environment holds credentials, and sbatch passes on every SLURM_ variable whatever it is told.
-KEPT = ("PATH", "HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "SSH_AUTH_SOCK", "KRB5CCNAME", *CLUSTER)
+PASSED_VARIABLES = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LD_LIBRARY_PATH",
+    "SSH_AUTH_SOCK",
+    "KRB5CCNAME",
+    *CLUSTER,
+)
 # A login shell's defaults would hide jobs.
 FILTERS = [
     *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "USERS")),
     *(f"SCANCEL_{name}" for name in ("ACCOUNT", "INTERACTIVE", "PARTITION", "QOS", "STATE", "USER")),
 ]
 # The first that matches decides. What is not known to be a refusal may have taken effect.
-MEANINGS: list[tuple[type[BackendError], str]] = [
+ERROR_PATTERNS: list[tuple[type[BackendError], str]] = [
     (Unreachable, r"timed out|Unable to contact|Zero Bytes|Connection (re|closed)|temporarily|standby mode"),
     (NoCapacity, r"MaxSubmit|GrpSubmit|Required node not available|nodes are busy|partition not available"),
     (
@@ -37,16 +46,16 @@ MEANINGS: list[tuple[type[BackendError], str]] = [
 ]
 
 
-def run(*command: str, typed: str = "", seconds: int = 0, user: str = "") -> str:
+def run(*command: str, stdin: str = "", seconds: int = 0, user: str = "") -> str:
     """Returns its output. Without `user` it runs as gpuplan's own. Raises only BackendError."""
     seconds = seconds or TIMEOUT_SECONDS
     try:
         done = subprocess.run(
             _argv(command, seconds, _prefix(user)),
-            input=typed.encode(),
+            input=stdin.encode(),
             capture_output=True,
             timeout=seconds + 1,
-            env={name: os.environ[name] for name in KEPT if name in os.environ},
+            env={name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ},
             cwd="/",
             start_new_session=True,  # With no terminal, ssh and sudo cannot wait for a password.
         )
@@ -57,7 +66,7 @@ def run(*command: str, typed: str = "", seconds: int = 0, user: str = "") -> str
     except OSError as error:
         raise Unreachable(f"{command[0]} failed: {error.strerror}") from None
     if done.returncode:
-        raise _meaning(command[0], done.returncode, done.stderr.decode(errors="replace"))
+        raise _classify(command[0], done.returncode, done.stderr.decode(errors="replace"))
     return done.stdout.decode(errors="replace")
 
 
@@ -87,11 +96,11 @@ def _argv(command: tuple[str, ...], seconds: int, prefix: list[str]) -> list[str
     return [*prefix, *start, *cluster, *command]
 
 
-def _meaning(program: str, code: int, complaint: str) -> BackendError:
+def _classify(program: str, code: int, stderr: str) -> BackendError:
     if code in (-9, 137):
         return Unreachable(f"{program} gave no answer in time.")
     if code in (126, 127):
         return NeedsAdmin(f"{program} is not installed, or is not on the PATH.")
     flags = re.IGNORECASE | re.MULTILINE
-    kind = next((kind for kind, signs in MEANINGS if re.search(signs, complaint, flags)), Unreachable)
-    return kind(f"{program} failed: {' '.join(complaint.split())[-600:] or f'exit code {code}'}")
+    kind = next((kind for kind, signs in ERROR_PATTERNS if re.search(signs, stderr, flags)), Unreachable)
+    return kind(f"{program} failed: {' '.join(stderr.split())[-600:] or f'exit code {code}'}")

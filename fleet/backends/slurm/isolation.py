@@ -12,7 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from fleet.backends.interface import NeedsAdmin, Rejected, Setup, Unreachable
+from fleet.backends.errors import NeedsAdmin, Rejected, Unreachable
+from fleet.backends.interface import BackendConfig
 from fleet.backends.runner.runner import background
 from fleet.backends.slurm import commands
 
@@ -37,86 +38,86 @@ TEAM_FOLDER_MODE = stat.S_ISGID | stat.S_IRWXU | stat.S_IRWXG
 
 
 def own_user() -> str:
-    """As whom gpuplan's own commands reach Slurm."""
+    """Return the Unix user under which gpuplan's own commands reach Slurm."""
     words = commands.run("id", "-un", seconds=SECONDS).split()
     if not words:
         raise Unreachable("id did not say as whom gpuplan's commands run.")
     return words[-1]
 
 
-def check_team(team: str, user: str, own: str, setup: Setup) -> None:
+def check_team(team: str, user: str, own: str, config: BackendConfig) -> None:
     """Closes the user's ~/.gpuplan, and raises NeedsAdmin for what it cannot put right."""
-    said = _probe(user, setup)
-    name, uid, gid = said["user"][0]
+    report = _probe(user, config)
+    name, uid, gid = report["user"][0]
     if name != user:
         raise NeedsAdmin(f"Commands for {user} run as {name}. Check {commands.AS_USER}.")
     if uid == "0" or user == own:
         raise NeedsAdmin(f"{user} is root or gpuplan's own user, and cannot be a team's.")
-    if said["data"]:
-        raise NeedsAdmin(f"{user} can enter gpuplan's data folder, {setup.data_folder}. Close it to others.")
-    if said["open"]:
+    if report["data"]:
+        raise NeedsAdmin(f"{user} can enter gpuplan's data folder, {config.data_folder}. Close it to others.")
+    if report["open"]:
         raise NeedsAdmin(f"~{user}/.gpuplan cannot be closed to others. It must belong to {user}.")
-    if foreign := sorted({" ".join(words) for words in said["secrets"]} - {team}):
+    if foreign := sorted({" ".join(words) for words in report["secrets"]} - {team}):
         raise NeedsAdmin(f"~{user}/.gpuplan/secrets holds the secrets of {foreign[0]}, not only of {team}.")
     members: dict[int, str] = {}
-    for other, other_uid, *groups in said["other"]:
+    for other, other_uid, *groups in report["other"]:
         if other_uid == uid or gid in groups:
             raise NeedsAdmin(
                 f"{other} has the user id or the primary group of {user}, and could read its files."
             )
         members |= dict.fromkeys(map(int, groups), other)
-    if setup.folder:
-        _check_folder(Path(setup.folder, team), user, int(uid), members)
+    if config.folder:
+        _check_folder(Path(config.folder, team), user, int(uid), members)
 
 
 def check_output(location: str) -> None:
-    """A job is complete only once gpuplan has read its marker there."""
+    """Check that gpuplan can read the output, since a job is complete only once its marker is read."""
     if not location.startswith("/"):
         return
 
     def is_readable() -> bool:
         path = Path(location)
         folder = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
-        facts = folder.stat()
-        is_inherited = bool(facts.st_mode & stat.S_ISGID) and facts.st_gid in _own_groups()
+        status = folder.stat()
+        is_inherited = bool(status.st_mode & stat.S_ISGID) and status.st_gid in _own_groups()
         return is_inherited and os.access(folder, os.X_OK)
 
-    if not _in_time(location, is_readable):
+    if not _with_timeout(location, is_readable):
         raise Rejected(
             f"gpuplan could not read the output in {location}. "
             f"Its folder needs the group {_own_group_name()} and the setgid bit."
         )
 
 
-def _probe(user: str, setup: Setup) -> defaultdict[str, list[list[str]]]:
-    """The words of each line, by its first."""
-    others = [each for each in setup.all_identities if each != user]
+def _probe(user: str, config: BackendConfig) -> defaultdict[str, list[list[str]]]:
+    """Run PROBE as the user, and group its output lines by their first word."""
+    others = [each for each in config.all_identities if each != user]
     output = commands.run(
-        "sh", "-s", "--", user, setup.data_folder, *others, typed=PROBE, seconds=SECONDS, user=user
+        "sh", "-s", "--", user, config.data_folder, *others, stdin=PROBE, seconds=SECONDS, user=user
     )
-    said = defaultdict(list)
+    report = defaultdict(list)
     for words in map(str.split, output.splitlines()):
         if len(words) > 1 and words[0] == TAG:
-            said[words[1]].append(words[2:])
-    if not said["user"] or len(said["user"][0]) != 3:
+            report[words[1]].append(words[2:])
+    if not report["user"] or len(report["user"][0]) != 3:
         raise NeedsAdmin(f"No command could be run as {user}. Check {commands.AS_USER}.")
-    return said
+    return report
 
 
 def _check_folder(folder: Path, user: str, uid: int, members: dict[int, str]) -> None:
     """`members` names one of the other teams' users for each of their groups."""
-    facts = _in_time(str(folder), lambda: folder.lstat() if folder.exists() else None)
+    status = _with_timeout(str(folder), lambda: folder.lstat() if folder.exists() else None)
     if not (
-        facts
-        and stat.S_ISDIR(facts.st_mode)
-        and stat.S_IMODE(facts.st_mode) == TEAM_FOLDER_MODE
-        and facts.st_uid == uid
-        and facts.st_gid in _own_groups()
+        status
+        and stat.S_ISDIR(status.st_mode)
+        and stat.S_IMODE(status.st_mode) == TEAM_FOLDER_MODE
+        and status.st_uid == uid
+        and status.st_gid in _own_groups()
     ):
         command = ["install", "-d", "-m", "2770", "-o", user, "-g", _own_group_name(), str(folder)]
         raise NeedsAdmin(f"The team needs a folder that is closed to others. As root: {shlex.join(command)}")
-    if facts.st_gid in members:
-        raise NeedsAdmin(f"{members[facts.st_gid]} is in the group of {folder}, and could read its files.")
+    if status.st_gid in members:
+        raise NeedsAdmin(f"{members[status.st_gid]} is in the group of {folder}, and could read its files.")
 
 
 def _own_groups() -> set[int]:
@@ -130,8 +131,8 @@ def _own_group_name() -> str:
         return str(os.getegid())
 
 
-def _in_time(location: str, step: Callable[[], T]) -> T:
-    """A call to a dead NFS server never returns."""
+def _with_timeout(location: str, step: Callable[[], T]) -> T:
+    """Run the step on a thread, since a call to a dead NFS server never returns."""
     try:
         answer: T = background(step).result(SECONDS)
     except TimeoutError:

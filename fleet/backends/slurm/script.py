@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from fleet.backends.interface import Order, Rejected, Setup
+from fleet.backends.errors import Rejected
+from fleet.backends.interface import BackendConfig, Order
 from fleet.backends.launch import PlannedLaunch
 from fleet.backends.runner.embedding import runner_command, runner_variables
 from fleet.sharing.names import SliceRequest, slurm_feature
@@ -20,12 +21,12 @@ OPTION, FILE_NAME, VARIABLE = r"[\w.,:@+-]+", r"\w[\w-]*", r"[A-Za-z_][A-Za-z0-9
 
 def sbatch_script(launch: PlannedLaunch) -> str:
     options = {
-        "job-name": _word(launch.name),
+        "job-name": _sanitized(launch.name),
         "comment": f"gpuplan:{launch.job_id}",
-        "account": _word(launch.owner),
-        "partition": _word(launch.partition),
+        "account": _sanitized(launch.owner),
+        "partition": _sanitized(launch.partition),
         "nodes": launch.nodes,
-        **_gpus(_word(launch.selector), launch.gpus // launch.nodes, launch.slice),
+        **_gpus(_sanitized(launch.selector), launch.gpus // launch.nodes, launch.slice),
         "begin": f"{launch.start:%Y-%m-%dT%H:%M}",
         "time": math.ceil(launch.seconds * LIMIT_FACTOR / 60),
     }
@@ -42,20 +43,20 @@ def sbatch_script(launch: PlannedLaunch) -> str:
     )
 
 
-def order_script(order: Order, setup: Setup) -> str:
+def order_script(order: Order, config: BackendConfig) -> str:
     """Raises Rejected for a name that Slurm or the shell cannot take as it is."""
     options = {
         "job-name": order.key,
         "comment": f"gpuplan:{order.job_id}",
         "account": order.owner,
         "partition": order.partition,
-        "qos": setup.queue,
+        "qos": config.queue,
         "nodes": order.machines,
         "ntasks-per-node": 1,
         **_gpus(order.selector, order.product.gpus, order.slice),
         "cpus-per-task": order.cpus,
         "mem": order.memory_gb and f"{order.memory_gb}G",
-        **_limit(order),
+        **_time_options(order),
         "export": "NONE",
     }
     for name, value in options.items():
@@ -70,10 +71,10 @@ def order_script(order: Order, setup: Setup) -> str:
             "umask 007",  # In the team's folder, the group is gpuplan's.
             "export HOME=~ PATH",
             "cd ~ || cd /tmp",
-            _log(order),
+            _log_redirection(order),
             *_secrets(order),
             *(f"export {name}={_quoted(value)}" for name, value in variables.items()),
-            " ".join(["exec", *_spread(order), *map(_quoted, runner_command())]),
+            " ".join(["exec", *_srun_prefix(order), *map(_quoted, runner_command())]),
             "",
         ]
     )
@@ -89,17 +90,18 @@ def _gpus(selector: str, gpus: int, part: SliceRequest | None) -> dict[str, obje
     return {"gres": ":".join(filter(None, ["gpu", selector, str(gpus)]))}
 
 
-def _limit(order: Order) -> dict[str, object]:
-    """Without one of its own a job has the partition's, and is warned of that too."""
-    minutes, warning = None, min(order.grace_seconds, MAX_WARNING_SECONDS)
+def _time_options(order: Order) -> dict[str, object]:
+    """Return the time limit and the warning signal, which also applies to the partition's limit."""
+    minutes = None
+    warning = min(order.grace_seconds, MAX_WARNING_SECONDS)
     if order.kill_at is not None:
         minutes = max(1, (order.kill_at - order.issued) // 60)  # 0 would mean no limit.
         warning = min(warning, minutes * 30)
     # A lone runner has taken the place of the batch shell (B:). Those of a gang are a step.
-    return {"time": minutes, "signal": f"{'B:' * (order.machines == 1)}USR1@{warning}"}
+    return {"time": minutes, "signal": f"B:USR1@{warning}" if order.machines == 1 else f"USR1@{warning}"}
 
 
-def _log(order: Order) -> str:
+def _log_redirection(order: Order) -> str:
     at_home = f"mkdir -p ~/.gpuplan/logs && exec >>~/.gpuplan/logs/{order.key}.log 2>&1"
     state = PurePosixPath(order.state.removeprefix("file://"))
     if not state.is_absolute():
@@ -119,7 +121,7 @@ def _secrets(order: Order) -> Iterator[str]:
         yield " ".join(["export", *exports])
 
 
-def _spread(order: Order) -> list[str]:
+def _srun_prefix(order: Order) -> list[str]:
     if order.machines == 1:
         return []
     # One runner's end must not kill another in its last checkpoint. srun does not inherit the CPUs.
@@ -134,7 +136,7 @@ def _checked(text: str, pattern: str, what: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """On one line, since sbatch looks for #PBS and the like even inside quotes."""
+    """Quote for the shell on one line, since sbatch looks for #PBS and the like even inside quotes."""
     if text.isprintable():
         return shlex.quote(text)
     if "\0" in text:
@@ -144,5 +146,5 @@ def _quoted(text: str) -> str:
     return f"$'{''.join(spelt)}'"
 
 
-def _word(text: str) -> str:
+def _sanitized(text: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", text)[:100]

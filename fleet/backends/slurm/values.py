@@ -3,6 +3,7 @@
 import re
 
 from core.imports.errors import Unreadable
+from core.slots import DAY, HOUR
 
 HOST_RANGE = re.compile(r"\[([\d,-]+)\]")
 MAX_HOSTS = 100_000
@@ -14,10 +15,11 @@ LENGTH = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d{1,2}):(\d\d)(?:\.\d+)?")
 
 
 def gpus_in(resources: str) -> tuple[int, str]:
-    """Their number, and their type if there is one. A TRES has each GPU twice: with its type and without."""
+    """Return the GPUs' number, and their type if they have one. A TRES lists each twice: typed and not."""
     counts = gpus_by_type(resources)
-    untyped, typed = sum(gpus for name, gpus in counts if not name), [each for each in counts if each[0]]
-    return untyped or sum(gpus for _, gpus in typed), typed[0][0] if len(dict(typed)) == 1 else ""
+    types = {name for name, _ in counts if name}
+    untyped = sum(gpus for name, gpus in counts if not name)
+    return untyped or sum(gpus for _, gpus in counts), types.pop() if len(types) == 1 else ""
 
 
 def gpus_by_type(resources: str) -> list[tuple[str, int]]:
@@ -27,18 +29,16 @@ def gpus_by_type(resources: str) -> list[tuple[str, int]]:
 
 def seconds_in(length: str) -> int | None:
     """From `1-02:03:04`, `02:03:04` or `03:04`. None for words such as UNLIMITED."""
-    match = LENGTH.fullmatch(length.strip())
-    sizes = (86_400, 3600, 60, 1)
-    return (
-        sum(int(part or 0) * size for part, size in zip(match.groups(), sizes, strict=True))
-        if match
-        else None
-    )
+    if not (match := LENGTH.fullmatch(length.strip())):
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return days * DAY + hours * HOUR + minutes * 60 + seconds
 
 
 def hosts_in(hosts: str) -> list[str]:
     """`gpu[01-03,07],login` as five names."""
-    names, patterns = [], re.split(r",(?![^\[]*\])", hosts)[::-1]
+    names = []
+    patterns = re.split(r",(?![^\[]*\])", hosts)[::-1]
     while patterns:
         pattern = patterns.pop()
         if not (match := HOST_RANGE.search(pattern)):

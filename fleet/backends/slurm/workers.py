@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from core.imports.errors import Unreadable
 from fleet.backends.cluster_state import Phase
-from fleet.backends.interface import KEY, Capacity, Product, Unreachable, Worker
+from fleet.backends.errors import Unreachable
+from fleet.backends.interface import KEY, Product, Worker, WorkerState
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.parse import PHASES
 from fleet.backends.slurm.script import MISSING_SECRET
@@ -20,8 +21,10 @@ NEVER_STARTS = re.compile(
     r"Partition(NodeLimit|TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
     r"|DependencyNeverSatisfied|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
 )
-TAKEN_AWAY = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-PASSING = {"CONFIGURING": Capacity.STARTING} | dict.fromkeys(["COMPLETING", "STAGE_OUT"], Capacity.STOPPING)
+RECLAIMED = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+TRANSITIONS = {"CONFIGURING": WorkerState.STARTING} | dict.fromkeys(
+    ["COMPLETING", "STAGE_OUT"], WorkerState.STOPPING
+)
 
 
 def list_workers(*filters: str) -> list[Worker]:
@@ -42,11 +45,11 @@ def list_workers(*filters: str) -> list[Worker]:
 
 
 def worker_from(row: Mapping[str, str]) -> Worker:
-    name, why = row["State"], "" if row["Reason"] == "None" else row["Reason"]
+    name = row["State"]
+    why = "" if row["Reason"] == "None" else row["Reason"]
     phase = PHASES.get(name, Phase.RUNNING)
-    state = (
-        Capacity.GONE if phase.is_over else Capacity.RUNNING if phase == Phase.RUNNING else Capacity.PENDING
-    )
+    unfinished = WorkerState.RUNNING if phase == Phase.RUNNING else WorkerState.PENDING
+    state = WorkerState.GONE if phase.is_over else unfinished
     nodes = hosts_in(row["NodeList"]) if row["NodeList"] not in ("", "(null)") else []
     gpus, gpu_name = gpus_in(row["tres-per-node"])
     code = _exit_code(row["exit_code"])
@@ -60,13 +63,14 @@ def worker_from(row: Mapping[str, str]) -> Worker:
     return Worker(
         id=str(int(row["JobID"])),
         key=row["Name"],
-        state=PASSING.get(name, state),
+        state=TRANSITIONS.get(name, state),
         machines=int(row["NumNodes"].partition("-")[0]) or 1,
         product=Product(gpu_type="", gpus=gpus, purchase="", name=gpu_name) if nodes else None,
         created=int(row["SubmitTime"]) if row["SubmitTime"].isdecimal() else None,
         nodes=nodes,
-        was_reclaimed=name in TAKEN_AWAY,
-        is_rejected=lacks_secret or (state == Capacity.PENDING and bool(NEVER_STARTS.match(row["Reason"]))),
+        was_reclaimed=name in RECLAIMED,
+        is_rejected=lacks_secret
+        or (state == WorkerState.PENDING and bool(NEVER_STARTS.match(row["Reason"]))),
         reason=why,
         user=row["UserName"],
     )
@@ -75,4 +79,6 @@ def worker_from(row: Mapping[str, str]) -> Worker:
 def _exit_code(text: str) -> int:
     """Older releases print a wait status, and newer ones `code:signal`."""
     code, colon, _ = text.partition(":")
-    return 0 if not code.isdecimal() else int(code) if colon else int(code) >> 8 & 255
+    if not code.isdecimal():
+        return 0
+    return int(code) if colon else int(code) >> 8 & 255

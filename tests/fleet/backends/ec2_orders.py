@@ -3,14 +3,10 @@
 from dataclasses import replace
 
 from fleet.backends.ec2.backend import Ec2Backend
-from fleet.backends.interface import (
-    Order,
-    Product,
-    Setup,
-)
+from fleet.backends.interface import BackendConfig, Order, Product
 
 KEY, FOREIGN = "gp-ourmark1-7-abc123", "gp-another1-7-abc123"
-SETUP = Setup(mark="ourmark1", launch_template="gpus", locations=["us-east-1a"])
+SETUP = BackendConfig(installation_id="ourmark1", launch_template="gpus", locations=["us-east-1a"])
 PRODUCT = Product("H100", 8, "on_demand", "p5.48xlarge", "us-east-1a")
 SPOT = replace(PRODUCT, purchase="spot")
 ORDER = Order(

@@ -10,14 +10,8 @@ from moto.server import ThreadedMotoServer
 
 from fleet.backends.ec2 import parse
 from fleet.backends.ec2.backend import Ec2Backend
-from fleet.backends.interface import (
-    Capacity,
-    NeedsAdmin,
-    NoCapacity,
-    Rejected,
-    Unreachable,
-    Worker,
-)
+from fleet.backends.errors import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import Worker, WorkerState
 from tests.fleet.backends.ec2_orders import FOREIGN, KEY, METADATA_URL, ORDER, PRODUCT, SETUP, SPOT, sent
 
 
@@ -59,7 +53,7 @@ def test_gang_is_launched_once_with_the_tags_that_bills_are_matched_by(moto):
     assert [(each.key, each.rank) for each in workers] == [(order.key, 0), (order.key, 1)]
     assert workers[0].product == replace(PRODUCT, gpu_type="") and workers[0].created
     assert [each.id for each in backend.launch(order)] == [each.id for each in workers]
-    assert [each.state for each in of(backend, order)] == [Capacity.RUNNING] * 2
+    assert [each.state for each in of(backend, order)] == [WorkerState.RUNNING] * 2
     found = backend.aws.client("ec2", "us-east-1").describe_instances(InstanceIds=[workers[0].id])
     tags = {tag["Key"]: tag["Value"] for tag in found["Reservations"][0]["Instances"][0]["Tags"]}
     assert tags.items() >= {"gpuplan-job": "7", "gpuplan-team": "vision", "gpuplan-mark": "ourmark1"}.items()
@@ -81,7 +75,7 @@ def test_spot_in_another_region_has_a_rate_and_is_terminated_rather_than_stopped
     assert worker.product.purchase == "spot" and worker.product.location.startswith("eu-west-1")
     assert worker.usd_per_hour == Decimal("0.00001")
     backend.release(replace(worker, product=None), keep_disks=True)
-    assert [each.state for each in of(backend, order)] == [Capacity.GONE]
+    assert [each.state for each in of(backend, order)] == [WorkerState.GONE]
 
 
 def test_gpu_instances_of_others_are_listed_and_never_released(moto):
@@ -93,10 +87,10 @@ def test_gpu_instances_of_others_are_listed_and_never_released(moto):
         ids.append(ec2.run_instances(**request)["Instances"][0]["InstanceId"])
     others = [worker for worker in backend.workers() if worker.id in ids]
     assert [worker.key for worker in others] == ["", FOREIGN]
-    for worker in (*others, Worker(ids[2], KEY, Capacity.RUNNING)):
+    for worker in (*others, Worker(ids[2], KEY, WorkerState.RUNNING)):
         with pytest.raises(Rejected, match="left alone"):
             backend.release(worker, keep_disks=False)
-    assert {worker.state for worker in backend.workers() if worker.id in ids} == {Capacity.RUNNING}
+    assert {worker.state for worker in backend.workers() if worker.id in ids} == {WorkerState.RUNNING}
 
 
 def test_diagnosis_starts_nothing_and_names_what_is_wrong(moto):
@@ -186,7 +180,7 @@ def test_launch_sends_what_was_shown_with_the_key_as_token(backend, ec2):
     ec2.add_response("run_instances", {"Instances": [instance(state="pending")]}, request | {"UserData": ANY})
     ec2.add_client_error("describe_instance_types", "UnauthorizedOperation")
     (worker,) = backend.launch(replace(ORDER, machines=2, metadata_url=METADATA_URL))
-    assert (worker.state, worker.product.gpus) == (Capacity.STARTING, 0)
+    assert (worker.state, worker.product.gpus) == (WorkerState.STARTING, 0)
     assert backend.aws.client("ec2", "us-east-1").meta.config.retries["total_max_attempts"] == 1
 
 

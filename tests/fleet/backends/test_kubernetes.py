@@ -12,30 +12,21 @@ import pytest
 import yaml
 
 from benchmarks.live import wait_for
-from fleet.backends.interface import (
-    Capacity,
-    NeedsAdmin,
-    NoCapacity,
-    Order,
-    Product,
-    Rejected,
-    Setup,
-    Unreachable,
-    Worker,
-)
+from fleet.backends.errors import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import BackendConfig, Order, Product, Worker, WorkerState
 from fleet.backends.kubernetes.backend import KubernetesBackend
 from fleet.backends.runner.embedding import runner_variables
 from tests import schedulers
 
 kubernetes_server = schedulers.kubernetes_server
-MARK, H100 = "abcd1234", "NVIDIA-H100-80GB-HBM3"
+INSTALLATION_ID, H100 = "abcd1234", "NVIDIA-H100-80GB-HBM3"
 JOBS, SPACE = "/apis/batch/v1/namespaces/eyes/jobs", "/api/v1/namespaces/eyes"
-backend = KubernetesBackend(Setup(MARK))
+backend = KubernetesBackend(BackendConfig(INSTALLATION_ID))
 
 
-def an_order(gpus=8, mark=MARK, **fields):
+def an_order(gpus=8, installation_id=INSTALLATION_ID, **fields):
     order = Order(
-        key=f"gp-{mark}-7-{secrets.token_hex(3)}",
+        key=f"gp-{installation_id}-7-{secrets.token_hex(3)}",
         job_id=7,
         name="it's $(HOME)\n---",
         team="vision",
@@ -89,7 +80,9 @@ def point_at(tmp_path, monkeypatch):
 
 def test_request_holds_the_order_and_needs_no_library(monkeypatch):
     monkeypatch.setitem(sys.modules, "kubernetes", None)
-    setup = Setup(MARK, queue="research", node_labels={"zone": "a"}, folder="/shared", volume="data")
+    setup = BackendConfig(
+        INSTALLATION_ID, queue="research", node_labels={"zone": "a"}, folder="/shared", volume="data"
+    )
     order = an_order(
         4, is_amd=True, cpus=6, memory_gb=40, secrets={"HF": "hub"}, kill_at=4600, token="$(HF)", machines=2
     )
@@ -119,18 +112,18 @@ def test_request_holds_the_order_and_needs_no_library(monkeypatch):
 
 def test_gang_runs_and_leaves_nothing_behind(kubernetes_server):
     kubelet, order = kubernetes_server.kubelet, an_order(machines=2, cpus=4, memory_gb=8, kill_at=9000)
-    full = KubernetesBackend(Setup(MARK, profile="lab"))
+    full = KubernetesBackend(BackendConfig(INSTALLATION_ID, profile="lab"))
     (first,), (again,) = full.launch(order), full.launch(order)
-    assert (first.id, first.state, again.id) == (f"eyes/{order.key}", Capacity.PENDING, first.id)
+    assert (first.id, first.state, again.id) == (f"eyes/{order.key}", WorkerState.PENDING, first.id)
     pods = kubelet.bound(order.key, 2)
-    assert seen(order).state == Capacity.STARTING
+    assert seen(order).state == WorkerState.STARTING
     kubelet.start_bound()
     kubelet.set_phase(pods[0], "Succeeded")
     (worker,) = backend.workers()
-    assert (worker.state, worker.machines, len(worker.nodes)) == (Capacity.RUNNING, 2, 2)
+    assert (worker.state, worker.machines, len(worker.nodes)) == (WorkerState.RUNNING, 2, 2)
     assert (worker.product.name, worker.product.gpus) == (H100, 8)
     kubelet.set_phase(pods[1], "Succeeded")
-    assert (seen(order).state, seen(order).was_reclaimed) == (Capacity.EXITED, False)
+    assert (seen(order).state, seen(order).was_reclaimed) == (WorkerState.EXITED, False)
     assert kubernetes_server.api.items(f"{SPACE}/services")
     for _ in range(2):
         backend.release(worker, keep_disks=False)
@@ -151,9 +144,9 @@ def test_job_that_appears_during_the_launch_is_adopted(kubernetes_server, monkey
 def test_released_job_is_stopping_while_its_pods_hold_gpus(kubernetes_server):
     order, _ = running(kubernetes_server)
     backend.release(seen(order), keep_disks=False)
-    assert [worker.state for worker in backend.launch(order)] == [Capacity.STOPPING]
+    assert [worker.state for worker in backend.launch(order)] == [WorkerState.STOPPING]
     assert not kubernetes_server.api.items(JOBS)
-    assert (seen(order).state, seen(order).was_reclaimed) == (Capacity.STOPPING, False)
+    assert (seen(order).state, seen(order).was_reclaimed) == (WorkerState.STOPPING, False)
     kubernetes_server.kubelet.finish_deleted()
     wait_for(lambda: not seen(order), "the pods to go", 30)
 
@@ -171,7 +164,7 @@ def test_gang_that_fits_only_in_part_says_so(kubernetes_server, monkeypatch):
     monkeypatch.setattr("fleet.backends.kubernetes.client.PAGE", 2)
     backend.launch(order := an_order(machines=5))
     worker = when(order, lambda worker: len(worker.nodes) == 4 and worker.reason)
-    assert (worker.state, worker.is_partial, worker.is_rejected) == (Capacity.PENDING, True, False)
+    assert (worker.state, worker.is_partial, worker.is_rejected) == (WorkerState.PENDING, True, False)
     assert "Insufficient nvidia.com/gpu" in worker.reason
 
 
@@ -180,24 +173,24 @@ def test_evicted_pod_is_a_reclaim_also_after_it_has_vanished(kubernetes_server):
     kubernetes_server.kubelet.evict(pods[1])
     worker = seen(order)
     assert (worker.state, worker.was_reclaimed, "Eviction" in worker.reason) == (
-        Capacity.STOPPING,
+        WorkerState.STOPPING,
         True,
         True,
     )
     wait_for(
         lambda: kubernetes_server.kubelet.finish_deleted() or not kubernetes_server.kubelet.pods(), "", 30
     )
-    assert (seen(order).state, seen(order).was_reclaimed) == (Capacity.EXITED, True)
+    assert (seen(order).state, seen(order).was_reclaimed) == (WorkerState.EXITED, True)
 
 
 def test_failed_program_is_no_reclaim_though_its_gang_is_deleted(kubernetes_server):
     (order, pods), kubelet = running(kubernetes_server, machines=2), kubernetes_server.kubelet
     kubelet.set_phase(pods[1], "Failed", exit_code=1)
-    assert (seen(order).state, seen(order).was_reclaimed) == (Capacity.STOPPING, False)
+    assert (seen(order).state, seen(order).was_reclaimed) == (WorkerState.STOPPING, False)
     wait_for(lambda: kubelet.finish_deleted() or len(kubelet.pods()) == 1, "the other pod to go", 30)
     worker = seen(order)
     assert (worker.state, worker.was_reclaimed, "exit code 1" in worker.reason) == (
-        Capacity.EXITED,
+        WorkerState.EXITED,
         False,
         True,
     )
@@ -211,7 +204,7 @@ def test_time_limit_is_no_reclaim(kubernetes_server):
 def test_admission_that_is_taken_back_is_a_reclaim(kubernetes_server):
     order, _ = running(kubernetes_server)
     kubernetes_server.api("PATCH", f"{JOBS}/{order.key}", {"spec": {"suspend": True}})
-    assert (seen(order).state, seen(order).was_reclaimed) == (Capacity.STOPPING, True)
+    assert (seen(order).state, seen(order).was_reclaimed) == (WorkerState.STOPPING, True)
 
 
 def test_only_a_container_that_can_never_start_is_rejected(kubernetes_server):
@@ -261,8 +254,8 @@ def test_full_quota_is_no_capacity_but_does_not_hide_its_job(kubernetes_server, 
 
 
 def test_only_what_carries_the_mark_is_released(kubernetes_server):
-    (other,) = KubernetesBackend(Setup("zzzz9999")).launch(an_order(mark="zzzz9999"))
-    for worker in (other, replace(other, key=an_order().key), Worker(other.id, "", Capacity.RUNNING)):
+    (other,) = KubernetesBackend(BackendConfig("zzzz9999")).launch(an_order(installation_id="zzzz9999"))
+    for worker in (other, replace(other, key=an_order().key), Worker(other.id, "", WorkerState.RUNNING)):
         with pytest.raises(Rejected, match="mark"):
             backend.release(worker, keep_disks=False)
     assert [worker.key for worker in backend.workers()] == [other.key]
@@ -273,9 +266,9 @@ def test_diagnosis_names_what_is_missing(kubernetes_server, monkeypatch):
     texts = [finding.text for finding in backend.diagnose() if finding.is_fine]
     assert {"32 GPUs on nodes that take jobs.", "The account may start and end jobs in eyes."} < set(texts)
     assert not any("kube-system" in text for text in texts)
-    assert not faults(Setup(MARK))
-    assert "Kueue is missing" in faults(Setup(MARK, queue="research"))
-    assert "node labels" in faults(Setup(MARK, node_labels={"zone": "moon"}))
+    assert not faults(BackendConfig(INSTALLATION_ID))
+    assert "Kueue is missing" in faults(BackendConfig(INSTALLATION_ID, queue="research"))
+    assert "node labels" in faults(BackendConfig(INSTALLATION_ID, node_labels={"zone": "moon"}))
     api, offer = kubernetes_server.api, {"allocatable": {"amd.com/gpu": "8"}}
     try:
         api("POST", "/api/v1/nodes", {"metadata": {"name": "bare"}, "status": offer})
@@ -284,13 +277,15 @@ def test_diagnosis_names_what_is_missing(kubernetes_server, monkeypatch):
             "/api/v1/nodes",
             {"metadata": {"name": "idle", "labels": {"nvidia.com/gpu.product": H100}}},
         )
-        assert "device plugin is missing or failing on idle" in (found := faults(Setup(MARK)))
+        assert "device plugin is missing or failing on idle" in (
+            found := faults(BackendConfig(INSTALLATION_ID))
+        )
         assert "of bare, so a job cannot ask for its type: the GPU Operator" in found
     finally:
         for name in ("bare", "idle"):
             api("DELETE", f"/api/v1/nodes/{name}")
     monkeypatch.setattr("fleet.backends.kubernetes.objects.GPU_RESOURCES", ())
-    assert "the device plugin is missing" in faults(Setup(MARK))
+    assert "the device plugin is missing" in faults(BackendConfig(INSTALLATION_ID))
 
 
 def test_bad_credentials_are_never_quoted(kubernetes_server, point_at, tmp_path):
@@ -298,11 +293,11 @@ def test_bad_credentials_are_never_quoted(kubernetes_server, point_at, tmp_path)
     point_at(kubernetes_server.address, **trust)
     with pytest.raises(NeedsAdmin, match="credentials are wrong"):
         backend.workers()
-    told = [faults(Setup(MARK)), faults(Setup(MARK, profile="other"))]
+    told = [faults(BackendConfig(INSTALLATION_ID)), faults(BackendConfig(INSTALLATION_ID, profile="other"))]
     point_at(kubernetes_server.address, "hush\nhush", **trust)
-    told.append(faults(Setup(MARK)))
+    told.append(faults(BackendConfig(INSTALLATION_ID)))
     (tmp_path / "kubeconfig").write_text("users: [token: hush: {")
-    told.append(faults(Setup(MARK)))
+    told.append(faults(BackendConfig(INSTALLATION_ID)))
     assert all(text and "hush" not in text for text in told)
 
 
@@ -338,5 +333,5 @@ def test_silent_server_is_unreachable(point_at, monkeypatch):
 
 def test_job_that_would_mount_no_folder_is_not_created(kubernetes_server):
     with pytest.raises(NeedsAdmin, match="None of the job's folders"):
-        KubernetesBackend(Setup(MARK, folder="/shared", volume="data")).launch(an_order())
+        KubernetesBackend(BackendConfig(INSTALLATION_ID, folder="/shared", volume="data")).launch(an_order())
     assert kubernetes_server.api.items("/apis/batch/v1/jobs") == []

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.backends.interface import Unreachable
+from fleet.backends.errors import Unreachable
 from fleet.backends.runner import example, runner
 from fleet.backends.runner.embedding import runner_command, runner_variables
 from fleet.backends.runner.receipts import Outcome

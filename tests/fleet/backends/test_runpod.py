@@ -7,24 +7,15 @@ from decimal import Decimal
 import httpx
 import pytest
 
-from fleet.backends.interface import (
-    Capacity,
-    NeedsAdmin,
-    NoCapacity,
-    Order,
-    Product,
-    Rejected,
-    Setup,
-    Unreachable,
-    Worker,
-)
+from fleet.backends.errors import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import BackendConfig, Order, Product, Worker, WorkerState
 from fleet.backends.runner.embedding import runner_command
 from fleet.backends.runpod import client
 from fleet.backends.runpod.backend import RunPodBackend
 from tests.fleet.backends.fake_runpod import H100, FakeRunPod
 
 KEY, FOREIGN = "gp-ourmark1-7-abc123", "gp-another1-7-abc123"
-SETUP = Setup(mark="ourmark1")
+SETUP = BackendConfig(installation_id="ourmark1")
 PRODUCT = Product("H100", 2, "on_demand", H100, "secure cloud")
 ORDER = Order(
     KEY, 7, "Train", "vision", PRODUCT, 1, "python train.py", 0, "s3://b/state", "s3://b/out", image="train:1"
@@ -54,7 +45,7 @@ def test_launch_sends_what_was_shown_and_reports_what_was_granted(runpod):
     assert started["entrypoint"] + started["cmd"] == runner_command()
     assert runpod.created[0]["env"]["GPUPLAN_RUNPOD_URL"] == runpod.url
     assert [(each.key, each.rank, each.state) for each in workers] == [
-        (KEY, rank, Capacity.STARTING) for rank in (0, 1)
+        (KEY, rank, WorkerState.STARTING) for rank in (0, 1)
     ]
     assert workers[0].product == replace(PRODUCT, gpu_type="")
     assert workers[0].usd_per_hour == Decimal("5.98") == backend.price(PRODUCT)
@@ -271,7 +262,7 @@ def test_what_is_to_be_kept_lies_on_a_volume(runpod, setup, change, mounts, work
 
 def test_stopping_and_terminating_can_be_repeated(runpod):
     (worker,) = backend.launch(replace(ORDER, keep_disks=True))
-    for keep_disks, states in [(True, [Capacity.STOPPED])] * 2 + [(False, [])] * 2:
+    for keep_disks, states in [(True, [WorkerState.STOPPED])] * 2 + [(False, [])] * 2:
         backend.release(worker, keep_disks=keep_disks)
         assert [each.state for each in backend.workers()] == states
 
@@ -288,7 +279,7 @@ def test_broken_pod_is_terminated_unless_that_loses_its_volume(runpod):
 
 def test_pod_without_our_mark_is_never_released(runpod):
     runpod.add_pod(f"{FOREIGN}-0")
-    mistaken = Worker(runpod.add_pod("notebook")["id"], KEY, Capacity.RUNNING)
+    mistaken = Worker(runpod.add_pod("notebook")["id"], KEY, WorkerState.RUNNING)
     for worker in (*backend.workers(), mistaken):
         with pytest.raises(Rejected, match="left alone"):
             backend.release(worker, keep_disks=False)

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.live import wait_for
 from fleet.backends.cluster_state import Phase
-from fleet.backends.interface import Order, Setup
+from fleet.backends.interface import BackendConfig, Order
 from fleet.backends.kubernetes.manifest import launch_objects
 from fleet.backends.kubernetes.parse import view_from
 from fleet.backends.launch import PlannedLaunch
@@ -18,7 +18,7 @@ from fleet.sharing.names import GROUP_LABEL, SliceRequest
 from fleet.sharing.setups import Setup as Cutting
 from fleet.sharing.slices import Mode
 from tests import schedulers
-from tests.fleet.backends.test_kubernetes import MARK, an_order, backend, faults, seen, when
+from tests.fleet.backends.test_kubernetes import INSTALLATION_ID, an_order, backend, faults, seen, when
 
 kubernetes_server = schedulers.kubernetes_server
 DRA = "/apis/resource.k8s.io/v1"
@@ -82,7 +82,7 @@ def test_slices_and_claims_are_scheduled_only_on_their_groups_nodes_that_have_on
     *sliced, whole = (node_of(cluster, order.key) for order in orders)
     assert (sliced, whole in schedulers.NODES) == (["mig-small", "mps", "inside"], True)
     assert not when(launched(MIG), lambda worker: "Insufficient nvidia.com/mig-" in worker.reason).nodes
-    assert not faults(Setup(MARK))
+    assert not faults(BackendConfig(INSTALLATION_ID))
 
     # A claim gets its profile, and goes with its Job.
     order = launched(CLAIMED, memory_gb=8)
@@ -129,5 +129,5 @@ def test_manifests_by_hand_are_scheduled_and_observed_and_the_script_labels_node
 )
 def test_slurm_is_asked_for_the_slice_on_the_groups_nodes(part, gres):
     order = Order.from_json(json.loads(json.dumps(an_order(1, slice=part).to_json())))
-    for script in (sbatch_script(a_launch(part)), order_script(order, Setup(MARK))):
+    for script in (sbatch_script(a_launch(part)), order_script(order, BackendConfig(INSTALLATION_ID))):
         assert f"--gres={gres}\n#SBATCH --constraint=gpuplan_shared_{part.group_id}\n" in script

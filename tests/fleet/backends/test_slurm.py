@@ -9,16 +9,8 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.live import wait_for
-from fleet.backends.interface import (
-    Capacity,
-    NeedsAdmin,
-    NoCapacity,
-    Order,
-    Product,
-    Rejected,
-    Setup,
-    Unreachable,
-)
+from fleet.backends.errors import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import BackendConfig, Order, Product, WorkerState
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.backend import SlurmBackend
 from fleet.backends.slurm.workers import COLUMNS, worker_from
@@ -26,7 +18,7 @@ from fleet.backends.storage import Store
 from tests import schedulers
 
 slurm_server = schedulers.slurm_server
-MARK = "abcd1234"
+INSTALLATION_ID = "abcd1234"
 HOSTILE = 'it\'s "%j" $(touch x) `id` \\ é\r\n#SBATCH --nodes=3\n#PBS -l nodes=3\n'
 # It takes a while to end, as a program does that writes a checkpoint.
 PROGRAM = """
@@ -40,7 +32,7 @@ signal.sigwait([signal.SIGTERM])
 time.sleep(0.5 + int(os.environ["SLURM_NODEID"]))
 path.with_suffix(".saved").touch()
 """
-backend = SlurmBackend(Setup(MARK))
+backend = SlurmBackend(BackendConfig(INSTALLATION_ID))
 
 
 @pytest.fixture
@@ -50,8 +42,8 @@ def an_order(tmp_path, request):
         server = request.getfixturevalue("slurm_server")
         folder, user = server.root / "vision", server.users["vision"].pw_name
 
-    def an_order(gpus=2, mark=MARK, **fields):
-        key = f"gp-{mark}-7-{secrets.token_hex(3)}"
+    def an_order(gpus=2, installation_id=INSTALLATION_ID, **fields):
+        key = f"gp-{installation_id}-7-{secrets.token_hex(3)}"
         order = Order(
             key=key,
             job_id=7,
@@ -96,7 +88,7 @@ def when(order, probe):
 
 
 def is_gone(worker):
-    return worker.state == Capacity.GONE
+    return worker.state == WorkerState.GONE
 
 
 @pytest.mark.parametrize(
@@ -108,7 +100,7 @@ def is_gone(worker):
     ],
 )
 def test_limit_is_rounded_down_and_is_never_an_estimate(an_order, fields, lines):
-    script = SlurmBackend(Setup(MARK, queue="high")).request(an_order(**fields))["script"]
+    script = SlurmBackend(BackendConfig(INSTALLATION_ID, queue="high")).request(an_order(**fields))["script"]
     options = [line.removeprefix("#SBATCH ") for line in script.splitlines() if line.startswith("#SBATCH")]
     assert [option for option in options if option.startswith(("--time", "--signal"))] == lines
     assert {"--qos=high", "--account=eyes", "--gres=gpu:h100:2", "--no-requeue"} < set(options)
@@ -156,12 +148,12 @@ def test_runner_gets_only_its_own_data_and_time_to_save(slurm_server, an_order, 
         assert argument == variables["NOTE"] == variables["GPUPLAN_IMAGE"] == HOSTILE
         assert (variables["HF"], variables["SLURM_JOB_ACCOUNT"]) == ("s3cret $(id)", "eyes")
         assert "leaked" not in variables.values()
-    worker = when(order, lambda worker: worker.state == Capacity.RUNNING)
+    worker = when(order, lambda worker: worker.state == WorkerState.RUNNING)
     assert (len(worker.nodes), worker.product.name, worker.product.gpus) == (machines, "h100", 2)
     assert abs(worker.created - time.time()) < 600
 
     backend.release(worker, keep_disks=False)
-    assert when(order, bool).state == Capacity.STOPPING
+    assert when(order, bool).state == WorkerState.STOPPING
     assert when(order, is_gone).reason.startswith("CANCELLED")
     backend.release(worker, keep_disks=False)
     log = (folder / "new %j's" / "run.log").read_text()
@@ -173,7 +165,7 @@ def test_ended_job_tells_why(slurm_server, an_order):
     orders = [an_order(command="exit 3"), an_order(secrets={"HF": "absent"}), an_order(gpus=8)]
     for order in orders:
         backend.launch(order)
-    (node,) = when(orders[2], lambda worker: worker.state == Capacity.RUNNING).nodes
+    (node,) = when(orders[2], lambda worker: worker.state == WorkerState.RUNNING).nodes
     failed, secretless = (when(order, is_gone) for order in orders[:2])
     assert (failed.reason, failed.is_rejected) == ("FAILED (NonZeroExitCode), exit code 1", False)
     assert (secretless.is_rejected, secretless.was_reclaimed) == (True, False)
@@ -185,20 +177,20 @@ def test_ended_job_tells_why(slurm_server, an_order):
 def test_job_that_can_never_run_is_rejected(slurm_server, an_order):
     for _ in range(2):
         with pytest.raises(Rejected):
-            backend.launch(an_order(9, key=f"gp-{MARK}-7-nine00"))
+            backend.launch(an_order(9, key=f"gp-{INSTALLATION_ID}-7-nine00"))
     with pytest.raises(NeedsAdmin, match="partition"):
         backend.launch(an_order(partition="moon"))
     backend.launch(order := an_order(machines=5))
     worker = when(order, lambda worker: worker.is_rejected)
-    assert (worker.state, worker.machines) == (Capacity.PENDING, 5)
+    assert (worker.state, worker.machines) == (WorkerState.PENDING, 5)
 
 
 def test_only_what_carries_the_mark_is_released(slurm_server, an_order):
-    (other,) = backend.launch(order := an_order(mark="zzzz9999", machines=5))
+    (other,) = backend.launch(order := an_order(installation_id="zzzz9999", machines=5))
     with pytest.raises(Rejected, match="mark"):
         backend.release(other, keep_disks=False)
     backend.release(replace(other, key=an_order().key), keep_disks=False)
-    assert when(order, bool).state == Capacity.PENDING
+    assert when(order, bool).state == WorkerState.PENDING
 
 
 @pytest.mark.parametrize(
@@ -215,7 +207,9 @@ def test_commands_go_through_the_prefix(slurm_server, an_order, fake, monkeypatc
 
 
 def test_diagnosis_names_what_is_missing(slurm_server, fake):
-    texts = " ".join(finding.text for finding in SlurmBackend(Setup(MARK, queue="high")).diagnose())
+    texts = " ".join(
+        finding.text for finding in SlurmBackend(BackendConfig(INSTALLATION_ID, queue="high")).diagnose()
+    )
     assert "32 GPUs" in texts and "no QOS high" in texts
     fake("sinfo", "")
     assert "GresTypes" in backend.diagnose()[1].text
@@ -257,11 +251,11 @@ def test_failing_squeue_is_never_an_empty_list(fake, script):
 @pytest.mark.parametrize(
     ("name", "reason", "state", "was_reclaimed", "is_rejected"),
     [
-        ("PREEMPTED", "None", Capacity.GONE, True, False),
-        ("TIMEOUT", "TimeLimit", Capacity.GONE, False, False),
-        ("CONFIGURING", "None", Capacity.STARTING, False, False),
-        ("PENDING", "QOSMaxWallDurationPerJobLimit", Capacity.PENDING, False, True),
-        ("PENDING", "QOSMaxGRESPerUser", Capacity.PENDING, False, False),
+        ("PREEMPTED", "None", WorkerState.GONE, True, False),
+        ("TIMEOUT", "TimeLimit", WorkerState.GONE, False, False),
+        ("CONFIGURING", "None", WorkerState.STARTING, False, False),
+        ("PENDING", "QOSMaxWallDurationPerJobLimit", WorkerState.PENDING, False, True),
+        ("PENDING", "QOSMaxGRESPerUser", WorkerState.PENDING, False, False),
     ],
 )
 def test_states_that_need_more_of_a_cluster(name, reason, state, was_reclaimed, is_rejected):

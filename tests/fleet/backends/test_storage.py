@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 from fleet.backends import storage
-from fleet.backends.interface import NeedsAdmin, Order, Product, Rejected, Unreachable
+from fleet.backends.errors import NeedsAdmin, Rejected, Unreachable
+from fleet.backends.interface import Order, Product
+from fleet.backends.locations import clean_location, is_under
 from fleet.backends.runner.receipts import Outcome, Receipt
 from fleet.backends.runner.runner import marker_name, receipt_name
-from fleet.backends.storage import Store, clean_location, is_under, receipt_from
+from fleet.backends.storage import Store, receipt_from
 
 KEY = "gp-abcdefgh-7-first1"
 RECEIPT = {"key": KEY, "rank": 0, "outcome": "running", "started_at": 100, "at": 160}

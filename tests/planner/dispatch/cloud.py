@@ -14,7 +14,8 @@ from django.utils import timezone
 from core.models import Installation, Team
 from core.services import audit
 from core.slots import instant
-from fleet.backends.interface import Capacity, NoCapacity, Order, Unreachable, Worker
+from fleet.backends.errors import NoCapacity, Unreachable
+from fleet.backends.interface import Order, Worker, WorkerState
 from fleet.backends.runner.runner import STOP_NAME, marker_name, receipt_name
 from fleet.models import Backend, Pool, Site, StorageRoot, Tenancy
 from fleet.services import backends
@@ -44,7 +45,7 @@ class Machine:
     created: int
     listed_from: int
     usd: Decimal
-    state: Capacity = Capacity.STARTING
+    state: WorkerState = WorkerState.STARTING
     outcome: str = ""
     let_go: int | None = None
     goes_at: int | None = None
@@ -107,17 +108,17 @@ class Cloud:
     def workers(self):
         self.hazard("list")
         listed = (each for each in self.machines if each.listed_from <= now())
-        recent = (each for each in listed if each.state != Capacity.GONE or each.let_go > now() - 60)
+        recent = (each for each in listed if each.state != WorkerState.GONE or each.let_go > now() - 60)
         return [*map(self._worker, recent), *self.strangers]
 
     def release(self, worker, *, keep_disks):
         self.hazard("release")
         self.touched.append((worker.id, keep_disks))
         for machine in (
-            each for each in self.machines if each.id == worker.id and each.state != Capacity.GONE
+            each for each in self.machines if each.id == worker.id and each.state != WorkerState.GONE
         ):
             machine.keeps_disks, machine.goes_at = keep_disks, machine.goes_at or now() + 10
-            machine.state = Capacity.STOPPING if machine.let_go is None else machine.state
+            machine.state = WorkerState.STOPPING if machine.let_go is None else machine.state
         self.hazard("released")
 
     def billed(self):
@@ -132,16 +133,16 @@ class Cloud:
         )
 
     def live_on(self):
-        for machine in (each for each in self.machines if each.state != Capacity.GONE):
-            if machine.program.end == "mute" and machine.state == Capacity.STARTING:
-                machine.state = Capacity.RUNNING
+        for machine in (each for each in self.machines if each.state != WorkerState.GONE):
+            if machine.program.end == "mute" and machine.state == WorkerState.STARTING:
+                machine.state = WorkerState.RUNNING
             elif machine.goes_at and machine.goes_at <= now():
                 machine.let_go, machine.goes_at = machine.let_go or machine.goes_at, None
-                machine.state = Capacity.STOPPED if machine.keeps_disks else Capacity.GONE
-            elif machine.state == Capacity.STARTING and now() >= machine.created + self.boot_seconds:
-                machine.state = Capacity.RUNNING
+                machine.state = WorkerState.STOPPED if machine.keeps_disks else WorkerState.GONE
+            elif machine.state == WorkerState.STARTING and now() >= machine.created + self.boot_seconds:
+                machine.state = WorkerState.RUNNING
                 self._say(machine, "running")
-            elif machine.state == Capacity.RUNNING and machine.outcome == "running":
+            elif machine.state == WorkerState.RUNNING and machine.outcome == "running":
                 self._work(machine)
 
     def _work(self, machine):
@@ -153,7 +154,7 @@ class Cloud:
             return
         elif program.end in ("vanish", "reclaimed"):
             machine.state, machine.let_go, machine.was_reclaimed = (
-                Capacity.GONE,
+                WorkerState.GONE,
                 now(),
                 program.end == "reclaimed",
             )

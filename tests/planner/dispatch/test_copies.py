@@ -3,7 +3,7 @@
 import pytest
 from django.utils import timezone
 
-from fleet.backends.interface import Capacity, Worker
+from fleet.backends.interface import Worker, WorkerState
 from planner.dispatch import copies
 from planner.dispatch.alarms import active_alarms
 from planner.dispatch.services import launch_discard_disks, launches_switch
@@ -19,7 +19,7 @@ def become_a_copy(monkeypatch):
     return lambda: monkeypatch.setattr(copies, "database_identity", lambda: "elsewhere")
 
 
-@pytest.mark.parametrize("state", [Capacity.RUNNING, Capacity.EXITED, Capacity.STOPPED])
+@pytest.mark.parametrize("state", [WorkerState.RUNNING, WorkerState.EXITED, WorkerState.STOPPED])
 def test_a_machine_without_a_record_raises_an_alarm_and_is_never_touched(company, cloud, state):
     cloud.strangers = [Worker("i-unknown", f"gp-{LaunchRules.load().installation_id}-9-abcdef", state)]
     company.run_for(180, step=60)

@@ -16,7 +16,8 @@ from django.utils import timezone
 
 from core.errors import Conflict
 from core.slots import SLOT
-from fleet.backends.interface import Capacity, NoCapacity, Rejected, Unreachable
+from fleet.backends.errors import NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import WorkerState
 from fleet.models import Pool, Quote
 from planner.dispatch.disks import NOTICE
 from planner.dispatch.reconciler import reconcile
@@ -159,8 +160,8 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
     assert not caplog.records
     assert storm.duplicates == 0
     kept = set(Launch.objects.filter(keeps_disks=True).values_list("key", flat=True))
-    left = [machine for machine in storm.machines if machine.state != Capacity.GONE]
-    assert [each for each in left if each.state != Capacity.STOPPED or each.order.key not in kept] == []
+    left = [machine for machine in storm.machines if machine.state != WorkerState.GONE]
+    assert [each for each in left if each.state != WorkerState.STOPPED or each.order.key not in kept] == []
     assert not Run.objects.filter(state__in=["provisioning", "running"])
 
     spent = Counter()
@@ -169,7 +170,9 @@ def test_no_duplicate_no_leak_no_ceiling_crossed_no_false_completion(company, tm
     ceilings = dict(Job.objects.values_list("pk", "cost_ceiling"))
     assert [job for job, cost in spent.items() if cost > ceilings[job]] == []
     assert set(Job.objects.filter(state="completed").values_list("pk", flat=True)) <= storm.finished_jobs
-    unsaved = [each for each in storm.machines if each.outcome == "unsaved" and each.state == Capacity.GONE]
+    unsaved = [
+        each for each in storm.machines if each.outcome == "unsaved" and each.state == WorkerState.GONE
+    ]
     # The only copy of an output goes only at the cost limit, and after the full notice.
     for launch in Launch.objects.filter(key__in=[each.order.key for each in unsaved], ending="unsaved"):
         assert launch.disks_warned_at + NOTICE <= launch.disks_expire_at <= timezone.now()

@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from core.errors import Conflict
 from core.services import audit
-from fleet.backends.interface import Capacity, NeedsAdmin, NoCapacity, Rejected, Unreachable, Worker
+from fleet.backends.errors import NeedsAdmin, NoCapacity, Rejected, Unreachable
+from fleet.backends.interface import Worker, WorkerState
 from fleet.models import Pool, Quote, StorageRoot, Window
 from planner.dispatch import prices
 from planner.dispatch.alarms import active_alarms, alarm_acknowledge
@@ -107,7 +108,7 @@ def test_nothing_is_terminated_while_the_durable_location_cannot_be_read(company
     company.run_for(40)
     company.clock.shift(timedelta(seconds=40))
     cloud.live_on()
-    cloud.machines[0].state = Capacity.EXITED
+    cloud.machines[0].state = WorkerState.EXITED
     shutil.move(tmp_path, away := f"{tmp_path}-away")
     company.run_for(200)
     assert (cloud.machines[0].state, fresh(job).state, fresh(launch).state) == (
@@ -394,10 +395,10 @@ def test_too_many_interruptions_move_it_to_on_demand_until_spot_is_worth_a_try(c
 def test_the_sweep_ends_nothing_that_this_database_did_not_send(company, cloud):
     mark = LaunchRules.load().installation_id
     cloud.strangers = [
-        Worker("i-forgotten", f"gp-{mark}-9-abcdef", Capacity.RUNNING),
-        Worker("i-other-gpuplan", "gp-aaaaaaaa-9-abcdef", Capacity.RUNNING),
-        Worker("i-by-hand", "", Capacity.RUNNING),
-        Worker("i-recorded", "", Capacity.RUNNING),
+        Worker("i-forgotten", f"gp-{mark}-9-abcdef", WorkerState.RUNNING),
+        Worker("i-other-gpuplan", "gp-aaaaaaaa-9-abcdef", WorkerState.RUNNING),
+        Worker("i-by-hand", "", WorkerState.RUNNING),
+        Worker("i-recorded", "", WorkerState.RUNNING),
     ]
     Rental.objects.create(
         provider=company.cloud.provider, resource_id="i-recorded", started_at=timezone.now()

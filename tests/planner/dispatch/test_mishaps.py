@@ -9,7 +9,8 @@ import pytest
 from django.utils import timezone
 
 from fleet.backends import storage
-from fleet.backends.interface import Capacity, NoCapacity, Unreachable
+from fleet.backends.errors import NoCapacity, Unreachable
+from fleet.backends.interface import WorkerState
 from fleet.models import Backend, Pool, Tenancy
 from planner.dispatch import run_sync
 from planner.dispatch.alarms import active_alarms
@@ -29,9 +30,9 @@ def test_disks_are_kept_when_even_the_last_receipt_could_not_be_written(company,
         cloud._say(machine, "running", exit_code=0)
     elif sign == "reported":
         Launch.objects.update(reported_end="unsaved")
-        machine.state = Capacity.EXITED
+        machine.state = WorkerState.EXITED
     else:
-        machine.state, machine.let_go = Capacity.STOPPED, now()
+        machine.state, machine.let_go = WorkerState.STOPPED, now()
     company.run_for(960, step=60)
     assert (fresh(launch).ending, machine.state) == ("unsaved", "stopped")
 
@@ -93,7 +94,7 @@ def test_a_run_that_began_and_ended_unseen_is_complete_and_charged_only_for_its_
     for seconds in (20, 300):
         company.clock.shift(timedelta(seconds=seconds))
         cloud.live_on()
-    cloud.machines[0].state, cloud.machines[0].let_go = Capacity.GONE, now()
+    cloud.machines[0].state, cloud.machines[0].let_go = WorkerState.GONE, now()
     company.clock.move_to(local("13:00"))
     company.run_for(40)
     assert (fresh(job).state, len(cloud.machines), Alarm.objects.count()) == ("completed", 1, 0)

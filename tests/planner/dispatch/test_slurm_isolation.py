@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from fleet.backends.interface import Capacity, NeedsAdmin, Order, Product, Rejected, Setup
+from fleet.backends.errors import NeedsAdmin, Rejected
+from fleet.backends.interface import BackendConfig, Order, Product, WorkerState
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.backend import SlurmBackend
 from fleet.models import Tenancy
@@ -105,7 +106,7 @@ def test_a_launch_from_before_teams_had_users_is_followed_and_cancelled(
         monkeypatch.setenv(commands.VIA, f"sudo -n -u {names['language']}")
 
     def submit_as_gpuplan(client, order):
-        commands.run("sbatch", typed=client.request(order)["script"])
+        commands.run("sbatch", stdin=client.request(order)["script"])
         return []
 
     with monkeypatch.context() as earlier:
@@ -128,7 +129,9 @@ def test_a_launch_from_before_teams_had_users_is_followed_and_cancelled(
 
 @pytest.fixture
 def setup(slurm_server, names):
-    return Setup(MARK, folder=str(slurm_server.root), identities=names, all_identities=list(names.values()))
+    return BackendConfig(
+        MARK, folder=str(slurm_server.root), identities=names, all_identities=list(names.values())
+    )
 
 
 @pytest.fixture
@@ -188,6 +191,6 @@ def test_a_job_that_gpuplan_cannot_see_is_taken_back(setup, order, refused, monk
 def test_a_job_is_cancelled_as_its_owner_after_its_mapping_is_gone(setup, order, monkeypatch, tmp_path):
     (worker,) = SlurmBackend(setup).launch(replace(order, machines=5))
     monkeypatch.setenv(commands.AS_USER, f"""sh -c 'echo $0 >{tmp_path}/as; sudo -n -u $0 "$@"' {{user}}""")
-    (unmapped := SlurmBackend(Setup(MARK))).release(worker, keep_disks=False)
-    assert [each.state for each in unmapped.workers() if each.key == order.key] == [Capacity.GONE]
+    (unmapped := SlurmBackend(BackendConfig(MARK))).release(worker, keep_disks=False)
+    assert [each.state for each in unmapped.workers() if each.key == order.key] == [WorkerState.GONE]
     assert (tmp_path / "as").read_text().strip() == order.identity
