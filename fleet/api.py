@@ -24,28 +24,22 @@ from fleet.models.hardware import MAX_GPUS
 from fleet.services import hardware, outages, quotes, reservations, sites
 
 
-class GpuTypeSerializer(RecordSerializer[models.GpuType]):
-    class Meta:
-        model = models.GpuType
-        fields = ["id", *forms.GpuTypeForm.Meta.fields]
+def serializer_like(form: Any) -> type[RecordSerializer[Any]]:
+    """Make a serializer with the id and the fields of a model form."""
+    meta = type("Meta", (), {"model": form.Meta.model, "fields": ["id", *form.Meta.fields]})
+    return type(f"{form.Meta.model.__name__}Serializer", (RecordSerializer,), {"Meta": meta})
 
 
 class GpuTypeViewSet(ModelViewSet[models.GpuType]):
     queryset = models.GpuType.objects.all()
-    serializer_class = GpuTypeSerializer
+    serializer_class = serializer_like(forms.GpuTypeForm)
     search_fields = ["name"]
     read_role = Role.LEAD
 
 
-class ProviderSerializer(RecordSerializer[models.Provider]):
-    class Meta:
-        model = models.Provider
-        fields = ["id", *forms.ProviderForm.Meta.fields]
-
-
 class ProviderViewSet(ModelViewSet[models.Provider]):
     queryset = models.Provider.objects.all()
-    serializer_class = ProviderSerializer
+    serializer_class = serializer_like(forms.ProviderForm)
     search_fields = ["name", "slug"]
     write_role = Role.ADMIN
 
@@ -81,15 +75,8 @@ class PoolSerializer(RecordSerializer[models.Pool]):
 
     class Meta:
         model = models.Pool
-        fields = [
-            "id",
-            "purchase",
-            "product",
-            "instance_gpus",
-            "gpus",
-            "cluster",
-            *forms.PoolForm.Meta.fields,
-        ]
+        fields = ["id", "purchase", "product", "instance_gpus", "gpus", "cluster"]
+        fields += forms.PoolForm.Meta.fields
         read_only_fields = ["purchase"]
 
 
@@ -154,14 +141,8 @@ class QuoteSerializer(RecordSerializer[models.Quote]):
 
     class Meta:
         model = models.Quote
-        fields = [
-            "id",
-            *forms.QuoteForm.Meta.fields,
-            "price_per_gpu_hour",
-            "observed_at",
-            "forecast",
-            "is_used",
-        ]
+        fields = ["id", *forms.QuoteForm.Meta.fields]
+        fields += ["price_per_gpu_hour", "observed_at", "forecast", "is_used"]
         extra_kwargs = {"rate": {"required": False}}
 
     def validate(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -173,44 +154,27 @@ class QuoteSerializer(RecordSerializer[models.Quote]):
         return values | {"price": price}
 
 
-class CommitmentSerializer(RecordSerializer[models.Commitment]):
-    class Meta:
-        model = models.Commitment
-        fields = ["id", *forms.CommitmentForm.Meta.fields]
-
-
 class CommitmentViewSet(ModelViewSet[models.Commitment]):
     queryset = models.Commitment.objects.select_related("site", "gpu_type")
-    serializer_class = CommitmentSerializer
+    serializer_class = serializer_like(forms.CommitmentForm)
     write_role = Role.ADMIN
     save = staticmethod(quotes.commitment_save)
     remove = staticmethod(quotes.commitment_delete)
     parts = (models.Quote,)
 
 
-class GpuAliasSerializer(RecordSerializer[models.GpuAlias]):
-    class Meta:
-        model = models.GpuAlias
-        fields = ["id", *forms.GpuAliasForm.Meta.fields]
-
-
 class GpuAliasViewSet(ModelViewSet[models.GpuAlias]):
     queryset = models.GpuAlias.objects.all()
-    serializer_class = GpuAliasSerializer
+    serializer_class = serializer_like(forms.GpuAliasForm)
     search_fields = ["alias", "gpu_name"]
     write_role = Role.ADMIN
 
 
-class WindowSerializer(RecordSerializer[models.Window]):
-    class Meta:
-        model = models.Window
-        fields = ["id", *forms.WindowForm.Meta.fields]
-
-
 class WindowViewSet(ModelViewSet[models.Window]):
     queryset = models.Window.objects.all()
-    serializer_class = WindowSerializer
-    read_role, write_role = Role.LEAD, Role.ADMIN
+    serializer_class = serializer_like(forms.WindowForm)
+    read_role = Role.LEAD
+    write_role = Role.ADMIN
 
 
 class ExchangeRateSerializer(RecordSerializer[models.ExchangeRate]):
@@ -250,15 +214,9 @@ class OutageViewSet(ModelViewSet[models.Outage]):
     save = staticmethod(outages.outage_save)
 
 
-class ReservationSerializer(RecordSerializer[models.Reservation]):
-    class Meta:
-        model = models.Reservation
-        fields = ["id", *forms.ReservationForm.Meta.fields]
-
-
 class ReservationViewSet(ModelViewSet[models.Reservation]):
     queryset = models.Reservation.objects.select_related("pool", "team")
-    serializer_class = ReservationSerializer
+    serializer_class = serializer_like(forms.ReservationForm)
     save = staticmethod(reservations.reservation_save)
 
 

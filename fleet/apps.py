@@ -9,6 +9,6 @@ class FleetConfig(AppConfig):
     def ready(self) -> None:
         import_module("fleet.receivers")
         from core.imports.importers import register
-        from fleet.importers import FleetImporter, QuoteImporter, RateImporter
+        from fleet.importers import hardware, quotes, rates
 
-        register(QuoteImporter, RateImporter, FleetImporter)
+        register(quotes.QuoteImporter, rates.RateImporter, hardware.FleetImporter)

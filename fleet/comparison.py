@@ -21,15 +21,12 @@ from fleet.quote_schedule import by_line, offers_of
 from fleet.selectors import load_fleet
 
 DAYS_BACK, DAYS_AHEAD = 30, 7
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 
 
 @dataclass(frozen=True)
-class Listing:
-    """One line.
-
-    `price` is the one that holds next, and `lowest` that of the coming week; both are converted.
-    """
+class PriceRow:
+    """One product. `price` applies next and `lowest` is the coming week's; both are converted."""
 
     quote_id: int
     line: tuple[Any, ...]
@@ -49,32 +46,30 @@ class Listing:
     is_forecast: bool
     is_planned: bool
     dominated_by: str
-    hindrance: str
+    blocker: str
 
 
-def listings(quotes: QuerySet[Quote], now: datetime) -> list[Listing]:
-    """The lines that have not ended, the cheapest work first among those that may be used."""
+def price_rows(quotes: QuerySet[Quote], now: datetime) -> list[PriceRow]:
+    """List the products on offer: the eligible ones first, and then by the price of work."""
     installation, at = Installation.load(), round_up(instant(now))
-    converter, stale = (
-        Converter(installation.currency, now.date()),
-        now - timedelta(days=FleetDefaults.load().stale_days),
-    )
+    converter = Converter(installation.currency, now.date())
+    stale = now - timedelta(days=FleetDefaults.load().stale_days)
     sites, types = Site.objects.select_related("provider").in_bulk(), GpuType.objects.in_bulk()
     fleet = load_fleet(now, now, PoolFilter())
     pool_ids = {tuple(line): pk for pk, *line in Pool.objects.values_list("pk", *LINE)}
     rows = []
     for line, newest_first in by_line(quotes, now, "observed_at", "not_planned").items():
         site, gpu_type = sites[line[0]], types[line[1]]
-        offers = offers_of(
-            newest_first, converter, ZoneInfo(site.time_zone or installation.time_zone), at, at
-        )
-        ahead = [offer for offer in offers if offer.end > at]
+        zone = ZoneInfo(site.time_zone or installation.time_zone)
+        ahead = [offer for offer in offers_of(newest_first, converter, zone, at, at) if offer.end > at]
+        this_week = [each.price_per_gpu_hour for each in ahead if each.start < at + DAYS_AHEAD * DAY]
         offer = ahead[0] if ahead else None
         quote = next((each for each in newest_first if offer and each.pk == offer.quote_id), newest_first[0])
-        hindrance = _hindrance(quote, site, gpu_type, has_price=offer is not None)
-        purchase = str(Purchase(quote.purchase).label)
+        blocker = _blocker(quote, site, gpu_type, has_price=offer is not None)
+        purchase = Purchase(quote.purchase).label
+        speed = Decimal(str(gpu_type.speed or 0))
         rows.append(
-            Listing(
+            PriceRow(
                 quote_id=quote.pk,
                 line=line,
                 name=" ".join(filter(None, [site.name, gpu_type.name, purchase.lower(), quote.product])),
@@ -84,36 +79,28 @@ def listings(quotes: QuerySet[Quote], now: datetime) -> list[Listing]:
                 product=quote.product,
                 instance_gpus=quote.instance_gpus,
                 price=offer.price_per_gpu_hour if offer else None,
-                lowest=min(
-                    (each.price_per_gpu_hour for each in ahead if each.start < at + DAYS_AHEAD * DAY),
-                    default=None,
-                ),
-                per_work=offer.price_per_gpu_hour * (1 + offer.surcharge) / Decimal(str(gpu_type.speed))
-                if offer and gpu_type.speed
-                else None,
+                lowest=min(this_week, default=None),
+                per_work=offer.price_with_surcharge / speed if offer and speed else None,
                 as_quoted=(quote.price_per_gpu_hour, quote.currency),
                 conversion=offer.conversion if offer else "",
                 observed_at=quote.observed_at,
                 is_stale=quote.observed_at < stale and not quote.commitment_id,
                 is_forecast=quote.forecast is not None,
-                is_planned=not hindrance and pool_ids.get(line) in fleet.pools,
+                is_planned=not blocker and pool_ids.get(line) in fleet.pools,
                 dominated_by=fleet.dominated_by.get(pool_ids.get(line, 0), ""),
-                hindrance=hindrance,
+                blocker=blocker,
             )
         )
     return sorted(
-        rows, key=lambda row: (bool(row.hindrance), row.per_work is None, row.per_work or row.price or 0)
+        rows, key=lambda row: (bool(row.blocker), row.per_work is None, row.per_work or row.price or 0)
     )
 
 
-def price_curves(shown: Sequence[Listing], now: datetime) -> Chart | None:
-    """Steps of (local time, price per GPU hour), all at today's exchange rate. A None breaks the curve."""
+def price_curves(shown: Sequence[PriceRow], now: datetime) -> Chart | None:
+    """Chart the rows' prices per GPU hour at today's exchange rate. A step without a price is a gap."""
     installation, at = Installation.load(), instant(now)
-    converter, start, end = (
-        Converter(installation.currency, now.date()),
-        at - DAYS_BACK * DAY,
-        at + DAYS_AHEAD * DAY,
-    )
+    converter = Converter(installation.currency, now.date())
+    start, end = at - DAYS_BACK * DAY, at + DAYS_AHEAD * DAY
 
     def clock(time: Instant) -> str:
         return f"{datetime.fromtimestamp(time, installation.zone):%Y-%m-%d %H:%M}"
@@ -123,40 +110,35 @@ def price_curves(shown: Sequence[Listing], now: datetime) -> Chart | None:
         quotes = Quote.objects.filter(**dict(zip(LINE, row.line, strict=True)))
         zone = ZoneInfo(Site.objects.get(pk=row.line[0]).time_zone or installation.time_zone)
         newest_first = by_line(quotes, now - timedelta(days=DAYS_BACK))[row.line]
-        offers = [
-            each
-            for each in offers_of(newest_first, converter, zone, start, at)
-            if each.end > start and each.start < end
-        ]
+        offers = offers_of(newest_first, converter, zone, start, at)
         for is_forecast in (False, True):
             steps: list[tuple[str, float | None]] = []
-            if not is_forecast and (conversion := converter.conversion(row.as_quoted[1])):
-                history = (
-                    SpotHistory.objects.filter(site=row.line[0], product=row.product).first()
-                    if row.purchase == "Spot"
-                    else None
-                )
-                past = list(history.prices.items())[-MOST_POINTS:] if history else []
-                steps = [
-                    (clock(time), float(conversion.of(price)) / row.instance_gpus) for time, price in past
-                ]
-            for offer in (offer for offer in offers if offer.is_forecast == is_forecast):
-                first, last, price = (
-                    clock(max(offer.start, start)),
-                    clock(min(offer.end, end)),
-                    float(offer.price_per_gpu_hour),
-                )
-                gap = [(first, None)] if steps and steps[-1][0] != first else []
-                steps += [*gap, (first, price), (last, price)]
+            if not is_forecast:
+                steps += ((clock(time), price) for time, price in _spot_history(row, converter))
+            for offer in offers:
+                if offer.is_forecast == is_forecast and offer.end > start and offer.start < end:
+                    first, last = clock(max(offer.start, start)), clock(min(offer.end, end))
+                    if steps and steps[-1][0] != first:
+                        steps.append((first, None))
+                    steps += ((time, float(offer.price_per_gpu_hour)) for time in (first, last))
             if steps:
                 curves.append({"name": row.name, "is_forecast": is_forecast, "steps": steps})
     return price_chart(curves, clock(at), installation.currency)
 
 
-def _hindrance(quote: Any, site: Site, gpu_type: GpuType, *, has_price: bool) -> str:
+def _spot_history(row: PriceRow, converter: Converter) -> list[tuple[Instant, float]]:
+    conversion = converter.conversion(row.as_quoted[1])
+    histories = SpotHistory.objects.filter(site=row.line[0], product=row.product)
+    if not (conversion and row.purchase == Purchase.SPOT.label and (history := histories.first())):
+        return []
+    prices = list(history.prices.items())[-MAX_POINTS:]
+    return [(time, float(conversion.of(price)) / row.instance_gpus) for time, price in prices]
+
+
+def _blocker(quote: Any, site: Site, gpu_type: GpuType, *, has_price: bool) -> str:
     if quote.not_planned:
         return f"Not eligible: {quote.not_planned}"
-    if not (site.is_allowed and site.provider and site.provider.is_allowed):
+    if not site.may_rent:
         return "Region not allowed"
     if gpu_type.speed is None:
         return "GPU type needs a speed"

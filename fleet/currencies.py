@@ -13,13 +13,14 @@ PLACES = Decimal("1e-9")
 class Conversion:
     factor: Decimal
     note: str = ""
+    day: date | None = None  # of the older of the two rates; None for the same currency
 
     def of(self, amount: Decimal) -> Decimal:
         return amount if self.factor == 1 else (amount * self.factor).quantize(PLACES)
 
 
 class Converter:
-    """Into one currency, at the last rates on or before a day, crossing through the euro."""
+    """Converts into one currency, at the last rates on or before a day, crossing through the euro."""
 
     def __init__(self, currency: str, day: date) -> None:
         self.currency, self.day = currency, day
@@ -32,17 +33,9 @@ class Converter:
             self.known[currency] = None
             if source and target:
                 factor, day = target.per_euro / source.per_euro, min(source.day, target.day)
-                self.known[currency] = Conversion(
-                    factor, f"1 {currency} = {factor:.6g} {self.currency}, at the rate of {day}"
-                )
+                note = f"1 {currency} = {factor:.6g} {self.currency}, at the rate of {day}"
+                self.known[currency] = Conversion(factor, note, day)
         return self.known[currency]
-
-    def day_of_rate(self, currency: str) -> date | None:
-        """The day of the older of the two rates that a conversion needs. None when one is missing."""
-        if currency == self.currency:
-            return self.day
-        source, target = self._rate(currency), self._rate(self.currency)
-        return min(source.day, target.day) if source and target else None
 
     def _rate(self, currency: str) -> ExchangeRate | None:
         if currency == "EUR":

@@ -1,5 +1,6 @@
-"""Drops the rented pools that another beats in every respect, so that catalogs do not slow planning."""
+"""Drops rented pools that another dominates in every respect, so that catalogs do not slow planning."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,14 +14,11 @@ ENOUGH_LIMITED = 24
 
 @dataclass(frozen=True)
 class PoolFilter:
-    """What the jobs at hand make special.
-
-    At `sites`, only a pool at the same site can stand in for another.
-    """
+    """The pools that the jobs at hand need kept. At `sites`, only a local pool can replace another."""
 
     sites: frozenset[int] = frozenset()
     pools: frozenset[int] = frozenset()
-    unreliable_pools: frozenset[int] = frozenset()  # They stand in for none.
+    unreliable_pools: frozenset[int] = frozenset()  # They replace no other pool.
 
     def __or__(self, other: "PoolFilter") -> "PoolFilter":
         return PoolFilter(
@@ -32,7 +30,7 @@ class _Candidate:
     def __init__(self, pool: PoolSnapshot, now: Instant) -> None:
         self.pool = pool
         self.offers = [offer for offer in pool.offers if offer.end > now]
-        self.prices = [float(offer.price_per_gpu_hour * (1 + offer.surcharge)) for offer in self.offers]
+        self.prices = [float(offer.price_with_surcharge) for offer in self.offers]
         self.edges = [(max(offer.start, round_up(now)), offer.end) for offer in self.offers]
         self.lowest, self.highest = min(self.prices), max(self.prices)
         self.is_unbroken = all(one.end == other.start for one, other in pairwise(self.offers))
@@ -41,7 +39,13 @@ class _Candidate:
         self.min_billed = [max(offer.min_billed_seconds, offer.billing_step_seconds) for offer in self.offers]
         self.instance_gpus = self.offers[0].instance_gpus
 
-    def beats(self, other: "_Candidate") -> bool:
+    def rank(self) -> tuple[object, ...]:
+        """A sort key by which a pool comes after all that could dominate it."""
+        pool = self.pool
+        hardware = (-pool.speed, -pool.memory_gb, self.instance_gpus)
+        return self.lowest, self.highest, *hardware, pool.purchase, pool.id
+
+    def dominates(self, other: "_Candidate") -> bool:
         mine, theirs = self.pool, other.pool
         return (
             mine.speed >= theirs.speed
@@ -62,16 +66,10 @@ class _Candidate:
         )
 
     def _never_costs_more(self, other: "_Candidate") -> bool:
-        covers = (
-            self.is_unbroken
-            and self.edges[0][0] <= other.edges[0][0]
-            and self.edges[-1][1] >= other.edges[-1][1]
-        )
-        if covers and self.highest <= other.lowest:
+        covers = self.edges[0][0] <= other.edges[0][0] and self.edges[-1][1] >= other.edges[-1][1]
+        if self.is_unbroken and covers and self.highest <= other.lowest:
             return True
-        return self.edges == other.edges and all(
-            a <= b for a, b in zip(self.prices, other.prices, strict=True)
-        )
+        return self.edges == other.edges and all(map(operator.le, self.prices, other.prices))
 
 
 def shortlist(
@@ -82,31 +80,18 @@ def shortlist(
     Under a cap on spot, each site's and type's pool adds capacity.
     """
     candidates = [_Candidate(pool, now) for pool in rented if pool.offers and pool.offers[-1].end > now]
-    # A pool comes after all that could beat it.
-    candidates.sort(
-        key=lambda c: (
-            c.lowest,
-            c.highest,
-            -c.pool.speed,
-            -c.pool.memory_gb,
-            c.instance_gpus,
-            c.pool.purchase,
-            c.pool.id,
-        )
-    )
+    candidates.sort(key=_Candidate.rank)
     kept = set(wanted.pools)
     dominated_by = {}
-    standing_in: list[_Candidate] = []
+    rivals: list[_Candidate] = []
     for candidate in candidates:
-        pool, better = candidate.pool, 0
-        for rival in standing_in:
+        pool = candidate.pool
+        better = 0
+        for rival in rivals:
             is_local = rival.pool.site.id == pool.site.id
-            if (is_local or pool.site.id not in wanted.sites) and rival.beats(candidate):
-                is_capped = (
-                    spot_is_capped
-                    and rival.pool.purchase == "spot"
-                    and not (is_local and rival.pool.gpu_type == pool.gpu_type)
-                )
+            if (is_local or pool.site.id not in wanted.sites) and rival.dominates(candidate):
+                shares_cap = is_local and rival.pool.gpu_type == pool.gpu_type
+                is_capped = spot_is_capped and rival.pool.purchase == "spot" and not shares_cap
                 better += 1 if is_capped or rival.least_gpus < FOREVER else ENOUGH_LIMITED
                 if better >= ENOUGH_LIMITED:
                     dominated_by[pool.id] = rival.pool.name
@@ -114,5 +99,5 @@ def shortlist(
         if better < ENOUGH_LIMITED or candidate.offers[0].is_prepaid:
             kept.add(pool.id)
             if pool.id not in wanted.unreliable_pools:
-                standing_in.append(candidate)
+                rivals.append(candidate)
     return kept, {pk: name for pk, name in dominated_by.items() if pk not in kept}

@@ -1,9 +1,10 @@
-"""The lines that a provider should bill for one stay on its GPUs."""
+"""The charges that a provider should bill for one rental."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Self
 
 from django.db.models import TextChoices
@@ -29,12 +30,7 @@ class ChargeKind(TextChoices):
 
 
 GPU_KINDS = (ChargeKind.GPU, ChargeKind.COVER)
-DISK_KINDS = (
-    ChargeKind.CONTAINER_DISK,
-    ChargeKind.VOLUME_DISK,
-    ChargeKind.STOPPED_VOLUME,
-    ChargeKind.NETWORK_VOLUME,
-)
+DISK_KINDS = tuple(kind for kind in ChargeKind if kind not in (*GPU_KINDS, ChargeKind.TRANSFER))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +47,9 @@ class Charge:
 
     @property
     def unit(self) -> str:
-        return "GPU hours" if self.kind in GPU_KINDS else "GB months" if self.kind in DISK_KINDS else "GB"
+        if self.kind in GPU_KINDS:
+            return "GPU hours"
+        return "GB months" if self.kind in DISK_KINDS else "GB"
 
     @property
     def amount(self) -> Decimal:
@@ -68,14 +66,13 @@ class Charge:
         since, until = max(start, self.start), min(end, self.end)
         if since >= until:
             return None
-        return replace(
-            self, start=since, end=until, quantity=self.quantity * (until - since) / (self.end - self.start)
-        )
+        quantity = self.quantity * (until - since) / (self.end - self.start)
+        return replace(self, start=since, end=until, quantity=quantity)
 
 
 @dataclass(frozen=True)
 class Stay:
-    """Sizes are in GB, for all its machines together."""
+    """What one rental used. Sizes are in GB, for all its machines together."""
 
     tariff: Tariff
     num_gpus: int
@@ -92,40 +89,29 @@ class Stay:
 def charges_for(
     stay: Stay, quotes: Mapping[int, Quote], prepaid_rates: Mapping[int, Decimal], own_currency: str
 ) -> list[Charge]:
-    """Without the spot surcharge, which nobody bills. `prepaid_rates` is by quote, in the own currency."""
+    """List the charges, without the spot surcharge. `prepaid_rates` is by quote, in the own currency."""
     if stay.end <= stay.start:
         return []
     charges = []
-    for offer, start, end in stay.tariff.stretches(
-        stay.start, stay.tariff.billed_until(stay.start, stay.end)
-    ):
-        quote, hours = (
-            quotes[offer.quote_id],
-            Decimal(offer.billed_gpus(stay.num_gpus) * (end - start)) / HOUR,
-        )
+    billed_until = stay.tariff.billed_until(stay.start, stay.end)
+    for offer, start, end in stay.tariff.stretches(stay.start, billed_until):
+        quote = quotes[offer.quote_id]
+        hours = Decimal(offer.billed_gpus(stay.num_gpus) * (end - start)) / HOUR
+        gpu_time = partial(Charge, ChargeKind.GPU, start, end, hours)
         if offer.is_prepaid:
-            charge = Charge(
-                ChargeKind.GPU, start, end, hours, prepaid_rates.get(quote.pk, ZERO), own_currency
-            )
+            charge = gpu_time(prepaid_rates.get(quote.pk, ZERO), own_currency)
             charges += [charge, replace(charge, kind=ChargeKind.COVER, rate=-charge.rate)]
+        elif offer.is_forecast:
+            forecast = to_fine(offer.price_per_gpu_hour / offer.exchange_rate)
+            charges.append(gpu_time(forecast, quote.currency, offer.exchange_rate))
         else:
-            rate = (
-                to_fine(offer.price_per_gpu_hour / offer.exchange_rate)
-                if offer.is_forecast
-                else quote.price_per_gpu_hour
-            )
-            charges.append(
-                Charge(ChargeKind.GPU, start, end, hours, rate, quote.currency, offer.exchange_rate)
-            )
+            charges.append(gpu_time(quote.price_per_gpu_hour, quote.currency, offer.exchange_rate))
     first = stay.tariff.offers[0]
     quote = quotes[first.quote_id]
-    charges += (
-        Charge(
-            kind, start, end, Decimal(size * (end - start)) / MONTH, rate, quote.currency, first.exchange_rate
-        )
-        for kind, size, start, end, rate in _disks(stay, quote)
-        if size > 0 and start < end and rate
-    )
+    for kind, size, start, end, rate in _disks(stay, quote):
+        if size > 0 and start < end and rate:
+            gb_months = Decimal(size * (end - start)) / MONTH
+            charges.append(Charge(kind, start, end, gb_months, rate, quote.currency, first.exchange_rate))
     copying = (ChargeKind.TRANSFER, stay.start, stay.start, stay.copied)
     if stay.copied and quote.transfer_per_gb:
         charges.append(Charge(*copying, quote.transfer_per_gb, quote.currency, first.exchange_rate))
@@ -139,13 +125,8 @@ def _disks(stay: Stay, quote: Quote) -> Iterator[tuple[ChargeKind, int, Instant,
     running, stopped = quote.storage_per_gb_month, quote.stopped_storage_per_gb_month
     yield ChargeKind.CONTAINER_DISK, stay.container_disk, stay.start, stay.end, running
     yield ChargeKind.VOLUME_DISK, stay.volume_disk, stay.start, stay.end, running
-    yield (
-        ChargeKind.STOPPED_VOLUME,
-        stay.volume_disk,
-        stay.end,
-        kept_until,
-        running if stopped is None else stopped,
-    )
+    stopped = running if stopped is None else stopped
+    yield ChargeKind.STOPPED_VOLUME, stay.volume_disk, stay.end, kept_until, stopped
     # Billed by the hour. The last of a job's runs rounds up.
     until = kept_until if stay.resumes_at else stay.start + math.ceil((stay.end - stay.start) / HOUR) * HOUR
     small_rate, large_rate = quote.network_storage_per_gb_month, quote.large_network_storage_per_gb_month

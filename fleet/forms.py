@@ -1,37 +1,55 @@
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from django import forms
+from django.db.models import Model, Q, QuerySet
 
 from core.web.forms import RecordForm
 from fleet import models
+from fleet.backends.registry import BACKEND_TYPES
 from fleet.models.commitments import KINDS_BY_FIELD
 from fleet.models.hardware import MAX_GPUS
 from fleet.models.quotes import RATES_PER_GB
-from fleet.selectors import active_pools, active_racks
+from fleet.selectors import active_pools, active_racks, own_pools, own_sites, provider_sites, usable_sites
 from fleet.services.quotes import TERMS
 
-
-class GpuTypeForm(RecordForm[models.GpuType]):
-    class Meta(RecordForm.Meta):
-        model = models.GpuType
-        fields = ["name", "memory_gb", "platform", "speed"]
+M = TypeVar("M", bound=Model)
+# The fields of a back end that only some kinds have.
+KIND_FIELDS = dict.fromkeys(name for rules in BACKEND_TYPES.values() for name in rules.form_fields)
 
 
-class ProviderForm(RecordForm[models.Provider]):
-    class Meta(RecordForm.Meta):
-        model = models.Provider
-        fields = ["name", "slug", "is_allowed"]
+class FleetForm(RecordForm[M]):
+    choices: Mapping[str, Callable[[], QuerySet[Any]]] = {}  # by field
+    fixed_once_saved: Sequence[str] = ()
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for name, rows in self.choices.items():
+            self.offer(name, rows())
+        if self.instance.pk:
+            self.freeze(*self.fixed_once_saved)
 
 
-class SiteForm(RecordForm[models.Site]):
-    class Meta(RecordForm.Meta):
-        model = models.Site
-        fields = ["name", "slug", "provider", "location", "copy_minutes", "copy_price_per_gb", "time_zone"]
+def _form(model: type[Model], *fields: str) -> Any:
+    return forms.modelform_factory(model, RecordForm, fields=fields)
 
 
-class OwnSiteForm(SiteForm):
-    class Meta(SiteForm.Meta):
-        fields = [name for name in SiteForm.Meta.fields if name not in ("provider", "location")]
+GpuTypeForm = _form(models.GpuType, "name", "memory_gb", "platform", "speed")
+GpuAliasForm = _form(models.GpuAlias, "alias", "gpu_name", "instance_gpus")
+ProviderForm = _form(models.Provider, "name", "slug", "is_allowed")
+SiteForm = _form(
+    models.Site, "name", "slug", "provider", "location", "copy_minutes", "copy_price_per_gb", "time_zone"
+)
+OwnSiteForm = _form(models.Site, "name", "slug", "copy_minutes", "copy_price_per_gb", "time_zone")
+WindowForm = _form(models.Window, "name", "weekly")
+AccountForm = _form(models.Account, "cluster", "name", "team")
+StorageRootForm = _form(models.StorageRoot, "location", "team")
+TenancyForm = _form(models.Tenancy, "backend", "team", "name", "unix_user", "instance_profile")
+FleetDefaultsForm = _form(
+    models.FleetDefaults,
+    *("own_copy_minutes", "cloud_copy_minutes", "gpus_per_rack", "gpus_per_node"),
+    *("spot_surcharge_percent", "max_spot_gpus", "stale_days"),
+)
 
 
 class PoolForm(RecordForm[models.Pool]):
@@ -46,20 +64,14 @@ class PoolForm(RecordForm[models.Pool]):
     class Meta(RecordForm.Meta):
         model = models.Pool
         fields = [
-            "site",
-            "gpu_type",
-            "slug",
-            "lead_minutes",
-            "staffed_from",
-            "staffed_until",
-            "staffed_at_weekends",
-            "partition",
+            *("site", "gpu_type", "slug", "lead_minutes"),
+            *("staffed_from", "staffed_until", "staffed_at_weekends", "partition"),
         ]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if not self.instance.pk:
-            self.offer("site", models.Site.objects.filter(provider=None))
+            self.offer("site", own_sites())
             return
         self.freeze("site", "gpu_type")
         self.initial["gpus"] = self.instance.gpus
@@ -70,16 +82,13 @@ class PoolForm(RecordForm[models.Pool]):
         return {"gpus": self.cleaned_data.get("gpus")}
 
 
-class RackForm(RecordForm[models.Rack]):
+class RackForm(FleetForm[models.Rack]):
+    choices = {"pool": own_pools}
+    fixed_once_saved = ("pool", "num_gpus", "gpus_per_node")
+
     class Meta(RecordForm.Meta):
         model = models.Rack
         fields = ["pool", "name", "num_gpus", "gpus_per_node"]
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.offer("pool", active_pools().filter(purchase=models.Purchase.OWN))
-        if self.instance.pk:
-            self.freeze("pool", "num_gpus", "gpus_per_node")
 
 
 class QuoteForm(RecordForm[models.Quote]):
@@ -96,84 +105,44 @@ class QuoteForm(RecordForm[models.Quote]):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.offer("site", models.Site.objects.exclude(provider=None))
+        self.offer("site", provider_sites())
         if self.instance.is_used:
             self.freeze(*TERMS)
             self.fields["rate"].help_text = "A run has used this quote. For a new price, add one."
 
 
-class CommitmentForm(RecordForm[models.Commitment]):
-    switch, kinds_by_field = "kind", KINDS_BY_FIELD
+class CommitmentForm(FleetForm[models.Commitment]):
+    choices = {"site": provider_sites}
+    switch = "kind"
+    kinds_by_field = KINDS_BY_FIELD
 
     class Meta(RecordForm.Meta):
         model = models.Commitment
         fields = [
-            *(
-                "kind",
-                "name",
-                "site",
-                "gpu_type",
-                "num_gpus",
-                "instance_gpus",
-                "money_per_hour",
-                "rate_per_gpu_hour",
-            ),
-            *("total_price", "currency", "starts_at", "months", "ends_at"),
+            *("kind", "name", "site", "gpu_type", "num_gpus", "instance_gpus", "money_per_hour"),
+            *("rate_per_gpu_hour", "total_price", "currency", "starts_at", "months", "ends_at"),
         ]
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.offer("site", models.Site.objects.exclude(provider=None))
 
+class OutageForm(FleetForm[models.Outage]):
+    choices = {"pool": own_pools, "rack": active_racks}
 
-class GpuAliasForm(RecordForm[models.GpuAlias]):
-    class Meta(RecordForm.Meta):
-        model = models.GpuAlias
-        fields = ["alias", "gpu_name", "instance_gpus"]
-
-
-class WindowForm(RecordForm[models.Window]):
-    class Meta(RecordForm.Meta):
-        model = models.Window
-        fields = ["name", "weekly"]
-
-
-class OutageForm(RecordForm[models.Outage]):
     class Meta(RecordForm.Meta):
         model = models.Outage
         fields = ["kind", "pool", "rack", "starts_at", "ends_at", "note"]
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.offer("pool", active_pools().filter(purchase=models.Purchase.OWN))
-        self.offer("rack", active_racks())
 
+class ReservationForm(FleetForm[models.Reservation]):
+    choices = {"pool": own_pools}
 
-class ReservationForm(RecordForm[models.Reservation]):
     class Meta(RecordForm.Meta):
         model = models.Reservation
         fields = ["pool", "team", "num_gpus", "starts_at", "ends_at", "note"]
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.offer("pool", active_pools().filter(purchase=models.Purchase.OWN))
 
-
-class FleetDefaultsForm(RecordForm[models.FleetDefaults]):
-    class Meta(RecordForm.Meta):
-        model = models.FleetDefaults
-        fields = [
-            "own_copy_minutes",
-            "cloud_copy_minutes",
-            "gpus_per_rack",
-            "gpus_per_node",
-            "spot_surcharge_percent",
-            "max_spot_gpus",
-            "stale_days",
-        ]
-
-
-class ClusterForm(RecordForm[models.Cluster]):
+class ClusterForm(FleetForm[models.Cluster]):
+    choices = {"site": own_sites}
+    fixed_once_saved = ("kind", "site")
     switch = "kind"
     kinds_by_field = dict.fromkeys(["address", "token", "authority"], (models.Cluster.Kind.KUBERNETES,))
 
@@ -188,14 +157,32 @@ class ClusterForm(RecordForm[models.Cluster]):
             "authority": forms.Textarea({"rows": 3}),
         }
 
+
+class BackendForm(RecordForm[models.Backend]):
+    pools = forms.ModelMultipleChoiceField(
+        models.Pool.objects.none(),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="gpuplan then starts every job there that has a command, which may cost money.",
+    )
+    switch = "kind"
+    kinds_by_field = {
+        name: tuple(kind for kind, rules in BACKEND_TYPES.items() if name in rules.form_fields)
+        for name in KIND_FIELDS
+    }
+
+    class Meta(RecordForm.Meta):
+        model = models.Backend
+        fields = ["name", "kind", "root", *KIND_FIELDS]
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.offer("site", models.Site.objects.filter(provider=None))
+        own = Q(backend=self.instance.pk or 0)
+        self.offer("pools", active_pools().filter(own | Q(backend=None, site__in=usable_sites())))
+        self.offer("root", models.StorageRoot.objects.filter(team=None))
         if self.instance.pk:
-            self.freeze("kind", "site")
+            self.initial["pools"] = list(self.instance.pools.all())
+            self.freeze("kind")
 
-
-class AccountForm(RecordForm[models.Account]):
-    class Meta(RecordForm.Meta):
-        model = models.Account
-        fields = ["cluster", "name", "team"]
+    def service_arguments(self) -> dict[str, Any]:
+        return {"pools": self.cleaned_data["pools"]}

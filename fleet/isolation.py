@@ -26,7 +26,7 @@ def _is_private(tenancy: Tenancy, known: Iterable[Tenancy]) -> bool:
 
 
 def team_prefixes() -> dict[int, str]:
-    """By team. One that has none stored gets its short name, with a number if that has been used."""
+    """Return each team's prefix. A team without one gets its short name, numbered if that is taken."""
     stored = list(TeamPrefix.objects.values_list("team", "name"))
     prefixes = {team: name for team, name in stored if team}
     taken = {name.lower() for _, name in stored}
@@ -39,7 +39,7 @@ def team_prefixes() -> dict[int, str]:
 
 
 def prefixes_of_others(team_id: int) -> set[str]:
-    """In lower case, with those of deleted teams."""
+    """Return the other teams' prefixes in lower case, including those of deleted teams."""
     former = TeamPrefix.objects.exclude(team=team_id).values_list("name", flat=True)
     present = (name for team, name in team_prefixes().items() if team != team_id)
     return {name.lower() for name in chain(former, present)}

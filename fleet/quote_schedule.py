@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, tzinfo
 from decimal import Decimal
@@ -28,6 +28,10 @@ COLUMNS = (
 )
 
 
+def ends_after(field: str, when: datetime) -> Q:
+    return Q((f"{field}__isnull", True)) | Q((f"{field}__gt", when))
+
+
 def plannable_quotes() -> QuerySet[Quote]:
     return Quote.objects.filter(
         not_planned="", site__is_allowed=True, site__provider__is_allowed=True, gpu_type__speed__isnull=False
@@ -37,9 +41,7 @@ def plannable_quotes() -> QuerySet[Quote]:
 def by_line(quotes: QuerySet[Quote], since: datetime, *more: str) -> dict[tuple[Any, ...], list[Any]]:
     """The quotes that have not ended by `since`, newest first."""
     lines = defaultdict(list)
-    for quote in quotes.filter(Q(valid_until=None) | Q(valid_until__gt=since)).values_list(
-        *COLUMNS, *more, named=True
-    ):
+    for quote in quotes.filter(ends_after("valid_until", since)).values_list(*COLUMNS, *more, named=True):
         lines[quote[1 : 1 + len(LINE)]].append(quote)
     return lines
 
@@ -51,31 +53,24 @@ def hour_of_week(at: Instant) -> int:
 def offers_of(
     newest_first: Sequence[Any], converter: Converter, zone: tzinfo, since: Instant, now: Instant
 ) -> tuple[Offer, ...]:
-    """One line's prices from `since` on, in order and never overlapping.
-
-    A quote without a rate makes a gap.
-    """
+    """Return one product's offers from `since` on, in order. A missing exchange rate leaves a gap."""
     detail = (max(since, now - 2 * DETAIL_DAYS * DAY) // DAY * DAY, (now // DAY + DETAIL_DAYS) * DAY)
-    pieces, is_covered = [], False
+    layers = []
     for rank, quote in enumerate(sorted(newest_first, key=lambda quote: not quote.weekly)):
-        if not is_covered:
-            conversion = converter.conversion(
-                quote.currency if quote.price_per_gpu_hour else converter.currency
-            )
-            pieces += [
-                (rank, conversion is not None, offer) for offer in _pieces(quote, conversion, zone, detail)
-            ]
-            is_covered = (
-                not quote.weekly and quote.valid_until is None and instant(quote.valid_from) <= since - SLOT
-            )
-    if len(pieces) == 1:
-        return (pieces[0][2],) if pieces[0][1] else ()
-    return _topmost(pieces)
+        conversion = converter.conversion(quote.currency if quote.price_per_gpu_hour else converter.currency)
+        layers += [(rank, bool(conversion), offer) for offer in _expand(quote, conversion, zone, detail)]
+        if not quote.weekly and quote.valid_until is None and instant(quote.valid_from) <= since - SLOT:
+            break  # It hides all older quotes.
+    if len(layers) == 1:
+        _, has_price, offer = layers[0]
+        return (offer,) if has_price else ()
+    return _flatten(layers)
 
 
-def _pieces(
+def _expand(
     quote: Any, conversion: Conversion | None, zone: tzinfo, detail: tuple[Instant, Instant]
-) -> Iterator[Offer]:
+) -> list[Offer]:
+    """Turn a quote into offers: one for each weekly opening or forecast hour, or else one in all."""
     conversion = conversion or Conversion(Decimal(1))
     whole = Offer(
         quote_id=quote.pk,
@@ -92,46 +87,42 @@ def _pieces(
         is_forecast=quote.forecast is not None,
         is_prepaid=quote.commitment_id is not None,
     )
-    spans = [(whole.start, whole.end, whole.price_per_gpu_hour)]
     if quote.weekly:
-        spans = [
-            (start, end, whole.price_per_gpu_hour) for start, end in openings(quote.weekly, zone, *detail)
-        ]
+        spans = [(*span, whole.price_per_gpu_hour) for span in openings(quote.weekly, zone, *detail)]
     elif quote.forecast:
         prices = [conversion.of(Decimal(price)) for price in quote.forecast]
         mean = round(sum(prices, Decimal(0)) / len(prices), 6)
         spans = [(at, at + HOUR, prices[hour_of_week(at)]) for at in range(*detail, HOUR)]
         spans += [(0, detail[0], mean), (detail[1], FOREVER, mean)]
-    for start, end, price in spans:
-        if (start := max(start, whole.start)) < (end := min(end, whole.end)):
-            yield (
-                whole
-                if len(spans) == 1 and not quote.weekly
-                else replace(whole, start=start, end=end, price_per_gpu_hour=price)
-            )
+    else:
+        return [whole] if whole.start < whole.end else []
+    clipped = ((max(start, whole.start), min(end, whole.end), price) for start, end, price in spans)
+    return [
+        replace(whole, start=start, end=end, price_per_gpu_hour=price)
+        for start, end, price in clipped
+        if start < end
+    ]
 
 
-def _topmost(pieces: list[tuple[int, bool, Offer]]) -> tuple[Offer, ...]:
-    ahead = sorted(enumerate(pieces), key=lambda entry: -entry[1][2].start)
+def _flatten(layers: list[tuple[int, bool, Offer]]) -> tuple[Offer, ...]:
+    """Keep the offer of the lowest rank at each time. A layer is (rank, whether it has a price, offer)."""
+    ahead = sorted(layers, key=lambda layer: -layer[2].start)
     begun: list[tuple[int, int, bool, Offer]] = []
     offers: list[Offer] = []
-    for start, end in pairwise(sorted({edge for _, _, offer in pieces for edge in (offer.start, offer.end)})):
-        while ahead and ahead[-1][1][2].start <= start:
-            index, (rank, is_known, offer) = ahead.pop()
-            heapq.heappush(begun, (rank, index, is_known, offer))
+    for start, end in pairwise(sorted({edge for _, _, offer in layers for edge in (offer.start, offer.end)})):
+        while ahead and ahead[-1][2].start <= start:
+            rank, has_price, offer = ahead.pop()
+            heapq.heappush(begun, (rank, len(ahead), has_price, offer))
         while begun and begun[0][3].end <= start:
             heapq.heappop(begun)
         if not (begun and begun[0][2]):
             continue
-        offer, last = begun[0][3], offers[-1] if offers else None
-        if last and (last.quote_id, last.end, last.price_per_gpu_hour) == (
-            offer.quote_id,
-            start,
-            offer.price_per_gpu_hour,
-        ):
+        offer = begun[0][3]
+        last = offers[-1] if offers and offers[-1].end == start else None
+        if last and (last.quote_id, last.price_per_gpu_hour) == (offer.quote_id, offer.price_per_gpu_hour):
             offers[-1] = replace(last, end=end)
+        elif (offer.start, offer.end) == (start, end):
+            offers.append(offer)
         else:
-            offers.append(
-                offer if (offer.start, offer.end) == (start, end) else replace(offer, start=start, end=end)
-            )
+            offers.append(replace(offer, start=start, end=end))
     return tuple(offers)

@@ -11,7 +11,7 @@ from fleet.services.quotes import sync_rented_pools
 
 
 @receiver(changed, sender=Installation)
-def keep_currency_of_runs(fields: set[str], **_: Any) -> None:
+def refuse_currency_change(fields: set[str], **_: Any) -> None:
     if "currency" in fields and Quote.objects.filter(is_used=True).exists():
         raise ValidationError(
             {"currency": "Runs have been priced in the present currency, so it cannot change."}
@@ -21,12 +21,12 @@ def keep_currency_of_runs(fields: set[str], **_: Any) -> None:
 @receiver(changed, sender=GpuType)
 @receiver(changed, sender=Provider)
 @receiver(changed, sender=Site)
-def rent_what_became_usable(fields: set[str], **_: Any) -> None:
+def sync_pools_after_change(fields: set[str], **_: Any) -> None:
     if fields & {"speed", "is_allowed"}:
         sync_rented_pools()
 
 
 @receiver(changed, sender=Backend)
 @receiver(changed, sender=Team)
-def keep_prefixes_of_teams(**_: Any) -> None:
+def store_team_prefixes(**_: Any) -> None:
     team_prefixes_store()

@@ -33,8 +33,7 @@ from fleet.models import (
 )
 from fleet.models.hardware import pool_name
 from fleet.models.quotes import LINE
-from fleet.quote_schedule import by_line, offers_of, plannable_quotes
-from fleet.sharing.slices import Impossible
+from fleet.quote_schedule import by_line, ends_after, offers_of, plannable_quotes
 from fleet.snapshot import (
     Downtime,
     Drain,
@@ -55,8 +54,16 @@ def active_pools() -> QuerySet[Pool]:
     return Pool.objects.filter(retired_at=None).select_related("site", "gpu_type")
 
 
+def own_pools() -> QuerySet[Pool]:
+    return active_pools().filter(purchase=Purchase.OWN)
+
+
+def nodes_of(pool: Pool) -> QuerySet[Node]:
+    return Node.objects.filter(rack__pool=pool, rack__retired_at=None)
+
+
 def pools_with_sizes() -> QuerySet[Pool]:
-    """Each has `may_count_twice`."""
+    """Return the active pools, annotated with `may_count_twice`."""
     nodes = Node.objects.filter(rack__pool=OuterRef("pk"), rack__retired_at=None)
     is_doubled = Exists(nodes.filter(duplicate_gpus__gt=0)) & Exists(nodes.filter(is_placeholder=False))
     return active_pools().prefetch_related("racks").annotate(may_count_twice=is_doubled)
@@ -67,30 +74,39 @@ def active_racks() -> QuerySet[Rack]:
 
 
 def outages_at(now: datetime) -> QuerySet[Outage]:
-    """Of whole racks and pools."""
-    return Outage.objects.filter(_ends_after("ends_at", now), starts_at__lte=now, node=None)
+    """Return the current outages of whole racks and pools."""
+    return Outage.objects.filter(ends_after("ends_at", now), starts_at__lte=now, node=None)
 
 
 def racks_with_state(now: datetime) -> QuerySet[Rack]:
-    """Each has `state`: `up`, or the kind of its outage."""
+    """Return the active racks, annotated with `state`: `up`, or the kind of its outage."""
     own_or_whole_pool = Q(rack=OuterRef("pk")) | Q(rack=None, pool=OuterRef("pool"))
     kinds = outages_at(now).filter(own_or_whole_pool).order_by("kind").values("kind")
     return active_racks().annotate(state=Coalesce(Subquery(kinds[:1]), Value("up")))
 
 
+def own_sites() -> QuerySet[Site]:
+    return Site.objects.filter(provider=None)
+
+
+def provider_sites() -> QuerySet[Site]:
+    return Site.objects.exclude(provider=None)
+
+
 def usable_sites() -> QuerySet[Site]:
-    """Without the regions that a catalog brought and nobody allowed."""
+    """Return the own sites and the allowed regions."""
     return Site.objects.filter(Q(provider=None) | Q(is_allowed=True, provider__is_allowed=True))
 
 
 def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes: bool = True) -> Fleet:
     """The fleet with its outages, reservations and prices from `since` on.
 
-    Retired pools are in it. Rented pools that others beat are not, unless they are `wanted`.
-    Without `all_nodes` it has only the nodes of pools with shared ones. That tells sizes, and not places.
+    Retired pools are in it. Rented pools that others dominate are not, unless they are `wanted`.
+    Without `all_nodes` it has only the nodes of pools with shared ones. That is enough for sizes only.
     """
     installation, cap = Installation.load(), FleetDefaults.load().max_spot_gpus
-    converter, zones, sites = Converter(installation.currency, now.date()), {}, {}
+    converter = Converter(installation.currency, now.date())
+    zones, sites = {}, {}
     for site in Site.objects.all():
         is_own = site.provider_id is None
         sites[site.pk] = SiteSnapshot(
@@ -99,11 +115,13 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
         zones[site.pk] = ZoneInfo(site.time_zone or installation.time_zone)
     sharing = _sharing()
     racks = _racks(since, Q() if all_nodes else Q(rack__pool__in=list(sharing)))
-    reservations, quotes = defaultdict(list), by_line(plannable_quotes(), since)
+    quotes = by_line(plannable_quotes(), since)
+    reservations = defaultdict(list)
     for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
         reservations[held.pool_id].append(ReservationSnapshot(held.pk, held.team_id, held.num_gpus, *window))
-    types, pools = GpuType.objects.exclude(speed=None).in_bulk(), {}
+    types = GpuType.objects.exclude(speed=None).in_bulk()
+    pools = {}
     lacking_rate = defaultdict(list)
     launcher = cache(_launcher)  # Many rented pools share a back end.
     columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
@@ -182,23 +200,20 @@ def _capped(pools: Iterable[PoolSnapshot], cap: int, now: Instant) -> dict[int, 
     """The cap is for a GPU type at a site, so of its spot products only the cheapest is planned on."""
 
     def lowest_price(pool: PoolSnapshot) -> Decimal:
-        return min(
-            (offer.price_per_gpu_hour for offer in pool.offers if offer.end > now), default=Decimal("inf")
-        )
+        prices = (offer.price_per_gpu_hour for offer in pool.offers if offer.end > now)
+        return min(prices, default=Decimal("inf"))
 
-    capped, left = {}, dict[tuple[int, str], int]()
+    capped = {}
+    taken = set()
     for pool in sorted((pool for pool in pools if pool.purchase == Purchase.SPOT), key=lowest_price):
-        most, left[pool.site.id, pool.gpu_type] = left.get((pool.site.id, pool.gpu_type), cap), 0
+        limit = 0 if (pool.site.id, pool.gpu_type) in taken else cap
+        taken.add((pool.site.id, pool.gpu_type))
         offers = (
-            replace(each, max_gpus=most if each.max_gpus is None else min(most, each.max_gpus))
+            replace(each, max_gpus=limit if each.max_gpus is None else min(limit, each.max_gpus))
             for each in pool.offers
         )
         capped[pool.id] = replace(pool, offers=tuple(offers))
     return capped
-
-
-def _ends_after(field: str, when: datetime) -> Q:
-    return Q(**{f"{field}__isnull": True}) | Q(**{f"{field}__gt": when})
 
 
 def _end(when: datetime | None) -> int:
@@ -209,33 +224,28 @@ def _sharing() -> defaultdict[int, list[SharingSnapshot]]:
     groups = defaultdict(list)
     in_service = SharedNodes.objects.filter(nodes__isnull=False, nodes__rack__retired_at=None).distinct()
     for group in in_service.select_related("pool__gpu_type"):
-        try:
-            kinds = tuple(group.kinds)
-        except Impossible:  # Its GPU type has been edited since, and that must not stop planning.
-            kinds = ()
         teams = None if group.serves(None) else frozenset(filter(None, [group.team_id]))
-        groups[group.pool_id].append(SharingSnapshot(group.pk, kinds, teams))
+        groups[group.pool_id].append(SharingSnapshot(group.pk, tuple(group.kinds), teams))
     return groups
 
 
 def _racks(since: datetime, which_nodes: Q) -> defaultdict[int, list[RackSnapshot]]:
     outages: defaultdict[Any, list[Downtime]] = defaultdict(list)
     drains = defaultdict(list)
-    for outage in Outage.objects.filter(_ends_after("ends_at", since)).select_related("node").order_by("pk"):
+    for outage in Outage.objects.filter(ends_after("ends_at", since)).select_related("node").order_by("pk"):
         span = instant(outage.starts_at), _end(outage.ends_at)
         if node := outage.node:
             gpus = outage.num_gpus or node.num_gpus
             drains[node.rack_id].append(Drain(node.pk, gpus, *span, gpus == node.num_gpus))
         else:
-            outages[outage.pool_id, outage.rack_id].append(
-                Downtime(*span, outage.kind == Outage.Kind.FAILURE)
-            )
+            is_failure = outage.kind == Outage.Kind.FAILURE
+            outages[outage.pool_id, outage.rack_id].append(Downtime(*span, is_failure))
     racks, nodes = defaultdict(list), defaultdict(list)
-    present = Node.objects.filter(which_nodes, _ends_after("rack__retired_at", since))
+    present = Node.objects.filter(which_nodes, ends_after("rack__retired_at", since))
     columns = ("pk", "rack", "name", "num_gpus", "shared_nodes")
     for known in _known_nodes.read(present.values_list(*columns), lambda row: NodeSnapshot(*row)):
         nodes[known.rack_id].append(known)
-    rows = Rack.objects.filter(_ends_after("retired_at", since)).order_by("pk")
+    rows = Rack.objects.filter(ends_after("retired_at", since)).order_by("pk")
     for pk, pool_id, name, gpus, added, retired in _known_racks.read(
         rows.values_list("pk", "pool", "name", "num_gpus", "added_at", "retired_at"),
         lambda row: (*row[:4], slot_of(instant(row[4])) * SLOT, _end(row[5])),

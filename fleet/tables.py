@@ -7,7 +7,7 @@ from django.utils.html import format_html
 from core.models import Installation
 from core.money import format_money, format_rate
 from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
-from fleet.comparison import Listing
+from fleet.comparison import PriceRow
 from fleet.models import Pool, Quote, Site
 
 EDIT = "core/edit_button.html"
@@ -62,9 +62,8 @@ class PoolTable(Table):
     actions = buttons("fleet/pool_buttons.html")
 
     def render_staffed_from(self, record: Pool) -> str:
-        hours = (
-            f"{record.staffed_from:%H:%M}–{record.staffed_until:%H:%M}" if record.staffed_from else "Always"
-        )
+        opens, closes = record.staffed_from, record.staffed_until
+        hours = f"{opens:%H:%M}–{closes:%H:%M}" if opens else "Always"
         return hours if record.staffed_at_weekends else f"{hours} on weekdays"
 
 
@@ -98,7 +97,7 @@ class Price(Number):
         return format_money(value, table.currency, places=2 if value >= 1 or not value else 3)
 
 
-class PriceTable(Table):
+class PriceTable(TableInOurCurrency):
     site = tables.TemplateColumn(template_name="fleet/listing_site.html", verbose_name="Offer")
     gpu_type = tables.Column("GPU type")
     purchase = tables.Column(attrs={"td": {"class": "text-nowrap"}})
@@ -109,12 +108,8 @@ class PriceTable(Table):
     per_work = Price("Per A100 hour")
     state = tables.TemplateColumn(template_name="fleet/listing_state.html", orderable=False)
 
-    def render_as_quoted(self, record: Listing) -> str:
+    def render_as_quoted(self, record: PriceRow) -> str:
         return format_html('<span title="{}">{}</span>', record.conversion, format_rate(*record.as_quoted))
-
-    @cached_property
-    def currency(self) -> str:
-        return Installation.load().currency
 
 
 class RegionTable(Table):

@@ -30,6 +30,10 @@ class Offer:
     is_forecast: bool = False
     is_prepaid: bool = False
 
+    @property
+    def price_with_surcharge(self) -> Decimal:
+        return self.price_per_gpu_hour * (1 + self.surcharge)
+
     def billed_gpus(self, num_gpus: int) -> int:
         return -(-num_gpus // self.instance_gpus) * self.instance_gpus
 
@@ -54,38 +58,28 @@ class Tariff:
                 yield offer, max(start, since), min(end, until)
 
     def cost(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
-        """Whole instances, with the spot surcharge, unrounded."""
+        """Return the unrounded cost of whole instances, with the spot surcharge."""
         total = ZERO
         for offer, since, until in self.stretches(start, end):
-            total += (
-                offer.price_per_gpu_hour
-                * (1 + offer.surcharge)
-                * offer.billed_gpus(num_gpus)
-                * (until - since)
-            )
+            total += offer.price_with_surcharge * offer.billed_gpus(num_gpus) * (until - since)
         return total / HOUR
 
     def lasts_until(self, end: Instant) -> bool:
-        return self.offers[-1].end >= end and all(
-            one.end == other.start for one, other in pairwise(self.offers)
-        )
+        has_no_gaps = all(one.end == other.start for one, other in pairwise(self.offers))
+        return has_no_gaps and self.offers[-1].end >= end
 
     @property
     def gets_dearer(self) -> bool:
         return any(offer.price_per_gpu_hour > self.offers[0].price_per_gpu_hour for offer in self.offers)
 
     def extended(self, offers: Sequence[Offer], end: Instant) -> Self:
-        """For a run that outlasts what was frozen: from there on, the prices that are known now."""
+        """Append the present offers, for a run that outlasts its frozen prices."""
         since = self.offers[-1].end
-        later = (
-            replace(offer, start=max(offer.start, since))
-            for offer in offers
-            if offer.end > since < end and offer.start < end
-        )
-        return type(self)((*self.offers, *later))
+        later = (offer for offer in offers if offer.end > since < end and offer.start < end)
+        return type(self)((*self.offers, *(replace(each, start=max(each.start, since)) for each in later)))
 
     def billed_until(self, start: Instant, end: Instant) -> Instant:
-        """With the provider's minimum and rounding. A run that never began pays nothing."""
+        """Apply the provider's minimum time and rounding. A run that never began pays nothing."""
         first = self.offers[0]
         steps = -(-max(end - start, first.min_billed_seconds) // first.billing_step_seconds)
         return start + steps * first.billing_step_seconds if start < end else start

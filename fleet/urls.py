@@ -1,13 +1,17 @@
+from functools import partial
+
 from django.urls import path
 from django.utils import timezone
 
 from core.models import Role
 from core.web.pages import RecordPages, singleton_page
-from fleet import backend_forms, forms, models, selectors, tables, views
+from fleet import forms, models, selectors, tables, views
 from fleet.services import backends, clusters, hardware, outages, quotes, reservations, sites
-from fleet.site_pages import SitePages
 
-NEEDS_OWN_POOL = (lambda: selectors.active_pools().filter(purchase="own"), "pool", "pool of your own")
+NEEDS_OWN_POOL = (selectors.own_pools, "pool", "pool of your own")
+NEEDS_OWN_SITE = (selectors.own_sites, "site", "site of your own")
+NEEDS_PROVIDER_SITE = (selectors.provider_sites, "site", "site of a provider")
+AdminPages = partial(RecordPages, write_role=Role.ADMIN)
 
 gpu_types = RecordPages(
     "gpu-type",
@@ -17,7 +21,7 @@ gpu_types = RecordPages(
     search=["name"],
     about="The shipped speeds are assumptions. Replace them with what you measure on your jobs.",
 )
-site_pages = SitePages(
+site_pages = views.SitePages(
     "site",
     lambda: selectors.usable_sites().select_related("provider"),
     tables.SiteTable,
@@ -37,7 +41,7 @@ pools = RecordPages(
     save=hardware.pool_save,
     delete=hardware.pool_remove,
     delete_label="Remove",
-    prerequisite=(lambda: models.Site.objects.filter(provider=None), "site", "site of your own"),
+    prerequisite=NEEDS_OWN_SITE,
 )
 racks = RecordPages(
     "rack",
@@ -71,113 +75,103 @@ reservation_pages = RecordPages(
     save=reservations.reservation_save,
     prerequisite=NEEDS_OWN_POOL,
 )
-cluster_pages = RecordPages(
+cluster_pages = AdminPages(
     "cluster",
     lambda: models.Cluster.objects.select_related("site"),
     tables.ClusterTable,
     forms.ClusterForm,
     search=["name", "site__name"],
     about="gpuplan reads what Slurm or Kubernetes really runs. Open a cluster to set it up.",
-    write_role=Role.ADMIN,
     save=clusters.cluster_save,
     delete=clusters.cluster_remove,
     delete_label="Remove",
-    prerequisite=(lambda: models.Site.objects.filter(provider=None), "site", "site of your own"),
+    prerequisite=NEEDS_OWN_SITE,
 )
-accounts = RecordPages(
+accounts = AdminPages(
     "account",
     lambda: models.Account.objects.select_related("cluster", "team"),
     tables.AccountTable,
     forms.AccountForm,
     search=["name", "team__name"],
     about="Maps a cluster's accounts to teams, also for past jobs. A team's short name needs no entry.",
-    write_role=Role.ADMIN,
     prerequisite=(models.Cluster.objects.all, "cluster", "cluster"),
 )
-backend_pages = RecordPages(
+backend_pages = AdminPages(
     "backend",
     lambda: models.Backend.objects.prefetch_related("pools__site", "pools__gpu_type"),
     tables.BackendTable,
-    backend_forms.BackendForm,
+    forms.BackendForm,
     search=["name", "kind"],
     about="A back end starts the jobs on its pools. Its credentials come from gpuplan's environment.",
-    write_role=Role.ADMIN,
     save=backends.backend_save,
     prerequisite=(lambda: models.StorageRoot.objects.filter(team=None), "storage-root", "storage root"),
 )
-storage_roots = RecordPages(
+storage_roots = AdminPages(
     "storage-root",
     lambda: models.StorageRoot.objects.select_related("team"),
     tables.StorageRootTable,
-    backend_forms.StorageRootForm,
+    forms.StorageRootForm,
     search=["location", "team__name"],
     about="The durable places for inputs, checkpoints and outputs. Jobs may name nothing outside them.",
-    write_role=Role.ADMIN,
 )
-tenancies = RecordPages(
+tenancies = AdminPages(
     "tenancy",
     lambda: models.Tenancy.objects.select_related("backend", "team"),
     tables.TenancyTable,
-    backend_forms.TenancyForm,
+    forms.TenancyForm,
     search=["name", "unix_user", "instance_profile", "team__name", "backend__name"],
     about=(
         "Each team's jobs run under its own namespace, Unix user or instance profile. "
         "Without one, none is planned there."
     ),
-    write_role=Role.ADMIN,
     prerequisite=(models.Backend.objects.all, "backend", "back end"),
 )
-providers = RecordPages(
+providers = AdminPages(
     "provider",
     models.Provider.objects.all,
     tables.ProviderTable,
     forms.ProviderForm,
     search=["name", "slug"],
     about="A provider rents out GPUs. Give it a site for each region, and then add its quotes.",
-    write_role=Role.ADMIN,
 )
-quote_pages = RecordPages(
+quote_pages = AdminPages(
     "quote",
     lambda: models.Quote.objects.select_related("site", "gpu_type"),
     tables.QuoteTable,
     forms.QuoteForm,
     search=["site__name", "site__provider__name", "gpu_type__name", "purchase", "product"],
     about="Where two quotes for one product overlap, one with weekly hours applies, or else the later.",
-    write_role=Role.ADMIN,
     save=quotes.quote_save,
     delete=quotes.quote_withdraw,
     delete_label="Withdraw",
-    prerequisite=(lambda: models.Site.objects.exclude(provider=None), "site", "site of a provider"),
+    prerequisite=NEEDS_PROVIDER_SITE,
 )
-commitments = RecordPages(
+commitments = AdminPages(
     "commitment",
     models.Commitment.objects.all,
     None,
     forms.CommitmentForm,
     search=[],
     about="A job uses a commitment when it fits inside it, in GPUs and in time.",
-    write_role=Role.ADMIN,
     save=quotes.commitment_save,
     delete=quotes.commitment_delete,
-    prerequisite=(lambda: models.Site.objects.exclude(provider=None), "site", "site of a provider"),
+    prerequisite=NEEDS_PROVIDER_SITE,
 )
-aliases = RecordPages(
+aliases = AdminPages(
     "gpu-alias",
     models.GpuAlias.objects.all,
     tables.GpuAliasTable,
     forms.GpuAliasForm,
     search=["alias", "gpu_name"],
-    about=("Maps providers' names to GPU types in later uploads. Makers and form factors are ignored."),
-    write_role=Role.ADMIN,
+    about="Maps providers' names to GPU types in later uploads. Makers and form factors are ignored.",
 )
-windows = RecordPages(
+windows = AdminPages(
     "window",
     models.Window.objects.all,
     tables.WindowTable,
     forms.WindowForm,
     search=["name"],
     about="A job can be limited to a window: it pauses when the window closes, and goes on in the next.",
-    write_role=Role.ADMIN,
 )
 defaults = singleton_page(
     models.FleetDefaults,

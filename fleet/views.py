@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from django import forms
 from django.db.models import Count
 from django.http import HttpResponse
@@ -11,32 +13,32 @@ from core.locks import writing
 from core.models import Role
 from core.services import audit
 from core.text import count
-from core.web.access import SignedIn, button, needs
+from core.web.access import SignedIn, button, needs, require
 from core.web.confirmation import confirm
-from core.web.pages import PAGE_SIZE, list_page, searched
-from fleet.comparison import listings, price_curves
+from core.web.pages import PAGE_SIZE, RecordPages, list_page, searched
+from fleet.comparison import price_curves, price_rows
+from fleet.forms import OwnSiteForm
 from fleet.models import ExchangeRate, GpuType, Pool, Quote, Rack, Site
 from fleet.models.quotes import LINE, RENTED
-from fleet.selectors import active_pools, active_racks
+from fleet.selectors import active_pools, active_racks, provider_sites
 from fleet.services import placeholders
 from fleet.services.outages import rack_fail, rack_repair
+from fleet.services.sites import check_may_change
 from fleet.signals import failure_asked
-from fleet.tables import PriceTable, RateTable, RegionTable
+from fleet.tables import OwnSiteTable, PriceTable, RateTable, RegionTable
 
-MOST_CURVES = 8
+MAX_CURVES = 8
 
 
 @button(Role.PLANNER)
 def fail_rack(request: SignedIn, pk: int) -> str:
     with writing(Rack, pk):
         rack = get_object_or_404(active_racks(), pk=pk)
-        said = [
-            f"{rack.pool} is without these {count(rack.num_gpus, 'GPU')} until the rack is back in service."
-        ]
-        said += [
-            sentence for _, answer in failure_asked.send(Rack, instance=rack) for sentence in answer or ()
-        ]
-        confirm(request, f"Mark {rack} as failed?", said, button="Mark as failed")
+        gpus = count(rack.num_gpus, "GPU")
+        effects = [f"{rack.pool} is without these {gpus} until the rack is back in service."]
+        for _, sentences in failure_asked.send(Rack, instance=rack):
+            effects += sentences or ()
+        confirm(request, f"Mark {rack} as failed?", effects, button="Mark as failed")
         rack_fail(rack, by=request.user, now=timezone.now())
     return f"{rack} is marked as failed. Its jobs are being planned again."
 
@@ -79,21 +81,18 @@ class PriceFilter(forms.Form):
 
 @needs(Role.PLANNER)
 def price_list(request: SignedIn) -> HttpResponse:
-    form, now, one = PriceFilter(request.GET), timezone.now(), request.GET.get("quote", "")
+    now = timezone.now()
+    form = PriceFilter(request.GET)
     form.is_valid()
     quotes = Quote.objects.filter(**{name: value for name, value in form.cleaned_data.items() if value})
-    if one.isdecimal() and len(one) < 18:
-        quotes = quotes.filter(**dict(zip(LINE, get_object_or_404(Quote, pk=one).line, strict=True)))
+    if (pk := request.GET.get("quote", "")).isdecimal() and len(pk) < 18:
+        quotes = quotes.filter(**dict(zip(LINE, get_object_or_404(Quote, pk=pk).line, strict=True)))
     quotes = searched(quotes, request, ["site__name", "site__provider__name", "gpu_type__name", "product"])
-    table = PriceTable(listings(quotes, now))
+    table = PriceTable(price_rows(quotes, now))
     RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
-    curves = price_curves([row.record for row in table.paginated_rows][:MOST_CURVES], now)
-    context = {
-        "table": table,
-        "filter": form,
-        "curves": curves,
-        "unknown": GpuType.objects.filter(speed=None),
-    }
+    curves = price_curves([row.record for row in table.paginated_rows][:MAX_CURVES], now)
+    unknown = GpuType.objects.filter(speed=None)
+    context = {"table": table, "filter": form, "curves": curves, "unknown": unknown}
     return render(request, "fleet/prices.html", context)
 
 
@@ -101,10 +100,7 @@ def price_list(request: SignedIn) -> HttpResponse:
 def region_list(request: SignedIn) -> HttpResponse:
     return list_page(
         request,
-        Site.objects.exclude(provider=None)
-        .select_related("provider")
-        .annotate(num_quotes=Count("quotes"))
-        .order_by("name"),
+        provider_sites().select_related("provider").annotate(num_quotes=Count("quotes")).order_by("name"),
         RegionTable,
         search=["name", "provider__name", "location"],
         hide=() if request.user.is_admin else ("actions",),
@@ -117,7 +113,7 @@ def region_list(request: SignedIn) -> HttpResponse:
 def allow_region(request: SignedIn, pk: int) -> str:
     """Allowing a region allows its provider too."""
     with writing(Site, pk):
-        site = get_object_or_404(Site.objects.exclude(provider=None), pk=pk)
+        site = get_object_or_404(provider_sites(), pk=pk)
         site.is_allowed = "allow" in request.POST
         audit.save(site, by=request.user)
         if site.is_allowed and site.provider:
@@ -141,3 +137,24 @@ def rate_list(request: SignedIn) -> HttpResponse:
         add_url=f"{reverse('files')}?kind=rates" if request.user.is_admin else "",
         add_label="Upload rates",
     )
+
+
+class SitePages(RecordPages):
+    """A planner sees all sites, and is offered only the own ones to change."""
+
+    def show_list(self, request: SignedIn) -> HttpResponse:
+        return RecordPages.show_list(self._for(request), request)
+
+    def edit(self, request: SignedIn, pk: int | None = None) -> HttpResponse:
+        if pk is not None:
+            check_may_change(get_object_or_404(self.rows(), pk=pk), by=request.user)
+        if request.POST.get("provider"):  # Otherwise it would be saved as an own site.
+            require(request.user, Role.ADMIN)
+        return RecordPages.edit(self._for(request), request, pk)
+
+    def remove(self, request: SignedIn, pk: int) -> str:
+        check_may_change(get_object_or_404(self.rows(), pk=pk), by=request.user)
+        return super().remove(request, pk)
+
+    def _for(self, request: SignedIn) -> RecordPages:
+        return self if request.user.is_admin else replace(self, form=OwnSiteForm, table=OwnSiteTable)

@@ -1,5 +1,1 @@
-from fleet.importers.hardware import FleetImporter
-from fleet.importers.quotes import QuoteImporter
-from fleet.importers.rates import RateImporter
-
-__all__ = ["FleetImporter", "QuoteImporter", "RateImporter"]
+"""Importers for the own fleet, price lists and exchange rates."""

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 from core.imports.formats import Column, Format, plain
 from core.imports.importers import Importer
@@ -14,38 +15,25 @@ from core.models import Role, User
 from core.services import audit
 from fleet.importers.names import GpuNames
 from fleet.importers.nodes import nodes_sheet
-from fleet.models import GpuType, Node, Pool, Purchase, Rack, Site
+from fleet.importers.quote_formats import Number
+from fleet.models import GpuType, Node, Pool, Site
 from fleet.models.hardware import MAX_GPUS, MAX_RACK_GPUS
-from fleet.selectors import active_pools, active_racks
+from fleet.selectors import active_racks, own_pools
 from fleet.services import hardware
-from fleet.services.equipping import PoolHardwareUpdate
+from fleet.services.hardware_update import PoolHardwareUpdate
 
+SITE_NAMES = ("data centre", "data center", "DC", "location", "cluster", "Standort")
+TYPE_NAMES = ("GPU model", "model", "type", "GPU", "GPU name", "GPU Typ")
+COUNT_NAMES = ("num GPUs", "GPU count", "count", "Anzahl")
 OUR_SHEET = Format(
     "Fleet sheet",
     (
-        Column(
-            "site",
-            "A data centre of your own.",
-            ("data centre", "data center", "DC", "location", "cluster", "Standort"),
-        ),
-        Column(
-            "gpu_type", "Such as H100.", ("GPU model", "model", "type", "GPU", "GPU name", "GPU Typ"), True
-        ),
-        Column(
-            "gpus",
-            "In the node, or else the rack, or else the pool.",
-            ("num GPUs", "GPU count", "count", "Anzahl"),
-            True,
-            "number",
-        ),
+        Column("site", "A data centre of your own.", SITE_NAMES),
+        Column("gpu_type", "Such as H100.", TYPE_NAMES, required=True),
+        Number("gpus", "In the node, or else the rack, or else the pool.", COUNT_NAMES, required=True),
         Column("rack", "Empty: racks of the default size.", ("rack name",)),
         Column("node", "Its name.", ("host", "hostname", "node name", "server")),
-        Column(
-            "memory_gb",
-            "Of one GPU; it tells cards of one name apart.",
-            ("GPU memory", "VRAM"),
-            holds="number",
-        ),
+        Number("memory_gb", "Of one GPU; it tells cards of one name apart.", ("GPU memory", "VRAM")),
         Column("skip", "A reason to leave the row out."),
     ),
 )
@@ -54,7 +42,7 @@ NODE_LIST = Format(
     (
         Column("node", names=("sn",), required=True),
         Column("gpu_type", names=("model",), required=True),
-        Column("gpus", names=("gpu",), required=True, holds="number"),
+        Number("gpus", names=("gpu",), required=True),
         Column("cpu_milli", required=True),
     ),
 )
@@ -64,12 +52,24 @@ DEFAULT_SITE = "Cluster"
 @dataclass
 class _Entry:
     row: Row
-    site: str
+    site_name: str
     gpu_name: str
     memory_gb: int | None
     gpus: int
     rack: str
     node: str
+    site: Site = field(init=False)  # `compare` looks these two up.
+    gpu_type: GpuType = field(init=False)
+
+    @property
+    def level(self) -> str:
+        if self.node:
+            return "node"
+        return "rack" if self.rack else "pool"
+
+    @property
+    def pool_key(self) -> tuple[str, str]:
+        return self.site.name, self.gpu_type.name
 
 
 class FleetImporter(Importer):
@@ -96,23 +96,13 @@ class FleetImporter(Importer):
 
     def read(self, table: Table) -> None:
         for row in table:
-            gpus, node, rack = (
-                row.whole("gpus", required=True),
-                row.text("node", limit=150),
-                row.text("rack", limit=80),
-            )
+            gpus = row.whole("gpus", required=True)
+            node, rack = row.text("node", limit=150), row.text("rack", limit=80)
             if reason := row.text("skip", limit=300) or (f"{node or 'It'} has no GPU." if gpus == 0 else ""):
                 row.skip(reason)
                 continue
-            entry = _Entry(
-                row,
-                row.text("site"),
-                row.text("gpu_type", required=True),
-                row.whole("memory_gb", "gb"),
-                gpus or 0,
-                rack,
-                node,
-            )
+            site, gpu_name = row.text("site"), row.text("gpu_type", required=True)
+            entry = _Entry(row, site, gpu_name, row.whole("memory_gb", "gb"), gpus or 0, rack, node)
             if gpus is not None and not 0 < gpus <= (most := MAX_RACK_GPUS if node or rack else MAX_GPUS):
                 row.error("gpus", f"It must be from 1 to {most:,}.")
             if not 0 <= (entry.memory_gb or 0) <= 100_000:
@@ -125,68 +115,40 @@ class FleetImporter(Importer):
         self.sites = {plain(name): site for site in Site.objects.all() for name in (site.slug, site.name)}
         nodes = Node.objects.filter(rack__in=active_racks()).select_related("rack__pool__site")
         self.nodes = {(node.rack.pool.site.name, node.name): node for node in nodes}
-        self.pools = {
-            (pool.site.name, pool.gpu_type.name): pool
-            for pool in active_pools().filter(purchase=Purchase.OWN).prefetch_related("racks")
-        }
-        self.work: defaultdict[tuple[str, str], list[tuple[_Entry, Site, GpuType]]] = defaultdict(list)
+        pools = own_pools().prefetch_related("racks")
+        self.pools = {(pool.site.name, pool.gpu_type.name): pool for pool in pools}
+        self.changes: defaultdict[tuple[str, str], list[_Entry]] = defaultdict(list)
         self.with_real_nodes = {node.rack.pool_id for node in nodes if not node.is_placeholder}
-        homes, seen, total = {name: site for site, name in self.nodes}, dict[tuple[str, ...], _Entry](), 0
-        names_sites = any(entry.site for entry in self.entries)
+        self.listed = {entry.node for entry in self.entries}
+        self.report.summary["gpus"] = 0
+        site_of_node = {name: site for site, name in self.nodes}
+        seen: dict[tuple[str, ...], _Entry] = {}
+        names_sites = any(entry.site_name for entry in self.entries)
         for entry in self.entries:
-            if names_sites and not (entry.site or entry.node or self.options.site):
+            if names_sites and not (entry.site_name or entry.node or self.options.site):
                 entry.row.ask("site", "site", "It names no site, though other rows do.")
                 continue
-            site = self._site(
-                entry.site or self.options.site or self.options.provider or homes.get(entry.node, "")
-            )
-            gpu_type = self.names.gpu_type(entry.gpu_name, entry.memory_gb)
-            twin = seen.setdefault(
-                (site.name, entry.node) if entry.node else (site.name, gpu_type.name, entry.rack), entry
-            )
-            if site.provider_id:
-                entry.row.error("site", f"{site} is a provider's site. Its GPUs come from quotes.")
-            elif (
-                twin is not entry
-                and entry.node
-                and (twin.gpu_name, twin.gpus, twin.rack) == (entry.gpu_name, entry.gpus, entry.rack)
-            ):
-                entry.row.skip(f"It repeats row {twin.row.number}.")
-            elif twin is not entry:
-                entry.row.error(
-                    "gpus", f"Row {twin.row.number} is about the same {_subject(entry)}. Give one row for it."
-                )
-            elif self._is_replaced_placeholder(entry, site, gpu_type):
-                entry.row.skip("It is a placeholder, and real nodes have replaced it.")
-            elif outcome := self._outcome(entry, site, gpu_type):
-                place = {
-                    "site": site.name,
-                    "gpu_type": gpu_type.name,
-                    "rack": entry.rack or None,
-                    "node": entry.node or None,
-                }
-                self.report.record(outcome, entry.row.number, **place, gpus=entry.gpus)
-                total += entry.gpus
-                if outcome != "unchanged":
-                    self.work[site.name, gpu_type.name].append((entry, site, gpu_type))
+            named = entry.site_name or self.options.site or self.options.provider
+            entry.site = self._site(named or site_of_node.get(entry.node, ""))
+            entry.gpu_type = self.names.gpu_type(entry.gpu_name, entry.memory_gb)
+            key = (entry.site.name, entry.node) if entry.node else (*entry.pool_key, entry.rack)
+            self._compare_entry(entry, first=seen.setdefault(key, entry))
         self._refuse_mixed_levels(seen)
-        self.report.summary["gpus"] = total
-        self.listed = {entry.node for entry in self.entries}
         if not self.report.errors:
             self._report_sizes({site for site, *_ in seen})
         self.names.note_unknown()
 
     def apply(self) -> None:
         self.names.save()
-        for key, work in self.work.items():
-            (_, site, gpu_type), entries = work[0], [entry for entry, _, _ in work]
-            if site.pk is None:
-                audit.save(site, by=self.by, now=self.now)
-            pool = self.pools.get(key) or Pool(site=site, gpu_type=gpu_type)
-            whole = entries[0].gpus if _subject(entries[0]) == "pool" else None
-            hardware.pool_save(pool, gpus=whole, by=self.by, now=self.now)
-            if whole is None:
-                self._equipping(pool, entries).save(by=self.by)
+        for key, entries in self.changes.items():
+            first = entries[0]
+            if first.site.pk is None:
+                audit.save(first.site, by=self.by, now=self.now)
+            pool = self.pools.get(key) or Pool(site=first.site, gpu_type=first.gpu_type)
+            pool_size = first.gpus if first.level == "pool" else None
+            hardware.pool_save(pool, gpus=pool_size, by=self.by, now=self.now)
+            if pool_size is None:
+                self._hardware_update(pool, entries).save(by=self.by)
 
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
@@ -194,30 +156,50 @@ class FleetImporter(Importer):
         for values in Node.objects.filter(rack__in=active_racks()).values_list(*columns):
             yield dict(zip(("site", "gpu_type", "gpus", "rack", "node"), values, strict=True))
 
-    def _equipping(self, pool: Pool, entries: list[_Entry]) -> PoolHardwareUpdate:
+    def _compare_entry(self, entry: _Entry, first: _Entry) -> None:
+        """`first` is the file's first entry about the same pool, rack or node."""
+        row, earlier = entry.row, first.row.number
+        is_same = (first.gpu_name, first.gpus, first.rack) == (entry.gpu_name, entry.gpus, entry.rack)
+        if entry.site.provider_id:
+            row.error("site", f"{entry.site} is a provider's site. Its GPUs come from quotes.")
+        elif first is not entry and entry.node and is_same:
+            row.skip(f"It repeats row {earlier}.")
+        elif first is not entry:
+            row.error("gpus", f"Row {earlier} is about the same {entry.level}. Give one row for it.")
+        elif self._is_replaced_placeholder(entry):
+            row.skip("It is a placeholder, and real nodes have replaced it.")
+        elif outcome := self._outcome(entry):
+            pool = {"site": entry.site.name, "gpu_type": entry.gpu_type.name}
+            place = {"rack": entry.rack or None, "node": entry.node or None}
+            self.report.record(outcome, row.number, **pool, **place, gpus=entry.gpus)
+            self.report.summary["gpus"] += entry.gpus
+            if outcome != "unchanged":
+                self.changes[entry.pool_key].append(entry)
+
+    def _hardware_update(self, pool: Pool, entries: list[_Entry]) -> PoolHardwareUpdate:
         racks = {entry.rack: entry.gpus for entry in entries if not entry.node}
         nodes = [(entry.node, entry.rack, entry.gpus) for entry in entries if entry.node]
         return PoolHardwareUpdate(pool, racks=racks, nodes=nodes, listed=self.listed, now=self.now)
 
     def _report_sizes(self, sites: set[str]) -> None:
-        """Of all pools at the file's sites, so that the same machines under another GPU type stand out."""
-        for key in sorted({*self.work, *(key for key in self.pools if key[0] in sites)}):
-            pool, entries = self.pools.get(key), [entry for entry, _, _ in self.work.get(key, ())]
+        """List all pools at the file's sites, so that the same machines under another type stand out."""
+        for key in sorted({*self.changes, *(key for key in self.pools if key[0] in sites)}):
+            pool, entries = self.pools.get(key), self.changes.get(key, [])
             before = (pool and pool.gpus) or 0
             if not entries:
                 after = before
-            elif pool and _subject(entries[0]) != "pool":
-                after = self._equipping(pool, entries).gpus_after
+            elif pool and entries[0].level != "pool":
+                after = self._hardware_update(pool, entries).gpus_after
             else:
                 after = sum(entry.gpus for entry in entries)
             self.report.pools.append({"pool": " ".join(key), "gpus_before": before, "gpus_after": after})
 
-    def _is_replaced_placeholder(self, entry: _Entry, site: Site, gpu_type: GpuType) -> bool:
+    def _is_replaced_placeholder(self, entry: _Entry) -> bool:
         """Such a row comes from an older export, and would count the same GPUs again."""
-        pool = self.pools.get((site.name, gpu_type.name))
+        pool = self.pools.get(entry.pool_key)
         if not (pool and pool.pk in self.with_real_nodes):
             return False
-        node = self.nodes.get((site.name, entry.node))
+        node = self.nodes.get((entry.site.name, entry.node))
         is_as_exported = node is not None and node.num_gpus >= entry.gpus
         return not is_as_exported and hardware.is_placeholder_name(entry.node, entry.rack, pool.slug)
 
@@ -230,46 +212,34 @@ class FleetImporter(Importer):
             )
         return self.sites.setdefault(plain(name), Site(name=name))
 
-    def _outcome(self, entry: _Entry, site: Site, gpu_type: GpuType) -> Outcome | None:
-        """None for an error."""
-        pool, present = self.pools.get((site.name, gpu_type.name)), None
-        if entry.node and (node := self.nodes.get((site.name, entry.node))):
+    def _outcome(self, entry: _Entry) -> Outcome | None:
+        """Compare the entry with the present size. None after reporting an error."""
+        pool = self.pools.get(entry.pool_key)
+        present = None
+        if entry.node and (node := self.nodes.get((entry.site.name, entry.node))):
             if node.rack.pool != pool or entry.rack not in ("", node.rack.name):
-                entry.row.error(
-                    "node",
-                    f"It is in rack {node.rack} of {node.rack.pool}. To move it, remove that rack first.",
-                )
+                place = f"rack {node.rack} of {node.rack.pool}"
+                entry.row.error("node", f"It is in {place}. To move it, remove that rack first.")
                 return None
             present = node.num_gpus
-        elif pool and _subject(entry) == "rack":
-            racks: list[Rack] = [
-                rack for rack in pool.racks.all() if rack.name == entry.rack and not rack.retired_at
-            ]
-            present = racks[0].num_gpus if racks else None
-        elif pool and _subject(entry) == "pool":
+        elif pool and entry.level == "rack":
+            sizes = {rack.name: rack.num_gpus for rack in pool.racks.all() if not rack.retired_at}
+            present = sizes.get(entry.rack)
+        elif pool and entry.level == "pool":
             present = pool.gpus
-        if present is not None and entry.gpus < present:
-            entry.row.error(
-                "gpus",
-                f"This {_subject(entry)} has {present:,} GPUs. A file only adds; to shrink, remove racks.",
-            )
+        if present is None:
+            return "new"
+        if entry.gpus < present:
+            advice = "A file only adds; to shrink, remove racks."
+            entry.row.error("gpus", f"This {entry.level} has {present:,} GPUs. {advice}")
             return None
-        return "new" if present is None else "unchanged" if present == entry.gpus else "changed"
+        return "unchanged" if present == entry.gpus else "changed"
 
     def _refuse_mixed_levels(self, seen: dict[tuple[str, ...], _Entry]) -> None:
         """A pool's row beside its racks, or a rack's beside its nodes, would count GPUs twice."""
-        for (site, gpu_type), work in self.work.items():
-            for entry in (entry for entry, _, _ in work if _subject(entry) != "pool"):
-                above = seen.get((site, gpu_type, "")) or (
-                    seen.get((site, gpu_type, entry.rack)) if entry.node else None
-                )
-                if above:
-                    entry.row.error(
-                        "gpus",
-                        f"Row {above.row.number} gives the whole {_subject(above)}, "
-                        "so this would count twice.",
-                    )
-
-
-def _subject(entry: _Entry) -> str:
-    return "node" if entry.node else "rack" if entry.rack else "pool"
+        for entry in chain.from_iterable(self.changes.values()):
+            pool_row, rack_row = (seen.get((*entry.pool_key, rack)) for rack in ("", entry.rack))
+            parent = pool_row or (rack_row if entry.node else None)
+            if parent and entry.level != "pool":
+                cause = f"Row {parent.row.number} gives the whole {parent.level}"
+                entry.row.error("gpus", f"{cause}, so this would count twice.")

@@ -5,9 +5,9 @@ import re
 from core.imports.formats import plain
 from core.imports.report import Report
 from core.services.audit import free_slug
-from core.text import listing
+from core.text import sample
 from fleet.models import FleetDefaults, GpuAlias, GpuType, Platform, Provider, Site
-from fleet.sharing.mig import SAME_CARD
+from fleet.sharing.mig import is_same_card
 
 # Words that do not tell one card from another. PCIe and NVL do.
 NOISE = re.compile(r"nvidia|tesla|geforce|amd|instinct|oam|gpu|shared|tensor|core|sxm\d?|hbm\d?e?")
@@ -29,25 +29,22 @@ class GpuNames:
         if (name, memory_gb) not in self.found:
             gpu_type = self.found[name, memory_gb] = self._find(name, memory_gb or None)
             if plain(gpu_type.name) != plain(name):
-                self.report.note(
-                    f"“{name}”{f' with {memory_gb} GB' if memory_gb else ''} is taken as {gpu_type}."
-                )
+                size = f" with {memory_gb} GB" if memory_gb else ""
+                self.report.note(f"“{name}”{size} is taken as {gpu_type}.")
         return self.found[name, memory_gb]
 
     def note_unknown(self) -> None:
         if unknown := sorted({each.name for each in self.found.values() if each.speed is None}):
-            names = listing(unknown if len(unknown) < 13 else [*unknown[:10], f"{len(unknown) - 10} more"])
-            self.report.notes = {
-                f"Not planned on until they have a speed, under GPU types: {names}.": None,
-                **self.report.notes,
-            }
+            names = sample(unknown if len(unknown) < 13 else unknown[:10], len(unknown))
+            note = f"Not planned on until they have a speed, under GPU types: {names}."
+            self.report.notes = {note: None, **self.report.notes}
 
     def save(self) -> None:
         GpuType.objects.bulk_create(gpu_type for gpu_type in self.types.values() if gpu_type.pk is None)
 
     def _find(self, name: str, memory_gb: int | None) -> GpuType:
         name = self._unaliased(name)
-        if (exact := self.types.get(plain(name))) and _is_same_card(exact, memory_gb):
+        if (exact := self.types.get(plain(name))) and _has_memory(exact, memory_gb):
             return exact
         base, stated = _split(name)
         memory_gb = memory_gb or stated
@@ -57,13 +54,10 @@ class GpuNames:
         if memory_gb and (found := self.types.get(plain(sized))):
             return found
         found = self.types.get(plain(base))
-        if found and _is_same_card(found, memory_gb):
+        if found and _has_memory(found, memory_gb):
             return found
-        platform = Platform.ROCM if re.search(r"amd|instinct|radeon|^mi\d", name.lower()) else Platform.CUDA
-        platform = Platform.OTHER if re.search(r"intel|gaudi|ascend", name.lower()) else platform
-        new = GpuType(
-            name=sized if found else base, memory_gb=memory_gb, platform=found.platform if found else platform
-        )
+        new = GpuType(name=sized if found else base, memory_gb=memory_gb)
+        new.platform = found.platform if found else _guess_platform(name)
         return self.types.setdefault(plain(new.name), new)
 
     def _unaliased(self, name: str, otherwise: str = "") -> str:
@@ -71,8 +65,14 @@ class GpuNames:
         return alias.gpu_name if alias else otherwise or name
 
 
-def _is_same_card(gpu_type: GpuType, memory_gb: int | None) -> bool:
-    return not memory_gb or abs((gpu_type.memory_gb or 0) - memory_gb) <= SAME_CARD * memory_gb
+def _has_memory(gpu_type: GpuType, memory_gb: int | None) -> bool:
+    return not memory_gb or is_same_card(gpu_type.memory_gb or 0, memory_gb)
+
+
+def _guess_platform(name: str) -> Platform:
+    if re.search(r"intel|gaudi|ascend", name.lower()):
+        return Platform.OTHER
+    return Platform.ROCM if re.search(r"amd|instinct|radeon|^mi\d", name.lower()) else Platform.CUDA
 
 
 def _split(name: str) -> tuple[str, int | None]:
@@ -81,25 +81,20 @@ def _split(name: str) -> tuple[str, int | None]:
     memory = None if " mig " in text else MEMORY.search(text)
     words = (text.replace(memory[0], " ") if memory else text).split()
     kept = [word for word in words if not NOISE.fullmatch(word)] or words or [name]
-    spelt = [
-        "PCIe" if word == "pcie" else word.title() if word.isalpha() and len(word) > 4 else word.upper()
-        for word in kept
-    ]
+    spelt = [word.title() if word.isalpha() and len(word) > 4 else word.upper() for word in kept]
+    spelt = ["PCIe" if word == "PCIE" else word for word in spelt]
     return " ".join(spelt)[:50], int(next(filter(None, memory.groups()))) if memory else None
 
 
 class SiteNames:
     def __init__(self) -> None:
         self.copy_minutes = FleetDefaults.load().cloud_copy_minutes
-        self.providers = {
-            plain(name): each for each in Provider.objects.all() for name in (each.slug, each.name)
-        }
+        providers = Provider.objects.all()
+        self.providers = {plain(name): each for each in providers for name in (each.slug, each.name)}
+        self.provider_slugs = {each.slug for each in providers}
         self.sites = list(Site.objects.select_related("provider"))
         self.names = {site.name for site in self.sites}
-        self.slugs = {
-            "provider": {each.slug for each in self.providers.values()},
-            "site": {site.slug for site in self.sites},
-        }
+        self.slugs = {site.slug for site in self.sites}
         self.by_location = {
             (plain(site.provider.name), plain(name)): site
             for site in self.sites
@@ -109,28 +104,23 @@ class SiteNames:
         self.seen: dict[str, Site] = {}
 
     def rented_site_named(self, location: str) -> Site | None:
-        """For a row without a provider."""
-        named = {
-            site.pk: site
-            for (_, name), site in self.by_location.items()
-            if name == plain(location) and site.pk
-        }
-        return next(iter(named.values())) if len(named) == 1 else None
+        """Return the only stored site of any provider that has this name, for a row without a provider."""
+        wanted = plain(location)
+        named = {site for (_, name), site in self.by_location.items() if name == wanted and site.pk}
+        return named.pop() if len(named) == 1 else None
 
     def rented_site(self, provider_name: str, location: str, *, allowed: bool) -> Site:
-        """Without a location it is the provider's only site, or one that bears the provider's name."""
+        """Find or prepare a site. Without a location it is the provider's only one, or named after it."""
         provider = self.providers.get(plain(provider_name))
         if provider is None:
-            slug = free_slug(provider_name, self.slugs["provider"])
-            provider = self.providers[plain(provider_name)] = Provider(
-                name=provider_name, slug=slug, is_allowed=allowed
-            )
+            slug = free_slug(provider_name, self.provider_slugs)
+            provider = Provider(name=provider_name, slug=slug, is_allowed=allowed)
+            self.providers[plain(provider_name)] = provider
         key = (plain(provider.name), plain(location or provider.name))
         if key not in self.by_location:
             theirs = [site for site in self.sites if site.provider_id and site.provider_id == provider.pk]
-            self.by_location[key] = (
-                theirs[0] if len(theirs) == 1 and not location else self._new(provider, location, allowed)
-            )
+            is_only = len(theirs) == 1 and not location
+            self.by_location[key] = theirs[0] if is_only else self._new(provider, location, allowed)
         site = self.by_location[key]
         return self.seen.setdefault(site.name, site)
 
@@ -146,12 +136,7 @@ class SiteNames:
         while name in self.names:
             name += " (rented)" if len(name) < 90 else "+"
         self.names.add(name)
-        slug = free_slug(name, self.slugs["site"])
-        return Site(
-            name=name,
-            slug=slug,
-            provider=provider,
-            location=location,
-            is_allowed=allowed,
-            copy_minutes=self.copy_minutes,
-        )
+        site = Site(name=name, provider=provider, location=location, is_allowed=allowed)
+        site.slug = free_slug(name, self.slugs)
+        site.copy_minutes = self.copy_minutes
+        return site

@@ -1,6 +1,7 @@
 """What Kubernetes and Slurm say about their nodes, as rows of the fleet sheet."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,11 +14,12 @@ from fleet.backends.kubernetes.objects import GPU_RESOURCES, PRODUCT_LABELS
 from fleet.backends.slurm.values import hosts_in
 
 GRES = re.compile(r"(?<![\w/])gpu:(?:([^\s:,()]*[A-Za-z][^\s:,()]*):)?(\d+)(?![\w:])", re.IGNORECASE)
+SINFO_FORMAT = "-O NodeHost:40,Gres:200"
 Record = dict[str, Any]
 
 
 def nodes_sheet(part: UnpackedFile) -> tuple[str, Sheet] | None:
-    """With the name of the format. None if the file is not the output of one of these tools."""
+    """Return the format's name and the sheet, or None if the file is not the output of these tools."""
     if is_json(part):
         name, rows = "Kubernetes nodes", _kubernetes(read_json(part))
     elif re.search(r"^[- ]*(apiVersion|kind|items) *:", part.head, re.MULTILINE):
@@ -31,28 +33,26 @@ def nodes_sheet(part: UnpackedFile) -> tuple[str, Sheet] | None:
     numbered = list(rows)
     blank = dict.fromkeys(("node", "gpu_type", "gpus"))
     records = [blank | record for _, record in numbered]
-    return (
-        (name, Sheet.of_records(part.name, records, [number for number, _ in numbered])) if records else None
-    )
+    numbers = [number for number, _ in numbered]
+    return (name, Sheet.of_records(part.name, records, numbers)) if records else None
 
 
 def _kubernetes(documents: list[Any]) -> Iterator[tuple[int, Record]]:
-    lists = (each if isinstance(each, list) else _part(each, "items", list) or [each] for each in documents)
-    for number, item in enumerate(
-        (item for items in lists for item in items if isinstance(item, dict)), start=1
-    ):
+    lists = (each if isinstance(each, list) else _child(each, "items", list) or [each] for each in documents)
+    objects = (item for items in lists for item in items if isinstance(item, dict))
+    for number, item in enumerate(objects, start=1):
         is_labels = "kubernetes.io/hostname" in item or "nvidia.com/gpu.product" in item
-        metadata = {"labels": item} if is_labels else _part(item, "metadata", dict)
+        metadata = {"labels": item} if is_labels else _child(item, "metadata", dict)
         if metadata and plain(str(item.get("kind", "Node"))) == "node":
-            yield number, _kubernetes_node(metadata, _part(_part(item, "status", dict), "capacity", dict))
+            yield number, _kubernetes_node(metadata, _child(_child(item, "status", dict), "capacity", dict))
 
 
-def _part(parent: Any, key: str, kind: type) -> Any:
+def _child(parent: Any, key: str, kind: type) -> Any:
     return parent[key] if isinstance(parent, dict) and isinstance(parent.get(key), kind) else kind()
 
 
 def _kubernetes_node(metadata: Record, capacity: Record) -> Record:
-    labels = _part(metadata, "labels", dict)
+    labels = _child(metadata, "labels", dict)
     product = next((str(labels[label]) for label in PRODUCT_LABELS if labels.get(label)), "")
     # With time-slicing the capacity counts slices, and the label still counts cards.
     counts = [labels.get("nvidia.com/gpu.count"), *(capacity.get(resource) for resource in GPU_RESOURCES)]
@@ -73,9 +73,8 @@ def _scontrol(text: str) -> Iterator[tuple[int, Record]]:
     blocks = re.split(r"(?i)\bNodeName=", text)
     line = 1 + blocks[0].count("\n")
     for block in blocks[1:]:
-        gres, features = (
-            re.search(rf"(?i)\b{key}=(\S+)", block) for key in ("Gres", "(?:Available)?Features?")
-        )
+        gres = re.search(r"(?i)\bGres=(\S+)", block)
+        features = re.search(r"(?i)\b(?:Available)?Features?=(\S+)", block)
         memory = re.search(r"(?i)(?<![a-z0-9])(\d{2,3})gb?\b", features[1]) if features else None
         for record in _gres_records(next(iter(block.split()), ""), gres[1] if gres else ""):
             yield line, record | {"memory_gb": int(memory[1]) if memory and int(memory[1]) <= 288 else None}
@@ -84,7 +83,8 @@ def _scontrol(text: str) -> Iterator[tuple[int, Record]]:
 
 def _sinfo(text: str, name: str) -> Iterator[tuple[int, Record]]:
     """The nodes come first on each line, or under the heading NODELIST. The first GRES is what a node has."""
-    position, seen = 0, set()
+    position = 0
+    seen = set()
     for number, line in enumerate(text.splitlines(), start=1):
         fields = [field.strip('"') for field in re.split(r"[\s|;]+", line.strip())]
         headings = [index for index, field in enumerate(fields) if field.upper() in ("NODELIST", "HOSTNAMES")]
@@ -92,20 +92,13 @@ def _sinfo(text: str, name: str) -> Iterator[tuple[int, Record]]:
             position = headings[0]
             continue
         gres = next((field for field in fields if GRES.search(field)), "")
-        if (
-            not (gres or "(null)" in line or ":" in line)
-            or len(fields) <= max(1, position)
-            or line.startswith("#")
-        ):
+        is_data = (gres or "(null)" in line or ":" in line) and not line.startswith("#")
+        if not is_data or len(fields) <= max(1, position):
             continue
         if not gres and "gpu:" in line:
-            raise Unreadable(
-                f"In line {number} of {name} the GPUs are cut off. Use sinfo -N -O NodeHost:40,Gres:200."
-            )
+            raise Unreadable(f"In line {number} of {name} the GPUs are cut off. Use sinfo -N {SINFO_FORMAT}.")
         if GRES.search(fields[position]):
-            raise Unreadable(
-                f"Line {number} of {name} names no node. Use sinfo -N -h -O NodeHost:40,Gres:200."
-            )
+            raise Unreadable(f"Line {number} of {name} names no node. Use sinfo -N -h {SINFO_FORMAT}.")
         for record in _gres_records(fields[position], gres):
             if (key := tuple(record.values())) not in seen:  # A node is listed once for each partition.
                 seen.add(key)
@@ -113,15 +106,11 @@ def _sinfo(text: str, name: str) -> Iterator[tuple[int, Record]]:
 
 
 def _gres_records(hosts: str, gres: str) -> Iterator[Record]:
-    counts: dict[str, int] = {}
+    counts = Counter[str]()
     for gpu_type, number in GRES.findall(gres):
-        counts[gpu_type] = counts.get(gpu_type, 0) + int(number)
+        counts[gpu_type] += int(number)
     for host in hosts_in(hosts):
         for gpu_type, gpus in (counts or {"": 0}).items():
             skip = "It is a MIG slice, not a GPU." if re.search(r"\dg\.\d+gb", gpu_type) else None
-            yield {
-                "node": f"{host}/{gpu_type}" if len(counts) > 1 else host,
-                "gpu_type": gpu_type,
-                "gpus": gpus,
-                "skip": skip,
-            }
+            node = f"{host}/{gpu_type}" if len(counts) > 1 else host
+            yield {"node": node, "gpu_type": gpu_type, "gpus": gpus, "skip": skip}

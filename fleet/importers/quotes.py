@@ -1,11 +1,12 @@
-"""Imports quotes. A new price is a new quote, so that those that runs have used stay as they were."""
+"""Imports quotes. A new price becomes a new quote, so that quotes which runs have used never change."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import Any
+from typing import Any, get_args
 
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from core.imports.importers import Importer
@@ -21,7 +22,7 @@ from fleet.currencies import Converter
 from fleet.importers import spot_history
 from fleet.importers.names import GpuNames, SiteNames
 from fleet.importers.quote_formats import OUR_SHEET, READERS, RUNPOD, SKYPILOT, SURVEY, Quoted
-from fleet.models import FleetDefaults, Quote
+from fleet.models import FleetDefaults, Quote, Site
 from fleet.models.quotes import RATES_PER_GB
 from fleet.services.quotes import complete_quote, sync_rented_pools
 
@@ -34,7 +35,9 @@ EXAMPLE = {
     "instance_gpus": 8,
     "currency": "EUR",
     "unit": "hour",
+    "source": "An invented example",
 }
+NIGHTS = "Mon-Fri 22:00-06:00; Sat-Sun"
 
 
 class QuoteImporter(Importer):
@@ -46,29 +49,12 @@ class QuoteImporter(Importer):
     formats = (OUR_SHEET, SKYPILOT, RUNPOD, SURVEY, spot_history.AWS_SPOT)
     asks_for = ("provider", "currency", "allow")
     shown = (
-        "provider",
-        "location",
-        "gpu_type",
-        "instance_gpus",
-        "purchase",
-        "price_per_gpu_hour",
-        "currency",
-        "product",
-        "weekly",
-        "valid_until",
+        *("provider", "location", "gpu_type", "instance_gpus", "purchase"),
+        *("price_per_gpu_hour", "currency", "product", "weekly", "valid_until"),
     )
     examples = (
-        EXAMPLE
-        | {"purchase": "on demand", "rate": "24.00", "per": "instance", "source": "An invented example"},
-        EXAMPLE
-        | {
-            "purchase": "spot",
-            "rate": "0.95",
-            "per": "gpu",
-            "weekly": "Mon-Fri 22:00-06:00; Sat-Sun",
-            "max_gpus": 256,
-            "source": "An invented example",
-        },
+        EXAMPLE | {"purchase": "on demand", "rate": "24.00", "per": "instance"},
+        EXAMPLE | {"purchase": "spot", "rate": "0.95", "per": "gpu", "weekly": NIGHTS, "max_gpus": 256},
     )
 
     def begin(self) -> None:
@@ -88,7 +74,7 @@ class QuoteImporter(Importer):
             self.offers.extend((row, quoted) for quoted in offers if not row.failed)
 
     def compare(self) -> None:
-        self.places = SiteNames()
+        self.sites = SiteNames()
         self.defaults: dict[str, Any] = {
             "currency": Installation.load().currency,
             "surcharge_percent": FleetDefaults.load().spot_surcharge_percent,
@@ -100,11 +86,11 @@ class QuoteImporter(Importer):
         self.slot_end = to_datetime(round_up(instant(self.now)))  # when a new price first holds
         self.seen_again: dict[datetime, list[int]] = {}
         stored: dict[tuple[Any, ...], list[Quote]] = {}
-        for quote in Quote.objects.filter(commitment=None, forecast__isnull=True):
+        for quote in _plain_quotes():
             stored.setdefault((*quote.line, quote.weekly), []).append(quote)
         currencies = set()
-        entries = list(self._without_repeats(self._quotes()))
-        self._put_standing_prices_first([quote for _, _, quote in entries])
+        entries = list(self._entries())
+        self._backdate_undated([quote for _, _, quote in entries])
         for row, quoted, quote in entries:
             outcome = self._outcome(quote, quoted, stored.get((*quote.line, quote.weekly), []))
             if outcome is None:
@@ -120,15 +106,15 @@ class QuoteImporter(Importer):
                 self.report.note("Some quotes have ended already. They are kept, and never planned on.")
             if quote.not_planned:
                 self.report.note(f"Some quotes are for comparison only, because {quote.not_planned}.")
-        self.spot.compare(self.places, allowed=self.options.allow)
-        self.report.summary["offers"] = sum(
-            self.report.counts[outcome] for outcome in ("new", "changed", "unchanged")
+        self.spot.compare(self.sites, allowed=self.options.allow)
+        self.report.summary["offers"] = sum(self.report.counts[outcome] for outcome in get_args(Outcome))
+        self._note_missing_prerequisites(
+            currencies | {self.spot.currency} if self.spot.read_prices else currencies
         )
-        self._note_what_is_needed(currencies | {self.spot.currency} if self.spot.read_prices else currencies)
 
     def apply(self) -> None:
         self.names.save()
-        self.places.save(allow=self.options.allow)
+        self.sites.save(allow=self.options.allow)
         Quote.objects.filter(pk__in=self.replaced, is_used=False).delete()
         Quote.objects.filter(pk__in=self.ended - self.confirmed).update(valid_until=self.slot_end)
         for observed_at, ids in self.seen_again.items():
@@ -143,119 +129,91 @@ class QuoteImporter(Importer):
 
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
-        """Without those that have ended, forecasts and commitments."""
-        quotes = Quote.objects.filter(commitment=None, forecast__isnull=True).exclude(
-            valid_until__lte=timezone.now()
-        )
+        """Yield the latest quotes that have not ended."""
+        quotes = _plain_quotes().exclude(valid_until__lte=timezone.now()).order_by("pk")
         latest = {
             (*quote.line, quote.weekly, quote.valid_from): quote
-            for quote in quotes.select_related("site__provider", "gpu_type").order_by("pk")
+            for quote in quotes.select_related("site__provider", "gpu_type")
         }
         for quote in latest.values():
             row = {column.key: getattr(quote, column.key, None) for column in OUR_SHEET.columns}
-            row |= {key: _record(quote)[key] for key in ("provider", "location", "gpu_type")}
-            yield row | {
-                "per": "instance" if quote.per_instance else "gpu",
-                "memory_gb": quote.gpu_type.memory_gb,
-            }
+            row |= {"per": "instance" if quote.per_instance else "gpu", "memory_gb": quote.gpu_type.memory_gb}
+            yield row | {key: value for key, value in _record(quote).items() if key in row}
 
-    def _quotes(self) -> Iterator[tuple[Row, Quoted, Quote]]:
-        for row, quoted in self.offers:
-            is_ours, terms = row.table.layout.format is OUR_SHEET, dict(quoted.terms)
-            if terms.get("instance_gpus") is None:
-                terms["instance_gpus"] = (
-                    self.names.instance_gpus(quoted.gpu_name)
-                    or self.names.instance_gpus(terms["product"])
-                    or 1
-                )
-            if terms.get("per_instance", False) is None and terms["instance_gpus"] > 1:
-                row.ask(
-                    "per",
-                    "rate",
-                    f"The price could be for one GPU or for all {terms['instance_gpus']}. Say which.",
-                )
-                continue
-            if quoted.provider:
-                site = self.places.rented_site(
-                    quoted.provider, quoted.location, allowed=is_ours or self.options.allow
-                )
-            elif named := self.places.rented_site_named(quoted.location):
-                site = named
-            else:
-                row.ask(
-                    "provider",
-                    "provider",
-                    "It names no provider. Add one to the file, or say whose prices these are.",
-                )
-                continue
-            terms |= {
-                "per_instance": bool(terms.get("per_instance")),
-                "source": terms.get("source") or self.name,
-            }
-            if not terms.get("valid_from") and terms.get("valid_until") and terms["valid_until"] <= self.now:
-                row.skip("It has ended already.")
-                continue
-            if not 0 <= (quoted.memory_gb or 0) <= 100_000:
-                row.error("memory_gb", "This is no GPU's memory in GB.")
-                continue
+    def _quote(self, row: Row, quoted: Quoted) -> Quote | None:
+        """Build the unsaved quote, or report why the row gives none."""
+        terms = dict(quoted.terms)
+        if terms.get("instance_gpus") is None:
+            aliased = map(self.names.instance_gpus, (quoted.gpu_name, terms["product"]))
+            terms["instance_gpus"] = next(filter(None, aliased), 1)
+        if terms.get("per_instance", False) is None and (gpus := terms["instance_gpus"]) > 1:
+            row.ask("per", "rate", f"The price could be for one GPU or for all {gpus}. Say which.")
+        elif not (site := self._site(row, quoted)):
+            advice = "Add one to the file, or say whose prices these are."
+            row.ask("provider", "provider", f"It names no provider. {advice}")
+        elif not terms.get("valid_from") and terms.get("valid_until") and terms["valid_until"] <= self.now:
+            row.skip("It has ended already.")
+        elif not 0 <= (quoted.memory_gb or 0) <= 100_000:
+            row.error("memory_gb", "This is no GPU's memory in GB.")
+        else:
             quote = Quote(site=site, gpu_type=self.names.gpu_type(quoted.gpu_name, quoted.memory_gb), **terms)
+            quote.per_instance = bool(quote.per_instance)
+            quote.source = quote.source or self.name
             try:
                 complete_quote(quote, now=self.now, **self.defaults)
+                return quote
             except ValidationError as error:
                 row.refuse(error)
-            else:
-                yield row, quoted, quote
+        return None
 
-    def _without_repeats(
-        self, quotes: Iterable[tuple[Row, Quoted, Quote]]
-    ) -> Iterator[tuple[Row, Quoted, Quote]]:
-        """Catalogs list one product twice, and each counts. In our own sheet it is a slip."""
+    def _site(self, row: Row, quoted: Quoted) -> Site | None:
+        if not quoted.provider:
+            return self.sites.rented_site_named(quoted.location)
+        allowed = row.table.layout.format is OUR_SHEET or self.options.allow
+        return self.sites.rented_site(quoted.provider, quoted.location, allowed=allowed)
+
+    def _entries(self) -> Iterator[tuple[Row, Quoted, Quote]]:
+        """Yield the valid offers. A catalog may list a product twice; in our own sheet that is a mistake."""
         seen: dict[tuple[Any, ...], list[tuple[Row, Quote]]] = {}
-        for row, quoted, quote in quotes:
-            key = (*_product(quote), quote.valid_from)
-            twins = seen.setdefault(key, [])
-            twins.append((row, quote))
-            if len(twins) > 1 and row.table.layout.format is not OUR_SHEET:
-                quote.product = f"{quote.product[:90]} ({len(twins)})".strip()
-            elif len(twins) > 1 and _has_same_terms(quote, twins[0][1]):
-                row.skip(f"It repeats row {twins[0][0].number}.")
+        for row, quoted in self.offers:
+            if not (quote := self._quote(row, quoted)):
                 continue
-            elif len(twins) > 1:
-                row.error("rate", f"Row {twins[0][0].number} has other terms for the same product and time.")
-                continue
-            yield row, quoted, quote
+            duplicates = seen.setdefault((*_product(quote), quote.valid_from), [])
+            duplicates.append((row, quote))
+            first_row, first = duplicates[0]
+            if first is quote:
+                yield row, quoted, quote
+            elif row.table.layout.format is not OUR_SHEET:
+                quote.product = f"{quote.product[:90]} ({len(duplicates)})".strip()
+                yield row, quoted, quote
+            elif _has_same_terms(quote, first):
+                row.skip(f"It repeats row {first_row.number}.")
+            else:
+                row.error("rate", f"Row {first_row.number} has other terms for the same product and time.")
 
-    def _put_standing_prices_first(self, quotes: list[Quote]) -> None:
-        """A row without a start must not hide a dated row of the same file that has begun."""
-        begun = (
-            quote
-            for quote in quotes
-            if not quote.is_undated and quote.valid_from <= self.now < quote.valid_until_or_never
-        )
-        starts = {
-            _product(quote): quote.valid_from
-            for quote in sorted(begun, key=lambda quote: quote.valid_from, reverse=True)
-        }
+    def _backdate_undated(self, quotes: list[Quote]) -> None:
+        """Start an undated quote just before the file's dated ones that have begun, so that it hides none."""
+        begun = [each for each in quotes if not each.is_undated and each.is_valid_at(self.now)]
+        begun.sort(key=lambda quote: quote.valid_from, reverse=True)
+        starts = {_product(quote): quote.valid_from for quote in begun}
         for quote in quotes:
             if quote.is_undated and _product(quote) in starts:
                 quote.valid_from = starts[_product(quote)] - timedelta(seconds=1)
 
     def _outcome(self, quote: Quote, quoted: Quoted, newest_first: list[Quote]) -> Outcome | None:
-        """Without a start of its own, a row is about the price from now on. None: gpuplan knows better."""
-        going = [
-            each
-            for each in newest_first
-            if each.valid_from <= self.now and each.valid_until_or_never > self.slot_end
-        ]
+        """Compare a quote with the stored ones, and queue the changes. None if a newer price is stored.
+
+        An undated quote is about the price from now on.
+        """
+        begun = [each for each in newest_first if each.valid_from <= self.now]
+        current = [each for each in begun if each.valid_until_or_never > self.slot_end]
         if quote.is_undated:
             # A file that comes again must not undo a later price that it brought itself.
-            again = (each for each in going if self.is_repeat and each.is_undated and each.rate == quote.rate)
-            ending_alike = (
-                each
-                for each in newest_first[:1]
-                if each.valid_from <= self.now and quote.valid_until and each.valid_until == quote.valid_until
-            )
-            known = next(chain(again, ending_alike, going), None)
+            undated = [each for each in current if each.is_undated]
+            again = (each for each in undated if self.is_repeat and each.rate == quote.rate)
+            newest = [each for each in newest_first[:1] if each in begun and quote.valid_until]
+            ending_alike = (each for each in newest if each.valid_until == quote.valid_until)
+            known = next(chain(again, ending_alike, current), None)
         else:
             known = next((each for each in newest_first if each.valid_from == quote.valid_from), None)
         if known and quoted.terms.get("surcharge_percent") is None:
@@ -270,34 +228,27 @@ class QuoteImporter(Importer):
         self.added.append(quote)
         if known and known.valid_from == quote.valid_from:
             self.replaced.append(known.pk)
-        if quote.valid_from <= self.now < quote.valid_until_or_never:
-            hiding = [each for each in going if quote.is_undated or each.valid_from > quote.valid_from]
+        if quote.is_valid_at(self.now):
+            hiding = [each for each in current if quote.is_undated or each.valid_from > quote.valid_from]
             self.ended |= {each.pk for each in hiding if quote.is_undated or each.is_undated}
             if any(each.pk not in self.ended for each in hiding):
                 self.report.note("Some quotes do not hold now, as one for the same product began later.")
         return "changed" if known else "new"
 
-    def _note_what_is_needed(self, currencies: set[str]) -> None:
-        notes, converter = [], Converter(self.defaults["currency"], self.now.date())
-        closed = [
-            site
-            for site in self.places.seen.values()
-            if not (site.is_allowed and site.provider and site.provider.is_allowed)
-        ]
-        if closed and not self.options.allow:
-            notes.append(
-                f"Not planned on until an admin allows them, under Regions: {count(len(closed), 'region')}."
-            )
-        if foreign := sorted(currency for currency in currencies if not converter.conversion(currency)):
-            notes.append(
-                f"Prices in {listing(foreign)} are not planned on until exchange rates are imported."
-            )
+    def _note_missing_prerequisites(self, currencies: set[str]) -> None:
+        notes = []
+        converter = Converter(self.defaults["currency"], self.now.date())
+        if (closed := sum(not site.may_rent for site in self.sites.seen.values())) and not self.options.allow:
+            regions = count(closed, "region")
+            notes.append(f"Not planned on until an admin allows them, under Regions: {regions}.")
+        if foreign := listing(sorted(code for code in currencies if not converter.conversion(code))):
+            notes.append(f"Prices in {foreign} are not planned on until exchange rates are imported.")
         self.report.notes = dict.fromkeys(notes) | self.report.notes
         self.names.note_unknown()
 
 
 def _product(quote: Quote) -> tuple[object, ...]:
-    """By names, as its site and type may not be stored yet."""
+    """Identify the quote's product by names, as its site and type may not be stored yet."""
     return (quote.site.name, quote.gpu_type.name, *quote.line[2:], quote.weekly)
 
 
@@ -307,9 +258,11 @@ def _has_same_terms(quote: Quote, other: Quote) -> bool:
 
 def _record(quote: Quote) -> dict[str, Any]:
     site, provider = quote.site, str(quote.site.provider)
-    names = ["product", "instance_gpus", "purchase", "weekly", *COMPARED]
-    place = {
-        "provider": provider,
-        "location": site.location or (None if site.name == provider else site.name),
-    }
-    return place | {"gpu_type": quote.gpu_type.name} | {name: getattr(quote, name) for name in names}
+    location = site.location or (None if site.name == provider else site.name)
+    names = ("product", "instance_gpus", "purchase", "weekly", *COMPARED)
+    terms = {name: getattr(quote, name) for name in names}
+    return {"provider": provider, "location": location, "gpu_type": quote.gpu_type.name, **terms}
+
+
+def _plain_quotes() -> QuerySet[Quote]:
+    return Quote.objects.filter(commitment=None, forecast__isnull=True)

@@ -6,20 +6,20 @@ from decimal import Decimal
 from itertools import groupby
 
 from core.currency_codes import WITHDRAWN_CODES, is_currency
-from core.imports.formats import Column, Format
+from core.imports.formats import Format
 from core.imports.importers import Importer
 from core.imports.report import Outcome
 from core.imports.tables import Table
 from core.models import Role, User
 from core.services import audit
+from fleet.importers.quote_formats import Time
 from fleet.models import ExchangeRate
 
-DAY = Column(
+DAY = Time(
     "date",
     "Beside it, a column for each currency, with its units for one euro.",
     ("day", "Datum"),
-    True,
-    "time",
+    required=True,
 )
 
 
@@ -39,10 +39,9 @@ class RateImporter(Importer):
         for row in table:
             day = row.time("date", required=True, zone=UTC)
             rates = {currency: rate.value for currency in currencies if (rate := row.amount(currency))}
-            for currency in (
-                currency for currency, rate in rates.items() if not Decimal("1e-9") < rate < 10**9
-            ):
-                row.error(currency, "A rate must be above 0, and below a thousand million.")
+            for currency, value in rates.items():
+                if not Decimal("1e-9") < value < 10**9:
+                    row.error(currency, "A rate must be above 0, and below a thousand million.")
             for currency in sorted(unknown & rates.keys()):
                 row.error(currency, f"{currency} is not an ISO 4217 currency code.")
             if rates.pop("EUR", 1) != 1:
@@ -55,26 +54,17 @@ class RateImporter(Importer):
             earlier |= rates
 
     def compare(self) -> None:
-        rows = ExchangeRate.objects.filter(
-            day__range=(min(self.days, default=date.min), max(self.days, default=date.min))
-        )
-        stored = {
-            (day, currency): rate for day, currency, rate in rows.values_list("day", "currency", "per_euro")
-        }
+        span = min(self.days, default=date.min), max(self.days, default=date.min)
+        rows = ExchangeRate.objects.filter(day__range=span).values_list("day", "currency", "per_euro")
+        stored = {(day, currency): rate for day, currency, rate in rows}
         self.fresh: list[ExchangeRate] = []
         for day, (number, rates) in self.days.items():
-            other = {
-                currency: rate for currency, rate in rates.items() if stored.get((day, currency)) != rate
-            }
-            self.fresh += [
-                ExchangeRate(day=day, currency=currency, per_euro=rate) for currency, rate in other.items()
-            ]
-            outcome: Outcome = "changed" if any((day, currency) in stored for currency in rates) else "new"
-            self.report.record(outcome if other else "unchanged", number, date=day, rates=rates)
-        self.report.summary |= {
-            "first_date": str(min(self.days, default="")),
-            "last_date": str(max(self.days, default="")),
-        }
+            differing = [code for code, rate in rates.items() if stored.get((day, code)) != rate]
+            self.fresh += [ExchangeRate(day=day, currency=code, per_euro=rates[code]) for code in differing]
+            outcome: Outcome = "changed" if any((day, code) in stored for code in rates) else "new"
+            self.report.record(outcome if differing else "unchanged", number, date=day, rates=rates)
+        self.report.summary["first_date"] = str(min(self.days, default=""))
+        self.report.summary["last_date"] = str(max(self.days, default=""))
 
     def apply(self) -> None:
         ExchangeRate.objects.bulk_create(
@@ -85,7 +75,6 @@ class RateImporter(Importer):
 
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
-        for day, rates in groupby(
-            ExchangeRate.objects.values_list("day", "currency", "per_euro"), lambda row: row[0]
-        ):
+        rows = ExchangeRate.objects.values_list("day", "currency", "per_euro")
+        for day, rates in groupby(rows, lambda row: row[0]):
             yield {"date": day, **{currency: rate for _, currency, rate in rates}}

@@ -1,4 +1,4 @@
-"""DCGM's names, labels and units, and ours."""
+"""DCGM's metric names, labels and units, and their conversion to readings."""
 
 import math
 import re
@@ -19,7 +19,7 @@ BLANK = 0x7FFFFFF0
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """A GPU or one MIG instance of it, where it is, and who had it."""
+    """A GPU or one of its MIG instances, with its host and the pod or job that used it."""
 
     gpu: str
     instance: str = ""

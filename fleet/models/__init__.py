@@ -5,7 +5,7 @@ from fleet.models.clusters import Account, Cluster
 from fleet.models.commitments import Commitment
 from fleet.models.hardware import FleetDefaults, GpuAlias, GpuType, Node, Pool, Provider, Rack, Site
 from fleet.models.quotes import ExchangeRate, Quote, SpotHistory, Unit
-from fleet.models.sharing import SharedNodes, SharingMode
+from fleet.models.sharing import SharedNodes
 from fleet.models.tenancies import TeamPrefix, Tenancy
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "Rack",
     "Reservation",
     "SharedNodes",
-    "SharingMode",
     "Site",
     "SpotHistory",
     "StorageRoot",

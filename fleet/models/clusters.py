@@ -90,9 +90,8 @@ class Cluster(models.Model):
         return reverse("cluster", args=[self.pk])
 
     def is_stale(self, now: datetime | None = None) -> bool:
-        return self.synced_at is not None and (now or timezone.now()) - self.synced_at > timedelta(
-            minutes=self.stale_minutes
-        )
+        oldest = (now or timezone.now()) - timedelta(minutes=self.stale_minutes)
+        return self.synced_at is not None and self.synced_at < oldest
 
     def clean(self) -> None:
         if self.site_id and self.site.provider_id:
@@ -111,7 +110,7 @@ class Cluster(models.Model):
 
 
 class Account(models.Model):
-    """Whose a Slurm account or a Kubernetes namespace is. One with a team's short name needs no entry."""
+    """Maps a Slurm account or Kubernetes namespace to a team. A team's short name needs no entry."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="accounts")
     name = models.CharField("account or namespace", max_length=100)

@@ -10,10 +10,7 @@ AMOUNT = Between(0, 10**12)
 
 
 class Commitment(models.Model):
-    """Capacity that is paid for whether it is used or not.
-
-    In a plan it is a rented pool that costs nothing.
-    """
+    """Capacity that is paid for whether it is used or not. Plans treat it as a free rented pool."""
 
     class Kind(models.TextChoices):
         SAVINGS_PLAN = "savings_plan", "AWS Savings Plan"
@@ -54,7 +51,7 @@ class Commitment(models.Model):
         return self.name
 
     def clean(self) -> None:
-        """Also works out what follows from the rest: a term's end, and a Savings Plan's GPUs and price."""
+        """Validate, and derive a term's end and a Savings Plan's GPUs and price."""
         needed = [name for name, kinds in KINDS_BY_FIELD.items() if self.kind in kinds]
         if missing := [name for name in needed if getattr(self, name) is None]:
             raise ValidationError(dict.fromkeys(missing, "This field is required."))
@@ -69,16 +66,13 @@ class Commitment(models.Model):
         if self.ends_at <= self.starts_at:
             raise ValidationError({"ends_at": "The commitment must end after it begins."})
         if self.kind == self.Kind.SAVINGS_PLAN:
-            self._spend_by_the_hour()
+            self._derive_savings_plan()
         elif self.num_gpus % self.instance_gpus:
             raise ValidationError({"num_gpus": "It must be a whole number of instances."})
 
-    def _spend_by_the_hour(self) -> None:
-        instances = (
-            self.money_per_hour / (self.rate_per_gpu_hour * self.instance_gpus)
-            if self.rate_per_gpu_hour
-            else 0
-        )
+    def _derive_savings_plan(self) -> None:
+        instance_rate = self.rate_per_gpu_hour * self.instance_gpus
+        instances = self.money_per_hour / instance_rate if instance_rate else 0
         if not 1 <= instances <= MAX_GPUS / self.instance_gpus:
             raise ValidationError(
                 {"money_per_hour": f"At this rate it must pay for one instance to {MAX_GPUS:,} GPUs."}

@@ -79,10 +79,7 @@ class GpuType(models.Model):
 
 
 class GpuAlias(models.Model):
-    """What a name in a file means.
-
-    It points at a name, since the type may not exist until a file brings it.
-    """
+    """Maps a name in files to a GPU type's name. The type may not exist until a file brings it."""
 
     alias = models.CharField(
         "name in files", max_length=100, unique=True, help_text="Case and punctuation do not matter."
@@ -155,6 +152,10 @@ class Site(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def may_rent(self) -> bool:
+        return bool(self.is_allowed and self.provider and self.provider.is_allowed)
+
     def clean(self) -> None:
         if self.copy_minutes is None:
             defaults = FleetDefaults.load()
@@ -163,8 +164,7 @@ class Site(models.Model):
             raise ValidationError({"provider": "This site has own pools, so it is not a provider's."})
         if self.pk and not self.provider_id and self.quotes.exists():
             raise ValidationError({"provider": "This site has quotes, so it needs its provider."})
-        used = self.quotes.filter(is_used=True) if self.pk else None
-        if used is not None and used.exclude(site__provider=self.provider_id).exists():
+        if self.pk and self.quotes.filter(is_used=True).exclude(site__provider=self.provider_id).exists():
             raise ValidationError({"provider": "Runs have rented here from its provider. Add another site."})
 
 

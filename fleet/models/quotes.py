@@ -2,6 +2,7 @@ import json
 import zlib
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -15,6 +16,7 @@ from fleet.models.hardware import MAX_GPUS, GpuType, Site
 
 RENTED = [(purchase.value, purchase.label) for purchase in (Purchase.ON_DEMAND, Purchase.SPOT)]
 PRICE = Between(0, 10**10)
+OptionalPrice = partial(ExactDecimalField, null=True, blank=True, validators=[PRICE])
 # Quotes that agree in these are one product's prices over time, and make one rented pool.
 LINE = ("site_id", "gpu_type_id", "purchase", "product", "instance_gpus")
 RATES_PER_GB = (
@@ -37,7 +39,7 @@ SECONDS_IN: dict[str, int] = {Unit.SECOND: 1, Unit.MINUTE: 60, Unit.HOUR: 3600, 
 
 
 class Quote(models.Model):
-    """Where two of a line overlap, one with weekly hours holds, and otherwise the one that began last."""
+    """A provider's price. Of two that overlap, one with weekly hours applies, or else the later one."""
 
     site = models.ForeignKey(Site, models.PROTECT, related_name="quotes", help_text="A provider's region.")
     gpu_type = models.ForeignKey(GpuType, models.PROTECT, related_name="quotes", verbose_name="GPU type")
@@ -82,19 +84,11 @@ class Quote(models.Model):
         validators=[Between(1, 10**8)],
         help_text="Time is rounded up to it: 3600 bills each hour begun.",
     )
-    storage_per_gb_month = ExactDecimalField(
-        "storage, per GB and month", null=True, blank=True, validators=[PRICE]
-    )
-    stopped_storage_per_gb_month = ExactDecimalField(
-        "volume of a stopped pod, per GB and month", null=True, blank=True, validators=[PRICE]
-    )
-    network_storage_per_gb_month = ExactDecimalField(
-        "network volume, per GB and month", null=True, blank=True, validators=[PRICE]
-    )
-    large_network_storage_per_gb_month = ExactDecimalField(
-        "network volume past 1 TB, per GB and month", null=True, blank=True, validators=[PRICE]
-    )
-    transfer_per_gb = ExactDecimalField("transfer, per GB", null=True, blank=True, validators=[PRICE])
+    storage_per_gb_month = OptionalPrice("storage, per GB and month")
+    stopped_storage_per_gb_month = OptionalPrice("volume of a stopped pod, per GB and month")
+    network_storage_per_gb_month = OptionalPrice("network volume, per GB and month")
+    large_network_storage_per_gb_month = OptionalPrice("network volume past 1 TB, per GB and month")
+    transfer_per_gb = OptionalPrice("transfer, per GB")
     valid_from = models.DateTimeField(blank=True, validators=[plausible_time], help_text="Empty: from now.")
     valid_until = models.DateTimeField(
         null=True,
@@ -145,6 +139,9 @@ class Quote(models.Model):
     def valid_until_or_never(self) -> datetime:
         return self.valid_until or to_datetime(FOREVER)
 
+    def is_valid_at(self, when: datetime) -> bool:
+        return self.valid_from <= when < self.valid_until_or_never
+
     def derive_price(self) -> None:
         gpus = self.instance_gpus if self.per_instance else 1
         self.price_per_gpu_hour = Decimal(self.rate) * 3600 / (SECONDS_IN[self.unit] * gpus)
@@ -188,14 +185,10 @@ class SpotHistory(models.Model):
     @property
     def prices(self) -> dict[int, Decimal]:
         """Per instance hour, by the instant from which each held, in order."""
-        return (
-            {at: Decimal(price) for at, price in json.loads(zlib.decompress(self.packed))}
-            if self.packed
-            else {}
-        )
+        pairs = json.loads(zlib.decompress(self.packed)) if self.packed else []
+        return {at: Decimal(price) for at, price in pairs}
 
     @prices.setter
     def prices(self, prices: dict[int, Decimal]) -> None:
-        self.packed = zlib.compress(
-            json.dumps([(at, str(prices[at])) for at in sorted(prices)]).encode(), level=3
-        )
+        pairs = [(at, str(prices[at])) for at in sorted(prices)]
+        self.packed = zlib.compress(json.dumps(pairs).encode(), level=3)

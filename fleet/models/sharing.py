@@ -12,13 +12,6 @@ from fleet.sharing.setups import MAX_REPLICAS, USUAL_SLOWDOWN, Setup
 from fleet.sharing.slices import Impossible, Mode, SliceKind
 
 
-class SharingMode(models.TextChoices):
-    MIG = Mode.MIG.value, "MIG"
-    MPS = Mode.MPS.value, "MPS"
-    TIME_SLICING = Mode.TIME_SLICING.value, "Time-slicing"
-    MIG_TIME_SLICING = Mode.MIG_TIME_SLICING.value, "Time-slicing inside MIG"
-
-
 class SharedNodes(models.Model):
     """Nodes that are set aside: each of their GPUs is cut in the same way, and none is handed out whole."""
 
@@ -26,8 +19,8 @@ class SharedNodes(models.Model):
     nodes = models.ManyToManyField(Node, blank=True, related_name="shared_nodes")
     mode = models.CharField(
         max_length=20,
-        choices=SharingMode,
-        default=SharingMode.MIG,
+        choices=Mode.choices,
+        default=Mode.MIG,
         help_text="Only MIG isolates jobs. The others are denser, and work on more types.",
     )
     layout = models.JSONField(default=dict, blank=True, help_text="For MIG: the instances on each GPU.")
@@ -88,20 +81,19 @@ class SharedNodes(models.Model):
 
     def clean(self) -> None:
         self.layout, self.replicas = self.layout or {}, self.replicas or 1
-        if self.pool_id and self.mode in SharingMode.values and (faults := dict(self._faults())):
+        if self.pool_id and self.mode in Mode.values and (faults := dict(self._faults())):
             raise ValidationError(faults)
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         mode, gpu = Mode(self.mode), self.pool.gpu_type
+        is_cuda = gpu.platform == Platform.CUDA
         if not self.pool.is_own or self.pool.retired_at:
             yield "pool", "Only the nodes of an own pool can be set aside."
         elif gpu.memory_gb is None:
             yield "pool", f"{gpu} needs its memory first, under GPU types."
-        elif mode.has_layout and not (
-            gpu.platform == Platform.CUDA and mig.profiles_for(gpu.name, gpu.memory_gb)
-        ):
+        elif mode.has_layout and not (is_cuda and mig.profiles_for(gpu.name, gpu.memory_gb)):
             yield "mode", mig.no_mig_reason(gpu.name)
-        elif gpu.platform != Platform.CUDA:
+        elif not is_cuda:
             yield "mode", f"MPS and time-slicing come with NVIDIA's device plugin, which does not run {gpu}."
         elif fault := self._layout_fault(mode):
             yield "layout", fault
@@ -112,10 +104,7 @@ class SharedNodes(models.Model):
         if self.team_id and self.across_teams:
             yield "across_teams", "These nodes are for one team. Name no team to open them to all."
         if mode.has_replicas and not (self.team_id or self.across_teams):
-            yield (
-                "team",
-                f"{self.get_mode_display()} does not isolate jobs. Name a team, or let teams share a GPU.",
-            )
+            yield "team", f"{mode.label} does not isolate jobs. Name a team, or let teams share a GPU."
         if self.uses_dra and mode != Mode.MIG:
             yield "uses_dra", "A DRA claim takes a device for itself, so it works only with plain MIG."
 
@@ -126,9 +115,8 @@ class SharedNodes(models.Model):
             if mode == Mode.MPS:
                 return "NVIDIA's device plugin does not run MPS on MIG. Leave the layout empty."
             return "Leave the layout empty, or choose time-slicing inside MIG."
-        if not isinstance(self.layout, dict) or any(
-            type(n) is not int or n < 1 for n in self.layout.values()
-        ):
+        numbers = self.layout.values() if isinstance(self.layout, dict) else [None]
+        if any(type(number) is not int or number < 1 for number in numbers):
             return 'Give each profile with its number of instances, such as {"1g.10gb": 7}.'
         try:
             mig.check_layout(self.pool.gpu_type.name, self.pool.gpu_type.memory_gb, self.layout)

@@ -12,7 +12,7 @@ from fleet.models.backends import Backend
 
 
 class Tenancy(models.Model):
-    """As whom a team's jobs run on a back end."""
+    """The identity under which a team's jobs run on a back end."""
 
     backend = models.ForeignKey(Backend, models.CASCADE, related_name="tenancies", verbose_name="back end")
     team = models.ForeignKey(Team, models.CASCADE, related_name="+")
@@ -53,7 +53,7 @@ class Tenancy(models.Model):
 
     @property
     def identity(self) -> str:
-        """Without a field for it, it is the back end's volume, which one team has to itself."""
+        """The team's user, namespace or instance profile, or else the back end's volume."""
         fields = self.backend.rules.mapping_fields
         return str(getattr(self, fields[0])) if fields else self.backend.volume
 

@@ -22,7 +22,8 @@ from fleet.services.hardware import refuse_edits
 def connect(backend: Backend, installation_id: str) -> interface.Backend:
     root = backend.root.location
     tenancies = Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend")
-    mapped, prefixes = [each for each in tenancies if each.identity], team_prefixes()
+    mapped = [each for each in tenancies if each.identity]
+    prefixes = team_prefixes()
     config = interface.BackendConfig(
         installation_id=installation_id,
         profile=backend.profile,
@@ -69,22 +70,15 @@ def backend_save(backend: Backend, *, by: User | None, pools: Iterable[Pool] | N
 
 
 def team_prefixes_store() -> None:
-    """Once there is a back end, files and secrets may lie under them."""
+    """Store the teams' prefixes once there is a back end, since files may then lie under them."""
     if Backend.objects.exists():
         stored = set(TeamPrefix.objects.values_list("team", flat=True))
-        new = [
-            TeamPrefix(team_id=team, name=name)
-            for team, name in team_prefixes().items()
-            if team not in stored
-        ]
-        TeamPrefix.objects.bulk_create(new)
+        new = {team: name for team, name in team_prefixes().items() if team not in stored}
+        TeamPrefix.objects.bulk_create(TeamPrefix(team_id=team, name=name) for team, name in new.items())
 
 
 def backend_test(backend: Backend, installation_id: str) -> list[interface.Finding]:
-    try:
-        findings = list(connect(backend, installation_id).diagnose())
-    except BackendError as error:
-        findings = [interface.Finding(False, str(error))]
+    findings = connect(backend, installation_id).diagnose()
     try:
         durable_store().check(backend.root.location)
         findings.append(interface.Finding(True, f"gpuplan can write and read in {backend.root}."))

@@ -19,12 +19,12 @@ from core.text import listing
 from fleet.backends.cluster_state import ObservedNode
 from fleet.backends.errors import BackendError
 from fleet.importers.names import GpuNames
-from fleet.models import Cluster, GpuType, Node, Outage, Pool, Purchase, SharedNodes
+from fleet.models import Cluster, GpuType, Node, Outage, Pool, SharedNodes
 from fleet.models.clusters import OTHER_KEY
 from fleet.models.hardware import MAX_RACK_GPUS
-from fleet.selectors import active_pools, active_racks
+from fleet.selectors import active_racks, own_pools
 from fleet.services import hardware
-from fleet.services.equipping import PoolHardwareUpdate
+from fleet.services.hardware_update import PoolHardwareUpdate
 
 
 @transaction.atomic
@@ -43,15 +43,15 @@ def cluster_save(cluster: Cluster, *, by: User | None, now: datetime | None = No
 
 @transaction.atomic
 def cluster_remove(cluster: Cluster, *, by: User | None, now: datetime | None = None) -> None:
-    """Its pools go back to advice."""
+    """Remove the cluster. Its pools stay, and are no longer observed."""
     now = now or timezone.now()
-    Outage.objects.filter(pool__cluster=cluster, ends_at=None).exclude(node=None).update(ends_at=now)
+    hardware.end_node_outages(Outage.objects.filter(pool__cluster=cluster), now)
     audit.delete(cluster, by=by, now=now)
 
 
 @transaction.atomic
 def report_token_create(cluster: Cluster, *, by: User | None) -> str:
-    """It replaces the earlier one, and is good only for posting this cluster's state."""
+    """Create a token that can only post this cluster's state. It replaces the earlier one."""
     secret = f"gpc_{secrets.token_urlsafe(32)}"
     Cluster.objects.filter(pk=cluster.pk).update(report_digest=digest_of(secret))
     audit.log(cluster, "got a new token", by=by)
@@ -63,7 +63,7 @@ def follow_nodes(
 ) -> tuple[dict[str, Node], list[str]]:
     """Adds new nodes, and opens and ends outages. Returns the observed nodes by name, and warnings."""
     nodes = _nodes_at(cluster)
-    set_aside, warnings = _set_aside(cluster, listed, sliced, nodes)
+    set_aside, warnings = _shared_nodes(cluster, listed, sliced, nodes)
     if not (listed or set_aside):
         raise BackendError("It lists no node with whole GPUs, so the answer is not trusted.")
     if odd := next((node for node in listed if node.gpus > MAX_RACK_GPUS or len(node.name) > 150), None):
@@ -71,50 +71,43 @@ def follow_nodes(
     seen = {node.name: node for node in listed}
     if real := [node.pk for name, node in nodes.items() if node.is_placeholder and name in seen]:
         Node.objects.filter(pk__in=real).update(is_placeholder=False, duplicate_gpus=0)
-    if growing := [
-        each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus
-    ]:
-        warnings += _equip(cluster, growing, nodes, {*seen, *set_aside}, now)
+    growing = [each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus]
+    if growing:
+        warnings += _add_nodes(cluster, growing, nodes, {*seen, *set_aside}, now)
         nodes = _nodes_at(cluster)
     for pool, node in {nodes[name].rack.pool: seen[name] for name in reversed(seen) if name in nodes}.items():
         if pool.cluster_id is None or pool.selector != node.selector[:300]:
-            pool.cluster, pool.selector, pool.partition = (
-                cluster,
-                node.selector[:300],
-                pool.partition or node.partition[:100],
-            )
+            pool.cluster = cluster
+            pool.selector = node.selector[:300]
+            pool.partition = pool.partition or node.partition[:100]
             pool.save()
         if pool.gpu_type.speed is None:
             warnings.append(f"{pool} is not followed until its GPU type has a speed.")
     observed = set(cluster.pools.exclude(gpu_type__speed=None).values_list("pk", flat=True))
     nodes = {name: node for name, node in nodes.items() if node.rack.pool_id in observed}
-    _follow_faults(nodes, seen | set_aside, now)
+    _sync_outages(nodes, seen | set_aside, now)
     return nodes, warnings
 
 
-def _set_aside(
+def _shared_nodes(
     cluster: Cluster, whole: Sequence[ObservedNode], sliced: Sequence[ObservedNode], nodes: dict[str, Node]
 ) -> tuple[dict[str, ObservedNode], list[str]]:
     """The sliced nodes that a group has, with their physical GPUs, and warnings."""
     groups = SharedNodes.objects.filter(pool__site=cluster.site_id, nodes__rack__retired_at=None)
     uses_dra = dict(groups.values_list("nodes__name", "uses_dra"))
-    kept = {
-        node.name: replace(
-            node,
-            gpus=nodes[node.name].num_gpus,
-            fault=node.fault or ("" if node.gpus or uses_dra[node.name] else "it offers no slices"),
-        )
-        for node in sliced
-        if node.name in uses_dra
-    }
+    kept = {}
+    for node in sliced:
+        if node.name in uses_dra:
+            fault = "" if node.gpus or uses_dra[node.name] else "it offers no slices"
+            kept[node.name] = replace(node, gpus=nodes[node.name].num_gpus, fault=node.fault or fault)
     warnings = []
-    if strays := [node.name for node in sliced if node.name not in kept]:
+    if unknown := [node.name for node in sliced if node.name not in kept]:
         warnings.append(
-            f"Left out, since they offer slices and are not set aside for sharing: {listing(strays[:10])}."
+            f"Left out, since they offer slices and are not set aside for sharing: {listing(unknown[:10])}."
         )
     # Slurm lists whole GPUs beside their shards.
-    is_telling = cluster.kind == Cluster.Kind.KUBERNETES
-    if is_telling and (unready := [node.name for node in whole if node.name in uses_dra]):
+    is_kubernetes = cluster.kind == Cluster.Kind.KUBERNETES
+    if is_kubernetes and (unready := [node.name for node in whole if node.name in uses_dra]):
         warnings.append(f"Set aside for sharing, and still offering whole GPUs: {listing(unready[:10])}.")
     return kept, warnings
 
@@ -124,15 +117,15 @@ def _nodes_at(cluster: Cluster) -> dict[str, Node]:
     return {node.name: node for node in nodes.select_related("rack__pool__gpu_type")}
 
 
-def _equip(
+def _add_nodes(
     cluster: Cluster, growing: Sequence[ObservedNode], nodes: dict[str, Node], listed: set[str], now: datetime
 ) -> list[str]:
-    names, by_type, untyped = GpuNames(Report("")), defaultdict[str, list[ObservedNode]](list), []
-    pools = {
-        pool.gpu_type.name: pool
-        for pool in active_pools().filter(site=cluster.site_id, purchase=Purchase.OWN)
-    }
-    fallback = cluster.gpu_type.name if cluster.gpu_type else next(iter(pools)) if len(pools) == 1 else ""
+    names = GpuNames(Report(""))
+    pools = {pool.gpu_type.name: pool for pool in own_pools().filter(site=cluster.site_id)}
+    only_type = next(iter(pools)) if len(pools) == 1 else ""
+    fallback = cluster.gpu_type.name if cluster.gpu_type else only_type
+    by_type = defaultdict[str, list[ObservedNode]](list)
+    untyped = []
     for node in growing:
         if node.name in nodes:
             by_type[nodes[node.name].rack.pool.gpu_type.name].append(node)
@@ -147,19 +140,18 @@ def _equip(
         )
         rows = [(node.name, "", node.gpus) for node in alike]
         PoolHardwareUpdate(pool, racks={}, nodes=rows, listed=listed, now=now).save(by=None)
-    return (
-        [f"Left out until the cluster has a GPU type for them: {listing(untyped[:10])}."] if untyped else []
-    )
+    warning = f"Left out until the cluster has a GPU type for them: {listing(untyped[:10])}."
+    return [warning] if untyped else []
 
 
-def _follow_faults(nodes: dict[str, Node], seen: dict[str, ObservedNode], now: datetime) -> None:
+def _sync_outages(nodes: dict[str, Node], seen: dict[str, ObservedNode], now: datetime) -> None:
     pools = {node.rack.pool_id for node in nodes.values()}
-    ongoing = {
-        each.node_id: each for each in Outage.objects.filter(pool__in=pools, ends_at=None).exclude(node=None)
-    }
+    outages = Outage.objects.filter(pool__in=pools, ends_at=None).exclude(node=None)
+    ongoing = {outage.node_id: outage for outage in outages}
     for name, node in nodes.items():
         state = seen.get(name) or ObservedNode(name, 0, "", fault=Outage.UNLISTED, is_down=True)
-        gpus, outage = node.num_gpus - (0 if state.fault else state.gpus), ongoing.get(node.pk)
+        gpus = node.num_gpus - (0 if state.fault else state.gpus)
+        outage = ongoing.get(node.pk)
         kind = Outage.Kind.MAINTENANCE if state.fault and not state.is_down else Outage.Kind.FAILURE
         note = (state.fault or f"it offers only {state.gpus} of its GPUs")[:200]
         if gpus:

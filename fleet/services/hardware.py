@@ -14,24 +14,19 @@ from core.models import User
 from core.services import audit
 from core.text import sample
 from fleet.models import FleetDefaults, Node, Outage, Pool, Rack
+from fleet.selectors import nodes_of
 
 MAX_RACKS_AT_ONCE = 5_000
 
 
 @transaction.atomic
-def pool_save(
-    pool: Pool,
-    *,
-    by: User | None,
-    gpus: int | None = None,
-    now: datetime | None = None,
-) -> Pool:
+def pool_save(pool: Pool, *, by: User | None, gpus: int | None = None, now: datetime | None = None) -> Pool:
     """`gpus` is the size that an own pool should have: racks of the default size are added to reach it."""
     now = now or timezone.now()
     refuse_edits(pool, ["site", "gpu_type", "purchase"], "Add another pool instead.")
     if not pool.pk:
-        twins = Pool.objects.filter(site=pool.site, gpu_type=pool.gpu_type, purchase=pool.purchase)
-        if twins.filter(retired_at=None).exists():
+        same = Pool.objects.filter(site=pool.site, gpu_type=pool.gpu_type, purchase=pool.purchase)
+        if same.filter(retired_at=None).exists():
             raise ValidationError({"gpu_type": f"{pool} exists already. Add the GPUs to that pool."})
     if not pool.slug:
         purchase = "" if pool.is_own else pool.purchase.replace("_", "-")
@@ -51,7 +46,7 @@ def pool_remove(pool: Pool, *, by: User | None, now: datetime | None = None) -> 
         audit.delete(pool, by=by, now=now)
     except Conflict:
         pool.racks.filter(retired_at=None).update(retired_at=now)
-        _end_node_outages(pool.outages.all(), now)
+        end_node_outages(pool.outages.all(), now)
         _retire(pool, by=by, now=now)
 
 
@@ -81,14 +76,14 @@ def rack_remove(rack: Rack, *, by: User | None, now: datetime | None = None) -> 
     """Jobs on it are interrupted, as by a failure."""
     now = now or timezone.now()
     check_rack_can_go(rack)
-    _end_node_outages(rack.outages.all(), now)
+    end_node_outages(rack.outages.all(), now)
     _retire(rack, by=by, now=now)
 
 
 def check_pool_can_go(pool: Pool) -> None:
     if not pool.is_own:
         raise Conflict("A rented pool follows its quotes. To stop renting, end them.", code="rented_pool")
-    _refuse_if_listed(pool, Node.objects.filter(rack__pool=pool, rack__retired_at=None))
+    _refuse_if_listed(pool, nodes_of(pool))
 
 
 def check_rack_can_go(rack: Rack) -> None:
@@ -107,8 +102,8 @@ def _refuse_if_listed(pool: Pool, nodes: QuerySet[Node]) -> None:
         )
 
 
-def _end_node_outages(outages: QuerySet[Outage], now: datetime) -> None:
-    """No sync will end them, once their nodes are retired."""
+def end_node_outages(outages: QuerySet[Outage], now: datetime) -> None:
+    """End the open outages of single nodes, when no sync is left to end them."""
     outages.filter(ends_at=None).exclude(node=None).update(ends_at=now)
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import QuerySet
 
 from core.models import User
 from core.services import audit
 from core.text import count
 from fleet.models import Node, Outage, Pool, Rack, SharedNodes
-from fleet.selectors import active_pools
+from fleet.selectors import active_pools, nodes_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Repair:
             f"{count(self.surplus_gpus, 'GPU')} of placeholder nodes. Past days keep their figures.",
             "Jobs that run on placeholder nodes move to free GPUs. Those that find none are planned again.",
         ]
-        if shared := _nodes_of(self.pool).filter(duplicate_gpus__gt=0).exclude(shared_nodes=None).count():
+        if shared := nodes_of(self.pool).filter(duplicate_gpus__gt=0).exclude(shared_nodes=None).count():
             effects.append(
                 f"Sharing ends on {count(shared, 'placeholder node')}. Set real nodes aside instead."
             )
@@ -52,8 +51,8 @@ def repairs() -> list[Repair]:
 
 
 def repair_of(pool: Pool) -> Repair:
-    """It never takes more than the real nodes have, since those may have been removed instead."""
-    nodes = list(_nodes_of(pool))
+    """Find the GPUs counted twice: at most those of the real nodes, which may have been removed since."""
+    nodes = list(nodes_of(pool).select_related("rack"))
     left = real_gpus = sum(node.num_gpus for node in nodes if not node.is_placeholder)
     surplus = {}
     for node in nodes:
@@ -65,7 +64,8 @@ def repair_of(pool: Pool) -> Repair:
 
 @transaction.atomic
 def pool_repair(pool: Pool, *, by: User | None, now: datetime) -> None:
-    repair, by_rack = repair_of(pool), defaultdict(list)
+    repair = repair_of(pool)
+    by_rack = defaultdict(list)
     for node, gpus in repair.surplus.items():
         node.num_gpus -= gpus
         by_rack[node.rack].append(node)
@@ -73,7 +73,7 @@ def pool_repair(pool: Pool, *, by: User | None, now: datetime) -> None:
     for rack, nodes in by_rack.items():
         gone = [node for node in nodes if not node.num_gpus]
         retire_placeholders(rack, sum(repair.surplus[node] for node in nodes), gone, now=now)
-    _nodes_of(pool).update(duplicate_gpus=0)
+    nodes_of(pool).update(duplicate_gpus=0)
     sizes = {"before": {"gpus": repair.gpus_before}, "after": {"gpus": repair.gpus_after}}
     audit.log(pool, "repaired", by=by, **sizes)
     audit.announce(pool, by=by, now=now, fields=["gpus", "racks"])
@@ -81,8 +81,8 @@ def pool_repair(pool: Pool, *, by: User | None, now: datetime) -> None:
 
 @transaction.atomic
 def pool_keep_size(pool: Pool, *, by: User | None, now: datetime) -> None:
-    """Its placeholders stand for other machines than its real nodes."""
-    _nodes_of(pool).update(duplicate_gpus=0)
+    """Record that the pool's placeholders and its real nodes are different machines."""
+    nodes_of(pool).update(duplicate_gpus=0)
     audit.log(pool, "kept at its size", by=by)
     audit.announce(pool, by=by, now=now, fields=["gpus"])
 
@@ -106,7 +106,3 @@ def retire_placeholders(rack: Rack, gpus: int, nodes: Sequence[Node], *, now: da
         Outage.objects.filter(node__in=nodes).update(rack=retired)
     Outage.objects.filter(node__in=nodes, ends_at=None).update(ends_at=now)
     SharedNodes.nodes.through.objects.filter(node__in=nodes).delete()
-
-
-def _nodes_of(pool: Pool) -> QuerySet[Node]:
-    return Node.objects.filter(rack__pool=pool, rack__retired_at=None).select_related("rack")

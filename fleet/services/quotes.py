@@ -1,7 +1,6 @@
 """Quotes, the rented pools that follow from them, and commitments."""
 
 from collections.abc import Iterable
-from copy import copy
 from datetime import datetime
 from decimal import Decimal
 
@@ -104,9 +103,9 @@ def quote_refresh(quote: Quote, usd_per_gpu_hour: Decimal, source: str, *, now: 
     if not quote.forecast and round(quote.price_per_gpu_hour, 6) == round(price, 6):
         Quote.objects.filter(pk=quote.pk).update(observed_at=now)
         return quote
-    fresh, start = copy(quote), slot_of(instant(now)) * SLOT
-    fresh.pk, fresh._state.adding = None, True
-    fresh.valid_from, fresh.is_undated, fresh.source, fresh.forecast = to_datetime(start), False, source, None
+    start = slot_of(instant(now)) * SLOT
+    terms = {name: getattr(quote, name) for name in (*TERMS, "valid_until", "not_planned", "commitment")}
+    fresh = Quote(**terms | {"valid_from": to_datetime(start)}, source=source)
     if quote.forecast:  # For later hours it says more than the price of this moment.
         fresh.valid_until = min(to_datetime(start + HOUR + SLOT), quote.valid_until_or_never)
     return quote_save(fresh, by=None, now=now, price=price)
@@ -171,7 +170,7 @@ def check_commitment_can_go(commitment: Commitment) -> None:
 
 
 def _rename_pool(quote: Quote, product: str) -> None:
-    """Otherwise a new pool would take its place, without its back end and its settings."""
+    """Rename the quote's pool with it, so that the pool keeps its back end and settings."""
     line = dict(zip(LINE, quote.line, strict=True))
     has_others = Quote.objects.filter(**line).exclude(pk=quote.pk).exists()
     if not (has_others or Pool.objects.filter(**line | {"product": product}).exists()):
@@ -179,21 +178,16 @@ def _rename_pool(quote: Quote, product: str) -> None:
 
 
 def sync_rented_pools() -> None:
-    """A pool for each line that may be planned on, and none for a line without quotes."""
-    pools = {
-        pool[1:]: pool[0] for pool in Pool.objects.exclude(purchase=Purchase.OWN).values_list("pk", *LINE)
-    }
+    """Create a pool for each product that may be planned on, and delete pools without quotes."""
+    rented = Pool.objects.exclude(purchase=Purchase.OWN).values_list("pk", *LINE)
+    pools = {row[1:]: row[0] for row in rented}
     quoted = set(Quote.objects.order_by().values_list(*LINE).distinct())
     # A used quote is never deleted, so no run is in these pools.
     Pool.objects.filter(pk__in=[pk for line, pk in pools.items() if line not in quoted]).delete()
-    lines = (
-        plannable_quotes()
-        .order_by("site", "gpu_type", "purchase")
-        .values_list(*LINE, "site__slug", "gpu_type__name")
-        .distinct()
-    )
-    taken, new = set(Pool.objects.values_list("slug", flat=True)), []
-    for *line, site, gpu_type in lines:
+    plannable = plannable_quotes().order_by("site", "gpu_type", "purchase")
+    taken = set(Pool.objects.values_list("slug", flat=True))
+    new = []
+    for *line, site, gpu_type in plannable.values_list(*LINE, "site__slug", "gpu_type__name").distinct():
         if tuple(line) not in pools:
             pool = Pool(**dict(zip(LINE, line, strict=True)))
             size = f"{pool.instance_gpus}x" if pool.instance_gpus > 1 else ""

@@ -10,6 +10,7 @@ from core.models import User
 from core.services import audit
 from core.text import count
 from fleet.models import Node, Pool, SharedNodes
+from fleet.selectors import nodes_of
 from fleet.services.hardware import refuse_edits
 
 
@@ -28,21 +29,18 @@ def shared_nodes_save(
     # Two requests at once must not both take a node.
     Pool.objects.select_for_update().get(pk=group.pool_id)
     present = list(group.nodes.filter(rack__retired_at=None)) if group.pk else []
-    in_pool = Node.objects.filter(rack__pool=group.pool, rack__retired_at=None)
-    free = list(in_pool.filter(shared_nodes=None).order_by("-pk"))
+    free = list(nodes_of(group.pool).filter(shared_nodes=None).order_by("-pk"))
     if nodes and set(nodes) != set(present):
         chosen = _picked(group, nodes, {*present, *free})
         if num_nodes not in (None, len(present), len(chosen)):
-            raise ValidationError(
-                {"num_nodes": f"{count(len(chosen), 'node')} picked. Give one or the other."}
-            )
+            picked = count(len(chosen), "node")
+            raise ValidationError({"num_nodes": f"{picked} picked. Give one or the other."})
     elif num_nodes is not None:
         # From the pool's far end, so that whole racks stay free for big jobs.
         candidates = [*reversed(present), *free]
         if num_nodes > len(candidates):
-            raise ValidationError(
-                {"num_nodes": f"{group.pool} has only {count(len(candidates), 'node')} to set aside."}
-            )
+            most = count(len(candidates), "node")
+            raise ValidationError({"num_nodes": f"{group.pool} has only {most} to set aside."})
         chosen = candidates[: max(num_nodes, 0)]
     else:
         chosen = present
@@ -57,7 +55,7 @@ def shared_nodes_remove(group: SharedNodes, *, by: User | None, now: datetime | 
 
 
 def nodes_named(pool: Pool, names: Sequence[str]) -> list[Node]:
-    nodes = {node.name: node for node in Node.objects.filter(rack__pool=pool, rack__retired_at=None)}
+    nodes = {node.name: node for node in nodes_of(pool)}
     if unknown := [name for name in names if name not in nodes]:
         such_as = f" Its nodes have names such as {next(iter(nodes))}." if nodes else ""
         raise ValidationError({"nodes": f"{pool} has no node “{unknown[0][:60]}”.{such_as}"})

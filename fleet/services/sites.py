@@ -1,4 +1,4 @@
-"""Sites. Own ones are a planner's; a provider's decide where money can go, and are an admin's."""
+"""Saving and deleting sites. A provider's sites decide where money goes, so only admins change them."""
 
 from datetime import datetime
 

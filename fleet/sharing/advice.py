@@ -28,7 +28,7 @@ MOST_TEAMS_TRIED = 5
 
 @dataclass(frozen=True)
 class Need:
-    """One job's stay on part of a GPU."""
+    """One job's use of part of a GPU."""
 
     start: Instant
     end: Instant
@@ -38,7 +38,7 @@ class Need:
 
 @dataclass(frozen=True)
 class Advice:
-    """Against a whole GPU for each job. `served` is the share of all the jobs' time that is on slices."""
+    """What a setup frees, compared with a whole GPU per job. `served` is the share of job time on slices."""
 
     setup: Setup
     team_id: int | None
@@ -71,7 +71,7 @@ class Demand:
     def busiest_teams(self) -> list[int]:
         seconds = defaultdict[int, int](int)
         for need in self.needs:
-            seconds[need.team_id] += (need.end - need.start) * (not need.size.needs_isolation)
+            seconds[need.team_id] += 0 if need.size.needs_isolation else need.end - need.start
         return sorted(seconds, key=lambda team_id: -seconds[team_id])[:MOST_TEAMS_TRIED]
 
     def _step(self, at: Instant) -> int:
@@ -79,7 +79,7 @@ class Demand:
 
 
 def advise(demand: Demand, gpu_name: str, memory_gb: float, node_gpus: Sequence[int]) -> list[Advice]:
-    """Alternatives: the best MIG layout, and MPS for one team if it frees more. None that frees nothing.
+    """Return the best MIG layout, and MPS for one team if that frees more. Each must free some GPUs.
 
     `node_gpus` has the size of each node, in the order in which they would be set aside.
     """
@@ -102,7 +102,8 @@ def advise(demand: Demand, gpu_name: str, memory_gb: float, node_gpus: Sequence[
 def _best_size(
     demand: Demand, setup: Setup, team_id: int | None, gpu_name: str, memory_gb: float, gpus: Sequence[int]
 ) -> Advice:
-    kinds, by_fit = setup.kinds(gpu_name, memory_gb), defaultdict[int, list[tuple[int, Size]]](list)
+    kinds = setup.kinds(gpu_name, memory_gb)
+    by_fit = defaultdict[int, list[tuple[int, Size]]](list)
     for team, size in demand.spans:
         fits = sum(1 << index for index, kind in enumerate(kinds) if not kind.obstacle(size))
         if fits and team_id in (None, team):
@@ -111,16 +112,10 @@ def _best_size(
     # By Hall's theorem the most jobs that find a slice is the least, over all sets of kinds, of those
     # kinds' slices plus the jobs that also fit another kind. A slowed job holds its slice for longer.
     sets = range(1 << len(kinds))
-    slices = np.array(
-        [
-            sum(kind.per_gpu / kind.slowdown for at, kind in enumerate(kinds) if each >> at & 1)
-            for each in sets
-        ]
-    )
-    nobody = np.zeros(demand.steps, dtype=np.int64)
-    others = np.array(
-        [sum((jobs for fits, jobs in running.items() if fits & ~each), nobody) for each in sets]
-    )
+    capacity = [kind.per_gpu / kind.slowdown for kind in kinds]
+    slices = np.array([sum(size for at, size in enumerate(capacity) if each >> at & 1) for each in sets])
+    zero = np.zeros(demand.steps, dtype=np.int64)
+    others = np.array([sum((jobs for fits, jobs in running.items() if fits & ~each), zero) for each in sets])
 
     @cache
     def with_nodes(number: int) -> Advice:

@@ -43,7 +43,7 @@ class File:
 
 
 def files_for(groups: Sequence[Group]) -> list[File]:
-    """For all groups of one cluster, since the GPU Operator reads one ConfigMap of each kind."""
+    """Make the files for all of a cluster's groups: the GPU Operator reads one ConfigMap of each kind."""
     files = [File("device-plugin.yaml", "Kubernetes: the device plugin", _plugin_map(groups))]
     if any(group.setup.mode.has_layout for group in groups):
         files.append(File("mig-parted.yaml", "Kubernetes: MIG", _mig_map(groups)))
@@ -71,10 +71,8 @@ def _config_map(name: str, files: Mapping[str, Any], policy: str) -> str:
         "metadata": {"name": name, "namespace": NAMESPACE},
         "data": {key: yaml.safe_dump(content, sort_keys=False) for key, content in files.items()},
     }
-    advice = (
-        f"# Apply it with `kubectl apply -f FILE`, and tell the GPU Operator once:\n# {PATCH} '{policy}'\n"
-    )
-    return advice + yaml.dump(manifest, Dumper=_Dumper, sort_keys=False)
+    advice = "# Apply it with `kubectl apply -f FILE`, and tell the GPU Operator once:"
+    return f"{advice}\n# {PATCH} '{policy}'\n" + yaml.dump(manifest, Dumper=_Dumper, sort_keys=False)
 
 
 def _plugin_map(groups: Sequence[Group]) -> str:
@@ -85,14 +83,11 @@ def _plugin_map(groups: Sequence[Group]) -> str:
 
 
 def _plugin_config(setup: Setup) -> dict[str, Any]:
-    config: dict[str, Any] = {
-        "version": "v1",
-        "flags": {"migStrategy": "mixed" if setup.mode.has_layout else "none"},
-    }
+    strategy = "mixed" if setup.mode.has_layout else "none"
+    config: dict[str, Any] = {"version": "v1", "flags": {"migStrategy": strategy}}
     if setup.mode.has_replicas:
-        resources = [
-            {"name": device_resource(profile), "replicas": setup.replicas} for profile in setup.layout or [""]
-        ]
+        names = map(device_resource, setup.layout or [""])
+        resources = [{"name": name, "replicas": setup.replicas} for name in names]
         # A second replica would buy a job no more compute.
         sharing = {"renameByDefault": True, "failRequestsGreaterThanOne": True, "resources": resources}
         config["sharing"] = {"mps" if setup.mode == Mode.MPS else "timeSlicing": sharing}

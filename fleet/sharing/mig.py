@@ -43,12 +43,15 @@ CARDS = (
     ("a30", FOUR, (6, 12, 24)),
     ("rtx pro 6000", FOUR, (24, 48, 96)),
 )
-# Makers and drivers count the same card's memory differently: 141 or 143, 180 or 192.
-SAME_CARD = 0.1
+
+
+def is_same_card(known_gb: float, stated_gb: float) -> bool:
+    """Makers and drivers count the same card's memory differently: 141 or 143, 180 or 192."""
+    return abs(known_gb - stated_gb) <= 0.1 * stated_gb
 
 
 def profiles_for(gpu_name: str, memory_gb: float | None) -> list[SliceKind]:
-    """Smallest first, each as if the GPU held only that profile. Empty for a type without MIG."""
+    """List the type's profiles, smallest first, each as if the GPU held only that one."""
     shapes = _shapes(gpu_name, memory_gb)
     return [_kind(name, shapes, len(shape.starts)) for name, shape in shapes.items()]
 
@@ -62,7 +65,7 @@ def smallest_profile(
 
 
 def instances_of(gpu_name: str, memory_gb: float | None, layout: Layout) -> list[SliceKind]:
-    """Smallest first. A profile that the type lacks is left out."""
+    """List a layout's instances, smallest first. A profile that the type lacks is left out."""
     shapes = _shapes(gpu_name, memory_gb)
     names = [name for name in shapes if layout.get(name)]
     total = sum(_weight(shapes[name], shapes) * layout[name] for name in names)
@@ -77,7 +80,7 @@ def check_layout(gpu_name: str, memory_gb: float | None, layout: Layout) -> None
         raise Impossible(f"MIG needs a layout. {gpu_name} has the profiles {', '.join(shapes)}.")
     if unknown := [name for name in layout if name not in shapes]:
         raise Impossible(f"{gpu_name} has no profile {unknown[0][:30]}. It has {', '.join(shapes)}.")
-    whole = list(shapes.values())[-1]
+    whole = _whole(shapes)
     if (total := sum(layout.values())) > whole.compute:
         raise Impossible(f"One {gpu_name} holds at most {whole.compute} instances, not {total}.")
     wanted = [shapes[name] for name, number in layout.items() for _ in range(number)]
@@ -103,7 +106,8 @@ def no_mig_reason(gpu_name: str) -> str:
 def full_layouts(gpu_name: str, memory_gb: float | None) -> tuple[Layout, ...]:
     """Every layout that has no room for another instance, but for the one that is the whole GPU."""
     shapes = _shapes(gpu_name, memory_gb)
-    names, fitting = list(shapes)[:-1], set()
+    names = list(shapes)[:-1]
+    fitting = set()
     for numbers in product(*(range(len(shapes[name].starts) + 1) for name in names)):
         wanted = [shapes[name] for name, number in zip(names, numbers, strict=True) for _ in range(number)]
         if wanted and sum(shape.compute for shape in wanted) <= _whole(shapes).compute and _can_place(wanted):
@@ -137,9 +141,7 @@ def _shapes(gpu_name: str, memory_gb: float | None) -> dict[str, Shape]:
     cards = [
         (abs(sizes[-1] - memory_gb), shapes, sizes)
         for names, shapes, sizes in CARDS
-        if memory_gb
-        and re.search(rf"\b({names})\b", words)
-        and abs(sizes[-1] - memory_gb) <= SAME_CARD * memory_gb
+        if memory_gb and re.search(rf"\b({names})\b", words) and is_same_card(sizes[-1], memory_gb)
     ]
     if not cards:
         return {}

@@ -1,16 +1,17 @@
 import math
 from dataclasses import dataclass, replace
-from enum import StrEnum
+
+from core.choices import Choices
 
 # 14 % of a GPU is meant to fit a seventh, and so is 14.29 %.
 COMPUTE_TOLERANCE = 5e-4
 
 
-class Mode(StrEnum):
-    MIG = "mig"
-    MPS = "mps"
-    TIME_SLICING = "time_slicing"
-    MIG_TIME_SLICING = "mig_time_slicing"
+class Mode(Choices):
+    MIG = "mig", "MIG"
+    MPS = "mps", "MPS"
+    TIME_SLICING = "time_slicing", "Time-slicing"
+    MIG_TIME_SLICING = "mig_time_slicing", "Time-slicing inside MIG"
 
     @property
     def has_layout(self) -> bool:
@@ -34,12 +35,12 @@ class Size:
     needs_isolation: bool = False
 
     def on(self, speed: float, *, named_speed: float) -> "Size":
-        """A slower GPU must give it more. A faster one gives no less, since it is planned to run faster."""
+        """Scale to another GPU type: more compute on a slower one, and the same on a faster one."""
         return replace(self, compute=min(1.0, self.compute * max(1.0, named_speed / speed)))
 
 
 def usual_memory_gb(gpu_memory_gb: float | None, share: float | None) -> int:
-    """For a job that does not say."""
+    """Return the memory to assume for a job that states none."""
     return math.ceil(round((gpu_memory_gb or 0) * (share or 1), 6))
 
 
@@ -67,7 +68,7 @@ class SliceKind:
         return self.name.partition("-")[0] if Mode(self.mode).has_layout else ""
 
     def obstacle(self, size: Size) -> str:
-        """Empty if it holds such a job. Planning, the recommendation and right-sizing all go by this."""
+        """Say why a job of this size does not fit the slice. Empty if it fits."""
         if size.needs_isolation and not self.is_isolated:
             return f"it needs isolation, which {self.name} does not give"
         if size.memory_gb > self.memory_gb:
@@ -77,30 +78,6 @@ class SliceKind:
         return ""
 
 
-def replicas_of_gpu(mode: Mode, gpu_memory_gb: float, replicas: int, slowdown: float) -> SliceKind:
-    """Replicas divide what there is: time slices add neither compute nor memory."""
-    name = f"{'mps' if mode == Mode.MPS else 'time'}-{replicas}"
-    share = 1 / replicas
-    return SliceKind(
-        name, mode, gpu_memory_gb / replicas, share, rounded_down(share), replicas, slowdown, False, replicas
-    )
-
-
-def replicas_of_instance(instance: SliceKind, replicas: int, slowdown: float) -> SliceKind:
-    return replace(
-        instance,
-        name=f"{instance.name}-time-{replicas}",
-        mode=Mode.MIG_TIME_SLICING,
-        memory_gb=instance.memory_gb / replicas,
-        compute=instance.compute / replicas,
-        gpu_fraction=rounded_down(instance.gpu_fraction / replicas),
-        per_gpu=instance.per_gpu * replicas,
-        slowdown=slowdown,
-        is_isolated=False,
-        replicas=replicas,
-    )
-
-
 def rounded_down(fraction: float) -> float:
-    """So that a sum of floats never exceeds the GPU."""
+    """Round down, so that the slices' fractions never add up to more than the GPU."""
     return math.floor(fraction * 1e9) / 1e9

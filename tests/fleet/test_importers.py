@@ -179,7 +179,7 @@ def test_a_catalog_is_planned_on_once_its_region_is_allowed_and_its_currency_has
     ):
         company.plan()
         states.append(
-            (fresh(job).planned_cost, browser.get("/prices/?q=sky").context["table"].data[0].hindrance)
+            (fresh(job).planned_cost, browser.get("/prices/?q=sky").context["table"].data[0].blocker)
         )
         step()
     company.plan()

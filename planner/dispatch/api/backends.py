@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from core.api.base import ModelViewSet, NameRelatedField, RecordSerializer, StrictSerializer
 from core.models import Role
-from fleet.backend_forms import BackendForm
+from fleet.forms import BackendForm
 from fleet.models import Backend, Pool, StorageRoot, Tenancy
 from fleet.services.backends import backend_save, backend_test
 from planner.dispatch import prices

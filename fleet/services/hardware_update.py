@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Q
 
 from core.models import User
 from core.services import audit
 from fleet.models import FleetDefaults, Node, Outage, Pool, Rack, SharedNodes
+from fleet.quote_schedule import ends_after
+from fleet.selectors import nodes_of
 from fleet.services.hardware import free_rack_names, is_placeholder_name, placeholders_for
 from fleet.services.placeholders import retire_placeholders, shrink_placeholders
 
 
 @dataclass
-class _Arrival:
+class _NodeChange:
     """A node that is new, or has `gpus` more than it had."""
 
     node: Node
@@ -45,14 +46,14 @@ class PoolHardwareUpdate:
         self.racks = {rack.name: rack for rack in present.values()}
         self.gpus_before = sum(rack.num_gpus for rack in self.racks.values())
         self.known: dict[str, Node] = {}
-        self.spare = defaultdict[str, deque[Node]](deque)  # placeholders, by the name of their rack
-        for node in Node.objects.filter(rack__pool=pool, rack__retired_at=None):
+        self.placeholders = defaultdict[str, deque[Node]](deque)  # by the name of their rack
+        for node in nodes_of(pool):
             node.rack = present[node.rack_id]
             self.known[node.name] = node
             if node.is_placeholder and node.name not in listed:
-                self.spare[node.rack.name].append(node)
+                self.placeholders[node.rack.name].append(node)
         self.added = [node for name, gpus in racks.items() for node in self._enlarge(name, gpus)]
-        self.arrivals = [self._arrival(*node) for node in nodes]
+        self.changes = [self._change(*node) for node in nodes]
         self._match_placeholders()
         self.moved_out = Counter[Rack]()  # GPUs that go on in a new rack
         self._put_into_racks()
@@ -63,20 +64,24 @@ class PoolHardwareUpdate:
         new_racks = {name for name, rack in self.racks.items() if rack.pk is None}
         Rack.objects.bulk_update([rack for rack in self.racks.values() if rack.pk], ["num_gpus"])
         Rack.objects.bulk_create(self.racks[name] for name in self.racks if name in new_racks)
-        heirs = {old: each.node for each in self.arrivals for old, _ in each.replaced}
-        shrink_placeholders([old for old in heirs if old.num_gpus])
-        gone = {old: heir for old, heir in heirs.items() if not old.num_gpus}
+        successors = {old: each.node for each in self.changes for old, _ in each.replaced}
+        shrink_placeholders([old for old in successors if old.num_gpus])
+        gone = {old: successor for old, successor in successors.items() if not old.num_gpus}
         self._save_nodes(gone)
-        for old, heir in gone.items():
-            if old.pk != heir.pk and heir.rack.name not in new_racks:
-                self._hand_over(old, heir)
-        self._copy_outages(each for each in self.arrivals if each.node.rack.name in new_racks)
+        for old, successor in gone.items():
+            if old.pk != successor.pk and successor.rack.name not in new_racks:
+                self._move_outages(old, successor)
+        self._copy_outages(each for each in self.changes if each.node.rack.name in new_racks)
         for rack, gpus in self.moved_out.items():
-            left = [old for old, heir in gone.items() if old.rack == rack and heir.rack.name in new_racks]
+            left = [
+                old
+                for old, successor in gone.items()
+                if old.rack == rack and successor.rack.name in new_racks
+            ]
             retire_placeholders(rack, gpus, left, now=self.now)
         sizes = {"before": {"gpus": self.gpus_before}, "after": {"gpus": self.gpus_after}}
-        audit.log(self.pool, "given real nodes" if heirs else "grown", by=by, **sizes)
-        audit.announce(self.pool, by=by, now=self.now, fields=["gpus", "racks"] if heirs else ["gpus"])
+        audit.log(self.pool, "given real nodes" if successors else "grown", by=by, **sizes)
+        audit.announce(self.pool, by=by, now=self.now, fields=["gpus", "racks"] if successors else ["gpus"])
 
     def _rack(self, name: str, gpus_per_node: int) -> Rack:
         new = Rack(pool=self.pool, name=name, num_gpus=0, gpus_per_node=gpus_per_node, added_at=self.now)
@@ -88,40 +93,41 @@ class PoolHardwareUpdate:
         rack.num_gpus = gpus
         return placeholders_for(rack, more, taken=self.known)
 
-    def _arrival(self, name: str, rack_name: str, gpus: int) -> _Arrival:
+    def _change(self, name: str, rack_name: str, gpus: int) -> _NodeChange:
         if node := self.known.get(name):
             more = gpus - node.num_gpus
             node.num_gpus = gpus
-            return _Arrival(node, node.rack, more)
+            return _NodeChange(node, node.rack, more)
         rack = self._rack(rack_name, gpus) if rack_name else None
         is_exported = rack is not None and is_placeholder_name(name, rack.name, self.pool.slug)
-        return _Arrival(Node(name=name, num_gpus=gpus, is_placeholder=is_exported), rack, gpus)
+        return _NodeChange(Node(name=name, num_gpus=gpus, is_placeholder=is_exported), rack, gpus)
 
     def _match_placeholders(self) -> None:
-        """Each node gets those of its own rack first, and then any."""
-        real = [each for each in self.arrivals if not each.node.is_placeholder]
-        for arrival in real:
-            if arrival.rack:
-                _take(arrival, self.spare[arrival.rack.name])
-        rest = deque(node for nodes in self.spare.values() for node in nodes)
-        for arrival in real:
-            _take(arrival, rest)
+        """Let each real node replace placeholders, those of its own rack first."""
+        real = [each for each in self.changes if not each.node.is_placeholder]
+        for change in real:
+            if change.rack:
+                _take(change, self.placeholders[change.rack.name])
+        rest = deque(node for nodes in self.placeholders.values() for node in nodes)
+        for change in real:
+            _take(change, rest)
 
     def _put_into_racks(self) -> None:
         """A node that names no rack stays in that of its first placeholder, or else fills new racks."""
-        free = free_rack_names(self.pool, len(self.arrivals) + len(self.racks))
-        names, loose = (name for name in free if name not in self.racks), None
-        for arrival in self.arrivals:
-            rack = arrival.rack
-            if rack is None and arrival.replaced:
-                rack = arrival.replaced[0][0].rack
+        free = free_rack_names(self.pool, len(self.changes) + len(self.racks))
+        names = (name for name in free if name not in self.racks)
+        open_rack = None
+        for change in self.changes:
+            rack = change.rack
+            if rack is None and change.replaced:
+                rack = change.replaced[0][0].rack
             if rack is None:
-                if loose is None or loose.num_gpus + arrival.gpus > self.defaults.gpus_per_rack:
-                    loose = self._rack(next(names), arrival.gpus)
-                rack = loose
-            arrival.node.rack = rack
-            rack.num_gpus += arrival.gpus
-            for old, gpus in arrival.replaced:
+                if open_rack is None or open_rack.num_gpus + change.gpus > self.defaults.gpus_per_rack:
+                    open_rack = self._rack(next(names), change.gpus)
+                rack = open_rack
+            change.node.rack = rack
+            rack.num_gpus += change.gpus
+            for old, gpus in change.replaced:
                 if rack.pk:
                     old.rack.num_gpus -= gpus
                 else:
@@ -132,14 +138,14 @@ class PoolHardwareUpdate:
         links = SharedNodes.nodes.through.objects
         groups = dict(links.filter(node__rack__pool=self.pool).values_list("node", "sharednodes"))
         inherited: list[tuple[Node, int]] = []
-        for arrival in self.arrivals:
-            if arrival.node.pk is None and arrival.replaced:
-                node, old = arrival.node, arrival.replaced[0][0]
+        for change in self.changes:
+            if change.node.pk is None and change.replaced:
+                node, old = change.node, change.replaced[0][0]
                 if gone.get(old) is node and old.rack is node.rack:
                     node.pk = old.pk
                 elif old.pk in groups:
                     inherited.append((node, groups[old.pk]))
-        nodes = [*self.added, *(each.node for each in self.arrivals)]
+        nodes = [*self.added, *(each.node for each in self.changes)]
         fields = ["name", "num_gpus", "is_placeholder", "duplicate_gpus"]
         Node.objects.bulk_update([node for node in nodes if node.pk], fields, batch_size=200)
         Node.objects.bulk_create([node for node in nodes if node.pk is None])
@@ -151,16 +157,16 @@ class PoolHardwareUpdate:
             if not rack.num_gpus and not self.moved_out[rack]:
                 retire_placeholders(rack, 0, [], now=self.now)
 
-    def _hand_over(self, old: Node, heir: Node) -> None:
+    def _move_outages(self, old: Node, successor: Node) -> None:
         """Its outages stay on record, so that past days keep their capacity."""
         Outage.objects.filter(node=old, ends_at=None).update(ends_at=self.now)
-        Outage.objects.filter(node=old).update(node=heir, rack=heir.rack)
+        Outage.objects.filter(node=old).update(node=successor, rack=successor.rack)
         Node.objects.filter(pk=old.pk).delete()
 
-    def _copy_outages(self, in_new_racks: Iterable[_Arrival]) -> None:
+    def _copy_outages(self, in_new_racks: Iterable[_NodeChange]) -> None:
         """GPUs that are out of service, or will be, are so in their new rack too."""
         moves = {(old.rack, each.node.rack) for each in in_new_racks for old, _ in each.replaced}
-        ahead = Outage.objects.filter(Q(ends_at=None) | Q(ends_at__gt=self.now), pool=self.pool, node=None)
+        ahead = Outage.objects.filter(ends_after("ends_at", self.now), pool=self.pool, node=None)
         Outage.objects.bulk_create(
             Outage(
                 kind=outage.kind,
@@ -176,12 +182,12 @@ class PoolHardwareUpdate:
         )
 
 
-def _take(arrival: _Arrival, placeholders: deque[Node]) -> None:
-    wanted = arrival.gpus - sum(gpus for _, gpus in arrival.replaced)
+def _take(change: _NodeChange, placeholders: deque[Node]) -> None:
+    wanted = change.gpus - sum(gpus for _, gpus in change.replaced)
     while wanted > 0 and placeholders:
         old = placeholders[0]
         gpus = min(wanted, old.num_gpus)
-        arrival.replaced.append((old, gpus))
+        change.replaced.append((old, gpus))
         old.num_gpus -= gpus
         wanted -= gpus
         if not old.num_gpus:
