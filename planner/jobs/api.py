@@ -1,6 +1,8 @@
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from dataclasses import asdict
 from decimal import Decimal
+from functools import cache
 from typing import Any, cast
 
 import django_filters
@@ -65,27 +67,20 @@ class JobSerializer(RecordSerializer[Job]):
         model = Job
         list_serializer_class = JobsSerializer
         fields = [
-            *("id", *(field.name for field in EDITABLE), "sites", "data_sites", "after"),
-            *(
-                "group",
-                "is_foreign",
-                "state",
-                "submitted_at",
-                "closed_at",
-                "work",
-                "throughput",
-                "pinned_pool",
-                "pinned_start",
-            ),
-            *(
-                "planned_start",
-                "planned_finish",
-                "planned_pool",
-                "planned_cost",
-                "is_late",
-                "is_outside_plan",
-            ),
+            *("id", *(field.name for field in EDITABLE), *LINKS),
+            *("group", "is_foreign", "state", "submitted_at", "closed_at", "work", "throughput"),
+            *("pinned_pool", "pinned_start", "planned_start", "planned_finish", "planned_pool"),
+            *("planned_cost", "is_late", "is_outside_plan"),
         ]
+
+    def get_fields(self) -> dict[str, Any]:
+        return {name: copy(field) for name, field in _job_fields().items()}
+
+
+@cache
+def _job_fields() -> dict[str, Any]:
+    """Deriving them from the model for each request would take a tenth of a submission's time."""
+    return super(JobSerializer, JobSerializer()).get_fields()
 
 
 class JobFilterSet(django_filters.FilterSet):
@@ -205,6 +200,8 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
         return {**super().get_serializer_context(), "has_listed_links": self.action == "list"}
 
     def get_queryset(self) -> QuerySet[Job]:
+        if self.action == "create":
+            return self.queryset
         jobs = visible_jobs(self.user)
         if self.action != "list":
             return jobs.select_related("window", "pinned_pool").prefetch_related(*LINKS)

@@ -40,7 +40,8 @@ def check_limits(jobs: Sequence[tuple[Job, JobRelations]], *, now: datetime) -> 
             growth.subtract(_usage(old, num_open, list(old.after.all())))
         growth.update(_usage(job, num_jobs, places.after))
     for (team, limit), more in (+growth).items():
-        _check(team, limit, more)
+        if limit != Limit.JOBS or not _has_ample_room(team, more):
+            _check(team, limit, more)
 
 
 def _num_planned(job: Job, now: datetime) -> int:
@@ -73,6 +74,15 @@ def _check(team: Team, limit: Limit, more: int) -> None:
                 f"a team may have its equal share of {share:,}, and {team} has {used:,}.",
                 code="limit",
             )
+
+
+def _has_ample_room(team: Team, more: int) -> bool:
+    """A quick test that reads only indexes. It counts all open rows, so also groups and inference."""
+    rows = Job.objects.filter(state__in=OPEN_JOB_STATES)
+    return (
+        rows.filter(team=team).count() + more <= settings.MAX_TEAM_JOBS
+        and rows.count() + more <= settings.MAX_PLAN_JOBS
+    )
 
 
 def _most(limit: Limit) -> int:

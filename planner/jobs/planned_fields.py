@@ -1,5 +1,6 @@
 """Keeps each job's expected start, finish, place and cost up to date, and tells its team the news."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -30,18 +31,22 @@ def refresh_planned_fields(
     snapshot: Snapshot, job_ids: Collection[int], *, states_changed: bool = True
 ) -> list[JobNotice]:
     """Returns a notice for each job that has become late."""
-    notices, groups = [], set()
+    notices = []
+    groups = set()
+    changes = defaultdict(list)  # Many jobs move to the same slot and pool, and share one statement.
     for stored in _rows(job_ids).values("pk", *PLANNED_FIELDS):
         job = snapshot.jobs[stored.pop("pk")]
         planned = _planned_fields(job, snapshot)
         planned["is_outside_plan"] = stored["is_outside_plan"] and job.is_waiting
         if planned != stored:
-            Job.objects.filter(pk=job.id).update(**planned)
+            changes[tuple(planned.items())].append(job.id)
         if job.parent_id and (states_changed or planned != stored):
             groups.add(job.parent_id)
         # A team hears of a held job by a notice of its own.
         if planned["is_late"] and not stored["is_late"] and job.is_open and not holder(job, snapshot.jobs):
             notices.append(_late_notice(job, planned, snapshot))
+    for values, changed_ids in changes.items():
+        _rows(changed_ids).update(**dict(values))
     for group in _rows(groups):
         refresh_group(group, snapshot.now)
     return notices

@@ -10,6 +10,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from core.errors import Conflict
+from core.locks import lock_submissions, lock_writes
 from core.models import User
 from core.services import audit
 from core.slots import instant
@@ -25,32 +26,40 @@ from planner.jobs.inference_edits import renew_profile
 from planner.jobs.limits import check_limits
 from planner.jobs.planned_fields import refresh_group
 from planner.jobs.previews import preview_of
+from planner.jobs.recent_fleets import RecentFleets
 from planner.jobs.recurring import extend_series, renew_series
 from planner.jobs.validation import JobRelations, clean_job, refuse_if_impossible, reload_related
 from planner.jobs.workflow_validation import check_chain, check_priority
 from planner.models import Job, Launch, SchedulerJob
-from planner.plans.replan_requests import request_replan
+from planner.plans.replan_requests import SUBMITTED, request_replan
 from planner.plans.snapshots import IS_OPEN
 from planner.runs import unit_of_work
 from planner.scheduling import run_events
 from planner.scheduling.preview import Preview
 from planner.states import Ending, JobState, Kind
 
+_recent_fleets = RecentFleets()
+
 
 def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
     """Submit a new job, or edit one. `related` may hold its sites. Raises ValidationError or Conflict."""
-    now, places = now or timezone.now(), JobRelations.of(job, related)
+    now = now or timezone.now()
+    relations = JobRelations.of(job, related)
     if job.pk:
-        jobs_edit([(job, places)], by=by, now=now)
-    else:
-        job.submitted_by, job.submitted_at = by, now
-        clean_job(job, None, by=by, now=now)
-        refuse_if_impossible(job, places, now)
-        with transaction.atomic():
-            unit_of_work.lock()  # Only now, so that submissions are validated side by side.
-            reload_related(job, places)
-            jobs_add([(job, places)], by=by, now=now)
-    job.refresh_from_db()
+        jobs_edit([(job, relations)], by=by, now=now)
+        job.refresh_from_db()
+        return job
+    job.submitted_by = by
+    job.submitted_at = now
+    clean_job(job, None, by=by, now=now)
+    refuse_if_impossible(job, relations, now, _recent_fleets.at(now))
+    with transaction.atomic():  # Only now, so that submissions are validated side by side.
+        if job.is_group or any(vars(relations).values()):
+            lock_writes()
+        else:  # It is one row, which a snapshot has whole or not at all. So it need not wait for planning.
+            lock_submissions()
+        reload_related(job, relations)
+        _insert([(job, relations)], by=by, now=now)
     return job
 
 
@@ -94,16 +103,18 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
 @transaction.atomic
 def jobs_add(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now: datetime) -> None:
     """Store new jobs that `clean_job` and `refuse_if_impossible` have accepted."""
-    unit_of_work.lock()
+    lock_writes()
+    _insert(checked, by=by, now=now)
+
+
+def _insert(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now: datetime) -> None:
     check_limits(checked, now=now)
-    for job, places in checked:
-        check_chain(job, places.after, by=by)
+    for job, relations in checked:
+        check_chain(job, relations.after, by=by)
     check_priority([(job, None) for job, _ in checked], by=by, now=now)
     Job.objects.bulk_create(job for job, _ in checked)
-    for job, places in checked:
-        for name, sites in vars(places).items():
-            if sites:
-                getattr(job, name).add(*sites)
+    for job, relations in checked:
+        relations.add_to(job)
         if job.is_profile:
             extend_profile(job, now=now)
         elif job.cron:
@@ -114,9 +125,8 @@ def jobs_add(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, no
     is_urgent = any(job.urgent for job, _ in checked)
     if len(checked) == 1:
         audit.record(checked[0][0], "added", by=by, before={})
-        request_replan(
-            f"{'An urgent' if is_urgent else 'A'} job was submitted", by=by, now=now, at_once=is_urgent
-        )
+        cause = "An urgent job was submitted" if is_urgent else SUBMITTED
+        request_replan(cause, by=by, now=now, at_once=is_urgent)
     elif checked:
         request_replan(f"{len(checked):,} jobs were submitted", by=by, now=now, at_once=is_urgent)
 
@@ -126,6 +136,7 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
     """Only the editable fields are taken from each job. The rest is as stored at this moment."""
     if not edits:
         return
+    lock_writes()
     unit_of_work.catch_up(_with_open_members([job for job, _ in edits]), now)
     fleets: dict[PoolFilter, Fleet] = {}
     for edited, places in edits:
@@ -163,6 +174,7 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
 @transaction.atomic
 def jobs_resize(gpu_type: GpuType, *, now: datetime) -> None:
     """After a type's speed has changed, "2 hours on H100" still means 2 hours on H100."""
+    lock_writes()
     with unit_of_work.working_copy_at(now):
         sized = Job.objects.filter(IS_OPEN, gpu_type=gpu_type)
     untouched = sized.filter(runs=None).exclude(kind=Kind.INFERENCE)

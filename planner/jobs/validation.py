@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import chain
 from typing import Any, Self
 
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db.models import QuerySet
 
 from core.errors import Conflict
 from core.models import User
@@ -45,6 +47,22 @@ class JobRelations:
             name: getattr(job, name).all() if job.pk else () for name in ("sites", "data_sites", "after")
         }
         return cls(**{name: list(sites) for name, sites in (stored | dict(related or {})).items()})
+
+    def add_to(self, job: Job) -> None:
+        """Link a new job. Its empty relations count as prefetched, which spares a query for each read."""
+        prefetched = vars(job).setdefault("_prefetched_objects_cache", {})
+        for name, rows in vars(self).items():
+            if rows:
+                getattr(job, name).add(*rows)
+            else:
+                prefetched[name] = _no_rows(name)
+
+
+@cache
+def _no_rows(relation: str) -> QuerySet[Any]:
+    rows: QuerySet[Any] = getattr(Job, relation).field.related_model.objects.none()
+    list(rows)  # Even an empty query is compiled, unless it has been evaluated.
+    return rows
 
 
 def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -> None:

@@ -11,6 +11,7 @@ from planner.models import ReplanRequest
 
 # Ordinary changes wait this long for others, so that a burst makes one solve.
 GATHER = timedelta(seconds=4)
+SUBMITTED = "A job was submitted"
 
 
 def request_replan(
@@ -21,6 +22,11 @@ def request_replan(
     ReplanRequest.objects.create(cause=cause[:300], user=by, due_at=due_at, changes_facts=changes_facts)
     if is_first_due:
         enqueue_on_commit("planner.tasks.replan")
+
+
+def has_unclaimed_event(now: datetime) -> bool:
+    """Whether a change that could affect runs waits for a solve. A submission affects none."""
+    return ReplanRequest.objects.filter(solve=None, due_at__lte=now).exclude(cause=SUBMITTED).exists()
 
 
 @transaction.atomic

@@ -11,11 +11,12 @@ from django.urls import reverse
 
 from core.models import User
 from core.services.notifications import Message, notify
-from core.slots import to_datetime
+from core.slots import round_up, to_datetime
 from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
 from planner.plans import set_aside, solver_lease
 from planner.plans.replan_requests import request_replan
-from planner.plans.services import plan_store
+from planner.plans.services import build_plan, plan_store
+from planner.plans.snapshots import live_snapshot
 from planner.runs.unit_of_work import lock, working_copy_at
 from planner.scheduling.construction import new_submission
 from planner.scheduling.eligibility import obstacle
@@ -23,7 +24,7 @@ from planner.scheduling.recheck import recheck, recheck_dropping
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.search import SolveLimits, SolveResult, saving, search
-from planner.scheduling.snapshot import Placement
+from planner.scheduling.snapshot import Placement, Snapshot
 
 QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
 ATTEMPTS = 3
@@ -133,10 +134,7 @@ class _Replanning:
         if self.suspects is None:
             failures = (self.solve.requests.aggregate(most=Max("attempts"))["most"] or 1) - 1
             self.suspects = set_aside.suspects(snapshot, base.considered if base else (), failures)
-        left_out = {
-            pk: replace(snapshot.jobs[pk], is_set_aside=True) for pk in self.suspects & snapshot.jobs.keys()
-        }
-        return build_problem(replace(snapshot, jobs={**snapshot.jobs, **left_out})), base
+        return build_problem(set_aside.marked(snapshot, self.suspects)), base
 
     def _search(
         self, problem: PlanningProblem, base: Plan | None, seconds: float, *, yields_after: float
@@ -183,26 +181,35 @@ class _Replanning:
                         _unpin(working, job_id, "There is no room for it where and when it was pinned.")
         return bool(unmet)
 
-    @transaction.atomic
     def _store(self, answer: SolveResult, cause: str, author: User | None, *, drop_misfits: bool) -> bool:
-        """False when the answer no longer fits, or another worker has taken over."""
-        lock()
-        if not solver_lease.holds_lease(self.solve):
-            return False
-        set_aside.jobs_set_aside(self.suspects or (), now=self.clock())
-        self.suspects = set()
-        with working_copy_at(self.clock()) as working:
-            pass
-        solved, snapshot = answer.problem.snapshot, working.snapshot()
-        considered = {(job.id, job.revision) for job in solved.jobs.values() if job.is_waiting}
-        checked = recheck(snapshot, answer.placements, considered, answer.problem)
-        if checked.misfits and not drop_misfits:
-            return False
-        if checked.misfits:
-            checked = recheck_dropping(snapshot, answer.placements, considered)
-            request_replan("Data changed during planning", by=None, now=self.clock(), at_once=True)
-        plan_store(checked, answer, snapshot, cause=cause, author=author)
-        self.solve.requests.all().delete()
+        """False when the answer no longer fits, or another worker has taken over.
+
+        The plan is checked and built before the lock is taken, and again under it only if the facts differ.
+        """
+        unlocked = live_snapshot(Clock.load().frozen_at or self.clock())
+        unlocked = set_aside.marked(unlocked, self.suspects or ())
+        plan, has_dropped = _checked_plan(answer, unlocked, drop_misfits=drop_misfits)
+        with transaction.atomic():
+            lock()
+            if not solver_lease.holds_lease(self.solve):
+                return False
+            set_aside.jobs_set_aside(self.suspects or (), now=self.clock())
+            self.suspects = set()
+            with working_copy_at(self.clock()) as working:
+                pass
+            snapshot = working.snapshot()
+            if _relevant_facts(snapshot, answer) != _relevant_facts(unlocked, answer):
+                plan, has_dropped = _checked_plan(answer, snapshot, drop_misfits=drop_misfits)
+            if plan is None:
+                return False
+            if has_dropped:
+                request_replan("Data changed during planning", by=None, now=self.clock(), at_once=True)
+            plan_store(plan, snapshot, cause=cause, author=author)
+            self.solve.requests.all().delete()
+            self._unfreeze_clock()
+        return True
+
+    def _unfreeze_clock(self) -> None:
         if Clock.objects.exclude(frozen_at=None).update(frozen_at=None):
             request_replan(
                 "The plan was updated to the current time",
@@ -211,7 +218,28 @@ class _Replanning:
                 at_once=True,
                 changes_facts=False,
             )
-        return True
+
+
+def _checked_plan(answer: SolveResult, snapshot: Snapshot, *, drop_misfits: bool) -> tuple[Plan | None, bool]:
+    """The answer as a plan under these facts (None if it does not fit), and whether jobs were dropped."""
+    considered = {(job.id, job.revision) for job in answer.problem.snapshot.jobs.values() if job.is_waiting}
+    checked = recheck(snapshot, answer.placements, considered, answer.problem)
+    if not checked.misfits:
+        return build_plan(checked, answer), False
+    if drop_misfits:
+        return build_plan(recheck_dropping(snapshot, answer.placements, considered), answer), True
+    return None, False
+
+
+def _relevant_facts(snapshot: Snapshot, answer: SolveResult) -> Snapshot:
+    """What the check of the answer depends on: neither jobs submitted since, nor the time within a slot."""
+    solved = answer.problem.snapshot.jobs
+    return replace(
+        snapshot,
+        now=round_up(snapshot.now),
+        jobs={pk: job for pk, job in snapshot.jobs.items() if pk in solved or not job.is_waiting},
+        teams={pk: replace(team, jobs=()) for pk, team in snapshot.teams.items()},
+    )
 
 
 def _waiting_part(plan: Plan, problem: PlanningProblem) -> dict[int, Placement]:

@@ -1,4 +1,4 @@
-"""Storing and publishing plans. Callers hold the lock, and pass what was checked under it."""
+"""Building, storing and publishing plans."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ from core.slots import HOUR, to_datetime
 from planner.engine import plan_to_dict
 from planner.jobs.notifications import notify_teams, when
 from planner.jobs.planned_fields import refresh_planned_fields
-from planner.models import Plan, PlanningRules
+from planner.models import Plan
 from planner.plans.models import pack
 from planner.plans.overflow import mark_outside
 from planner.plans.replan_requests import request_replan
@@ -38,10 +38,8 @@ from planner.teams.services import warn_of_budgets
 MAX_HISTORY_POINTS = 200
 
 
-def plan_store(
-    checked: Checked, answer: SolveResult, snapshot: Snapshot, *, cause: str, author: User | None
-) -> Plan:
-    """As the current plan, or as the draft when planners review first. `snapshot` has every open job."""
+def build_plan(checked: Checked, answer: SolveResult) -> Plan:
+    """An unsaved draft. It takes seconds for a large plan, and needs no lock."""
     if checked.score.violations:
         raise ValueError(f"The checker refuses the plan: {checked.score.violations[0]}")
     problem, score = checked.problem, checked.score
@@ -59,17 +57,11 @@ def plan_store(
     prices = {
         pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()
     }
-    if (latest := Plan.objects.first()) and latest.published_at is None:
-        cause = _merge_causes(latest.cause, cause)
-    had_draft = Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
-    plan = Plan.objects.create(
+    plan = Plan(
         state=Plan.State.DRAFT,
-        made_at=to_datetime(snapshot.now),
-        cause=cause[:500],
-        author=author,
         starts_at=to_datetime(problem.horizon.start),
         ends_at=to_datetime(problem.horizon.end),
-        currency=snapshot.currency,
+        currency=problem.snapshot.currency,
         cost=_cents(score.cost),
         rent=to_cents(total(placement.whole_rent for placement in placements.values())),
         horizon_rent=_cents(score.cost - score.undone_value),
@@ -98,11 +90,23 @@ def plan_store(
             }
         ),
     )
-    if not PlanningRules.load().review_first:
+    plan.placements  # noqa: B018 - parsed now, and not under the lock
+    return plan
+
+
+def plan_store(plan: Plan, snapshot: Snapshot, *, cause: str, author: User | None) -> None:
+    """Save it as the current plan, or as the draft when planners review first. The caller holds the lock."""
+    if (latest := Plan.objects.first()) and latest.published_at is None:
+        cause = _merge_causes(latest.cause, cause)
+    had_draft = Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
+    plan.made_at = to_datetime(snapshot.now)
+    plan.cause = cause[:500]
+    plan.author = author
+    plan.save()
+    if not snapshot.rules.review_first:
         _make_current(plan, snapshot, by=None)
     elif not had_draft:
         notify([Message("A draft plan waits for review", reverse("plan-list"), cause)], now=plan.made_at)
-    return plan
 
 
 def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:

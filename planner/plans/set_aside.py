@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -28,6 +29,12 @@ def suspects(snapshot: Snapshot, considered: Collection[tuple[int, int]], failur
     trials = [*_by_team(new), {job.id for job in new}, *_by_team(waiting), work, set()]
     distinct = [trial for index, trial in enumerate(trials) if trial not in trials[:index]]
     return distinct[(failures - PLAIN_ATTEMPTS) % len(distinct)]
+
+
+def marked(snapshot: Snapshot, job_ids: Collection[int]) -> Snapshot:
+    """The snapshot as it will be once these jobs are set aside."""
+    jobs = {pk: replace(snapshot.jobs[pk], is_set_aside=True) for pk in job_ids if pk in snapshot.jobs}
+    return replace(snapshot, jobs={**snapshot.jobs, **jobs})
 
 
 def jobs_set_aside(job_ids: Collection[int], *, now: datetime) -> None:

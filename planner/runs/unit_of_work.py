@@ -8,7 +8,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q
 
-from core.locks import lock_writes
+from core.locks import lock_planning
 from core.models import User
 from core.slots import instant, round_up, to_datetime
 from fleet.dominated_pools import PoolFilter
@@ -33,7 +33,7 @@ LONGEST_LOCK_WAIT = timedelta(minutes=1)
 
 def lock() -> Clock:
     """Call it first in a transaction. On SQLite the transaction itself is the lock."""
-    lock_writes()
+    lock_planning()
     clock: Clock = Clock.objects.select_for_update().get_or_create(pk=1)[0]
     return clock
 

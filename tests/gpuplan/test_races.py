@@ -12,10 +12,12 @@ from functools import partial
 import psycopg
 import pytest
 import requests
+from django.conf import settings
 from playwright.sync_api import expect
 
 from benchmarks import servers
 from benchmarks.live import Server, serving, wait_for
+from core.locks import PLANNING_LOCK_ID
 from tests.databases import started
 from tests.gpuplan.installations import furnished
 
@@ -121,6 +123,29 @@ def test_a_repeat_that_overtakes_its_first_request_gets_the_same_answer(site):
     first, repeat = site.at_once(submit, submit)
     assert (repeat.status_code, repeat.json()) == (201, first.json())
     assert site.server.api("jobs/?search=keyed")["count"] == 1
+
+
+def test_a_single_job_is_submitted_while_planning_holds_its_lock(site):
+    with ThreadPoolExecutor() as threads, psycopg.connect(site.database) as planning:
+        planning.execute("SELECT pg_advisory_xact_lock(%s)", [PLANNING_LOCK_ID])
+        assert threads.submit(site.call, "POST", "jobs/", JOB).result(20).status_code == 201
+
+
+def test_two_submissions_at_once_do_not_pass_the_limit_of_their_team(site):
+    team = site.server.api("teams/", TEAM | {"name": "Hurried"})["slug"]
+    urgent = JOB | {"team": team, "urgent": True}
+    site.server.api("jobs/", urgent | {"count": settings.MAX_TEAM_URGENT_JOBS - 1})
+    submit = partial(site.call, "POST", "jobs/", urgent)
+    assert [answer.status_code for answer in site.at_once(submit, submit)] == [201, 400]
+
+
+def test_a_job_is_not_submitted_for_a_team_that_is_being_deleted(site):
+    team = site.server.api("teams/", TEAM | {"name": "Leaving"})
+    answers = site.at_once(
+        partial(site.call, "DELETE", f"teams/{team['id']}/"),
+        partial(site.call, "POST", "jobs/", JOB | {"team": team["slug"]}),
+    )
+    assert [answer.status_code for answer in answers] == [204, 409]
 
 
 def test_a_double_click_adds_one_rack(site):

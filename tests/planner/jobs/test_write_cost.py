@@ -1,6 +1,7 @@
 """Submitting, editing and cancelling read only the job's own rows, and still follow the clock."""
 
 from contextlib import contextmanager
+from datetime import timedelta
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -9,7 +10,8 @@ from django.utils import timezone
 
 from core.errors import Conflict
 from core.models import Team
-from fleet.models import GpuType
+from core.services import audit
+from fleet.models import GpuType, Pool
 from planner.jobs import services
 from planner.jobs.services import job_cancel
 from planner.models import Job
@@ -112,3 +114,19 @@ def test_a_submission_sees_what_changed_while_it_was_validated(company, monkeypa
     with pytest.raises(Conflict, match="Vision has just been deleted"):
         submit_during(Team.objects.filter(name="Vision").delete, team=company.vision)
     assert submit_during(lambda: GpuType.objects.filter(name="H100").update(speed=4)).work == 8
+
+
+def test_a_burst_of_submissions_reads_the_fleet_again_only_after_a_change_or_a_second(company):
+    api = company.api(company.lead)
+
+    def reads_fleet(after_seconds):
+        company.clock.shift(timedelta(seconds=after_seconds))
+        with rows_read() as found:
+            assert api.post("/api/v1/jobs/", JOB).status_code == 201
+        return any("fleet_quote" in sql for sql, _ in found)
+
+    assert [reads_fleet(seconds) for seconds in (5, 0.1, 0.1, 1)] == [True, False, False, True]
+    pool = Pool.objects.filter(site=company.north).first()
+    pool.lead_minutes += 1
+    audit.save(pool, by=None)
+    assert reads_fleet(0.1)

@@ -1,6 +1,7 @@
 """Requests, leases and publishing."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.utils import timezone
@@ -190,3 +191,43 @@ def test_blocks_beyond_a_shorter_horizon_are_not_reported_as_moved(company):
     job_cancel(distant, by=None, now=timezone.now())
     assert company.plan().ends_at < longer.ends_at
     assert not any("moved" in title for title in company.news())
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """Counts the checks of an answer, and lets things happen after the first, which holds no lock."""
+    seen, recheck = SimpleNamespace(count=0, after_first=lambda: None), replanning.recheck
+
+    def interleaved(*arguments):
+        checked = recheck(*arguments)
+        seen.count += 1
+        if seen.count == 1:
+            seen.after_first()
+        return checked
+
+    monkeypatch.setattr(replanning, "recheck", interleaved)
+    return seen
+
+
+def test_a_submission_does_not_have_the_answer_checked_again_under_the_lock(company, checks):
+    company.go_to("09:05")
+    first = company.submit(urgent=True)
+    checks.after_first = lambda: (company.clock.shift(timedelta(seconds=2)), company.submit())
+    assert replan_once()
+    assert (checks.count, list(Plan.objects.get().placements)) == (1, [first.pk])
+
+
+def test_a_job_cancelled_after_the_check_is_not_in_the_plan(company, checks):
+    job = company.submit(urgent=True)
+    checks.after_first = lambda: job_cancel(job, by=None, now=timezone.now())
+    assert replan_once()
+    assert (checks.count, Plan.objects.get().placements) == (2, {})
+
+
+def test_a_rack_that_fails_after_the_check_is_not_planned_on(company, checks):
+    company.stop_renting()
+    rack = company.add_pool(company.north, "H200", 320).racks.first()
+    company.submit(count=7, urgent=True)
+    checks.after_first = lambda: rack_fail(rack, by=None, now=timezone.now())
+    assert replan_once()
+    assert Plan.objects.get().scenario["pools"][1]["gpus"] == 320 - rack.num_gpus
