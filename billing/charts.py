@@ -7,7 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from billing.selectors.invoices import Step
+from billing.selectors.invoices import WaterfallStep
 from core import charts
 from core.charts import ACCENT, FIXED_LEGEND, INK, Chart, amount_axis, as_text, colour, figure, label_axis
 
@@ -21,8 +21,8 @@ SPEND_BARS = {
 COLUMNS_MARGIN = {"l": 70, "r": 24, "t": 40, "b": 36}
 
 
-def waterfall_chart(steps: Sequence[Step], currency: str) -> Chart:
-    """Made of bars, since the bundle of plotly.js that is shipped has no waterfall trace."""
+def waterfall_chart(steps: Sequence[WaterfallStep], currency: str) -> Chart:
+    """A waterfall made of bars, since the shipped bundle of plotly.js has no waterfall trace."""
     steps = [step for step in steps if step.amount or step.is_total]
     sizes = [float(step.amount or 0) for step in steps]
     bases: list[float] = []
@@ -43,14 +43,9 @@ def waterfall_chart(steps: Sequence[Step], currency: str) -> Chart:
     if high / 2 < low < high:
         spread = high - low
         axis = amount_axis(f"{currency}, not from zero", range=[low - spread * 0.4, high + spread * 0.12])
+    labels = label_axis([re.sub(r"^(.{5,13}) (?=\S)", r"\1<br>", step.label) for step in steps], tickangle=0)
     drawing = figure(
-        [bars],
-        height=320,
-        margin={"l": 70, "r": 24, "t": 30, "b": 50},
-        xaxis=label_axis(
-            [re.sub(r"^(.{5,13}) (?=\S)", r"\1<br>", step.label) for step in steps], tickangle=0
-        ),
-        yaxis=axis,
+        [bars], height=320, margin={"l": 70, "r": 24, "t": 30, "b": 50}, xaxis=labels, yaxis=axis
     )
     connector = {"type": "line", "layer": "below", "line": {"color": charts.TEXT, "width": 1}}
     drawing.layout.shapes = [
@@ -65,13 +60,13 @@ def waterfall_chart(steps: Sequence[Step], currency: str) -> Chart:
     return Chart("waterfall", drawing)
 
 
-def _step_colour(step: Step) -> str:
+def _step_colour(step: WaterfallStep) -> str:
     if step.is_total:
         return ACCENT
     return colour("buy-on_demand" if (step.amount or 0) > 0 else "buy-own")
 
 
-def _signed_amount(step: Step) -> str:
+def _signed_amount(step: WaterfallStep) -> str:
     return format(step.amount or 0, ",.2f" if step.is_total else "+,.2f").replace("-", "−")
 
 

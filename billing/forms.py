@@ -1,24 +1,29 @@
-"""The forms for rules, rentals and decisions, and the filters above lists."""
+"""The forms for rules, rentals, decisions and manually entered invoices, and the lists' filters."""
 
 import re
-from decimal import Decimal
+from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.core.files.uploadedfile import UploadedFile
 
 from billing.models import BillRule, InternalRate, Invoice, Subject, Tolerances
 from billing.selectors.invoices import candidate_runs, decision_on
-from billing.states import Flag, Status
+from billing.states import Flag, LineKind, Status
+from core.currency_codes import validate_currency
 from core.dates import local_moment
 from core.models import Team
-from core.web.forms import RecordForm
+from core.money import exact_text, total
+from core.web.forms import DayField, RecordForm
 from planner.filters import Filter, choice
 from planner.models import Rental, Run
 
+MOST_LINES = 100  # Django takes 1,000 fields in a form.
+
 
 class RunIdsField(forms.CharField):
-    """A list to choose from would have every run there ever was."""
+    """Run numbers as text, since a list to choose from would have every run there ever was."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(required=False, max_length=5000, **options)
@@ -74,13 +79,13 @@ class TolerancesForm(RecordForm[Tolerances]):
         fields = ["rate_percent", "grace_minutes", "least_amount"]
 
 
-class VerdictForm(forms.Form):
+class DecisionForm(forms.Form):
     status = forms.ChoiceField(choices=[each for each in Status.choices if each[0] != Status.FINE])
     comment = forms.CharField(required=False, max_length=2000)
 
 
 class AssignmentForm(forms.Form):
-    """Whose a machine is: that of some runs, or of teams in shares."""
+    """Assigns a machine to runs, or splits it between teams."""
 
     runs = forms.TypedMultipleChoiceField(
         coerce=int, required=False, widget=forms.CheckboxSelectMultiple, label="It served these runs"
@@ -90,16 +95,10 @@ class AssignmentForm(forms.Form):
     def __init__(self, data: Any, subject: Subject) -> None:
         decision = decision_on(subject)
         run_ids, shares = (decision.run_ids, decision.shares) if decision else ([], {})
-        super().__init__(
-            data, initial={"runs": run_ids} | {f"team-{pk}": share for pk, share in shares.items()}
-        )
-        self.fields["runs"].choices = [  # type: ignore[attr-defined]
-            (
-                run.pk,
-                f"{run.job} ({run.team}, {run.num_gpus}×{run.pool.gpu_type}, {local_moment(run.starts_at)})",
-            )
-            for run in candidate_runs(subject, run_ids)
-        ]
+        initial = {"runs": run_ids} | {f"team-{pk}": share for pk, share in shares.items()}
+        super().__init__(data, initial=initial)
+        choices = [(run.pk, _run_label(run)) for run in candidate_runs(subject, run_ids)]
+        self.fields["runs"].choices = choices  # type: ignore[attr-defined]
         self.teams = {f"team-{team.pk}": team for team in Team.objects.all()}
         for name, team in self.teams.items():
             self.fields[name] = forms.DecimalField(
@@ -111,10 +110,12 @@ class AssignmentForm(forms.Form):
 
     def service_arguments(self) -> dict[str, Any]:
         values = self.cleaned_data
-        shares: dict[Team, Decimal] = {
-            team: values[name] for name, team in self.teams.items() if values[name]
-        }
+        shares = {team: values[name] for name, team in self.teams.items() if values[name]}
         return {"run_ids": [*values["runs"], *(run.pk for run in values["more_runs"])], "shares": shares}
+
+
+def _run_label(run: Run) -> str:
+    return f"{run.job} ({run.team}, {run.num_gpus}×{run.pool.gpu_type}, {local_moment(run.starts_at)})"
 
 
 class InvoiceFilter(Filter):
@@ -124,3 +125,64 @@ class InvoiceFilter(Filter):
 class MachineFilter(Filter):
     status = choice("All machines", Status.choices)
     flag = choice("Flagged or not", Flag.choices)
+
+
+class InvoiceForm(forms.Form):
+    """An invoice that came on paper or as a PDF."""
+
+    provider = forms.CharField(max_length=60)
+    number = forms.CharField(
+        max_length=100, label="Invoice number", help_text="The same number again is a re-issue."
+    )
+    first_day = DayField(label="Period from")
+    last_day = DayField(label="Up to and including")
+    currency = forms.CharField(max_length=3)
+    total = forms.DecimalField(
+        max_digits=20, label="Total on the invoice", help_text="The lines must add up to it."
+    )
+    pdf = forms.FileField(required=False, label="The PDF")
+
+    def clean_currency(self) -> str:
+        validate_currency(currency := str(self.cleaned_data["currency"]).upper())
+        return currency
+
+    def clean_pdf(self) -> "UploadedFile[Any] | None":
+        pdf: UploadedFile[Any] | None = self.cleaned_data["pdf"]
+        if pdf and b"%PDF-" not in pdf.read(1024):
+            raise ValidationError("This is not a PDF. A table goes in under Files.")
+        return pdf
+
+
+class LineForm(forms.Form):
+    category = forms.ChoiceField(choices=LineKind.choices, initial=LineKind.GPU, label="For")
+    description = forms.CharField(max_length=200)
+    gpu = forms.CharField(required=False, max_length=60, label="GPU type")
+    resource = forms.CharField(required=False, max_length=200, label="Machine id")
+    first_day = DayField(required=False, label="From")
+    last_day = DayField(required=False, label="Until")
+    quantity = forms.DecimalField(required=False, min_value=0, max_digits=20, label="GPU hours")
+    amount = forms.DecimalField(max_digits=20)
+
+
+LineForms = forms.formset_factory(LineForm, extra=5, max_num=MOST_LINES, absolute_max=MOST_LINES)
+
+
+def sheet_rows(heading: dict[str, Any], lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The filled-in forms as rows of the invoice sheet."""
+    if not lines:
+        raise ValidationError("Fill in at least one line.")
+    if (summed := total(line["amount"] for line in lines)) != heading["total"]:
+        raise ValidationError({"total": f"The lines add up to {exact_text(summed)}."})
+    rows = []
+    for line in lines:
+        first, last = (line[name] or heading[name] for name in ("first_day", "last_day"))
+        if last < first:
+            raise ValidationError(f"“{line['description']}” ends before it begins.")
+        row = {name: heading[name] for name in ("provider", "number", "currency")}
+        row |= {name: line[name] for name in ("category", "description", "gpu", "resource")}
+        row |= {"start": first, "end": last + timedelta(days=1), "amount": f"{line['amount']:f}"}
+        is_timed = line["category"] == LineKind.GPU and line["quantity"] is not None
+        row["quantity"] = f"{line['quantity']:f}" if is_timed else ""
+        row["unit"] = "GPU hours" if is_timed else ""
+        rows.append(row)
+    return rows

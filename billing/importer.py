@@ -1,4 +1,4 @@
-"""Imports bills. A file may hold several invoices: one for each provider, account, month and currency."""
+"""Imports invoices. A file may hold several: one for each provider, account, month and currency."""
 
 import re
 from collections import defaultdict
@@ -61,15 +61,13 @@ class InvoiceImporter(Importer):
         self.source = source if self.will_apply else None
         self.staging = Staging(self.source)
         self.readers: list[RowReader] = []
-        self.invoices: list[Invoice] = []
+        self.provider_ids: set[int] = set()
         aliases = GpuAlias.objects.exclude(instance_gpus=None).values_list("alias", flat=True)
-        products = (
-            Quote.objects.filter(commitment=None).order_by().values_list("product", flat=True).distinct()
-        )
+        products = Quote.objects.filter(commitment=None).order_by().values_list("product", flat=True)
         # A product called `large` or `8` must not make a GPU of every line with that word.
         self.instances = {
             plain(name)
-            for name in (*aliases, *products)
+            for name in (*aliases, *products.distinct())
             if re.search(r"[a-z]\d|\d[a-z]", name.lower()) and re.search(r"[._-]", name)
         }
 
@@ -86,45 +84,46 @@ class InvoiceImporter(Importer):
         self.readers.append(reader)
         with exactly():
             reader.read()
-        if len(self.staging.bills) > MOST_INVOICES:
+        if len(self.staging.invoices) > MOST_INVOICES:
             raise Unreadable(f"{self.name} holds more than the limit of {MOST_INVOICES} invoices. Split it.")
 
     def before_applying(self) -> None:
         self.staging.flush()
 
     def compare(self) -> None:
-        self.verdicts: dict[StagedInvoice, tuple[str, DuplicateCheck]] = {}
-        report, billed = self.report, defaultdict[str, Decimal](Decimal)
-        bills = [bill for bill in self.staging.bills.values() if bill.num_lines]
-        for bill in bills:
-            basis = PARSERS[bill.format.name].basis(bill, self.options, report)
-            verdict = check_duplicate(bill, basis, self.options.earlier)
-            self.verdicts[bill] = (basis, verdict)
-            self._describe(bill, verdict)
-            report.counts[OUTCOMES.get(verdict.action, "new")] += bill.num_lines
+        self.checked: dict[StagedInvoice, tuple[str, DuplicateCheck]] = {}
+        report = self.report
+        billed = defaultdict[str, Decimal](Decimal)
+        invoices = [staged for staged in self.staging.invoices.values() if staged.num_lines]
+        for staged in invoices:
+            basis = PARSERS[staged.format.name].basis(staged, self.options, report)
+            duplicate = check_duplicate(staged, basis, self.options.earlier)
+            self.checked[staged] = (basis, duplicate)
+            self._describe(staged, duplicate)
+            report.counts[OUTCOMES.get(duplicate.action, "new")] += staged.num_lines
             with exactly():
-                billed[bill.heading.currency] += bill.total
+                billed[staged.key.currency] += staged.total
         report.records = [
-            {"row": number, "outcome": OUTCOMES.get(self.verdicts[bill][1].action, "new"), **record}
+            {"row": number, "outcome": OUTCOMES.get(self.checked[staged][1].action, "new"), **record}
             for reader in self.readers
-            for bill, number, record in reader.records
+            for staged, number, record in reader.records
         ]
         report.summary |= {
             "billed": {currency: exact_text(amount) for currency, amount in billed.items()},
-            "gpu_rows": sum(bill.gpu_lines for bill in bills),
+            "gpu_rows": sum(staged.gpu_lines for staged in invoices),
             "invoices": [
                 {
-                    "provider": bill.heading.provider,
-                    "account": bill.heading.account,
-                    "month": bill.heading.month and f"{bill.heading.month:%Y-%m}",
-                    "currency": bill.heading.currency,
+                    "provider": staged.key.provider,
+                    "account": staged.key.account,
+                    "month": staged.key.month and f"{staged.key.month:%Y-%m}",
+                    "currency": staged.key.currency,
                     "basis": basis,
-                    "total": exact_text(bill.total),
-                    "gpu_total": exact_text(bill.gpu_total),
-                    "amortized_total": exact_text(bill.amortized),
-                    "action": verdict.action,
+                    "total": exact_text(staged.total),
+                    "gpu_total": exact_text(staged.gpu_total),
+                    "amortized_total": exact_text(staged.amortized),
+                    "action": duplicate.action,
                 }
-                for bill, (basis, verdict) in self.verdicts.items()
+                for staged, (basis, duplicate) in self.checked.items()
             ],
         }
 
@@ -133,65 +132,60 @@ class InvoiceImporter(Importer):
         self.source.sheets = self.staging.sheets
         self.source.save()
         providers = Providers()
-        for bill, (basis, verdict) in self.verdicts.items():
-            provider = providers.saved(bill.heading.provider)
-            self.invoices.append(invoice_store(bill, provider, basis, verdict, by=self.by, now=self.now))
-        self.report.links = {invoice.get_absolute_url(): f"Open {invoice}" for invoice in self.invoices}
-        for entry, invoice in zip(self.report.summary["invoices"], self.invoices, strict=True):
+        entries = self.report.summary["invoices"]
+        for entry, (staged, (basis, duplicate)) in zip(entries, self.checked.items(), strict=True):
+            provider = providers.saved(staged.key.provider)
+            invoice = invoice_store(staged, provider, basis, duplicate, by=self.by, now=self.now)
             entry["id"] = invoice.pk
+            self.report.links[invoice.get_absolute_url()] = f"Open {invoice}"
+            self.provider_ids.add(invoice.provider_id)
 
     def finish(self) -> None:
         if self.source and self.source.pk:
             discard_hidden(self.source)
         if self.report.applied:
-            reconcile_stale(self.now, only={invoice.provider_id for invoice in self.invoices})
+            reconcile_stale(self.now, only=self.provider_ids)
 
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
         return exported_lines(SheetParser.format.name)
 
-    def _describe(self, bill: StagedInvoice, verdict: DuplicateCheck) -> None:
-        heading, stored = bill.heading, verdict.stored
-        name = ", ".join(
-            filter(
-                None,
-                [
-                    heading.provider,
-                    heading.account,
-                    heading.number,
-                    f"{heading.month:%B %Y}" if heading.month else "",
-                ],
-            )
-        )
-        size = f"{count(bill.num_lines, 'line')}, {format_money(bill.total, heading.currency, 2)}"
-        was = (
-            stored and f"{count(stored.num_lines, 'line')}, {format_money(stored.total, stored.currency, 2)}"
-        )
-        if verdict.action == "ask":
+    def _describe(self, staged: StagedInvoice, duplicate: DuplicateCheck) -> None:
+        key = staged.key
+        month = f"{key.month:%B %Y}" if key.month else ""
+        name = ", ".join(filter(None, [key.provider, key.account, key.number, month]))
+        size = _size(staged, key.currency)
+        stored = duplicate.stored
+        stored_size = _size(stored, stored.currency) if stored else ""
+        if duplicate.action == "ask":
             self.report.questions["earlier"] = None
             self.report.error(
-                f"{name} is stored already, with {was}. "
+                f"{name} is stored already, with {stored_size}. "
                 f"Say whether this file ({size}) replaces it or is a further part."
             )
             return
         if stored:
             self.report.offered["earlier"] = None
-        sequel = _consequence(bill, verdict, was or "")
-        if verdict.action != "known" and heading.month and is_closed(heading.month):
-            sequel += " The month is closed, so the difference is charged back as a correction."
+        consequence = _consequence(staged, duplicate, stored_size)
+        if duplicate.action != "known" and key.month and is_closed(key.month):
+            consequence += " The month is closed, so the difference is charged back as a correction."
         if len(self.report.notes) < 100:
-            self.report.notes = {f"{name}: {size}.{sequel}": None} | self.report.notes
+            self.report.notes = {f"{name}: {size}.{consequence}": None} | self.report.notes
 
 
-def _consequence(bill: StagedInvoice, verdict: DuplicateCheck, stored_size: str) -> str:
-    if verdict.action == "known":
-        if verdict.stored and verdict.stored.is_current:
+def _size(invoice: StagedInvoice | Invoice, currency: str) -> str:
+    return f"{count(invoice.num_lines, 'line')}, {format_money(invoice.total, currency, 2)}"
+
+
+def _consequence(staged: StagedInvoice, duplicate: DuplicateCheck, stored_size: str) -> str:
+    if duplicate.action == "known":
+        if duplicate.stored and duplicate.stored.is_current:
             return " It is stored already."
         return " It is a version that a later one has replaced."
-    if verdict.action == "replace":
-        kept = f" Its other parts stay in it: {len(verdict.kept)}." if verdict.kept else ""
+    if duplicate.action == "replace":
+        kept = f" Its other parts stay in it: {len(duplicate.kept)}." if duplicate.kept else ""
         return f" It replaces the stored version ({stored_size}), which stays on record.{kept}"
-    if verdict.action == "add":
-        repeats = " It repeats some of its lines." if bill.found else ""
+    if duplicate.action == "add":
+        repeats = " It repeats some of its lines." if staged.shared_hashes else ""
         return f" It is added to the stored invoice ({stored_size}) as a further part.{repeats}"
     return ""

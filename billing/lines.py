@@ -40,13 +40,13 @@ def unpack_lines(text: str) -> Iterator[Line]:
 
 @lru_cache(maxsize=1000)
 def _numbers(text: str) -> tuple[Decimal | None, Decimal, Decimal]:
-    """Most hours of a machine have the same."""
+    """Cached, since most hours of a machine have the same numbers."""
     quantity, amount, amortized = text.split(" ")
     return Decimal(quantity) if quantity else None, Decimal(amount), Decimal(amortized or amount)
 
 
 def pack_rows(rows: Sequence[tuple[int, int, Sequence[Any]]]) -> bytes:
-    """Each is the index of its sheet, its number there, and its cells."""
+    """Compress rows, each given as the index of its sheet, its number there, and its cells."""
     try:  # Cells of plain text are joined, which is several times faster.
         text = "\x1e".join([f"{sheet}\x1f{number}\x1f" + "\x1f".join(cells) for sheet, number, cells in rows])
     except TypeError:

@@ -1,4 +1,4 @@
-"""The fixed vocabularies of bills, shared by the models and by pure matching."""
+"""The choices that the models and the matching code share."""
 
 from django.db.models import TextChoices
 

@@ -4,11 +4,10 @@ import django_tables2 as tables
 
 from billing.models import BillRule, Invoice
 from core.money import format_money, format_rate
+from core.tables import EDIT
 from core.web.tables import Amount, Moment, Number, Table, buttons
 from fleet.tables import TableInOurCurrency
 from planner.models import Rental
-
-EDIT = "core/edit_button.html"
 
 
 class InvoiceTable(Table):

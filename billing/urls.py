@@ -3,7 +3,7 @@ from django.urls import path
 from billing import forms, tables
 from billing.models import BillRule, InternalRate, Tolerances
 from billing.reports import REPORTS
-from billing.views import invoices, machines, overview, reports
+from billing.views import invoices, machines, reports
 from core.models import Role
 from core.web.pages import RecordPages, singleton_page
 from fleet.models import Provider
@@ -47,9 +47,9 @@ tolerances = singleton_page(
 )
 
 urlpatterns = [
-    path("check-up/", overview.check_up, name="check-up"),
+    path("check-up/", reports.overview, name="check-up"),
     path("bills/", invoices.invoice_list, name="invoice-list"),
-    path("bills/add/", invoices.type_in, name="invoice-add"),
+    path("bills/add/", invoices.enter_invoice, name="invoice-add"),
     path("bills/<id:pk>/", invoices.invoice_page, name="invoice"),
     path("bills/<id:pk>/withdraw/", invoices.withdraw, name="invoice-withdraw"),
     path("bills/<id:pk>/match/", invoices.match_again, name="invoice-match"),

@@ -11,25 +11,20 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from billing.models import Invoice, Reconciliation, Subject
-from billing.selectors.invoices import machines_of, payers_named, result_of, waterfall
+from billing.selectors.invoices import machines_of, named_payers, result_of, waterfall
 from billing.services import decisions, invoices
 from billing.states import Flag, Status
 from core.api.base import AmountField, ReadOnlyModelViewSet, RecordSerializer, StrictSerializer
 from core.errors import Conflict
 from core.models import Role, Team
 
+MATCHING_STATE = ("stale_marks", "matching_since", "matching_attempts")
+
 
 class InvoiceSerializer(RecordSerializer[Invoice]):
     class Meta:
         model = Invoice
-        exclude = [
-            "series",
-            "stale_marks",
-            "matching_since",
-            "matching_attempts",
-            "is_whole_in_scope",
-            "pdf_digest",
-        ]
+        exclude = ["series", "is_whole_in_scope", "pdf_digest", *MATCHING_STATE]
 
 
 class StepSerializer(StrictSerializer):
@@ -67,7 +62,7 @@ class ReconciliationSerializer(RecordSerializer[Reconciliation]):
 
     @extend_schema_field(ShareSerializer(many=True))
     def get_chargeback(self, result: Reconciliation) -> Any:
-        return ShareSerializer(payers_named(result.chargeback), many=True).data
+        return ShareSerializer(named_payers(result.chargeback), many=True).data
 
 
 class FindingSerializer(StrictSerializer):
@@ -108,7 +103,7 @@ class DecisionSerializer(StrictSerializer):
         return {teams[slug]: share for slug, share in shares.items()}
 
 
-class StatusSerializer(serializers.Serializer[None]):
+class MachineQuerySerializer(serializers.Serializer[None]):
     status = serializers.ChoiceField(Status.choices, required=False)
 
 
@@ -146,7 +141,8 @@ class InvoiceViewSet(ReadOnlyModelViewSet[Invoice]):
     )
     @action(detail=True)
     def machines(self, request: Request, pk: str) -> Response:
-        (query := StatusSerializer(data=request.query_params)).is_valid(raise_exception=True)
+        query = MachineQuerySerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
         machines: Any = machines_of(self._result()).filter(**query.validated_data).order_by("key")
         page: Any = self.paginate_queryset(machines)
         return self.get_paginated_response(MachineSerializer(page, many=True).data)

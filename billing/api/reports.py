@@ -20,10 +20,10 @@ from fleet.expected_charges import ChargeKind
 from planner.models import Run
 from planner.runs.selectors import visible_runs
 
-ASKED = {
+OPTIONS = {
     name: field.label or "As 2026-03."
     for report in REPORTS.values()
-    for name, field in report.question.base_fields.items()
+    for name, field in report.base_fields.items()
 }
 
 
@@ -45,21 +45,20 @@ class ReportViewSet(ApiView[Run]):
         summary="A report, with the options of its page",
         parameters=[
             OpenApiParameter("name", str, "path", enum=list(REPORTS)),
-            *(OpenApiParameter(name, description=str(label)) for name, label in ASKED.items()),
+            *(OpenApiParameter(name, description=str(label)) for name, label in OPTIONS.items()),
         ],
     )
     def retrieve(self, request: Request, name: str) -> Response:
         if name not in REPORTS:
             raise Http404
-        if not (question := REPORTS[name].question(request.query_params, now := timezone.now())).is_valid():
+        report = REPORTS[name](request.query_params, self.user, timezone.now())
+        if not report.is_valid():
             raise serializers.ValidationError(
-                {field: list(map(str, errors)) for field, errors in question.errors.items()}
+                {field: list(map(str, errors)) for field, errors in report.errors.items()}
             )
-        findings = REPORTS[name].answer(question.cleaned_data, self.user, now)
-        tables = {
-            section.name: [_exact(record) for record in section.records()] for section in findings.sections
-        }
-        return Response({"tables": tables, "notes": findings.notes})
+        result = report.compute()
+        tables = {section.name: list(map(_exact, section.records())) for section in result.sections}
+        return Response({"tables": tables, "notes": result.notes})
 
 
 def _exact(record: dict[str, Any]) -> dict[str, Any]:

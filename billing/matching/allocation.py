@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from billing.matching.findings import is_duplicate, released_at, seconds_after
 from billing.matching.run_hours import RunHours
-from billing.matching.types import ExpectedRun, Limits, Machine, Span
+from billing.matching.types import ExpectedRun, Interval, Machine, MatchLimits, Span
 from billing.states import COMMITTED, ON_DEMAND, PART_BY_KIND, LineKind, Part, Remainder, Status
 from core.money import ZERO, shared_out, to_fine
 
-BORNE_OUT = 0.9  # the share of a run's hours that a bill must have
-FOLLOWS_RUNS = (LineKind.STORAGE, LineKind.TRANSFER)
+CONFIRMING_SHARE = 0.9  # An invoice confirms a run if it has this share of the run's hours.
+ESTIMATED_EXTRAS = (LineKind.STORAGE, LineKind.TRANSFER)
 
 
 class Payer(NamedTuple):
@@ -24,26 +24,30 @@ class Payer(NamedTuple):
 
 
 @dataclass
-class Matched:
+class RunCharges:
     """What one machine was billed for one run."""
 
     seconds: int = 0
     expected: Decimal = ZERO
     amount: Decimal = ZERO
     amortized: Decimal = ZERO
-    beside: dict[str, Decimal] = field(default_factory=dict)
+    extras: dict[str, Decimal] = field(default_factory=dict)
 
 
 @dataclass
-class Booked:
-    """A machine with its outcome."""
+class MachineResult:
+    """A machine with its review status, its runs' charges and its payers."""
 
     machine: Machine
     amount: Decimal
-    matches: dict[ExpectedRun, Matched]
+    matches: dict[ExpectedRun, RunCharges]
     status: str = Status.FINE
     reason: str = ""
     payers: dict[Payer, Decimal] = field(default_factory=dict)
+
+    @property
+    def is_doubtful(self) -> bool:
+        return bool(self.machine.doubt) and self.reason == self.machine.doubt
 
 
 @dataclass
@@ -64,16 +68,21 @@ def run_key(run: ExpectedRun) -> str:
     return f"run-{run.id}"
 
 
-class Accounts:
-    """Of one invoice. `estimate` and all entries add up to its total, and so does `chargeback`."""
+def _payer_of(run: ExpectedRun) -> Payer:
+    return Payer(run.team_id, job_kind=run.kind)
 
-    def __init__(self, window: Span, limits: Limits) -> None:
-        self.window, self.limits = window, limits
+
+class Ledger:
+    """One invoice's bookings. `estimate` and all entries add up to its total, and so does `chargeback`."""
+
+    def __init__(self, period: Span, limits: MatchLimits) -> None:
+        self.period = period
+        self.limits = limits
         self.estimate = self.assumed = self.own_estimate = ZERO
         self.entries: defaultdict[tuple[str, Part], Decimal] = defaultdict(Decimal)
         self.chargeback: defaultdict[tuple[int | None, str], Decimal] = defaultdict(Decimal)
         self.spend: dict[tuple[Any, ...], list[Decimal]] = {}
-        self.machines: list[Booked] = []
+        self.machines: list[MachineResult] = []
         self.groups: list[LineGroup] = []
         self.runs: dict[ExpectedRun, bool] = {}  # whether its estimate is on this invoice
 
@@ -81,103 +90,81 @@ class Accounts:
         self.groups.append(group)
         self.entries[group.key, group.part] += group.amount
         self.chargeback[group.payer[:2]] += group.amount
-        self._spend(
-            group.days,
-            [{group.payer: group.amount}] * 2,
-            "",
-            COMMITTED if group.part == Part.COMMITMENTS else "",
-        )
+        purchase = COMMITTED if group.part == Part.COMMITMENTS else ""
+        self._spend(group.days, [{group.payer: group.amount}] * 2, "", purchase)
 
     def book_machine(self, machine: Machine) -> None:
-        booked = Booked(machine, sum((billed for billed, _ in machine.days.values()), ZERO), {})
-        self.machines.append(booked)
-        for take in machine.takes:
-            is_committed = COMMITTED in (take.run.purchase, take.stretch.purchase)
-            self.entries[machine.key, Part.COMMITMENTS if is_committed else Part.RATE] += (
-                take.amount - take.expected
-            )
-            match = booked.matches.setdefault(take.run, Matched())
-            match.seconds += take.seconds
-            match.expected += take.expected
-            match.amount += take.amount
-            amortized = to_fine(take.stretch.amortized * take.seconds / take.stretch.seconds)
-            # A bill that does not say what covered hours are worth has not made them free.
-            match.amortized += amortized or take.expected * (take.stretch.purchase == COMMITTED)
+        outcome = MachineResult(machine, sum((billed for billed, _ in machine.days.values()), ZERO), {})
+        self.machines.append(outcome)
+        for interval, run, seconds, expected, amount in machine.portions:
+            part = Part.COMMITMENTS if COMMITTED in (run.purchase, interval.purchase) else Part.RATE
+            self.entries[machine.key, part] += amount - expected
+            match = outcome.matches.setdefault(run, RunCharges())
+            match.seconds += seconds
+            match.expected += expected
+            match.amount += amount
+            amortized = to_fine(interval.amortized * seconds / interval.seconds)
+            # An invoice that does not say what covered hours are worth has not made them free.
+            match.amortized += expected if not amortized and interval.purchase == COMMITTED else amortized
         self._book_unexplained(machine)
-        self._book_beside(booked)
-        booked.status, booked.reason = self._status(booked)
-        booked.payers = _payers(booked)
-        for payer, amount in booked.payers.items():
+        self._book_extras(outcome)
+        outcome.status, outcome.reason = self._status(outcome)
+        outcome.payers = _payers(outcome)
+        for payer, amount in outcome.payers.items():
             self.chargeback[payer[:2]] += amount
-        purchase = next((run.purchase for run in machine.runs), "") or next(
-            (each.purchase or ON_DEMAND for each in machine.stretches), ""
-        )
+        purchases = [each.purchase or ON_DEMAND for each in machine.intervals]
         users = defaultdict[Payer, Decimal](Decimal)
-        for run, match in (
-            booked.matches.items() if any(each.purchase == COMMITTED for each in machine.stretches) else ()
-        ):
-            users[Payer(run.team_id, "", run.kind)] += match.seconds
-        self._spend(machine.days, (booked.payers, users or booked.payers), machine.gpu_type, purchase)
+        if COMMITTED in purchases:  # Then amortized cost goes by use, since nothing may be billed.
+            for run, match in outcome.matches.items():
+                users[_payer_of(run)] += match.seconds
+        purchase = machine.runs[0].purchase if machine.portions else next(iter(purchases), "")
+        self._spend(machine.days, (outcome.payers, users or outcome.payers), machine.gpu_type, purchase)
 
     def _book_unexplained(self, machine: Machine) -> None:
-        self.entries[machine.key, Part.NEVER_RUN] += machine.repeated
-        release = released_at(machine) if machine.rented else None
-        # Until someone confirms a run's times, more hours on its machine are likelier its own than idle.
-        is_assumed = (
-            machine.takes and not machine.rented and not any(run.is_confirmed for run in machine.runs)
-        )
-        usual = (
-            Part.HOURS
-            if is_assumed and machine.has_id
-            else Part.IDLE
-            if machine.rented or (machine.takes and machine.has_id)
-            else Part.NEVER_RUN
-        )
-        for stretch in machine.stretches:
-            if is_duplicate(machine, stretch):
-                never = stretch.amount_left
-            elif release is None or not stretch.amount_left:
-                never = ZERO
-            elif stretch.left:
-                never = to_fine(stretch.amount_left * seconds_after(machine, stretch, release) / stretch.left)
-            else:
-                never = stretch.amount_left if stretch.start >= release else ZERO
-            self.entries[machine.key, Part.NEVER_RUN] += never
-            self.entries[machine.key, usual] += stretch.amount_left - never
+        """Book the GPU time that no run accounts for."""
+        self.entries[machine.key, Part.NEVER_RUN] += machine.duplicate_extras
+        if machine.rented:
+            part = Part.IDLE
+        elif machine.portions and machine.has_id:
+            # Until someone confirms a run's times, more hours on its machine are likelier its own than idle.
+            part = Part.IDLE if any(run.is_confirmed for run in machine.runs) else Part.HOURS
+        else:
+            part = Part.NEVER_RUN
+        for interval in machine.intervals:
+            never_run = _never_run(machine, interval)
+            self.entries[machine.key, Part.NEVER_RUN] += never_run
+            self.entries[machine.key, part] += interval.amount_left - never_run
 
-    def _book_beside(self, booked: Booked) -> None:
+    def _book_extras(self, outcome: MachineResult) -> None:
         """Storage and transfer are set against the estimates of the machine's runs."""
-        machine = booked.machine
-        weights = {run: match.seconds for run, match in booked.matches.items()} or dict.fromkeys(
-            machine.linked, 1
-        )
-        for kind, amount in machine.beside.items():
-            if not (weights and kind in FOLLOWS_RUNS):
+        machine = outcome.machine
+        seconds = {run: match.seconds for run, match in outcome.matches.items()}
+        weights = seconds or dict.fromkeys(machine.linked, 1)
+        for kind, amount in machine.extras.items():
+            if not (weights and kind in ESTIMATED_EXTRAS):
                 self.entries[machine.key, PART_BY_KIND[kind]] += amount
                 continue
             for run, share in shared_out(amount, weights).items():
-                booked.matches.setdefault(run, Matched()).beside[kind] = share
+                outcome.matches.setdefault(run, RunCharges()).extras[kind] = share
                 self.runs.setdefault(run, False)
                 self.entries[run_key(run), PART_BY_KIND[kind]] += share
 
-    def _status(self, booked: Booked) -> tuple[str, str]:
-        machine, verdict = booked.machine, booked.machine.verdict
-        status = verdict.status if verdict else Status.REVIEW
-        if verdict and status != Status.REVIEW:
-            if any(
-                each.amount > verdict.seen.get(each.flag, ZERO) + self.limits.least_amount / 2
-                for each in machine.findings
-            ):
+    def _status(self, outcome: MachineResult) -> tuple[str, str]:
+        """The machine's review status, and the reason for it where its findings give none."""
+        machine = outcome.machine
+        decision = machine.decision
+        if decision and decision.status != Status.REVIEW:
+            margin = self.limits.least_amount / 2
+            if any(each.amount > decision.seen.get(each.flag, ZERO) + margin for each in machine.findings):
                 return Status.REVIEW, "More is flagged than when it was decided."
-            is_mended = status == Status.DISPUTED and verdict.seen and not machine.findings
-            return (Status.FINE, "What was disputed is gone.") if is_mended else (status, "")
-        is_placed = bool(verdict and verdict.shares)
-        if machine.doubt and not is_placed:
+            if decision.status == Status.DISPUTED and decision.seen and not machine.findings:
+                return Status.FINE, "What was disputed is gone."
+            return decision.status, ""
+        is_split = decision and decision.shares
+        if machine.doubt and not is_split:
             return Status.REVIEW, machine.doubt
-        if (
-            not (is_placed or booked.matches or machine.linked or machine.team_id)
-            and abs(booked.amount) >= self.limits.least_amount
-        ):
+        has_payer = is_split or outcome.matches or machine.linked or machine.team_id
+        if not has_payer and abs(outcome.amount) >= self.limits.least_amount:
             return Status.REVIEW, "No run and no rule says whose it is."
         return Status.REVIEW if machine.findings else Status.FINE, ""
 
@@ -195,79 +182,93 @@ class Accounts:
                     self.spend.setdefault(key, [ZERO, ZERO])[column] += share
 
 
-def is_in_doubt(booked: Booked) -> bool:
-    return bool(booked.machine.doubt) and booked.reason == booked.machine.doubt
+def _never_run(machine: Machine, interval: Interval) -> Decimal:
+    """Of the interval's unexplained amount, what is a duplicate or follows the recorded release."""
+    if is_duplicate(machine, interval):
+        return interval.amount_left
+    if not (machine.rented and interval.amount_left):
+        return ZERO
+    release = released_at(machine)
+    if interval.left:
+        return to_fine(interval.amount_left * seconds_after(machine, interval, release) / interval.left)
+    return interval.amount_left if interval.start >= release else ZERO
 
 
-def _payers(booked: Booked) -> dict[Payer, Decimal]:
-    """What is flagged is held back from the teams until it is accepted."""
-    machine, payers = booked.machine, defaultdict[Payer, Decimal](Decimal)
-    if machine.verdict and machine.verdict.shares:
-        payers |= shared_out(
-            booked.amount, {Payer(team): share for team, share in machine.verdict.shares.items()}
-        )
-    else:
-        used = Counter[Payer]()
-        for run, match in booked.matches.items():
-            payers[Payer(run.team_id, "", run.kind)] += match.amount + sum(match.beside.values())
-            used[Payer(run.team_id, "", run.kind)] += match.seconds
-        used = used or Counter(Payer(run.team_id, "", run.kind) for run in machine.linked)
-        if not (used and machine.has_id) or (machine.rented and machine.team_id):
-            used = Counter([Payer(machine.team_id, "" if machine.team_id else Remainder.NO_TEAM)])
-        for payer, share in shared_out(booked.amount - sum(payers.values()), used).items():
-            payers[payer] += share
-    flagged = min(sum((each.amount for each in machine.findings), ZERO), max(ZERO, booked.amount))
-    is_all = is_in_doubt(booked) or (booked.status == Status.DISPUTED and not flagged)
-    held = booked.amount if is_all else flagged if booked.status in (Status.REVIEW, Status.DISPUTED) else ZERO
-    if held:
+def _payers(outcome: MachineResult) -> dict[Payer, Decimal]:
+    """Who pays for the machine. What is flagged is held back from the teams until it is accepted."""
+    payers = _charges(outcome)
+    flagged = min(outcome.machine.flagged, max(ZERO, outcome.amount))
+    holds_all = outcome.is_doubtful or (outcome.status == Status.DISPUTED and not flagged)
+    held = outcome.amount if holds_all else flagged
+    if held and outcome.status in (Status.REVIEW, Status.DISPUTED):
         rest = held
-        for finding in () if is_all else machine.blamed:
-            if finding.run and (payer := Payer(finding.run.team_id, "", finding.run.kind)) in payers:
-                payers[payer], rest = (
-                    payers[payer] - min(rest, finding.amount),
-                    rest - min(rest, finding.amount),
-                )
+        for finding in () if holds_all else outcome.machine.run_findings:
+            if finding.run and (payer := _payer_of(finding.run)) in payers:
+                share = min(rest, finding.amount)
+                payers[payer] -= share
+                rest -= share
         for payer, share in shared_out(rest, payers).items():
             payers[payer] -= share
-        payers[Payer(None, Remainder(booked.status))] += held
+        payers[Payer(None, Remainder(outcome.status))] = held
     return {payer: amount for payer, amount in payers.items() if amount} or dict([next(iter(payers.items()))])
 
 
+def _charges(outcome: MachineResult) -> dict[Payer, Decimal]:
+    """The machine's whole amount, split as an admin decided, or else by its runs' use."""
+    machine = outcome.machine
+    if machine.decision and (shares := machine.decision.shares):
+        return shared_out(outcome.amount, {Payer(team_id): share for team_id, share in shares.items()})
+    payers = defaultdict[Payer, Decimal](Decimal)
+    used = Counter[Payer]()
+    for run, match in outcome.matches.items():
+        payers[_payer_of(run)] += match.amount + sum(match.extras.values())
+        used[_payer_of(run)] += match.seconds
+    used = used or Counter(map(_payer_of, machine.linked))
+    if not (used and machine.has_id) or (machine.rented and machine.team_id):
+        used = Counter([Payer(machine.team_id, "" if machine.team_id else Remainder.NO_TEAM)])
+    for payer, share in shared_out(outcome.amount - sum(payers.values()), used).items():
+        payers[payer] += share
+    return payers
+
+
 def book_runs(
-    supplies: Iterable[RunHours], accounts: Mapping[int, Accounts], main_invoice: int, billed_until: int
+    run_hours: Iterable[RunHours], ledgers: Mapping[int, Ledger], main_invoice: int, billed_until: int
 ) -> None:
-    """Each run's estimate goes on the invoice that has most of its hours."""
-    window = accounts[main_invoice].window
-    takes = defaultdict(list)
-    for invoice_id, each in accounts.items():
-        for booked in each.machines:
-            for take in booked.machine.takes:
-                takes[take.run].append((invoice_id, take, is_in_doubt(booked)))
-    for supply in supplies:
-        run, seconds, certain = supply.run, Counter[int](), 0
-        for invoice_id, take, is_doubtful in takes[run]:
-            seconds[invoice_id] += take.seconds
-            certain += 0 if is_doubtful else take.seconds
-        home = accounts[max(seconds, key=seconds.__getitem__, default=main_invoice)]
-        key, short = run_key(run), run.actual_gpu
-        for invoice_id, take, _ in takes[run]:
-            there, is_due = accounts[invoice_id], window[0] <= take.stretch.start < window[1]
-            short -= take.expected if is_due else ZERO
-            if there is not home or not is_due:  # It is estimated on another invoice.
-                there.runs.setdefault(run, False)
-                there.entries[key, Part.UNBILLED] += take.expected
-                home.entries[key, Part.UNBILLED] -= take.expected if is_due else ZERO
+    """Book each run's estimate on the invoice that has most of its hours."""
+    start, end = ledgers[main_invoice].period
+    portions = defaultdict(list)
+    for ledger in ledgers.values():
+        for outcome in ledger.machines:
+            for portion in outcome.machine.portions:
+                portions[portion.run].append((ledger, portion, outcome.is_doubtful))
+    for hours in run_hours:
+        run = hours.run
+        seconds = Counter[Ledger]()
+        certain = 0
+        for ledger, portion, is_doubtful in portions[run]:
+            seconds[ledger] += portion.seconds
+            certain += 0 if is_doubtful else portion.seconds
+        home = max(seconds, key=seconds.__getitem__, default=ledgers[main_invoice])
+        key = run_key(run)
+        unbilled = run.actual_gpu
+        for ledger, portion, _ in portions[run]:
+            is_due = start <= portion.interval.start < end
+            unbilled -= portion.expected if is_due else ZERO
+            if ledger is not home or not is_due:  # It is estimated on another invoice.
+                ledger.runs.setdefault(run, False)
+                ledger.entries[key, Part.UNBILLED] += portion.expected
+                home.entries[key, Part.UNBILLED] -= portion.expected if is_due else ZERO
         planned = sum(run.planned.values(), ZERO)
-        if not (supply.due or planned or short):
+        if not (hours.due or planned or unbilled):
             continue
         home.runs[run] = True
         home.estimate += planned
         home.own_estimate += run.own_planned
-        home.assumed += ZERO if run.is_confirmed or certain >= BORNE_OUT * supply.due else planned
+        home.assumed += ZERO if run.is_confirmed or certain >= CONFIRMING_SHARE * hours.due else planned
         home.entries[key, Part.HOURS] += run.actual_gpu - run.planned.get(Part.HOURS, ZERO)
-        is_over = seconds.total() >= BORNE_OUT * supply.due or (
+        is_over = seconds.total() >= CONFIRMING_SHARE * hours.due or (
             seconds and not run.is_confirmed and run.end <= billed_until
         )
-        home.entries[key, Part.HOURS if is_over else Part.UNBILLED] -= short
+        home.entries[key, Part.HOURS if is_over else Part.UNBILLED] -= unbilled
         for part in (Part.STORAGE, Part.TRANSFER):
             home.entries[key, part if seconds else Part.UNBILLED] -= run.planned.get(part, ZERO)

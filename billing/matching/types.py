@@ -12,11 +12,12 @@ from core.money import ZERO
 from core.slots import Instant
 
 Span = tuple[Instant, Instant]
+TimedPrice = tuple[Instant, Instant, Decimal]  # per GPU hour
 
 
 @dataclass(frozen=True)
-class Limits:
-    rate: Decimal  # a share: 0.02
+class MatchLimits:
+    rate: Decimal  # the share by which a rate may exceed its quote, such as 0.02
     grace_seconds: int
     least_amount: Decimal
 
@@ -32,13 +33,13 @@ class ExpectedRun:
     team_id: int
     kind: str
     gpu_type: str
-    location: str  # plain; empty fits any
+    location: str  # as `plain` writes it; empty fits any
     purchase: str
     gpus: int  # in whole instances
     start: Instant
     end: Instant  # with the provider's minimum and rounding
     kept_until: Instant  # its volumes, through a pause
-    prices: Sequence[tuple[Instant, Instant, Decimal]]  # per GPU hour
+    prices: Sequence[TimedPrice]
     planned: Mapping[str, Decimal] = field(default_factory=dict)  # by part: hours, storage, transfer
     own_planned: Decimal = ZERO
     actual_gpu: Decimal = ZERO
@@ -46,12 +47,12 @@ class ExpectedRun:
     is_forecast: bool = False
     is_confirmed: bool = False
     is_released: bool = False
-    billed_elsewhere: int = 0
+    billed_elsewhere: int = 0  # GPU seconds on other invoices
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """An admin's decision. `seen` has the amount of each flag at that time."""
+class AdminDecision:
+    """`shares` are per cent by team id. `seen` has the amount of each flag when it was decided."""
 
     status: str
     shares: Mapping[int, Decimal]
@@ -59,8 +60,8 @@ class Verdict:
 
 
 @dataclass(eq=False, slots=True)
-class Stretch:
-    """One line of GPU time, or several like ones in a row."""
+class Interval:
+    """One line of GPU time, or several equal ones in a row."""
 
     start: Instant
     end: Instant
@@ -69,26 +70,26 @@ class Stretch:
     amortized: Decimal
     purchase: str
     is_repeat: bool = False
-    unit_fault: str = ""
+    unit_error: str = ""
     is_untimed: bool = False  # its unit is no length of time
     is_inferred: bool = False  # the bill gives no time, so that follows from the amount
     is_unsized: bool = False  # it has machine hours, and nothing says how many GPUs those are
-    left: int = 0
+    left: int = 0  # the seconds that no run accounts for
     amount_left: Decimal = ZERO
-    free: list[int] | None = None  # what the machine could still do in each hour
+    free: list[int] | None = None  # the machine's unallocated GPU seconds in each hour
 
 
-class Take(NamedTuple):
-    """The part of a stretch that a run accounts for."""
+class Portion(NamedTuple):
+    """The part of an interval that a run accounts for."""
 
-    stretch: Stretch
+    interval: Interval
     run: ExpectedRun
     seconds: int
     expected: Decimal
     amount: Decimal
 
 
-class Finding(NamedTuple):
+class FlaggedAmount(NamedTuple):
     flag: Flag
     amount: Decimal
     text: str
@@ -106,7 +107,7 @@ class Machine:
     item_ids: list[int] = field(default_factory=list)
     gpu_type: str = ""
     product: str = ""
-    location: str = ""  # plain
+    location: str = ""  # the region, as `plain` writes it
     region: str = ""
     gpus: int | None = None
     is_pod: bool = False
@@ -117,28 +118,34 @@ class Machine:
     rental_id: int | None = None
     rented: Span | None = None
     ordered: str = ""
-    verdict: Verdict | None = None
+    decision: AdminDecision | None = None
 
-    stretches: list[Stretch] = field(default_factory=list)
-    beside: dict[str, Decimal] = field(default_factory=dict)  # what is not GPU time, by kind
-    repeated: Decimal = ZERO  # of that
+    intervals: list[Interval] = field(default_factory=list)
+    extras: dict[str, Decimal] = field(default_factory=dict)  # charges other than GPU time, by kind
+    duplicate_extras: Decimal = ZERO
     stored_while_off: list[tuple[Instant, Instant, Decimal]] = field(default_factory=list)
     days: dict[date, list[Decimal]] = field(default_factory=dict)  # billed, amortized
-    takes: list[Take] = field(default_factory=list)
-    doubt: str = ""
-    findings: list[Finding] = field(default_factory=list)
-    blamed: list[Finding] = field(default_factory=list)  # the parts of those that are about one run
+    portions: list[Portion] = field(default_factory=list)
+    doubt: str = ""  # why its match is uncertain
+    findings: list[FlaggedAmount] = field(default_factory=list)
+    run_findings: list[FlaggedAmount] = field(
+        default_factory=list
+    )  # the findings' parts that are about one run
     discount: Decimal = ZERO  # in credits that name it
     lacks_quote: bool = False
 
     @property
-    def width(self) -> int | None:
+    def max_gpus(self) -> int | None:
         """The most GPUs that it can be billed for at once."""
         return self.gpus if self.has_id else None
 
     @property
     def runs(self) -> list[ExpectedRun]:
-        return list(dict.fromkeys(take.run for take in self.takes))
+        return list(dict.fromkeys(portion.run for portion in self.portions))
+
+    @property
+    def flagged(self) -> Decimal:
+        return sum((finding.amount for finding in self.findings), ZERO)
 
 
 # The highest quoted price per GPU hour for a machine, bought one way, during a span.
@@ -146,7 +153,7 @@ QuotedPrice = Callable[[Machine, str, Span], Decimal | None]
 
 
 @lru_cache(maxsize=1000)
-def is_same_place(one: str, other: str) -> bool:
-    """Of plain names. A zone lies in its region, but `eastus2` is not in `eastus`. An empty one fits any."""
+def is_same_location(one: str, other: str) -> bool:
+    """Compare `plain` names. A zone is in its region, but `eastus2` is not in `eastus`. Empty fits any."""
     short, long = sorted((one, other), key=len)
     return not short or (long.startswith(short) and not long[len(short) :][:1].isdecimal())

@@ -1,6 +1,7 @@
-"""Bills. A file is a source; its lines for one invoice are a batch, and like lines an item."""
+"""Invoices. A file is a source, its lines for one invoice are a batch, and similar lines are an item."""
 
 from pathlib import Path
+from typing import Self
 
 from django.conf import settings
 from django.db import models
@@ -14,6 +15,11 @@ from fleet.models import Provider
 
 def stored_file(digest: str) -> Path:
     return Path(settings.DATA_FOLDER) / "invoices" / digest
+
+
+class InvoiceQuerySet(models.QuerySet["Invoice"]):
+    def current(self) -> Self:
+        return self.filter(state=Invoice.State.CURRENT)
 
 
 class Invoice(models.Model):
@@ -55,6 +61,8 @@ class Invoice(models.Model):
     error = models.CharField(max_length=300, blank=True, help_text="Why matching last failed.")
     pdf_name = models.CharField(max_length=200, blank=True)
     pdf_digest = models.CharField(max_length=64, blank=True)
+
+    objects = InvoiceQuerySet.as_manager()
 
     class Meta:
         ordering = ["-month", "-pk"]
@@ -103,7 +111,7 @@ class RawBlock(models.Model):
 
 
 class Batch(models.Model):
-    """It is hidden until it has an invoice."""
+    """One file's lines for one invoice. It is hidden until `invoice` is set."""
 
     source = models.ForeignKey(Source, models.CASCADE, related_name="batches")
     invoice = models.ForeignKey(Invoice, models.PROTECT, null=True, related_name="batches")

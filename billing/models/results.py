@@ -10,7 +10,7 @@ from planner.models import Run
 
 
 class Reconciliation(models.Model):
-    """Written hidden, and then swapped for the invoice's earlier one."""
+    """The result of matching an invoice. It is written hidden, and then replaces the earlier one."""
 
     invoice = models.ForeignKey(Invoice, models.PROTECT, related_name="reconciliations")
     is_current = models.BooleanField(default=False)
@@ -74,9 +74,7 @@ class Subject(models.Model):
 
     @property
     def findings(self) -> list[dict[str, str]]:
-        return [
-            finding | {"label": Flag(finding["flag"]).label} for finding in self.details.get("findings", ())
-        ]
+        return [each | {"label": Flag(each["flag"]).label} for each in self.details.get("findings", ())]
 
 
 class Entry(models.Model):

@@ -1,4 +1,4 @@
-"""What admins have said about bills. None of it points at a line, so it survives a re-upload."""
+"""Admins' rules and decisions. None of them points at a line, so they survive a re-upload."""
 
 from decimal import Decimal
 
@@ -71,7 +71,7 @@ class BillRule(models.Model):
 
 
 class Decision(models.Model):
-    """About one machine, on all of a provider's bills for one month."""
+    """An admin's decision on one machine, for all of a provider's invoices of one month."""
 
     provider = models.ForeignKey(Provider, models.CASCADE, related_name="+")
     month = models.DateField()

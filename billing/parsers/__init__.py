@@ -1,1 +1,1 @@
-"""From the rows of a bill, in any of its formats, to items and their lines."""
+"""Parses the rows of an invoice file, in any of its formats, into items and their lines."""

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from billing.parsers.base import ClassifiedRow, InvoiceParser
+from billing.parsers.base import InvoiceParser, RowType
 from billing.parsers.formats import InvoiceFormat, columns
 from billing.states import LineKind
 from core.imports.tables import Row
@@ -57,11 +57,11 @@ class AwsParser(InvoiceParser):
         has_amortized_cost=True,
     )
 
-    def amortized_cost(self, row: Row, classified: ClassifiedRow) -> Decimal | None:
-        if classified.category not in AMORTIZED_PARTS:
-            is_upfront_fee = classified.category == "fee" and classified.line_type.kind == LineKind.COMMITMENT
+    def amortized_cost(self, row: Row, row_type: RowType) -> Decimal | None:
+        if row_type.category not in AMORTIZED_PARTS:
+            is_upfront_fee = row_type.category == "fee" and row_type.line_type.kind == LineKind.COMMITMENT
             return ZERO if is_upfront_fee else None
-        added, subtracted = AMORTIZED_PARTS[classified.category]
+        added, subtracted = AMORTIZED_PARTS[row_type.category]
         return self._sum(row, added) - self._sum(row, subtracted)
 
     def _sum(self, row: Row, names: list[str]) -> Decimal:

@@ -2,12 +2,14 @@
 
 from decimal import Decimal
 
-from billing.parsers.base import ClassifiedRow, InvoiceParser, ParsedLine
+from billing.parsers.base import InvoiceParser, RowType
 from billing.parsers.formats import InvoiceFormat, columns
 from billing.parsers.staging import StagedInvoice
 from billing.states import COMMITTED, Basis
 from core.imports.report import Report
-from core.imports.tables import Options, Row
+from core.imports.tables import Options
+
+BASIS_OF_COMMITTED = {"usage": Basis.AMORTIZED, "purchase": Basis.BILLED}
 
 
 class AzureParser(InvoiceParser):
@@ -38,22 +40,18 @@ class AzureParser(InvoiceParser):
         provider="Azure",
     )
 
-    def lines(
-        self,
-        row: Row,
-        classified: ClassifiedRow,
-        bill: StagedInvoice,
-        quantity: Decimal | None,
-        amount: Decimal,
-    ) -> list[ParsedLine]:
-        if basis := _basis_shown_by(classified, amount):
-            bill.bases.add(basis)
-        return super().lines(row, classified, bill, quantity, amount)
+    def basis_shown_by(self, row_type: RowType, amount: Decimal) -> str:
+        """Both exports have one header, and differ only in the rows of reservations and savings plans."""
+        if row_type.category.startswith("unused"):
+            return Basis.AMORTIZED
+        if amount and row_type.line_type.purchase == COMMITTED:
+            return BASIS_OF_COMMITTED.get(row_type.category, "")
+        return ""
 
     @classmethod
-    def basis(cls, bill: StagedInvoice, options: Options, report: Report) -> str:
+    def basis(cls, staged: StagedInvoice, options: Options, report: Report) -> str:
         given = options.basis
-        shown = bill.bases
+        shown = staged.bases
         if len(shown) > 1 and not given:
             report.questions["basis"] = None
             report.error("The export has rows of both actual and amortized cost. Say which it is.")
@@ -71,16 +69,3 @@ class AzureParser(InvoiceParser):
             else "This export is taken as actual cost. Azure leaves the tax out of it."
         )
         return basis
-
-
-def _basis_shown_by(classified: ClassifiedRow, amount: Decimal) -> str:
-    """The two exports have one header. They differ only in the rows for reservations and savings plans."""
-    if classified.category.startswith("unused"):
-        return Basis.AMORTIZED
-    if (
-        classified.line_type.purchase != COMMITTED
-        or not amount
-        or classified.category not in ("usage", "purchase")
-    ):
-        return ""
-    return Basis.AMORTIZED if classified.category == "usage" else Basis.BILLED

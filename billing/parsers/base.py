@@ -15,11 +15,12 @@ from core.imports.tables import Options, Row, Table
 from core.imports.unpacking import UnpackedFile
 from core.slots import HOUR, Instant, day_of, midnight
 
+Quantity = Decimal | None
 # Its type, quantity, billed cost and amortized cost.
-ParsedLine = tuple[LineType, Decimal | None, Decimal, Decimal]
+ParsedLine = tuple[LineType, Quantity, Decimal, Decimal]
 
 
-class ClassifiedRow(NamedTuple):
+class RowType(NamedTuple):
     """What a row's text cells say. Rows with the same text share one."""
 
     line_type: LineType
@@ -44,7 +45,7 @@ class InvoiceParser:
         return None
 
     @classmethod
-    def basis(cls, bill: StagedInvoice, options: Options, report: Report) -> str:
+    def basis(cls, staged: StagedInvoice, options: Options, report: Report) -> str:
         """Whether the amounts are billed or amortized cost."""
         return Basis.BILLED.value
 
@@ -54,45 +55,37 @@ class InvoiceParser:
     def unit(self, row: Row) -> str:
         return self.cells.text(row, "unit")
 
-    def is_total(
-        self, row: Row, classified: ClassifiedRow, quantity: Decimal | None, amount: Decimal
-    ) -> bool:
+    def is_total(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> bool:
         return False
+
+    def basis_shown_by(self, row_type: RowType, amount: Decimal) -> str:
+        """The basis that this row proves its file to have, if any."""
+        return ""
 
     def invoice_of(self, row: Row, stated: StagedInvoice) -> StagedInvoice:
         """`stated` is the invoice that the row's own cells name."""
         return stated
 
-    def end(
-        self, start: Instant, stated: Instant | None, quantity: Decimal | None, line_type: LineType
-    ) -> Instant:
-        """`stated` is None unless it is after the start. Then the row covers a day, or else an hour."""
+    def end(self, start: Instant, stated: Instant | None, quantity: Quantity, line_type: LineType) -> Instant:
+        """When the row ends. Without a `stated` end after its start, it covers a day, or else an hour."""
         if stated:
             return stated
         zone = self.cells.zone
         day = day_of(start, zone)
         return midnight(day, zone, 1) if start == midnight(day, zone) else start + HOUR
 
-    def amortized_cost(self, row: Row, classified: ClassifiedRow) -> Decimal | None:
+    def amortized_cost(self, row: Row, row_type: RowType) -> Decimal | None:
         """None if it is the billed cost."""
         return self.cells.number(row, "amortized")
 
-    def lines(
-        self,
-        row: Row,
-        classified: ClassifiedRow,
-        bill: StagedInvoice,
-        quantity: Decimal | None,
-        amount: Decimal,
-    ) -> list[ParsedLine]:
-        line_type = classified.line_type
-        if classified.is_gpu and amount < 0:
+    def lines(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> list[ParsedLine]:
+        line_type = row_type.line_type
+        if row_type.is_gpu and amount < 0:
             line_type = reclassified(line_type, LineKind.CREDIT, line_type.description)
-        amortized = self.amortized_cost(row, classified)
+        amortized = self.amortized_cost(row, row_type)
         return [(line_type, quantity, amount, amount if amortized is None else amortized)]
 
 
 def reclassified(line_type: LineType, kind: LineKind, description: str) -> LineType:
-    return replace(
-        line_type, kind=kind.value, description=description, gpu=line_type.gpu if kind == LineKind.GPU else ""
-    )
+    gpu = line_type.gpu if kind == LineKind.GPU else ""
+    return replace(line_type, kind=kind.value, description=description, gpu=gpu)

@@ -1,9 +1,10 @@
-"""The cells of a bill's rows, read by our names for them. Common values take a short cut."""
+"""Reads an invoice's cells by gpuplan's field names, with fast paths for common values."""
 
+import ast
 import json
 import re
-from collections.abc import Callable, Sequence
-from datetime import date, datetime, tzinfo
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, tzinfo
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -11,26 +12,29 @@ from operator import itemgetter
 from typing import Any
 
 from billing.parsers.formats import InvoiceFormat
-from billing.parsers.nested import TAG_COLUMN, tag_key, tags_of
 from core.imports.errors import Ambiguous, BadValue
 from core.imports.numbers import parse_measure
 from core.imports.tables import NOTHING, Row, Table
 from core.imports.times import parse_time
 from core.slots import Instant, instant
 
-# All but `1.234`, whose point may set off thousands.
+# A number that needs no locale: any but the likes of `1.234`, whose point may separate thousands.
 IS_PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,15}(?:\.\d{1,40})?(?:[eE]-\d)?", re.ASCII).fullmatch
+# AWS marks the tags that its customers made.
+USER_PREFIX = re.compile(r"^(resource.?tags[/_ ])?(user[:_ ])?", re.IGNORECASE)
+TAG_COLUMN = re.compile(r"resource.?tags[/_ ].", re.IGNORECASE)
 HASHABLE_TIMES = (str, date)
 LARGEST, SMALLEST = Decimal("1e15"), Decimal("1e-45")
 
 
 class Cells:
-    def __init__(self, table: Table, bill_format: InvoiceFormat) -> None:
-        self.table, self.format = table, bill_format
+    def __init__(self, table: Table, invoice_format: InvoiceFormat) -> None:
+        self.table = table
+        self.format = invoice_format
         positions = table.layout.positions
-        self.keys = bill_format.keys
+        self.keys = invoice_format.keys
         self.at = {name: positions[key] for name, key in self.keys.items() if key in positions}
-        self.zone: tzinfo = bill_format.zone or table.zone
+        self.zone: tzinfo = invoice_format.zone or table.zone
         self.tag_columns = {
             index: tag_key(name) for index, name in enumerate(table.layout.header) if TAG_COLUMN.match(name)
         }
@@ -42,7 +46,7 @@ class Cells:
         return itemgetter(*indexes) if indexes else lambda cells: None
 
     def text(self, row: Row, name: str) -> str:
-        """Cut short rather than refused: a long description must not hold up a bill."""
+        """The field's text. It is cut rather than refused, so that a long one holds up no invoice."""
         text = row.text(self.keys[name], limit=10**6)[:500] if name in self.at else ""
         return text or self.format.defaults.get(name, "")
 
@@ -88,21 +92,25 @@ class Cells:
         """A billing period begins on the first of a month, which settles `4/1/25`."""
         if self.table.options.date_order or "period_start" not in self.at:
             return self.table.options.date_order
-        index, header = self.at["period_start"], self.table.layout.header_number
-        rows = (cells for number, cells in self.table.sheet.rows() if number > header and len(cells) > index)
-        for cells in islice(rows, 20):
+        for cells in islice(self.rows_with("period_start"), 20):
+            cell = cells[self.at["period_start"]]
             try:
-                parse_time(cells[index], self.zone)
+                parse_time(cell, self.zone)
             except Ambiguous:
-                return next(
-                    (order for order in ("month", "day") if _day(cells[index], self.zone, order) == 1), ""
-                )
+                days = {order: day_or_none(cell, self.zone, order) for order in ("month", "day")}
+                return next((order for order, day in days.items() if day and day.day == 1), "")
             except BadValue:
                 continue
         return ""
 
+    def rows_with(self, *names: str) -> Iterator[Sequence[Any]]:
+        """The raw rows below the header that are long enough to have these fields."""
+        header = self.table.layout.header_number
+        last = max(self.at[name] for name in names)
+        return (cells for number, cells in self.table.sheet.rows() if number > header and len(cells) > last)
+
     def tags(self, row: Row) -> str:
-        """As JSON. Tags that cannot be read must not lose the line's cost."""
+        """The row's tags as JSON. Unreadable tags are left out, so that the line's cost still counts."""
         tags = {
             key: str(cell).strip()
             for index, key in self.tag_columns.items()
@@ -110,7 +118,7 @@ class Cells:
         }
         if "tags" in self.at and (cell := row.raw(self.keys["tags"])):
             try:
-                tags |= tags_of(cell)
+                tags |= parse_tags(cell)
             except BadValue:
                 self.table.report.note("Some tags cannot be read. Their lines count, without tags.")
         return json.dumps(tags, sort_keys=True) if tags else ""
@@ -121,9 +129,42 @@ def _plain_number(text: str) -> Decimal | None:
     return Decimal(text) if IS_PLAIN(text) else None
 
 
-def _day(cell: Any, zone: tzinfo, order: str) -> int | None:
+def day_or_none(cell: Any, zone: tzinfo, date_order: str = "") -> date | None:
     try:
-        when: datetime = parse_time(cell, zone, order)
+        return parse_time(cell, zone, date_order).date()
     except BadValue:
         return None
-    return when.day
+
+
+def parse_nested(cell: Any) -> Any:
+    """A list or an object inside one cell, written as JSON or as a Python literal."""
+    if not isinstance(cell, str):
+        return cell
+    try:
+        return json.loads(f"{{{cell}}}" if cell.startswith('"') else cell, parse_float=Decimal)
+    except (ValueError, ArithmeticError, RecursionError):
+        pass
+    try:
+        return ast.literal_eval(cell)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        raise BadValue("it is neither JSON nor a list") from None
+
+
+def tag_key(name: str) -> str:
+    return USER_PREFIX.sub("", name.strip()).lower()
+
+
+def parse_tags(cell: Any) -> dict[str, str]:
+    if isinstance(cell, str) and re.match(r"[\w.:/ -]+=", cell):
+        pairs: Any = [pair.partition("=")[::2] for pair in re.split("[,;]", cell) if pair.strip()]
+    else:
+        pairs = parse_nested(cell)
+    try:
+        items = (
+            pairs.items()
+            if isinstance(pairs, dict)
+            else ((each["key"], each["value"]) if isinstance(each, dict) else each for each in pairs)
+        )
+        return {tag_key(str(key)): str(value).strip() for key, value in items if value not in (None, "")}
+    except (TypeError, ValueError, KeyError):
+        raise BadValue("it is not a list of keys and values") from None

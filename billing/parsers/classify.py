@@ -1,4 +1,4 @@
-"""What a line is for, told from its words: GPU time, storage, tax and so on."""
+"""Classifies a line by its text: GPU time, storage, tax and so on."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -9,28 +9,21 @@ from billing.parsers.formats import InvoiceFormat
 from billing.states import COMMITTED, ON_DEMAND, SPOT, LineKind
 from core.imports.formats import plain
 
+CATEGORIES = {
+    LineKind.TAX: "vat mwst ust steuer",
+    LineKind.CREDIT: "credits refund adjustment roundingadjustment roundingerror gutschrift",
+    LineKind.COMMITMENT: "savingsplannegation savingsplanrecurringfee savingsplanupfrontfee rifee "
+    "unusedreservation unusedsavingsplan",
+}
+PRICING_MODELS = {
+    ON_DEMAND: "standard ondemand payasyougo",
+    SPOT: "dynamic spot preemptible interruptible",
+    COMMITTED: "committed commitment commitmentbased reserved reservation savingsplan",
+}
 KINDS: dict[str, str] = {plain(word): kind for kind in LineKind for word in (kind.value, kind.label)}
-KINDS |= dict.fromkeys(["vat", "mwst", "ust", "steuer"], LineKind.TAX)
-KINDS |= dict.fromkeys(
-    ["credits", "refund", "adjustment", "roundingadjustment", "roundingerror", "gutschrift"], LineKind.CREDIT
-)
-KINDS |= dict.fromkeys(
-    [
-        "savingsplannegation",
-        "savingsplanrecurringfee",
-        "savingsplanupfrontfee",
-        "rifee",
-        "unusedreservation",
-        "unusedsavingsplan",
-    ],
-    LineKind.COMMITMENT,
-)
+KINDS |= {word: kind for kind, words in CATEGORIES.items() for word in words.split()}
+PURCHASES = {word: purchase for purchase, words in PRICING_MODELS.items() for word in words.split()}
 COVERED = {"savingsplancoveredusage", "discountedusage"}
-PURCHASES = dict.fromkeys(["standard", "ondemand", "payasyougo"], ON_DEMAND)
-PURCHASES |= dict.fromkeys(["dynamic", "spot", "preemptible", "interruptible"], SPOT)
-PURCHASES |= dict.fromkeys(
-    ["committed", "commitment", "commitmentbased", "reserved", "reservation", "savingsplan"], COMMITTED
-)
 SECONDS = {
     "ms": 0.001,
     "s(ec(ond)?s?)?": 1,
@@ -49,11 +42,12 @@ INSTANCE = _words(r"\b(?:[pg]\d[a-z0-9]*(?:-[a-z0-9]+)?\.(?:\d*xlarge|metal)|Sta
 AZURE_SIZE = _words(r"\bN[CDGV]\d+[a-z]*(?:[ _][AHMT]I?\d+X?)?(?:[ _]v\d)?\b")
 VARIANT = r"(?: ?(?:PCIe|NVL|SXM\d?|Mega|\d\d+ ?GB)\b)*"
 CARD = r"(?:G?[ABHV]\d00|GH200|MI\d{3}[AX]?|L40S?|A10G|RTX ?(?:PRO )?A?\d{4}%s)\b" + VARIANT
-SURE_CARD, ANY_CARD = _words(r"\b" + CARD % ""), _words(r"\b" + CARD % r"|[ALTPKM]\d{1,3}|A\d{4}")
+KNOWN_CARD, ANY_CARD = _words(r"\b" + CARD % ""), _words(r"\b" + CARD % r"|[ALTPKM]\d{1,3}|A\d{4}")
 SAYS_GPU = _words(r"\bgpus?\b|nvidia|instinct")
+PER_GPU = _words("GPU (running|attached)|per GPU")
 COUNT = _words(r"\b(\d{1,4}) ?[x×](?![a-z]{3,}large|large)")
-COUNT_BEHIND = _words(r"\b[a-z]{1,3}\d{2,4}[a-z]? [x×] ?(\d{1,2})\b(?![.,]\d| ?h)")
-BESIDE_GPU = _words(
+TRAILING_COUNT = _words(r"\b[a-z]{1,3}\d{2,4}[a-z]? [x×] ?(\d{1,2})\b(?![.,]\d| ?h)")
+NOT_GPU_TIME = _words(
     r"mbps|ebs.?optimi[sz]ed|software|licen[cs]e|marketplace|instance (core|ram)\b|management fee"
 )
 TRANSFER = _words(r"data.?transfer|\btransfer\b|egress|ingress|bandwidth|(in|out)-bytes|traffic")
@@ -65,7 +59,7 @@ CREDIT = _words(r"\b(credits?|refund|discount|gutschrift|rabatt)\b")
 
 @dataclass(frozen=True)
 class LineType:
-    """These are an item's columns, in order."""
+    """What the lines of one item share. The fields are columns of `Item`."""
 
     kind: str
     account: str
@@ -83,7 +77,7 @@ class LineType:
 
 
 def unit_seconds(unit: str) -> float | None:
-    """`10 Hours` is 36,000. None if it is no length of time."""
+    """A unit's length in seconds, such as 36,000 for `10 Hours`. None if it is not a time."""
     words = re.sub(r"gpu|instance|node|machine|vm|pod|[-/_()]", " ", unit.lower())
     match = re.fullmatch(r"\s*(\d{1,6})?\s*([a-z]+)\.?\s*", words)
     seconds = match and next((size for names, size in SECONDS.items() if re.fullmatch(names, match[2])), None)
@@ -97,25 +91,17 @@ def classify(
     instances: Collection[str],
     invoice_format: InvoiceFormat,
 ) -> LineType:
-    """`instances` are the known GPU instance types, made plain."""
+    """The type of a line with these text fields. `instances` are the known GPU instance types, as `plain`."""
     is_free_text = invoice_format.is_free_text
     is_pod = invoice_format.is_pod
     text = f"{words['description']} {words['sku']}"
     unit = words["unit"]
     gpu = _gpu(words, details, instances, is_free_text or is_pod)
     kind = _stated_kind(words, text, is_free_text) or _kind_of_use(words, text, gpu, is_free_text)
-    stated_count = str(details.get("GpuCount", "")) or next(
-        (
-            found[1]
-            for pattern in (COUNT_BEHIND, COUNT)
-            if (found := pattern.search(f"{words['gpu']} {text}".replace("_", " ")))
-        ),
-        "",
-    )
     if kind != LineKind.GPU:
         gpu, gpus = "", None
-    elif not gpus and re.fullmatch(r"[1-9]\d{0,3}", stated_count):
-        gpus = int(stated_count)
+    elif not gpus:
+        gpus = _gpu_count(f"{words['gpu']} {text}".replace("_", " "), details)
     default_unit = "hour" if kind == LineKind.GPU and not is_pod else ""
     return LineType(
         kind=str(kind),
@@ -129,17 +115,21 @@ def classify(
         gpus=gpus,
         unit=unit,
         unit_seconds=unit_seconds(unit or default_unit),
-        is_per_gpu="gpu" in unit.lower()
-        or bool(re.search("GPU (running|attached)|per GPU", text, re.IGNORECASE)),
+        is_per_gpu="gpu" in unit.lower() or bool(PER_GPU.search(text)),
         is_pod=is_pod,
     )
 
 
+def _gpu_count(text: str, details: Mapping[str, Any]) -> int | None:
+    found = TRAILING_COUNT.search(text) or COUNT.search(text)
+    stated = str(details.get("GpuCount", "")) or (found[1] if found else "")
+    return int(stated) if re.fullmatch(r"[1-9]\d{0,3}", stated) else None
+
+
 def _stated_kind(words: Mapping[str, str], text: str, is_free_text: bool) -> str:
     category = plain(words["category"])
-    if plain(words["correction"]) == "correction" or (
-        category.endswith("discount") and category not in KINDS
-    ):
+    is_discount = category.endswith("discount") and category not in KINDS
+    if is_discount or plain(words["correction"]) == "correction":
         return LineKind.CREDIT
     if plain(words["commitment_status"]) == "unused" or re.search("^Commitment v|UnusedBox", text):
         return LineKind.COMMITMENT
@@ -156,16 +146,16 @@ def _stated_kind(words: Mapping[str, str], text: str, is_free_text: bool) -> str
 def _kind_of_use(words: Mapping[str, str], text: str, gpu: str, is_free_text: bool) -> str:
     context = f"{text} {words['family']} {words['service']}"
     unit = words["unit"]
-    beside = ""
+    other_kind = ""
     if TRANSFER.search(context):
-        beside = LineKind.TRANSFER
+        other_kind = LineKind.TRANSFER
     elif STORAGE.search(context):
-        beside = LineKind.STORAGE
-    if gpu and not (BESIDE_GPU.search(text) or STORAGE.match(text) or TRANSFER.match(text)):
+        other_kind = LineKind.STORAGE
+    if gpu and not (NOT_GPU_TIME.search(text) or STORAGE.match(text) or TRANSFER.match(text)):
         says_time = re.search("(instance|gpu).hour|(Box|Spot)Usage", text, re.IGNORECASE)
-        if unit_seconds(unit) or says_time or (not beside and (is_free_text or not unit)):
+        if unit_seconds(unit) or says_time or (not other_kind and (is_free_text or not unit)):
             return LineKind.GPU
-    return beside or (LineKind.COMMITMENT if is_free_text and COMMITMENT.search(text) else LineKind.OTHER)
+    return other_kind or (LineKind.COMMITMENT if is_free_text and COMMITMENT.search(text) else LineKind.OTHER)
 
 
 def _gpu(
@@ -185,12 +175,11 @@ def _gpu(
         return f"Standard_{found[0].replace(' ', '_')}"
     text = re.sub(r"[-_]|(?<=\dx)(?=[A-Za-z]{1,2}\d)", " ", text)
     says_gpu = SAYS_GPU.search(f"{text} {words['unit']}") or details.get("GpuCount")
-    found = SURE_CARD.search(text) or (ANY_CARD.search(text) if says_gpu else None)
-    if found and re.search(
-        r"tesla a100 gpu", text, re.IGNORECASE
-    ):  # GCP names only the larger card's memory.
-        return "A100 40GB"
-    return found[0] if found else "GPU" if says_gpu and unit_seconds(words["unit"]) else ""
+    found = KNOWN_CARD.search(text) or (ANY_CARD.search(text) if says_gpu else None)
+    if not found:
+        return "GPU" if says_gpu and unit_seconds(words["unit"]) else ""
+    # GCP names only the larger card's memory.
+    return "A100 40GB" if re.search("tesla a100 gpu", text, re.IGNORECASE) else found[0]
 
 
 def _purchase(words: Mapping[str, str], text: str) -> str:

@@ -1,4 +1,4 @@
-"""Whether a bill in a file is new, known, a re-issue, or a further part of one that is stored."""
+"""Whether an invoice in a file is new, known, a re-issue, or a further part of a stored one."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from billing.models import Batch, Invoice
 from billing.parsers.staging import StagedInvoice
 from core.errors import Conflict
-from core.slots import HOUR, instant
+from core.slots import DAY, instant
 
 Action = Literal["new", "known", "replace", "add", "ask"]
 
@@ -24,69 +24,57 @@ def fingerprint(*sums: int) -> str:
     return f"{sum(sums) % 2**64:x}"
 
 
-def check_duplicate(bill: StagedInvoice, basis: str, wish: str) -> DuplicateCheck:
-    """`wish` is the word on the earlier file: replace, add or nothing. Typing in says `reissue`."""
-    versions = Invoice.objects.filter(series=bill.heading.series, basis=basis).exclude(
-        state=Invoice.State.WITHDRAWN
-    )
-    versions = versions.prefetch_related("batches").order_by("-version")
+def check_duplicate(staged: StagedInvoice, basis: str, choice: str) -> DuplicateCheck:
+    """Compare it with the stored versions. `choice` is replace, add or empty; a manual entry says reissue."""
+    series = Invoice.objects.filter(series=staged.key.series, basis=basis)
+    versions = series.exclude(state=Invoice.State.WITHDRAWN).prefetch_related("batches").order_by("-version")
     current = next((version for version in versions if version.is_current), None)
-    for version in versions:
-        sums = [int(batch.fingerprint, 16) for batch in version.batches.all()]
-        has_lines = fingerprint(bill.fingerprint) in (fingerprint(*sums), *map(fingerprint, sums))
-        is_restored = wish in ("replace", "reissue") and not version.is_current
-        if (
-            current
-            and has_lines
-            and not is_restored
-            and (not bill.numbers or min(bill.numbers) in version.number)
-        ):
-            return DuplicateCheck("known", version)
     if current is None:
-        twin = None if wish == "add" else _twin(bill, basis)
-        return (
-            DuplicateCheck("new")
-            if twin is None
-            else DuplicateCheck("replace" if wish == "replace" else "ask", twin)
-        )
+        if choice != "add" and (other := _in_other_format(staged, basis)):
+            return DuplicateCheck("replace" if choice == "replace" else "ask", other)
+        return DuplicateCheck("new")
+    # Replacing the current version with an earlier one restores that.
+    for version in [current] if choice in ("replace", "reissue") else versions:
+        sums = [int(batch.fingerprint, 16) for batch in version.batches.all()]
+        has_lines = fingerprint(staged.fingerprint) in (fingerprint(*sums), *map(fingerprint, sums))
+        if has_lines and (not staged.numbers or min(staged.numbers) in version.number):
+            return DuplicateCheck("known", version)
     batches = list(current.batches.all())
-    if any(batch.pk not in bill.earlier for batch in batches):
+    if any(batch.pk not in staged.stored_batch_ids for batch in batches):
         raise Conflict(
             "Another file of this invoice was imported meanwhile. Read this one again.", code="stale"
         )
-    return (
-        DuplicateCheck("add" if wish == "add" else "replace", current)
-        if wish
-        else _judged(bill, current, batches)
-    )
+    if choice:
+        return DuplicateCheck("add" if choice == "add" else "replace", current)
+    return _compare_parts(staged, current, batches)
 
 
-def _twin(bill: StagedInvoice, basis: str) -> Invoice | None:
-    """What may be the same bill in another format, such as one that was typed in before its file came."""
-    heading = bill.heading
-    others = Invoice.objects.filter(
-        provider__name=heading.provider, currency=heading.currency, basis=basis, state=Invoice.State.CURRENT
-    )
-    for other in others.exclude(format=bill.format.name):
-        overlaps = instant(other.starts_at) < bill.last_at and instant(other.ends_at) > bill.first_at
-        is_as_much = overlaps and bill.total and abs(other.total - bill.total) <= abs(bill.total) / 1000
-        if is_as_much or bill.numbers & set(other.number.split(", ")):
+def _in_other_format(staged: StagedInvoice, basis: str) -> Invoice | None:
+    """What may be the same invoice in another format, such as one entered by hand before its file came."""
+    key = staged.key
+    others = Invoice.objects.current().filter(provider__name=key.provider, currency=key.currency, basis=basis)
+    for other in others.exclude(format=staged.format.name):
+        overlaps = instant(other.starts_at) < staged.last_at and instant(other.ends_at) > staged.first_at
+        is_as_much = staged.total and abs(other.total - staged.total) <= abs(staged.total) / 1000
+        if (overlaps and is_as_much) or staged.numbers & set(other.number.split(", ")):
             return other
     return None
 
 
-def _judged(bill: StagedInvoice, current: Invoice, batches: list[Batch]) -> DuplicateCheck:
-    shares = {batch: len(bill.found.intersection(batch.sample)) / len(batch.sample) for batch in batches}
+def _compare_parts(staged: StagedInvoice, current: Invoice, batches: list[Batch]) -> DuplicateCheck:
+    shared = staged.shared_hashes
+    shares = {batch: len(shared.intersection(batch.sample)) / len(batch.sample) for batch in batches}
     touched = [batch for batch in batches if shares[batch]]
-    is_renumbered = bill.numbers and current.number and not bill.numbers & set(current.number.split(", "))
+    numbers = staged.numbers
+    is_renumbered = numbers and current.number and numbers.isdisjoint(current.number.split(", "))
     is_reissue = touched and all(
-        shares[batch] >= 0.5 and bill.first_at <= batch.first_at + 24 * HOUR and bill.last_at >= batch.last_at
+        shares[batch] >= 0.5 and staged.first_at <= batch.first_at + DAY and staged.last_at >= batch.last_at
         for batch in touched
     )
     if is_reissue and not is_renumbered:
         return DuplicateCheck("replace", current, tuple(batch for batch in batches if not shares[batch]))
-    if bill.heading.number:
+    if staged.key.number:
         return DuplicateCheck("replace" if touched else "ask", current)
     # Other lines for the same days may be a further part, or the same use exported in another way.
     first, last = min(batch.first_at for batch in batches), max(batch.last_at for batch in batches)
-    return DuplicateCheck("add" if bill.first_at >= last or bill.last_at <= first else "ask", current)
+    return DuplicateCheck("add" if staged.first_at >= last or staged.last_at <= first else "ask", current)

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from billing.parsers.base import ClassifiedRow, InvoiceParser, ParsedLine, reclassified
+from billing.parsers.base import InvoiceParser, ParsedLine, Quantity, RowType, reclassified
+from billing.parsers.cells import parse_nested
 from billing.parsers.formats import InvoiceFormat, columns
-from billing.parsers.nested import nested
-from billing.parsers.staging import StagedInvoice
 from billing.states import LineKind
 from core.imports.documents import is_json, read_json
 from core.imports.errors import BadValue
@@ -52,33 +52,21 @@ class GcpParser(InvoiceParser):
         """BigQuery writes the export as JSON with objects inside objects."""
         if not (is_json(part) and re.search(r'"sku"\s*:\s*\{', part.head)):
             return None
-        records = (
-            record
-            for document in read_json(part)
-            for record in (document if isinstance(document, list) else [document])
-        )
+        records = chain.from_iterable(each if isinstance(each, list) else [each] for each in read_json(part))
         return Sheet.of_records(part.name, [{"credits": []} | dict(_flat(record)) for record in records])
 
-    def lines(
-        self,
-        row: Row,
-        classified: ClassifiedRow,
-        bill: StagedInvoice,
-        quantity: Decimal | None,
-        amount: Decimal,
-    ) -> list[ParsedLine]:
-        lines = super().lines(row, classified, bill, quantity, amount)
+    def lines(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> list[ParsedLine]:
+        lines = super().lines(row, row_type, quantity, amount)
         for name, credit in row.read(self.format.keys["credits"], _credits) or ():
             kind = LineKind.COMMITMENT if "commit" in name.lower() else LineKind.CREDIT
-            lines.append(
-                (reclassified(classified.line_type, kind, f"Credit: {name}"[:200]), None, credit, credit)
-            )
+            line_type = reclassified(row_type.line_type, kind, f"Credit: {name}"[:200])
+            lines.append((line_type, None, credit, credit))
         return lines
 
 
 def _credits(cell: Any) -> list[tuple[str, Decimal]]:
     """Each credit's type and amount."""
-    entries = nested(cell)
+    entries = parse_nested(cell)
     try:
         return [
             (str(each.get("type") or each.get("name") or ""), parse_amount(str(each["amount"]), ".").value)

@@ -1,11 +1,11 @@
-"""Finds the provider that a bill means, under any of its usual names."""
+"""Finds the provider that an invoice means, under any of its usual names."""
 
 from core.imports.formats import plain
 from core.services.audit import free_slug
 from fleet.models import Provider
 
 UNNAMED = "Unnamed provider"
-SAME = (
+ALIASES = (
     ("AWS", "Amazon Web Services", "Amazon Web Services, Inc.", "Amazon Web Services EMEA SARL", "Amazon"),
     ("Azure", "Microsoft", "Microsoft Azure"),
     ("GCP", "Google Cloud", "Google Cloud Platform", "Google"),
@@ -19,11 +19,9 @@ class Providers:
         self.known = {plain(name): each for each in Provider.objects.all() for name in (each.slug, each.name)}
 
     def named(self, name: str) -> Provider:
-        names = next((names for names in SAME if plain(name) in map(plain, names)), (name,))
-        found = (self.known.get(plain(each)) for each in (name, *names))
-        return next(filter(None, found), None) or self.known.setdefault(
-            plain(names[0]), Provider(name=names[0])
-        )
+        names = next((names for names in ALIASES if plain(name) in map(plain, names)), (name,))
+        found = next(filter(None, (self.known.get(plain(each)) for each in (name, *names))), None)
+        return found or self.known.setdefault(plain(names[0]), Provider(name=names[0]))
 
     def saved(self, name: str) -> Provider:
         if (provider := self.named(name)).pk is None:

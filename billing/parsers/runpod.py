@@ -1,20 +1,18 @@
 """Replies of RunPod's billing API."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC
 from decimal import Decimal
 from functools import cached_property
 
 from dateutil.relativedelta import relativedelta
 
-from billing.parsers.base import ClassifiedRow, InvoiceParser, ParsedLine, reclassified
+from billing.parsers.base import InvoiceParser, ParsedLine, Quantity, RowType, reclassified
+from billing.parsers.cells import day_or_none
 from billing.parsers.classify import LineType
 from billing.parsers.formats import InvoiceFormat, columns
-from billing.parsers.staging import StagedInvoice
 from billing.states import LineKind
-from core.imports.errors import BadValue
 from core.imports.tables import Row
-from core.imports.times import parse_time
 from core.money import ZERO
 from core.slots import DAY, Instant, instant, to_datetime
 
@@ -35,46 +33,30 @@ class RunPodV1Parser(InvoiceParser):
         is_pod=True,
     )
 
-    def end(
-        self, start: Instant, stated: Instant | None, quantity: Decimal | None, line_type: LineType
-    ) -> Instant:
+    def end(self, start: Instant, stated: Instant | None, quantity: Quantity, line_type: LineType) -> Instant:
         return instant(to_datetime(start) + self._bucket_length)
 
-    def lines(
-        self,
-        row: Row,
-        classified: ClassifiedRow,
-        bill: StagedInvoice,
-        quantity: Decimal | None,
-        amount: Decimal,
-    ) -> list[ParsedLine]:
+    def lines(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> list[ParsedLine]:
         if not quantity:
-            disk = reclassified(classified.line_type, LineKind.STORAGE, "Disk of a stopped pod")
+            disk = reclassified(row_type.line_type, LineKind.STORAGE, "Disk of a stopped pod")
             return [(disk, quantity, amount, amount)]
-        return super().lines(row, classified, bill, quantity, amount)
+        return super().lines(row, row_type, quantity, amount)
 
     @cached_property
     def _bucket_length(self) -> relativedelta:
         """The reply does not state how long its buckets are, so their starts must show it."""
         at = self.cells.at
-        header = self.table.layout.header_number
-        rows = [
-            cells
-            for number, cells in self.table.sheet.rows()
-            if number > header and len(cells) > max(at["start"], at["quantity"])
-        ]
+        rows = list(self.cells.rows_with("start", "quantity"))
         times = {str(cells[at["start"]]) for cells in rows}
         if any(re.search(r"[ T](?!00)\d\d?:00", text) for text in times):
             return relativedelta(hours=1)
-        days = {when.date() for text in times if (when := _time_or_none(text))}
-        longest = max(
-            (int(used) for cells in rows if (used := str(cells[at["quantity"]])).isdecimal()), default=0
-        )
+        days = {day for text in times if (day := day_or_none(text, UTC))}
+        quantities = (str(cells[at["quantity"]]) for cells in rows)
+        longest = max(map(int, filter(str.isdecimal, quantities)), default=0)
         if days and all(day.day == 1 for day in days):
             return relativedelta(months=1)
-        is_weekly = len({day.weekday() for day in days}) == 1 and (
-            len(days) > 2 or ("resource" in at and longest > 1001 * DAY)
-        )
+        is_longer_than_a_day = len(days) > 2 or ("resource" in at and longest > 1001 * DAY)
+        is_weekly = is_longer_than_a_day and len({day.weekday() for day in days}) == 1
         return relativedelta(days=7 if is_weekly else 1)
 
 
@@ -95,21 +77,14 @@ class RunPodV2Parser(InvoiceParser):
         is_pod=True,
     )
 
-    def lines(
-        self,
-        row: Row,
-        classified: ClassifiedRow,
-        bill: StagedInvoice,
-        quantity: Decimal | None,
-        amount: Decimal,
-    ) -> list[ParsedLine]:
+    def lines(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> list[ParsedLine]:
         gpu, disk = (self.cells.number(row, name) or ZERO for name in ("gpu_amount", "disk_amount"))
         parts = {LineKind.GPU: gpu, LineKind.STORAGE: disk, LineKind.OTHER: amount - gpu - disk}
         if abs(parts[LineKind.OTHER]) < Decimal("1e-9"):  # Its amounts are binary fractions.
             parts[LineKind.GPU if gpu else LineKind.STORAGE] += parts.pop(LineKind.OTHER)
         kinds = [kind for kind in parts if parts[kind]] or [LineKind.STORAGE]
         return [
-            (reclassified(classified.line_type, kind, kind.label), None, parts[kind], parts[kind])
+            (reclassified(row_type.line_type, kind, kind.label), None, parts[kind], parts[kind])
             for kind in kinds
         ]
 
@@ -133,10 +108,3 @@ class RunPodVolumeParser(InvoiceParser):
         },
         is_gpu_cloud=True,
     )
-
-
-def _time_or_none(text: str) -> datetime | None:
-    try:
-        return parse_time(text, UTC)
-    except BadValue:
-        return None

@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -21,7 +21,8 @@ from core.imports.formats import plain
 from core.money import ZERO
 from core.slots import FOREVER, Instant
 
-SAMPLE, PRIME = 200, 2**64 - 59
+SAMPLE_SIZE = 200
+PRIME = 2**64 - 59
 MOST_LINES_HELD, MOST_ITEMS_HELD, MOST_BLOCKS_HELD = 200_000, 30_000, 100
 ITEM_COLUMNS = ("batch_id", *LineType.__annotations__, "resource", "tags", "amount", "num_lines", "lines")
 
@@ -37,14 +38,9 @@ class InvoiceKey(NamedTuple):
 
     @property
     def series(self) -> str:
-        # A spreadsheet drops an account's leading zeros.
-        words = (
-            plain(self.provider),
-            plain(self.account).lstrip("0"),
-            self.month,
-            re.findall(r"[^\W_]+", self.number.lower()),
-            self.currency,
-        )
+        account = plain(self.account).lstrip("0")  # A spreadsheet drops its leading zeros.
+        number = re.findall(r"[^\W_]+", self.number.lower())
+        words = (plain(self.provider), account, self.month, number, self.currency)
         return hashlib.sha256(repr(words).encode()).hexdigest()
 
 
@@ -52,10 +48,10 @@ class InvoiceKey(NamedTuple):
 class StagedInvoice:
     """A file's lines for one invoice."""
 
-    heading: InvoiceKey
+    key: InvoiceKey
     format: InvoiceFormat
-    earlier: dict[int, list[int]]  # the samples of the stored batches of this bill, by id
-    wanted: frozenset[int]
+    stored_batch_ids: Collection[int]  # of its current version, when reading began
+    stored_hashes: frozenset[int]  # their samples
     batch_id: int | None = None
     total: Decimal = ZERO
     amortized: Decimal = ZERO
@@ -67,61 +63,58 @@ class StagedInvoice:
     numbers: set[str] = field(default_factory=set)
     bases: set[str] = field(default_factory=set)  # what its lines prove it to be
     fingerprint: int = 0
-    found: set[int] = field(default_factory=set)
-    lowest: set[int] = field(default_factory=set)
+    shared_hashes: set[int] = field(default_factory=set)  # the stored ones that it has too
+    lowest_hashes: set[int] = field(default_factory=set)
     threshold: int = 2**32
 
     @property
     def sample(self) -> list[int]:
-        return heapq.nsmallest(SAMPLE, self.lowest)
+        return heapq.nsmallest(SAMPLE_SIZE, self.lowest_hashes)
 
 
 class StagedItem:
-    """One item."""
+    """The lines of one item. `identity` survives a re-issue; `digest` changes with any of its texts."""
 
-    __slots__ = ("amount", "bill", "identity", "is_gpu", "line_type", "lines", "resource", "tags", "words")
+    __slots__ = ("amount", "digest", "identity", "is_gpu", "line_type", "lines", "resource", "staged", "tags")
 
-    def __init__(self, bill: StagedInvoice, line_type: LineType, sku: str, resource: str, tags: str) -> None:
-        self.bill, self.line_type, self.resource, self.tags = bill, line_type, resource, tags
-        self.amount, self.is_gpu = ZERO, line_type.kind == LineKind.GPU
+    def __init__(self, staged: StagedInvoice, line: LineType, sku: str, resource: str, tags: str) -> None:
+        self.staged = staged
+        self.line_type = line
+        self.resource = resource
+        self.tags = tags
+        self.amount = ZERO
+        self.is_gpu = line.kind == LineKind.GPU
         self.lines: list[str] = []
         # A re-issue may change the price in a description, and the tags.
-        identity = f"{line_type.account.lstrip('0')}|{sku or line_type.gpu or line_type.kind}|{resource}|"
-        identity += "" if sku or resource else line_type.description
-        what = (
-            line_type.kind,
-            line_type.description,
-            line_type.purchase,
-            line_type.location,
-            line_type.gpu,
-            line_type.gpus,
-        )
-        words = identity + "|".join(map(str, (*what, line_type.unit, tags)))
+        identity = f"{line.account.lstrip('0')}|{sku or line.gpu or line.kind}|{resource}|"
+        identity += "" if sku or resource else line.description
+        texts = (line.kind, line.description, line.purchase, line.location, line.gpu, line.gpus, line.unit)
+        everything = identity + "|".join(map(str, (*texts, tags)))
         self.identity = zlib.crc32(identity.encode())
-        self.words = int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest())
+        self.digest = int.from_bytes(hashlib.blake2b(everything.encode(), digest_size=8).digest())
 
 
 class Staging:
     def __init__(self, source: Source | None) -> None:
         """Without a source, nothing is written."""
         self.source = source
-        self.bills: dict[str, StagedInvoice] = {}
+        self.invoices: dict[str, StagedInvoice] = {}
         self.items: dict[Any, StagedItem] = {}
         self.sheets: list[dict[str, Any]] = []
         self.rows: list[tuple[int, int, Sequence[Any]]] = []
         self.blocks: list[RawBlock] = []
-        self.position, self.lines_held = -1, 0
+        self.position = -1
+        self.lines_held = 0
 
-    def bill(self, heading: InvoiceKey, bill_format: InvoiceFormat) -> StagedInvoice:
-        if (series := heading.series) not in self.bills:
+    def invoice(self, key: InvoiceKey, invoice_format: InvoiceFormat) -> StagedInvoice:
+        if (series := key.series) not in self.invoices:
             stored = Batch.objects.filter(invoice__series=series, invoice__state="current")
-            earlier = dict(stored.values_list("pk", "sample"))
-            bill = self.bills[series] = StagedInvoice(
-                heading, bill_format, earlier, frozenset().union(*earlier.values())
-            )
+            samples = dict(stored.values_list("pk", "sample"))
+            hashes = frozenset().union(*samples.values())
+            staged = self.invoices[series] = StagedInvoice(key, invoice_format, set(samples), hashes)
             if self.source:
-                bill.batch_id = Batch.objects.create(source=self.source).pk
-        return self.bills[series]
+                staged.batch_id = Batch.objects.create(source=self.source).pk
+        return self.invoices[series]
 
     def add_row(self, number: int, cells: Sequence[Any]) -> None:
         if self.lines_held >= MOST_LINES_HELD or len(self.items) >= MOST_ITEMS_HELD:
@@ -141,32 +134,29 @@ class Staging:
         amount: Decimal,
         amortized: Decimal,
     ) -> None:
-        """Of the row that was added last."""
-        bill = item.bill
-        bill.total += amount
-        bill.amortized += amortized
+        """Add a line of the row that was added last."""
+        staged = item.staged
+        staged.total += amount
+        staged.amortized += amortized
         if item.is_gpu:
-            bill.gpu_total += amount
-            bill.gpu_lines += 1
-        if start < bill.first_at:
-            bill.first_at = start
-        if end > bill.last_at:
-            bill.last_at = end
+            staged.gpu_total += amount
+            staged.gpu_lines += 1
+        if start < staged.first_at:
+            staged.first_at = start
+        if end > staged.last_at:
+            staged.last_at = end
         # Python's hash of a number is the same for equal values, in every process.
-        mixed = (
-            ((item.words * 31 + start) * 1_000_003 + end) * 998_244_353
-            + hash(amount) * 7
-            + _rounded_hash(quantity)
-        )
-        bill.fingerprint += mixed * mixed % PRIME
+        mixed = ((item.digest * 31 + start) * 1_000_003 + end) * 998_244_353
+        mixed += hash(amount) * 7 + _rounded_hash(quantity)
+        staged.fingerprint += mixed * mixed % PRIME
         identity = zlib.crc32(b"%d" % start, item.identity)
-        if identity in bill.wanted:
-            bill.found.add(identity)
-        if identity < bill.threshold:
-            bill.lowest.add(identity)
-            if len(bill.lowest) > 2 * SAMPLE:
-                bill.lowest = set(bill.sample)
-                bill.threshold = max(bill.lowest)
+        if identity in staged.stored_hashes:
+            staged.shared_hashes.add(identity)
+        if identity < staged.threshold:
+            staged.lowest_hashes.add(identity)
+            if len(staged.lowest_hashes) > 2 * SAMPLE_SIZE:
+                staged.lowest_hashes = set(staged.sample)
+                staged.threshold = max(staged.lowest_hashes)
         if self.source:
             item.amount += amount
             item.lines.append(pack_line(self.position, start, end, quantity, amount, amortized))
@@ -192,7 +182,7 @@ class Staging:
     def _write_items(self) -> None:
         rows = (
             (
-                item.bill.batch_id,
+                item.staged.batch_id,
                 *vars(item.line_type).values(),
                 item.resource,
                 item.tags,
@@ -210,7 +200,7 @@ class Staging:
 
 @lru_cache(maxsize=10_000)
 def _rounded_hash(quantity: Decimal | None) -> int:
-    """A spreadsheet keeps only so many digits."""
+    """A hash of the first 12 digits, since a spreadsheet may drop the others."""
     return hash(float(f"{float(quantity or 0):.12g}"))
 
 
@@ -226,8 +216,7 @@ def discard_hidden(source: Source) -> None:
 
 
 def discard_abandoned(now: datetime) -> None:
-    """What an import left behind when its process was killed."""
-    for source in Source.objects.filter(
-        imported_at__lt=now - timedelta(days=1), batches__invoice=None
-    ).distinct():
+    """Delete what an import left behind when its process was killed."""
+    abandoned = Source.objects.filter(imported_at__lt=now - timedelta(days=1), batches__invoice=None)
+    for source in abandoned.distinct():
         discard_hidden(source)

@@ -1,8 +1,14 @@
-"""Each report is worked out once, and then shown as a page, a CSV, a workbook or JSON."""
+"""Each report is computed once, and then shown as a page, a CSV, a workbook or JSON."""
 
-from billing.reports.chargeback import CHARGEBACK
-from billing.reports.deferral import DEFERRAL
-from billing.reports.forecast import FORECAST
-from billing.reports.spend import SPEND
+from billing.reports.base import ReportForm
+from billing.reports.chargeback import ChargebackReport
+from billing.reports.deferral import DeferralReport
+from billing.reports.forecast import ForecastReport
+from billing.reports.spend import SpendReport
 
-REPORTS = {report.name: report for report in (SPEND, CHARGEBACK, DEFERRAL, FORECAST)}
+REPORTS: dict[str, type[ReportForm]] = {
+    "spend": SpendReport,
+    "chargeback": ChargebackReport,
+    "deferral": DeferralReport,
+    "forecast": ForecastReport,
+}

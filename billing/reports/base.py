@@ -1,6 +1,6 @@
-"""What every report is made of."""
+"""The base classes of reports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any
@@ -17,27 +17,39 @@ LONGEST_DAYS = 2 * 366
 
 
 @dataclass
-class Findings:
+class ReportResult:
     sections: list[Section]
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     month_to_close: date | None = None
 
 
-class ReportParameters(forms.Form):
-    """What is left out of the query string takes its default."""
+class ReportForm(forms.Form):
+    """A report, whose fields are its options. What the query leaves out takes its default."""
 
-    def __init__(self, given: Mapping[str, Any], now: datetime) -> None:
-        self.today = day_of(instant(now), Installation.load().zone)
+    title: str
+    about: str
+
+    def __init__(self, query: Mapping[str, Any], user: User, now: datetime) -> None:
+        installation = Installation.load()
+        self.user = user
+        self.now = now
+        self.zone = installation.zone
+        self.currency = installation.currency
+        self.today = day_of(instant(now), self.zone)
         super().__init__(
-            self.defaults() | {name: given[name] for name in self.base_fields if given.get(name)}
+            self.defaults() | {name: query[name] for name in self.base_fields if query.get(name)}
         )
 
     def defaults(self) -> dict[str, Any]:
-        return {}
+        raise NotImplementedError
+
+    def compute(self) -> ReportResult:
+        """Call it only if the form is valid."""
+        raise NotImplementedError
 
 
-class PeriodParameters(ReportParameters):
+class PeriodReport(ReportForm):
     first = DayField(label="From")
     last = DayField(label="To")
 
@@ -48,12 +60,3 @@ class PeriodParameters(ReportParameters):
         first, last = self.cleaned_data.get("first"), self.cleaned_data.get("last")
         if first and last and not 0 <= (last - first).days < LONGEST_DAYS:
             self.add_error("last", "It must lie from the first day to two years after it.")
-
-
-@dataclass(frozen=True)
-class Report:
-    name: str
-    title: str
-    about: str
-    question: type[ReportParameters]
-    answer: Callable[[dict[str, Any], User, datetime], Findings]

@@ -1,31 +1,37 @@
 from collections import defaultdict
-from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
 from django import forms
 
-from billing.reports.base import Findings, Report, ReportParameters
+from billing.reports.base import ReportForm, ReportResult
 from billing.selectors.chargeback import MONTH, Chargeback, chargeback_of
 from billing.states import Remainder
 from core.charts import Chart, stacked_bars
 from core.dates import local_moment
-from core.models import Installation, Team, User
+from core.models import Team, User
 from core.money import format_money, total
 from core.report_sections import Column, Section
-from core.slots import day_of, instant
 from core.text import count
 from core.web.forms import DayField
 from fleet.models import Provider
 
-OWN = "Own GPUs"
+COLUMNS = [
+    Column("payer", "Cost allocation"),
+    Column("source", "For"),
+    Column("for_month", "Month", "month"),
+    Column("entry", "Entry"),
+    Column("amount", "Amount", "money"),
+]
 
 
 class MonthInput(forms.DateInput):
     input_type = "month"
 
 
-class MonthParameters(ReportParameters):
+class ChargebackReport(ReportForm):
+    title = "Chargeback"
+    about = "Who pays for a month: its invoices, and own GPUs at their internal rates."
     month = DayField(
         input_formats=["%Y-%m"], widget=MonthInput, error_messages={"invalid": "Write it as 2026-03."}
     )
@@ -33,17 +39,34 @@ class MonthParameters(ReportParameters):
     def defaults(self) -> dict[str, Any]:
         return {"month": f"{self.today - MONTH:%Y-%m}"}
 
+    def compute(self) -> ReportResult:
+        month = self.cleaned_data["month"]
+        chargeback = chargeback_of(month, self.now)
+        all_rows = _rows(chargeback, self.user)
+        currencies = sorted({row["currency"] for row in all_rows}) or [self.currency]
+        about = "For each provider, the teams and the unallocated rest add up to its invoices."
+        about = about if self.user.is_planner else ""
+        result = ReportResult([], notes=_notes(chargeback, self.user, self.currency))
+        for currency in currencies:
+            rows = [row for row in all_rows if row["currency"] == currency]
+            title = f"{month:%B %Y}, in {currency}" if len(currencies) > 1 else f"{month:%B %Y}"
+            chart = _chart(rows, currency)
+            result.sections.append(
+                Section(currency.lower(), title, about, COLUMNS, rows, currency, chart, _totals(rows))
+            )
+        if self.user.is_admin and not chargeback.closed and self.today >= month + MONTH:
+            result.month_to_close = month
+        return result
 
-def _answer(asked: dict[str, Any], user: User, now: datetime) -> Findings:
-    month: date = asked["month"]
-    chargeback, installation = chargeback_of(month, now), Installation.load()
+
+def _rows(chargeback: Chargeback, user: User) -> list[dict[str, Any]]:
     teams, providers = (dict(model.objects.values_list("pk", "name")) for model in (Team, Provider))
     rows = [
         {
             "payer": teams[key.team_id] if key.team_id else f"Unallocated: {Remainder(key.remainder).label}",
-            "source": providers[key.provider_id] if key.provider_id else OWN,
+            "source": providers[key.provider_id] if key.provider_id else "Own GPUs",
             "for_month": key.for_month,
-            "entry": "Charge" if key.for_month == month else "Correction",
+            "entry": "Charge" if key.for_month == chargeback.month else "Correction",
             "amount": amount,
             "currency": key.currency,
             "is_team": bool(key.team_id),
@@ -51,40 +74,7 @@ def _answer(asked: dict[str, Any], user: User, now: datetime) -> Findings:
         for key, amount in chargeback.rows.items()
         if user.is_planner or key.team_id in user.team_ids
     ]
-    rows.sort(key=lambda row: (not row["is_team"], row["payer"], row["source"], row["for_month"]))
-    columns = [
-        Column("payer", "Cost allocation"),
-        Column("source", "For"),
-        Column("for_month", "Month", "month"),
-        Column("entry", "Entry"),
-        Column("amount", "Amount", "money"),
-    ]
-    currencies = sorted({str(row["currency"]) for row in rows}) or [installation.currency]
-    sections = []
-    for currency in currencies:
-        alike = [row for row in rows if row["currency"] == currency]
-        title = f"{month:%B %Y}, in {currency}" if len(currencies) > 1 else f"{month:%B %Y}"
-        about = (
-            "For each provider, the teams and the unallocated rest add up to its invoices." * user.is_planner
-        )
-        sections.append(
-            Section(
-                currency.lower(),
-                title,
-                about,
-                columns,
-                alike,
-                currency,
-                _chart(alike, currency),
-                _totals(alike),
-            )
-        )
-    may_close = (
-        user.is_admin and not chargeback.closed and day_of(instant(now), installation.zone) >= month + MONTH
-    )
-    return Findings(
-        sections, [], _notes(chargeback, user, installation.currency), month if may_close else None
-    )
+    return sorted(rows, key=lambda row: (not row["is_team"], row["payer"], row["source"], row["for_month"]))
 
 
 def _totals(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -115,9 +105,7 @@ def _notes(chargeback: Chargeback, user: User, currency: str) -> list[str]:
             "What changes later is a correction in the next open month."
         ]
     notes = []
-    if assumed := total(
-        amount for team_id, amount in (chargeback.assumed or {}).items() if user.sees_team(team_id)
-    ):
+    if assumed := total(amount for team_id, amount in chargeback.assumed.items() if user.sees_team(team_id)):
         notes.append(
             f"Assumed runs on own GPUs, worth {format_money(assumed, currency, 2)}, "
             "are not charged until they are confirmed."
@@ -130,12 +118,3 @@ def _notes(chargeback: Chargeback, user: User, currency: str) -> list[str]:
     if chargeback.unmatched_invoices:
         notes.append(f"Left out until matched: {count(chargeback.unmatched_invoices, 'invoice')}.")
     return notes
-
-
-CHARGEBACK = Report(
-    "chargeback",
-    "Chargeback",
-    "Who pays for a month: its invoices, and own GPUs at their internal rates.",
-    MonthParameters,
-    _answer,
-)

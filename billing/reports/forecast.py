@@ -1,12 +1,10 @@
-from datetime import datetime
 from typing import Any
 
 from django import forms
 
 from billing.charts import forecast_chart, trend_chart
-from billing.reports.base import Findings, Report, ReportParameters
+from billing.reports.base import ReportForm, ReportResult
 from billing.selectors.forecast import LEAST_DAYS, base_loads, forecasts
-from core.models import Installation, User
 from core.report_sections import Column, Section
 from core.text import count
 
@@ -17,11 +15,14 @@ AMOUNTS = {
     "expected": "Month's end",
     "low": "Low",
     "high": "High",
+    "budget": "Budget",
 }
 PRICED = {"own": "On own GPUs", "rented": "Rented on demand"}
 
 
-class GrowthParameters(ReportParameters):
+class ForecastReport(ReportForm):
+    title = "Forecast"
+    about = "Where each team's rent is heading, and what the inference base load will cost."
     growth = forms.DecimalField(
         min_value=-50, max_value=100, decimal_places=2, label="Inference grows each month by, %"
     )
@@ -29,58 +30,29 @@ class GrowthParameters(ReportParameters):
     def defaults(self) -> dict[str, Any]:
         return {"growth": 5}
 
+    def compute(self) -> ReportResult:
+        return ReportResult([self._rent(), self._base_load()])
 
-def _answer(asked: dict[str, Any], user: User, now: datetime) -> Findings:
-    currency, (teams, days) = Installation.load().currency, forecasts(user, now)
-    rows = [
-        vars(each) | {"team": each.team.name, "budget": each.budget, "verdict": each.verdict}
-        for each in teams
-    ]
-    loads = [vars(load) for load in base_loads(user, asked["growth"] / 100, now)]
-    sections = [
-        Section(
-            "teams",
-            "Rent at the end of this month",
-            f"Each day to come is drawn from the last {count(days, 'day')}. "
-            "80 % of the samples end between low and high."
-            if days >= LEAST_DAYS
-            else f"Only what is run and planned: a range needs {LEAST_DAYS} days of runs.",
-            [
-                Column("team", "Team"),
-                *(Column(key, label, "money") for key, label in AMOUNTS.items()),
-                Column("budget", "Budget", "money"),
-                Column("verdict", "Outlook"),
-            ],
-            rows,
-            currency,
-            forecast_chart(rows, currency),
-        ),
-        Section(
-            "inference",
-            "The inference base load",
+    def _rent(self) -> Section:
+        teams, days = forecasts(self.user, self.now)
+        rows = [vars(each) | {"team": each.team.name, "verdict": each.verdict} for each in teams]
+        about = f"Only what is run and planned: a range needs {LEAST_DAYS} days of runs."
+        if days >= LEAST_DAYS:
+            about = f"Each day to come is drawn from the last {count(days, 'day')}."
+            about += " 80 % of the samples end between low and high."
+        amounts = (Column(key, label, "money") for key, label in AMOUNTS.items())
+        columns = [Column("team", "Team"), *amounts, Column("verdict", "Outlook")]
+        chart = forecast_chart(rows, self.currency)
+        return Section("teams", "Rent at the end of this month", about, columns, rows, self.currency, chart)
+
+    def _base_load(self) -> Section:
+        rows = [vars(load) for load in base_loads(self.user, self.cleaned_data["growth"] / 100, self.now)]
+        about = (
             "What inference needs at its quietest time of day, for a whole month, "
-            "at internal rates or the cheapest rent.",
-            [
-                Column("month", "Month", "month"),
-                Column("gpus", "GPUs, as A100", "number"),
-                *(Column(key, label, "money") for key, label in PRICED.items()),
-            ],
-            loads,
-            currency,
-            trend_chart(
-                [f"{load['month']:%b %Y}" for load in loads],
-                {label: [load[key] for load in loads] for key, label in PRICED.items()},
-                currency,
-            ),
-        ),
-    ]
-    return Findings(sections)
-
-
-FORECAST = Report(
-    "forecast",
-    "Forecast",
-    "Where each team's rent is heading, and what the inference base load will cost.",
-    GrowthParameters,
-    _answer,
-)
+            "at internal rates or the cheapest rent."
+        )
+        amounts = (Column(key, label, "money") for key, label in PRICED.items())
+        columns = [Column("month", "Month", "month"), Column("gpus", "GPUs, as A100", "number"), *amounts]
+        series = {label: [row[key] for row in rows] for key, label in PRICED.items()}
+        chart = trend_chart([f"{row['month']:%b %Y}" for row in rows], series, self.currency)
+        return Section("inference", "The inference base load", about, columns, rows, self.currency, chart)

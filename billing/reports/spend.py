@@ -1,17 +1,14 @@
 from collections import defaultdict
-from dataclasses import fields
-from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from django import forms
 
 from billing.charts import spend_chart
-from billing.reports.base import Findings, PeriodParameters, Report
-from billing.selectors.spend import DIMENSIONS, Amounts, spend_between
+from billing.reports.base import PeriodReport, ReportResult
+from billing.selectors.spend import DIMENSIONS, spend_between
 from billing.states import Basis
 from core.charts import Chart
-from core.models import Installation, User
 from core.money import cents_adding_up, format_money, total
 from core.report_sections import Column, Figure, Section
 
@@ -22,10 +19,17 @@ HINTS = {
     "assumed": "Runs that nobody has confirmed",
     "invoiced": "Without what is outside gpuplan",
 }
+PERIOD_COLUMNS = {
+    "day": Column("period", "Day", "day"),
+    "week": Column("period", "Week of", "day"),
+    "month": Column("period", "Month", "month"),
+}
 MOST_SERIES = 8
 
 
-class SpendParameters(PeriodParameters):
+class SpendReport(PeriodReport):
+    title = "Spend"
+    about = "What was planned, run and invoiced. Own GPUs count at their internal rates, and have no invoice."
     by = forms.ChoiceField(choices=DIMENSIONS.items(), label="Grouped by")
     step = forms.ChoiceField(choices=[("day", "Day"), ("week", "Week"), ("month", "Month")], label="For each")
     basis = forms.ChoiceField(choices=Basis.choices, label="As")
@@ -33,40 +37,26 @@ class SpendParameters(PeriodParameters):
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | {"by": "purchase", "step": "week", "basis": Basis.BILLED}
 
-
-def _answer(asked: dict[str, Any], user: User, now: datetime) -> Findings:
-    spend, currency = spend_between(**asked, user=user, now=now), Installation.load().currency
-    keys = sorted(key for key, amounts in spend.rows.items() if any(vars(amounts).values()))
-    rows: list[dict[str, Any]] = [{"period": period, "group": group} for period, group in keys]
-    for side in (each.name for each in fields(Amounts)):
-        for row, amount in zip(
-            rows, cents_adding_up([getattr(spend.rows[key], side) for key in keys]), strict=True
-        ):
-            row[side] = amount
-    sums = {side: total(row[side] for row in rows) for side in SIDES}
-    period = Column(
-        "period",
-        {"day": "Day", "week": "Week of", "month": "Month"}[asked["step"]],
-        "month" if asked["step"] == "month" else "day",
-    )
-    section = Section(
-        "spend",
-        "Over time",
-        "Three bars side by side: planned, run (outlined where assumed) and invoiced.",
-        [
-            period,
-            Column("group", DIMENSIONS[asked["by"]]),
-            *(Column(side, label, "money") for side, label in SIDES.items()),
-        ],
-        rows,
-        currency,
-        _chart(rows, period, currency),
-        [{"group": "Total", **sums}],
-    )
-    figures = [
-        Figure(SIDES[side], format_money(amount, currency), HINTS[side]) for side, amount in sums.items()
-    ]
-    return Findings([section], figures, list(spend.notes))
+    def compute(self) -> ReportResult:
+        spend = spend_between(**self.cleaned_data, user=self.user, now=self.now)
+        keys = sorted(key for key, amounts in spend.rows.items() if any(vars(amounts).values()))
+        rows: list[dict[str, Any]] = [{"period": period, "group": group} for period, group in keys]
+        for side in SIDES:
+            cents = cents_adding_up([getattr(spend.rows[key], side) for key in keys])
+            for row, amount in zip(rows, cents, strict=True):
+                row[side] = amount
+        sums = {side: total(row[side] for row in rows) for side in SIDES}
+        period = PERIOD_COLUMNS[self.cleaned_data["step"]]
+        amounts = (Column(side, label, "money") for side, label in SIDES.items())
+        columns = [period, Column("group", DIMENSIONS[self.cleaned_data["by"]]), *amounts]
+        about = "Three bars side by side: planned, run (outlined where assumed) and invoiced."
+        chart = _chart(rows, period, self.currency)
+        totals = [{"group": "Total", **sums}]
+        return ReportResult(
+            [Section("spend", "Over time", about, columns, rows, self.currency, chart, totals)],
+            [Figure(SIDES[side], format_money(sums[side], self.currency), HINTS[side]) for side in SIDES],
+            list(spend.notes),
+        )
 
 
 def _chart(rows: list[dict[str, Any]], period: Column, currency: str) -> Chart:
@@ -78,17 +68,7 @@ def _chart(rows: list[dict[str, Any]], period: Column, currency: str) -> Chart:
     periods = {each: index for index, each in enumerate(sorted({row["period"] for row in rows}))}
     groups = defaultdict[str, dict[str, list[float]]](lambda: {side: [0.0] * len(periods) for side in SIDES})
     for row in sorted(rows, key=lambda row: -sizes[row["group"]]):
+        sides = groups[row["group"] if row["group"] in named else "All others"]
         for side in SIDES:
-            groups[row["group"] if row["group"] in named else "All others"][side][periods[row["period"]]] += (
-                float(row[side])
-            )
+            sides[side][periods[row["period"]]] += float(row[side])
     return spend_chart([period.shown(each, currency) for each in periods], groups, currency)
-
-
-SPEND = Report(
-    "spend",
-    "Spend",
-    "What was planned, run and invoiced. Own GPUs count at their internal rates, and have no invoice.",
-    SpendParameters,
-    _answer,
-)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from typing import NamedTuple
 from dateutil.relativedelta import relativedelta
 
 from billing.models import ChargebackEntry, ClosedMonth, Invoice
-from billing.selectors.invoices import current_results
+from billing.selectors.invoices import current_results, shares_in_cents
 from billing.selectors.rates import Rates, rates_over_time
 from billing.selectors.usage import own_uses
 from billing.states import Basis
 from core.models import Installation
-from core.money import ZERO, cents_adding_up, exactly, to_cents
+from core.money import ZERO, exactly, to_cents
 from core.slots import Instant, instant, midnight
 
 MONTH = relativedelta(months=1)
@@ -23,7 +23,7 @@ MONTH = relativedelta(months=1)
 LATE_MONTHS = 3
 
 
-class Key(NamedTuple):
+class ChargebackKey(NamedTuple):
     for_month: date
     provider_id: int | None  # None: own GPUs
     team_id: int | None
@@ -31,27 +31,29 @@ class Key(NamedTuple):
     currency: str
 
 
+Charges = dict[ChargebackKey, Decimal]
+
+
 @dataclass(frozen=True)
 class Chargeback:
     """In cents. `assumed` is by team: own GPU time that nobody has confirmed, and that is not charged."""
 
     month: date
-    rows: dict[Key, Decimal]
+    rows: Charges
     closed: ClosedMonth | None = None
-    assumed: Mapping[int, Decimal] | None = None
+    assumed: Mapping[int, Decimal] = field(default_factory=dict)
     unpriced_hours: float = 0.0
     unmatched_invoices: int = 0
 
 
 def span_of(month: date) -> tuple[Instant, Instant]:
-    """A closed month keeps its bounds when the time zone changes, and its neighbours meet them."""
-    zone, bounds = Installation.load().zone, {}
+    """The month's bounds. A closed month keeps its own when the time zone changes, and others meet them."""
+    zone = Installation.load().zone
+    starts = {each: midnight(each, zone) for each in (month, month + MONTH)}
     for closed in ClosedMonth.objects.filter(month__range=(month - MONTH, month + MONTH)):
-        bounds[closed.month], bounds[closed.month + MONTH] = (
-            instant(closed.starts_at),
-            instant(closed.ends_at),
-        )
-    return bounds.get(month, midnight(month, zone)), bounds.get(month + MONTH, midnight(month + MONTH, zone))
+        starts[closed.month] = instant(closed.starts_at)
+        starts[closed.month + MONTH] = instant(closed.ends_at)
+    return starts[month], starts[month + MONTH]
 
 
 @exactly()
@@ -60,7 +62,8 @@ def chargeback_of(month: date, now: datetime) -> Chargeback:
     if month in closed:
         return Chargeback(month, _frozen(closed=closed[month]), closed[month])
     own, assumed, unpriced = _own(month, rates_over_time(), now)
-    rows, earlier = _invoiced(month) | own, month - MONTH
+    rows = _invoiced(month) | own
+    earlier = month - MONTH
     # A closed month's changes land in the first open month after it.
     while earlier in closed:
         live, booked = _invoiced(earlier), _frozen(for_month=earlier)
@@ -69,52 +72,44 @@ def chargeback_of(month: date, now: datetime) -> Chargeback:
         else:
             live |= {key: amount for key, amount in booked.items() if key.provider_id is None}
         if not _unmatched(earlier):
-            rows |= {
-                key: change
-                for key in live | booked
-                if (change := live.get(key, ZERO) - booked.get(key, ZERO))
-            }
+            changes = {key: live.get(key, ZERO) - booked.get(key, ZERO) for key in live | booked}
+            rows |= {key: change for key, change in changes.items() if change}
         earlier -= MONTH
     return Chargeback(month, rows, None, assumed, unpriced, _unmatched(month))
 
 
 def _unmatched(month: date) -> int:
-    return (
-        Invoice.objects.filter(month=month, state=Invoice.State.CURRENT)
-        .exclude(reconciliations__is_current=True)
-        .count()
-    )
+    return Invoice.objects.current().filter(month=month).exclude(reconciliations__is_current=True).count()
 
 
-def _invoiced(month: date) -> dict[Key, Decimal]:
-    """Rounded invoice by invoice, so that each one's rows make its total."""
-    rows = defaultdict[Key, Decimal](Decimal)
+def _invoiced(month: date) -> Charges:
+    """The month's invoices by payer, rounded one by one so that each invoice's rows make its total."""
+    rows = defaultdict[ChargebackKey, Decimal](Decimal)
     for result in current_results().filter(invoice__month=month, invoice__basis=Basis.BILLED).defer("spend"):
-        invoice, shares = result.invoice, sorted(result.chargeback, key=str)
-        for (team_id, remainder, _), amount in zip(
-            shares, cents_adding_up([Decimal(row[2]) for row in shares]), strict=True
-        ):
-            rows[Key(month, invoice.provider_id, team_id, remainder, invoice.currency)] += amount
+        invoice = result.invoice
+        for team_id, remainder, amount in shares_in_cents(result.chargeback):
+            rows[ChargebackKey(month, invoice.provider_id, team_id, remainder, invoice.currency)] += amount
     return {key: amount for key, amount in rows.items() if amount}
 
 
-def _own(month: date, rates: Rates, now: datetime) -> tuple[dict[Key, Decimal], dict[int, Decimal], float]:
-    installation, unpriced = Installation.load(), 0.0
-    amounts: dict[bool, defaultdict[int, Decimal]] = {True: defaultdict(Decimal), False: defaultdict(Decimal)}
+def _own(month: date, rates: Rates, now: datetime) -> tuple[Charges, dict[int, Decimal], float]:
+    """The charges for confirmed use of own GPUs, the assumed amounts by team, and the unpriced hours."""
+    installation = Installation.load()
+    confirmed = defaultdict[ChargebackKey, Decimal](Decimal)
+    assumed = defaultdict[int, Decimal](Decimal)
+    unpriced = 0.0
     for use in own_uses(*span_of(month), installation.zone, rates, now):
-        amounts[use.is_certain][use.team_id] += use.run
+        if use.is_certain:
+            confirmed[ChargebackKey(month, None, use.team_id, "", installation.currency)] += use.run
+        else:
+            assumed[use.team_id] += use.run
         unpriced += use.unpriced_hours
-    rows = {
-        Key(month, None, team_id, "", installation.currency): to_cents(amount)
-        for team_id, amount in amounts[True].items()
-    }
-    return {key: amount for key, amount in rows.items() if amount}, dict(amounts[False]), unpriced
+    return {key: cents for key, amount in confirmed.items() if (cents := to_cents(amount))}, assumed, unpriced
 
 
-def _frozen(**which: object) -> dict[Key, Decimal]:
-    rows = defaultdict[Key, Decimal](Decimal)
-    for *key, amount in (
-        ChargebackEntry.objects.filter(**which).order_by("pk").values_list(*Key._fields, "amount")
-    ):
-        rows[Key(*key)] += amount
+def _frozen(**which: object) -> Charges:
+    rows = defaultdict[ChargebackKey, Decimal](Decimal)
+    entries = ChargebackEntry.objects.filter(**which).order_by("pk")
+    for *key, amount in entries.values_list(*ChargebackKey._fields, "amount"):
+        rows[ChargebackKey(*key)] += amount
     return dict(rows)

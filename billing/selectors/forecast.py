@@ -22,23 +22,22 @@ from planner.scheduling.snapshot import Snapshot
 from planner.states import OPEN_JOB_STATES, Kind
 from planner.teams.snapshots import limits_in
 
-HISTORY_DAYS, LEAST_DAYS, DRAWS = 28, 3, 2000
+HISTORY_DAYS = 28
+LEAST_DAYS = 3
+DRAWS = 2000
 HOURS_A_MONTH = 730
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Rent as budgets count it, with the spot surcharge.
-
-    The range holds eight draws of ten, and is None with too little history.
-    """
+    """Rent as budgets count it, with the spot surcharge. `low` and `high` bound 80 % of the draws."""
 
     team: Team
     certain: Decimal
     assumed: Decimal
     planned: Decimal
     expected: Decimal
-    low: Decimal | None
+    low: Decimal | None  # None with too little history
     high: Decimal | None
     budget: Decimal | None = None  # with its top-ups
 
@@ -46,32 +45,36 @@ class Forecast:
     def verdict(self) -> str:
         if (budget := self.budget) is None:
             return ""
-        return "Over" if self.expected > budget else "At risk" if (self.high or ZERO) > budget else "Within"
+        if self.expected > budget:
+            return "Over"
+        return "At risk" if (self.high or ZERO) > budget else "Within"
 
 
 def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
-    """And the days of history behind them. Each day to come is drawn from those, and is at least its plan."""
+    """Each team's forecast, and the number of past days from which the coming ones are drawn.
+
+    A coming day costs at least what is planned for it.
+    """
     zone = Installation.load().zone
     today = day_of(instant(now), zone)
-    month, first_run = (
-        today.replace(day=1),
-        Run.objects.order_by("starts_at").values_list("starts_at", flat=True).first(),
-    )
+    month = today.replace(day=1)
+    first_run = Run.objects.order_by("starts_at").values_list("starts_at", flat=True).first()
     since = max(today - timedelta(days=HISTORY_DAYS), day_of(instant(first_run or now), zone))
     history = [since + timedelta(days=days) for days in range((today - since).days)]
-    spent, so_far = (
-        defaultdict[tuple[int, date], Decimal](Decimal),
-        defaultdict[tuple[int, bool], Decimal](Decimal),
-    )
+    spent = defaultdict[tuple[int, date], Decimal](Decimal)
+    so_far = defaultdict[tuple[int, bool], Decimal](Decimal)
     for use in rented_uses(midnight(min(since, month), zone), instant(now), zone, now):
         spent[use.team_id, use.day] += use.run + use.surcharge
         if use.day >= month:
             so_far[use.team_id, use.is_certain] += use.run + use.surcharge
     days = [today + timedelta(days=days) for days in range((month + MONTH - today).days)]
-    planned, results = _planned(live_snapshot(now), days), []
+    planned = _planned(live_snapshot(now), days)
+    results = []
     for team in user.visible_teams():
-        known, ahead = so_far[team.pk, True] + so_far[team.pk, False], [planned[team.pk, day] for day in days]
-        expected, low, high = known + total(ahead), None, None
+        known = so_far[team.pk, True] + so_far[team.pk, False]
+        ahead = [planned[team.pk, day] for day in days]
+        expected = known + total(ahead)
+        low = high = None
         if len(history) >= LEAST_DAYS:
             past = [float(spent[team.pk, day]) for day in history]
             drawn = np.random.default_rng(team.pk).choice(past, (DRAWS, len(days) - 1))
@@ -86,7 +89,7 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
 
 
 def _planned(snapshot: Snapshot, days: list[date]) -> defaultdict[tuple[int, date], Decimal]:
-    """From now on."""
+    """The rent that is planned from now on, by team id and day."""
     planned = defaultdict[tuple[int, date], Decimal](Decimal)
     for run in (*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)):
         for day in days if run.tariff else ():
@@ -107,20 +110,18 @@ class BaseLoad:
 
 
 def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
-    """The least that the inference profiles need together at any time of day. `growth` is monthly."""
+    """A year of the least that inference needs at any time of day, growing by `growth` each month."""
     snapshot = live_snapshot(now)
     services = Job.objects.filter(
         kind=Kind.INFERENCE, group=None, state__in=OPEN_JOB_STATES, team__in=user.visible_teams()
     ).select_related("gpu_type")
     load = np.zeros(96)
     for service in services:
-        starts = [
-            int(block["from"][:2]) * 4 + int(block["from"][3:]) // 15 for block in service.profile or ()
-        ]
+        profile = service.profile or [{"from": "00:00", "gpus": 0}]
+        starts = [int(block["from"][:2]) * 4 + int(block["from"][3:]) // 15 for block in profile]
         # The day's last block goes on until the first.
-        gpus = np.array([block["gpus"] for block in service.profile or ()] or [0.0])[
-            np.searchsorted(starts, np.arange(96), "right") - 1
-        ]
+        blocks = np.searchsorted(starts, np.arange(96), "right") - 1
+        gpus = np.array([block["gpus"] for block in profile])[blocks]
         load += gpus * (service.gpu_type.speed or 1 if service.gpu_type else 1)
     if not load.min():
         return []
@@ -132,10 +133,8 @@ def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
         and offer.start <= snapshot.now < offer.end
         and not offer.is_prepaid
     ]
-    first, rates = (
-        day_of(snapshot.now, snapshot.zone).replace(day=1),
-        (_own_rate(), min(prices, default=None)),
-    )
+    first = day_of(snapshot.now, snapshot.zone).replace(day=1)
+    rates = (_own_rate(), min(prices, default=None))
     loads = []
     for months in range(13):
         size = Decimal(f"{load.min():.3f}") * (1 + growth) ** months
@@ -145,12 +144,9 @@ def base_loads(user: User, growth: Decimal, now: datetime) -> list[BaseLoad]:
 
 
 def _own_rate() -> Decimal | None:
-    """For an A100 hour, averaged over the own GPUs that have an internal rate."""
+    """The internal rate of an A100 hour, averaged over the own GPUs that have one."""
     rates = internal_rates()
-    pools = (
-        Pool.objects.filter(purchase=Purchase.OWN, retired_at=None, gpu_type__in=rates)
-        .select_related("gpu_type")
-        .prefetch_related("racks")
-    )
+    pools = Pool.objects.filter(purchase=Purchase.OWN, retired_at=None, gpu_type__in=rates)
+    pools = pools.select_related("gpu_type").prefetch_related("racks")
     work = total(Decimal(str(pool.gpu_type.speed or 0)) * (pool.gpus or 0) for pool in pools)
     return total(rates[pool.gpu_type_id] * (pool.gpus or 0) for pool in pools) / work if work else None

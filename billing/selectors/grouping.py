@@ -1,4 +1,4 @@
-"""Sorts an invoice's items into machines, other lines in scope, and what lies outside gpuplan."""
+"""Groups an invoice's items into machines, other lines in scope, and what lies outside gpuplan."""
 
 import hashlib
 import json
@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from billing.matching.allocation import LineGroup, Payer
-from billing.matching.types import ExpectedRun, Machine, Verdict
+from billing.matching.types import AdminDecision, ExpectedRun, Machine
 from billing.models import Decision, Invoice, Item
 from billing.selectors.expected_charges import QuoteBook
-from billing.selectors.items import add_days, billed_earlier, with_items
-from billing.selectors.scope import Ruling, Scope
+from billing.selectors.invoices import decisions_on
+from billing.selectors.scope import RuleResult, Scope
 from billing.states import PART_BY_KIND, LineKind, MatchRule, Part, Remainder
 from core.imports.formats import plain
 from core.imports.report import Report
@@ -21,27 +22,9 @@ from core.slots import FOREVER, instant, instant_or_none
 from fleet.importers.names import GpuNames
 from planner.models import Rental
 
-__all__ = ["ItemGrouper", "add_days", "billed_earlier", "key_of", "short_id", "with_items"]
-
-COLUMNS = (
-    "pk",
-    "kind",
-    "account",
-    "account_name",
-    "service",
-    "description",
-    "location",
-    "purchase",
-    "gpu",
-    "gpus",
-    "unit",
-    "is_pod",
-    "resource",
-    "tags",
-    "amount",
-)
+COLUMNS = [field.attname for field in Item._meta.fields if field.name != "lines"]
 # These never belong to a machine, whatever resource they name.
-WHOLE_BILL: dict[str, Remainder] = {
+INVOICE_WIDE: dict[str, Remainder] = {
     LineKind.TAX: Remainder.TAX_AND_CREDITS,
     LineKind.CREDIT: Remainder.TAX_AND_CREDITS,
     LineKind.COMMITMENT: Remainder.COMMITMENTS,
@@ -50,7 +33,7 @@ MOST_GROUPS = 500
 
 
 def short_id(resource: str) -> str:
-    """An instance is the same with and without its ARN."""
+    """The resource's id without its ARN, so that both spellings are one machine."""
     return (resource.rpartition("/")[2] if resource.startswith("arn:") else resource).strip().lower()
 
 
@@ -60,7 +43,9 @@ def key_of(*words: object) -> str:
 
 class ItemGrouper:
     def __init__(self, provider_id: int, runs: Sequence[ExpectedRun], quotes: QuoteBook) -> None:
-        self.scope, self.quotes, self.names = Scope(provider_id), quotes, GpuNames(Report(""))
+        self.scope = Scope(provider_id)
+        self.quotes = quotes
+        self.names = GpuNames(Report(""))
         self.runs = {run.id: run for run in runs}
         self.first_seen: dict[str, tuple[str, tuple[str, int | None]]] = {}
         self._hardware = cache(self._look_up_hardware)
@@ -74,67 +59,49 @@ class ItemGrouper:
         for rental_id, run_id in rentals.exclude(runs=None).values_list("pk", "runs"):
             self.rented_runs[rental_id].append(run_id)
 
-    def sort(self, invoice: Invoice) -> tuple[list[Machine], list[LineGroup]]:
+    def group(self, invoice: Invoice) -> tuple[list[Machine], list[LineGroup]]:
         items = Item.objects.filter(batch__in=list(invoice.batches.values_list("pk", flat=True)))
         rows = items.values_list(*COLUMNS, named=True)
         machines: dict[str, Machine] = {}
         groups: dict[tuple[Any, ...], LineGroup] = {}
         self.first_seen.clear()
         # GPU time comes first, since it makes a machine of a resource.
-        for part in (
-            rows.filter(kind=LineKind.GPU).order_by("account", "gpu"),
-            rows.exclude(kind=LineKind.GPU),
-        ):
-            for item in part.iterator(chunk_size=5000):
-                ruling = self.scope.ruling(item.account, item.account_name, item.service, item.tags)
-                if name := self._machine_name(item, ruling, machines):
-                    if name not in machines:
-                        machines[name] = Machine(
-                            invoice.pk, key_of(name), item.resource or _pool_label(item), bool(item.resource)
-                        )
-                    self._add(machines[name], item, ruling)
-                else:
-                    _add_to_group(groups, item, ruling, invoice.is_whole_in_scope)
-                    if item.kind == LineKind.CREDIT and (machine := machines.get(short_id(item.resource))):
-                        machine.discount -= min(0, item.amount)
-        decisions = {
-            each.subject_key: each
-            for each in Decision.objects.filter(provider=invoice.provider_id, month=invoice.month)
-        }
+        parts = (rows.filter(kind=LineKind.GPU).order_by("account", "gpu"), rows.exclude(kind=LineKind.GPU))
+        for item in chain.from_iterable(part.iterator(chunk_size=5000) for part in parts):
+            rules = self.scope.apply(item.account, item.account_name, item.service, item.tags)
+            if name := self._machine_name(item, rules, machines):
+                if name not in machines:
+                    label = item.resource or _pool_label(item)
+                    machines[name] = Machine(invoice.pk, key_of(name), label, has_id=bool(item.resource))
+                self._add(machines[name], item, rules)
+            else:
+                _add_to_group(groups, item, rules, invoice.is_whole_in_scope)
+                if item.kind == LineKind.CREDIT and (machine := machines.get(short_id(item.resource))):
+                    machine.discount -= min(0, item.amount)
+        decisions = {each.subject_key: each for each in decisions_on(invoice)}
         for name, machine in machines.items():
             self._apply_rental(machine, self.rentals.get(name.partition("\n")[0]))
             self._apply_decision(machine, decisions.get(machine.key))
         return list(machines.values()), list(groups.values())
 
-    def _machine_name(self, item: Any, ruling: Ruling, machines: dict[str, Machine]) -> str:
+    def _machine_name(self, item: Any, rules: RuleResult, machines: dict[str, Machine]) -> str:
         resource = short_id(item.resource)
-        if item.kind in WHOLE_BILL:
+        if item.kind in INVOICE_WIDE:
             return ""
         if resource in self.rentals:
             return self._unique_resource(resource, item)
         if resource in machines and (name := self._unique_resource(resource, item)) in machines:
             return name
-        is_ours = item.kind == LineKind.GPU or ruling.run_ids or ruling.job_ids or (item.is_pod and resource)
-        if ruling.in_scope is False or not is_ours:
+        is_ours = item.kind == LineKind.GPU or rules.run_ids or rules.job_ids or (item.is_pod and resource)
+        if rules.in_scope is False or not is_ours:
             return ""
-        return (
-            self._unique_resource(resource, item)
-            if resource
-            else repr(
-                (
-                    item.gpu,
-                    item.location,
-                    item.purchase,
-                    item.account,
-                    ruling.team_id,
-                    ruling.run_ids,
-                    ruling.job_ids,
-                )
-            )
-        )
+        if resource:
+            return self._unique_resource(resource, item)
+        owner = (rules.team_id, rules.run_ids, rules.job_ids)
+        return repr((item.gpu, item.location, item.purchase, item.account, *owner))
 
     def _unique_resource(self, resource: str, item: Any) -> str:
-        """Two projects may use one name, and an instance keeps its id when it is given other GPUs."""
+        """Tell apart a name that two projects use, or an instance that was given other GPUs."""
         gpu_type = self._hardware(item.gpu)[:2] if item.kind == LineKind.GPU else ("", None)
         account, first_type = self.first_seen.setdefault(resource, (item.account, gpu_type))
         if account and item.account and item.account != account:
@@ -143,18 +110,19 @@ class ItemGrouper:
             resource += f"\n{gpu_type}"
         return resource
 
-    def _add(self, machine: Machine, item: Any, ruling: Ruling) -> None:
-        machine.item_ids.append(item.pk)
+    def _add(self, machine: Machine, item: Any, rules: RuleResult) -> None:
+        machine.item_ids.append(item.id)
         machine.is_pod |= item.is_pod or "pod" in item.description.lower().split()
         machine.has_disks_inside |= item.is_pod and item.kind == LineKind.GPU and item.unit == "ms"
-        machine.team_id = machine.team_id or ruling.team_id
+        machine.team_id = machine.team_id or rules.team_id
         if item.kind == LineKind.GPU and not (machine.gpu_type and machine.location):
             machine.location, machine.region = plain(item.location), item.location
             machine.gpu_type, gpus, machine.product = self._hardware(item.gpu)
             machine.gpus = item.gpus or gpus or machine.gpus
-        tagged = [self.runs[run_id] for run_id in ruling.run_ids if run_id in self.runs]
-        if tagged := tagged or [run for job_id in ruling.job_ids for run in self.runs_by_job.get(job_id, ())]:
-            machine.linked, machine.rule = list(dict.fromkeys((*machine.linked, *tagged))), MatchRule.TAG
+        of_jobs = (run for job_id in rules.job_ids for run in self.runs_by_job.get(job_id, ()))
+        if tagged := self._known(rules.run_ids) or list(of_jobs):
+            machine.linked = list(dict.fromkeys((*machine.linked, *tagged)))
+            machine.rule = MatchRule.TAG
 
     def _look_up_hardware(self, name: str) -> tuple[str, int | None, str]:
         """The GPU type, and for an instance type its GPUs and its name."""
@@ -171,8 +139,10 @@ class ItemGrouper:
         if rental is None:
             return
         machine.rented = (instant(rental.started_at), instant_or_none(rental.released_at) or FOREVER)
-        machine.rental_id, machine.ordered = rental.pk, rental.purchase
-        machine.team_id, machine.gpus = rental.team_id or machine.team_id, rental.num_gpus or machine.gpus
+        machine.rental_id = rental.pk
+        machine.ordered = rental.purchase
+        machine.team_id = rental.team_id or machine.team_id
+        machine.gpus = rental.num_gpus or machine.gpus
         machine.gpu_type = rental.gpu_type.name if rental.gpu_type else machine.gpu_type
         if rental.pk in self.rented_runs:
             machine.linked, machine.rule = self._known(self.rented_runs[rental.pk]), MatchRule.RESOURCE
@@ -181,10 +151,9 @@ class ItemGrouper:
         if decision is None:
             return
         shares = {int(team_id): Decimal(share) for team_id, share in decision.shares.items()}
-        machine.verdict = Verdict(
-            decision.status, shares, {flag: Decimal(amount) for flag, amount in decision.seen.items()}
-        )
-        # Teams without runs take back a match that was only by time.
+        seen = {flag: Decimal(amount) for flag, amount in decision.seen.items()}
+        machine.decision = AdminDecision(decision.status, shares, seen)
+        # A split between teams overrules a match that was only by time.
         if decision.run_ids or (shares and machine.rule == MatchRule.TIME):
             machine.linked, machine.rule = self._known(decision.run_ids), MatchRule.ADMIN
 
@@ -193,39 +162,27 @@ class ItemGrouper:
 
 
 def _pool_label(item: Any) -> str:
-    tags = ", ".join(
-        f"{key}={value}" for key, value in json.loads(item.tags or "{}").items() if key.startswith("gpuplan")
-    )
+    pairs = json.loads(item.tags or "{}").items()
+    tags = ", ".join(f"{key}={value}" for key, value in pairs if key.startswith("gpuplan"))
     return " ".join(filter(None, [item.gpu or item.description, item.location, tags, "(no machine id)"]))
 
 
-def _add_to_group(
-    groups: dict[tuple[Any, ...], LineGroup], item: Any, ruling: Ruling, is_whole: bool
-) -> None:
-    in_scope = (is_whole or item.kind in WHOLE_BILL) if ruling.in_scope is None else ruling.in_scope
-    key: tuple[Any, ...] = (item.kind, ruling.team_id) if in_scope else ()
-    where = (item.service, item.account_name or item.account)
-    key = (
-        (*key, *where)
-        if len(groups) < MOST_GROUPS or (*key, *where) in groups
-        else (*key, *(where := ("All other services", "")))
-    )
+def _add_to_group(groups: dict[Any, LineGroup], item: Any, rules: RuleResult, is_whole: bool) -> None:
+    in_scope = (is_whole or item.kind in INVOICE_WIDE) if rules.in_scope is None else rules.in_scope
+    owner = (item.kind, rules.team_id) if in_scope else ()
+    service, account = item.service, item.account_name or item.account
+    if len(groups) >= MOST_GROUPS and (*owner, service, account) not in groups:
+        service, account = "All other services", ""
+    key = (*owner, service, account)
     if key not in groups:
         if in_scope:
-            payer = Payer(
-                ruling.team_id, "" if ruling.team_id else WHOLE_BILL.get(item.kind, Remainder.NO_TEAM)
-            )
+            remainder = "" if rules.team_id else INVOICE_WIDE.get(item.kind, Remainder.NO_TEAM)
+            payer = Payer(rules.team_id, remainder)
             label = LineKind(item.kind).label
-            groups[key] = LineGroup(
-                key_of(*key), label, ", ".join(filter(None, where)), PART_BY_KIND[item.kind], payer
-            )
+            about = ", ".join(filter(None, [service, account]))
+            groups[key] = LineGroup(key_of(*key), label, about, PART_BY_KIND[item.kind], payer)
         else:
-            groups[key] = LineGroup(
-                key_of(*key),
-                where[0] or "Unnamed service",
-                where[1],
-                Part.OUTSIDE,
-                Payer(None, Remainder.OUTSIDE),
-            )
+            payer = Payer(None, Remainder.OUTSIDE)
+            groups[key] = LineGroup(key_of(*key), service or "Unnamed service", account, Part.OUTSIDE, payer)
     groups[key].amount += item.amount
-    groups[key].item_ids.append(item.pk)
+    groups[key].item_ids.append(item.id)

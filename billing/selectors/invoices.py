@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from billing.models import Decision, Invoice, Reconciliation, Subject
-from billing.states import Flag, Part, Remainder, Status
+from billing.states import Part, Remainder, Status
 from core.models import Installation, Team
 from core.money import ZERO, cents_adding_up, exactly, to_cents
 from core.slots import to_datetime
@@ -20,7 +20,7 @@ MOST_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
-class Step:
+class WaterfallStep:
     """In cents that add up: `amount` in the invoice's currency, `own` in the installation's."""
 
     key: str
@@ -34,7 +34,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Share:
+class PayerShare:
     team: str
     unallocated: str
     amount: Decimal
@@ -45,19 +45,18 @@ def result_of(invoice: Invoice) -> Reconciliation | None:
 
 
 def current_results() -> QuerySet[Reconciliation]:
-    return Reconciliation.objects.filter(
-        is_current=True, invoice__state=Invoice.State.CURRENT
-    ).select_related("invoice__provider")
+    results = Reconciliation.objects.filter(is_current=True, invoice__state=Invoice.State.CURRENT)
+    return results.select_related("invoice__provider")
 
 
 @exactly()
-def waterfall(result: Reconciliation) -> list[Step]:
+def waterfall(result: Reconciliation) -> list[WaterfallStep]:
     """The estimate, each part, and the invoice. Currency is a part only in the installation's currency."""
-    invoice, rate = result.invoice, result.exchange_rate
+    invoice = result.invoice
     parts = {part: Decimal(result.parts[part]) for part in Part}
     billed = _rounded(result.estimate, parts, invoice.total)
     own: list[Decimal | None] = [None] * len(billed)
-    if rate:
+    if rate := result.exchange_rate:
         own_parts = {part: amount * rate for part, amount in parts.items()}
         own_parts[Part.CURRENCY] = result.estimate * rate - result.own_estimate
         own = [*_rounded(result.own_estimate, own_parts, invoice.total * rate)]
@@ -65,33 +64,31 @@ def waterfall(result: Reconciliation) -> list[Step]:
         billed = [amount or ZERO for amount in own]
     names = [("estimate", "Planned estimate"), *Part.choices, ("invoice", "Invoice")]
     return [
-        Step(key, label, amount, other)
-        for (key, label), amount, other in zip(names, billed, own, strict=True)
+        WaterfallStep(*name, amount, other) for name, amount, other in zip(names, billed, own, strict=True)
     ]
 
 
 def _rounded(start: Decimal, parts: dict[Part, Decimal], end: Decimal) -> list[Decimal]:
-    return [
-        to_cents(start),
-        *cents_adding_up(list(parts.values()), to_cents(end) - to_cents(start)),
-        to_cents(end),
-    ]
+    start, end = to_cents(start), to_cents(end)
+    return [start, *cents_adding_up(list(parts.values()), end - start), end]
 
 
 def machines_of(result: Reconciliation) -> QuerySet[Subject]:
     return result.subjects.filter(kind=Subject.Kind.MACHINE)
 
 
+def decisions_on(invoice: Invoice) -> QuerySet[Decision]:
+    return Decision.objects.filter(provider=invoice.provider_id, month=invoice.month)
+
+
 def decision_on(subject: Subject) -> Decision | None:
-    invoice = subject.reconciliation.invoice
-    return Decision.objects.filter(
-        provider=invoice.provider_id, month=invoice.month, subject_key=subject.key
-    ).first()
+    return decisions_on(subject.reconciliation.invoice).filter(subject_key=subject.key).first()
 
 
 def candidate_runs(subject: Subject, chosen: Sequence[int]) -> list[Run]:
     """The chosen runs, and the provider's others whose times are most like the machine's."""
-    invoice, details = subject.reconciliation.invoice, subject.details
+    invoice = subject.reconciliation.invoice
+    details = subject.details
     start = to_datetime(details["start"]) if details["start"] else invoice.starts_at
     end = to_datetime(details["end"]) if details["end"] else invoice.ends_at
     near = runs_between(start, end).filter(pool__site__provider=invoice.provider_id).exclude(pk__in=chosen)
@@ -101,65 +98,43 @@ def candidate_runs(subject: Subject, chosen: Sequence[int]) -> list[Run]:
     return list(runs.select_related("job", "team", "pool__gpu_type").order_by("starts_at"))
 
 
-def payers_named(rows: Sequence[Sequence[Any]]) -> list[Share]:
-    """From stored rows of team id, remainder and amount. In the cents that chargeback has; teams first."""
-    teams, rows = dict(Team.objects.values_list("pk", "name")), sorted(rows, key=str)
-    shares = (
-        Share(teams.get(team_id, ""), remainder and Remainder(remainder).label, amount)
-        for (team_id, remainder, _), amount in zip(
-            rows, cents_adding_up([Decimal(row[2]) for row in rows]), strict=True
-        )
-    )
-    return sorted(
-        (share for share in shares if share.amount), key=lambda share: (not share.team, -share.amount)
-    )
+def shares_in_cents(rows: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, str, Decimal]]:
+    """Stored rows of team id, remainder and amount, rounded so that they still make their total."""
+    rows = sorted(rows, key=str)
+    cents = cents_adding_up([Decimal(amount) for _, _, amount in rows])
+    return ((team_id, remainder, amount) for (team_id, remainder, _), amount in zip(rows, cents, strict=True))
 
 
-DISPUTE_COLUMNS = (
-    "provider",
-    "invoice",
-    "account",
-    "resource",
-    "machine",
-    "from",
-    "to",
-    "finding",
-    "explanation",
-    "billed",
-    "disputed",
-    "currency",
-    "comment",
-)
+def named_payers(rows: Sequence[Sequence[Any]]) -> list[PayerShare]:
+    """The stored rows' payers by name, teams first."""
+    teams = dict(Team.objects.values_list("pk", "name"))
+    shares = [
+        PayerShare(teams.get(team_id, ""), remainder and Remainder(remainder).label, amount)
+        for team_id, remainder, amount in shares_in_cents(rows)
+        if amount
+    ]
+    return sorted(shares, key=lambda share: (not share.team, -share.amount))
+
+
+MACHINE_COLUMNS = ("provider", "invoice", "account", "resource", "machine", "from", "to")
+DISPUTE_COLUMNS = (*MACHINE_COLUMNS, "finding", "explanation", "billed", "disputed", "currency", "comment")
 
 
 def disputes(result: Reconciliation) -> Iterator[tuple[object, ...]]:
     """A row for each flag of a disputed machine, or for the whole machine if it has none."""
     invoice = result.invoice
-    comments = dict(
-        Decision.objects.filter(provider=invoice.provider_id, month=invoice.month).values_list(
-            "subject_key", "comment"
-        )
-    )
+    comments = dict(decisions_on(invoice).values_list("subject_key", "comment"))
     for subject in machines_of(result).filter(status=Status.DISPUTED).order_by("label"):
         times = [at and to_datetime(at) for at in (subject.details["start"], subject.details["end"])]
-        reasons = [
-            (Flag(each["flag"]).label, each["text"], Decimal(each["amount"])) for each in subject.findings
-        ]
+        machine = (
+            invoice.provider.name,
+            invoice.number,
+            invoice.account,
+            subject.label,
+            subject.about,
+            *times,
+        )
+        reasons = [(each["label"], each["text"], Decimal(each["amount"])) for each in subject.findings]
         for label, text, amount in reasons or [("The whole machine", "", subject.amount)]:
-            machine = (
-                invoice.provider.name,
-                invoice.number,
-                invoice.account,
-                subject.label,
-                subject.about,
-                *times,
-            )
-            yield (
-                *machine,
-                label,
-                text,
-                to_cents(subject.amount),
-                to_cents(amount),
-                invoice.currency,
-                comments.get(subject.key, ""),
-            )
+            amounts = (to_cents(subject.amount), to_cents(amount), invoice.currency)
+            yield *machine, label, text, *amounts, comments.get(subject.key, "")

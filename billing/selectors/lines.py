@@ -1,13 +1,19 @@
-"""The lines behind a figure, and the rows of the file behind a line."""
+"""Reads the lines of an invoice's items a few at a time, and the file's row behind a line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from billing.lines import Line, unpack_lines, unpack_rows
-from billing.models import Invoice, Item, RawBlock, Source
-from core.slots import to_datetime
+from billing.matching.allocation import LineGroup
+from billing.matching.machines import BilledItem, add_to_days
+from billing.matching.types import Machine
+from billing.models import Invoice, Item, RawBlock, Source, Subject
+from billing.selectors.invoices import current_results
+from core.slots import Instant, to_datetime
 
 
 @dataclass(frozen=True)
@@ -21,56 +27,42 @@ class ItemLines:
     """A sequence for a paginator, which unpacks only the page that is asked for."""
 
     def __init__(self, item_ids: Sequence[int]) -> None:
-        self.sizes: dict[int, int] = {}
-        for first in range(0, len(item_ids), 900):
-            self.sizes |= (
-                Item.objects.filter(pk__in=item_ids[first : first + 900])
-                .order_by("pk")
-                .values_list("pk", "num_lines")
-            )
+        self.sizes: dict[int, int] = dict(_rows(item_ids, "num_lines"))
 
     def __len__(self) -> int:
         return sum(self.sizes.values())
 
     def __getitem__(self, page: slice) -> list[tuple[Item, Line, RawRow]]:
-        passed, wanted = 0, {}
+        wanted = {}
+        passed = 0
         for pk, size in self.sizes.items():
             if passed < page.stop and passed + size > page.start:
                 wanted[pk] = (max(0, page.start - passed), page.stop - passed)
             passed += size
-        items, rows = Item.objects.select_related("batch__source").in_bulk(wanted), _RawRows()
-        lines = [
-            (items[pk], line)
-            for pk, cut in wanted.items()
-            for line in islice(unpack_lines(items[pk].lines), *cut)
-        ]
-        return [(item, line, rows.at(item.batch.source, line.position)) for item, line in lines]
+        items = Item.objects.select_related("batch__source").in_bulk(wanted)
+        read_block = cache(_raw_block)
+        lines = []
+        for pk, cut in wanted.items():
+            source = items[pk].batch.source
+            for line in islice(unpack_lines(items[pk].lines), *cut):
+                block, index = divmod(line.position, RawBlock.ROWS)
+                lines.append((items[pk], line, _raw_row(source, *read_block(source, block)[index])))
+        return lines
 
 
-class _RawRows:
-    def __init__(self) -> None:
-        self.blocks: dict[tuple[int, int], list[list[Any]]] = {}
+def _raw_block(source: Source, number: int) -> list[list[Any]]:
+    return unpack_rows(RawBlock.objects.get(source=source, number=number).packed)
 
-    def at(self, source: Source, position: int) -> RawRow:
-        block, index = divmod(position, RawBlock.ROWS)
-        if (source.pk, block) not in self.blocks:
-            self.blocks[source.pk, block] = unpack_rows(
-                RawBlock.objects.get(source=source, number=block).packed
-            )
-        sheet, number, cells = self.blocks[source.pk, block][index]
-        filled = [
-            (name, str(cell))
-            for name, cell in zip(source.sheets[sheet]["header"], cells, strict=False)
-            if cell not in (None, "")
-        ]
-        return RawRow(source.sheets[sheet]["name"], number, filled)
+
+def _raw_row(source: Source, sheet: int, number: int, cells: Sequence[Any]) -> RawRow:
+    named = zip(source.sheets[sheet]["header"], cells, strict=False)
+    filled = [(name, str(cell)) for name, cell in named if cell not in (None, "")]
+    return RawRow(source.sheets[sheet]["name"], number, filled)
 
 
 def exported_lines(format_name: str) -> Iterator[dict[str, object]]:
-    """The current invoices that came as our own sheet. The others are exported as their original files."""
-    items = Item.objects.filter(
-        batch__invoice__state=Invoice.State.CURRENT, batch__invoice__format=format_name
-    )
+    """The lines of the current invoices in this format. Others are exported as their original files."""
+    items = Item.objects.filter(batch__invoice__in=Invoice.objects.current().filter(format=format_name))
     for item in items.select_related("batch__invoice__provider").order_by("pk").iterator():
         invoice = item.batch.invoice
         assert invoice
@@ -78,9 +70,43 @@ def exported_lines(format_name: str) -> Iterator[dict[str, object]]:
         row = {name: getattr(item, name) for name in same} | {"category": item.kind, "pricing": item.purchase}
         row |= {"provider": invoice.provider.name, "number": invoice.number, "currency": invoice.currency}
         for line in unpack_lines(item.lines):
-            yield row | {
-                "start": to_datetime(line.start),
-                "end": to_datetime(line.end),
-                "quantity": line.quantity,
-                "amount": line.amount,
-            }
+            times = {"start": to_datetime(line.start), "end": to_datetime(line.end)}
+            yield row | times | {"quantity": line.quantity, "amount": line.amount}
+
+
+def with_items(machines: Sequence[Machine]) -> Iterator[tuple[Machine, list[BilledItem]]]:
+    """Each machine with its items, read a few at a time, since all lines would not fit in memory."""
+    for first in range(0, len(machines), 200):
+        some = machines[first : first + 200]
+        item_ids = [pk for machine in some for pk in machine.item_ids]
+        rows = {pk: values for pk, *values in _rows(item_ids, *BilledItem._fields)}
+        for machine in some:
+            yield machine, [_unpacked(rows[pk]) for pk in machine.item_ids]
+
+
+def billed_earlier(machine: Machine, invoice: Invoice) -> list[BilledItem]:
+    """The machine's items on the provider's invoices of earlier months."""
+    results = current_results().filter(
+        invoice__provider=invoice.provider_id, invoice__basis=invoice.basis, invoice__month__lt=invoice.month
+    )
+    result_ids = list(results.values_list("pk", flat=True))
+    subjects = Subject.objects.filter(reconciliation__in=result_ids, key=machine.key)
+    item_ids = [pk for details in subjects.values_list("details", flat=True) for pk in details["items"]]
+    return [_unpacked(values) for _, *values in _rows(item_ids, *BilledItem._fields)]
+
+
+def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:
+    for _, lines in _rows(group.item_ids, "lines"):
+        for line in unpack_lines(lines):
+            add_to_days(group.days, line, day_of)
+
+
+def _unpacked(values: Sequence[Any]) -> BilledItem:
+    *columns, lines = values
+    return BilledItem._make((*columns, list(unpack_lines(lines))))
+
+
+def _rows(item_ids: Sequence[int], *names: str) -> Iterator[Any]:
+    for first in range(0, len(item_ids), 900):
+        items = Item.objects.filter(pk__in=item_ids[first : first + 900])
+        yield from items.order_by("pk").values_list("pk", *names)

@@ -16,7 +16,7 @@ class Rates:
     latest: Mapping[int, Decimal]
     former: Mapping[int, Sequence[tuple[Instant, Decimal]]] = field(default_factory=dict)
 
-    def stretches(self, type_id: int, start: Instant, end: Instant) -> Iterator[tuple[Decimal | None, int]]:
+    def during(self, type_id: int, start: Instant, end: Instant) -> Iterator[tuple[Decimal | None, int]]:
         """Each rate that held from `start` to `end`, with its seconds. None: the type had no rate."""
         for ended, rate in self.former.get(type_id, ()):
             if (until := min(ended, end)) > start:
@@ -31,8 +31,9 @@ def internal_rates() -> dict[int, Decimal]:
 
 
 def rates_over_time(closed: ClosedMonth | None = None) -> Rates:
-    """As known now, or when that month was closed."""
-    rows, former = FormerRate.objects.order_by("ended_at", "pk"), defaultdict(list)
+    """The rates as they are known now, or as they were when that month was closed."""
+    rows = FormerRate.objects.order_by("ended_at", "pk")
+    former = defaultdict(list)
     for each in rows.filter(ended_at__lte=closed.closed_at) if closed else rows:
         former[each.gpu_type_id].append((instant(each.ended_at), each.rate))
     if closed is None:

@@ -1,6 +1,5 @@
-"""A run's estimate beside what its bills had."""
+"""A run's estimate beside what was invoiced for it."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -8,16 +7,19 @@ from decimal import Decimal
 from django.db.models import QuerySet
 
 from billing.models import Invoice, Match, Subject, Tolerances
-from billing.states import Basis, Flag
+from billing.states import Basis, Flag, LineKind
 from core.money import ZERO, total
 from core.slots import HOUR
 from fleet.expected_charges import DISK_KINDS, GPU_KINDS, ChargeKind
 from planner.models import Run
 from planner.runs.estimates import Estimate, estimates_of, own_total
 
+# The charges that a match has besides GPU time, by its field for them.
+EXTRA_KINDS = {"storage": DISK_KINDS, "transfer": (ChargeKind.TRANSFER,)}
+
 
 @dataclass(frozen=True)
-class Check:
+class RunCheck:
     """In the installation's currency."""
 
     label: str
@@ -31,7 +33,7 @@ class Check:
 class RunBill:
     estimate: Estimate | None
     matches: list[tuple[Match, Subject]]
-    checks: list[Check]
+    checks: list[RunCheck]
 
 
 def current_matches() -> QuerySet[Match]:
@@ -42,21 +44,15 @@ def current_matches() -> QuerySet[Match]:
 
 def bill_of(run: Run, now: datetime) -> RunBill:
     estimate = next(iter(estimates_of(Run.objects.filter(pk=run.pk), now)), None)
-    rows = (
-        current_matches()
-        .filter(run=run)
-        .select_related("reconciliation__invoice__provider")
-        .defer("reconciliation__spend")
-    )
+    rows = current_matches().filter(run=run).defer("reconciliation__spend")
+    rows = rows.select_related("reconciliation__invoice__provider")
     matches = list(rows.filter(reconciliation__invoice__basis=Basis.BILLED)) or list(rows)
     subjects = Subject.objects.filter(
         reconciliation__in={match.reconciliation_id for match in matches},
         key__in={match.subject_key for match in matches},
     )
-    by_key = {
-        (subject.reconciliation_id, subject.key): subject
-        for subject in subjects.select_related("reconciliation").defer("reconciliation__spend")
-    }
+    subjects = subjects.select_related("reconciliation").defer("reconciliation__spend")
+    by_key = {(subject.reconciliation_id, subject.key): subject for subject in subjects}
     pairs = [(match, by_key[match.reconciliation_id, match.subject_key]) for match in matches]
     return RunBill(estimate, pairs, _checks(estimate, pairs) if estimate and pairs else [])
 
@@ -65,22 +61,19 @@ def launch_check(run: Run, now: datetime) -> tuple[bool | None, str]:
     checks = bill_of(run, now).checks
     if not checks:
         return None, "No invoice has it yet."
-    return all(check.is_fine for check in checks), " ".join(
-        f"{check.label}: {check.verdict}." for check in checks
-    )
+    verdicts = " ".join(f"{check.label}: {check.verdict}." for check in checks)
+    return all(check.is_fine for check in checks), verdicts
 
 
-def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[Check]:
-    tolerances, billed = Tolerances.load(), defaultdict[str, Decimal](Decimal)
-    for match, _ in pairs:
-        for name in ("gpu_amount", "storage", "transfer"):
-            billed[name] += getattr(match, name) * (match.reconciliation.exchange_rate or ZERO)
-    flags = {
-        flag
-        for _, subject in pairs
-        for run_id, flag in subject.details["blamed"]
-        if run_id == estimate.run.pk
-    }
+def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[RunCheck]:
+    def billed(name: str) -> Decimal:
+        return sum(
+            (getattr(each, name) * (each.reconciliation.exchange_rate or 0) for each, _ in pairs), ZERO
+        )
+
+    tolerances = Tolerances.load()
+    findings = (finding for _, subject in pairs for finding in subject.details["blamed"])
+    flags = {flag for run_id, flag in findings if run_id == estimate.run.pk}
     hours = Decimal(sum(match.gpu_seconds for match, _ in pairs)) / HOUR
     due = total(charge.quantity for charge in estimate.actual if charge.kind == ChargeKind.GPU)
     faults = [Flag(flag).label for flag in (Flag.UNIT, Flag.SPOT, Flag.RATE) if flag in flags]
@@ -88,16 +81,12 @@ def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[Chec
         faults.append(f"{hours:,.1f} of its {due:,.1f} GPU hours are billed")
     verdict = ". ".join(faults) or f"{hours:,.1f} GPU hours, in the expected unit"
     checks = [
-        Check("GPU time", own_total(estimate.actual, GPU_KINDS), billed["gpu_amount"], verdict, not faults)
+        RunCheck("GPU time", own_total(estimate.actual, GPU_KINDS), billed("gpu_amount"), verdict, not faults)
     ]
-    for label, name, kinds in (
-        ("Storage", "storage", DISK_KINDS),
-        ("Data transfer", "transfer", (ChargeKind.TRANSFER,)),
-    ):
-        expected, amount = own_total(estimate.actual, kinds), billed[name]
-        is_fine = abs(amount - expected) <= max(
-            tolerances.least_amount, expected * tolerances.rate_percent / 100
-        )
+    for name, kinds in EXTRA_KINDS.items():
+        expected, amount = own_total(estimate.actual, kinds), billed(name)
+        tolerance = max(tolerances.least_amount, expected * tolerances.rate_percent / 100)
+        is_fine = abs(amount - expected) <= tolerance
         if is_fine:
             verdict = "As expected"
         elif not amount:
@@ -105,5 +94,5 @@ def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[Chec
         else:
             verdict = "It differs" if expected else "Not expected"
         if expected or amount:
-            checks.append(Check(label, expected, amount, verdict, is_fine))
+            checks.append(RunCheck(LineKind(name).label, expected, amount, verdict, is_fine))
     return checks

@@ -1,22 +1,23 @@
-"""Was waiting, and was spot, worth it? Each finished job is compared with starting at once, on demand."""
+"""What waiting and spot have saved: each finished job is compared with starting at once, on demand."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from zoneinfo import ZoneInfo
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from billing.models import Entry
-from billing.selectors.runs import current_matches
+from billing.selectors.runs import EXTRA_KINDS, current_matches
 from billing.states import Basis, Part
 from core.models import Installation
 from core.money import ZERO, total
 from core.slots import HOUR, Instant, instant, round_up, to_datetime
 from fleet.currencies import Converter
-from fleet.expected_charges import DISK_KINDS, ChargeKind, Stay, charges_for
+from fleet.expected_charges import ChargeKind, Stay, charges_for
 from fleet.models import Pool, Purchase, Quote
 from fleet.models.quotes import LINE
 from fleet.quote_schedule import by_line, offers_of
@@ -26,11 +27,11 @@ from planner.runs.estimates import HAS_RUN, Estimate, estimates_of, own_total
 from planner.states import JobState, Kind, RunState, Trust
 
 WAITED_SECONDS = HOUR
-PAID_KINDS = {"gpu_amount": (ChargeKind.GPU,), "storage": DISK_KINDS, "transfer": (ChargeKind.TRANSFER,)}
+AMOUNTS = ("expected", "amortized", "gpu_amount", *EXTRA_KINDS)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobSavings:
     """In the installation's currency. A saving is None where `doubt` says that nothing is comparable."""
 
     job: Job
@@ -48,41 +49,35 @@ class Outcome:
     doubt: str = ""
 
     @property
-    def rate(self) -> Decimal | None:
-        """For each GPU hour that brought the job forward, with reruns, storage and transfer."""
-        return self.paid / self.useful_hours if self.useful_hours else None
-
-    @property
     def saving(self) -> Decimal | None:
-        return (
-            None if self.from_timing is None or self.from_spot is None else self.from_timing + self.from_spot
-        )
+        if self.from_timing is None or self.from_spot is None:
+            return None
+        return self.from_timing + self.from_spot
 
 
 def outcomes_between(
     jobs: QuerySet[Job], start: datetime, end: datetime, now: datetime
-) -> tuple[list[Outcome], int]:
-    """Of the jobs completed then that used spot or waited, and how many more have assumed runs."""
-    done = jobs.filter(state=JobState.COMPLETED, closed_at__gte=start, closed_at__lt=end).exclude(
-        kind=Kind.INFERENCE
-    )
-    runs, by_job = Run.objects.filter(job__in=done), defaultdict(list)
+) -> tuple[list[JobSavings], int]:
+    """The savings of completed jobs that used spot or waited, and how many more have assumed runs."""
+    done = jobs.filter(state=JobState.COMPLETED, closed_at__gte=start, closed_at__lt=end)
+    runs = Run.objects.filter(job__in=done.exclude(kind=Kind.INFERENCE))
+    by_job = defaultdict(list)
     for estimate in estimates_of(runs, now):
         if not estimate.tariff.offers[0].is_prepaid:
             by_job[estimate.run.job].append(estimate)
-    deferred = [
-        each
-        for each in by_job.values()
-        if _used_spot(each) or each[0].start - _submitted(each[0].run.job) >= WAITED_SECONDS
-    ]
+    deferred = [each for each in by_job.values() if _used_spot(each) or _waited(each) >= WAITED_SECONDS]
     certain = [each for each in deferred if all(estimate.run.is_certain for estimate in each)]
-    judge = _SavingsCalculator(runs, [each[0].run.job for each in certain], now)
-    return [judge.outcome(each) for each in certain], len(deferred) - len(certain)
+    calculator = _SavingsCalculator(runs, [each[0].run.job for each in certain], now)
+    return [calculator.outcome(each) for each in certain], len(deferred) - len(certain)
 
 
 def _submitted(job: Job) -> Instant:
-    """Or the earliest start that it asked for, since waiting for that is not the planner's doing."""
+    """When it was submitted, or its earliest start: waiting for that is not the planner's doing."""
     return round_up(instant(max(job.submitted_at, job.not_before or job.submitted_at)))
+
+
+def _waited(estimates: Sequence[Estimate]) -> int:
+    return max(0, estimates[0].start - _submitted(estimates[0].run.job))
 
 
 def _used_spot(estimates: Sequence[Estimate]) -> bool:
@@ -92,72 +87,57 @@ def _used_spot(estimates: Sequence[Estimate]) -> bool:
 def _hours(estimate: Estimate) -> tuple[Decimal, Decimal]:
     """Its GPU hours, and those of them that were lost."""
     run = estimate.run
-    return Decimal(run.num_gpus * (estimate.end - estimate.start)) / HOUR, Decimal(
-        str(round(run.work_lost / run.speed, 6))
-    )
+    lost = Decimal(str(round(run.work_lost / run.speed, 6)))
+    return Decimal(run.num_gpus * (estimate.end - estimate.start)) / HOUR, lost
 
 
 class _SavingsCalculator:
     def __init__(self, runs: QuerySet[Run], jobs: Sequence[Job], now: datetime) -> None:
         self.installation = Installation.load()
-        self.lines: dict[tuple[int, int], dict[tuple[object, ...], list[object]]] = {}
-        self.quotes: dict[int, Quote] = {}
-        self.since = to_datetime(min(map(_submitted, jobs), default=0))
-        alike = Q(
-            job__name__in={job.name for job in jobs if job.group_id is None}, job__state=JobState.COMPLETED
+        since = to_datetime(min(map(_submitted, jobs), default=0))
+        quotes = Quote.objects.filter(not_planned="")
+        self._lines_at = cache(
+            lambda site, gpu_type: by_line(quotes.filter(site=site, gpu_type=gpu_type), since)
         )
-        real = Run.objects.filter(alike, HAS_RUN, state=RunState.COMPLETED, pool__purchase=Purchase.ON_DEMAND)
-        self.real = defaultdict(list)
-        for estimate in estimates_of(real, now):
-            if (
-                estimate.run.is_certain
-                and estimate.run.work_kept
-                and not estimate.tariff.offers[0].is_prepaid
-            ):
-                self.real[estimate.run.team_id, estimate.run.job.name].append(estimate)
-        self.billed: defaultdict[int, defaultdict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-        matches = current_matches().filter(
-            Q(run__in=runs) | Q(run__in=real), is_doubtful=False, reconciliation__invoice__basis=Basis.BILLED
+        self._quote = cache(lambda pk: Quote.objects.get(pk=pk))
+        names = {job.name for job in jobs if job.group_id is None}
+        namesakes = Run.objects.filter(HAS_RUN, job__name__in=names, job__state=JobState.COMPLETED)
+        on_demand = namesakes.filter(state=RunState.COMPLETED, pool__purchase=Purchase.ON_DEMAND)
+        self.on_demand_runs = defaultdict(list)
+        for estimate in estimates_of(on_demand, now):
+            run = estimate.run
+            if run.is_certain and run.work_kept and not estimate.tariff.offers[0].is_prepaid:
+                self.on_demand_runs[run.team_id, run.job.name].append(estimate)
+        matches = current_matches().filter(is_doubtful=False, reconciliation__invoice__basis=Basis.BILLED)
+        matches = matches.filter(Q(run__in=runs) | Q(run__in=on_demand))
+        entries = Entry.objects.filter(
+            reconciliation=OuterRef("reconciliation"), subject_key=OuterRef("subject_key")
         )
-        more_hours = Entry.objects.filter(
-            reconciliation=OuterRef("reconciliation"),
-            subject_key=OuterRef("subject_key"),
-            part=Part.HOURS,
-            size__gte=1,
-        )
-        self.outlasted = set(
-            matches.filter(Exists(more_hours), run__trust=Trust.ASSUMED).values_list("run", flat=True)
-        )
-        for run_id, rate, *amounts in matches.values_list(
-            "run",
-            "reconciliation__exchange_rate",
-            "expected",
-            "amortized",
-            "gpu_amount",
-            "storage",
-            "transfer",
-        ):
-            for name, amount in zip(
-                ("expected", "amortized", "gpu_amount", "storage", "transfer"), amounts, strict=True
-            ):
-                self.billed[run_id][name] += amount * (rate or ZERO)
+        has_more_hours = Exists(entries.filter(part=Part.HOURS, size__gte=1))
+        overrun = matches.filter(has_more_hours, run__trust=Trust.ASSUMED)
+        self.overrun_ids = set(overrun.values_list("run", flat=True))
+        self.billed = defaultdict[tuple[int, str], Decimal](Decimal)
+        for run_id, rate, *amounts in matches.values_list("run", "reconciliation__exchange_rate", *AMOUNTS):
+            for name, amount in zip(AMOUNTS, amounts, strict=True):
+                self.billed[run_id, name] += amount * (rate or ZERO)
 
-    def outcome(self, estimates: Sequence[Estimate]) -> Outcome:
-        job, runs = estimates[0].run.job, [estimate.run for estimate in estimates]
+    def outcome(self, estimates: Sequence[Estimate]) -> JobSavings:
+        runs = [estimate.run for estimate in estimates]
+        job = runs[0].job
         hours, lost = (total(column) for column in zip(*map(_hours, estimates), strict=True))
         resuming = Decimal(sum(run.num_gpus * run.resume_seconds for run in runs)) / HOUR
-        outcome = Outcome(
+        outcome = JobSavings(
             job=job,
-            waited_hours=max(0, estimates[0].start - _submitted(job)) / HOUR,
+            waited_hours=_waited(estimates) / HOUR,
             gpu_hours=hours,
             useful_hours=max(ZERO, hours - lost - resuming),
             recomputed_hours=lost,
             interruptions=sum(run.work_lost > 0 for run in runs),
-            met_deadline=job.closed_at <= job.deadline if job.deadline and job.closed_at else None,
+            met_deadline=not job.is_late if job.deadline else None,  # as `scheduling.lateness` decided
             paid=total(map(self._paid, estimates)),
             is_billed=all(run.is_billed for run in runs),
         )
-        if any(run.pk in self.outlasted for run in runs):
+        if any(run.pk in self.overrun_ids for run in runs):
             return replace(
                 outcome, doubt="Its invoice has more hours than were assumed. Report its real times."
             )
@@ -166,101 +146,67 @@ class _SavingsCalculator:
         return self._compared(outcome, estimates)
 
     def _paid(self, estimate: Estimate) -> Decimal:
-        """At the run's frozen exchange rate, like its baseline, so that currencies make no saving."""
-        gpu, billed = own_total(estimate.actual, (ChargeKind.GPU,)), self.billed[estimate.run.pk]
-        if billed.get("expected"):
+        """Its cost at its frozen exchange rate, like its baseline, so that currencies save nothing."""
+        billed = {name: self.billed[estimate.run.pk, name] for name in AMOUNTS}
+        gpu = own_total(estimate.actual, (ChargeKind.GPU,))
+        if billed["expected"]:
             gpu *= (billed["amortized"] or billed["gpu_amount"]) / billed["expected"]
-        beside = (
-            billed.get(name) or own_total(estimate.actual, kinds)
-            for name, kinds in PAID_KINDS.items()
-            if name != "gpu_amount"
-        )
-        return gpu + total(beside)
+        extras = (billed[name] or own_total(estimate.actual, kinds) for name, kinds in EXTRA_KINDS.items())
+        return gpu + total(extras)
 
-    def _compared(self, outcome: Outcome, estimates: Sequence[Estimate]) -> Outcome:
-        """Reruns count against spot. Resuming after a planned pause counts against timing."""
-        main = max(estimates, key=lambda estimate: _hours(estimate)[0]).run.pool
-        at_once = self._at_once(outcome, estimates, main, main.purchase)
+    def _compared(self, outcome: JobSavings, estimates: Sequence[Estimate]) -> JobSavings:
+        """Add its savings. Reruns count against spot, and resuming after a planned pause against timing."""
+        pool = max(estimates, key=lambda estimate: _hours(estimate)[0]).run.pool
+        at_once = self._cost_at_once(outcome, estimates[0], pool, pool.purchase)
+        if at_once is None:
+            return replace(outcome, doubt="No quote for it held when it was submitted.")
         if not _used_spot(estimates):
-            if at_once is None:
-                return replace(outcome, doubt="No quote for it held when it was submitted.")
             return replace(outcome, from_timing=at_once - outcome.paid, from_spot=ZERO, baseline="Quotes")
-        on_demand, baseline = self._really_paid(outcome, estimates), "A real on-demand run"
-        if on_demand is None:
-            on_demand, baseline = self._at_once(outcome, estimates, main, Purchase.ON_DEMAND), "Quotes"
         reruns = outcome.paid * outcome.recomputed_hours / outcome.gpu_hours
-        timing = None if at_once is None else at_once - (outcome.paid - reruns)
-        spot = None if at_once is None or on_demand is None else on_demand - at_once - reruns
-        doubt = (
-            "No quote for it held when it was submitted."
-            if at_once is None
-            else "Its site had no on-demand price for this GPU type."
-            if spot is None
-            else ""
-        )
-        return replace(
-            outcome, from_timing=timing, from_spot=spot, baseline="" if doubt else baseline, doubt=doubt
-        )
+        outcome = replace(outcome, from_timing=at_once - (outcome.paid - reruns))
+        baseline = "A real on-demand run"
+        if (on_demand := self._cost_of_namesake(outcome.job, estimates)) is None:
+            baseline = "Quotes"
+            on_demand = self._cost_at_once(outcome, estimates[0], pool, Purchase.ON_DEMAND)
+        if on_demand is None:
+            return replace(outcome, doubt="Its site had no on-demand price for this GPU type.")
+        return replace(outcome, from_spot=on_demand - at_once - reruns, baseline=baseline)
 
-    def _really_paid(self, outcome: Outcome, estimates: Sequence[Estimate]) -> Decimal | None:
-        """By the nearest run with the same job name, team and GPU type, scaled to the same work."""
-        job, run = outcome.job, estimates[0].run
+    def _cost_of_namesake(self, job: Job, estimates: Sequence[Estimate]) -> Decimal | None:
+        """What the nearest on-demand run of the same name, team and GPU type cost, for the same work."""
+        first = estimates[0]
         others = (
             each
-            for each in self.real[job.team_id, job.name]
-            if each.run.job_id != job.pk and each.run.pool.gpu_type_id == run.pool.gpu_type_id
+            for each in self.on_demand_runs[job.team_id, job.name]
+            if each.run.job_id != job.pk and each.run.pool.gpu_type_id == first.run.pool.gpu_type_id
         )
-        nearest = min(others, key=lambda each: abs(each.start - estimates[0].start), default=None)
+        nearest = min(others, key=lambda each: abs(each.start - first.start), default=None)
         if nearest is None:
             return None
-        return self._paid(nearest) * Decimal(
-            str(round(sum(each.run.work_kept for each in estimates) / nearest.run.work_kept, 9))
-        )
+        scale = sum(each.run.work_kept for each in estimates) / nearest.run.work_kept
+        return self._paid(nearest) * Decimal(str(round(scale, 9)))
 
-    def _at_once(
-        self, outcome: Outcome, estimates: Sequence[Estimate], pool: Pool, purchase: str
-    ) -> Decimal | None:
-        """The cheapest way to do its useful hours in one go on submission, with its disks and data."""
-        job, first = outcome.job, estimates[0]
-        start = _submitted(job)
-        end = start + max(1, round(outcome.useful_hours * HOUR / first.run.num_gpus))
-        converter, costs = Converter(self.installation.currency, to_datetime(first.start).date()), []
+    def _cost_at_once(self, job: JobSavings, first: Estimate, pool: Pool, purchase: str) -> Decimal | None:
+        """The least that its useful hours would have cost in one go on submission, with disks and data."""
+        run = first.run
+        start = _submitted(run.job)
+        end = start + max(1, round(job.useful_hours * HOUR / run.num_gpus))
+        disks = (run.container_disk_gb, run.volume_disk_gb, run.network_volume_gb)
+        copied = Decimal(str(run.copied_gb))
+        converter = Converter(self.installation.currency, to_datetime(first.start).date())
+        zone = ZoneInfo(pool.site.time_zone) if pool.site.time_zone else self.installation.zone
         frozen = {self._quote(offer.quote_id).currency: offer.exchange_rate for offer in first.tariff.offers}
-        for line, quotes in self._lines_at(pool).items():
+        costs = []
+        for line, quotes in self._lines_at(pool.site_id, pool.gpu_type_id).items():
             is_same = line == tuple(getattr(pool, name) for name in LINE)
             if line[2] != purchase or (purchase == pool.purchase and not is_same):
                 continue
-            tariff = Tariff.covering(offers_of(quotes, converter, self._zone(pool), start, start), start, end)
+            tariff = Tariff.covering(offers_of(quotes, converter, zone, start, start), start, end)
             if tariff and not tariff.offers[0].is_prepaid:
-                disks = (first.run.container_disk_gb, first.run.volume_disk_gb, first.run.network_volume_gb)
-                stay = Stay(
-                    tariff,
-                    first.run.num_gpus,
-                    start,
-                    end,
-                    None,
-                    *disks,
-                    Decimal(str(first.run.copied_gb)),
-                    first.run.copy_cost,
-                )
+                stay = Stay(tariff, run.num_gpus, start, end, None, *disks, copied, run.copy_cost)
                 used = {offer.quote_id: self._quote(offer.quote_id) for offer in tariff.offers}
                 charges = charges_for(stay, used, {}, self.installation.currency)
                 costs.append(
                     total(each.amount * frozen.get(each.currency, each.exchange_rate) for each in charges)
                 )
         return min(costs, default=None)
-
-    def _lines_at(self, pool: Pool) -> dict[tuple[object, ...], list[object]]:
-        if (key := (pool.site_id, pool.gpu_type_id)) not in self.lines:
-            self.lines[key] = by_line(
-                Quote.objects.filter(site=pool.site_id, gpu_type=pool.gpu_type_id, not_planned=""), self.since
-            )
-        return self.lines[key]
-
-    def _quote(self, pk: int) -> Quote:
-        if pk not in self.quotes:
-            self.quotes[pk] = Quote.objects.get(pk=pk)
-        return self.quotes[pk]
-
-    def _zone(self, pool: Pool) -> ZoneInfo:
-        return ZoneInfo(pool.site.time_zone) if pool.site.time_zone else self.installation.zone

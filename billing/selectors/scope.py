@@ -1,8 +1,10 @@
 """Applies the bill rules and gpuplan's own tags to an item."""
 
+import glob
 import json
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from django.db.models import Q
@@ -15,8 +17,8 @@ OUR_TAG = re.compile(r"gpuplan(?:io)?(run|job|team)(?:id)?")
 
 
 @dataclass(frozen=True)
-class Ruling:
-    """`in_scope` is None where no rule speaks."""
+class RuleResult:
+    """What the rules and tags say about an item. `in_scope` is None where none of them applies."""
 
     in_scope: bool | None
     team_id: int | None
@@ -29,9 +31,9 @@ class Scope:
         self.rules = list(BillRule.objects.filter(Q(provider=provider_id) | Q(provider=None)))
         self.has_includes = any(rule.effect == BillRule.Effect.INCLUDE for rule in self.rules)
         self.teams = {plain(name): team.pk for team in Team.objects.all() for name in (team.name, team.slug)}
-        self.ruling = lru_cache(maxsize=50_000)(self._ruling)
+        self.apply = lru_cache(maxsize=50_000)(self._apply)
 
-    def _ruling(self, account: str, account_name: str, service: str, packed_tags: str) -> Ruling:
+    def _apply(self, account: str, account_name: str, service: str, packed_tags: str) -> RuleResult:
         tags: dict[str, str] = json.loads(packed_tags or "{}")
         texts: dict[str, list[str]] = {
             BillRule.Field.ACCOUNT: [account, account_name],
@@ -41,7 +43,7 @@ class Scope:
         hits = [
             rule
             for rule in self.rules
-            if any(_fits(_tidy(rule.value), _tidy(text)) for text in texts[rule.field] if text)
+            if any(_fits(_normalized(rule.value), _normalized(text)) for text in texts[rule.field] if text)
         ]
         ours = {match[1]: value for key, value in tags.items() if (match := OUR_TAG.fullmatch(plain(key)))}
         run_ids, job_ids = (
@@ -49,35 +51,24 @@ class Scope:
         )
         effects = {rule.effect for rule in hits}
         # A tag says more than the account in which its machine happens to be.
-        by_rule = sorted(
-            (rule for rule in hits if rule.team_id), key=lambda rule: rule.field != BillRule.Field.TAG
-        )
-        team_id = self.teams.get(plain(ours.get("team", ""))) or next(
-            (rule.team_id for rule in by_rule), None
-        )
+        hits.sort(key=lambda rule: rule.field != BillRule.Field.TAG)
+        team_by_rule = next((rule.team_id for rule in hits if rule.team_id), None)
+        team_id = self.teams.get(plain(ours.get("team", ""))) or team_by_rule
         if BillRule.Effect.EXCLUDE in effects:
             in_scope: bool | None = False
         elif BillRule.Effect.INCLUDE in effects or run_ids or job_ids:
             in_scope = True
         else:
             in_scope = False if self.has_includes else None
-        return Ruling(in_scope, team_id, run_ids, job_ids)
+        return RuleResult(in_scope, team_id, run_ids, job_ids)
 
 
-def _tidy(text: str) -> str:
+def _normalized(text: str) -> str:
     return "=".join(half.strip() for half in text.lower().split("=", 1))
 
 
 def _fits(pattern: str, text: str) -> bool:
-    """Only `*` is special."""
-    first, *middle = pattern.split("*")
-    if not middle:
+    """Match a pattern in which only `*` is special. A number's leading zeros do not count."""
+    if "*" not in pattern:
         return text == pattern or (text.isdecimal() and text.lstrip("0") == pattern.lstrip("0"))
-    last, position = middle.pop(), len(first)
-    if not text.startswith(first):
-        return False
-    for piece in middle:
-        if (found := text.find(piece, position)) < 0:
-            return False
-        position = found + len(piece)
-    return text[position:].endswith(last)
+    return fnmatchcase(text, "*".join(map(glob.escape, pattern.split("*"))))

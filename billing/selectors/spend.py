@@ -25,12 +25,16 @@ DIMENSIONS = {
     "provider": "Provider",
     "gpu_type": "GPU type",
 }
-NOTHING = {
+UNGROUPED = {
     "purchase": "Tax and other charges",
     "team": "Unallocated",
     "kind": "Without a job",
     "provider": "Own GPUs",
     "gpu_type": "Not GPUs",
+}
+CHOICES: dict[str, dict[object, str]] = {
+    "purchase": {COMMITTED: "Commitment", **dict(Purchase.choices)},
+    "kind": dict(Kind.choices),
 }
 
 
@@ -53,23 +57,15 @@ class Spend:
 def spend_between(
     first: date, last: date, *, by: str, step: str, basis: str, user: User, now: datetime
 ) -> Spend:
-    zone, spend = Installation.load().zone, Spend()
-    start, end, is_amortized = midnight(first, zone), midnight(last, zone, 1), basis == Basis.AMORTIZED
-    labels: dict[object, str] = (
-        {COMMITTED: "Commitment", **dict(Purchase.choices)}
-        if by == "purchase"
-        else dict(Kind.choices)
-        if by == "kind"
-        else {}
-    )
-    labels |= Team.objects.values_list("pk", "name")
+    spend = Spend()
+    zone = Installation.load().zone
+    start, end = midnight(first, zone), midnight(last, zone, 1)
+    is_amortized = basis == Basis.AMORTIZED
+    labels = CHOICES.get(by, {}) | dict(Team.objects.values_list("pk", "name"))
 
     def cell(day: date, *values: object) -> Amounts:
         value = dict(zip(("team", "kind", "provider", "gpu_type", "purchase"), values, strict=True))[by]
-        begins = (
-            day.replace(day=1) if step == "month" else day - timedelta(days=day.weekday() * (step == "week"))
-        )
-        return spend.rows[begins, labels.get(value, str(value)) if value else NOTHING[by]]
+        return spend.rows[_step_start(day, step), labels.get(value, str(value)) if value else UNGROUPED[by]]
 
     for use in chain(
         own_uses(start, end, zone, rates_over_time(), now),
@@ -87,14 +83,12 @@ def spend_between(
     for result in _results(first, last, is_amortized):
         invoice = result.invoice
         if result.exchange_rate is None:
-            spend.notes[
-                f"The invoice of {invoice} is left out: there is no exchange rate for {invoice.currency}."
-            ] = None
+            note = f"The invoice of {invoice} is left out: there is no exchange rate for {invoice.currency}."
+            spend.notes[note] = None
             continue
         for text, team_id, kind, gpu_type, purchase, *amounts_billed in result.spend:
-            if first <= (day := date.fromisoformat(text)) <= last and (
-                user.is_planner or team_id in user.team_ids
-            ):
+            day = date.fromisoformat(text)
+            if first <= day <= last and (user.is_planner or team_id in user.team_ids):
                 amount = Decimal(amounts_billed[is_amortized]) * result.exchange_rate
                 cell(day, team_id, kind, invoice.provider.name, gpu_type, purchase).invoiced += amount
                 if result.conversion:
@@ -102,11 +96,21 @@ def spend_between(
     return spend
 
 
+def _step_start(day: date, step: str) -> date:
+    if step == "month":
+        return day.replace(day=1)
+    return day - timedelta(days=day.weekday()) if step == "week" else day
+
+
 def _results(first: date, last: date, is_amortized: bool) -> Iterator[Reconciliation]:
-    """An amortized export stands in for its billed twin, and never beside it."""
+    """The period's results. An amortized export replaces the billed one, and never counts beside it."""
     margin = timedelta(days=70)
     results = list(current_results().filter(invoice__month__range=(first - margin, last + margin)))
-    twins = {result.invoice.series for result in results if result.invoice.basis == Basis.AMORTIZED}
+    amortized_series = {
+        result.invoice.series for result in results if result.invoice.basis == Basis.AMORTIZED
+    }
     for result in results:
-        if (result.invoice.basis == Basis.AMORTIZED) == (is_amortized and result.invoice.series in twins):
+        if (result.invoice.basis == Basis.AMORTIZED) == (
+            is_amortized and result.invoice.series in amortized_series
+        ):
             yield result

@@ -1,4 +1,4 @@
-"""Whether the bills of the months that are still open are there, and right."""
+"""Whether the invoices of the open months have arrived, and what is left to review."""
 
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -16,7 +16,7 @@ from planner.runs.estimates import runs_between
 
 
 @dataclass(frozen=True)
-class OpenBill:
+class OpenInvoice:
     """`flagged` and `to_review` are None until it has been matched."""
 
     invoice: Invoice
@@ -30,7 +30,7 @@ class OpenBill:
 
 @dataclass(frozen=True)
 class InvoiceStatus:
-    bills: list[OpenBill]
+    invoices: list[OpenInvoice]
     last_month: date
     is_closed: bool
     unbilled: list[Provider]  # They ran jobs last month, and have no invoice for it.
@@ -41,24 +41,20 @@ def invoice_status(now: datetime) -> InvoiceStatus:
     this_month = day_of(instant(now), zone).replace(day=1)
     last_month = this_month - relativedelta(months=1)
     start, end = (to_datetime(midnight(day, zone)) for day in (last_month, this_month))
-    current = Invoice.objects.filter(state=Invoice.State.CURRENT)
+    current = Invoice.objects.current()
+    rows = current_results().filter(invoice__is_frozen=False).values_list("invoice", "flags", "to_review")
     results = {
         pk: (total(Decimal(amount) for _, amount in flags.values()), to_review)
-        for pk, flags, to_review in current_results()
-        .filter(invoice__is_frozen=False)
-        .values_list("invoice", "flags", "to_review")
+        for pk, flags, to_review in rows
     }
-    bills = [
-        OpenBill(invoice, *results.get(invoice.pk, (None, None)))
+    invoices = [
+        OpenInvoice(invoice, *results.get(invoice.pk, (None, None)))
         for invoice in current.filter(is_frozen=False).select_related("provider")
     ]
-    unbilled = Provider.objects.filter(
-        pk__in=runs_between(start, end).filter(tariff__isnull=False).values("pool__site__provider")
-    ).exclude(pk__in=current.filter(month=last_month).values("provider"))
-    is_closed = ClosedMonth.objects.filter(month=last_month).exists()
-    return InvoiceStatus(
-        bills=sorted(bills, key=lambda bill: not bill.needs_attention),
-        last_month=last_month,
-        is_closed=is_closed,
-        unbilled=[] if is_closed else list(unbilled),
-    )
+    invoices.sort(key=lambda each: not each.needs_attention)
+    if ClosedMonth.objects.filter(month=last_month).exists():
+        return InvoiceStatus(invoices, last_month, is_closed=True, unbilled=[])
+    rented_from = runs_between(start, end).filter(tariff__isnull=False).values("pool__site__provider")
+    invoiced = current.filter(month=last_month).values("provider")
+    unbilled = Provider.objects.filter(pk__in=rented_from).exclude(pk__in=invoiced)
+    return InvoiceStatus(invoices, last_month, is_closed=False, unbilled=list(unbilled))

@@ -15,7 +15,7 @@ from planner.runs.estimates import estimates_of, own_total, runs_between
 from planner.states import Trust
 
 
-class Use(NamedTuple):
+class DailyCost(NamedTuple):
     day: date
     team_id: int
     kind: str
@@ -26,7 +26,7 @@ class Use(NamedTuple):
     planned: Decimal
     run: Decimal
     unpriced_hours: float = 0.0  # on own GPUs that have no internal rate
-    surcharge: Decimal = ZERO  # for spot reruns: plans and budgets count it, and no bill has it
+    surcharge: Decimal = ZERO  # for spot reruns: plans and budgets count it, and no invoice has it
 
 
 def days_in(start: Instant, end: Instant, zone: tzinfo) -> Iterator[tuple[date, Instant, Instant]]:
@@ -35,7 +35,7 @@ def days_in(start: Instant, end: Instant, zone: tzinfo) -> Iterator[tuple[date, 
         yield day, start, (start := min(end, midnight(day, zone, 1)))
 
 
-def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: datetime) -> Iterator[Use]:
+def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: datetime) -> Iterator[DailyCost]:
     end = min(end, instant(now))
     runs = runs_between(to_datetime(start), to_datetime(end)).filter(pool__purchase=Purchase.OWN).order_by()
     names = ("team", "job__kind", "pool__gpu_type", "pool__gpu_type__name", "num_gpus", "trust")
@@ -45,44 +45,29 @@ def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: date
         since, until, planned_start, planned_end = map(instant, times)
         gpus = num_gpus * Decimal(str(share))
         for day, first, last in days_in(max(start, since), min(end, until), zone):
-            stretches = list(rates.stretches(type_id, first, last))
-            cost = total(rate * seconds for rate, seconds in stretches if rate) * gpus / HOUR
+            parts = list(rates.during(type_id, first, last))
+            cost = total(rate * seconds for rate, seconds in parts if rate) * gpus / HOUR
             planned = cost * (planned_end - planned_start) / (until - since)
-            unpriced = float(gpus) * sum(seconds for rate, seconds in stretches if rate is None) / HOUR
-            yield Use(
-                day,
-                team_id,
-                kind,
-                "",
-                gpu_type,
-                Purchase.OWN,
-                trust == Trust.CONFIRMED,
-                to_fine(planned),
-                to_fine(cost),
-                unpriced,
+            unpriced = float(gpus) * sum(seconds for rate, seconds in parts if rate is None) / HOUR
+            amounts = (to_fine(planned), to_fine(cost), unpriced)
+            yield DailyCost(
+                day, team_id, kind, "", gpu_type, Purchase.OWN, trust == Trust.CONFIRMED, *amounts
             )
 
 
 def rented_uses(
     start: Instant, end: Instant, zone: tzinfo, now: datetime, *, is_amortized: bool = False
-) -> Iterator[Use]:
-    """Amortized, a run under a commitment costs its share of that; otherwise nothing."""
+) -> Iterator[DailyCost]:
+    """The cost of rented runs. One under a commitment costs nothing, or its share of that if amortized."""
     kinds = [kind for kind in ChargeKind if not (is_amortized and kind == ChargeKind.COVER)]
     for estimate in estimates_of(runs_between(to_datetime(start), to_datetime(end)), now):
-        run, pool = estimate.run, estimate.run.pool
-        purchase = COMMITTED if estimate.tariff.offers[0].is_prepaid else pool.purchase
+        run = estimate.run
+        offer = estimate.tariff.offers[0]
+        purchase = COMMITTED if offer.is_prepaid else run.pool.purchase
+        group = (run.team_id, run.job.kind, str(run.pool.site.provider), run.pool.gpu_type.name, purchase)
         until = max((charge.end for charge in estimate.actual), default=estimate.end)
         for day, first, last in days_in(max(start, estimate.start), min(end, until), zone):
             part = estimate.within(first, last)
             amounts = (own_total(part.planned, kinds), own_total(part.actual, kinds))
-            yield Use(
-                day,
-                run.team_id,
-                run.job.kind,
-                str(pool.site.provider),
-                pool.gpu_type.name,
-                purchase,
-                run.is_certain,
-                *amounts,
-                surcharge=own_total(part.actual, [ChargeKind.GPU]) * estimate.tariff.offers[0].surcharge,
-            )
+            surcharge = own_total(part.actual, [ChargeKind.GPU]) * offer.surcharge
+            yield DailyCost(day, *group, run.is_certain, *amounts, surcharge=surcharge)

@@ -1,4 +1,4 @@
-"""What an admin does about a machine on a bill."""
+"""An admin's decisions on the machines of an invoice."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -33,14 +33,12 @@ def decide(
     shares: Mapping[Team, Decimal] | None = None,
     comment: str | None = None,
 ) -> None:
-    """For machines of one invoice. What is None stays as it is; the status `review` lifts a verdict."""
+    """Decide on machines of one invoice. What is None stays as it is; the status `review` reopens them."""
     invoice = subjects[0].reconciliation.invoice
     if status == Status.DISPUTED and not (comment or "").strip():
         raise ValidationError({"comment": "Say what is wrong. It goes into the dispute list."})
-    if shares and (total(shares.values()) != 100 or min(shares.values()) <= 0):
-        raise ValidationError(
-            f"The shares add up to {exact_text(total(shares.values()))} %. They must make 100."
-        )
+    if shares and ((summed := total(shares.values())) != 100 or min(shares.values()) <= 0):
+        raise ValidationError(f"The shares add up to {exact_text(summed)} %. They must make 100.")
     if stray := runs_elsewhere(run_ids or (), invoice.provider_id):
         raise ValidationError({"runs": f"There is no run {stray[0]} at {invoice.provider}."})
     with transaction.atomic():
@@ -54,10 +52,8 @@ def decide(
             decision = Decision.objects.filter(**where).first() or Decision(**where, status=Status.REVIEW)
             decision.label, decision.user, decision.decided_at = subject.label, by, now
             if status is not None:
-                decision.status, decision.seen = (
-                    status,
-                    {each["flag"]: each["amount"] for each in subject.findings},
-                )
+                decision.status = status
+                decision.seen = {each["flag"]: each["amount"] for each in subject.findings}
             if run_ids is not None:
                 decision.run_ids = sorted(set(run_ids))
             if shares is not None:
@@ -69,7 +65,7 @@ def decide(
 
 
 def match_again(invoice: Invoice, *, now: datetime) -> None:
-    """At once if the bill is small."""
+    """Have the invoice matched again: at once if it is small, or else by the worker."""
     _refuse_unless_open(invoice)
     mark_stale(pk=invoice.pk)
     reconcile_stale(now, only={invoice.provider_id}, most_lines=INLINE_LINES)
@@ -78,15 +74,14 @@ def match_again(invoice: Invoice, *, now: datetime) -> None:
 
 @transaction.atomic
 def quote_from(subject: Subject, *, by: User | None, now: datetime) -> Quote:
-    """At the rate that the machine was billed. A new region is not planned on until an admin allows it."""
-    invoice, details = subject.reconciliation.invoice, subject.details
+    """Make a quote at the machine's billed rate. A new region is not planned on until an admin allows it."""
+    invoice = subject.reconciliation.invoice
+    details = subject.details
     if not details.get("lacks_quote"):
         raise Conflict("This machine has a quote, or its invoice gives no GPU type or hours.", code="no_rate")
     names, places = GpuNames(Report("")), SiteNames()
-    site, gpu_type = (
-        places.rented_site(invoice.provider.name, details["location"][:80], allowed=False),
-        names.gpu_type(details["gpu_type"]),
-    )
+    site = places.rented_site(invoice.provider.name, details["location"][:80], allowed=False)
+    gpu_type = names.gpu_type(details["gpu_type"])
     names.save()
     places.save(allow=False)
     quote = Quote(
@@ -104,10 +99,7 @@ def quote_from(subject: Subject, *, by: User | None, now: datetime) -> Quote:
 
 def _refuse_unless_open(invoice: Invoice) -> None:
     if not open_invoices().filter(pk=invoice.pk).exists():
-        is_current = Invoice.objects.filter(pk=invoice.pk, state=Invoice.State.CURRENT).exists()
-        reason = (
-            f"{invoice.month:%B %Y} is closed"
-            if is_current
-            else "This is not the current version of the invoice"
-        )
+        reason = "This is not the current version of the invoice"
+        if Invoice.objects.current().filter(pk=invoice.pk).exists():
+            reason = f"{invoice.month:%B %Y} is closed"
         raise Conflict(f"{reason}, so it stays as it is.", code="closed")

@@ -17,14 +17,14 @@ from core.slots import to_datetime
 
 @transaction.atomic
 def month_close(month: date, *, by: User | None, now: datetime) -> ClosedMonth:
-    """Its chargeback and its invoices' reconciliations stay as they are now, for good."""
+    """Freeze the month's chargeback and its invoices' reconciliations for good."""
     Installation.objects.select_for_update().get()
     starts_at, ends_at = map(to_datetime, span_of(month))
     if is_closed(month):
         raise Conflict(f"{month:%B %Y} is closed already.", code="closed")
     if now < ends_at:
         raise Conflict(f"{month:%B %Y} has not ended.", code="not_ended")
-    if Invoice.objects.filter(month=month, state=Invoice.State.CURRENT, stale_marks__gt=0).exists():
+    if Invoice.objects.current().filter(month=month, stale_marks__gt=0).exists():
         raise Conflict("One of its invoices waits to be matched again. Try in a minute.", code="stale")
     rows = chargeback_of(month, now).rows
     rates = {str(gpu_type): exact_text(rate) for gpu_type, rate in internal_rates().items()}
@@ -34,6 +34,6 @@ def month_close(month: date, *, by: User | None, now: datetime) -> ClosedMonth:
     ChargebackEntry.objects.bulk_create(
         ChargebackEntry(closed=closed, **key._asdict(), amount=amount) for key, amount in rows.items()
     )
-    Invoice.objects.filter(month=month, state=Invoice.State.CURRENT).update(is_frozen=True)
+    Invoice.objects.current().filter(month=month).update(is_frozen=True)
     audit.log(closed, "closed", by=by)
     return closed

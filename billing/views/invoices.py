@@ -12,18 +12,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
 from billing.charts import waterfall_chart
-from billing.forms import InvoiceFilter
-from billing.invoice_forms import MOST_LINES, HeadingForm, LineForms, sheet_rows
+from billing.forms import MOST_LINES, InvoiceFilter, InvoiceForm, LineForms, sheet_rows
 from billing.models import Invoice, Reconciliation, Source
 from billing.models.invoices import stored_file
-from billing.selectors.invoices import (
-    DISPUTE_COLUMNS,
-    disputes,
-    machines_of,
-    payers_named,
-    result_of,
-    waterfall,
-)
+from billing.selectors import invoices as selectors
 from billing.services import decisions, invoices
 from billing.states import Flag, Part, Status
 from billing.tables import InvoiceTable
@@ -58,7 +50,7 @@ def invoice_context(request: SignedIn, pk: int) -> dict[str, Any]:
     is_open = invoice.is_current and not invoice.is_frozen
     return {
         "invoice": invoice,
-        "result": result_of(invoice),
+        "result": selectors.result_of(invoice),
         "is_waiting": is_open and invoice.stale_marks > 0 and not invoice.error,
         "may_decide": is_open and request.user.is_admin,
     }
@@ -98,26 +90,23 @@ def invoice_page(request: SignedIn, pk: int) -> HttpResponse:
         "versions": Invoice.objects.filter(series=invoice.series, basis=invoice.basis).order_by("-version"),
     }
     if result:
-        own_currency, machines = Installation.load().currency, machines_of(result)
+        machines = selectors.machines_of(result)
         listed = set(result.entries.values_list("part", flat=True).distinct())
-        steps = [
-            step
-            for step in waterfall(result)
-            if step.is_total or step.amount or step.own or step.key in listed
-        ]
+        steps = selectors.waterfall(result)
+        steps = [step for step in steps if step.is_total or step.amount or step.own or step.key in listed]
         flags = [(flag, *result.flags[flag]) for flag in Flag if flag in result.flags]
         by_size = machines.order_by(Cast("flagged", FloatField()).desc(), Cast("amount", FloatField()).desc())
         context |= {
             "steps": [(step, MEANINGS.get(step.key, "")) for step in steps],
             "estimate": steps[0].amount,
-            "is_converted": bool(result.exchange_rate) and invoice.currency != own_currency,
+            "is_converted": bool(result.exchange_rate) and invoice.currency != Installation.load().currency,
             "chart": waterfall_chart(steps, invoice.currency),
             "flags": flags,
             "flagged": total(Decimal(amount) for _, _, amount in flags),
             "to_review": by_size.filter(status=Status.REVIEW)[:MOST_TO_REVIEW_SHOWN],
             "num_machines": machines.count(),
             "num_disputed": machines.filter(status=Status.DISPUTED).count(),
-            "payers": payers_named(result.chargeback),
+            "payers": selectors.named_payers(result.chargeback),
         }
     return render(request, "billing/invoice.html", context)
 
@@ -126,7 +115,7 @@ def invoice_page(request: SignedIn, pk: int) -> HttpResponse:
 def part_page(request: SignedIn, pk: int, part: str) -> HttpResponse:
     context = invoice_context(request, pk)
     result = matched(context)
-    step = next((step for step in waterfall(result)[:-1] if step.key == part), None)
+    step = next((step for step in selectors.waterfall(result)[:-1] if step.key == part), None)
     if step is None:
         raise Http404
     if step.is_total:
@@ -154,7 +143,7 @@ def dispute_list(request: SignedIn, pk: int, extension: str) -> HttpResponse:
     if extension not in RESPONSES:
         raise Http404
     name = f"disputes-{result.invoice.provider.slug}-{result.invoice.month:%Y-%m}.{extension}"
-    return RESPONSES[extension](name, DISPUTE_COLUMNS, disputes(result))
+    return RESPONSES[extension](name, selectors.DISPUTE_COLUMNS, selectors.disputes(result))
 
 
 @needs(Role.PLANNER)
@@ -165,40 +154,37 @@ def original(request: SignedIn, pk: int, source: int | None = None) -> Any:
     if source is not None:
         file = get_object_or_404(invoice.batches, source=source).source
         name, digest = file.name, file.digest
-    if not stored_file(digest).is_file():
+    if not (path := stored_file(digest)).is_file():
         raise Http404
     return FileResponse(
-        stored_file(digest).open("rb"),
-        as_attachment=True,
-        filename=name,
-        content_type="application/octet-stream",
+        path.open("rb"), as_attachment=True, filename=name, content_type="application/octet-stream"
     )
 
 
 @needs(Role.ADMIN)
-def type_in(request: SignedIn) -> HttpResponse:
-    data, made = posted(request), list[Invoice]()
+def enter_invoice(request: SignedIn) -> HttpResponse:
+    data = posted(request)
+    made: list[Invoice] = []
     if wants_more := bool(data and "more" in data):
-        data, shown = data.copy(), LineForms(data).total_form_count()
+        shown = LineForms(data).total_form_count()
+        data = data.copy()
         data["form-TOTAL_FORMS"] = str(min(MOST_LINES, shown + 5))
         for index in range(shown, shown + 5):
             data[f"form-{index}-category"] = "gpu"
-    form = HeadingForm(data, request.FILES or None, initial={"currency": Installation.load().currency})
+    form = InvoiceForm(data, request.FILES or None, initial={"currency": Installation.load().currency})
     lines = LineForms(data)
 
     def store() -> None:
         rows = sheet_rows(form.cleaned_data, [line for line in lines.cleaned_data if line])
-        pdf = form.cleaned_data["pdf"]
         made.append(
-            invoices.invoice_type_in(rows, pdf, pdf.name if pdf else "", by=request.user, now=timezone.now())
+            invoices.invoice_enter(rows, form.cleaned_data["pdf"], by=request.user, now=timezone.now())
         )
 
     if not wants_more and lines.is_valid() and submitted(form, store):
         messages.success(request, f"Saved the invoice of {made[0]}.")
         return redirect(made[0])
-    return render(
-        request, "billing/type_in.html", {"form": form, "lines": lines, "lost_pdf": "pdf" in request.FILES}
-    )
+    context = {"form": form, "lines": lines, "lost_pdf": "pdf" in request.FILES}
+    return render(request, "billing/invoice_form.html", context)
 
 
 @button(Role.ADMIN)

@@ -1,5 +1,6 @@
-"""The machines on a bill: the review list, each one's lines, and what admins decide."""
+"""The machines on an invoice: the review list, each one's lines, and what admins decide."""
 
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,9 +14,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
-from billing.forms import AssignmentForm, MachineFilter, VerdictForm
+from billing.forms import AssignmentForm, DecisionForm, MachineFilter
 from billing.models import Reconciliation, Subject
-from billing.selectors.invoices import decision_on, machines_of, payers_named
+from billing.selectors.invoices import decision_on, machines_of, named_payers
 from billing.selectors.lines import ItemLines
 from billing.selectors.runs import bill_of
 from billing.services import decisions
@@ -53,9 +54,9 @@ def machine_list(request: SignedIn, pk: int) -> HttpResponse:
 
 @button(Role.ADMIN)
 def decide(request: SignedIn, pk: int) -> str:
-    """With `all`, on every machine that the list's filter and search match."""
+    """Decide on the selected machines, or with `all`, on all that the list's filter and search match."""
     machines = searched(_filtered(request, matched(invoice_context(request, pk))), request, SEARCH)
-    if not (form := VerdictForm(request.POST)).is_valid():
+    if not (form := DecisionForm(request.POST)).is_valid():
         raise ValidationError([str(error) for errors in form.errors.values() for error in errors])
     if "all" not in request.POST:
         machines = machines.filter(key__in=request.POST.getlist("key"))
@@ -74,30 +75,23 @@ def subject_page(request: SignedIn, pk: int, key: str) -> HttpResponse:
     subject = get_object_or_404(result.subjects.exclude(kind=Subject.Kind.RUN), key=key)
     if subject.kind == Subject.Kind.MACHINE:
         form = AssignmentForm(posted(request), subject)
-        if submitted(
-            form,
-            lambda: decisions.decide(
-                [subject], by=request.user, now=timezone.now(), **form.service_arguments()
-            ),
-        ):
+        save = partial(decisions.decide, [subject], by=request.user, now=timezone.now())
+        if submitted(form, lambda: save(**form.service_arguments())):
             messages.success(request, "Saved.")
             return redirect(request.path)
+        matches = result.matches.filter(subject_key=key).select_related("run__job", "run__team")
         context |= {
             "form": form,
             "decision": decision_on(subject),
-            "payers": payers_named(subject.details["payers"]),
-            "matches": result.matches.filter(subject_key=key)
-            .select_related("run__job", "run__team")
-            .order_by("run__starts_at"),
+            "payers": named_payers(subject.details["payers"]),
+            "matches": matches.order_by("run__starts_at"),
             "rental_url": _rental_url(subject),
         }
+    entries = result.entries.filter(subject_key=key).order_by("-size")
     lines: Any = ItemLines(subject.details["items"])
     context |= {
         "subject": subject,
-        "entries": [
-            (Part(entry.part), entry.amount)
-            for entry in result.entries.filter(subject_key=key).order_by("-size")
-        ],
+        "entries": [(Part(entry.part), entry.amount) for entry in entries],
         "page": Paginator(lines, PAGE_SIZE).get_page(request.GET.get("page")),
     }
     return render(request, "billing/subject.html", context)
@@ -119,17 +113,19 @@ def run_page(request: SignedIn, pk: int) -> HttpResponse:
 
 
 def _filtered(request: SignedIn, result: Reconciliation) -> QuerySet[Subject]:
-    values, machines = MachineFilter(request.GET).valid_values(), machines_of(result)
+    values = MachineFilter(request.GET).valid_values()
     if flag := values.pop("flag", None):
         values["flags__contains"] = f",{flag},"
-    return machines.filter(**values)
+    return machines_of(result).filter(**values)
 
 
 def _rental_url(subject: Subject) -> str:
-    """Of its rental, or of the form for one, filled in from the bill."""
+    """The page of the machine's rental, or the form for a new one, filled in from the invoice."""
     details = subject.details
-    if details["rental"] or not details["has_id"]:
-        return reverse("rental-edit", args=[details["rental"]]) if details["rental"] else ""
+    if details["rental"]:
+        return reverse("rental-edit", args=[details["rental"]])
+    if not details["has_id"]:
+        return ""
     values = {
         "provider": subject.reconciliation.invoice.provider_id,
         "resource_id": subject.label,

@@ -1,43 +1,64 @@
+"""The cost overview and the reports."""
+
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
 from billing.reports import REPORTS
-from billing.reports.chargeback import MonthParameters
+from billing.reports.chargeback import ChargebackReport
+from billing.selectors.status import invoice_status
 from billing.services.months import month_close
 from core.exports import RESPONSES
 from core.models import Role
-from core.web.access import SignedIn, button
+from core.web.access import SignedIn, button, needs
+from fleet.freshness import price_freshness
+from planner.models import TopUp
+
+MOST_INVOICES_SHOWN = 12
 
 
 def report_page(request: SignedIn, name: str) -> HttpResponse:
-    report, now = REPORTS[name], timezone.now()
-    question = report.question(request.GET, now)
-    findings = report.answer(question.cleaned_data, request.user, now) if question.is_valid() else None
-    context = {"title": report.title, "about": report.about, "name": name, "filter": question}
-    return render(request, "billing/report.html", context | {"findings": findings})
+    report = REPORTS[name](request.GET, request.user, timezone.now())
+    result = report.compute() if report.is_valid() else None
+    context = {"title": report.title, "about": report.about, "name": name, "filter": report, "result": result}
+    return render(request, "billing/report.html", context)
 
 
 def report_file(request: SignedIn, name: str, table: str, extension: str) -> HttpResponse:
     if name not in REPORTS or extension not in RESPONSES:
         raise Http404
-    if not (question := REPORTS[name].question(request.GET, now := timezone.now())).is_valid():
+    report = REPORTS[name](request.GET, request.user, timezone.now())
+    if not report.is_valid():
         return report_page(request, name)
-    for section in REPORTS[name].answer(question.cleaned_data, request.user, now).sections:
+    for section in report.compute().sections:
         if section.name == table:
-            header, rows = [*(column.key for column in section.columns), "currency"], section.records()
-            filename = "-".join(dict.fromkeys([name, table]))
-            return RESPONSES[extension](
-                f"{filename}.{extension}", header, (list(row.values()) for row in rows)
-            )
+            header = [*(column.key for column in section.columns), "currency"]
+            rows = (list(row.values()) for row in section.records())
+            filename = name if table == name else f"{name}-{table}"
+            return RESPONSES[extension](f"{filename}.{extension}", header, rows)
     raise Http404
 
 
 @button(Role.ADMIN)
 def close_month(request: SignedIn) -> str:
-    if not (
-        request.POST.get("month") and (question := MonthParameters(request.POST, timezone.now())).is_valid()
-    ):
+    form = ChargebackReport(request.POST, request.user, timezone.now())
+    if not (request.POST.get("month") and form.is_valid()):
         raise ValidationError("Say which month, such as 2026-03.")
-    return f"{month_close(question.cleaned_data['month'], by=request.user, now=timezone.now())} is closed."
+    return f"{month_close(form.cleaned_data['month'], by=request.user, now=timezone.now())} is closed."
+
+
+@needs(Role.PLANNER)
+def overview(request: SignedIn) -> HttpResponse:
+    """An admin's first page: are the prices current, and are the invoices right?"""
+    prices = price_freshness(timezone.now())
+    status = invoice_status(timezone.now())
+    context = {
+        "prices": prices,
+        "num_with_problems": sum(bool(row.problems) for row in prices),
+        "status": status,
+        "bills": status.invoices[:MOST_INVOICES_SHOWN],
+        "num_to_check": sum(each.needs_attention for each in status.invoices),
+        "top_ups": TopUp.objects.filter(state=TopUp.State.ASKED).select_related("team", "asked_by"),
+    }
+    return render(request, "billing/overview.html", context)

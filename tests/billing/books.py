@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from billing.models import Invoice, Subject
 from billing.selectors.chargeback import chargeback_of
-from billing.selectors.invoices import machines_of, payers_named, result_of, waterfall
+from billing.selectors.invoices import machines_of, named_payers, result_of, waterfall
 from billing.services.decisions import decide
 from billing.services.reconciliations import reconcile_stale
 from core.money import total
@@ -93,7 +93,7 @@ class Books:
     def payers(self, invoice):
         return {
             share.team or share.unallocated: share.amount
-            for share in payers_named(self.result(invoice).chargeback)
+            for share in named_payers(self.result(invoice).chargeback)
         }
 
     def machine(self, invoice, label) -> Subject:
