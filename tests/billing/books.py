@@ -104,3 +104,26 @@ class Books:
 
     def chargeback(self, month):
         return chargeback_of(month, timezone.now()).rows
+
+
+def totals(report):
+    assert not report["errors"]
+    return {currency: Decimal(amount) for currency, amount in report["summary"]["billed"].items()}
+
+
+def typed(**fields):
+    heading = {"provider": "Cloudco", "number": "R-7", "first_day": "2026-02-01", "last_day": "2026-02-28"}
+    lines = [
+        {"category": "gpu", "description": "Rent", "gpu": "H100", "quantity": "32", "amount": "96.000"},
+        {"category": "tax", "description": "VAT", "amount": "4"},
+        {"category": "gpu"},
+    ]
+    cells = {
+        f"form-{index}-{name}": value for index, line in enumerate(lines) for name, value in line.items()
+    }
+    return (
+        heading
+        | cells
+        | {"currency": "eur", "total": "100", "form-TOTAL_FORMS": 3, "form-INITIAL_FORMS": 0}
+        | fields
+    )

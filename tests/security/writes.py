@@ -10,8 +10,7 @@ from billing.models import Invoice
 from fleet import models as fleet
 from fleet.services.outages import rack_fail
 from planner import models as planner
-from tests.billing.books import at, hours
-from tests.billing.test_pages import typed
+from tests.billing.books import at, hours, typed
 from tests.company import fresh
 from tests.planner.usage.measuring import ran
 from tests.security.world import CLOSED

@@ -15,6 +15,7 @@ from core.models import Team
 from core.slots import HOUR
 from fleet.models import Quote
 from tests.billing.books import FEBRUARY, MARCH, at, charge, hours, tag
+from tests.company import fresh
 
 
 def table(books, report, name, user=None, **asked):
@@ -126,6 +127,20 @@ def test_a_real_run_is_the_baseline_and_without_any_there_is_no_saving(books):
         ("new", None, "Nothing. Its site had no on-demand price for this GPU type."),
         ("nightly", "24.80", "A real on-demand run"),
     ]
+
+
+@pytest.mark.parametrize(("finish", "met"), [("11:30", "Yes"), ("11:45", "No")])
+def test_a_deadline_is_met_unless_the_planner_calls_the_job_late(books, finish, met):
+    company = books.company
+    job = company.submit(gpus=256, hours=2, checkpointable=True, deadline="11:30")
+    company.plan()
+    company.go_to("10:00")
+    company.report(job, "started", pool=company.cloud.pools.get(purchase="spot"))
+    company.go_to(finish)
+    company.report(job, "finished")
+    company.go_to("13:00")
+    assert picked(table(books, "deferral", "jobs"), "deadline") == [(met,)]
+    assert fresh(job).is_late == (met == "No")
 
 
 def test_the_forecast_has_a_range_and_is_held_against_the_budget(books):

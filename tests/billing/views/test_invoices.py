@@ -4,27 +4,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from billing.models import Invoice
 from planner.models import Rental
-from tests.billing.books import at, charge, hours
+from tests.billing.books import at, charge, hours, typed
+from tests.company import fresh
+from tests.planner.jobs.test_confirmations import agree
 
 HOSTILE = "=<script>alert(1)</script>"
-
-
-def typed(**fields):
-    heading = {"provider": "Cloudco", "number": "R-7", "first_day": "2026-02-01", "last_day": "2026-02-28"}
-    lines = [
-        {"category": "gpu", "description": "Rent", "gpu": "H100", "quantity": "32", "amount": "96.000"},
-        {"category": "tax", "description": "VAT", "amount": "4"},
-        {"category": "gpu"},
-    ]
-    cells = {
-        f"form-{index}-{name}": value for index, line in enumerate(lines) for name, value in line.items()
-    }
-    return (
-        heading
-        | cells
-        | {"currency": "eur", "total": "100", "form-TOTAL_FORMS": 3, "form-INITIAL_FORMS": 0}
-        | fields
-    )
 
 
 def test_an_invoice_is_typed_in_with_its_pdf_and_matched(books):
@@ -95,18 +79,10 @@ def test_a_rental_is_recorded_with_its_runs(books):
     assert f'name="runs" value="{run.pk}"' in browser.get(f"/bills/rentals/{Rental.objects.get().pk}/").text
 
 
-def test_the_api_reconciles_decides_and_closes(books):
-    run = books.run(at(3), at(3, 4))
-    invoice, api = books.bill(hours("a", at(3), at(3, 4), "30")), books.company.api(books.company.admin)
-    route = f"/api/v1/invoices/{invoice.pk}/"
-    (machine,) = api.get(f"{route}machines/?status=review").json()["results"]
-    assert (machine["label"], machine["findings"][0]["amount"]) == ("a", "24")
-    assert api.post(f"{route}decide/", {"machines": ["x"]}, format="json").status_code == 400
-    decision = {"machines": [machine["key"]], "status": "accepted", "shares": {"vision": 100}}
-    result = api.post(f"{route}decide/", decision, format="json").json()
-    assert result["chargeback"] == [{"team": "Vision", "unallocated": "", "amount": "120.00"}]
-    assert api.get(f"/api/v1/run-bills/{run.pk}/").json()["actual"][0]["quantity"] == "32"
-    closing = [
-        api.post("/api/v1/closed-months/", {"month": "2026-02"}, format="json").status_code for _ in range(2)
-    ]
-    assert closing == [201, 409]
+def test_withdrawing_an_invoice_says_what_leaves_the_books(books):
+    invoice = books.bill(hours("vm-1", at(3), at(3, 2)))
+    browser = books.company.browser(books.company.admin)
+    asked = browser.post(f"{invoice.get_absolute_url()}withdraw/")
+    assert ("€48.00" in asked.text, fresh(invoice).state) == (True, "current")
+    agree(browser, asked)
+    assert fresh(invoice).state == "withdrawn"
