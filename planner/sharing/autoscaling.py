@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -41,13 +42,12 @@ def blocks_of(service: Job, now: datetime) -> list[Block]:
     if not service.is_open:
         raise Conflict("This service has ended, so there is nothing to scale.", code="job_closed")
     profile = service.profile or []
-    asked = {time(0): profile[-1]["gpus"]} | {
-        time.fromisoformat(each["from"]): each["gpus"] for each in profile
-    }
-    planned, starts = _planned(service, asked, now), list(asked)
+    asked = {time(0): profile[-1]["gpus"]}
+    asked |= {time.fromisoformat(each["from"]): each["gpus"] for each in profile}
+    planned = _planned(service, asked, now)
     pools = Pool.objects.select_related("site", "gpu_type").in_bulk([pool for pool, _ in planned.values()])
     blocks = []
-    for start, end in zip(starts, [*starts[1:], time(0)], strict=True):
+    for start, end in pairwise([*asked, time(0)]):
         pool_id, gpus = planned.get(start, (None, asked[start]))
         replicas = math.ceil(round(gpus / service.gpu_step, 9))
         blocks.append(Block(start, end, replicas, replicas * service.gpu_step, pools.get(pool_id)))
@@ -57,7 +57,7 @@ def blocks_of(service: Job, now: datetime) -> list[Block]:
 def scaling_form(service: Job, blocks: Sequence[Block], given: Mapping[str, Any]) -> ScalingForm:
     pool = next((block.pool for block in blocks if block.pool), None)
     target = slugify(service.name).replace("_", "-")[:54].strip("-") or f"service-{service.pk}"
-    usual = {
+    defaults = {
         "target": target,
         "target_kind": "Deployment",
         "namespace": owners_at(pool.backend_id, pool.cluster_id).get(service.team_id, "") if pool else "",
@@ -66,9 +66,9 @@ def scaling_form(service: Job, blocks: Sequence[Block], given: Mapping[str, Any]
         "threshold": 5,
     }
     # A Slurm account's name need not be one that Kubernetes takes.
-    if ScalingForm(usual).has_error("namespace"):
-        usual["namespace"] = ""
-    return ScalingForm({name: given.get(name, value) for name, value in usual.items()})
+    if ScalingForm(defaults).has_error("namespace"):
+        defaults["namespace"] = ""
+    return ScalingForm({name: given.get(name, value) for name, value in defaults.items()})
 
 
 def manifest_of(service: Job, blocks: Sequence[Block], scaling: Scaling) -> dict[str, Any]:
@@ -83,13 +83,15 @@ def manifest_text(manifest: dict[str, Any]) -> str:
 
 def _planned(service: Job, asked: Mapping[time, float], now: datetime) -> dict[time, tuple[int, int]]:
     """The pool and the GPUs, by the block's start."""
-    plan, zone = Plan.objects.current(), Installation.load().zone
+    plan = Plan.objects.current()
+    zone = Installation.load().zone
     held = {
         job_id: (each.pool_id, each.num_gpus) for job_id, each in (plan.placements if plan else {}).items()
     }
     runs = Run.objects.filter(job__group=service, state__in=OPEN_RUN_STATES)
     held |= {run.job_id: (run.pool_id, run.num_gpus) for run in runs}
-    speed, found = (service.gpu_type and service.gpu_type.speed) or 1.0, dict[time, tuple[int, int]]()
+    speed = (service.gpu_type and service.gpu_type.speed) or 1.0
+    found: dict[time, tuple[int, int]] = {}
     members = list(service.members.filter(closed_at=None, deadline__gt=now))
     # An edit may leave a block in parts, and one of the earlier profile runs on to the end of its slot.
     for at in sorted({edge for each in members for edge in (each.not_before, each.deadline) if edge}):

@@ -25,8 +25,8 @@ OWNER = ("team", "team__home_site", "gpu_type")
 
 
 @dataclass(frozen=True)
-class Option:
-    """`group` has nodes set aside in that mode already, and would be changed."""
+class SharingOption:
+    """`group` is the pool's existing group in that mode, which following the advice would change."""
 
     advice: Advice
     team: Team | None
@@ -34,11 +34,10 @@ class Option:
 
     @property
     def is_followed(self) -> bool:
-        group, setup = self.group, self.advice.setup
-        is_alike = group and (group.layout, group.replicas) == (setup.layout, setup.replicas)
-        return bool(
-            group and is_alike and group.nodes.filter(rack__retired_at=None).count() == self.advice.num_nodes
-        )
+        setup = self.advice.setup
+        if not self.group or (self.group.layout, self.group.replicas) != (setup.layout, setup.replicas):
+            return False
+        return self.group.nodes.filter(rack__retired_at=None).count() == self.advice.num_nodes
 
 
 @dataclass(frozen=True)
@@ -49,22 +48,26 @@ class Recommendation:
     runs: int
     mean_at_once: float
     most_at_once: int
-    options: list[Option]
+    options: list[SharingOption]
 
 
 def recommendations(now: datetime) -> list[Recommendation]:
-    """For each pool that has had such jobs."""
+    """A recommendation for each pool that has had jobs for part of a GPU."""
     usable = active_pools().filter(purchase=Purchase.OWN, gpu_type__platform=Platform.CUDA)
-    pools, needs = list(usable.exclude(gpu_type__speed=None)), defaultdict[Pool, list[Need]](list)
+    pools = list(usable.exclude(gpu_type__speed=None))
+    needs = defaultdict[Pool, list[Need]](list)
     since, until = now - timedelta(days=PAST_DAYS), now + timedelta(days=COMING_DAYS)
-    for pool_id, start, end, team_id, home_id, gpu_type_id, *size in _stays(since, until):
+    for pool_id, start, end, team_id, home_id, gpu_type_id, *size in _small_jobs(since, until):
         if end > start and (pool := _pool_for(pools, pool_id, home_id, gpu_type_id)):
-            span = instant(max(start, since)), instant(min(end, until))
-            needs[pool].append(Need(*span, _size_on(pool, *size), team_id))
+            share, memory_gb, needs_isolation, named_gb, named_speed = size
+            memory_gb = usual_memory_gb(named_gb, share) if memory_gb is None else memory_gb
+            asked = Size(memory_gb, share, needs_isolation)
+            on_pool = asked.on(pool.gpu_type.speed or 1, named_speed=named_speed or 1)
+            needs[pool].append(Need(instant(max(start, since)), instant(min(end, until)), on_pool, team_id))
     return [_recommend(pool, Demand(needs[pool], instant(now))) for pool in pools if pool in needs]
 
 
-def _stays(since: datetime, until: datetime) -> Iterator[tuple[Any, ...]]:
+def _small_jobs(since: datetime, until: datetime) -> Iterator[tuple[Any, ...]]:
     # Only NVIDIA's GPUs are shared, and planning puts no job for another platform on them.
     is_for_nvidia = Q(platform__in=("any", Platform.CUDA)) | Q(
         Q(gpu_type=None) | Q(gpu_type__platform=Platform.CUDA), platform=""
@@ -91,29 +94,16 @@ def _pool_for(
     )
 
 
-def _size_on(
-    pool: Pool,
-    share: float,
-    memory_gb: int | None,
-    isolated: bool,
-    named_gb: int | None,
-    named_speed: float | None,
-) -> Size:
-    size = Size(usual_memory_gb(named_gb, share) if memory_gb is None else memory_gb, share, isolated)
-    return size.on(pool.gpu_type.speed or 1, named_speed=named_speed or 1)
-
-
 def _recommend(pool: Pool, demand: Demand) -> Recommendation:
     nodes = Node.objects.filter(rack__pool=pool, rack__retired_at=None).order_by("-pk")
     sizes = list(nodes.values_list("num_gpus", flat=True))
     options = [
-        Option(
+        SharingOption(
             advice,
             Team.objects.get(pk=advice.team_id) if advice.team_id else None,
             pool.shared_nodes.filter(mode=advice.setup.mode, team=advice.team_id).first(),
         )
         for advice in advise(demand, pool.gpu_type.name, pool.gpu_type.memory_gb or 0, sizes)
     ]
-    return Recommendation(
-        pool, len(demand.needs), float(demand.total.mean()), int(demand.total.max()), options
-    )
+    at_once = demand.total
+    return Recommendation(pool, len(demand.needs), float(at_once.mean()), int(at_once.max()), options)

@@ -57,12 +57,8 @@ class SharedNodesForm(RecordForm[SharedNodes]):
         if self.instance.pk:
             self.freeze("pool")
             names = [node.name for node in self.instance.nodes.all()]
-            self.initial = {
-                "num_nodes": len(names),
-                **self.initial,
-                "pool": self.instance.pool_id,
-                "nodes": "\n".join(names),
-            }
+            fixed = {"pool": self.instance.pool_id, "nodes": "\n".join(names)}
+            self.initial = {"num_nodes": len(names), **self.initial, **fixed}
 
     def clean_layout(self) -> dict[str, int]:
         try:
@@ -71,12 +67,12 @@ class SharedNodesForm(RecordForm[SharedNodes]):
             raise ValidationError(str(error)) from None
 
     def clean(self) -> dict[str, Any]:
-        """What the mode hides is left over from another mode."""
-        for name, usual in {"replicas": 1, "across_teams": False, "uses_dra": False}.items():
+        """Reset the fields that the mode hides, whose values are left over from another mode."""
+        for name, default in {"replicas": 1, "across_teams": False, "uses_dra": False}.items():
             if not self._shows(name):
                 self.errors.pop(name, None)
-                self.cleaned_data[name] = usual
-                setattr(self.instance, name, usual)
+                self.cleaned_data[name] = default
+                setattr(self.instance, name, default)
         self.instance.layout = self.cleaned_data.get("layout", {})
         return super().clean()
 
@@ -95,7 +91,7 @@ def _name(pattern: str) -> list[RegexValidator]:
 
 
 class ScalingForm(forms.Form):
-    """The page and the API both read their query with it. What is not given is as usual."""
+    """The page and the API both read their query with it. `autoscaling.scaling_form` has the defaults."""
 
     target = forms.CharField(max_length=253, validators=_name("[a-z0-9.-]"), help_text="The workload's name.")
     target_kind = forms.ChoiceField(

@@ -12,15 +12,9 @@ def shared_groups() -> QuerySet[SharedNodes]:
 
 
 def configuration_at(site_id: int) -> list[File]:
-    """A cluster has a site of its own."""
-    return files_for(
-        [
-            Group(
-                group.pk,
-                group.setup,
-                {node.name: node.num_gpus for node in group.nodes.all()},
-                group.uses_dra,
-            )
-            for group in shared_groups().filter(pool__site=site_id)
-        ]
-    )
+    """The configuration files for all shared nodes at the site, which is one cluster."""
+    groups = []
+    for group in shared_groups().filter(pool__site=site_id):
+        gpus = {node.name: node.num_gpus for node in group.nodes.all()}
+        groups.append(Group(group.pk, group.setup, gpus, group.uses_dra))
+    return files_for(groups)

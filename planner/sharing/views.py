@@ -19,7 +19,7 @@ from fleet.services.sharing import shared_nodes_remove, shared_nodes_save
 from fleet.sharing import mig
 from fleet.sharing.slices import Mode
 from planner.sharing import autoscaling
-from planner.sharing.demand import PAST_DAYS, Option, recommendations
+from planner.sharing.demand import PAST_DAYS, SharingOption, recommendations
 from planner.sharing.forms import SharedNodesForm
 from planner.sharing.selectors import configuration_at, shared_groups
 
@@ -103,7 +103,8 @@ def autoscaling_page(request: SignedIn, pk: int) -> HttpResponse:
     except Conflict as conflict:
         messages.error(request, str(conflict))
         return redirect(service)
-    form, text = autoscaling.scaling_form(service, blocks, request.GET), ""
+    form = autoscaling.scaling_form(service, blocks, request.GET)
+    text = ""
     if form.is_valid():
         text = autoscaling.manifest_text(autoscaling.manifest_of(service, blocks, form.scaling()))
         if "download" in request.GET:
@@ -113,7 +114,7 @@ def autoscaling_page(request: SignedIn, pk: int) -> HttpResponse:
         "about": "A KEDA ScaledObject that follows the plan. This page sends and stores nothing.",
         "job": service,
         "blocks": blocks,
-        "ceiling": max(block.replicas for block in blocks),
+        "most_replicas": max(block.replicas for block in blocks),
         "has_several_pools": len({block.pool for block in blocks if block.pool}) > 1,
         "zone": Installation.load().time_zone,
         "form": form,
@@ -127,7 +128,7 @@ def _row(group: SharedNodes) -> dict[str, Any]:
     return {"group": group, "gpus": gpus, "kinds": [(kind, kind.per_gpu * gpus) for kind in group.kinds]}
 
 
-def _prefilled(pool: Pool, option: Option) -> str:
+def _prefilled(pool: Pool, option: SharingOption) -> str:
     setup = option.advice.setup
     values = {
         "pool": pool.pk,
@@ -137,7 +138,7 @@ def _prefilled(pool: Pool, option: Option) -> str:
         "replicas": setup.replicas,
         "team": option.advice.team_id or "",
     }
-    path = (
+    page = (
         reverse("shared-nodes-edit", args=[option.group.pk]) if option.group else reverse("shared-nodes-add")
     )
-    return f"{path}?{urlencode(values)}"
+    return f"{page}?{urlencode(values)}"

@@ -1,1 +1,1 @@
-"""Measured use: from readings to runs, the price of idleness, and right-sizing."""
+"""Measured GPU utilization: readings attributed to runs, the cost of idle time, and right-sizing."""

@@ -13,7 +13,7 @@ from core.slots import Instant, to_datetime
 from fleet.models import GpuType
 from planner.jobs.selectors import visible_jobs
 from planner.models import IdleCost, Job, MetricSource
-from planner.usage.sizing import Advice, advice_on, recent_advice
+from planner.usage.sizing import SizingAdvice, advice_on, recent_advice
 from planner.usage.speeds import speed_correct, speed_corrections
 from planner.usage.utilization import USUAL_DAYS, period_start, use_of_job, use_since
 
@@ -80,7 +80,7 @@ class RightSizingSerializer(StrictSerializer):
     saving = AmountField(allow_null=True)
     submit_url = serializers.CharField()
 
-    def get_changes(self, advice: Advice) -> dict[str, Any]:
+    def get_changes(self, advice: SizingAdvice) -> dict[str, Any]:
         return {name: str(value) if name == "gpu_type" else value for name, value in advice.changes.items()}
 
 
@@ -98,7 +98,8 @@ class SpeedCorrectionSerializer(StrictSerializer):
 
 
 def _since(request: Request) -> Instant:
-    (period := UsePeriodSerializer(data=request.query_params)).is_valid(raise_exception=True)
+    period = UsePeriodSerializer(data=request.query_params)
+    period.is_valid(raise_exception=True)
     return period_start(period.validated_data["days"], timezone.now())
 
 
@@ -119,7 +120,8 @@ class UseViewSet(ApiView[Job]):
 
     @extend_schema(summary="A job's measured use, and its right-sizing", responses=JobUseSerializer)
     def retrieve(self, request: Request, pk: str) -> Response:
-        job, now = self.get_object(), timezone.now()
+        job = self.get_object()
+        now = timezone.now()
         return Response(JobUseSerializer({"use": use_of_job(job, now), "advice": advice_on(job, now)}).data)
 
 
@@ -132,9 +134,7 @@ class RightSizingViewSet(ApiView[Job]):
     @extend_schema(summary="What finished jobs should ask for next time", parameters=[UsePeriodSerializer])
     def list(self, request: Request) -> Response:
         found: Any = recent_advice(self.user, to_datetime(_since(request)), timezone.now())
-        return self.get_paginated_response(
-            RightSizingSerializer(self.paginate_queryset(found), many=True).data
-        )
+        return self.get_paginated_response(self.get_serializer(self.paginate_queryset(found), many=True).data)
 
 
 class SpeedCorrectionViewSet(ApiView[GpuType]):
@@ -145,9 +145,7 @@ class SpeedCorrectionViewSet(ApiView[GpuType]):
     @extend_schema(summary="Speeds that runs of the same job on several GPU types suggest")
     def list(self, request: Request) -> Response:
         found: Any = speed_corrections(timezone.now())
-        return self.get_paginated_response(
-            SpeedCorrectionSerializer(self.paginate_queryset(found), many=True).data
-        )
+        return self.get_paginated_response(self.get_serializer(self.paginate_queryset(found), many=True).data)
 
     @extend_schema(summary="Give the GPU type its corrected speed", request=None)
     @action(detail=True, methods=["post"])

@@ -1,4 +1,4 @@
-"""Whose a reading is. Where that is in doubt, it is no run's."""
+"""Attributes a reading to a run. If that is in doubt, it goes to the rental or the pool."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ class Owner(NamedTuple):
     pool_id: int | None = None
 
 
-class Claim(NamedTuple):
+class Attribution(NamedTuple):
     owner: Owner
     basis: str
     part: float = 1  # Of the tick.
@@ -34,7 +34,7 @@ class Claim(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Stay:
+class _Holder:
     """A run, or a rental."""
 
     id: int
@@ -55,37 +55,36 @@ class _Host(NamedTuple):
     pool_id: int
 
 
-class Owners:
-    """For readings from `start` to `end`, all from one site if that is given."""
+class Attributor:
+    """Attributes readings from `start` to `end`, all from one site if that is given."""
 
     def __init__(self, start: Instant, end: Instant, site_id: int | None = None) -> None:
         self.site_id = site_id
-        self.by_key, self.by_launch = defaultdict[str, set[_Stay]](set), dict[str, _Stay]()
-        self.on_node = defaultdict[int, dict[_Stay, int]](dict)
-        self.on_rental = defaultdict[int, set[_Stay]](set)
-        self.hosts, self.rentals = defaultdict[str, set[_Host]](set), defaultdict[str, set[_Stay]](set)
+        self.by_key = defaultdict[str, set[_Holder]](set)
+        self.by_launch: dict[str, _Holder] = {}
+        self.on_node = defaultdict[int, dict[_Holder, int]](dict)
+        self.on_rental = defaultdict[int, set[_Holder]](set)
+        self.hosts = defaultdict[str, set[_Host]](set)
+        self.rentals = defaultdict[str, set[_Holder]](set)
         self._load_hosts(start)
         self._load_rentals(start, end, self._load_runs(start, end))
-        self.leads: dict[Labels, tuple[_Host | None, set[_Stay], set[_Stay]]] = {}
+        self.candidates: dict[Labels, tuple[_Host | None, set[_Holder], set[_Holder]]] = {}
 
-    def claim(self, users: Sequence[Labels], tick: int) -> Claim:
-        """`users` are the labels that one GPU had during the tick."""
+    def attribute(self, users: Sequence[Labels], tick: int) -> Attribution:
+        """Whose use it is. `users` are the labels that one GPU had during the tick."""
         named = [labels for labels in users if labels.pod or labels.hpc_job] or users
-        claims = [self._claim(labels, tick) for labels in named]
-        if all(claim.owner == claims[0].owner for claim in claims):
-            return claims[0]
+        attributions = [self._attribute(labels, tick) for labels in named]
+        if all(attribution.owner == attributions[0].owner for attribution in attributions):
+            return attributions[0]
         return self._outside_runs(named[0], tick)
 
-    def _claim(self, labels: Labels, tick: int) -> Claim:
-        host, named, rentals = self._leads(labels)
+    def _attribute(self, labels: Labels, tick: int) -> Attribution:
+        host, named, rentals = self._candidates(labels)
         holders = self.on_node[host.id] if host else {}
         rented = (run for rental in rentals if rental.part_of(tick) for run in self.on_rental[rental.id])
-        for basis, stays in (
-            ("pod" if labels.pod else "Slurm job", named),
-            ("machine", rented),
-            ("node", holders),
-        ):
-            if not (runs := [run for run in stays if run.part_of(tick)]):
+        by_basis = {"pod" if labels.pod else "Slurm job": named, "machine": rented, "node": holders}
+        for basis, candidates in by_basis.items():
+            if not (runs := [run for run in candidates if run.part_of(tick)]):
                 continue
             # Which of a node's GPUs a run has is known only if it has them all.
             is_in_doubt = len(runs) > 1 or (basis == "node" and host and holders[runs[0]] < host.gpus)
@@ -93,27 +92,29 @@ class Owners:
             run = runs[0]
             if is_in_doubt or (run.slice and (run.slice != labels.profile or basis == "node")):
                 break
-            return Claim(Owner(run_id=run.id), basis, run.part_of(tick), run.share if run.slice else None)
+            return Attribution(
+                Owner(run_id=run.id), basis, run.part_of(tick), run.share if run.slice else None
+            )
         return self._outside_runs(labels, tick)
 
-    def _outside_runs(self, labels: Labels, tick: int) -> Claim:
-        host, _, rentals = self._leads(labels)
+    def _outside_runs(self, labels: Labels, tick: int) -> Attribution:
+        host, _, rentals = self._candidates(labels)
         if len(held := [rental for rental in rentals if rental.part_of(tick)]) == 1:
-            return Claim(Owner(rental_id=held[0].id), "machine", held[0].part_of(tick))
-        return Claim(Owner(pool_id=host.pool_id), "node") if host else Claim(Owner(), "")
+            return Attribution(Owner(rental_id=held[0].id), "machine", held[0].part_of(tick))
+        return Attribution(Owner(pool_id=host.pool_id), "node") if host else Attribution(Owner(), "")
 
-    def _leads(self, labels: Labels) -> tuple[_Host | None, set[_Stay], set[_Stay]]:
+    def _candidates(self, labels: Labels) -> tuple[_Host | None, set[_Holder], set[_Holder]]:
         """Its node, the runs that its job's name points to, and the rentals of its machine's name."""
-        if labels not in self.leads:
+        if labels not in self.candidates:
             names = [name.lower() for name in (labels.machine, labels.host) if name]
             names += [name.partition(".")[0] for name in names]
             hosts = next(filter(None, map(self.hosts.get, names)), set())
             host = next(iter(hosts)) if len(hosts) == 1 else None
             rentals = next(filter(None, map(self.rentals.get, names)), set())
-            self.leads[labels] = host, set(self._named(labels, host)), rentals
-        return self.leads[labels]
+            self.candidates[labels] = host, set(self._named(labels, host)), rentals
+        return self.candidates[labels]
 
-    def _named(self, labels: Labels, host: _Host | None) -> Iterable[_Stay]:
+    def _named(self, labels: Labels, host: _Host | None) -> Iterable[_Holder]:
         jobs = [ending.sub("", labels.pod) for ending in POD_ENDINGS if ending.search(labels.pod)]
         if launched := [self.by_launch[name] for name in jobs if name in self.by_launch]:
             return launched
@@ -132,34 +133,34 @@ class Owners:
             for known_as in (name, name.partition(".")[0]) if name[:1].isalpha() else (name,):
                 self.hosts[known_as.lower()].add(_Host(pk, gpus, pool_id))
 
-    def _load_runs(self, start: Instant, end: Instant) -> dict[int, _Stay]:
+    def _load_runs(self, start: Instant, end: Instant) -> dict[int, _Holder]:
         runs = runs_between(to_datetime(start), to_datetime(end)).order_by()
-        stays, by_job = dict[int, _Stay](), defaultdict[int, set[_Stay]](set)
-        columns = ("pk", "starts_at", "ends_at", "pool", "pool__site", "gpu_share", "slice", "nodes", "job")
-        for pk, since, until, pool, site, share, kind, nodes, job, key in runs.values_list(
-            *columns, "job__scheduler_id"
-        ):
-            stay = stays[pk] = _Stay(pk, instant(since), instant(until), pool, site, share, kind)
-            by_job[job].add(stay)
-            self.by_key[key].add(stay)
+        holders: dict[int, _Holder] = {}
+        by_job = defaultdict[int, set[_Holder]](set)
+        columns = ("starts_at", "ends_at", "pool", "pool__site", "gpu_share", "slice", "nodes")
+        rows = runs.values_list("pk", "job", "job__scheduler_id", *columns)
+        for pk, job, key, since, until, pool, site, share, kind, nodes in rows:
+            holder = holders[pk] = _Holder(pk, instant(since), instant(until), pool, site, share, kind)
+            by_job[job].add(holder)
+            self.by_key[key].add(holder)
             for node_id, gpus in nodes:
-                self.on_node[node_id][stay] = gpus
+                self.on_node[node_id][holder] = gpus
         for job, key in SchedulerJob.objects.filter(job__in=runs.values("job")).values_list("job", "key"):
             self.by_key[key.partition(" (pool ")[0]] |= by_job[job]
         for pk, key, workers in Launch.objects.filter(run__in=runs).values_list("run", "key", "workers"):
-            if pk in stays:
-                self.by_launch[key] = stays[pk]
+            if pk in holders:
+                self.by_launch[key] = holders[pk]
                 for worker in workers:
-                    self.by_key[worker["id"]].add(stays[pk])
-        return stays
+                    self.by_key[worker["id"]].add(holders[pk])
+        return holders
 
-    def _load_rentals(self, start: Instant, end: Instant, runs: dict[int, _Stay]) -> None:
+    def _load_rentals(self, start: Instant, end: Instant, runs: dict[int, _Holder]) -> None:
         is_held = Q(released_at=None) | Q(released_at__gt=to_datetime(start))
         rentals = Rental.objects.filter(is_held, started_at__lt=to_datetime(end))
         for pk, name, since, until in rentals.values_list("pk", "resource_id", "started_at", "released_at"):
-            stay = _Stay(pk, instant(since), instant(until) if until else FOREVER)
+            holder = _Holder(pk, instant(since), instant(until) if until else FOREVER)
             for known_as in (name, name.rpartition("/")[2]):  # A bill may give a path that ends in the id.
-                self.rentals[known_as.lower()].add(stay)
+                self.rentals[known_as.lower()].add(holder)
         for rental_id, run_id in rentals.values_list("pk", "runs"):
             if run_id in runs:
                 self.on_rental[rental_id].add(runs[run_id])

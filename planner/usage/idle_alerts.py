@@ -18,7 +18,7 @@ from fleet.tariff import Tariff
 from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.models import Alarm, Rental, Run, UseDay
 from planner.states import RunState
-from planner.usage.prices import Prices
+from planner.usage.prices import IdlePrices
 from planner.usage.series import DAY_TICKS, IDLE, MEASURED, Series, summed
 
 PREFIX = "idle:"
@@ -27,8 +27,9 @@ FRESH_TICKS = 4
 
 
 def watch_rented(*, now: datetime) -> None:
-    """An alarm stays while nothing is measured, and ends when the GPUs work or are given back."""
-    needed, end = max(1, settings.IDLE_MINUTES * 60 // TICK), instant(now) // TICK + 1
+    """Raise alarms for idle rented GPUs. One lasts until the GPUs are seen working or are released."""
+    needed = max(1, settings.IDLE_MINUTES * 60 // TICK)
+    end = instant(now) // TICK + 1
     first = end - needed - 2 * FRESH_TICKS
     runs = Run.objects.filter(state=RunState.RUNNING, tariff__isnull=False)
     rentals = Rental.objects.filter(Q(released_at=None) | Q(released_at__gt=now))
@@ -36,20 +37,19 @@ def watch_rented(*, now: datetime) -> None:
     days = defaultdict[tuple[int | None, int | None], list[tuple[int, bytes | memoryview]]](list)
     for row in rows:
         days[row.run_id, row.rental_id].append((row.day, row.packed))
-    lasting = {_subject(pk, None) for pk in runs.values_list("pk", flat=True)}
+    active = {_subject(pk, None) for pk in runs.values_list("pk", flat=True)}
     runless = rentals.exclude(runs__state=RunState.RUNNING)
-    lasting |= {_subject(None, pk) for pk in runless.values_list("pk", flat=True)}
+    active |= {_subject(None, pk) for pk in runless.values_list("pk", flat=True)}
     for (run_id, rental_id), packed_days in days.items():
-        idle, subject = _idle_gpus(summed(packed_days, first, end), needed), _subject(run_id, rental_id)
+        idle = _idle_gpus(summed(packed_days, first, end), needed)
+        subject = _subject(run_id, rental_id)
         if idle == 0:
-            lasting.discard(subject)
+            active.discard(subject)
         elif (
-            idle
-            and subject in lasting
-            and not Alarm.objects.filter(subject=subject, cleared_at=None).exists()
+            idle and subject in active and not Alarm.objects.filter(subject=subject, cleared_at=None).exists()
         ):
-            _sound(run_id, rental_id, idle, now)
-    alarms_clear(PREFIX, now=now, but=frozenset(lasting))
+            _raise_alarm(run_id, rental_id, idle, now)
+    alarms_clear(PREFIX, now=now, but=frozenset(active))
 
 
 def _subject(run_id: int | None, rental_id: int | None) -> str:
@@ -64,12 +64,15 @@ def _idle_gpus(series: Series, needed: int) -> int | None:
     if series[IDLE, ticks[-1]] == 0:
         return 0
     before = ticks[ticks <= ticks[-1] - needed + 1]
-    return int(series[IDLE, ticks[ticks >= before[-1]]].min() + 0.01) or None if len(before) else None
+    if not len(before):
+        return None
+    return int(series[IDLE, ticks[ticks >= before[-1]]].min() + 0.01) or None
 
 
 @transaction.atomic
-def _sound(run_id: int | None, rental_id: int | None, gpus: int, now: datetime) -> None:
-    prices, team_id = Prices(), None
+def _raise_alarm(run_id: int | None, rental_id: int | None, gpus: int, now: datetime) -> None:
+    prices = IdlePrices()
+    team_id: int | None
     if run_id:
         run = Run.objects.select_related("job").get(pk=run_id)
         price = prices.of_run(Tariff.from_json(run.tariff), 0, instant(now), instant(now))
@@ -79,9 +82,9 @@ def _sound(run_id: int | None, rental_id: int | None, gpus: int, now: datetime) 
         price = prices.of_rental(rental, now)
         whose, path, team_id = f"of the machine {rental}", reverse("efficiency"), rental.team_id
     cost = f", at {format_money(price * gpus, prices.currency)} an hour" if price else ""
+    verb = "has" if gpus == 1 else "have"
     text = (
-        f"{count(gpus, 'rented GPU')} {whose} {'has' if gpus == 1 else 'have'} idled "
-        f"for {duration(settings.IDLE_MINUTES * 60)}{cost}."
+        f"{count(gpus, 'rented GPU')} {whose} {verb} idled for {duration(settings.IDLE_MINUTES * 60)}{cost}."
     )
     alarm_raise(_subject(run_id, rental_id), text, path, now=now)
     if team_id:

@@ -91,10 +91,9 @@ class MetricImporter(Importer):
                 self.numbers.setdefault((reading.labels.key, reading.at // TICK), row.number)
 
     def _reading(self, row: Row) -> Reading | None:
-        names = {
-            each.name: row.text(each.name, required=each.name == "gpu", limit=253) for each in fields(Labels)
-        }
-        labels, when = Labels(**names), row.time("time")
+        names = (each.name for each in fields(Labels))
+        labels = Labels(**{name: row.text(name, required=name == "gpu", limit=253) for name in names})
+        when = row.time("time")
         percent, memory, power = (_number(row, key) for key in HIGHEST)
         at = instant(when or self.now)
         if at > instant(self.now) + HOUR:
@@ -123,14 +122,13 @@ class MetricImporter(Importer):
                 if self.is_repeat
                 else "Readings without a time are taken as of now. Each stands for five minutes."
             )
-        names = _names({point.claim.owner for point in points[:MOST_LISTED] if point.claim})
+        names = _names({point.attribution.owner for point in points[:MOST_LISTED] if point.attribution})
         for point in points:
             point.is_new &= not (self.is_repeat and point.key in self.undated)
             shown = _shown(point, names) if len(self.report.records) < MOST_LISTED else {}
-            self.report.record(
-                "new" if point.is_new else "unchanged", self.numbers[point.key, point.tick], **shown
-            )
-        owners = Counter(point.claim.owner for point in points if point.claim)
+            outcome = "new" if point.is_new else "unchanged"
+            self.report.record(outcome, self.numbers[point.key, point.tick], **shown)
+        owners = Counter(point.attribution.owner for point in points if point.attribution)
         self.report.summary |= {
             "gpus": len({reading.labels.gpu for reading in self.readings}),
             "attributed": sum(times for owner, times in owners.items() if owner.run_id),
@@ -175,28 +173,23 @@ def _number(row: Row, key: str) -> float | None:
 
 
 def _names(owners: set[Owner]) -> dict[Owner, str]:
-    runs, rentals, pools = ({owner[index] or 0 for owner in owners} for index in range(3))
-    return {
-        **{
-            Owner(run_id=run.pk): str(run.job)
-            for run in Run.objects.filter(pk__in=runs).select_related("job")
-        },
-        **{
-            Owner(rental_id=each.pk): f"{each}, outside runs"
-            for each in Rental.objects.filter(pk__in=rentals)
-        },
-        **{Owner(pool_id=each.pk): f"{each}, outside runs" for each in Pool.objects.filter(pk__in=pools)},
-    }
+    runs = Run.objects.filter(pk__in={owner.run_id for owner in owners}).select_related("job")
+    rentals = Rental.objects.filter(pk__in={owner.rental_id for owner in owners})
+    pools = Pool.objects.filter(pk__in={owner.pool_id for owner in owners})
+    names = {Owner(run_id=run.pk): str(run.job) for run in runs}
+    names |= {Owner(rental_id=rental.pk): f"{rental}, outside runs" for rental in rentals}
+    return names | {Owner(pool_id=pool.pk): f"{pool}, outside runs" for pool in pools}
 
 
 def _shown(point: Point, names: dict[Owner, str]) -> dict[str, Any]:
-    last, claim = point.readings[-1], point.claim
-    if claim is None:
-        counts_for = (
-            "Nothing: no compute is given" if last.compute is None else "Its MIG instances count instead"
-        )
+    last = point.readings[-1]
+    found = point.attribution
+    if found:
+        counts_for = f"{names[found.owner]} (by {found.basis})" if found.owner in names else "An unknown host"
+    elif last.compute is None:
+        counts_for = "Nothing: no compute is given"
     else:
-        counts_for = f"{names[claim.owner]} (by {claim.basis})" if claim.owner in names else "An unknown host"
+        counts_for = "Its MIG instances count instead"
     cells = _cells(last.labels, last.at, last.compute, last.memory_gb, last.power_watts)
     numbers = {key: float(cells[key]) for key in HIGHEST if cells[key] is not None}
-    return cells | numbers | {"run": claim and claim.owner.run_id, "counts_for": counts_for}
+    return cells | numbers | {"run": found and found.owner.run_id, "counts_for": counts_for}

@@ -1,20 +1,19 @@
-"""Reads each Prometheus server on from where it was left, so that a gap is made up."""
+"""Reads each Prometheus server from where the last poll ended, so that gaps are filled."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from core.slots import HOUR, instant, to_datetime
+from core.slots import DAY, HOUR, instant, to_datetime
 from fleet.metrics.prometheus import PrometheusError, Server, fetch_readings
 from fleet.metrics.readings import TICK
 from planner.models import MetricSource
 from planner.usage.rollups import kept_since, points_of, record
-from planner.usage.series import DAY
 
 # Time for the last scrape to arrive, and for the scheduler's sync to bring the runs.
 LAG_SECONDS = 90
 # For each source in one pass: uploads and what-ifs wait for the same worker.
 BUDGET = timedelta(seconds=15)
-NOTHING_THERE = "It answers, but has no DCGM metrics for the last minutes. Does it scrape dcgm-exporter?"
+NO_METRICS = "It answers, but has no DCGM metrics for the last minutes. Does it scrape dcgm-exporter?"
 
 
 def poll_sources(clock: Callable[[], datetime]) -> None:
@@ -26,13 +25,14 @@ def poll_sources(clock: Callable[[], datetime]) -> None:
 
 
 def _catch_up(source: MetricSource, clock: Callable[[], datetime]) -> None:
-    server, began = Server(source.url, source.matchers, source.credential, source.variable), clock()
+    server = Server(source.url, source.matchers, source.credential, source.variable)
+    began = clock()
     latest = (instant(began) - LAG_SECONDS) // TICK * TICK
     start = max(instant(source.read_until) if source.read_until else latest - DAY, kept_since(began))
     while start < latest and clock() - began < BUDGET:
         end = min(latest, start + HOUR)
         readings = fetch_readings(server, start, end)
         record(points_of(readings, source.site_id), now=began)
-        error = NOTHING_THERE if end == latest and not readings else ""
+        error = NO_METRICS if end == latest and not readings else ""
         MetricSource.objects.filter(pk=source.pk).update(read_until=to_datetime(end), error=error)
         start = end

@@ -16,7 +16,7 @@ from planner.models import IdleCost, Rental
 from planner.runs.estimates import prepaid_rates
 
 
-class Prices:
+class IdlePrices:
     """In the installation's currency. None is a price that nobody has given."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Prices:
         return prepaid_rates(quotes, self.currency)
 
     def of_run(self, tariff: Tariff | None, gpu_type_id: int, start: Instant, end: Instant) -> Decimal | None:
-        """The mean from `start` to `end`, without the spot surcharge, which nobody is billed."""
+        """The mean price from `start` to `end`, without the spot surcharge, which nobody is billed."""
         if tariff is None:
             return self.own.get(gpu_type_id)
         end = max(end, start + 1)
@@ -41,7 +41,7 @@ class Prices:
         return to_fine(paid / (end - start))
 
     def of_rental(self, rental: Rental, now: datetime) -> Decimal | None:
-        """As its last run paid, or else as quoted, if all quotes that could be its own agree."""
+        """The price of its last run, or else the quoted one, if all quotes that may apply agree."""
         at = min(now, rental.released_at or now)
         if (run := rental.runs.first()) and (tariff := Tariff.from_json(run.tariff)):
             return self.of_run(tariff, 0, instant(at), instant(at))

@@ -13,24 +13,23 @@ from django.db.models import Q
 
 from core.bulk import CHUNK, delete_rows
 from core.models import Installation
-from core.slots import Instant, instant
+from core.slots import DAY, Instant, instant
 from fleet.metrics.readings import TICK, Reading
 from planner.models import Meter, UseDay
-from planner.usage.attribution import Claim, Owner, Owners
-from planner.usage.series import DAY, DAY_TICKS, IDLE, MEASURED, USED, Series, add_series, blank
+from planner.usage.attribution import Attribution, Attributor, Owner
+from planner.usage.series import DAY_TICKS, IDLE, MEASURED, USED, Series, add_series, blank
 
-FIGURES = ["packed", "measured_hours", "used_hours", "first_tick", "last_tick"]
-FIGURES += ["peak_working", "peak_compute", "peak_memory_gb"]
+FIGURES = [field.name for field in UseDay._meta.fields if not (field.primary_key or field.is_relation)]
 
 
 @dataclass(slots=True)
 class Point:
-    """One GPU or instance during one tick. Without a claim, it adds nothing to the use."""
+    """One GPU or instance during one tick. Without an attribution, it adds nothing to the use."""
 
     key: str
     tick: int
     readings: list[Reading]
-    claim: Claim | None = None
+    attribution: Attribution | None = None
     is_new: bool = True
 
 
@@ -45,19 +44,21 @@ def points_of(readings: Sequence[Reading], site_id: int | None = None) -> list[P
     for reading in readings:
         grouped[reading.labels.key, reading.at // TICK].append(reading)
     ticks = [tick for _, tick in grouped]
-    owners = Owners(min(ticks) * TICK, (max(ticks) + 1) * TICK, site_id)
+    attributor = Attributor(min(ticks) * TICK, (max(ticks) + 1) * TICK, site_id)
     # A GPU that is split would count twice: once whole, and once through its instances.
     split = {(each.labels.gpu, each.at // TICK) for each in readings if each.labels.instance}
     points = [Point(key, tick, group) for (key, tick), group in grouped.items()]
     for point in points:
         users = [each.labels for each in point.readings if each.compute is not None]
         if users and (point.key, point.tick) not in split:
-            point.claim = owners.claim(users, point.tick)
+            point.attribution = attributor.attribute(users, point.tick)
     return points
 
 
 def mark_known(points: Sequence[Point]) -> dict[str, Meter]:
-    keys, meters = sorted({point.key for point in points}), dict[str, Meter]()
+    """Mark the points that are counted already, and return the meters by key."""
+    keys = sorted({point.key for point in points})
+    meters: dict[str, Meter] = {}
     for first in range(0, len(keys), CHUNK):
         meters |= {meter.key: meter for meter in Meter.objects.filter(key__in=keys[first : first + CHUNK])}
     for point in points:
@@ -71,7 +72,7 @@ def record(points: Sequence[Point], *, now: datetime) -> None:
     Installation.objects.select_for_update().first()  # The lock of imports, so that no addition is lost.
     meters = mark_known(points)
     fresh = [point for point in points if point.is_new]
-    _count(fresh, meters, kept_since(now) // TICK)
+    _update_meters(fresh, meters, kept_since(now) // TICK)
     by_day = defaultdict[int, list[Point]](list)
     for point in fresh:
         by_day[point.tick // DAY_TICKS].append(point)
@@ -84,16 +85,17 @@ def forget_old(*, now: datetime) -> None:
     delete_rows(Meter.objects.filter(last_tick__lt=kept_since(now) // TICK))
 
 
-def _count(points: Sequence[Point], meters: dict[str, Meter], oldest_tick: int) -> None:
+def _update_meters(points: Sequence[Point], meters: dict[str, Meter], oldest_tick: int) -> None:
     by_key = defaultdict[str, list[Point]](list)
     for point in points:
         by_key[point.key].append(point)
     changed = []
     for key, own in by_key.items():
-        meter, last = meters.get(key) or Meter(key=key, last_tick=0), max(own, key=lambda point: point.tick)
+        meter = meters.get(key) or Meter(key=key, last_tick=0)
+        last = max(own, key=lambda point: point.tick)
         edges = set(meter.spans)
         for point in own:
-            edges ^= {point.tick, point.tick + 1}  # An edge that two spans share is none.
+            edges ^= {point.tick, point.tick + 1}  # Spans that touch are merged.
         spans = sorted(edges)
         meter.spans = spans[bisect_right(spans, oldest_tick) // 2 * 2 :]
         if last.tick > meter.last_tick:
@@ -105,22 +107,20 @@ def _count(points: Sequence[Point], meters: dict[str, Meter], oldest_tick: int) 
 
 
 def _roll_up(day: int, points: Sequence[Point]) -> None:
-    run_ids = {point.claim.owner.run_id for point in points if point.claim} - {None}
+    run_ids = {point.attribution.owner.run_id for point in points if point.attribution} - {None}
     stored = UseDay.objects.filter(Q(run=None) | Q(run__in=run_ids), day=day)
     rows = {Owner(row.run_id, row.rental_id, row.pool_id): row for row in stored}
     added = defaultdict[Owner, Series](blank)
     for point in points:
-        if point.claim is None:
+        if point.attribution is None:
             continue
-        owner, size = point.claim.owner, point.readings[0].labels.size
+        owner, _, part, slice_gpus = point.attribution
         if owner not in rows:
             rows[owner] = UseDay(day=day, **owner._asdict())
-        row, series, at, gpus = (
-            rows[owner],
-            added[owner],
-            point.tick % DAY_TICKS,
-            (point.claim.gpus or size) * point.claim.part,
-        )
+        row, series = rows[owner], added[owner]
+        at = point.tick % DAY_TICKS
+        size = point.readings[0].labels.size
+        gpus = (slice_gpus or size) * part
         compute = fmean([each.compute for each in point.readings if each.compute is not None])
         series[MEASURED, at] += gpus
         series[USED, at] += gpus * compute

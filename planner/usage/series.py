@@ -28,15 +28,14 @@ def add_series(row: UseDay, more: Series) -> None:
     series = unpack(row.packed) + more if row.packed else more
     ticks = np.flatnonzero(series[MEASURED]) + row.day * DAY_TICKS
     row.packed = zlib.compress(series.astype("<f4").tobytes())
-    row.measured_hours, row.used_hours = (
-        float(series[each].sum(dtype=np.float64)) * TICK / HOUR for each in (MEASURED, USED)
-    )
+    row.measured_hours = float(series[MEASURED].sum(dtype=np.float64)) * TICK / HOUR
+    row.used_hours = float(series[USED].sum(dtype=np.float64)) * TICK / HOUR
     row.first_tick, row.last_tick = int(ticks[0]), int(ticks[-1])
     row.peak_working = float((series[MEASURED] - series[IDLE]).max())
 
 
 def summed(days: Iterable[tuple[int, bytes | memoryview]], first: int, end: int) -> Series:
-    """Of packed days, for the ticks from `first` up to `end`."""
+    """The sum of packed days, for the ticks from `first` up to `end`."""
     total = blank(end - first)
     for day, packed in days:
         origin = day * DAY_TICKS

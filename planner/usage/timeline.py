@@ -2,16 +2,17 @@
 
 from django.db.models import Q
 
-from core.slots import SLOT
+from core.slots import DAY, SLOT
 from fleet.metrics.readings import TICK
 from planner.dashboard.selectors import Days
-from planner.usage.series import DAY, MEASURED, USED, summed
+from planner.usage.series import MEASURED, USED, summed
 from planner.usage.utilization import visible_days
 
 
 def measured_load(days: Days) -> dict[str, list[float | None]] | None:
     """By slot, the GPUs that were measured and their use. None stands for not measured."""
-    start, end, chosen = days.source.start, days.source.end, days.selection
+    start, end = days.source.start, days.source.end
+    chosen = days.selection
     rows = visible_days(days.user).filter(day__range=(start // DAY, (end - 1) // DAY))
     rows = rows.exclude(run=None, pool=None, rental=None)
     if chosen.team:
@@ -20,16 +21,14 @@ def measured_load(days: Days) -> dict[str, list[float | None]] | None:
         rows = rows.filter(run__job__kind=chosen.kind)
     if chosen.site:
         rows = rows.filter(Q(run__pool__site__slug=chosen.site) | Q(pool__site__slug=chosen.site))
-    series = summed(rows.values_list("day", "packed"), start // TICK, end // TICK).reshape(
-        3, -1, SLOT // TICK
-    )
+    series = summed(rows.values_list("day", "packed"), start // TICK, end // TICK)
+    series = series.reshape(3, -1, SLOT // TICK)
     ticks = (series[MEASURED] > 0).sum(axis=1)
     if not ticks.any():
         return None
-    return {
-        name: [
-            round(float(gpus / n), 2) if n else None
-            for gpus, n in zip(series[row].sum(axis=1), ticks, strict=True)
-        ]
-        for name, row in (("measured", MEASURED), ("used", USED))
-    }
+
+    def means(row: int) -> list[float | None]:
+        sums = series[row].sum(axis=1)
+        return [round(float(gpus / n), 2) if n else None for gpus, n in zip(sums, ticks, strict=True)]
+
+    return {"measured": means(MEASURED), "used": means(USED)}

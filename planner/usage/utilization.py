@@ -1,8 +1,8 @@
-"""Allocated against really used, and what the difference costs."""
+"""Allocated and used GPU hours, and what the idle ones cost."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -12,14 +12,13 @@ from django.db.models import Max, Min, Q, QuerySet, Sum
 from core.models import Team, User
 from core.money import to_cents, to_fine
 from core.queries import before
-from core.slots import HOUR, Instant, instant, to_datetime
+from core.slots import DAY, HOUR, Instant, instant, to_datetime
 from fleet.metrics.readings import TICK
 from fleet.models import Pool
 from fleet.tariff import Tariff
 from planner.models import Job, Rental, Run, UseDay
 from planner.runs.estimates import HAS_RUN, runs_between
-from planner.usage.prices import Prices
-from planner.usage.series import DAY
+from planner.usage.prices import IdlePrices
 
 MONTH_HOURS = 730
 USUAL_DAYS = 7
@@ -33,7 +32,7 @@ SUMS = {
 
 
 @dataclass
-class Tally:
+class UseTotals:
     """In GPU hours. What is not measured is None, never zero, and nothing is extrapolated to it."""
 
     name: str = ""
@@ -48,7 +47,7 @@ class Tally:
     peak_working: float | None = None
 
     @classmethod
-    def of(cls, allocated: float, sums: dict[str, Any] | None, price: Decimal | None) -> "Tally":
+    def of(cls, allocated: float, sums: Mapping[str, Any] | None, price: Decimal | None) -> "UseTotals":
         if sums is None:
             return cls(allocated_hours=allocated)
         idle = max(0, sums["measured"] - sums["used"])
@@ -64,7 +63,7 @@ class Tally:
             peak_working=sums["working"],
         )
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "UseTotals") -> None:
         self.allocated_hours += other.allocated_hours
         if not other.measured_hours:
             return
@@ -101,22 +100,22 @@ class Tally:
 class RunUse(NamedTuple):
     run: Any
     gpus: float
-    tally: Tally
+    totals: UseTotals
     price: Decimal | None
 
 
 @dataclass
-class Use:
+class UseSummary:
     since: datetime
     until: datetime
     currency: str
-    total: Tally = field(default_factory=lambda: Tally("All"))
+    total: UseTotals = field(default_factory=lambda: UseTotals("All"))
     idle_rent: Decimal | None = None
     monthly_idle_cost: Decimal | None = None
-    pools: list[Tally] = field(default_factory=list)
-    teams: list[Tally] = field(default_factory=list)
-    jobs: list[Tally] = field(default_factory=list)
-    outside_runs: list[Tally] = field(default_factory=list)
+    pools: list[UseTotals] = field(default_factory=list)
+    teams: list[UseTotals] = field(default_factory=list)
+    jobs: list[UseTotals] = field(default_factory=list)
+    outside_runs: list[UseTotals] = field(default_factory=list)
 
 
 def period_start(days: int, now: datetime) -> Instant:
@@ -124,44 +123,33 @@ def period_start(days: int, now: datetime) -> Instant:
     return (instant(now) // DAY - days) * DAY
 
 
-def uses_of(runs: QuerySet[Run], prices: Prices, since: Instant, now: datetime) -> Iterator[RunUse]:
+def uses_of(runs: QuerySet[Run], prices: IdlePrices, since: Instant, now: datetime) -> Iterator[RunUse]:
     runs = runs.filter(HAS_RUN, before("starts_at", now)).order_by()
     days = UseDay.objects.filter(run__in=runs, day__gte=since // DAY)
     sums = {row["run"]: row for row in days.values("run").annotate(**SUMS)}
-    columns = [
-        "pk",
-        "job",
-        "job__name",
-        "job__group",
-        "job__group__name",
-        "team",
-        "pool",
-        "pool__gpu_type",
-    ]
+    columns = ["pk", "job", "job__name", "job__group", "job__group__name", "team", "pool", "pool__gpu_type"]
     columns += ["num_gpus", "gpu_share", "tariff", "starts_at", "ends_at"]
     run: Any
     for run in runs.values_list(*columns, named=True):
         start, end = max(since, instant(run.starts_at)), instant(min(now, run.ends_at))
-        tariff, measured = Tariff.from_json(run.tariff), sums.get(run.pk)
+        tariff = Tariff.from_json(run.tariff)
+        measured = sums.get(run.pk)
         # A rented machine is paid for whole.
         gpus = tariff.offers[0].billed_gpus(run.num_gpus) if tariff else run.num_gpus * run.gpu_share
         price = prices.of_run(tariff, run.pool__gpu_type, start, end) if measured else None
-        yield RunUse(
-            run, gpus, Tally.of(gpus * (end - start) / HOUR, measured and dict(measured), price), price
-        )
+        yield RunUse(run, gpus, UseTotals.of(gpus * (end - start) / HOUR, measured, price), price)
 
 
 def runs_with_members(jobs: Collection[Job]) -> QuerySet[Run]:
-    return Run.objects.filter(
-        job__in=Job.objects.filter(Q(pk__in=[job.pk for job in jobs]) | Q(group__in=jobs))
-    )
+    with_members = Job.objects.filter(Q(pk__in=[job.pk for job in jobs]) | Q(group__in=jobs))
+    return Run.objects.filter(job__in=with_members)
 
 
-def use_of_job(job: Job, now: datetime) -> Tally:
-    """With the parts of a sweep or an inference profile."""
-    total = Tally(job.name, job.pk)
-    for each in uses_of(runs_with_members([job]), Prices(), 0, now):
-        total.add(each.tally)
+def use_of_job(job: Job, now: datetime) -> UseTotals:
+    """The job's use, with that of the members of its sweep or inference profile."""
+    total = UseTotals(job.name, job.pk)
+    for each in uses_of(runs_with_members([job]), IdlePrices(), 0, now):
+        total.add(each.totals)
     return total
 
 
@@ -170,21 +158,25 @@ def visible_days(user: User) -> QuerySet[UseDay]:
     return UseDay.objects.all() if user.is_planner else UseDay.objects.filter(is_theirs)
 
 
-def use_since(user: User, since: Instant, now: datetime) -> Use:
-    prices, rented, runs = Prices(), Tally(), runs_between(to_datetime(since), now)
-    use = Use(to_datetime(since), now, prices.currency)
-    pools, teams, jobs = (defaultdict[int, Tally](Tally) for _ in range(3))
+def use_since(user: User, since: Instant, now: datetime) -> UseSummary:
+    prices = IdlePrices()
+    rented = UseTotals()
+    runs = runs_between(to_datetime(since), now)
+    use = UseSummary(to_datetime(since), now, prices.currency)
+    pools, teams, jobs = (defaultdict[int, UseTotals](UseTotals) for _ in range(3))
     runs = runs if user.is_planner else runs.filter(team__in=user.team_ids)
-    for run, _, tally, _ in uses_of(runs, prices, since, now):
+    for run, _, totals, _ in uses_of(runs, prices, since, now):
         job = jobs[run.job__group or run.job]
         job.name = run.job__group__name or run.job__name
-        for each in (use.total, pools[run.pool], teams[run.team], job, *[rented] * bool(run.tariff)):
-            each.add(tally)
+        for each in (use.total, pools[run.pool], teams[run.team], job):
+            each.add(totals)
+        if run.tariff:
+            rented.add(totals)
     for pool in Pool.objects.filter(pk__in=pools).select_related("site", "gpu_type"):
         pools[pool.pk].name = str(pool)
     for pk, name in Team.objects.filter(pk__in=teams).values_list("pk", "name"):
         teams[pk].name = name
-    use.pools, use.teams, use.jobs = map(_worst_first, (pools, teams, jobs))
+    use.pools, use.teams, use.jobs = map(_costliest_first, (pools, teams, jobs))
     days = visible_days(user).filter(day__gte=since // DAY)
     use.outside_runs = list(_outside_runs(days.filter(run=None), prices, now))
     use.idle_rent = rented.idle_cost
@@ -192,23 +184,23 @@ def use_since(user: User, since: Instant, now: datetime) -> Use:
     return use
 
 
-def _worst_first(tallies: dict[int, Tally]) -> list[Tally]:
-    for pk, tally in tallies.items():
-        tally.id = pk
+def _costliest_first(by_id: dict[int, UseTotals]) -> list[UseTotals]:
+    for pk, totals in by_id.items():
+        totals.id = pk
     return sorted(
-        tallies.values(), key=lambda each: (-(each.cost or 0), -(each.idle_hours or 0), -each.allocated_hours)
+        by_id.values(), key=lambda each: (-(each.cost or 0), -(each.idle_hours or 0), -each.allocated_hours)
     )
 
 
 def _monthly(cost: Decimal | None, days: QuerySet[UseDay]) -> Decimal | None:
-    """At the pace from the first measurement to the last. Less than an hour says too little."""
+    """The cost projected to a month from the measured period. None if that is under an hour."""
     span = days.aggregate(first=Min("first_tick"), last=Max("last_tick"))
     if cost is None or (seconds := (span["last"] + 1 - span["first"]) * TICK) < HOUR:
         return None
     return to_cents(cost * MONTH_HOURS * HOUR / seconds)
 
 
-def _outside_runs(days: QuerySet[UseDay], prices: Prices, now: datetime) -> Iterator[Tally]:
+def _outside_runs(days: QuerySet[UseDay], prices: IdlePrices, now: datetime) -> Iterator[UseTotals]:
     rows: list[Any] = list(days.values("rental", "pool").annotate(**SUMS).order_by())
     pools = Pool.objects.select_related("site", "gpu_type").in_bulk({row["pool"] for row in rows} - {None})
     rentals = Rental.objects.in_bulk({row["rental"] for row in rows} - {None})
@@ -218,6 +210,4 @@ def _outside_runs(days: QuerySet[UseDay], prices: Prices, now: datetime) -> Iter
             name, price = f"Rented machine {rental}", prices.of_rental(rental, now)
         elif pool := pools.get(row["pool"]):
             name, price = str(pool), prices.own.get(pool.gpu_type_id)
-        tally = Tally.of(0, row, price)
-        tally.name = name
-        yield tally
+        yield replace(UseTotals.of(0, row, price), name=name)

@@ -26,7 +26,9 @@ class PeriodFilter(Filter):
 
 
 def efficiency(request: SignedIn) -> HttpResponse:
-    form, user, now = PeriodFilter(request.GET), request.user, timezone.now()
+    form = PeriodFilter(request.GET)
+    user = request.user
+    now = timezone.now()
     days = form.valid_values().get("days", USUAL_DAYS)
     use = use_since(user, period_start(days, now), now)
     advice = recent_advice(user, use.since, now)
@@ -81,11 +83,10 @@ class SourceTable(Table):
     variable = tables.Column("Credential", orderable=False)
     read_until = Moment("Read until")
     error = tables.Column("Last error")
+    actions = buttons(EDIT)
 
     def render_error(self, value: str) -> str:
         return format_html('<span class="bad">{}</span>', value)
-
-    actions = buttons(EDIT)
 
 
 IDLE_COSTS = RecordPages(
