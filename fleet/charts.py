@@ -6,7 +6,7 @@ from core.charts import PALETTE, SYMBOLS, Chart, as_text, cell, figure, now_line
 
 
 def price_chart(curves: list[dict[str, Any]], now: str, currency: str) -> Chart | None:
-    """A line for each curve's steps. An offer's forecast has its colour and symbol."""
+    """Draw a step line for each curve. A forecast has the colour and symbol of its offer."""
     if not curves:
         return None
     offers = list(dict.fromkeys(curve["name"] for curve in curves))

@@ -27,7 +27,7 @@ class Converter:
         self.known: dict[str, Conversion | None] = {currency: Conversion(Decimal(1))}
 
     def conversion(self, currency: str) -> Conversion | None:
-        """None when a rate is missing."""
+        """Return the conversion from `currency`, or None if a rate is missing."""
         if currency not in self.known:
             source, target = self._rate(currency), self._rate(self.currency)
             self.known[currency] = None

@@ -72,7 +72,7 @@ class _Candidate:
         return self.edges == other.edges and all(map(operator.le, self.prices, other.prices))
 
 
-def shortlist(
+def drop_dominated(
     rented: Iterable[PoolSnapshot], wanted: PoolFilter, now: Instant, *, spot_is_capped: bool
 ) -> tuple[set[int], dict[int, str]]:
     """The ids of the pools to plan on, and for each dropped one the name of a pool that is at least as good.

@@ -60,7 +60,7 @@ class Charge:
         return to_fine(self.quantity * self.rate * self.exchange_rate)
 
     def within(self, start: Instant, end: Instant) -> Self | None:
-        """Its part in a period. A charge without a length belongs to the period of its moment."""
+        """Prorate the charge to a period. One without a duration belongs to the period that contains it."""
         if start <= self.start < end and self.end <= end:
             return self
         since, until = max(start, self.start), min(end, self.end)

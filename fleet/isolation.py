@@ -8,7 +8,7 @@ from fleet.models import Account, Backend, TeamPrefix, Tenancy
 
 
 def identities_at(backend: Backend, cluster_id: int | None) -> dict[int, str]:
-    """Each team's Unix user, namespace, instance profile or volume. One that is shared serves no team."""
+    """Return each team's Unix user, namespace, instance profile or volume, except for shared ones."""
     stored = list(Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend"))
     observed = []
     if backend.rules.uses_cluster_accounts and cluster_id:

@@ -18,10 +18,10 @@ from fleet.models import Quote
 from fleet.models.quotes import LINE
 from fleet.tariff import Offer
 
-# Weekly hours and forecasts are spelt out this far. Beyond, the price without hours holds.
+# Weekly hours and forecasts are expanded this far. Beyond that, the all-week price applies.
 DETAIL_DAYS = 15
 FIRST_MONDAY = 4 * DAY
-# Rows, as a catalog has thousands and models are several times slower to make.
+# Quotes are read as rows: a catalog has thousands, and model instances are several times slower.
 COLUMNS = (
     *("pk", *LINE, "price_per_gpu_hour", "currency", "surcharge_percent", "max_gpus", "min_billed_seconds"),
     *("billing_step_seconds", "valid_from", "valid_until", "weekly", "forecast", "commitment_id"),
@@ -39,7 +39,7 @@ def plannable_quotes() -> QuerySet[Quote]:
 
 
 def by_line(quotes: QuerySet[Quote], since: datetime, *more: str) -> dict[tuple[Any, ...], list[Any]]:
-    """The quotes that have not ended by `since`, newest first."""
+    """Group the quotes that have not ended by `since` by their pool, newest first."""
     lines = defaultdict(list)
     for quote in quotes.filter(ends_after("valid_until", since)).values_list(*COLUMNS, *more, named=True):
         lines[quote[1 : 1 + len(LINE)]].append(quote)

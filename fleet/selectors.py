@@ -14,7 +14,7 @@ from core.memo import RowMemo
 from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
-from fleet.dominated_pools import PoolFilter, shortlist
+from fleet.dominated_pools import PoolFilter, drop_dominated
 from fleet.isolation import identities_at
 from fleet.models import (
     Account,
@@ -157,7 +157,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             offers = offers_of(quotes[line], as_quoted, zones[site_id], instant(since), instant(now))
             lacking_rate[currency].append(replace(pools[pool.pk], offers=offers))
     pools |= _with_overrun_offers(list(pools.values()))
-    kept, dominated_by = shortlist(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
+    kept, dominated_by = drop_dominated(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
     pools = {pk: pool for pk, pool in pools.items() if pool.is_own or pk in kept}
     if cap is not None:
         pools |= _capped(pools.values(), cap, instant(now))
@@ -178,7 +178,7 @@ def _launcher(backend_id: int, cluster_id: int | None) -> Launcher:
 
 
 def _with_overrun_offers(pools: list[PoolSnapshot]) -> dict[int, PoolSnapshot]:
-    """After a commitment, its machines are billed on demand: as the same instance size, or the cheapest."""
+    """Price what outlasts a commitment: on demand at the same instance size, or else the cheapest."""
     priced = {}
     for pool in pools:
         if not (pool.offers and pool.offers[-1].is_prepaid):
@@ -197,7 +197,7 @@ def _with_overrun_offers(pools: list[PoolSnapshot]) -> dict[int, PoolSnapshot]:
 
 
 def _capped(pools: Iterable[PoolSnapshot], cap: int, now: Instant) -> dict[int, PoolSnapshot]:
-    """The cap is for a GPU type at a site, so of its spot products only the cheapest is planned on."""
+    """Apply the spot cap. It is for a GPU type at a site, and goes to the cheapest such product."""
 
     def lowest_price(pool: PoolSnapshot) -> Decimal:
         prices = (offer.price_per_gpu_hour for offer in pool.offers if offer.end > now)

@@ -78,7 +78,7 @@ class RackSnapshot:
 
     @cached_property
     def whole_gpus(self) -> int:
-        """Those that are not set aside for sharing."""
+        """The GPUs that are not set aside for sharing."""
         return sum(node.num_gpus for node in self.parts if node.shared_nodes_id is None)
 
     @property

@@ -46,7 +46,7 @@ class Tariff:
 
     @classmethod
     def covering(cls, offers: Sequence[Offer], start: Instant, end: Instant) -> Self | None:
-        """None when nothing is on offer at `start`."""
+        """Freeze the offers between `start` and `end`. None if nothing is on offer at `start`."""
         touched = tuple(offer for offer in offers if offer.start < end and offer.end > start)
         return cls(touched) if touched and touched[0].start <= start else None
 
@@ -85,7 +85,7 @@ class Tariff:
         return start + steps * first.billing_step_seconds if start < end else start
 
     def top_up(self, num_gpus: int, start: Instant, end: Instant) -> Decimal:
-        """What the provider's minimum and rounding add."""
+        """Return the cost that the provider's minimum time and rounding add."""
         until = self.billed_until(start, end)
         return self.cost(num_gpus, end, until) if start < end < until else ZERO
 

@@ -19,7 +19,7 @@ from core.web.pages import PAGE_SIZE, RecordPages, list_page, searched
 from fleet.comparison import price_curves, price_rows
 from fleet.forms import OwnSiteForm
 from fleet.models import ExchangeRate, GpuType, Pool, Quote, Rack, Site
-from fleet.models.quotes import LINE, RENTED
+from fleet.models.quotes import RENTED
 from fleet.selectors import active_pools, active_racks, provider_sites
 from fleet.services import placeholders
 from fleet.services.outages import rack_fail, rack_repair
@@ -86,7 +86,7 @@ def price_list(request: SignedIn) -> HttpResponse:
     form.is_valid()
     quotes = Quote.objects.filter(**{name: value for name, value in form.cleaned_data.items() if value})
     if (pk := request.GET.get("quote", "")).isdecimal() and len(pk) < 18:
-        quotes = quotes.filter(**dict(zip(LINE, get_object_or_404(Quote, pk=pk).line, strict=True)))
+        quotes = quotes.filter(**get_object_or_404(Quote, pk=pk).pool_lookup)
     quotes = searched(quotes, request, ["site__name", "site__provider__name", "gpu_type__name", "product"])
     table = PriceTable(price_rows(quotes, now))
     RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)

@@ -61,5 +61,5 @@ class BackendType:
         return None
 
     def shown_request(self, request: dict[str, Any]) -> dict[str, Any]:
-        """The request as the API shows it."""
+        """Return the request as the API shows it."""
         return request

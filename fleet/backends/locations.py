@@ -7,7 +7,7 @@ MAX_LOCATION_BYTES = 700  # An S3 key holds 1,024, and the runner adds names of 
 
 
 def clean_location(text: str) -> str:
-    """The normal form of an absolute folder or an s3:// URL. A ValueError's message is for the user."""
+    """Normalize an absolute folder or an s3:// URL. A ValueError's message is for the user."""
     text = text.strip()
     if not text.isprintable():
         raise ValueError("A location cannot contain control characters.")

@@ -11,5 +11,5 @@ DEFAULT_KIND = Kubernetes.kind
 
 
 def kind_choices() -> list[tuple[str, str]]:
-    """A function, so that a new kind needs no migration."""
+    """List the choices for Backend.kind. As a callable, it needs no migration for a new kind."""
     return [(kind, each.label) for kind, each in BACKEND_TYPES.items()]

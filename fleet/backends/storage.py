@@ -41,7 +41,7 @@ def _printable(text: str, length: int) -> str:
 
 
 def receipt_from(data: object) -> Receipt | None:
-    """None unless it is a well-formed receipt. The caller checks that the rank is one of its run's."""
+    """Parse a receipt, or return None if it is malformed. The caller checks the rank against its run."""
     if not isinstance(data, dict):
         return None
     rank, outcome, started_at, at = map(data.get, ("rank", "outcome", "started_at", "at"))
@@ -100,7 +100,7 @@ class Store:
         return list(filter(None, found))
 
     def missing_output(self, order: Order) -> str:
-        """Empty if the output is whole. Otherwise a sentence that says what is missing."""
+        """Say in a sentence what the output lacks. Empty if it is complete."""
 
         def inspect(output: str) -> str:
             problems = (self._missing_from_rank(order, output, rank) for rank in range(order.machines))
@@ -109,12 +109,12 @@ class Store:
         return self._guarded(order.output, inspect)
 
     def marker_key(self, output: str) -> str:
-        """The key of the run that completed there last, or nothing."""
+        """Return the key of the run that completed there last, or an empty string."""
         key = self.read_json(output, marker_name(0)).get("key")
         return key if isinstance(key, str) else ""
 
     def read_json(self, folder: str, name: str) -> dict[str, Any]:
-        """Empty unless the file is a JSON object."""
+        """Read a JSON object. Anything else gives an empty one."""
         return self._guarded(folder, lambda place: self._json(f"{place}/{name}", MAX_MARKER_BYTES))
 
     def write_json(self, folder: str, name: str, content: object) -> None:
@@ -128,7 +128,7 @@ class Store:
         self._guarded(order.state, lambda state: self._write(f"{state}/{STOP_NAME}", {"key": order.key}))
 
     def check(self, root: str) -> None:
-        """Raises unless gpuplan can write, read and delete there."""
+        """Raise unless gpuplan can write, read and delete there."""
 
         def probe(folder: str) -> None:
             content = {"check": secrets.token_hex(8)}
@@ -228,7 +228,7 @@ class Store:
         return any(real.is_relative_to(os.path.realpath(clean_location(folder))) for folder in folders)
 
     def _size(self, path: str) -> int | None:
-        """None unless it is a plain file inside the roots."""
+        """Return the size of a plain file inside the roots, and otherwise None."""
         try:
             if is_s3(path):
                 status = self._s3.info(path)
@@ -245,7 +245,7 @@ class Store:
         return int(status["size"]) if status["type"] == "file" else None
 
     def _json(self, path: str, max_bytes: int) -> dict[str, Any]:
-        """Empty unless it is a JSON object of a sane size."""
+        """Read a JSON object of at most `max_bytes`. Anything else gives an empty one."""
         if not 0 < (self._size(path) or 0) <= max_bytes:
             return {}
         with suppress(FileNotFoundError):
@@ -260,7 +260,7 @@ class Store:
         return {}
 
     def _write(self, path: str, content: object, mode: int = 0o644) -> None:
-        """`mode` holds whatever the umask, since a job's user is not in gpuplan's group."""
+        """Write JSON with exactly `mode`, whatever the umask: a job's user is not in gpuplan's group."""
         data = json.dumps(content).encode()
 
         def fill(draft: Path) -> None:

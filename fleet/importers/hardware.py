@@ -195,7 +195,7 @@ class FleetImporter(Importer):
             self.report.pools.append({"pool": " ".join(key), "gpus_before": before, "gpus_after": after})
 
     def _is_replaced_placeholder(self, entry: _Entry) -> bool:
-        """Such a row comes from an older export, and would count the same GPUs again."""
+        """Whether the row is a placeholder from an older export, which would count its GPUs again."""
         pool = self.pools.get(entry.pool_key)
         if not (pool and pool.pk in self.with_real_nodes):
             return False
@@ -236,7 +236,7 @@ class FleetImporter(Importer):
         return "unchanged" if present == entry.gpus else "changed"
 
     def _refuse_mixed_levels(self, seen: dict[tuple[str, ...], _Entry]) -> None:
-        """A pool's row beside its racks, or a rack's beside its nodes, would count GPUs twice."""
+        """Refuse a pool's row beside its racks, or a rack's beside its nodes: GPUs would count twice."""
         for entry in chain.from_iterable(self.changes.values()):
             pool_row, rack_row = (seen.get((*entry.pool_key, rack)) for rack in ("", entry.rack))
             parent = pool_row or (rack_row if entry.node else None)

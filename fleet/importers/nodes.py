@@ -82,7 +82,7 @@ def _scontrol(text: str) -> Iterator[tuple[int, Record]]:
 
 
 def _sinfo(text: str, name: str) -> Iterator[tuple[int, Record]]:
-    """The nodes come first on each line, or under the heading NODELIST. The first GRES is what a node has."""
+    """Read sinfo's output. The nodes come first or under NODELIST, and the first GRES is their own."""
     position = 0
     seen = set()
     for number, line in enumerate(text.splitlines(), start=1):

@@ -36,7 +36,7 @@ WEEKS = 4  # that a forecast is learned from
 
 
 def from_text_output(part: UnpackedFile) -> Sheet | None:
-    """With `--output text` there is no header, and newer versions put the zone's id second."""
+    """Read `--output text`, which has no header. Newer versions put the zone's id second."""
     if not part.head.startswith(TEXT_TAG):
         return None
 

@@ -70,7 +70,7 @@ def _sample(metric: str, line: str) -> tuple[Labels, Instant | None, float | Non
 
 
 def _instant(parsed: float) -> Instant:
-    """The parser has divided by 1,000, but OpenMetrics counts in seconds already."""
+    """Convert a timestamp. The parser assumes milliseconds, but OpenMetrics counts in seconds."""
     for seconds in (parsed, round(parsed * 1000, 3)):
         if YEAR_2000 <= seconds < YEAR_2100:
             return int(seconds)

@@ -43,7 +43,7 @@ class Server:
 
 
 def fetch_readings(server: Server, start: Instant, end: Instant) -> list[Reading]:
-    """For the ticks from `start` up to `end`."""
+    """Fetch the readings for the ticks from `start` up to `end`."""
     found = defaultdict[tuple[Labels, Instant], dict[str, float]](dict)
     with httpx.Client(headers=_authorization(server), timeout=TIMEOUT) as http:
         for metric, function in ROLL_UPS.items():

@@ -37,7 +37,7 @@ class Labels:
 
     @property
     def size(self) -> float:
-        """In GPUs. A profile begins with its compute slices, of the A30's four or the others' seven."""
+        """The share of a GPU. A profile begins with its compute slices: of four on an A30, else of seven."""
         slices = re.match(r"\d+(?=[cg]\.)", self.profile)
         return min(1, int(slices[0]) / (4 if re.search(r"\bA30\b", self.model) else 7)) if slices else 1
 
@@ -54,7 +54,7 @@ class Reading:
 
 
 def labels_from(given: Mapping[str, str]) -> Labels:
-    """Raises ValueError if they name no GPU."""
+    """Pick out the labels that gpuplan uses. Raises ValueError if they name no GPU."""
 
     def first(*names: str) -> str:
         # Prometheus renames the exporter's label where it has one of its own by that name.
@@ -80,7 +80,7 @@ def labels_from(given: Mapping[str, str]) -> Labels:
 
 
 def in_our_unit(metric: str, value: float) -> float | None:
-    """None where DCGM had no value. Raises ValueError for one that cannot be."""
+    """Convert a value, or return None for DCGM's blank. Raises ValueError if it is out of range."""
     if math.isnan(value) or value >= BLANK:
         return None
     divisor, most = UNITS[metric]
@@ -90,6 +90,6 @@ def in_our_unit(metric: str, value: float) -> float | None:
 
 
 def compute_in(values: Mapping[str, float]) -> float | None:
-    """The engine's activity is the finer measure, and the only one under MIG."""
+    """Return the compute utilization. Engine activity is the finer measure, and the only one under MIG."""
     compute = values.get(ENGINE, values.get(UTILIZATION))
     return None if compute is None else min(1, compute)

@@ -243,7 +243,7 @@ class Pool(models.Model):
 
     @property
     def gpus(self) -> int | None:
-        """None for a rented pool, whose quotes say how many there are."""
+        """The GPUs in its racks. None for a rented pool, whose quotes say how many there are."""
         if not (self.pk and self.is_own):
             return None
         return sum(rack.num_gpus for rack in self.racks.all() if rack.retired_at is None)

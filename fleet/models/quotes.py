@@ -3,6 +3,7 @@ import zlib
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -134,6 +135,11 @@ class Quote(models.Model):
     @property
     def line(self) -> tuple[object, ...]:
         return tuple(getattr(self, name) for name in LINE)
+
+    @property
+    def pool_lookup(self) -> dict[str, Any]:
+        """Filter arguments that select its rented pool, or all quotes of that pool."""
+        return dict(zip(LINE, self.line, strict=True))
 
     @property
     def valid_until_or_never(self) -> datetime:

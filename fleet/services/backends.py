@@ -47,7 +47,7 @@ def durable_store() -> Store:
 
 @transaction.atomic
 def backend_save(backend: Backend, *, by: User | None, pools: Iterable[Pool] | None = None) -> Backend:
-    """Without `pools`, it keeps those that it has."""
+    """Save the back end and assign it its pools. Without `pools`, it keeps those that it has."""
     before = set(backend.pools.all() if backend.pk else ())
     after = before if pools is None else set(pools)
     if backend.pk:
@@ -88,7 +88,7 @@ def backend_test(backend: Backend, installation_id: str) -> list[interface.Findi
 
 
 def pool_suspend(pool_id: int, reason: str, *, minutes: int, now: datetime) -> None:
-    """Nothing starts there for a while. The caller asks for the new plan."""
+    """Start nothing on the pool for a while. The caller requests the new plan."""
     Pool.objects.filter(pk=pool_id).update(
         unavailable_until=now + timedelta(minutes=minutes), unavailable_because=reason[:300]
     )

@@ -29,7 +29,7 @@ from fleet.services.hardware_update import PoolHardwareUpdate
 
 @transaction.atomic
 def cluster_save(cluster: Cluster, *, by: User | None, now: datetime | None = None) -> Cluster:
-    """An empty token keeps the stored one, unless that would send it to another address."""
+    """Save the cluster. An empty token keeps the stored one, unless the address has changed."""
     hardware.refuse_edits(cluster, ["site", "kind"], "Remove the cluster and add another instead.")
     stored = Cluster.objects.filter(pk=cluster.pk or 0).first()
     if stored and stored.token and not cluster.token:

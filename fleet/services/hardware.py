@@ -21,7 +21,7 @@ MAX_RACKS_AT_ONCE = 5_000
 
 @transaction.atomic
 def pool_save(pool: Pool, *, by: User | None, gpus: int | None = None, now: datetime | None = None) -> Pool:
-    """`gpus` is the size that an own pool should have: racks of the default size are added to reach it."""
+    """Save the pool. With `gpus`, add racks of the default size until it has that many."""
     now = now or timezone.now()
     refuse_edits(pool, ["site", "gpu_type", "purchase"], "Add another pool instead.")
     if not pool.pk:
@@ -39,7 +39,7 @@ def pool_save(pool: Pool, *, by: User | None, gpus: int | None = None, now: date
 
 @transaction.atomic
 def pool_remove(pool: Pool, *, by: User | None, now: datetime | None = None) -> None:
-    """A pool that has run something is retired instead, so that past days keep their figures."""
+    """Delete the pool, or retire it if it has runs, so that past days keep their figures."""
     now = now or timezone.now()
     check_pool_can_go(pool)
     try:
@@ -73,7 +73,7 @@ def rack_save(rack: Rack, *, by: User | None, now: datetime | None = None) -> Ra
 
 @transaction.atomic
 def rack_remove(rack: Rack, *, by: User | None, now: datetime | None = None) -> None:
-    """Jobs on it are interrupted, as by a failure."""
+    """Retire the rack. Jobs on it are interrupted, as by a failure."""
     now = now or timezone.now()
     check_rack_can_go(rack)
     end_node_outages(rack.outages.all(), now)
@@ -168,7 +168,7 @@ def is_placeholder_name(name: str, rack: str, pool_slug: str) -> bool:
 
 
 def _placeholder_prefix(rack: str, pool_slug: str) -> str:
-    """Unique at the site, where two pools may both have a rack R1."""
+    """Return a prefix that is unique at the site, where two pools may both have a rack R1."""
     return f"{rack}-n" if rack.startswith(pool_slug) else f"{pool_slug}-{rack}-n"
 
 

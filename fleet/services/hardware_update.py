@@ -113,7 +113,7 @@ class PoolHardwareUpdate:
             _take(change, rest)
 
     def _put_into_racks(self) -> None:
-        """A node that names no rack stays in that of its first placeholder, or else fills new racks."""
+        """Give each node a rack: the one it names, or its first placeholder's, or else a new one."""
         free = free_rack_names(self.pool, len(self.changes) + len(self.racks))
         names = (name for name in free if name not in self.racks)
         open_rack = None
@@ -134,7 +134,7 @@ class PoolHardwareUpdate:
                     self.moved_out[old.rack] += gpus
 
     def _save_nodes(self, gone: Mapping[Node, Node]) -> None:
-        """A new node is set aside for sharing if its first placeholder was. It takes that row if it can."""
+        """Save the nodes. A new one inherits its first placeholder's sharing group, and its row if it can."""
         links = SharedNodes.nodes.through.objects
         groups = dict(links.filter(node__rack__pool=self.pool).values_list("node", "sharednodes"))
         inherited: list[tuple[Node, int]] = []
@@ -158,13 +158,13 @@ class PoolHardwareUpdate:
                 retire_placeholders(rack, 0, [], now=self.now)
 
     def _move_outages(self, old: Node, successor: Node) -> None:
-        """Its outages stay on record, so that past days keep their capacity."""
+        """Delete a replaced placeholder. Its outages move over, so that past days keep their capacity."""
         Outage.objects.filter(node=old, ends_at=None).update(ends_at=self.now)
         Outage.objects.filter(node=old).update(node=successor, rack=successor.rack)
         Node.objects.filter(pk=old.pk).delete()
 
     def _copy_outages(self, in_new_racks: Iterable[_NodeChange]) -> None:
-        """GPUs that are out of service, or will be, are so in their new rack too."""
+        """Copy present and future outages to the new racks into which their GPUs have moved."""
         moves = {(old.rack, each.node.rack) for each in in_new_racks for old, _ in each.replaced}
         ahead = Outage.objects.filter(ends_after("ends_at", self.now), pool=self.pool, node=None)
         Outage.objects.bulk_create(

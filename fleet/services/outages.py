@@ -26,7 +26,7 @@ def outage_save(outage: Outage, *, by: User | None, now: datetime | None = None)
 
 @transaction.atomic
 def rack_fail(rack: Rack, *, by: User | None, now: datetime, note: str = "") -> Outage:
-    """A rack that has failed already stays as it is, so a monitor may report it again and again."""
+    """Record the rack's failure, unless it has failed already: a monitor may report it repeatedly."""
     known = outages_at(now).filter(rack=rack, kind=Outage.Kind.FAILURE).first()
     failure = Outage(kind=Outage.Kind.FAILURE, pool=rack.pool, rack=rack, note=note)
     return known or outage_save(failure, by=by, now=now)

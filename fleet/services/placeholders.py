@@ -95,7 +95,7 @@ def shrink_placeholders(nodes: Sequence[Node]) -> None:
 
 
 def retire_placeholders(rack: Rack, gpus: int, nodes: Sequence[Node], *, now: datetime) -> None:
-    """The GPUs leave the rack from now on. A retired rack keeps them, so that past days keep their size."""
+    """Move GPUs out of the rack into a retired one, so that past days keep their size."""
     if gpus == rack.num_gpus:
         Rack.objects.filter(pk=rack.pk).update(retired_at=now)
     else:

@@ -46,7 +46,7 @@ def complete_quote(quote: Quote, *, now: datetime, currency: str, surcharge_perc
 def quote_save(
     quote: Quote, *, by: User | None, now: datetime | None = None, price: Decimal | None = None
 ) -> Quote:
-    """`price` is a short way to give the rate: for one GPU and one hour."""
+    """Save the quote and update the rented pools. `price` sets the rate for one GPU and one hour."""
     now = now or timezone.now()
     if quote.commitment_id:
         raise Conflict("This quote stands for a commitment. Edit the commitment instead.", code="commitment")
@@ -95,7 +95,7 @@ def check_quote_can_go(quote: Quote, *, now: datetime) -> None:
 
 @transaction.atomic
 def quote_refresh(quote: Quote, usd_per_gpu_hour: Decimal, source: str, *, now: datetime) -> Quote:
-    """The quote with the provider's present price: itself, or one that takes over from this slot on."""
+    """Return the quote if the provider's price is unchanged, or else a new one from this slot on."""
     conversion = Converter(quote.currency, now.date()).conversion("USD")
     if conversion is None:
         raise Conflict(f"There is no exchange rate from USD to {quote.currency}.", code="no_rate")
@@ -171,7 +171,7 @@ def check_commitment_can_go(commitment: Commitment) -> None:
 
 def _rename_pool(quote: Quote, product: str) -> None:
     """Rename the quote's pool with it, so that the pool keeps its back end and settings."""
-    line = dict(zip(LINE, quote.line, strict=True))
+    line = quote.pool_lookup
     has_others = Quote.objects.filter(**line).exclude(pk=quote.pk).exists()
     if not (has_others or Pool.objects.filter(**line | {"product": product}).exists()):
         Pool.objects.filter(**line).update(product=product)

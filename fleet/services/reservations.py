@@ -14,7 +14,7 @@ from fleet.signals import reservation_asked
 def reservation_save(
     reservation: Reservation, *, by: User | None, now: datetime | None = None
 ) -> Reservation:
-    """It is refused if it cannot be honoured. Cutting one down is always allowed."""
+    """Save the reservation, unless it cannot be honoured. Reducing one is always allowed."""
     now = now or timezone.now()
     stored = Reservation.objects.filter(pk=reservation.pk).first()
     audit.save(reservation, by=by, now=now)

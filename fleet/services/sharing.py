@@ -50,7 +50,7 @@ def shared_nodes_save(
 
 
 def shared_nodes_remove(group: SharedNodes, *, by: User | None, now: datetime | None = None) -> None:
-    """Its GPUs are handed out whole again."""
+    """Delete the group, so that its GPUs are handed out whole again."""
     audit.delete(group, by=by, now=now)
 
 

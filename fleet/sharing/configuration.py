@@ -31,7 +31,7 @@ class Group:
 
     @property
     def config_name(self) -> str:
-        """It changes with the setup, since NVIDIA's managers act only when a node's label does."""
+        """A name that changes with the setup, since NVIDIA's managers act only when a label changes."""
         return f"gpuplan-{self.id}-{zlib.crc32(str(self.setup).encode()):08x}"
 
 

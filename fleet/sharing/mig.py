@@ -59,7 +59,7 @@ def profiles_for(gpu_name: str, memory_gb: float | None) -> list[SliceKind]:
 def smallest_profile(
     gpu_name: str, gpu_memory_gb: float | None, memory_gb: float, compute: float
 ) -> SliceKind | None:
-    """None if the type has no MIG, or if it would take the whole GPU."""
+    """Return the smallest profile that fits. None without MIG, or if it takes the whole GPU."""
     parts = profiles_for(gpu_name, gpu_memory_gb)[:-1]
     return next((kind for kind in parts if not kind.obstacle(Size(memory_gb, compute))), None)
 
@@ -104,7 +104,7 @@ def no_mig_reason(gpu_name: str) -> str:
 
 @cache
 def full_layouts(gpu_name: str, memory_gb: float | None) -> tuple[Layout, ...]:
-    """Every layout that has no room for another instance, but for the one that is the whole GPU."""
+    """List the layouts that have no room for another instance, except the whole GPU as one."""
     shapes = _shapes(gpu_name, memory_gb)
     names = list(shapes)[:-1]
     fitting = set()
@@ -154,7 +154,7 @@ def _whole(shapes: Mapping[str, Shape]) -> Shape:
 
 
 def _weight(shape: Shape, shapes: Mapping[str, Shape]) -> float:
-    """An instance costs whichever it takes more of, compute or memory."""
+    """Return an instance's share of the GPU: of its compute or its memory, whichever is larger."""
     return max(shape.compute / _whole(shapes).compute, shape.width / _whole(shapes).width)
 
 

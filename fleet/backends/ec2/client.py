@@ -92,7 +92,7 @@ class Calls:
             raise Unreachable(f"AWS does not answer in {region} ({kind}).") from None
 
     def listed(self, region: str, action: str, field: str, **parameters: Any) -> list[Any]:
-        """The rows of all pages. The last page's token is missing, or empty."""
+        """Return the rows of all pages. The last page's token is missing or empty."""
         rows = []
         while True:
             page = self.call(region, action, **parameters)

@@ -56,7 +56,7 @@ def is_spot(instance: dict[str, Any]) -> bool:
 
 
 def state_of(instance: dict[str, Any]) -> WorkerState:
-    """A state that we do not know counts as billed."""
+    """Translate the instance's state. An unknown one counts as billed."""
     return STATES.get(instance["State"]["Name"], WorkerState.STARTING)
 
 

@@ -67,7 +67,7 @@ KEEP_VOLUMES = """\
 
 
 def stops_at_shutdown(order: Order) -> bool:
-    """A one-time spot instance cannot be stopped."""
+    """Whether a shutdown keeps the disks. A one-time spot instance cannot be stopped."""
     return order.keep_disks and order.product.purchase != Purchase.SPOT
 
 

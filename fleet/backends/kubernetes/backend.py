@@ -70,7 +70,7 @@ class KubernetesBackend(Backend):
             return workers_from(jobs, pods, events)
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
-        """A Job has no disks of its own to keep."""
+        """Delete the Job and its pods. A Job has no disks of its own to keep."""
         if not self.owns(worker.key):
             raise not_ours(worker.id)
         namespace, _, name = worker.id.partition("/")

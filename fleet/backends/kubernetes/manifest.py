@@ -52,7 +52,7 @@ def namespace_of(order: Order) -> str:
 
 
 def quota_resource(order: Order) -> str:
-    """What a ResourceQuota calls the order's GPUs."""
+    """Return the name under which a ResourceQuota counts the order's GPUs."""
     if order.slice and order.slice.uses_dra:
         return f"{MIG_CLASS}.deviceclass.{DRA_GROUP}/devices"
     return f"requests.{order.slice.resource if order.slice else _gpu_resource(order.is_amd)}"

@@ -26,12 +26,12 @@ def has_ended(pod: Object) -> bool:
 
 
 def holds_gpus(pod: Object) -> bool:
-    """From the moment it is bound, while its image is pulled, and until it has terminated."""
+    """Whether the pod is bound and has not ended. That includes pulling its image and terminating."""
     return bool(pod["spec"].get("nodeName")) and not has_ended(pod)
 
 
 def pod_gpus(spec: Object) -> int:
-    """Containers run together, and init containers one by one before them."""
+    """Count a pod's GPUs. Containers run together, and init containers one by one before them."""
     main, first = (
         [gpus_in(each.get("resources", {}).get("limits", {})) for each in spec.get(key, ())]
         for key in ("containers", "initContainers")
@@ -66,7 +66,7 @@ def bound_pods(pods: Iterable[Object]) -> list[Object]:
 
 
 def is_for_slices(node: Object) -> bool:
-    """With DRA a node lists no slices among its resources, and only its label tells."""
+    """Whether the node offers slices. With DRA it lists none as resources, and only its label tells."""
     return bool(slices_in(allocatable(node))) or GROUP_LABEL in labels_of(node)
 
 

@@ -46,8 +46,8 @@ def workers_from(jobs: Iterable[Object], pods: Iterable[Object], events: Iterabl
 
 
 def lacks_pods(job: Object) -> bool:
-    is_idle = job["spec"].get("suspend") or _first_condition(job, FAILURES + SUCCESSES)
-    return not is_idle and job["status"].get("active", 0) < job["spec"].get("parallelism", 1)
+    wants_no_pods = job["spec"].get("suspend") or _first_condition(job, FAILURES + SUCCESSES)
+    return not wants_no_pods and job["status"].get("active", 0) < job["spec"].get("parallelism", 1)
 
 
 def _worker(name: str, job: Object | None, pods: Sequence[Object], refusals: dict[str, str]) -> Worker:
@@ -133,7 +133,7 @@ def _reasons(job: Object | None, pods: Sequence[Object]) -> Iterator[str]:
 
 
 def _product(spec: Object) -> Product:
-    """A bound pod is on a node with the labels that it asked for."""
+    """Read the product from a bound pod, whose node has the labels that it selected."""
     selectors = spec.get("nodeSelector", {})
     name = next((selectors[label] for label in PRODUCT_LABELS if label in selectors), "")
     return Product(gpu_type="", gpus=pod_gpus(spec), purchase="", name=name)

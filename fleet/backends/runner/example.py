@@ -20,7 +20,7 @@ def process(item: int, seconds: float) -> str:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A kill at any moment leaves either the old file or the new one."""
+    """Write atomically: a kill at any moment leaves either the old file or the new one."""
     draft = path.with_suffix(".draft")
     draft.write_text(text)
     draft.replace(path)

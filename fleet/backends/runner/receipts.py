@@ -1,4 +1,4 @@
-"""What the runner says about one machine of a run, in the durable location and in its reports."""
+"""The runner's status for one machine of a run, as stored in the durable location and as reported."""
 
 from dataclasses import dataclass
 from enum import StrEnum

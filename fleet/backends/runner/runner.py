@@ -74,7 +74,7 @@ def aws(*words: str, data: bytes = b"", timeout: float | None = None) -> bytes:
 
 
 def read(location: str) -> bytes | None:
-    """None means that it is certainly absent. Any doubt raises."""
+    """Read a file, or return None if it is certainly absent. Any other failure raises."""
     try:
         return aws("cp", location, "-", timeout=60) if is_s3(location) else Path(location).read_bytes()
     except FileNotFoundError:
@@ -102,7 +102,7 @@ def write(location: str, content: object) -> None:
 
 
 def listing(folder: Path) -> dict[str, tuple[int, int]]:
-    """Each file's size and time, by its relative name."""
+    """Return each file's size and modification time, by its relative name."""
 
     def fail(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
@@ -123,7 +123,7 @@ def totals(files: dict[str, tuple[int, int]]) -> dict[str, int]:
 
 
 def copy(source: str | Path, target: str | Path, *, mirror: bool = False) -> None:
-    """A mirror skips what has not changed, and drops what the source no longer has."""
+    """Copy a folder. A mirror skips unchanged files, and deletes those that the source lacks."""
     if is_s3(source) or is_s3(target):
         how = ["sync", "--delete"] if mirror else ["cp", "--recursive"]
         aws(*how, f"{source}/", f"{target}/", "--only-show-errors")
@@ -153,7 +153,7 @@ def interval(seconds: float) -> float:
 
 
 def background(step: Callable[[], Any]) -> Future[Any]:
-    """On a daemon thread, so that a hung mount or server cannot keep the machine."""
+    """Run the step on a daemon thread, so that a hung mount or server cannot keep the machine up."""
     future: Future[Any] = Future()
 
     def work() -> None:
@@ -305,7 +305,7 @@ class Run:
             log("Resuming from the last checkpoint.")
 
     def save(self) -> None:
-        """Each checkpoint gets a folder of its own, and counts only once latest.json names it."""
+        """Copy a checkpoint into a folder of its own. It counts only once latest.json names it."""
         folder, saved = self.work / "checkpoints", f"{self.store}/saved"
         name, at, files = f"{self.key}-{time.time_ns()}", int(time.time()), listing(folder)
         try:
@@ -425,7 +425,7 @@ class Run:
         return self.deliver()
 
     def conclude(self) -> str:
-        """Runs the command unless this key has had its turn, and leaves the final receipt."""
+        """Run the command unless this order has run already, and write the final receipt."""
         may_record = False
         try:
             earlier = retry(lambda: self.receipt_of(self.rank))

@@ -14,7 +14,7 @@ from fleet.backends.runpod.pods import as_script, pod_requests
 
 class RunPodBackend(Backend):
     def request(self, order: Order) -> dict[str, Any]:
-        """Where the product's name is not RunPod's id, `launch` puts in the id from the catalog."""
+        """Return the pods' requests. `launch` replaces a product name with the catalog's GPU id."""
         return {"pods": pod_requests(order, self.config)}
 
     def by_hand(self, order: Order) -> tuple[str, str]:

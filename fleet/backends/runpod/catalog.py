@@ -47,7 +47,7 @@ def find(product: Product, catalog: Sequence[dict[str, Any]]) -> dict[str, Any]:
         return exact[0]
     name = product.name
     found = _matches(name, catalog)
-    # A name that is about the card is more precise than the GPU type, so it has the last word.
+    # Fall back to the GPU type only if the product's name, which is more precise, does not name a card.
     if not found and not _words(name) & _words(product.gpu_type):
         name = product.gpu_type
         found = _matches(name, catalog)

@@ -71,7 +71,7 @@ class Client:
             query = {"cursor": paging["nextCursor"]}
 
     def pod(self, pod_id: str) -> Any:
-        """None if there is no such pod."""
+        """Return the pod, or None if it does not exist."""
         return self._call("GET", f"/pods/{pod_id}", tolerated=[404])
 
     def create(self, body: dict[str, Any]) -> Any:
@@ -131,7 +131,7 @@ def connect() -> Iterator[Client]:
         try:
             yield Client(http, key)
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            # No refusal: a pod may stand behind an answer that cannot be read.
+            # Not a refusal: the pod may have been created although the answer cannot be read.
             raise Unreachable(f"RunPod's answer cannot be understood ({type(error).__name__}).") from error
 
 

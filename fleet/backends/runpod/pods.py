@@ -80,7 +80,7 @@ def _mounts(order: Order, config: BackendConfig) -> dict[str, Any]:
 
 
 def _secrets(order: Order) -> dict[str, str]:
-    """A secret's name has no underscore, so no two teams can arrive at the same reference."""
+    """Refer to the team's secrets. Their names have no underscore, so two teams' cannot collide."""
     order.check_secrets(RESERVED)
     return {
         variable: f"{{{{ RUNPOD_SECRET_{order.team_prefix}__{name} }}}}"

@@ -53,7 +53,7 @@ class SlurmBackend(Backend):
         return list_workers()
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
-        """The runner gets SIGTERM, and SIGKILL after KillWait. A job has no disks of its own to keep."""
+        """Cancel the job: SIGTERM, and SIGKILL after KillWait. It has no disks of its own to keep."""
         if not self.owns(worker.key) or not worker.id.isdecimal():
             raise not_ours(f"Job {worker.id}")
         # Slurm uses an id again, so it must still go with the name.

@@ -16,7 +16,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-# Names and comments may hold bars and line breaks. They come last, and a record ends with a mark of its own.
+# Names and comments may hold bars and line breaks. They come last, and a record has its own terminator.
 FIELD, RECORD = "\x1f", "\x1e"
 SQUEUE = (
     "JobArrayID State Account SubmitTime StartTime EndTime TimeLimit tres-alloc tres-per-node tres-per-job "
@@ -41,7 +41,7 @@ def columns(names: str) -> str:
 
 
 def ended_jobs(hours: int) -> str:
-    """Without accounting, squeue still lists those of the last five minutes."""
+    """Ask sacct. Without accounting this is empty, and squeue lists the last five minutes' jobs."""
     fields = "--format=" + ",".join(SACCT.split())
     try:
         return ask(

@@ -46,7 +46,7 @@ def own_user() -> str:
 
 
 def check_team(team: str, user: str, own: str, config: BackendConfig) -> None:
-    """Closes the user's ~/.gpuplan, and raises NeedsAdmin for what it cannot put right."""
+    """Close the user's ~/.gpuplan to others, and raise NeedsAdmin for any other gap in isolation."""
     report = _probe(user, config)
     name, uid, gid = report["user"][0]
     if name != user:

@@ -34,7 +34,7 @@ Record = Mapping[str, str]
 
 
 def view_from(squeue: str, sacct: str, sinfo: str) -> ClusterState:
-    """Raises BackendError. Where squeue and sacct differ, squeue is the later."""
+    """Parse the three outputs, or raise BackendError. squeue ran after sacct, and overrides it."""
     try:
         nodes, sliced, busy, warnings = _nodes(sinfo)
         ended = (_job(record) for record in _records("sacct", sacct, SACCT, FIELD + "\n"))

@@ -44,7 +44,7 @@ def sbatch_script(launch: PlannedLaunch) -> str:
 
 
 def order_script(order: Order, config: BackendConfig) -> str:
-    """Raises Rejected for a name that Slurm or the shell cannot take as it is."""
+    """Return the batch script. Raises Rejected for a name that is unsafe for Slurm or the shell."""
     options = {
         "job-name": order.key,
         "comment": f"gpuplan:{order.job_id}",
@@ -97,7 +97,7 @@ def _time_options(order: Order) -> dict[str, object]:
     if order.kill_at is not None:
         minutes = max(1, (order.kill_at - order.issued) // 60)  # 0 would mean no limit.
         warning = min(warning, minutes * 30)
-    # A lone runner has taken the place of the batch shell (B:). Those of a gang are a step.
+    # A single runner has replaced the batch shell (B:). Those of a gang run as a job step.
     return {"time": minutes, "signal": f"B:USR1@{warning}" if order.machines == 1 else f"USR1@{warning}"}
 
 

@@ -1,4 +1,4 @@
-"""How Slurm writes GPUs, hosts and lengths of time."""
+"""Parsers for Slurm's GRES, host lists and durations."""
 
 import re
 
@@ -28,7 +28,7 @@ def gpus_by_type(resources: str) -> list[tuple[str, int]]:
 
 
 def seconds_in(length: str) -> int | None:
-    """From `1-02:03:04`, `02:03:04` or `03:04`. None for words such as UNLIMITED."""
+    """Parse `1-02:03:04`, `02:03:04` or `03:04`. None for words such as UNLIMITED."""
     if not (match := LENGTH.fullmatch(length.strip())):
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
@@ -36,7 +36,7 @@ def seconds_in(length: str) -> int | None:
 
 
 def hosts_in(hosts: str) -> list[str]:
-    """`gpu[01-03,07],login` as five names."""
+    """Expand a host list: `gpu[01-03,07],login` gives five names."""
     names = []
     patterns = re.split(r",(?![^\[]*\])", hosts)[::-1]
     while patterns:

@@ -28,7 +28,7 @@ TRANSITIONS = {"CONFIGURING": WorkerState.STARTING} | dict.fromkeys(
 
 
 def list_workers(*filters: str) -> list[Worker]:
-    """Slurm lists a job until MinJobAge after its end."""
+    """List the jobs that are named by a key. Slurm keeps a job until MinJobAge after its end."""
     # Nobody can put these into a job's name, and so forge a row.
     nonce = secrets.token_hex(6)
     field, record = f"|{nonce}|", f"|{nonce}!"
@@ -77,7 +77,7 @@ def worker_from(row: Mapping[str, str]) -> Worker:
 
 
 def _exit_code(text: str) -> int:
-    """Older releases print a wait status, and newer ones `code:signal`."""
+    """Parse an exit code. Older releases print a wait status, and newer ones `code:signal`."""
     code, colon, _ = text.partition(":")
     if not code.isdecimal():
         return 0
