@@ -1,4 +1,4 @@
-"""Every offer side by side, in the installation's currency, and each price over time."""
+"""The price page: every product side by side in the installation's currency, and its price over time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import plotly.graph_objects as go
 from django.db.models import QuerySet
 
-from core.charts import Chart
+from core.charts import PALETTE, SYMBOLS, Chart, as_text, cell, figure, now_line
 from core.models import Installation
 from core.slots import DAY, Instant, instant, round_up
-from fleet.charts import price_chart
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter
 from fleet.models import FleetDefaults, GpuType, Pool, Purchase, Quote, Site, SpotHistory
@@ -22,6 +22,7 @@ from fleet.selectors import load_fleet
 
 DAYS_BACK, DAYS_AHEAD = 30, 7
 MAX_POINTS = 2000
+Steps = list[tuple[str, float | None]]  # local time, and price per GPU hour
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def price_curves(shown: Sequence[PriceRow], now: datetime) -> Chart | None:
         newest_first = by_line(quotes, now - timedelta(days=DAYS_BACK))[row.line]
         offers = offers_of(newest_first, converter, zone, start, at)
         for is_forecast in (False, True):
-            steps: list[tuple[str, float | None]] = []
+            steps: Steps = []
             if not is_forecast:
                 steps += ((clock(time), price) for time, price in _spot_history(row, converter))
             for offer in offers:
@@ -122,8 +123,8 @@ def price_curves(shown: Sequence[PriceRow], now: datetime) -> Chart | None:
                         steps.append((first, None))
                     steps += ((time, float(offer.price_per_gpu_hour)) for time in (first, last))
             if steps:
-                curves.append({"name": row.name, "is_forecast": is_forecast, "steps": steps})
-    return price_chart(curves, clock(at), installation.currency)
+                curves.append((row.name, is_forecast, steps))
+    return _chart(curves, clock(at), installation.currency)
 
 
 def _spot_history(row: PriceRow, converter: Converter) -> list[tuple[Instant, float]]:
@@ -143,3 +144,43 @@ def _blocker(quote: Any, site: Site, gpu_type: GpuType, *, has_price: bool) -> s
     if gpu_type.speed is None:
         return "GPU type needs a speed"
     return "" if has_price else f"No exchange rate for {quote.currency}"
+
+
+def _chart(curves: list[tuple[str, bool, Steps]], now: str, currency: str) -> Chart | None:
+    """Draw a step line for each curve. A forecast has the colour and symbol of its offer."""
+    if not curves:
+        return None
+    offers = list(dict.fromkeys(offer for offer, _, _ in curves))
+    traces = []
+    table = [["Offer", "From", f"{currency} a GPU hour"]]
+    for offer, is_forecast, steps in curves:
+        name = f"{offer} (forecast)" if is_forecast else offer
+        style = offers.index(offer) % len(PALETTE)
+        dash = "dot" if is_forecast else "solid"
+        times, prices = zip(*steps, strict=True)
+        traces.append(
+            go.Scatter(
+                name=as_text(name),
+                x=times,
+                y=prices,
+                mode="lines+markers",
+                marker={"symbol": SYMBOLS[style], "size": 8, "maxdisplayed": 8},
+                line={"shape": "hv", "width": 2, "dash": dash, "color": PALETTE[style]},
+                hovertemplate=f"%{{y:.3f}} {currency}",
+            )
+        )
+        for time, price, before in zip(times, prices, (None, *prices), strict=False):
+            if price not in (None, before):
+                table.append([name, time, cell(price, 3)])
+    drawing = figure(
+        traces,
+        height=340,
+        margin={"l": 60, "r": 24, "t": 26, "b": 30},
+        showlegend=True,
+        legend={"y": -0.15, "yanchor": "top"},
+        hovermode="x unified",
+        xaxis={"type": "date", "tickformat": "%a %-d %b", "hoverformat": "%a %-d %b %Y %H:%M"},
+        yaxis={"rangemode": "tozero", "tickformat": ".2f"},
+        **now_line(now),
+    )
+    return Chart("curves", drawing, table)
