@@ -24,7 +24,7 @@ from planner.engine import (
     solve,
     without_fairness,
 )
-from planner.engine.scenario import GUARANTEE_HOURS, Pinned
+from planner.engine.scenario import GUARANTEE_HOURS, Started
 
 REFERENCE_DAY = DEFAULT_FOLDER / "tuesday.json"
 
@@ -47,8 +47,8 @@ def played(day: Scenario, judge: Scenario, iterations: int, seed: int) -> Outcom
     steps = range(day.now, day.slots, math.ceil(GUARANTEE_HOURS / day.slot_hours))
     first_cost = short = 0.0
     for now in steps:
-        pins = {each.job: Pinned(each.pool, each.runs) for each in plan if _sets_out(day, each) < now}
-        jobs = tuple(replace(job, pinned=pins.get(job.id, job.pinned)) for job in day.jobs)
+        started = {each.job: Started(each.pool, each.runs) for each in plan if _sets_out(day, each) < now}
+        jobs = tuple(replace(job, started=started.get(job.id, job.started)) for job in day.jobs)
         scenario = replace(day, now=now, jobs=jobs)
         result = solve(scenario, seconds=None, iterations=iterations, seed=seed, warm_start=plan)
         plan, first_cost = result.placements, first_cost or result.score.cost

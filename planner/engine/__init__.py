@@ -10,16 +10,16 @@ from planner.engine.parse import parse_scenario, read_scenario
 from planner.engine.plan import SlotPlacement, placements_from_dict, plan_to_dict
 from planner.engine.quota import backfill_plan, quota_plan
 from planner.engine.result import Progress, Result
-from planner.engine.rules import Refusal, copy_cost, earliest_start, shape, why_not
+from planner.engine.rules import Ineligibility, copy_cost, earliest_start, shape, why_not
 from planner.engine.scenario import Job, Limits, Pool, Scenario, Site, Team, without_fairness
 from planner.engine.solver import solve, warm_up
 
 __all__ = [
+    "Ineligibility",
     "Job",
     "Limits",
     "Pool",
     "Progress",
-    "Refusal",
     "Result",
     "Scenario",
     "ScenarioError",

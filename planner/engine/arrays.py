@@ -33,21 +33,21 @@ def build_model(scenario: Scenario) -> Model:
     rent = _by_slot([pool.price for pool in pools], slots) * scenario.slot_hours
     rent *= 1 + _column(pools, "surcharge")[:, None]
     can_start = _by_slot([pool.can_start or (True,) * slots for pool in pools], slots) > 0
-    free_jobs = tuple(job for job in scenario.jobs if not job.pinned)
+    free_jobs = tuple(job for job in scenario.jobs if not job.started)
     jobs = _jobs(scenario, free_jobs)
     options = _options(scenario, free_jobs, jobs, capacity, rent)
     options["gated"] &= (~can_start).sum(axis=1)[options["pool"]] > 0
     payers = {team.id: number for number, team in enumerate(scenario.teams, 1) if team.budgets}
     budgets = _budgets(scenario, payers)
-    _book_pinned(scenario, capacity, rent, budgets, payers)
+    _subtract_started(scenario, capacity, rent, budgets, payers)
     if payers:
         options["payer"] = np.array([payers.get(job.team, 0) for job in free_jobs])[options["job"]]
-        budgets = _without_ample(budgets, options, rent, jobs["max_pauses"] * float(scenario.resume_slots))
+        resuming = jobs["max_pauses"] * float(scenario.resume_slots)
+        budgets = _without_slack_budgets(budgets, options, rent, resuming)
 
     options = options[options["gpus"] <= capacity.max(axis=1)[options["pool"]]]
     _round_down(capacity, options)
-    edges = np.searchsorted(options["job"], np.arange(len(jobs) + 1))
-    jobs["first_option"], jobs["end_option"] = edges[:-1], edges[1:]
+    index_options(jobs, options)
     sizes = np.full(len(jobs), HUGE)
     np.minimum.at(sizes, options["job"], options["gpus"])
     jobs["size"] = np.where(sizes < HUGE, sizes, 0)
@@ -57,6 +57,12 @@ def build_model(scenario: Scenario) -> Model:
     pauses = max(1, min(room, int(jobs["max_pauses"].max(initial=1))))
     arrays = jobs, options, budgets, capacity, rent, rent_before, can_start, _windows(free_jobs, jobs, slots)
     return Model(scenario, Problem(*arrays, slots, resume, pauses, *_scales(jobs, options, rent)), free_jobs)
+
+
+def index_options(jobs: Records, options: Records) -> None:
+    """Set each job's range of `options`, which are sorted by job."""
+    edges = np.searchsorted(options["job"], np.arange(len(jobs) + 1))
+    jobs["first_option"], jobs["end_option"] = edges[:-1], edges[1:]
 
 
 def without_steering(problem: Problem) -> Problem:
@@ -88,7 +94,8 @@ def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
     jobs["serves"] = [job.throughput is not None for job in free_jobs]
     jobs["checkpointable"] = _column(free_jobs, "checkpointable")
     jobs["deadline"] = np.minimum(_column(free_jobs, "deadline", NEVER), _column(free_jobs, "due", NEVER))
-    jobs["tier"] = [0 if job.priority == 1 else PIN_TIER if job.urgent else job.priority for job in free_jobs]
+    priority = _column(free_jobs, "priority")
+    jobs["tier"] = np.select([priority == 1, _column(free_jobs, "urgent") > 0], [0, PIN_TIER], priority)
     jobs["target"] = np.minimum(_column(free_jobs, "target"), slots)
     jobs["max_pauses"] = [min(job.max_pauses, slots) if job.throughput is None else 0 for job in free_jobs]
     jobs["waiting_late"] = np.where(jobs["has_deadline"], slots + 1 - jobs["deadline"], 0)
@@ -145,10 +152,10 @@ def _shapes(
     return gpus, np.where(serving, window, np.clip(needed, 1, 2**40)), pace
 
 
-def pinned_shape(scenario: Scenario, job: Job) -> tuple[float, float]:
+def started_shape(scenario: Scenario, job: Job) -> tuple[float, float]:
     """The GPUs that a started job holds, and the working slots that it needs."""
-    assert job.pinned
-    alone, first = replace(scenario, pools=(scenario.pool_by_id[job.pinned.pool],)), np.zeros(1, np.intp)
+    assert job.started
+    alone, first = replace(scenario, pools=(scenario.pool_by_id[job.started.pool],)), np.zeros(1, np.intp)
     gpus, length, _ = _shapes(alone, [job], first, first)
     return float(gpus[0]), float(length[0])
 
@@ -192,15 +199,14 @@ def _options(
     instance = _column(pools, "instance_gpus")[pool]
     options["billed_gpus"] = options["costed_gpus"] = np.where(own, gpus, np.ceil(gpus / instance) * instance)
     options["tail_rent"] = jobs["has_due"][job] * options["billed_gpus"] * rent[pool, -1]
-    _set_values(options, free_jobs, jobs, pace, serving)
-    _set_promises(options, scenario, free_jobs)
+    _set_values(options, free_jobs, jobs, pace)
+    _set_previous_starts(options, scenario, free_jobs)
     return options.compress(first <= options["last_start"])
 
 
-def _set_values(
-    options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats, serving: Flags
-) -> None:
+def _set_values(options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats) -> None:
     job, length = options["job"], options["length"]
+    serving = jobs["serves"][job]
     work, value = _column(free_jobs, "work")[job], _column(free_jobs, "value")[job]
     # A job with a throughput has one placement on a pool, so its loss there is a constant.
     early = np.clip(jobs["target"][job] - options["first_start"], 0, length)
@@ -210,7 +216,7 @@ def _set_values(
     options["spare"] = ~serving * np.maximum(0, length * pace - work) * value
 
 
-def _set_promises(options: Records, scenario: Scenario, free_jobs: Sequence[Job]) -> None:
+def _set_previous_starts(options: Records, scenario: Scenario, free_jobs: Sequence[Job]) -> None:
     pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
     pool = np.array([pool_index.get(job.promised.pool, -1) if job.promised else -1 for job in free_jobs])
     start = np.array([job.promised.start if job.promised else -1 for job in free_jobs])
@@ -229,15 +235,15 @@ def _budgets(scenario: Scenario, payers: Mapping[str, int]) -> Records:
     return np.array(budgets, BUDGET)
 
 
-def _without_ample(budgets: Records, options: Records, rent: Floats, resuming: Floats) -> Records:
+def _without_slack_budgets(budgets: Records, options: Records, rent: Floats, resuming: Floats) -> Records:
     """Drop the teams' budgets that no plan could use up, and number the payers that remain from 1."""
     held = np.minimum(options["length"] + resuming[options["job"]], rent.shape[1])
     rents = held * rent.max(axis=1)[options["pool"]]
-    dearest = np.zeros(len(resuming))
-    np.maximum.at(dearest, options["job"], options["billed_gpus"] * rents + options["copy_cost"])
+    costliest = np.zeros(len(resuming))
+    np.maximum.at(costliest, options["job"], options["billed_gpus"] * rents + options["copy_cost"])
     payer_of = np.zeros(len(resuming), np.intp)
     payer_of[options["job"]] = options["payer"]
-    most = np.bincount(payer_of, dearest, budgets["payer"].max() + 1)
+    most = np.bincount(payer_of, costliest, budgets["payer"].max() + 1)
     kept: Records = budgets[(budgets["payer"] == 0) | (budgets["amount"] < most[budgets["payer"]])]
     numbers, payers = np.zeros(len(most), np.int32), np.setdiff1d(kept["payer"], [0])
     numbers[payers] = 1 + np.arange(len(payers))
@@ -245,29 +251,29 @@ def _without_ample(budgets: Records, options: Records, rent: Floats, resuming: F
     return kept
 
 
-def _book_pinned(
+def _subtract_started(
     scenario: Scenario, capacity: Floats, rent: Floats, budgets: Records, payers: Mapping[str, int]
 ) -> None:
+    """Take the started jobs' GPUs out of `capacity`, and what they spend out of `budgets`."""
     pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
-    pins = [(job, job.pinned) for job in scenario.jobs if job.pinned]
-    pools = np.array([pool_index[pin.pool] for _, pin in pins], np.intp)
-    sizes, _, _ = _shapes(scenario, [job for job, _ in pins], np.arange(len(pins)), pools)
+    started = [(job, job.started) for job in scenario.jobs if job.started]
+    pools = np.array([pool_index[where.pool] for _, where in started], np.intp)
+    sizes, _, _ = _shapes(scenario, [job for job, _ in started], np.arange(len(started)), pools)
     spent = {payer: np.zeros(scenario.slots) for payer in (0, *payers.values())}
-    for (job, pin), pool, gpus in zip(pins, pools, sizes, strict=True):
+    for (job, where), pool, gpus in zip(started, pools, sizes, strict=True):
         bill = np.zeros(scenario.slots)
-        for start, end in pin.runs:
+        for start, end in where.runs:
             capacity[pool, start:end] -= gpus
             instance = scenario.pools[pool].instance_gpus
             bill[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
         site = scenario.site_by_id[scenario.pools[pool].site]
         if site.id not in job.data_sites:
-            bill[pin.runs[0][0]] += job.data_gb * site.copy_price_per_gb
+            bill[where.runs[0][0]] += job.data_gb * site.copy_price_per_gb
         for payer in {0, payers.get(job.team, 0)}:
             spent[payer] += bill
     for budget in budgets:
-        budget["amount"] = max(
-            0.0, budget["amount"] - spent[budget["payer"]][budget["first"] : budget["end"]].sum()
-        )
+        used = spent[budget["payer"]][budget["first"] : budget["end"]].sum()
+        budget["amount"] = max(0.0, budget["amount"] - used)
 
 
 def _round_down(capacity: Floats, options: Records) -> None:
@@ -293,6 +299,6 @@ def _scales(jobs: Records, options: Records, slot_rent: Floats) -> tuple[float, 
     counted = (stake > 0) & (area > 0)
     slot_value = float(np.median(stake[counted] / area[counted])) if counted.any() else 1.0
     job_value = slot_value * max(1.0, float(np.median(area[counts > 0])))
-    dearest = options["billed_gpus"] * held * slot_rent.max(axis=1)[pool] + options["copy_cost"]
-    dearest += options["tail_rent"] * options["length"] + options["undone"] + jobs["move_cost"][job]
-    return slot_value, job_value, max(job_value, float(dearest.max()))
+    costliest = options["billed_gpus"] * held * slot_rent.max(axis=1)[pool] + options["copy_cost"]
+    costliest += options["tail_rent"] * options["length"] + options["undone"] + jobs["move_cost"][job]
+    return slot_value, job_value, max(job_value, float(costliest.max()))

@@ -1,7 +1,7 @@
-"""A proven floor on the cost of every plan that is at least as punctual as a given one.
+"""A proven lower bound on the cost of every plan that is at least as punctual as a given one.
 
-With a weight on each level of lateness, the relaxation's value is a floor on cost plus weighted lateness.
-Subtracting the most weighted lateness that such a plan can have leaves a floor on its cost.
+With a penalty on each level of lateness, the Lagrangian relaxation bounds cost plus penalties.
+Subtracting the largest penalty that such a plan can have leaves a bound on its cost.
 """
 
 import numpy as np
@@ -11,13 +11,13 @@ from planner.engine.kernels.rng import Dice, new_dice
 from planner.engine.kernels.solution import COST, Best, new_plan
 from planner.engine.problem import NUM_TIERS, OPTION, PIN_TIER, WAITING, Floats, Problem
 from planner.engine.relaxation import Relaxation
-from planner.engine.time_budget import Lap
+from planner.engine.time_budget import Timebox
 
 ROUNDS = 20
-PATIENCE = 4
+STALL_STEPS = 4  # Steps without a gain, after which the bound is final.
 
 
-def least_lateness(problem: Problem, best: Best, lap: Lap) -> Floats:
+def least_lateness(problem: Problem, best: Best, timebox: Timebox) -> Floats:
     """The misses and late slots, by tier, that would remain if each job had the fleet to itself."""
     jobs = problem.jobs
     late = (new_plan(problem, best.rows).late > 0) | (jobs["must_start"] & (best.rows[:, OPTION] == WAITING))
@@ -26,30 +26,30 @@ def least_lateness(problem: Problem, best: Best, lap: Lap) -> Floats:
     # A miss and a late slot each outweigh all money, so a job's least cost tells its least lateness.
     unit = 4 * problem.top_value
     alone = Relaxation(problem, np.full((NUM_TIERS, 2), unit), new_dice(0))
-    alone.rules = problem
-    alone.order, least = alone.order[late], np.zeros(COST)
-    if late.any() and alone.value(lap) is not None:
+    alone.residual = problem
+    alone.order, unavoidable = alone.order[late], np.zeros(COST)
+    if late.any() and alone.value(timebox) is not None:
         for job, units in zip(jobs[late], np.floor(alone.mix.job_cost[late] / unit + 0.25), strict=True):
             # A pinned start that cannot be kept costs one unit more than waiting does.
             if job["must_start"] and units > job["waiting_late"] + (job["waiting_late"] > 0):
-                least[2 * PIN_TIER] += 1
+                unavoidable[2 * PIN_TIER] += 1
                 units -= 1
             if units:
-                least[2 * job["tier"] : 2 * job["tier"] + 2] += 1, units - 1
-    return least
+                unavoidable[2 * job["tier"] : 2 * job["tier"] + 2] += 1, units - 1
+    return unavoidable
 
 
-def _binding_levels(lateness: Floats, least: Floats) -> int:
-    """How many levels are the same in every plan that ranks no lower: those that are at their least."""
-    return int(np.argmax(np.append(lateness != least, True)))
+def _binding_levels(lateness: Floats, unavoidable: Floats) -> int:
+    """How many leading levels of lateness are at their minimum, and so equal in every better plan."""
+    return int(np.argmax(np.append(lateness != unavoidable, True)))
 
 
-class Prover:
-    """Raises the bound for plans no later than `lateness`, of which `least` cannot be avoided."""
+class Bounder:
+    """Raises the lower bound for plans no later than `lateness`. `unavoidable` is its minimum."""
 
-    def __init__(self, root: Relaxation, lateness: Floats, least: Floats, dice: Dice) -> None:
-        self.least, self.binding = least, _binding_levels(lateness, least)
-        weights = root.pad.weights.flatten()
+    def __init__(self, root: Relaxation, lateness: Floats, unavoidable: Floats, dice: Dice) -> None:
+        self.unavoidable, self.binding = unavoidable, _binding_levels(lateness, unavoidable)
+        weights = root.weights.flatten()
         weights[self.binding :] = 0
         self.allowed = float(weights @ lateness)
         problem = without_steering(root.problem)
@@ -60,24 +60,24 @@ class Prover:
             prices = root.prices if self.binding == COST else None
             self.relaxation = Relaxation(problem, weights.reshape(NUM_TIERS, 2), dice, prices)
         self.bound = 0.0
-        self.idle = -1
+        self.idle = -1  # Steps since the last gain; -1 before the first evaluation.
 
     @property
     def finished(self) -> bool:
-        return self.idle >= PATIENCE
+        return self.idle >= STALL_STEPS
 
     def suits(self, lateness: Floats) -> bool:
-        """Whether no stronger claim can be made about a plan with this lateness."""
-        return _binding_levels(lateness, self.least) == self.binding
+        """Whether the same levels bind for this lateness, so that a new bound would be no stronger."""
+        return _binding_levels(lateness, self.unavoidable) == self.binding
 
-    def work(self, lap: Lap) -> None:
+    def work(self, timebox: Timebox) -> None:
         while not self.finished:
             if self.idle >= 0:
-                self.relaxation.improve(lap, ROUNDS)
-            value = self.relaxation.value(lap)
+                self.relaxation.improve(timebox, ROUNDS)
+            value = self.relaxation.value(timebox)
             if value is None:
                 return
             self.idle = 0 if value - self.allowed > self.bound * (1 + 2e-5) else self.idle + 1
             self.bound = max(self.bound, value - self.allowed)
-            if lap.over:
+            if timebox.expired:
                 return

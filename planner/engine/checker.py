@@ -1,24 +1,17 @@
 """Judges a plan against its scenario. Shares no code with the search."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
+from planner.engine import rules
 from planner.engine.fair_share.check import TeamShare, overdue_starts, team_shares
 from planner.engine.fields import ScenarioError
 from planner.engine.plan import SlotPlacement
-from planner.engine.rules import (
-    TOLERANCE,
-    billed_gpus,
-    copy_cost,
-    earliest_start,
-    may_hold,
-    may_start,
-    rent_per_gpu,
-    shape,
-    why_not,
-)
-from planner.engine.scenario import Job, PeriodBudget, Pinned, Pool, Runs, Scenario
+from planner.engine.rules import TOLERANCE, billed_gpus, copy_cost, rent_per_gpu, shape, why_not
+from planner.engine.scenario import Job, Pool, Runs, Scenario, Started
 
 # Lateness is compared tier by tier: priority 1, urgent jobs and planners' pins, priority 2, priority 3.
 NUM_TIERS = 4
@@ -49,9 +42,9 @@ class Score:
     `missed` and `late_slots` count `deadline`s for priority 1, 2 and 3, as the scenario format does.
     `tiers` holds (missed, late slots) for each tier, and also counts `due` and `start_at`.
     `late_jobs` maps each job that misses its `deadline` or `due` to the slots by which it does.
-    `steering_cost` is what the search minds beyond `cost`: moves, idle parts of instances, rent of tails.
-    `shares` has an entry for each team with a share. `first_in_line` and `overdue` map the jobs that are
-    out of patience to their starts; the former go before the shares, and the latter after them.
+    `steering_cost` is what the search minimizes beyond `cost`: moves, idle parts of instances, and rent
+    past the horizon. `shares` has an entry for each team with a share. `first_in_line` and `overdue` map
+    the overdue jobs to their starts; the former go before the shares, and the latter after them.
     """
 
     violations: tuple[Violation, ...]
@@ -64,7 +57,6 @@ class Score:
     copying: float
     undone_value: float
     steering_cost: float
-    moved_jobs: int
     own_busy: float | None
     shares: Mapping[str, TeamShare] = field(default_factory=dict)
     first_in_line: Mapping[str, int] = field(default_factory=dict)
@@ -87,7 +79,28 @@ class Score:
         return (*self.precedence, round(self.cost + self.steering_cost, 6))
 
 
-class _Stay:
+class Budget(NamedTuple):
+    """A cap on what one team, or everyone, spends in a span of slots. `path` names its scenario field."""
+
+    path: str
+    first: int
+    end: int
+    amount: float
+    team: str | None
+
+
+def budgets_of(scenario: Scenario) -> Iterator[Budget]:
+    if scenario.rent_budget is not None:
+        yield Budget("rent_budget", 0, scenario.slots, scenario.rent_budget, None)
+    owners = [(f"teams[{index}].budgets", team.budgets, team.id) for index, team in enumerate(scenario.teams)]
+    for path, periods, team in [("period_budgets", scenario.period_budgets, None), *owners]:
+        first = 0
+        for index, period in enumerate(periods):
+            yield Budget(f"{path}[{index}].amount", first, period.end, period.amount, team)
+            first = period.end
+
+
+class PlacedJob:
     """One well-formed placement, with the figures that follow from it."""
 
     def __init__(self, scenario: Scenario, job: Job, pool: Pool, runs: Runs) -> None:
@@ -106,11 +119,10 @@ class _Stay:
         spans = ((max(start, first), min(end, last)) for start, end in self.runs)
         return sum(rent_per_gpu(self.scenario, self.pool, start, end) for start, end in spans)
 
-    def spent_between(self, first: int, last: int) -> float:
-        """What budgets count: rent in whole instances, and copying, which is paid at the start."""
-        return self.billed_gpus * self._rent_per_gpu(first, last) + self.copying * (
-            first <= self.start < last
-        )
+    def spent_from(self, budget: Budget) -> float:
+        """What the budget counts: rent in whole instances, and copying, which is paid at the start."""
+        copying = self.copying if budget.first <= self.start < budget.end else 0.0
+        return self.billed_gpus * self._rent_per_gpu(budget.first, budget.end) + copying
 
     def work_in(self, working_slots: int) -> float:
         return min(self.job.work, working_slots * self.gpus * self.pool.speed * self.scenario.slot_hours)
@@ -138,11 +150,11 @@ class _Stay:
         job = self.job
         if refusal := why_not(job, self.pool):
             yield f"may not use {self.pool.id}: {refusal.value}"
-        if self.start < earliest_start(self.scenario, job, self.pool):
+        if self.start < rules.earliest_start(self.scenario, job, self.pool):
             yield "starts before its release, or before its data has arrived"
-        if not all(may_start(job, self.pool, start) for start, _ in self.runs):
+        if not all(rules.may_start(job, self.pool, start) for start, _ in self.runs):
             yield f"starts a run in a slot in which {self.pool.id} starts none"
-        if not all(may_hold(job, start, end) for start, end in self.runs):
+        if not all(rules.may_hold(job, start, end) for start, end in self.runs):
             yield "holds GPUs outside the times that it is limited to"
         if job.start_at not in (None, self.start):
             yield f"must start in slot {job.start_at}"
@@ -154,10 +166,11 @@ class _Stay:
             yield "has a run too short to do any work"
         if len(self.runs) - 1 + self.stops_early > job.max_pauses:
             yield f"pauses more than {job.max_pauses} times"
-        if job.cost_ceiling is not None and self._committed() > job.cost_ceiling + TOLERANCE:
+        if job.cost_ceiling is not None and self.committed() > job.cost_ceiling + TOLERANCE:
             yield "costs more than its ceiling"
 
-    def _committed(self) -> float:
+    def committed(self) -> float:
+        """What the cost limit counts. A job without checkpoints must also pay for its tail."""
         if self.slots_left and not self.job.checkpointable:
             return self.bill * self.needed_slots / max(1, self.worked_slots) + self.copying
         return self.bill + self.copying
@@ -166,66 +179,59 @@ class _Stay:
 def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
     """Score a plan and list every hard rule that it breaks."""
     violations: list[Violation] = []
-    stays = _well_formed_stays(scenario, placements, violations)
-    finishes = {job_id: stay.end for job_id, stay in stays.items() if not stay.slots_left}
+    plan = _well_formed(scenario, placements, violations)
+    finishes = {job_id: placed.end for job_id, placed in plan.items() if not placed.slots_left}
     for job in scenario.jobs:
-        stay = stays.get(job.id)
-        if job.pinned:
-            if stay is None or Pinned(stay.pool.id, stay.runs) != job.pinned:
-                violations.append(_of_job(job.id, job.pinned.pool, "has started, and must stay where it is"))
-        elif stay:
-            violations.extend(_of_job(job.id, stay.pool.id, fault) for fault in stay.faults())
+        placed = plan.get(job.id)
+        if job.started:
+            if placed is None or Started(placed.pool.id, placed.runs) != job.started:
+                violations.append(_of_job(job.id, job.started.pool, "has started, and must stay where it is"))
+        elif placed:
+            violations.extend(_of_job(job.id, placed.pool.id, fault) for fault in placed.faults())
             violations.extend(
-                _of_job(job.id, stay.pool.id, f"starts before job {other} has completed")
+                _of_job(job.id, placed.pool.id, f"starts before job {other} has completed")
                 for other in job.after
-                if finishes.get(other, scenario.slots) > stay.start
+                if finishes.get(other, scenario.slots) > placed.start
             )
-    load = _load(scenario, stays.values())
-    violations.extend(_overruns(scenario, list(stays.values()), load))
+    load = _load(scenario, plan.values())
+    violations.extend(_overruns(scenario, list(plan.values()), load))
 
-    late_jobs = {
-        job.id: late for job in scenario.jobs if (late := _lateness(scenario, job, stays.get(job.id)))
-    }
-    late_by_priority = [
-        [
-            late_jobs[job.id]
-            for job in scenario.jobs
-            if job.id in late_jobs and job.due is None and job.priority == n
-        ]
-        for n in (1, 2, 3)
-    ]
-    move_costs = list(_move_costs(scenario, stays))
+    jobs = scenario.job_by_id
+    late_jobs = {job.id: late for job in scenario.jobs if (late := _late_slots(scenario, job, plan))}
+    missed = [(jobs[job_id].priority, late) for job_id, late in late_jobs.items() if jobs[job_id].due is None]
+    late_by_priority = [[late for priority, late in missed if priority == level] for level in (1, 2, 3)]
+    move_cost = sum(_move_costs(scenario, plan), 0.0)
     own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
     owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
-    placed = {job_id: SlotPlacement(job_id, stay.pool.id, stay.runs) for job_id, stay in stays.items()}
-    first_in_line, overdue = overdue_starts(scenario, placed)
+    by_job = {job_id: SlotPlacement(job_id, placed.pool.id, placed.runs) for job_id, placed in plan.items()}
+    first_in_line, overdue = overdue_starts(scenario, by_job)
     return Score(
         violations=tuple(violations),
         missed=tuple(map(len, late_by_priority)),
         late_slots=tuple(map(sum, late_by_priority)),
-        tiers=_tiers(scenario, stays, late_jobs),
+        tiers=_tiers(scenario.jobs, plan, late_jobs),
         late_jobs=late_jobs,
-        rent_on_demand=sum((stay.rent for stay in stays.values() if stay.pool.purchase == "on_demand"), 0.0),
-        rent_spot=sum((stay.rent for stay in stays.values() if stay.pool.purchase == "spot"), 0.0),
-        copying=sum((stay.copying for stay in stays.values()), 0.0),
-        undone_value=sum((_undone_value(job, stays.get(job.id)) for job in scenario.jobs), 0.0),
-        steering_cost=sum(move_costs, 0.0) + sum(stay.unbilled_rent for stay in stays.values()),
-        moved_jobs=len(move_costs),
+        rent_on_demand=sum((each.rent for each in plan.values() if each.pool.purchase == "on_demand"), 0.0),
+        rent_spot=sum((each.rent for each in plan.values() if each.pool.purchase == "spot"), 0.0),
+        copying=sum((placed.copying for placed in plan.values()), 0.0),
+        undone_value=sum((_undone_value(job, plan.get(job.id)) for job in scenario.jobs), 0.0),
+        steering_cost=move_cost + sum(placed.unbilled_rent for placed in plan.values()),
         own_busy=sum(sum(load[pool.id]) for pool in own_pools) / owned if owned else None,
-        shares=team_shares(scenario, placed, finishes),
+        shares=team_shares(scenario, by_job, finishes),
         first_in_line=first_in_line,
         overdue=overdue,
     )
 
 
-def require_room_for_pinned(scenario: Scenario) -> None:
+def started_jobs(scenario: Scenario) -> list[PlacedJob]:
+    started = [(job, job.started) for job in scenario.jobs if job.started]
+    return [PlacedJob(scenario, job, scenario.pool_by_id[where.pool], where.runs) for job, where in started]
+
+
+def require_room_for_started(scenario: Scenario) -> None:
     """Raise ScenarioError if the started jobs alone exceed a capacity or budget, so that no plan is valid."""
-    stays = [
-        _Stay(scenario, job, scenario.pool_by_id[job.pinned.pool], job.pinned.runs)
-        for job in scenario.jobs
-        if job.pinned
-    ]
-    for overrun in _overruns(scenario, stays, _load(scenario, stays)):
+    plan = started_jobs(scenario)
+    for overrun in _overruns(scenario, plan, _load(scenario, plan)):
         raise ScenarioError(overrun.subject, f"leaves no room for the pinned jobs: {overrun.problem}")
 
 
@@ -233,10 +239,10 @@ def _of_job(job: str, pool: str, problem: str) -> Violation:
     return Violation(f"job {job}", problem, job, pool)
 
 
-def _well_formed_stays(
+def _well_formed(
     scenario: Scenario, placements: Iterable[SlotPlacement], violations: list[Violation]
-) -> dict[str, _Stay]:
-    stays: dict[str, _Stay] = {}
+) -> dict[str, PlacedJob]:
+    plan: dict[str, PlacedJob] = {}
     for placement in placements:
         job, pool = scenario.job_by_id.get(placement.job), scenario.pool_by_id.get(placement.pool)
         edges = [-1, *(edge for run in placement.runs for edge in run), scenario.slots + 1]
@@ -244,72 +250,54 @@ def _well_formed_stays(
             fault = "is not in the scenario"
         elif pool is None:
             fault = f"is placed on {placement.pool}, which is not in the scenario"
-        elif job.id in stays:
+        elif job.id in plan:
             fault = "is placed twice"
         elif not placement.runs or any(type(b) is not int or a >= b for a, b in pairwise(edges)):
             fault = "needs runs of whole slots that are in order, apart and inside the horizon"
         else:
-            stays[job.id] = _Stay(scenario, job, pool, placement.runs)
+            plan[job.id] = PlacedJob(scenario, job, pool, placement.runs)
             continue
         violations.append(_of_job(placement.job, placement.pool, fault))
-    return stays
+    return plan
 
 
-def _load(scenario: Scenario, stays: Iterable[_Stay]) -> dict[str, list[int]]:
+def _load(scenario: Scenario, plan: Iterable[PlacedJob]) -> dict[str, list[int]]:
     steps = {pool.id: [0] * (scenario.slots + 1) for pool in scenario.pools}
-    for stay in stays:
-        for start, end in stay.runs:
-            steps[stay.pool.id][start] += stay.gpus
-            steps[stay.pool.id][end] -= stay.gpus
+    for placed in plan:
+        for start, end in placed.runs:
+            steps[placed.pool.id][start] += placed.gpus
+            steps[placed.pool.id][end] -= placed.gpus
     return {pool_id: list(accumulate(changes[:-1])) for pool_id, changes in steps.items()}
 
 
-def _overruns(scenario: Scenario, stays: list[_Stay], load: dict[str, list[int]]) -> Iterator[Violation]:
+def _overruns(scenario: Scenario, plan: list[PlacedJob], load: dict[str, list[int]]) -> Iterator[Violation]:
     """Each capacity or budget that is exceeded, with the scenario's field as its subject."""
     for index, pool in enumerate(scenario.pools):
         for slot, (held, capacity) in enumerate(zip(load[pool.id], pool.gpus, strict=True)):
             if capacity is not None and held > capacity:
-                yield Violation(
-                    f"pools[{index}].gpus",
-                    f"{held} of {capacity} GPUs of {pool.id} are held in slot {slot}",
-                    pool=pool.id,
-                )
+                problem = f"{held} of {capacity} GPUs of {pool.id} are held in slot {slot}"
+                yield Violation(f"pools[{index}].gpus", problem, pool=pool.id)
                 break
-    if scenario.rent_budget is not None:
-        yield from _overspent("rent_budget", stays, 0, PeriodBudget(scenario.slots, scenario.rent_budget))
-    yield from _overspent_periods("period_budgets", stays, scenario.period_budgets)
-    for index, team in enumerate(scenario.teams):
-        if team.budgets:
-            of_team = [stay for stay in stays if stay.job.team == team.id]
-            yield from _overspent_periods(f"teams[{index}].budgets", of_team, team.budgets, team.id)
+    by_team = defaultdict(list)
+    for placed in plan:
+        by_team[placed.job.team].append(placed)
+    for budget in budgets_of(scenario):
+        payers = plan if budget.team is None else by_team[budget.team]
+        spent = sum(placed.spent_from(budget) for placed in payers)
+        if spent > budget.amount + TOLERANCE:
+            problem = f"rent and copying come to {spent:,.2f}, over the budget of {budget.amount:,.2f}"
+            yield Violation(budget.path, problem, team=budget.team)
 
 
-def _overspent_periods(
-    path: str, stays: list[_Stay], periods: Iterable[PeriodBudget], team: str | None = None
-) -> Iterator[Violation]:
-    first = 0
-    for index, period in enumerate(periods):
-        yield from _overspent(f"{path}[{index}].amount", stays, first, period, team)
-        first = period.end
-
-
-def _overspent(
-    path: str, stays: list[_Stay], first: int, budget: PeriodBudget, team: str | None = None
-) -> Iterator[Violation]:
-    spent = sum(stay.spent_between(first, budget.end) for stay in stays)
-    if spent > budget.amount + TOLERANCE:
-        problem = f"rent and copying come to {spent:,.2f}, over the budget of {budget.amount:,.2f}"
-        yield Violation(path, problem, team=team)
-
-
-def _lateness(scenario: Scenario, job: Job, stay: _Stay | None) -> int:
+def _late_slots(scenario: Scenario, job: Job, plan: dict[str, PlacedJob]) -> int:
+    placed = plan.get(job.id)
     if job.deadline is not None:
-        finish = stay.end if stay and not stay.slots_left else scenario.slots + 1
+        finish = placed.end if placed and not placed.slots_left else scenario.slots + 1
         return max(0, finish - job.deadline)
     if job.due is None:
         return 0
-    if stay:
-        return max(0, scenario.slots + stay.tail_slots - job.due)
+    if placed:
+        return max(0, scenario.slots + placed.tail_slots - job.due)
     # A job that waits is taken to start as the horizon ends, on the fastest pool that could hold it.
     lengths = [
         shape(scenario, job, pool)[1]
@@ -320,30 +308,31 @@ def _lateness(scenario: Scenario, job: Job, stay: _Stay | None) -> int:
 
 
 def _tiers(
-    scenario: Scenario, stays: dict[str, _Stay], late_jobs: dict[str, int]
+    jobs: Iterable[Job], plan: Container[str], late_jobs: dict[str, int]
 ) -> tuple[tuple[int, int], ...]:
     missed, late_slots = [0] * NUM_TIERS, [0] * NUM_TIERS
-    for job in scenario.jobs:
+    for job in jobs:
         if job.id in late_jobs:
-            tier = 0 if job.priority == 1 else URGENT_TIER if job.urgent else job.priority
+            tier = URGENT_TIER if job.urgent else job.priority
+            if job.priority == 1:
+                tier = 0
             missed[tier] += 1
             late_slots[tier] += late_jobs[job.id]
-        if job.start_at is not None and job.id not in stays:
+        if job.start_at is not None and job.id not in plan:
             missed[URGENT_TIER] += 1
     return tuple(zip(missed, late_slots, strict=True))
 
 
-def _undone_value(job: Job, stay: _Stay | None) -> float:
-    undone = job.work - (stay.work_in(stay.worked_slots) if stay else 0.0)
+def _undone_value(job: Job, placed: PlacedJob | None) -> float:
+    undone = job.work - (placed.work_in(placed.worked_slots) if placed else 0.0)
     if job.target is not None:
-        undone += job.work - (stay.work_by(job.target) if stay else 0.0)
+        undone += job.work - (placed.work_by(job.target) if placed else 0.0)
     return undone * job.value
 
 
-def _move_costs(scenario: Scenario, stays: dict[str, _Stay]) -> Iterator[float]:
+def _move_costs(scenario: Scenario, plan: dict[str, PlacedJob]) -> Iterator[float]:
     for job in scenario.jobs:
-        promise, stay = job.promised, stays.get(job.id)
-        if promise and not job.pinned:
-            kept = stay is not None and (stay.pool.id, stay.start) == (promise.pool, promise.start)
-            if not kept:
-                yield promise.move_cost
+        if (previous := job.promised) and not job.started:
+            placed = plan.get(job.id)
+            if placed is None or (placed.pool.id, placed.start) != (previous.pool, previous.start):
+                yield previous.move_cost

@@ -100,9 +100,6 @@ def _optimize(scenario: Scenario, options: argparse.Namespace) -> Result:
 def _interrupt_flag() -> Iterator[threading.Event]:
     """Turn the first Ctrl-C into a flag; a second one interrupts as usual."""
     interrupted = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield interrupted
-        return
 
     def on_interrupt(*_: object) -> None:
         interrupted.set()

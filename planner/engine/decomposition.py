@@ -1,6 +1,6 @@
-"""Cuts a plan into parts that can be improved apart, on separate threads, and put together again.
+"""Splits a plan into subproblems that can be improved independently, on separate threads.
 
-A part owns some jobs, the GPUs and money that they hold, and a share of what is free.
+A subproblem owns some jobs, the GPUs and money that they hold, and a share of what is free.
 """
 
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from planner.engine.arrays import index_options
 from planner.engine.kernels.solution import new_plan
 from planner.engine.problem import (
     EDGES,
@@ -38,7 +39,7 @@ class Subproblem:
         return whole.take(np.append(self.pools, -1), axis=0)
 
     def read(self, whole: Ints) -> Ints:
-        """The part's rows of a whole plan. A job whose option the part lacks waits."""
+        """The subproblem's rows of a whole plan. A job whose option the subproblem lacks waits."""
         rows = whole[self.jobs]
         known = np.isin(rows[:, OPTION], self.options)
         rows[:, OPTION] = np.where(known, np.searchsorted(self.options, rows[:, OPTION]), WAITING)
@@ -46,24 +47,16 @@ class Subproblem:
         return rows
 
     def write(self, rows: Ints, whole: Ints) -> None:
-        """Put the part's new `rows` into the whole plan's."""
+        """Put the subproblem's new `rows` into the whole plan's."""
         whole[self.jobs] = rows
         whole[self.jobs, OPTION] = np.append(self.options, WAITING)[rows[:, OPTION]]
 
 
 def split(
-    problem: Problem,
-    rows: Ints,
-    count: int,
-    size: int,
-    by_time: bool,
-    spared: Flags,
-    random: np.random.Generator,
+    problem: Problem, rows: Ints, count: int, size: int, excluded: Flags, random: np.random.Generator
 ) -> list[Subproblem]:
-    """Up to `count` parts of about `size` jobs, without those that are `spared`.
-
-    Each part is a group of pools, or with `by_time` a stretch of time in them.
-    """
+    """Up to `count` subproblems of about `size` jobs each: a group of pools, or a period of time in one."""
+    by_time = random.random() < 0.3
     num_pools, slots = problem.capacity.shape
     pool = np.append(problem.options["pool"], num_pools)[rows[:, OPTION]]
     limited = np.append(problem.capacity.min(axis=1) < HUGE / 2, False)
@@ -84,44 +77,42 @@ def split(
     # A job that waits, or rents where there is no limit, can join any group.
     loose_group = random.integers(num_groups, size=len(rows))
     job_owner = np.where(limited[pool], group[pool], loose_group) * num_stretches + stretch[middle]
-    job_owner[spared | (problem.jobs["first_option"] == problem.jobs["end_option"])] = -1
+    job_owner[excluded | (problem.jobs["first_option"] == problem.jobs["end_option"])] = -1
     plan = new_plan(problem, rows)
-    # Each part will forgive itself some rounding, and together they must not forgive more.
+    # Each subproblem allows itself a rounding tolerance, and together they must stay within one.
     money = (plan.money_left + ROUNDING / 2) / len(chosen) - ROUNDING / 2
+    unlimited = plan.free > HUGE / 2
     return [
-        cut(
-            problem,
-            rows,
-            job_owner == part,
-            plan.free * ((owner[:-1] == part) | (plan.free > HUGE / 2)),
-            money,
-        )
+        _cut(problem, rows, job_owner == part, plan.free * ((owner[:-1] == part) | unlimited), money)
         for part in chosen
         if (job_owner == part).any()
     ]
 
 
-def cut(problem: Problem, rows: Ints, members: Flags, free: Floats, money: Floats) -> Subproblem:
-    """The part of the jobs in `members`, which may also use the `free` GPUs and `money` of each budget."""
+def extract(problem: Problem, rows: Ints, members: Flags) -> Subproblem:
+    """The subproblem of the jobs in `members`, with all GPUs and money that the other jobs leave."""
+    plan = new_plan(problem, rows)
+    return _cut(problem, rows, members, plan.free, plan.money_left)
+
+
+def _cut(problem: Problem, rows: Ints, members: Flags, free: Floats, money: Floats) -> Subproblem:
+    """The subproblem of the jobs in `members`, with what they hold plus the `free` GPUs and `money`."""
     jobs = np.flatnonzero(members)
     budgets = problem.budgets.copy()
     budgets["amount"] = 0
     held = new_plan(problem._replace(jobs=problem.jobs[jobs], capacity=0 * free, budgets=budgets), rows[jobs])
     capacity, budgets["amount"] = free - held.free, money - held.money_left
 
-    first, counts = (
-        problem.jobs["first_option"][jobs],
-        (problem.jobs["end_option"] - problem.jobs["first_option"])[jobs],
-    )
-    options = np.repeat(first - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-    options = options[
-        problem.options["gpus"][options] <= capacity.max(axis=1)[problem.options["pool"][options]]
-    ]
-    new_jobs, new_options = problem.jobs[jobs], problem.options[options]
+    new_jobs = problem.jobs[jobs]
+    counts = new_jobs["end_option"] - new_jobs["first_option"]
+    offsets = new_jobs["first_option"] - (counts.cumsum() - counts)
+    options = np.repeat(offsets, counts) + np.arange(counts.sum())
+    fits = problem.options["gpus"][options] <= capacity.max(axis=1)[problem.options["pool"][options]]
+    options = options[fits]
+    new_options = problem.options[options]
     pools, new_options["pool"] = np.unique(new_options["pool"], return_inverse=True)
     new_options["job"] = np.searchsorted(jobs, new_options["job"])
-    edges = np.searchsorted(new_options["job"], np.arange(len(jobs) + 1))
-    new_jobs["first_option"], new_jobs["end_option"] = edges[:-1], edges[1:]
+    index_options(new_jobs, new_options)
     smaller = problem._replace(
         jobs=new_jobs,
         options=new_options,

@@ -1,4 +1,4 @@
-"""Dependencies: gives each job of a chain a window of its own, in which the search may treat it as free."""
+"""Gives each job with dependencies a time window, within which a search may treat it as independent."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from planner.engine.arrays import NEVER
-from planner.engine.fair_share.insertion import Board, Spot
+from planner.engine.fair_share.insertion import InsertionPlan, Position
 from planner.engine.problem import PIN_TIER, Floats
 from planner.engine.scenario import Job
 
@@ -22,30 +22,30 @@ def not_before(job: Job, slot: int, slots: int) -> Job:
 
 def done_by(job: Job, slot: int, tier: int, slots: int) -> Job:
     """The job with this deadline, in this tier of lateness."""
-    if job.throughput is None:
-        job = (
-            replace(job, deadline=slot, due=None) if slot <= slots else replace(job, deadline=None, due=slot)
-        )
+    if job.throughput is None and slot <= slots:
+        job = replace(job, deadline=slot, due=None)
+    elif job.throughput is None:
+        job = replace(job, deadline=None, due=slot)
     return replace(job, priority=1 if tier == 0 else max(2, tier), urgent=tier == PIN_TIER)
 
 
-def unchained(board: Board) -> list[Job]:
-    """The jobs, waiting only for those that have started. No valid plan is lost."""
-    return [not_before(job, board.after_pinned[n], board.slots) for n, job in enumerate(board.model.jobs)]
+def relaxed_jobs(plan: InsertionPlan) -> list[Job]:
+    """A relaxation of the jobs, in which each waits only for predecessors that have started."""
+    return [not_before(job, plan.after_started[n], plan.slots) for n, job in enumerate(plan.model.jobs)]
 
 
-def split(empty: Board, earlier: Board) -> list[Job]:
-    """The jobs with first windows: a chain's slack is shared by length, or as in the `earlier` plan."""
+def initial_windows(empty: InsertionPlan, earlier: InsertionPlan) -> list[Job]:
+    """The jobs with first windows. A chain's slack is divided by length, or as in the `earlier` plan."""
     jobs, slots = list(empty.model.jobs), empty.slots
-    latest, tail, tiers = _pull(empty)
+    latest, tail, tiers = _backward_pass(empty)
     handover: dict[int, int] = {}
     for job in empty.order:
-        ready = max([empty.after_pinned[job], *(handover[other] for other in empty.before[job])])
+        ready = max([empty.after_started[job], *(handover[other] for other in empty.predecessors[job])])
         jobs[job] = not_before(jobs[job], ready, slots)
-        if not empty.behind[job]:
+        if not empty.successors[job]:
             continue
         length = _shortest(empty, job)
-        found = empty.openings(job, empty.free, ready)
+        found = empty.candidates(job, empty.free, ready)
         finish = int(found.finish.min()) if len(found.finish) else min(NEVER, ready + length)
         if latest[job] < NEVER:
             slack = max(0, latest[job] - finish)
@@ -53,9 +53,9 @@ def split(empty: Board, earlier: Board) -> list[Job]:
             if jobs[job].start_at is not None and len(found.finish):
                 wanted = min(int(found.finish.max()), finish + slack)
             if finish <= earlier.finish[job] <= latest[job]:
-                # Promises hold only if the handover stays between the two jobs.
-                follower = min(earlier.begin[other] for other in empty.behind[job])
-                wanted = int(np.clip(wanted, earlier.finish[job], follower))
+                # Both jobs can keep their previous placements only if the handover lies between them.
+                next_start = min(earlier.begin[other] for other in empty.successors[job])
+                wanted = int(np.clip(wanted, earlier.finish[job], next_start))
             finish = finish if jobs[job].throughput is not None else wanted
             if finish < NEVER:
                 own = int(empty.problem.jobs["deadline"][job])
@@ -66,69 +66,72 @@ def split(empty: Board, earlier: Board) -> list[Job]:
     return jobs
 
 
-def _shortest(board: Board, job: int) -> int:
-    return int(board.problem.options["length"][board.options(job)].min(initial=NEVER))
+def _shortest(plan: InsertionPlan, job: int) -> int:
+    return int(plan.problem.options["length"][plan.options(job)].min(initial=NEVER))
 
 
-def _pull(empty: Board) -> tuple[list[int], list[int], list[int]]:
-    """For each job: its latest finish, the length of what follows it, and the first tier that needs it."""
-    facts = empty.problem.jobs
-    latest, tail = facts["deadline"].tolist(), [0] * len(facts)
-    tiers = np.where(facts["deadline"] < NEVER, facts["tier"], 3)
-    tiers = np.where(facts["must_start"], np.minimum(tiers, PIN_TIER), tiers).tolist()
+def _backward_pass(empty: InsertionPlan) -> tuple[list[int], list[int], list[int]]:
+    """For each job: its latest finish, the length of its successors, and the highest tier that needs it."""
+    jobs = empty.problem.jobs
+    latest, tail = jobs["deadline"].tolist(), [0] * len(jobs)
+    tiers = np.where(jobs["deadline"] < NEVER, jobs["tier"], 3)
+    tiers = np.where(jobs["must_start"], np.minimum(tiers, PIN_TIER), tiers).tolist()
     for job in reversed(empty.order):
-        if not (empty.before[job] and empty.bound[job] and empty.options(job)):
+        if not (empty.predecessors[job] and empty.required[job] and empty.options(job)):
             continue
         length, start = _shortest(empty, job), empty.model.jobs[job].start_at
         if start is None:
-            found = empty.openings(job, empty.free, 0, latest[job])
+            found = empty.candidates(job, empty.free, 0, latest[job])
             inside = len(found.start) and latest[job] - length < empty.slots
             start = int(found.start.max()) if inside else latest[job] - length
             if not len(found.start):
-                # Late in any case, it needs the others no sooner than it can start.
+                # It is late in any case, so it needs its predecessors only by its earliest start.
                 start = max(start, int(empty.problem.options["first_start"][empty.options(job)].min()))
-        for other in empty.before[job]:
+        for other in empty.predecessors[job]:
             latest[other], tiers[other] = min(latest[other], start), min(tiers[other], tiers[job])
             tail[other] = max(tail[other], length + tail[job])
     return latest, tail, tiers
 
 
-def hurry(board: Board, cancelled: Callable[[], bool]) -> None:
-    """Where a job of a chain is late, run all before it as early as possible. Then fill the gaps."""
-    facts, position = board.problem.jobs, {job: place for place, job in enumerate(board.order)}
-    for last in sorted((job for job in board.order if board.before[job]), key=lambda job: facts["tier"][job]):
+def expedite(plan: InsertionPlan, cancelled: Callable[[], bool]) -> None:
+    """Where a job is late, run its predecessors as early as possible. Then insert unplaced successors."""
+    rank = {job: place for place, job in enumerate(plan.order)}
+    dependent = [job for job in plan.order if plan.predecessors[job]]
+    for last in sorted(dependent, key=lambda job: plan.problem.jobs["tier"][job]):
         if cancelled():
             return
-        if any(lateness := _lateness(board, last)):
-            mark = len(board.journal)
-            for job in sorted(board.family(last, board.before), key=position.__getitem__):
-                board.claim(job, partial(_sooner, board, job))
-            if _lateness(board, last) >= lateness:
-                board.undo(mark)
-    for job in board.order:
-        if board.before[job] and not board.spots[job] and (spot := board.earliest_own(job, board.free)):
-            board.move(job, spot)
+        if any(lateness := _lateness(plan, last)):
+            mark = len(plan.undo_log)
+            for job in sorted(plan.reachable(last, plan.predecessors), key=rank.__getitem__):
+                plan.insert(job, partial(_sooner, plan, job))
+            if _lateness(plan, last) >= lateness:
+                plan.undo(mark)
+    for job in dependent:
+        if not plan.positions[job] and (position := plan.earliest_own(job, plan.free)):
+            plan.move(job, position)
 
 
-def _lateness(board: Board, job: int) -> tuple[bool, int]:
-    facts, finish = board.problem.jobs[job], int(board.finish[job])
-    if not board.spots[job]:
-        return bool(facts["must_start"]), int(facts["waiting_late"])
-    return False, max(
-        0, (min(finish, board.slots + 1) if facts["has_deadline"] else finish) - int(facts["deadline"])
-    )
+def _lateness(plan: InsertionPlan, job: int) -> tuple[bool, int]:
+    """Whether the job misses a pinned start, and the slots by which it is late."""
+    record, finish = plan.problem.jobs[job], int(plan.finish[job])
+    if not plan.positions[job]:
+        return bool(record["must_start"]), int(record["waiting_late"])
+    if record["has_deadline"]:
+        finish = min(finish, plan.slots + 1)
+    return False, max(0, finish - int(record["deadline"]))
 
 
-def _sooner(board: Board, job: int, room: Floats) -> Spot | None:
-    found = board.openings(job, room, board.ready(job), min(int(board.finish[job]) - 1, board.limit(job)))
-    return board.best(found, found.finish, found.cost)
+def _sooner(plan: InsertionPlan, job: int, room: Floats) -> Position | None:
+    limit = min(int(plan.finish[job]) - 1, plan.latest_finish(job))
+    found = plan.candidates(job, room, plan.ready(job), limit)
+    return plan.best(found, found.finish, found.cost)
 
 
-def handovers(board: Board) -> dict[int, int]:
+def handovers(plan: InsertionPlan) -> dict[int, int]:
     """For each job that another waits for, a slot between its finish and the other's start."""
     slots = {}
-    for job, followers in enumerate(board.behind):
-        if followers and (finish := int(board.finish[job])) < board.slots:
-            start = min(board.begin[other] if board.spots[other] else finish for other in followers)
+    for job, successors in enumerate(plan.successors):
+        if successors and (finish := int(plan.finish[job])) < plan.slots:
+            start = min(plan.begin[other] if plan.positions[other] else finish for other in successors)
             slots[job] = (finish + int(start)) // 2
     return slots

@@ -1,80 +1,201 @@
-"""From a fractional plan to a whole one: fix the largest, most decided jobs, price again, repeat.
+"""A diving heuristic: fix the largest, least fractional jobs, solve the relaxation again, and repeat.
 
-Each choice loses a little, by chance. So the dive goes in legs; each leg is tried several times, and
-the try that leaves the cheapest relaxation stays.
+Each choice loses a little, by chance. So the dive goes in steps. Each step is tried several times, and
+the attempt that leaves the cheapest relaxation is kept.
 """
+
+import copy
 
 import numpy as np
 
-from planner.engine.dive_state import Descent
-from planner.engine.kernels.rng import Dice
-from planner.engine.problem import NUM_TIERS, Floats, Ints, giants
+from planner.engine.kernels import lagrangian
+from planner.engine.kernels.cost import spending
+from planner.engine.kernels.rng import Dice, generator
+from planner.engine.problem import (
+    EDGES,
+    HUGE,
+    NUM_RUNS,
+    NUM_TIERS,
+    OPTION,
+    WAITING,
+    Flags,
+    Floats,
+    Ints,
+    Problem,
+    giants,
+    runs_of,
+    waiting_rows,
+)
 from planner.engine.relaxation import Relaxation
-from planner.engine.shared_incumbent import Seat
-from planner.engine.time_budget import Lap
+from planner.engine.shared_incumbent import IncumbentExchange
+from planner.engine.time_budget import Timebox
 
-LEGS = 14
-MAX_TRIES = 16
-ITERATIONS_A_TRY = 32  # For each job, over all legs.
-MAX_ROUNDS_A_STEP = 8
-CALM_SHARE = 0.3  # The end of a try, in which prices settle so that tries can be compared.
+STEPS = 14
+MAX_ATTEMPTS = 16
+ITERATIONS_PER_ATTEMPT = 32  # For each job, over all steps.
+MAX_ROUNDS_PER_FIX = 8
+CONVERGENCE_SHARE = 0.3  # The end of an attempt, in which prices converge so that attempts can be compared.
 STIFFNESS = 0.5, 3.0  # At the start and at the end.
 NOISE = 0.05  # On the sizes that decide the order.
 # A job that can neither wait nor always rent is fixed as early as one this many times its size.
-PRESSED_WEIGHT = 2.1
+CRITICAL_WEIGHT = 2.1
 TIER_WEIGHT = 4.0  # In overload, the same again for each tier.
 
-GIANTS_SHARE = 0.3
-GIANT_TRIES = 30
-GIANT_ROUNDS = 3
-GIANT_NOISE = 0.2
-GIANT_BOOST = 1.6
-GOOD_ENOUGH = 0.001  # Giants that raise the relaxation's cost by less than this share are not tried again.
+LARGE_SHARE = 0.3
+LARGE_ATTEMPTS = 30
+LARGE_ROUNDS = 3
+LARGE_NOISE = 0.2
+LARGE_BOOST = 1.6
+GOOD_ENOUGH = 0.001  # Large jobs are not tried again once they raise the cost by less than this share.
+
+INTEGRALITY_EXPONENT = 0.3  # A job's size is discounted by its largest column's share to this power.
+PRICE_CAP = 4.0  # Times a pool's highest price at the root.
+MAX_RESCUES = 2  # For each job.
+MAX_EJECTED_AREA = 4.0  # A rescued job ejects none that holds over this many times its own GPU slots.
 
 
-def dive(root: Relaxation, dice: Dice, lap: Lap, seat: Seat | None = None) -> Ints:
+def _critical_jobs(problem: Problem) -> Flags:
+    """The jobs that must run, and have no pool that always has room for them."""
+    unlimited = (problem.capacity.min(axis=1) > HUGE / 2) & (not len(problem.budgets))
+    critical: Flags = (problem.jobs["waiting_late"] > 0) | problem.jobs["must_start"]
+    critical[problem.options["job"][unlimited[problem.options["pool"]]]] = False
+    return critical
+
+
+class DiveState:
+    """A relaxation in which the `fixed` jobs have their `rows`. `problem` has the GPUs and money left."""
+
+    def __init__(self, root: Relaxation, dice: Dice) -> None:
+        self.root, self.relaxation, self.random = root, root.fork(dice), generator(dice)
+        self.problem = self.relaxation.residual
+        self.problem.budgets[:] = root.problem.budgets
+        # Where the dive leaves too little room, diverging prices would drive out every job that may wait.
+        self.relaxation.mix.top[:] = PRICE_CAP * np.maximum(root.mix.floor, root.prices.max(axis=1))
+        self.relaxation.cap_growth = 1.0
+        self.rows = waiting_rows(self.problem)
+        self.fixed = np.zeros(len(self.rows), np.bool_)
+        jobs = self.problem.jobs
+        half_a_miss = root.weights[jobs["tier"], 0] / 2
+        self.late_above = np.where(root.job_costs() < half_a_miss, root.job_costs() + half_a_miss, np.inf)
+        self.critical = _critical_jobs(self.problem)
+        # In overload a rescue only makes another job late.
+        self.rescues = np.full(len(jobs), MAX_RESCUES * root.overloaded)
+
+    def fork(self, dice: Dice) -> "DiveState":
+        """An independent copy."""
+        clone = copy.copy(self)
+        clone.relaxation = self.relaxation.fork(dice)
+        clone.random = generator(dice)
+        clone.problem = clone.relaxation.residual
+        clone.rows, clone.fixed, clone.rescues = self.rows.copy(), self.fixed.copy(), self.rescues.copy()
+        return clone
+
+    def cost(self) -> float:
+        return self.relaxation.estimate()
+
+    def ranked(self, size: Floats, jobs: Ints) -> Ints:
+        """`jobs` with the largest and least fractional first."""
+        keys = size[jobs] * self.relaxation.mix.share[jobs].max(axis=1) ** INTEGRALITY_EXPONENT
+        return jobs[np.argsort(-keys, kind="stable")]
+
+    def fix(self, jobs: Ints) -> None:
+        relaxation = self.relaxation
+        lagrangian.fix(self.problem, relaxation.mix, relaxation.weights, jobs, self.rows, self.fixed)
+        relaxation.order = np.flatnonzero(~self.fixed).astype(np.int32)
+
+    def rescue(self) -> None:
+        """Fix each job that the dive has made late on one of its columns at the root, and make room there."""
+        root = self.root.mix
+        late = (self.relaxation.job_costs() > self.late_above) & ~self.fixed & (self.rescues < MAX_RESCUES)
+        for job in np.flatnonzero(late).tolist():
+            self.rescues[job] += 1
+            count = root.num_columns[job]
+            columns = root.columns[job, :count]
+            punctual = (root.cost[job, :count] < self.late_above[job]) & (columns[:, OPTION] != WAITING)
+            if punctual.any():
+                self.rows[job] = min(columns[punctual], key=self._shortfall)
+                self.fix(np.array([job], np.int32))
+                self._make_room(job)
+        self.relaxation.order = np.flatnonzero(~self.fixed).astype(np.int32)
+
+    def _spent(self, row: Ints) -> Floats:
+        spent = np.zeros((1, len(self.problem.budgets)))
+        spending(self.problem, row[None], spent)
+        return spent.ravel()
+
+    def _shortfall(self, row: Ints) -> float:
+        """What a placement lacks in GPUs and money, as money."""
+        option = self.problem.options[row[OPTION]]
+        capacity = self.problem.capacity[option["pool"]]
+        room = np.concatenate([capacity[start:end] for start, end in runs_of(row)])
+        money = np.maximum(0, self._spent(row) - np.maximum(0, self.problem.budgets["amount"])).sum()
+        return float(np.maximum(0, option["gpus"] - room).sum() * self.problem.slot_value + 2 * money)
+
+    def _make_room(self, job: int) -> None:
+        """Unfix jobs where `job` overbooks its pool. Far larger ones stay; the annealing resolves those."""
+        options, rows, jobs = self.problem.options, self.rows, self.problem.jobs
+        pool = options["pool"][rows[job, OPTION]]
+        capacity, gpus = self.problem.capacity[pool], options["gpus"][rows[:, OPTION]]
+        area = gpus * np.minimum(options["length"][rows[:, OPTION]], self.problem.slots)
+        ejectable = options["pool"][rows[:, OPTION]] == pool
+        ejectable &= jobs["serves"][job] | (area <= MAX_EJECTED_AREA * area[job])
+        ejectable[job] = False
+        for slot in (slot for start, end in runs_of(rows[job]) for slot in range(start, end)):
+            while capacity[slot] < 0:
+                in_use = np.arange(self.problem.most_pauses + 1) < rows[:, NUM_RUNS, None]
+                holds = (in_use & (rows[:, EDGES::2] <= slot) & (slot < rows[:, EDGES + 1 :: 2])).any(axis=1)
+                if not len(others := np.flatnonzero(holds & ejectable)):
+                    break
+                other = others[np.lexsort((area[others], self.critical[others]))[0]]
+                for start, end in runs_of(rows[other]):
+                    capacity[start:end] += gpus[other]
+                self.problem.budgets["amount"] += self._spent(rows[other])
+                rows[other, OPTION], rows[other, NUM_RUNS], self.fixed[other] = WAITING, 0, False
+
+
+def dive(root: Relaxation, dice: Dice, timebox: Timebox, exchange: IncumbentExchange | None = None) -> Ints:
     """A placement for each job. Those of jobs that were not fixed in time may not fit together.
 
-    Workers with a `seat` in one team share the best try of each leg.
+    Workers in one `exchange` continue from the best of their attempts at each step.
     """
-    with seat or Seat.team(1)[0] as team:
+    with exchange or IncumbentExchange.for_workers(1)[0] as workers:
         jobs, overloaded = root.problem.jobs, root.overloaded
-        state = Descent(root, dice) if overloaded else _place_giants(root, dice, lap.part(GIANTS_SHARE))
-        tries = lap.part(1.0).iterations / (ITERATIONS_A_TRY * (len(state.relaxation.order) + 10))
-        state, tries = team.best(_cost(state), (state, tries))
-        # In haste there is no time to let prices settle after each leg.
-        legs, calm = (LEGS, CALM_SHARE) if tries * team.size > 2 else (1, 0.05)
-        tries = int(np.clip(tries, 1, MAX_TRIES))
-        size = (jobs["size"] + 1e-9) * np.where(state.pressed, PRESSED_WEIGHT, 1)
+        if overloaded:
+            state = DiveState(root, dice)
+        else:
+            state = _fix_large_jobs(root, dice, timebox.part(LARGE_SHARE))
+        per_attempt = ITERATIONS_PER_ATTEMPT * (len(state.relaxation.order) + 10)
+        attempts = timebox.part(1.0).iterations / per_attempt
+        state, attempts = workers.best(state.cost(), (state, attempts))
+        # A short solve has no time to let prices converge after each step.
+        steps, reserve = (STEPS, CONVERGENCE_SHARE) if attempts * workers.size > 2 else (1, 0.05)
+        attempts = int(np.clip(attempts, 1, MAX_ATTEMPTS))
+        size = (jobs["size"] + 1e-9) * np.where(state.critical, CRITICAL_WEIGHT, 1)
         due = _timetable(size[state.relaxation.order])
         if overloaded:
-            size *= np.where(state.pressed, TIER_WEIGHT ** (NUM_TIERS - jobs["tier"]), 1)
-        for leg in range(legs):
-            leg_lap, span = lap.part(1 / (legs - leg)), (leg / legs, (leg + 1) / legs)
+            size *= np.where(state.critical, TIER_WEIGHT ** (NUM_TIERS - jobs["tier"]), 1)
+        for step in range(steps):
+            step_timebox, span = timebox.part(1 / (steps - step)), (step / steps, (step + 1) / steps)
             outcomes = (
-                _leg(state.fork(dice), size, due, span, calm, leg_lap.part(1 / (tries - n)))
-                for n in range(tries)
-                if not (leg_lap.over if n else lap.effort.over)
+                _dive_step(state.fork(dice), size, due, span, reserve, step_timebox.part(1 / (attempts - n)))
+                for n in range(attempts)
+                if not (step_timebox.expired if n else timebox.clock.expired)
             )
-            state = min(outcomes, key=_cost, default=state)
-            state = team.best(_cost(state), state)
-    return state.relaxation.favourites()
+            state = min(outcomes, key=DiveState.cost, default=state)
+            state = workers.best(state.cost(), state)
+    return state.relaxation.largest_columns()
 
 
-def _cost(state: Descent) -> float:
-    return state.relaxation.estimate()
-
-
-def _leg(
-    state: Descent, size: Floats, due: Floats, span: tuple[float, float], calm: float, lap: Lap
-) -> Descent:
-    """Fix the jobs that are due within `span`, at the pace of `lap`, whose last share `calm` is left."""
+def _dive_step(
+    state: DiveState, size: Floats, due: Floats, span: tuple[float, float], reserve: float, timebox: Timebox
+) -> DiveState:
+    """Fix the jobs that are due within `span`, paced to leave the last share `reserve` of the time free."""
     relaxation, (first, last) = state.relaxation, span
     size = size * np.exp(NOISE * state.random.standard_normal(len(size)))
     goal = np.searchsorted(due, last) if last < 1 else len(due)
 
     def now() -> float:
-        return first + (last - first) * min(1.0, lap.progress() / (1 - calm))
+        return first + (last - first) * min(1.0, timebox.progress() / (1 - reserve))
 
     for _ in range(3 * len(due)):
         num_fixed = len(due) - len(relaxation.order)
@@ -83,49 +204,49 @@ def _leg(
         relaxation.stiffness = STIFFNESS[0] * (STIFFNESS[1] / STIFFNESS[0]) ** now()
         count = int(np.clip(np.searchsorted(due, now(), side="right") - num_fixed, 1, goal - num_fixed))
         state.fix(state.ranked(size, relaxation.order)[:count])
-        if lap.over:
+        if timebox.expired:
             break
-        for _ in range(MAX_ROUNDS_A_STEP):
-            relaxation.improve(lap, 1)
+        for _ in range(MAX_ROUNDS_PER_FIX):
+            relaxation.improve(timebox, 1)
             if now() >= due[np.clip(num_fixed + count, 0, len(due) - 1)]:
                 break
         state.rescue()
-    relaxation.improve(lap, 20)
+    relaxation.improve(timebox, 20)
     return state
 
 
-def _place_giants(root: Relaxation, dice: Dice, lap: Lap) -> Descent:
-    """Dive on the giants again and again, and keep the dive that leaves the cheapest relaxation.
+def _fix_large_jobs(root: Relaxation, dice: Dice, timebox: Timebox) -> DiveState:
+    """Dive on the large jobs repeatedly, and keep the dive that leaves the cheapest relaxation.
 
-    The relaxation lets giants overlap in part, so one may find no room. It then goes earlier next time.
+    The relaxation lets them overlap in part, so one may find no room. It is then fixed earlier next time.
     """
     jobs = root.problem.jobs
     chosen = np.flatnonzero(giants(root.problem) & ~jobs["serves"]).astype(np.int32)
-    best, least, priority = Descent(root, dice), np.inf, jobs["size"].copy()
+    best, least, priority = DiveState(root, dice), np.inf, jobs["size"].copy()
     floor = root.estimate()
-    for attempt in range(GIANT_TRIES if len(chosen) else 0):
-        state, began = Descent(root, dice), lap.progress()
-        relaxation, noise = state.relaxation, GIANT_NOISE if attempt else 0.0
+    for attempt in range(LARGE_ATTEMPTS if len(chosen) else 0):
+        state, began = DiveState(root, dice), timebox.progress()
+        relaxation, noise = state.relaxation, LARGE_NOISE if attempt else 0.0
         size = priority * np.exp(noise * state.random.standard_normal(len(jobs)))
         relaxation.stiffness = relaxation.least_stiffness = STIFFNESS[0]
         for step in range(3 * len(chosen)):
             left = chosen[~state.fixed[chosen]]
-            if not len(left) or lap.over:
+            if not len(left) or timebox.expired:
                 break
-            # With many giants or little time, several are fixed at once.
-            pace = (lap.progress() - began) / step if step else 0.0
-            count = 1 + int(len(left) * pace / max(1e-9, 0.9 - lap.progress()))
+            # With many large jobs or little time, several are fixed at once.
+            pace = (timebox.progress() - began) / step if step else 0.0
+            count = 1 + int(len(left) * pace / max(1e-9, 0.9 - timebox.progress()))
             state.fix(state.ranked(size, left)[:count])
-            relaxation.improve(lap, GIANT_ROUNDS)
+            relaxation.improve(timebox, LARGE_ROUNDS)
             state.rescue()
-        relaxation.improve(lap, 2 * GIANT_ROUNDS)
+        relaxation.improve(timebox, 2 * LARGE_ROUNDS)
         if relaxation.estimate() < least and (not attempt or state.fixed[chosen].all()):
             best, least = state, relaxation.estimate()
-        if 2 * lap.progress() - began > 1 or least - floor < GOOD_ENOUGH * abs(floor):
+        if 2 * timebox.progress() - began > 1 or least - floor < GOOD_ENOUGH * abs(floor):
             break
         losses = (relaxation.job_costs() - root.job_costs())[chosen]
         if losses.max() > relaxation.estimate() / 4 - floor / 4:
-            priority[chosen[losses.argmax()]] *= GIANT_BOOST
+            priority[chosen[losses.argmax()]] *= LARGE_BOOST
     return best
 
 

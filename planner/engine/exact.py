@@ -4,9 +4,8 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from planner.engine.problem import (
     row_width,
     runs_of,
 )
-from planner.engine.time_budget import ITERATIONS_A_SECOND, Lap
+from planner.engine.time_budget import ITERATIONS_PER_SECOND, Timebox
 
 MAX_JOBS = 30
 MAX_COLUMNS = 3000
@@ -33,16 +32,15 @@ MAX_COLUMNS = 3000
 RESOLUTION = 1e11
 
 
-@dataclass(frozen=True)
-class Optimum:
-    """The best plan, and the least cost, steering aside, of any plan that is as punctual."""
+class Optimum(NamedTuple):
+    """The best plan, and the least cost without steering of any plan that is as punctual."""
 
     rows: Ints
     bound: float
 
 
-def solve_exactly(problem: Problem, start: Best, lap: Lap) -> Optimum | None:
-    """None if the problem is too large, or the proof took too long."""
+def solve_exactly(problem: Problem, start: Best, timebox: Timebox) -> Optimum | None:
+    """Minimize the score level by level. None if the problem is too large, or the proof took too long."""
     if len(problem.jobs) > MAX_JOBS:
         return None
     columns = list(islice(_columns(problem, punctual=not start.score[:COST].any()), MAX_COLUMNS + 1))
@@ -51,7 +49,7 @@ def solve_exactly(problem: Problem, start: Best, lap: Lap) -> Optimum | None:
     jobs = np.array([job for job, _ in columns], np.int32)
     rows = np.array([row + [0] * (row_width(problem) - len(row)) for _, row in columns], np.int32)
     scores, spent = _describe(problem, jobs, rows)
-    model = _Choice(problem, jobs, rows, spent, lap)
+    model = _ColumnModel(problem, jobs, rows, spent, timebox)
     chosen = None
     for level in range(COST):
         if start.score[level:COST].any() or chosen is not None:
@@ -60,30 +58,31 @@ def solve_exactly(problem: Problem, start: Best, lap: Lap) -> Optimum | None:
             if (chosen := model.minimize(scores[:, level])) is None:
                 return None
         model.limit(scores[:, level], 0 if chosen is None else scores[chosen, level].sum())
-    if (chosen := model.minimize(_whole(scores[:, COST]))) is None:
+    if (chosen := model.minimize(_as_integers(scores[:, COST]))) is None:
         return None
     if (spent[chosen].sum(axis=0) > problem.budgets["amount"] + ROUNDING / 2).any():
         return None
     plain = without_steering(problem)
     costs = _describe(plain, jobs, rows)[0][:, COST]
-    cheapest = chosen if plain is problem else model.minimize(_whole(costs))
+    cheapest = chosen if plain is problem else model.minimize(_as_integers(costs))
     return Optimum(rows[chosen], 0.0 if cheapest is None else float(costs[cheapest].sum()))
 
 
 def _describe(problem: Problem, jobs: Ints, rows: Ints) -> tuple[Floats, Floats]:
     """Each column's score, and what it takes from each budget."""
-    facts = problem.jobs[jobs]
-    plan = new_plan(problem._replace(jobs=facts), rows)
+    record = problem.jobs[jobs]
+    plan = new_plan(problem._replace(jobs=record), rows)
     scores, columns = np.zeros((len(rows), COST + 1)), np.arange(len(rows))
-    scores[columns, 2 * facts["tier"]], scores[columns, 2 * facts["tier"] + 1] = plan.late > 0, plan.late
-    scores[:, 2 * PIN_TIER] += facts["must_start"] & (rows[:, OPTION] == WAITING)
+    scores[columns, 2 * record["tier"]], scores[columns, 2 * record["tier"] + 1] = plan.late > 0, plan.late
+    scores[:, 2 * PIN_TIER] += record["must_start"] & (rows[:, OPTION] == WAITING)
     scores[:, COST] = plan.cost
     spent = np.zeros((len(rows), len(problem.budgets)))
     spending(problem, rows, spent)
     return scores, spent
 
 
-def _whole(money: Floats) -> Floats:
+def _as_integers(money: Floats) -> Floats:
+    """Money scaled to integers."""
     return np.round(money * RESOLUTION / max(float(money.max()), 1e-30))
 
 
@@ -93,19 +92,18 @@ def _columns(problem: Problem, punctual: bool) -> Iterator[tuple[int, list[int]]
         yield index, [WAITING, 0]
         end = min(problem.slots, job["deadline"]) if punctual else problem.slots
         for option in range(job["first_option"], job["end_option"]):
-            for edges in _Walk(problem, option, int(end)).placements():
+            for edges in _PlacementEnumerator(problem, option, int(end)).placements():
                 yield index, [option, len(edges) // 2, *edges]
 
 
-class _Walk:
-    """Lists the edges of one option's placements."""
+class _PlacementEnumerator:
+    """Enumerates the placements of one option, each as the edges of its runs."""
 
     def __init__(self, problem: Problem, index: int, end: int) -> None:
         self.problem, self.option, self.end = problem, problem.options[index], end
         self.job, pool = problem.jobs[self.option["job"]], self.option["pool"]
-        self.fits = (
-            (problem.capacity[pool] >= self.option["gpus"]) & problem.may_hold[self.job["window"]]
-        ).tolist()
+        has_room = problem.capacity[pool] >= self.option["gpus"]
+        self.fits = (has_room & problem.may_hold[self.job["window"]]).tolist()
         self.can_start = (problem.can_start[pool] | ~self.option["gated"]).tolist()
         self.rent = (problem.rent_before[pool] * self.option["billed_gpus"]).tolist()
         self.length, self.pauses = int(self.option["length"]), int(self.job["max_pauses"])
@@ -132,14 +130,14 @@ class _Walk:
                     yield from self._extend([*edges, start, end], restart, worked, rent)
 
 
-class _Choice:
-    """The CP-SAT model: one Boolean for each column."""
+class _ColumnModel:
+    """The set-partitioning model for CP-SAT, with one Boolean for each column."""
 
-    def __init__(self, problem: Problem, jobs: Ints, rows: Ints, spent: Floats, lap: Lap) -> None:
+    def __init__(self, problem: Problem, jobs: Ints, rows: Ints, spent: Floats, timebox: Timebox) -> None:
         from ortools.sat.python import cp_model  # Takes half a second, and most solves do without.
 
         self.sat: Any = cp_model
-        self.model, self.lap = self.sat.CpModel(), lap
+        self.model, self.timebox = self.sat.CpModel(), timebox
         self.taken = [self.model.new_bool_var("") for _ in rows]
         for job in range(len(problem.jobs)):
             self.model.add_exactly_one(self.taken[column] for column in np.flatnonzero(jobs == job))
@@ -176,21 +174,21 @@ class _Choice:
 
     def minimize(self, factors: Floats) -> Ints | None:
         """The columns of a proven optimum, in the order of their jobs."""
-        lap, solver = self.lap, self.sat.CpSolver()
-        if lap.over:
+        timebox, solver = self.timebox, self.sat.CpSolver()
+        if timebox.expired:
             return None
         self.model.minimize(self._sum(factors))
         settings = solver.parameters
         settings.num_workers, settings.linearization_level = 1, 2
         settings.cp_model_presolve = settings.catch_sigint_signal = False
         settings.cp_model_probing_level = settings.symmetry_level = 0
-        left = (1 - lap.progress()) * lap.iterations
-        settings.max_deterministic_time = left / ITERATIONS_A_SECOND
+        left = (1 - timebox.progress()) * timebox.iterations
+        settings.max_deterministic_time = left / ITERATIONS_PER_SECOND
         finished = threading.Event()
 
         def stop_in_time() -> None:
             while not finished.wait(0.02):
-                if lap.over:
+                if timebox.expired:
                     solver.stop_search()
 
         threading.Thread(target=stop_in_time, daemon=True).start()
@@ -198,7 +196,7 @@ class _Choice:
             status = solver.solve(self.model)
         finally:
             finished.set()
-        lap.spend(solver.deterministic_time * ITERATIONS_A_SECOND)
+        timebox.spend(solver.deterministic_time * ITERATIONS_PER_SECOND)
         if status != self.sat.OPTIMAL:
             return None
         return np.flatnonzero([solver.value(taken) for taken in self.taken]).astype(np.int32)

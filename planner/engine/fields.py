@@ -2,7 +2,10 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,13 +19,12 @@ T = TypeVar("T")
 Parser = Callable[[object, str], T]
 
 
+@dataclass(eq=False)
 class ScenarioError(ValueError):
     """A scenario or plan that cannot be used. `field` is the path to the fault, such as `jobs[3].gpus`."""
 
-    def __init__(self, field: str, problem: str) -> None:
-        super().__init__(field, problem)
-        self.field = field
-        self.problem = problem
+    field: str
+    problem: str
 
     def __str__(self) -> str:
         return f"{self.field}: {self.problem}"
@@ -79,11 +81,11 @@ def whole(minimum: int = 0, maximum: int = MAX_WHOLE) -> Parser[int]:
     return parse
 
 
-def one_of(*choices: str) -> Parser[str]:
-    def parse(value: object, field: str) -> str:
+def one_of(*choices: T) -> Parser[T]:
+    def parse(value: object, field: str) -> T:
         if value not in choices:
             raise ScenarioError(field, f"must be {' or '.join(map(shown, choices))}, not {shown(value)}")
-        return str(value)
+        return value
 
     return parse
 
@@ -104,6 +106,11 @@ def span(value: object, field: str) -> tuple[int, int]:
     if len(edges) != 2:
         raise ScenarioError(field, "must be [start, end]")
     return edges[0], edges[1]
+
+
+def are_ascending(spans: Iterable[tuple[int, int]], first: float = -math.inf, last: float = math.inf) -> bool:
+    """Whether the spans are in order, apart, not empty, and within `first` to `last`."""
+    return all(earlier < later for earlier, later in pairwise([first - 1, *chain(*spans), last + 1]))
 
 
 class Fields:
@@ -162,11 +169,8 @@ def read_json(path: str | Path) -> object:
 def _object_without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     values = dict(pairs)
     if len(values) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the field {shown(key)} appears twice in one object")
-            seen.add(key)
+        repeated = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        raise ValueError(f"the field {shown(repeated)} appears twice in one object")
     return values
 
 
@@ -174,7 +178,6 @@ def _depth(document: object) -> int:
     depth, level = 0, [document]
     while containers := [item for item in level if isinstance(item, dict | list)]:
         depth += 1
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        ]
+        children = (item.values() if isinstance(item, dict) else item for item in containers)
+        level = list(chain.from_iterable(children))
     return depth

@@ -1,117 +1,114 @@
-"""The long last stage: improve parts of the best plan, with the methods that have paid off most."""
+"""Large neighbourhood search: improves subproblems of the best plan, with adaptively chosen operators."""
 
-from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from planner.engine.decomposition import Subproblem, cut, split
+from planner.engine.decomposition import Subproblem, extract, split
 from planner.engine.dive import dive
 from planner.engine.kernels.rng import Dice
-from planner.engine.kernels.solution import COST, Best, new_plan
-from planner.engine.local_search import Polisher, best_of, scored
+from planner.engine.kernels.solution import COST, Best
+from planner.engine.local_search import LocalSearch, best_of, scored
 from planner.engine.problem import OPTION, Floats, Ints, Problem, giants
 from planner.engine.relaxation import Relaxation
-from planner.engine.shared_incumbent import Seat
-from planner.engine.time_budget import Lap
+from planner.engine.shared_incumbent import IncumbentExchange
+from planner.engine.time_budget import Timebox
 
 DIVE_SHARE = 0.72
 PRICE_SHARE = 0.2
-MEMORY = 0.8
+MEMORY = 0.8  # The weight of an operator's past gains against its latest.
 
 
-@dataclass(frozen=True)
-class Method:
-    """How to improve a part, of how many jobs, and with how many iterations for each of them."""
+class Operator(NamedTuple):
+    """How to improve a subproblem, of how many jobs, and with how many iterations for each of them."""
 
-    name: str
+    name: Literal["ruin_and_recreate", "anneal", "dive"]
     jobs: int
     iterations: int
-    with_giants: bool
+    with_large_jobs: bool
 
 
-METHODS = (
-    Method("repack", 400, 30, True),
-    Method("jostle", 300, 120, False),
-    Method("dive", 70, 150, False),
-    Method("dive", 250, 200, True),
+OPERATORS = (
+    Operator("ruin_and_recreate", 400, 30, True),
+    Operator("anneal", 300, 120, False),
+    Operator("dive", 70, 150, False),
+    Operator("dive", 250, 200, True),
 )
 
 
-def settle(root: Relaxation, dice: Dice, lap: Lap, seat: Seat | None = None) -> Best:
-    """A valid plan from a relaxation: dive, then jostle all jobs but the giants."""
-    problem, weights = root.problem, root.pad.weights
-    wishes = dive(root, dice, lap.part(DIVE_SHARE), seat)
-    polisher = Polisher(problem, root.guide(), weights, dice)
-    built = polisher.build(wishes, lap)
-    # A job that the dive could not fit is better pushed in than left out.
-    members = ~giants(problem) | (built.rows[:, OPTION] != wishes[:, OPTION])
-    if lap.over or not members.any():
+def round_relaxation(
+    root: Relaxation, dice: Dice, timebox: Timebox, exchange: IncumbentExchange | None = None
+) -> Best:
+    """Round a relaxation to a valid plan: dive, then anneal all jobs but the large ones."""
+    problem = root.problem
+    hints = dive(root, dice, timebox.part(DIVE_SHARE), exchange)
+    built = LocalSearch(root, dice).build(hints, timebox)
+    # A job that the dive could not fit starts the annealing overbooked, rather than left out.
+    members = ~giants(problem) | (built.rows[:, OPTION] != hints[:, OPTION])
+    if timebox.expired or not members.any():
         return built
-    plan = new_plan(problem, built.rows)
-    part = cut(problem, built.rows, members, plan.free, plan.money_left)
-    start = part.read(wishes)
-    prices = priced(part, root.prices, weights, dice, lap.part(PRICE_SHARE))
+    part = extract(problem, built.rows, members)
+    relaxation = solve_relaxation(root, part, dice, timebox.part(PRICE_SHARE))
     rows = built.rows.copy()
-    part.write(Polisher(part.problem, prices.guide(), weights, dice).jostle(start, lap).rows, rows)
+    part.write(LocalSearch(relaxation, dice).anneal(part.read(hints), timebox).rows, rows)
     return best_of(built, scored(problem, rows))
 
 
-def priced(part: Subproblem, prices: Floats, weights: Floats, dice: Dice, lap: Lap) -> Relaxation:
-    """A part's relaxation, solved from the whole problem's prices."""
-    relaxation = Relaxation(part.problem, weights, dice, part.prices(prices))
-    relaxation.value(lap)
-    relaxation.improve(lap.part(0.5), 15)
-    relaxation.improve(lap, 25)
-    relaxation.value(lap)
+def solve_relaxation(root: Relaxation, part: Subproblem, dice: Dice, timebox: Timebox) -> Relaxation:
+    """Solve a subproblem's relaxation, starting from the whole problem's prices."""
+    relaxation = Relaxation(part.problem, root.weights, dice, part.prices(root.prices))
+    relaxation.value(timebox)
+    relaxation.improve(timebox.part(0.5), 15)
+    relaxation.improve(timebox, 25)
+    relaxation.value(timebox)
     return relaxation
 
 
 def improve(
-    part: Subproblem, rows: Ints, method: Method, prices: Floats, weights: Floats, dice: Dice, lap: Lap
+    root: Relaxation, part: Subproblem, rows: Ints, operator: Operator, dice: Dice, timebox: Timebox
 ) -> Ints:
-    """New rows for a part, no worse than its old ones."""
+    """New rows for a subproblem, no worse than its old ones."""
     start = scored(part.problem, part.read(rows))
-    relaxation = priced(part, prices, weights, dice, lap.part(PRICE_SHARE))
-    polisher = Polisher(part.problem, relaxation.guide(), weights, dice)
-    if method.name == "dive":
-        found = settle(relaxation, dice, lap)
-    elif method.name == "jostle":
-        found = polisher.jostle(start.rows, lap)
+    relaxation = solve_relaxation(root, part, dice, timebox.part(PRICE_SHARE))
+    improver = LocalSearch(relaxation, dice)
+    if operator.name == "dive":
+        found = round_relaxation(relaxation, dice, timebox)
+    elif operator.name == "anneal":
+        found = improver.anneal(start.rows, timebox)
     else:
-        found = polisher.repack(start, lap)
+        found = improver.ruin_and_recreate(start, timebox)
     return best_of(found, start).rows
 
 
-class Chooser:
-    """Picks the next method by its recent gain for each iteration, and cuts the parts for it."""
+class OperatorSelector:
+    """Roulette-wheel selection of the next operator, by its recent gain for each iteration."""
 
     def __init__(self, problem: Problem, random: np.random.Generator) -> None:
         self.problem, self.random = problem, random
-        self.gains = np.zeros(len(METHODS))
-        self.untried = list(range(len(METHODS)))
+        self.gains = np.zeros(len(OPERATORS))
+        self.untried = list(range(len(OPERATORS)))
         self.last = 0
 
-    def choose(self, best: Best, count: int) -> tuple[Method, list[Subproblem]]:
+    def choose(self, best: Best, count: int) -> tuple[Operator, list[Subproblem]]:
+        """The next operator, and up to `count` subproblems for it."""
         odds = self.gains + 0.1 * self.gains.sum() + 1e-30
-        self.last = (
-            self.untried.pop(0) if self.untried else int(self.random.choice(len(odds), p=odds / odds.sum()))
-        )
-        method = METHODS[self.last]
+        odds /= odds.sum()
+        self.last = self.untried.pop(0) if self.untried else int(self.random.choice(len(odds), p=odds))
+        operator = OPERATORS[self.last]
         if not count:
-            return method, []
-        spared = giants(self.problem) & (not method.with_giants)
+            return operator, []
+        excluded = giants(self.problem) & (not operator.with_large_jobs)
         # A small plan is often searched whole, as some improvements cross every cut.
-        if len(best.rows) <= method.jobs and self.random.random() < 0.5:
+        if len(best.rows) <= operator.jobs and self.random.random() < 0.5:
             count = 1
-        by_time = self.random.random() < 0.3
-        return method, split(self.problem, best.rows, count, method.jobs, by_time, spared, self.random)
+        return operator, split(self.problem, best.rows, count, operator.jobs, excluded, self.random)
 
     def reward(self, before: Floats, after: Floats) -> bool:
-        """Note what the last method did to the score. Returns whether it gained anything."""
-        method = METHODS[self.last]
+        """Note what the last operator did to the score. Returns whether it gained anything."""
+        operator = OPERATORS[self.last]
         more_punctual = tuple(after[:COST]) < tuple(before[:COST])
         gain = self.problem.top_value if more_punctual else max(0.0, before[COST] - after[COST])
         self.gains *= 0.97
-        rate = gain / (method.jobs * method.iterations)
+        rate = gain / (operator.jobs * operator.iterations)
         self.gains[self.last] = MEMORY * self.gains[self.last] + (1 - MEMORY) * rate
         return bool(gain > 1e-9 * self.problem.job_value)

@@ -6,14 +6,16 @@ from planner.engine.kernels import annealing, ruin_recreate, tie_break
 from planner.engine.kernels.annealing import GRUDGE, Arena, Climate
 from planner.engine.kernels.pricing import new_pad
 from planner.engine.kernels.rng import Dice, generator
-from planner.engine.kernels.ruin_recreate import MAX_OPTIONS, Guide, new_bench
+from planner.engine.kernels.ruin_recreate import MAX_OPTIONS, new_bench
 from planner.engine.kernels.solution import COST, Best, new_plan
-from planner.engine.problem import EDGES, HUGE, OPTION, WAITING, Floats, Ints, Problem, giants, waiting_rows
-from planner.engine.time_budget import Lap, batches
+from planner.engine.problem import EDGES, HUGE, OPTION, WAITING, Ints, Problem, giants, waiting_rows
+from planner.engine.relaxation import Relaxation
+from planner.engine.time_budget import Timebox, batches
 
-# Pairs hold a setting at the start and at the end of an annealing. Money is in job or slot values.
-REPACK_TEMPERATURE = 0.015, 0.001
-JOSTLE_TEMPERATURE = 0.002, 0.0007
+# A pair is a setting at the start and at the end of a run. Money is in multiples of `job_value` or
+# `slot_value`. `Climate` explains the settings of the annealing.
+RECREATE_TEMPERATURE = 0.015, 0.001
+ANNEAL_TEMPERATURE = 0.002, 0.0007
 TRUST = 0.4, 0.05
 MARKUP = 0.05, 1.0
 CROWDING = 0.7, 2.0
@@ -21,14 +23,14 @@ RISE = 0.002, 0.01
 LAST_RISE = 0.3
 FADE = 0.01
 SWAPS = 0.7
-HEAT = 0.6
+PRICE_SCALING = 0.6
 SHORTLIST_REACH = 0.07
-MOVES_AN_ITERATION = 14
-TIDY_PASSES = 4
+MOVES_PER_ITERATION = 14
+TIE_BREAK_PASSES = 4
 
 
 def best_of(*plans: Best) -> Best:
-    """The best plan; of equals, the first."""
+    """The best plan, or the first of several that are equal."""
     return min(plans, key=lambda plan: tuple(plan.score))
 
 
@@ -36,86 +38,91 @@ def scored(problem: Problem, rows: Ints) -> Best:
     return Best(rows.copy(), new_plan(problem, rows).score)
 
 
-def _between(ends: tuple[float, float], progress: float) -> float:
+def _interpolate(ends: tuple[float, float], progress: float) -> float:
+    """Geometric interpolation."""
     return float(ends[0] * (ends[1] / ends[0]) ** progress)
 
 
-class Polisher:
-    """Each method takes a plan and returns a valid one. `build` and `jostle` accept an overbooked one."""
+class LocalSearch:
+    """Each method takes a plan and returns a valid one. `build` and `anneal` accept an overbooked one."""
 
-    def __init__(self, problem: Problem, guide: Guide, weights: Floats, dice: Dice) -> None:
-        self.problem, self.guide, self.dice = problem, guide, dice
-        self.weights, self.bench = weights, new_bench(problem)
+    def __init__(self, relaxation: Relaxation, dice: Dice) -> None:
+        problem, guide, weights = relaxation.problem, relaxation.guide(), relaxation.weights
+        self.problem, self.guide, self.weights, self.dice = problem, guide, weights, dice
+        self.bench = new_bench(problem)
         # For a single job, one late slot must outweigh any money.
         self.pad = new_pad(problem, np.maximum(weights, 2 * problem.top_value))
-        # Where deadlines compete for GPUs, prices are far above the money at stake, and tolls must follow.
+        # Where deadlines compete for GPUs, prices are far above the money at stake, and the annealing's
+        # temperature and overload penalties are scaled up with them.
         prices = guide.prices[:-1][guide.prices[:-1] > 0]
-        self.heat = max(1.0, HEAT * float(prices.mean()) / problem.slot_value) if len(prices) else 1.0
+        mean_price = float(prices.mean()) if len(prices) else 0.0
+        self.scale = max(1.0, PRICE_SCALING * mean_price / problem.slot_value)
         has_options = problem.jobs["first_option"] < problem.jobs["end_option"]
         self.movable = np.flatnonzero(has_options).astype(np.int32)
 
-    def build(self, wishes: Ints, lap: Lap) -> Best:
-        """Grant the wishes that fit and place the other jobs greedily, the most pressing first."""
+    def build(self, hints: Ints, timebox: Timebox) -> Best:
+        """Keep the hinted placements that fit, and place the other jobs greedily, the most urgent first."""
         problem, jobs = self.problem, self.problem.jobs
         plan = new_plan(problem, waiting_rows(problem))
         tier = np.where(jobs["must_start"], 1, np.where(jobs["waiting_late"] > 0, jobs["tier"], 9))
         order = np.lexsort((-jobs["size"], tier)).astype(np.int32)
-        # A giant that loses its place seldom finds another, so it yields only to inference.
+        # A large job that loses its place seldom finds another, so only inference goes before it.
         precedence = np.where(jobs["serves"], 0, np.where(giants(problem), 1, 2))
-        ruin_recreate.grant(problem, plan, order[np.argsort(precedence[order], kind="stable")], wishes)
+        ruin_recreate.grant(problem, plan, order[np.argsort(precedence[order], kind="stable")], hints)
         for batch in batches(problem, order[plan.rows[order, OPTION] == WAITING], MAX_OPTIONS):
             ruin_recreate.fill(problem, plan, self.guide, self.pad, self.bench, batch, 0.5)
-            lap.spend(len(batch) / 2)
-            if lap.effort.halt.is_set():
+            timebox.spend(len(batch) / 2)
+            if timebox.clock.halt.is_set():
                 break
         return Best(plan.rows, plan.score)
 
-    def repack(self, start: Best, lap: Lap) -> Best:
-        """Annealed ruin and recreate, which also trades one missed deadline for another."""
+    def ruin_and_recreate(self, start: Best, timebox: Timebox) -> Best:
+        """Ruin and recreate with annealed acceptance. It also trades one missed deadline for another."""
         problem, best = self.problem, Best(start.rows.copy(), start.score.copy())
         plan, moves = new_plan(problem, start.rows), max(1, min(200, 20_000 // problem.slots))
-        while len(self.movable) and (progress := lap.progress()) < 1:
-            temperature = problem.job_value * _between(REPACK_TEMPERATURE, progress)
+        while len(self.movable) and (progress := timebox.progress()) < 1:
+            temperature = problem.job_value * _interpolate(RECREATE_TEMPERATURE, progress)
             # A deadline is saved at any cost in the end, but the cheap ways get the first chance.
-            sacrifice = _between((problem.job_value / 2, 10 * problem.top_value), 2 * progress)
+            sacrifice = _interpolate((problem.job_value / 2, 10 * problem.top_value), 2 * progress)
             tools = self.guide, self.pad, self.bench, self.dice
             late = self.movable[plan.late[self.movable] > 0]
             # Late jobs are picked more often: together, up to as often as all the others.
-            picks = np.concatenate(
-                (self.movable, late.repeat(min(50, len(self.movable) // max(1, len(late)))))
-            )
+            repeats = min(50, len(self.movable) // max(1, len(late)))
+            picks = np.concatenate((self.movable, late.repeat(repeats)))
             ruin_recreate.repack(problem, plan, *tools, picks, best, moves, temperature, sacrifice)
-            lap.spend(moves)
+            timebox.spend(moves)
         return best
 
-    def jostle(self, rows: Ints, lap: Lap) -> Best:
-        """Annealing with overbooking, which closes the gaps in a tight plan."""
+    def anneal(self, rows: Ints, timebox: Timebox) -> Best:
+        """Simulated annealing with penalized overbooking, which closes the gaps in a tight plan."""
         problem, arena, random = self.problem, self._arena(), generator(self.dice)
         plan, best = new_plan(problem, rows), Best(rows.copy(), np.full(COST + 1, HUGE))
         pad = new_pad(problem, self.weights)
-        gang = max(1.0, float(np.median(problem.jobs["size"])))
+        median_size = max(1.0, float(np.median(problem.jobs["size"])))
         sweeps = max(1, 300_000 // (problem.slots * len(rows)))
-        while len(self.movable) and (progress := lap.progress()) < 1:
-            # The last stretch drives out what overbooking is left.
+        while len(self.movable) and (progress := timebox.progress()) < 1:
+            # In the last fifth, penalties rise steeply to remove what overbooking is left.
             ending = max(0.0, progress - 0.8) / 0.2
             climate = Climate(
-                temperature=self.heat * problem.job_value * _between(JOSTLE_TEMPERATURE, progress),
-                trust=_between(TRUST, progress),
-                markup=_between(MARKUP, progress),
-                crowding=self.heat * problem.slot_value / gang * _between(CROWDING, progress),
-                rise=self.heat * problem.slot_value * _between((_between(RISE, progress), LAST_RISE), ending),
+                temperature=self.scale * problem.job_value * _interpolate(ANNEAL_TEMPERATURE, progress),
+                trust=_interpolate(TRUST, progress),
+                markup=_interpolate(MARKUP, progress),
+                crowding=self.scale * problem.slot_value / median_size * _interpolate(CROWDING, progress),
+                rise=self.scale
+                * problem.slot_value
+                * _interpolate((_interpolate(RISE, progress), LAST_RISE), ending),
                 fade=FADE,
                 swaps=SWAPS,
             )
             order = random.permutation(self.movable)[: 3_000_000 // problem.slots]
             annealing.jostle(problem, plan, arena, pad, self.bench, self.dice, climate, order, best, sweeps)
-            lap.spend(sweeps * (1 + len(order)) / MOVES_AN_ITERATION)
-        return best_of(best, self.build(plan.rows, lap))
+            timebox.spend(sweeps * (1 + len(order)) / MOVES_PER_ITERATION)
+        return best_of(best, self.build(plan.rows, timebox))
 
     def _arena(self) -> Arena:
         problem, guide, options = self.problem, self.guide, self.problem.options
         area = options["gpus"] * np.minimum(options["length"], problem.slots)
-        reach = self.heat * SHORTLIST_REACH * (problem.job_value + problem.slot_value * area) / 2
+        reach = self.scale * SHORTLIST_REACH * (problem.job_value + problem.slot_value * area) / 2
         promising = guide.option_cost - guide.job_cost[options["job"]] <= reach
         shortlist = np.maximum(2, np.bincount(options["job"][promising], minlength=len(problem.jobs)))
         shortlist = np.minimum(shortlist, problem.jobs["end_option"] - problem.jobs["first_option"])
@@ -124,17 +131,16 @@ class Polisher:
         tolls = np.zeros((GRUDGE + 1, *guide.prices.shape))
         return Arena(guide, tolls, shortlist.astype(np.int32), option_on)
 
-    def tidy(self, start: Best, lap: Lap) -> Best:
-        """Break ties in favour of no pause, an early start and the home site, until `lap` is over."""
+    def break_ties(self, start: Best, timebox: Timebox) -> Best:
+        """Break ties in favour of no pause, an early start and the home site, while time is left."""
         problem, plan = self.problem, new_plan(self.problem, start.rows)
         pad = new_pad(problem, self.pad.weights)
-        for _ in range(TIDY_PASSES):
+        for _ in range(TIE_BREAK_PASSES):
             moved = 0
-            for batch in batches(
-                problem, self.movable[np.argsort(plan.rows[self.movable, EDGES], kind="stable")]
-            ):
+            by_start = self.movable[np.argsort(plan.rows[self.movable, EDGES], kind="stable")]
+            for batch in batches(problem, by_start):
                 moved += tie_break.tidy(problem, plan, pad, self.bench.choice, batch)
-                if lap.over:
+                if timebox.expired:
                     return Best(plan.rows, plan.score)
             if not moved:
                 break

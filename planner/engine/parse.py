@@ -4,52 +4,38 @@ import sys
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
-from planner.engine.fields import (
-    MAX_WHOLE,
-    Fields,
-    Parser,
-    ScenarioError,
-    flag,
-    list_of,
-    number,
-    one_of,
-    read_json,
-    shown,
-    span,
-    text,
-    whole,
-)
+from planner.engine import fields as parsers
+from planner.engine.fields import MAX_WHOLE, Fields, Parser, ScenarioError, list_of, shown, text, whole
 from planner.engine.scenario import (
-    DEFAULT_LIMITS,
-    SCENARIO_FORMAT,
     Job,
     Limits,
     PeriodBudget,
-    Pinned,
     Pool,
     Promise,
     Purchase,
     Runs,
     Scenario,
     Site,
+    Started,
     Team,
 )
 
 T = TypeVar("T")
+SCENARIO_FORMAT = "gpuplan-scenario/1"
+DEFAULT_LIMITS = Limits()
 
-amount = number()
+amount = parsers.number()
 count = whole()
 positive_count = whole(1)
-rate = number(1e-6, MAX_WHOLE)
-fraction = number(0, 1)
+rate = parsers.number(1e-6, MAX_WHOLE)
+fraction = parsers.number(0, 1)
 
 
 class KnownJobs:
-    """Jobs by the content of their entries, and by the slots, sites and pools around them."""
+    """A cache of parsed jobs, by an entry's content and the slots, sites and pools that it refers to."""
 
     def __init__(self, most: int) -> None:
         self.most, self.jobs = most, dict[tuple[str, str], Job]()
@@ -69,7 +55,7 @@ class KnownJobs:
 
 def read_scenario(path: str | Path, limits: Limits = DEFAULT_LIMITS) -> Scenario:
     """Read a scenario file. Raises ScenarioError, which names the file or the field at fault."""
-    return parse_scenario(read_json(path), limits)
+    return parse_scenario(parsers.read_json(path), limits)
 
 
 def parse_scenario(data: object, limits: Limits = DEFAULT_LIMITS, known: KnownJobs | None = None) -> Scenario:
@@ -78,15 +64,14 @@ def parse_scenario(data: object, limits: Limits = DEFAULT_LIMITS, known: KnownJo
     `known` keeps the jobs that were read, for a caller whose next scenario has most of them too.
     """
     top = Fields(data, "")
-    top.optional("format", one_of(SCENARIO_FORMAT))
+    top.optional("format", parsers.one_of(SCENARIO_FORMAT))
     slots = top.require("slots", positive_count)
     if slots > limits.slots:
         raise top.error("slots", f"is {slots:,}; the limit is {limits.slots:,}")
     sites = tuple(_site(fields) for fields in top.require("sites", list_of(Fields)))
     site_id = _reference(_unique_ids(sites, "sites"), "site")
-    pools = tuple(
-        _pool(fields, slots, site_id) for fields in top.require("pools", list_of(Fields, limits.pools))
-    )
+    pool_fields = top.require("pools", list_of(Fields, limits.pools))
+    pools = tuple(_pool(fields, slots, site_id) for fields in pool_fields)
     pool_id = _reference(_unique_ids(pools, "pools"), "pool")
     job_fields = top.require("jobs", list_of(Fields, limits.jobs))
     if known is None:
@@ -171,7 +156,7 @@ def _site(fields: Fields) -> Site:
 
 
 def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
-    purchase = cast(Purchase, fields.require("purchase", one_of("own", "on_demand", "spot")))
+    purchase: Purchase = fields.require("purchase", parsers.one_of("own", "on_demand", "spot"))
     own = purchase == "own"
     capacity: Parser[int | None] = count if own else _count_or_unlimited
     return Pool(
@@ -199,9 +184,9 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         raise fields.error("due", "cannot be given together with deadline")
     if throughput is not None and (deadline is None or deadline <= release):
         raise fields.error("deadline", "must be after release for a job with a throughput")
-    checkpointable = fields.get("checkpointable", flag, False)
+    checkpointable = fields.get("checkpointable", parsers.flag, False)
     max_pauses = fields.get("max_pauses", count, 1)
-    pinned, promised = fields.optional("pinned", Fields), fields.optional("promised", Fields)
+    started, promised = fields.optional("pinned", Fields), fields.optional("promised", Fields)
     has_priority = deadline is not None or due is not None or fields.has("priority")
     return Job(
         id=fields.require("id", text),
@@ -216,14 +201,14 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         deadline=deadline,
         due=due,
         priority=fields.require("priority", whole(1, 3)) if has_priority else 3,
-        urgent=fields.get("urgent", flag, False),
+        urgent=fields.get("urgent", parsers.flag, False),
         value=fields.get("value", amount, 0.0),
         target=fields.optional("target", count),
         checkpointable=checkpointable,
         max_pauses=max_pauses if checkpointable else 0,
         min_memory_gb=fields.get("min_memory_gb", amount, 0.0),
-        cuda_only=fields.get("cuda_only", flag, False),
-        own_only=fields.get("own_only", flag, False),
+        cuda_only=fields.get("cuda_only", parsers.flag, False),
+        own_only=fields.get("own_only", parsers.flag, False),
         sites=fields.optional("sites", _set_of(site_id)),
         gpu_types=fields.optional("gpu_types", _set_of(text)),
         pools=fields.optional("pools", _set_of(pool_id)),
@@ -231,7 +216,7 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         only_in=fields.optional("only_in", _windows),
         data_gb=fields.get("data_gb", amount, 0.0),
         cost_ceiling=fields.optional("cost_ceiling", amount),
-        pinned=_pinned(pinned, slots, pool_id) if pinned else None,
+        started=_started(started, slots, pool_id) if started else None,
         promised=_promise(promised) if promised else None,
         after=fields.get("after", list_of(text), ()),
         waited_hours=fields.optional("waited_hours", amount),
@@ -269,27 +254,23 @@ def _teams(entries: Iterable[Fields], limits: Limits) -> tuple[Team, ...]:
 
 
 def _windows(value: object, field: str) -> Runs:
-    spans = list_of(span)(value, field)
-    if any(earlier >= later for earlier, later in pairwise(edge for each in spans for edge in each)):
+    spans = list_of(parsers.span)(value, field)
+    if not parsers.are_ascending(spans):
         raise ScenarioError(field, "must be [start, end] spans, in order and apart")
     return spans
 
 
-def _pinned(fields: Fields, slots: int, pool_id: Parser[str]) -> Pinned:
-    runs = fields.require("runs", list_of(span))
-    edges = [-1, *(edge for run in runs for edge in run), slots + 1]
-    if not runs or any(earlier >= later for earlier, later in pairwise(edges)):
+def _started(fields: Fields, slots: int, pool_id: Parser[str]) -> Started:
+    runs = fields.require("runs", list_of(parsers.span))
+    if not (runs and parsers.are_ascending(runs, 0, slots)):
         raise fields.error("runs", f"must be one or more spans, in order, apart and within 0 to {slots}")
-    return Pinned(fields.require("pool", pool_id), runs)
+    return Started(fields.require("pool", pool_id), runs)
 
 
 def _promise(fields: Fields) -> Promise:
     # The pool may be gone and the start past: the job then moves whatever the plan.
-    return Promise(
-        pool=fields.require("pool", text),
-        start=fields.require("start", whole(-MAX_WHOLE)),
-        move_cost=fields.require("move_cost", amount),
-    )
+    pool, start = fields.require("pool", text), fields.require("start", whole(-MAX_WHOLE))
+    return Promise(pool, start, fields.require("move_cost", amount))
 
 
 def _period_budgets(entries: Iterable[Fields]) -> tuple[PeriodBudget, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planner.engine.fields import Fields, list_of, one_of, span, text
-from planner.engine.scenario import Runs
+from planner.engine.scenario import Runs, Scenario
 
 PLAN_FORMAT = "gpuplan-plan/1"
 
@@ -23,6 +23,18 @@ class SlotPlacement:
         object.__setattr__(self, "runs", tuple((start, end) for start, end in self.runs))
 
 
+Placements = tuple[SlotPlacement, ...]
+
+
+def with_started(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Placements:
+    """The whole plan: these placements and those of the started jobs, in the scenario's order."""
+    placed = {placement.job: placement for placement in placements}
+    for job in scenario.jobs:
+        if job.started:
+            placed[job.id] = SlotPlacement(job.id, job.started.pool, job.started.runs)
+    return tuple(placed[job.id] for job in scenario.jobs if job.id in placed)
+
+
 def plan_to_dict(placements: Iterable[SlotPlacement], lower_bound: float | None = None) -> dict[str, Any]:
     """The plan file's content."""
     plan: dict[str, Any] = {"format": PLAN_FORMAT}
@@ -35,7 +47,7 @@ def plan_to_dict(placements: Iterable[SlotPlacement], lower_bound: float | None 
     return plan
 
 
-def placements_from_dict(data: object) -> tuple[SlotPlacement, ...]:
+def placements_from_dict(data: object) -> Placements:
     """The placements of a parsed plan file. Raises ScenarioError, which names the field at fault."""
     top = Fields(data, "")
     top.optional("format", one_of(PLAN_FORMAT))

@@ -1,4 +1,4 @@
-"""Prices for every pool and slot, from the linear relaxation. Any prices give a lower bound."""
+"""The linear relaxation, whose dual values price every pool and slot. Any prices give a lower bound."""
 
 import copy
 
@@ -10,22 +10,22 @@ from planner.engine.kernels.pricing import new_pad
 from planner.engine.kernels.rng import Dice
 from planner.engine.kernels.ruin_recreate import Guide
 from planner.engine.problem import HUGE, OPTION, WAITING, Floats, Ints, Problem, row_width
-from planner.engine.time_budget import Lap, batches
+from planner.engine.time_budget import Timebox, batches
 
 COLUMNS = 12  # For each job.
-# A price doubles when a pool is overloaded by one part in this many. Stiff prices find their level
-# fast and soft ones settle exactly, so stiffness falls from the first value to the second.
+# At a step size of 1, a price doubles when the overload equals the pool's size. Large steps find the level
+# of the prices fast and small ones converge, so the step size falls from the first value to the second.
 STIFFNESS = 1.0, 0.25
-SOFTENING = 0.975  # In each round.
-PACE = 0.5
-REACH = 0.3  # In slot values.
-# While jobs know few placements they cannot dodge a price, and it would soar. So prices have a cap,
+STEP_DECAY = 0.975  # In each round.
+PACE = 0.5  # How far the multipliers move towards the prices in a sweep.
+REACH = 0.3  # The largest reduced cost at which a pool is still tried, as a multiple of `slot_value`.
+# While jobs have few columns they cannot avoid a price, which would then diverge. So prices have a cap,
 # in typical prices, which grows in each round.
-FIRST_TOP, TOP_GROWTH = 2.0, 1.35
+FIRST_CAP, CAP_GROWTH = 2.0, 1.35
 OVERLOAD_PRICE = 50.0  # Times a typical price.
 SWEEPS = 6
 # The work of one round.
-ITERATIONS_A_JOB, ITERATIONS_A_ROUND = 0.45, 8
+ITERATIONS_PER_JOB, ITERATIONS_PER_ROUND = 0.45, 8
 
 
 class Relaxation:
@@ -36,10 +36,10 @@ class Relaxation:
     """
 
     def __init__(self, problem: Problem, weights: Floats, dice: Dice, prices: Floats | None = None) -> None:
-        self.problem, self.dice = problem, dice
+        self.problem, self.weights, self.dice = problem, weights, dice
         # What the kernels see. Budgets act through their prices alone, until a dive makes them hard.
-        self.rules = problem._replace(budgets=problem.budgets.copy())
-        self.rules.budgets["amount"] = HUGE
+        self.residual = problem._replace(budgets=problem.budgets.copy())
+        self.residual.budgets["amount"] = HUGE
         num_jobs, (num_pools, slots) = len(problem.jobs), problem.capacity.shape
         limits = np.full((num_pools + 1, max(slots, len(problem.budgets))), HUGE)
         limits[:-1, :slots] = problem.capacity
@@ -66,8 +66,8 @@ class Relaxation:
         self.mix.market[OVERLOAD] = -limits
         self.prices = np.zeros(limits.shape) if prices is None else prices * self.limited
         self.mix.market[ANCHOR] = self.mix.market[PRESSURE] = self.prices
-        self.mix.top[:] = FIRST_TOP * np.maximum(floor, self.prices.max(axis=1))
-        self.top_growth = TOP_GROWTH
+        self.mix.top[:] = FIRST_CAP * np.maximum(floor, self.prices.max(axis=1))
+        self.cap_growth = CAP_GROWTH
         self.pad = new_pad(problem, weights)
         self.order = np.arange(num_jobs, dtype=np.int32)
 
@@ -76,33 +76,33 @@ class Relaxation:
         """Whether deadlines compete for GPUs or money, which drives prices far above any rent."""
         return bool((self.prices.max(axis=1) > OVERLOAD_PRICE * self.mix.floor).any())
 
-    def improve(self, lap: Lap, rounds: int) -> None:
+    def improve(self, timebox: Timebox, rounds: int) -> None:
         """Run up to `rounds` rounds. `prices` becomes their mean, which is steadier than any one of them."""
         total, done = np.zeros_like(self.prices), 0
         reach = REACH * self.problem.slot_value
-        while done < rounds and not (lap.over if done else lap.effort.over):
-            lap.spend(ITERATIONS_A_ROUND)
-            self.mix.top[:] = np.minimum(self.mix.top * self.top_growth, 1e9 * self.mix.floor)
+        while done < rounds and not (timebox.expired if done else timebox.clock.expired):
+            timebox.spend(ITERATIONS_PER_ROUND)
+            self.mix.top[:] = np.minimum(self.mix.top * self.cap_growth, 1e9 * self.mix.floor)
             self.mix.softness[:] = self.stiffness * self.per_unit
-            self.stiffness = max(self.least_stiffness, self.stiffness * SOFTENING)
+            self.stiffness = max(self.least_stiffness, self.stiffness * STEP_DECAY)
             for jobs in batches(self.problem, self.order, MAX_POOLS):
                 pace = PACE * len(jobs) / len(self.order)
-                lagrangian.improve(self.rules, self.mix, self.pad, self.dice, jobs, SWEEPS, reach, pace)
-                lap.spend(ITERATIONS_A_JOB * len(jobs))
-                if lap.effort.over:
+                lagrangian.improve(self.residual, self.mix, self.pad, self.dice, jobs, SWEEPS, reach, pace)
+                timebox.spend(ITERATIONS_PER_JOB * len(jobs))
+                if timebox.clock.expired:
                     break
             total += self.mix.market[ANCHOR]
             done += 1
         if done:
             self.prices = total * self.limited / done
 
-    def value(self, lap: Lap) -> float | None:
-        """A floor on cost plus penalties for every plan, or None if the solve ended before it was found."""
+    def value(self, timebox: Timebox) -> float | None:
+        """The Lagrangian bound on cost plus penalties, or None if the solve ended before it was found."""
         for jobs in batches(self.problem, self.order):
-            if len(jobs) < len(self.order) and lap.effort.over:
+            if len(jobs) < len(self.order) and timebox.clock.expired:
                 return None
-            lagrangian.price_all(self.rules, self.mix, self.pad, self.prices, jobs)
-        lap.spend(1 + len(self.problem.options) / 10)
+            lagrangian.price_all(self.residual, self.mix, self.pad, self.prices, jobs)
+        timebox.spend(1 + len(self.problem.options) / 10)
         return float(self.mix.job_cost.sum() - (self.prices * self.limits).sum())
 
     def guide(self) -> Guide:
@@ -111,29 +111,28 @@ class Relaxation:
         ranked = np.lexsort((mix.option_cost, self.problem.options["job"])).astype(np.int32)
         return Guide(self.prices, mix.option_cost.copy(), mix.job_cost.copy(), ranked)
 
-    def favourites(self) -> Ints:
+    def largest_columns(self) -> Ints:
         """Each job's column with the largest share."""
         rows: Ints = self.mix.columns[np.arange(len(self.mix.share)), self.mix.share.argmax(axis=1)]
         rows[self.mix.num_columns == 0, OPTION] = WAITING
         return rows
 
     def job_costs(self) -> Floats:
-        """What each job's mix of columns costs, with penalties but without prices."""
+        """The cost of each job's fractional placement, with penalties but without prices."""
         costs: Floats = (self.mix.share * self.mix.cost).sum(axis=1)
         return costs
 
     def estimate(self) -> float:
-        """Roughly the relaxation's optimum: the mix's cost, with what it overbooks charged at the prices."""
+        """Roughly the relaxation's optimum: its current cost, plus its overload at the prices."""
         return float(self.job_costs().sum() + (self.prices * self.mix.market[OVERLOAD]).sum())
 
     def fork(self, dice: Dice) -> "Relaxation":
         """An independent copy, with capacity and budgets of its own to use up."""
-        twin = copy.copy(self)
-        twin.rules = self.rules._replace(
-            capacity=self.rules.capacity.copy(), budgets=self.rules.budgets.copy()
-        )
-        twin.mix = copy.deepcopy(self.mix)
+        clone = copy.copy(self)
+        capacity, budgets = self.residual.capacity.copy(), self.residual.budgets.copy()
+        clone.residual = self.residual._replace(capacity=capacity, budgets=budgets)
+        clone.mix = copy.deepcopy(self.mix)
         if dice is not self.dice:  # Then another thread may run it.
-            twin.pad = new_pad(self.problem, self.pad.weights)
-        twin.dice, twin.order = dice, self.order.copy()
-        return twin
+            clone.pad = new_pad(self.problem, self.weights)
+        clone.dice, clone.order = dice, self.order.copy()
+        return clone

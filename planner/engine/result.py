@@ -26,18 +26,18 @@ class Progress:
 class Result:
     """A plan that the checker accepts, and how far to trust it.
 
-    No plan that is at least as punctual costs less than `lower_bound`; None means that none was proven.
-    `slot_prices` maps each pool to the worth of one more GPU, per hour, in each slot.
+    No plan that is at least as punctual costs less than `lower_bound`, which is None if no bound was proven.
+    `slot_prices` maps each pool to its shadow price in each slot: the value of one more GPU, per hour.
     """
 
     placements: tuple[SlotPlacement, ...]
     score: Score
     lower_bound: float | None
     slot_prices: Mapping[str, list[float]]
-    history: tuple[Progress, ...]
     seconds: float
     seed: int
     stopped_by: StopReason
+    history: tuple[Progress, ...] = ()
 
     @property
     def gap(self) -> float | None:

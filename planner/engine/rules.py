@@ -5,11 +5,11 @@ from enum import Enum
 
 from planner.engine.scenario import Job, Pool, Scenario
 
-# The scenario format forgives this much rounding, in slots, GPUs and money.
+# The scenario format's tolerance for rounding, in slots, GPUs and money.
 TOLERANCE = 1e-6
 
 
-class Refusal(Enum):
+class Ineligibility(Enum):
     """Why a job may never use a pool."""
 
     MEMORY = "too little GPU memory"
@@ -21,22 +21,22 @@ class Refusal(Enum):
     POOL = "the job is pinned to other pools"
 
 
-def why_not(job: Job, pool: Pool) -> Refusal | None:
+def why_not(job: Job, pool: Pool) -> Ineligibility | None:
     """The first reason why `job` may never use `pool`. Capacity, time and money are not considered."""
     if job.min_memory_gb > pool.memory_gb:
-        return Refusal.MEMORY
+        return Ineligibility.MEMORY
     if job.cuda_only and pool.platform != "cuda":
-        return Refusal.PLATFORM
+        return Ineligibility.PLATFORM
     if job.own_only and pool.purchase != "own":
-        return Refusal.OWN_ONLY
+        return Ineligibility.OWN_ONLY
     if not job.checkpointable and pool.purchase == "spot":
-        return Refusal.SPOT
+        return Ineligibility.SPOT
     if job.sites is not None and pool.site not in job.sites:
-        return Refusal.SITE
+        return Ineligibility.SITE
     if job.gpu_types is not None and pool.gpu_type not in job.gpu_types:
-        return Refusal.GPU_TYPE
+        return Ineligibility.GPU_TYPE
     if job.pools is not None and pool.id not in job.pools:
-        return Refusal.POOL
+        return Ineligibility.POOL
     return None
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-SCENARIO_FORMAT = "gpuplan-scenario/1"
 # How far ahead the teams' shares are guaranteed. Later hours are left to later plans.
 GUARANTEE_HOURS = 6
 
@@ -21,9 +20,6 @@ class Limits:
     jobs: int = 20_000
     pools: int = 500
     slots: int = 1_000
-
-
-DEFAULT_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,8 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Pinned:
-    """Where a job that has started stays."""
+class Started:
+    """The pool and runs of a job that has started. A scenario file calls this `pinned`."""
 
     pool: str
     runs: Runs
@@ -117,10 +113,15 @@ class Job:
     only_in: Runs | None = None
     data_gb: float = 0.0
     cost_ceiling: float | None = None
-    pinned: Pinned | None = None
+    started: Started | None = None
     promised: Promise | None = None
     after: tuple[str, ...] = ()
     waited_hours: float | None = None
+
+    @property
+    def pinned(self) -> Started | None:
+        """`started`, under the name that it has in a scenario file."""
+        return self.started
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,6 @@ class Scenario:
 
 
 def without_fairness(scenario: Scenario) -> Scenario:
-    """The same scenario with no shares and no patience. Budgets and `after` stay."""
+    """The same scenario with no fair shares and no starvation limit. Budgets and `after` stay."""
     teams = tuple(Team(team.id, team.budgets) for team in scenario.teams)
     return replace(scenario, teams=teams, patience_hours=None)

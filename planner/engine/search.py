@@ -8,95 +8,92 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
 
 from planner.engine.arrays import without_steering
-from planner.engine.bound import Prover, least_lateness
-from planner.engine.deadline_repair import mend
+from planner.engine.bound import Bounder, least_lateness
+from planner.engine.deadline_repair import repair_deadlines
 from planner.engine.exact import solve_exactly
 from planner.engine.kernels.rng import generator, new_dice
 from planner.engine.kernels.solution import COST, Best
-from planner.engine.lns import Chooser, improve, settle
-from planner.engine.local_search import Polisher, best_of, scored
+from planner.engine.lns import OperatorSelector, improve, round_relaxation
+from planner.engine.local_search import LocalSearch, best_of, scored
 from planner.engine.problem import Floats, Ints, Problem
 from planner.engine.relaxation import Relaxation
 from planner.engine.result import Stage, StopReason
-from planner.engine.shared_incumbent import Seat
-from planner.engine.time_budget import Effort, Lap
+from planner.engine.shared_incumbent import IncumbentExchange
+from planner.engine.time_budget import Timebox, WorkClock
 
-# The price of a miss for each tier, in top values; being late by the whole horizon costs half as much
-# again. They only steer: plans are always compared in the score's exact order.
-MISS_PRICES = 16_000, 2_000, 250, 10
+# The penalty for a miss in each tier, as a multiple of `top_value`; being late by the whole horizon adds half
+# as much. Penalties only guide the search: plans are always compared in the score's exact order.
+MISS_PENALTIES = 16_000, 2_000, 250, 10
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
-PRICING = 0.15, 70
-HASTY_PRICING = 0.35, 70
-SETTLING = 0.8, 4000
-MENDING = 0.15, 300
-RESCUING = 0.1, 100
-PROVING_SHARE = 0.3  # Of the turns in the last stage, at most.
-TURN_SHARE = 0.1
+PRICE_SHARE, PRICE_ITERATIONS = 0.15, 70
+ROUNDING_SHARE, ROUNDING_ITERATIONS = 0.8, 4000
+REPAIR_SHARE, REPAIR_ITERATIONS = 0.15, 300
+QUICK_REPAIR_SHARE, QUICK_REPAIR_ITERATIONS = 0.1, 100
+SHORT_PRICE_SHARE = 0.35  # In place of PRICE_SHARE, in a short solve.
+LNS_SHARE = 0.1  # For one round.
+BOUND_SHARE = 0.3  # Of the LNS rounds, at most, work on the bound.
 GRACE_SECONDS, GRACE_ITERATIONS = 0.15, 5_000
 # A search stalls after this many iterations without a gain, times the square of the number of jobs.
-PATIENCE = 300
+STALL_ITERATIONS = 300
 
-Task = Callable[[Lap], Any]
+Task = Callable[[Timebox], Any]
 
 
 class Search:
-    """One solve. Another thread may read `stage`, `best` and `bound` while it runs."""
+    """One search of independent jobs. Another thread may read `stage`, `best` and `bound` while it runs."""
 
-    def __init__(
-        self, problem: Problem, efforts: Sequence[Effort], seed: int, needs_bound: bool = True
-    ) -> None:
-        self.problem, self.efforts, self.needs_bound = problem, efforts, needs_bound
-        self.dice = [new_dice(seed, worker) for worker in range(len(efforts))]
-        self.weights = np.outer(MISS_PRICES, (1, 0.5 / problem.slots)) * problem.top_value
+    def __init__(self, problem: Problem, clocks: Sequence[WorkClock], seed: int, needs_bound: bool) -> None:
+        self.problem, self.clocks, self.needs_bound = problem, clocks, needs_bound
+        self.dice = [new_dice(seed, worker) for worker in range(len(clocks))]
+        self.weights = np.outer(MISS_PENALTIES, (1, 0.5 / problem.slots)) * problem.top_value
         self.root = Relaxation(problem, self.weights, self.dice[0])
-        self.polisher = Polisher(problem, self.root.guide(), self.weights, self.dice[-1])
+        self.improver = LocalSearch(self.root, self.dice[-1])
         self.stage: Stage = "start"
         self.best: Best | None = None
         self.bound: float | None = None  # On cost without steering.
-        self.value = -math.inf  # The relaxation's: a floor on cost, steering and penalties together.
-        self.least: Floats = np.zeros(COST)  # The lateness that no plan avoids.
-        self.prover: Prover | None = None
+        self.value = -math.inf  # The relaxation's: a bound on cost, steering and penalties together.
+        self.unavoidable: Floats = np.zeros(COST)  # The lateness that no plan avoids.
+        self.bounder: Bounder | None = None
         self.proven = False
-        self.threads = ThreadPoolExecutor(len(efforts), "engine")
+        self.threads = ThreadPoolExecutor(len(clocks), "engine")
 
-    def run(self, wishes: Ints) -> StopReason:
-        """Search from the placements in `wishes`, which may not fit together."""
-        try:
-            return self._stages(wishes)
-        except BaseException:
-            self.efforts[0].halt.set()
-            raise
-        finally:
-            self.threads.shutdown()
+    def run(self, hints: Ints) -> StopReason:
+        """Search from the placements in `hints`, which may not fit together."""
+        with self.threads:
+            try:
+                return self._stages(hints)
+            except BaseException:
+                self.clocks[0].halt.set()  # So that the other workers stop too.
+                raise
 
-    def _stages(self, wishes: Ints) -> StopReason:
-        effort = self.efforts[0]
-        self.best = self.polisher.build(wishes, effort.lap(1.0))
-        self.least = least_lateness(self.problem, self.plan, effort.lap(1.0))
-        for stage in (self._price, self._solve_exactly, self._settle):
+    def _stages(self, hints: Ints) -> StopReason:
+        clock = self.clocks[0]
+        self.best = self.improver.build(hints, clock.timebox(1.0))
+        self.unavoidable = least_lateness(self.problem, self.plan, clock.timebox(1.0))
+        for stage in (self._price, self._solve_exactly, self._round):
             if not self._ended():
                 stage()
         stalled = not self._ended() and self._improve()
         self._finish()
-        if effort.halt.is_set():
+        if clock.halt.is_set():
             return "cancelled"
         if self.proven or stalled:
             return "optimal" if self.proven else "stalled"
-        return "iterations" if effort.iterations is not None and effort.spent >= effort.iterations else "time"
+        return "iterations" if clock.iterations is not None and clock.spent >= clock.iterations else "time"
 
-    def _together(self, tasks: Sequence[Task], share: float, at_most: float = math.inf) -> list[Any]:
+    def _in_parallel(self, tasks: Sequence[Task], share: float, at_most: float = math.inf) -> list[Any]:
         """Run one task on each worker, for the next `share` of the solve."""
-        laps = [effort.lap(share, at_most) for effort in self.efforts]
-        futures = [self.threads.submit(task, lap) for task, lap in zip(tasks, laps, strict=False)]
-        results = [future.result() for future in futures]
-        spent = max(effort.spent for effort in self.efforts)
-        for effort in self.efforts:
-            effort.spent = spent + 1
+        timeboxes = [clock.timebox(share, at_most) for clock in self.clocks]
+        results = list(self.threads.map(call, tasks, timeboxes))
+        spent = max(clock.spent for clock in self.clocks)
+        for clock in self.clocks:
+            clock.spent = spent + 1
         return results
 
     @property
@@ -105,135 +102,139 @@ class Search:
         return self.best
 
     def _ended(self) -> bool:
-        """Whether the effort is spent or the plan is proven optimal. Brings the bound up to date."""
+        """Whether the limit is reached or the plan is proven optimal. Brings the bound up to date."""
         score = self.plan.score
         # With the least lateness that there can be, the relaxation's value bounds cost plus steering.
-        floor = max(0.0, self.value - float(self.weights.flatten() @ self.least))
-        if (score[:COST] == self.least).all():
+        floor = max(0.0, self.value - float(self.weights.flatten() @ self.unavoidable))
+        if (score[:COST] == self.unavoidable).all():
             self.proven |= bool(score[COST] <= floor + 1e-7 * (floor + self.problem.job_value))
             if self.value > -math.inf and without_steering(self.problem) is self.problem:
                 self._raise_bound(score[COST] if self.proven else floor)
-        if self.prover:
-            self._raise_bound(self.prover.bound)
-        return self.proven or self.efforts[0].over
+        if self.bounder:
+            self._raise_bound(self.bounder.bound)
+        return self.proven or self.clocks[0].expired
 
     def _raise_bound(self, bound: float) -> None:
         self.bound = max(float(bound), self.bound or 0.0)
 
     def _price(self) -> None:
-        """Solve the relaxation, while another worker repacks the first plan."""
+        """Solve the relaxation, while another worker improves the first plan by ruin and recreate."""
         self.stage, num_jobs = "price", len(self.problem.jobs)
         if len(self.problem.options) < 20_000:
-            # At zero prices each job has the fleet to itself, which proves the plan of a quiet day.
-            self._together([self._evaluate], 1.0)
+            # At zero prices each job has the fleet to itself, which proves a quiet day's plan optimal.
+            self._in_parallel([self._evaluate], 1.0)
             if self._ended():
                 return
 
-        def price(lap: Lap) -> None:
+        def price(timebox: Timebox) -> None:
             for rounds in (5, 15, 30, 30, 30):
-                self.root.improve(lap, rounds)
-                self._evaluate(lap)
-                if lap.over:
+                self.root.improve(timebox, rounds)
+                self._evaluate(timebox)
+                if timebox.expired:
                     break
 
-        tasks: list[Task] = [price, partial(self.polisher.repack, self.plan)]
-        # Nothing works without fair prices, so in haste they get more than their share.
-        share = np.clip(HASTY_PRICING[1] * num_jobs / self.efforts[0].total, PRICING[0], HASTY_PRICING[0])
-        self.best = best_of(self.plan, *self._together(tasks, float(share), PRICING[1] * (num_jobs + 10))[1:])
+        tasks: list[Task] = [price, partial(self.improver.ruin_and_recreate, self.plan)]
+        # All later stages depend on good prices, so a short solve gives pricing a larger share.
+        share = np.clip(PRICE_ITERATIONS * num_jobs / self.clocks[0].total, PRICE_SHARE, SHORT_PRICE_SHARE)
+        _, *improved = self._in_parallel(tasks, float(share), PRICE_ITERATIONS * (num_jobs + 10))
+        self.best = best_of(self.plan, *improved)
 
-    def _evaluate(self, lap: Lap) -> None:
-        if (value := self.root.value(lap)) is not None:
+    def _evaluate(self, timebox: Timebox) -> None:
+        if (value := self.root.value(timebox)) is not None:
             self.value = max(self.value, value)
 
     def _solve_exactly(self) -> None:
-        (optimum,) = self._together([partial(solve_exactly, self.problem, self.plan)], 0.4, 100_000)
+        (optimum,) = self._in_parallel([partial(solve_exactly, self.problem, self.plan)], 0.4, 100_000)
         if optimum:
             self.best, self.proven = scored(self.problem, optimum.rows), True
             self._raise_bound(optimum.bound)
 
-    def _settle(self) -> None:
+    def _round(self) -> None:
+        """Round the relaxation to a plan on every worker, and repair its deadlines."""
         self.stage = "settle"
-        share = SETTLING[0] * (1 - self.efforts[0].used()) / (2 if self.root.overloaded else 1)
-        seats = zip(self.dice, Seat.team(len(self.dice)), strict=True)
-        tasks = [partial(settle, self.root, dice, seat=seat) for dice, seat in seats]
-        found = self._together(tasks, share, SETTLING[1] * len(self.problem.jobs))
+        num_jobs = len(self.problem.jobs)
+        share = ROUNDING_SHARE * (1 - self.clocks[0].used()) / (2 if self.root.overloaded else 1)
+        workers = zip(self.dice, IncumbentExchange.for_workers(len(self.dice)), strict=True)
+        tasks = [partial(round_relaxation, self.root, dice, exchange=exchange) for dice, exchange in workers]
+        found = self._in_parallel(tasks, share, ROUNDING_ITERATIONS * num_jobs)
         if all(self._late_tier(plan) is not None for plan in found):
-            # Otherwise a far dearer first plan would win for a deadline that a few moves can save.
-            polishers = [Polisher(self.problem, self.root.guide(), self.weights, dice) for dice in self.dice]
-            tasks = [partial(polisher.repack, plan) for polisher, plan in zip(polishers, found, strict=True)]
-            found = self._together(tasks, RESCUING[0], RESCUING[1] * len(self.problem.jobs))
-        settled = best_of(*found)
-        if tuple(settled.score[:COST]) > tuple(self.plan.score[:COST]):
-            settled = self._mended(settled)
-        self.best = best_of(self.plan, settled)
+            # Otherwise a far costlier first plan would win for a deadline that a few moves can save.
+            starts = zip(self.dice, found, strict=True)
+            tasks = [partial(LocalSearch(self.root, dice).ruin_and_recreate, plan) for dice, plan in starts]
+            found = self._in_parallel(tasks, QUICK_REPAIR_SHARE, QUICK_REPAIR_ITERATIONS * num_jobs)
+        rounded = best_of(*found)
+        if tuple(rounded.score[:COST]) > tuple(self.plan.score[:COST]):
+            rounded = self._repaired(rounded)
+        self.best = best_of(self.plan, rounded)
 
     def _late_tier(self, plan: Best) -> int | None:
         """The first tier in which a plan is later than it has to be."""
-        levels = np.flatnonzero(plan.score[:COST] != self.least)
+        levels = np.flatnonzero(plan.score[:COST] != self.unavoidable)
         return int(levels[0]) // 2 if len(levels) else None
 
-    def _mended(self, plan: Best) -> Best:
+    def _repaired(self, plan: Best) -> Best:
         """A more punctual plan, or else the same one."""
         if (tier := self._late_tier(plan)) is None:
             return plan
-        tasks = [partial(mend, self.root, plan, tier, dice) for dice in self.dice]
-        return best_of(plan, *self._together(tasks, MENDING[0], MENDING[1] * (len(plan.rows) + 5)))
+        tasks = [partial(repair_deadlines, self.root, plan, tier, dice) for dice in self.dice]
+        repaired = self._in_parallel(tasks, REPAIR_SHARE, REPAIR_ITERATIONS * (len(plan.rows) + 5))
+        return best_of(plan, *repaired)
 
     def _improve(self) -> bool:
-        """Improve parts of the plan, and now and then the bound, to the end. Returns whether it stalled."""
+        """Run LNS rounds, some of them on the bound, until the solve ends. Returns whether it stalled."""
         self.stage = "polish"
-        chooser = Chooser(self.problem, generator(self.dice[0]))
-        patience = max(PATIENCE * len(self.problem.jobs) ** 2, 5_000)
-        fruitless, turns, proofs = 0.0, 0, 0
-        next_mending, pause = 0, 2
+        selector = OperatorSelector(self.problem, generator(self.dice[0]))
+        stall_limit = max(STALL_ITERATIONS * len(self.problem.jobs) ** 2, 5_000)
+        without_gain, rounds, bound_rounds = 0.0, 0, 0
+        next_repair, interval = 0, 2
         while not self._ended():
-            # Mending leaves the other jobs rough, so it is not begun near the end.
-            if turns >= next_mending and self.efforts[0].used() < 1 - MENDING[0]:
-                unmended, self.best = self.plan, self._mended(self.plan)
-                pause = 2 * pause if self.plan is unmended else 1
-                next_mending = turns + pause
-            prover = self._current_prover()
-            if fruitless > patience and prover.finished:
+            # Deadline repair leaves the other jobs poorly placed, so it is not begun near the end.
+            if rounds >= next_repair and self.clocks[0].used() < 1 - REPAIR_SHARE:
+                before, self.best = self.plan, self._repaired(self.plan)
+                interval = 2 * interval if self.plan is before else 1
+                next_repair = rounds + interval
+            bounder = self._current_bounder()
+            if without_gain > stall_limit and bounder.finished:
                 return True
-            proving = not prover.finished and proofs <= PROVING_SHARE * turns * len(self.efforts) / 2
-            gained, iterations = self._take_turn(chooser, prover if proving else None)
-            fruitless = 0.0 if gained else fruitless + iterations
-            turns, proofs = turns + 1, proofs + proving
+            is_bounding = not bounder.finished and bound_rounds <= BOUND_SHARE * rounds * len(self.clocks) / 2
+            gained, iterations = self._run_round(selector, bounder if is_bounding else None)
+            without_gain = 0.0 if gained else without_gain + iterations
+            rounds, bound_rounds = rounds + 1, bound_rounds + is_bounding
         return False
 
-    def _take_turn(self, chooser: Chooser, prover: Prover | None) -> tuple[bool, int]:
-        """Give each worker a part, or one of them the `prover`. Returns any gain, and the effort given."""
-        method, parts = chooser.choose(self.plan, len(self.efforts) - (prover is not None))
+    def _run_round(self, selector: OperatorSelector, bounder: Bounder | None) -> tuple[bool, int]:
+        """Give each worker a subproblem, or one of them the bound. Returns any gain, and the iterations."""
+        operator, parts = selector.choose(self.plan, len(self.clocks) - (bounder is not None))
         tasks: list[Task] = [
-            partial(improve, part, self.plan.rows, method, self.root.prices, self.weights, dice)
+            partial(improve, self.root, part, self.plan.rows, operator, dice)
             for part, dice in zip(parts, self.dice, strict=False)
         ]
-        iterations = method.iterations * (5 + max((len(part.jobs) for part in parts), default=0))
-        if prover:
-            tasks.append(prover.work)
-            iterations = max(iterations, PRICING[1] * (len(self.problem.jobs) + 10))
-        found = self._together(tasks, TURN_SHARE, iterations)
+        iterations = operator.iterations * (5 + max((len(part.jobs) for part in parts), default=0))
+        if bounder:
+            tasks.append(bounder.work)
+            iterations = max(iterations, PRICE_ITERATIONS * (len(self.problem.jobs) + 10))
+        found = self._in_parallel(tasks, LNS_SHARE, iterations)
         rows, before = self.plan.rows.copy(), self.plan.score
         for part, part_rows in zip(parts, found, strict=False):
             part.write(part_rows, rows)
         self.best = scored(self.problem, rows)
-        return chooser.reward(before, self.plan.score), iterations
+        return selector.reward(before, self.plan.score), iterations
 
-    def _current_prover(self) -> Prover:
+    def _current_bounder(self) -> Bounder:
         lateness = self.plan.score[:COST]
-        if self.prover is None or not self.prover.suits(lateness):
-            self.prover = Prover(self.root, lateness, self.least, new_dice(int(self.dice[0][0])))
-        return self.prover
+        if self.bounder is None or not self.bounder.suits(lateness):
+            self.bounder = Bounder(self.root, lateness, self.unavoidable, new_dice(int(self.dice[0][0])))
+        return self.bounder
 
     def _finish(self) -> None:
-        """Tidy the plan and give the bound a last push. This may run a little over the limit."""
-        first = self.efforts[0]
+        """Break ties and raise the bound once more. This may run a little over the limit."""
+        first = self.clocks[0]
         if first.halt.is_set():
             return
         seconds, iterations = (None, GRACE_ITERATIONS) if first.seconds is None else (GRACE_SECONDS, None)
-        self.efforts = [Effort(time.monotonic(), seconds, iterations, first.halt) for _ in range(2)]
-        tasks: list[Task] = [partial(self.polisher.tidy, self.plan)]
+        self.clocks = [WorkClock(time.monotonic(), seconds, iterations, first.halt) for _ in range(2)]
+        tasks: list[Task] = [partial(self.improver.break_ties, self.plan)]
         if self.needs_bound and (self.bound is None or not self.proven):
-            tasks.append(self._current_prover().work)
-        self.best = self._together(tasks, 1.0)[0]
+            tasks.append(self._current_bounder().work)
+        self.best = self._in_parallel(tasks, 1.0)[0]
         self._ended()

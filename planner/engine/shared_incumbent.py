@@ -1,4 +1,4 @@
-"""Lets workers that dive side by side go on from the best of their results."""
+"""Lets workers that dive in parallel continue from the best of their results."""
 
 import threading
 from typing import Any, Self, TypeVar
@@ -6,19 +6,19 @@ from typing import Any, Self, TypeVar
 T = TypeVar("T")
 
 
-class Seat:
-    """One worker's place in a team. All members call `best` equally often, inside `with seat`."""
+class IncumbentExchange:
+    """One worker's side of the exchange. All workers call `best` equally often, inside a `with` block."""
 
     def __init__(self, index: int, barrier: threading.Barrier, offers: list[tuple[float, Any]]) -> None:
         self.index, self.barrier, self.offers, self.size = index, barrier, offers, len(offers)
 
     @staticmethod
-    def team(size: int) -> list["Seat"]:
+    def for_workers(size: int) -> list["IncumbentExchange"]:
         barrier, offers = threading.Barrier(size), [(0.0, None)] * size
-        return [Seat(index, barrier, offers) for index in range(size)]
+        return [IncumbentExchange(index, barrier, offers) for index in range(size)]
 
     def best(self, cost: float, offer: T) -> T:
-        """Wait for all members, and return the cheapest offer, which nobody may change afterwards."""
+        """Wait for all workers, and return the cheapest offer, which nobody may change afterwards."""
         try:
             self.offers[self.index] = cost, offer
             self.barrier.wait()
@@ -32,5 +32,5 @@ class Seat:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error:  # The others must not wait for a member that has failed.
+        if error:  # The others must not wait for a worker that has failed.
             self.barrier.abort()

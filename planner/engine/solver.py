@@ -2,7 +2,9 @@
 
 import importlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
+from planner.engine.checker import require_room_for_started
 from planner.engine.plan import SlotPlacement
 from planner.engine.result import Progress, Result
 from planner.engine.scenario import Scenario
@@ -25,26 +27,36 @@ def solve(
     The plan passes `check`, and is no worse than `warm_start` if that does; what is stale in a warm start
     is dropped. With `seconds=None`, the same `iterations`, `seed` and `workers` give the same plan.
     `cancelled` and `on_progress` are called on the calling thread. Loading the kernels is not timed.
-    Without `needs_bound`, the bound gets no last push, which is most of a very short solve.
+    Without `needs_bound`, the final work on the bound is skipped; it is most of a very short solve.
 
-    Raises ScenarioError if the pinned jobs alone exceed a capacity or a budget, and ValueError if there
+    Raises ScenarioError if the started jobs alone exceed a capacity or a budget, and ValueError if there
     is no limit or no worker.
     """
     if seconds is None and iterations is None:
         raise ValueError("give seconds or iterations")
     if workers < 1:
         raise ValueError("workers must be at least 1")
-    from planner.engine.phases import Stages, needs_stages
-    from planner.engine.progress import Supervisor
+    from planner.engine.phases import PhasedSolve, needs_phases
+    from planner.engine.progress import SolveOptions, run_search
     from planner.engine.warmup import load_kernels
 
     load_kernels()
-    cancelled, on_progress = cancelled or (lambda: False), on_progress or (lambda _: None)
-    if needs_stages(scenario):
-        stages = Stages(scenario, seconds, iterations, seed, workers, needs_bound, cancelled, on_progress)
-        return stages.run(tuple(warm_start))
-    supervisor = Supervisor(scenario, seconds, iterations, seed, workers, tuple(warm_start), needs_bound)
-    return supervisor.run(cancelled, on_progress)
+    require_room_for_started(scenario)
+    history: list[Progress] = []
+
+    def report(progress: Progress) -> None:
+        history.append(progress)
+        if on_progress:
+            on_progress(progress)
+
+    cancelled = cancelled or (lambda: False)
+    options = SolveOptions(seconds, iterations, seed, workers, needs_bound, cancelled, report)
+    if needs_phases(scenario):
+        result = PhasedSolve(scenario, options).run(tuple(warm_start))
+    else:
+        result = run_search(scenario, options, tuple(warm_start))
+    report(Progress(result.seconds, "done", result.score.cost, result.lower_bound, sum(result.score.missed)))
+    return replace(result, history=tuple(history))
 
 
 def warm_up() -> None:

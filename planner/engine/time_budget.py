@@ -1,4 +1,4 @@
-"""Shares out a solve's effort, whether it is limited by time or by iterations."""
+"""Divides a solve's limit, in seconds or iterations, among its stages."""
 
 import math
 import threading
@@ -10,18 +10,18 @@ from planner.engine.problem import Ints, Problem
 
 # An iteration is about the work of one ruin-and-recreate move. This rate only sizes the stages of a
 # timed solve; they still end by the clock.
-ITERATIONS_A_SECOND = 60_000
+ITERATIONS_PER_SECOND = 60_000
 
 
-class Effort:
-    """One worker's account of the whole solve."""
+class WorkClock:
+    """How much of the solve's time and iterations one worker has used."""
 
     def __init__(
         self, began: float, seconds: float | None, iterations: int | None, halt: threading.Event
     ) -> None:
         self.began, self.seconds, self.iterations, self.halt = began, seconds, iterations, halt
         self.spent = 0.0
-        by_time = math.inf if seconds is None else seconds * ITERATIONS_A_SECOND
+        by_time = math.inf if seconds is None else seconds * ITERATIONS_PER_SECOND
         self.total = max(1.0, min(by_time, math.inf if iterations is None else iterations))
 
     def used(self) -> float:
@@ -32,44 +32,44 @@ class Effort:
         return max(by_time, self.spent / self.iterations if self.iterations else 0.0)
 
     @property
-    def over(self) -> bool:
+    def expired(self) -> bool:
         return self.used() >= 1
 
-    def lap(self, share: float, at_most: float = math.inf) -> "Lap":
+    def timebox(self, share: float, at_most: float = math.inf) -> "Timebox":
         """The next `share` of the solve, or `at_most` iterations' worth if that is less."""
         used = min(self.used(), 1.0)
-        return Lap(self, used, min(1.0, used + min(share, at_most / self.total)))
+        return Timebox(self, used, min(1.0, used + min(share, at_most / self.total)))
 
 
 @dataclass(frozen=True)
-class Lap:
-    """A stretch of a worker's effort, between two shares of the whole."""
+class Timebox:
+    """A stage's part of the solve: from the share `first` of the limit up to the share `last`."""
 
-    effort: Effort
+    clock: WorkClock
     first: float
     last: float
 
     @property
     def iterations(self) -> float:
         """About how many iterations fit in."""
-        return (self.last - self.first) * self.effort.total
+        return (self.last - self.first) * self.clock.total
 
     def spend(self, iterations: float) -> None:
-        self.effort.spent += iterations
+        self.clock.spent += iterations
 
     def progress(self) -> float:
         """From 0 to 1."""
-        used = self.effort.used()
+        used = self.clock.used()
         return 1.0 if used >= self.last else (used - self.first) / (self.last - self.first)
 
     @property
-    def over(self) -> bool:
+    def expired(self) -> bool:
         return self.progress() >= 1
 
-    def part(self, share: float) -> "Lap":
-        """The next `share` of what is left of this lap."""
-        used = min(self.effort.used(), self.last)
-        return Lap(self.effort, used, used + share * (self.last - used))
+    def part(self, share: float) -> "Timebox":
+        """The next `share` of what is left of this timebox."""
+        used = min(self.clock.used(), self.last)
+        return Timebox(self.clock, used, used + share * (self.last - used))
 
 
 def batches(problem: Problem, jobs: Ints, pools_tried: int | None = None) -> Iterator[Ints]:

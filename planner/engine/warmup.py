@@ -16,11 +16,11 @@ from planner.engine.jit import cache_folder
 from planner.engine.kernels.cost import spending
 from planner.engine.kernels.rng import new_dice
 from planner.engine.kernels.solution import COST, Best
-from planner.engine.local_search import Polisher
+from planner.engine.local_search import LocalSearch
 from planner.engine.problem import NUM_TIERS, waiting_rows
 from planner.engine.relaxation import Relaxation
 from planner.engine.scenario import Job, Pool, Scenario, Site
-from planner.engine.time_budget import Effort, Lap
+from planner.engine.time_budget import Timebox, WorkClock
 
 
 @cache
@@ -53,32 +53,32 @@ def _second_compiler() -> Iterator[None]:
             helper.wait()
 
 
-def _tiny() -> tuple[Relaxation, Polisher]:
+def _tiny() -> tuple[Relaxation, LocalSearch]:
     pool = Pool("pool", "site", "A100", 80, 1, "cuda", "own", (1,) * 4, (0.0,) * 4)
     jobs = tuple(Job(name, "", "", 0, ("site",), gpus=1, work=3, value=1) for name in "ab")
     problem = build_model(Scenario(4, 60, 0, (Site("site"),), (pool,), jobs)).problem
     weights, dice = np.ones((NUM_TIERS, 2)), new_dice(0)
     relaxation = Relaxation(problem, weights, dice)
-    return relaxation, Polisher(problem, relaxation.guide(), weights, dice)
+    return relaxation, LocalSearch(relaxation, dice)
 
 
-def _lap(iterations: int) -> Lap:
-    return Effort(0.0, None, iterations, threading.Event()).lap(1.0)
+def _timebox(iterations: int) -> Timebox:
+    return WorkClock(0.0, None, iterations, threading.Event()).timebox(1.0)
 
 
 def _call_search_kernels() -> None:
-    _, polisher = _tiny()
-    plan = polisher.build(waiting_rows(polisher.problem), _lap(1))
-    polisher.repack(plan, _lap(1))
-    polisher.jostle(plan.rows, _lap(1))
+    _, improver = _tiny()
+    plan = improver.build(waiting_rows(improver.problem), _timebox(1))
+    improver.ruin_and_recreate(plan, _timebox(1))
+    improver.anneal(plan.rows, _timebox(1))
 
 
 def _call_other_kernels() -> None:
-    relaxation, polisher = _tiny()
+    relaxation, improver = _tiny()
     rows = waiting_rows(relaxation.problem)
-    relaxation.value(_lap(1000))
-    dive(relaxation, relaxation.dice, _lap(1000))
-    polisher.tidy(Best(rows, np.zeros(COST + 1)), _lap(1))
+    relaxation.value(_timebox(1000))
+    dive(relaxation, relaxation.dice, _timebox(1000))
+    improver.break_ties(Best(rows, np.zeros(COST + 1)), _timebox(1))
     spending(relaxation.problem, rows, np.zeros((len(rows), 0)))
 
 

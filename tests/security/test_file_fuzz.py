@@ -18,7 +18,7 @@ from core.imports.errors import Unreadable
 from core.imports.importers import IMPORTERS
 from core.imports.tables import Options
 from core.models import Upload
-from planner.engine.checker import require_room_for_pinned
+from planner.engine.checker import require_room_for_started
 from planner.engine.fields import ScenarioError
 from planner.engine.parse import read_scenario
 from planner.simulation.replay.logs import read_log
@@ -132,7 +132,7 @@ def test_a_spoiled_job_log_is_read_or_refused(shared, tmp_path):
 def test_a_spoiled_scenario_is_read_or_refused(tmp_path):
     def read(path):
         try:
-            require_room_for_pinned(read_scenario(path))
+            require_room_for_started(read_scenario(path))
         except ScenarioError:
             return False
         return True

@@ -12,7 +12,7 @@ from planner.engine.scenario import GUARANTEE_HOURS, Job, Pool, Scenario
 
 @dataclass(frozen=True)
 class TeamShare:
-    """A team's guarantee in one plan: `fraction` of the own GPUs, and the rest in own GPU hours.
+    """A team's guarantee in one plan: `fraction` of the own GPUs, and three sums in own GPU hours.
 
     `short` adds up slot by slot, so GPUs that come later do not make up for waiting.
     """
@@ -37,9 +37,9 @@ def team_shares(
         placement, runs = placed.get(job.id), []
         if placement and (pool := scenario.pool_by_id[placement.pool]).purchase == "own":
             runs, gpus = list(placement.runs), shape(scenario, job, pool)[0]
-            lines = [all_started] if job.pinned else []
+            lines = [all_started] if job.started else []
             if job.team in fractions:
-                lines += [held[job.team], started[job.team]] if job.pinned else [held[job.team]]
+                lines += [held[job.team], started[job.team]] if job.started else [held[job.team]]
             for line in lines:
                 for start, end in runs:
                     _add(line, start, end, gpus)
@@ -58,12 +58,8 @@ def team_shares(
     taken, hours, shares = list(accumulate(all_started)), scenario.slot_hours, {}
     for team, fraction in fractions.items():
         has, keeps, wants = (list(accumulate(line[team])) for line in (held, started, waiting))
-        due = {
-            t: min(
-                math.floor(fraction * owned[t] + TOLERANCE), owned[t] - taken[t] + keeps[t], has[t] + wants[t]
-            )
-            for t in window
-        }
+        guaranteed = {t: math.floor(fraction * owned[t] + TOLERANCE) for t in window}
+        due = {t: min(guaranteed[t], owned[t] - taken[t] + keeps[t], has[t] + wants[t]) for t in window}
         shares[team] = TeamShare(
             fraction=fraction,
             entitled=hours * sum(due.values()),
@@ -76,7 +72,7 @@ def team_shares(
 def overdue_starts(
     scenario: Scenario, placed: Mapping[str, SlotPlacement]
 ) -> tuple[dict[str, int], dict[str, int]]:
-    """The start of each job that is out of patience, longest wait first; `slots` if it does not start.
+    """The start of each overdue job, longest wait first; `slots` if it does not start.
 
     The first mapping holds those that go before the shares, and the second the others.
     """
@@ -88,11 +84,11 @@ def overdue_starts(
     served = {team.id for team in scenario.teams if team.share and (team.recent_use or 0) >= 2 * team.share}
     largest: dict[str, int] = {}
     for job in scenario.jobs:
-        if job.pinned:
+        if job.started:
             largest[job.team] = max(largest.get(job.team, 0), job.gpus)
     for job in sorted(scenario.jobs, key=lambda job: (-(job.waited_hours or 0), -job.gpus)):
-        out_of_patience = job.waited_hours is not None and job.waited_hours >= patience
-        if out_of_patience and job.deadline is None and job.due is None and _usable(job, own):
+        is_overdue = job.waited_hours is not None and job.waited_hours >= patience
+        if is_overdue and job.deadline is None and job.due is None and _usable(job, own):
             start = placed[job.id].runs[0][0] if job.id in placed else scenario.slots
             if job.team in served or job.gpus <= largest.get(job.team, 0):
                 others[job.id] = start
@@ -103,7 +99,7 @@ def overdue_starts(
 
 
 def _fractions(scenario: Scenario) -> dict[str, float]:
-    """Each share, less what its team has lately used above it, or plus what it has gone without."""
+    """Each team's share, less its recent use above that, or plus its recent shortfall."""
     active = {job.team for job in scenario.jobs}
     kept, missed = {}, {}
     for team in scenario.teams:
@@ -117,13 +113,13 @@ def _fractions(scenario: Scenario) -> dict[str, float]:
 
 
 def _own_pools(scenario: Scenario) -> list[tuple[Pool, int]]:
-    """Each with the most GPUs that it ever has."""
+    """The own pools, each with the most GPUs that it ever has."""
     return [(pool, max(gpus or 0 for gpus in pool.gpus)) for pool in scenario.pools if pool.purchase == "own"]
 
 
 def _usable(job: Job, own: list[tuple[Pool, int]]) -> list[Pool]:
     """The own pools for which a job can be said to wait."""
-    if job.pinned or job.throughput is not None:
+    if job.started or job.throughput is not None:
         return []
     return [pool for pool, size in own if job.gpus <= size and not why_not(job, pool)]
 
@@ -141,6 +137,7 @@ def _ready_spans(
 
 
 def _add(steps: list[int], start: int, end: int, gpus: int) -> None:
+    """Add a span to a difference array."""
     if start < end:
         steps[start] += gpus
         steps[end] -= gpus

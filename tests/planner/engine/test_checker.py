@@ -70,7 +70,7 @@ def test_random_placements_get_the_reference_checkers_verdict(reference_check, s
     for _ in range(100):
         edges = sorted(dice.sample(range(9), dice.choice([2, 2, 4])))
         runs = tuple(zip(edges[::2], edges[1::2], strict=True))
-        plan = {each.job: each for each in quota_plan(problem) if problem.job_by_id[each.job].pinned}
+        plan = {each.job: each for each in quota_plan(problem) if problem.job_by_id[each.job].started}
         moved = dice.choice(problem.jobs).id
         plan.setdefault(moved, SlotPlacement(moved, dice.choice(problem.pools).id, runs))
         ours = check(problem, plan.values())
