@@ -5,16 +5,11 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import (
-    ReadOnlyModelViewSet,
-    RecordSerializer,
-    filled,
-)
+from core.api.base import ReadOnlyModelViewSet, RecordSerializer, filled
 from core.services import audit
 from planner.models import Replay, WhatIf
 from planner.simulation import replays
-from planner.simulation.replay_forms import UploadForm
-from planner.simulation.what_if_forms import WhatIfForm
+from planner.simulation.forms import ReplayUploadForm, WhatIfForm
 from planner.simulation.what_ifs import what_if_ask
 
 
@@ -29,9 +24,8 @@ class WhatIfViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, ReadOnlyM
     serializer_class = WhatIfSerializer
 
     def perform_create(self, serializer: serializers.BaseSerializer[WhatIf]) -> None:
-        serializer.instance = what_if_ask(
-            filled(WhatIf(), serializer.validated_data)[0], by=self.user, now=timezone.now()
-        )
+        question, _ = filled(WhatIf(), serializer.validated_data)
+        serializer.instance = what_if_ask(question, by=self.user)
 
     def perform_destroy(self, instance: WhatIf) -> None:
         audit.delete(instance, by=self.user)
@@ -43,6 +37,9 @@ class ReplaySerializer(RecordSerializer[Replay]):
         fields = ["id", "log_name", "question", "asked_at", "state", "percent_done", "answer", "error"]
 
 
+UPLOAD_SCHEMA = {"type": "object", "properties": {"log": {"type": "string", "format": "binary"}}}
+
+
 class ReplayViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Replay]):
     queryset = Replay.objects.all()
     serializer_class = ReplaySerializer
@@ -51,21 +48,14 @@ class ReplayViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Replay]):
     @extend_schema(
         summary="Replay a job log",
         description="Besides `log`, it takes the options of `gpuplan replay`, such as `spot_price`.",
-        request={
-            "multipart/form-data": {
-                "type": "object",
-                "properties": {"log": {"type": "string", "format": "binary"}},
-            }
-        },
+        request={"multipart/form-data": UPLOAD_SCHEMA},
     )
     def create(self, request: Request) -> Response:
-        form = UploadForm(request.data, request.FILES)
+        form = ReplayUploadForm(request.data, request.FILES)
         errors = {name: ["There is no such field."] for name in set(request.data) - set(form.fields)}
         if errors := errors | {name: list(map(str, each)) for name, each in form.errors.items()}:
             raise serializers.ValidationError(errors)
-        asked = replays.replay_ask(
-            form.cleaned_data["log"], form.question(), by=self.user, now=timezone.now()
-        )
+        asked = replays.replay_ask(form.cleaned_data["log"], form.config(), by=self.user, now=timezone.now())
         return Response(ReplaySerializer(asked).data, status.HTTP_201_CREATED)
 
     def perform_destroy(self, instance: Replay) -> None:

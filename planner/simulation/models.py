@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.urls import reverse
+from django.utils.text import capfirst
 
 from core.fields import ExactDecimalField
 from core.models import User
@@ -49,7 +50,7 @@ class Replay(models.Model):
         return Path(settings.DATA_FOLDER) / "logs" / self.log_digest
 
     @property
-    def is_at_work(self) -> bool:
+    def in_progress(self) -> bool:
         return self.state in (self.State.QUEUED, self.State.RUNNING)
 
 
@@ -110,9 +111,8 @@ class WhatIf(models.Model):
 
     def clean(self) -> None:
         if bool(self.racks) != bool(self.racks_pool):
-            raise ValidationError(
-                {"racks_pool" if self.racks else "racks": "Give both the racks and their pool."}
-            )
+            missing = "racks_pool" if self.racks else "racks"
+            raise ValidationError({missing: "Give both the racks and their pool."})
         if self.racks_pool and not self.racks_pool.is_own:
             raise ValidationError({"racks_pool": "Only own pools have racks."})
         if self.racks_pool and -self.racks > (have := self.racks_pool.racks.filter(retired_at=None).count()):
@@ -126,7 +126,7 @@ class WhatIf(models.Model):
 
     @property
     def affected_jobs(self) -> list[dict[str, Any]]:
-        """With starts as datetimes. Answers of earlier versions name no jobs."""
+        """The jobs that the change affects, with starts as datetimes. Older answers name no jobs."""
 
         def parsed(place: dict[str, Any] | None) -> dict[str, Any] | None:
             return place and place | {"start": datetime.fromisoformat(place["start"])}
@@ -137,9 +137,8 @@ class WhatIf(models.Model):
     def in_words(self, currency: str) -> str:
         parts = []
         if self.racks:
-            parts.append(
-                f"{'add' if self.racks > 0 else 'lose'} {count(abs(self.racks), 'rack')} in {self.racks_pool}"
-            )
+            verb = "add" if self.racks > 0 else "lose"
+            parts.append(f"{verb} {count(abs(self.racks), 'rack')} in {self.racks_pool}")
         if self.lost_site:
             parts.append(f"lose {self.lost_site}")
         if self.price_per_gpu_hour is not None:
@@ -150,5 +149,4 @@ class WhatIf(models.Model):
             parts.append(f"a daily rent budget of {format_money(self.daily_rent_budget, currency)}")
         if self.compare_budgets:
             parts.append("compare rent budgets")
-        words = ", ".join(parts)
-        return words[:1].upper() + words[1:]
+        return str(capfirst(", ".join(parts)))

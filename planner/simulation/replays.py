@@ -1,4 +1,4 @@
-"""Replays from the page and the API. A worker plays them, one at a time."""
+"""Requests for replays from the page and the API. A worker runs them, one at a time."""
 
 import hashlib
 from collections.abc import Callable
@@ -22,7 +22,6 @@ from planner.models import Replay
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.logs import read_log
 from planner.simulation.replay.run import replay
-from planner.simulation.replay_forms import question_from
 
 MAX_WAITING = 10
 
@@ -32,16 +31,21 @@ class _ClaimLost(Exception):
 
 
 def replay_ask(
-    log: "UploadedFile[Any] | Replay", question: ReplayConfig, *, by: User | None, now: datetime
+    log: "UploadedFile[Any] | Replay", config: ReplayConfig, *, by: User | None, now: datetime
 ) -> Replay:
-    """`log` is a file, or an earlier replay whose log is played again."""
+    """Queue a replay. `log` is a file, or an earlier replay whose log is used again."""
     if Replay.objects.filter(state=Replay.State.QUEUED).count() >= MAX_WAITING:
         raise Conflict(f"{MAX_WAITING} replays are waiting already, which is the limit.", code="limit")
-    asked = Replay(question=asdict(question), asked_by=by, asked_at=now)
+    asked = Replay(question=asdict(config), asked_by=by, asked_at=now)
     if isinstance(log, Replay):
         asked.log_name, asked.log_digest = log.log_name, log.log_digest
     else:
-        _keep(log, asked)
+        digest = hashlib.sha256()
+        for chunk in log.chunks():
+            digest.update(chunk)
+        asked.log_name = "".join(filter(str.isprintable, log.name or "log"))[-200:]
+        asked.log_digest = digest.hexdigest()
+        store(asked.log_path, log.chunks())
     with transaction.atomic():
         asked.save()
         audit.log(asked, "asked", by=by)
@@ -50,7 +54,7 @@ def replay_ask(
 
 
 def replay_delete(asked: Replay, *, by: User | None) -> None:
-    """One that is running stops."""
+    """Delete a replay, which stops it if it is running, and its log if no other replay uses that."""
     audit.log(asked, "deleted", by=by)
     asked.delete()
     if not Replay.objects.filter(log_digest=asked.log_digest).exists():
@@ -58,7 +62,7 @@ def replay_delete(asked: Replay, *, by: User | None) -> None:
 
 
 def play_next(clock: Callable[[], datetime]) -> bool:
-    """False when none is waiting."""
+    """Run the oldest queued replay. Returns False if there is none."""
 
     def play(asked: Replay, claimed: QuerySet[Replay]) -> dict[str, Any]:
         @throttled
@@ -68,20 +72,9 @@ def play_next(clock: Callable[[], datetime]) -> bool:
 
         try:
             log = read_log(asked.log_name, asked.log_path, Options())
-            answer = replay(log, question_from(asked.question), clock(), show_progress)
+            answer = replay(log, ReplayConfig.from_json(asked.question), clock(), show_progress)
         except (Unreadable, _ClaimLost) as error:
             return {"state": Replay.State.FAILED, "error": str(error)}
         return {"answer": answer, "percent_done": 100}
 
     return work_off_next(Replay.objects.all(), Replay.State.RUNNING, clock, play)
-
-
-def _keep(file: "UploadedFile[Any]", asked: Replay) -> None:
-    digest = hashlib.sha256()
-    for chunk in file.chunks():
-        digest.update(chunk)
-    asked.log_name, asked.log_digest = (
-        "".join(filter(str.isprintable, file.name or "log"))[-200:],
-        digest.hexdigest(),
-    )
-    store(asked.log_path, file.chunks())

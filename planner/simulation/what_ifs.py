@@ -34,7 +34,7 @@ from planner.scheduling.snapshot import Placement, Snapshot
 
 MAX_SECONDS = 5  # for each plan; a chart of budgets makes seven
 MAX_WAITING = 20
-MOST_JOBS_NAMED = 200
+MAX_JOBS_NAMED = 200
 BUDGET_PERCENTS = (0, 20, 40, 60, 80)  # of the rent without a budget
 
 
@@ -42,7 +42,8 @@ BUDGET_PERCENTS = (0, 20, 40, 60, 80)  # of the rent without a budget
 def what_if_ask(question: WhatIf, *, by: User | None, now: datetime | None = None) -> WhatIf:
     if WhatIf.objects.filter(state=WhatIf.State.QUEUED).count() >= MAX_WAITING:
         raise Conflict(f"{MAX_WAITING} what-ifs are waiting already, which is the limit.", code="limit")
-    question.asked_by, question.asked_at, question.racks = by, now or timezone.now(), question.racks or 0
+    question.asked_by, question.asked_at = by, now or timezone.now()
+    question.racks = question.racks or 0
     question.full_clean()
     question.question = question.in_words(Installation.load().currency)[:500]
     question.save()
@@ -52,12 +53,12 @@ def what_if_ask(question: WhatIf, *, by: User | None, now: datetime | None = Non
 
 
 def answer_next(clock: Callable[[], datetime], *, iterations: int | None = None) -> bool:
-    """False when none is waiting."""
+    """Answer the oldest queued what-if. Returns False if there is none."""
 
     def answer(question: WhatIf, claimed: QuerySet[WhatIf]) -> dict[str, Any]:
         # One thread leaves a core for live planning.
-        effort = SolveLimits(min(MAX_SECONDS, PlanningRules.load().solve_seconds), iterations, threads=1)
-        return {"answer": _answer(question, clock(), effort)}
+        limits = SolveLimits(min(MAX_SECONDS, PlanningRules.load().solve_seconds), iterations, threads=1)
+        return {"answer": _answer(question, clock(), limits)}
 
     return work_off_next(WhatIf.objects.all(), WhatIf.State.SOLVING, clock, answer)
 
@@ -71,9 +72,9 @@ class _Outcome:
 
     @classmethod
     def planned(
-        cls, problem: PlanningProblem, effort: SolveLimits, start_from: Mapping[int, Placement]
+        cls, problem: PlanningProblem, limits: SolveLimits, start_from: Mapping[int, Placement]
     ) -> Self:
-        return cls(problem, search(problem, effort, start_from.values()).placements)
+        return cls(problem, search(problem, limits, start_from.values()).placements)
 
     @cached_property
     def score(self) -> Score:
@@ -114,22 +115,19 @@ def _today(snapshot: Snapshot) -> Period:
     return period_of(snapshot, midnight(today, snapshot.zone), midnight(today, snapshot.zone, 1))
 
 
-def _answer(question: WhatIf, now: datetime, effort: SolveLimits) -> dict[str, Any]:
+def _answer(question: WhatIf, now: datetime, limits: SolveLimits) -> dict[str, Any]:
     zone = Installation.load().zone
     today = day_of(instant(now), zone)
-    in_doubt = frozenset(
-        Pool.objects.filter(
-            Q(pk=question.priced_pool_id or 0) | Q(site=question.lost_site_id or 0)
-        ).values_list("pk", flat=True)
-    )
-    wanted = PoolFilter(pools=frozenset({question.priced_pool_id or 0}), unreliable_pools=in_doubt)
+    priced, lost = question.priced_pool_id or 0, question.lost_site_id or 0
+    affected_pools = frozenset(Pool.objects.filter(Q(pk=priced) | Q(site=lost)).values_list("pk", flat=True))
+    wanted = PoolFilter(pools=frozenset({priced}), unreliable_pools=affected_pools)
     plan = Plan.objects.current()
     live = period_snapshot(now, midnight(today, zone), midnight(today, zone, 1), plan=plan, wanted=wanted)
-    baseline = changed = _baseline(live, plan, effort)
+    baseline = changed = _baseline(live, plan, limits)
     live = replace(live, placements=baseline.placements)
     snapshot = what_if.changed(live, _changes(question))
     if snapshot != live:
-        changed = _Outcome.planned(build_problem(snapshot), effort, baseline.placements)
+        changed = _Outcome.planned(build_problem(snapshot), limits, baseline.placements)
     affected = _affected_jobs(baseline, changed)
     answer = {
         "currency": live.currency,
@@ -137,23 +135,23 @@ def _answer(question: WhatIf, now: datetime, effort: SolveLimits) -> dict[str, A
         "baseline": baseline.figures_from_now(),
         "changed": changed.figures_from_now(),
         "affected": len(affected),
-        "jobs": affected[:MOST_JOBS_NAMED],
+        "jobs": affected[:MAX_JOBS_NAMED],
     }
-    return answer | ({"budgets": _budgets(snapshot, changed, effort)} if question.compare_budgets else {})
+    return answer | ({"budgets": _budgets(snapshot, changed, limits)} if question.compare_budgets else {})
 
 
-def _baseline(live: Snapshot, plan: Plan | None, effort: SolveLimits) -> _Outcome:
+def _baseline(live: Snapshot, plan: Plan | None, limits: SolveLimits) -> _Outcome:
     """The live plan as it is. If that has not caught up with the facts, the plan that would follow it."""
     waiting = {(job.id, job.revision) for job in live.jobs.values() if job.is_waiting}
     if plan and waiting <= plan.considered:
         checked = recheck(live, live.placements, waiting)
         if not (checked.misfits or checked.score.violations):
             return _Outcome(replace(checked.problem, snapshot=live), checked.placements)
-    return _Outcome.planned(build_problem(live), effort, live.placements)
+    return _Outcome.planned(build_problem(live), limits, live.placements)
 
 
 def _affected_jobs(baseline: _Outcome, changed: _Outcome) -> list[dict[str, Any]]:
-    """The newly late ones first. A job that more demand adds has no id."""
+    """The jobs whose placements differ, newly late ones first. One that more demand adds has no id."""
     snapshot = changed.problem.snapshot
     known = [job.id for job in snapshot.jobs.values() if job.is_open]
     old, new = (
@@ -172,15 +170,14 @@ def _affected_jobs(baseline: _Outcome, changed: _Outcome) -> list[dict[str, Any]
     ]
 
 
-def _budgets(snapshot: Snapshot, outcome: _Outcome, effort: SolveLimits) -> list[dict[str, Any]]:
-    """A budget holds for whole days, so today is planned again from midnight under each."""
+def _budgets(snapshot: Snapshot, outcome: _Outcome, limits: SolveLimits) -> list[dict[str, Any]]:
+    """Today's figures under several rent budgets. Each covers a whole day, so it plans from midnight."""
     day = _today(snapshot)
 
     def row(budget: Decimal | None) -> dict[str, Any]:
         nonlocal outcome  # Each plan starts from the one before it.
-        outcome = _Outcome.planned(
-            rewound(day, what_if.with_budget(snapshot, budget)), effort, outcome.placements
-        )
+        problem = rewound(day, what_if.with_budget(snapshot, budget))
+        outcome = _Outcome.planned(problem, limits, outcome.placements)
         today = replayed(day, outcome.problem, outcome.placements).figures()
         amounts = {"cost": str(to_cents(today.total_cost)), "budget": None if budget is None else str(budget)}
         return outcome.figures(today) | amounts

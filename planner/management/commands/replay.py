@@ -13,10 +13,10 @@ from rich.table import Column, Table
 from core.imports.errors import Unreadable
 from core.imports.tables import Options
 from core.text import count
+from planner.simulation.forms import ReplayForm
 from planner.simulation.replay.assumptions import Assumptions
 from planner.simulation.replay.logs import read_log
 from planner.simulation.replay.run import replay
-from planner.simulation.replay_forms import QuestionForm
 
 FIGURES = {
     "cost": ("cost", "{:,.0f}"),
@@ -57,12 +57,9 @@ class Command(BaseCommand):
             assumed.add_argument(_flag(each.name), metavar="N", help=about.replace("%", "%%"))
 
     def handle(self, *args: Any, log: Path, **given: Any) -> None:
-        if not (form := QuestionForm(given)).is_valid():
-            raise CommandError(
-                " ".join(
-                    f"{_flag(name)}: {' '.join(map(str, errors))}" for name, errors in form.errors.items()
-                )
-            )
+        if not (form := ReplayForm(given)).is_valid():
+            faults = (f"{_flag(name)}: {' '.join(map(str, errors))}" for name, errors in form.errors.items())
+            raise CommandError(" ".join(faults))
         if not all("=" in pair for pair in given["map"]):
             raise CommandError("Write --map as COLUMN=HEADER, such as gpus=Cards.")
         if not log.is_file():
@@ -75,7 +72,7 @@ class Command(BaseCommand):
                 task = bar.add_task("Replaying", total=1)
                 jobs = read_log(log.name, log, options)
                 answer = replay(
-                    jobs, form.question(), timezone.now(), lambda share: bar.update(task, completed=share)
+                    jobs, form.config(), timezone.now(), lambda share: bar.update(task, completed=share)
                 )
         except Unreadable as error:
             raise CommandError(str(error)) from None

@@ -1,1 +1,1 @@
-"""Plays a job log against a fleet under each policy. docs/replay.md has the method."""
+"""Simulates a job log on a fleet under each policy. docs/replay.md has the method."""

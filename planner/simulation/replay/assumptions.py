@@ -1,7 +1,7 @@
-"""What a job log does not say. Each has its label and its range, for the form, the command and the API."""
+"""A replay's settings. Each assumption has its label and range, for the form, the command and the API."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 
 def _assumed(default: float, label: str, low: float, high: float, about: str = "") -> Any:
@@ -12,7 +12,7 @@ def _assumed(default: float, label: str, low: float, high: float, about: str = "
 
 @dataclass(frozen=True)
 class Assumptions:
-    """Kinds, checkpoints, values and prices are those of the reference day."""
+    """What a job log does not say. The default kinds, values and prices are those of the reference day."""
 
     seed: int = _assumed(1, "Seed", 0, 10**9, "For kinds, teams and estimates.")
     teams: int = _assumed(4, "Teams", 1, 100, "For a log that names none.")
@@ -49,7 +49,7 @@ class Assumptions:
 
 @dataclass(frozen=True)
 class ReplayConfig:
-    """Without `gpus` it is about the installation's fleet. `buy` and `commit` each add a fleet to compare."""
+    """Without `gpus`, the installation's fleet is used. `buy` and `commit` each add a fleet to compare."""
 
     gpus: int | None = None
     gpu_type: str = "H100"
@@ -58,3 +58,7 @@ class ReplayConfig:
     buy: int | None = None
     commit: int | None = None
     assumptions: Assumptions = Assumptions()
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{**stored, "assumptions": Assumptions(**stored["assumptions"])})

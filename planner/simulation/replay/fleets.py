@@ -1,14 +1,15 @@
-"""The fleets against which a log is played."""
+"""The fleets on which a log is simulated."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Self
 
 from core.imports.formats import plain
 from core.money import ZERO
-from core.slots import FOREVER
+from core.slots import FOREVER, HOUR
 from fleet.models import GpuType, Purchase
 from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, ReservationSnapshot, SiteSnapshot
 from fleet.tariff import Offer
@@ -22,7 +23,7 @@ CLOUD_COPY_MINUTES = 30
 
 @dataclass(frozen=True)
 class SimulatedFleet:
-    """`empty` has the fleet, the rules and the first moment. `speed` is that of the log's GPUs."""
+    """`empty` is the snapshot at the start, without jobs. `speed` is that of the log's GPUs."""
 
     empty: Snapshot
     speed: float
@@ -37,19 +38,23 @@ class SimulatedFleet:
     def own_gpus(self) -> int:
         return sum(map(size_of, self.own_pools))
 
-    def job(self, job_id: int, arrival: Arrival, team_id: int) -> JobSnapshot:
-        """As the planner sees it."""
+    @cached_property
+    def team_ids(self) -> dict[str, int]:
+        return {team: pk for pk, team in enumerate(self.homes, start=1)}
+
+    def job(self, job_id: int, arrival: Arrival) -> JobSnapshot:
+        """The job as the planner sees it, with its estimated work."""
         is_experiment = arrival.kind == Kind.EXPERIMENT
         return JobSnapshot(
             id=job_id,
             name=str(job_id),
-            team_id=team_id,
+            team_id=self.team_ids[arrival.team],
             team=arrival.team,
             kind=arrival.kind,
             release=self.empty.now + arrival.submit,
             data_sites=(self.homes[arrival.team],),
             num_gpus=arrival.gpus,
-            work=arrival.gpus * arrival.estimate * self.speed / 3600,
+            work=arrival.gpus * arrival.estimate * self.speed / HOUR,
             deadline=None if arrival.deadline is None else self.empty.now + arrival.deadline,
             value=self.assumed.experiment_value if is_experiment else self.assumed.value,
             checkpointable=arrival.checkpointable,
@@ -57,11 +62,9 @@ class SimulatedFleet:
         )
 
     def as_gpuplan(self) -> Self:
-        rules = replace(
-            self.empty.rules,
-            overrun_allowance=self.assumed.overrun_percent / 100,
-            move_price=self.assumed.move_price,
-        )
+        """The fleet with the planning rules that only gpuplan's policy has."""
+        allowance, move_price = self.assumed.overrun_percent / 100, self.assumed.move_price
+        rules = replace(self.empty.rules, overrun_allowance=allowance, move_price=move_price)
         return replace(self, empty=replace(self.empty, rules=rules))
 
     def with_bought(self, gpus: int) -> Self:
@@ -69,37 +72,29 @@ class SimulatedFleet:
         return self._with(replace(pool, racks=(RackSnapshot(pool.id, "", size_of(pool) + gpus),)))
 
     def with_committed(self, gpus: int) -> Self:
-        """Like the largest own pool's GPUs, at a provider."""
+        """The fleet with prepaid GPUs at a provider, of the largest own pool's type."""
         fleet, like = self.empty.fleet, max(self.own_pools, key=size_of)
         site = _cloud(max(fleet.sites) + 1, "committed")
         offer = Offer(0, 0, FOREVER, ZERO, ZERO, 1, gpus, is_prepaid=True)
-        where = {
-            "id": max(fleet.pools) + 1,
-            "slug": "(committed)",
-            "site": site,
-            "racks": (),
-            "offers": (offer,),
-        }
-        return self._with(replace(like, purchase=Purchase.ON_DEMAND.value, **where))  # type: ignore[arg-type]
+        pool = replace(
+            like, id=max(fleet.pools) + 1, slug="(committed)", site=site, racks=(), offers=(offer,)
+        )
+        return self._with(replace(pool, purchase=Purchase.ON_DEMAND.value))
 
     def with_quotas(self, arrivals: Sequence[Arrival]) -> Self:
         """At a single site, each team's quota is a share of every pool, in proportion to its work."""
         if len({pool.site.id for pool in self.own_pools}) > 1:
             return self
-        world, work, ids = (
-            self,
-            _work_by_team(arrivals),
-            {team: pk for pk, team in enumerate(self.homes, start=1)},
-        )
+        result, work = self, _work_by_team(arrivals)
         for pool in self.own_pools:
-            gpus, left, shares = size_of(pool), work.total(), []
+            gpus_left, work_left, quotas = size_of(pool), work.total(), []
             for team, amount in work.most_common():
-                shares.append(
-                    ReservationSnapshot(ids[team], ids[team], round(gpus * amount / left), 0, FOREVER)
-                )
-                gpus, left = gpus - shares[-1].num_gpus, left - amount
-            world = world._with(replace(pool, reservations=tuple(shares)))
-        return world
+                team_id, gpus = self.team_ids[team], round(gpus_left * amount / work_left)
+                quotas.append(ReservationSnapshot(team_id, team_id, gpus, 0, FOREVER))
+                gpus_left -= gpus
+                work_left -= amount
+            result = result._with(replace(pool, reservations=tuple(quotas)))
+        return result
 
     def _with(self, pool: PoolSnapshot) -> Self:
         fleet = self.empty.fleet
@@ -115,9 +110,8 @@ def stand_in(gpus: int, gpu_type: GpuType, assumed: Assumptions) -> Fleet:
     """One own pool, and a cloud with as many of the same GPUs as anyone wants."""
     home, cloud = SiteSnapshot(1, "own", "Own", True, 0, ZERO), _cloud(2, "cloud")
     card = (gpu_type.name, gpu_type.memory_gb or 0, gpu_type.platform, gpu_type.speed or 1)
-    pools = {
-        1: PoolSnapshot(1, "own", "Own", home, *card, Purchase.OWN.value, racks=(RackSnapshot(1, "", gpus),))
-    }
+    own = PoolSnapshot(1, "own", "Own", home, *card, Purchase.OWN.value, racks=(RackSnapshot(1, "", gpus),))
+    pools = {own.id: own}
     prices = {
         Purchase.ON_DEMAND: (assumed.on_demand_price, 0),
         Purchase.SPOT: (assumed.spot_price, assumed.spot_surcharge),
@@ -125,38 +119,26 @@ def stand_in(gpus: int, gpu_type: GpuType, assumed: Assumptions) -> Fleet:
     for pk, (purchase, (price, surcharge)) in enumerate(prices.items(), start=2):
         offer = Offer(0, 0, FOREVER, Decimal(str(price)), Decimal(str(surcharge)) / 100, 1, None)
         if price:
-            pools[pk] = PoolSnapshot(
-                pk, purchase.value, purchase.label, cloud, *card, purchase.value, offers=(offer,)
-            )
+            slug = purchase.value
+            pools[pk] = PoolSnapshot(pk, slug, purchase.label, cloud, *card, slug, offers=(offer,))
     return Fleet({1: home, 2: cloud}, pools)
 
 
-def undisturbed(fleet: Fleet) -> Fleet:
-    """Without its outages, reservations and staffed hours, which belong to other days than the log's."""
-    pools = {
-        pool.id: PoolSnapshot(
-            *(
-                pool.id,
-                pool.slug,
-                pool.name,
-                pool.site,
-                pool.gpu_type,
-                pool.memory_gb,
-                pool.platform,
-                pool.speed,
-                pool.purchase,
-            ),
-            racks=(RackSnapshot(pool.id, "", size_of(pool)),) if pool.is_own else (),
-            offers=pool.offers,
-        )
-        for pool in fleet.pools.values()
-        if not pool.is_own or size_of(pool)
-    }
+def at_full_capacity(fleet: Fleet) -> Fleet:
+    """The fleet without outages, reservations and staffed hours, which belong to other days."""
+    pools = {}
+    for pool in fleet.pools.values():
+        if not pool.is_own or size_of(pool):
+            card = (pool.gpu_type, pool.memory_gb, pool.platform, pool.speed)
+            racks = (RackSnapshot(pool.id, "", size_of(pool)),) if pool.is_own else ()
+            pools[pool.id] = PoolSnapshot(
+                pool.id, pool.slug, pool.name, pool.site, *card, pool.purchase, racks, pool.offers
+            )
     return Fleet(fleet.sites, pools)
 
 
 def homes_of(arrivals: Sequence[Arrival], fleet: Fleet, known: Mapping[str, int]) -> dict[str, int]:
-    """A team that is `known` by its plain name keeps its home. The others go where most room is left."""
+    """Each team's home site: the `known` one for its normalized name, else the one with most room left."""
     room, work, homes = Counter[int](), _work_by_team(arrivals), {}
     for pool in fleet.pools.values():
         if pool.is_own:

@@ -19,57 +19,29 @@ from core.imports.report import Report
 from core.imports.sheets import NumberedRows, Sheet, sheets_of
 from core.imports.tables import Options, Row, Table
 from core.imports.unpacking import UnpackedFile, Unpacker
-from core.slots import HOUR
+from core.slots import DAY, HOUR
 from core.text import count, listing
 from fleet.backends.slurm.values import gpus_in, seconds_in
 from planner.states import Kind
 
-DAY = 86_400
+SUBMIT_HEADERS = ("submit time", "submission time", "submitted", "submitted at")
+ARRIVAL_HEADERS = ("arrival", "arrival time", "creation time", "created")
 SHEET = Format(
     "Job log",
     (
-        Column(
-            "submit",
-            "A date and time, or seconds on any clock.",
-            (
-                "submit time",
-                "submission time",
-                "submitted",
-                "submitted at",
-                "arrival",
-                "arrival time",
-                "creation time",
-                "created",
-            ),
-            True,
-            "time",
-        ),
+        Column("submit", names=SUBMIT_HEADERS + ARRIVAL_HEADERS, required=True, holds="time"),
         Column(
             "gpus", "", ("num GPU", "num GPUs", "GPU num", "GPU count", "num chips", "GPU"), True, "number"
         ),
-        Column(
-            "duration",
-            "In seconds, unless it says otherwise.",
-            ("duration s", "run time", "elapsed", "seconds"),
-            holds="number",
-        ),
-        Column("hours", "Instead of the duration.", holds="number"),
-        Column(
-            "start",
-            "With the end, instead of the duration.",
-            ("start time", "started", "scheduled time"),
-            holds="time",
-        ),
-        Column("end", "", ("end time", "ended", "finished", "deletion time"), holds="time"),
-        Column(
-            "limit",
-            "The time limit, which becomes the estimate.",
-            ("time limit", "walltime limit s", "estimate"),
-            holds="number",
-        ),
-        Column("team", "", ("tenant", "account", "vc", "project", "namespace", "group")),
-        Column("deadline", "On the clock of the submit time.", holds="time"),
-        Column("kind", "training, finetune, batch or experiment."),
+        # The run time is a duration (by default in seconds), hours, or a start and an end.
+        Column("duration", names=("duration s", "run time", "elapsed", "seconds"), holds="number"),
+        Column("hours", holds="number"),
+        Column("start", names=("start time", "started", "scheduled time"), holds="time"),
+        Column("end", names=("end time", "ended", "finished", "deletion time"), holds="time"),
+        Column("limit", names=("time limit", "walltime limit s", "estimate"), holds="number"),
+        Column("team", names=("tenant", "account", "vc", "project", "namespace", "group")),
+        Column("deadline", holds="time"),  # On the clock of the submit time.
+        Column("kind"),
     ),
 )
 SACCT = Format(
@@ -95,7 +67,9 @@ KINDS = {
 TICKS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
 LONGEST = 5 * 366 * DAY
 SERIAL_DAYS = (36_526, 55_000)  # the years 2000 to 2050
-MOST_ERRORS = 10
+MAX_ERRORS = 10
+NO_VALUE = ("unknown", "none", "unlimited", "partitionlimit", "invalid")  # as Slurm writes it
+NUMBER = re.compile(r"[\d ]+(?:[.,]\d+)?(?:[eE]\+?\d+)?|\d{1,3}(?:[.,]\d{3})+(?:[.,]\d+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +92,7 @@ class Log:
 
 
 def read_log(name: str, path: Path, options: Options) -> Log:
-    """Raises Unreadable, with the rows at fault."""
+    """Read a log file. Raises Unreadable, which names the rows at fault."""
     reader = _Reader(Report("log"))
     try:
         with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
@@ -126,16 +100,11 @@ def read_log(name: str, path: Path, options: Options) -> Log:
                 reader.read(table)
     except (UnicodeError, csv.Error) as error:
         raise Unreadable(f"{name} cannot be read as text: {error}.") from None
-    if errors := reader.report.errors:
-        lines = [
-            f"Row {each['row']}, column {each['column']}: {each['message']}" for each in errors[:MOST_ERRORS]
-        ]
-        more = reader.report.counts["errors"] - len(lines)
-        raise Unreadable(
-            "\n".join(
-                [f"{name} cannot be read.", *lines, *[f"And {count(more, 'more error')}."] * bool(more)]
-            )
-        )
+    if errors := reader.report.errors[:MAX_ERRORS]:
+        lines = [f"Row {each['row']}, column {each['column']}: {each['message']}" for each in errors]
+        if more := reader.report.counts["errors"] - len(lines):
+            lines.append(f"And {count(more, 'more error')}.")
+        raise Unreadable("\n".join([f"{name} cannot be read.", *lines]))
     if not reader.jobs:
         raise Unreadable(f"{name} has no job that ran on GPUs.")
     return reader.log()
@@ -144,13 +113,12 @@ def read_log(name: str, path: Path, options: Options) -> Log:
 def _tables(parts: Iterator[UnpackedFile], options: Options, report: Report) -> Iterator[Table]:
     lacking = None
     for part in parts:
-        for sheet in _with_bars(part) or sheets_of(part, partial(count_known, FORMATS)):
+        for sheet in _sacct_sheets(part) or sheets_of(part, partial(count_known, FORMATS)):
             if (layout := find_layout(sheet, FORMATS, options.mapping)) is None:
                 continue
             missing = [f"“{column.key}”" for column in layout.format.lacks(layout.positions)]
-            if not (
-                {"duration", "hours"} & set(layout.positions) or {"start", "end"} <= set(layout.positions)
-            ):
+            present = set(layout.positions)
+            if not (present & {"duration", "hours"} or present >= {"start", "end"}):
                 missing.append("“duration”")
             if missing:
                 has = ", ".join(filter(None, layout.header))[:300]
@@ -162,8 +130,8 @@ def _tables(parts: Iterator[UnpackedFile], options: Options, report: Report) -> 
         raise Unreadable(lacking)
 
 
-def _with_bars(part: UnpackedFile) -> list[Sheet]:
-    """sacct quotes nothing, so a job's name may hold quotation marks, and bars."""
+def _sacct_sheets(part: UnpackedFile) -> list[Sheet]:
+    """The file as sacct's output, if it is that. sacct quotes nothing, so a job's name may hold a bar."""
     first = [] if part.is_workbook or part.is_parquet else part.head.partition("\n")[0].strip().split("|")
     is_sonar = len(first) == SONAR_WIDTH and first[0][:1].isdecimal()
     if not (is_sonar or (first[1:] and "alloctres" in map(str.lower, first))):
@@ -172,7 +140,8 @@ def _with_bars(part: UnpackedFile) -> list[Sheet]:
     name_at = next((index for index, name in enumerate(header) if name.lower() == "jobname"), len(header) - 1)
 
     def rows() -> NumberedRows:
-        yield from [(0, header)] * is_sonar
+        if is_sonar:
+            yield 0, header
         with part.open_text() as file:
             for number, line in enumerate(file, start=1):
                 cells = line.rstrip("\r\n").split("|")
@@ -186,7 +155,7 @@ class _Reader:
     def __init__(self, report: Report) -> None:
         self.report, self.left_out = report, Counter[str]()
         self.jobs: list[LoggedJob] = []
-        self.are_spans: list[bool] = []  # whether its run time is in ticks of the log's clock
+        self.are_spans: list[bool] = []  # for each job, whether its run time is in ticks of the log's clock
 
     def read(self, table: Table) -> None:
         is_sacct = table.layout.format is SACCT
@@ -210,25 +179,15 @@ class _Reader:
                 continue
             limit = _length(row, "limit", "minute" if is_sacct else "second")
             self.are_spans.append(is_span)
-            self.jobs.append(
-                LoggedJob(
-                    submit,
-                    seconds,
-                    gpus,
-                    limit or None,
-                    _moment(row, "deadline"),
-                    row.text("team"),
-                    row.choice("kind", KINDS),
-                )
-            )
+            deadline, team, kind = _moment(row, "deadline"), row.text("team"), row.choice("kind", KINDS)
+            self.jobs.append(LoggedJob(submit, seconds, gpus, limit or None, deadline, team, kind))
 
     def log(self) -> Log:
         notes = [f"Left out: {count(number, 'job')} {reason}." for reason, number in self.left_out.items()]
         first, last = (pick(job.submit for job in self.jobs) for pick in (min, max))
-        is_serial = SERIAL_DAYS[0] < first <= last < SERIAL_DAYS[1] and any(
-            job.submit % 1 for job in self.jobs
-        )
-        if (ticks := 1 / DAY if is_serial else _ticks_a_second(first, last)) != 1:
+        has_fractions = any(job.submit % 1 for job in self.jobs)
+        is_serial = has_fractions and SERIAL_DAYS[0] < first <= last < SERIAL_DAYS[1]
+        if (ticks := 1 / DAY if is_serial else _ticks_per_second(first, last)) != 1:
             unit = "days, as spreadsheets do" if is_serial else TICKS[int(ticks)]
             notes.append(f"The log's clock is taken to count {unit}.")
         origin = first / ticks // DAY * DAY
@@ -252,41 +211,31 @@ def _due(deadline: float, *, is_serial: bool) -> float:
     return deadline + 1 if is_serial and deadline % 1 == 0 else deadline
 
 
-def _ticks_a_second(first: float, last: float) -> int:
-    """By the size of times since 1970, or else such that the log is about a month long."""
+def _ticks_per_second(first: float, last: float) -> int:
+    """The clock's unit: one that fits times since 1970, else one that makes the log about a month."""
     since_1970 = (ticks for ticks in TICKS if 10**9 < first / ticks <= last / ticks < 3 * 10**9)
     if ticks := next(since_1970, None):
         return ticks
-    return (
-        1
-        if last - first < LONGEST
-        else min(TICKS, key=lambda ticks: abs(math.log((last - first) / ticks / (30 * DAY))))
-    )
+    if last - first < LONGEST:
+        return 1
+    return min(TICKS, key=lambda ticks: abs(math.log((last - first) / ticks / (30 * DAY))))
 
 
 def _gpus(row: Row) -> int | None:
+    """A fraction of one GPU counts as a whole one."""
     cell = row.raw("gpus")
     return 1 if re.fullmatch(r"0[.,]\d*[1-9]\d*", str(cell)) else row.whole("gpus")
 
 
 def _is_unknown(cell: Any) -> bool:
-    return isinstance(cell, str) and plain(cell) in (
-        "unknown",
-        "none",
-        "unlimited",
-        "partitionlimit",
-        "invalid",
-    )
+    return isinstance(cell, str) and plain(cell) in NO_VALUE
 
 
 def _moment(row: Row, key: str, *, required: bool = False) -> float | None:
     cell = row.raw(key)
     if _is_unknown(cell) and not required:
         return None
-    if isinstance(cell, Decimal | int) or (
-        isinstance(cell, str)
-        and re.fullmatch(r"[\d ]+(?:[.,]\d+)?(?:[eE]\+?\d+)?|\d{1,3}(?:[.,]\d{3})+(?:[.,]\d+)?", cell)
-    ):
+    if isinstance(cell, Decimal | int) or (isinstance(cell, str) and NUMBER.fullmatch(cell)):
         number = row.number_in(key)
         return None if number is None else float(number)
     when: datetime | None = row.time(key, required=required, is_end=key in ("end", "deadline"))
@@ -294,7 +243,7 @@ def _moment(row: Row, key: str, *, required: bool = False) -> float | None:
 
 
 def _length(row: Row, key: str, unit: str) -> float | None:
-    """In seconds. `unit` is that of a bare number."""
+    """A duration in seconds. `unit` is that of a bare number."""
     cell = row.raw(key)
     if cell is None or _is_unknown(cell):
         return None

@@ -1,4 +1,4 @@
-"""Plays arrivals under one policy. It plans as each slot begins, and in between jobs take their true time."""
+"""A discrete-event simulation of one policy. It plans as each slot begins; jobs take their true time."""
 
 import heapq
 import math
@@ -22,11 +22,11 @@ from planner.states import JobState, RunState
 
 Policy = Callable[[PlanningProblem], Mapping[int, Placement]]
 # Limited by iterations and not by the clock, so that a replay repeats exactly.
-EFFORT = SolveLimits(0, iterations=500, threads=1, needs_bound=False)
+LIMITS = SolveLimits(0, iterations=500, threads=1, needs_bound=False)
 
 
 def optimize(problem: PlanningProblem) -> Mapping[int, Placement]:
-    return search(problem, EFFORT, problem.snapshot.placements.values()).placements
+    return search(problem, LIMITS, problem.snapshot.placements.values()).placements
 
 
 def _by_rule(plan: Callable[[Scenario], Iterable[SlotPlacement]]) -> Policy:
@@ -47,7 +47,7 @@ POLICIES: dict[str, Policy] = {
 
 
 @dataclass(frozen=True)
-class Played:
+class SimulatedJob:
     """One job as the planner first saw it, its true work, and its runs."""
 
     job: JobSnapshot
@@ -56,45 +56,40 @@ class Played:
 
 
 class Simulation:
-    def __init__(self, world: SimulatedFleet, arrivals: Sequence[Arrival], policy: Policy) -> None:
-        self.world, self.policy = world, policy
-        teams = {team: pk for pk, team in enumerate(world.homes, start=1)}
+    def __init__(self, simulated: SimulatedFleet, arrivals: Sequence[Arrival], policy: Policy) -> None:
+        self.simulated, self.policy = simulated, policy
         self.played = {
-            pk: Played(
-                world.job(pk, each, teams[each.team]), each.gpus * each.seconds * world.speed / HOUR, []
-            )
+            pk: SimulatedJob(simulated.job(pk, each), each.gpus * each.seconds * simulated.speed / HOUR, [])
             for pk, each in enumerate(arrivals, start=1)
         }
-        self.to_come = [played.job for played in reversed(self.played.values())]
+        self.future = [played.job for played in reversed(self.played.values())]
         self.jobs: dict[int, JobSnapshot] = {}
         self.placements: Mapping[int, Placement] = {}
         self.queued: list[RunSnapshot] = []
         self.running: dict[int, RunSnapshot] = {}  # by job
-        self.stops: list[tuple[Instant, int]] = []
-        self.free = Counter[tuple[int, int | None]]()
-        self.subpools = [
-            Subpool(pool, held) for pool in world.own_pools for held in pool.reservations or [None]
-        ]
+        self.stops: list[tuple[Instant, int]] = []  # a heap of the running jobs' true ends
+        self.free = Counter[tuple[int, int | None]]()  # GPUs, by pool and reservation
+        pools = simulated.own_pools
+        self.subpools = [Subpool(pool, quota) for pool in pools for quota in pool.reservations or [None]]
         for subpool in self.subpools:
-            self.free[subpool.pool.id, subpool.reservation_id] = (
-                subpool.reservation.num_gpus if subpool.reservation else size_of(subpool.pool)
-            )
+            gpus = subpool.reservation.num_gpus if subpool.reservation else size_of(subpool.pool)
+            self.free[subpool.pool.id, subpool.reservation_id] = gpus
         self.run_ids = count(1)
 
-    def play(self, end: Instant, on_slot: Callable[[], object]) -> list[Played]:
-        for now in range(self.world.empty.now, end, SLOT):
-            self._settle(now)
+    def play(self, end: Instant, on_slot: Callable[[], object]) -> list[SimulatedJob]:
+        for now in range(self.simulated.empty.now, end, SLOT):
+            self._reconcile(now)
             self._plan(now)
-            self._pass_slot(now)
+            self._run_slot(now)
             on_slot()
-        self._settle(end)
+        self._reconcile(end)
         for run in self.running.values():
             self.played[run.job_id].runs.append(replace(run, end=end, completes=False))
         return list(self.played.values())
 
-    def _settle(self, now: Instant) -> None:
-        """Runs that found no room are given up, and those that outlast their estimates get longer ones."""
-        self._follow(now)
+    def _reconcile(self, now: Instant) -> None:
+        """Drop the queued runs that found no room, and extend the estimates of those that overrun."""
+        self._process_events(now)
         stuck = {run.job_id for run in self.queued if run.start < now}
         self.queued = [run for run in self.queued if run.job_id not in stuck]
         for run in self.running.values():
@@ -110,32 +105,26 @@ class Simulation:
         jobs = self.jobs | {pk: replace(self.jobs[pk], state=JobState.RUNNING) for pk in started}
         earlier = (run for pk in jobs for run in self.played[pk].runs)
         runs = (*earlier, *self.running.values(), *self.queued)
-        snapshot = replace(self.world.empty, now=now, jobs=jobs, runs=runs, placements=self.placements)
-        booked = self.policy(build_problem(snapshot))
-        self.placements = {
-            pk: placement
-            for pk, placement in booked.items()
-            if placement.prepare > now and not placement.started
-        }
-        for placement in booked.values():
-            if placement.prepare <= now and not placement.started:
-                self.queued += self._runs_for(placement)
+        snapshot = replace(self.simulated.empty, now=now, jobs=jobs, runs=runs, placements=self.placements)
+        planned = [each for each in self.policy(build_problem(snapshot)).values() if not each.started]
+        self.placements = {each.job_id: each for each in planned if each.prepare > now}
+        self.queued += [run for each in planned if each.prepare <= now for run in self._runs_for(each)]
 
-    def _pass_slot(self, now: Instant) -> None:
+    def _run_slot(self, now: Instant) -> None:
         end = now + SLOT
         while now < end:
-            self._follow(now)
+            self._process_events(now)
             self._start_queued(now)
-            self._slip_in(now, end)
+            self._backfill_short_jobs(now, end)
             ahead = [run.start for run in self.queued if run.start > now]
-            now = min(
-                [end, *ahead, *(at for at, _ in self.stops[:1]), *(job.release for job in self.to_come[-1:])]
-            )
+            ahead += [at for at, _ in self.stops[:1]] + [job.release for job in self.future[-1:]]
+            now = min([end, *ahead])
 
-    def _follow(self, now: Instant) -> None:
-        while self.to_come and self.to_come[-1].release <= now:
-            self.jobs[self.to_come[-1].id] = self.to_come[-1]
-            self.to_come.pop()
+    def _process_events(self, now: Instant) -> None:
+        """Process the arrivals and the ends of runs up to `now`."""
+        while self.future and self.future[-1].release <= now:
+            job = self.future.pop()
+            self.jobs[job.id] = job
         while self.stops and self.stops[0][0] <= now:
             at, job_id = heapq.heappop(self.stops)
             run, played = self.running.pop(job_id), self.played[job_id]
@@ -153,37 +142,23 @@ class Simulation:
                 self.queued.remove(run)
                 self._start(run, now)
 
-    def _slip_in(self, now: Instant, end: Instant) -> None:
+    def _backfill_short_jobs(self, now: Instant, end: Instant) -> None:
         """Under every policy, a job that should be over within the slot takes GPUs that are idle for it."""
         spare, started = self.free.copy(), self._started()
         for run in joined(run for run in self.queued if run.start < end):
             spare[run.pool_id, run.reservation_id] -= run.num_gpus
-        for job in [job for job in self.jobs.values() if job.id not in started] if +spare else ():
+        if not any(gpus > 0 for gpus in spare.values()):
+            return
+        for job in [job for job in self.jobs.values() if not (job.id in started or self.played[job.id].runs)]:
             for subpool in self.subpools:
-                place, seconds = (
-                    (subpool.pool.id, subpool.reservation_id),
-                    job.work / job.num_gpus / subpool.pool.speed * HOUR,
-                )
+                pool, place = subpool.pool, (subpool.pool.id, subpool.reservation_id)
+                seconds = job.work / job.num_gpus / pool.speed * HOUR
                 is_theirs = subpool.reservation is None or subpool.reservation.team_id == job.team_id
-                is_short = now + seconds <= end and not self.played[job.id].runs
-                if (
-                    is_short
-                    and is_theirs
-                    and spare[place] >= job.num_gpus
-                    and subpool.pool.site.id in job.data_sites
-                ):
+                fits = now + seconds <= end and spare[place] >= job.num_gpus
+                if fits and is_theirs and pool.site.id in job.data_sites:
                     segments = (Segment(now, now + math.ceil(seconds)),)
-                    placement = Placement(
-                        job.id,
-                        0,
-                        subpool.pool.id,
-                        job.num_gpus,
-                        now,
-                        (),
-                        segments,
-                        True,
-                        reservation_id=place[1],
-                    )
+                    placement = Placement(job.id, 0, pool.id, job.num_gpus, now, (), segments, completes=True)
+                    placement = replace(placement, reservation_id=subpool.reservation_id)
                     self._start(self._runs_for(placement)[0], now)
                     spare[place] -= job.num_gpus
                     break
@@ -192,14 +167,12 @@ class Simulation:
         end = run.end + now - run.start if run.completes else run.end
         run = self.running[run.job_id] = replace(run, state=RunState.RUNNING, start=now, end=end)
         self.free[run.pool_id, run.reservation_id] -= run.num_gpus
-        heapq.heappush(
-            self.stops, (min(self._true_end(run), FOREVER if run.completes else run.end), run.job_id)
-        )
+        stop = min(self._true_end(run), FOREVER if run.completes else run.end)
+        heapq.heappush(self.stops, (stop, run.job_id))
 
     def _runs_for(self, placement: Placement) -> list[RunSnapshot]:
-        runs = durations.runs_for(
-            placement, self.jobs[placement.job_id], self.played[placement.job_id].runs, self.world.empty
-        )
+        job, earlier = self.jobs[placement.job_id], self.played[placement.job_id].runs
+        runs = durations.runs_for(placement, job, earlier, self.simulated.empty)
         return [replace(run, id=next(self.run_ids)) for run in runs]
 
     def _started(self) -> set[int]:
@@ -209,6 +182,5 @@ class Simulation:
         return self.played[job_id].true_work - sum(run.work_kept for run in self.played[job_id].runs)
 
     def _true_end(self, run: RunSnapshot) -> Instant:
-        return (
-            run.start + run.resume_seconds + max(1, round(self._true_left(run.job_id) / run.work_per_second))
-        )
+        working_seconds = max(1, round(self._true_left(run.job_id) / run.work_per_second))
+        return run.start + run.resume_seconds + working_seconds

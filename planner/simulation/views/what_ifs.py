@@ -3,7 +3,6 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils import timezone
 
 from core.models import Role
 from core.services import audit
@@ -11,10 +10,10 @@ from core.web.access import SignedIn, button, needs
 from core.web.pages import posted, submitted
 from planner.models import WhatIf
 from planner.simulation.charts import budgets_chart
-from planner.simulation.what_if_forms import WhatIfForm
+from planner.simulation.forms import WhatIfForm
 from planner.simulation.what_ifs import what_if_ask
 
-MOST_SHOWN = 30
+MAX_SHOWN = 30
 # The figure's key, its label, how it is written, and whether less is better.
 FIGURES = [
     ("cost", "Rent plus the assumed value of undone work", "money", True),
@@ -31,14 +30,11 @@ FIGURES = [
 @needs(Role.PLANNER)
 def what_if_list(request: SignedIn) -> HttpResponse:
     form = WhatIfForm(posted(request))
-    if submitted(form, lambda: what_if_ask(form.instance, by=request.user, now=timezone.now())):
+    if submitted(form, lambda: what_if_ask(form.instance, by=request.user)):
         return redirect(form.instance)
-    rows = [(question, _comparison(question)[:4]) for question in WhatIf.objects.all()[:MOST_SHOWN]]
-    return render(
-        request,
-        "planner/what_ifs.html",
-        {"form": form, "rows": rows, "labels": [row[1] for row in FIGURES[:4]]},
-    )
+    rows = [(question, _comparison(question)[:4]) for question in WhatIf.objects.all()[:MAX_SHOWN]]
+    labels = [label for _, label, *_ in FIGURES[:4]]
+    return render(request, "planner/what_ifs.html", {"form": form, "rows": rows, "labels": labels})
 
 
 @needs(Role.PLANNER)
@@ -61,17 +57,9 @@ def _comparison(question: WhatIf) -> list[dict[str, Any]]:
     for key, label, unit, less_is_better in FIGURES if question.answer else ():
         before, after = (Decimal(str(question.answer[side][key] or 0)) for side in ("baseline", "changed"))
         change = round(after - before, 3 if unit == "percent" else 0)
-        tone = "" if not change else "good" if (change < 0) == less_is_better else "bad"
-        sign = "" if not change else "+" if change > 0 else "−"
-        rows.append(
-            {
-                "label": label,
-                "unit": unit,
-                "before": before,
-                "after": after,
-                "change": abs(change),
-                "sign": sign,
-                "tone": tone,
-            }
-        )
+        row = {"label": label, "unit": unit, "before": before, "after": after, "change": abs(change)}
+        if change:
+            row["tone"] = "good" if (change < 0) == less_is_better else "bad"
+            row["sign"] = "+" if change > 0 else "−"
+        rows.append(row)
     return rows

@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from core.imports.errors import Unreadable
 from core.imports.tables import Options
-from core.slots import HOUR
+from core.slots import DAY, HOUR
 from planner.models import Replay
 from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
-from planner.simulation.replay.logs import DAY, Log, LoggedJob, read_log
-from planner.simulation.replay.run import replay, world_for
+from planner.simulation.replay.logs import Log, LoggedJob, read_log
+from planner.simulation.replay.run import replay, simulated_fleet
 from planner.simulation.replay.simulation import POLICIES, Simulation
 from planner.simulation.replay.workload import arrivals_in
 from planner.simulation.replays import play_next
@@ -33,11 +33,11 @@ def read(tmp_path):
 
 
 def played(jobs, policy, **asked):
-    question = ReplayConfig(**{"gpus": 8, "days": 1, "assumptions": EXACT, **asked})
-    arrivals = arrivals_in(jobs, question)
-    world = world_for(arrivals, question, timezone.now(), [])
-    start = world.empty.now
-    return start, Simulation(world, arrivals, policy).play(start + DAY, lambda: None)
+    config = ReplayConfig(**{"gpus": 8, "days": 1, "assumptions": EXACT, **asked})
+    arrivals = arrivals_in(jobs, config)
+    simulated = simulated_fleet(arrivals, config, timezone.now(), [])
+    start = simulated.empty.now
+    return start, Simulation(simulated, arrivals, policy).play(start + DAY, lambda: None)
 
 
 @pytest.mark.parametrize(
@@ -137,10 +137,10 @@ def test_short_jobs_do_not_inflate_demand(db, policy):
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("seed", range(2))
 def test_no_policy_overbooks_or_starts_early_or_gains_or_loses_work(db, policy, seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     log = sorted(
         (
-            LoggedJob(chance.uniform(0, DAY), chance.lognormvariate(7.5, 1.7), chance.choice([1, 4, 4, 16]))
+            LoggedJob(rng.uniform(0, DAY), rng.lognormvariate(7.5, 1.7), rng.choice([1, 4, 4, 16]))
             for _ in range(120)
         ),
         key=lambda job: job.submit,

@@ -1,25 +1,41 @@
-"""The question of a replay, as the page, the command and the API check it."""
+"""The forms of what-ifs and replays. The API and the `replay` command validate with them too."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from django import forms
 
-from fleet.models import GpuType
+from core.web.forms import RecordForm
+from fleet.models import GpuType, Purchase
 from fleet.models.hardware import MAX_GPUS
+from fleet.selectors import active_pools
+from planner.models import WhatIf
 from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
 
-MOST_DAYS = 31
+MAX_DAYS = 31
 ASSUMED = [each.name for each in fields(Assumptions)]
+
+
+class WhatIfForm(RecordForm[WhatIf]):
+    class Meta(RecordForm.Meta):
+        model = WhatIf
+        fields = [
+            *("racks", "racks_pool", "price_per_gpu_hour", "priced_pool"),
+            *("lost_site", "demand_percent", "daily_rent_budget", "compare_budgets"),
+        ]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.offer("racks_pool", active_pools().filter(purchase=Purchase.OWN))
+        self.offer("priced_pool", active_pools().exclude(purchase=Purchase.OWN))
 
 
 def _gpus(label: str, about: str) -> forms.IntegerField:
     return forms.IntegerField(label=label, help_text=about, required=False, min_value=1, max_value=MAX_GPUS)
 
 
-class QuestionForm(forms.Form):
-    """What is left empty takes its default."""
+class ReplayForm(forms.Form):
+    """A replay's settings. What is left empty takes its default."""
 
     gpus = _gpus("Own GPUs", "They stand in for a fleet. Empty: your own fleet and quotes.")
     gpu_type = forms.ModelChoiceField(
@@ -32,12 +48,13 @@ class QuestionForm(forms.Form):
     from_day = forms.IntegerField(
         required=False, min_value=0, max_value=100_000, help_text="The log's first day is 0."
     )
-    days = forms.IntegerField(required=False, min_value=1, max_value=MOST_DAYS)
+    days = forms.IntegerField(required=False, min_value=1, max_value=MAX_DAYS)
     buy = _gpus("Compare with buying", "This many more GPUs.")
     commit = _gpus("Compare with committing to", "This many GPUs at a provider.")
 
     def __init__(self, data: Any = None, files: Any = None, *, like: ReplayConfig | None = None) -> None:
-        super().__init__(data, files, initial=_flat(asdict(like or ReplayConfig())))
+        like = like or ReplayConfig()
+        super().__init__(data, files, initial=vars(like) | vars(like.assumptions))
         for each in fields(Assumptions):
             kind = forms.IntegerField if each.type is int else forms.FloatField
             self.fields[each.name] = kind(required=False, **each.metadata)
@@ -49,33 +66,24 @@ class QuestionForm(forms.Form):
         return [self[name] for name in ASSUMED]
 
     def clean(self) -> None:
-        question = self.question()
-        assumed = question.assumptions
+        config = self.config()
+        assumed = config.assumptions
         if assumed.training + assumed.finetune + assumed.batch > 100:
             self.add_error("batch", "Training, fine-tuning and batch make more than 100 %.")
-        if not GpuType.objects.filter(name=question.gpu_type).exclude(speed=None).exists():
+        if not GpuType.objects.filter(name=config.gpu_type).exclude(speed=None).exists():
             self.add_error("gpu_type", "Say on which type of GPU the log's jobs ran.")
 
-    def question(self) -> ReplayConfig:
+    def config(self) -> ReplayConfig:
         given = {name: value for name, value in self.cleaned_data.items() if value is not None}
-        values = _flat(asdict(ReplayConfig()))
-        values |= {
-            name: str(given[name]) if name == "gpu_type" else given[name] for name in values if name in given
-        }
-        return ReplayConfig(assumptions=Assumptions(**{name: values.pop(name) for name in ASSUMED}), **values)
+        if "gpu_type" in given:
+            given["gpu_type"] = str(given["gpu_type"])
+        assumptions = Assumptions(**{name: given[name] for name in ASSUMED if name in given})
+        settings = {each.name: given[each.name] for each in fields(ReplayConfig) if each.name in given}
+        return ReplayConfig(assumptions=assumptions, **settings)
 
 
-class UploadForm(QuestionForm):
+class ReplayUploadForm(ReplayForm):
     log = forms.FileField(
         label="Job log", help_text="sacct --parsable2, or a sheet with submit time, duration and GPUs."
     )
     field_order = ["log"]
-
-
-def question_from(stored: Mapping[str, Any]) -> ReplayConfig:
-    return ReplayConfig(**{**stored, "assumptions": Assumptions(**stored["assumptions"])})
-
-
-def _flat(question: dict[str, Any]) -> dict[str, Any]:
-    assumed = question.pop("assumptions")
-    return {**question, **assumed}
