@@ -87,8 +87,9 @@ class _FreeCapacity:
 
     def earliest(self, job: Job, pools: Iterable[Pool]) -> PlacedJob | None:
         """The job's earliest affordable run, of its first free ones on each pool that suits it."""
+        ready = self.ready_after(job)
         suitable = (pool for pool in pools if not why_not(job, pool))
-        first_runs = [(run, pool) for pool in suitable if (run := self._first_run(job, pool))]
+        first_runs = [(run, pool) for pool in suitable if (run := self._first_run(job, pool, ready))]
         first_runs.sort(key=lambda each: each[0][0])
         candidates = (PlacedJob(self.scenario, job, pool, (run,)) for run, pool in first_runs)
         return next(filter(self._is_affordable, candidates), None)
@@ -110,11 +111,11 @@ class _FreeCapacity:
         budgets = (each for each in self.money_left.items() if each[0].team in (None, job.team))
         return all(placed.spent_from(budget) <= max(left, 0.0) for budget, left in budgets)
 
-    def _first_run(self, job: Job, pool: Pool) -> tuple[int, int] | None:
+    def _first_run(self, job: Job, pool: Pool, ready: int) -> tuple[int, int] | None:
         slots = self.scenario.slots
         gpus, length = shape(self.scenario, job, pool)
         length = min(length, slots)
-        ready = max(earliest_start(self.scenario, job, pool), self.ready_after(job))
+        ready = max(earliest_start(self.scenario, job, pool), ready)
         exact = {job.start_at, None if job.throughput is None else job.release} - {None}
         # A byte for each slot, 1 where it has room. A run may go on past the horizon.
         room, needed = (self.free[pool.id] >= gpus).tobytes() + b"\1" * length, b"\1" * length
