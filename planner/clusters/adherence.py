@@ -16,24 +16,33 @@ from core.text import count, duration
 from planner.models import Run, SchedulerJob
 from planner.states import JobState, Trust
 
-# The upper end of each, in seconds.
+ON_TIME = "On time, ±15 min"
+# The longest delay in each bar of the chart, in seconds.
 DELAYS = {
     "Early": -SLOT - 1,
-    "On time, ±15 min": SLOT,
+    ON_TIME: SLOT,
     "Up to 1 h late": HOUR,
     "Up to 4 h late": 4 * HOUR,
     "Later": float("inf"),
 }
+COLUMNS = [
+    Column("job", "Job"),
+    Column("team", "Team"),
+    Column("planned", "Planned start"),
+    Column("started", "Real start"),
+    Column("delay", "Late by, min", "number"),
+    Column("pool", "Pool"),
+    Column("as_planned", "As planned"),
+    Column("length", "Run time, % of estimate", "number"),
+]
 
 
 def adherence(user: User, days: int, now: datetime) -> tuple[list[Figure], list[Section]]:
     since = now - timedelta(days=days)
     seen = SchedulerJob.objects.filter(job__team__in=user.visible_teams()).exclude(started_at=None)
     planned = seen.filter(started_at__gte=since).exclude(planned_start=None).order_by("-started_at")
-    rows = [
-        _row(each, now)
-        for each in planned.select_related("job__team", "job__gpu_type", "pool__site", "pool__gpu_type")
-    ]
+    planned = planned.select_related("job__team", "job__gpu_type", "pool__site", "pool__gpu_type")
+    rows = [_row(each, now) for each in planned]
     runs = Run.objects.filter(team__in=user.visible_teams(), pool__cluster__isnull=False)
     dismissed = runs.filter(
         trust=Trust.DISMISSED,
@@ -41,68 +50,38 @@ def adherence(user: User, days: int, now: datetime) -> tuple[list[Figure], list[
         job__is_external=False,
         job__scheduler_jobs__started_at=None,
     )
-    hours = _gpu_seconds(seen.filter(Q(ended_at=None) | Q(ended_at__gt=since)), since, now)
-    if not (hours or dismissed):
+    used = _gpu_seconds(seen.filter(Q(ended_at=None) | Q(ended_at__gt=since)), since, now)
+    if not (used or dismissed):
         return [], []
     delays = Counter(
         next(label for label, most in DELAYS.items() if row["delay"] * 60 <= most) for row in rows
     )
     lengths = [row["length"] for row in rows if row["length"] is not None]
-
-    def share(part: float, whole: float) -> str:
-        return f"{part / whole:.0%}".replace("%", "\u202f%") if whole else "–"
-
+    deviation = duration(60 * median(abs(row["delay"]) for row in rows)) if rows else "–"
+    never_started = dismissed.values("job").distinct().count()
     figures = [
-        Figure("Through gpuplan", share(hours[False], hours.total()), "Of the GPU hours seen"),
+        Figure("Through gpuplan", _percent(used[False], used.total()), "Of the GPU hours seen"),
         Figure(
-            "Started on time",
-            share(delays["On time, ±15 min"], len(rows)),
-            f"Of {count(len(rows), 'planned job')}",
+            "Started on time", _percent(delays[ON_TIME], len(rows)), f"Of {count(len(rows), 'planned job')}"
         ),
-        Figure(
-            "Median deviation",
-            duration(60 * median(abs(row["delay"]) for row in rows)) if rows else "–",
-            "The median, early or late",
-        ),
-        Figure("On the planned pool", share(sum(row["as_planned"] == "Yes" for row in rows), len(rows))),
-        Figure("Median run time", share(median(lengths), 100) if lengths else "–", "Of the estimate"),
-        Figure(
-            "Never started", f"{dismissed.values('job').distinct().count():,}", "Past their planned start"
-        ),
-    ]
-    columns = [
-        *(
-            Column(key, label)
-            for key, label in (
-                ("job", "Job"),
-                ("team", "Team"),
-                ("planned", "Planned start"),
-                ("started", "Real start"),
-            )
-        ),
-        Column("delay", "Late by, min", "number"),
-        Column("pool", "Pool"),
-        Column("as_planned", "As planned"),
-        Column("length", "Run time, % of estimate", "number"),
+        Figure("Median deviation", deviation, "The median, early or late"),
+        Figure("On the planned pool", _percent(sum(row["as_planned"] == "Yes" for row in rows), len(rows))),
+        Figure("Median run time", _percent(median(lengths), 100) if lengths else "–", "Of the estimate"),
+        Figure("Never started", f"{never_started:,}", "Past their planned start"),
     ]
     chart = stacked_bars(list(DELAYS), {"Jobs": [delays[label] for label in DELAYS]}, "jobs", places=0)
-    return figures, [
-        Section(
-            "starts",
-            "Starts",
-            "Against the first start that came due for each job.",
-            columns,
-            rows,
-            "",
-            chart,
-        )
-    ]
+    about = "Against the first start that came due for each job."
+    return figures, [Section("starts", "Starts", about, COLUMNS, rows, "", chart)]
+
+
+def _percent(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}".replace("%", "\u202f%") if whole else "–"
 
 
 def _row(seen: SchedulerJob, now: datetime) -> dict[str, Any]:
-    job, length = seen.job, None
-    assert seen.started_at
-    assert seen.planned_start
+    assert seen.started_at and seen.planned_start
+    job = seen.job
+    length = None
     if seen.ended_at and seen.pool and job.state == JobState.COMPLETED and job.hours:
         speeds = (seen.pool.gpu_type.speed or 1) / ((job.gpu_type and job.gpu_type.speed) or 1)
         length = (seen.ended_at - seen.started_at).total_seconds() / HOUR * speeds / job.hours * 100
@@ -120,10 +99,9 @@ def _row(seen: SchedulerJob, now: datetime) -> dict[str, Any]:
 
 
 def _gpu_seconds(seen: QuerySet[SchedulerJob], since: datetime, now: datetime) -> Counter[bool]:
-    """By whether the job is foreign."""
+    """The GPU seconds used since `since`, by whether the job is external."""
     used = Counter[bool]()
-    for is_external, gpus, start, end in seen.values_list(
-        "job__is_external", "num_gpus", "started_at", "ended_at"
-    ):
+    rows = seen.values_list("job__is_external", "num_gpus", "started_at", "ended_at")
+    for is_external, gpus, start, end in rows:
         used[is_external] += gpus * int(((end or now) - max(since, start or since)).total_seconds())
     return used

@@ -2,16 +2,13 @@ from functools import partial
 from typing import cast
 
 from django.utils import timezone
-from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.utils import extend_schema
 from rest_framework import exceptions, serializers, viewsets
-from rest_framework.authentication import BaseAuthentication
 from rest_framework.decorators import action
-from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.authentication import TokenThrottle
+from core.api.authentication import MachineAuthentication
 from core.api.base import ModelViewSet, RecordSerializer, StrictSerializer
 from core.errors import Conflict
 from core.models import Role
@@ -47,9 +44,7 @@ class ClusterViewSet(ModelViewSet[Cluster]):
     parts = (Account, Pool)  # Its pools stay, and are no longer observed.
 
     @extend_schema(
-        summary="Make the token for Slurm's script, in place of the last",
-        request=None,
-        responses=SecretSerializer,
+        summary="Create or replace the Slurm script's token", request=None, responses=SecretSerializer
     )
     @action(detail=True, methods=["post"])
     def token(self, request: Request, pk: str) -> Response:
@@ -70,30 +65,12 @@ class AccountViewSet(ModelViewSet[Account]):
     write_role = Role.ADMIN
 
 
-class ClusterAuthentication(BaseAuthentication):
-    """A cluster's token is nobody's, so it opens no other route."""
+class ClusterAuthentication(MachineAuthentication):
+    scheme_name = "clusterToken"
+    refusal = "This is no cluster's token."
 
-    def authenticate(self, request: Request) -> tuple[None, Cluster]:
-        secret = request.headers.get("Authorization", "").partition(" ")[2].strip()
-        if cluster := Cluster.objects.filter(report_digest=digest_of(secret)).first():
-            return None, cluster
-        raise exceptions.AuthenticationFailed("This is no cluster's token.")
-
-    def authenticate_header(self, request: Request) -> str:
-        return "Bearer"
-
-
-class ClusterScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = ClusterAuthentication
-    name = "clusterToken"
-
-    def get_security_definition(self, auto_schema: object) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer"}
-
-
-class ClusterThrottle(TokenThrottle):
-    def get_cache_key(self, request: Request, view: object) -> str:
-        return f"throttle-cluster-{request.auth.pk}"
+    def find(self, secret: str) -> Cluster | None:
+        return Cluster.objects.filter(report_digest=digest_of(secret)).first()
 
 
 class SlurmReportSerializer(StrictSerializer):
@@ -102,18 +79,16 @@ class SlurmReportSerializer(StrictSerializer):
 
 class SlurmReportViewSet(viewsets.ViewSet):
     authentication_classes = [ClusterAuthentication]
-    permission_classes: list[type[BasePermission]] = []
-    throttle_classes = [ClusterThrottle]
+    permission_classes = ()
 
     @extend_schema(
         summary="For the script on a Slurm login node", request=SlurmReportSerializer, responses={204: None}
     )
     def create(self, request: Request) -> Response:
         (report := SlurmReportSerializer(data=request.data)).is_valid(raise_exception=True)
+        fetch = partial(view_from, **report.validated_data)
         try:
-            cluster_sync(
-                cast(Cluster, request.auth), partial(view_from, **report.validated_data), timezone.now
-            )
+            cluster_sync(cast(Cluster, request.auth), fetch, timezone.now)
         except BackendError as error:
             raise exceptions.ValidationError(str(error)) from None
         return Response(status=204)

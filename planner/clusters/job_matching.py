@@ -1,11 +1,11 @@
-"""Ties what a scheduler lists to gpuplan's jobs, and creates those that it does not know."""
+"""Matches a scheduler's jobs to gpuplan's, and creates an external job for each one without a match."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from core.bulk import CHUNK
 from core.slots import HOUR, instant, to_datetime
@@ -17,13 +17,14 @@ from planner.jobs.models import MAX_HOURS, PLANNED
 from planner.models import Job, Launch, Run, SchedulerJob
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, Kind, RunState
 
-# Of jobs that only wait there. More would say little, and slow each plan.
+# The most external jobs that are followed while they wait. More would say little, and slow each plan.
 MOST_PENDING = 2000
-REVIVED_WITHIN, CLOCK_SKEW_SECONDS = timedelta(days=1), 600
+REVIVED_WITHIN = timedelta(days=1)
+CLOCK_SKEW_SECONDS = 600
 
 
-def by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Iterator[ObservedJob]:
-    """With only their GPUs on observed nodes. One that spans pools is a job in each."""
+def split_by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Iterator[ObservedJob]:
+    """Cuts each job down to its GPUs on observed nodes. One that spans pools becomes a job in each."""
     for job in jobs:
         parts = defaultdict[int, dict[str, int]](dict)
         for name, gpus in job.gpus_by_node.items():
@@ -36,61 +37,57 @@ def by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Iterator[
             yield replace(job, gpus_by_node={}, start=None)
 
 
-class Linker:
-    """For one sync. `gone` are the open scheduler jobs that the scheduler no longer lists."""
+class JobMatcher:
+    """Matches the jobs of one sync. `gone` are the open scheduler jobs that are no longer listed."""
 
     def __init__(
         self, cluster: Cluster, listed: Sequence[ObservedJob], nodes: Mapping[str, Node], now: datetime
     ) -> None:
-        self.cluster, self.nodes, self.now, self.has_news = cluster, nodes, now, False
+        self.cluster, self.nodes, self.now = cluster, nodes, now
+        self.has_new_external_jobs = False
         self.listed = {job.key[:400]: job for job in _beyond_inference(listed, cluster, nodes)}
-        self.pools = {
-            pool.selector: pool for pool in cluster.pools.exclude(selector="").exclude(gpu_type__speed=None)
-        }
+        selectable = cluster.pools.exclude(selector="").exclude(gpu_type__speed=None)
+        self.pools = {pool.selector: pool for pool in selectable}
         self.revived = self._revive()
         self.open = {each.key: each for each in cluster.scheduler_jobs.filter(ended_at=None)}
-        self.newly_known: set[int] = set()
-        self.mistaken = self._taken_for_foreign()
+        self.newly_matched: set[int] = set()
+        self.mistaken = self._mistaken_for_external()
         self.gone = [each for key, each in self.open.items() if key not in self.listed]
         self.teams = AccountTeams.of(cluster)
-        self.unmapped = sorted(
-            {job.owner for job in listed if job.gpus and job.owner} - set(self.teams.mapped)
-        )
+        owners = {job.owner for job in listed if job.gpus and job.owner}
+        self.unmapped = sorted(owners - self.teams.mapped.keys())
 
-    def link(self) -> list[tuple[SchedulerJob, ObservedJob]]:
-        fresh = self._worth_following(
-            [(key, job) for key, job in self.listed.items() if key not in self.open]
-        )
-        known, pending = self._known_jobs(fresh), sum(each.started_at is None for each in self.open.values())
-        foreign = {}
+    def match(self) -> list[tuple[SchedulerJob, ObservedJob]]:
+        """Stores what is new. Returns each open scheduler job that is listed, with its listing."""
+        fresh = self._new_listings()
+        own = self._match_own_jobs(fresh) if fresh else {}
+        pending = sum(each.started_at is None for each in self.open.values())
+        external = {}
         for key, seen in fresh:
-            pending += seen.phase == Phase.PENDING and key not in known
-            if key not in known and (seen.start or (seen.phase == Phase.PENDING and pending <= MOST_PENDING)):
-                foreign[key] = self._foreign_job(seen)
-        Job.objects.bulk_create(foreign.values())
-        Job.sites.through.objects.bulk_create(
-            Job.sites.through(job_id=job.pk, site_id=self.cluster.site_id) for job in foreign.values()
-        )
-        Job.data_sites.through.objects.bulk_create(
-            Job.data_sites.through(job_id=job.pk, site_id=self.cluster.site_id) for job in foreign.values()
-        )
-        self.has_news, self.newly_known = bool(foreign), set(known.values())
-        job_ids = known | {key: job.pk for key, job in foreign.items()}
+            if key in own:
+                continue
+            pending += seen.phase == Phase.PENDING
+            if seen.start or (seen.phase == Phase.PENDING and pending <= MOST_PENDING):
+                external[key] = self._external_job(seen)
+        Job.objects.bulk_create(external.values())
+        links = [{"job_id": job.pk, "site_id": self.cluster.site_id} for job in external.values()]
+        Job.sites.through.objects.bulk_create(Job.sites.through(**link) for link in links)
+        Job.data_sites.through.objects.bulk_create(Job.data_sites.through(**link) for link in links)
+        self.has_new_external_jobs = bool(external)
+        self.newly_matched = set(own.values())
+        job_ids = own | {key: job.pk for key, job in external.items()}
         new = SchedulerJob.objects.bulk_create(self._scheduler_job(key, pk) for key, pk in job_ids.items())
         return [
             (each, self.listed[each.key]) for each in (*self.open.values(), *new) if each.key in self.listed
         ]
 
     def record_accounts(self) -> bool:
-        """Of the open scheduler jobs. True if one had another, or none."""
+        """Updates the accounts of the open scheduler jobs. Returns whether any has changed."""
         changed = []
-        for key, scheduler_job in self.open.items():
-            if key in self.listed and (account := _account(self.listed[key])) not in (
-                "",
-                scheduler_job.account,
-            ):
-                scheduler_job.account = account
-                changed.append(scheduler_job)
+        for key, row in self.open.items():
+            if key in self.listed and (account := _account(self.listed[key])) not in ("", row.account):
+                row.account = account
+                changed.append(row)
         SchedulerJob.objects.bulk_update(changed, ["account"], batch_size=CHUNK)
         return bool(changed)
 
@@ -106,25 +103,21 @@ class Linker:
         )
 
     def _revive(self) -> list[int]:
-        """The jobs that had vanished, and are listed again."""
-        vanished = self.cluster.scheduler_jobs.filter(
-            has_vanished=True, ended_at__gt=self.now - REVIVED_WITHIN
-        )
+        """Reopens the scheduler jobs that had vanished and are listed again. Returns their jobs' ids."""
+        recent = self.cluster.scheduler_jobs.filter(ended_at__gt=self.now - REVIVED_WITHIN)
+        vanished = recent.filter(has_vanished=True).exclude(job__in=_open().values("job"))
         back = {
             each.job_id: each.pk
-            for each in vanished.exclude(
-                job__in=SchedulerJob.objects.filter(ended_at=None).values("job")
-            ).order_by("pk")
+            for each in vanished.order_by("pk")
             if each.key in self.listed and self.listed[each.key].start == each.their_start
         }
         SchedulerJob.objects.filter(pk__in=back.values()).update(has_vanished=False, ended_at=None)
         return list(back)
 
-    def _taken_for_foreign(self) -> list[int]:
-        """Foreign jobs whose id a user has since given to a job of theirs. They are linked afresh."""
-        unlinked = Job.objects.filter(PLANNED, state__in=OPEN_JOB_STATES, is_external=False).exclude(
-            pk__in=SchedulerJob.objects.filter(ended_at=None).values("job")
-        )
+    def _mistaken_for_external(self) -> list[int]:
+        """Unlinks the external jobs whose id a user has since given to their own job. Returns their ids."""
+        own = Job.objects.filter(PLANNED, state__in=OPEN_JOB_STATES, is_external=False)
+        unlinked = own.exclude(pk__in=_open().values("job"))
         rows = self.cluster.scheduler_jobs.filter(
             ended_at=None, job__is_external=True, key__in=unlinked.values("scheduler_id")
         )
@@ -132,72 +125,63 @@ class Linker:
         rows.delete()
         return job_ids
 
-    def _worth_following(self, fresh: list[tuple[str, ObservedJob]]) -> list[tuple[str, ObservedJob]]:
-        """Running ones first. Not what is on record already, or is older than the first sync."""
-        since, ended = instant(self.cluster.first_synced_at or self.now), dict[str, int]()
+    def _new_listings(self) -> list[tuple[str, ObservedJob]]:
+        """The listed jobs that are not on record, running ones first, unless over before the first sync."""
+        fresh = [(key, job) for key, job in self.listed.items() if key not in self.open]
         over = [key for key, job in fresh if job.phase.is_over and job.start]
+        recorded_start = dict[str, int]()
         for first in range(0, len(over), CHUNK):
             rows = self.cluster.scheduler_jobs.filter(key__in=over[first : first + CHUNK]).order_by("pk")
-            ended |= dict(rows.values_list("key", "their_start"))
-        return sorted(
-            (
-                (key, job)
-                for key, job in fresh
-                if not (
-                    job.phase.is_over
-                    and not (job.start and job.start > ended.get(key, 0) and (job.end or job.start) > since)
-                )
-            ),
-            key=lambda pair: (pair[1].phase != Phase.RUNNING, pair[1].submitted or 0),
-        )
-
-    def _known_jobs(self, fresh: Sequence[tuple[str, ObservedJob]]) -> dict[str, int]:
-        """By the id that a user gave, by comment or label, or else by name, team and size."""
-        leaving = [
-            each.pk
-            for each in self.open.values()
-            if each.key not in self.listed or self.listed[each.key].phase.is_over
+            recorded_start |= dict(rows.values_list("key", "their_start"))
+        since = instant(self.cluster.first_synced_at or self.now)
+        new = [
+            (key, job)
+            for key, job in fresh
+            if not job.phase.is_over
+            or (job.start and job.start > recorded_start.get(key, 0) and (job.end or job.start) > since)
         ]
-        taken = SchedulerJob.objects.filter(ended_at=None).exclude(pk__in=leaving).values("job")
-        is_done = Q(
-            state=JobState.COMPLETED,
-            pk__in=Run.objects.filter(completes=True, end_confirmed=True).values("job"),
-        )
+        return sorted(new, key=lambda pair: (pair[1].phase != Phase.RUNNING, pair[1].submitted or 0))
+
+    def _match_own_jobs(self, fresh: Sequence[tuple[str, ObservedJob]]) -> dict[str, int]:
+        """Job ids by key: by the id that a user gave, by comment or label, or by name, team and size."""
+        staying = {key for key, job in self.listed.items() if not job.phase.is_over}
+        leaving = [each.pk for key, each in self.open.items() if key not in staying]
+        completing = Run.objects.filter(completes=True, end_confirmed=True)
         may_be = Q(state__in=OPEN_JOB_STATES) | Q(pk__in={job.claim for _, job in fresh if job.claim})
         jobs = (
             Job.objects.filter(PLANNED, may_be, is_external=False, throughput=None)
-            .exclude(is_done)
-            .exclude(pk__in=taken)
+            .exclude(state=JobState.COMPLETED, pk__in=completing.values("job"))
+            .exclude(pk__in=_open().exclude(pk__in=leaving).values("job"))
             .exclude(pk__in=Launch.objects.filter(closed_at=None).values("job"))
+            .values_list("pk", "scheduler_id", "submitted_at", "name", "team", "gpus", named=True)
         )
-        rows = (
-            list(jobs.values_list("pk", "scheduler_id", "submitted_at", "name", "team", "gpus"))
-            if fresh
-            else []
-        )
-        free, by_id = {row[0] for row in rows}, {row[1]: row[0] for row in rows}
+        free = {job.pk for job in jobs}
+        by_id = {job.scheduler_id: job.pk for job in jobs}
         elsewhere = Run.objects.filter(state__in=OPEN_RUN_STATES).exclude(pool__cluster=self.cluster)
-        names, busy = Counter(row[3:] for row in rows), set(elsewhere.values_list("job", flat=True))
+        busy = set(elsewhere.values_list("job", flat=True))
+        alike = Counter((job.name, job.team, job.gpus) for job in jobs)
         by_name = {
-            row[3:]: (row[0], instant(row[2])) for row in rows if names[row[3:]] == 1 and row[0] not in busy
+            (job.name, job.team, job.gpus): (job.pk, instant(job.submitted_at))
+            for job in jobs
+            if alike[job.name, job.team, job.gpus] == 1 and job.pk not in busy
         }
-        known = {}
+        matched = {}
         for key, seen in fresh:
             namesake, submitted = by_name.get((seen.name, self._team(seen), seen.gpus), (None, 0))
             is_younger = (seen.submitted or submitted) >= submitted - CLOCK_SKEW_SECONDS
             job_id = by_id.get(key) or seen.claim or (namesake if is_younger else None)
             if job_id in free:
                 free.remove(job_id)
-                known[key] = job_id
-        return known
+                matched[key] = job_id
+        return matched
 
     def _team(self, seen: ObservedJob) -> int:
         return self.teams.team_of(_account(seen))
 
-    def _foreign_job(self, seen: ObservedJob) -> Job:
+    def _external_job(self, seen: ObservedJob) -> Job:
         wanted = None if seen.start else self.pools.get(seen.selector)
         pool = wanted or self.nodes[next(iter(seen.gpus_by_node or self.nodes))].rack.pool
-        gpu_type, hours = pool.gpu_type, expected_seconds(seen, self.cluster) / HOUR
+        hours = expected_seconds(seen, self.cluster) / HOUR
         return Job(
             name=("".join(filter(str.isprintable, seen.name)) or seen.key)[:200],
             team_id=self._team(seen),
@@ -205,13 +189,17 @@ class Linker:
             is_external=True,
             pinned_pool=wanted,
             gpus=min(seen.gpus, MAX_GPUS),
-            gpu_type=gpu_type,
+            gpu_type=pool.gpu_type,
             hours=round(hours, 3),
-            work=hours * min(seen.gpus, MAX_GPUS) * (gpu_type.speed or 1),
+            work=hours * min(seen.gpus, MAX_GPUS) * (pool.gpu_type.speed or 1),
             min_memory_gb=0,
             platform="any",
             submitted_at=min(self.now, to_datetime(seen.submitted)) if seen.submitted else self.now,
         )
+
+
+def _open() -> QuerySet[SchedulerJob]:
+    return SchedulerJob.objects.filter(ended_at=None)
 
 
 def _account(seen: ObservedJob) -> str:
@@ -221,11 +209,9 @@ def _account(seen: ObservedJob) -> str:
 def _beyond_inference(
     listed: Sequence[ObservedJob], cluster: Cluster, nodes: Mapping[str, Node]
 ) -> Iterator[ObservedJob]:
-    """What carries the label of an inference profile counts only as far as the profile's block does not."""
-    blocks, covered = (
-        Run.objects.filter(pool__cluster=cluster, state=RunState.RUNNING, job__kind=Kind.INFERENCE),
-        Counter[tuple[int | None, int]](),
-    )
+    """The listed jobs, less the GPUs that an inference block already counts for those with its label."""
+    blocks = Run.objects.filter(pool__cluster=cluster, state=RunState.RUNNING, job__kind=Kind.INFERENCE)
+    covered = Counter[tuple[int | None, int]]()
     for profile_id, pool_id, gpus in blocks.values_list("job__group", "pool", "num_gpus"):
         covered[profile_id, pool_id] += gpus
     for job in listed:
@@ -237,9 +223,8 @@ def _beyond_inference(
         if not held:
             yield job
         elif any(held.values()):
-            yield replace(
-                job, gpus=sum(held.values()), gpus_by_node={name: gpus for name, gpus in held.items() if gpus}
-            )
+            by_node = {name: gpus for name, gpus in held.items() if gpus}
+            yield replace(job, gpus=sum(held.values()), gpus_by_node=by_node)
 
 
 def expected_seconds(seen: ObservedJob, cluster: Cluster) -> int:

@@ -1,4 +1,4 @@
-"""Whose the jobs are that were submitted straight to a scheduler."""
+"""Assigns the jobs that were submitted straight to a scheduler to teams, by their accounts."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +14,7 @@ from planner.plans.replan_requests import request_replan
 from planner.runs import unit_of_work
 from planner.states import OPEN_RUN_STATES
 
-# Their account is known, but not yet which team it stood for: they were stored before that was recorded.
+# Scheduler jobs that have an account but no team, because they were stored before teams were recorded.
 UNASSIGNED = Q(team=None, job__is_external=True) & ~Q(account="")
 
 
@@ -36,26 +36,27 @@ class AccountTeams:
 
 @transaction.atomic
 def follow_accounts(cluster: Cluster, *, now: datetime) -> None:
-    """Moves outside jobs to the teams that their accounts have now."""
+    """Moves external jobs to the teams that their accounts have now."""
     unit_of_work.lock()
-    teams, scheduler_jobs = AccountTeams.of(cluster), cluster.scheduler_jobs.filter(job__is_external=True)
-    unrecorded = scheduler_jobs.filter(UNASSIGNED)
+    teams = AccountTeams.of(cluster)
+    external = cluster.scheduler_jobs.filter(job__is_external=True)
+    unrecorded = external.filter(UNASSIGNED)
     unrecorded.filter(job__team=teams.default).update(team=teams.default, was_mapped=False)
     for account in set(unrecorded.values_list("account", flat=True)):
         unrecorded.filter(account=account).update(team=teams.team_of(account), was_mapped=True)
-    for account, team_id in set(scheduler_jobs.exclude(team=None).values_list("account", "team").distinct()):
+    for account, team_id in set(external.exclude(team=None).values_list("account", "team").distinct()):
         if team_id != teams.team_of(account):
-            _move(scheduler_jobs.filter(account=account, team=team_id), team_id, teams.team_of(account))
+            _move(external.filter(account=account, team=team_id), team_id, teams.team_of(account))
             request_replan("Outside jobs moved to another team", by=None, now=now)
-    ongoing = scheduler_jobs.filter(ended_at=None)
+    ongoing = external.filter(ended_at=None)
     ongoing.filter(account__in=teams.mapped).update(was_mapped=True)
     ongoing.exclude(account__in=teams.mapped).update(was_mapped=False)
 
 
 def _move(scheduler_jobs: QuerySet[SchedulerJob], old: int, new: int) -> None:
-    """A run that ended under a mapping keeps its payer. Without one, the default team was only a guess.
+    """Moves jobs to the team `new`, except those that someone has already given to another team.
 
-    A job that someone has given to another team stays there.
+    A run that ended under a mapping keeps its payer. Without a mapping, the default team was only a guess.
     """
     jobs = Job.objects.filter(pk__in=scheduler_jobs.values("job"), team=old)
     guessed = scheduler_jobs.filter(was_mapped=False).values("job")

@@ -17,34 +17,29 @@ from fleet.models import Cluster, Outage
 from fleet.services.clusters import report_token_create
 from planner.clusters.adherence import adherence
 from planner.clusters.sync import cluster_poll
-
-PERIODS = {"1": "Last 24 hours", "7": "Last 7 days", "30": "Last 30 days"}
+from planner.filters import PERIODS, chosen_days
 
 
 @needs(Role.PLANNER)
 def cluster_page(request: SignedIn, pk: int) -> HttpResponse:
-    """A POST makes a token, which only its answer shows."""
-    if request.method == "POST":
+    """Shows a cluster's state and set-up. A POST creates a token, which only its response shows."""
+    if is_post := request.method == "POST":
         require(request.user, Role.ADMIN)
-    cluster, now = get_object_or_404(Cluster, pk=pk), timezone.now()
+    cluster = get_object_or_404(Cluster, pk=pk)
     is_slurm = cluster.kind == Cluster.Kind.SLURM
+    pools = cluster.pools.filter(retired_at=None)
     running = cluster.scheduler_jobs.filter(ended_at=None, job__state="running")
+    outages = Outage.objects.filter(pool__cluster=cluster, ends_at=None).exclude(node=None)
     context = {
         "cluster": cluster,
-        "is_stale": cluster.is_stale(now),
-        "secret": report_token_create(cluster, by=request.user)
-        if request.method == "POST" and is_slurm
-        else "",
+        "is_stale": cluster.is_stale(timezone.now()),
+        "secret": report_token_create(cluster, by=request.user) if is_post and is_slurm else "",
         "address": request.build_absolute_uri("/").rstrip("/"),
-        "pools": cluster.pools.filter(retired_at=None)
-        .select_related("site", "gpu_type")
-        .prefetch_related("racks"),
+        "pools": pools.select_related("site", "gpu_type").prefetch_related("racks"),
         "busy": sum(running.values_list("num_gpus", flat=True)),
         "running": running.count(),
-        "foreign": running.filter(job__is_external=True).count(),
-        "outages": Outage.objects.filter(pool__cluster=cluster, ends_at=None)
-        .exclude(node=None)
-        .select_related("node"),
+        "external": running.filter(job__is_external=True).count(),
+        "outages": outages.select_related("node"),
     }
     return render(request, "planner/cluster.html", context)
 
@@ -68,8 +63,8 @@ def setup_file(request: SignedIn, kind: str) -> HttpResponse:
 
 
 def adherence_page(request: SignedIn) -> HttpResponse:
-    days = request.GET["days"] if request.GET.get("days") in PERIODS else "7"
-    figures, sections = adherence(request.user, int(days), timezone.now())
+    days = chosen_days(request)
+    figures, sections = adherence(request.user, days, timezone.now())
     context = {
         "figures": figures,
         "sections": sections,

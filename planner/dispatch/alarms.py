@@ -14,7 +14,7 @@ def active_alarms() -> QuerySet[Alarm]:
 
 
 def alarm_raise(subject: str, text: str, path: str, *, now: datetime) -> None:
-    """Planners and admins are told once, however long it lasts."""
+    """Opens an alarm and notifies planners and admins, unless one with this subject is open."""
     found = {"subject": subject[:500], "cleared_at": None}
     if Alarm.objects.filter(**found).exists():
         return
@@ -27,9 +27,10 @@ def alarm_raise(subject: str, text: str, path: str, *, now: datetime) -> None:
 def alarms_clear(
     prefix: str, *, now: datetime, but: frozenset[str] = frozenset(), only_seen: bool = False
 ) -> None:
-    """Their cause is over, so they can be raised anew."""
+    """Closes the alarms whose subject begins with `prefix`, so that they can be raised again."""
     rows = Alarm.objects.filter(subject__startswith=prefix, cleared_at=None)
-    rows = rows.exclude(acknowledged_at=None) if only_seen else rows
+    if only_seen:
+        rows = rows.exclude(acknowledged_at=None)
     if over := [pk for pk, subject in rows.values_list("pk", "subject") if subject not in but]:
         Alarm.objects.filter(pk__in=over).update(cleared_at=now)
 

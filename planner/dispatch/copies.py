@@ -1,4 +1,4 @@
-"""Keeps a copy of the database from acting on the machines of the original, whose mark it shares."""
+"""Keeps a copy of the database from acting on the machines of the original, whose id it shares."""
 
 import hashlib
 from datetime import datetime
@@ -13,6 +13,11 @@ from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.models import LaunchRules
 
 COPIED = "database is a copy"
+COPIED_TEXT = (
+    "This database is a copy, or has moved. It starts, stops and deletes no machine, so finished ones may "
+    "still be billed. If the original is permanently shut down, press Resume launches to take its machines "
+    "over."
+)
 
 
 def database_identity() -> str:
@@ -37,7 +42,8 @@ def detect_copy(*, now: datetime, is_restored: bool = False) -> LaunchRules:
 
     A database that has no identity yet counts as the original, unless it comes from a backup.
     """
-    rules, identity = LaunchRules.load(), database_identity()
+    rules = LaunchRules.load()
+    identity = database_identity()
     if rules.database_identity == identity:
         if not rules.is_copy:
             alarms_clear(COPIED, now=now)
@@ -47,13 +53,6 @@ def detect_copy(*, now: datetime, is_restored: bool = False) -> LaunchRules:
         if rules.database_identity != identity and (rules.database_identity or is_restored):
             rules.is_copy = rules.is_stopped = True
             alarms_clear(COPIED, now=now)
-            alarm_raise(
-                COPIED,
-                "This database is a copy, or has moved. It starts, stops and deletes no machine, so "
-                "finished ones may still be billed. If the original is permanently shut down, press "
-                "Resume launches to take its machines over.",
-                reverse("launch-list"),
-                now=now,
-            )
+            alarm_raise(COPIED, COPIED_TEXT, reverse("launch-list"), now=now)
         rules.database_identity = identity
         return audit.save(rules, by=None, now=now)

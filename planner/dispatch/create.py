@@ -1,4 +1,4 @@
-"""A run whose start has come gets its launch and its idempotency key, before anything is sent."""
+"""Creates the launch and the idempotency key of each run that is due, before anything is sent."""
 
 from datetime import datetime
 
@@ -23,7 +23,9 @@ def create_due_launches(now: datetime) -> None:
     if not due.exists():
         return
     with working_copy_at(now) as working:
-        mark, backends = LaunchRules.load().installation_id, dict(Pool.objects.values_list("pk", "backend"))
+        installation_id = LaunchRules.load().installation_id
+        backends = dict(Pool.objects.values_list("pk", "backend"))
+        at = working.before.now
         for run_id in due.order_by("starts_at", "pk").values_list("pk", flat=True):
             run = working.runs[run_id]
             if not run.is_open or run.is_dispatched or run.id != working.open_runs_of(run.job_id)[0].id:
@@ -31,32 +33,24 @@ def create_due_launches(now: datetime) -> None:
             if blocker := _blocker(working, run):
                 withdraw(working, run, f"It was not launched: {blocker}")
                 continue
-            key = f"gp-{mark}-{run.job_id}-{random_word(6)}"
+            key = f"gp-{installation_id}-{run.job_id}-{random_word(6)}"
+            backend_id = backends[run.pool_id]
             Launch.objects.create(
-                run_id=run.id,
-                job_id=run.job_id,
-                backend_id=backends[run.pool_id],
-                key=key,
-                created_at=to_datetime(working.before.now),
+                run_id=run.id, job_id=run.job_id, backend_id=backend_id, key=key, created_at=to_datetime(at)
             )
-            working.step(
-                run,
-                RunState.PROVISIONING,
-                working.before.now,
-                f"To be launched as {key}",
-                trust=Trust.CONFIRMED,
-            )
+            working.step(run, RunState.PROVISIONING, at, f"To be launched as {key}", trust=Trust.CONFIRMED)
 
 
 def withdraw(working: WorkingCopy, run: RunSnapshot, cause: str) -> None:
-    """For a run that never had GPUs."""
+    """Dismisses a run that never had GPUs, and has its job planned again."""
     working.dismiss(run, working.before.now, cause)
     working.cancel_open_runs(run.job_id, working.before.now, "An earlier run never started")
     working.reasons_to_replan.append("A job could not be launched")
 
 
 def _blocker(working: WorkingCopy, run: RunSnapshot) -> str:
-    job, pool = working.jobs[run.job_id], working.fleet.pools[run.pool_id]
+    job = working.jobs[run.job_id]
+    pool = working.fleet.pools[run.pool_id]
     if working.rules.launches_stopped:
         return "all launches are stopped"
     if awaited(job, working.jobs):
@@ -67,6 +61,6 @@ def _blocker(working: WorkingCopy, run: RunSnapshot) -> str:
         return "its pool has no capacity"
     if not pool.is_own and run.tariff is None:
         return "its quote has ended"
-    if obstacle := launch_obstacle(job, pool):
-        return obstacle
+    if blocker := launch_obstacle(job, pool):
+        return blocker
     return "" if pool.is_own else rent_blocker(working, run)

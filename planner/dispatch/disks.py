@@ -18,7 +18,6 @@ from fleet.models import Backend, Quote
 from fleet.tariff import Tariff
 from planner.dispatch.limits import spent_on
 from planner.dispatch.poll import WorkerListing
-from planner.dispatch.records import stored, tracked_workers
 from planner.models import Launch
 from planner.states import Ending
 
@@ -27,12 +26,12 @@ NOTICE = timedelta(days=3)
 SHORTEST_NOTICE = timedelta(days=1)
 # What a run leaves of its cost limit, in hours of kept disks: the shortest notice, and time to delete them.
 RESERVED_HOURS = SHORTEST_NOTICE // timedelta(hours=1) + 1
-# Without a price or a size, nothing shows that they are within the ceiling.
+# Without a price or a size, nothing shows that they are within the cost limit.
 UNPRICED_LIFETIME = timedelta(days=7)
 
 
 def kept_disk_rate(order: Order, tariff: Tariff, backend: Backend) -> Decimal | None:
-    """For an hour of all its stopped machines. None if their size or price is not known."""
+    """The hourly cost of the order's stopped machines. None if their size or price is not known."""
     size_gb = backend.rules.kept_disk_gb(order, backend.volume)
     if size_gb == 0:
         return ZERO
@@ -46,9 +45,9 @@ def kept_disk_rate(order: Order, tariff: Tariff, backend: Backend) -> Decimal | 
 
 
 def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
-    """Brings the launches into line with the list, and prices their disks.
+    """Records which closed launches still have disks, and prices those.
 
-    `keeps_disks` stays as it is: a list may leave a machine out once, and that must not delete it.
+    `keeps_disks` stays as it is: a listing may leave a machine out once, and that must not delete it.
     """
     closed = Launch.objects.filter(backend=backend, closed_at__lt=listing.began)
     stopped = {worker.key for worker in listing.workers if worker.state == WorkerState.STOPPED}
@@ -56,11 +55,11 @@ def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
         is_back = closed.filter(key__in=stopped, keeps_disks=True, has_disks=False, sends__gt=0)
         is_back.update(has_disks=True, disks_deleted_at=None)
     for launch in closed.filter(has_disks=True):
-        row, tariff = Launch.objects.filter(pk=launch.pk), Tariff.from_json(launch.tariff)
-        if launch.kept_disk_rate is None and tariff:
+        row = Launch.objects.filter(pk=launch.pk)
+        if launch.kept_disk_rate is None and (tariff := launch.agreed_tariff):
             row.update(kept_disk_rate=kept_disk_rate(launch.order, tariff, backend))
         if all(worker.state == WorkerState.GONE for worker in listing.workers_of(launch)):
-            gone = stored(replace(worker, state=WorkerState.GONE.value) for worker in tracked_workers(launch))
+            gone = [worker | {"state": WorkerState.GONE.value} for worker in launch.workers]
             row.update(has_disks=False, disks_deleted_at=listing.began, workers=gone)
 
 
@@ -68,16 +67,16 @@ def expire_kept_disks(backend: Backend, now: datetime) -> None:
     """Warns of each deletion, and orders it when it is due. The next pass carries it out."""
     kept = Launch.objects.filter(backend=backend, has_disks=True, keeps_disks=True, closed_at__lt=now)
     for launch in kept.select_related("job"):
-        due, warned_at = _due(launch, now), None
+        due = _deletion_time(launch, now)
+        warned_at = None
         if due and due <= now + NOTICE:
             warned_at = launch.disks_warned_at or now
             due = max(due, warned_at + (NOTICE if launch.ending == Ending.UNSAVED else SHORTEST_NOTICE))
-        is_over = bool(due and due <= now)
-        if is_over or (due, warned_at) != (launch.disks_expire_at, launch.disks_warned_at):
-            _record(launch, due, warned_at, is_over=is_over, now=now)
+        if (due and due <= now) or (due, warned_at) != (launch.disks_expire_at, launch.disks_warned_at):
+            _store_expiry(launch, due, warned_at, now)
 
 
-def _due(launch: Launch, now: datetime) -> datetime | None:
+def _deletion_time(launch: Launch, now: datetime) -> datetime | None:
     job = launch.job
     if job.cost_ceiling is None or launch.kept_disk_rate == 0:
         return None
@@ -94,16 +93,15 @@ def _due(launch: Launch, now: datetime) -> datetime | None:
 
 
 @transaction.atomic
-def _record(
-    launch: Launch, due: datetime | None, warned_at: datetime | None, *, is_over: bool, now: datetime
-) -> None:
-    as_read = Launch.objects.filter(
+def _store_expiry(launch: Launch, due: datetime | None, warned_at: datetime | None, now: datetime) -> None:
+    is_over = bool(due and due <= now)
+    unchanged = Launch.objects.filter(
         pk=launch.pk,
         keeps_disks=True,
         disks_kept_until=launch.disks_kept_until,
         disks_warned_at=launch.disks_warned_at,
     )
-    if not as_read.update(disks_expire_at=due, disks_warned_at=warned_at, keeps_disks=not is_over):
+    if not unchanged.update(disks_expire_at=due, disks_warned_at=warned_at, keeps_disks=not is_over):
         return
     cause = "More would take the job past its cost limit."
     if launch.kept_disk_rate is None:
@@ -120,6 +118,6 @@ def _record(
 
 
 def _notify(launch: Launch, headline: str, body: str, now: datetime) -> None:
-    """The planners too, since a team may have nobody who reads its notifications."""
+    """Tells the team, and the planners too, since a team may have nobody who reads its notifications."""
     message = Message(f"The kept disks of {launch.job} {headline}", launch.get_absolute_url(), body)
     notify([message, replace(message, team_id=launch.job.team_id)], now=now)

@@ -22,7 +22,7 @@ MOST_MACHINES = 100_000
 
 @dataclass(frozen=True)
 class Journal:
-    """`name` is the job's id, with its fingerprint added if another job had that id first."""
+    """One job's journal. `name` is the job's id, plus its fingerprint if another job had that id first."""
 
     store: Store
     root: str
@@ -51,14 +51,14 @@ class Journal:
         return self.name == str(self.job.pk)
 
     def add(self, order: Order) -> None:
-        """Before the order is sent. Raises BackendError."""
+        """Records an order that is about to be sent. Raises BackendError."""
         entry = {"key": order.key, "output": order.output, "machines": order.machines}
         others = [each for each in self.entries if each["key"] != order.key]
         content = {"job": _fingerprint(self.job), "launches": [*others, entry]}
         self.store.write_json(f"{self.root}/{FOLDER}", f"{self.name}.json", content)
 
     def completed(self, order: Order) -> Order | None:
-        """The earlier launch whose markers and output are whole. Raises BackendError."""
+        """The earlier launch whose markers and output are complete, if any. Raises BackendError."""
         earlier = [
             replace(order, key=each["key"], output=each["output"], machines=each["machines"])
             for each in self.entries
@@ -72,7 +72,7 @@ class Journal:
 
 
 def completed_launch(journal: Journal, order: Order, other_roots: set[str]) -> Order | None:
-    """It may have run on another back end. That one's root being down does not hold up this launch."""
+    """Looks for a completed launch under every storage root. Other roots that are down are skipped."""
     if found := journal.completed(order):
         return found
     for root in sorted(other_roots):
@@ -88,7 +88,7 @@ def job_id_of(key: str) -> int | None:
 
 
 def _fingerprint(job: Job) -> str:
-    """The same in every copy and backup that has this job. The time has microseconds."""
+    """Identifies the job in every copy and backup of the database. The time has microseconds."""
     return hashlib.sha256(f"{job.pk} {job.submitted_at.timestamp():.6f}".encode()).hexdigest()[:10]
 
 

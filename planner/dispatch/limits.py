@@ -6,7 +6,6 @@ from decimal import Decimal
 
 from core.money import ZERO, to_fine, total
 from core.slots import FOREVER, HOUR, Instant, instant
-from fleet.tariff import Tariff
 from planner.models import Job, Launch
 from planner.states import Ending
 
@@ -25,38 +24,40 @@ class Limit:
 
 
 def cost_at(launch: Launch, at: datetime) -> Decimal:
-    """With the provider's least billed time and rounding, if it were released then."""
-    tariff = Tariff.from_json(launch.tariff)
+    """Its rent if it were released at `at`, with the provider's minimum and rounding."""
+    tariff = launch.agreed_tariff
     if not (tariff and launch.held_at):
         return ZERO
     start = instant(launch.held_at)
     until = tariff.billed_until(start, max(start + 1, instant(launch.released_at or at)))
-    return to_fine(
-        launch.accrued + launch.rate * (until - instant(launch.accrued_at or launch.held_at)) / HOUR
-    )
+    seconds = until - instant(launch.accrued_at or launch.held_at)
+    return to_fine(launch.accrued + launch.rate * seconds / HOUR)
 
 
 def kept_disk_cost(launch: Launch, at: datetime) -> Decimal:
-    """From the release of its GPUs until its disks are deleted."""
+    """What its disks cost from the release of its GPUs until their deletion."""
     if not (launch.kept_disk_rate and launch.released_at):
         return ZERO
     seconds = instant(launch.disks_deleted_at or at) - instant(launch.released_at)
     return to_fine(launch.kept_disk_rate * max(0, seconds) / HOUR)
 
 
+def cost_with_disks(launch: Launch, at: datetime) -> Decimal:
+    return cost_at(launch, at) + kept_disk_cost(launch, at)
+
+
 def spent_on(job: Job, at: datetime) -> Decimal:
     """What counts against its cost limit: all its copying, and the rent and kept disks so far."""
-    held = job.launches.exclude(held_at=None)
-    launched = {each.run_id: cost_at(each, at) + kept_disk_cost(each, at) for each in held}
+    launched = {each.run_id: cost_with_disks(each, at) for each in job.launches.exclude(held_at=None)}
     runs = list(job.runs.all())
     by_hand = (run.cost - run.copy_cost for run in runs if run.pk not in launched and not run.is_open)
     return total(launched.values()) + total(by_hand) + total(run.copy_cost for run in runs)
 
 
 def first_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | None:
-    """`start` counts until it has GPUs."""
+    """The cost limit, time limit or deadline that it meets first. Without GPUs, it counts from `start`."""
     began = instant(launch.held_at or start)
-    margin = grace_seconds * launch.job.checkpointable + NOTICE_SECONDS
+    margin = NOTICE_SECONDS + (grace_seconds if launch.job.checkpointable else 0)
     ends = {Ending.CEILING: _affordable_until(launch, began)}
     if launch.seconds_allowed is not None:
         ends[Ending.TIME_LIMIT] = began + launch.seconds_allowed
@@ -72,10 +73,11 @@ def first_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | 
 
 
 def _affordable_until(launch: Launch, began: Instant) -> Instant:
-    tariff = Tariff.from_json(launch.tariff)
+    tariff = launch.agreed_tariff
     if tariff is None or launch.allowance is None or not launch.rate:
         return FOREVER
-    terms, since = tariff.offers[0], instant(launch.accrued_at) if launch.accrued_at else began
+    terms = tariff.offers[0]
+    since = instant(launch.accrued_at) if launch.accrued_at else began
     left = launch.allowance - launch.accrued - launch.earlier_disk_rate * (since - began) / HOUR
     seconds = since - began + int(left * HOUR / (launch.rate + launch.earlier_disk_rate))
     seconds -= seconds % terms.billing_step_seconds

@@ -1,7 +1,11 @@
 import secrets
 import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
+from typing import Any, Self
 
 from django.db import models
 from django.urls import reverse
@@ -10,12 +14,15 @@ from django.utils.crypto import salted_hmac
 from core.fields import ExactDecimalField
 from core.models import Singleton
 from core.validators import Between
-from fleet.backends.interface import Order
+from fleet.backends.interface import Order, Worker, WorkerState
 from fleet.models import Backend
+from fleet.tariff import Tariff
 from planner.jobs.models import Job
 from planner.runs.models import Run
 from planner.scheduling.spot_policy import Situation
 from planner.states import Ending
+
+ACTIVE_WORKER_STATES = (WorkerState.PENDING, WorkerState.STARTING, WorkerState.RUNNING)
 
 
 def random_word(length: int = 8) -> str:
@@ -80,15 +87,44 @@ class LaunchRules(Singleton):
 
     @property
     def has_rent_limit(self) -> bool:
-        """Until then, nothing is launched on a back end that spends money."""
+        """Whether an admin has set one. Until then, nothing is launched on a back end that spends money."""
         return self.admin_daily_rent_budget is not None or self.admin_approval_above is not None
 
 
-class Launch(models.Model):
-    """The capacity for one run, from the intent to the confirmed release.
+class Stale(Exception):
+    """Someone else has changed the launch. The next pass reads it afresh."""
 
-    It is written only through `planner.dispatch.records.update`, which refuses a stale copy.
-    """
+
+@dataclass(frozen=True)
+class TrackedWorker:
+    """A worker as last seen. One that is not listed yet is known only from the answer to the request."""
+
+    id: str
+    state: str
+    rank: int = 0
+    machines: int = 1
+    nodes: Sequence[str] = ()
+    reason: str = ""
+    was_reclaimed: bool = False
+    is_listed: bool = False
+    missing_since: int | None = None
+    is_extra: bool = False  # A second one for its rank, which is ended on sight.
+
+    @classmethod
+    def of(cls, worker: Worker, *, is_listed: bool) -> Self:
+        seen = (worker.rank, worker.machines, list(worker.nodes), worker.reason[:300], worker.was_reclaimed)
+        return cls(worker.id, str(worker.state), *seen, is_listed)
+
+    def as_worker(self, key: str) -> Worker:
+        return Worker(self.id, key, WorkerState(self.state), self.machines, self.rank)
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in ACTIVE_WORKER_STATES
+
+
+class Launch(models.Model):
+    """The capacity for one run, from the intent to the confirmed release. Write it with `save_changes`."""
 
     class State(models.TextChoices):
         INTENDED = "intended", "Pending"
@@ -171,9 +207,36 @@ class Launch(models.Model):
         return Order.from_json(self.frozen_order or {})
 
     @property
+    def agreed_tariff(self) -> Tariff | None:
+        return Tariff.from_json(self.tariff)
+
+    @property
+    def tracked_workers(self) -> list[TrackedWorker]:
+        return [TrackedWorker(**row) for row in self.workers]
+
+    @property
+    def ordered_workers(self) -> list[TrackedWorker]:
+        """The tracked workers without the extra ones."""
+        return [worker for worker in self.tracked_workers if not worker.is_extra]
+
+    @property
     def token(self) -> str:
-        """Derived, so that it is stored nowhere and a repeated request is the same."""
+        """The runner's token. It is derived, so that it is stored nowhere and a repeated request is equal."""
         return f"{self.key}.{salted_hmac('gpuplan.launch', self.key, algorithm='sha256').hexdigest()}"
+
+    def save_changes(self, **values: Any) -> None:
+        """Writes the values that differ, in one statement. Raises Stale if the row has a newer version."""
+        if changed := {name: value for name, value in values.items() if getattr(self, name) != value}:
+            changed["version"] = self.version + 1
+            is_released = changed.get("state") == Launch.State.RELEASED
+            if is_released or changed.keys() & {"held_at", "running_at", "released_at"}:
+                changed["is_followed"] = False
+            if not Launch.objects.filter(pk=self.pk, version=self.version).update(**changed):
+                raise Stale(self.key)
+            vars(self).update(changed)
+
+    def end(self, ending: Ending, detail: str, now: datetime, **values: Any) -> None:
+        self.save_changes(ending=ending, detail=detail[:500], ending_at=now, **values)
 
 
 class Alarm(models.Model):

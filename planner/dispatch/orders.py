@@ -1,4 +1,4 @@
-"""A job's launch record, as the order that a back end is given."""
+"""Builds the order that a back end is given for a job."""
 
 from datetime import datetime
 
@@ -22,11 +22,14 @@ from planner.states import OPEN_RUN_STATES, Cleanup
 LARGEST_POD_GPUS = 8
 
 
+def largest_node(pool: Pool) -> int | None:
+    return max(pool.racks.filter(retired_at=None).values_list("gpus_per_node", flat=True), default=None)
+
+
 def product_of(pool: Pool, backend: Backend, num_gpus: int) -> tuple[Product, int]:
-    """With the number of machines."""
+    """The kind of machine that provides the GPUs, and the number of machines."""
     if pool.is_own:
-        sizes = pool.racks.filter(retired_at=None).values_list("gpus_per_node", flat=True)
-        machines = fewest_nodes(num_gpus, max(sizes, default=1))
+        machines = fewest_nodes(num_gpus, largest_node(pool) or 1)
     elif backend.rules.rents_instance_types or pool.instance_gpus > 1:
         machines = -(-num_gpus // pool.instance_gpus)
         num_gpus = machines * pool.instance_gpus
@@ -37,7 +40,7 @@ def product_of(pool: Pool, backend: Backend, num_gpus: int) -> tuple[Product, in
 
 
 def slice_of(job: Job, pool: Pool) -> tuple[SharedNodes, SliceKind] | None:
-    """What its run has there, or else its placement. A slice that no longer exists leaves it a whole GPU."""
+    """The GPU slice of the job's run or placement. If that slice no longer exists, it gets a whole GPU."""
     if job.gpu_share is None or not pool.is_own:
         return None
     held: Run | Placement | None = job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
@@ -53,15 +56,13 @@ def slice_of(job: Job, pool: Pool) -> tuple[SharedNodes, SliceKind] | None:
 def order_for(
     job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int, now: datetime, folder: str = ""
 ) -> Order:
-    """Without its limits and its token. Raises Conflict for a location or a team that is not allowed."""
+    """The order, as yet without limits and token. Raises Conflict for a forbidden location or team."""
     for location in filter(None, (getattr(job, name) for name in LOCATIONS)):
-        if fault := location_fault(location, job.team_id):
-            raise Conflict(fault, code="not_under_root")
+        _check_location(location, job)
     identity = identities_at(backend, pool.cluster_id).get(job.team_id, "")
     if backend.pk and backend.identity_label and not identity:
-        raise Conflict(
-            f"{job.team} has no {backend.identity_label} of its own on {backend}.", code="not_mapped"
-        )
+        fault = f"{job.team} has no {backend.identity_label} of its own on {backend}."
+        raise Conflict(fault, code="not_mapped")
     product, machines = product_of(pool, backend, job.gpus or 1)
     root = backend.root.location
     folder = folder or f"job-{job.pk}"
@@ -72,16 +73,15 @@ def order_for(
     checkpoints = f"{job.checkpoint_location}/{folder}" if job.checkpoint_location else f"{home}/checkpoints"
     if earlier := job.launches.exclude(checkpoint_at=None).first():  # It may have run under another root.
         checkpoints = earlier.order.checkpoints or checkpoints
-        if is_under(checkpoints, root) and (fault := location_fault(checkpoints, job.team_id)):
-            raise Conflict(fault, code="not_under_root")
+        if is_under(checkpoints, root):
+            _check_location(checkpoints, job)
     secrets = {name for name, value in job.environment.items() if value.startswith(SECRET_PREFIX)}
     environment = {name: value for name, value in job.environment.items() if name not in secrets}
     if job.group_id:
         output = output and f"{output}/{folder}"
-        environment["GPUPLAN_SWEEP_INDEX"] = str(
-            Job.objects.filter(group=job.group_id, pk__lt=job.pk).count()
-        )
-    part = slice_of(job, pool)
+        index = Job.objects.filter(group=job.group_id, pk__lt=job.pk).count()
+        environment["GPUPLAN_SWEEP_INDEX"] = str(index)
+    shared = slice_of(job, pool)
     locations = filter(None, [job.input_location, output, checkpoints if job.checkpointable else ""])
     return Order(
         key=key,
@@ -113,11 +113,16 @@ def order_for(
         keep_disks=job.cleanup == Cleanup.STOP and not pool.is_own,
         report_url=f"{settings.BASE_URL}/api/v1/runner-reports/",
         metadata_url=settings.METADATA_URL if backend.rules.has_metadata_service else "",
-        slice=part[0].request_for(part[1]) if part else None,
+        slice=shared[0].request_for(shared[1]) if shared else None,
         identity=identity,
         prefix=prefix,
         folders=sorted({team_folder, *(top_folder(each, job.team_id) for each in locations)} - {""}),
     )
+
+
+def _check_location(location: str, job: Job) -> None:
+    if fault := location_fault(location, job.team_id):
+        raise Conflict(fault, code="not_under_root")
 
 
 def is_spot(order: Order) -> bool:

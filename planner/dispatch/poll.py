@@ -1,7 +1,7 @@
 """Compares a launch with what its provider lists: adopts workers, checks them, and accrues their cost."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from core.money import to_fine, total
 from core.slots import HOUR, instant, to_datetime
 from fleet.backends.interface import Worker, WorkerState
-from planner.dispatch.records import TrackedWorker, stored, tracked_workers
+from planner.dispatch.models import TrackedWorker
 from planner.models import Launch
 
 # By then a request has either taken effect and is listed, or never will be.
@@ -19,10 +19,12 @@ MISSING_GRACE_SECONDS = 40
 # A granted rate may include a little for disks.
 RATE_SLACK = Decimal("1.01")
 
+Release = Callable[[Worker, bool], None]  # The flag says whether to keep the worker's disks.
+
 
 @dataclass(frozen=True)
 class WorkerListing:
-    """One list of a back end's workers, begun after the launches were read. None: it did not answer."""
+    """A back end's workers, listed after the launches were read. `by_key` is None if it did not answer."""
 
     began: datetime
     by_key: Mapping[str, Sequence[Worker]] | None
@@ -30,67 +32,65 @@ class WorkerListing:
     @property
     def workers(self) -> list[Worker]:
         """All that still exist."""
-        return [
-            each for group in (self.by_key or {}).values() for each in group if each.state != WorkerState.GONE
-        ]
+        groups = (self.by_key or {}).values()
+        return [each for group in groups for each in group if each.state != WorkerState.GONE]
 
     def workers_of(self, launch: Launch) -> Sequence[Worker]:
         return (self.by_key or {}).get(launch.key, ())
 
-    def is_late_for(self, launch: Launch) -> bool:
+    def is_settled_for(self, launch: Launch) -> bool:
         return self.by_key is not None and self.began >= (launch.sent_at or launch.created_at) + SETTLE
 
     def is_final_for(self, launch: Launch) -> bool:
         """Whether no more of its workers can turn up."""
-        workers = [worker for worker in tracked_workers(launch) if not worker.is_extra]
+        workers = launch.ordered_workers
         is_whole = sum(worker.machines for worker in workers) >= launch.order.machines
         is_listed = all(worker.is_listed for worker in workers) and (launch.is_answered or is_whole)
-        return self.by_key is not None and (is_listed or self.is_late_for(launch))
+        return self.by_key is not None and (is_listed or self.is_settled_for(launch))
 
 
 def changed_fields(listing: WorkerListing, launch: Launch, now: datetime) -> dict[str, Any]:
     """The launch's fields as the listing shows them."""
-    listed, known = listing.workers_of(launch), {worker.id: worker for worker in tracked_workers(launch)}
-    for worker in known.values():
-        if worker.is_listed or listing.is_late_for(launch):
-            since = worker.missing_since or instant(listing.began)
-            is_gone = (
-                launch.state == Launch.State.RELEASING
-                or instant(listing.began) - since >= MISSING_GRACE_SECONDS
-            )
-            state = WorkerState.GONE.value if is_gone else worker.state
-            known[worker.id] = replace(worker, state=state, missing_since=since)
-    for found in sorted(listed, key=lambda worker: (worker.created or 0, worker.id)):
-        before, seen = known.get(found.id), TrackedWorker.of(found, is_listed=True)
-        is_extra = before.is_extra if before else any(other.rank == found.rank for other in known.values())
-        was_reclaimed = seen.was_reclaimed or bool(before and before.was_reclaimed and before.is_listed)
-        known[found.id] = replace(seen, is_extra=is_extra, was_reclaimed=was_reclaimed)
-    values: dict[str, Any] = {"workers": stored(known.values())}
-    ours = [worker for worker in listed if not known[worker.id].is_extra]
-    if launch.held_at is None and (held_at := _held_since(launch, ours, bool(known), now)):
+    tracked = _updated_workers(listing, launch)
+    values: dict[str, Any] = {"workers": [asdict(worker) for worker in tracked.values()]}
+    ordered = [worker for worker in listing.workers_of(launch) if not tracked[worker.id].is_extra]
+    if launch.held_at is None and tracked and (held_at := _held_since(launch, ordered, now)):
         values |= {"held_at": held_at, "accrued_at": held_at}
     if launch.state == Launch.State.REQUESTED:
-        values["mismatch"] = next(
-            filter(None, (_mismatch(launch, worker) for worker in ours)), launch.mismatch
-        )
-        if (
-            sum(worker.machines for worker in ours if worker.state == WorkerState.RUNNING)
-            >= launch.order.machines
-        ):
+        mismatches = (_mismatch(launch, worker) for worker in ordered)
+        values["mismatch"] = next(filter(None, mismatches), launch.mismatch)
+        running = sum(worker.machines for worker in ordered if worker.state == WorkerState.RUNNING)
+        if running >= launch.order.machines:
             values |= {"state": Launch.State.RUNNING, "running_at": now}
-    return values | _rate_change(launch, ours, now)
+    return values | _rate_change(launch, ordered, now)
 
 
-def _held_since(launch: Launch, listed: Sequence[Worker], exists: bool, now: datetime) -> datetime | None:
-    """A provider bills from the request on. A scheduler's queue holds nothing."""
+def _updated_workers(listing: WorkerListing, launch: Launch) -> dict[str, TrackedWorker]:
+    """By id. Each counts as missing, unless the listing has it or may not show it yet."""
+    tracked = {worker.id: worker for worker in launch.tracked_workers}
+    at = instant(listing.began)
+    for worker in tracked.values():
+        if worker.is_listed or listing.is_settled_for(launch):
+            since = worker.missing_since or at
+            is_gone = launch.state == Launch.State.RELEASING or at - since >= MISSING_GRACE_SECONDS
+            state = WorkerState.GONE.value if is_gone else worker.state
+            tracked[worker.id] = replace(worker, state=state, missing_since=since)
+    for listed in sorted(listing.workers_of(launch), key=lambda worker: (worker.created or 0, worker.id)):
+        before = tracked.get(listed.id)
+        is_extra = before.is_extra if before else any(other.rank == listed.rank for other in tracked.values())
+        was_reclaimed = listed.was_reclaimed or bool(before and before.was_reclaimed and before.is_listed)
+        seen = TrackedWorker.of(listed, is_listed=True)
+        tracked[listed.id] = replace(seen, is_extra=is_extra, was_reclaimed=was_reclaimed)
+    return tracked
+
+
+def _held_since(launch: Launch, listed: Sequence[Worker], now: datetime) -> datetime | None:
+    """When it got GPUs. A provider bills from the request on, while a scheduler's queue holds nothing."""
     if launch.tariff is None:
-        return (
-            now
-            if any(worker.state in (WorkerState.STARTING, WorkerState.RUNNING) for worker in listed)
-            else None
-        )
+        has_gpus = any(worker.state in (WorkerState.STARTING, WorkerState.RUNNING) for worker in listed)
+        return now if has_gpus else None
     created = [to_datetime(worker.created) for worker in listed if worker.created]
-    return max(launch.created_at, min([launch.sent_at or now, *created])) if exists else None
+    return max(launch.created_at, min([launch.sent_at or now, *created]))
 
 
 def _mismatch(launch: Launch, worker: Worker) -> str:

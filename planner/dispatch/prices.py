@@ -1,4 +1,4 @@
-"""Asking providers for their prices."""
+"""Asks providers for their prices."""
 
 import logging
 from collections.abc import Callable
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 REFRESH_AFTER = timedelta(hours=1)
 
 
-def dollar_at(now: datetime) -> Decimal:
+def usd_rate_at(now: datetime) -> Decimal:
     currency = Installation.load().currency
     if conversion := Converter(currency, now.date()).conversion("USD"):
         return conversion.factor
@@ -32,18 +32,16 @@ def dollar_at(now: datetime) -> Decimal:
 
 
 def offer_at(pool: Pool, now: datetime) -> Offer | None:
-    facts = load_fleet(now, now, PoolFilter(pools=frozenset([pool.pk]))).pools.get(pool.pk)
-    return next(
-        (each for each in (facts.offers if facts else ()) if each.start <= instant(now) < each.end), None
-    )
+    snapshot = load_fleet(now, now, PoolFilter(pools=frozenset([pool.pk]))).pools.get(pool.pk)
+    offers = snapshot.offers if snapshot else ()
+    return next((each for each in offers if each.start <= instant(now) < each.end), None)
 
 
-def refreshed(offer: Offer, usd_per_gpu_hour: Decimal, backend: Backend, now: datetime) -> Offer:
-    """Stores the price as a quote, for later plans. The answer holds for a whole run."""
-    quote = quote_refresh(
-        Quote.objects.get(pk=offer.quote_id), usd_per_gpu_hour, f"Asked of {backend}", now=now
-    )
-    price = round(usd_per_gpu_hour * dollar_at(now), 9)
+def store_price(offer: Offer, usd_per_gpu_hour: Decimal, backend: Backend, now: datetime) -> Offer:
+    """Stores the price as a quote, for later plans. Returns an offer at that price for a whole run."""
+    old = Quote.objects.get(pk=offer.quote_id)
+    quote = quote_refresh(old, usd_per_gpu_hour, f"Asked of {backend}", now=now)
+    price = round(usd_per_gpu_hour * usd_rate_at(now), 9)
     return replace(offer, quote_id=quote.pk, end=FOREVER, price_per_gpu_hour=price, is_forecast=False)
 
 
@@ -66,7 +64,7 @@ def refresh(backend: Backend, clock: Callable[[], datetime]) -> int:
         product, _ = product_of(pool, backend, 1)
         try:
             if offer and not offer.is_prepaid and (usd := client.price(product)) is not None:
-                refreshed(offer, usd / product.gpus, backend, clock())
+                store_price(offer, usd / product.gpus, backend, clock())
                 fresh += 1
         except NoCapacity:
             continue

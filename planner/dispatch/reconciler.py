@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db.models import prefetch_related_objects
 
-from core.slots import instant, slot_of
-from fleet.backends import interface
+from core.slots import instant
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import Worker
 from fleet.backends.storage import Store
@@ -22,20 +21,20 @@ from planner.dispatch.copies import detect_copy
 from planner.dispatch.create import create_due_launches
 from planner.dispatch.disks import expire_kept_disks, track_kept_disks
 from planner.dispatch.launch_lifecycle import LaunchReconciler
+from planner.dispatch.models import Stale
 from planner.dispatch.orphans import clean_up_orphans, without_record
 from planner.dispatch.poll import WorkerListing
-from planner.dispatch.records import Stale
 from planner.dispatch.run_sync import sync_runs
 from planner.dispatch.services import RESTORED
-from planner.dispatch.submit import Sender
+from planner.dispatch.submit import Submitter
 from planner.models import Clock, Launch, LaunchRules
-from planner.runs.tick import follow_clock
+from planner.runs.tick import follow_clock, is_same_slot
 
 logger = logging.getLogger(__name__)
 
 IDLE_POLL_INTERVAL = timedelta(minutes=1)
 ALARM_AFTER = timedelta(minutes=2)
-# Neither new launches nor a provider that times out may keep the next pass from a ceiling for longer.
+# Neither new launches nor a provider that times out may keep the next pass from a cost limit for longer.
 TIME_FOR_CALLS = timedelta(seconds=20)
 
 
@@ -47,30 +46,21 @@ def reconcile(clock: Callable[[], datetime]) -> None:
     if not rules.is_stopped:
         alarms_clear(RESTORED, now=clock())
     with _logging_errors("Preparing launches"):
-        ticked_at = Clock.load().ticked_at
-        if ticked_at is None or slot_of(instant(ticked_at)) != slot_of(instant(clock())):
+        if not is_same_slot(Clock.load().ticked_at, clock()):
             follow_clock(now=clock())  # Its own task may wait behind a slow mail server.
         create_due_launches(clock())
     store = durable_store()
-    passes = [
-        _BackendPass(backend, connect(backend, rules.installation_id), rules, store, clock)
-        for backend in backends
-    ]
-    for backend_pass in passes:
-        backend_pass.read_launches()
+    passes = [_BackendPass(backend, rules, store, clock) for backend in backends]
     # A job that is about to be sent may be running on any back end, on a machine that has no record.
-    will_send = any(
-        each.state == Launch.State.INTENDED for backend_pass in passes for each in backend_pass.launches
-    )
-    passes = [backend_pass for backend_pass in passes if will_send or backend_pass.needs_listing]
+    will_send = any(launch.state == Launch.State.INTENDED for each in passes for launch in each.launches)
+    passes = [each for each in passes if will_send or each.needs_listing]
     with ThreadPoolExecutor() as threads:
         listings = list(threads.map(_BackendPass.list_workers, passes))
     for backend_pass, listing in zip(passes, listings, strict=True):
         with _logging_errors(f"Reconciling {backend_pass.backend}"):
             backend_pass.reconcile(listing)
-    unrecorded = without_record(
-        (each for listing in listings for each in listing.workers), rules.installation_id
-    )
+    workers = [worker for listing in listings for worker in listing.workers]
+    unrecorded = without_record(workers, rules.installation_id)
     for backend_pass in passes:
         backend_pass.send(unrecorded)
     sync_runs(clock())
@@ -78,7 +68,7 @@ def reconcile(clock: Callable[[], datetime]) -> None:
 
 @contextmanager
 def _logging_errors(what: str) -> Iterator[None]:
-    """An error in one launch must not keep the others from being released."""
+    """Logs an error and goes on, since one launch must not keep the others from being released."""
     try:
         yield
     except Stale:
@@ -90,16 +80,15 @@ def _logging_errors(what: str) -> Iterator[None]:
 @dataclass
 class _BackendPass:
     backend: Backend
-    client: interface.Backend
     rules: LaunchRules
     store: Store
     clock: Callable[[], datetime]
-    launches: list[Launch] = field(default_factory=list)
-    to_send: list[Launch] = field(default_factory=list)
     error: str = ""
-    time_lost: timedelta = timedelta()
+    time_lost: timedelta = timedelta()  # in releases that failed
 
-    def read_launches(self) -> None:
+    def __post_init__(self) -> None:
+        self.client = connect(self.backend, self.rules.installation_id)
+        self.to_send: list[Launch] = []
         rows = self.backend.launches.filter(closed_at=None).exclude(state=Launch.State.RELEASED)
         self.launches = list(rows.select_related("job", "run").order_by("pk"))
 
@@ -109,7 +98,8 @@ class _BackendPass:
         return bool(self.launches) or last is None or last <= self.clock() - IDLE_POLL_INTERVAL
 
     def list_workers(self) -> WorkerListing:
-        began, by_key = self.clock(), defaultdict(list)
+        began = self.clock()
+        by_key = defaultdict(list)
         try:
             for worker in self.client.workers():
                 by_key[worker.key].append(worker)
@@ -123,17 +113,16 @@ class _BackendPass:
     def reconcile(self, listing: WorkerListing) -> None:
         for launch in self.launches:
             with _logging_errors(f"Reconciling {launch}"):
-                if LaunchReconciler(
-                    launch, listing, self.store, self.rules, self._release, self.clock()
-                ).reconcile():
+                step = LaunchReconciler(launch, listing, self.store, self.rules, self._release, self.clock())
+                if step.reconcile():
                     self.to_send.append(launch)
         if listing.by_key is not None:
             clean_up_orphans(self.backend, listing, self.rules, self._release, self.clock())
             self._review_disks(listing)
-        self._note_answer(listing)
+        self._record_health(listing)
 
     def _review_disks(self, listing: WorkerListing) -> None:
-        """Once a minute, since they cost little and there may be many."""
+        """Checks the kept disks only once a minute, since they cost little and there may be many."""
         last = self.backend.looked_at
         if last is None or instant(last) // 60 != instant(listing.began) // 60:
             track_kept_disks(self.backend, listing)
@@ -141,13 +130,13 @@ class _BackendPass:
                 expire_kept_disks(self.backend, listing.began)
 
     def send(self, unrecorded: list[Worker]) -> None:
-        sender = Sender(self.client, self.store, unrecorded, self.clock)
+        submitter = Submitter(self.client, self.store, unrecorded, self.clock)
         until = self.clock() + TIME_FOR_CALLS
         prefetch_related_objects(self.to_send, "job__team", "run__pool__site", "run__pool__gpu_type")
         for launch in self.to_send:
             if self.clock() < until:
                 with _logging_errors(f"Sending {launch}"):
-                    sender.send(launch)
+                    submitter.send(launch)
 
     def _release(self, worker: Worker, keep_disks: bool) -> None:
         if self.rules.is_copy or self.time_lost >= TIME_FOR_CALLS:
@@ -159,7 +148,7 @@ class _BackendPass:
             self.time_lost += self.clock() - began
             self.error = self.error or f"{worker.id} could not be released. {error}"
 
-    def _note_answer(self, listing: WorkerListing) -> None:
+    def _record_health(self, listing: WorkerListing) -> None:
         backend, now = self.backend, self.clock()
         since = (backend.failing_since or now) if self.error else None
         Backend.objects.filter(pk=backend.pk).update(

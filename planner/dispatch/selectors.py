@@ -1,4 +1,4 @@
-"""Launch request for a planned job, and the same as a file to run by hand."""
+"""The request that would launch a planned job, and the same as a file to run by hand."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -14,25 +14,23 @@ from fleet.backends.errors import BackendError
 from fleet.backends.interface import Order
 from fleet.backends.launch import PlannedLaunch
 from fleet.backends.registry import BACKEND_TYPES, DEFAULT_KIND
-from fleet.models import Backend, Platform, StorageRoot
+from fleet.models import Backend, Platform, Pool, StorageRoot
 from fleet.selectors import owners_at
 from fleet.services.backends import connect
-from planner.dispatch.orders import LARGEST_POD_GPUS, order_for, slice_of
+from planner.dispatch.orders import LARGEST_POD_GPUS, largest_node, order_for, slice_of
 from planner.models import Job, Plan
 from planner.states import Kind, RunState, Trust
 
-IS_UNDER_WAY = Q(state=RunState.RUNNING, trust=Trust.CONFIRMED) | Q(
-    launch__isnull=False, launch__closed_at=None
-)
-
-# In place of the installation's mark, so that gpuplan leaves alone what someone starts by hand.
+HAS_OPEN_LAUNCH = Q(launch__isnull=False, launch__closed_at=None)
+IS_UNDER_WAY = Q(state=RunState.RUNNING, trust=Trust.CONFIRMED) | HAS_OPEN_LAUNCH
+# In place of the installation's id, so that gpuplan leaves alone what someone starts by hand.
 BY_HAND = "byhand00"
 NO_ROOT = "/PUT-A-DURABLE-FOLDER-HERE"
 
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    """`order` is None for a plain script or manifest, which has no runner."""
+    """What would be sent. `order` is None for a plain script or manifest, which has no runner."""
 
     kind: str
     request: dict[str, Any]
@@ -42,7 +40,7 @@ class LaunchRequest:
 
 
 def may_launch(job: Job) -> bool:
-    """While it is only planned, or only assumed to have started."""
+    """Whether it is a single job that is only planned, or only assumed to have started."""
     is_placed = job.is_open and job.planned_pool is not None and job.planned_start is not None
     is_plain = not (job.is_group or job.is_external or job.kind == Kind.INFERENCE)
     return is_placed and is_plain and not job.runs.filter(IS_UNDER_WAY).exists()
@@ -56,49 +54,45 @@ def usual_kind(job: Job) -> str:
 
 def launch_request_for(job: Job, kind: str, now: datetime) -> LaunchRequest:
     """Raises Conflict."""
-    launch, pool = launch_of(job), job.planned_pool
-    assert pool
+    pool = job.planned_pool
+    if not (may_launch(job) and pool and job.gpus):
+        fault = "Only a single job that has a place in the plan, and does not run yet, can be submitted."
+        raise Conflict(fault, code="not_planned")
+    launch = _planned_launch(job, pool)
     backend = pool.backend if pool.backend and pool.backend.kind == kind and job.command else None
     rules = BACKEND_TYPES[kind]
     if backend is None and (file := rules.plain_file(launch)):
         return LaunchRequest(kind, file.request, file.suffix, file.text)
     if not job.command or (rules.needs_image and not job.image):
         raise Conflict("Give the job an image and a command first.", code="no_command")
-    backend = backend or Backend(
-        kind=kind, root=StorageRoot(location=NO_ROOT), launch_template="NAME-IT-HERE"
-    )
+    if backend is None:
+        backend = Backend(kind=kind, root=StorageRoot(location=NO_ROOT), launch_template="NAME-IT-HERE")
     key = f"gp-{BY_HAND}-{job.pk}-{job.revision % 10**6:06}"
     client = connect(backend, BY_HAND)
     order = replace(order_for(job, pool, backend, key=key, seconds=launch.seconds, now=now), report_url="")
     try:
         suffix, text = client.by_hand(order)
-        return LaunchRequest(
-            kind, rules.shown_request(client.request(order)), suffix.lstrip("."), text, order
-        )
+        request = rules.shown_request(client.request(order))
     except BackendError as error:
         raise Conflict(str(error), code="not_sendable") from None
+    return LaunchRequest(kind, request, suffix.lstrip("."), text, order)
 
 
-def launch_of(job: Job) -> PlannedLaunch:
-    """For all its work in one go, since nobody pauses a job in a scheduler."""
-    pool, plan = job.planned_pool, Plan.objects.current()
-    if not (may_launch(job) and pool and job.gpus and job.planned_start):
-        raise Conflict(
-            "Only a single job that has a place in the plan, and does not run yet, can be submitted.",
-            code="not_planned",
-        )
+def _planned_launch(job: Job, pool: Pool) -> PlannedLaunch:
+    """A launch for all of the job's remaining work, since nobody pauses a job in a scheduler."""
+    assert job.gpus and job.planned_start
+    plan = Plan.objects.current()
     placement = plan.placements.get(job.pk) if plan else None
     left = job.work - sum(job.runs.filter(trust=Trust.CONFIRMED).values_list("work_kept", flat=True))
     start = to_datetime(placement.start if placement else instant(job.planned_start))
-    sizes = pool.racks.filter(retired_at=None).values_list("gpus_per_node", flat=True)
-    part = slice_of(job, pool)
-    speed = (pool.gpu_type.speed or 1) / (part[1].slowdown if part else 1)
+    shared = slice_of(job, pool)
+    speed = (pool.gpu_type.speed or 1) / (shared[1].slowdown if shared else 1)
     return PlannedLaunch(
         job_id=job.pk,
         name=job.name,
         owner=owners_at(pool.backend_id, pool.cluster_id).get(job.team_id, ""),
         gpus=job.gpus,
-        gpus_per_node=max(sizes, default=max(pool.instance_gpus, LARGEST_POD_GPUS)),
+        gpus_per_node=largest_node(pool) or max(pool.instance_gpus, LARGEST_POD_GPUS),
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
         partition=pool.partition,
@@ -106,5 +100,5 @@ def launch_of(job: Job) -> PlannedLaunch:
         seconds=max(60, round(left / job.gpus / speed * HOUR)),
         image=job.image,
         command=job.command,
-        slice=part[0].request_for(part[1]) if part else None,
+        slice=shared[0].request_for(shared[1]) if shared else None,
     )

@@ -25,23 +25,24 @@ OVERRUN_ALARM_FACTOR = Decimal("1.1")
 
 def rent_blocker(working: WorkingCopy, run: RunSnapshot) -> str:
     """Why a rented run may not be launched. Empty if it may."""
-    snapshot, job, budget = working.before, working.jobs[run.job_id], working.rules.daily_rent_budget
+    job = working.jobs[run.job_id]
     if not working.rules.has_rent_limit:
         return "an admin has yet to set a rent limit"
-    whole_rent = rent.whole_rent(job, working.runs_of(job.id), snapshot)
-    if run.cost and rent.is_unapproved(job, whole_rent, snapshot):
+    whole_rent = rent.whole_rent(job, working.runs_of(job.id), working.before)
+    if run.cost and rent.is_unapproved(job, whole_rent, working.before):
         return "its rent waits for approval"
-    if budget is not None and not _fits_daily_budget(working, run, budget):
+    if not _fits_daily_budget(working, run):
         return "its rent does not fit the daily budget"
     return ""
 
 
 def alarm_overruns(working: WorkingCopy) -> None:
-    """The runs go on, since only a job's own limits say that its work may be cut off."""
+    """Raises alarms for rent past its approval or the daily budget. Only a job's own limits stop a run."""
     snapshot = working.before
-    threshold, budget = snapshot.rules.approval_above, snapshot.rules.daily_rent_budget
-    now, runs = to_datetime(snapshot.now), working.runs.values()
+    now = to_datetime(snapshot.now)
+    runs = working.runs.values()
     renting = [working.jobs[run.job_id] for run in runs if run.is_dispatched and run.tariff]
+    threshold = snapshot.rules.approval_above
     for job in renting if threshold is not None else ():
         agreed = max(threshold or ZERO, job.approved_rent)
         if _cost(working.runs_of(job.id), 0, snapshot.now) > agreed * OVERRUN_ALARM_FACTOR:
@@ -50,6 +51,7 @@ def alarm_overruns(working: WorkingCopy) -> None:
             alarm_raise(f"job {job.id} overspends", f"{text} Cancel it, or let it run.", path, now=now)
     today = day_of(snapshot.now, snapshot.zone)
     spent = _cost(runs, midnight(today, snapshot.zone), snapshot.now)
+    budget = snapshot.rules.daily_rent_budget
     if renting and budget is not None and spent > budget * OVERRUN_ALARM_FACTOR:
         amount = format_money(budget, snapshot.currency)
         text = f"The rent of {today} is past the daily budget of {amount}, and rented machines still run."
@@ -58,20 +60,18 @@ def alarm_overruns(working: WorkingCopy) -> None:
 
 @contextmanager
 def alarm_on_rise(working: WorkingCopy, job_id: int) -> Iterator[None]:
-    """Around a step that may lengthen a rented run. It is a fact, so planners are told instead of asked."""
-    job, snapshot = working.jobs[job_id], working.before
+    """Raises an alarm if the block lengthens a rented run past its approval or the daily budget."""
+    job = working.jobs[job_id]
+    snapshot = working.before
     before = rent.whole_rent(job, working.runs_of(job_id), snapshot)
     yield
     runs = working.runs_of(job_id)
     amount = rent.whole_rent(working.jobs[job_id], runs, snapshot)
     if not before or amount <= before:
         return
-    budget = snapshot.rules.daily_rent_budget
     if rent.is_unapproved(job, amount, snapshot):
         fault = "which nobody has approved"
-    elif budget is not None and not all(
-        _fits_daily_budget(working, run, budget) for run in runs if run.is_open
-    ):
+    elif not all(_fits_daily_budget(working, run) for run in runs if run.is_open):
         fault = "which does not fit the daily budget"
     else:
         return
@@ -82,8 +82,10 @@ def alarm_on_rise(working: WorkingCopy, job_id: int) -> Iterator[None]:
     alarm_raise(subject, text, reverse("job", args=[job_id]), now=to_datetime(snapshot.now))
 
 
-def _fits_daily_budget(working: WorkingCopy, run: RunSnapshot, budget: Decimal) -> bool:
-    """On every day of the run, beside the runs that are over, running or launched."""
+def _fits_daily_budget(working: WorkingCopy, run: RunSnapshot) -> bool:
+    """Whether the run fits on each of its days, beside the runs that are over, running or launched."""
+    if (budget := working.rules.daily_rent_budget) is None:
+        return True
     zone = working.before.zone
     begun = [
         each

@@ -1,4 +1,4 @@
-"""Puts the fallback rule to jobs that have lost spot machines."""
+"""Applies the spot fallback policy to jobs that have lost spot machines."""
 
 import math
 from decimal import Decimal
@@ -15,6 +15,8 @@ from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.spot_policy import Situation, Use, choose
 from planner.states import Ending, RunState
 
+USE_BY_PURCHASE: dict[str, Use] = {Purchase.SPOT: Use.SPOT, Purchase.ON_DEMAND: Use.ON_DEMAND}
+
 
 def _losses() -> QuerySet[Launch]:
     return Launch.objects.filter(
@@ -22,19 +24,20 @@ def _losses() -> QuerySet[Launch]:
     ).exclude(released_at=None)
 
 
-def fallen_back() -> QuerySet[Job]:
+def jobs_that_lost_spot() -> QuerySet[Job]:
     return Job.objects.filter(closed_at=None, pk__in=_losses().values("job"))
 
 
 def review(working: WorkingCopy, rules: LaunchRules) -> None:
-    for job_id in fallen_back().values_list("pk", flat=True):
+    for job_id in jobs_that_lost_spot().values_list("pk", flat=True):
         if job_id in working.jobs and working.jobs[job_id].is_open:
             decide(working, job_id, rules)
 
 
 def decide(working: WorkingCopy, job_id: int, rules: LaunchRules) -> None:
-    """A waiting job is kept off spot or let back. A running one pauses if it should change sides."""
-    job, situation = working.jobs[job_id], _situation(working, job_id, rules)
+    """Keeps a waiting job off spot or lets it back, and pauses a running one that should switch."""
+    job = working.jobs[job_id]
+    situation = _situation(working, job_id, rules)
     if not job.is_waiting and (situation is None or situation.current is Use.NONE):
         return
     use = choose(situation) if situation else Use.SPOT
@@ -53,43 +56,40 @@ def decide(working: WorkingCopy, job_id: int, rules: LaunchRules) -> None:
 
 
 def _situation(working: WorkingCopy, job_id: int, rules: LaunchRules) -> Situation | None:
-    """None without both kinds of rent to choose from."""
-    job, now, runs = working.jobs[job_id], working.before.now, working.runs_of(job_id)
+    """The policy's input. None unless the job can choose between spot and on demand."""
+    job = working.jobs[job_id]
+    runs = working.runs_of(job_id)
+    now = working.before.now
     pools = [pool for pool in working.fleet.pools.values() if _price(pool, now) and suits(job, pool, now)]
-    spot, steady = (
-        [pool for pool in pools if pool.purchase == each] for each in (Purchase.SPOT, Purchase.ON_DEMAND)
-    )
-    if not (spot and steady and runs):
+    pools.sort(key=lambda pool: _price(pool, now))
+    spot = [pool for pool in pools if pool.purchase == Purchase.SPOT]
+    fallback = next((pool for pool in pools if pool.purchase == Purchase.ON_DEMAND), None)
+    if not (spot and fallback and runs):
         return None
-    cheapest, fallback = (min(each, key=lambda pool: _price(pool, now)) for each in (spot, steady))
     running = next((run for run in runs if run.state == RunState.RUNNING), None)
     purchase = working.fleet.pools[running.pool_id].purchase if running else ""
     suspended = Pool.objects.filter(unavailable_until__gt=to_datetime(now)).values_list("pk", flat=True)
-    left, pace, began = (
-        durations.work_left(job, runs, now),
-        job.num_gpus * fallback.speed / HOUR,
-        runs[0].start,
-    )
-    stays = _losses().filter(job=job_id).order_by("pk").values_list("running_at", "released_at")
+    left = durations.work_left(job, runs, now)
+    pace = job.num_gpus * fallback.speed / HOUR
+    began = runs[0].start
+    losses = _losses().filter(job=job_id).order_by("pk").values_list("running_at", "released_at")
     return Situation(
         # A reclaim would take it back to its last checkpoint.
-        work_left=left / pace + job.checkpoint_seconds * (purchase == Purchase.SPOT),
+        work_left=left / pace + (job.checkpoint_seconds if purchase == Purchase.SPOT else 0),
         work_done=(job.work - left) / pace,
         elapsed=now - began,
         time_left=job.deadline - now if job.deadline else math.inf,
         changeover=working.rules.resume_seconds + SLOT,  # A run begins only with a slot.
         look_again=SLOT,
-        price_ratio=float(_price(fallback, now) / _price(cheapest, now)),
-        current={Purchase.SPOT.value: Use.SPOT, Purchase.ON_DEMAND.value: Use.ON_DEMAND}.get(
-            purchase, Use.NONE
-        ),
+        price_ratio=float(_price(fallback, now) / _price(spot[0], now)),
+        current=USE_BY_PURCHASE.get(purchase, Use.NONE),
         spot_is_available=purchase == Purchase.SPOT or bool({pool.id for pool in spot} - set(suspended)),
-        stints=[(instant(start or end) - began, instant(end) - began) for start, end in stays if end],
+        stints=[(instant(start or end) - began, instant(end) - began) for start, end in losses if end],
         most_interruptions=rules.most_interruptions,
     )
 
 
 def _price(pool: PoolSnapshot, now: int) -> Decimal:
-    """Of an A100 hour. Zero if it is not for rent now."""
+    """The price of an A100 hour. Zero if the pool is not for rent now."""
     prices = (offer.price_per_gpu_hour for offer in pool.offers if offer.start <= now < offer.end)
     return next(prices, Decimal(0)) / Decimal(str(pool.speed))

@@ -11,13 +11,11 @@ from core.models import User
 from core.text import count
 from fleet.backends.errors import BackendError
 from fleet.services.backends import connect
-from fleet.tariff import Tariff
-from planner.dispatch.records import tracked_workers
 from planner.models import Launch, LaunchRules, Run
 from planner.states import Ending
 
 Verdict = tuple[bool | None, str]  # None: not known, or it does not apply.
-# The app that knows the bills adds its function.
+# The billing app adds its check of a run's invoice lines.
 bill_checks: list[Callable[[Run, datetime], Verdict]] = []
 
 
@@ -49,20 +47,19 @@ def request_of(launch: Launch) -> dict[str, Any] | None:
     if launch.frozen_order is None:
         return None
     try:
-        return connect(launch.backend, LaunchRules.load().installation_id).request(
-            replace(launch.order, token="(hidden)")
-        )
+        client = connect(launch.backend, LaunchRules.load().installation_id)
+        return client.request(replace(launch.order, token="(hidden)"))
     except BackendError:
-        return None  # It was rejected for that.
+        return None  # The launch was rejected because no request could be built.
 
 
 def _quote(launch: Launch) -> Verdict:
     if launch.mismatch or launch.ending == Ending.PRICE:
         return False, launch.mismatch or launch.detail
-    if not (launch.held_at and any(worker.is_listed for worker in tracked_workers(launch))):
+    if not (launch.held_at and any(worker.is_listed for worker in launch.tracked_workers)):
         return None, "Nothing has been granted."
-    product, tariff = launch.order.product, Tariff.from_json(launch.tariff)
-    if tariff is None:
+    product = launch.order.product
+    if (tariff := launch.agreed_tariff) is None:
         return True, f"Own {product.gpu_type}, so there is no quote."
     if launch.held_at.timestamp() >= tariff.offers[0].end:
         return False, "It began after its quote had ended."
@@ -75,8 +72,10 @@ def _admitted(launch: Launch) -> Verdict:
         return True, f"{count(launch.run.num_gpus, 'GPU')} on {count(launch.order.machines, 'machine')}."
     if launch.ending and launch.sends and launch.ending not in (Ending.CANCELLED, Ending.WITHDRAWN):
         return False, launch.detail or f"{launch.get_ending_display()}."
-    reason = next((worker.reason for worker in tracked_workers(launch) if worker.reason), launch.detail)
-    return None, "It was never asked for, or withdrawn." if launch.ending else reason or "Not yet."
+    if launch.ending:
+        return None, "It was never asked for, or withdrawn."
+    reason = next((worker.reason for worker in launch.tracked_workers if worker.reason), launch.detail)
+    return None, reason or "Not yet."
 
 
 def _output(launch: Launch) -> Verdict:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -15,7 +15,7 @@ from core.money import ZERO, format_rate, total
 from core.slots import HOUR, instant
 from fleet.backends import interface
 from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Refusal, Unreachable
-from fleet.backends.interface import Order, Product, Worker, WorkerState
+from fleet.backends.interface import Order, Product, Worker
 from fleet.backends.storage import Store
 from fleet.expected_charges import DISK_KINDS, Stay, charges_for
 from fleet.models import Backend, Quote
@@ -25,8 +25,8 @@ from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.dispatch.disks import RESERVED_HOURS, kept_disk_rate
 from planner.dispatch.journal import Journal, completed_launch, job_id_of
 from planner.dispatch.limits import first_limit, spent_on
+from planner.dispatch.models import ACTIVE_WORKER_STATES, Stale, TrackedWorker
 from planner.dispatch.orders import is_spot, order_for
-from planner.dispatch.records import Stale, TrackedWorker, ended, stored, tracked_workers, update
 from planner.models import Launch, LaunchRules, PlanningRules
 from planner.runs.estimates import own_total
 from planner.scheduling.launching import LATEST_SEND_SECONDS
@@ -34,12 +34,12 @@ from planner.states import Ending
 
 # A run that could work for less than this is not worth renting for.
 SHORTEST_SECONDS = 60
-AT_WORK = (WorkerState.PENDING, WorkerState.STARTING, WorkerState.RUNNING)
 
 
+@dataclass
 class _NotSent(Exception):
-    def __init__(self, ending: Ending, detail: str) -> None:
-        self.ending, self.detail = ending, detail
+    ending: Ending
+    detail: str
 
 
 class _StorageDown(Exception):
@@ -47,18 +47,18 @@ class _StorageDown(Exception):
 
 
 @dataclass
-class Sender:
-    """For one back end and one pass."""
+class Submitter:
+    """Sends the launches of one back end in one pass."""
 
     client: interface.Backend
     store: Store
-    unrecorded: Sequence[Worker]  # with our mark, on any back end
+    unrecorded: Sequence[Worker]  # with our installation id, on any back end
     clock: Callable[[], datetime]
     _offers: dict[tuple[Product, int], tuple[Offer, Decimal] | None] = field(default_factory=dict)
 
     def send(self, launch: Launch) -> None:
-        """Also once more, for a request that is known to have made nothing."""
-        rules, values = LaunchRules.load(), {}
+        """Sends the launch for the first time, or again if its last request is known to have made nothing."""
+        rules = LaunchRules.load()
         try:
             if rules.is_stopped:
                 raise _NotSent(Ending.WITHDRAWN, "All launches are stopped.")
@@ -67,56 +67,57 @@ class Sender:
             if self.clock() > launch.created_at + timedelta(seconds=LATEST_SEND_SECONDS):
                 raise _NotSent(Ending.NO_ANSWER, launch.detail or "It could not be sent in time.")
             values = {} if launch.sends else self._prepare(launch, rules)
-        except (_NotSent, Refusal, Conflict) as no:
-            ending, detail = (no.ending, no.detail) if isinstance(no, _NotSent) else (_ending_of(no), str(no))
-            update(launch, **ended(ending, detail, self.clock()))
-            return
+        except _NotSent as reason:
+            launch.end(reason.ending, reason.detail, self.clock())
+        except (Refusal, Conflict) as refusal:
+            launch.end(_ending_of(refusal), str(refusal), self.clock())
         except _StorageDown as error:
-            update(launch, detail=str(error)[:500])
-            return
+            launch.save_changes(detail=str(error)[:500])
         except BackendError as error:
-            update(launch, detail=f"Its price is not known. {error}"[:500])
-            return
-        claim = {
-            "state": Launch.State.REQUESTED,
-            "sends": launch.sends + 1,
-            "sent_at": self.clock(),
-            "detail": "",
-        }
-        update(launch, **values, **claim)
+            launch.save_changes(detail=f"Its price is not known. {error}"[:500])
+        else:
+            # Of two passes that come here at once, one gets Stale, so only the other sends.
+            launch.save_changes(
+                **values,
+                state=Launch.State.REQUESTED,
+                sends=launch.sends + 1,
+                sent_at=self.clock(),
+                detail="",
+            )
+            self._call_backend(launch)
+
+    def _call_backend(self, launch: Launch) -> None:
         try:
             self._record(launch, self.client.launch(replace(launch.order, token=launch.token)), None)
         except Refusal as refusal:
             self._record(launch, refusal.made, refusal)
         except BackendError as error:
-            update(launch, detail=str(error)[:500])
+            launch.save_changes(detail=str(error)[:500])
 
     def _record(self, launch: Launch, made: Sequence[Worker], refusal: Refusal | None) -> None:
-        """A cancellation may have come meanwhile, and must not make us forget what now exists."""
+        """Stores the workers that the request made, even if the launch was cancelled meanwhile."""
         sends = launch.sends
         launch.refresh_from_db()
         if launch.sends != sends or launch.state == Launch.State.RELEASED:
             raise Stale(launch.key)
         workers = {each.id: TrackedWorker.of(each, is_listed=False) for each in made}
-        workers |= {each.id: each for each in tracked_workers(launch)}
-        end = ended(_ending_of(refusal), str(refusal), self.clock()) if refusal and not launch.ending else {}
-        update(launch, is_answered=True, workers=stored(workers.values()), **end)
+        workers |= {each.id: each for each in launch.tracked_workers}
+        answer = {"is_answered": True, "workers": [asdict(each) for each in workers.values()]}
+        if refusal and not launch.ending:
+            launch.end(_ending_of(refusal), str(refusal), self.clock(), **answer)
+        else:
+            launch.save_changes(**answer)
 
     def _prepare(self, launch: Launch, rules: LaunchRules) -> dict[str, Any]:
-        job, run, now = launch.job, launch.run, self.clock()
+        """Builds and checks the order. Returns the launch's fields that must be stored before it is sent."""
+        job, run, backend = launch.job, launch.run, launch.backend
+        now = self.clock()
         earlier = list(job.launches.exclude(pk=launch.pk).exclude(held_at=None))
         seconds = instant(run.ends_at) - instant(run.starts_at)
-        with self._using_storage(launch.backend):
-            journal = Journal.read(self.store, launch.backend.root.location, job)
-            order = order_for(
-                job,
-                run.pool,
-                launch.backend,
-                key=launch.key,
-                seconds=seconds,
-                now=now,
-                folder=journal.job_folder,
-            )
+        with self._using_storage(backend):
+            journal = Journal.read(self.store, backend.root.location, job)
+            folder = journal.job_folder
+            order = order_for(job, run.pool, backend, key=launch.key, seconds=seconds, now=now, folder=folder)
             self._refuse_second_run(journal, order)
         if job.deadline and job.deadline <= now and any(each.ending != Ending.PAUSED for each in earlier[:1]):
             raise _NotSent(Ending.DEADLINE, "At its deadline retries end.")
@@ -132,26 +133,21 @@ class Sender:
         if limit := first_limit(trial, now, rules.grace_seconds):
             if limit.stop_at < instant(now) + SHORTEST_SECONDS:
                 raise _NotSent(limit.ending, "Too little is left to start it again." if earlier else "")
-            whole = job.work / run.num_gpus / run.speed * HOUR
-            if (
-                limit.ending == Ending.CEILING
-                and not job.checkpointable
-                and limit.stop_at < instant(now) + whole
-            ):
+            done_at = instant(now) + job.work / run.num_gpus / run.speed * HOUR
+            if limit.ending == Ending.CEILING and not job.checkpointable and limit.stop_at < done_at:
                 raise _NotSent(limit.ending, "It would be cut off before its end, and has no checkpoints.")
             order = replace(order, stop_at=limit.stop_at, kill_at=(limit.release_at + limit.crossed_at) // 2)
-        with self._using_storage(launch.backend):
+        with self._using_storage(backend):
             journal.add(order)
-        alarms_clear(_storage_subject(launch.backend), now=now)
+        alarms_clear(_storage_subject(backend), now=now)
         return values | {"frozen_order": order.to_json()}
 
     def _refuse_second_run(self, journal: Journal, order: Order) -> None:
         if done := completed_launch(journal, order, self.roots - {journal.root}):
-            raise _NotSent(
-                Ending.ALREADY_COMPLETE, f"The marker and output of {done.key} are in {done.output}."
-            )
+            detail = f"The marker and output of {done.key} are in {done.output}."
+            raise _NotSent(Ending.ALREADY_COMPLETE, detail)
         keys = {each["key"] for each in journal.entries}
-        for worker in (each for each in self.unrecorded if each.state in AT_WORK):
+        for worker in (each for each in self.unrecorded if each.state in ACTIVE_WORKER_STATES):
             if worker.key in keys or (journal.owns_id and job_id_of(worker.key) == order.job_id):
                 detail = f"It runs on {worker.id}, of which this database has no record."
                 raise _NotSent(Ending.ALREADY_RUNNING, detail)
@@ -170,25 +166,24 @@ class Sender:
     def _priced(
         self, launch: Launch, order: Order, tariff: Tariff, rules: LaunchRules, earlier: Sequence[Launch]
     ) -> tuple[Order, dict[str, Any]]:
-        job, gpus = launch.job, order.machines * order.product.gpus
+        """Checks the present price against the plan and the cost limit. Returns the order and its terms."""
+        job = launch.job
+        gpus = order.machines * order.product.gpus
         planned = max(offer.price_per_gpu_hour for offer in tariff.offers)
         most = planned * (100 + rules.price_tolerance_percent) / 100
         agreed = job.approved_rent or PlanningRules.load().approval_above
         if agreed is not None and job.planned_cost:
             most = min(most, planned * max(1, agreed / job.planned_cost))
-        price, dollar = planned, None
-        if fresh := self._refreshed(tariff.offers[0], order.product, launch.backend):
-            tariff, price, dollar = Tariff(fresh[:1]), fresh[0].price_per_gpu_hour, fresh[1]
-        currency = self.currency
+        price = planned
+        offer, usd_rate = self._fresh_offer(tariff.offers[0], order.product, launch.backend) or (None, None)
+        if offer:
+            tariff = Tariff((offer,))
+            price = offer.price_per_gpu_hour
         if price > most:
-            was, has_become = (format_rate(round(each, 4), currency) for each in (planned, price))
+            was, has_become = (format_rate(round(each, 4), self.currency) for each in (planned, price))
             raise _NotSent(Ending.PRICE, f"A GPU hour costs {has_become}; it was planned at {was}.")
-        disks = _disk_rate(launch, order, tariff, currency)
-        values: dict[str, Any] = {
-            "tariff": tariff.to_json(),
-            "rate": price * gpus + disks,
-            "disk_rate": disks,
-        }
+        disks = _disk_rate(launch, order, tariff, self.currency)
+        values = {"tariff": tariff.to_json(), "rate": price * gpus + disks, "disk_rate": disks}
         if job.cost_ceiling is not None:
             kept = total(_kept_rate(each) for each in earlier if each.has_disks)
             will_keep = order.keep_disks and not is_spot(order)
@@ -199,26 +194,25 @@ class Sender:
             hours = Decimal(tariff.billed_until(0, max(1, order.expected_seconds))) / HOUR
             affordable = (allowance / hours - disks - kept) / gpus
             if round(price, 6) > round(affordable, 6):
-                disks_meant = "its disks and a day of keeping them" if reserve else "its disks"
-                raise _NotSent(
-                    Ending.CEILING, f"At the present price, with {disks_meant}, it would cost more."
-                )
+                extra = "its disks and a day of keeping them" if reserve else "its disks"
+                raise _NotSent(Ending.CEILING, f"At the present price, with {extra}, it would cost more.")
             most = min(most, affordable)
-            if dollar and is_spot(order):
-                order = replace(order, max_usd_per_hour=f"{affordable * order.product.gpus / dollar:.6f}")
-        if dollar:
-            values |= {"usd_rate": dollar, "most_usd": round(most * order.product.gpus / dollar, 6)}
+            if usd_rate and is_spot(order):
+                order = replace(order, max_usd_per_hour=f"{affordable * order.product.gpus / usd_rate:.6f}")
+        if usd_rate:
+            values |= {"usd_rate": usd_rate, "most_usd": round(most * order.product.gpus / usd_rate, 6)}
         return order, values
 
-    def _refreshed(self, offer: Offer, product: Product, backend: Backend) -> tuple[Offer, Decimal] | None:
-        """With what a dollar is worth. Launches that leave together share one question."""
+    def _fresh_offer(self, offer: Offer, product: Product, backend: Backend) -> tuple[Offer, Decimal] | None:
+        """The provider's present offer and the rate of the dollar, asked for once in a pass."""
         if (key := (product, offer.quote_id)) not in self._offers:
-            usd, now = None if offer.is_prepaid else self.client.price(product), self.clock()
-            self._offers[key] = (
-                None
-                if usd is None
-                else (prices.refreshed(offer, usd / product.gpus, backend, now), prices.dollar_at(now))
-            )
+            usd = None if offer.is_prepaid else self.client.price(product)
+            if usd is None:
+                self._offers[key] = None
+            else:
+                now = self.clock()
+                fresh = prices.store_price(offer, usd / product.gpus, backend, now)
+                self._offers[key] = fresh, prices.usd_rate_at(now)
         return self._offers[key]
 
     @cached_property
@@ -241,17 +235,18 @@ def _storage_subject(backend: Backend) -> str:
 
 
 def _kept_rate(launch: Launch) -> Decimal:
-    tariff = Tariff.from_json(launch.tariff)
+    tariff = launch.agreed_tariff
     return (kept_disk_rate(launch.order, tariff, launch.backend) or ZERO) if tariff else ZERO
 
 
 def _disk_rate(launch: Launch, order: Order, tariff: Tariff, currency: str) -> Decimal:
-    job, start = launch.job, tariff.offers[0].start
+    """The hourly cost of its disks while it runs."""
+    job = launch.job
     volume_gb = job.volume_disk_gb if launch.backend.volume else order.volume_gb * order.machines
     sizes = (job.container_disk_gb, volume_gb, job.network_volume_gb)
     if not any(sizes):
         return ZERO
     quotes = Quote.objects.in_bulk(offer.quote_id for offer in tariff.offers)
-    return own_total(
-        charges_for(Stay(tariff, 1, start, start + HOUR, None, *sizes), quotes, {}, currency), DISK_KINDS
-    )
+    start = tariff.offers[0].start
+    one_hour = Stay(tariff, 1, start, start + HOUR, None, *sizes)
+    return own_total(charges_for(one_hour, quotes, {}, currency), DISK_KINDS)

@@ -17,7 +17,7 @@ from core.slots import instant
 from fleet.dominated_pools import PoolFilter
 from fleet.models import GpuType
 from fleet.snapshot import Fleet
-from planner.dispatch.records import launches_end
+from planner.dispatch.services import launches_end
 from planner.jobs.dependencies import held_by_cancelling
 from planner.jobs.fields import EDITABLE, EDITABLE_ONCE_STARTED, INHERITED, UNPLANNED
 from planner.jobs.groups import member_of

@@ -58,25 +58,18 @@ class RunViewSet(ReadOnlyModelViewSet[Run]):
 
     def get_queryset(self) -> QuerySet[Run]:
         events: Any = Prefetch("events", to_attr="listed_events")
-        return (
-            visible_runs(self.user)
-            .select_related(None)
-            .select_related("pool", "team")
-            .prefetch_related(events)
-        )
+        runs = visible_runs(self.user).select_related(None)
+        return runs.select_related("pool", "team").prefetch_related(events)
 
     @extend_schema(summary="Confirm assumed runs", request=RunIdsSerializer, responses=ReviewedSerializer)
     @action(detail=False, methods=["post"])
     def confirm(self, request: Request) -> Response:
         return self._review(confirm=True)
 
-    @extend_schema(
-        summary="Say that assumed runs never took place",
-        request=RunIdsSerializer,
-        responses=ReviewedSerializer,
-    )
+    @extend_schema(summary="Dismiss assumed runs", request=RunIdsSerializer, responses=ReviewedSerializer)
     @action(detail=False, methods=["post"])
     def dismiss(self, request: Request) -> Response:
+        """Says that they never took place."""
         return self._review(confirm=False)
 
     def _review(self, *, confirm: bool) -> Response:

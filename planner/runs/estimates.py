@@ -26,7 +26,7 @@ HAS_RUN = Q(ends_at__gt=F("starts_at")) & ~Q(state__in=(RunState.QUEUED, RunStat
 
 @dataclass(frozen=True)
 class Estimate:
-    """A run that is going on counts up to now in both."""
+    """A rented run's expected charges, as planned and as run. An open run counts up to now in both."""
 
     run: Run
     tariff: Tariff
@@ -36,7 +36,7 @@ class Estimate:
     actual: list[Charge]
 
     def within(self, start: Instant, end: Instant) -> "Estimate":
-        """The plan is shared out as the real time is, so that periods add up to the whole."""
+        """Its part in a period. The planned charges are split pro rata, so periods add up to the whole."""
         if start <= self.start and all(charge.end <= end for charge in self.actual):
             return self
         share = Decimal(max(0, min(end, self.end) - max(start, self.start))) / (self.end - self.start)
@@ -53,7 +53,7 @@ def runs_between(start: datetime, end: datetime) -> QuerySet[Run]:
 
 
 def estimates_of(runs: QuerySet[Run], now: datetime) -> list[Estimate]:
-    """Of those that are rented and have begun, in order of their start."""
+    """The estimates of the runs that are rented and have begun, in order of their start."""
     begun = runs.filter(HAS_RUN, before("starts_at", now.replace(microsecond=0)), tariff__isnull=False)
     # Sorted here, since for the order's sake the database would go through all runs.
     rows = sorted(
@@ -62,12 +62,14 @@ def estimates_of(runs: QuerySet[Run], now: datetime) -> list[Estimate]:
     )
     used = {offer["quote_id"] for run in rows for offer in (*(run.tariff or ()), *(run.planned_tariff or ()))}
     quotes = Quote.objects.select_related("commitment").defer("forecast").in_bulk(used)
-    currency, resumptions, estimates = Installation.load().currency, _resumptions(begun), []
+    currency = Installation.load().currency
     prices = (quotes, prepaid_rates(quotes.values(), currency), currency)
+    resumptions = _resumptions(begun)
+    estimates = []
     for run in rows:
-        tariff, start, end = Tariff.from_json(run.tariff), instant(run.starts_at), instant(run.ends_at)
-        if tariff is None:
+        if (tariff := Tariff.from_json(run.tariff)) is None:
             continue
+        start, end = instant(run.starts_at), instant(run.ends_at)
         resumes_at, planned_resumption = resumptions.get(run.pk, (None, None))
         stay = Stay(
             tariff=tariff,

@@ -16,7 +16,7 @@ from planner.states import OPEN_RUN_STATES, RunState, Trust
 
 
 class Run(models.Model):
-    """One unbroken stay of a job on a pool. Until it is over, `ends_at` and `cost` are what is expected."""
+    """A job's uninterrupted time on a pool. Until it is over, `ends_at` and `cost` are what is expected."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="runs")
     team = models.ForeignKey(
@@ -85,12 +85,12 @@ class Run(models.Model):
 
     @cached_property
     def listed_events(self) -> list["RunEvent"]:
-        """A list prefetches into this, which spares it a manager for each run."""
+        """Its events. A list prefetches into this, which saves creating a manager for each run."""
         return list(self.events.all())
 
     @property
     def is_certain(self) -> bool:
-        """Only such a run's money counts in chargeback and savings."""
+        """Whether it is known to have happened. Only such runs count in chargeback and savings."""
         return self.trust == Trust.CONFIRMED or self.is_billed
 
 

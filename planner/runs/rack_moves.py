@@ -1,4 +1,4 @@
-"""When real nodes replace placeholders, the machines are the same, so the runs on them go on."""
+"""Moves running jobs from placeholder racks to the real ones, which are the same machines."""
 
 from collections import Counter
 from datetime import datetime
@@ -12,11 +12,12 @@ from planner.states import RunState
 
 
 def move_runs_to_real_racks(pool: Pool, *, now: datetime) -> None:
-    """A run for which no rack has room stays where it is, and is interrupted if that rack is retired."""
+    """Moves the pool's runs. One that fits no rack stays, and is interrupted if its rack is retired."""
     unit_of_work.lock()
     sizes = dict(pool.racks.filter(retired_at=None).values_list("pk", "num_gpus"))
     replaced = {*sizes, *pool.racks.filter(retired_at=now).values_list("pk", flat=True)}
-    free, displaced = Counter(sizes), []
+    free = Counter(sizes)
+    displaced = []
     # Those that a scheduler has placed come first.
     for run in sorted(pool.runs.filter(state=RunState.RUNNING), key=lambda run: (not run.nodes, run.pk)):
         held = Counter(dict(run.racks))
@@ -34,7 +35,7 @@ def move_runs_to_real_racks(pool: Pool, *, now: datetime) -> None:
 
 
 def _shares(run: Run, free: Counter[int]) -> dict[int, int]:
-    """Its own racks first. Not one that failed while it ran, which would count as its interruption."""
+    """GPUs by rack, own racks first. A rack that failed during the run would count as interrupting it."""
     failures = Outage.objects.filter(
         Q(ends_at=None) | Q(ends_at__gt=run.starts_at), kind=Outage.Kind.FAILURE, pool=run.pool_id, node=None
     )

@@ -1,4 +1,4 @@
-"""Rented machines, and what bills say about runs."""
+"""Rented machines, and what invoices say about runs."""
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
@@ -21,13 +21,13 @@ def rental_save(
 
 
 def runs_elsewhere(run_ids: Collection[int], provider_id: int) -> list[int]:
-    """Those that are no runs at this provider."""
+    """The ids among `run_ids` that are not runs at this provider."""
     there = Run.objects.filter(pk__in=run_ids, pool__site__provider=provider_id)
     return sorted(set(run_ids) - set(there.values_list("pk", flat=True)))
 
 
 def runs_mark_billed(run_ids: Iterable[int], *, is_billed: bool) -> None:
-    """Their trust stays as it is, since a re-issued bill may take this back."""
+    """Sets `is_billed` and leaves their trust alone, since a re-issued invoice may take this back."""
     ids = sorted(run_ids)
     for first in range(0, len(ids), CHUNK):
         Run.objects.filter(pk__in=ids[first : first + CHUNK]).update(is_billed=is_billed)

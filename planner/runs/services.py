@@ -1,4 +1,4 @@
-"""Recording what really happened."""
+"""Records what users report about jobs and runs."""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -46,10 +46,7 @@ def job_report(
     note: str = "",
     at: datetime | None = None,
 ) -> None:
-    """`at` is when it happened, if not now.
-
-    Raises Conflict when the report cannot be about this job as it stands.
-    """
+    """Applies a report that happened at `at`, or now. Raises Conflict if it does not fit the job's state."""
     if job.is_group:
         raise Conflict("Report on one of this group's jobs, not on the group.", code="is_group")
     if event == Report.PROGRESS and not (percent and 0 < percent <= 100):
@@ -62,10 +59,7 @@ def job_report(
     with working_copy_at(now, by=by, also_jobs=[job.pk], pool=pool) as working:
         if any(run.is_dispatched for run in working.runs_of(job.pk)):
             raise Conflict("gpuplan has launched this job, and follows it by itself.", code="launched")
-        before = (
-            [(run.start, run.end, run.pool_id) for run in working.runs_of(job.pk)],
-            working.jobs[job.pk].state,
-        )
+        before = _schedule(working, job.pk)
         when = min(instant(at), working.before.now) if at else working.before.now
         match Report(event):
             case Report.STARTED:
@@ -81,26 +75,25 @@ def job_report(
             case Report.PAUSED:
                 run_events.paused(working, job.pk, cause, when)
             case Report.FAILED:
-                run_events.failed(
-                    working, job.pk, cause, when, retry=job.rerunnable if retry is None else retry
-                )
+                retry = job.rerunnable if retry is None else retry
+                run_events.failed(working, job.pk, cause, when, retry=retry)
             case Report.NEVER_STARTED:
                 run_events.never_started(working, job.pk, cause)
-        after = (
-            [(run.start, run.end, run.pool_id) for run in working.runs_of(job.pk)],
-            working.jobs[job.pk].state,
-        )
-        if after != before:  # A script that reports progress every minute mostly changes nothing.
+        if _schedule(working, job.pk) != before:  # Most progress reports change nothing.
             told = {"event": event, "percent": percent, "hours": hours, "at": at, "note": note}
             audit.log(job, "reported", by=by, after=told)
             request_replan(f"A job was reported: {Report(event).label.lower()}", by=by, now=now, at_once=True)
     job.refresh_from_db()
 
 
+def _schedule(working: WorkingCopy, job_id: int) -> tuple[object, ...]:
+    return working.jobs[job_id].state, [(run.start, run.end, run.pool_id) for run in working.runs_of(job_id)]
+
+
 def _start(
     working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id: int | None, *, by: User | None
 ) -> None:
-    """Rent that needs approval begins only with it, or outside the plan on a planner's own word."""
+    """Records a start. Unapproved rent is refused, unless a planner reports it outside the plan."""
     before = working.snapshot()
     job = before.jobs[job_id]
     placement = before.placements.get(job_id)
@@ -135,8 +128,9 @@ def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now
             and run.state != RunState.QUEUED
             and not run.is_launched
         ]
+        review = run_events.confirm if confirm else run_events.dismiss
         for run in chosen:
-            (run_events.confirm if confirm else run_events.dismiss)(working, working.runs[run.id], "Reviewed")
+            review(working, working.runs[run.id], "Reviewed")
         for job in Job.objects.filter(pk__in={run.job_id for run in chosen}):
             audit.log(job, "run confirmed" if confirm else "run dismissed", by=by)
         if chosen and not confirm:

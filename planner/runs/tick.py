@@ -1,4 +1,4 @@
-"""What the passing of time brings: runs start and end, quotes expire, the day turns, the digest goes out."""
+"""The periodic tick: starts and ends runs, notices expired quotes and new days, and sends the digest."""
 
 from collections import Counter
 from datetime import datetime, timedelta
@@ -18,14 +18,14 @@ from planner.jobs.recurring import extend_series, open_series
 from planner.models import Clock, Plan, PlanningRules, ReplanRequest
 from planner.plans.capacity_alarms import check_pool_sizes, check_reservations
 from planner.plans.overflow import replan_when_room_is_free
-from planner.plans.replan_requests import request_replan
+from planner.plans.replan_requests import has_unclaimed_event, request_replan
 from planner.runs import unit_of_work
 from planner.scheduling.action_items import Action, agenda
 from planner.scheduling.snapshot import Snapshot
 
 DIGEST_LINES = 30
-# A plan secures guarantees for its first six hours only.
-FAIR_PLANS_APART = timedelta(hours=3)
+# A plan secures fair shares for its first six hours only.
+FAIRNESS_REPLAN_INTERVAL = timedelta(hours=3)
 
 
 def follow_clock(*, now: datetime) -> None:
@@ -34,15 +34,17 @@ def follow_clock(*, now: datetime) -> None:
     record_finished_periods(now=clock.frozen_at or now)
 
 
+def is_same_slot(earlier: datetime | None, now: datetime) -> bool:
+    return earlier is not None and slot_of(instant(earlier)) == slot_of(instant(now))
+
+
 def _tick(clock: Clock, now: datetime) -> None:
     # Runs change only as a slot begins, or after an event, which leaves a request.
-    same_slot = clock.ticked_at and slot_of(instant(clock.ticked_at)) == slot_of(instant(now))
-    if clock.frozen_at or (
-        same_slot and not ReplanRequest.objects.filter(due_at__lte=now, solve=None).exists()
-    ):
+    if clock.frozen_at or (is_same_slot(clock.ticked_at, now) and not has_unclaimed_event(now)):
         return
     with transaction.atomic():
-        clock, zone = unit_of_work.lock(), Installation.load().zone
+        clock = unit_of_work.lock()
+        zone = Installation.load().zone
         last = clock.ticked_at or now
         if day_of(instant(last), zone) != day_of(instant(now), zone):
             extend_profiles(now=now)
@@ -61,40 +63,38 @@ def _tick(clock: Clock, now: datetime) -> None:
 
 
 def _replan_for_fairness(snapshot: Snapshot, now: datetime) -> None:
-    plan, patience = Plan.objects.current(), snapshot.rules.patience_hours
-    if plan is None or plan.made_at > now - FAIR_PLANS_APART or ReplanRequest.objects.exists():
+    plan = Plan.objects.current()
+    if plan is None or plan.made_at > now - FAIRNESS_REPLAN_INTERVAL or ReplanRequest.objects.exists():
         return
     waiting = [job for job in snapshot.jobs.values() if job.is_waiting and job.throughput is None]
     is_owed = any(job.team_id in snapshot.teams and snapshot.teams[job.team_id].share for job in waiting)
     longest = max((snapshot.now - job.release for job in waiting if job.deadline is None), default=0)
-    if (is_owed or (patience and longest >= patience * HOUR)) and Plan.objects.draft() is None:
+    limit_hours = snapshot.rules.patience_hours
+    is_starving = limit_hours and longest >= limit_hours * HOUR
+    if (is_owed or is_starving) and Plan.objects.draft() is None:
         request_replan("Fair shares and waiting times changed", by=None, now=now, changes_facts=False)
 
 
 def _send_digest_if_due(snapshot: Snapshot, clock: Clock) -> None:
-    today, at = day_of(snapshot.now, snapshot.zone), PlanningRules.load().digest_time
+    today = day_of(snapshot.now, snapshot.zone)
+    at = PlanningRules.load().digest_time
     if at is None or clock.digest_day == today or snapshot.now < on_the_clock(today, at, snapshot.zone):
         return
     if Plan.objects.current() is None:
         return
     Clock.objects.update(digest_day=today)
-    chores = agenda(snapshot, snapshot.now, snapshot.now + 24 * HOUR)
-    if not chores:
+    items = agenda(snapshot, snapshot.now, snapshot.now + 24 * HOUR)
+    if not items:
         return
-    counts = Counter(chore.action for chore in chores)
-    by_job = {chore.job.id: chore.whole_rent for chore in chores if chore.whole_rent}
+    counts = Counter(item.action for item in items)
+    by_job = {item.job.id: item.whole_rent for item in items if item.whole_rent}
     rent = format_money(sum(by_job.values(), ZERO), snapshot.currency)
-    totals = text.listing(
-        [f"{counts[action]} to {action.label.lower()}" for action in Action if counts[action]]
-    )
-    # Of a long day, the steps that move money or stop work are the ones worth reading.
-    shown = (
-        chores
-        if len(chores) <= DIGEST_LINES
-        else [c for c in chores if c.action != Action.START][:DIGEST_LINES]
-    )
-    lines = [f"{text.moment(to_datetime(chore.at), zone=snapshot.zone)}  {chore.sentence}" for chore in shown]
-    if len(shown) < len(chores):
-        lines.append(f"And {text.count(len(chores) - len(shown), 'more step')}.")
-    title = f"The next 24 hours: {totals}; new rent {rent}"
+    totals = [f"{counts[action]} to {action.label.lower()}" for action in Action if counts[action]]
+    shown = items
+    if len(items) > DIGEST_LINES:  # Then only the steps that move money or stop work are worth reading.
+        shown = [item for item in items if item.action != Action.START][:DIGEST_LINES]
+    lines = [f"{text.moment(to_datetime(item.at), zone=snapshot.zone)}  {item.sentence}" for item in shown]
+    if len(shown) < len(items):
+        lines.append(f"And {text.count(len(items) - len(shown), 'more step')}.")
+    title = f"The next 24 hours: {text.listing(totals)}; new rent {rent}"
     notify([Message(title, reverse("do-next"), "\n".join(lines))], now=to_datetime(snapshot.now))

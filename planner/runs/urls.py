@@ -3,9 +3,7 @@ from rest_framework.viewsets import ViewSetMixin
 
 from planner.runs import api, views
 
-VIEWSETS: dict[str, type[ViewSetMixin]] = {
-    "runs": api.RunViewSet,
-}
+VIEWSETS: dict[str, type[ViewSetMixin]] = {"runs": api.RunViewSet}
 
 urlpatterns = [
     path("runs/", views.run_list, name="run-list"),

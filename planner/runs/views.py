@@ -8,15 +8,20 @@ from core.text import count
 from core.web.access import SignedIn, button
 from core.web.confirmation import confirm
 from core.web.pages import list_page, searched
+from planner.filters import Filter, choice
 from planner.jobs import consequences
 from planner.models import Run
-from planner.runs.filters import RunFilter
 from planner.runs.selectors import visible_runs
 from planner.runs.services import runs_review
 from planner.runs.tables import RunTable
 from planner.states import RunState, Trust
 
 SEARCH = ["job__name", "team__name", "pool__slug"]
+
+
+class RunFilter(Filter):
+    trust = choice("Assumed or confirmed", Trust.choices)
+    state = choice("All states", RunState.choices[1:])
 
 
 def run_list(request: SignedIn) -> HttpResponse:
@@ -34,26 +39,22 @@ def run_list(request: SignedIn) -> HttpResponse:
 
 @button(Role.LEAD)
 def review(request: SignedIn) -> str:
-    """With `all`, every run that the list's filter and search matched when it was shown."""
-    runs, is_dismissal = searched(_filtered(request), request, SEARCH), "dismiss" in request.POST
+    """Confirms or dismisses the ticked runs or, with `all`, every run that the list showed."""
+    runs = searched(_filtered(request), request, SEARCH)
+    is_dismissal = "dismiss" in request.POST
     if listed_at := forms.DateTimeField(required=False).clean(request.POST.get("listed_at")):
         runs = runs.filter(prepared_at__lte=listed_at)
     if "all" not in request.POST:
-        runs = forms.ModelMultipleChoiceField(
-            runs, error_messages={"required": "Select some runs first."}
-        ).clean(request.POST.getlist("run"))
+        field = forms.ModelMultipleChoiceField(runs, error_messages={"required": "Select some runs first."})
+        runs = field.clean(request.POST.getlist("run"))
     if is_dismissal:
         lost = consequences.of_dismissing(runs.filter(trust=Trust.ASSUMED, is_launched=False))
         confirm(request, "Dismiss these runs?", lost, button="Dismiss")
-    number = runs_review(
-        list(runs.values_list("pk", flat=True)), confirm=not is_dismissal, by=request.user, now=timezone.now()
-    )
+    run_ids = list(runs.values_list("pk", flat=True))
+    number = runs_review(run_ids, confirm=not is_dismissal, by=request.user, now=timezone.now())
     return f"{count(number, 'run')} {'dismissed' if is_dismissal else 'confirmed'}."
 
 
 def _filtered(request: SignedIn) -> QuerySet[Run]:
-    return (
-        visible_runs(request.user)
-        .exclude(state=RunState.QUEUED)
-        .filter(**RunFilter(request.GET).valid_values())
-    )
+    runs = visible_runs(request.user).exclude(state=RunState.QUEUED)
+    return runs.filter(**RunFilter(request.GET).valid_values())

@@ -10,14 +10,15 @@ from planner.engine import SlotPlacement, parse_scenario, solve, without_fairnes
 from planner.models import FairnessAttempt, FairnessCost, Plan
 from planner.scheduling.scenario_builder import NO_LIMITS
 
-MEASURES_APART = timedelta(minutes=15)
+INTERVAL = timedelta(minutes=15)  # between two measurements
 ITERATIONS = 150_000
 
 
 def measure_fairness(now: datetime, *, iterations: int = ITERATIONS) -> None:
-    """Both searches start from the plan, free to move any job, and get the same effort."""
-    plan, last = Plan.objects.current(), FairnessAttempt.load()
-    if plan is None or last.plan_id == plan.pk or (last.begun_at and last.begun_at > now - MEASURES_APART):
+    """Stores what fairness costs in the current plan. Both searches start from it, with equal effort."""
+    plan = Plan.objects.current()
+    last = FairnessAttempt.load()
+    if plan is None or last.plan_id == plan.pk or (last.begun_at and last.begun_at > now - INTERVAL):
         return
     teams, jobs = plan.scenario.get("teams", ()), plan.scenario["jobs"]
     if not (any("share" in team for team in teams) or any("waited_hours" in job for job in jobs)):

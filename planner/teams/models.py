@@ -46,7 +46,7 @@ class BudgetWarning(models.Model):
 
 
 class FairnessCost(models.Model):
-    """How much dearer a plan's scenario is with guarantees and patience than without."""
+    """How much more a plan's scenario costs with fair shares and the starvation limit than without."""
 
     plan = models.OneToOneField(Plan, models.CASCADE, related_name="fairness_cost")
     measured_at = models.DateTimeField()

@@ -6,17 +6,16 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from core.models import Team, User
-from core.slots import HOUR, Instant, instant
+from core.slots import HOUR, instant
 from fleet.dominated_pools import PoolFilter
 from fleet.selectors import load_fleet
-from fleet.snapshot import RackSnapshot
 from planner.jobs.workflow_validation import priority_hours_by_team
 from planner.models import PlanningRules
 from planner.plans.snapshots import live_snapshot
 from planner.scheduling import durations
 from planner.scheduling.teams import BudgetUse, budget_uses
 from planner.teams.services import WARNING_SHARE
-from planner.teams.snapshots import own_stays, recent_use
+from planner.teams.snapshots import own_gpu_runs, recent_use
 
 
 @dataclass(frozen=True)
@@ -54,21 +53,28 @@ class Standing:
 
 
 def standings(user: User, days: int, now: datetime) -> list[Standing]:
-    snapshot, end = live_snapshot(now), instant(now)
+    snapshot = live_snapshot(now)
+    end = instant(now)
     fleet = load_fleet(now - timedelta(days=days), now, PoolFilter(), all_nodes=False)
     racks = [rack for pool in fleet.pools.values() for rack in pool.racks]
     # Before the first rack, nobody was entitled to anything.
     start = max(end - days * 24 * HOUR, min((rack.added for rack in racks), default=0))
-    used, waiting = Counter[int](), defaultdict(list)
-    for team_id, gpus, since, until in own_stays(start, end):
+    used = Counter[int]()
+    for team_id, gpus, since, until in own_gpu_runs(start, end):
         used[team_id] += round(gpus * (min(end, until) - max(start, since)))
+    waiting = defaultdict(list)
     for job in snapshot.jobs.values():
         if job.is_waiting and job.throughput is None and job.release <= end:
             waiting[job.team_id].append(job)
-    capacity = _own_gpu_hours(racks, start, end)
-    recent, budgets = recent_use(now, PlanningRules.load(), snapshot.fleet), budget_uses(snapshot)
+    # While each rack existed. Outages are not taken off.
+    gpu_seconds = sum(
+        each.num_gpus * max(0, min(end, each.retired) - max(start, each.added)) for each in racks
+    )
+    capacity = gpu_seconds / HOUR
+    recent = recent_use(now, PlanningRules.load(), snapshot.fleet)
+    budgets = budget_uses(snapshot)
     teams = list(user.visible_teams())
-    marked = priority_hours_by_team([team.pk for team in teams], now)
+    priority_hours = priority_hours_by_team([team.pk for team in teams], now)
     return [
         Standing(
             team=team,
@@ -79,15 +85,8 @@ def standings(user: User, days: int, now: datetime) -> list[Standing]:
             waiting_jobs=len(waiting[team.pk]),
             waiting_work=sum(durations.work_left(job, snapshot.runs_of(job.id)) for job in waiting[team.pk]),
             longest_wait_seconds=max((end - job.release for job in waiting[team.pk]), default=0),
-            priority_hours=marked[team.pk],
+            priority_hours=priority_hours[team.pk],
             budget=budgets.get(team.pk),
         )
         for team in teams
     ]
-
-
-def _own_gpu_hours(racks: list[RackSnapshot], start: Instant, end: Instant) -> float:
-    """While each rack existed. Outages are not taken off."""
-    return (
-        sum(rack.num_gpus * max(0, min(end, rack.retired) - max(start, rack.added)) for rack in racks) / HOUR
-    )

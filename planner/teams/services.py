@@ -13,7 +13,7 @@ from core.models import Installation, User
 from core.money import format_money
 from core.services import audit
 from core.services.notifications import Message, notify
-from core.slots import day_of, to_datetime
+from core.slots import to_datetime
 from planner.models import BudgetWarning, TopUp
 from planner.plans.replan_requests import request_replan
 from planner.scheduling.snapshot import Snapshot
@@ -25,7 +25,8 @@ WARNING_SHARE = Decimal("0.8")
 
 @transaction.atomic
 def top_up_ask(top_up: TopUp, *, by: User | None, now: datetime | None = None) -> TopUp:
-    installation, now = Installation.load(), now or timezone.now()
+    installation = Installation.load()
+    now = now or timezone.now()
     if by and not by.sees_team(top_up.team_id):
         raise ValidationError({"team": "You can ask only for your own teams."})
     if top_up.team.monthly_rent_budget is None:
@@ -39,7 +40,8 @@ def top_up_ask(top_up: TopUp, *, by: User | None, now: datetime | None = None) -
 
 @transaction.atomic
 def top_up_decide(top_up: TopUp, *, approve: bool, by: User | None, now: datetime) -> None:
-    state, installation = TopUp.State.APPROVED if approve else TopUp.State.DECLINED, Installation.load()
+    installation = Installation.load()
+    state = TopUp.State.APPROVED if approve else TopUp.State.DECLINED
     if approve and top_up.month < month_of(now, installation.zone):
         raise Conflict("Its month is over.", code="stale")
     if not TopUp.objects.filter(pk=top_up.pk, state=TopUp.State.ASKED).update(state=state, decided_by=by):
@@ -53,24 +55,16 @@ def top_up_decide(top_up: TopUp, *, approve: bool, by: User | None, now: datetim
 
 
 def warn_of_budgets(snapshot: Snapshot) -> None:
+    now = to_datetime(snapshot.now)
     for team_id, use in budget_uses(snapshot).items():
-        found = {
-            "team_id": team_id,
-            "month": day_of(snapshot.now, snapshot.zone).replace(day=1),
-            "limit": use.limit,
-        }
-        if (
-            use.taken < WARNING_SHARE * use.limit
-            or not use.limit
-            or BudgetWarning.objects.filter(**found).exists()
-        ):
+        if not use.limit or use.taken < WARNING_SHARE * use.limit:
             continue
-        team = BudgetWarning.objects.create(**found).team
+        values = {"team_id": team_id, "month": month_of(now, snapshot.zone), "limit": use.limit}
+        if BudgetWarning.objects.filter(**values).exists():
+            continue
+        team = BudgetWarning.objects.create(**values).team
         title = f"{team} has spent or planned {use.taken / use.limit:.0%} of this month's rent budget"
-        body = "That is {} of {}.".format(
-            *(format_money(each, snapshot.currency) for each in (use.taken, use.limit))
-        )
+        taken, limit = (format_money(each, snapshot.currency) for each in (use.taken, use.limit))
         path = reverse("team", args=[team_id])
-        notify(
-            [Message(title, path, body, team_id), Message(title, path, body)], now=to_datetime(snapshot.now)
-        )
+        body = f"That is {taken} of {limit}."
+        notify([Message(title, path, body, team_id), Message(title, path, body)], now=now)

@@ -1,4 +1,4 @@
-"""Teams' guarantees, recent use and budgets, for a snapshot."""
+"""Loads the teams' fair shares, recent use and budgets for a snapshot."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -21,7 +21,7 @@ from planner.scheduling.snapshot import JobSnapshot, Month, RunSnapshot, TeamSna
 from planner.scheduling.teams import faded_gpus
 
 HALF_LIVES_COUNTED = 5
-_known_stays = RowMemo[tuple[int, float, Instant, Instant]]()
+_converted_runs = RowMemo[tuple[int, float, Instant, Instant]]()
 
 
 def month_of(now: datetime, zone: ZoneInfo) -> date:
@@ -29,7 +29,7 @@ def month_of(now: datetime, zone: ZoneInfo) -> date:
 
 
 def limits_in(month: date, teams: Iterable[Team]) -> dict[int, Decimal]:
-    """Each budget with its approved top-ups."""
+    """By team, the month's budget with its approved top-ups."""
     limits = {team.pk: team.monthly_rent_budget for team in teams if team.monthly_rent_budget is not None}
     approved = TopUp.objects.filter(month=month, state=TopUp.State.APPROVED, team__in=list(limits))
     for team_id, amount in approved.values_list("team", "amount"):
@@ -45,7 +45,7 @@ def load_teams(
     jobs: Mapping[int, JobSnapshot],
     runs: Iterable[RunSnapshot],
 ) -> dict[int, TeamSnapshot]:
-    """Those with a guarantee or a budget. The snapshot counts the money of its `jobs` itself."""
+    """The teams that have a fair share or a budget. The snapshot counts the money of `jobs` itself."""
     teams = list(Team.objects.filter(Q(guaranteed_percent__gt=0) | Q(monthly_rent_budget__isnull=False)))
     if not teams:
         return {}
@@ -77,37 +77,35 @@ def load_teams(
     }
 
 
-def own_stays(since: Instant, until: Instant) -> Iterator[tuple[int, float, Instant, Instant]]:
+def own_gpu_runs(since: Instant, until: Instant) -> Iterator[tuple[int, float, Instant, Instant]]:
     """Team, GPUs, start and end of each run on own GPUs that touches the time."""
     runs = Run.objects.filter(
         before("starts_at", to_datetime(until)), pool__purchase=Purchase.OWN, ends_at__gt=to_datetime(since)
     )
     rows = runs.order_by().values_list("team", "num_gpus", "gpu_share", "starts_at", "ends_at")
-    yield from _known_stays.read(
+    yield from _converted_runs.read(
         rows, lambda row: (row[0], row[1] * row[2], instant(row[3]), instant(row[4]))
     )
 
 
 def recent_use(now: datetime, rules: PlanningRules, fleet: Fleet) -> dict[int, float]:
-    """As shares of the own GPUs. It changes only with the slot, so that a scenario can be built twice."""
-    at, half_life = slot_of(instant(now)) * SLOT, rules.half_life_hours * HOUR
-    gpus, used = (
-        sum(pool.largest_size(at) or 0 for pool in fleet.pools.values() if pool.is_own),
-        defaultdict[int, float](float),
-    )
-    for team_id, held, start, end in own_stays(at - HALF_LIVES_COUNTED * half_life, at):
+    """By team, its recent share of the own GPUs. It is fixed within a slot, so scenarios are repeatable."""
+    at = slot_of(instant(now)) * SLOT
+    half_life = rules.half_life_hours * HOUR
+    gpus = sum(pool.largest_size(at) or 0 for pool in fleet.pools.values() if pool.is_own)
+    used = defaultdict[int, float](float)
+    for team_id, held, start, end in own_gpu_runs(at - HALF_LIVES_COUNTED * half_life, at):
         used[team_id] += faded_gpus(held, start, end, at, half_life)
     whole = max(gpus, sum(used.values()), 1)
     return {team_id: int(mean / whole * 1e4) / 1e4 for team_id, mean in used.items()}
 
 
 def _spent(teams: Mapping[int, object], start: Instant, known: Container[int]) -> dict[int, Decimal]:
-    """A run that began in the month before counts by its time in this one."""
+    """By team, what jobs other than `known` have cost since `start`. An earlier run counts pro rata."""
     spent = defaultdict[int, Decimal](Decimal)
     runs = Run.objects.filter(ends_at__gt=to_datetime(start)).exclude(cost=ZERO).order_by()
-    for job_id, team_id, cost, began, ended in runs.values_list(
-        "job", "team", "cost", "starts_at", "ends_at"
-    ):
+    rows = runs.values_list("job", "team", "cost", "starts_at", "ends_at")
+    for job_id, team_id, cost, began, ended in rows:
         if team_id in teams and job_id not in known:
             since, until = instant(began), instant(ended)
             spent[team_id] += cost if since >= start else cost * (until - start) / (until - since)

@@ -7,12 +7,11 @@ from core.models import Role
 from core.web.access import SignedIn, button
 from core.web.forms import RecordForm
 from core.web.pages import posted, submitted
+from planner.filters import PERIODS, chosen_days
 from planner.models import TopUp
 from planner.teams.fairness import cost_today
 from planner.teams.selectors import standings
 from planner.teams.services import top_up_ask, top_up_decide
-
-PERIODS = {"1": "Last 24 hours", "7": "Last 7 days", "30": "Last 30 days"}
 
 
 class TopUpForm(RecordForm[TopUp]):
@@ -22,13 +21,13 @@ class TopUpForm(RecordForm[TopUp]):
 
 
 def team_list(request: SignedIn) -> HttpResponse:
-    rows, now = standings(request.user, int(_days(request)), timezone.now()), timezone.now()
+    rows = standings(request.user, chosen_days(request), timezone.now())
     context = {
         "standings": rows,
         "longest": max((max(row.entitled, row.used) for row in rows), default=0),
         "periods": PERIODS,
-        "days": _days(request),
-        "fairness": cost_today(now),
+        "days": chosen_days(request),
+        "fairness": cost_today(timezone.now()),
         "has_guarantees": any(row.team.guaranteed_percent for row in rows),
         "top_ups": TopUp.objects.filter(state=TopUp.State.ASKED, team__in=request.user.visible_teams()),
     }
@@ -41,12 +40,12 @@ def team_page(request: SignedIn, pk: int) -> HttpResponse:
     if submitted(form, lambda: top_up_ask(form.instance, by=request.user)):
         messages.success(request, "The top-up waits for an admin.")
         return redirect("team", pk)
-    rows = standings(request.user, int(_days(request)), timezone.now())
+    rows = standings(request.user, chosen_days(request), timezone.now())
     context = {
         "team": team,
         "standing": next(row for row in rows if row.team == team),
         "periods": PERIODS,
-        "days": _days(request),
+        "days": chosen_days(request),
         "form": form,
         "top_ups": team.top_ups.select_related("team", "asked_by", "decided_by")[:20],
     }
@@ -58,7 +57,3 @@ def decide(request: SignedIn, pk: int) -> str:
     top_up = get_object_or_404(TopUp, pk=pk)
     top_up_decide(top_up, approve="approve" in request.POST, by=request.user, now=timezone.now())
     return f"The top-up is {top_up.state}."
-
-
-def _days(request: SignedIn) -> str:
-    return request.GET["days"] if request.GET.get("days") in PERIODS else "7"

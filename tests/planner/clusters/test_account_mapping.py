@@ -5,7 +5,7 @@ from decimal import Decimal
 from importlib import import_module
 
 import pytest
-from django.apps import apps
+from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from billing.models import InternalRate
@@ -129,6 +129,7 @@ def test_the_upgrade_finds_a_kubernetes_jobs_namespace_in_its_key(company, slurm
     Cluster.objects.update(kind="kubernetes")
     SchedulerJob.objects.update(account="", team=None)
     SchedulerJob.objects.filter(key="1").update(key="speech/done-job")
-    import_module("planner.migrations.0011_scheduler_jobs_accounts").read_namespaces(apps, None)
+    apps = MigrationLoader(None).project_state(("planner", "0011_sightings_accounts")).apps
+    import_module("planner.migrations.0011_sightings_accounts").read_namespaces(apps, None)
     map_to(company, company.language)
     assert jobs_of(company.language) == runs_of(company.language) == ["done-job"]

@@ -393,9 +393,9 @@ def test_too_many_interruptions_move_it_to_on_demand_until_spot_is_worth_a_try(c
 
 
 def test_the_sweep_ends_nothing_that_this_database_did_not_send(company, cloud):
-    mark = LaunchRules.load().installation_id
+    installation_id = LaunchRules.load().installation_id
     cloud.strangers = [
-        Worker("i-forgotten", f"gp-{mark}-9-abcdef", WorkerState.RUNNING),
+        Worker("i-forgotten", f"gp-{installation_id}-9-abcdef", WorkerState.RUNNING),
         Worker("i-other-gpuplan", "gp-aaaaaaaa-9-abcdef", WorkerState.RUNNING),
         Worker("i-by-hand", "", WorkerState.RUNNING),
         Worker("i-recorded", "", WorkerState.RUNNING),

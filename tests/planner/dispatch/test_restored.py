@@ -22,7 +22,7 @@ from tests.planner.dispatch.test_life import submit
 
 @contextmanager
 def lost_by_a_restore():
-    detect_copy(now=timezone.now())  # The backup has the mark, and is restored into the same database.
+    detect_copy(now=timezone.now())  # The backup has the id, and is restored into the same database.
     made_at = timezone.now()
     with transaction.atomic():
         yield
@@ -102,10 +102,10 @@ def test_a_job_with_a_lost_jobs_id_gets_neither_its_marker_nor_its_folders(
     assert (launch.order.output == theirs.output) == has_own_output
 
 
-@pytest.mark.parametrize("key", ["gp-{mark}-{other}-abcdef", "gp-aaaaaaaa-{id}-abcdef"])
+@pytest.mark.parametrize("key", ["gp-{installation_id}-{other}-abcdef", "gp-aaaaaaaa-{id}-abcdef"])
 def test_the_marker_of_another_job_or_installation_completes_nothing(company, cloud, tmp_path, key):
     job = submit(company, cloud, output_location=f"{tmp_path}/results")
-    key = key.format(mark=LaunchRules.load().installation_id, id=job.pk, other=job.pk + 1)
+    key = key.format(installation_id=LaunchRules.load().installation_id, id=job.pk, other=job.pk + 1)
     leave_output(SimpleNamespace(key=key, machines=1, output=job.output_location, state=tmp_path / "state"))
     assert company.start(job).sends == 1
 

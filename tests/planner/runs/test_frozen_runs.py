@@ -15,7 +15,7 @@ from fleet.models import Quote
 from planner.jobs.services import job_save
 from planner.plans.snapshots import live_snapshot
 from planner.scheduling.teams import budget_uses
-from planner.teams.snapshots import own_stays
+from planner.teams.snapshots import own_gpu_runs
 from tests.company import fresh, local, runs
 
 TODAY = date(2026, 3, 3)
@@ -61,7 +61,7 @@ def test_own_gpu_time_stays_with_the_team_that_used_it(company):
     edit(company, interrupted(company, 64), team=company.vision)
     rows = chargeback_of(TODAY.replace(day=1), timezone.now()).rows
     assert {key.team_id: amount for key, amount in rows.items()} == {company.language.pk: 128}
-    assert [stay[0] for stay in own_stays(0, int(local("11:00").timestamp()))] == [company.language.pk]
+    assert [run[0] for run in own_gpu_runs(0, int(local("11:00").timestamp()))] == [company.language.pk]
 
 
 @pytest.mark.parametrize(("was", "becomes", "seen"), [("language", "vision", 1), ("vision", "language", 0)])

@@ -3,25 +3,33 @@ from typing import Any, cast
 import django_filters
 from django.db.models import QuerySet
 from django.utils import timezone
-from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import exceptions, serializers, viewsets
-from rest_framework.authentication import BaseAuthentication
 from rest_framework.decorators import action
-from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.authentication import TokenThrottle
-from core.api.base import AmountField, ReadOnlyModelViewSet, RecordSerializer, SingletonView, StrictSerializer
+from core.api.authentication import MachineAuthentication
+from core.api.base import (
+    AmountField,
+    ModelViewSet,
+    NameRelatedField,
+    ReadOnlyModelViewSet,
+    RecordSerializer,
+    SingletonView,
+    StrictSerializer,
+)
 from core.models import Role
 from core.money import exact_text
 from fleet.backends.runner.receipts import Outcome
 from fleet.backends.storage import receipt_from
-from planner.dispatch import services
+from fleet.forms import BackendForm
+from fleet.models import Backend, Pool, StorageRoot, Tenancy
+from fleet.services.backends import backend_save, backend_test
+from planner.dispatch import prices, services
 from planner.dispatch.alarms import alarm_acknowledge
 from planner.dispatch.forms import LaunchRulesForm
-from planner.dispatch.limits import cost_at, kept_disk_cost
+from planner.dispatch.limits import cost_with_disks, kept_disk_cost
 from planner.dispatch.status import checks_of, request_of, visible_launches
 from planner.models import Alarm, Launch, LaunchRules
 
@@ -41,8 +49,7 @@ class LaunchSerializer(RecordSerializer[Launch]):
 
     @extend_schema_field(AmountField())
     def get_cost(self, launch: Launch) -> str:
-        now = timezone.now()
-        return exact_text(cost_at(launch, now) + kept_disk_cost(launch, now))
+        return exact_text(cost_with_disks(launch, timezone.now()))
 
     @extend_schema_field(AmountField())
     def get_kept_disk_cost(self, launch: Launch) -> str:
@@ -124,7 +131,8 @@ class LaunchRulesSerializer(RecordSerializer[LaunchRules]):
 
 
 class LaunchRulesView(SingletonView):
-    model, serializer_class = LaunchRules, LaunchRulesSerializer
+    model = LaunchRules
+    serializer_class = LaunchRulesSerializer
     write_role = Role.ADMIN
 
 
@@ -145,31 +153,12 @@ class AlarmViewSet(ReadOnlyModelViewSet[Alarm]):
         return self.retrieve(request)
 
 
-class RunAuthentication(BaseAuthentication):
-    """A run's token is nobody's, so it opens no other route."""
+class RunAuthentication(MachineAuthentication):
+    scheme_name = "runToken"
+    refusal = "This is the token of no open run."
 
-    def authenticate(self, request: Request) -> tuple[None, Launch]:
-        if launch := services.launch_with_token(
-            request.headers.get("Authorization", "").partition(" ")[2].strip()
-        ):
-            return None, launch
-        raise exceptions.AuthenticationFailed("This is the token of no open run.")
-
-    def authenticate_header(self, request: Request) -> str:
-        return "Bearer"
-
-
-class RunScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = RunAuthentication
-    name = "runToken"
-
-    def get_security_definition(self, auto_schema: object) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer"}
-
-
-class RunThrottle(TokenThrottle):
-    def get_cache_key(self, request: Request, view: object) -> str:
-        return f"throttle-launch-{request.auth.pk}"
+    def find(self, secret: str) -> Launch | None:
+        return services.launch_with_token(secret)
 
 
 class ReceiptSerializer(serializers.Serializer[None]):
@@ -184,13 +173,78 @@ class InstructionSerializer(StrictSerializer):
 
 class RunnerReportViewSet(viewsets.ViewSet):
     authentication_classes = [RunAuthentication]
-    permission_classes: list[type[BasePermission]] = []
-    throttle_classes = [RunThrottle]
+    permission_classes = ()
 
     @extend_schema(summary="For the runner", request=ReceiptSerializer, responses=InstructionSerializer)
     def create(self, request: Request) -> Response:
         if (receipt := receipt_from(request.data)) is None:
             raise exceptions.ValidationError("This is no runner's receipt.")
-        return Response(
-            {"stop": services.launch_report(cast(Launch, request.auth), receipt, now=timezone.now())}
-        )
+        stop = services.launch_report(cast(Launch, request.auth), receipt, now=timezone.now())
+        return Response({"stop": stop})
+
+
+class BackendSerializer(RecordSerializer[Backend]):
+    pools = NameRelatedField(slug_field="slug", queryset=Pool.objects.all(), many=True, required=False)
+
+    class Meta:
+        model = Backend
+        fields = ["id", *BackendForm.Meta.fields, "pools", "looked_at", "priced_at", "error"]
+
+
+class BackendFindingSerializer(StrictSerializer):
+    is_fine = serializers.BooleanField()
+    text = serializers.CharField()
+
+
+class ConnectionTestSerializer(StrictSerializer):
+    findings = BackendFindingSerializer(many=True)
+
+
+class RefreshedSerializer(StrictSerializer):
+    pools = serializers.IntegerField()
+
+
+class BackendViewSet(ModelViewSet[Backend]):
+    queryset = Backend.objects.select_related("root").prefetch_related("pools")
+    serializer_class = BackendSerializer
+    write_role = Role.ADMIN
+    save = staticmethod(backend_save)
+
+    @extend_schema(
+        summary="Test the connection; nothing is started", request=None, responses=ConnectionTestSerializer
+    )
+    @action(detail=True, methods=["post"])
+    def test(self, request: Request, pk: str) -> Response:
+        findings = backend_test(self.get_object(), LaunchRules.load().installation_id)
+        return Response(ConnectionTestSerializer({"findings": findings}).data)
+
+    @extend_schema(
+        summary="Ask the provider for its pools' prices", request=None, responses=RefreshedSerializer
+    )
+    @action(detail=True, methods=["post"])
+    def prices(self, request: Request, pk: str) -> Response:
+        return Response({"pools": prices.refresh(self.get_object(), timezone.now)})
+
+
+class StorageRootSerializer(RecordSerializer[StorageRoot]):
+    class Meta:
+        model = StorageRoot
+        fields = "__all__"
+
+
+class StorageRootViewSet(ModelViewSet[StorageRoot]):
+    queryset = StorageRoot.objects.select_related("team")
+    serializer_class = StorageRootSerializer
+    write_role = Role.ADMIN
+
+
+class TenancySerializer(RecordSerializer[Tenancy]):
+    class Meta:
+        model = Tenancy
+        fields = "__all__"
+
+
+class TenancyViewSet(ModelViewSet[Tenancy]):
+    queryset = Tenancy.objects.select_related("backend", "team")
+    serializer_class = TenancySerializer
+    write_role = Role.ADMIN
