@@ -13,7 +13,7 @@ class SchedulerJob(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="scheduler_jobs")
     account = models.CharField(max_length=100, blank=True, default="", help_text="Or its namespace.")
     team = models.ForeignKey(
-        Team, models.SET_NULL, null=True, related_name="+", help_text="That its account last stood for."
+        Team, models.SET_NULL, null=True, related_name="+", help_text="The last team of its account."
     )
     was_mapped = models.BooleanField(default=False, help_text="Its account had a team while it was open.")
     planned_start = models.DateTimeField(null=True)

@@ -1,3 +1,4 @@
+from collections.abc import Container
 from datetime import datetime
 
 from django.db import transaction
@@ -25,11 +26,14 @@ def alarm_raise(subject: str, text: str, path: str, *, now: datetime) -> None:
 
 
 def alarms_clear(
-    prefix: str, *, now: datetime, but: frozenset[str] = frozenset(), only_seen: bool = False
+    prefix: str, *, now: datetime, but: Container[str] = (), only_acknowledged: bool = False
 ) -> None:
-    """Closes the alarms whose subject begins with `prefix`, so that they can be raised again."""
+    """Closes the alarms whose subject begins with `prefix`, so that they can be raised again.
+
+    Those whose subject is in `but` stay open.
+    """
     rows = Alarm.objects.filter(subject__startswith=prefix, cleared_at=None)
-    if only_seen:
+    if only_acknowledged:
         rows = rows.exclude(acknowledged_at=None)
     if over := [pk for pk, subject in rows.values_list("pk", "subject") if subject not in but]:
         Alarm.objects.filter(pk__in=over).update(cleared_at=now)

@@ -34,7 +34,7 @@ def clean_up_orphans(
         text = f"{backend} has an orphaned machine, {name}. {advice}"
         alarm_raise(prefix + name, text, backend.get_absolute_url(), now=now)
     # The alarm for a machine that is gone stays until someone has acknowledged it.
-    alarms_clear(prefix, now=now, but=frozenset(prefix + name for name in orphans), only_seen=True)
+    alarms_clear(prefix, now=now, but={prefix + name for name in orphans}, only_acknowledged=True)
 
 
 def without_record(workers: Iterable[Worker], installation_id: str) -> list[Worker]:

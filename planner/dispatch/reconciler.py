@@ -149,7 +149,8 @@ class _BackendPass:
             self.error = self.error or f"{worker.id} could not be released. {error}"
 
     def _record_health(self, listing: WorkerListing) -> None:
-        backend, now = self.backend, self.clock()
+        backend = self.backend
+        now = self.clock()
         since = (backend.failing_since or now) if self.error else None
         Backend.objects.filter(pk=backend.pk).update(
             looked_at=listing.began, error=self.error[:500], failing_since=since

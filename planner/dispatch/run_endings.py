@@ -132,7 +132,7 @@ def _avoid_repeat(
         spot.decide(working, run.job_id, rules)
     if ending == Ending.NEEDS_ADMIN:
         subject = f"backend {launch.backend_id} refuses"
-        alarms_clear(subject, now=now, only_seen=True)  # It still refuses, although that was acknowledged.
+        alarms_clear(subject, now=now, only_acknowledged=True)  # So that it is raised again.
         text = f"{launch.backend} refuses to launch. {launch.detail}"
         alarm_raise(subject, text, launch.backend.get_absolute_url(), now=now)
     elif ending in (Ending.UNSAVED, Ending.MISMATCH):

@@ -170,37 +170,37 @@ class Submitter:
         job = launch.job
         gpus = order.machines * order.product.gpus
         planned = max(offer.price_per_gpu_hour for offer in tariff.offers)
-        most = planned * (100 + rules.price_tolerance_percent) / 100
+        max_price = planned * (100 + rules.price_tolerance_percent) / 100
         agreed = job.approved_rent or PlanningRules.load().approval_above
         if agreed is not None and job.planned_cost:
-            most = min(most, planned * max(1, agreed / job.planned_cost))
+            max_price = min(max_price, planned * max(1, agreed / job.planned_cost))
         price = planned
         offer, usd_rate = self._fresh_offer(tariff.offers[0], order.product, launch.backend) or (None, None)
         if offer:
             tariff = Tariff((offer,))
             price = offer.price_per_gpu_hour
-        if price > most:
-            was, has_become = (format_rate(round(each, 4), self.currency) for each in (planned, price))
-            raise _NotSent(Ending.PRICE, f"A GPU hour costs {has_become}; it was planned at {was}.")
+        if price > max_price:
+            before, present = (format_rate(round(each, 4), self.currency) for each in (planned, price))
+            raise _NotSent(Ending.PRICE, f"A GPU hour costs {present}; it was planned at {before}.")
         disks = _disk_rate(launch, order, tariff, self.currency)
         values = {"tariff": tariff.to_json(), "rate": price * gpus + disks, "disk_rate": disks}
         if job.cost_ceiling is not None:
-            kept = total(_kept_rate(each) for each in earlier if each.has_disks)
+            earlier_kept = total(_kept_rate(each) for each in earlier if each.has_disks)
             will_keep = order.keep_disks and not is_spot(order)
-            own = kept_disk_rate(order, tariff, launch.backend) if will_keep else None
-            reserve = (kept + (own or ZERO)) * RESERVED_HOURS
+            own_kept = kept_disk_rate(order, tariff, launch.backend) if will_keep else None
+            reserve = (earlier_kept + (own_kept or ZERO)) * RESERVED_HOURS
             allowance = max(ZERO, job.cost_ceiling - spent_on(job, self.clock()) - reserve)
-            values |= {"allowance": allowance, "earlier_disk_rate": kept}
+            values |= {"allowance": allowance, "earlier_disk_rate": earlier_kept}
             hours = Decimal(tariff.billed_until(0, max(1, order.expected_seconds))) / HOUR
-            affordable = (allowance / hours - disks - kept) / gpus
+            affordable = (allowance / hours - disks - earlier_kept) / gpus
             if round(price, 6) > round(affordable, 6):
                 extra = "its disks and a day of keeping them" if reserve else "its disks"
                 raise _NotSent(Ending.CEILING, f"At the present price, with {extra}, it would cost more.")
-            most = min(most, affordable)
+            max_price = min(max_price, affordable)
             if usd_rate and is_spot(order):
                 order = replace(order, max_usd_per_hour=f"{affordable * order.product.gpus / usd_rate:.6f}")
         if usd_rate:
-            values |= {"usd_rate": usd_rate, "most_usd": round(most * order.product.gpus / usd_rate, 6)}
+            values |= {"usd_rate": usd_rate, "most_usd": round(max_price * order.product.gpus / usd_rate, 6)}
         return order, values
 
     def _fresh_offer(self, offer: Offer, product: Product, backend: Backend) -> tuple[Offer, Decimal] | None:

@@ -15,7 +15,7 @@ API_ROUTES = [path("launch-rules/", api.LaunchRulesView.route())]
 
 urlpatterns = [
     path("jobs/<id:pk>/launch/<slug:kind>/", views.launch_file, name="job-launch"),
-    path("jobs/<id:pk>/launch/", views.sending_page, name="job-sending"),
+    path("jobs/<id:pk>/launch/", views.launch_request_page, name="job-sending"),
     path("launches/", views.launch_list, name="launch-list"),
     path("launches/<id:pk>/", views.launch_page, name="launch"),
     path("launches/<id:pk>/discard-disks/", views.discard_disks, name="launch-discard-disks"),

@@ -119,7 +119,7 @@ def switch(request: SignedIn) -> str:
     return "" if stop else "Launches are resumed."
 
 
-def sending_page(request: SignedIn, pk: int) -> HttpResponse:
+def launch_request_page(request: SignedIn, pk: int) -> HttpResponse:
     job = get_object_or_404(visible_jobs(request.user), pk=pk)
     kind = request.GET["backend"] if request.GET.get("backend") in BACKEND_TYPES else usual_kind(job)
     backend = job.planned_pool and job.command and job.planned_pool.backend
@@ -167,7 +167,8 @@ def backend_page(request: SignedIn, pk: int) -> HttpResponse:
         require(request.user, Role.ADMIN)
     backend = get_object_or_404(Backend, pk=pk)
     installation_id = LaunchRules.load().installation_id
-    identities, prefixes = _identities(backend), team_prefixes()
+    identities = _identities(backend)
+    prefixes = team_prefixes()
     teams = [
         {"team": team, "identity": identities.get(team.pk, ""), "prefix": prefixes[team.pk]}
         for team in Team.objects.all()
@@ -194,7 +195,8 @@ def refresh_prices(request: SignedIn, pk: int) -> str:
 
 @button(Role.PLANNER)
 def resume_pool(request: SignedIn, pk: int) -> str:
-    pool_resume(pool := get_object_or_404(Pool, pk=pk), by=request.user, now=timezone.now())
+    pool = get_object_or_404(Pool, pk=pk)
+    pool_resume(pool, by=request.user, now=timezone.now())
     return f"{pool} is planned on again."
 
 

@@ -496,4 +496,95 @@ class Migration(migrations.Migration):
                 max_length=10,
             ),
         ),
+        migrations.AlterField(
+            model_name="launch",
+            name="accrued",
+            field=core.fields.ExactDecimalField(
+                default=Decimal("0"), help_text="The cost up to `accrued_at`."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="earlier_disk_rate",
+            field=core.fields.ExactDecimalField(
+                default=Decimal("0"),
+                help_text="The hourly cost of the disks that the job's earlier runs keep.",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="held_at",
+            field=models.DateTimeField(help_text="When it got its GPUs.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="is_followed",
+            field=models.BooleanField(default=True, help_text="Its run is up to date with it."),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="keeps_disks",
+            field=models.BooleanField(default=False, help_text="Nobody has asked to delete its disks."),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="kept_disk_rate",
+            field=core.fields.ExactDecimalField(
+                help_text="The kept disks' hourly cost. Null: not known.", null=True
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="mismatch",
+            field=models.CharField(
+                blank=True, help_text="How the grant differs from the order.", max_length=300
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="most_usd",
+            field=core.fields.ExactDecimalField(
+                help_text="The highest hourly price for one machine.", null=True
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="overrun",
+            field=core.fields.ExactDecimalField(
+                default=Decimal("0"), help_text="The cost above its cost limit."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="overrun_seconds",
+            field=models.PositiveIntegerField(default=0, help_text="The time past its first limit."),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="rate",
+            field=core.fields.ExactDecimalField(
+                default=Decimal("0"), help_text="The hourly cost of its machines and disks."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="released_at",
+            field=models.DateTimeField(help_text="When the provider confirmed the release.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="launch",
+            name="workers",
+            field=models.JSONField(default=list, help_text="Every worker that it has had, as last seen."),
+        ),
+        migrations.AlterField(
+            model_name="sighting",
+            name="team",
+            field=models.ForeignKey(
+                help_text="The last team of its account.",
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="+",
+                to="core.team",
+            ),
+        ),
     ]

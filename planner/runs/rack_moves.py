@@ -39,8 +39,10 @@ def _shares(run: Run, free: Counter[int]) -> dict[int, int]:
     failures = Outage.objects.filter(
         Q(ends_at=None) | Q(ends_at__gt=run.starts_at), kind=Outage.Kind.FAILURE, pool=run.pool_id, node=None
     )
-    failed, own = set(failures.values_list("rack", flat=True)), dict(run.racks)
-    shares, left = {}, run.num_gpus
+    failed = set(failures.values_list("rack", flat=True))
+    own = dict(run.racks)
+    shares = {}
+    left = run.num_gpus
     for rack in sorted(free.keys() - failed, key=lambda rack: (rack not in own, -free[rack], rack)):
         if left and free[rack] > 0:
             shares[rack] = min(left, free[rack])
