@@ -46,6 +46,7 @@ STYLE = {
     "yaxis": AXIS,
 }
 FIXED_LEGEND = {"showlegend": True, "legend": {"itemclick": False, "itemdoubleclick": False}}
+TEMPLATE = go.layout.Template(layout=STYLE).to_plotly_json()
 _ENCODER = msgspec.json.Encoder(enc_hook=PlotlyJSONEncoder().default, decimal_format="number")
 
 
@@ -53,22 +54,32 @@ _ENCODER = msgspec.json.Encoder(enc_hook=PlotlyJSONEncoder().default, decimal_fo
 class Chart:
     """`table` is for a page that does not list the figures: a row of headings, and then the rows.
 
-    A cell is a text, or a pair of a text and its link.
+    A cell is a text, or a pair of a text and its link. `points` has the long arrays of the first traces,
+    which Plotly would check and copy item by item: 0.1 s for a schedule of 5,000 runs.
     """
 
     name: str
     figure: go.Figure
     table: Sequence[Sequence[Any]] = ()
+    points: Sequence[Mapping[str, Any]] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        drawing = self.figure.to_dict()
+        drawing["layout"]["template"] = TEMPLATE
+        for trace, arrays in zip(drawing["data"], self.points, strict=False):
+            trace.update(arrays)
+        return {"figure": drawing, "table": self.table}
 
     def script(self) -> str:
-        """As Django's `json_script`, which takes 0.1 s for a schedule of 5,000 runs."""
-        text = _ENCODER.encode({"figure": self.figure, "table": self.table}).decode()
-        text = text.replace("<", r"\u003C").replace(">", r"\u003E").replace("&", r"\u0026")
+        """As Django's `json_script`, with a far quicker encoder."""
+        # Without "<", no text can end the script or open a comment in it.
+        text = _ENCODER.encode(self.to_dict()).replace(b"<", rb"\u003C").decode()
         return mark_safe(f'<script type="application/json">{text}</script>')
 
 
 def figure(traces: Sequence[Any], **layout: Any) -> go.Figure:
-    return go.Figure(traces, {"template": {"layout": STYLE}, **layout})
+    """With an empty template in place of Plotly's own. `Chart` fills it in."""
+    return go.Figure(traces, {"template": {}, **layout})
 
 
 def as_text(words: str) -> str:

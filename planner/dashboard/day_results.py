@@ -17,6 +17,7 @@ from core.queries import before
 from core.slots import FOREVER, Instant, day_of, instant, midnight, to_datetime
 from planner.dashboard.charts.availability import unavailable_spans
 from planner.dashboard.charts.layout import rack_layout, stack
+from planner.dashboard.charts.prices import HourlyPrices, hourly_prices
 from planner.models import FinishedPeriod, Job, Plan, Run
 from planner.plans.snapshots import period_snapshot
 from planner.scheduling import lateness
@@ -84,6 +85,7 @@ class Schedule(msgspec.Struct):
     plan_id: int | None
     pools: dict[int, PoolRow]  # own ones first
     runs: list[RunRow]  # by start
+    prices: HourlyPrices = {}
 
 
 class WaitingRow(msgspec.Struct, array_like=True, gc=False):
@@ -174,7 +176,10 @@ class DaySource:
                 )
                 runs += map(self._run_row, by_pool[pool.id], stack(by_pool[pool.id], period.horizon))
         runs.sort(key=lambda run: (run.start, run.job_id))
-        return Schedule(self.plan.pk if self.plan else None, pools, runs)
+        if self.plan is None:
+            return Schedule(None, pools, runs)
+        prices = {} if self.finished else hourly_prices(self.plan, self.start, self.end)
+        return Schedule(self.plan.pk, pools, runs, prices)
 
     @cached_property
     def summary(self) -> Summary | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from core.models import Installation, Team, User
@@ -110,13 +110,13 @@ class Days:
     def selected_runs(self) -> list[RunRow]:
         """Also other teams', of which a team lead may see only GPUs, team and kind."""
         pools = {pool.id for pool in self.schedule.pools.values() if self.selection.site in ("", pool.site)}
-        return [
-            run for run in self.schedule.runs if run.pool_id in pools and self.selects(run.team_id, run.kind)
-        ]
+        selects = cache(self.selects)
+        return [run for run in self.schedule.runs if run.pool_id in pools and selects(run.team_id, run.kind)]
 
     @cached_property
     def own_runs(self) -> list[RunRow]:
-        return [run for run in self.selected_runs if self.sees(run.team_id)]
+        teams = self._visible_teams
+        return [run for run in self.selected_runs if teams is None or run.team_id in teams]
 
     @cached_property
     def waiting(self) -> list[WaitingRow]:
@@ -125,7 +125,7 @@ class Days:
 
     def reasons(self, job_ids: Collection[int]) -> dict[int, Explanation]:
         """Without the jobs that have since moved to a team that the user does not see."""
-        jobs = list(visible_jobs(self.user).filter(pk__in=job_ids).order_by())
+        jobs = list(visible_jobs(self.user).select_related(None).filter(pk__in=job_ids).order_by())
         if self.stored or not jobs:
             return {job.pk: why for job, why in zip(jobs, explain_jobs(jobs, self.source.now), strict=True)}
         snapshot = self.source.snapshot

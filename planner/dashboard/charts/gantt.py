@@ -4,6 +4,8 @@ The y axis counts pixels from the top, with one scale for all GPUs.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -38,6 +40,13 @@ class Bar(NamedTuple):
     height: float
 
 
+class BarGroup(NamedTuple):
+    """Bars that look alike."""
+
+    trace: dict[str, Any]
+    points: dict[str, list[Any]]
+
+
 def schedule_chart(day: dict[str, Any]) -> Chart:
     """Of what `day_charts` returns."""
     axis = day["axis"]
@@ -46,8 +55,9 @@ def schedule_chart(day: dict[str, Any]) -> Chart:
     now = now_line(axis["now"])
     ticks = {lane.top + lane.height / 2: _lane_label(lane.pool) for lane in lanes}
     ticks |= {strip.middle: f"{KINDS[strip.item['kind']][0]}  " for strip in strips}
+    groups = [*_block_groups(blocks, first_marked is not None), *_strip_groups(strips)]
     drawing = figure(
-        [*_block_traces(blocks, first_marked is not None), *_strip_traces(strips), _pauses(blocks)],
+        [*(group.trace for group in groups), _pauses(blocks)],
         height=round(pixels) + TOP_MARGIN + MARGIN["b"],
         margin=MARGIN | {"t": TOP_MARGIN},
         barmode="overlay",
@@ -65,7 +75,7 @@ def schedule_chart(day: dict[str, Any]) -> Chart:
     )
     if first_marked:
         _point_at(first_marked, drawing)
-    return Chart("schedule", drawing, _table(day["lanes"], axis["slots"]))
+    return Chart("schedule", drawing, _table(day["lanes"], axis["slots"]), [group.points for group in groups])
 
 
 def _lay_out(pools: list[dict[str, Any]]) -> tuple[list[Lane], list[Bar], list[Bar], float]:
@@ -94,66 +104,55 @@ def _lay_out(pools: list[dict[str, Any]]) -> tuple[list[Lane], list[Bar], list[B
     return lanes, blocks, strips, y
 
 
-def _bars(bars: list[Bar], **options: Any) -> dict[str, Any]:
-    """With NumPy arrays, which Plotly takes whole, where it would check a list item by item."""
-    starts = np.array([bar.item["start"] for bar in bars])
-    ends = np.array([bar.item["end"] for bar in bars])
-    return {
-        "type": "bar",
-        "orientation": "h",
-        "base": starts,
-        "x": ends - starts,
-        "y": np.array([bar.middle for bar in bars]),
-        "width": np.array([bar.height for bar in bars]),
-        "hovertext": np.array([_hover(bar.item["lines"]) for bar in bars]),
-        "hoverinfo": "text",
-        **options,
+def _group(bars: list[Bar], **look: Any) -> BarGroup:
+    items = [bar.item for bar in bars]
+    points = {
+        "base": [item["start"] for item in items],
+        "x": [item["end"] - item["start"] for item in items],
+        "y": [round(bar.middle, 2) for bar in bars],
+        "width": [round(bar.height, 2) for bar in bars],
+        "hovertext": [_hover(item["lines"]) for item in items],
+        "customdata": [item.get("url") for item in items],
     }
+    return BarGroup({"type": "bar", "orientation": "h", "hoverinfo": "text", **look}, points)
 
 
 def _hover(lines: list[str]) -> str:
-    rest = as_text("\n".join(lines[1:])).replace("\n", "<br>")
-    return f"<b>{as_text(lines[0])}</b><br>{rest}"
+    """The first line is bold."""
+    return "<b>" + as_text("\n".join(lines)).replace("\n", "</b>\n", 1).replace("\n", "<br>")
 
 
-def _block_traces(blocks: list[Bar], has_marked: bool) -> list[dict[str, Any]]:
-    """One trace for the blocks that look alike. Otherwise plotly.js would make a pattern for each."""
+def _block_groups(blocks: list[Bar], has_marked: bool) -> Iterator[BarGroup]:
+    """With a trace for each block, plotly.js would make a pattern for each."""
     alike = defaultdict(list)
     for block in blocks:
         alike[block.item["kind"], "marked" in block.item, "url" in block.item].append(block)
-    traces = []
-    for (kind, is_marked, is_own), group in alike.items():
+    for (kind, is_marked, is_own), bars in alike.items():
         shade = colour(f"kind-{kind}")
         outline = {"color": INK, "width": 1.5} if is_marked else {"color": PAPER, "width": 0.5}
         opacity = 1 if is_own else 0.45
-        traces.append(
-            _bars(
-                group,
-                customdata=np.array([block.item.get("url") for block in group], dtype=object),
-                textposition="none",
-                opacity=0.25 if has_marked and not is_marked else opacity,
-                marker={"color": shade, "pattern": pattern(KIND_PATTERNS[kind], shade), "line": outline},
-            )
+        yield _group(
+            bars,
+            textposition="none",
+            opacity=0.25 if has_marked and not is_marked else opacity,
+            marker={"color": shade, "pattern": pattern(KIND_PATTERNS[kind], shade), "line": outline},
         )
-    return traces
 
 
-def _strip_traces(strips: list[Bar]) -> list[dict[str, Any]]:
+def _strip_groups(strips: list[Bar]) -> Iterator[BarGroup]:
     by_kind = defaultdict(list)
     for strip in strips:
         by_kind[strip.item["kind"]].append(strip)
-    return [
-        _bars(
-            group,
-            text=[as_text(strip.item["lines"][0].partition(": ")[2]) for strip in group],
+    for kind, bars in by_kind.items():
+        yield _group(
+            bars,
+            text=[as_text(bar.item["lines"][0].partition(": ")[2]) for bar in bars],
             textposition="inside",
             insidetextanchor="start",
             textangle=0,
             textfont={"color": INK, "size": 10},
             marker={"color": colour(f"unavailable-{kind}"), "line": {"color": PAPER, "width": 1}},
         )
-        for kind, group in by_kind.items()
-    ]
 
 
 def _pauses(blocks: list[Bar]) -> go.Scatter:
@@ -215,10 +214,11 @@ def _point_at(block: Bar, drawing: go.Figure) -> None:
 
 def _table(pools: list[dict[str, Any]], slots: list[str]) -> list[list[Any]]:
     rows: list[list[Any]] = [["Job", "Pool", "GPUs", "From", "To"]]
+    size = cache(lambda gpus: cell(gpus, 2 if gpus % 1 else 0))
     for pool in pools:
         for item in sorted([*pool["unavailable"], *pool["blocks"]], key=itemgetter("start")):
             title = (item["lines"][0], item["url"]) if "url" in item else item["lines"][0]
-            gpus = cell(item["gpus"], 2 if item["gpus"] % 1 else 0)
+            gpus = size(item["gpus"])
             times = slots[round(item["start"] * 4)], slots[round(item["end"] * 4)]
             rows.append([title, pool["name"], gpus, *times])
     return rows

@@ -7,11 +7,12 @@ import plotly.graph_objects as go
 
 from core.charts import Chart, as_text, cell, colour, figure, now_line
 from core.models import Installation
-from core.slots import SLOT, Instant, instant
+from core.slots import HOUR, SLOT, Instant, instant
 from fleet.models import Pool
 from planner.dashboard.charts.axis import MARGIN, axis_layout, time_axis
 from planner.models import Plan
 
+HourlyPrices = dict[str, list[float | None]]
 COLOUR_BAR = {
     "orientation": "h",
     "thickness": 8,
@@ -24,13 +25,17 @@ COLOUR_BAR = {
 }
 
 
-def price_map(plan: Plan, now: Instant, window: tuple[Instant, Instant] | None = None) -> Chart | None:
-    """The mean of each hour, by pool. None when the plan has no prices for the window."""
-    start, end = window or (instant(plan.starts_at) // (4 * SLOT) * 4 * SLOT, instant(plan.ends_at))
-    prices, pools = (
-        plan.slot_prices,
-        {pool.slug: pool for pool in Pool.objects.select_related("site", "gpu_type")},
-    )
+def price_map(plan: Plan, now: Instant) -> Chart | None:
+    """Over the plan's whole horizon."""
+    start, end = instant(plan.starts_at) // HOUR * HOUR, instant(plan.ends_at)
+    axis = time_axis(start, end, now, Installation.load().zone)
+    return heat_map(hourly_prices(plan, start, end), axis, plan.currency)
+
+
+def hourly_prices(plan: Plan, start: Instant, end: Instant) -> HourlyPrices:
+    """The mean of each hour, by the pool's name. Empty if the plan has no prices for that time."""
+    prices = plan.slot_prices
+    pools = Pool.objects.select_related("site", "gpu_type").in_bulk(field_name="slug")
     slots = np.arange(start, end + 3 * SLOT, SLOT)[: -(-(end - start) // (4 * SLOT)) * 4] - prices.start
     slots //= SLOT
     rows = {}
@@ -42,13 +47,12 @@ def price_map(plan: Plan, now: Instant, window: tuple[Instant, Instant] | None =
             values = np.take(per_slot, slots, mode="clip").reshape(-1, 4) * known
             hours = zip(values.sum(axis=1).tolist(), known.sum(axis=1).tolist(), strict=True)
             rows[str(pool)] = [round(total / number, 2) if number else None for total, number in hours]
-    if not rows:
+    return rows
+
+
+def heat_map(prices: HourlyPrices, axis: dict[str, Any], currency: str) -> Chart | None:
+    if not prices:
         return None
-    axis = time_axis(start, end, now, Installation.load().zone)
-    return _heat_map(rows, axis, plan.currency)
-
-
-def _heat_map(prices: dict[str, list[float | None]], axis: dict[str, Any], currency: str) -> Chart:
     z = np.array(list(prices.values()), dtype=float)
     hours = axis["slots"][::4][: z.shape[1]]
     # One hour in which a deadline is barely met would otherwise wash out all the rest.
@@ -56,8 +60,6 @@ def _heat_map(prices: dict[str, list[float | None]], axis: dict[str, Any], curre
     cells = {pool: [cell(price, 2) for price in row] for pool, row in prices.items()}
     heat = go.Heatmap(
         x=np.arange(len(hours)) + 0.5,
-        y=[f"{as_text(pool)}  " for pool in prices],
-        z=z,
         xgap=1,
         ygap=2,
         zmin=0,
@@ -65,7 +67,6 @@ def _heat_map(prices: dict[str, list[float | None]], axis: dict[str, Any], curre
         colorscale=[[0, colour("chart-lane")], [0.5, colour("heat-middle")], [1, colour("heat-top")]],
         colorbar=COLOUR_BAR,
         hoverongaps=False,
-        text=np.array([hours] * len(prices), dtype=object),
         hovertemplate=f"<b>%{{y}}</b><br>%{{text}}: %{{z:.2f}} {currency} a GPU hour<extra></extra>",
     )
     drawing = figure(
@@ -76,4 +77,9 @@ def _heat_map(prices: dict[str, list[float | None]], axis: dict[str, Any], curre
         yaxis={"type": "category", "autorange": "reversed", "showgrid": False, "dtick": 1},
         shapes=now_line(axis["now"])["shapes"],
     )
-    return Chart("prices", drawing, [["Hour", *prices], *zip(hours, *cells.values(), strict=True)])
+    points = {
+        "y": [f"{as_text(pool)}  " for pool in prices],
+        "z": list(prices.values()),
+        "text": [hours] * len(prices),
+    }
+    return Chart("prices", drawing, [["Hour", *prices], *zip(hours, *cells.values(), strict=True)], [points])

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from django.urls import reverse
+from django.utils.text import capfirst
 
 from core import text
-from core.slots import HOUR, SLOT, instant, to_datetime
+from core.slots import HOUR, SLOT, Instant, instant, to_datetime
 from fleet.models import Purchase
 from planner.dashboard.charts.axis import time_axis
 from planner.dashboard.day_results import RunRow
@@ -27,27 +28,38 @@ class RunPainter:
         self.axis = time_axis(days.source.start, days.source.end, instant(now), zone)
         self.moment = cache(lambda at: text.moment(to_datetime(at), now, zone=zone))
         self.jobs_url = reverse("job", args=[1]).removesuffix("1/")
+        self._span = cache(self._describe_span)
+        self._place = cache(self._describe_place)
+        self._team = cache(lambda pk: (days.team_slug(pk), days.sees(pk)))
 
     def block(self, run: RunRow) -> dict[str, Any]:
         """`lines` are shown on hover. Of another team's job they give only team, kind and GPUs."""
-        days, start, end = self.days, self.days.source.start, self.days.source.end
-        kind, team = KINDS[run.kind], days.team_slug(run.team_id)
-        where = f"{run.size[0].upper()}{run.size[1:]} of {days.schedule.pools[run.pool_id].name}"
-        when = f"{self.moment(run.start)} to {self.moment(run.end)}"
+        start, end, when = self._span(run.start, run.end)
+        team, is_visible = self._team(run.team_id)
+        kind, where = KINDS[run.kind], self._place(run.size, run.pool_id)
         block = {
             "kind": run.kind,
             "job": run.job_id,
-            "start": (min(max(run.start, start), end) - start) / HOUR,
-            "end": (min(run.end, end) - start) / HOUR,
+            "start": start,
+            "end": end,
             "floor": run.floor,
             "gpus": run.gpus_held,
         }
-        if days.sees(run.team_id):
+        if is_visible:
             block["lines"] = [run.name, f"{kind}, team {team}", where, when, run.notes]
             block["url"] = f"{self.jobs_url}{run.job_id}/"
         else:
             block["lines"] = [f"{kind} of team {team}", where, when]
         return block
+
+    def _describe_span(self, start: Instant, end: Instant) -> tuple[float, float, str]:
+        """Its edges on the axis, and its times in words."""
+        first, last = self.days.source.start, self.days.source.end
+        left, right = ((min(max(at, first), last) - first) / HOUR for at in (start, end))
+        return left, right, f"{self.moment(start)} to {self.moment(end)}"
+
+    def _describe_place(self, size: str, pool_id: int) -> str:
+        return f"{capfirst(size)} of {self.days.schedule.pools[pool_id].name}"
 
 
 def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
@@ -61,33 +73,38 @@ def day_charts(days: Days, highlight: int | None) -> dict[str, Any]:
         is_marked = highlight is not None and highlight in (run.job_id, run.group_id)
         return painter.block(run) | {"marked": True} if is_marked else painter.block(run)
 
+    pools = [
+        pool
+        for pool in days.schedule.pools.values()
+        if days.selection.site in ("", pool.site)
+        and (by_pool[pool.id] or any(pool.capacity) or pool.unavailable)
+    ]
     edges = np.arange(days.source.start, days.source.end + 1, SLOT)
-    load = {purchase: np.zeros(len(edges) - 1) for purchase in Purchase.values}
-    capacity, lanes = np.zeros(len(edges) - 1, dtype=np.int64), []
-    for pool in days.schedule.pools.values():
-        runs = by_pool[pool.id]
-        if days.selection.site not in ("", pool.site) or not (runs or any(pool.capacity) or pool.unavailable):
-            continue
-        capacity += pool.capacity
-        load[pool.purchase] += _load(runs, edges)
-        lanes.append(
-            {
-                "name": pool.name,
-                "gpus": max(pool.capacity),
-                "purchase": pool.purchase,
-                "unavailable": pool.unavailable,
-                "blocks": list(map(block, runs)),
-            }
+    capacity = sum((np.array(pool.capacity) for pool in pools), np.zeros(len(edges) - 1, dtype=np.int64))
+    load = {
+        purchase: _load(
+            [run for pool in pools if pool.purchase == purchase for run in by_pool[pool.id]], edges
         )
-    return {
-        "axis": painter.axis,
-        "load": {purchase: gpus.round(1).tolist() for purchase, gpus in load.items()},
-        "capacity": capacity.tolist(),
-        "lanes": lanes,
+        for purchase in Purchase.values
     }
+    lanes = [
+        {
+            "name": pool.name,
+            "gpus": max(pool.capacity),
+            "purchase": pool.purchase,
+            "unavailable": pool.unavailable,
+            "blocks": list(map(block, by_pool[pool.id])),
+        }
+        for pool in pools
+    ]
+    return {"axis": painter.axis, "load": load, "capacity": capacity.tolist(), "lanes": lanes}
 
 
-def _load(runs: list[RunRow], edges: Any) -> Any:
+def _load(runs: list[RunRow], edges: Any) -> list[float]:
     """The mean GPUs held in each slot."""
-    starts, ends, gpus = np.array([(run.start, run.end, run.gpus_held) for run in runs]).reshape(-1, 3).T
-    return gpus @ np.diff(np.clip(edges, starts[:, None], ends[:, None])) / SLOT
+    gpus_by_span = defaultdict[tuple[Instant, Instant], float](float)
+    for run in runs:
+        gpus_by_span[run.start, run.end] += run.gpus_held
+    starts, ends = np.array(list(gpus_by_span)).reshape(-1, 2).T
+    seconds = np.diff(np.clip(edges, starts[:, None], ends[:, None]))
+    return list((np.array(list(gpus_by_span.values())) @ seconds / SLOT).round(1).tolist())

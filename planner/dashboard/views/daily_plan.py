@@ -1,7 +1,7 @@
 """The daily plan, its CSV export and the fleet map."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,7 +18,7 @@ from core.web.access import SignedIn
 from fleet.models import Purchase, Quote, Rack, Site
 from planner.dashboard.charts.fleet_map import rack_use
 from planner.dashboard.charts.gantt import schedule_chart
-from planner.dashboard.charts.prices import price_map
+from planner.dashboard.charts.prices import heat_map
 from planner.dashboard.charts.schedule import KINDS, day_charts
 from planner.dashboard.charts.timeline import timeline_chart
 from planner.dashboard.day_results import RunRow
@@ -33,10 +33,18 @@ from planner.teams.fairness import cost_today
 from planner.usage.timeline import measured_load
 
 MOST_ROWS = 50
+BREAKDOWNS = ("Team", "Kind", "Site")
+PURCHASES = Purchase.values
 CSV_HEADER = (
     *("job_id", "job", "team", "kind", "site", "pool", "gpu_type", "purchase", "num_gpus", "start", "end"),
     *("known_as", "gpu_hours_in_period", "cost_in_period", "currency", "size", "nodes", "whole_rent"),
 )
+
+
+@dataclass
+class Use:
+    hours: float = 0.0
+    money: Decimal = ZERO
 
 
 def daily_plan(request: SignedIn) -> HttpResponse:
@@ -49,6 +57,7 @@ def daily_plan(request: SignedIn) -> HttpResponse:
     rented = [run for run in days.own_runs if run.is_rented]
     ours, quota = days.figures() or (None, None)
     charts = day_charts(days, form.valid_values().get("job")) | {"use": measured_load(days)}
+    prices = days.schedule.prices if request.user.is_planner else {}
     context = {
         "ours": ours,
         "quota": quota,
@@ -56,7 +65,7 @@ def daily_plan(request: SignedIn) -> HttpResponse:
         "charts": charts,
         "timeline": timeline_chart(charts),
         "schedule": schedule_chart(charts),
-        "prices": price_map(days.plan, instant(now), (start, end)) if request.user.is_planner else None,
+        "prices": heat_map(prices, charts["axis"], days.plan.currency),
         "rented": [_rented_row(run, days) for run in rented[:MOST_ROWS]],
         "rented_count": len(rented),
         "certainty": _money_by_certainty(days),
@@ -163,24 +172,26 @@ def _waiting_rows(days: Days) -> list[dict[str, Any]]:
 
 def _breakdowns(days: Days) -> dict[str, list[dict[str, Any]]]:
     """GPU hours and money by purchase option. Copying counts with the pool that the data went to."""
-    pools = days.schedule.pools
-    keys: dict[str, Callable[[RunRow], str]] = {
-        "Team": lambda run: days.teams[run.team_id].name,
-        "Kind": lambda run: KINDS[run.kind],
-        "Site": lambda run: pools[run.pool_id].site_name,
+    sums = defaultdict[tuple[int, str, str, str], Use](Use)
+    for run in days.own_runs:
+        pool = days.schedule.pools[run.pool_id]
+        use = sums[run.team_id, run.kind, pool.site_name, pool.purchase]
+        use.hours += run.gpu_hours
+        use.money += run.cost
+    tables: dict[str, dict[str, list[tuple[str, Use]]]] = {title: defaultdict(list) for title in BREAKDOWNS}
+    for (team_id, kind, site, purchase), use in sums.items():
+        for title, name in zip(BREAKDOWNS, (days.teams[team_id].name, KINDS[kind], site), strict=True):
+            tables[title][name].append((purchase, use))
+    everything = _breakdown_row("All", [(key[-1], use) for key, use in sums.items()])
+    return {
+        title: [*(_breakdown_row(name, rows[name]) for name in sorted(rows)), everything]
+        for title, rows in tables.items()
     }
 
-    def row(name: str, runs: list[RunRow]) -> dict[str, Any]:
-        hours, money = dict.fromkeys(Purchase.values, 0.0), dict.fromkeys(Purchase.values, ZERO)
-        for run in runs:
-            hours[pools[run.pool_id].purchase] += run.gpu_hours
-            money[pools[run.pool_id].purchase] += run.cost
-        return {"name": name, "hours": list(hours.values()), "money": [*money.values(), sum(money.values())]}
 
-    tables, everything = {}, row("All", days.own_runs)
-    for title, key in keys.items():
-        groups = defaultdict(list)
-        for run in days.own_runs:
-            groups[key(run)].append(run)
-        tables[title] = [*(row(name, groups[name]) for name in sorted(groups)), everything]
-    return tables
+def _breakdown_row(name: str, uses: list[tuple[str, Use]]) -> dict[str, Any]:
+    hours, money = dict.fromkeys(PURCHASES, 0.0), dict.fromkeys(PURCHASES, ZERO)
+    for purchase, use in uses:
+        hours[purchase] += use.hours
+        money[purchase] += use.money
+    return {"name": name, "hours": list(hours.values()), "money": [*money.values(), sum(money.values())]}
