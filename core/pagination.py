@@ -14,7 +14,9 @@ class DeferredJoinPaginator(Paginator[Any]):
         page = super().page(number)
         if self.num_pages > 1 and isinstance(rows := self.object_list, QuerySet):
             keys = self._keys(rows, page.start_index() - 1, page.end_index())
-            by_key = rows.order_by().in_bulk(keys)
+            unfiltered = rows.order_by()
+            unfiltered.query.clear_where()  # Otherwise the database may repeat the whole search.
+            by_key = unfiltered.in_bulk(keys)
             page.object_list = [by_key[key] for key in keys if key in by_key]
         return page
 

@@ -6,7 +6,7 @@ from django.utils.text import Truncator
 
 from core.dates import local_moment
 from core.models import ApiToken, ChangeRecord
-from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
+from core.web.tables import Amount, Cell, Moment, Number, Table, YesNo, buttons
 
 EDIT = "core/edit_button.html"
 
@@ -69,4 +69,4 @@ class TokenTable(Table):
 
 class NotificationTable(Table):
     created_at = Moment("Time")
-    title = tables.TemplateColumn(template_name="core/notification.html", verbose_name="What")
+    title = Cell("core/notification.html", verbose_name="What")

@@ -13,12 +13,15 @@ from django.dispatch import receiver
 
 
 @receiver(connection_created)
-def ask_for_keepalives(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    """Otherwise a machine that loses power keeps its locks for two hours, and nobody can plan or write."""
+def configure_session(connection: BaseDatabaseWrapper, **_: Any) -> None:
     if connection.vendor == "postgresql":
+        # Without keepalives, a machine that loses power keeps its locks for two hours.
         connection.connection.execute(
             "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
         )
+        connection.connection.execute(
+            "SET jit = off"
+        )  # Compiling a list's query takes longer than running it.
 
 
 def is_current() -> bool:

@@ -11,6 +11,8 @@ WEB = "web"
 PARTS = (WEB, *Part.values)
 # Each worker would warn about root in six lines. `serve` says it once.
 QUIET_ROOT = "-Wignore:You're running the worker with superuser privileges"
+# On a machine with few cores, pages go before planning.
+WORKER_NICENESS = 10
 CELERY = [sys.executable, QUIET_ROOT, "-m", "celery", "--quiet", "--app", "gpuplan.celery"]
 
 
@@ -35,7 +37,7 @@ def background(parts: Sequence[str]) -> list[Child]:
 def _worker(queue: str) -> Child:
     command = [*CELERY, "--skip-checks", "worker", "--queues", queue, "--hostname", queue, "--pool", "solo"]
     command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-    return Child(f"{queue} worker", command, part=queue)
+    return Child(f"{queue} worker", command, part=queue, niceness=WORKER_NICENESS)
 
 
 def _clock() -> Child:

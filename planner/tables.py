@@ -1,11 +1,10 @@
 from decimal import Decimal
 from functools import cached_property
-
-import django_tables2 as tables
+from typing import Any
 
 from core.models import Installation
 from core.money import format_money
-from core.web.tables import Amount, Table
+from core.web.tables import Amount, Cell, Table
 
 
 class Money(Amount):
@@ -19,5 +18,5 @@ class MoneyTable(Table):
         return Installation.load().currency
 
 
-def cell(name: str, **options: object) -> tables.Column:
-    return tables.TemplateColumn(template_name=f"planner/cells/{name}.html", **options)
+def cell(name: str, **options: Any) -> Cell:
+    return Cell(f"planner/cells/{name}.html", **options)

@@ -30,6 +30,7 @@ from core.web.forms import RecordForm, show_refusal
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
+MOST_KEYS = 5000
 
 
 def list_page(
@@ -78,7 +79,12 @@ def _occurs(word: str, model: Any, fields: Sequence[str]) -> Q:
             own.append(Q((f"{name}__icontains", word)))
     for name, theirs in related.items():
         other = model._meta.get_field(name).related_model
-        own.append(Q((f"{name}__in", other._base_manager.filter(_occurs(word, other, theirs)))))
+        matches = (
+            other._base_manager.filter(_occurs(word, other, theirs)).order_by().values_list("pk", flat=True)
+        )
+        # With a list of keys, the database uses its indexes, and does not search again to count the rows.
+        keys = list(matches[: MOST_KEYS + 1])
+        own.append(Q((f"{name}__in", keys if len(keys) <= MOST_KEYS else matches)))
     return Q(*own, _connector=Q.OR)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import django_tables2 as tables
 from django.db.models import FloatField, QuerySet
 from django.db.models.functions import Cast
+from django.template.loader import render_to_string
 from django.utils import timezone
 
 from core.dates import local_moment
@@ -52,6 +53,19 @@ class Moment(tables.Column):
 class YesNo(tables.Column):
     def render(self, value: bool) -> str:
         return "Yes" if value else "No"
+
+
+class Cell(tables.Column):
+    """A template that sees only the `record`. `TemplateColumn` runs all context processors for each cell."""
+
+    empty_values = ()
+
+    def __init__(self, template: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.template = template
+
+    def render(self, record: Any) -> str:
+        return render_to_string(self.template, {"record": record})
 
 
 def buttons(template: str) -> tables.Column:

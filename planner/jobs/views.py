@@ -1,10 +1,11 @@
+from collections.abc import Iterable
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import F, Q
-from django.forms import BaseForm, model_to_dict
+from django.db.models import F, Q, QuerySet
+from django.forms import BaseForm, ModelChoiceField, model_to_dict
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -12,13 +13,15 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from core.dates import local_moment
-from core.models import Installation, Role
+from core.models import Installation, Role, User
 from core.money import format_money
 from core.slots import to_datetime
 from core.web.access import SignedIn, button
 from core.web.confirmation import confirm
 from core.web.pages import editing, list_page, posted, sort_and_page, submitted
 from fleet.models import Platform, Pool, Rack, Site
+from fleet.models.hardware import pool_name
+from fleet.selectors import active_pools
 from planner.dispatch.selectors import may_launch
 from planner.jobs import consequences, services
 from planner.jobs.explanations import explain_job
@@ -43,6 +46,7 @@ from planner.usage.sizing import advice_on
 from planner.usage.utilization import use_of_job
 
 MOST_NODES_SHOWN = 8
+MOST_LINKS_SHOWN = 20
 SHOW = {
     "open": IS_OPEN,
     "waiting": Q(state=JobState.WAITING),
@@ -123,25 +127,13 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "scheduler_job": job.scheduler_jobs.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
         "declines": _declines(job),
-        "chain": {
-            "Depends on": visible_jobs(request.user)
-            .filter(followers__in=[pk, job.group_id or pk])
-            .distinct()[:20],
-            "Required by": visible_jobs(request.user).filter(after=job)[:20],
-        },
+        "chain": _chain(job, request.user),
         "next_times": [at for at, _ in islice(times_of(job, timezone.now()), 3)]
         if job.cron and job.is_open
         else [],
         "use": use_of_job(job, timezone.now()),
         "advice": advice_on(job, timezone.now()),
-        "report_form": ReportForm(
-            initial={
-                "event": "progress" if job.state == JobState.RUNNING else "started",
-                "retry": job.rerunnable,
-                "at": job.closed_at,
-            }
-        ),
-        "pin_form": PinForm(initial={"pool": job.pinned_pool_id, "start": job.pinned_start}),
+        **_forms(job),
         "day": timezone.localdate(job.planned_start)
         if job.state != JobState.RUNNING and job.planned_start
         else timezone.localdate(),
@@ -235,9 +227,35 @@ def _job(request: SignedIn, pk: int) -> Job:
     return get_object_or_404(visible_jobs(request.user), pk=pk)
 
 
+def _chain(job: Job, user: User) -> dict[str, QuerySet[Job]]:
+    """The links are read first: most jobs have none, and joining whole jobs is slow to plan."""
+    links = Job.after.through.objects
+    earlier = links.filter(from_job__in=[job.pk, job.group_id or job.pk]).values_list("to_job", flat=True)
+    later = links.filter(to_job=job).values_list("from_job", flat=True)
+    ids = {"Depends on": list(earlier), "Required by": list(later)}
+    return {
+        label: visible_jobs(user).filter(pk__in=each)[:MOST_LINKS_SHOWN]
+        for label, each in ids.items()
+        if each
+    }
+
+
+def _forms(job: Job) -> dict[str, BaseForm]:
+    event = "progress" if job.state == JobState.RUNNING else "started"
+    report = ReportForm(initial={"event": event, "retry": job.rerunnable, "at": job.closed_at})
+    pin = PinForm(initial={"pool": job.pinned_pool_id, "start": job.pinned_start})
+    # A large fleet's pools are read once for both lists, and not as whole rows.
+    names = ("site__name", "gpu_type__name", "purchase", "product", "instance_gpus")
+    rows: Iterable[tuple[Any, ...]] = active_pools().values_list("pk", *names)
+    pools = [(pk, pool_name(*parts)) for pk, *parts in rows]
+    for field in (cast(ModelChoiceField[Pool], form.fields["pool"]) for form in (report, pin)):
+        field.choices = [("", field.empty_label), *pools]
+    return {"report_form": report, "pin_form": pin}
+
+
 def _needs(job: Job) -> dict[str, Any]:
     """With the defaults that the GPU type, the team and the rules fill in."""
-    facts = snapshot_of(job, JobRelations.of(job.group or job))
+    facts = snapshot_of(job, JobRelations.of(job.group or job, {"after": ()}))
     return {
         "min_memory_gb": facts.min_memory_gb,
         "platform": Platform(facts.platform).label if facts.platform else "Any",

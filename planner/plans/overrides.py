@@ -113,7 +113,9 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
 
 def with_declines(job: Job, now: datetime) -> QuerySet[Job]:
     """The job, or those of its group, on which a declined step or proposal still has an effect."""
-    waiting = Job.objects.filter(PLANNED, Q(pk=job.pk) | Q(group=job), state=JobState.WAITING)
+    waiting = Job.objects.filter(
+        PLANNED, Q(group=job) if job.is_group else Q(pk=job.pk), state=JobState.WAITING
+    )
     return waiting.filter(Q(held_until__gt=now) | Q(declined_pauses=True) | ~Q(declined_pools=[]))
 
 

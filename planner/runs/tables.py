@@ -28,7 +28,7 @@ class RunTable(MoneyTable):
 
     @cached_property
     def node_names(self) -> dict[int, str]:
-        return node_names(row.record.nodes or row.record.placed for row in self.paginated_rows)
+        return node_names((row.record.nodes or row.record.placed)[:1] for row in self.paginated_rows)
 
     def render_placed(self, record: Run) -> str:
         return places_in_words(record.nodes or record.placed, self.node_names, most=1) or "–"

@@ -56,7 +56,8 @@ def daily_plan(request: SignedIn) -> HttpResponse:
     start, end, now = days.source.start, days.source.end, days.source.now
     rented = [run for run in days.own_runs if run.is_rented]
     ours, quota = days.figures() or (None, None)
-    charts = day_charts(days, form.valid_values().get("job")) | {"use": measured_load(days)}
+    charts = day_charts(days, form.valid_values().get("job"))
+    charts["use"] = measured_load(days)
     prices = days.schedule.prices if request.user.is_planner else {}
     context = {
         "ours": ours,

@@ -1,12 +1,12 @@
 """A team lead's first page: when each open job runs, where, at what cost, and why not sooner."""
 
-from django.core.paginator import Paginator
 from django.db.models import Count, F, Q
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
 from core.money import total
+from core.pagination import DeferredJoinPaginator
 from core.web.access import SignedIn
 from core.web.pages import searched
 from planner.dashboard.filters import UpcomingFilter
@@ -35,7 +35,7 @@ def upcoming(request: SignedIn) -> HttpResponse:
     jobs = searched(visible_jobs(user).filter(IS_OPEN, group=None, **values), request, ["name", "team__name"])
     ordered = jobs.filter(show).alias(has_started=SHOW["running"])
     ordered = ordered.order_by("-is_late", "has_started", F("planned_start").asc(nulls_last=True), "pk")
-    page = Paginator(ordered, ROWS).get_page(request.GET.get("page"))
+    page = DeferredJoinPaginator(ordered, ROWS).get_page(request.GET.get("page"))
     reasons = explain_jobs(list(page), timezone.now())
     context = {
         "filter": form,
