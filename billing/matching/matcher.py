@@ -83,9 +83,10 @@ class Matcher:
                 self._allocate(machine, self.run_hours[run.id], is_repeat=True)
         self._drop_billed_runs()
         for machine in unlinked:
-            machine.doubt = (
-                machine.doubt or self._doubt(machine, uptimes[machine]) if machine.portions else ""
-            )
+            if not machine.portions:
+                machine.doubt = ""
+            elif not machine.doubt:
+                machine.doubt = self._doubt(machine, uptimes[machine])
 
     def _drop_billed_runs(self) -> None:
         for run_hours in self.by_time.values():
@@ -144,6 +145,7 @@ class Matcher:
         return left <= (self.limits.grace_seconds * (machine.gpus or 1) if machine.portions else 0)
 
     def _doubt(self, machine: Machine, uptime: Uptime) -> str:
+        """Why a match by time alone is uncertain, if it is."""
         runs = machine.runs
         if other := next((run for run in runs if run.gpu_type != machine.gpu_type), None):
             billed_type = machine.gpu_type or "nothing of the GPU type"
@@ -171,9 +173,8 @@ class Matcher:
                 yield hours
 
     def _blocks(self, start: Instant, end: Instant) -> range:
-        return range(
-            max(start, self.late_window[0]) // BLOCK, (min(end, self.late_window[1]) - 1) // BLOCK + 1
-        )
+        first, last = self.late_window
+        return range(max(start, first) // BLOCK, (min(end, last) - 1) // BLOCK + 1)
 
 
 def _uptime(machine: Machine) -> Uptime:

@@ -72,7 +72,7 @@ class Interval:
     is_repeat: bool = False
     unit_error: str = ""
     is_untimed: bool = False  # its unit is no length of time
-    is_inferred: bool = False  # the bill gives no time, so that follows from the amount
+    is_inferred: bool = False  # the invoice gives no time, so it follows from the amount
     is_unsized: bool = False  # it has machine hours, and nothing says how many GPUs those are
     left: int = 0  # the seconds that no run accounts for
     amount_left: Decimal = ZERO
@@ -128,9 +128,7 @@ class Machine:
     portions: list[Portion] = field(default_factory=list)
     doubt: str = ""  # why its match is uncertain
     findings: list[FlaggedAmount] = field(default_factory=list)
-    run_findings: list[FlaggedAmount] = field(
-        default_factory=list
-    )  # the findings' parts that are about one run
+    run_findings: list[FlaggedAmount] = field(default_factory=list)  # their parts that concern one run
     discount: Decimal = ZERO  # in credits that name it
     lacks_quote: bool = False
 

@@ -23,7 +23,7 @@ class InvoiceQuerySet(models.QuerySet["Invoice"]):
 
 
 class Invoice(models.Model):
-    """One version of the bill for one provider, account, period and currency."""
+    """One version of the invoice for one provider, account, period and currency."""
 
     class State(models.TextChoices):
         CURRENT = "current", "Current"
@@ -95,7 +95,7 @@ class Source(models.Model):
 
 
 class RawBlock(models.Model):
-    """Rows as the file has them, packed together, since a row each would be a gigabyte for a large bill."""
+    """The file's own rows, compressed in blocks. Stored singly, a large invoice would take a gigabyte."""
 
     ROWS = 250
 

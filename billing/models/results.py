@@ -40,7 +40,7 @@ class Reconciliation(models.Model):
 
 
 class Subject(models.Model):
-    """A machine on the bill, a run, or a group of other lines. Its key outlasts a re-upload."""
+    """A billed machine, a run, or a group of other lines. Its key outlasts a re-upload."""
 
     class Kind(models.TextChoices):
         MACHINE = "machine", "Machine"

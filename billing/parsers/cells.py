@@ -160,11 +160,9 @@ def parse_tags(cell: Any) -> dict[str, str]:
     else:
         pairs = parse_nested(cell)
     try:
-        items = (
-            pairs.items()
-            if isinstance(pairs, dict)
-            else ((each["key"], each["value"]) if isinstance(each, dict) else each for each in pairs)
-        )
+        if isinstance(pairs, dict):
+            pairs = pairs.items()
+        items = ((each["key"], each["value"]) if isinstance(each, dict) else each for each in pairs)
         return {tag_key(str(key)): str(value).strip() for key, value in items if value not in (None, "")}
     except (TypeError, ValueError, KeyError):
         raise BadValue("it is not a list of keys and values") from None

@@ -13,7 +13,7 @@ ALIASES = (
 
 
 class Providers:
-    """New ones stay unsaved until `saved` is asked for them."""
+    """Looks providers up by name. A new one is stored only by `saved`."""
 
     def __init__(self) -> None:
         self.known = {plain(name): each for each in Provider.objects.all() for name in (each.slug, each.name)}

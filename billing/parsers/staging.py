@@ -1,4 +1,4 @@
-"""Groups a file's lines by invoice and item, and stores them as rows that stay hidden until it is applied."""
+"""Groups a file's lines by invoice and item, and stores them hidden until the import is applied."""
 
 import hashlib
 import heapq

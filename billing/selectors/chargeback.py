@@ -12,7 +12,7 @@ from dateutil.relativedelta import relativedelta
 from billing.models import ChargebackEntry, ClosedMonth, Invoice
 from billing.selectors.invoices import current_results, shares_in_cents
 from billing.selectors.rates import Rates, rates_over_time
-from billing.selectors.usage import own_uses
+from billing.selectors.run_costs import own_costs
 from billing.states import Basis
 from core.models import Installation
 from core.money import ZERO, exactly, to_cents
@@ -98,12 +98,12 @@ def _own(month: date, rates: Rates, now: datetime) -> tuple[Charges, dict[int, D
     confirmed = defaultdict[ChargebackKey, Decimal](Decimal)
     assumed = defaultdict[int, Decimal](Decimal)
     unpriced = 0.0
-    for use in own_uses(*span_of(month), installation.zone, rates, now):
-        if use.is_certain:
-            confirmed[ChargebackKey(month, None, use.team_id, "", installation.currency)] += use.run
+    for cost in own_costs(*span_of(month), installation.zone, rates, now):
+        if cost.is_certain:
+            confirmed[ChargebackKey(month, None, cost.team_id, "", installation.currency)] += cost.run
         else:
-            assumed[use.team_id] += use.run
-        unpriced += use.unpriced_hours
+            assumed[cost.team_id] += cost.run
+        unpriced += cost.unpriced_hours
     return {key: cents for key, amount in confirmed.items() if (cents := to_cents(amount))}, assumed, unpriced
 
 

@@ -10,7 +10,7 @@ from dateutil.relativedelta import relativedelta
 
 from billing.selectors.chargeback import MONTH
 from billing.selectors.rates import internal_rates
-from billing.selectors.usage import rented_uses
+from billing.selectors.run_costs import rented_costs
 from core.models import Installation, Team, User
 from core.money import ZERO, to_cents, total
 from core.slots import day_of, instant, midnight
@@ -63,10 +63,10 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
     history = [since + timedelta(days=days) for days in range((today - since).days)]
     spent = defaultdict[tuple[int, date], Decimal](Decimal)
     so_far = defaultdict[tuple[int, bool], Decimal](Decimal)
-    for use in rented_uses(midnight(min(since, month), zone), instant(now), zone, now):
-        spent[use.team_id, use.day] += use.run + use.surcharge
-        if use.day >= month:
-            so_far[use.team_id, use.is_certain] += use.run + use.surcharge
+    for cost in rented_costs(midnight(min(since, month), zone), instant(now), zone, now):
+        spent[cost.team_id, cost.day] += cost.run + cost.surcharge
+        if cost.day >= month:
+            so_far[cost.team_id, cost.is_certain] += cost.run + cost.surcharge
     days = [today + timedelta(days=days) for days in range((month + MONTH - today).days)]
     planned = _planned(live_snapshot(now), days)
     results = []

@@ -123,17 +123,11 @@ DISPUTE_COLUMNS = (*MACHINE_COLUMNS, "finding", "explanation", "billed", "disput
 def disputes(result: Reconciliation) -> Iterator[tuple[object, ...]]:
     """A row for each flag of a disputed machine, or for the whole machine if it has none."""
     invoice = result.invoice
+    heading = (invoice.provider.name, invoice.number, invoice.account)
     comments = dict(decisions_on(invoice).values_list("subject_key", "comment"))
     for subject in machines_of(result).filter(status=Status.DISPUTED).order_by("label"):
         times = [at and to_datetime(at) for at in (subject.details["start"], subject.details["end"])]
-        machine = (
-            invoice.provider.name,
-            invoice.number,
-            invoice.account,
-            subject.label,
-            subject.about,
-            *times,
-        )
+        machine = (*heading, subject.label, subject.about, *times)
         reasons = [(each["label"], each["text"], Decimal(each["amount"])) for each in subject.findings]
         for label, text, amount in reasons or [("The whole machine", "", subject.amount)]:
             amounts = (to_cents(subject.amount), to_cents(amount), invoice.currency)

@@ -67,9 +67,8 @@ def launch_check(run: Run, now: datetime) -> tuple[bool | None, str]:
 
 def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[RunCheck]:
     def billed(name: str) -> Decimal:
-        return sum(
-            (getattr(each, name) * (each.reconciliation.exchange_rate or 0) for each, _ in pairs), ZERO
-        )
+        amounts = (getattr(match, name) * (match.reconciliation.exchange_rate or 0) for match, _ in pairs)
+        return sum(amounts, ZERO)
 
     tolerances = Tolerances.load()
     findings = (finding for _, subject in pairs for finding in subject.details["blamed"])
@@ -80,9 +79,8 @@ def _checks(estimate: Estimate, pairs: list[tuple[Match, Subject]]) -> list[RunC
     if hours < due * Decimal("0.98"):
         faults.append(f"{hours:,.1f} of its {due:,.1f} GPU hours are billed")
     verdict = ". ".join(faults) or f"{hours:,.1f} GPU hours, in the expected unit"
-    checks = [
-        RunCheck("GPU time", own_total(estimate.actual, GPU_KINDS), billed("gpu_amount"), verdict, not faults)
-    ]
+    expected = own_total(estimate.actual, GPU_KINDS)
+    checks = [RunCheck("GPU time", expected, billed("gpu_amount"), verdict, is_fine=not faults)]
     for name, kinds in EXTRA_KINDS.items():
         expected, amount = own_total(estimate.actual, kinds), billed(name)
         tolerance = max(tolerances.least_amount, expected * tolerances.rate_percent / 100)

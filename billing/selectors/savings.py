@@ -96,9 +96,7 @@ class _SavingsCalculator:
         self.installation = Installation.load()
         since = to_datetime(min(map(_submitted, jobs), default=0))
         quotes = Quote.objects.filter(not_planned="")
-        self._lines_at = cache(
-            lambda site, gpu_type: by_line(quotes.filter(site=site, gpu_type=gpu_type), since)
-        )
+        self._lines_at = cache(lambda site, gpu: by_line(quotes.filter(site=site, gpu_type=gpu), since))
         self._quote = cache(lambda pk: Quote.objects.get(pk=pk))
         names = {job.name for job in jobs if job.group_id is None}
         namesakes = Run.objects.filter(HAS_RUN, job__name__in=names, job__state=JobState.COMPLETED)
@@ -206,7 +204,6 @@ class _SavingsCalculator:
                 stay = Stay(tariff, run.num_gpus, start, end, None, *disks, copied, run.copy_cost)
                 used = {offer.quote_id: self._quote(offer.quote_id) for offer in tariff.offers}
                 charges = charges_for(stay, used, {}, self.installation.currency)
-                costs.append(
-                    total(each.amount * frozen.get(each.currency, each.exchange_rate) for each in charges)
-                )
+                amounts = (each.amount * frozen.get(each.currency, each.exchange_rate) for each in charges)
+                costs.append(total(amounts))
         return min(costs, default=None)

@@ -10,7 +10,7 @@ from itertools import chain
 from billing.models import Reconciliation
 from billing.selectors.invoices import current_results
 from billing.selectors.rates import rates_over_time
-from billing.selectors.usage import own_uses, rented_uses
+from billing.selectors.run_costs import own_costs, rented_costs
 from billing.states import COMMITTED, Basis
 from core.models import Installation, Team, User
 from core.money import ZERO
@@ -67,18 +67,18 @@ def spend_between(
         value = dict(zip(("team", "kind", "provider", "gpu_type", "purchase"), values, strict=True))[by]
         return spend.rows[_step_start(day, step), labels.get(value, str(value)) if value else UNGROUPED[by]]
 
-    for use in chain(
-        own_uses(start, end, zone, rates_over_time(), now),
-        rented_uses(start, end, zone, now, is_amortized=is_amortized),
+    for cost in chain(
+        own_costs(start, end, zone, rates_over_time(), now),
+        rented_costs(start, end, zone, now, is_amortized=is_amortized),
     ):
-        if user.sees_team(use.team_id):
-            amounts = cell(*use[:6])
-            amounts.planned += use.planned
-            if use.is_certain:
-                amounts.run += use.run
+        if user.sees_team(cost.team_id):
+            amounts = cell(*cost[:6])
+            amounts.planned += cost.planned
+            if cost.is_certain:
+                amounts.run += cost.run
             else:
-                amounts.assumed += use.run
-            if use.unpriced_hours:
+                amounts.assumed += cost.run
+            if cost.unpriced_hours:
                 spend.notes["Own GPUs of a type without an internal rate count as free."] = None
     for result in _results(first, last, is_amortized):
         invoice = result.invoice
@@ -106,9 +106,7 @@ def _results(first: date, last: date, is_amortized: bool) -> Iterator[Reconcilia
     """The period's results. An amortized export replaces the billed one, and never counts beside it."""
     margin = timedelta(days=70)
     results = list(current_results().filter(invoice__month__range=(first - margin, last + margin)))
-    amortized_series = {
-        result.invoice.series for result in results if result.invoice.basis == Basis.AMORTIZED
-    }
+    amortized_series = {each.invoice.series for each in results if each.invoice.basis == Basis.AMORTIZED}
     for result in results:
         if (result.invoice.basis == Basis.AMORTIZED) == (
             is_amortized and result.invoice.series in amortized_series

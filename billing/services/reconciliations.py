@@ -20,6 +20,7 @@ from billing.matching.types import ExpectedRun, Machine, MatchLimits, Span
 from billing.models import Batch, ClosedMonth, Invoice, Item, Reconciliation, Tolerances
 from billing.selectors.expected_charges import QuoteBook, expected_runs
 from billing.selectors.grouping import ItemGrouper
+from billing.selectors.invoices import current_results
 from billing.selectors.lines import add_days, billed_earlier, with_items
 from billing.selectors.runs import current_matches
 from billing.services.results import discard, write_hidden
@@ -55,10 +56,8 @@ def mark_stale(**which: Any) -> None:
 
 def mark_stale_by_runs() -> None:
     """Mark the invoices whose period has a run that changed since they were matched."""
-    results = Reconciliation.objects.filter(
-        is_current=True, invoice__in=open_invoices().filter(stale_marks=0)
-    )
-    for result in results.select_related("invoice").only("last_event", "invoice"):
+    results = current_results().filter(invoice__is_frozen=False, invoice__stale_marks=0)
+    for result in results.only("last_event", "invoice"):
         invoice = result.invoice
         events = RunEvent.objects.filter(
             pk__gt=result.last_event, run__pool__site__provider=invoice.provider_id

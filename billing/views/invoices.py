@@ -176,9 +176,8 @@ def enter_invoice(request: SignedIn) -> HttpResponse:
 
     def store() -> None:
         rows = sheet_rows(form.cleaned_data, [line for line in lines.cleaned_data if line])
-        made.append(
-            invoices.invoice_enter(rows, form.cleaned_data["pdf"], by=request.user, now=timezone.now())
-        )
+        pdf = form.cleaned_data["pdf"]
+        made.append(invoices.invoice_enter(rows, pdf, by=request.user, now=timezone.now()))
 
     if not wants_more and lines.is_valid() and submitted(form, store):
         messages.success(request, f"Saved the invoice of {made[0]}.")

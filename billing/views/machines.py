@@ -131,7 +131,7 @@ def _rental_url(subject: Subject) -> str:
         "resource_id": subject.label,
         "gpu_type": GpuType.objects.filter(name=details["gpu_type"]).values_list("pk", flat=True).first(),
         "num_gpus": details["gpus"],
-        "started_at": details["start"]
-        and f"{timezone.localtime(to_datetime(details['start'])):%Y-%m-%dT%H:%M}",
     }
+    if details["start"]:
+        values["started_at"] = f"{timezone.localtime(to_datetime(details['start'])):%Y-%m-%dT%H:%M}"
     return f"{reverse('rental-add')}?{urlencode({name: value for name, value in values.items() if value})}"

@@ -57,7 +57,7 @@ def overview(request: SignedIn) -> HttpResponse:
         "prices": prices,
         "num_with_problems": sum(bool(row.problems) for row in prices),
         "status": status,
-        "bills": status.invoices[:MOST_INVOICES_SHOWN],
+        "invoices": status.invoices[:MOST_INVOICES_SHOWN],
         "num_to_check": sum(each.needs_attention for each in status.invoices),
         "top_ups": TopUp.objects.filter(state=TopUp.State.ASKED).select_related("team", "asked_by"),
     }

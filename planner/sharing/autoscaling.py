@@ -85,9 +85,8 @@ def _planned(service: Job, asked: Mapping[time, float], now: datetime) -> dict[t
     """The pool and the GPUs, by the block's start."""
     plan = Plan.objects.current()
     zone = Installation.load().zone
-    held = {
-        job_id: (each.pool_id, each.num_gpus) for job_id, each in (plan.placements if plan else {}).items()
-    }
+    placements = plan.placements if plan else {}
+    held = {job_id: (each.pool_id, each.num_gpus) for job_id, each in placements.items()}
     runs = Run.objects.filter(job__group=service, state__in=OPEN_RUN_STATES)
     held |= {run.job_id: (run.pool_id, run.num_gpus) for run in runs}
     speed = (service.gpu_type and service.gpu_type.speed) or 1.0

@@ -138,7 +138,7 @@ def _prefilled(pool: Pool, option: SharingOption) -> str:
         "replicas": setup.replicas,
         "team": option.advice.team_id or "",
     }
-    page = (
-        reverse("shared-nodes-edit", args=[option.group.pk]) if option.group else reverse("shared-nodes-add")
-    )
+    page = reverse("shared-nodes-add")
+    if option.group:
+        page = reverse("shared-nodes-edit", args=[option.group.pk])
     return f"{page}?{urlencode(values)}"

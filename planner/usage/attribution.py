@@ -92,9 +92,8 @@ class Attributor:
             run = runs[0]
             if is_in_doubt or (run.slice and (run.slice != labels.profile or basis == "node")):
                 break
-            return Attribution(
-                Owner(run_id=run.id), basis, run.part_of(tick), run.share if run.slice else None
-            )
+            slice_gpus = run.share if run.slice else None
+            return Attribution(Owner(run_id=run.id), basis, run.part_of(tick), slice_gpus)
         return self._outside_runs(labels, tick)
 
     def _outside_runs(self, labels: Labels, tick: int) -> Attribution:
@@ -159,7 +158,7 @@ class Attributor:
         rentals = Rental.objects.filter(is_held, started_at__lt=to_datetime(end))
         for pk, name, since, until in rentals.values_list("pk", "resource_id", "started_at", "released_at"):
             holder = _Holder(pk, instant(since), instant(until) if until else FOREVER)
-            for known_as in (name, name.rpartition("/")[2]):  # A bill may give a path that ends in the id.
+            for known_as in (name, name.rpartition("/")[2]):  # An invoice may give a path ending in it.
                 self.rentals[known_as.lower()].add(holder)
         for rental_id, run_id in rentals.values_list("pk", "runs"):
             if run_id in runs:

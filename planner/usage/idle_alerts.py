@@ -83,9 +83,8 @@ def _raise_alarm(run_id: int | None, rental_id: int | None, gpus: int, now: date
         whose, path, team_id = f"of the machine {rental}", reverse("efficiency"), rental.team_id
     cost = f", at {format_money(price * gpus, prices.currency)} an hour" if price else ""
     verb = "has" if gpus == 1 else "have"
-    text = (
-        f"{count(gpus, 'rented GPU')} {whose} {verb} idled for {duration(settings.IDLE_MINUTES * 60)}{cost}."
-    )
+    how_long = duration(settings.IDLE_MINUTES * 60)
+    text = f"{count(gpus, 'rented GPU')} {whose} {verb} idled for {how_long}{cost}."
     alarm_raise(_subject(run_id, rental_id), text, path, now=now)
     if team_id:
         notify([Message(text, path, team_id=team_id)], now=now)

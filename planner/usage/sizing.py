@@ -196,7 +196,7 @@ def _part_of_gpu(
         for kind in group.kinds
         if not kind.obstacle(size) and kind.gpu_fraction * kind.slowdown < 1
     ]
-    # What the planner would take comes before what nodes could be set aside for.
+    # A slice that shared nodes offer now comes before one that they could be set up for.
     if kind := min(on_offer, key=lambda kind: kind.gpu_fraction, default=None):
         what, fraction = f"a {kind.name} slice", kind.gpu_fraction * kind.slowdown
     elif profile := smallest_profile(gpu_type.name, gpu_type.memory_gb, memory, share):

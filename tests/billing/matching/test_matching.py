@@ -237,6 +237,14 @@ def test_decisions_survive_a_reissue_unless_more_is_flagged(books):
     assert (row[3], row[7], *row[-3:]) == ("vm-4", "Rate above the quote", 24, "EUR", "Not the quoted price")
 
 
+@pytest.mark.parametrize(("price", "cause"), [("192", "for each GPU"), ("1440", "by the minute")])
+def test_a_price_for_the_wrong_unit_is_named(books, price, cause):
+    books.run(at(3), at(3, 1))
+    (finding,) = books.machine(books.bill(hours("a", at(3), at(3, 1), price)), "a").findings
+    assert (finding["flag"], Decimal(finding["amount"])) == ("unit", int(price) - 24)
+    assert cause in finding["text"]
+
+
 def test_the_tolerance_decides_what_is_flagged(books):
     books.run(at(3), at(3, 10))
     invoice = books.bill(hours("a", at(3), at(3, 10), "25"))

@@ -11,9 +11,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from billing.lines import unpack_lines
 from billing.models import Invoice, Item
 from core.money import total
-from tests.billing.books import totals
+from core.slots import HOUR
+from tests.billing.books import at, totals
 from tests.conftest import SHARED
 from tests.files import SAVINGS, delimited, zipped
 
@@ -140,3 +142,43 @@ def test_azures_amortized_export_stands_beside_the_actual_one_and_is_charged_to_
         2,
     )
     assert sum(books.chargeback(actual.month).values()) == 1200
+
+
+@pytest.mark.parametrize(
+    ("times", "length"),
+    [
+        (["2026-02-03 00:00:00", "2026-02-03 05:00:00"], 1),
+        (["2026-02-03 00:00:00", "2026-02-10 00:00:00"], 24),
+        (["2026-02-03 00:00:00", "2026-02-10 00:00:00", "2026-02-17 00:00:00"], 7 * 24),
+        (["2026-02-01 00:00:00"], 28 * 24),
+    ],
+)
+def test_the_starts_of_runpods_buckets_show_their_length(books, times, length):
+    books.upload(json.dumps([{"podId": "a", "time": time, "amount": 1, "timeBilledMs": 9} for time in times]))
+    assert {line.end - line.start for line in unpack_lines(Item.objects.get().lines)} == {length * HOUR}
+
+
+@pytest.mark.parametrize(("period", "day"), [("2/1/2026", "2/3/2026"), ("1/2/2026", "3/2/2026")])
+def test_the_billing_period_settles_the_order_of_day_and_month(books, period, day):
+    header = "BillingPeriodStartDate,Date,MeterCategory,Cost,BillingCurrency"
+    invoice = books.upload(f"{header}\n{period},{day},Storage,5,EUR\n")
+    (line,) = unpack_lines(Item.objects.get().lines)
+    assert (invoice.month.month, line.start) == (2, at(3))
+
+
+@pytest.mark.parametrize("save", [json.dumps, lambda records: "\n".join(map(json.dumps, records))])
+def test_gcps_json_export_has_its_credits_and_labels(books, save):
+    record = {
+        "sku": {"description": "Nvidia Tesla A100 GPU running in Americas"},
+        "usage_start_time": "2026-02-03T10:00:00Z",
+        "usage": {"amount_in_pricing_units": 2, "pricing_unit": "hour"},
+        "labels": [{"key": "team", "value": "vision"}],
+        "cost": 6,
+        "currency": "EUR",
+    }
+    credited = record | {"credits": [{"type": "PROMOTION", "amount": -1.5}]}
+    assert books.upload(save([record, credited])).total == Decimal("10.5")
+    assert set(Item.objects.values_list("kind", "gpu", "tags")) == {
+        ("gpu", "A100 40GB", '{"team": "vision"}'),
+        ("credit", "", '{"team": "vision"}'),
+    }

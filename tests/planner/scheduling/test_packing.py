@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from billing.selectors.rates import Rates
-from billing.selectors.usage import own_uses
+from billing.selectors.run_costs import own_costs
 from core.slots import HOUR, instant
 from fleet.models import Cluster, GpuType, Node, Pool, Rack, SharedNodes
 from fleet.services.outages import rack_fail
@@ -108,7 +108,7 @@ def test_a_small_job_gets_the_smallest_slice_that_holds_it_and_counts_as_that_fr
     hours, now = 2 * (2 + sum(fractions.values())), timezone.now()
     period = load_days(company.planner, None, now=now).source.period
     assert period.figures().own_busy == pytest.approx(hours / 128 / 24)
-    uses = own_uses(period.start, period.end, ZONE, Rates({company.h100.pk: Decimal(3)}), now)
+    uses = own_costs(period.start, period.end, ZONE, Rates({company.h100.pk: Decimal(3)}), now)
     assert float(sum(use.run for use in uses)) == pytest.approx(3 * hours)
 
 

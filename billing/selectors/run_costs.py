@@ -35,7 +35,7 @@ def days_in(start: Instant, end: Instant, zone: tzinfo) -> Iterator[tuple[date, 
         yield day, start, (start := min(end, midnight(day, zone, 1)))
 
 
-def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: datetime) -> Iterator[DailyCost]:
+def own_costs(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: datetime) -> Iterator[DailyCost]:
     end = min(end, instant(now))
     runs = runs_between(to_datetime(start), to_datetime(end)).filter(pool__purchase=Purchase.OWN).order_by()
     names = ("team", "job__kind", "pool__gpu_type", "pool__gpu_type__name", "num_gpus", "trust")
@@ -43,6 +43,7 @@ def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: date
         *names, "gpu_share", "starts_at", "ends_at", "planned_start", "planned_end"
     ).iterator():
         since, until, planned_start, planned_end = map(instant, times)
+        is_certain = trust == Trust.CONFIRMED
         gpus = num_gpus * Decimal(str(share))
         for day, first, last in days_in(max(start, since), min(end, until), zone):
             parts = list(rates.during(type_id, first, last))
@@ -50,12 +51,10 @@ def own_uses(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: date
             planned = cost * (planned_end - planned_start) / (until - since)
             unpriced = float(gpus) * sum(seconds for rate, seconds in parts if rate is None) / HOUR
             amounts = (to_fine(planned), to_fine(cost), unpriced)
-            yield DailyCost(
-                day, team_id, kind, "", gpu_type, Purchase.OWN, trust == Trust.CONFIRMED, *amounts
-            )
+            yield DailyCost(day, team_id, kind, "", gpu_type, Purchase.OWN, is_certain, *amounts)
 
 
-def rented_uses(
+def rented_costs(
     start: Instant, end: Instant, zone: tzinfo, now: datetime, *, is_amortized: bool = False
 ) -> Iterator[DailyCost]:
     """The cost of rented runs. One under a commitment costs nothing, or its share of that if amortized."""
