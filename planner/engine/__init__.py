@@ -3,19 +3,18 @@
 Importing this package loads neither Numba nor OR-Tools; the first `solve` or `warm_up` does.
 """
 
-from planner.engine.checker import Score, Violation, check
+from planner.engine.checker import Score, check
 from planner.engine.fair_share.check import TeamShare
 from planner.engine.fields import ScenarioError
 from planner.engine.parse import parse_scenario, read_scenario
 from planner.engine.plan import SlotPlacement, placements_from_dict, plan_to_dict
 from planner.engine.quota import backfill_plan, quota_plan
 from planner.engine.result import Progress, Result
-from planner.engine.rules import Ineligibility, copy_cost, earliest_start, shape, why_not
-from planner.engine.scenario import Job, Limits, Pool, Scenario, Site, Team, without_fairness
+from planner.engine.rules import copy_cost, earliest_start, shape, why_not
+from planner.engine.scenario import Job, Limits, Pool, Scenario, Team, without_fairness
 from planner.engine.solver import solve, warm_up
 
 __all__ = [
-    "Ineligibility",
     "Job",
     "Limits",
     "Pool",
@@ -24,11 +23,9 @@ __all__ = [
     "Scenario",
     "ScenarioError",
     "Score",
-    "Site",
     "SlotPlacement",
     "Team",
     "TeamShare",
-    "Violation",
     "backfill_plan",
     "check",
     "copy_cost",

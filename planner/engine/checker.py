@@ -112,17 +112,15 @@ class PlacedJob:
         self.stops_early = self.slots_left > 0 and self.end < scenario.slots
         self.copying = copy_cost(scenario, job, pool)
         self.billed_gpus = billed_gpus(pool, self.gpus)
-        one_gpu = self._rent_per_gpu(0, scenario.slots)
+        one_gpu = sum([rent_per_gpu(scenario, pool, start, end) for start, end in runs])
         self.rent, self.bill = self.gpus * one_gpu, self.billed_gpus * one_gpu
-
-    def _rent_per_gpu(self, first: int, last: int) -> float:
-        spans = ((max(start, first), min(end, last)) for start, end in self.runs)
-        return sum(rent_per_gpu(self.scenario, self.pool, start, end) for start, end in spans)
 
     def spent_from(self, budget: Budget) -> float:
         """What the budget counts: rent in whole instances, and copying, which is paid at the start."""
         copying = self.copying if budget.first <= self.start < budget.end else 0.0
-        return self.billed_gpus * self._rent_per_gpu(budget.first, budget.end) + copying
+        spans = ((max(start, budget.first), min(end, budget.end)) for start, end in self.runs)
+        one_gpu = sum(rent_per_gpu(self.scenario, self.pool, start, end) for start, end in spans)
+        return self.billed_gpus * one_gpu + copying
 
     def work_in(self, working_slots: int) -> float:
         return min(self.job.work, working_slots * self.gpus * self.pool.speed * self.scenario.slot_hours)

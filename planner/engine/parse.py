@@ -38,7 +38,8 @@ class KnownJobs:
     """A cache of parsed jobs, by an entry's content and the slots, sites and pools that it refers to."""
 
     def __init__(self, most: int) -> None:
-        self.most, self.jobs = most, dict[tuple[str, str], Job]()
+        self.most = most
+        self.jobs: dict[tuple[str, str], Job] = {}
 
     def read(
         self, setting: str, entries: Iterable[Fields], parse: Callable[[Fields], Job]

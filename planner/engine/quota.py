@@ -116,12 +116,12 @@ class _FreeCapacity:
         gpus, length = shape(self.scenario, job, pool)
         length = min(length, slots)
         ready = max(earliest_start(self.scenario, job, pool), ready)
-        exact = {job.start_at, None if job.throughput is None else job.release} - {None}
         # A byte for each slot, 1 where it has room. A run may go on past the horizon.
         room, needed = (self.free[pool.id] >= gpus).tobytes() + b"\1" * length, b"\1" * length
         while 0 <= (start := room.find(needed, ready)) < slots:
             end = min(start + length, slots)
-            if may_start(job, pool, start) and may_hold(job, start, end) and exact <= {start}:
+            keeps_start = job.start_at in (None, start) and (job.throughput is None or start == job.release)
+            if keeps_start and may_start(job, pool, start) and may_hold(job, start, end):
                 return start, end
             ready = start + 1
         return None

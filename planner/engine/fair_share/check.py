@@ -1,6 +1,7 @@
 """The checker's measures of fairness: what teams are entitled to, and which jobs have waited too long."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -26,28 +27,29 @@ class TeamShare:
 def team_shares(
     scenario: Scenario, placed: Mapping[str, SlotPlacement], finishes: Mapping[str, int]
 ) -> dict[str, TeamShare]:
-    """For each team with a share. `finishes` holds the end of each job that completes."""
+    """The figures of each team with a share. `finishes` has the end of each job that completes."""
     fractions = _fractions(scenario)
     if not fractions:
         return {}
     slots, own = scenario.slots, _own_pools(scenario)
-    held, started, waiting = ({team: [0] * (slots + 1) for team in fractions} for _ in range(3))
-    all_started = [0] * (slots + 1)
+    # Difference arrays of GPUs, by team: own ones held, those of them held by started jobs, and those wanted.
+    held, started, waiting = (defaultdict[str, list[int]](lambda: [0] * (slots + 1)) for _ in range(3))
     for job in scenario.jobs:
         placement, runs = placed.get(job.id), []
         if placement and (pool := scenario.pool_by_id[placement.pool]).purchase == "own":
             runs, gpus = list(placement.runs), shape(scenario, job, pool)[0]
-            lines = [all_started] if job.started else []
-            if job.team in fractions:
-                lines += [held[job.team], started[job.team]] if job.started else [held[job.team]]
-            for line in lines:
-                for start, end in runs:
-                    _add(line, start, end, gpus)
-        if job.team in fractions and (job.deadline is not None or job.due is not None):
+            for start, end in runs:
+                _add(held[job.team], start, end, gpus)
+                if job.started:
+                    _add(started[job.team], start, end, gpus)
+        if job.team not in fractions:
+            continue
+        if job.deadline is not None or job.due is not None:
             # Its deadline says when it is needed, so it lacks own GPUs only while it rents.
-            for start, end in placement.runs if placement and not runs and _usable(job, own) else ():
-                _add(waiting[job.team], start, end, job.gpus)
-        elif job.team in fractions:
+            if placement and not runs and _usable(job, own):
+                for start, end in placement.runs:
+                    _add(waiting[job.team], start, end, job.gpus)
+        else:
             for first, last in _ready_spans(scenario, job, own, finishes):
                 _add(waiting[job.team], first, last, job.gpus)
                 for start, end in runs:
@@ -55,9 +57,10 @@ def team_shares(
 
     window = range(scenario.now, min(slots, scenario.now + math.ceil(GUARANTEE_HOURS / scenario.slot_hours)))
     owned = {slot: sum(pool.gpus[slot] or 0 for pool, _ in own) for slot in window}
-    taken, hours, shares = list(accumulate(all_started)), scenario.slot_hours, {}
+    taken = list(accumulate(sum(steps[slot] for steps in started.values()) for slot in range(slots)))
+    hours, shares = scenario.slot_hours, {}
     for team, fraction in fractions.items():
-        has, keeps, wants = (list(accumulate(line[team])) for line in (held, started, waiting))
+        has, keeps, wants = (list(accumulate(steps[team])) for steps in (held, started, waiting))
         guaranteed = {t: math.floor(fraction * owned[t] + TOLERANCE) for t in window}
         due = {t: min(guaranteed[t], owned[t] - taken[t] + keeps[t], has[t] + wants[t]) for t in window}
         shares[team] = TeamShare(
