@@ -129,7 +129,8 @@ class DaySource:
 
     def name_of(self, result: str) -> str:
         """By its bounds and not its date, since the time zone can change."""
-        return f"{FINISHED if self.finished else 'open'} {self.start}-{self.end} {result}"
+        kind = "draft" if self.plan and self.plan.state == Plan.State.DRAFT else "open"
+        return f"{FINISHED if self.finished else kind} {self.start}-{self.end} {result}"
 
     def results(self) -> dict[str, object]:
         return {self.name_of(name): getattr(self, name) for name in RESULTS}

@@ -18,8 +18,8 @@ from planner.models import FinishedPeriod, Plan, StoredResult
 
 # Even when nothing was logged: the clock moves on, and a scheduler's report can change a run's expected end.
 REFRESH_INTERVAL = timedelta(minutes=1)
-# A correction to an older day is rare. Such a day is then computed by the request that opens it.
-FINISHED_DAYS_CHECKED = 7
+# Seven days and a week. A correction to an older one is rare, and the request that opens it computes it.
+FINISHED_PERIODS_CHECKED = 8
 
 
 def refresh_if_due(*, now: datetime) -> None:
@@ -28,6 +28,7 @@ def refresh_if_due(*, now: datetime) -> None:
         if now < last.stored_at + (last.stored_at - last.as_of):
             return
         if last.version == facts_version(now) and now < last.as_of + REFRESH_INTERVAL:
+            _store_another_view(last.version, now)
             return
     refresh(now=now)
 
@@ -46,14 +47,29 @@ def refresh(*, now: datetime) -> None:
     store({EXPLANATIONS: explanations}, as_of=now, version=version)
 
     StoredResult.objects.filter(as_of__lt=now - MAX_AGE).exclude(name__startswith=FINISHED).delete()
-    _store_a_finished_day(plan, zone, now)
+    _store_a_finished_period(plan, zone, now)
 
 
-def _store_a_finished_day(plan: Plan, zone: tzinfo, now: datetime) -> None:
+def _store_another_view(version: str, now: datetime) -> None:
+    """When today's results are current: the first of the draft, tomorrow and this week that is not."""
+    zone, plan, draft = Installation.load().zone, Plan.objects.current(), Plan.objects.draft()
+    today = day_of(instant(now), zone)
+    views = [(today + timedelta(days=1), 1, plan), (today - timedelta(days=today.weekday()), 7, plan)]
+    if draft:
+        views.insert(0, (today, 1, draft))
+    current = StoredResult.objects.filter(version=version, as_of__gt=now - REFRESH_INTERVAL)
+    for first_day, length, shown in views:
+        source = DaySource.of(first_day, length, zone, now, shown)
+        if not current.filter(name=source.name_of("schedule")).exists():
+            store(source.results(), as_of=now, version=version)
+            return
+
+
+def _store_a_finished_period(plan: Plan, zone: tzinfo, now: datetime) -> None:
     """The latest that is not stored yet, or whose runs have been corrected."""
-    days = FinishedPeriod.objects.filter(days=1).order_by("-first_day").values_list("first_day", flat=True)
-    for day in days[:FINISHED_DAYS_CHECKED]:
-        source = DaySource.of(day, 1, zone, now, plan)
+    periods = FinishedPeriod.objects.order_by("-ends_at", "days").values_list("first_day", "days")
+    for first_day, length in periods[:FINISHED_PERIODS_CHECKED]:
+        source = DaySource.of(first_day, length, zone, now, plan)
         version = source.runs_version()
         if not StoredResult.objects.filter(name=source.name_of("schedule"), version=version).exists():
             store(source.results(), as_of=now, version=version)

@@ -21,9 +21,10 @@ MAX_AGE = timedelta(minutes=5)
 def facts_version(now: datetime) -> str:
     """Changes with each edit, run event, plan and slot. Signing in is logged too, but changes no result."""
     changes = ChangeRecord.objects.exclude(object_type="user")
+    plans = (Plan.objects.filter(state=state) for state in (Plan.State.CURRENT, Plan.State.DRAFT))
     latest = (
         rows.order_by("-pk").values_list("pk", flat=True).first()
-        for rows in (changes, RunEvent.objects.all(), Plan.objects.filter(state=Plan.State.CURRENT))
+        for rows in (changes, RunEvent.objects.all(), *plans)
     )
     return "-".join(map(str, [*latest, slot_of(instant(now))]))
 

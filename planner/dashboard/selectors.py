@@ -10,7 +10,7 @@ from typing import Any
 from core.models import Installation, Team, User
 from core.slots import day_of, instant
 from planner.dashboard.day_results import RESULTS, DaySource, RunRow, Schedule, Summary, WaitingRow
-from planner.dashboard.results import recent_results, unpack
+from planner.dashboard.results import facts_version, recent_results, unpack
 from planner.jobs.explanations import explain_jobs, explainer_for
 from planner.jobs.selectors import visible_jobs
 from planner.models import Plan, StoredResult
@@ -126,7 +126,8 @@ class Days:
     def reasons(self, job_ids: Collection[int]) -> dict[int, Explanation]:
         """Without the jobs that have since moved to a team that the user does not see."""
         jobs = list(visible_jobs(self.user).select_related(None).filter(pk__in=job_ids).order_by())
-        if self.stored or not jobs:
+        is_draft = self.plan is not None and self.plan.state == Plan.State.DRAFT
+        if (self.stored and not is_draft) or not jobs:  # Stored reasons are those of the current plan.
             return {job.pk: why for job, why in zip(jobs, explain_jobs(jobs, self.source.now), strict=True)}
         snapshot = self.source.snapshot
         explainer = explainer_for(snapshot, self.plan)
@@ -144,15 +145,16 @@ def load_days(
 ) -> Days:
     """Today unless a day is given. A week begins on Monday."""
     installation = Installation.load()
-    day = day or day_of(instant(now), installation.zone)
+    today = day_of(instant(now), installation.zone)
+    day = day or today
     first, length = (day - timedelta(days=day.weekday()), 7) if week else (day, 1)
     source = DaySource.of(first, length, installation.zone, now, draft or Plan.objects.current())
-    if draft:
-        results = StoredResult.objects.none()
-    elif source.finished:
+    if source.finished:
         results = StoredResult.objects.filter(version=source.runs_version())
-    else:
+    elif (first, length, draft) == (today, 1, None):
         results = recent_results(now)
+    else:  # The worker gets to other views only when it has time, so they may be far behind today's.
+        results = recent_results(now).filter(version=facts_version(now))
     stored = results.in_bulk([source.name_of(name) for name in RESULTS])
     return Days(user, selection or Selection(), installation, source, stored)
 

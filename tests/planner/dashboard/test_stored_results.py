@@ -11,7 +11,7 @@ from core.services import audit
 from planner.dashboard.refresh import refresh_if_due
 from planner.jobs import explanations
 from planner.jobs.services import job_cancel
-from planner.models import Plan, StoredResult
+from planner.models import Plan, PlanningRules, StoredResult
 from planner.plans import snapshots
 from planner.plans.replanning import replan_if_due
 from planner.runs.services import runs_review
@@ -75,6 +75,29 @@ def test_pages_are_the_same_with_nothing_stored(company, jobs, role):
     stored = [content(browser, path) for path in paths]
     StoredResult.objects.all().delete()
     assert [content(browser, path) for path in paths] == stored
+
+
+def test_an_idle_worker_stores_tomorrow_and_the_week_until_the_next_change(company, jobs, snapshots_loaded):
+    browser, paths = company.browser(company.planner), ("/?week=1", "/?day=2026-03-04")
+    computed = [content(browser, path) for path in paths]
+    for _ in paths:
+        refresh_if_due(now=timezone.now())
+    snapshots_loaded.clear()
+    assert [content(browser, path) for path in paths] == computed
+    assert not snapshots_loaded
+    job_cancel(jobs["rented"], by=None, now=timezone.now())
+    assert browser.get("/?week=1").context["ours"].spend == 0
+
+
+def test_a_stored_draft_is_kept_apart_from_the_current_plan(company, jobs, snapshots_loaded):
+    PlanningRules.objects.update(review_first=True)
+    company.submit(gpus=256, important=True, name="only-drafted")
+    company.plan()
+    refresh_if_due(now=timezone.now())
+    browser = company.browser(company.planner)
+    snapshots_loaded.clear()
+    drawn = ["only-drafted" in browser.get(f"/plan.csv?{query}").text for query in ("", "draft=1")]
+    assert (drawn, snapshots_loaded) == ([False, True], [])
 
 
 def test_each_user_sees_only_their_own_part(company, jobs):
