@@ -13,7 +13,7 @@ from django.urls import reverse
 from core.imports.errors import Unreadable
 from core.imports.formats import Column, Format
 from core.imports.importers import Importer
-from core.imports.report import MOST_LISTED
+from core.imports.report import MOST_LISTED, Outcome
 from core.imports.sheets import Sheet
 from core.imports.tables import Row, Table
 from core.imports.unpacking import UnpackedFile, too_many_rows
@@ -126,7 +126,7 @@ class MetricImporter(Importer):
         for point in points:
             point.is_new &= not (self.is_repeat and point.key in self.undated)
             shown = _shown(point, names) if len(self.report.records) < MOST_LISTED else {}
-            outcome = "new" if point.is_new else "unchanged"
+            outcome: Outcome = "new" if point.is_new else "unchanged"
             self.report.record(outcome, self.numbers[point.key, point.tick], **shown)
         owners = Counter(point.attribution.owner for point in points if point.attribution)
         self.report.summary |= {
