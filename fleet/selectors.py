@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Sum, Value
 from django.db.models.functions import Coalesce
 
 from core.memo import RowMemo
@@ -48,6 +48,12 @@ from fleet.snapshot import (
 )
 
 _known_nodes, _known_racks = RowMemo[NodeSnapshot](), RowMemo[tuple[Any, ...]]()
+
+
+def main_gpu_type() -> GpuType | None:
+    """The type of which the company owns the most."""
+    in_service = GpuType.objects.filter(pools__racks__isnull=False, pools__racks__retired_at=None)
+    return in_service.alias(gpus=Sum("pools__racks__num_gpus")).order_by("-gpus", "name").first()
 
 
 def active_pools() -> QuerySet[Pool]:

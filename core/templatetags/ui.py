@@ -1,9 +1,11 @@
 import shlex
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 from django import template
 from django.forms import BoundField
+from django.template.defaultfilters import floatformat
 from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
@@ -52,6 +54,13 @@ def rate(price: Decimal | str | None, currency: str) -> str:
 @register.filter
 def number(value: float | None) -> str:
     return "–" if value is None else f"{value:,.0f}"
+
+
+@register.filter
+def gpu_hours(work: float, gpu_type: Any) -> str:
+    """Work is counted in A100 hours, and shown in hours on the reader's GPU type."""
+    name, speed = (gpu_type.name, gpu_type.speed) if gpu_type and gpu_type.speed else ("A100", 1)
+    return f"{floatformat(work / speed, '-1g')} {name} hours"
 
 
 @register.filter

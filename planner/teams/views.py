@@ -7,6 +7,7 @@ from core.models import Role
 from core.web.access import SignedIn, button
 from core.web.forms import RecordForm
 from core.web.pages import posted, submitted
+from fleet.selectors import main_gpu_type
 from planner.filters import PERIODS, chosen_days
 from planner.models import TopUp
 from planner.teams.fairness import cost_today
@@ -25,6 +26,7 @@ def team_list(request: SignedIn) -> HttpResponse:
     context = {
         "standings": rows,
         "longest": max((max(row.entitled, row.used) for row in rows), default=0),
+        "gpu_type": main_gpu_type(),
         "periods": PERIODS,
         "days": chosen_days(request),
         "fairness": cost_today(timezone.now()),
@@ -44,6 +46,7 @@ def team_page(request: SignedIn, pk: int) -> HttpResponse:
     context = {
         "team": team,
         "standing": next(row for row in rows if row.team == team),
+        "gpu_type": main_gpu_type(),
         "periods": PERIODS,
         "days": chosen_days(request),
         "form": form,
