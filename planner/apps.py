@@ -8,7 +8,6 @@ class PlannerConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("planner.receivers")
-        import_module("planner.fleet_receivers")
         import_module("planner.removals")
         from core.imports.importers import register
         from planner.jobs.importer import JobImporter

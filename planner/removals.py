@@ -1,4 +1,4 @@
-"""What a person is told before a part of the fleet is removed, beyond what foreign keys imply."""
+"""What a person is lines before a part of the fleet is removed, beyond what foreign keys imply."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -16,24 +16,24 @@ from fleet.services import hardware, quotes
 from fleet.signals import failure_asked
 from planner.jobs.models import LOCATIONS
 from planner.models import Job, Run
-from planner.receivers import keep_sites_of_jobs
+from planner.receivers import protect_sites_of_jobs
 from planner.states import JobState, RunState
 
 
 @receiver(removal_asked, sender=Pool)
 def about_pool(instance: Pool, **_: Any) -> list[str]:
     hardware.check_pool_can_go(instance)
-    said = []
+    lines = []
     if instance.runs.exists():
-        said.append(f"The pool is retired with its {count(instance.gpus or 0, 'GPU')}. Past days keep them.")
-        said += _interruptions(instance, instance.racks.values_list("pk", flat=True))
+        lines.append(f"The pool is retired with its {count(instance.gpus or 0, 'GPU')}. Past days keep them.")
+        lines += _interruptions(instance, instance.racks.values_list("pk", flat=True))
         if reservations := instance.reservations.filter(ends_at__gt=timezone.now()).count():
-            said.append(f"{count(reservations, 'reservation')} can no longer be honoured.")
+            lines.append(f"{count(reservations, 'reservation')} can no longer be honoured.")
         pinned = _names(Job.objects.filter(pinned_pool=instance, closed_at=None))
-        said += _about("This clears the pinned pool of {}.", pinned, "job")
+        lines += _about("This clears the pinned pool of {}.", pinned, "job")
     if instance.backend:
-        said.append(f"The back end {instance.backend} loses it. A pool that is added later has no back end.")
-    return said
+        lines.append(f"The back end {instance.backend} loses it. A pool that is added later has no back end.")
+    return lines
 
 
 @receiver(removal_asked, sender=Rack)
@@ -56,22 +56,24 @@ def about_failure(instance: Rack, **_: Any) -> list[str]:
 
 @receiver(removal_asked, sender=Site)
 def about_site(instance: Site, **_: Any) -> None:
-    keep_sites_of_jobs(instance)
+    protect_sites_of_jobs(instance)
 
 
 @receiver(removal_asked, sender=Cluster)
 def about_cluster(instance: Cluster, **_: Any) -> list[str]:
-    said = []
+    lines = []
     if instance.scheduler_jobs.exists():
-        said.append("What it has seen is deleted from Plan adherence. Its jobs and their runs stay.")
+        lines.append("What it has seen is deleted from Plan adherence. Its jobs and their runs stay.")
     outages = Outage.objects.filter(pool__cluster=instance, ends_at=None).exclude(node=None)
     if gpus := outages.aggregate(gpus=Sum("num_gpus"))["gpus"]:
-        said.append(f"Plans count on {count(gpus, 'GPU')} that it shows as out of service, or does not list.")
+        lines.append(
+            f"Plans count on {count(gpus, 'GPU')} that it shows as out of service, or does not list."
+        )
     jobs = Job.objects.filter(pk__in=instance.scheduler_jobs.filter(ended_at=None).values("job"))
     running = _names(jobs.filter(state=JobState.RUNNING))
     waiting = _names(jobs.filter(state=JobState.WAITING, is_external=True))
     return [
-        *said,
+        *lines,
         *_about("gpuplan assumes the end of {}.", running, "running job"),
         *_about("gpuplan marks as cancelled {}. The scheduler keeps them.", waiting, "waiting outside job"),
     ]
@@ -127,15 +129,17 @@ def _lost_rented_pool(quote: Quote) -> list[str]:
     pool = Pool.objects.filter(**line).first()
     if pool is None or Quote.objects.filter(**line).exclude(pk=quote.pk).exists():
         return []
-    said = [f"The rented pool {pool} has no other quote, so it is deleted with its settings."]
+    lines = [f"The rented pool {pool} has no other quote, so it is deleted with its settings."]
     if pool.backend:
-        said.append(f"The back end {pool.backend} loses it. A later quote makes a pool without a back end.")
+        lines.append(f"The back end {pool.backend} loses it. A later quote makes a pool without a back end.")
     jobs = Job.objects.filter(Q(planned_pool=pool) | Q(pinned_pool=pool), closed_at=None)
-    return [*said, *_about("This takes the planned or pinned pool from {}.", _names(jobs), "job")]
+    return [*lines, *_about("This takes the planned or pinned pool from {}.", _names(jobs), "job")]
 
 
 def _interruptions(pool: Pool, rack_ids: Collection[int] | QuerySet[Any, Any]) -> list[str]:
-    racks, interrupted, observed = set(rack_ids), list[str](), list[str]()
+    racks = set(rack_ids)
+    interrupted: list[str] = []
+    observed: list[str] = []
     for run in Run.objects.filter(pool=pool, state=RunState.RUNNING).select_related("job").order_by("pk"):
         if any(rack in racks for rack, _ in run.racks):
             (observed if run.nodes and pool.cluster_id else interrupted).append(run.job.name)

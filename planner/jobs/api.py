@@ -29,14 +29,12 @@ from fleet.models import Pool
 from planner.dispatch.selectors import launch_request_for, usual_kind
 from planner.jobs import services
 from planner.jobs.explanations import explain_job
-from planner.jobs.fields import EDITABLE
+from planner.jobs.fields import EDITABLE, RELATIONS
 from planner.jobs.models import MAX_HOURS
 from planner.jobs.selectors import visible_jobs
 from planner.models import Job
 from planner.plans import approvals, overrides
 from planner.runs import services as run_services
-
-LINKS = ("sites", "data_sites", "after")
 
 
 class JobsSerializer(serializers.ListSerializer[Job]):
@@ -44,7 +42,7 @@ class JobsSerializer(serializers.ListSerializer[Job]):
 
     def to_representation(self, data: Any) -> Any:
         for name, field in cast(JobSerializer, self.child).fields.items():
-            if name in LINKS and self.context.get("has_listed_links"):
+            if name in RELATIONS and self.context.get("has_listed_links"):
                 field.source_attrs = [f"listed_{name}"]
             elif isinstance(field, serializers.DateTimeField):
                 field.timezone = timezone.get_current_timezone()
@@ -67,7 +65,7 @@ class JobSerializer(RecordSerializer[Job]):
         model = Job
         list_serializer_class = JobsSerializer
         fields = [
-            *("id", *(field.name for field in EDITABLE), *LINKS),
+            *("id", *(field.name for field in EDITABLE), *RELATIONS),
             *("group", "is_foreign", "state", "submitted_at", "closed_at", "work", "throughput"),
             *("pinned_pool", "pinned_start", "planned_start", "planned_finish", "planned_pool"),
             *("planned_cost", "is_late", "is_outside_plan"),
@@ -204,11 +202,11 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
             return self.queryset
         jobs = visible_jobs(self.user)
         if self.action != "list":
-            return jobs.select_related("window", "pinned_pool").prefetch_related(*LINKS)
+            return jobs.select_related("window", "pinned_pool").prefetch_related(*RELATIONS)
         return (
             jobs.select_related(None)
             .select_related("team", "gpu_type", "window", "planned_pool", "pinned_pool")
-            .prefetch_related(*(Prefetch(name, to_attr=f"listed_{name}") for name in LINKS))
+            .prefetch_related(*(Prefetch(name, to_attr=f"listed_{name}") for name in RELATIONS))
         )
 
     def writing(self) -> AbstractContextManager[None]:
@@ -253,9 +251,8 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
     @extend_schema(summary="Approve the whole rent; 409 if it has risen", request=ApprovalSerializer)
     @action(detail=True, methods=["post"], write_role=Role.PLANNER)
     def approve(self, request: Request, pk: str) -> Response:
-        approvals.rent_approve(
-            self.get_object(), shown=self.parsed(ApprovalSerializer)["rent"], **self.acting()
-        )
+        job = self.get_object()
+        approvals.rent_approve(job, shown=self.parsed(ApprovalSerializer)["rent"], **self.acting())
         return self.retrieve(request)
 
     @extend_schema(
@@ -279,10 +276,8 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
     )
     @action(detail=True)
     def launch(self, request: Request, pk: str) -> Response:
-        (query := BackendChoiceSerializer(data=request.query_params)).is_valid(raise_exception=True)
+        query = BackendChoiceSerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
         job = self.get_object()
-        return Response(
-            launch_request_for(
-                job, query.validated_data.get("backend", usual_kind(job)), timezone.now()
-            ).request
-        )
+        kind = query.validated_data.get("backend", usual_kind(job))
+        return Response(launch_request_for(job, kind, timezone.now()).request)

@@ -1,4 +1,4 @@
-"""What goes with a step that cannot be undone, as sentences for the question before it."""
+"""The effects of steps that cannot be undone, as sentences for their confirmation pages."""
 
 from collections.abc import Collection
 
@@ -23,28 +23,29 @@ def of_failure(job: Job, user: User) -> list[str]:
 def of_cancelling(job: Job, user: User) -> list[str]:
     if not job.is_open:
         return []
-    members, said = job.members.filter(state__in=OPEN_JOB_STATES), []
+    effects = []
     if job.is_group:
-        said.append(f"This cancels {count(members.count(), 'open job')} of the group.")
+        members = job.members.filter(state__in=OPEN_JOB_STATES)
+        effects.append(f"This cancels {count(members.count(), 'open job')} of the group.")
     if job.repeats:
-        said.append("It does not recur any more.")
+        effects.append("It does not recur any more.")
     if job.state in STARTED_JOB_STATES:
-        said.append("What has started is stopped, and cannot be resumed.")
-    return [*said, *_held(held_by_cancelling(job), user)]
+        effects.append("What has started is stopped, and cannot be resumed.")
+    return [*effects, *_held(held_by_cancelling(job), user)]
 
 
 def of_dismissing(runs: QuerySet[Run]) -> list[str]:
     costs = list(runs.values_list("cost", flat=True))
     if not costs:
         return []
-    said = [f"{count(len(costs), 'run')} will count as never started, and the work is planned again."]
+    effects = [f"{count(len(costs), 'run')} will count as never started, and the work is planned again."]
     if rent := total(costs):
-        said.append(f"Rent of {format_money(rent, Installation.load().currency)} leaves the figures.")
-    return said
+        effects.append(f"Rent of {format_money(rent, Installation.load().currency)} leaves the figures.")
+    return effects
 
 
 def _held(job_ids: Collection[int], user: User) -> list[str]:
-    """Other teams' jobs are only counted."""
+    """Names the waiting jobs that would be held. Other teams' jobs are only counted."""
     waiting = Job.objects.filter(PLANNED, pk__in=job_ids, state=JobState.WAITING).order_by("pk")
     rows = list(waiting.values_list("name", "team"))
     if not rows:

@@ -1,4 +1,4 @@
-"""Who waits for whom. A member waits for what its group does, and waiting for a sweep is for all its jobs."""
+"""Dependencies between jobs. A member has those of its group, and one on a sweep is on all its jobs."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ ANY_JOB = Q()
 
 
 def with_predecessors(jobs: dict[int, JobSnapshot], rows: QuerySet[Job]) -> dict[int, JobSnapshot]:
-    """A recurring job's times have links of their own."""
+    """Fills in what each job depends on. A recurring job's occurrences have links of their own."""
     links = Job.after.through.objects
     pairs = [  # With an OR, PostgreSQL would read all links.
         pair
@@ -29,7 +29,8 @@ def with_predecessors(jobs: dict[int, JobSnapshot], rows: QuerySet[Job]) -> dict
     linked = Job.objects.filter(pk__in={pk for pair in pairs for pk in pair}).order_by()
     recurring = set(linked.exclude(cron="").values_list("pk", flat=True))
     pairs = [pair for pair in pairs if recurring.isdisjoint(pair)]
-    named, meant = {earlier for _, earlier in pairs}, defaultdict(list)
+    named = {earlier for _, earlier in pairs}
+    meant = defaultdict(list)  # A sweep stands for its jobs.
     found = Job.objects.filter(Q(pk__in=named, count=1) | Q(group__in=named)).order_by("pk")
     for row in found.values_list("pk", "group", "name", "team", "state", "group__state", named=True):
         meant[row.pk].append(row)
@@ -41,21 +42,21 @@ def with_predecessors(jobs: dict[int, JobSnapshot], rows: QuerySet[Job]) -> dict
     for job in list(jobs.values()):
         if known := list(dict.fromkeys([*before.get(job.id, ()), *before.get(job.parent_id, ())])):
             awaited = [row for row in known if row.state != JobState.COMPLETED]
-            over = (row for row in awaited if row.state not in OPEN_JOB_STATES and row.pk not in jobs)
+            ended = (row for row in awaited if row.state not in OPEN_JOB_STATES and row.pk not in jobs)
+            causes = (fate(row.name, row.state, is_ours=row.team == job.team_id) for row in ended)
             jobs[job.id] = replace(
                 job,
                 after=tuple(row.pk for row in known),
                 awaits=frozenset(row.pk for row in awaited),
-                held_by=next(
-                    (fate(row.name, row.state, is_ours=row.team == job.team_id) for row in over), ""
-                ),
+                held_by=next(causes, ""),
             )
     return jobs
 
 
 def followers_of(job_ids: Iterable[int], *, among: Q = ANY_JOB) -> set[int]:
-    """All the way down, through the jobs that `among` selects."""
-    front, later = set(job_ids), set[int]()
+    """The jobs that depend on these, directly or through the jobs that `among` selects."""
+    front = set(job_ids)
+    later: set[int] = set()
     while front:
         sweeps = Job.objects.filter(pk__in=front, group__count__gt=1).values_list("group", flat=True)
         front = _direct_followers({*front, *sweeps}, among) - later
@@ -64,7 +65,7 @@ def followers_of(job_ids: Iterable[int], *, among: Q = ANY_JOB) -> set[int]:
 
 
 def held_by_cancelling(job: Job) -> set[int]:
-    """The open jobs that would wait for it in vain."""
+    """The open jobs that could never start if this one were cancelled."""
     is_open = Q(closed_at=None)
     if job.group and job.group.count > 1:  # A sweep is done without its cancelled jobs.
         direct = _direct_followers({job.pk}, is_open)

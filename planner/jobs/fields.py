@@ -5,16 +5,19 @@ An editable field of `Job` that is not declared here has the defaults of `JobFie
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
+from typing import Any
 
 from planner.jobs.models import DISKS, LAUNCH_RECORD, Job
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
+RELATIONS = ("sites", "data_sites", "after")
 SIZED = tuple(kind for kind in Kind if kind != Kind.INFERENCE)
 
 
 class Section(Enum):
-    """Of the form."""
+    """A part of the job form."""
 
     KIND = auto()
     FIRST = auto()
@@ -90,8 +93,10 @@ FIELDS |= {field.name: JobField(field.name) for field in EDITABLE if field.name 
 
 UNPLANNED = {name for name, field in FIELDS.items() if field.edit == Edit.UNPLANNED}
 EDITABLE_ONCE_STARTED = {name for name, field in FIELDS.items() if field.edit != Edit.BEFORE_START}
-INHERITED = [
-    "submitted_by_id",
-    "work",
-    *(each.attname for each in EDITABLE if FIELDS[each.name].is_inherited),
-]
+INHERITED = [each.attname for each in EDITABLE if FIELDS[each.name].is_inherited]
+INHERITED += ["submitted_by_id", "work"]
+
+
+def member_of(group: Job, *, now: datetime, **fields: Any) -> Job:
+    """An unsaved member of a sweep, a recurring job or an inference profile, with the inherited fields."""
+    return Job(**{name: getattr(group, name) for name in INHERITED} | fields, group=group, submitted_at=now)

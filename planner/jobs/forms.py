@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -7,12 +8,15 @@ from core.models import Installation, User
 from core.web.forms import RecordForm
 from fleet.models import GpuType, Site
 from fleet.selectors import usable_sites
-from planner.jobs.fields import EDITABLE_ONCE_STARTED, FIELDS, Section
+from planner.jobs.fields import EDITABLE_ONCE_STARTED, FIELDS, RELATIONS, Section
 from planner.jobs.inference import profile_from_text, profile_text
 from planner.jobs.selectors import visible_jobs
 from planner.jobs.validation import missing_fields
 from planner.models import Job
 from planner.states import Kind
+
+# A value in one of these unfolds its section.
+UNFOLDING = {"gpu_share", "command", "after", "cron", "time_zone", "due_hours", "repeats_until"}
 
 
 class ProfileField(forms.CharField):
@@ -24,6 +28,7 @@ class ProfileField(forms.CharField):
         return profile_text(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> Any:
+        """Ignores what was typed into fields that the job's kind hides, and fills in defaults."""
         return profile_from_text(super().clean(self.prepare_value(value)))
 
 
@@ -33,9 +38,9 @@ class EnvironmentField(forms.CharField):
     widget = forms.Textarea(attrs={"rows": 3, "placeholder": "SEED=7\nHF_TOKEN=secret:hugging-face"})
 
     def prepare_value(self, value: Any) -> Any:
-        return (
-            "\n".join(f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else value
-        )
+        if isinstance(value, dict):
+            return "\n".join(f"{name}={text}" for name, text in value.items())
+        return value
 
     def clean(self, value: Any) -> Any:
         variables: dict[str, str] = {}
@@ -43,12 +48,13 @@ class EnvironmentField(forms.CharField):
             name, sign, text = line.partition("=")
             if line.strip() and (not sign or name.strip() in variables):
                 raise forms.ValidationError(f"Line {number} must be NAME=value, with a name of its own.")
-            variables |= {name.strip(): text} if sign else {}
+            if sign:
+                variables[name.strip()] = text
         return variables
 
 
 class JobsField(forms.CharField):
-    """Jobs' numbers. The open ones are suggested, and the service says which of them a user may name."""
+    """Job numbers. The open jobs are suggested, and the service checks which of them the user may name."""
 
     widget = forms.TextInput(attrs={"list": "open-jobs", "placeholder": "17, 18", "autocomplete": "off"})
 
@@ -57,9 +63,8 @@ class JobsField(forms.CharField):
 
     def clean(self, value: Any) -> list[Job]:
         words = super().clean(self.prepare_value(value)).replace("#", "").replace(",", " ").split()
-        found = Job.objects.in_bulk(
-            [word for word in words if word.isascii() and word.isdecimal() and len(word) < 18]
-        )
+        numbers = [word for word in words if word.isascii() and word.isdecimal() and len(word) < 18]
+        found = Job.objects.in_bulk(numbers)
         if unknown := [word for word in words if word not in map(str, found)]:
             raise forms.ValidationError(f"There is no job {unknown[0]} among yours.")
         return list(found.values())
@@ -95,16 +100,13 @@ class JobForm(RecordForm[Job]):
 
     def __init__(self, *arguments: Any, user: User, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.open_jobs = (
-            visible_jobs(user).filter(closed_at=None, group=None).exclude(kind=Kind.INFERENCE)[:200]
-        )
+        candidates = visible_jobs(user).filter(closed_at=None, group=None).exclude(kind=Kind.INFERENCE)
+        self.open_jobs = candidates[:200]
         self.offer("team", user.visible_teams())
         self.offer("gpu_type", GpuType.objects.exclude(speed=None))
         for name in ("sites", "data_sites"):
-            self.offer(
-                name,
-                usable_sites() | Site.objects.filter(pk__in=[site.pk for site in self.initial.get(name, ())]),
-            )
+            chosen = Site.objects.filter(pk__in=[site.pk for site in self.initial.get(name, ())])
+            self.offer(name, usable_sites() | chosen)
         self.initial["kind"] = self.initial.get("kind") or Kind.FINETUNE
         if len(teams := user.visible_teams()[:2]) == 1:
             self.initial["team"] = self.initial.get("team") or teams[0].pk
@@ -127,50 +129,28 @@ class JobForm(RecordForm[Job]):
         """What is typed into a field that the kind hides does not count."""
         values = super().clean()
         for name in self.fields.keys() & FIELDS.keys():
-            kinds, default = FIELDS[name].kinds, _default(name)
+            kinds = FIELDS[name].kinds
             if len(kinds) < len(Kind) and values.get("kind") not in kinds:
                 self.errors.pop(name, None)
-                values[name] = (
-                    self.initial.get(name, [])
-                    if name in ("data_sites", "after")
-                    else getattr(self.instance, name)
-                )
-            elif name in values and values[name] in (None, "") and default is not NOT_PROVIDED:
-                values[name] = default
+                is_relation = name in RELATIONS
+                values[name] = self.initial.get(name, []) if is_relation else getattr(self.instance, name)
+            elif name in values and values[name] in (None, "") and _default(name) is not NOT_PROVIDED:
+                values[name] = _default(name)
         for name, message in missing_fields(values.get("kind", Kind.INFERENCE), values).items():
             if name not in self.errors:
                 self.add_error(name, message)
         return values
 
-    def first_fields(self) -> list[tuple[forms.BoundField, str]]:
-        return self._with_kinds(Section.FIRST)
+    @cached_property
+    def sections(self) -> dict[str, dict[str, Any]]:
+        return {section.name.lower(): self._section(section) for section in Section}
 
-    def more_fields(self) -> list[tuple[forms.BoundField, str]]:
-        return self._with_kinds(Section.MORE)
-
-    def workflow_fields(self) -> list[tuple[forms.BoundField, str]]:
-        return self._with_kinds(Section.WORKFLOW)
-
-    def shows_workflow(self) -> bool:
-        return any(name in self.errors or self.initial.get(name) for name in _names_in(Section.WORKFLOW))
-
-    def launch_fields(self) -> list[tuple[forms.BoundField, str]]:
-        return self._with_kinds(Section.LAUNCH)
-
-    def shows_launch(self) -> bool:
-        return bool(self.errors.keys() & _names_in(Section.LAUNCH) or self.initial.get("command"))
-
-    def shows_more(self) -> bool:
-        return bool(self.errors.keys() & _names_in(Section.MORE) or self.initial.get("gpu_share"))
-
-    def _with_kinds(self, section: Section) -> list[tuple[forms.BoundField, str]]:
-        return [
-            (self[name], " ".join(FIELDS[name].kinds)) for name in _names_in(section) if name in self.fields
-        ]
-
-
-def _names_in(section: Section) -> list[str]:
-    return [name for name, field in FIELDS.items() if field.section == section]
+    def _section(self, section: Section) -> dict[str, Any]:
+        """Its fields, each with the kinds of job that it is shown for, and whether it starts unfolded."""
+        names = [name for name, field in FIELDS.items() if field.section == section]
+        fields = [(self[name], " ".join(FIELDS[name].kinds)) for name in names if name in self.fields]
+        is_filled = any(self.initial.get(name) for name in UNFOLDING.intersection(names))
+        return {"fields": fields, "is_open": is_filled or not self.errors.keys().isdisjoint(names)}
 
 
 def _default(name: str) -> Any:

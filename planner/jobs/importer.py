@@ -26,7 +26,7 @@ from fleet.models import Platform, Window
 from fleet.selectors import usable_sites
 from planner.jobs import services
 from planner.jobs.fields import EDITABLE, FIELDS
-from planner.jobs.inference import profile_from_text, profile_text
+from planner.jobs.inference import all_day, profile_from_text, profile_text
 from planner.jobs.limits import check_limits
 from planner.jobs.models import DISKS
 from planner.jobs.selectors import visible_jobs
@@ -36,7 +36,10 @@ from planner.models import Job
 from planner.plans.snapshots import IS_OPEN
 from planner.states import Kind
 
-FLAGS = ("important", "urgent", "asynchronous", "rerunnable", "checkpointable")
+REPORTED = (
+    *("name", "kind", "gpus", "gpu_share", "needs_isolation", "hours", "deadline", "not_before", "count"),
+    *("cost_ceiling", "data_gb", "important", "urgent", "asynchronous", "rerunnable", "checkpointable"),
+)
 # Their order, help texts and other headers. The remaining fields of a job follow under their own names.
 DESCRIBED = (
     Column("name", "With the team, it tells whether gpuplan has the job already.", ("job", "job name"), True),
@@ -78,12 +81,10 @@ UNITS = {"hours": "hour", "minutes": "minute", "gb": "gb"}
 
 
 def _columns() -> Iterator[Column]:
-    columns = {column.key: column for column in DESCRIBED}
-    columns |= {
-        name: Column(name) for name, each in FIELDS.items() if each.is_imported and name not in columns
-    }
-    for name, column in columns.items():
-        match Job._meta.get_field(name):
+    described = {column.key for column in DESCRIBED}
+    others = [Column(name) for name, each in FIELDS.items() if each.is_imported and name not in described]
+    for column in (*DESCRIBED, *others):
+        match Job._meta.get_field(column.key):
             case models.IntegerField() | models.FloatField() | ExactDecimalField():
                 yield replace(column, holds="number")
             case models.DateTimeField():
@@ -95,8 +96,10 @@ def _columns() -> Iterator[Column]:
 SHEET = Format("Job sheet", tuple(_columns()))
 KINDS = {plain(name): kind.value for kind in Kind for name in (kind.value, str(kind.label))}
 PLATFORMS = {name: name for name in ("any", *Platform.values)}
-PLACES = ("sites", "data_sites")
+SITE_LISTS = ("sites", "data_sites")
 EXAMPLE = {"team": "example-team", "gpu_type": "H100"}
+FINETUNING = EXAMPLE | {"name": "Example fine-tuning", "kind": "finetune", "gpus": 64, "hours": 6}
+TRAINING = EXAMPLE | {"name": "Example training", "kind": "training", "gpus": 256, "hours": 40}
 
 
 class JobImporter(Importer):
@@ -105,22 +108,15 @@ class JobImporter(Importer):
     formats = (SHEET,)
     shown = ("name", "team", "kind", "gpus", "gpu_type", "hours", "deadline")
     examples = (
-        EXAMPLE
-        | {
-            "name": "Example fine-tuning",
-            "kind": "finetune",
-            "gpus": 64,
-            "hours": 6,
-            "deadline": "2099-01-31 18:00",
-        },
-        EXAMPLE
-        | {"name": "Example training", "kind": "training", "gpus": 256, "hours": 40, "checkpointable": True},
+        FINETUNING | {"deadline": "2099-01-31 18:00"},
+        TRAINING | {"checkpointable": True},
     )
 
     def begin(self) -> None:
         self.entries: list[tuple[Row, dict[str, Any], dict[str, Any]]] = []
         self.fleets: dict[Any, Any] = {}
-        self.gpu_names, self.currency = GpuNames(self.report), Installation.load().currency
+        self.gpu_names = GpuNames(self.report)
+        self.currency = Installation.load().currency
         self.known: dict[str, dict[str, Any]] = {
             "team": {plain(name): team for team in Team.objects.all() for name in (team.name, team.slug)},
             "site": {plain(name): site for site in usable_sites() for name in (site.name, site.slug)},
@@ -132,7 +128,7 @@ class JobImporter(Importer):
             values = {key: value for key, value in self._values(row).items() if table.has(key)}
             related = {
                 key: [self._named(row, key, "site", name) for name in row.words(key)]
-                for key in PLACES
+                for key in SITE_LISTS
                 if table.has(key)
             }
             if not row.failed:
@@ -141,29 +137,26 @@ class JobImporter(Importer):
                 raise ValidationError(f"The file has more than the limit of {settings.MAX_PLAN_JOBS:,} jobs.")
 
     def compare(self) -> None:
-        """Like-named rows pair off with like-named jobs, those that are the same first."""
+        """Pairs rows with stored jobs of the same team and name, those that are unchanged first."""
         self.new: list[tuple[Job, JobRelations]] = []
         self.edited: list[tuple[Job, JobRelations]] = []
         stored = defaultdict(list)
         rows = visible_jobs(self.by) if self.by else Job.objects.select_related("team", "gpu_type")
-        for job in (
-            rows.filter(group=None, name__in={values["name"] for _, values, _ in self.entries})
-            .prefetch_related(*PLACES)
-            .order_by("pk")
-        ):
+        rows = rows.filter(group=None, name__in={values["name"] for _, values, _ in self.entries})
+        for job in rows.prefetch_related(*SITE_LISTS).order_by("pk"):
             stored[job.team_id, job.name].append(job)
         others = []
         for row, values, related in self.entries:
-            namesakes = stored[values["team"].pk, values["name"]]
-            if same := next((job for job in namesakes if self._is_same(job, values, related)), None):
-                namesakes.remove(same)
+            same_name = stored[values["team"].pk, values["name"]]
+            if same := next((job for job in same_name if self._is_same(job, values, related)), None):
+                same_name.remove(same)
                 self._record("unchanged", row, same)
             else:
                 others.append((row, values, related))
         for row, values, related in others:
-            namesakes = stored[values["team"].pk, values["name"]]
-            if earlier := next((job for job in namesakes if job.is_open), None):
-                namesakes.remove(earlier)
+            same_name = stored[values["team"].pk, values["name"]]
+            if earlier := next((job for job in same_name if job.is_open), None):
+                same_name.remove(earlier)
             self._check(row, earlier, values, related)
         self.report.records.sort(key=lambda record: record["row"])
         try:
@@ -179,22 +172,14 @@ class JobImporter(Importer):
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
         """The open jobs."""
-        for job in (
-            visible_jobs(user)
-            .filter(IS_OPEN, group=None)
-            .select_related("window")
-            .prefetch_related(*PLACES)
-            .order_by("pk")
-        ):
+        jobs = visible_jobs(user).filter(IS_OPEN, group=None).select_related("window")
+        for job in jobs.prefetch_related(*SITE_LISTS).order_by("pk"):
             row = {column.key: getattr(job, column.key) for column in SHEET.columns}
-            row |= {key: ", ".join(site.slug for site in getattr(job, key).all()) for key in PLACES}
+            row |= {key: ", ".join(site.slug for site in getattr(job, key).all()) for key in SITE_LISTS}
             row |= {key: str(row[key] or "") for key in ("gpu_type", "window")}
-            command = json.dumps(job.command) if isinstance(job.command, list) else job.command
-            yield row | {
-                "team": job.team.slug,
-                "profile": profile_text(job.profile or [], "; "),
-                "command": command,
-            }
+            row |= {"team": job.team.slug, "profile": profile_text(job.profile or [], "; ")}
+            row["command"] = json.dumps(job.command) if isinstance(job.command, list) else job.command
+            yield row
 
     def _values(self, row: Row) -> dict[str, Any]:
         window = row.text("window")
@@ -215,7 +200,8 @@ class JobImporter(Importer):
         return values
 
     def _by_type(self, row: Row, field: "models.Field[Any, Any]") -> Any:
-        key, unit = field.name, UNITS.get(field.name.rpartition("_")[2], "")
+        key = field.name
+        unit = UNITS.get(key.rpartition("_")[2], "")
         match field:
             case models.BooleanField():
                 return row.flag(key)
@@ -250,65 +236,43 @@ class JobImporter(Importer):
         return amount.value if amount else None
 
     def _is_same(self, job: Job, values: dict[str, Any], related: dict[str, Any]) -> bool:
-        return all(getattr(job, key) == value for key, value in _as_edit(job, values).items()) and all(
-            set(getattr(job, key).all()) == set(sites) for key, sites in related.items()
-        )
+        has_values = all(getattr(job, key) == value for key, value in _as_edit(job, values).items())
+        return has_values and all(set(getattr(job, key).all()) == set(related[key]) for key in related)
 
     def _check(self, row: Row, stored: Job | None, values: dict[str, Any], related: dict[str, Any]) -> None:
         job = copy(stored) if stored else Job(submitted_by=self.by, submitted_at=self.now)
         for key, value in (_as_edit(stored, values) if stored else values).items():
             setattr(job, key, value)
-        places = JobRelations.of(job, related)
+        relations = JobRelations.of(job, related)
         try:
             clean_job(job, stored, by=self.by, now=self.now)
             if stored:
-                services.check_edit(job, stored, places)
+                services.check_edit(job, stored, relations)
             if not (stored and stored.has_started):
-                refuse_if_impossible(job, places, self.now, self.fleets)
+                refuse_if_impossible(job, relations, self.now, self.fleets)
         except ValidationError as error:
             row.refuse(error)
         else:
-            (self.edited if stored else self.new).append((job, places))
+            (self.edited if stored else self.new).append((job, relations))
             self._record("changed" if stored else "new", row, job)
 
     def _record(self, outcome: Outcome, row: Row, job: Job) -> None:
-        values = {
-            key: getattr(job, key)
-            for key in (
-                "name",
-                "kind",
-                "gpus",
-                "gpu_share",
-                "needs_isolation",
-                "hours",
-                "deadline",
-                "not_before",
-                "count",
-                "cost_ceiling",
-                "data_gb",
-                *FLAGS,
-            )
-        }
-        self.report.record(
-            outcome, row.number, **values, team=job.team.slug, gpu_type=str(job.gpu_type or "A100")
-        )
+        values = {key: getattr(job, key) for key in REPORTED}
+        values |= {"team": job.team.slug, "gpu_type": str(job.gpu_type or "A100")}
+        self.report.record(outcome, row.number, **values)
 
 
 def _as_edit(job: Job, values: dict[str, Any]) -> dict[str, Any]:
     """A row's values in the form in which this job has them."""
     if job.is_profile:
-        flat = (
-            {"profile": [{"from": "00:00", "gpus": values["gpus"]}]}
-            if values.get("gpus") and not values.get("profile")
-            else {}
-        )
+        if values.get("gpus") and not values.get("profile"):
+            values = values | {"profile": all_day(values["gpus"])}
         dropped = {"gpus", "hours", "important", "urgent", "deadline" if values.get("hours") else ""}
-        values = {key: value for key, value in values.items() if key not in dropped} | flat
+        values = {key: value for key, value in values.items() if key not in dropped}
     # A spreadsheet keeps 15 digits.
     numbers = (key for key in ("hours", "data_gb", "gpu_share") if values.get(key) and getattr(job, key))
-    return values | {
-        key: getattr(job, key) for key in numbers if math.isclose(values[key], getattr(job, key))
-    }
+    rounded = [key for key in numbers if math.isclose(values[key], getattr(job, key))]
+    return values | {key: getattr(job, key) for key in rounded}
 
 
 def _profile(cell: Any) -> Any:

@@ -1,9 +1,8 @@
 """An inference profile repeats every day. Each of its blocks is planned as a job."""
 
 import re
-from collections.abc import Iterator
-from datetime import date, datetime, time, timedelta
-from itertools import repeat
+from datetime import datetime, time, timedelta
+from itertools import pairwise
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -12,7 +11,7 @@ from django.db.models import Max, QuerySet
 from core.models import Installation
 from core.slots import FOREVER, SLOT, Instant, day_of, instant, midnight, on_the_clock, round_up, to_datetime
 from fleet.models.hardware import MAX_GPUS
-from planner.jobs.groups import member_of
+from planner.jobs.fields import member_of
 from planner.models import Job
 from planner.scheduling.horizon import MAX_DAYS
 from planner.scheduling.inference_blocks import Demand
@@ -22,7 +21,7 @@ QUARTER_HOUR = re.compile(r"([01]?[0-9]|2[0-3]):(00|15|30|45)")
 
 
 def clean_profile(profile: object) -> list[dict[str, Any]]:
-    """In order of time. Raises ValidationError."""
+    """Validates the blocks, and returns them in order of time. Raises ValidationError."""
     if not isinstance(profile, list) or not profile:
         raise ValidationError("Say how many GPUs are needed from each time of day on.")
     blocks = {}
@@ -42,17 +41,20 @@ def clean_profile(profile: object) -> list[dict[str, Any]]:
     return [{"from": start, "gpus": gpus} for start, gpus in sorted(blocks.items())]
 
 
+def all_day(gpus: float) -> list[dict[str, Any]]:
+    return [{"from": "00:00", "gpus": gpus}]
+
+
 def profile_from_text(text: str) -> list[dict[str, Any]] | None:
-    """Blocks such as `06:00 96`, each on a line or after a semicolon. Raises ValidationError."""
+    """Parses blocks such as `06:00 96`, each on a line or after a semicolon. Raises ValidationError."""
     blocks = []
     for line in filter(str.strip, re.split(r"[;\n]", text)):
         try:
             start, gpus = line.split()
             blocks.append({"from": start.zfill(5), "gpus": float(gpus)})
         except ValueError:
-            raise ValidationError(
-                f"Write a time and a number, such as 06:00 96, not “{line.strip()[:40]}”."
-            ) from None
+            message = f"Write a time and a number, such as 06:00 96, not “{line.strip()[:40]}”."
+            raise ValidationError(message) from None
     return sorted(blocks, key=lambda block: str(block["from"])) or None
 
 
@@ -73,15 +75,22 @@ def block_of(profile: Job, demand: Demand, *, now: datetime, **fields: Any) -> J
 
 
 def demands_of(profile: Job, *, since: Instant, now: datetime) -> list[Demand]:
-    """What it asks for from `since` to the end of the longest horizon."""
+    """The throughput that the profile needs from `since` to the end of the longest horizon."""
     since = round_up(max(since, instant(profile.not_before or now)))
     until = instant(profile.deadline) // SLOT * SLOT if profile.deadline else FOREVER
-    speed = (profile.gpu_type and profile.gpu_type.speed) or 1.0
-    return [
-        Demand(day, label, max(start, since), min(end, until), gpus * speed)
-        for day, label, gpus, start, end in _blocks(profile.profile or [], now)
-        if gpus and max(start, since) < min(end, until)
-    ]
+    zone = Installation.load().zone
+    stated = profile.profile or []
+    # The last block goes on over midnight until the first begins.
+    blocks = {"00:00": stated[-1]["gpus"]} | {block["from"]: block["gpus"] for block in stated}
+    demands = []
+    for later in range(MAX_DAYS):
+        day = day_of(instant(now), zone) + timedelta(days=later)
+        starts = [on_the_clock(day, time.fromisoformat(label), zone) for label in blocks]
+        for label, (start, end) in zip(blocks, pairwise([*starts, midnight(day, zone, 1)]), strict=True):
+            start, end = max(start, since), min(end, until)
+            if blocks[label] and start < end:
+                demands.append(Demand(day, label, start, end, blocks[label] * profile.named_speed))
+    return demands
 
 
 def extend_profile(profile: Job, *, now: datetime) -> None:
@@ -99,18 +108,3 @@ def open_profiles() -> QuerySet[Job]:
 def extend_profiles(*, now: datetime) -> None:
     for profile in open_profiles():
         extend_profile(profile, now=now)
-
-
-def _blocks(
-    profile: list[dict[str, Any]], now: datetime
-) -> Iterator[tuple[date, str, float, Instant, Instant]]:
-    zone = Installation.load().zone
-    # The last block goes on over midnight until the first begins.
-    blocks = {"00:00": profile[-1]["gpus"]} | {block["from"]: block["gpus"] for block in profile}
-    for later in range(MAX_DAYS):
-        day = day_of(instant(now), zone) + timedelta(days=later)
-        edges = [
-            *(on_the_clock(day, time.fromisoformat(start), zone) for start in blocks),
-            midnight(day, zone, 1),
-        ]
-        yield from zip(repeat(day), blocks, blocks.values(), edges, edges[1:], strict=False)

@@ -1,4 +1,4 @@
-"""Brings an inference profile's blocks in line with it. It keeps the GPUs that it has and still needs."""
+"""Updates an inference profile's blocks after an edit, keeping the GPUs that it has and still needs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import F, Q
 
-from core.slots import Instant, instant, round_up, to_datetime
+from core.slots import instant, round_up, to_datetime
 from planner.jobs import validation
 from planner.jobs.fields import INHERITED
 from planner.jobs.inference import block_of, demands_of
@@ -32,15 +32,13 @@ from planner.scheduling.snapshot import (
 from planner.states import JobState
 
 EDITED = "Its profile was edited"
-OWN_TO_A_BLOCK = {"not_before", "deadline"}
+BLOCK_BOUNDS = {"not_before", "deadline"}
 
 
 @transaction.atomic
 def renew_profile(profile: Job, *, now: datetime, keeps_planned: bool = True) -> None:
-    """Without `keeps_planned`, only the blocks that have started or are pinned keep their bounds."""
-    with unit_of_work.working_copy_at(now) as working:
-        pass
-    renewal = _Renewal(profile, working.snapshot())
+    """Rewrite its blocks. Without `keeps_planned`, only those that have started or are pinned stay."""
+    renewal = _Renewal(profile, unit_of_work.advance_all(now))
     renewal.write_blocks(keeps_planned=keeps_planned)
     with unit_of_work.working_copy_at(now) as working:
         renewal.move_runs(working)
@@ -49,11 +47,11 @@ def renew_profile(profile: Job, *, now: datetime, keeps_planned: bool = True) ->
 
 class _Renewal:
     def __init__(self, profile: Job, snapshot: Snapshot) -> None:
-        self.profile, self.snapshot, self.now = profile, snapshot, to_datetime(snapshot.now)
+        self.profile, self.snapshot = profile, snapshot
+        self.now = to_datetime(snapshot.now)
         self.needs = validation.snapshot_of(profile, validation.JobRelations.of(profile))
-        self.blocks = {
-            job.id: job for job in snapshot.jobs.values() if job.parent_id == profile.pk and job.is_open
-        }
+        members = (job for job in snapshot.jobs.values() if job.parent_id == profile.pk)
+        self.blocks = {job.id: job for job in members if job.is_open}
         is_running = any(job.state == JobState.RUNNING for job in self.blocks.values())
         self.since = round_up(snapshot.now + is_running)  # A running block has its slot to the end.
         self.kept: dict[int, Demand] = {}
@@ -61,9 +59,8 @@ class _Renewal:
 
     def write_blocks(self, *, keeps_planned: bool) -> None:
         over = Q(is_skipped=True) | Q(state__in=[JobState.COMPLETED, JobState.FAILED])
-        skipped = self.profile.members.filter(over, deadline__gt=self.now).values_list(
-            "not_before", "deadline"
-        )
+        ended = self.profile.members.filter(over, deadline__gt=self.now)
+        skipped = ended.values_list("not_before", "deadline")
         served, rest = divide(
             demands_of(self.profile, since=self.since, now=self.now),
             self._supplies(keeps_planned=keeps_planned),
@@ -97,12 +94,12 @@ class _Renewal:
         for job in sorted(self.blocks.values(), key=lambda job: (job.is_waiting, job.id)):
             start, end = max(job.release, self.since), job.deadline or 0
             placement = self.snapshot.placement_of(job) if keeps_planned else None
-            if throughput := self._usable(job, self._run_of(job) or placement):
+            if throughput := self._usable_throughput(job, self._run_of(job) or placement):
                 yield Supply(job.id, start, end, throughput)
             elif job.is_waiting and job.pinned_pool_id:
                 yield Supply(job.id, start, end, job.throughput or 0)
 
-    def _usable(self, job: JobSnapshot, held: RunSnapshot | Placement | None) -> float:
+    def _usable_throughput(self, job: JobSnapshot, held: RunSnapshot | Placement | None) -> float:
         """The throughput of the whole replicas that fit those GPUs, if the profile may still run there."""
         pool = self.snapshot.fleet.pools.get(held.pool_id) if held else None
         if not (held and pool) or (held.reservation_id and job.team_id != self.profile.team_id):
@@ -111,16 +108,16 @@ class _Renewal:
         return throughput if suits(replace(self.needs, throughput=throughput), pool, self.snapshot.now) else 0
 
     def _serve(self, job: JobSnapshot, parts: list[Demand]) -> list[Job]:
-        """The block takes the first part itself if it can. Returns new blocks for the others."""
-        steering = {"pinned_pool_id": job.pinned_pool_id, "declined_pools": sorted(job.declined_pools)}
-        new = [block_of(self.profile, part, now=self.now, **steering) for part in parts]
+        """Gives the block the first part if it can take it, and returns new blocks for the others."""
+        overrides = {"pinned_pool_id": job.pinned_pool_id, "declined_pools": sorted(job.declined_pools)}
+        new = [block_of(self.profile, part, now=self.now, **overrides) for part in parts]
         if not parts or parts[0].start != max(job.release, self.since):
             return new
         run, first = self._run_of(job), parts[0]
         held = run or self.snapshot.placement_of(job)
         pool = self.snapshot.fleet.pools.get(held.pool_id) if held else None
         gpus = pool and durations.gpus_on(replace(self.needs, throughput=first.throughput), pool)
-        is_same = bool(held and self._usable(job, held) and held.num_gpus == gpus)
+        is_same = bool(held and self._usable_throughput(job, held) and held.num_gpus == gpus)
         is_same &= job.team_id == self.profile.team_id
         if run and not is_same:
             self.successors.append((new[0], run))
@@ -135,7 +132,7 @@ class _Renewal:
             return
         self.kept[job.id] = part
         Job.objects.filter(pk=job.id).update(
-            **{name: getattr(self.profile, name) for name in set(INHERITED) - OWN_TO_A_BLOCK},
+            **{name: getattr(self.profile, name) for name in set(INHERITED) - BLOCK_BOUNDS},
             name=block_of(self.profile, part, now=self.now).name if job.is_waiting else job.name,
             throughput=part.throughput,
             deadline=to_datetime(part.end),
@@ -147,10 +144,11 @@ class _Renewal:
 
 
 def _hand_over(working: WorkingCopy, run: RunSnapshot, block: JobSnapshot) -> None:
-    """The block goes on where the run stops, on as many of its GPUs as it needs, and waits for no plan."""
+    """Start the block where the run stops, on as many of its GPUs as it needs, without waiting for a plan."""
     pool = working.fleet.pools[run.pool_id]
-    start: Instant = max(block.release, run.start)
-    end, gpus = block.deadline or 0, durations.gpus_on(block, pool)
+    start = max(block.release, run.start)
+    end = block.deadline or 0
+    gpus = durations.gpus_on(block, pool)
     places = _first_gpus(run.placed, gpus)
     placement = Placement(
         job_id=block.id,

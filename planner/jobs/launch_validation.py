@@ -1,4 +1,4 @@
-"""What makes a job's launch record valid."""
+"""Validates what a job needs to be launched: its locations and its environment."""
 
 import re
 
@@ -19,7 +19,7 @@ MAX_ENVIRONMENT_LENGTH = 10_000
 
 
 def clean_launch_record(job: Job, stored: Job | None) -> dict[str, str]:
-    """Puts its locations into their normal form, and returns the errors by field."""
+    """Normalises the job's locations, and returns the errors by field."""
     job.environment = {} if job.environment is None else job.environment
     errors = {"environment": fault} if (fault := _environment_fault(job.environment)) else {}
     for name in LOCATIONS:
@@ -80,6 +80,11 @@ def _folder_in(root: StorageRoot, location: str) -> str:
     return root.location if root.team_id else f"{root.location}/{first}".rstrip("/")
 
 
+def is_text(value: object) -> bool:
+    """Whether it is a string without null characters or lone surrogates, which databases refuse."""
+    return isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
+
+
 def _environment_fault(environment: object) -> str:
     if not isinstance(environment, dict) or not all(isinstance(each, str) for each in environment.values()):
         return "Give names with texts as their values."
@@ -90,7 +95,7 @@ def _environment_fault(environment: object) -> str:
             return f"{name!r} is no name for a variable: use letters, digits and underscores."
         if name.startswith(("GPUPLAN_", "RUNPOD_")):
             return f"{name} is set by gpuplan or the provider."
-        if re.search("[\0\ud800-\udfff]", value):
+        if not is_text(value):
             return f"The value of {name} is not text."
         if value.startswith(SECRET_PREFIX):
             if len(value) > 63 or not SECRET_NAME.fullmatch(value.removeprefix(SECRET_PREFIX)):

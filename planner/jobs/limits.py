@@ -17,7 +17,7 @@ from planner.jobs.validation import JobRelations
 from planner.models import Job
 from planner.states import OPEN_JOB_STATES
 
-# Every snapshot reads them all. Coming after a sweep is one for each of its jobs.
+# Every snapshot reads them all. A dependency on a sweep counts once for each of its jobs.
 MAX_TEAM_DEPENDENCIES = 50_000
 
 
@@ -29,16 +29,16 @@ class Limit(StrEnum):
 
 
 def check_limits(jobs: Sequence[tuple[Job, JobRelations]], *, now: datetime) -> None:
-    """For new jobs and edited ones, before they are stored. Only growth is refused: ValidationError."""
+    """Raises ValidationError if storing these new or edited jobs would add to a count beyond its limit."""
     growth = Counter[tuple[Team, Limit]]()
     stored = Job.objects.select_related("team").in_bulk([job.pk for job, _ in jobs if job.pk])
-    for job, places in jobs:
+    for job, relations in jobs:
         num_jobs = _num_planned(job, now)
         if old := stored.get(job.pk):
             num_open = old.members.filter(closed_at=None).count() + bool(old.cron) if old.is_group else 1
             num_jobs += num_open - _num_planned(old, now)
             growth.subtract(_usage(old, num_open, list(old.after.all())))
-        growth.update(_usage(job, num_jobs, places.after))
+        growth.update(_usage(job, num_jobs, relations.after))
     for (team, limit), more in (+growth).items():
         if limit != Limit.JOBS or not _has_ample_room(team, more):
             _check(team, limit, more)
@@ -58,7 +58,13 @@ def _usage(job: Job, num_jobs: int, earlier: Sequence[Job]) -> dict[tuple[Team, 
 
 
 def _check(team: Team, limit: Limit, more: int) -> None:
-    most, used = _most(limit), _used(team, limit)
+    most = {
+        Limit.JOBS: settings.MAX_TEAM_JOBS,
+        Limit.URGENT: settings.MAX_TEAM_URGENT_JOBS,
+        Limit.BLOCKS: settings.MAX_TEAM_BLOCKS,
+        Limit.DEPENDENCIES: MAX_TEAM_DEPENDENCIES,
+    }[limit]
+    used = _used(team, limit)
     if used + more > most:
         raise ValidationError(
             f"That would pass team {team}'s limit of {most:,} {limit}: "
@@ -83,15 +89,6 @@ def _has_ample_room(team: Team, more: int) -> bool:
         rows.filter(team=team).count() + more <= settings.MAX_TEAM_JOBS
         and rows.count() + more <= settings.MAX_PLAN_JOBS
     )
-
-
-def _most(limit: Limit) -> int:
-    return {
-        Limit.JOBS: settings.MAX_TEAM_JOBS,
-        Limit.URGENT: settings.MAX_TEAM_URGENT_JOBS,
-        Limit.BLOCKS: settings.MAX_TEAM_BLOCKS,
-        Limit.DEPENDENCIES: MAX_TEAM_DEPENDENCIES,
-    }[limit]
 
 
 def _used(team: Team, limit: Limit) -> int:

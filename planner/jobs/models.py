@@ -17,14 +17,13 @@ MAX_SWEEP = 5_000
 SIZE = Between(0, 10**9)
 DISKS = ("container_disk_gb", "volume_disk_gb", "network_volume_gb")
 LOCATIONS = ("input_location", "checkpoint_location", "output_location")
-# Besides its image, command, deadline and ceiling.
+# What a launch needs besides the image, command, deadline and cost limit.
 LAUNCH_RECORD = (
     *("cpus", "memory_gb", *LOCATIONS, "environment"),
     *("retry_limit", "max_active_hours", "cleanup", "useless_after_deadline"),
 )
-RECURRENCE = ("cron", "time_zone", "due_hours", "repeats_until")
 SECRET_PREFIX = "secret:"
-USUAL_RETRIES = 3
+DEFAULT_RETRIES = 3
 FOR_ESTIMATE = "Total over its rented machines, for the estimate."
 TOP_LEVEL = models.Q(group=None)
 SORTED = ("gpus", "planned_start", "planned_finish", "deadline", "planned_pool")
@@ -267,7 +266,7 @@ class Job(models.Model):
     revision = models.PositiveIntegerField(default=0, editable=False)
     closed_at = models.DateTimeField(null=True, blank=True, editable=False, db_index=True)
 
-    # The outlook repeats what runs and the current plan say, so that lists can sort by it.
+    # Copied from its runs and the current plan, so that lists can sort by them.
     planned_start = models.DateTimeField(null=True, blank=True, editable=False)
     planned_finish = models.DateTimeField(null=True, blank=True, editable=False)
     planned_pool = models.ForeignKey(
@@ -289,16 +288,7 @@ class Job(models.Model):
                 fields=["group", "closed_at"], condition=models.Q(group__isnull=False), name="job_of_group"
             ),
             models.Index(
-                fields=[
-                    "team",
-                    "group",
-                    "state",
-                    "is_late",
-                    "kind",
-                    "name",
-                    *SORTED,
-                    "planned_cost",
-                ],
+                fields=["team", "group", "state", "is_late", "kind", "name", *SORTED, "planned_cost"],
                 name="job_of_team",
             ),
             models.Index(fields=["name", "team", "kind", "group"], name="job_name"),
@@ -335,7 +325,7 @@ class Job(models.Model):
 
     @property
     def sweep_size(self) -> int:
-        """Without the jobs that were cancelled one by one, which `visible_jobs` counts."""
+        """Its size without the jobs that were cancelled one by one, which `visible_jobs` counts."""
         cancelled = 0 if self.state == JobState.CANCELLED else getattr(self, "num_cancelled", 0)
         return self.count - (cancelled or 0)
 
@@ -345,13 +335,18 @@ class Job(models.Model):
 
     @property
     def repeats(self) -> bool:
-        """It gets new members day after day."""
+        """Whether it gets new members day after day."""
         return self.is_profile or bool(self.cron)
 
     @property
+    def named_speed(self) -> float:
+        """The speed of the GPU type in which its size is given. An A100's is 1."""
+        return (self.gpu_type and self.gpu_type.speed) or 1.0
+
+    @property
     def retries(self) -> int:
-        usual = USUAL_RETRIES if self.rerunnable or self.checkpointable else 0
-        return usual if self.retry_limit is None else self.retry_limit
+        default = DEFAULT_RETRIES if self.rerunnable or self.checkpointable else 0
+        return default if self.retry_limit is None else self.retry_limit
 
     @property
     def is_open(self) -> bool:

@@ -14,22 +14,20 @@ from planner.scheduling.snapshot import Snapshot
 
 
 def notify_teams(snapshot: Snapshot, notices: Iterable[JobNotice]) -> None:
-    """The same news about several jobs of one group is told once."""
+    """Sends the notices. Equal ones about several jobs of a group become one message."""
     batches = defaultdict(list)
     for notice in (each for each in notices if not snapshot.jobs[each.job_id].is_external):
         batches[snapshot.jobs[notice.job_id].parent_id or notice.job_id, notice.headline].append(notice)
-    submitters = dict(
-        Job.objects.filter(pk__in={key for key, _ in batches}).order_by().values_list("pk", "submitted_by_id")
-    )
-    news = []
+    subjects = Job.objects.filter(pk__in={key for key, _ in batches}).order_by()
+    submitters = dict(subjects.values_list("pk", "submitted_by_id"))
+    messages = []
     for (key, headline), (first, *others) in batches.items():
         job = snapshot.jobs[first.job_id]
         more = f" So it is with {text.count(len(others), 'more job')} of its group." if others else ""
         path = reverse("job", args=[key if others else job.id])
-        news.append(
-            Message(f"{job.name} {headline}", path, first.detail + more, job.team_id, submitters.get(key))
-        )
-    notify(news, now=to_datetime(snapshot.now))
+        title = f"{job.name} {headline}"
+        messages.append(Message(title, path, first.detail + more, job.team_id, submitters.get(key)))
+    notify(messages, now=to_datetime(snapshot.now))
 
 
 def when(snapshot: Snapshot, at: Instant) -> str:

@@ -1,10 +1,9 @@
-"""Keeps each job's expected start, finish, place and cost up to date, and tells its team the news."""
+"""Keeps each job's expected start, finish, pool and cost up to date."""
 
 from collections import defaultdict
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any
-
-from django.db.models import Q
 
 from core.money import ZERO
 from core.slots import Instant, instant, to_datetime
@@ -15,22 +14,18 @@ from planner.scheduling import lateness, rent
 from planner.scheduling.dependencies import holder
 from planner.scheduling.run_state import JobNotice
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
-from planner.states import JobState
+from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, JobState
 
-PLANNED_FIELDS = [
-    "planned_start",
-    "planned_finish",
-    "planned_pool_id",
-    "planned_cost",
-    "is_late",
-    "is_outside_plan",
-]
+PLANNED_FIELDS = (
+    *("planned_start", "planned_finish", "planned_pool_id", "planned_cost"),
+    *("is_late", "is_outside_plan"),
+)
 
 
 def refresh_planned_fields(
     snapshot: Snapshot, job_ids: Collection[int], *, states_changed: bool = True
 ) -> list[JobNotice]:
-    """Returns a notice for each job that has become late."""
+    """Writes the planned fields that have changed, and returns a notice for each job that has become late."""
     notices = []
     groups = set()
     changes = defaultdict(list)  # Many jobs move to the same slot and pool, and share one statement.
@@ -59,22 +54,14 @@ def refresh_group(group: Job, now: Instant) -> None:
     rows = list(members.values("state", *PLANNED_FIELDS))
     states = {row["state"] for row in rows}
     wanted = [row for row in rows if row["state"] != JobState.CANCELLED]
-    finishes = [row["planned_finish"] for row in wanted]
     pools = {row["planned_pool_id"] for row in wanted} - {None}
     costs = [row["planned_cost"] for row in rows if row["planned_cost"] is not None]
     state = _group_state(group, states, now)
-    is_open = state in (JobState.WAITING, JobState.RUNNING)
     Job.objects.filter(pk=group.pk).update(
         state=state,
-        closed_at=None if is_open else group.closed_at or to_datetime(now),
+        closed_at=None if state in OPEN_JOB_STATES else group.closed_at or to_datetime(now),
         planned_start=min(filter(None, (row["planned_start"] for row in wanted)), default=None),
-        planned_finish=group.deadline
-        if group.is_profile
-        else min(filter(None, finishes), default=None)
-        if group.cron
-        else max(finishes)
-        if finishes and all(finishes)
-        else None,
+        planned_finish=_group_finish(group, [row["planned_finish"] for row in wanted]),
         planned_pool_id=pools.pop() if len(pools) == 1 else None,
         planned_cost=sum(costs, ZERO) if costs else None,
         is_late=any(row["is_late"] for row in wanted),
@@ -83,7 +70,7 @@ def refresh_group(group: Job, now: Instant) -> None:
 
 
 def _rows(ids: Collection[int]) -> Any:
-    return Job.objects.filter(Q(pk__in=list(ids))).order_by()
+    return Job.objects.filter(pk__in=ids).order_by()
 
 
 def _planned_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
@@ -110,15 +97,23 @@ def _late_notice(job: JobSnapshot, planned: dict[str, Any], snapshot: Snapshot) 
         for name in ("planned_start", "planned_finish")
     )
     if job.throughput is not None:
-        return JobNotice(
-            job.id, "cannot be served in full", f"It has GPUs from {start}." if start else "It has no GPUs."
-        )
+        detail = f"It has GPUs from {start}." if start else "It has no GPUs."
+        return JobNotice(job.id, "cannot be served in full", detail)
     end = f"is expected to end {finish}" if finish else "has no place in time"
     return JobNotice(job.id, "will be late", f"It is due {when(snapshot, job.deadline or 0)}, and {end}.")
 
 
+def _group_finish(group: Job, finishes: list[datetime | None]) -> datetime | None:
+    known = [finish for finish in finishes if finish]
+    if group.is_profile:
+        return group.deadline
+    if group.cron:
+        return min(known, default=None)
+    return max(known, default=None) if len(known) == len(finishes) else None
+
+
 def _group_state(group: Job, states: set[str], now: Instant) -> str:
-    if states & {JobState.PROVISIONING, JobState.RUNNING, JobState.PAUSED}:
+    if states.intersection(STARTED_JOB_STATES):
         return JobState.RUNNING
     if JobState.WAITING in states:
         return JobState.WAITING

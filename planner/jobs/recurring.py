@@ -1,4 +1,4 @@
-"""A recurring job is a group. Each time that its rule names is planned as a job."""
+"""A recurring job (a series) is a group. Each occurrence of its cron rule is planned as a job."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -12,8 +12,7 @@ from core.errors import Conflict
 from core.models import Installation
 from core.services.notifications import Message, notify
 from core.slots import DAY, FOREVER, HOUR, Instant, day_of, instant, midnight, to_datetime
-from planner.jobs.fields import INHERITED
-from planner.jobs.groups import member_of
+from planner.jobs.fields import INHERITED, member_of
 from planner.models import Job
 from planner.scheduling.horizon import MAX_DAYS
 from planner.scheduling.recurrence import occurrences, pair_times
@@ -25,16 +24,15 @@ def zone_of(series: Job) -> ZoneInfo:
 
 
 def times_of(series: Job, after: datetime) -> Iterator[tuple[Instant, Instant]]:
-    """Each coming time, with the one after it."""
+    """Each coming occurrence, paired with the one after it."""
     since = max(instant(after), instant(series.not_before) - 1 if series.not_before else 0)
     until = instant(series.repeats_until) if series.repeats_until else FOREVER
-    return takewhile(
-        lambda pair: pair[0] <= until, pairwise(occurrences(series.cron, zone_of(series), since))
-    )
+    times = occurrences(series.cron, zone_of(series), since)
+    return takewhile(lambda pair: pair[0] <= until, pairwise(times))
 
 
 def next_time_of(series: Job, now: datetime) -> Job:
-    """Not saved."""
+    """The unsaved job for its next occurrence."""
     return _member(series, *next(times_of(series, now), (instant(now), instant(now) + HOUR)), now)
 
 
@@ -51,8 +49,9 @@ def _member(series: Job, at: Instant, following: Instant, now: datetime) -> Job:
 
 
 def times_ahead(series: Job, now: datetime) -> list[tuple[Instant, Instant]]:
-    """Those up to the end of tomorrow, or else the next, if it is within seven days."""
-    home, times = Installation.load().zone, list[tuple[Instant, Instant]]()
+    """The occurrences up to the end of tomorrow, or else the next, if it is within seven days."""
+    home = Installation.load().zone
+    times: list[tuple[Instant, Instant]] = []
     soon, latest = (midnight(day_of(instant(now), home), home, days) for days in (2, MAX_DAYS))
     for time in times_of(series, now):
         if time[0] >= (soon if times else latest):
@@ -62,15 +61,15 @@ def times_ahead(series: Job, now: datetime) -> list[tuple[Instant, Instant]]:
 
 
 def counted_jobs(team_id: int) -> QuerySet[Job]:
-    """What counts towards a team's limit. A recurring job does by itself, as it may have no time yet."""
+    """The jobs that count towards a team's limit. A series counts too, as it may have no occurrence yet."""
     jobs = Job.objects.filter(team=team_id, state__in=OPEN_JOB_STATES, count=1, is_external=False)
     return jobs.exclude(kind=Kind.INFERENCE)
 
 
 def extend_series(series: Job, *, now: datetime) -> None:
-    """Add the coming times for which no job stands.
+    """Add a job for each coming occurrence that has none.
 
-    They may pass the team's limit, so that a sweep costs it no night, but cannot pile up without end.
+    They may pass the team's limit, so that a large sweep blocks no nightly job, but only up to twice that.
     """
     taken = _jobs_by_time(series, now)
     missing = [time for time in times_ahead(series, now) if time not in taken]
@@ -86,22 +85,20 @@ def extend_series(series: Job, *, now: datetime) -> None:
 
 
 def _jobs_by_time(series: Job, now: datetime) -> dict[tuple[Instant, Instant], Job]:
-    """The recent and coming jobs, cancelled ones too, by the time of the rule for which each stands."""
+    """The recent and coming jobs, skipped ones too, by the occurrence that each belongs to."""
     members = series.members.exclude(state=JobState.CANCELLED, is_skipped=False)
     jobs = members.filter(not_before__gt=now - timedelta(days=1)).in_bulk()
     starts = {pk: instant(job.not_before or now) for pk, job in jobs.items()}
     if not starts:
         return {}
-    until, times = (
-        max(starts.values()) + DAY,
-        occurrences(series.cron, zone_of(series), instant(now) - 2 * DAY),
-    )
+    until = max(starts.values()) + DAY
+    times = occurrences(series.cron, zone_of(series), instant(now) - 2 * DAY)
     following = dict(takewhile(lambda pair: pair[0] < until, pairwise(times)))
     return {(at, following[at]): jobs[pk] for at, pk in pair_times(starts, list(following)).items()}
 
 
 def _link(series: Job) -> None:
-    """Each waiting time comes after the series' plain jobs, and the others' latest times up to its own."""
+    """Make each waiting job depend on the series' predecessors, or a recurring one's latest occurrence."""
     earlier, waiting = list(series.after.all()), series.members.filter(state=JobState.WAITING)
     for member in waiting if earlier else waiting.exclude(after=None):
         meant = {
@@ -120,10 +117,10 @@ def open_series() -> QuerySet[Job]:
 
 
 def renew_series(series: Job, *, now: datetime, is_edit: bool = True) -> None:
-    """Each coming job moves to the time for which it stands, with its pin or its cancellation.
+    """Move each coming job to its occurrence under the current rule, with its pin or its cancellation.
 
-    One that stands for no coming time is removed. Unless its series was edited, it stays where it is if
-    its new time has just passed or another job comes after it.
+    One that has no coming occurrence is removed. Unless its series was edited, it stays where it is if
+    its new time has just passed or another job depends on it.
     """
     ahead = series.members.filter(state=JobState.WAITING, not_before__gt=now)
     first = max(instant(now) + 1, instant(series.not_before or now))
@@ -134,9 +131,8 @@ def renew_series(series: Job, *, now: datetime, is_edit: bool = True) -> None:
         if is_movable and first <= time[0] <= last:
             moved = _member(series, *time, now)
             names = ("name", *INHERITED) if job.is_open else ("name", "not_before", "deadline")
-            Job.objects.filter(pk=job.pk).update(
-                **{name: getattr(moved, name) for name in names}, revision=F("revision") + 1
-            )
+            values = {name: getattr(moved, name) for name in names}
+            Job.objects.filter(pk=job.pk).update(**values, revision=F("revision") + 1)
             kept.append(job.pk)
         elif not is_edit:
             kept.append(job.pk)
@@ -144,9 +140,8 @@ def renew_series(series: Job, *, now: datetime, is_edit: bool = True) -> None:
     followers = Job.objects.filter(after__in=surplus, state__in=OPEN_JOB_STATES)
     followers = followers.filter(Q(group=None) | Q(group__cron=""))
     if is_edit and (stranded := followers.first()):
-        raise Conflict(
-            f"Job {stranded.pk} comes after a coming time of {series}. Change that first.", code="in_use"
-        )
+        message = f"Job {stranded.pk} comes after a coming time of {series}. Change that first."
+        raise Conflict(message, code="in_use")
     surplus = surplus.exclude(followers__in=followers)
     surplus.filter(runs=None).delete()
     surplus.update(state=JobState.CANCELLED, closed_at=now, not_before=now)

@@ -19,8 +19,7 @@ from fleet.models import GpuType
 from fleet.snapshot import Fleet
 from planner.dispatch.services import launches_end
 from planner.jobs.dependencies import held_by_cancelling
-from planner.jobs.fields import EDITABLE, EDITABLE_ONCE_STARTED, INHERITED, UNPLANNED
-from planner.jobs.groups import member_of
+from planner.jobs.fields import EDITABLE, EDITABLE_ONCE_STARTED, INHERITED, UNPLANNED, member_of
 from planner.jobs.inference import extend_profile
 from planner.jobs.inference_edits import renew_profile
 from planner.jobs.limits import check_limits
@@ -29,7 +28,7 @@ from planner.jobs.previews import preview_of
 from planner.jobs.recent_fleets import RecentFleets
 from planner.jobs.recurring import extend_series, renew_series
 from planner.jobs.validation import JobRelations, clean_job, refuse_if_impossible, reload_related
-from planner.jobs.workflow_validation import check_chain, check_priority
+from planner.jobs.workflow_validation import check_dependencies, check_priority
 from planner.models import Job, Launch, SchedulerJob
 from planner.plans.replan_requests import SUBMITTED, request_replan
 from planner.plans.snapshots import IS_OPEN
@@ -42,7 +41,7 @@ _recent_fleets = RecentFleets()
 
 
 def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
-    """Submit a new job, or edit one. `related` may hold its sites. Raises ValidationError or Conflict."""
+    """Submit a new job, or edit one. `related` holds its relations. Raises ValidationError or Conflict."""
     now = now or timezone.now()
     relations = JobRelations.of(job, related)
     if job.pk:
@@ -64,17 +63,19 @@ def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | 
 
 
 def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime) -> Preview:
-    """Saves nothing. Raises ValidationError as `job_save` would."""
-    job.submitted_at, places = job.submitted_at if job.pk else now, JobRelations.of(job, related)
-    clean_job(job, stored := Job.objects.filter(pk=job.pk or 0).first(), by=by, now=now)
-    check_chain(job, places.after, by=by)
+    """What would become of the job, which is not saved. Raises ValidationError as `job_save` would."""
+    relations = JobRelations.of(job, related)
+    stored = Job.objects.filter(pk=job.pk or 0).first()
+    job.submitted_at = job.submitted_at if stored else now
+    clean_job(job, stored, by=by, now=now)
+    check_dependencies(job, relations.after, by=by)
     check_priority([(job, stored)], by=by, now=now)
-    return preview_of(job, places, now)
+    return preview_of(job, relations, now)
 
 
 @transaction.atomic
 def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
-    """A group is cancelled with all its jobs. Cancelling twice changes nothing."""
+    """Cancel a job, or a group with all its jobs. Cancelling twice changes nothing."""
     unit_of_work.lock()
     own = _with_open_members([job])
     with unit_of_work.working_copy_of(own | held_by_cancelling(job), now, by=by) as working:
@@ -110,7 +111,7 @@ def jobs_add(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, no
 def _insert(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now: datetime) -> None:
     check_limits(checked, now=now)
     for job, relations in checked:
-        check_chain(job, relations.after, by=by)
+        check_dependencies(job, relations.after, by=by)
     check_priority([(job, None) for job, _ in checked], by=by, now=now)
     Job.objects.bulk_create(job for job, _ in checked)
     for job, relations in checked:
@@ -133,13 +134,13 @@ def _insert(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
 
 @transaction.atomic
 def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now: datetime) -> None:
-    """Only the editable fields are taken from each job. The rest is as stored at this moment."""
+    """Save each job's editable fields. Its other fields stay as they are stored at this moment."""
     if not edits:
         return
     lock_writes()
     unit_of_work.catch_up(_with_open_members([job for job, _ in edits]), now)
     fleets: dict[PoolFilter, Fleet] = {}
-    for edited, places in edits:
+    for edited, relations in edits:
         stored, job = Job.objects.get(pk=edited.pk), Job.objects.get(pk=edited.pk)
         if not job.is_open:
             raise Conflict("This job is over. Duplicate it to run it again.", code="job_closed")
@@ -148,50 +149,48 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
         for field in EDITABLE:
             setattr(job, field.attname, getattr(edited, field.attname))
         clean_job(job, stored, by=by, now=now)
-        check_chain(job, places.after, by=by)
+        check_dependencies(job, relations.after, by=by)
         check_priority([(job, stored)], by=by, now=now)
-        fields, before = check_edit(job, stored, places), audit.values_of(stored)
-        check_limits([(job, places)], now=now)
+        fields = check_edit(job, stored, relations)
+        before = audit.values_of(stored)
+        check_limits([(job, relations)], now=now)
         if fields - EDITABLE_ONCE_STARTED:
-            refuse_if_impossible(job, places, now, fleets)
+            refuse_if_impossible(job, relations, now, fleets)
         job.save()
-        for name, sites in vars(places).items():
-            getattr(job, name).set(sites)
+        for name, rows in vars(relations).items():
+            getattr(job, name).set(rows)
         audit.record(job, "changed", by=by, before=before)
         if job.is_group:
             shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.repeats else ""}
             shared -= {"urgent", "important"} if job.cron else set()  # Only times that lie ahead get those.
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
         # Whether it has an image and a command decides where it can be started.
-        has_changed_launch = any(
-            bool(getattr(job, each)) != bool(getattr(stored, each)) for each in ("image", "command")
-        )
-        if fields - UNPLANNED or has_changed_launch:
+        toggles_launch = bool(job.image) != bool(stored.image) or bool(job.command) != bool(stored.command)
+        if fields - UNPLANNED or toggles_launch:
             _plan_again(job, now=now)
             request_replan("A job was edited", by=by, now=now, at_once=job.urgent or job.is_profile)
 
 
 @transaction.atomic
 def jobs_resize(gpu_type: GpuType, *, now: datetime) -> None:
-    """After a type's speed has changed, "2 hours on H100" still means 2 hours on H100."""
+    """Recompute work after a GPU type's speed has changed, so that "2 hours on H100" stays 2 hours."""
     lock_writes()
-    with unit_of_work.working_copy_at(now):
-        sized = Job.objects.filter(IS_OPEN, gpu_type=gpu_type)
+    unit_of_work.advance_all(now)
+    sized = Job.objects.filter(IS_OPEN, gpu_type=gpu_type)
     untouched = sized.filter(runs=None).exclude(kind=Kind.INFERENCE)
     untouched.update(work=F("gpus") * F("hours") * (gpu_type.speed or 1.0), revision=F("revision") + 1)
     for profile in sized.filter(kind=Kind.INFERENCE, group=None):
         _plan_again(profile, now=now)
 
 
-def check_edit(job: Job, stored: Job, places: JobRelations) -> set[str]:
-    """The fields that differ. Raises ValidationError for those that may not."""
-    fields = {
-        field.name for field in EDITABLE if getattr(job, field.attname) != getattr(stored, field.attname)
-    }
-    fields |= {name for name, sites in vars(places).items() if set(sites) != set(getattr(stored, name).all())}
+def check_edit(job: Job, stored: Job, relations: JobRelations) -> set[str]:
+    """Returns the fields that differ. Raises ValidationError if one of them may not change."""
+    fields = {each.name for each in EDITABLE if getattr(job, each.attname) != getattr(stored, each.attname)}
+    linked = vars(relations).items()
+    fields |= {name for name, rows in linked if set(rows) != set(getattr(stored, name).all())}
     if fixed := fields & {"kind", "count"}:
         raise ValidationError(dict.fromkeys(fixed, "This cannot be changed. Duplicate the job instead."))
-    is_put_later = stored.count > 1 and set(places.after) - set(stored.after.all())
+    is_put_later = stored.count > 1 and set(relations.after) - set(stored.after.all())
     if is_put_later and stored.members.filter(runs__isnull=False).exists():
         raise ValidationError({"after": "Some of its jobs have started, so it cannot be put after another."})
     if stored.has_started and not stored.is_group and (fixed := fields - EDITABLE_ONCE_STARTED):
@@ -205,19 +204,17 @@ def _with_open_members(jobs: Sequence[Job]) -> set[int]:
 
 
 def _plan_again(job: Job, *, now: datetime) -> None:
-    """A sweep's jobs that have started keep their size."""
-    waiting = job.members.filter(state=JobState.WAITING)
-    Job.objects.filter(Q(pk=job.pk) | Q(group=job), set_aside_until__isnull=False).update(
-        set_aside_until=None
-    )
+    """Invalidate the job's placement, or pass an edit on to a group's members that have not started."""
+    set_aside = Job.objects.filter(Q(pk=job.pk) | Q(group=job), set_aside_until__isnull=False)
+    set_aside.update(set_aside_until=None)
     if job.is_profile:
         renew_profile(job, now=now)
     elif job.cron:
         renew_series(job, now=now)
         refresh_group(job, instant(now))
     elif job.is_group:
+        waiting = job.members.filter(state=JobState.WAITING)
         waiting.update(**{name: getattr(job, name) for name in INHERITED}, revision=F("revision") + 1)
     else:
-        Job.objects.filter(pk=job.pk).update(
-            revision=F("revision") + 1, declined_pools=[], declined_pauses=False
-        )
+        row = Job.objects.filter(pk=job.pk)
+        row.update(revision=F("revision") + 1, declined_pools=[], declined_pauses=False)

@@ -3,9 +3,7 @@ from rest_framework.viewsets import ViewSetMixin
 
 from planner.jobs import api, views
 
-VIEWSETS: dict[str, type[ViewSetMixin]] = {
-    "jobs": api.JobViewSet,
-}
+VIEWSETS: dict[str, type[ViewSetMixin]] = {"jobs": api.JobViewSet}
 
 urlpatterns = [
     path("jobs/", views.job_list, name="job-list"),

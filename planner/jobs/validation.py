@@ -1,6 +1,5 @@
 """What makes a job valid, whichever way it comes in."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -19,8 +18,9 @@ from fleet.dominated_pools import PoolFilter
 from fleet.models import Site
 from fleet.selectors import load_fleet
 from fleet.snapshot import Fleet
-from planner.jobs.inference import clean_profile
-from planner.jobs.launch_validation import clean_launch_record
+from planner.jobs.fields import RELATIONS
+from planner.jobs.inference import all_day, clean_profile
+from planner.jobs.launch_validation import clean_launch_record, is_text
 from planner.jobs.workflow_validation import clean_recurrence
 from planner.models import Job, PlanningRules
 from planner.plans.snapshots import job_snapshot, wanted_by
@@ -28,13 +28,13 @@ from planner.scheduling.eligibility import obstacle
 from planner.scheduling.snapshot import JobSnapshot
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
-SIZE = ["gpus", "hours", "gpu_type_id"]
+SIZE_FIELDS = ["gpus", "hours", "gpu_type_id"]
 MAX_COMMAND_LENGTH = 20_000
 
 
 @dataclass(frozen=True)
 class JobRelations:
-    """A job's relations, which can be stored only once it is."""
+    """A job's many-to-many relations, which can be saved only after the job."""
 
     sites: Sequence[Site]
     data_sites: Sequence[Site]
@@ -42,11 +42,9 @@ class JobRelations:
 
     @classmethod
     def of(cls, job: Job, related: Mapping[str, Iterable[Any]] | None = None) -> Self:
-        """What `related` does not give stays as it is stored."""
-        stored = {
-            name: getattr(job, name).all() if job.pk else () for name in ("sites", "data_sites", "after")
-        }
-        return cls(**{name: list(sites) for name, sites in (stored | dict(related or {})).items()})
+        """The relations in `related`, and the others as stored."""
+        stored = {name: getattr(job, name).all() if job.pk else () for name in RELATIONS}
+        return cls(**{name: list(rows) for name, rows in (stored | dict(related or {})).items()})
 
     def add_to(self, job: Job) -> None:
         """Link a new job. Its empty relations count as prefetched, which spares a query for each read."""
@@ -66,7 +64,7 @@ def _no_rows(relation: str) -> QuerySet[Any]:
 
 
 def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -> None:
-    """Check the job by itself, and work out its work. Raises ValidationError, by field."""
+    """Validate the job by itself, and compute its work. Raises ValidationError, by field."""
     job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
     errors = clean_launch_record(job, stored)
     if job.gpu_type and job.gpu_type.speed is None:
@@ -76,9 +74,8 @@ def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -
     if by and not by.is_planner and job.value != (stored.value if stored else None):
         errors["value"] = "Only planners may change a job's value."
     if not _is_command(job.command):
-        errors["command"] = (
-            f"Give a line of text or a list of texts, of at most {MAX_COMMAND_LENGTH:,} characters."
-        )
+        most = MAX_COMMAND_LENGTH
+        errors["command"] = f"Give a line of text or a list of texts, of at most {most:,} characters."
     errors |= clean_recurrence(job, stored, now)
     errors |= _clean_inference(job, stored, now) if job.kind == Kind.INFERENCE else _clean_work(job, stored)
     if job.deadline and job.deadline <= now and (stored is None or stored.deadline != job.deadline):
@@ -98,47 +95,42 @@ def missing_fields(kind: str, values: Mapping[str, Any]) -> dict[str, str]:
     return errors
 
 
-def snapshot_of(job: Job, places: JobRelations, rules: PlanningRules | None = None) -> JobSnapshot:
-    """An inference profile counts as its busiest block."""
+def snapshot_of(job: Job, relations: JobRelations) -> JobSnapshot:
+    """The job as scheduling sees it. An inference profile counts as its busiest block."""
     if job.is_profile:
         job = copy(job)
-        job.throughput = max(block["gpus"] for block in job.profile or []) * speed_of(job)
-    sites, replicas = ([site.pk for site in each] for each in (places.sites, places.data_sites))
-    return job_snapshot(job, sites, replicas, rules or PlanningRules.load())
+        job.throughput = max(block["gpus"] for block in job.profile or []) * job.named_speed
+    sites, data_sites = ([site.pk for site in each] for each in (relations.sites, relations.data_sites))
+    return job_snapshot(job, sites, data_sites, PlanningRules.load())
 
 
 def refuse_if_impossible(
-    job: Job, places: JobRelations, now: datetime, fleets: dict[PoolFilter, Fleet] | None = None
+    job: Job, relations: JobRelations, now: datetime, fleets: dict[PoolFilter, Fleet]
 ) -> None:
-    """`fleets` spares loading the fleet again for each job of a list."""
-    facts, fleets = snapshot_of(job, places), {} if fleets is None else fleets
-    if (wanted := wanted_by([facts])) not in fleets:
+    """Raises ValidationError if no pool can run the job. `fleets` keeps what was loaded, for the next job."""
+    needs = snapshot_of(job, relations)
+    if (wanted := wanted_by([needs])) not in fleets:
         fleets[wanted] = load_fleet(now, now, wanted, all_nodes=False)
-    if reason := obstacle(facts, fleets[wanted], instant(now)):
+    if reason := obstacle(needs, fleets[wanted], instant(now)):
         raise ValidationError(f"No pool can run this job. {reason}", code="no_pool")
 
 
-def reload_related(job: Job, places: JobRelations) -> None:
-    """For a new job that was validated before the lock was taken. Raises Conflict."""
-    speed = speed_of(job)
-    for row in filter(None, [job.team, job.gpu_type, job.window, *chain(*vars(places).values())]):
+def reload_related(job: Job, relations: JobRelations) -> None:
+    """Read again what a new job refers to, as it was validated before the lock. Raises Conflict."""
+    speed = job.named_speed
+    for row in filter(None, [job.team, job.gpu_type, job.window, *chain(*vars(relations).values())]):
         try:
             row.refresh_from_db()
         except ObjectDoesNotExist:
             raise Conflict(f"{row} has just been deleted.", code="stale") from None
-    job.work *= speed_of(job) / speed
-
-
-def speed_of(job: Job) -> float:
-    return (job.gpu_type and job.gpu_type.speed) or 1.0
+    job.work *= job.named_speed / speed
 
 
 def _is_command(command: object) -> bool:
-    parts = command if isinstance(command, list) else [] if command is None else [command]
-    return (
-        all(isinstance(part, str) and not re.search("[\0\ud800-\udfff]", part) for part in parts)
-        and len(str(parts)) <= MAX_COMMAND_LENGTH
-    )
+    if command is None:
+        return True
+    parts = command if isinstance(command, list) else [command]
+    return all(map(is_text, parts)) and len(str(parts)) <= MAX_COMMAND_LENGTH
 
 
 def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:
@@ -147,19 +139,19 @@ def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:
         errors["profile"] = "Only online inference has a profile."
     if job.gpu_share is not None and (job.gpus or 1) != 1:
         errors["gpu_share"] = "Only a job on one GPU can ask for part of it. For many such jobs, use a sweep."
-    resized = stored is None or any(getattr(stored, name) != getattr(job, name) for name in SIZE)
+    resized = stored is None or any(getattr(stored, name) != getattr(job, name) for name in SIZE_FIELDS)
     if resized and job.gpus and job.hours:
-        job.work = job.gpus * job.hours * speed_of(job)
+        job.work = job.gpus * job.hours * job.named_speed
     return errors
 
 
 def _clean_inference(job: Job, stored: Job | None, now: datetime) -> dict[str, str]:
-    """GPUs instead of a profile mean the same need all day, and hours say for how long."""
+    """Returns the errors by field. GPUs without a profile apply all day, and hours give the end."""
     errors = {}
     if job.gpus and job.profile not in (None, stored and stored.profile):
         errors["gpus"] = "Give either GPUs for the whole day or a profile."
     elif job.gpus:
-        job.profile = [{"from": "00:00", "gpus": job.gpus}]
+        job.profile = all_day(job.gpus)
     if job.hours:
         start = to_datetime(round_up(instant(max(now, job.not_before or now))))
         end = to_datetime(round_up(instant(start + timedelta(hours=job.hours))))

@@ -1,4 +1,4 @@
-"""What makes a job's recurrence, its place in a chain and its priority valid."""
+"""Validates a job's recurrence, dependencies and priority."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -21,7 +21,7 @@ MOST_LINKS = 20_000
 
 
 def clean_recurrence(job: Job, stored: Job | None, now: datetime) -> dict[str, str]:
-    """A deadline is taken as that of the first time, and kept as the hours after its start."""
+    """Returns the errors by field. A deadline is the first occurrence's, and becomes `due_hours`."""
     job.cron = " ".join(job.cron.split())
     if stored and bool(stored.cron) != bool(job.cron):
         return {"cron": "A job cannot begin or cease to recur. Duplicate it instead."}
@@ -42,8 +42,8 @@ def clean_recurrence(job: Job, stored: Job | None, now: datetime) -> dict[str, s
     return {}
 
 
-def check_chain(job: Job, earlier: Sequence[Job], *, by: User | None) -> None:
-    """Raises ValidationError. Only what is new must be open to the user."""
+def check_dependencies(job: Job, earlier: Sequence[Job], *, by: User | None) -> None:
+    """Raises ValidationError if the job cannot depend on `earlier`. Existing links are not checked again."""
     kept = set(job.after.all()) if job.pk else set()
     if earlier and job.kind == Kind.INFERENCE:
         raise ValidationError({"after": "Online inference runs when its profile says."})
@@ -52,7 +52,7 @@ def check_chain(job: Job, earlier: Sequence[Job], *, by: User | None) -> None:
     for each in earlier:
         if each not in kept and (fault := _link_fault(job, each, by)):
             raise ValidationError({"after": fault})
-    if job.pk and set(earlier) - kept and (through := _leading_back(job, earlier)):
+    if job.pk and set(earlier) - kept and (through := _closing_cycle(job, earlier)):
         raise ValidationError({"after": f"That would be a cycle: {through} itself waits for this job."})
 
 
@@ -68,19 +68,15 @@ def _link_fault(job: Job, earlier: Job, by: User | None) -> str:
     return ""
 
 
-def _leading_back(job: Job, earlier: Sequence[Job]) -> Job | None:
+def _closing_cycle(job: Job, earlier: Sequence[Job]) -> Job | None:
     own = {job.pk, *job.members.values_list("pk", flat=True)}
     later = own | followers_of(own)
     later |= set(Job.objects.filter(pk__in=later, group__count__gt=1).values_list("group", flat=True))
     return next((each for each in earlier if each.pk in later), None)
 
 
-def priority_hours_used(team_id: int, now: datetime, *, but: Job | None = None) -> float:
-    return priority_hours_by_team([team_id], now, but=but)[team_id]
-
-
 def priority_hours_by_team(team_ids: list[int], now: datetime, *, but: Job | None = None) -> dict[int, float]:
-    """The marked work that is open or of the last week. A recurring job counts at least its coming week."""
+    """The urgent or important work that is open or of the last week. A series counts at least a week."""
     recent = Job.objects.filter(Q(submitted_at__gt=now - PRIORITY_PERIOD) | Q(closed_at=None))
     marked = Job.objects.filter(Q(urgent=True) | Q(important=True), team__in=team_ids, pk__in=recent)
     if but:
@@ -92,26 +88,25 @@ def priority_hours_by_team(team_ids: list[int], now: datetime, *, but: Job | Non
         hours[team_id][group_id] = work
     for series in marked.filter(closed_at=None).exclude(cron=""):
         theirs = hours[series.team_id]
-        theirs[series.pk] = max(theirs.get(series.pk, 0), _weekly_work(series, now))
+        theirs[series.pk] = max(theirs.get(series.pk, 0), _priority_hours(series, now))
     return {team_id: float(sum(theirs.values())) for team_id, theirs in hours.items()}
 
 
 def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, now: datetime) -> None:
-    """For jobs with what is stored of them. Planners may pass a team's limit. Raises ValidationError."""
+    """Raises ValidationError if jobs, each with its stored version, pass a team's limit. Planners may."""
+    if by is None or by.is_planner:
+        return
     used: dict[int, float] = {}
-    for job, stored in jobs if by and not by.is_planner else ():
-        limit, wanted = job.team.priority_hours, _weekly_work(job, now) * (job.urgent or job.important)
-        had = (
-            _weekly_work(stored, now) * (stored.urgent or stored.important)
-            if stored and stored.team == job.team
-            else 0
-        )
+    for job, stored in jobs:
+        limit = job.team.priority_hours
+        wanted = _priority_hours(job, now)
+        had = _priority_hours(stored, now) if stored and stored.team == job.team else 0
         if limit is not None and stored and had and not wanted and stored.has_started and not stored.cron:
             raise ValidationError({"urgent" if stored.urgent else "important": "It has started as such."})
         if limit is None or wanted <= had:
             continue
         if job.team_id not in used:
-            used[job.team_id] = priority_hours_used(job.team_id, now, but=stored)
+            used[job.team_id] = priority_hours_by_team([job.team_id], now, but=stored)[job.team_id]
         if used[job.team_id] + wanted > limit + 1e-6:
             message = (
                 f"{job.team} may mark {limit:,} A100 hours a week as urgent or important. It has marked "
@@ -121,8 +116,10 @@ def check_priority(jobs: Sequence[tuple[Job, Job | None]], *, by: User | None, n
         used[job.team_id] += wanted
 
 
-def _weekly_work(job: Job, now: datetime) -> float:
-    """For a recurring job, in the week from its next time on."""
+def _priority_hours(job: Job, now: datetime) -> float:
+    """Its work if it is urgent or important. For a recurring job, that of a week from its next occurrence."""
+    if not (job.urgent or job.important):
+        return 0
     if not job.cron:
         return job.work * job.count
     times = (at for at, _ in times_of(job, now))

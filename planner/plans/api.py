@@ -27,6 +27,8 @@ from planner.plans.rent_limits import planning_rules_save
 from planner.plans.replan_requests import replan_now
 from planner.plans.selectors import plan_before, plan_diff, planning_status, visible_plans
 
+MONEY_FIELDS = ("cost", "rent", "horizon_rent", "lower_bound")
+
 
 class PlanSerializer(RecordSerializer[Plan]):
     author = serializers.CharField(source="author.username", default=None)
@@ -37,11 +39,7 @@ class PlanSerializer(RecordSerializer[Plan]):
         exclude = ["packed_scenario", "packed_answer"]
 
     def to_representation(self, instance: Plan) -> dict[str, Any]:
-        hidden = (
-            ()
-            if user_of(self.context["request"]).is_planner
-            else ("cost", "rent", "horizon_rent", "lower_bound")
-        )
+        hidden = () if user_of(self.context["request"]).is_planner else MONEY_FIELDS
         return dict(super().to_representation(instance)) | dict.fromkeys(hidden)
 
 
@@ -132,8 +130,10 @@ class PlanViewSet(ReadOnlyModelViewSet[Plan]):
     )
     @action(detail=True)
     def diff(self, request: Request, pk: str) -> Response:
-        (query := AgainstSerializer(data=request.query_params)).is_valid(raise_exception=True)
-        plan, against = self.get_object(), query.validated_data.get("against")
+        query = AgainstSerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        plan = self.get_object()
+        against = query.validated_data.get("against")
         other = get_object_or_404(self.get_queryset(), pk=against) if against else plan_before(plan)
         if other is None:
             raise exceptions.NotFound("There is no earlier plan.")

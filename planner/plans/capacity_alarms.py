@@ -1,4 +1,4 @@
-"""Alarms about own capacity that is not what it seems."""
+"""Alarms about pools that count GPUs twice, and reservations that cannot be honoured."""
 
 from datetime import datetime
 
@@ -32,15 +32,15 @@ def check_pool_sizes(*, now: datetime) -> None:
 
 
 def check_reservations(snapshot: Snapshot) -> None:
-    """Tells planners and the team once. As in a plan, the reservation that was made first is served first."""
-    now, short = to_datetime(snapshot.now), {}
+    """Tells planners and the team, once, of a reservation without room. As in a plan, the oldest wins."""
+    now = to_datetime(snapshot.now)
+    short = {}
     for pool in snapshot.fleet.pools.values():
         for index, held in enumerate(pool.reservations):
             if cause := shortage(snapshot, pool, held, pool.reservations[:index]):
                 short[held.id] = cause
-    for row in Reservation.objects.filter(pk__in=short).select_related(
-        "team", "pool__site", "pool__gpu_type"
-    ):
+    rows = Reservation.objects.filter(pk__in=short)
+    for row in rows.select_related("team", "pool__site", "pool__gpu_type"):
         subject = f"{RESERVATION}{row.pk}"
         if Alarm.objects.filter(subject=subject, cleared_at=None).exists():
             continue

@@ -28,14 +28,8 @@ class PlanningRulesForm(RecordForm[PlanningRules]):
             *("daily_rent_budget", "approval_above", "experiments_may_rent"),
             *("resume_minutes", "max_pauses", "checkpoint_minutes"),
             *("half_life_hours", "aging_percent", "patience_hours"),
-            *(
-                "move_price",
-                "overrun_percent",
-                "saving_threshold",
-                "solve_seconds",
-                "digest_time",
-                "review_first",
-            ),
+            *("move_price", "overrun_percent", "saving_threshold", "solve_seconds"),
+            *("digest_time", "review_first"),
         ]
 
 

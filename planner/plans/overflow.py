@@ -6,35 +6,33 @@ from datetime import datetime
 
 from django.urls import reverse
 
-from core import text
 from core.services.notifications import Message, notify
 from core.slots import to_datetime
+from core.text import count
 from planner.models import Job, Plan, ReplanRequest
 from planner.plans.replan_requests import request_replan
 from planner.scheduling.snapshot import Snapshot
 
 
 def mark_outside(job_ids: Collection[int], snapshot: Snapshot) -> None:
-    """A group is marked with any of its jobs. A team is told when its first are left outside."""
+    """Marks these jobs and their groups, and tells a team when its first jobs are left outside."""
     jobs = [job for pk in job_ids if (job := snapshot.jobs.get(pk)) and job.is_waiting]
     wanted = {job.id for job in jobs} | {job.parent_id for job in jobs if job.parent_id}
     marked = dict(Job.objects.filter(is_outside_plan=True).order_by().values_list("pk", "team"))
     Job.objects.filter(pk__in=marked.keys() - wanted).update(is_outside_plan=False)
     Job.objects.filter(pk__in=wanted - marked.keys()).update(is_outside_plan=True)
-    counts, told = Counter(job.team_id for job in jobs), set(marked.values())
+    told = set(marked.values())
+    newly_outside = Counter(job.team_id for job in jobs if job.team_id not in told)
     path = f"{reverse('job-list')}?show=outside"
-    news = [
-        Message(
-            f"The plan leaves out {text.count(number, 'job')}", path, "Each one's page says why.", team_id
-        )
-        for team_id, number in counts.items()
-        if team_id not in told
+    messages = [
+        Message(f"The plan leaves out {count(number, 'job')}", path, "Each one's page says why.", team_id)
+        for team_id, number in newly_outside.items()
     ]
-    notify(news, now=to_datetime(snapshot.now))
+    notify(messages, now=to_datetime(snapshot.now))
 
 
 def replan_when_room_is_free(*, now: datetime) -> None:
-    """A job that ends as planned asks for no new plan by itself."""
+    """Ask for a plan if a job has ended while others wait outside: a planned end asks for none."""
     plan = Plan.objects.current()
     if plan is None or not plan.jobs_outside or ReplanRequest.objects.exists() or Plan.objects.draft():
         return

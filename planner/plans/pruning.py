@@ -1,4 +1,4 @@
-"""Forgetting old plan versions. What happened is in the runs, which stay."""
+"""Deleting old plan versions. What happened is in the runs, which stay."""
 
 from datetime import datetime
 
@@ -10,7 +10,7 @@ AT_ONCE = 200  # So that other writers never wait long.
 
 
 def prune_plans(*, days: int, now: datetime) -> int:
-    """Of each day before the last `days`, only the last published plan stays. With 0, all stay."""
+    """Delete plans older than `days`, except each day's last published one. With 0, all stay."""
     if days <= 0:
         return 0
     zone = Installation.load().zone

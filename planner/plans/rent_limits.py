@@ -13,8 +13,8 @@ from planner.models import LaunchRules, PlanningRules
 LIMITS = ("daily_rent_budget", "approval_above")
 
 
-def rent_limits_note(rules: PlanningRules, fields: Collection[str], *, by: User | None) -> None:
-    """For the `fields` that `by` has just saved. Raises ValidationError if a planner has lifted a limit."""
+def rent_limits_record(rules: PlanningRules, fields: Collection[str], *, by: User | None) -> None:
+    """Record the limits that an admin has just saved. Raises ValidationError if a planner has lifted one."""
     if not (names := [name for name in LIMITS if name in fields]):
         return
     with writing(LaunchRules, 1):
@@ -32,11 +32,11 @@ def rent_limits_note(rules: PlanningRules, fields: Collection[str], *, by: User 
 
 
 def planning_rules_save(rules: PlanningRules, *, by: User | None, fields: Collection[str] = LIMITS) -> None:
-    """An admin who sends `fields` again unchanged adopts a planner's limits, if no admin has set one."""
+    """Save the rules. If no admin has set a limit yet, one who sends `fields` unchanged adopts them."""
     with writing(PlanningRules, rules.pk):
         audit.save(rules, by=by)
         if by is not None and by.is_admin and not LaunchRules.load().has_rent_limit:
-            rent_limits_note(rules, fields, by=by)
+            rent_limits_record(rules, fields, by=by)
 
 
 def _refuse_lifting(rules: PlanningRules, launch_rules: LaunchRules, names: list[str]) -> None:

@@ -1,5 +1,8 @@
 """Asking for a new plan."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -31,6 +34,15 @@ def has_unclaimed_event(now: datetime) -> bool:
 
 @transaction.atomic
 def replan_now(*, by: User | None, now: datetime) -> None:
-    """The planner's button. No fact has changed, so jobs move only if the saving passes the threshold."""
+    """Ask for a plan on a planner's word. No fact has changed, so jobs move only if that saves enough."""
     audit.log_action("asked", "plan", "A new plan", by=by)
     request_replan("A planner asked for a new plan", by=by, now=now, at_once=True, changes_facts=False)
+
+
+def merge_causes(causes: Iterable[str]) -> list[str]:
+    """Each distinct cause once, with its count: `A job was edited (3×)`. They may have counts already."""
+    counts = Counter[str]()
+    for cause in causes:
+        counted = re.fullmatch(r"(.+) \((\d+)×\)", cause)
+        counts[counted[1] if counted else cause] += int(counted[2]) if counted else 1
+    return [f"{cause} ({times}×)" if times > 1 else cause for cause, times in counts.items()]

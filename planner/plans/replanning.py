@@ -14,10 +14,11 @@ from core.services.notifications import Message, notify
 from core.slots import round_up, to_datetime
 from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
 from planner.plans import set_aside, solver_lease
-from planner.plans.replan_requests import request_replan
+from planner.plans.replan_requests import merge_causes, request_replan
 from planner.plans.services import build_plan, plan_store
 from planner.plans.snapshots import live_snapshot
-from planner.runs.unit_of_work import lock, working_copy_at
+from planner.plans.solver_lease import SearchMonitor
+from planner.runs.unit_of_work import advance_all, lock, working_copy_at
 from planner.scheduling.construction import new_submission
 from planner.scheduling.eligibility import obstacle
 from planner.scheduling.recheck import recheck, recheck_dropping
@@ -28,6 +29,7 @@ from planner.scheduling.snapshot import Placement, Snapshot
 
 QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
 ATTEMPTS = 3
+MOST_CAUSES = 5
 
 
 def replan_if_due(clock: Callable[[], datetime], *, iterations: int | None = None) -> bool:
@@ -57,13 +59,13 @@ class _Replanning:
 
     def run(self) -> None:
         self.rules = PlanningRules.load()
+        self.claim = solver_lease.claimed(self.solve)
         answer = self._answer_requests()
-        was_quick = (
-            answer
-            and answer.result.stopped_by == "time"
-            and answer.result.seconds < self.rules.solve_seconds * 0.9
-        )
-        if (was_quick and not self.iterations) or (answer and answer.is_held_back):
+        if answer is None:
+            return
+        result = answer.result
+        was_quick = result.stopped_by == "time" and result.seconds < self.rules.solve_seconds * 0.9
+        if (was_quick and not self.iterations) or answer.is_held_back:
             self._improve()
 
     def _answer_requests(self) -> SolveResult | None:
@@ -75,58 +77,41 @@ class _Replanning:
                 return None
             quick = min(self.rules.solve_seconds, QUICK_SECONDS * max(1, len(problem.scenario.jobs) / 1000))
             is_first = base is None and attempts_left == ATTEMPTS - 1
-            answer = self._search(
-                problem, base, self.rules.solve_seconds if is_first else quick, yields_after=quick
-            )
+            seconds = self.rules.solve_seconds if is_first else quick
+            answer = self._search(problem, base, seconds, yields_after=quick)
             if attempts_left and self._drop_unmet_pins(answer):
                 continue
-            cause = solver_lease.causes_of(requests)
             have_facts_changed = any(request.changes_facts for request in requests)
             self.minds_fairness = have_facts_changed or any(request.user is None for request in requests)
-            if base and not have_facts_changed and not self._pays(answer, base):
+            if base and not have_facts_changed and not self._is_worth_storing(answer, base):
                 answer = replace(answer, placements=_waiting_part(base, problem))
             authors = {request.user for request in requests} - {None}
             author = authors.pop() if len(authors) == 1 else None
-            if self._store(answer, cause, author, drop_misfits=not attempts_left):
+            if self._store(answer, _summary(requests), author, drop_misfits=not attempts_left):
                 return answer
-            if not solver_lease.holds_lease(self.solve):
+            if not self.claim.exists():
                 break
         return None
 
     def _improve(self) -> None:
-        if ReplanRequest.objects.exists():
-            return
-        if not Solve.objects.filter(pk=self.solve.pk, state=Solve.State.SOLVING).update(
-            state=Solve.State.IMPROVING
-        ):
+        if ReplanRequest.objects.exists() or not self.claim.update(state=Solve.State.IMPROVING):
             return
         problem, base = self._problem(takes_requests=False)
         answer = self._search(problem, base, self.rules.solve_seconds, yields_after=0)
         # A request that is due must not wait for a plan that is out of date already.
-        if (
-            base
-            and not ReplanRequest.objects.filter(due_at__lte=self.clock()).exists()
-            and self._pays(answer, base)
-        ):
+        is_outdated = ReplanRequest.objects.filter(due_at__lte=self.clock()).exists()
+        if base and not is_outdated and self._is_worth_storing(answer, base):
             self._store(answer, "A longer search found a better plan", None, drop_misfits=False)
 
     def _problem(self, *, takes_requests: bool) -> tuple[PlanningProblem, Plan | None]:
-        """With the plan to start from. The requests taken are exactly those that the snapshot reflects."""
+        """The problem, and the plan to start from. Takes exactly the requests that its snapshot reflects."""
         with transaction.atomic():
             lock()
-            # On PostgreSQL a change to the fleet, which takes no lock, may commit while the snapshot is read.
+            # On PostgreSQL a submission or a change to the fleet may commit while the snapshot is read.
             earlier = list(ReplanRequest.objects.values_list("pk", flat=True))
             with working_copy_at(self.clock()) as working:
-                for job in list(working.jobs.values()):
-                    if job.is_waiting and job.pinned_start and job.pinned_start < working.before.now:
-                        _unpin(working, job.id, "Its pinned start has passed.")
-                    elif (
-                        job.is_waiting
-                        and job.pinned_pool_id
-                        and (reason := obstacle(job, working.fleet, working.before.now))
-                    ):
-                        _unpin(working, job.id, reason)
-            if takes_requests and solver_lease.holds_lease(self.solve):
+                _drop_impossible_pins(working)
+            if takes_requests and self.claim.exists():
                 reflected = Q(pk__in=earlier) | Q(cause__in=working.reasons_to_replan)
                 ReplanRequest.objects.filter(reflected).update(solve=self.solve)
             base = Plan.objects.draft() or Plan.objects.current()
@@ -139,50 +124,42 @@ class _Replanning:
     def _search(
         self, problem: PlanningProblem, base: Plan | None, seconds: float, *, yields_after: float
     ) -> SolveResult:
-        watch = solver_lease.Watch(self.solve, self.clock, seconds=seconds, yields_after=yields_after)
-        effort = SolveLimits(seconds, self.iterations, settings.SOLVER_THREADS)
+        monitor = SearchMonitor(self.solve, self.clock, seconds=seconds, yields_after=yields_after)
+        limits = SolveLimits(seconds, self.iterations, settings.SOLVER_THREADS)
         start_from = base.placements.values() if base else ()
-        cancelled = None if self.iterations else watch.cancelled
+        cancelled = None if self.iterations else monitor.cancelled
         submitted = new_submission(problem.snapshot, base.considered if base else ())
         return search(
             problem,
-            effort,
+            limits,
             start_from,
             submitted=submitted,
             cancelled=cancelled,
-            on_progress=watch.on_progress,
+            on_progress=monitor.on_progress,
         )
 
-    def _pays(self, answer: SolveResult, base: Plan) -> bool:
-        snapshot = answer.problem.snapshot
-        if any(
-            (job.id, job.revision) not in base.considered for job in snapshot.jobs.values() if job.is_waiting
-        ):
+    def _is_worth_storing(self, answer: SolveResult, base: Plan) -> bool:
+        if not _waiting_jobs(answer) <= base.considered:
             return True
         gain = saving(answer, base.placements.values(), minds_fairness=self.minds_fairness)
         return gain > 0 and gain >= self.rules.saving_threshold
 
     def _drop_unmet_pins(self, answer: SolveResult) -> bool:
-        problem = answer.problem
-        left_out = (job for job in problem.scenario.jobs if int(job.id) not in answer.placements)
-        unmet = {
-            int(job.id): job
-            for job in left_out
-            if job.start_at is not None
-            or (
-                problem.snapshot.jobs[int(job.id)].pinned_pool_id
-                and (job.deadline is not None or not job.pools)
-            )
-        }
+        solved = answer.problem.snapshot.jobs
+        unmet = set()
+        for job in answer.problem.scenario.jobs:
+            is_stuck = solved[int(job.id)].pinned_pool_id and (job.deadline is not None or not job.pools)
+            if int(job.id) not in answer.placements and (job.start_at is not None or is_stuck):
+                unmet.add(int(job.id))
         if unmet:
             with working_copy_at(self.clock()) as working:
-                for job_id in unmet.keys() & working.jobs.keys():
-                    if working.jobs[job_id].revision == answer.problem.snapshot.jobs[job_id].revision:
+                for job_id in unmet & working.jobs.keys():
+                    if working.jobs[job_id].revision == solved[job_id].revision:
                         _unpin(working, job_id, "There is no room for it where and when it was pinned.")
         return bool(unmet)
 
     def _store(self, answer: SolveResult, cause: str, author: User | None, *, drop_misfits: bool) -> bool:
-        """False when the answer no longer fits, or another worker has taken over.
+        """Store the answer. False if it no longer fits, or another worker has taken over.
 
         The plan is checked and built before the lock is taken, and again under it only if the facts differ.
         """
@@ -191,13 +168,11 @@ class _Replanning:
         plan, has_dropped = _checked_plan(answer, unlocked, drop_misfits=drop_misfits)
         with transaction.atomic():
             lock()
-            if not solver_lease.holds_lease(self.solve):
+            if not self.claim.exists():
                 return False
             set_aside.jobs_set_aside(self.suspects or (), now=self.clock())
             self.suspects = set()
-            with working_copy_at(self.clock()) as working:
-                pass
-            snapshot = working.snapshot()
+            snapshot = advance_all(self.clock())
             if _relevant_facts(snapshot, answer) != _relevant_facts(unlocked, answer):
                 plan, has_dropped = _checked_plan(answer, snapshot, drop_misfits=drop_misfits)
             if plan is None:
@@ -206,23 +181,26 @@ class _Replanning:
                 request_replan("Data changed during planning", by=None, now=self.clock(), at_once=True)
             plan_store(plan, snapshot, cause=cause, author=author)
             self.solve.requests.all().delete()
-            self._unfreeze_clock()
+            if Clock.objects.exclude(frozen_at=None).update(frozen_at=None):
+                reason = "The plan was updated to the current time"
+                request_replan(reason, by=None, now=self.clock(), at_once=True, changes_facts=False)
         return True
 
-    def _unfreeze_clock(self) -> None:
-        if Clock.objects.exclude(frozen_at=None).update(frozen_at=None):
-            request_replan(
-                "The plan was updated to the current time",
-                by=None,
-                now=self.clock(),
-                at_once=True,
-                changes_facts=False,
-            )
+
+def _summary(requests: list[ReplanRequest]) -> str:
+    causes = merge_causes(request.cause for request in requests)
+    more = len(causes) - MOST_CAUSES
+    return "; ".join(causes[:MOST_CAUSES]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _waiting_jobs(answer: SolveResult) -> set[tuple[int, int]]:
+    """The id and revision of each job that was waiting when the search began."""
+    return {(job.id, job.revision) for job in answer.problem.snapshot.jobs.values() if job.is_waiting}
 
 
 def _checked_plan(answer: SolveResult, snapshot: Snapshot, *, drop_misfits: bool) -> tuple[Plan | None, bool]:
     """The answer as a plan under these facts (None if it does not fit), and whether jobs were dropped."""
-    considered = {(job.id, job.revision) for job in answer.problem.snapshot.jobs.values() if job.is_waiting}
+    considered = _waiting_jobs(answer)
     checked = recheck(snapshot, answer.placements, considered, answer.problem)
     if not checked.misfits:
         return build_plan(checked, answer), False
@@ -243,10 +221,17 @@ def _relevant_facts(snapshot: Snapshot, answer: SolveResult) -> Snapshot:
 
 
 def _waiting_part(plan: Plan, problem: PlanningProblem) -> dict[int, Placement]:
-    waiting = (
-        job for job in problem.snapshot.jobs.values() if job.is_waiting and job.id not in problem.outside
-    )
-    return {job.id: plan.placements[job.id] for job in waiting if job.id in plan.placements}
+    waiting = {job.id for job in problem.snapshot.jobs.values() if job.is_waiting} - problem.outside
+    return {pk: plan.placements[pk] for pk in sorted(waiting) if pk in plan.placements}
+
+
+def _drop_impossible_pins(working: WorkingCopy) -> None:
+    now = working.before.now
+    for job in [job for job in working.jobs.values() if job.is_waiting]:
+        if job.pinned_start and job.pinned_start < now:
+            _unpin(working, job.id, "Its pinned start has passed.")
+        elif job.pinned_pool_id and (reason := obstacle(job, working.fleet, now)):
+            _unpin(working, job.id, reason)
 
 
 def _unpin(working: WorkingCopy, job_id: int, reason: str) -> None:

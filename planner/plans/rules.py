@@ -117,11 +117,9 @@ class PlanningRules(Singleton):
         verbose_name = verbose_name_plural = "planning rules"
 
     def value_of(self, kind: str) -> Decimal:
-        by_kind = {
-            Kind.INFERENCE: 0,
-            Kind.TRAINING: self.training_value,
-            Kind.EXPERIMENT: self.experiment_value,
-        }
+        if kind == Kind.INFERENCE:
+            return Decimal(0)
+        by_kind = {Kind.TRAINING: self.training_value, Kind.EXPERIMENT: self.experiment_value}
         return Decimal(by_kind.get(Kind(kind), self.deadline_value))
 
     @property

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from django.db.models import Exists, QuerySet, Subquery
@@ -11,7 +10,6 @@ from core.models import User
 from core.money import ZERO
 from core.slots import instant, slot_of, to_datetime
 from fleet.models import Cluster, Pool, Purchase
-from planner.dashboard.selectors import visible_teams
 from planner.dispatch.alarms import active_alarms
 from planner.jobs.explanations import EXPLANATIONS
 from planner.models import Alarm, Clock, Job, LaunchRules, Plan, ReplanRequest, Solve, StoredResult
@@ -50,17 +48,16 @@ class Status:
 
     @property
     def percent_done(self) -> int:
-        point, planned = self.latest_point, self.solve.planned_seconds if self.solve else 0
+        point = self.latest_point
+        planned = self.solve.planned_seconds if self.solve else 0
         return min(100, round(100 * point["seconds"] / planned)) if point and planned else 0
 
 
 def planning_status(now: datetime) -> Status:
-    """Every page shows it, and asks for it again each second or two."""
+    """What planning is doing. Every page shows it, and asks for it again each second or two."""
     ended = Solve.objects.filter(state__in=[Solve.State.DONE, Solve.State.FAILED])
-    plans = {
-        plan.state: plan
-        for plan in Plan.objects.filter(state__in=[Plan.State.CURRENT, Plan.State.DRAFT]).order_by()
-    }
+    live = Plan.objects.filter(state__in=[Plan.State.CURRENT, Plan.State.DRAFT]).order_by()
+    plans = {plan.state: plan for plan in live}
     rented = Pool.objects.exclude(purchase=Purchase.OWN).exclude(backend=None)
     rules = LaunchRules.objects.annotate(launches_rented=Exists(rented)).first()
     stored = StoredResult.objects.filter(name=EXPLANATIONS).values("version")  # They are stored last.
@@ -83,7 +80,7 @@ def planning_status(now: datetime) -> Status:
 
 
 def visible_plans(user: User) -> QuerySet[Plan]:
-    """Team leads see only the plans that were published."""
+    """All plans for planners, and the published ones for team leads."""
     plans = Plan.objects.select_related("author")
     return plans if user.is_planner else plans.exclude(published_at=None)
 
@@ -93,16 +90,14 @@ def plan_before(plan: Plan) -> Plan | None:
 
 
 def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
-    """A team lead gets only their own teams' jobs and money."""
+    """What differs between two plans. A team lead gets only their own teams' jobs and money."""
     pools = {pool.pk: pool for pool in Pool.objects.select_related("site", "gpu_type")}
     changes = changes_between(old.version, new.version, lambda pk: pk not in pools or not pools[pk].is_own)
     changed = Job.objects.filter(pk__in=[change.job_id for change in changes]).order_by()
-    teams, pool_names = visible_teams(user), {pk: str(pool) for pk, pool in pools.items()}
-    names = {
-        pk: name
-        for pk, name, team_id in changed.values_list("pk", "name", "team")
-        if teams is None or team_id in teams
-    }
+    if not user.is_planner:
+        changed = changed.filter(team__in=user.team_ids)
+    names = dict(changed.values_list("pk", "name"))
+    pool_names = {pk: str(pool) for pk, pool in pools.items()}
 
     def place(placement: Placement | None) -> dict[str, Any] | None:
         if placement is None:
@@ -122,7 +117,6 @@ def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
         for change in changes
         if change.job_id in names
     ]
-    cost_change: Decimal | None = new.cost - old.cost if user.is_planner else None
     return {
         "old": old.pk,
         "new": new.pk,
@@ -130,6 +124,6 @@ def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
         "newly_rented": sum("newly rented" in row["labels"] for row in rows),
         "newly_late": sum("newly late" in row["labels"] for row in rows),
         "rent_change": sum((row["cost_change"] for row in rows), ZERO),
-        "cost_change": cost_change,
+        "cost_change": new.cost - old.cost if user.is_planner else None,
         "changes": rows,
     }

@@ -1,7 +1,5 @@
 """Building, storing and publishing plans."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import datetime
@@ -23,8 +21,8 @@ from planner.jobs.planned_fields import refresh_planned_fields
 from planner.models import Plan
 from planner.plans.models import pack
 from planner.plans.overflow import mark_outside
-from planner.plans.replan_requests import request_replan
-from planner.runs.unit_of_work import working_copy_at
+from planner.plans.replan_requests import merge_causes, request_replan
+from planner.runs.unit_of_work import advance_all, working_copy_at
 from planner.scheduling import lateness, rent
 from planner.scheduling.diff import Version, count_moves, last_stops
 from planner.scheduling.explain import with_reasons
@@ -43,25 +41,22 @@ def build_plan(checked: Checked, answer: SolveResult) -> Plan:
     if checked.score.violations:
         raise ValueError(f"The checker refuses the plan: {checked.score.violations[0]}")
     problem, score = checked.problem, checked.score
+    snapshot = problem.snapshot
     placements = {
-        job_id: replace(
-            each, whole_rent=rent.rent_under(problem.snapshot.jobs[job_id], each, problem.snapshot)
-        )
+        job_id: replace(each, whole_rent=rent.rent_under(snapshot.jobs[job_id], each, snapshot))
         for job_id, each in with_reasons(problem, checked.placements).items()
     }
     bound = answer.lower_bound if problem.data == answer.problem.data else None
     late = lateness.late_jobs(problem, placements, score)
-    version = Version(placements, problem.snapshot.jobs, late, last_stops(problem.snapshot))
+    version = Version(placements, snapshot.jobs, late, last_stops(snapshot))
     current = Plan.objects.current()
     history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
-    prices = {
-        pool: [round(price, 4) for price in prices] for pool, prices in answer.result.slot_prices.items()
-    }
+    prices = {pool: [round(each, 4) for each in row] for pool, row in answer.result.slot_prices.items()}
     plan = Plan(
         state=Plan.State.DRAFT,
         starts_at=to_datetime(problem.horizon.start),
         ends_at=to_datetime(problem.horizon.end),
-        currency=problem.snapshot.currency,
+        currency=snapshot.currency,
         cost=_cents(score.cost),
         rent=to_cents(total(placement.whole_rent for placement in placements.values())),
         horizon_rent=_cents(score.cost - score.undone_value),
@@ -79,7 +74,7 @@ def build_plan(checked: Checked, answer: SolveResult) -> Plan:
             {
                 "plan": plan_to_dict(checked.slot_placements, bound),
                 "bookings": [placement.to_json() for placement in placements.values()],
-                "considered": [[job.id, job.revision] for job in problem.snapshot.jobs.values()],
+                "considered": [[job.id, job.revision] for job in snapshot.jobs.values()],
                 "late": late,
                 "stopped": list(version.stopped.items()),
                 "outside": sorted(problem.outside),
@@ -97,7 +92,8 @@ def build_plan(checked: Checked, answer: SolveResult) -> Plan:
 def plan_store(plan: Plan, snapshot: Snapshot, *, cause: str, author: User | None) -> None:
     """Save it as the current plan, or as the draft when planners review first. The caller holds the lock."""
     if (latest := Plan.objects.first()) and latest.published_at is None:
-        cause = _merge_causes(latest.cause, cause)
+        # It also answers what the unpublished drafts before it did.
+        cause = "; ".join(merge_causes(f"{latest.cause}; {cause}".split("; ")))
     had_draft = Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)
     plan.made_at = to_datetime(snapshot.now)
     plan.cause = cause[:500]
@@ -110,11 +106,10 @@ def plan_store(plan: Plan, snapshot: Snapshot, *, cause: str, author: User | Non
 
 
 def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
-    """Raises Conflict, and asks for a fresh draft, when jobs have started or facts changed against it."""
+    """Make the draft current. If it no longer fits the facts, asks for a new one and raises Conflict."""
     with transaction.atomic():
-        with working_copy_at(now) as working:
-            _require_draft(plan)
-        snapshot = working.snapshot()
+        snapshot = advance_all(now)
+        _require_draft(plan)
         if not recheck(snapshot, plan.placements, plan.considered).misfits:
             _make_current(plan, snapshot, by=by)
             audit.log(plan, "published", by=by)
@@ -122,13 +117,12 @@ def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
         plan.state = Plan.State.DISCARDED
         plan.save(update_fields=["state"])
         request_replan("The draft was out of date", by=by, now=now, at_once=True)
-    raise Conflict(
-        "This draft no longer fits what has happened since. A new one is being made.", code="stale"
-    )
+    message = "This draft no longer fits what has happened since. A new one is being made."
+    raise Conflict(message, code="stale")
 
 
 def draft_discard(plan: Plan, *, by: User | None, now: datetime) -> None:
-    """Jobs that the current plan does not have cannot start, so they get another draft."""
+    """Discard the draft. Jobs that the current plan does not have cannot start, so they get another."""
     with working_copy_at(now) as working:
         _require_draft(plan)
         plan.state = Plan.State.DISCARDED
@@ -140,15 +134,6 @@ def draft_discard(plan: Plan, *, by: User | None, now: datetime) -> None:
             request_replan("Jobs wait for a published plan", by=by, now=now)
 
 
-def _merge_causes(*causes: str) -> str:
-    """A plan also answers what the unpublished drafts before it did."""
-    counts = Counter[str]()
-    for part in "; ".join(causes).split("; "):
-        counted = re.fullmatch(r"(.+) \((\d+)×\)", part)
-        counts[counted[1] if counted else part] += int(counted[2]) if counted else 1
-    return "; ".join(f"{cause} ({times}×)" if times > 1 else cause for cause, times in counts.items())
-
-
 def _require_draft(plan: Plan) -> None:
     plan.refresh_from_db(fields=["state"])
     if plan.state != Plan.State.DRAFT:
@@ -158,18 +143,19 @@ def _require_draft(plan: Plan) -> None:
 def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
     earlier = Plan.objects.current()
     Plan.objects.filter(state=Plan.State.CURRENT).update(state=Plan.State.SUPERSEDED)
-    plan.state, plan.published_at, plan.published_by = Plan.State.CURRENT, to_datetime(before.now), by
+    plan.state = Plan.State.CURRENT
+    plan.published_at = to_datetime(before.now)
+    plan.published_by = by
     plan.save(update_fields=["state", "published_at", "published_by"])
     after = replace(before, placements=plan.placements, late_in_plan=frozenset(plan.late_jobs))
     known = [job.id for job in after.jobs.values() if (job.id, job.revision) in plan.considered]
     # A shorter horizon drops the jobs that begin beyond it, and that is no move.
     inside = [job_id for job_id in known if after.jobs[job_id].release < plan.ends_at.timestamp()]
-    notify_teams(
-        after, [*refresh_planned_fields(after, known, states_changed=False), *_moves(before, after, inside)]
-    )
+    newly_late = refresh_planned_fields(after, known, states_changed=False)
+    notify_teams(after, [*newly_late, *_moves(before, after, inside)])
     mark_outside(plan.outside_jobs, after)
     warn_of_budgets(after)
-    notify(_news_for_planners(plan, earlier, before, after), now=plan.published_at)
+    notify(_planner_messages(plan, earlier, before, after), now=plan.published_at)
 
 
 def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[JobNotice]:
@@ -177,21 +163,19 @@ def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[Jo
         old, new = before.placement_of(job), after.placement_of(job)
         if old and (new is None or abs(new.start - old.start) > HOUR):
             now_at = f"starts {when(after, new.start)}" if new else "has no place in the plan"
-            yield JobNotice(
-                job.id, "was moved", f"It was to start {when(after, old.start)}, and now {now_at}."
-            )
+            detail = f"It was to start {when(after, old.start)}, and now {now_at}."
+            yield JobNotice(job.id, "was moved", detail)
 
 
-def _news_for_planners(
+def _planner_messages(
     plan: Plan, earlier: Plan | None, before: Snapshot, after: Snapshot
 ) -> Iterator[Message]:
     asked = {job.id for job in before.jobs.values() if rent.needs_approval(job, before)}
     waiting = (job.id for job in after.jobs.values() if rent.needs_approval(job, after))
     if new := [rent.rent_of(after.jobs[job_id], after) for job_id in waiting if job_id not in asked]:
         amount = format_money(total(new), after.currency)
-        yield Message(
-            f"Rent of {amount} for {text.count(len(new), 'job')} waits for approval", reverse("do-next")
-        )
+        title = f"Rent of {amount} for {text.count(len(new), 'job')} waits for approval"
+        yield Message(title, reverse("do-next"))
     proposed = {proposal.job_id for proposal in earlier.proposals} if earlier else set()
     for proposal in plan.proposals:
         if proposal.job_id not in proposed and (job := after.jobs.get(proposal.job_id)):

@@ -16,7 +16,8 @@ from planner.scheduling.snapshot import JobSnapshot, Snapshot
 # Attempts that fail with all jobs, before some are left out.
 PLAIN_ATTEMPTS = 2
 # The cause may have been a passing one, so the first retry comes soon.
-FIRST_RETRY, LATER_RETRIES = timedelta(minutes=1), timedelta(hours=1)
+FIRST_RETRY = timedelta(minutes=1)
+LATER_RETRIES = timedelta(hours=1)
 
 
 def suspects(snapshot: Snapshot, considered: Collection[tuple[int, int]], failures: int) -> set[int]:
@@ -53,7 +54,7 @@ def retry_due_jobs(*, now: datetime) -> None:
 
 
 def _by_team(jobs: Iterable[JobSnapshot]) -> list[set[int]]:
-    """A team's inference is apart from its other jobs, and comes after those of all teams."""
+    """The ids of each team's jobs, followed by those of each team's inference blocks."""
     groups = defaultdict(set)
     for job in sorted(jobs, key=lambda job: (job.throughput is not None, job.id)):
         groups[job.team_id, job.throughput is None].add(job.id)

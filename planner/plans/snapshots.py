@@ -45,7 +45,14 @@ UNREAD_JOB_COLUMNS = {
 JOB_COLUMNS = [field.attname for field in Job._meta.concrete_fields if field.name not in UNREAD_JOB_COLUMNS]
 GROUP_COLUMN = JOB_COLUMNS.index("group_id")
 RUN_COLUMNS = [field.attname for field in Run._meta.concrete_fields]
-_known_jobs, _known_runs = RowMemo[JobSnapshot](), RowMemo[RunSnapshot]()
+# A run and its snapshot have these under the same name and type.
+PLAIN_RUN_FIELDS = (
+    *("job_id", "pool_id", "reservation_id", "num_gpus", "speed", "state", "trust", "completes"),
+    *("end_confirmed", "is_launched", "shared_nodes_id", "slice", "gpu_share", "resume_seconds"),
+    *("work_kept", "work_lost", "copy_cost", "copied_gb"),
+)
+_known_jobs = RowMemo[JobSnapshot]()
+_known_runs = RowMemo[RunSnapshot]()
 
 
 def load_snapshot(
@@ -57,7 +64,7 @@ def load_snapshot(
     wanted: PoolFilter = NOTHING_MORE,
     only: Collection[int] | None = None,
 ) -> Snapshot:
-    """As stored, without advancing. `also` adds closed jobs; `since` reaches back further than today.
+    """The open jobs as stored, not advanced. `also` adds closed jobs; `since` reaches back beyond today.
 
     With `only`, it has those jobs with their runs, few nodes, no teams, and no plan unless one is given.
     """
@@ -70,20 +77,13 @@ def load_snapshot(
     else:
         rows = Job.objects.filter(PLANNED, pk__in=only, closed_at=None)
         of_today = Q()
-    jobs = with_predecessors(_job_snapshot(rows, rules), rows)
+    jobs = with_predecessors(_job_snapshots(rows, rules), rows)
     runs = _runs(Run.objects.filter(Q(job__in=rows) | of_today))
-    first = min(
-        [
-            today,
-            since or today,
-            instant(plan.starts_at) if plan else today,
-            *(run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)),
-        ]
-    )
+    unsettled = [run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)]
+    first = min(today, since or today, instant(plan.starts_at) if plan else today, *unsettled)
     placements = plan.placements if plan else {}
-    wanted |= wanted_by(jobs.values()) | PoolFilter(
-        pools=frozenset({run.pool_id for run in runs} | {each.pool_id for each in placements.values()})
-    )
+    in_use = frozenset({run.pool_id for run in runs} | {each.pool_id for each in placements.values()})
+    wanted |= wanted_by(jobs.values()) | PoolFilter(pools=in_use)
     launching = LaunchRules.objects.first() or LaunchRules()
     snapshot = Snapshot(
         now=instant(now),
@@ -103,13 +103,13 @@ def load_snapshot(
 
 
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
-    """Advanced to `now` in memory, for pages, which write nothing and may be ahead of the clock task."""
+    """A snapshot that is advanced to `now` in memory only, for readers, who may be ahead of the tick."""
     snapshot = load_snapshot(now, **scope)
     return snapshot if Clock.load().frozen_at else advance(snapshot).snapshot()
 
 
 def period_snapshot(now: datetime, start: Instant, end: Instant, **scope: Any) -> Snapshot:
-    """With the jobs that were open at any time in the period."""
+    """A live snapshot that also has the jobs that were open at any time in the period."""
     was_open = Q(closed_at__gt=to_datetime(start)) & before("submitted_at", to_datetime(end))
     return live_snapshot(now, also=was_open, since=start, **scope)
 
@@ -125,7 +125,8 @@ def wanted_by(jobs: Collection[JobSnapshot]) -> PoolFilter:
 def job_snapshot(
     job: Job, sites: Iterable[int], replicas: Iterable[int], rules: PlanningRules
 ) -> JobSnapshot:
-    allowed, home = sorted(sites), job.team.home_site_id
+    allowed = sorted(sites)
+    home = job.team.home_site_id
     data_sites = sorted(replicas, key=lambda site: (site != home, site)) or [home]
     if job.kind == Kind.INFERENCE:  # A model that serves at a site is deployed there already.
         allowed = data_sites = sorted(allowed or [home], key=lambda site: site != home)
@@ -134,6 +135,7 @@ def job_snapshot(
     usual_memory = usual_memory_gb(gpu_type.memory_gb if gpu_type else 0, job.gpu_share)
     requested = instant(max(job.submitted_at, job.not_before or job.submitted_at))
     release = max(requested, instant_or_none(job.held_until) or 0)
+    may_rent = job.team.may_rent and (job.kind != Kind.EXPERIMENT or rules.experiments_may_rent)
     return JobSnapshot(
         **{name: getattr(job, name) for name in COPIED},
         id=job.pk or 0,
@@ -150,16 +152,14 @@ def job_snapshot(
         num_gpus=0 if job.throughput is not None else job.gpus or 0,
         work=job.work,
         throughput=job.throughput,
-        priority=1 if job.kind == Kind.INFERENCE else 2 if job.important or job.urgent else 3,
+        priority=_priority(job),
         value=float(rules.value_of(job.kind) if job.value is None else job.value),
         checkpoint_seconds=60 * (job.checkpoint_minutes or rules.checkpoint_minutes),
         min_memory_gb=usual_memory if job.min_memory_gb is None else job.min_memory_gb,
-        named_speed=(gpu_type and gpu_type.speed) or 1.0,
+        named_speed=job.named_speed,
         platform="" if platform == "any" else platform,
         is_external=job.is_external,
-        own_only=job.is_external
-        or not job.team.may_rent
-        or (job.kind == Kind.EXPERIMENT and not rules.experiments_may_rent),
+        own_only=job.is_external or not may_rent,
         sites=frozenset(allowed) or None,
         window=job.window.weekly if job.window else "",
         pinned_pool_id=job.pinned_pool_id,
@@ -176,64 +176,51 @@ def job_snapshot(
 
 def run_snapshot(run: Run) -> RunSnapshot:
     return RunSnapshot(
+        **{name: getattr(run, name) for name in PLAIN_RUN_FIELDS},
         id=run.pk,
-        job_id=run.job_id,
         team_id=run.team_id,
-        pool_id=run.pool_id,
-        reservation_id=run.reservation_id,
-        num_gpus=run.num_gpus,
-        speed=run.speed,
         prepare=instant(run.prepared_at),
         start=instant(run.starts_at),
         end=instant(run.ends_at),
-        completes=run.completes,
-        state=run.state,
-        resume_seconds=run.resume_seconds,
         racks=pairs(run.racks),
         nodes=pairs(run.nodes),
-        tariff=Tariff.from_json(run.tariff),
-        copy_cost=run.copy_cost,
-        copied_gb=run.copied_gb,
-        work_kept=run.work_kept,
-        work_lost=run.work_lost,
-        trust=run.trust,
-        end_confirmed=run.end_confirmed,
-        is_launched=run.is_launched,
         placed=places(run.placed),
-        shared_nodes_id=run.shared_nodes_id,
-        slice=run.slice,
-        gpu_share=run.gpu_share,
+        tariff=Tariff.from_json(run.tariff),
     )
 
 
-def _job_snapshot(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobSnapshot]:
+def _priority(job: Job) -> int:
+    if job.kind == Kind.INFERENCE:
+        return 1
+    return 2 if job.important or job.urgent else 3
+
+
+def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobSnapshot]:
     related = {"team": Team, "gpu_type": GpuType, "window": Window}
     records = {name: model._default_manager.in_bulk() for name, model in related.items()}
     sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
 
-    def places(row: tuple[Any, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        return sites.get(key := row[GROUP_COLUMN] or row[0], ()), replicas.get(key, ())
+    def sites_of(row: tuple[Any, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        owner = row[GROUP_COLUMN] or row[0]
+        return sites.get(owner, ()), replicas.get(owner, ())
 
     def make(row: tuple[Any, ...]) -> JobSnapshot:
         job = Job.from_db(DEFAULT_DB_ALIAS, JOB_COLUMNS, row)
         for name, known in records.items():
             if record := known.get(getattr(job, f"{name}_id")):
                 setattr(job, name, record)
-        return job_snapshot(job, *places(row), rules)
+        return job_snapshot(job, *sites_of(row), rules)
 
-    context = [
-        model_to_dict(each) for each in chain([rules], *(known.values() for known in records.values()))
-    ]
-    jobs = _known_jobs.read(rows.order_by().values_list(*JOB_COLUMNS), make, context=context, linked=places)
-    facts = {job.id: job for job in sorted(jobs, key=attrgetter("id"))}
+    context = [model_to_dict(each) for each in chain([rules], *map(dict.values, records.values()))]
+    columns = rows.order_by().values_list(*JOB_COLUMNS)
+    found = _known_jobs.read(columns, make, context=context, linked=sites_of)
+    jobs = {job.id: job for job in sorted(found, key=attrgetter("id"))}
     # What is queued in a scheduler runs there.
     seen = SchedulerJob.objects.filter(ended_at=None, job__in=rows)
     for job_id, site_id in seen.values_list("job", "cluster__site"):
-        if job_id in facts:
-            facts[job_id] = replace(
-                facts[job_id], own_only=True, sites=frozenset([site_id]), has_command=False
-            )
-    return facts
+        if job_id in jobs:
+            jobs[job_id] = replace(jobs[job_id], own_only=True, sites=frozenset([site_id]), has_command=False)
+    return jobs
 
 
 def _runs(rows: QuerySet[Run]) -> tuple[RunSnapshot, ...]:
@@ -254,8 +241,9 @@ def _linked_sites(links: Any, rows: QuerySet[Job]) -> dict[int, tuple[int, ...]]
 
 
 def _consistent(snapshot: Snapshot) -> Snapshot:
-    """Pages read without the lock, so a job may have started or stopped between two queries."""
-    jobs, started = dict(snapshot.jobs), {run.job_id for run in snapshot.runs if run.is_open}
+    """Aligns jobs' states with their runs: without the lock, a job may start or stop between two queries."""
+    jobs = dict(snapshot.jobs)
+    started = {run.job_id for run in snapshot.runs if run.is_open}
     for job in snapshot.jobs.values():
         if job.is_waiting == (is_started := job.id in started) and job.is_open:
             state = JobState.RUNNING if is_started else JobState.WAITING

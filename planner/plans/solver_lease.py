@@ -1,12 +1,11 @@
 """A worker's claim on replan requests: taking it, keeping it alive, and giving it back."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, QuerySet
 
 from core.leases import attempt, kept_alive
 from planner.engine import Progress
@@ -18,18 +17,18 @@ RETRY_AFTER = timedelta(seconds=30)
 POLL_SECONDS = 0.1
 HEARTBEAT_SECONDS = 0.5
 KEPT_SOLVES = 100
+WORKER_DIED = "The worker stopped while planning, and may be short of memory."
 
 
 def solve_claim(*, now: datetime) -> Solve | None:
     """Take all waiting requests, if one is due and no other worker is at it."""
-    at_work = Solve.objects.filter(state__in=Solve.AT_WORK)
     due = ReplanRequest.objects.filter(due_at__lte=now)
-    if not due.exists() and not at_work.exists():
+    if not due.exists() and not _at_work().exists():
         return None
     with transaction.atomic():
         lock()
-        _lose(at_work.exclude(heartbeat_at__range=(now - LEASE, now + LEASE)).values_list("pk", flat=True))
-        if at_work.exists() or not due.exists():
+        _give_up(_at_work().exclude(heartbeat_at__range=(now - LEASE, now + LEASE)))
+        if _at_work().exists() or not due.exists():
             return None
         solve = Solve.objects.create(started_at=now, heartbeat_at=now)
         ReplanRequest.objects.update(solve=solve, attempts=F("attempts") + 1)
@@ -38,31 +37,24 @@ def solve_claim(*, now: datetime) -> Solve | None:
 
 
 def work_on(solve: Solve, work: Callable[[], None], clock: Callable[[], datetime]) -> None:
-    """Keep the lease while `work` runs: building and storing a large plan call no `Watch`."""
-    row = Solve.objects.filter(pk=solve.pk)
+    """Run `work` under the lease, and record how it ended. After an error its requests are retried later."""
     with kept_alive(Clock.objects.all(), "solver_seen_at"):
-        error = attempt(row, work)
-    if error:
-        solve_fail(solve, error, now=clock())
-    else:
-        row.filter(state__in=Solve.AT_WORK).update(state=Solve.State.DONE)
+        error = attempt(claimed(solve), work)
+    with transaction.atomic():
+        if not error:
+            claimed(solve).update(state=Solve.State.DONE)
+        elif claimed(solve).update(state=Solve.State.FAILED, error=error[:500]):
+            solve.requests.update(solve=None, due_at=clock() + RETRY_AFTER)
 
 
-def holds_lease(solve: Solve) -> bool:
-    return Solve.objects.filter(pk=solve.pk, state__in=Solve.AT_WORK).exists()
-
-
-@transaction.atomic
-def solve_fail(solve: Solve, error: str, *, now: datetime) -> None:
-    if Solve.objects.filter(pk=solve.pk, state__in=Solve.AT_WORK).update(
-        state=Solve.State.FAILED, error=error[:500]
-    ):
-        solve.requests.update(solve=None, due_at=now + RETRY_AFTER)
+def claimed(solve: Solve) -> QuerySet[Solve]:
+    """Finds the solve for as long as it holds its lease."""
+    return _at_work().filter(pk=solve.pk)
 
 
 def solve_stop() -> bool:
     """Ask the search to hand in the best that it has. False if none is going on."""
-    return bool(Solve.objects.filter(state__in=Solve.AT_WORK).update(stop_requested=True))
+    return bool(_at_work().update(stop_requested=True))
 
 
 def solver_pulse(*, now: datetime) -> None:
@@ -78,29 +70,27 @@ def solver_is_alive(*, now: datetime) -> bool:
 
 @transaction.atomic
 def forget_solver() -> None:
-    """At the start of an embedded installation, when no worker can be at work."""
+    """Give up all solves, as an embedded installation starts and no worker can be at work."""
     lock()
     Clock.objects.update(solver_seen_at=None)
-    _lose(Solve.objects.filter(state__in=Solve.AT_WORK).values_list("pk", flat=True))
+    _give_up(_at_work())
 
 
-def causes_of(requests: list[ReplanRequest]) -> str:
-    counts = Counter(request.cause for request in requests)
-    causes = [f"{cause} ({times}×)" if times > 1 else cause for cause, times in counts.items()]
-    return "; ".join(causes[:5]) + (f"; and {len(causes) - 5} more" if len(causes) > 5 else "")
+def _at_work() -> QuerySet[Solve]:
+    return Solve.objects.filter(state__in=Solve.AT_WORK)
 
 
-def _lose(solve_ids: Iterable[int]) -> None:
-    lost = list(solve_ids)
+def _give_up(solves: QuerySet[Solve]) -> None:
+    """Free the requests of solves whose worker has died."""
+    lost = list(solves.values_list("pk", flat=True))
     Solve.objects.filter(pk__in=lost).update(state=Solve.State.LOST)
     # Once is a restart. Again is a failure, which the banner shows.
-    Solve.objects.filter(pk__in=lost, requests__attempts__gt=1).update(
-        state=Solve.State.FAILED, error="The worker stopped while planning, and may be short of memory."
-    )
+    repeated = Solve.objects.filter(pk__in=lost, requests__attempts__gt=1)
+    repeated.update(state=Solve.State.FAILED, error=WORKER_DIED)
     ReplanRequest.objects.filter(solve__in=lost).update(solve=None)
 
 
-class Watch:
+class SearchMonitor:
     """The optimizer's callbacks: they keep the lease, publish progress, and say when to stop.
 
     After `yields_after` seconds a request that is due ends the search, so that it need not wait.
@@ -109,7 +99,9 @@ class Watch:
     def __init__(
         self, solve: Solve, clock: Callable[[], datetime], *, seconds: float, yields_after: float
     ) -> None:
-        self.row, self.clock, self.yields_after = Solve.objects.filter(pk=solve.pk), clock, yields_after
+        self.row = claimed(solve)
+        self.clock = clock
+        self.yields_after = yields_after
         self.began = self.polled = self.beat = time.monotonic()
         self.points: list[list[float | None]] = []
         self.stopped = False
@@ -124,10 +116,11 @@ class Watch:
         moment = time.monotonic()
         if self.stopped or moment - self.polled < POLL_SECONDS:
             return self.stopped
-        self.polled, now = moment, self.clock()
+        self.polled = moment
+        now = self.clock()
         if moment - self.beat >= HEARTBEAT_SECONDS:
             self.beat = moment
-            going_on = self.row.filter(state__in=Solve.AT_WORK, stop_requested=False)
+            going_on = self.row.filter(stop_requested=False)
             self.stopped = not going_on.update(heartbeat_at=now, progress=self.points)
             solver_pulse(now=now)
         if moment - self.began >= self.yields_after:

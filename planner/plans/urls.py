@@ -17,9 +17,7 @@ rules = singleton_page(
     save=planning_rules_save,
 )
 
-VIEWSETS: dict[str, type[ViewSetMixin]] = {
-    "plans": api.PlanViewSet,
-}
+VIEWSETS: dict[str, type[ViewSetMixin]] = {"plans": api.PlanViewSet}
 API_ROUTES = [path("rules/", api.PlanningRulesView.route())]
 
 urlpatterns = [

@@ -40,20 +40,14 @@ def plan_list(request: SignedIn) -> HttpResponse:
 
 
 def plan_page(request: SignedIn, pk: int) -> HttpResponse:
-    rows, against = visible_plans(request.user), request.GET.get("against", "")
+    rows = visible_plans(request.user)
+    against = request.GET.get("against", "")
     plan = get_object_or_404(rows, pk=pk)
-    other = (
-        get_object_or_404(rows, pk=against)
-        if against.isdecimal() and len(against) < 18
-        else plan_before(plan)
-    )
+    is_number = against.isdecimal() and len(against) < 18
+    other = get_object_or_404(rows, pk=against) if is_number else plan_before(plan)
     diff = plan_diff(other, plan, request.user) if other else None
-    context = {
-        "plan": plan,
-        "other": other,
-        "diff": diff,
-        "changes": diff["changes"][:MOST_CHANGES] if diff else [],
-    }
+    changes = diff["changes"][:MOST_CHANGES] if diff else []
+    context = {"plan": plan, "other": other, "diff": diff, "changes": changes}
     if request.user.is_planner:
         context |= {"history": search_chart(plan.history), "prices": price_map(plan, instant(timezone.now()))}
     return render(request, "planner/plan.html", context)
@@ -75,7 +69,8 @@ def stop_search(request: SignedIn) -> str:
 
 @button(Role.PLANNER)
 def publish(request: SignedIn, pk: int) -> str:
-    services.draft_publish(plan := get_object_or_404(Plan, pk=pk), by=request.user, now=timezone.now())
+    plan = get_object_or_404(Plan, pk=pk)
+    services.draft_publish(plan, by=request.user, now=timezone.now())
     return f"{plan} is published."
 
 
@@ -83,10 +78,8 @@ def publish(request: SignedIn, pk: int) -> str:
 def discard(request: SignedIn, pk: int) -> str:
     plan = get_object_or_404(Plan, pk=pk)
     if plan.state == Plan.State.DRAFT:
-        lost = [
-            "It cannot be published later.",
-            "If a waiting job is in no published plan, a new draft follows.",
-        ]
+        lost = ["It cannot be published later."]
+        lost.append("If a waiting job is in no published plan, a new draft follows.")
         confirm(request, f"Discard {plan}?", lost, button="Discard")
     services.draft_discard(plan, by=request.user, now=timezone.now())
     return f"{plan} is discarded."

@@ -20,7 +20,7 @@ from planner.jobs.notifications import notify_teams
 from planner.jobs.planned_fields import refresh_planned_fields
 from planner.models import Clock, Job, Run, RunEvent
 from planner.plans.replan_requests import request_replan
-from planner.plans.snapshots import load_snapshot
+from planner.plans.snapshots import PLAIN_RUN_FIELDS, load_snapshot
 from planner.scheduling.advance import advance, drop_runs_without_room, hold_followers
 from planner.scheduling.dependencies import holder, with_followers
 from planner.scheduling.lateness import is_late_in_any_plan
@@ -32,7 +32,7 @@ LONGEST_LOCK_WAIT = timedelta(minutes=1)
 
 
 def lock() -> Clock:
-    """Call it first in a transaction. On SQLite the transaction itself is the lock."""
+    """Take the planning lock, first thing in a transaction. On SQLite the transaction itself is the lock."""
     lock_planning()
     clock: Clock = Clock.objects.select_for_update().get_or_create(pk=1)[0]
     return clock
@@ -42,7 +42,10 @@ def lock() -> Clock:
 def working_copy_at(
     now: datetime, *, by: User | None = None, also_jobs: Iterable[int] = (), pool: Pool | None = None
 ) -> Iterator[WorkingCopy]:
-    """`also_jobs` may be closed, and `pool` one that others beat. Nothing is stored if the block raises."""
+    """All open jobs, advanced to now. Changes to them are stored at the end, unless the block raises.
+
+    It also has `also_jobs`, which may be closed, and `pool`, which may be dominated by others.
+    """
     with transaction.atomic():
         now = _planning_time(lock(), now)
         wanted = PoolFilter(pools=frozenset([pool.pk] if pool else []))
@@ -59,7 +62,7 @@ def working_copy_at(
 
 @contextmanager
 def working_copy_of(job_ids: Collection[int], now: datetime, *, by: User | None) -> Iterator[WorkingCopy]:
-    """A timeline of these jobs alone, for changes that take no GPUs, so that other jobs have no bearing."""
+    """A working copy of these jobs alone, for changes that take no GPUs and so depend on no other job."""
     with transaction.atomic():
         working = WorkingCopy(catch_up(job_ids, now))
         yield working
@@ -67,6 +70,12 @@ def working_copy_of(job_ids: Collection[int], now: datetime, *, by: User | None)
         now = _planning_time(Clock.load(), now)
         _store(working, by=by, steps_by_clock=0, now=now)
         Clock.objects.update(advanced_to=now)
+
+
+def advance_all(now: datetime) -> Snapshot:
+    """Store what has happened to all jobs up to now, and return them."""
+    with working_copy_at(now) as working:
+        return working.snapshot()
 
 
 def catch_up(job_ids: Collection[int], now: datetime) -> Snapshot:
@@ -82,8 +91,7 @@ def catch_up(job_ids: Collection[int], now: datetime) -> Snapshot:
         ahead = advance(own)
         if not ahead.steps and ahead.jobs == own.jobs:
             return own
-    with working_copy_at(now):
-        pass
+    advance_all(now)
     return load_snapshot(now, only=job_ids)
 
 
@@ -138,13 +146,8 @@ def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: d
 
 
 def _newly_held(working: WorkingCopy, changed: list[JobSnapshot]) -> Iterator[JobNotice]:
-    over = {
-        job.id
-        for job in changed
-        if not job.is_open
-        and job.state != JobState.COMPLETED
-        and job.state != working.before.jobs[job.id].state
-    }
+    ended = [job for job in changed if not job.is_open and job.state != JobState.COMPLETED]
+    over = {job.id for job in ended if job.state != working.before.jobs[job.id].state}
     if any(job.after for job in working.jobs.values()):  # A sweep is done without its cancelled jobs.
         left_out = Job.objects.filter(pk__in=over, state=JobState.CANCELLED, group__count__gt=1)
         over -= set(left_out.exclude(group__state=JobState.CANCELLED).values_list("pk", flat=True))
@@ -185,22 +188,7 @@ def _planned_columns(run: RunSnapshot) -> dict[str, Any]:
 
 
 def _run_columns(run: RunSnapshot) -> dict[str, Any]:
-    same = [
-        "job_id",
-        "pool_id",
-        "reservation_id",
-        "num_gpus",
-        "speed",
-        "racks",
-        "nodes",
-        "state",
-        "trust",
-        "end_confirmed",
-        "is_launched",
-    ]
-    same += ["placed", "shared_nodes_id", "slice", "gpu_share"]
-    same += ["resume_seconds", "completes", "work_kept", "work_lost", "copy_cost", "copied_gb", "cost"]
-    return {name: getattr(run, name) for name in same} | {
+    return {name: getattr(run, name) for name in (*PLAIN_RUN_FIELDS, "racks", "nodes", "placed", "cost")} | {
         "prepared_at": to_datetime(run.prepare),
         "starts_at": to_datetime(run.start),
         "ends_at": to_datetime(run.end),
