@@ -1,5 +1,6 @@
 """What people do to carry the plan out: rent, start, pause and release."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -84,14 +85,12 @@ class ActionItem:
 
 def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[ActionItem]:
     """The items due between two times that nobody has confirmed, in order."""
-    by_job: dict[int, list[RunSnapshot]] = {}
+    by_job = defaultdict(list)
     for run in sorted((*snapshot.runs, *durations.planned_runs(snapshot)), key=lambda run: run.start):
-        if (
-            run.job_id in snapshot.jobs
-            and not snapshot.jobs[run.job_id].is_external
-            and (run.end > run.start or (run.tariff and run.trust == Trust.CONFIRMED))
-        ):
-            by_job.setdefault(run.job_id, []).append(run)
+        job = snapshot.jobs.get(run.job_id)
+        was_rented = run.tariff and run.trust == Trust.CONFIRMED
+        if job and not job.is_external and (run.end > run.start or was_rented):
+            by_job[job.id].append(run)
     items = [
         item
         for job_id, runs in by_job.items()
@@ -113,20 +112,18 @@ def _items_of(snapshot: Snapshot, job: JobSnapshot, runs: list[RunSnapshot]) -> 
             if approval and is_next:
                 yield ActionItem(Action.RENT, run.prepare, job, pool, run, is_next, whole_rent, approval)
             continue
-        has_begun = run.state not in (RunState.QUEUED, RunState.PROVISIONING)
         was_cut_short = not (run.is_open or run.completes)
         is_unconfirmed = run.trust == Trust.ASSUMED and not was_cut_short
         if not pool.is_own and is_unconfirmed:
-            yield ActionItem(
-                Action.RENT, run.prepare, job, pool, run, is_next, whole_rent, approval if is_next else None
-            )
-        if is_unconfirmed or not has_begun:
+            awaited = approval if is_next else None
+            yield ActionItem(Action.RENT, run.prepare, job, pool, run, is_next, whole_rent, awaited)
+        if is_unconfirmed or not run.has_begun:
             yield ActionItem(Action.START, run.start, job, pool, run, is_next and not approval)
         if run.end_confirmed:
             continue
         if not (run.completes or run.work_lost or run.state == RunState.CANCELLED) and job.checkpointable:
-            yield ActionItem(Action.PAUSE, run.end, job, pool, run, is_next and has_begun)
+            yield ActionItem(Action.PAUSE, run.end, job, pool, run, is_next and run.has_begun)
         if not pool.is_own:
             # Rented and then given up before its start: it is due at once.
             at = run.end if run.end > run.start else min(run.end, job.closed or snapshot.now)
-            yield ActionItem(Action.RELEASE, at, job, pool, run, is_next and has_begun)
+            yield ActionItem(Action.RELEASE, at, job, pool, run, is_next and run.has_begun)

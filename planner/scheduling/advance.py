@@ -2,25 +2,26 @@
 
 import heapq
 from collections import defaultdict
-from decimal import Decimal
 from enum import IntEnum
+from functools import cached_property
 
-from core.slots import SLOT, Instant, round_up, slot_of
+from core.slots import DAY, FOREVER, SLOT, Instant, round_up, slot_of
 from fleet.snapshot import RackSnapshot
 from fleet.tariff import Tariff
-from planner.scheduling import durations, rent, run_events, teams
-from planner.scheduling.dependencies import expected_finish, free_from
+from planner.scheduling import durations, rent, run_events
+from planner.scheduling.dependencies import awaited
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import joined
 from planner.scheduling.launching import LATEST_SEND_SECONDS, launches
 from planner.scheduling.observations import prolong_observed
-from planner.scheduling.run_state import JobNotice, WorkingCopy
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_pools import Subpool, gpus_usable, load_of
-from planner.scheduling.snapshot import JobSnapshot, Month, Placement, Places, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Places, RunSnapshot, Snapshot
+from planner.scheduling.teams import MonthlyBudgets
 from planner.states import JobState, RunState, Trust
 
 FOLLOWS_PLAN = "Assumed from the plan"
-NOT_ITS_TURN = "A job before it has not completed"
+PREDECESSOR_OPEN = "A job before it has not completed"
 
 
 class _Due(IntEnum):
@@ -35,7 +36,7 @@ def advance(snapshot: Snapshot) -> WorkingCopy:
     """Everything that has happened up to `snapshot.now`."""
     working = WorkingCopy(snapshot)
     prolong_observed(working)
-    _Replay(working).play()
+    _Clock(working).play()
     hold_followers(working)
     drop_runs_without_room(working)
     _close_past_deadlines(working)
@@ -43,28 +44,31 @@ def advance(snapshot: Snapshot) -> WorkingCopy:
 
 
 def commit(working: WorkingCopy, placement: Placement, at: Instant, cause: str) -> list[RunSnapshot]:
-    """Set a placement in motion. From here on the job counts as started."""
+    """Queue a placement's runs. From here on the job counts as started."""
     job = working.jobs[placement.job_id]
     planned = durations.runs_for(placement, job, working.runs_of(job.id), working.before)
     first, *later = working.queue(planned, at, cause)
     return [working.step(first, RunState.PROVISIONING, at, cause, prepare=at), *later]
 
 
-class _Replay:
+class _Clock:
     def __init__(self, working: WorkingCopy) -> None:
         self.working, self.snapshot = working, working.before
         self.racks = {rack.id: rack for pool in working.fleet.pools.values() for rack in pool.racks}
-        self.money_left: dict[int, list[tuple[Month, Decimal]]] | None = None
-        self.agenda: list[tuple[Instant, _Due, int, int]] = []
+        self.events: list[tuple[Instant, _Due, int, int]] = []
+
+    @cached_property
+    def budgets(self) -> MonthlyBudgets:
+        return MonthlyBudgets(self.snapshot)
 
     def play(self) -> None:
         for job in self.snapshot.jobs.values():
             if placement := self.snapshot.placement_of(job):
-                heapq.heappush(self.agenda, (placement.prepare, _Due.COMMIT, 0, job.id))
+                heapq.heappush(self.events, (placement.prepare, _Due.COMMIT, 0, job.id))
         for run in self.working.runs.values():
             self._expect(run)
-        while self.agenda and self.agenda[0][0] <= self.snapshot.now:
-            at, due, _, key = heapq.heappop(self.agenda)
+        while self.events and self.events[0][0] <= self.snapshot.now:
+            at, due, _, key = heapq.heappop(self.events)
             if due == _Due.COMMIT:
                 self._commit(self.snapshot.placements[key], at)
             elif (run := self.working.runs[key]).is_open:
@@ -75,9 +79,9 @@ class _Replay:
             return
         if run.state == RunState.RUNNING:
             failure = self._failure(run)
-            heapq.heappush(self.agenda, (failure[0] if failure else run.end, _Due.STOP, 0, run.id))
+            heapq.heappush(self.events, (failure[0] if failure else run.end, _Due.STOP, 0, run.id))
         elif run.is_open:
-            heapq.heappush(self.agenda, (run.start, _Due.START, -run.num_gpus, run.id))
+            heapq.heappush(self.events, (run.start, _Due.START, -run.num_gpus, run.id))
 
     def _failure(self, run: RunSnapshot) -> tuple[Instant, RackSnapshot] | None:
         if run.nodes and self.working.fleet.pools[run.pool_id].is_observed:
@@ -92,19 +96,20 @@ class _Replay:
         return min(failures, key=lambda failure: failure[0], default=None)
 
     def _commit(self, placement: Placement, at: Instant) -> None:
-        if hindrance := self._hindrance(placement):
+        if blocker := self._blocker(placement):
             self.working.void_placement(placement.job_id)
-            self.working.reasons_to_replan.append(f"A job did not start: {hindrance}")
+            self.working.reasons_to_replan.append(f"A job did not start: {blocker}")
             return
         for run in commit(self.working, placement, at, FOLLOWS_PLAN):
             self._expect(run)
 
-    def _hindrance(self, placement: Placement) -> str | None:
+    def _blocker(self, placement: Placement) -> str | None:
+        """What keeps the job from starting. If nothing does, its cost is taken from its team's budget."""
         job, pool = self.working.jobs[placement.job_id], self.working.fleet.pools[placement.pool_id]
-        if placement.cut and not Subpool.holding(pool, placement).suits(job):
+        if placement.slice_key and not Subpool.holding(pool, placement).suits(job):
             return "its slice is gone"
         earlier = self.working.runs_of(job.id)
-        if placement.start < _free_from(self.working, job):
+        if placement.start < _ready_at(self.working, job):
             return "a job before it has not completed"
         if placement.start < pool.unavailable_until:
             return "its pool has no capacity"
@@ -122,33 +127,25 @@ class _Replay:
         runs = durations.runs_for(placement, job, earlier, self.snapshot)
         if not pool.is_own and runs[0].tariff is None:
             return "its quote has ended"
-        if durations.spent(runs) and not pool.is_own and self._is_unapproved(job, [*earlier, *runs]):
+        if not (cost := durations.spent(runs)):
+            return None
+        if not pool.is_own and self._is_unapproved(job, [*earlier, *runs]):
             return "its rent waits for approval"
-        over_ceiling = job.cost_ceiling is not None and durations.spent(runs) > max(
-            job.cost_ceiling - durations.spent(earlier), placement.cost
-        )
-        if over_ceiling:
+        limit = job.cost_ceiling
+        if limit is not None and cost > max(limit - durations.spent(earlier), placement.cost):
             return "the price has risen above its cost limit"
-        return None if self._fits_budget(job, runs) else "its team's budget is used up"
+        if not self.budgets.allow(runs):
+            return "its team's budget is used up"
+        self.budgets.spend(runs)
+        return None
 
     def _is_unapproved(self, job: JobSnapshot, runs: list[RunSnapshot]) -> bool:
         return rent.is_unapproved(job, rent.whole_rent(job, runs, self.snapshot), self.snapshot)
 
-    def _fits_budget(self, job: JobSnapshot, runs: list[RunSnapshot]) -> bool:
-        """If so, the money is taken."""
-        if not (durations.spent(runs) and job.team_id in self.snapshot.teams):
-            return True
-        if self.money_left is None:
-            self.money_left = teams.money_left(self.snapshot)
-        left = teams.less(self.money_left.get(job.team_id, []), runs)
-        if left is not None:
-            self.money_left[job.team_id] = left
-        return left is not None
-
     def _start(self, run: RunSnapshot, at: Instant) -> None:
         working, pool = self.working, self.working.fleet.pools[run.pool_id]
-        if at < _free_from(working, working.jobs[run.job_id]):
-            _give_up(working, run, at, NOT_ITS_TURN)
+        if at < _ready_at(working, working.jobs[run.job_id]):
+            _give_up(working, run, at, PREDECESSOR_OPEN)
             return
         if run.is_launched:
             if run.start + LATEST_SEND_SECONDS <= self.snapshot.now:
@@ -175,8 +172,9 @@ class _Replay:
 
     def _planned_places(self, run: RunSnapshot) -> Places:
         placement = self.snapshot.placements.get(run.job_id)
-        segments = placement.segments if placement and placement.pool_id == run.pool_id else ()
-        return next((segment.placed for segment in segments if segment.start == run.start), run.placed)
+        if placement is None or placement.pool_id != run.pool_id:
+            return run.placed
+        return placement.places_at(run.start, run.placed)
 
     def _stop(self, run: RunSnapshot, at: Instant) -> None:
         working = self.working
@@ -184,9 +182,7 @@ class _Replay:
             rack = failure[1]
             cause = f"Rack {rack.name} {'was removed' if rack.retired == at else 'failed'}"
             loss = working.interrupt(run, at, cause)
-            working.notices.append(
-                JobNotice(run.job_id, "was interrupted", f"{cause}. {loss} It is planned again.")
-            )
+            working.notify(run.job_id, "was interrupted", f"{cause}. {loss} It is planned again.")
             working.reasons_to_replan.append("A job was interrupted")
         elif run.completes:
             working.complete(run, at, FOLLOWS_PLAN)
@@ -197,27 +193,36 @@ class _Replay:
 
 
 def hold_followers(working: WorkingCopy) -> None:
-    """A run cannot have been assumed rightly, or be made ready, before those that it comes after are done."""
-    followers, is_settled = [job.id for job in working.jobs.values() if job.after], False
+    """Dismiss the assumed runs that start before the jobs that they come after have completed."""
+    followers = [job.id for job in working.jobs.values() if job.after]
+    is_settled = False
     while not is_settled:
         is_settled = True
         for job_id in followers:
-            assumed = [
-                run for run in working.runs_of(job_id) if run.trust == Trust.ASSUMED and run.start < run.end
-            ]
-            if assumed and assumed[0].start < _free_from(working, working.jobs[job_id]):
+            runs = working.runs_of(job_id)
+            assumed = [run for run in runs if run.trust == Trust.ASSUMED and run.start < run.end]
+            if assumed and assumed[0].start < _ready_at(working, working.jobs[job_id]):
                 for run in assumed:
-                    run_events.dismiss(working, working.runs[run.id], NOT_ITS_TURN)
+                    run_events.dismiss(working, working.runs[run.id], PREDECESSOR_OPEN)
                 working.reasons_to_replan.append("A job must wait for the one before it")
                 is_settled = False
 
 
-def _free_from(working: WorkingCopy, job: JobSnapshot) -> Instant:
-    return free_from(
-        job,
-        working.jobs,
-        lambda each: expected_finish(each, working.open_runs_of(each.id), working.before),
-    )
+def _ready_at(working: WorkingCopy, job: JobSnapshot) -> Instant:
+    """When the last of the jobs that it comes after has completed, or is expected to."""
+    jobs = working.jobs
+    ends = [jobs[each].closed or 0 for each in job.after if each in jobs and not jobs[each].is_open]
+    ends += (_expected_finish(working, each) or FOREVER for each in awaited(job, jobs))
+    return max(ends, default=0)
+
+
+def _expected_finish(working: WorkingCopy, job_id: int) -> Instant | None:
+    if (job := working.jobs.get(job_id)) is None or not job.is_open:
+        return None
+    if runs := working.open_runs_of(job_id):
+        return runs[-1].end if runs[-1].completes else None
+    placement = working.before.placement_of(job)
+    return placement.finish if placement else None
 
 
 def drop_runs_without_room(working: WorkingCopy) -> None:
@@ -232,15 +237,15 @@ def drop_runs_without_room(working: WorkingCopy) -> None:
         if not (pool.is_own and ahead):
             continue
         # A month shows every clash that matters now, and keeps the arrays small for a job of years.
-        until = min(max(run.end for run in ahead), now + 30 * 96 * SLOT)
+        until = min(max(run.end for run in ahead), now + 30 * DAY)
         horizon = Horizon(slot_of(now) * SLOT, (round_up(until),))
-        free_by_cut = {
-            cut: gpus_usable(pool, runs, horizon, cut)
-            - load_of([run for run in runs if run.cut == cut and _holds_gpus(run)], horizon)
-            for cut in {run.cut for run in ahead}
+        free_by_kind = {
+            slice_key: gpus_usable(pool, runs, horizon, slice_key)
+            - load_of([run for run in runs if run.slice_key == slice_key and _holds_gpus(run)], horizon)
+            for slice_key in {run.slice_key for run in ahead}
         }
         for run in ahead:
-            slots, free = horizon.touching(run.start, run.end), free_by_cut[run.cut]
+            slots, free = horizon.touching(run.start, run.end), free_by_kind[run.slice_key]
             if not working.runs[run.id].is_open:
                 continue
             if (free[slots] < run.num_gpus).any():
@@ -259,7 +264,7 @@ def _give_up(
     """Cancel a run that has not begun, and those that would follow it."""
     for later in working.open_runs_of(run.job_id):
         if later.start >= run.start and not later.is_dispatched:
-            working.step(later, RunState.CANCELLED, at, cause, end=later.start, completes=False)
+            working.cancel_unstarted(later, at, cause)
     working.void_placement(run.job_id)
     working.reasons_to_replan.append("A job's GPUs are no longer available")
 
@@ -271,4 +276,4 @@ def _close_past_deadlines(working: WorkingCopy) -> None:
         if job.throughput is not None or job.hard_deadline:
             working.close_job(job.id, JobState.MISSED, job.deadline)
         if job.hard_deadline:
-            working.notices.append(JobNotice(job.id, "was cancelled", "Its hard deadline has passed."))
+            working.notify(job.id, "was cancelled", "Its hard deadline has passed.")

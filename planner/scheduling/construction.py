@@ -3,14 +3,14 @@
 Previews, suggestions and the first plan after a submission all get that place from `construct`.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from functools import partial
 
 from planner.engine import Job
-from planner.scheduling.placer import Placer, Price, is_promised, price_of
+from planner.scheduling.placer import Placer, is_promised, plan_objective, prefers_own_gpus
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Placement, Snapshot
+from planner.scheduling.snapshot import Placement, Placements, Snapshot
 
-Placements = Mapping[int, Placement]
 # Weighing every way to make room takes too long for hundreds of urgent jobs. Those past this many
 # take the best place that lesser jobs can give up.
 MOST_WEIGHED = 8
@@ -30,21 +30,22 @@ def new_submission(snapshot: Snapshot, considered: Collection[tuple[int, int]]) 
     return ids if new[0].throughput is not None else ids[:1]
 
 
-def construct(problem: PlanningProblem, standing: Placements, submitted: Collection[int] = ()) -> Placer:
-    """What still fits of the standing plan, with inference, pins, urgent jobs and `submitted` placed."""
+def construct(problem: PlanningProblem, previous: Placements, submitted: Collection[int] = ()) -> Placer:
+    """What still fits of the previous plan, with inference, pins, urgent jobs and `submitted` placed."""
     plan = Placer(problem)
-    plan.adopt(standing)
-    new, tries_left = {job.id for job in _jobs_for(problem, submitted)}, MOST_WEIGHED
+    plan.adopt(previous)
+    new = _jobs_for(problem, submitted)
+    tries_left = MOST_WEIGHED
     for job in plan.in_turn(_promised(problem)):
         if plan.is_on_time(job) or not (job.after or plan.has_better_option(job)):
             continue
-        if job.id in new or tries_left > 0:
+        if job in new or tries_left > 0:
             plan.place(job)
             tries_left -= 1
         elif job.id not in plan.entries:
             plan.place_quickly(job)
     _move_off_rent(plan)
-    for job in _jobs_for(problem, submitted):
+    for job in new:
         if job.id not in plan.entries and not is_promised(problem, job):
             plan.place(job, minds_fairness=True)
     return plan
@@ -53,28 +54,23 @@ def construct(problem: PlanningProblem, standing: Placements, submitted: Collect
 def with_promises(found: Placements, constructed: Placer, submitted: Collection[int]) -> dict[int, Placement]:
     """A search's answer, changed as far as needed to give what the constructed plan gave."""
     problem, given = constructed.problem, constructed.placements
-
-    def price(placements: Placements) -> Price:
-        return price_of(problem, problem.slot_placements(placements.values()))
-
+    objective = partial(plan_objective, problem)
     if any(_is_rented_promise(problem, each) for each in found.values()):
         plan = Placer(problem)
         plan.adopt(found)
         if _move_off_rent(plan):
-            plan.fill_in(_waiting_in(problem, found))
-            found = plan.placements
+            found = plan.completed(map(str, found))
     placed = (job for job in _jobs_for(problem, submitted) if job.id in constructed.entries)
     kept = {link.id for job in placed for link in constructed.chain_of(job)}
     is_kept = all(_place(found.get(int(name))) == _place(given[int(name)]) for name in kept)
-    if not is_kept or price(found).promises > price(given).promises:
+    if not is_kept or objective(found).promises > objective(given).promises:
         promised = (problem.scenario.job_by_id[name] for name in _promised(problem))
         kept |= {link.id for job in promised for link in constructed.chain_of(job)}
         plan = Placer(problem)
         plan.restore({name: entry for name, entry in constructed.entries.items() if name in kept})
         plan.adopt(found)
-        plan.fill_in(_waiting_in(problem, found))
-        found = plan.placements
-    return dict(min(found, given, key=price))
+        found = plan.completed(map(str, found))
+    return dict(min(found, given, key=objective))
 
 
 def _promised(problem: PlanningProblem) -> list[str]:
@@ -85,18 +81,14 @@ def _jobs_for(problem: PlanningProblem, job_ids: Collection[int]) -> list[Job]:
     return [job for job in map(problem.job_for, job_ids) if job and not job.pinned]
 
 
-def _waiting_in(problem: PlanningProblem, placements: Placements) -> list[str]:
-    return [job.id for job in problem.scenario.jobs if not job.pinned and int(job.id) in placements]
-
-
 def _place(placement: Placement | None) -> tuple[object, ...] | None:
     return (placement.pool_id, placement.slice, placement.spans) if placement else None
 
 
 def _is_rented_promise(problem: PlanningProblem, placement: Placement) -> bool:
     """Whether it is for waiting inference or a waiting urgent job, on a rented pool."""
-    facts, pool = problem.snapshot.jobs[placement.job_id], problem.snapshot.fleet.pools[placement.pool_id]
-    return (facts.urgent or facts.throughput is not None) and not (placement.started or pool.is_own)
+    job, pool = problem.snapshot.jobs[placement.job_id], problem.snapshot.fleet.pools[placement.pool_id]
+    return prefers_own_gpus(job) and not (placement.started or pool.is_own)
 
 
 def _move_off_rent(plan: Placer) -> bool:

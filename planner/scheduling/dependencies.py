@@ -1,16 +1,17 @@
 """Jobs that start only after others have completed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
 
-from core.slots import FOREVER, Instant
-from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot
 from planner.states import JobState
+
+Key = TypeVar("Key")
 
 
 def awaited(job: JobSnapshot, jobs: Mapping[int, JobSnapshot]) -> list[int]:
-    """Those that it comes after, and that have not completed."""
+    """The jobs that it comes after, and that have not completed."""
     return [
         each
         for each in job.after
@@ -27,7 +28,7 @@ def fate(name: str, state: str, *, is_ours: bool) -> str:
 
 
 def holder(job: JobSnapshot, jobs: Mapping[int, JobSnapshot]) -> str:
-    """Names a job further up its chain that is over without having completed."""
+    """Says which job that it depends on is over without having completed. Empty if none is."""
     ahead, seen, team_id = [job], {job.id}, job.team_id
     while ahead:
         if (job := ahead.pop()).held_by:
@@ -40,18 +41,29 @@ def holder(job: JobSnapshot, jobs: Mapping[int, JobSnapshot]) -> str:
     return ""
 
 
-def with_followers(job_ids: Iterable[int], jobs: Mapping[int, JobSnapshot]) -> set[int]:
-    """And all the waiting jobs further down their chains."""
-    followers, found = defaultdict(list), set(job_ids)
-    for job in (job for job in jobs.values() if job.is_waiting):
-        for each in awaited(job, jobs):
-            followers[each].append(job.id)
+def reachable(starts: Iterable[Key], neighbours: Callable[[Key], Iterable[Key]]) -> set[Key]:
+    found = set(starts)
     ahead = list(found)
     while ahead:
-        new = set(followers[ahead.pop()]) - found
+        new = set(neighbours(ahead.pop())) - found
         found |= new
         ahead += new
     return found
+
+
+def followers_by_job(jobs: Mapping[int, JobSnapshot]) -> defaultdict[int, list[int]]:
+    """The waiting jobs that come directly after each job."""
+    followers = defaultdict(list)
+    for job in jobs.values():
+        if job.after and job.is_waiting:
+            for each in awaited(job, jobs):
+                followers[each].append(job.id)
+    return followers
+
+
+def with_followers(job_ids: Iterable[int], jobs: Mapping[int, JobSnapshot]) -> set[int]:
+    """Those jobs, and all the waiting jobs that depend on them."""
+    return reachable(job_ids, followers_by_job(jobs).__getitem__)
 
 
 def chained(rows: list[dict[str, Any]], jobs: Mapping[int, JobSnapshot]) -> list[dict[str, Any]]:
@@ -70,22 +82,3 @@ def chained(rows: list[dict[str, Any]], jobs: Mapping[int, JobSnapshot]) -> list
 
 def in_chains(jobs: Collection[JobSnapshot]) -> set[int]:
     return {each for job in jobs if job.after for each in (job.id, *job.after)}
-
-
-def free_from(
-    job: JobSnapshot, jobs: Mapping[int, JobSnapshot], finish: Callable[[JobSnapshot], Instant | None]
-) -> Instant:
-    """When the last of those before it has completed, or is expected to."""
-    ends = [jobs[each].closed or 0 for each in job.after if each in jobs and not jobs[each].is_open]
-    ends += (
-        (jobs[each].is_open and finish(jobs[each])) or FOREVER if each in jobs else FOREVER
-        for each in awaited(job, jobs)
-    )
-    return max(ends, default=0)
-
-
-def expected_finish(job: JobSnapshot, open_runs: Sequence[RunSnapshot], snapshot: Snapshot) -> Instant | None:
-    if open_runs:
-        return open_runs[-1].end if open_runs[-1].completes else None
-    placement = snapshot.placement_of(job)
-    return placement.finish if placement else None

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from operator import attrgetter
 
 from core.money import ZERO
 from core.slots import Instant
-from planner.scheduling.snapshot import Placement, Snapshot
+from planner.scheduling.snapshot import Placement, Placements, Snapshot
 from planner.states import RunState
 
 
@@ -14,7 +15,7 @@ from planner.states import RunState
 class Version:
     """`stopped` has, for each job that was paused or interrupted, when that last happened."""
 
-    placements: Mapping[int, Placement]
+    placements: Placements
     known: Collection[int]
     late: Collection[int]
     stopped: Mapping[int, Instant]
@@ -29,16 +30,13 @@ class Change:
 
     @property
     def cost_change(self) -> Decimal:
-        return (self.after.whole_rent if self.after else ZERO) - (
-            self.before.whole_rent if self.before else ZERO
-        )
+        before, after = (each.whole_rent if each else ZERO for each in (self.before, self.after))
+        return after - before
 
 
 def last_stops(snapshot: Snapshot) -> dict[int, Instant]:
-    stopped = (
-        run for run in snapshot.runs if run.state == RunState.RETRYABLE and run.job_id in snapshot.jobs
-    )
-    return {run.job_id: run.end for run in sorted(stopped, key=lambda run: run.end)}
+    stopped = sorted((run for run in snapshot.runs if run.state == RunState.RETRYABLE), key=attrgetter("end"))
+    return {run.job_id: run.end for run in stopped if run.job_id in snapshot.jobs}
 
 
 def count_moves(old: Version, new: Version) -> int:
@@ -88,9 +86,6 @@ def _change_of_place(job_id: int, old: Version, new: Version) -> str | None:
 def _has_moved(before: Placement, after: Placement) -> bool:
     if before.pool_id != after.pool_id:
         return True
-    # A started job's placement holds only the runs that are not over.
-    return (
-        after.start not in [segment.start for segment in before.segments]
-        if after.started
-        else after.start != before.start
-    )
+    if after.started:  # Its placement holds only the runs that are not over.
+        return after.start not in [segment.start for segment in before.segments]
+    return after.start != before.start

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from core.money import ZERO
+from core.money import ZERO, total
 from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slots_for
 from fleet.snapshot import Fleet, PoolSnapshot
 from fleet.tariff import Tariff
@@ -22,7 +22,7 @@ def work_left(job: JobSnapshot, runs: Iterable[RunSnapshot], at: Instant = FOREV
 
 
 def spent(runs: Iterable[RunSnapshot]) -> Decimal:
-    return sum((run.cost for run in runs), ZERO)
+    return total(run.cost for run in runs)
 
 
 def restart_seconds(runs: Iterable[RunSnapshot], rules: Rules) -> int:
@@ -42,7 +42,7 @@ def gpus_on(job: JobSnapshot, pool: PoolSnapshot) -> int:
 
 
 def notice_seconds(job: JobSnapshot, runs: Iterable[RunSnapshot], pool: PoolSnapshot, fleet: Fleet) -> int:
-    """How long before its start a run is set in motion: copying and the pool's lead time overlap."""
+    """How long before its start a run is committed: copying and the pool's lead time overlap."""
     copy_minutes = 0 if pool.site.id in data_sites(job, runs, fleet) else pool.site.copy_minutes
     lead_minutes = 0 if job.throughput is not None and pool.is_own else pool.lead_minutes
     return slots_for(max(copy_minutes, lead_minutes)) * SLOT
@@ -83,6 +83,7 @@ def runs_for(
     pool = snapshot.fleet.pools[placement.pool_id]
     copies = pool.site.id not in data_sites(job, earlier, snapshot.fleet)
     copy_cost = Decimal(str(job.data_gb)) * pool.site.copy_price_per_gb if copies else ZERO
+    first_restart = restart_seconds(earlier, snapshot.rules)
     return [
         RunSnapshot(
             id=0,
@@ -95,9 +96,7 @@ def runs_for(
             start=segment.start,
             end=segment.end,
             completes=placement.completes and segment is placement.segments[-1],
-            resume_seconds=snapshot.rules.resume_seconds
-            if index
-            else restart_seconds(earlier, snapshot.rules),
+            resume_seconds=snapshot.rules.resume_seconds if index else first_restart,
             racks=segment.racks,
             placed=segment.placed,
             tariff=Tariff.covering(pool.offers, segment.start, segment.end),
@@ -110,11 +109,12 @@ def runs_for(
     ]
 
 
+def future_runs(placement: Placement, snapshot: Snapshot) -> list[RunSnapshot]:
+    """`runs_for` a job as the snapshot has it."""
+    return runs_for(placement, snapshot.jobs[placement.job_id], snapshot.runs_of(placement.job_id), snapshot)
+
+
 def planned_runs(snapshot: Snapshot) -> list[RunSnapshot]:
     """What the current plan holds for the jobs that have not started."""
-    return [
-        run
-        for job in snapshot.jobs.values()
-        if (placement := snapshot.placement_of(job))
-        for run in runs_for(placement, job, snapshot.runs_of(job.id), snapshot)
-    ]
+    placements = filter(None, map(snapshot.placement_of, snapshot.jobs.values()))
+    return [run for placement in placements for run in future_runs(placement, snapshot)]

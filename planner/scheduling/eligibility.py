@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
 
-from core.slots import HOUR, Instant
+from core.slots import DAY, HOUR, Instant
 from core.text import duration, listing
 from core.weekly_windows import openings
 from fleet.choices import Platform, Purchase
@@ -27,12 +27,8 @@ class _Limit:
 
 def suits(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> bool:
     is_allowed = all(limit.allows(pool) for limit in _limits(job))
-    return (
-        is_allowed
-        and _has_memory(job, pool)
-        and _has_platform(job, pool)
-        and _is_large_enough(job, pool, now)
-    )
+    has_hardware = _has_memory(job, pool) and _has_platform(job, pool)
+    return is_allowed and has_hardware and _is_large_enough(job, pool, now)
 
 
 def obstacle(job: JobSnapshot, fleet: Fleet, now: Instant) -> str | None:
@@ -76,14 +72,11 @@ def _obstacle_among(job: JobSnapshot, candidates: Iterable[PoolSnapshot], now: I
 def _limits(job: JobSnapshot) -> list[_Limit]:
     limits = []
     if job.pinned_pool_id:
-        pinned = job.pinned_pool_id
-        limits.append(
-            _Limit(lambda pool: pool.id == pinned, "its pinned pool's GPUs", "Its pinned pool has no GPUs.")
-        )
+        none = "Its pinned pool has no GPUs."
+        limits.append(_Limit(lambda pool: pool.id == job.pinned_pool_id, "its pinned pool's GPUs", none))
     if (sites := job.sites) is not None:
-        limits.append(
-            _Limit(lambda pool: pool.site.id in sites, "its allowed sites", "Its allowed sites have no GPUs.")
-        )
+        none = "Its allowed sites have no GPUs."
+        limits.append(_Limit(lambda pool: pool.site.id in sites, "its allowed sites", none))
     if job.own_only:
         none = "It may use own GPUs only, and there are none where it may run."
         limits.append(_Limit(lambda pool: pool.is_own, "the own pools", none))
@@ -144,7 +137,7 @@ def _lacking_hardware(job: JobSnapshot, pools: list[PoolSnapshot], scope: str) -
 def _outlasts_window(job: JobSnapshot, speed: float) -> str | None:
     if not job.window or job.checkpointable:
         return None
-    longest = max(end - start for start, end in openings(job.window, UTC, 0, 15 * 24 * HOUR))
+    longest = max(end - start for start, end in openings(job.window, UTC, 0, 15 * DAY))
     if (needed := job.work / job.num_gpus / speed * HOUR) <= longest + 1:
         return None
     return (

@@ -68,6 +68,6 @@ def recorded_baseline(record: Mapping[str, Any]) -> TeamFigures:
 
 
 def _job_as_recorded(job: JobSnapshot, values: dict[str, Any], period: Period) -> JobSnapshot:
-    if (period.finish_of(job) or period.end + 1) <= period.end:
+    if period.is_finished(job):
         values["work"] = job.work  # A report of its real end has corrected the estimate.
     return replace(job, **values, team=job.team if values["team_id"] == job.team_id else "")

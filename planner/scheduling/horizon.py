@@ -27,7 +27,10 @@ class Horizon:
 
     @classmethod
     def rolling(cls, snapshot: Snapshot) -> Self:
-        """To the end of tomorrow, or of the day with the latest deadline, pin or next window."""
+        """To the end of tomorrow, or of the day with the latest deadline, pin or next window.
+
+        The rules may shorten it to whole days, but never to less than today and tomorrow.
+        """
         dates = [
             at
             for job in snapshot.jobs.values()
@@ -40,6 +43,8 @@ class Horizon:
             ahead = openings(window, snapshot.zone, longest.start, longest.end)
             dates += [closes + SLOT for opens, closes in ahead if opens > longest.start][:1]
         days = 1 + sum(end < max(dates, default=0) for end in longest.midnights)
+        if (limit := snapshot.rules.max_slots) is not None:
+            days = min(days, sum(end <= longest.start + limit * SLOT for end in longest.midnights))
         return cls(longest.start, longest.midnights[: max(2, days)])
 
     @property

@@ -10,7 +10,8 @@ import numpy as np
 from core.slots import HOUR, SLOT, Instant
 from fleet.snapshot import NodeSnapshot, PoolSnapshot
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.node_allocations import Holdings
+from planner.scheduling.node_allocations import NodeAllocations
+from planner.scheduling.nodes import gpus_in_service
 from planner.scheduling.packing import Numbers
 from planner.scheduling.snapshot import Places, RunSnapshot
 
@@ -34,26 +35,17 @@ class NodeUse:
     def __init__(self, pool: PoolSnapshot, runs: Iterable[RunSnapshot], horizon: Horizon) -> None:
         self.horizon, self.nodes = horizon, list(pool.nodes.values())
         row = {node.id: at for at, node in enumerate(self.nodes)}
-        sizes = np.array([node.num_gpus for node in self.nodes], dtype=np.int64)
         self.is_shared = np.array([node.shared_nodes_id is not None for node in self.nodes], dtype=np.bool_)
-        self.up = np.outer(sizes, np.ones(horizon.slots, dtype=np.int64))
-        for rack in pool.racks:
-            for drain in rack.drains:
-                if drain.node_id in row:
-                    self.up[row[drain.node_id], horizon.touching(drain.start, drain.end)] -= drain.gpus
-            for down in rack.downtimes:
-                if down.end > down.start:
-                    self.up[[row[node.id] for node in rack.parts], horizon.touching(down.start, down.end)] = 0
+        self.up = gpus_in_service(pool.racks, horizon.slots, horizon.touching)
         self.held = np.zeros_like(self.up)  # at the end of the slot
         self.is_used = np.zeros(self.up.shape, dtype=np.bool_)
-        holdings, ending = Holdings(pool), list[tuple[Instant, int, RunSnapshot, Places]]()
+        allocations, ending = NodeAllocations(pool), list[tuple[Instant, int, RunSnapshot, Places]]()
         inside = (run for run in runs if run.gpu_hours(horizon.start, horizon.end))
-        for number, run in enumerate(
-            sorted(inside, key=lambda run: (run.start, not run.nodes, not run.placed))
-        ):
+        in_order = sorted(inside, key=lambda run: (run.start, not run.nodes, not run.placed))
+        for number, run in enumerate(in_order):
             while ending and ending[0][0] <= run.start:
-                holdings.remove(*heapq.heappop(ending)[2:])
-            places = holdings.add(run)
+                allocations.remove(*heapq.heappop(ending)[2:])
+            places = allocations.add(run)
             heapq.heappush(ending, (run.end, number, run, places))
             rows, slots = [row[place[0]] for place in places], horizon.touching(run.start, run.end)
             self.is_used[rows, slots] = True
@@ -77,9 +69,8 @@ class NodeUse:
         """The longest first."""
         alike = defaultdict(list)
         steps = np.diff(np.pad(self.is_empty.astype(np.int8), ((0, 0), (1, 1))), axis=1)
-        for (at, start), (_, end) in zip(
-            np.argwhere(steps > 0).tolist(), np.argwhere(steps < 0).tolist(), strict=True
-        ):
+        starts, ends = np.argwhere(steps > 0).tolist(), np.argwhere(steps < 0).tolist()
+        for (at, start), (_, end) in zip(starts, ends, strict=True):
             if (end - start) * SLOT >= SHORTEST_IDLE_PERIOD:
                 alike[start, end, bool(self.is_shared[at])].append(self.nodes[at])
         periods = (

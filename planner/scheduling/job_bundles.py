@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from core.slots import FOREVER, HOUR, SLOT, round_up
 from planner.scheduling.dependencies import in_chains
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placements, RunSnapshot, Snapshot
 from planner.states import RunState
 
-Lanes = Mapping[int, tuple[int, ...]]  # Each bundle's jobs in order, by its first.
+Bundles = Mapping[int, tuple[int, ...]]  # Each bundle's jobs in order, by its first.
 # Jobs share a bundle only if their deadlines are this close, since it takes the earliest.
 DEADLINE_STEP = 2 * HOUR
-MOST_IN_A_LANE = 200
+MOST_IN_A_BUNDLE = 200
 
 
-def waiting_bundles(snapshot: Snapshot, fixed: Mapping[int, Placement] | None = None) -> Lanes:
+def waiting_bundles(snapshot: Snapshot, fixed: Placements | None = None) -> Bundles:
     """Planned bundles stay together, and new jobs join them. With `fixed`, only its placements count."""
     slot_work = usual_speed(snapshot) * SLOT / HOUR * (1 + 1e-9)
     # With a deadline near, a bundle must fit a slot on any own pool.
@@ -25,23 +25,23 @@ def waiting_bundles(snapshot: Snapshot, fixed: Mapping[int, Placement] | None = 
     short = [
         job for job in snapshot.jobs.values() if job.id not in linked and _may_share(job, snapshot, slot_work)
     ]
-    booked = {job.id: snapshot.placement_of(job) if fixed is None else fixed.get(job.id) for job in short}
+    planned = {job.id: snapshot.placement_of(job) if fixed is None else fixed.get(job.id) for job in short}
 
     def turn(job: JobSnapshot) -> tuple[int, ...]:
-        placement = booked[job.id]
+        placement = planned[job.id]
         return (placement.start if placement else FOREVER, job.deadline or 0, job.id)
 
     # For each kind of job, by the name of each bundle: its work for one GPU, and its jobs.
     bundles = defaultdict[object, dict[int, tuple[float, tuple[int, ...]]]](dict)
     for job in sorted(short, key=turn):
-        alike, placement, work = bundles[_likeness(job, snapshot)], booked[job.id], job.work / job.num_gpus
+        alike, placement, work = bundles[_likeness(job, snapshot)], planned[job.id], job.work / job.num_gpus
         is_pressing = job.deadline and job.deadline < max(job.release, snapshot.now) + DEADLINE_STEP
         room = slowest_work if is_pressing else slot_work
         names = [placement.bundle or job.id] if placement else alike if fixed is None else []
         fitting = (
             name
             for name in names
-            if name not in alike or (alike[name][0] + work <= room and len(alike[name][1]) < MOST_IN_A_LANE)
+            if name not in alike or (alike[name][0] + work <= room and len(alike[name][1]) < MOST_IN_A_BUNDLE)
         )
         name = next(fitting, -job.id)
         held, jobs = alike.get(name, (0.0, ()))
@@ -60,7 +60,7 @@ def joined(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
     whole: dict[int, RunSnapshot] = {}
     ending = defaultdict[tuple[object, ...], list[int]](list)
     for run in sorted(runs, key=lambda run: run.start):
-        place = (run.pool_id, run.reservation_id, run.cut, run.num_gpus)
+        place = (run.pool_id, run.reservation_id, run.slice_key, run.num_gpus)
         if run.start % SLOT and run.state != RunState.RUNNING and ending[*place, run.start]:
             first = ending[*place, run.start].pop()
             whole[first] = replace(whole[first], end=run.end)
@@ -71,13 +71,13 @@ def joined(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
     return list(whole.values())
 
 
-def merged(snapshot: Snapshot, bundles: Lanes) -> Snapshot:
+def merged(snapshot: Snapshot, bundles: Bundles) -> Snapshot:
     """With each bundle, waiting or started, as its first job."""
-    is_open = [run for run in snapshot.runs if run.is_open]
-    runs = joined(is_open)
-    if not bundles and len(runs) == len(is_open):
+    open_runs = [run for run in snapshot.runs if run.is_open]
+    runs = joined(open_runs)
+    if not bundles and len(runs) == len(open_runs):
         return snapshot
-    followers = {run.job_id for run in is_open} - {run.job_id for run in runs}
+    followers = {run.job_id for run in open_runs} - {run.job_id for run in runs}
     followers |= {job_id for jobs in bundles.values() for job_id in jobs[1:]}
     jobs = {job.id: job for job in snapshot.jobs.values() if job.id not in followers}
     for first, job_ids in bundles.items():

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from core.money import ZERO
-from core.slots import HOUR, SLOT, SLOT_HOURS, Instant, day_of
+from core.slots import FOREVER, HOUR, SLOT, SLOT_HOURS, Instant, day_of
 from fleet.choices import Purchase
 from fleet.snapshot import Fleet
 from planner.engine import quota_plan
@@ -17,7 +17,7 @@ from planner.scheduling.horizon import Horizon
 from planner.scheduling.placements import to_placements
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.scenario_pools import gpus_up
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placements, RunSnapshot, Snapshot
 from planner.states import JobState, Kind, RunState, Trust
 
 GIVEN_UP = (JobState.CANCELLED, JobState.FAILED)
@@ -73,11 +73,8 @@ class Period:
     @cached_property
     def runs_inside(self) -> list[RunSnapshot]:
         """With those that were given up while their data was being copied."""
-        return [
-            run
-            for run in self.runs
-            if run.gpu_hours(self.start, self.end) or run.copying(self.start, self.end)
-        ]
+        start, end = self.start, self.end
+        return [run for run in self.runs if run.gpu_hours(start, end) or run.copying(start, end)]
 
     @cached_property
     def own_gpu_hours(self) -> float:
@@ -101,28 +98,23 @@ class Period:
         finish = self.finish_of(job)
         return finish is not None and not lateness.seconds_late(job, self.runs_by_job[job.id], finish)
 
-    def wanted(self) -> list[JobSnapshot]:
-        """The jobs that had work to do in the period."""
-        return [
-            job
-            for job in self.jobs.values()
-            if job.release < self.end
-            and job.state not in GIVEN_UP
-            and (self.finish_of(job) or self.end) > self.start
-        ]
+    def _was_wanted(self, job: JobSnapshot) -> bool:
+        """Whether it had work to do in the period."""
+        is_released = job.release < self.end and job.state not in GIVEN_UP
+        return is_released and (self.finish_of(job) or self.end) > self.start
+
+    def is_finished(self, job: JobSnapshot) -> bool:
+        """Whether it was done by the period's end."""
+        return (self.finish_of(job) or FOREVER) <= self.end
 
     def figures(self, counts: Callable[[JobSnapshot], bool] = lambda job: True) -> Figures:
         """For the jobs that `counts` accepts; how busy the own GPUs are is always about all."""
         jobs = [job for job in self.jobs.values() if counts(job)]
-        ids = {job.id for job in jobs}
         runs = [run for run in self.runs_inside if counts(self.job_of(run))]
-        wanted = [job for job in self.wanted() if job.id in ids]
-        due = [
-            job
-            for job in jobs
-            if job.deadline and self.start < job.deadline <= self.end
-            if job.priority <= 2 and job.state != JobState.CANCELLED
-        ]
+        working = [run for run in runs if self.jobs[run.job_id].throughput is None]
+        wanted = list(filter(self._was_wanted, jobs))
+        important = (job for job in jobs if job.priority <= 2 and job.state != JobState.CANCELLED)
+        due = [job for job in important if job.deadline and self.start < job.deadline <= self.end]
         experiments = [job for job in wanted if job.kind == Kind.EXPERIMENT]
         return Figures(
             important_on_time=sum(self.is_on_time(job) for job in due),
@@ -131,11 +123,9 @@ class Period:
             rent_on_demand=self._rent(runs, Purchase.ON_DEMAND),
             rent_spot=self._rent(runs, Purchase.SPOT),
             copying=sum((run.copying(self.start, self.end) for run in runs), ZERO),
-            experiments_done=sum((self.finish_of(job) or self.end + 1) <= self.end for job in experiments),
+            experiments_done=sum(map(self.is_finished, experiments)),
             experiments=len(experiments),
-            work_done=sum(
-                run.work_by(self.end) - run.work_by(self.start) for run in runs if self._has_work(run)
-            ),
+            work_done=sum(run.work_by(self.end) - run.work_by(self.start) for run in working),
             undone_value=Decimal(f"{sum(self._undone(job) * job.value for job in wanted):.6f}"),
         )
 
@@ -146,9 +136,6 @@ class Period:
         """Own GPUs in service, for each slot."""
         pools = [gpus_up(pool, self.horizon) for pool in self.fleet.pools.values() if pool.is_own]
         return [int(sum(column)) for column in zip(*pools, strict=True)] or [0] * self.horizon.slots
-
-    def _has_work(self, run: RunSnapshot) -> bool:
-        return self.jobs[run.job_id].throughput is None
 
     def _rent(self, runs: list[RunSnapshot], purchase: str) -> Decimal:
         rented = (run for run in runs if self.fleet.pools[run.pool_id].purchase == purchase)
@@ -198,7 +185,7 @@ def rewound(period: Period, snapshot: Snapshot) -> PlanningProblem:
     return build_problem(then, Horizon.of_days(then, days + 1))
 
 
-def replayed(period: Period, problem: PlanningProblem, placements: Mapping[int, Placement]) -> Period:
+def replayed(period: Period, problem: PlanningProblem, placements: Placements) -> Period:
     """The period under another answer to its rewound problem."""
     played = replace(problem.snapshot, placements=placements)
     # Jobs that were given up count with what they used, and never as work left undone.
@@ -207,7 +194,7 @@ def replayed(period: Period, problem: PlanningProblem, placements: Mapping[int, 
 
 
 def _changed(job: JobSnapshot, **values: Any) -> JobSnapshot:
-    """Most jobs have these values already, and copying thousands of them is dear."""
+    """Most jobs have these values already, and copying thousands of them is slow."""
     return job if values.items() <= vars(job).items() else replace(job, **values)
 
 
@@ -219,7 +206,6 @@ def _as_at(run: RunSnapshot, at: Instant) -> RunSnapshot:
 
 def _job_as_at(job: JobSnapshot, period: Period, then: Snapshot) -> JobSnapshot:
     runs = then.runs_of(job.id)
-    state = JobState.RUNNING if then.open_runs_of(job.id) else JobState.WAITING
     job = _changed(job, urgent=False, pinned_pool_id=None, pinned_start=None)
     if job.state in GIVEN_UP:
         real = [run for run in period.runs_by_job[job.id] if run.trust != Trust.DISMISSED]
@@ -228,9 +214,9 @@ def _job_as_at(job: JobSnapshot, period: Period, then: Snapshot) -> JobSnapshot:
         job = replace(job, work=used, deadline=deadline)
     is_over = any(run.completes and not run.is_open for run in runs)
     has_work = job.throughput is not None or durations.work_left(job, runs, then.now) > job.num_gpus / SLOT
-    return _changed(
-        job, state=state if state == JobState.RUNNING or (has_work and not is_over) else JobState.COMPLETED
-    )
+    if then.open_runs_of(job.id):
+        return _changed(job, state=JobState.RUNNING)
+    return _changed(job, state=JobState.WAITING if has_work and not is_over else JobState.COMPLETED)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The one definition of "late". Plans, job lists, the daily plan and explanations all use it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 from core.slots import SLOT, Instant
 from planner.engine import Score
+from planner.scheduling import durations
 from planner.scheduling.dependencies import holder
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, RunSnapshot, Segment, Snapshot
 from planner.states import JobState
 
 
@@ -29,7 +30,7 @@ def is_late_in_any_plan(job: JobSnapshot, snapshot: Snapshot) -> bool:
     return job.deadline <= snapshot.now or bool(job.after and holder(job, snapshot.jobs))
 
 
-def late_jobs(problem: PlanningProblem, placements: Mapping[int, Placement], score: Score) -> list[int]:
+def late_jobs(problem: PlanningProblem, placements: Placements, score: Score) -> list[int]:
     """The open jobs that are late under a new answer to `problem`."""
 
     def has_no_place_in_time(job: JobSnapshot) -> bool:
@@ -68,3 +69,20 @@ def seconds_late(job: JobSnapshot, runs: Iterable[RunSnapshot | Segment], finish
     needed = job.deadline - job.release + job.postponed_seconds
     unserved = needed - sum(run.end - run.start for run in runs)
     return unserved if unserved > SLOT else 0
+
+
+def estimated_finish(job: JobSnapshot, placement: Placement, snapshot: Snapshot) -> Instant:
+    """For previews. If the placement stops unfinished, the job is taken to go on there."""
+    if placement.finish is not None:
+        return placement.finish
+    runs = durations.future_runs(placement, snapshot)
+    left = durations.work_left(job, [*snapshot.runs_of(job.id), *runs])
+    return durations.finish_time(runs[-1].end, left, runs[-1].work_per_second)
+
+
+def estimated_delay(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> int:
+    """`expected_delay` at the estimated finish. Without a placement, a block of inference goes unserved."""
+    over = [run for run in snapshot.runs_of(job.id) if not run.is_open]
+    if placement is None:
+        return seconds_late(job, over, snapshot.now)
+    return seconds_late(job, [*over, *placement.segments], estimated_finish(job, placement, snapshot))

@@ -8,8 +8,8 @@ from fleet.snapshot import PoolSnapshot
 from planner.scheduling.snapshot import Places, RackShares, RunSnapshot
 
 
-class Holdings:
-    """The runs that one pool has at one moment."""
+class NodeAllocations:
+    """The nodes and slices that a pool's runs hold at one moment."""
 
     def __init__(self, pool: PoolSnapshot) -> None:
         self.pool = pool
@@ -44,15 +44,9 @@ class Holdings:
             rack = next((rack for rack in self.pool.racks if rack.id == rack_id), None)
             drained = {drain.node_id for drain in rack.drains} if rack else set()
             free = {node.id: node.num_gpus - self.gpus[node.id] for node in (rack.parts if rack else ())}
+            avoided = {pk for pk in free if pk in drained or nodes[pk].shared_nodes_id is not None}
             while left and (free := {node: gpus for node, gpus in free.items() if gpus > 0}):
-                node = min(
-                    free,
-                    key=lambda node: (
-                        node in drained or nodes[node].shared_nodes_id is not None,
-                        free[node] < left,
-                        abs(free[node] - left),
-                    ),
-                )
+                node = min(free, key=lambda pk: (pk in avoided, free[pk] < left, abs(free[pk] - left)))
                 taken[node] = min(left, free.pop(node))
                 left -= taken[node]
         return tuple(sorted(taken.items()))
@@ -70,9 +64,9 @@ class Holdings:
 
 def located(pool: PoolSnapshot, running: Iterable[RunSnapshot]) -> list[tuple[RunSnapshot, Places]]:
     """Runs that all hold their GPUs now. What was seen goes before what was planned."""
-    holdings = Holdings(pool)
+    allocations = NodeAllocations(pool)
     runs = sorted(running, key=lambda run: (not run.nodes, not run.placed, -run.num_gpus, run.id))
-    return [(run, holdings.add(run)) for run in runs]
+    return [(run, allocations.add(run)) for run in runs]
 
 
 def racks_of(pool: PoolSnapshot, places: Places) -> RackShares:
@@ -83,8 +77,8 @@ def racks_of(pool: PoolSnapshot, places: Places) -> RackShares:
     return tuple(sorted(racks.items()))
 
 
-def is_alien(pool: PoolSnapshot, run: RunSnapshot, place: tuple[int, ...]) -> bool:
-    """The node is no longer cut as the run has it. It cannot be cut anew, or used, before the run ends."""
+def is_repartitioned(pool: PoolSnapshot, run: RunSnapshot, place: tuple[int, ...]) -> bool:
+    """Whether the node is now shared in another way than the run has it. It is unusable until that ends."""
     group_id = pool.nodes[place[0]].shared_nodes_id
     if not run.slice:
         return group_id is not None

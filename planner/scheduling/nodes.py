@@ -1,32 +1,63 @@
 """Chooses a job's nodes in one pool: one node if it fits one, else whole nodes on few racks."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from core.slots import FOREVER, Instant
 from fleet.backends.launch import fewest_nodes
-from fleet.snapshot import NodeSnapshot, PoolSnapshot
-from planner.scheduling.node_allocations import is_alien, located
+from fleet.snapshot import NodeSnapshot, PoolSnapshot, RackSnapshot
+from planner.scheduling.node_allocations import is_repartitioned, located
 from planner.scheduling.packing import Bins, Numbers, tightest
-from planner.scheduling.snapshot import Cut, JobSnapshot, Placement, Places, RunSnapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Places, RunSnapshot, Segment, SliceKey
 
 
 @dataclass(frozen=True)
-class Stay:
-    """`piece` is the GPUs that have to be on one node if that is fewer than all: a replica of a service."""
+class NodeDemand:
+    """GPUs for a stretch of time. `piece` is how many must share a node, if not all: a service's replica."""
 
     start: Instant
     end: Instant
     num_gpus: int
-    cut: Cut | None = None
+    slice_key: SliceKey | None = None
     piece: int | None = None
 
     @classmethod
-    def of(cls, held: Placement | RunSnapshot, job: JobSnapshot, start: Instant, end: Instant) -> "Stay":
-        return cls(start, end, held.num_gpus, held.cut, None if job.throughput is None else job.gpu_step)
+    def of(cls, held: Placement | RunSnapshot, job: JobSnapshot, start: Instant, end: Instant) -> Self:
+        return cls(
+            start, end, held.num_gpus, held.slice_key, None if job.throughput is None else job.gpu_step
+        )
+
+    @classmethod
+    def of_segments(cls, bundle: Sequence[Placement], job: JobSnapshot) -> list[Self]:
+        """For one job's placement, or a bundle's in order. It holds its nodes until its last job ends."""
+        segments = zip(bundle[0].segments, bundle[-1].segments, strict=True)
+        return [cls.of(bundle[0], job, first.start, last.end) for first, last in segments]
+
+    def missing(self, places: Places) -> int:
+        return self.num_gpus - sum(place[1] for place in places)
+
+
+def gpus_in_service(
+    racks: Sequence[RackSnapshot], periods: int, touching: Callable[[Instant, Instant], slice]
+) -> Numbers:
+    """A row for each node and a column for each period. `touching` gives the columns of a stretch of time."""
+    sizes = np.array([node.num_gpus for rack in racks for node in rack.parts], dtype=np.int32)
+    gpus = np.repeat(sizes[:, None], periods, axis=1)
+    first = 0
+    for rack in racks:
+        for drain in rack.drains:
+            if drain.end > drain.start:
+                row = next((at for at, node in enumerate(rack.parts) if node.id == drain.node_id), 0)
+                gpus[first + row, touching(drain.start, drain.end)] -= drain.gpus
+        for down in rack.downtimes:
+            if down.end > down.start:
+                gpus[first : first + len(rack.parts), touching(down.start, down.end)] = 0
+        first += len(rack.parts)
+    return gpus
 
 
 @dataclass(frozen=True)
@@ -43,8 +74,8 @@ class _Slices:
         return at * self.per_gpu + index if at is not None and index < self.per_gpu else None
 
 
-class NodeRoom:
-    """Stays may be added in any order. It is exact for those that begin and end at one of `times`."""
+class NodeCapacity:
+    """What a pool's nodes have free over time. It is exact for demands that begin and end at `times`."""
 
     def __init__(
         self,
@@ -53,7 +84,8 @@ class NodeRoom:
         times: Iterable[Instant],
         only_racks: Collection[int] | None = None,
     ) -> None:
-        self.pool, held = pool, located(pool, running)
+        self.pool = pool
+        held = located(pool, running)
         self.racks = [rack for rack in pool.racks if only_racks is None or rack.id in only_racks]
         self.nodes: list[NodeSnapshot] = [node for rack in self.racks for node in rack.parts]
         self.column = {node.id: column for column, node in enumerate(self.nodes)}
@@ -61,53 +93,62 @@ class NodeRoom:
         self.is_whole = np.array([node.shared_nodes_id is None for node in self.nodes], dtype=np.bool_)
         # On a node that is set aside, the load is its slices in use, and the room its GPUs in service.
         self.bins = Bins([node.num_gpus for node in self.nodes], {*times, *(run.end for run, _ in held)})
-        self.slices: dict[Cut, _Slices] = {}
-        self._close_for_outages()
+        self.slices: dict[SliceKey, _Slices] = {}
+        self.bins.room[:] = gpus_in_service(self.racks, len(self.bins.room), self.bins.rows).T
         held = [(run, tuple(each for each in places if each[0] in self.column)) for run, places in held]
         for run, places in held:
             for place in places:
-                if is_alien(pool, run, place):
+                if is_repartitioned(pool, run, place):
                     self.bins.room[self.bins.rows(-FOREVER, run.end), self.column[place[0]]] = 0
         for run, places in held:
-            self.take(Stay(-FOREVER, run.end, run.num_gpus, run.cut), places)
+            self.take(NodeDemand(-FOREVER, run.end, run.num_gpus, run.slice_key), places)
         lasting = (node for rack in self.racks if rack.retired == FOREVER for node in rack.parts)
         self.node_gpus = max((node.num_gpus for node in lasting if node.shared_nodes_id is None), default=1)
 
-    def take(self, stay: Stay, places: Places, times: int = 1) -> None:
+    def take(self, demand: NodeDemand, places: Places, times: int = 1) -> None:
         """With `times=-1` they are given back."""
-        rows = self.bins.rows(stay.start, stay.end)
+        rows = self.bins.rows(demand.start, demand.end)
         columns = [self.column[place[0]] for place in places]
         self.bins.load[rows, columns] += np.array([times * place[1] for place in places], dtype=np.int32)
-        if stay.cut and places and (slices := self._slices(stay.cut)):
+        if demand.slice_key and places and (slices := self._slices(demand.slice_key)):
             at = slices.bin_of(columns[0], *places[0][2:])
             if at is not None:
                 slices.bins.load[rows, at] += times
 
-    def has_free(self, stay: Stay, places: Places) -> bool:
-        if sum(place[1] for place in places) != stay.num_gpus or any(
-            place[0] not in self.column or len(place) != (4 if stay.cut else 2) for place in places
+    def take_segment(self, placement: Placement, segment: Segment, times: int = 1) -> None:
+        """Nodes that the pool no longer has are passed over."""
+        places = tuple(place for place in segment.placed if place[0] in self.column)
+        self.take(
+            NodeDemand(segment.start, segment.end, placement.num_gpus, placement.slice_key), places, times
+        )
+
+    def has_free(self, demand: NodeDemand, places: Places) -> bool:
+        size = 4 if demand.slice_key else 2
+        if demand.missing(places) or any(
+            place[0] not in self.column or len(place) != size for place in places
         ):
             return False
-        rows = self.bins.rows(stay.start, stay.end)
-        if stay.cut:
-            slices = self._slices(stay.cut)
+        rows = self.bins.rows(demand.start, demand.end)
+        if demand.slice_key:
+            slices = self._slices(demand.slice_key)
             at = slices.bin_of(self.column[places[0][0]], *places[0][2:]) if slices else None
             return bool(slices and at is not None and slices.bins.free(rows)[at])
-        free, pod = self.bins.free(rows) * self.is_whole, self._pod_gpus(stay) or 1
+        free, pod = self.bins.free(rows) * self.is_whole, self._pod_gpus(demand) or 1
         return all(free[self.column[node]] >= gpus and not gpus % pod for node, gpus in places)
 
-    def choose(self, stay: Stay) -> Places:
+    def choose(self, demand: NodeDemand) -> Places:
         """The answer has fewer GPUs than asked for when there is no proper place for all."""
         if not self.nodes:
             return ()
-        rows = self.bins.rows(stay.start, stay.end)
-        if stay.cut:
-            return self._slice(stay, stay.cut, rows)
-        free, woken = self.bins.free(rows) * self.is_whole, self.bins.woken(rows)
+        rows = self.bins.rows(demand.start, demand.end)
+        if demand.slice_key:
+            return self._slice(demand, demand.slice_key, rows)
+        free = self.bins.free(rows) * self.is_whole
+        idle_seconds = self.bins.idle_seconds(rows)
         # Racks that go down soon after come first, which keeps the others for the jobs that need them longer.
-        goes_down = self._next_outages(stay.end)
-        taken, left = np.zeros_like(free), stay.num_gpus
-        if pod := self._pod_gpus(stay):
+        goes_down = self._next_outages(demand.end)
+        taken, left = np.zeros_like(free), demand.num_gpus
+        if pod := self._pod_gpus(demand):
             free[free < pod] = 0
         if left > self.node_gpus and pod in (None, self.node_gpus):
             left = self._take_empty_nodes(left, free, taken, rows, goes_down)
@@ -115,44 +156,44 @@ class NodeRoom:
             in_rack = np.bincount(self.rack_of, taken)[self.rack_of]
             rack_free = np.bincount(self.rack_of, free)[self.rack_of]
             # Slurm wants a node for each part, so two share one only if they must.
-            gpus, order = (
-                pod or left,
-                (taken > 0, in_rack == 0, goes_down[self.rack_of], woken, free, rack_free),
-            )
+            order = (taken > 0, in_rack == 0, goes_down[self.rack_of], idle_seconds, free, rack_free)
+            gpus = pod or left
             if (node := tightest(gpus, free, *order)) is None:
                 break
-            taken[node], free[node], left = taken[node] + gpus, free[node] - gpus, left - gpus
-        for node in np.argsort(-free, kind="stable") if left and stay.piece else ():
-            gpus = min(left, int(free[node] - free[node] % stay.piece))
-            taken[node], left = taken[node] + gpus, left - gpus
+            taken[node] += gpus
+            free[node] -= gpus
+            left -= gpus
+        for node in np.argsort(-free, kind="stable") if left and demand.piece else ():
+            gpus = min(left, int(free[node] - free[node] % demand.piece))
+            taken[node] += gpus
+            left -= gpus
         return tuple(sorted((self.nodes[node].id, int(taken[node])) for node in np.flatnonzero(taken)))
 
-    def could_hold(self, stay: Stay, times: Numbers) -> Numbers:
-        """For each of `times`, false if the stay would surely not fit then. Much quicker than choosing."""
-        if stay.cut or stay.piece:
+    def could_hold(self, demand: NodeDemand, times: Numbers) -> Numbers:
+        """For each of `times`, false if the demand would surely not fit then. Much quicker than choosing."""
+        if demand.slice_key or demand.piece:
             return np.ones(len(times), dtype=np.bool_)
         free = np.maximum(0, self.bins.room - self.bins.load) * self.is_whole
         most = free.max(axis=1, initial=0)
-        if pod := self._pod_gpus(stay):
+        if pod := self._pod_gpus(demand):
             most = (free - free % pod).sum(axis=1)
-        elif stay.num_gpus > self.node_gpus:
+        elif demand.num_gpus > self.node_gpus:
             most += (free * (self.bins.load == 0)).sum(axis=1)
-        return np.asarray(most[np.searchsorted(self.bins.edges, times, side="right") - 1] >= stay.num_gpus)
+        return np.asarray(most[np.searchsorted(self.bins.edges, times, side="right") - 1] >= demand.num_gpus)
 
-    def _pod_gpus(self, stay: Stay) -> int | None:
+    def _pod_gpus(self, demand: NodeDemand) -> int | None:
         """A scheduler is asked for equal parts: 12 GPUs as 2 × 6. None if the job is not split like that."""
         largest = self._scheduled_node_gpus
-        if not largest or stay.piece or stay.num_gpus <= self.node_gpus:
+        if not largest or demand.piece or demand.num_gpus <= self.node_gpus:
             return None
-        return stay.num_gpus // fewest_nodes(stay.num_gpus, largest)
+        return demand.num_gpus // fewest_nodes(demand.num_gpus, largest)
 
     @cached_property
     def _scheduled_node_gpus(self) -> int:
         """Of the largest node, which manifests go by. 0 if no scheduler is known to run the pool."""
         racks = self.pool.racks if self.pool.is_observed or self.pool.launcher else ()
-        return max(
-            (node.num_gpus for rack in racks if rack.retired == FOREVER for node in rack.parts), default=0
-        )
+        lasting = (node for rack in racks if rack.retired == FOREVER for node in rack.parts)
+        return max((node.num_gpus for node in lasting), default=0)
 
     def _take_empty_nodes(self, left: int, free: Numbers, taken: Numbers, rows: slice, down: Numbers) -> int:
         """Moves GPUs from `free` to `taken` until one node can hold the rest, and returns that rest."""
@@ -170,27 +211,31 @@ class NodeRoom:
             nodes = np.flatnonzero((self.rack_of == rack) & (empty > 0))
             for node in nodes[np.argsort(-empty[nodes], kind="stable")].tolist():
                 if not is_done():
-                    gpus = min(left, int(free[node]))
-                    taken[node], free[node], left = gpus, 0, left - gpus
+                    taken[node] = min(left, free[node])
+                    left -= int(taken[node])
+                    free[node] = 0
         return left
 
-    def _slice(self, stay: Stay, cut: Cut, rows: slice) -> Places:
-        if (slices := self._slices(cut)) is None:
+    def _slice(self, demand: NodeDemand, slice_key: SliceKey, rows: slice) -> Places:
+        if (slices := self._slices(slice_key)) is None:
             return ()
         free = slices.bins.free(rows).reshape(-1, slices.per_gpu)
-        goes_down = self._next_outages(stay.end)[self.rack_of[slices.columns]]
-        woken = slices.bins.woken(rows, slices.per_gpu), self.bins.woken(rows)[slices.columns]
-        if (gpu := tightest(1, free.sum(axis=1), goes_down, *woken)) is None:
+        goes_down = self._next_outages(demand.end)[self.rack_of[slices.columns]]
+        idle_seconds = (
+            slices.bins.idle_seconds(rows, slices.per_gpu),
+            self.bins.idle_seconds(rows)[slices.columns],
+        )
+        if (gpu := tightest(1, free.sum(axis=1), goes_down, *idle_seconds)) is None:
             return ()
         column = int(slices.columns[gpu])
         return ((self.nodes[column].id, 1, gpu - slices.gpus[column, 0], int(free[gpu].argmax())),)
 
-    def _slices(self, cut: Cut) -> _Slices | None:
-        if cut not in self.slices and (kind := self.pool.slice_kind(*cut)):
+    def _slices(self, slice_key: SliceKey) -> _Slices | None:
+        if slice_key not in self.slices and (kind := self.pool.slice_kind(*slice_key)):
             gpus = [
                 (column, gpu)
                 for column, node in enumerate(self.nodes)
-                if node.shared_nodes_id == cut[0]
+                if node.shared_nodes_id == slice_key[0]
                 for gpu in range(node.num_gpus)
             ]
             if gpus:
@@ -198,27 +243,16 @@ class NodeRoom:
                 bins = Bins([1] * len(gpus) * kind.per_gpu, self.bins.edges)
                 # Nobody says which of a node's GPUs are drained, so they are taken to be its last.
                 bins.room *= np.repeat(self.bins.room[:, columns] > numbers, kind.per_gpu, axis=1)
-                self.slices[cut] = _Slices(bins, kind.per_gpu, {g: at for at, g in enumerate(gpus)}, columns)
-        return self.slices.get(cut)
-
-    def _close_for_outages(self) -> None:
-        bins, first = self.bins, 0
-        for rack in self.racks:
-            columns = slice(first, first := first + len(rack.parts))
-            for drain in rack.drains:
-                if drain.end > drain.start:
-                    column = self.column.get(drain.node_id, columns.start)
-                    bins.room[bins.rows(drain.start, drain.end), column] -= drain.gpus
-            for down in rack.downtimes:
-                if down.end > down.start:
-                    bins.room[bins.rows(down.start, down.end), columns] = 0
+                self.slices[slice_key] = _Slices(
+                    bins, kind.per_gpu, {g: at for at, g in enumerate(gpus)}, columns
+                )
+        return self.slices.get(slice_key)
 
     def _next_outages(self, after: Instant) -> Numbers:
-        return np.array(
-            [
-                min((down.start for down in rack.outages if down.start >= after), default=FOREVER)
-                if rack.outages
-                else FOREVER
-                for rack in self.racks
-            ]
-        )
+        """For each rack, when it next goes down."""
+        starts = np.full(len(self.racks), FOREVER)
+        for at, rack in enumerate(self.racks):
+            for down in rack.outages:
+                if after <= down.start < starts[at]:
+                    starts[at] = down.start
+        return starts

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from core.slots import FOREVER, HOUR, Instant, round_up
 from planner.scheduling import durations, run_events
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.run_state import JobNotice, WorkingCopy
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_pools import gpus_usable
 from planner.scheduling.snapshot import RackShares, RunSnapshot
 from planner.states import JobState, RunState, Trust
@@ -39,26 +39,19 @@ def saw_running(working: WorkingCopy, job_id: int, held: Holding, cause: str) ->
         return
     if run:
         working.pause(run, held.start if held.start > run.start else now, f"{cause}: its GPUs have changed")
-    assumed = [
-        each
-        for each in working.runs_of(job_id)
-        if each.is_open or (each.trust == Trust.ASSUMED and each.completes)
-    ]
+    runs = working.runs_of(job_id)
+    assumed = [each for each in runs if each.is_open or (each.trust == Trust.ASSUMED and each.completes)]
     planned = next((each for each in assumed if each.pool_id == held.pool_id), None)
     for each in assumed:
-        if (
-            each.state == RunState.RUNNING
-            and each.trust == Trust.CONFIRMED
-            and not _is_observed(working, each)
-        ):
+        is_confirmed = each.state == RunState.RUNNING and each.trust == Trust.CONFIRMED
+        if is_confirmed and not _is_observed(working, each):
             working.pause(each, now, f"{cause}: it has moved")
         elif each is not planned:
             working.dismiss(each, now, f"{cause}: it runs otherwise")
     over = [each for each in working.runs_of(job_id) if each is not planned and each.end > each.start]
-    start, speed = (
-        min(now, max([held.start, *(each.end for each in over)])),
-        working.fleet.pools[held.pool_id].speed,
-    )
+    start = min(now, max([held.start, *(each.end for each in over)]))
+    pool = working.fleet.pools[held.pool_id]
+    speed = pool.speed
     facts: dict[str, object] = {
         "num_gpus": held.num_gpus,
         "racks": held.racks,
@@ -69,8 +62,7 @@ def saw_running(working: WorkingCopy, job_id: int, held: Holding, cause: str) ->
         "reservation_id": _reservation_for(working, job_id, held),
     }
     if planned and planned.slice:
-        nodes = working.fleet.pools[held.pool_id].nodes
-        groups = [nodes[node].shared_nodes_id for node, _ in held.nodes if node in nodes]
+        groups = [pool.nodes[node].shared_nodes_id for node, _ in held.nodes if node in pool.nodes]
         if held.num_gpus == 1 and groups == [planned.shared_nodes_id]:
             speed, facts["reservation_id"] = planned.speed, None
         else:  # It was given whole GPUs instead.
@@ -80,18 +72,10 @@ def saw_running(working: WorkingCopy, job_id: int, held: Holding, cause: str) ->
         working.edit_job(job_id, work=sum(each.work_kept for each in over) + left)
     left = durations.work_left(working.jobs[job_id], over)
     end = durations.finish_time(start, left, held.num_gpus * speed / HOUR)
-    run = (
-        planned
-        or working.queue(
-            [RunSnapshot(0, job_id, held.pool_id, held.num_gpus, speed, start, start, end, True)],
-            start,
-            cause,
-        )[0]
-    )
-    times = {"prepare": min(run.prepare, start), "start": start, "end": end, "completes": True}
-    _prolong(
-        working, working.step(run, RunState.RUNNING, start, cause, trust=Trust.CONFIRMED, **times, **facts)
-    )
+    new = RunSnapshot(0, job_id, held.pool_id, held.num_gpus, speed, start, start, end, completes=True)
+    run = planned or working.queue([new], start, cause)[0]
+    facts |= {"prepare": min(run.prepare, start), "start": start, "end": end, "completes": True}
+    _prolong(working, working.step(run, RunState.RUNNING, start, cause, trust=Trust.CONFIRMED, **facts))
     working.void_placement(job_id)
 
 
@@ -103,10 +87,8 @@ def saw_rest(working: WorkingCopy, job_id: int, cause: str) -> None:
 def revive(working: WorkingCopy, job_id: int, cause: str) -> None:
     """Takes back an end that was only inferred."""
     if runs := [run for run in working.runs_of(job_id) if run.nodes and run.state == RunState.COMPLETED]:
-        run = working.step(
-            runs[-1], RunState.RUNNING, working.before.now, cause, end_confirmed=False, work_kept=0.0
-        )
-        _prolong(working, run)
+        run = working.edit_run(runs[-1], end_confirmed=False, work_kept=0.0)
+        _prolong(working, working.step(run, RunState.RUNNING, working.before.now, cause))
 
 
 def call_back(working: WorkingCopy, job_id: int, cause: str) -> None:
@@ -115,9 +97,7 @@ def call_back(working: WorkingCopy, job_id: int, cause: str) -> None:
         if working.runs[run.id].is_open and run.trust == Trust.ASSUMED and not _is_observed(working, run):
             run_events.dismiss(working, run, cause)
     placement = working.before.placement_of(working.jobs[job_id])
-    if placement and not (
-        placement.pool_id in working.fleet.pools and working.fleet.pools[placement.pool_id].is_observed
-    ):
+    if placement and not working.fleet.pools[placement.pool_id].is_observed:
         working.void_placement(job_id)
 
 
@@ -144,28 +124,24 @@ def saw_stop(
 def dismiss_unseen(working: WorkingCopy, pool_ids: Collection[int], since: Instant, cause: str) -> None:
     """Assumed runs that the scheduler does not have: after a grace, or at once if others have their GPUs."""
     now = working.before.now
+    next_hour = Horizon(round_up(now), (round_up(now) + HOUR,))
     for pool_id in pool_ids:
         running = working.running_in(pool_id)
-        usable = gpus_usable(
-            working.fleet.pools[pool_id], running, Horizon(round_up(now), (round_up(now) + HOUR,))
-        )[0]
+        usable = gpus_usable(working.fleet.pools[pool_id], running, next_hour)[0]
         excess = sum(run.num_gpus for run in running if not run.slice) - usable
-        for run in sorted(
-            (run for run in working.runs.values() if run.pool_id == pool_id), key=lambda run: -run.start
-        ):
+        runs = (run for run in working.runs.values() if run.pool_id == pool_id)
+        for run in sorted(runs, key=lambda run: -run.start):
             job, is_running = working.jobs.get(run.job_id), run.state == RunState.RUNNING
             has_begun = run.start < run.end and run.end > since and (is_running or not run.is_open)
             is_unseen = working.runs[run.id].trust == Trust.ASSUMED or (is_running and not run.nodes)
             if run.is_launched or not (job and job.throughput is None and has_begun and is_unseen):
                 continue
-            if now - run.start >= GRACE_SECONDS or (is_running and excess > 0 and not run.slice):
+            whole_gpus = run.num_gpus if is_running and not run.slice else 0
+            if now - run.start >= GRACE_SECONDS or (whole_gpus and excess > 0):
                 run_events.dismiss(working, run, cause)
-                excess -= run.num_gpus * (is_running and not run.slice)
-                working.notices.append(
-                    JobNotice(
-                        job.id, "has not started", "Its scheduler does not run it, so it is planned again."
-                    )
-                )
+                excess -= whole_gpus
+                detail = "Its scheduler does not run it, so it is planned again."
+                working.notify(job.id, "has not started", detail)
 
 
 def prolong_observed(working: WorkingCopy) -> None:
@@ -200,12 +176,11 @@ def _follow_limit(working: WorkingCopy, run: RunSnapshot, held: Holding) -> None
 
 
 def _reservation_for(working: WorkingCopy, job_id: int, held: Holding) -> int | None:
+    team_id = working.jobs[job_id].team_id
     others = [run for run in working.running_in(held.pool_id) if run.job_id != job_id]
     for each in working.fleet.pools[held.pool_id].reservations:
         used = sum(run.num_gpus for run in others if run.reservation_id == each.id)
-        is_theirs = (
-            each.team_id == working.jobs[job_id].team_id and each.start <= working.before.now < each.end
-        )
+        is_theirs = each.team_id == team_id and each.start <= working.before.now < each.end
         if is_theirs and used + held.num_gpus <= each.num_gpus:
             return each.id
     return None

@@ -1,25 +1,28 @@
 """A plan under construction. It takes a job only where GPUs, nodes, budgets and its chain allow it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
-from planner.engine import Job, Scenario, SlotPlacement, check, shape
-from planner.scheduling.budgets import Budgets
-from planner.scheduling.free_capacity import Room
-from planner.scheduling.nodes import NodeRoom, Stay
+from planner.engine import Job, SlotPlacement, check, copy_cost
+from planner.engine.rules import TOLERANCE
+from planner.engine.scenario import PeriodBudget
+from planner.scheduling.free_capacity import Amounts, Candidate, FreeCapacity
+from planner.scheduling.nodes import NodeCapacity, NodeDemand
 from planner.scheduling.placements import placements_of_one, to_placements
-from planner.scheduling.racks import assign_racks, booked_room, with_places
+from planner.scheduling.racks import assign_racks, planned_nodes, with_places
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import JobSnapshot, Placement, Places
+from planner.scheduling.scenario_pools import Counts
+from planner.scheduling.snapshot import Placement, Placements
+from planner.scheduling.teams import MonthlyBudgets
 from planner.states import Kind
 
 
 class Rank(IntEnum):
-    """Who gives way to whom. No job has the rank `NOBODY`."""
+    """A job may displace those of a later rank. No job has the rank `NOBODY`."""
 
     STARTED = 0
     INFERENCE = 1
@@ -32,14 +35,15 @@ class Rank(IntEnum):
     NOBODY = 8
 
 
-def own_rank(job: Job, facts: JobSnapshot) -> Rank:
+def own_rank(problem: PlanningProblem, job: Job) -> Rank:
+    submitted = problem.job_snapshot(job.id)
     has_deadline = job.deadline is not None or job.due is not None
     conditions = {
         Rank.STARTED: job.pinned is not None,
         Rank.INFERENCE: job.throughput is not None,
         Rank.PINNED: job.start_at is not None,
-        Rank.URGENT: facts.urgent,
-        Rank.EXPERIMENT: job.kind == Kind.EXPERIMENT and not (has_deadline or facts.pinned_pool_id),
+        Rank.URGENT: submitted.urgent,
+        Rank.EXPERIMENT: job.kind == Kind.EXPERIMENT and not (has_deadline or submitted.pinned_pool_id),
         Rank.IMPORTANT: has_deadline and job.priority < 3,
         Rank.DEADLINE: has_deadline,
     }
@@ -50,77 +54,102 @@ def own_rank(job: Job, facts: JobSnapshot) -> Rank:
 class Entry:
     """A scenario's job in its place. A bundle has a placement for each of its jobs."""
 
-    slot_placement: SlotPlacement
+    slots: SlotPlacement
     placements: tuple[Placement, ...]
 
     @property
     def start(self) -> int:
-        return self.slot_placement.runs[0][0]
+        return self.slots.runs[0][0]
 
     @property
     def end(self) -> int:
-        return self.slot_placement.runs[-1][1]
+        return self.slots.runs[-1][1]
+
+
+class Budget:
+    """For some slots, as the checker counts it. `left[rank]` is what the jobs ahead of that rank leave."""
+
+    def __init__(self, first: int, end: int, amount: float) -> None:
+        self.first, self.end = first, end
+        self.left = np.full(len(Rank), amount)
+
+    def charges(self, candidate: Candidate, starts: Counts, ends: Counts) -> tuple[Amounts, Amounts]:
+        """For each run, its rent in this period, and the copying if the job starts with that run."""
+        rent = candidate.rent(starts.clip(self.first, self.end), ends.clip(self.first, self.end))
+        starts_inside = (starts >= self.first) & (starts < self.end)
+        return rent, copy_cost(candidate.scenario, candidate.job, candidate.pool) * starts_inside
+
+    def limit(self, rank: Rank) -> float:
+        return max(0.0, float(self.left[rank])) + TOLERANCE / 2
 
 
 class Occupancy:
-    """It begins with the started jobs. `rooms[rank]` is what the jobs ahead of that rank leave free."""
+    """It begins with the started jobs. `capacity[rank]` is what the jobs ahead of that rank leave free."""
 
     def __init__(self, problem: PlanningProblem) -> None:
         self.problem = problem
         self.scenario = problem.scenario
-        self.ranks = _ranks(self.scenario, problem.snapshot.jobs)
-        self.budgets = Budgets(problem, Rank.NOBODY)
+        self.ranks = _ranks(problem)
         self.entries: dict[str, Entry] = {}
         started = to_placements(problem, ())
         self.started = assign_racks(started, problem.snapshot, started)[0]
-        self._node_rooms: dict[int, NodeRoom] = {}
-        empty = Room(self.scenario)
+        self.daily_budgets = _budgets(self.scenario.period_budgets)
+        self.team_budgets = {team.id: _budgets(team.budgets) for team in self.scenario.teams}
+        self._exact_budgets = MonthlyBudgets(problem.snapshot)
+        self._nodes: dict[int, NodeCapacity] = {}
+        empty = FreeCapacity(self.scenario)
+        # Each rank's capacity is a row of these arrays, so that one subtraction reaches all later ranks.
         self._free = {pool: np.tile(free, (len(Rank), 1)) for pool, free in empty.free.items()}
-        self.rooms = [copy(empty) for _ in Rank]
-        for rank, room in enumerate(self.rooms):
-            room.free = {pool: free[rank] for pool, free in self._free.items()}
-        for slot_placement in problem.slot_placements(()):
-            self._count(Entry(slot_placement, ()), 1)
+        self.capacity = [copy(empty) for _ in Rank]
+        for rank, capacity in enumerate(self.capacity):
+            capacity.free = {pool: free[rank] for pool, free in self._free.items()}
+        for placed in problem.started:
+            self._count(Entry(placed, ()), 1)
 
     @property
     def placements(self) -> dict[int, Placement]:
         waiting = (placement for entry in self.entries.values() for placement in entry.placements)
         return self.started | {placement.job_id: placement for placement in waiting}
 
-    def adopt(self, placements: Mapping[int, Placement]) -> None:
+    def adopt(self, placements: Placements) -> None:
         """Add those of a plan's placements that are still valid and still fit, in order of rank."""
-        problem, jobs = self.problem, self.problem.snapshot.jobs
-        current = (
-            each for pk, each in placements.items() if pk in jobs and each.revision == jobs[pk].revision
-        )
-        slot_placements = [each for each in problem.slot_placements(current) if each.job not in self.entries]
-        placed = [*slot_placements, *(entry.slot_placement for entry in self.entries.values())]
-        invalid = {violation.job for violation in check(self.scenario, placed).violations}
-        for slot_placement in sorted(slot_placements, key=lambda each: (self.ranks[each.job], each.runs[0])):
-            if slot_placement.job not in invalid and self.ranks[slot_placement.job] != Rank.STARTED:
-                self.add(slot_placement, placements[int(slot_placement.job)])
+        jobs = self.problem.snapshot.jobs
+        valid = (each for pk, each in placements.items() if pk in jobs and each.revision == jobs[pk].revision)
+        new = [placed for placed in self.problem.slot_placements(valid) if placed.job not in self.entries]
+        score = check(self.scenario, [*new, *(entry.slots for entry in self.entries.values())])
+        invalid = {violation.job for violation in score.violations}
+        for placed in sorted(new, key=lambda each: (self.ranks[each.job], each.runs[0])):
+            if placed.job not in invalid and self.ranks[placed.job] != Rank.STARTED:
+                self.add(placed, placements[int(placed.job)])
 
-    def add(self, slot_placement: SlotPlacement, earlier: Placement | None = None) -> bool:
-        """False if it does not fit. `earlier` is its placement for this placement, whose nodes it prefers."""
-        job, pool = self.scenario.job_by_id[slot_placement.job], self.scenario.pool_by_id[slot_placement.pool]
-        gpus, free = shape(self.scenario, job, pool)[0], self.rooms[Rank.NOBODY].free[pool.id]
-        ready = self.ready_at(job)
-        if ready is None or ready > slot_placement.runs[0][0]:
+    def add(self, placed: SlotPlacement, earlier: Placement | None = None) -> bool:
+        """False if it does not fit. `earlier` is its placement in those slots, whose nodes it prefers."""
+        candidate = Candidate.of(self.scenario, placed)
+        ready = self.ready_at(candidate.job)
+        if ready is None or ready > placed.runs[0][0]:
             return False
-        if any(free[start:end].min() < gpus for start, end in slot_placement.runs):
+        free = self.capacity[Rank.NOBODY].free[placed.pool]
+        if any(free[start:end].min() < candidate.gpus for start, end in placed.runs):
+            return False
+        if any(amount > budget.limit(Rank.NOBODY) for budget, amount in self._charges(candidate, placed)):
             return False
         # A price, a bundle's members or the GPUs that inference needs may have changed since.
-        is_reusable = pool.purchase == "own" and int(job.id) not in self.problem.bundles
-        if earlier and is_reusable and not earlier.bundle and earlier.num_gpus == gpus:
+        is_reusable = candidate.is_own and int(placed.job) not in self.problem.bundles
+        if earlier and is_reusable and not earlier.bundle and earlier.num_gpus == candidate.gpus:
             placements = [earlier]
         else:
-            placements = placements_of_one(self.problem, slot_placement)
-        if not self.budgets.allow(slot_placement, placements):
+            placements = placements_of_one(self.problem, placed)
+        if not self._exact_budgets.allow(self._exact_budgets.charged_runs(placements)):
             return False
-        if pool.purchase == "own" and not (placements := self._on_nodes(placements, earlier)):
+        if candidate.is_own and not (placements := self._on_nodes(placements, earlier)):
             return False
-        self.put(Entry(slot_placement, tuple(placements)))
+        self.put(Entry(placed, tuple(placements)))
         return True
+
+    def put(self, entry: Entry) -> None:
+        """Unchecked, for an entry that was removed from the same plan."""
+        self.entries[entry.slots.job] = entry
+        self._count(entry, 1)
 
     def remove(self, name: str) -> Entry:
         entry = self.entries.pop(name)
@@ -139,68 +168,71 @@ class Occupancy:
         """When the jobs before it have completed. None if one does not inside the horizon."""
         ready = 0
         for name in job.after:
-            placement = (
-                self.entries[name].placements[-1] if name in self.entries else self.started.get(int(name))
-            )
+            entry = self.entries.get(name)
+            placement = entry.placements[-1] if entry else self.started.get(int(name))
             if placement is None or placement.finish is None or placement.finish > self.problem.horizon.end:
                 return None
             ready = max(ready, self.problem.horizon.slot_from(placement.spans[-1][1]))
         return ready
 
-    def node_room(self, pool_id: int) -> NodeRoom:
-        if pool_id not in self._node_rooms:
+    def nodes_of(self, pool_id: int) -> NodeCapacity:
+        if pool_id not in self._nodes:
             snapshot, horizon = self.problem.snapshot, self.problem.horizon
             pool = snapshot.fleet.pools[pool_id]
-            self._node_rooms[pool_id] = booked_room(pool, snapshot, self.started.values(), horizon)
-        return self._node_rooms[pool_id]
+            self._nodes[pool_id] = planned_nodes(pool, snapshot, self.started.values(), horizon)
+        return self._nodes[pool_id]
 
-    def put(self, entry: Entry) -> None:
-        """Unchecked, for an entry that was removed from the same plan."""
-        self.entries[entry.slot_placement.job] = entry
-        self._count(entry, 1)
+    def budgets_of(self, job: Job) -> list[Budget]:
+        return [*self.daily_budgets, *self.team_budgets.get(job.team, ())]
+
+    def _charges(self, candidate: Candidate, placed: SlotPlacement) -> Iterator[tuple[Budget, float]]:
+        if candidate.is_own and not candidate.job.data_gb:
+            return
+        starts, ends = np.array(placed.runs).T
+        for budget in self.budgets_of(candidate.job):
+            rent, copying = budget.charges(candidate, starts, ends)
+            yield budget, float(rent.sum() + copying[0])
 
     def _count(self, entry: Entry, times: int) -> None:
-        slot_placement = entry.slot_placement
-        job, pool = self.scenario.job_by_id[slot_placement.job], self.scenario.pool_by_id[slot_placement.pool]
-        rank, gpus = self.ranks[job.id], shape(self.scenario, job, pool)[0]
-        for start, end in slot_placement.runs:
-            self._free[pool.id][rank + 1 :, start:end] -= times * gpus
-        self.budgets.spend(slot_placement, entry.placements, rank, times)
-        if pool.purchase == "own" and entry.placements:
+        """Take the entry's GPUs, money and nodes, or with `times=-1` give them back."""
+        candidate = Candidate.of(self.scenario, entry.slots)
+        later_ranks = slice(self.ranks[candidate.job.id] + 1, None)
+        for start, end in entry.slots.runs:
+            self._free[candidate.pool.id][later_ranks, start:end] -= times * candidate.gpus
+        for budget, amount in self._charges(candidate, entry.slots):
+            budget.left[later_ranks] -= times * amount
+        self._exact_budgets.spend(self._exact_budgets.charged_runs(entry.placements), times)
+        if candidate.is_own and entry.placements:
             first = entry.placements[0]
-            for stay, segment in zip(self._stays(entry.placements), first.segments, strict=True):
-                self.node_room(first.pool_id).take(stay, segment.placed, times)
-
-    def _stays(self, placements: Iterable[Placement]) -> list[Stay]:
-        """One for each segment. A bundle holds its nodes from its first job's start to its last one's end."""
-        first, *others = placements
-        job, last = self.problem.snapshot.jobs[first.job_id], others[-1] if others else first
-        return [
-            Stay.of(first, job, a.start, b.end) for a, b in zip(first.segments, last.segments, strict=True)
-        ]
+            demands = NodeDemand.of_segments(entry.placements, self.problem.snapshot.jobs[first.job_id])
+            for demand, segment in zip(demands, first.segments, strict=True):
+                self.nodes_of(first.pool_id).take(demand, segment.placed, times)
 
     def _on_nodes(self, placements: list[Placement], earlier: Placement | None) -> list[Placement]:
         """Empty if no suitable nodes are free."""
-        room = self.node_room(placements[0].pool_id)
-        wishes: dict[int, Places] = (
-            {segment.start: segment.placed for segment in earlier.segments} if earlier else {}
-        )
-        for index, stay in enumerate(self._stays(placements)):
-            places = wishes.get(stay.start, ())
-            if not room.has_free(stay, places):
-                places = room.choose(stay)
-            if sum(place[1] for place in places) < stay.num_gpus:
+        nodes = self.nodes_of(placements[0].pool_id)
+        job = self.problem.snapshot.jobs[placements[0].job_id]
+        for index, demand in enumerate(NodeDemand.of_segments(placements, job)):
+            places = earlier.places_at(demand.start) if earlier else ()
+            if not nodes.has_free(demand, places):
+                places = nodes.choose(demand)
+            if demand.missing(places):
                 return []
             if places != placements[0].segments[index].placed:
-                placements = [with_places(placement, index, places, room.pool) for placement in placements]
+                placements = [with_places(placement, index, places, nodes.pool) for placement in placements]
         return placements
 
 
-def _ranks(scenario: Scenario, jobs: Mapping[int, JobSnapshot]) -> dict[str, Rank]:
+def _budgets(periods: Sequence[PeriodBudget]) -> list[Budget]:
+    firsts = [0, *(period.end for period in periods)]
+    return [Budget(first, period.end, period.amount) for first, period in zip(firsts, periods, strict=False)]
+
+
+def _ranks(problem: PlanningProblem) -> dict[str, Rank]:
     """A job ranks as high as any that waits for it."""
-    ranks = {job.id: own_rank(job, jobs[int(job.id)]) for job in scenario.jobs}
-    if any(job.after for job in scenario.jobs):
-        for job in reversed(list(scenario.in_order())):
+    ranks = {job.id: own_rank(problem, job) for job in problem.scenario.jobs}
+    if any(job.after for job in problem.scenario.jobs):
+        for job in reversed(list(problem.scenario.in_order())):
             for name in job.after:
                 ranks[name] = min(ranks[name], ranks[job.id])
     return ranks

@@ -51,7 +51,7 @@ class Bins:
         """Throughout those rows."""
         return np.asarray(np.maximum(0, (self.room[rows] - self.load[rows]).min(axis=0)))
 
-    def woken(self, rows: slice, together: int = 1) -> Numbers:
+    def idle_seconds(self, rows: slice, together: int = 1) -> Numbers:
         """The seconds of those rows in which nothing else is in a bin, or in each `together` neighbours."""
         load = self.load[rows]
         return np.asarray(self.seconds[rows] @ ~load.reshape(len(load), -1, together).any(axis=2))

@@ -3,24 +3,25 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from core.slots import SLOT
-from planner.engine import Job, Pool, SlotPlacement, check, shape
-from planner.scheduling.free_capacity import last_slot
-from planner.scheduling.nodes import Stay
+from planner.engine import Job, SlotPlacement, check
+from planner.scheduling.dependencies import reachable
+from planner.scheduling.free_capacity import Candidate, candidates_for, last_slot
+from planner.scheduling.nodes import NodeCapacity, NodeDemand
 from planner.scheduling.occupancy import Entry, Occupancy, Rank, own_rank
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.scenario_pools import UNLIMITED
+from planner.scheduling.scenario_pools import UNLIMITED, Counts
+from planner.scheduling.snapshot import JobSnapshot, Placement, Placements
 
 # For one job on one pool. The quick tests have left only starts at which it may well fit.
 MOST_STARTS_TRIED = 12
 
 
-class Price(NamedTuple):
+class Objective(NamedTuple):
     """Of a plan, or of some of its jobs. The lower, the better.
 
     `promises` is what inference, pins and urgent jobs lack, and `precedence` all lateness and unfairness.
@@ -47,19 +48,22 @@ class _Option(NamedTuple):
 
 def is_promised(problem: PlanningProblem, job: Job) -> bool:
     """Whether it gets a place whatever that costs: waiting inference, pins and urgent jobs do."""
-    facts = problem.snapshot.jobs[int(job.id)]
-    has_pin = job.start_at is not None or bool(facts.pinned_pool_id and not facts.is_external)
-    return not job.pinned and (job.throughput is not None or has_pin or facts.urgent)
+    submitted = problem.job_snapshot(job.id)
+    has_pin = job.start_at is not None or bool(submitted.pinned_pool_id and not submitted.is_external)
+    return not job.pinned and (has_pin or prefers_own_gpus(submitted))
 
 
-def price_of(
+def prefers_own_gpus(job: JobSnapshot) -> bool:
+    """Inference and urgent jobs try own GPUs first, even if renting would make the plan cheaper."""
+    return job.throughput is not None or job.urgent
+
+
+def objective_of(
     problem: PlanningProblem, slot_placements: Iterable[SlotPlacement], only: Collection[str] | None = None
-) -> Price:
+) -> Objective:
     """With `only`, of those jobs alone, which leaves out fairness."""
-    scenario, placed = (
-        problem.scenario,
-        {slot_placement.job: slot_placement for slot_placement in slot_placements},
-    )
+    scenario = problem.scenario
+    placed = {each.job: each for each in slot_placements}
     if only is not None:
         jobs = tuple(replace(scenario.job_by_id[name], after=()) for name in sorted(only))
         pools = tuple(scenario.pool_by_id[name] for name in {each.pool for each in placed.values()})
@@ -67,14 +71,15 @@ def price_of(
             pools = scenario.pools
         scenario = replace(scenario, jobs=jobs, pools=pools, teams=(), patience_hours=None)
     score = check(scenario, placed.values())
-    unplaced = [
-        own_rank(job, problem.snapshot.jobs[int(job.id)])
-        for job in scenario.jobs
-        if job.id not in placed and is_promised(problem, job)
-    ]
+    waiting = (job for job in scenario.jobs if job.id not in placed)
+    unplaced = [own_rank(problem, job) for job in waiting if is_promised(problem, job)]
     promises = (*score.tiers[0], unplaced.count(Rank.PINNED), len(unplaced), *score.tiers[1])
     cost = round(score.cost + score.steering_cost, 6)
-    return Price(bool(score.violations), promises, score.precedence, cost)
+    return Objective(bool(score.violations), promises, score.precedence, cost)
+
+
+def plan_objective(problem: PlanningProblem, placements: Placements) -> Objective:
+    return objective_of(problem, problem.slot_placements(placements.values()))
 
 
 class Placer(Occupancy):
@@ -90,7 +95,7 @@ class Placer(Occupancy):
         before, outcomes = dict(self.entries), []
         chain = self.chain_of(job)
         for links in [[job], self._with_deadlines(chain)] if len(chain) > 1 else [[job]]:
-            lifted = self._lift(self._with_followers(link.id for link in links))
+            lifted = self._lift(link.id for link in links)
             for link in links:
                 self._place_best(link, minds_fairness)
             self._put_back({name: each for name, each in lifted.items() if name not in self.entries})
@@ -111,52 +116,54 @@ class Placer(Occupancy):
         """Whether it could have a place at all or, if it has one, end sooner at lesser jobs' expense."""
         rank = self.ranks[job.id]
         if job.id not in self.entries:
-            return any(self._options(job, rank))
+            return bool(self._options(job, rank))
         entry = self.remove(job.id)
-        best = next(self._options(job, Rank(rank + 1)), None)
+        options = self._options(job, Rank(rank + 1))
         self.put(entry)
-        return best is not None and best.start + best.length < entry.end
+        return bool(options) and options[0].start + options[0].length < entry.end
 
     def take(self, job: Job, displaces: Rank = Rank.NOBODY) -> bool:
         """Put it in the best place that the jobs ahead of `displaces` leave. Others may be placed anew."""
         before = dict(self.entries)
         for option in self._options(job, displaces):
-            end = min(option.start + option.length, self.scenario.slots)
-            slot_placement = SlotPlacement(job.id, option.pool, ((option.start, end),))
-            if self.add(slot_placement):
+            pool = self.scenario.pool_by_id[option.pool]
+            placed = Candidate(self.scenario, job, pool).at(option.start)
+            if self.add(placed):
                 return True
-            lifted = self._lift(self._with_followers(self._in_the_way(job, slot_placement, displaces)))
-            if lifted and self.add(slot_placement):
+            lifted = self._lift(self._in_the_way(job, placed, displaces))
+            if lifted and self.add(placed):
                 self._put_back(lifted)
                 return True
             self.restore(before)
         return False
+
+    def completed(self, names: Iterable[str]) -> dict[int, Placement]:
+        """The plan's placements, after `fill_in` for the waiting jobs among `names`."""
+        jobs = self.scenario.job_by_id
+        self.fill_in(name for name in names if name in jobs and not jobs[name].pinned)
+        return self.placements
 
     def fill_in(self, names: Iterable[str]) -> None:
         """Place jobs that have lost their place. Only a promised one displaces others for it."""
         for job in self.in_turn(names):
             if job.id in self.entries:
                 continue
-            is_needed = is_promised(self.problem, job) or self.ranks[job.id] <= Rank.URGENT
-            if is_needed:
+            if is_promised(self.problem, job) or self.ranks[job.id] <= Rank.URGENT:
                 self._place_best(job, displaces_equals=False)
             elif self.take(job) and not self.followers[job.id]:
-                placed = price_of(self.problem, [self.entries[job.id].slot_placement], [job.id])
-                if price_of(self.problem, [], [job.id]) < placed:
+                placed = objective_of(self.problem, [self.entries[job.id].slots], [job.id])
+                if objective_of(self.problem, [], [job.id]) < placed:
                     self.remove(job.id)
 
     def move_off_rent(self, job: Job) -> None:
         """Give a rented job the own GPUs of waiting experiments, if it ends in time there."""
         before = dict(self.entries)
         finish_by = max(last_slot(job), before[job.id].end)
-        lifted = self._lift(self._with_followers([job.id]))
+        lifted = self._lift([job.id])
         del lifted[job.id]
         is_moved = self.take(replace(job, own_only=True), Rank.EXPERIMENT)
         is_in_time = is_moved and self.entries[job.id].end <= finish_by
-        is_chain_kept = is_in_time and all(
-            self.add(each.slot_placement, each.placements[0]) for each in lifted.values()
-        )
-        if not is_chain_kept:
+        if not (is_in_time and all(self.add(each.slots, each.placements[0]) for each in lifted.values())):
             self.restore(before)
 
     def is_on_time(self, job: Job) -> bool:
@@ -168,12 +175,8 @@ class Placer(Occupancy):
 
     def chain_of(self, job: Job) -> list[Job]:
         """The waiting jobs that it comes after, each after its own predecessors, and the job itself."""
-        found, ahead = {job.id}, [job]
-        while ahead:
-            earlier = (self.scenario.job_by_id[name] for name in ahead.pop().after if name not in found)
-            waiting = [each for each in earlier if not each.pinned]
-            found.update(each.id for each in waiting)
-            ahead += waiting
+        jobs = self.scenario.job_by_id
+        found = reachable([job.id], lambda name: (each for each in jobs[name].after if not jobs[each].pinned))
         return [*self.in_turn(found - {job.id}), job]
 
     def in_turn(self, names: Iterable[str]) -> list[Job]:
@@ -191,13 +194,12 @@ class Placer(Occupancy):
         rank, before, outcomes = self.ranks[job.id], dict(self.entries), []
         highest = rank if displaces_equals else Rank(rank + 1)
         levels = {Rank.NOBODY, Rank.EXPERIMENT, max(Rank.FLEXIBLE, highest), Rank(rank + 1), highest}
-        ideal = next(self._options(job, highest), None)
+        if not (options := self._options(job, highest)):
+            return
         for displaces in sorted((level for level in levels if level >= highest), reverse=True):
-            if ideal is None:
-                break
             if self.take(job, displaces):
                 outcomes.append(dict(self.entries))
-                is_ideal = self._option_of(job)[:3] <= ideal[:3]
+                is_ideal = self._option_of(job)[:3] <= options[0][:3]
                 is_harmless = all(self.entries.get(name) is entry for name, entry in before.items())
                 self.restore(before)
                 if is_ideal and is_harmless:
@@ -209,107 +211,93 @@ class Placer(Occupancy):
     def _choose(
         self, job: Job, before: dict[str, Entry], outcomes: list[dict[str, Entry]], minds_fairness: bool
     ) -> None:
-        changed = {job.id}.union(*(_differing(before, outcome) for outcome in outcomes))
+        """Go to the best of the outcomes, which are copies of `entries`."""
+        changed = {job.id} | {name for each in outcomes for name, _ in before.items() ^ each.items()}
         has_fairness = self.scenario.patience_hours or any(team.share for team in self.scenario.teams)
         is_whole = minds_fairness and has_fairness
 
         def key(entries: dict[str, Entry]) -> tuple[object, ...]:
-            names = entries.keys() if is_whole else changed & entries.keys()
-            slot_placements = [entries[name].slot_placement for name in names]
             if is_whole:
-                price = price_of(self.problem, [*self.problem.slot_placements(()), *slot_placements])
+                placed = [*self.problem.started, *(entry.slots for entry in entries.values())]
+                objective = objective_of(self.problem, placed)
             else:
-                price = price_of(self.problem, slot_placements, changed)
-            return price.promises, price.precedence, price.cost
+                placed = [entries[name].slots for name in changed & entries.keys()]
+                objective = objective_of(self.problem, placed, changed)
+            return objective.promises, objective.precedence, objective.cost
 
         distinct = [each for at, each in enumerate(outcomes) if each not in outcomes[:at]]
         self.restore(min(distinct, key=key) if len(distinct) > 1 else distinct[0])
 
-    def _shuns(self, job: Job, pool_id: str) -> bool:
-        """Inference and urgent jobs try own GPUs first."""
-        is_first_served = job.throughput is not None or self.problem.snapshot.jobs[int(job.id)].urgent
-        return is_first_served and self.scenario.pool_by_id[pool_id].purchase != "own"
-
     def _option_of(self, job: Job) -> _Option:
         """Where it is placed now."""
         entry = self.entries[job.id]
-        pool = self.scenario.pool_by_id[entry.slot_placement.pool]
-        return next(self._options_on(replace(job, start_at=entry.start), pool, Rank.STARTED))
+        pool = self.scenario.pool_by_id[entry.slots.pool]
+        there = Candidate(self.scenario, replace(job, start_at=entry.start), pool)
+        return next(self._options_on(there, Rank.STARTED))
 
-    def _options(self, job: Job, displaces: Rank) -> Iterator[_Option]:
-        ready = self.ready_at(job)
-        if ready is not None:
-            job = replace(job, release=max(job.release, ready)) if job.throughput is None else job
-            pools = self.rooms[displaces].pools_for(job)
-            yield from sorted(each for pool in pools for each in self._options_on(job, pool, displaces))
+    def _options(self, job: Job, displaces: Rank) -> list[_Option]:
+        """The best first."""
+        if (ready := self.ready_at(job)) is None:
+            return []
+        if job.throughput is None:
+            job = replace(job, release=max(job.release, ready))
+        candidates = candidates_for(self.scenario, job)
+        return sorted(option for each in candidates for option in self._options_on(each, displaces))
 
-    def _options_on(self, job: Job, pool: Pool, displaces: Rank) -> Iterator[_Option]:
-        room, share = self.rooms[displaces], self.problem.shares[pool.id]
-        gpus, length = shape(self.scenario, job, pool)
-        starts, late, costs = room.priced(job, pool)
+    def _options_on(self, candidate: Candidate, displaces: Rank) -> Iterator[_Option]:
+        job, pool, length = candidate.job, candidate.pool, candidate.length
+        subpool = self.problem.subpools[pool.id]
+        starts = self.capacity[displaces].starts(candidate)
         if not len(starts):
             return
-        fits = self.budgets.affordable(job, pool, starts, displaces)
-        if share.pool.is_own and displaces == Rank.NOBODY:
-            stay = Stay(0, 0, gpus, share.cut, None if job.throughput is None else job.gpu_step)
-            times = self.problem.horizon.start + SLOT * np.arange(self.scenario.slots)
-            fits &= room.sums(~self.node_room(share.pool.id).could_hold(stay, times), starts, length) == 0
-        short = room.sums((gpus - self.rooms[Rank.NOBODY].free[pool.id]).clip(0), starts, length)
-        order = np.lexsort((starts, short, costs, late))
-        for at in islice(order[fits[order]], MOST_STARTS_TRIED):
-            figures = float(costs[at]), float(short[at]), int(starts[at]), share.gpu_share, length
-            yield _Option(int(late[at]), self._shuns(job, pool.id), *figures, pool.id)
+        for budget in self.budgets_of(job):
+            rent, copying = budget.charges(candidate, starts, starts + length)
+            starts = starts[rent + copying <= budget.limit(displaces)]
+        if candidate.is_own and displaces == Rank.NOBODY:
+            starts = likely_starts(self.problem, self.nodes_of(subpool.pool.id), candidate, starts)
+        late, costs = candidate.objectives(starts)
+        short = candidate.sums((candidate.gpus - self.capacity[Rank.NOBODY].free[pool.id]).clip(0), starts)
+        is_rented = not candidate.is_own and prefers_own_gpus(self.problem.job_snapshot(job.id))
+        for at in np.lexsort((starts, short, costs, late))[:MOST_STARTS_TRIED]:
+            figures = float(costs[at]), float(short[at]), int(starts[at]), subpool.gpu_share, length
+            yield _Option(int(late[at]), is_rented, *figures, pool.id)
 
-    def _in_the_way(self, job: Job, slot_placement: SlotPlacement, displaces: Rank) -> Iterator[str]:
+    def _in_the_way(self, job: Job, placed: SlotPlacement, displaces: Rank) -> Iterator[str]:
         """The jobs that may give way and that hold GPUs of that pool then, or money that it needs."""
         if displaces == Rank.NOBODY:
             return
-        (start, end), chain = slot_placement.runs[0], {each.id for each in self.chain_of(job)}
-        is_paid = self.scenario.pool_by_id[slot_placement.pool].purchase != "own" or job.data_gb
+        start, end = placed.runs[0]
+        chain = {each.id for each in self.chain_of(job)}
+        is_paid = self.scenario.pool_by_id[placed.pool].purchase != "own" or job.data_gb
+        budgets = set(self.budgets_of(job) if is_paid else ())
         for name, entry in self.entries.items():
             if self.ranks[name] < displaces or name in chain:
                 continue
-            overlaps = (
-                entry.slot_placement.pool == slot_placement.pool and entry.start < end and entry.end > start
-            )
-            competes = is_paid and entry.placements[0].cost
-            if overlaps or (competes and self.budgets.shared_by(job, self.scenario.job_by_id[name])):
+            overlaps = entry.slots.pool == placed.pool and entry.start < end and entry.end > start
+            paid_from = self.budgets_of(self.scenario.job_by_id[name]) if entry.placements[0].cost else ()
+            if overlaps or not budgets.isdisjoint(paid_from):
                 yield name
 
-    def _with_followers(self, names: Iterable[str]) -> set[str]:
-        found = set(names)
-        ahead = list(found)
-        while ahead:
-            new = set(self.followers[ahead.pop()]) - found
-            found |= new
-            ahead += new
-        return found
-
     def _lift(self, names: Iterable[str]) -> dict[str, Entry]:
-        """Take them out of the plan. They come back in an order in which they can be added again."""
-        lifted = {job.id: self.entries[job.id] for job in self.in_turn(self.entries.keys() & set(names))}
-        for name in lifted:
-            self.remove(name)
-        return lifted
+        """Take them and their followers out of the plan. Returns them in an order in which to add them."""
+        placed = self.entries.keys() & reachable(names, self.followers.__getitem__)
+        return {job.id: self.remove(job.id) for job in self.in_turn(placed)}
 
     def _put_back(self, lifted: Mapping[str, Entry]) -> None:
         """Each where it was if it still fits there, and the others in their next best place."""
-        before = dict(self.entries)
-        lost = [
-            name for name, each in lifted.items() if not self.add(each.slot_placement, each.placements[0])
-        ]
-        # Those that are back as they were count as unchanged.
-        for name in self.entries.keys() - before.keys():
-            if self.entries[name].placements == lifted[name].placements:
-                self.entries[name] = lifted[name]
+        lost = []
+        for name, entry in lifted.items():
+            if not self.add(entry.slots, entry.placements[0]):
+                lost.append(name)
+            elif self.entries[name].placements == entry.placements:
+                self.entries[name] = entry  # So it counts as unchanged.
         self.fill_in(lost)
 
     def _with_deadlines(self, chain: list[Job]) -> list[Job]:
         """Each job of a chain with the latest finish that leaves those after it time on their best pool."""
         limits = {job.id: last_slot(job) for job in chain}
         for job in reversed(chain):
-            pools = self.rooms[Rank.NOBODY].pools_for(job)
-            shortest = min((shape(self.scenario, job, pool)[1] for pool in pools), default=0)
+            shortest = min((each.length for each in candidates_for(self.scenario, job)), default=0)
             start = min(limits[job.id] - shortest, self.scenario.slots - 1)
             for name in limits.keys() & set(job.after):
                 limits[name] = min(limits[name], start if job.start_at is None else job.start_at)
@@ -320,5 +308,16 @@ class Placer(Occupancy):
         return [*earlier, chain[-1]]
 
 
-def _differing(one: Mapping[str, Entry], other: Mapping[str, Entry]) -> set[str]:
-    return {name for name, _ in one.items() ^ other.items()}
+def node_demand(problem: PlanningProblem, candidate: Candidate, start: int) -> NodeDemand:
+    begins, ends = map(problem.horizon.time_of, (start, start + candidate.length))
+    piece = None if candidate.job.throughput is None else candidate.job.gpu_step
+    return NodeDemand(begins, ends, candidate.gpus, problem.subpools[candidate.pool.id].slice_key, piece)
+
+
+def likely_starts(
+    problem: PlanningProblem, nodes: NodeCapacity, candidate: Candidate, starts: Counts
+) -> Counts:
+    """`starts`, without those at which the nodes surely have no room for it."""
+    times = problem.horizon.start + SLOT * np.arange(problem.horizon.slots)
+    is_full = ~nodes.could_hold(node_demand(problem, candidate, 0), times)
+    return starts[candidate.sums(is_full, starts) == 0]

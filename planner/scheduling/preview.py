@@ -1,11 +1,11 @@
 """What would become of a job before it is saved, and which way of buying suits it. It runs no search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from planner.scheduling.eligibility import obstacle
 from planner.scheduling.estimates import Estimate, Trial
-from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placements, Snapshot
 from planner.scheduling.suggestions import Suggestion, cost_in_time, tried_changes
 
 # From this much work on, in A100 hours, a job is worth keeping for the weekend.
@@ -30,12 +30,12 @@ class Preview:
     advice: Advice | None = None
 
 
-def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], standing: Mapping[int, Placement]) -> Preview:
-    """`jobs` and `standing` are as for a `Trial`."""
+def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], previous: Placements) -> Preview:
+    """`jobs` and `previous` are as for a `Trial`."""
     for job in jobs:
         if reason := obstacle(job, snapshot.fleet, snapshot.now):
             return Preview(note=reason)
-    trial = Trial(snapshot, jobs, standing)
+    trial = Trial(snapshot, jobs, previous)
     if any(job.id in trial.problem.outside for job in jobs):
         note = "The plan is full. It would wait outside the plan until more pressing jobs have ended."
         return Preview(note=note)
@@ -43,7 +43,7 @@ def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], standing: Mapping[i
         return Preview(note="It starts after the planning horizon, and is planned when its time draws near.")
     job, likely = trial.jobs[0], trial.likely
     found = [each for each in (likely, trial.cheapest(), trial.earliest()) if each]
-    changes = tried_changes(snapshot, job, standing, cost_in_time(likely))
+    changes = tried_changes(snapshot, job, previous, cost_in_time(likely))
     return Preview(
         likely=likely,
         cheapest=min(found, key=lambda each: (each.late_seconds, each.cost), default=None),

@@ -1,14 +1,14 @@
 """Pauses that would save an urgent job or online inference. They are only ever proposed."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from core.slots import Instant
-from planner.engine import Job, Pool, SlotPlacement, shape
-from planner.scheduling.free_capacity import Room, firm_room
+from planner.engine import SlotPlacement
+from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
 from planner.scheduling.lateness import expected_delay
+from planner.scheduling.placer import prefers_own_gpus
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Placement
+from planner.scheduling.snapshot import Placements
 from planner.states import JobState
 
 
@@ -20,61 +20,47 @@ class PauseProposal:
     finish: Instant
 
 
-def propose_pauses(problem: PlanningProblem, placements: Mapping[int, Placement]) -> list[PauseProposal]:
-    snapshot, slot_placements = problem.snapshot, problem.slot_placements(placements.values())
+def propose_pauses(problem: PlanningProblem, placements: Placements) -> list[PauseProposal]:
+    snapshot, scenario = problem.snapshot, problem.scenario
+    slot_placements = problem.slot_placements(placements.values())
     proposals = []
-    for facts in snapshot.jobs.values():
-        job, placement = problem.scenario.job_by_id.get(str(facts.id)), placements.get(facts.id)
-        if not (
-            job and facts.is_waiting and facts.deadline and (facts.urgent or facts.throughput is not None)
-        ):
+    for job in snapshot.jobs.values():
+        row = scenario.job_by_id.get(str(job.id))
+        if not (row and job.is_waiting and job.deadline and prefers_own_gpus(job)):
             continue
-        if placement and expected_delay(facts, placement, snapshot) == 0:
+        if job.id in placements and expected_delay(job, placements[job.id], snapshot) == 0:
             continue
         if job.throughput is not None:
-            job = replace(job, release=max(problem.scenario.now, problem.horizon.slot_from(facts.release)))
-        others = [slot_placement for slot_placement in slot_placements if slot_placement.job != job.id]
-        deadline = problem.horizon.slot_of(facts.deadline)
-        own = [pool for pool in Room(problem.scenario).pools_for(job) if pool.purchase == "own"]
-        ways = [way for pool in own if (way := _way(problem, job, pool, others, deadline))]
-        if ways:
-            proposals.append(
-                min(ways, key=lambda way: sum(snapshot.jobs[each].num_gpus for each in way.pause))
-            )
+            row = replace(row, release=max(scenario.now, problem.horizon.slot_from(job.release)))
+        others = [placed for placed in slot_placements if placed.job != row.id]
+        deadline = problem.horizon.slot_of(job.deadline)
+        own = (candidate for candidate in candidates_for(scenario, row) if candidate.is_own)
+        if ways := [way for candidate in own if (way := _pauses_for(problem, candidate, others, deadline))]:
+            proposals.append(min(ways, key=lambda way: sum(snapshot.jobs[pk].num_gpus for pk in way.pause)))
     return proposals
 
 
-def _way(
-    problem: PlanningProblem, job: Job, pool: Pool, others: list[SlotPlacement], deadline: int
+def _pauses_for(
+    problem: PlanningProblem, candidate: Candidate, others: list[SlotPlacement], deadline: int
 ) -> PauseProposal | None:
     """Pause everything that can pause, then let the largest go on again while the job still fits."""
-    room, jobs = firm_room(problem.scenario, others), problem.snapshot.jobs
-
-    def finish() -> int | None:
-        starts, length = room.fits(job, pool)[0], shape(problem.scenario, job, pool)[1]
-        return int(starts[0]) + length if len(starts) and starts[0] + length <= deadline else None
-
-    pausable = [
-        slot_placement
-        for slot_placement in others
-        if slot_placement.pool == pool.id
-        and (other := jobs[int(slot_placement.job)]).state == JobState.RUNNING
-        and other.checkpointable
-        and not other.urgent
-    ]
-    for slot_placement in pausable:
-        room.take(slot_placement, -1)
+    capacity = FreeCapacity.after_fixed_jobs(problem.scenario, others)
+    pausable = []
+    for placed in others:
+        job = problem.job_snapshot(placed.job)
+        can_pause = job.state == JobState.RUNNING and job.checkpointable and not job.urgent
+        if can_pause and placed.pool == candidate.pool.id:
+            capacity.take(placed, -1)
+            pausable.append(placed)
     paused = []
-    for slot_placement in sorted(
-        pausable, key=lambda slot_placement: -jobs[int(slot_placement.job)].num_gpus
-    ):
-        room.take(slot_placement)
-        if finish() is None:
-            room.take(slot_placement, -1)
-            paused.append(int(slot_placement.job))
-    slot = finish()
-    if slot is None or not paused:
+    for placed in sorted(pausable, key=lambda each: -problem.job_snapshot(each.job).num_gpus):
+        capacity.take(placed)
+        if not len(capacity.starts(candidate, deadline)):
+            capacity.take(placed, -1)
+            paused.append(int(placed.job))
+    starts = capacity.starts(candidate, deadline)
+    if not (paused and len(starts)):
         return None
-    return PauseProposal(
-        int(job.id), problem.shares[pool.id].pool.id, tuple(paused), problem.horizon.time_of(slot)
-    )
+    finish = problem.horizon.time_of(int(starts[0]) + candidate.length)
+    pool = problem.subpools[candidate.pool.id].pool
+    return PauseProposal(int(candidate.job.id), pool.id, tuple(paused), finish)

@@ -1,7 +1,7 @@
 """Puts a plan's jobs on racks and nodes, and says which of them do not fit."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,9 +10,9 @@ from fleet.snapshot import PoolSnapshot
 from planner.scheduling.eligibility import suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.node_allocations import racks_of
-from planner.scheduling.nodes import NodeRoom, Stay
+from planner.scheduling.nodes import NodeCapacity, NodeDemand
 from planner.scheduling.packing import turn
-from planner.scheduling.snapshot import JobSnapshot, Placement, Places, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, Places, RunSnapshot, Snapshot
 from planner.states import RunState
 
 RANKS = 5
@@ -36,11 +36,11 @@ class Misfit:
 class _Request:
     """One segment of a job, or the only segments of a bundle's jobs."""
 
-    stay: Stay
+    demand: NodeDemand
     job: JobSnapshot
     placements: tuple[Placement, ...]
     index: int
-    wish: Places
+    preferred: Places
     snapshot: Snapshot
 
     @property
@@ -49,7 +49,7 @@ class _Request:
 
     @property
     def gpu_seconds(self) -> int:
-        return self.stay.num_gpus * (self.stay.end - self.stay.start)
+        return self.demand.num_gpus * (self.demand.end - self.demand.start)
 
     @cached_property
     def rank(self) -> int:
@@ -57,19 +57,19 @@ class _Request:
         job = self.job
         is_fixed = job.throughput is not None or job.pinned_start is not None
         rented = (pool for pool in self.snapshot.fleet.pools.values() if not pool.is_own)
-        is_tied = bool(job.deadline) and not any(suits(job, pool, self.snapshot.now) for pool in rented)
-        return [self.is_started, is_fixed, job.urgent, is_tied, True].index(True)
+        cannot_rent = bool(job.deadline) and not any(suits(job, pool, self.snapshot.now) for pool in rented)
+        return [self.is_started, is_fixed, job.urgent, cannot_rent, True].index(True)
 
     @property
     def turn(self) -> tuple[float, ...]:
-        return *turn(self.stay.start, self.stay.end, self.stay.num_gpus), self.job.id
+        return *turn(self.demand.start, self.demand.end, self.demand.num_gpus), self.job.id
 
 
 class _Packing:
     """One pool's requests on its nodes. `failed` has the GPUs that each of the others lacks."""
 
-    def __init__(self, room: NodeRoom) -> None:
-        self.room = room
+    def __init__(self, nodes: NodeCapacity) -> None:
+        self.nodes = nodes
         self.places: dict[_Request, Places] = {}
         self.failed: dict[_Request, int] = {}
         self.small: defaultdict[int, list[_Request]] = defaultdict(list)  # by node
@@ -78,32 +78,44 @@ class _Packing:
     def loss(self) -> list[int]:
         return [sum(each.gpu_seconds for each in self.failed if each.rank == rank) for rank in range(RANKS)]
 
-    def add(self, request: _Request, *, as_wished: bool) -> None:
-        stay, room = request.stay, self.room
-        places = request.wish if as_wished and room.has_free(stay, request.wish) else room.choose(stay)
+    def add(self, request: _Request, *, as_preferred: bool) -> None:
+        demand, nodes = request.demand, self.nodes
+        places = (
+            request.preferred
+            if as_preferred and nodes.has_free(demand, request.preferred)
+            else nodes.choose(demand)
+        )
         evicted: list[_Request] = []
-        if _lack(stay, places) and not stay.cut:
+        if demand.missing(places) and not demand.slice_key:
             places, evicted = self._make_way(request, places)
         self._settle(request, places)
         for other in sorted(evicted, key=lambda each: (each.rank, -each.gpu_seconds)):
-            self.add(other, as_wished=False)
+            self.add(other, as_preferred=False)
 
     def _settle(self, request: _Request, places: Places) -> None:
-        if short := _lack(request.stay, places):
+        if short := request.demand.missing(places):
             self.failed[request] = short
             if not request.is_started:
                 return
-            places = self.room.choose(replace(request.stay, piece=1))  # Facts win.
-        self.room.take(request.stay, places)
+            places = self.nodes.choose(replace(request.demand, piece=1))  # Facts win.
+        self.nodes.take(request.demand, places)
         self.places[request] = places
-        if len(places) == 1 and request.stay.num_gpus < self.room.node_gpus and not request.stay.cut:
+        if (
+            len(places) == 1
+            and request.demand.num_gpus < self.nodes.node_gpus
+            and not request.demand.slice_key
+        ):
             self.small[places[0][0]].append(request)
 
     def _make_way(self, request: _Request, places: Places) -> tuple[Places, list[_Request]]:
         """Clears nodes of lesser, small jobs, which are much easier to place anew than a large one."""
-        stay, clearable = request.stay, []
-        for node, guests in self.small.items():
-            others = [each for each in guests if each.stay.start < stay.end and each.stay.end > stay.start]
+        demand, clearable = request.demand, []
+        for node, residents in self.small.items():
+            others = [
+                each
+                for each in residents
+                if each.demand.start < demand.end and each.demand.end > demand.start
+            ]
             is_lesser = all(
                 (each.rank, -each.gpu_seconds) > (request.rank, -request.gpu_seconds) and not each.is_started
                 for each in others
@@ -114,11 +126,12 @@ class _Packing:
         lifted, found = list[tuple[int, list[_Request]]](), places
         for _, node, others in sorted(clearable, key=lambda entry: entry[:2]):
             for other in others:
-                self.room.take(other.stay, self.places[other], -1)
+                self.nodes.take(other.demand, self.places[other], -1)
             lifted.append((node, others))
-            if not _lack(stay, found := self.room.choose(stay)):
+            if not demand.missing(found := self.nodes.choose(demand)):
                 break
-        needed, evicted = set() if _lack(stay, found) else {place[0] for place in found}, []
+        needed = set() if demand.missing(found) else {place[0] for place in found}
+        evicted = []
         for node, others in lifted:
             for other in others:
                 if node in needed:
@@ -126,16 +139,12 @@ class _Packing:
                     self.small[node].remove(other)
                     del self.places[other]
                 else:
-                    self.room.take(other.stay, self.places[other])
+                    self.nodes.take(other.demand, self.places[other])
         return found if needed else places, evicted
 
 
-def _lack(stay: Stay, places: Places) -> int:
-    return stay.num_gpus - sum(place[1] for place in places)
-
-
 def assign_racks(
-    placements: Mapping[int, Placement], snapshot: Snapshot, earlier: Mapping[int, Placement] | None = None
+    placements: Placements, snapshot: Snapshot, earlier: Placements | None = None
 ) -> tuple[dict[int, Placement], list[Misfit]]:
     """The placements that fit, with their racks and nodes, and those that do not.
 
@@ -146,9 +155,9 @@ def assign_racks(
     for placement in placements.values():
         by_pool[placement.pool_id].append(placement)
     fitted, misfits = dict(placements), []
-    for pool_id, booked in by_pool.items():
+    for pool_id, in_pool in by_pool.items():
         pool = snapshot.fleet.pools[pool_id]
-        if not (pool.is_own and (requests := _requests(booked, snapshot, running, earlier or {}))):
+        if not (pool.is_own and (requests := list(_requests(in_pool, snapshot, running, earlier or {})))):
             continue
         packing = _best_packing(pool, [run for run in running.values() if run.pool_id == pool_id], requests)
         for request, places in packing.places.items():
@@ -163,67 +172,58 @@ def assign_racks(
 
 
 def with_places(placement: Placement, index: int, places: Places, pool: PoolSnapshot) -> Placement:
-    segment = replace(placement.segments[index], racks=racks_of(pool, places), placed=places)
-    return replace(
-        placement, segments=(*placement.segments[:index], segment, *placement.segments[index + 1 :])
-    )
+    segments = list(placement.segments)
+    segments[index] = replace(segments[index], racks=racks_of(pool, places), placed=places)
+    return replace(placement, segments=tuple(segments))
 
 
-def booked_room(
+def planned_nodes(
     pool: PoolSnapshot, snapshot: Snapshot, placements: Iterable[Placement], horizon: Horizon
-) -> NodeRoom:
+) -> NodeCapacity:
     """The pool's nodes, with its running jobs and those placements on them."""
     running = [run for run in snapshot.runs if run.state == RunState.RUNNING and run.pool_id == pool.id]
     begun = {(run.job_id, run.start) for run in running}
     ahead = [
-        (Stay(segment.start, segment.end, placement.num_gpus, placement.cut), segment.placed)
+        (placement, segment)
         for placement in placements
         if placement.pool_id == pool.id and (job := snapshot.jobs.get(placement.job_id)) and job.is_open
         for segment in placement.segments
         if (job.id, segment.start) not in begun
     ]
-    times = {at for stay, _ in ahead for at in (stay.start, stay.end)}
-    room = NodeRoom(pool, running, {*times, *range(horizon.start, horizon.end + 1, SLOT)})
-    for stay, places in ahead:
-        room.take(stay, tuple(place for place in places if place[0] in pool.nodes))
-    return room
+    times = {at for _, segment in ahead for at in (segment.start, segment.end)}
+    nodes = NodeCapacity(pool, running, {*times, *range(horizon.start, horizon.end + 1, SLOT)})
+    for placement, segment in ahead:
+        nodes.take_segment(placement, segment)
+    return nodes
 
 
 def _requests(
-    booked: Iterable[Placement],
-    snapshot: Snapshot,
-    running: Mapping[int, RunSnapshot],
-    earlier: Mapping[int, Placement],
-) -> list[_Request]:
+    placements: Iterable[Placement], snapshot: Snapshot, running: Collection[int], earlier: Placements
+) -> Iterator[_Request]:
     bundles = defaultdict(list)
-    for placement in booked:
+    for placement in placements:
         bundles[placement.bundle or placement.job_id].append(placement)
-    requests = []
     for bundle in bundles.values():
-        first, last = min(bundle, key=lambda each: each.start), max(bundle, key=lambda each: each.start)
-        job, before = snapshot.jobs[first.job_id], earlier.get(first.job_id)
-        wishes = {segment.start: segment.placed for segment in before.segments} if before else {}
-        for index, segment in enumerate(first.segments):
+        bundle.sort(key=lambda each: each.start)
+        job = snapshot.jobs[bundle[0].job_id]
+        for index, demand in enumerate(NodeDemand.of_segments(bundle, job)):
             if index or job.id not in running:
-                stay = Stay.of(first, job, segment.start, last.segments[index].end)
-                requests.append(
-                    _Request(stay, job, tuple(bundle), index, wishes.get(segment.start, ()), snapshot)
-                )
-    return requests
+                preferred = earlier[job.id].places_at(demand.start) if job.id in earlier else ()
+                yield _Request(demand, job, tuple(bundle), index, preferred, snapshot)
 
 
 def _best_packing(pool: PoolSnapshot, running: list[RunSnapshot], requests: list[_Request]) -> _Packing:
     """In order of start, whole nodes always fit. Jobs that must not fail get to choose first if they do."""
-    times = {at for each in requests for at in (each.stay.start, each.stay.end)}
+    times = {at for each in requests for at in (each.demand.start, each.demand.end)}
     tried, favoured = list[_Packing](), set[_Request]()
 
-    def fits(first: Callable[[_Request], int], *, as_wished: bool = False) -> bool:
-        tried.append(packing := _Packing(NodeRoom(pool, running, times)))
+    def fits(first: Callable[[_Request], int], *, as_preferred: bool = False) -> bool:
+        tried.append(packing := _Packing(NodeCapacity(pool, running, times)))
         for request in sorted(requests, key=lambda each: (first(each), *each.turn)):
-            packing.add(request, as_wished=as_wished)
+            packing.add(request, as_preferred=as_preferred)
         return not packing.failed
 
-    if any(each.wish for each in requests) and fits(lambda each: not each.wish, as_wished=True):
+    if any(each.preferred for each in requests) and fits(lambda each: not each.preferred, as_preferred=True):
         return tried[-1]
     for orders_left in reversed(range(MOST_ORDERS)):
         if fits(lambda each: each.rank if each in favoured else RANKS):
@@ -237,8 +237,8 @@ def _best_packing(pool: PoolSnapshot, running: list[RunSnapshot], requests: list
 
 def _misfit(pool: PoolSnapshot, request: _Request, short: int) -> Misfit:
     """Where racks go down under it, that moment is the cause. Otherwise the nodes are too full throughout."""
-    stay, placement = request.stay, min(request.placements, key=lambda each: each.start)
-    starts = (down.start for rack in pool.racks for down in rack.outages if down.start >= stay.start)
-    if (first := min(starts, default=FOREVER)) < stay.end:
+    demand, placement = request.demand, request.placements[0]
+    starts = (down.start for rack in pool.racks for down in rack.outages if down.start >= demand.start)
+    if (first := min(starts, default=FOREVER)) < demand.end:
         return Misfit(placement, first, first + 1, short)
-    return Misfit(placement, stay.start, stay.end, short)
+    return Misfit(placement, demand.start, demand.end, short)

@@ -1,14 +1,14 @@
 """Checks an answer against the facts at the moment of publishing, which may have moved on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from planner.engine import Score, SlotPlacement, check
-from planner.scheduling.free_capacity import Room, last_slot
+from planner.scheduling.free_capacity import FreeCapacity, last_slot
 from planner.scheduling.placements import to_placements
 from planner.scheduling.racks import assign_racks
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
-from planner.scheduling.snapshot import Placement, Snapshot
+from planner.scheduling.snapshot import Placement, Placements, Snapshot
 from planner.scheduling.teams import over_budget
 
 
@@ -25,7 +25,7 @@ class Checked:
 
 def recheck(
     snapshot: Snapshot,
-    placements: Mapping[int, Placement],
+    placements: Placements,
     considered: Collection[tuple[int, int]],
     unchanged: PlanningProblem | None = None,
 ) -> Checked:
@@ -40,25 +40,19 @@ def recheck(
         vars(problem)["scenario"] = unchanged.scenario  # Spares parsing it again under the lock.
     slot_placements = problem.slot_placements(placements.values())
     score = check(problem.scenario, slot_placements)
-    placed = {
-        each
-        for slot_placement in slot_placements
-        for each in problem.bundles.get(int(slot_placement.job), [int(slot_placement.job)])
-    }
+    firsts = [int(each.job) for each in slot_placements]
+    placed = {job_id for first in firsts for job_id in problem.bundles.get(first, [first])}
     misfits = {job_id for job_id in placements if job_id in jobs and jobs[job_id].is_waiting} - placed
     if score.violations:
-        return Checked(
-            problem, slot_placements, {}, score, misfits | _misfits(problem, slot_placements, score)
-        )
-    fitted, without_racks = assign_racks(
-        to_placements(problem, slot_placements), problem.snapshot, placements
-    )
-    misfits |= {each.placement.job_id for each in without_racks} | over_budget(fitted, problem.snapshot)
+        misfits |= _at_fault(problem, slot_placements, score)
+        return Checked(problem, slot_placements, {}, score, misfits)
+    fitted, unplaced = assign_racks(to_placements(problem, slot_placements), problem.snapshot, placements)
+    misfits |= {each.placement.job_id for each in unplaced} | over_budget(fitted, problem.snapshot)
     return Checked(problem, slot_placements, fitted, score, misfits)
 
 
 def recheck_dropping(
-    snapshot: Snapshot, placements: Mapping[int, Placement], considered: Collection[tuple[int, int]]
+    snapshot: Snapshot, placements: Placements, considered: Collection[tuple[int, int]]
 ) -> Checked:
     """The last resort when facts keep changing: leave the misfits to the next plan as well."""
     while (checked := recheck(snapshot, placements, considered)).misfits:
@@ -66,23 +60,21 @@ def recheck_dropping(
     return checked
 
 
-def _misfits(problem: PlanningProblem, slot_placements: list[SlotPlacement], score: Score) -> set[int]:
+def _at_fault(problem: PlanningProblem, slot_placements: list[SlotPlacement], score: Score) -> set[int]:
+    """The waiting jobs that break a rule of their own, or else overbook a pool, or else a budget."""
+    if named := {int(violation.job) for violation in score.violations if violation.job}:
+        return named
     jobs = problem.scenario.job_by_id
-    if at_fault := {int(violation.job) for violation in score.violations if violation.job}:
-        return at_fault
-    room, crowded_out = Room(problem.scenario), set()
-    for slot_placement in sorted(
-        slot_placements, key=lambda p: (not jobs[p.job].pinned, jobs[p.job].priority, last_slot(jobs[p.job]))
-    ):
-        room.take(slot_placement)
-        if not jobs[slot_placement.job].pinned and (room.free[slot_placement.pool] < 0).any():
-            room.take(slot_placement, -1)
-            crowded_out.add(int(slot_placement.job))
+    capacity = FreeCapacity(problem.scenario, problem.started)
+    waiting = (placed for placed in slot_placements if not jobs[placed.job].pinned)
+    crowded_out = set()
+    for placed in sorted(waiting, key=lambda each: (jobs[each.job].priority, last_slot(jobs[each.job]))):
+        capacity.take(placed)
+        if (capacity.free[placed.pool] < 0).any():
+            capacity.take(placed, -1)
+            crowded_out.add(int(placed.job))
     if crowded_out:
         return crowded_out
-    # What remains is a budget, and the started jobs always fit theirs.
-    return {
-        placement.job_id
-        for placement in to_placements(problem, slot_placements).values()
-        if placement.cost and not placement.started
-    }
+    # The started jobs always fit their budgets.
+    placements = to_placements(problem, slot_placements).values()
+    return {each.job_id for each in placements if each.cost and not each.started}

@@ -8,26 +8,24 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from core.money import to_cents
-from core.slots import HOUR
+from core.slots import DAY
 from planner.scheduling import durations
 from planner.scheduling.snapshot import Approval, JobSnapshot, Placement, RunSnapshot, Snapshot
-
-DAY = 24 * HOUR
 
 
 def whole_rent(job: JobSnapshot, runs: Sequence[RunSnapshot], snapshot: Snapshot) -> Decimal:
     """`runs` are all of the job's. Work that they leave counts as if it stayed on the last one's pool."""
-    booked = durations.spent(runs)
+    planned = durations.spent(runs)
     last = max((run for run in runs if run.is_open), key=lambda run: run.start, default=None)
     if last is None or last.completes or last.tariff is None or job.throughput is not None:
-        return booked
+        return planned
     left = durations.work_left(job, runs)
-    # Each later plan books another piece, which begins by loading a checkpoint.
+    # Each later plan adds another piece, which begins by loading a checkpoint.
     restarts = math.ceil(left / last.work_per_second / DAY) * snapshot.rules.resume_seconds
     end = durations.finish_time(last.end + restarts, left, last.work_per_second)
     tariff = last.tariff.extended(snapshot.fleet.pools[last.pool_id].offers, end)
-    whole = booked + tariff.cost(last.num_gpus, last.end, end)
-    return whole if job.cost_ceiling is None else min(whole, max(booked, job.cost_ceiling))
+    whole = planned + tariff.cost(last.num_gpus, last.end, end)
+    return whole if job.cost_ceiling is None else min(whole, max(planned, job.cost_ceiling))
 
 
 def rent_under(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> Decimal:
@@ -37,12 +35,10 @@ def rent_under(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot
         return whole_rent(job, runs, snapshot)
     if not placement.cost:
         return durations.spent(runs)
-    planned = (
-        durations.runs_for(placement, job, runs, snapshot)
-        if placement.pool_id in snapshot.fleet.pools
-        else []
-    )
-    return max(whole_rent(job, [*runs, *planned], snapshot), durations.spent(runs) + placement.cost)
+    as_planned = durations.spent(runs) + placement.cost
+    if placement.pool_id in snapshot.fleet.pools:
+        runs = [*runs, *durations.runs_for(placement, job, runs, snapshot)]
+    return max(whole_rent(job, runs, snapshot), as_planned)
 
 
 def rent_of(job: JobSnapshot, snapshot: Snapshot) -> Decimal:
@@ -55,10 +51,8 @@ def approval_for(job: JobSnapshot, snapshot: Snapshot) -> Approval:
     if job.parent_id is None or job.throughput is not None:
         return Approval({job.id: rent_of(job, snapshot)})
     if job.parent_id not in snapshot.approvals_by_group:
-        members = (
-            each for each in snapshot.jobs.values() if each.parent_id == job.parent_id and each.is_open
-        )
-        rents = {each.id: amount for each in members if (amount := rent_of(each, snapshot))}
+        members = (each for each in snapshot.jobs.values() if each.parent_id == job.parent_id)
+        rents = {each.id: amount for each in members if each.is_open and (amount := rent_of(each, snapshot))}
         snapshot.approvals_by_group[job.parent_id] = Approval(rents)
     return snapshot.approvals_by_group[job.parent_id]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from core import text
-from core.slots import Instant, to_datetime
+from core.slots import Instant
 from fleet.snapshot import PoolSnapshot, ReservationSnapshot
 from planner.scheduling.node_allocations import located
 from planner.scheduling.snapshot import RunSnapshot, Snapshot
@@ -37,13 +37,9 @@ def shortage(
     """A sentence about its worst moment from now on. Empty if it can be honoured."""
     runs = [run for run in snapshot.runs if run.is_open and run.pool_id == pool.id and not run.slice]
     first = max(wanted.start, snapshot.now)
-    starts = {
-        first,
-        *(each.start for rack in pool.racks for each in rack.downtimes),
-        *(each.start for rack in pool.racks for each in rack.drains),
-        *(each.start for each in before_it),
-        *(run.start for run in runs),
-    }
+    starts = {first, *(each.start for each in before_it), *(run.start for run in runs)}
+    for rack in pool.racks:
+        starts |= {down.start for down in rack.downtimes} | {drain.start for drain in rack.drains}
     moments = [
         _availability(pool, at, runs, wanted, before_it) for at in sorted(starts) if first <= at < wanted.end
     ]
@@ -57,7 +53,7 @@ def shortage(
         "in other reservations": worst.reserved,
     }
     causes = [f"{gpus:,} {'is' if gpus == 1 else 'are'} {cause}" for cause, gpus in parts.items() if gpus]
-    when = text.moment(to_datetime(worst.at), zone=snapshot.zone)
+    when = snapshot.when(worst.at, with_date=True)
     sentence = f"{pool.name} has only {text.count(worst.left, 'GPU')} for it on {when}"
     return f"{sentence}: of its {worst.total:,}, {text.listing(causes)}." if causes else f"{sentence}."
 

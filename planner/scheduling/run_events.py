@@ -7,16 +7,16 @@ about this job, such as the progress of one that was cancelled.
 from dataclasses import replace
 
 from core.errors import Conflict
-from core.slots import FOREVER, HOUR, SLOT, Instant, round_up
+from core.slots import DAY, FOREVER, HOUR, SLOT, Instant, round_up
 from fleet.snapshot import PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations
-from planner.scheduling.run_state import JobNotice, WorkingCopy
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.sharing import speed_on
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment, holding
 from planner.states import JobState, RunState, Trust
 
-LONGEST_RUN = 5 * 366 * 24 * HOUR
+LONGEST_RUN = 5 * 366 * DAY
 
 
 def started(working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id: int | None = None) -> None:
@@ -25,7 +25,7 @@ def started(working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id:
     begun = _begun_runs(working, job_id)
     run = begun[-1] if begun and begun[-1].state in (RunState.RUNNING, RunState.COMPLETED) else None
     if run is None or (run.state == RunState.COMPLETED and run.trust != Trust.ASSUMED):
-        _open_job(working, job_id)
+        _require_open(working, job_id)
     elif pool_id in (None, run.pool_id) and (
         run.trust != Trust.ASSUMED or abs(at - run.start) < SLOT or job.throughput
     ):
@@ -73,24 +73,22 @@ def finished(working: WorkingCopy, job_id: int, cause: str, at: Instant) -> None
     if job.state == JobState.COMPLETED and run.end_confirmed:
         return
     if job.state in (JobState.CANCELLED, JobState.FAILED):
-        _open_job(working, job_id)
-    end = _reported_end(job, run, at)
-    run = working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        _require_open(working, job_id)
+    run, end = _confirm_end(working, run, at)
     if job.throughput is None:
         done = job.work - working.work_left(job_id) + replace(run, end=end).work_by(end)
         working.edit_job(job_id, work=min(job.work, done))
     working.complete(run, end, cause)
-    working.notices.append(JobNotice(job_id, "finished"))
+    working.notify(job_id, "finished")
 
 
 def failed(working: WorkingCopy, job_id: int, cause: str, at: Instant, *, retry: bool) -> None:
     job, now = working.jobs[job_id], working.before.now
     run = _latest_run(working, job_id)
     if job.state != JobState.COMPLETED or run.end_confirmed:
-        _open_job(working, job_id)
+        _require_open(working, job_id)
     if not (run.end_confirmed or run.work_lost) or run.state == RunState.RUNNING:
-        end = _reported_end(job, run, at)
-        run = working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        run, end = _confirm_end(working, run, at)
         loss = working.interrupt(run, end, cause, state=RunState.RETRYABLE if retry else RunState.FAILED)
     elif retry:
         return  # The same report again.
@@ -99,29 +97,26 @@ def failed(working: WorkingCopy, job_id: int, cause: str, at: Instant, *, retry:
         loss = ""
     if not retry:
         working.close_job(job_id, JobState.FAILED, now)
-    working.notices.append(JobNotice(job_id, "failed", f"{loss} It is planned again." if retry else loss))
+    working.notify(job_id, "failed", f"{loss} It is planned again." if retry else loss)
 
 
 def paused(working: WorkingCopy, job_id: int, cause: str, at: Instant) -> None:
     job, run = working.jobs[job_id], _latest_run(working, job_id)
     if job.state != JobState.COMPLETED or run.end_confirmed:
-        _open_job(working, job_id)
+        _require_open(working, job_id)
     if not job.checkpointable:
         raise Conflict("This job has no checkpoints, so it cannot pause.", code="no_checkpoints")
     if run.is_open or not (run.end_confirmed or run.work_lost):
-        end = _reported_end(job, run, at)
-        run = working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True)
+        run, end = _confirm_end(working, run, at)
         working.pause(run, end, cause)
         working.refit(job_id, working.before.now)
 
 
 def never_started(working: WorkingCopy, job_id: int, cause: str) -> None:
     """It is about the latest run, so sending it twice never reaches an earlier one."""
-    runs = [
-        run
-        for run in working.runs_of(job_id)
-        if run.state not in (RunState.QUEUED, RunState.CANCELLED) or run.trust == Trust.DISMISSED
-    ]
+    not_begun = (RunState.QUEUED, RunState.CANCELLED)
+    runs = working.runs_of(job_id)
+    runs = [run for run in runs if run.state not in not_begun or run.trust == Trust.DISMISSED]
     run = max(runs, key=lambda run: (run.is_open, run.prepare)) if runs else _latest_run(working, job_id)
     if run.end_confirmed and run.trust != Trust.DISMISSED:
         raise Conflict("Its last run is confirmed to have taken place.", code="confirmed")
@@ -132,15 +127,8 @@ def confirm(working: WorkingCopy, run: RunSnapshot, cause: str, *, with_end: boo
     """The run took place as assumed, so far. Without its end, its release is still asked for."""
     ended = run.end_confirmed or (with_end and not run.is_open)
     if run.trust != Trust.DISMISSED and (run.trust, run.end_confirmed) != (Trust.CONFIRMED, ended):
-        job = working.jobs[run.job_id]
-        working.step(
-            run,
-            run.state,
-            working.before.now,
-            f"{cause}: confirmed",
-            trust=Trust.CONFIRMED,
-            end_confirmed=ended,
-        )
+        job, now = working.jobs[run.job_id], working.before.now
+        working.step(run, run.state, now, f"{cause}: confirmed", trust=Trust.CONFIRMED, end_confirmed=ended)
         working.jobs[job.id] = job
 
 
@@ -170,10 +158,10 @@ def cancel(working: WorkingCopy, job_id: int, cause: str) -> None:
 def keep_running(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A planned pause is not taken: the run goes on until the job is done."""
     run, now = _latest_run(working, job_id), working.before.now
-    _open_job(working, job_id)
+    _require_open(working, job_id)
     for later in working.open_runs_of(job_id):
         if later.id != run.id:
-            working.step(later, RunState.CANCELLED, now, cause, end=later.start, completes=False)
+            working.cancel_unstarted(later, now, cause)
     _reopen(working, working.edit_run(run, completes=True), cause)
     working.refit(job_id, now)
 
@@ -183,7 +171,7 @@ def stop_at_next_slot(working: WorkingCopy, job_id: int, cause: str) -> None:
     now = working.before.now
     for run in working.open_runs_of(job_id):
         if run.state != RunState.RUNNING:
-            working.step(run, RunState.CANCELLED, now, cause, end=run.start, completes=False)
+            working.cancel_unstarted(run, now, cause)
         elif run.end > round_up(now + 1):
             working.step(run, RunState.RUNNING, now, cause, end=round_up(now + 1), completes=False)
 
@@ -199,11 +187,10 @@ def end_block(working: WorkingCopy, job_id: int, cause: str) -> None:
         working.step(run, RunState.RUNNING, now, cause, end=min(run.end, round_up(now + 1)))
 
 
-def _open_job(working: WorkingCopy, job_id: int) -> JobSnapshot:
+def _require_open(working: WorkingCopy, job_id: int) -> None:
     job = working.jobs[job_id]
     if not job.is_open:
         raise Conflict(f"This job is {JobState(job.state).label.lower()}.", code="job_closed")
-    return job
 
 
 def _begun_runs(working: WorkingCopy, job_id: int) -> list[RunSnapshot]:
@@ -211,15 +198,16 @@ def _begun_runs(working: WorkingCopy, job_id: int) -> list[RunSnapshot]:
     return [run for run in working.runs_of(job_id) if run.state not in not_begun]
 
 
-def _reported_end(job: JobSnapshot, run: RunSnapshot, at: Instant) -> Instant:
-    """An end that was only assumed gives way to the report."""
+def _confirm_end(working: WorkingCopy, run: RunSnapshot, at: Instant) -> tuple[RunSnapshot, Instant]:
+    """The run, running again so that it can be ended, and its end. An assumed end gives way to the report."""
     if at < run.start:
         raise Conflict("That is before the run began. Report its real start first.", code="before_start")
+    was_assumed_to_pause = not (run.is_open or run.completes)  # It may have ended before that.
     if not run.is_open and (run.end_confirmed or run.work_lost):
-        return run.end
-    if not (run.is_open or run.completes):  # It was assumed to pause, and may have ended before that.
-        return min(at, run.end)
-    return at if job.throughput is None else min(at, run.end)
+        at = run.end
+    elif was_assumed_to_pause or working.jobs[run.job_id].throughput is not None:
+        at = min(at, run.end)
+    return working.edit_run(run, state=RunState.RUNNING, trust=Trust.CONFIRMED, end_confirmed=True), at
 
 
 def _latest_run(working: WorkingCopy, job_id: int) -> RunSnapshot:
@@ -238,7 +226,7 @@ def _resumed(working: WorkingCopy, job_id: int, cause: str) -> RunSnapshot:
     if run.state == RunState.COMPLETED and not run.end_confirmed:
         return _reopen(working, run, cause)
     if run.state != RunState.RUNNING:
-        _open_job(working, job_id)
+        _require_open(working, job_id)
         raise Conflict("This job is not running. Report its start first.", code="not_started")
     return run
 
@@ -248,20 +236,14 @@ def _reopen(working: WorkingCopy, run: RunSnapshot, cause: str) -> RunSnapshot:
     if run.state == RunState.RUNNING:
         return run
     now, pool = working.before.now, working.fleet.pools[run.pool_id]
-    followers = [
-        other
-        for other in working.running_in(run.pool_id)
-        if other.trust == Trust.ASSUMED and other.start >= run.end
-    ]
+    assumed = (other for other in working.running_in(run.pool_id) if other.trust == Trust.ASSUMED)
+    followers = [other for other in assumed if other.start >= run.end]
     run = working.step(run, RunState.RUNNING, now, f"{cause}: still running", work_kept=0.0)
     for other in sorted(followers, key=lambda other: (-other.start, other.id)):
         if _clash(pool, run, other, working.running_in(run.pool_id)):
             dismiss(working, other, "Its racks were still in use")
-            working.notices.append(
-                JobNotice(
-                    other.job_id, "could not start", "Another job overran on its racks. It is planned again."
-                )
-            )
+            detail = "Another job overran on its racks. It is planned again."
+            working.notify(other.job_id, "could not start", detail)
     return run
 
 
@@ -269,7 +251,7 @@ def _clash(pool: PoolSnapshot, one: RunSnapshot, other: RunSnapshot, running: li
     """Whether two running runs cannot both be where they are thought to be."""
     if one.slice or other.slice:
         is_same_node = {place[0] for place in one.placed} & {place[0] for place in other.placed}
-        is_same_slice = (one.cut, one.placed) == (other.cut, other.placed)
+        is_same_slice = (one.slice_key, one.placed) == (other.slice_key, other.placed)
         return bool(is_same_node) and (is_same_slice or one.shared_nodes_id != other.shared_nodes_id)
     by_node = one.placed and other.placed and not one.nodes
     sizes = {part.id: part.num_gpus for part in (pool.nodes.values() if by_node else pool.racks)}
@@ -297,9 +279,8 @@ def _unplanned_run(
     expected = assumed or working.before.placements.get(job.id)
     pool = working.fleet.pools.get(pool_id or (expected.pool_id if expected else 0))
     if pool is None:
-        raise Conflict(
-            "The plan has no place for this job, so say on which pool it runs.", code="pool_needed"
-        )
+        message = "The plan has no place for this job, so say on which pool it runs."
+        raise Conflict(message, code="pool_needed")
     if job.throughput is not None and not job.release - SLOT <= at < (job.deadline or 0):
         raise Conflict("That time is outside this block of online inference.", code="not_due")
     segment = Segment(at, job.deadline or at)  # Inference ends there. The end of other work is set below.
@@ -308,7 +289,7 @@ def _unplanned_run(
     )
     if expected and expected.pool_id == pool.id:
         segments = (replace(segment, racks=assumed.racks, placed=assumed.placed) if assumed else segment,)
-        is_gone = expected.cut and not pool.slice_kind(*expected.cut)
+        is_gone = expected.slice_key and not pool.slice_kind(*expected.slice_key)
         placement = placement if is_gone else replace(placement, segments=segments, **holding(expected))
     earlier = working.runs_of(job.id)
     if job.throughput is None:
@@ -329,7 +310,7 @@ def _run_from(working: WorkingCopy, run: RunSnapshot, at: Instant, cause: str) -
     is_as_frozen = run.tariff and run.tariff.offers[0].start <= at < run.tariff.offers[0].end
     tariff = run.tariff if is_as_frozen else Tariff.covering(pool.offers, at, run.end) or run.tariff
     tariff = tariff or _nearest_tariff(working, run, now)
-    places = working.find_places(run, run.placed, is_fact=True) if pool.is_own else {}
+    places = working.find_places(run, run.placed, has_started=True) if pool.is_own else {}
     working.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, tariff=tariff, **places)
 
 
@@ -340,6 +321,5 @@ def _nearest_tariff(working: WorkingCopy, run: RunSnapshot, now: Instant) -> Tar
     # A quote holds from the first whole slot on, so one that was just entered counts too.
     if tariff := Tariff.covering(pool.offers, round_up(now), max(run.end, round_up(now) + 1)):
         return tariff
-    raise Conflict(
-        f"There is no quote for {pool.name} now, so the run's cost is unknown. Add one.", code="no_quote"
-    )
+    message = f"There is no quote for {pool.name} now, so the run's cost is unknown. Add one."
+    raise Conflict(message, code="no_quote")

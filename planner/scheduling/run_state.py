@@ -10,7 +10,7 @@ from core.slots import FOREVER, Instant
 from core.text import duration
 from planner.scheduling import durations
 from planner.scheduling.node_allocations import racks_of
-from planner.scheduling.nodes import NodeRoom, Stay
+from planner.scheduling.nodes import NodeCapacity, NodeDemand
 from planner.scheduling.snapshot import Places, RunSnapshot, Snapshot
 from planner.states import JobState, RunState, Trust
 
@@ -67,22 +67,25 @@ class WorkingCopy:
     def running_in(self, pool_id: int) -> list[RunSnapshot]:
         return [run for run_id in self._running if (run := self.runs[run_id]).pool_id == pool_id]
 
-    def find_places(self, run: RunSnapshot, wish: Places = (), *, is_fact: bool = False) -> dict[str, Any]:
-        """Its `racks` and `placed`: `wish` if that is free. They have too few GPUs if there is no room.
+    def find_places(
+        self, run: RunSnapshot, preferred: Places = (), *, has_started: bool = False
+    ) -> dict[str, Any]:
+        """Its `racks` and `placed`: `preferred` if that is free. They have too few GPUs if there is no room.
 
-        A run that is a fact takes scattered GPUs if it must.
+        A run that is known to have started takes scattered GPUs if it must.
         """
         pool, times = self.fleet.pools[run.pool_id], (run.start, run.end)
         others = [other for other in self.running_in(run.pool_id) if other.id != run.id]
-        stay, racks = Stay.of(run, self.jobs[run.job_id], *times), dict(racks_of(pool, wish))
+        demand = NodeDemand.of(run, self.jobs[run.job_id], *times)
+        racks = dict(racks_of(pool, preferred))
         # Nearly every run starts as planned, and a look at its own racks is quick.
         near = (other for other in others if any(rack in racks for rack, _ in other.racks))
-        if not (wish and NodeRoom(pool, near, times, racks).has_free(stay, wish)):
-            room = NodeRoom(pool, others, times)
-            wish = room.choose(stay)
-            if is_fact and sum(place[1] for place in wish) < run.num_gpus:
-                wish = room.choose(replace(stay, piece=1))
-        return {"racks": racks_of(pool, wish), "placed": wish}
+        if not (preferred and NodeCapacity(pool, near, times, racks).has_free(demand, preferred)):
+            nodes = NodeCapacity(pool, others, times)
+            preferred = nodes.choose(demand)
+            if has_started and demand.missing(preferred):
+                preferred = nodes.choose(replace(demand, piece=1))
+        return {"racks": racks_of(pool, preferred), "placed": preferred}
 
     def edit_job(self, job_id: int, **changes: Any) -> None:
         self.jobs[job_id] = replace(self.jobs[job_id], **changes)
@@ -95,6 +98,9 @@ class WorkingCopy:
             run = replace(run, tariff=tariff)
         self.runs[run.id] = run
         return run
+
+    def notify(self, job_id: int, headline: str, detail: str = "") -> None:
+        self.notices.append(JobNotice(job_id, headline, detail))
 
     def void_placement(self, job_id: int) -> None:
         self.edit_job(job_id, revision=self.jobs[job_id].revision + 1)
@@ -119,22 +125,18 @@ class WorkingCopy:
         self.steps.append(Step(run.id, at, state, cause))
         (self._running.add if state == RunState.RUNNING else self._running.discard)(run.id)
         states = {other.state for other in self.open_runs_of(run.job_id)}
-        job_state = next(
-            (JOB_STATE_BY_RUN[each] for each in JOB_STATE_BY_RUN if each in states), JobState.WAITING
-        )
-        self.edit_job(run.job_id, state=job_state, closed=None)
+        job_states = (job_state for each, job_state in JOB_STATE_BY_RUN.items() if each in states)
+        self.edit_job(run.job_id, state=next(job_states, JobState.WAITING), closed=None)
         return run
 
     def work_left(self, job_id: int) -> float:
         """What the runs that are over have left to do."""
-        return durations.work_left(
-            self.jobs[job_id], (run for run in self.runs_of(job_id) if not run.is_open)
-        )
+        over = (run for run in self.runs_of(job_id) if not run.is_open)
+        return durations.work_left(self.jobs[job_id], over)
 
     def complete(self, run: RunSnapshot, at: Instant, cause: str) -> None:
-        self.step(
-            run, RunState.COMPLETED, at, cause, end=at, work_kept=self.work_left(run.job_id), completes=True
-        )
+        kept = self.work_left(run.job_id)
+        self.step(run, RunState.COMPLETED, at, cause, end=at, work_kept=kept, completes=True)
         self.cancel_open_runs(run.job_id, at, "The job was done sooner")
         self.close_job(run.job_id, JobState.COMPLETED, at)
 
@@ -167,36 +169,28 @@ class WorkingCopy:
         lost = (worked - saved) * run.work_per_second
         changes = {"end": max(at, run.start), "work_kept": kept, "work_lost": lost, "completes": False}
         if saved:
-            self.step(
-                run, RunState.CHECKPOINTED, at, f"Its last checkpoint was after {duration(saved)}", **changes
-            )
+            note = f"Its last checkpoint was after {duration(saved)}"
+            self.step(run, RunState.CHECKPOINTED, at, note, **changes)
         self.step(run, state, at, cause, **changes)
         self.cancel_open_runs(job.id, at, "An earlier run stopped")
         self.void_placement(job.id)
-        return (
-            f"{duration(worked - saved)} of work on {run.num_gpus:,} GPUs is lost."
-            if lost
-            else "No work is lost."
-        )
+        if not lost:
+            return "No work is lost."
+        return f"{duration(worked - saved)} of work on {run.num_gpus:,} GPUs is lost."
+
+    def cancel_unstarted(self, run: RunSnapshot, at: Instant, cause: str) -> None:
+        self.step(run, RunState.CANCELLED, at, cause, end=run.start, completes=False)
 
     def cancel_open_runs(self, job_id: int, at: Instant, cause: str) -> None:
         for run in self.open_runs_of(job_id):
             end = max(at, run.start) if run.state == RunState.RUNNING else run.start
-            self.step(
-                run, RunState.CANCELLED, at, cause, end=end, work_kept=run.work_by(end), completes=False
-            )
+            kept = run.work_by(end)
+            self.step(run, RunState.CANCELLED, at, cause, end=end, work_kept=kept, completes=False)
 
     def dismiss(self, run: RunSnapshot, at: Instant, cause: str) -> None:
         """The run never took place: it holds nothing, did nothing and cost nothing."""
-        nothing = {
-            "end": run.start,
-            "work_kept": 0.0,
-            "work_lost": 0.0,
-            "copy_cost": ZERO,
-            "copied_gb": 0.0,
-            "completes": False,
-        }
-        self.step(run, RunState.CANCELLED, at, cause, trust=Trust.DISMISSED, **nothing)
+        self.edit_run(run, work_kept=0.0, work_lost=0.0, copy_cost=ZERO, copied_gb=0.0, trust=Trust.DISMISSED)
+        self.cancel_unstarted(run, at, cause)
         self.void_placement(run.job_id)
 
     def refit(self, job_id: int, at: Instant) -> None:
@@ -208,11 +202,10 @@ class WorkingCopy:
         if runs[-1].completes:
             spans[-1] = (spans[-1][0], FOREVER)
         restarts = [run.resume_seconds for run in runs]
-        used, completes = durations.lay_out(
-            spans, self.work_left(job_id), runs[0].num_gpus * runs[0].speed, restarts
-        )
+        gpu_speed = runs[0].num_gpus * runs[0].speed
+        used, completes = durations.lay_out(spans, self.work_left(job_id), gpu_speed, restarts)
         for index, run in enumerate(runs):
             if index < len(used):
                 self.edit_run(run, end=used[index][1], completes=completes and index == len(used) - 1)
             else:
-                self.step(run, RunState.CANCELLED, at, "No longer needed", end=run.start, completes=False)
+                self.cancel_unstarted(run, at, "No longer needed")

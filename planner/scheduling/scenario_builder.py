@@ -1,26 +1,28 @@
-"""Turns a snapshot into a scenario, and placements into its placements."""
+"""Turns a snapshot into a scenario, and placements into that scenario's slots."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
-from core.money import ZERO
-from core.slots import HOUR, SLOT, SLOT_HOURS, day_of, midnight, slots_for
+from core.money import ZERO, total
+from core.slots import HOUR, SLOT, Instant, day_of, midnight, slots_for
 from planner.engine import Job, Limits, Scenario, SlotPlacement
 from planner.engine.parse import KnownJobs, parse_scenario
+from planner.engine.rules import billed_gpus, rent_per_gpu
 from planner.scheduling import selection
 from planner.scheduling.dependencies import chained
-from planner.scheduling.free_capacity import Room, firm_room, last_slot
+from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for, last_slot
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.job_bundles import Lanes, merged, waiting_bundles
-from planner.scheduling.scenario_jobs import JobWriter, share_id
+from planner.scheduling.job_bundles import Bundles, merged, waiting_bundles
+from planner.scheduling.scenario_jobs import JobWriter, subpool_id
 from planner.scheduling.scenario_pools import Subpool, scenario_pools
-from planner.scheduling.snapshot import Placement, Snapshot
-from planner.scheduling.teams import team_rows
+from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, Snapshot
+from planner.scheduling.teams import MonthlyBudgets
 
 # An urgent job without a deadline waits this long for own GPUs before it is rented.
 URGENT_PATIENCE_SLOTS = 4
@@ -34,9 +36,9 @@ class PlanningProblem:
 
     snapshot: Snapshot
     horizon: Horizon
-    shares: Mapping[str, Subpool]
+    subpools: Mapping[str, Subpool]
     data: dict[str, Any]
-    bundles: Lanes
+    bundles: Bundles
     outside: frozenset[int] = frozenset()  # The waiting jobs that it leaves out.
     pools_outside: int = 0
 
@@ -52,28 +54,44 @@ class PlanningProblem:
         """The scenario's job that stands for this one."""
         return self.scenario.job_by_id.get(str(self._first_in_bundle.get(job_id, job_id)))
 
+    def job_snapshot(self, name: str) -> JobSnapshot:
+        """For the id of a scenario's job."""
+        return self.snapshot.jobs[int(name)]
+
+    @cached_property
+    def started(self) -> list[SlotPlacement]:
+        jobs = self.scenario.jobs
+        return [SlotPlacement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs if job.pinned]
+
     def slot_placements(self, placements: Iterable[Placement]) -> list[SlotPlacement]:
-        """Started jobs where they are, and the others as booked, if that still lies ahead."""
+        """Started jobs where they are, and the others as placed, if that still lies ahead."""
         jobs = self.scenario.job_by_id
-        placed = [
-            SlotPlacement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs.values() if job.pinned
-        ]
+        placed = list(self.started)
         for placement in placements:
-            job, share = jobs.get(str(placement.job_id)), share_id(placement, self.snapshot)
-            if job and not job.pinned and not placement.started and share in self.shares:
+            job, subpool = jobs.get(str(placement.job_id)), subpool_id(placement, self.snapshot)
+            if job and not job.pinned and not placement.started and subpool in self.subpools:
                 runs = self.horizon.runs(placement.spans)
                 if runs and placement.start >= self.horizon.start:
-                    placed.append(SlotPlacement(job.id, share, runs))
+                    placed.append(SlotPlacement(job.id, subpool, runs))
         return placed
 
     @cached_property
-    def standing(self) -> list[SlotPlacement]:
+    def current_plan(self) -> list[SlotPlacement]:
         """The current plan, in this scenario."""
         return self.slot_placements(self.snapshot.placements.values())
 
+    def with_rows(self, table: str, changes: Mapping[str, dict[str, Any]]) -> Self:
+        """With changed values in some "jobs" or "pools", by id. A value of None removes its key."""
+
+        def changed(row: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in (row | changes[row["id"]]).items() if value is not None}
+
+        rows = [changed(row) if row["id"] in changes else row for row in self.data[table]]
+        return replace(self, data=self.data | {table: rows}) if changes else self
+
 
 def build_problem(
-    snapshot: Snapshot, horizon: Horizon | None = None, *, bundles_of: Mapping[int, Placement] | None = None
+    snapshot: Snapshot, horizon: Horizon | None = None, *, bundles_of: Placements | None = None
 ) -> PlanningProblem:
     """With `bundles_of`, short jobs share GPUs only as they do in those placements.
 
@@ -82,7 +100,7 @@ def build_problem(
     outside = selection.jobs_set_aside(snapshot)
     if horizon is None:
         rest = selection.without(snapshot, outside)
-        horizon = selection.shortened(Horizon.rolling(rest), snapshot.rules.max_slots)
+        horizon = Horizon.rolling(rest)
         outside |= selection.jobs_over_limit(rest, horizon)
     inside = selection.without(snapshot, outside)
     bundles = waiting_bundles(inside, bundles_of)
@@ -96,17 +114,16 @@ def build_problem(
         slowdown = max((kind.slowdown for group in pool.sharing for kind in group.kinds), default=1)
         tail = int(longest / pool.speed * slowdown)
         pools |= scenario_pools(pool, started[pool.id], snapshot, horizon, tail)
-    surplus = selection.shares_over_limit(snapshot, list(pools))
-    pools = {share: row for share, row in pools.items() if share not in surplus}
+    surplus = selection.subpools_over_limit(snapshot, list(pools))
+    pools = {subpool: row for subpool, row in pools.items() if subpool not in surplus}
     writer = JobWriter(planned, horizon, list(pools))
     jobs = [row for job in planned.jobs.values() if job.is_open and (row := writer.row(job))]
     jobs = chained(jobs, snapshot.jobs)
     for row in jobs:
         if bundle := bundles.get(int(row["id"])):
             row |= {"lane": list(map(str, bundle)), "max_pauses": 0}
-    named = {share.pool.site.slug for share in pools} | {
-        site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))
-    }
+    named = {subpool.pool.site.slug for subpool in pools}
+    named |= {site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))}
     data = {
         "format": "gpuplan-scenario/1",
         "name": "live",
@@ -130,9 +147,8 @@ def build_problem(
     }
     if any("waited_hours" in row for row in jobs):
         data["patience_hours"] = snapshot.rules.patience_hours
-    problem = PlanningProblem(
-        snapshot, horizon, {share.id: share for share in pools}, data, bundles, outside, len(surplus)
-    )
+    by_id = {subpool.id: subpool for subpool in pools}
+    problem = PlanningProblem(snapshot, horizon, by_id, data, bundles, outside, len(surplus))
     return _with_urgent_first(_with_teams(_with_budgets(_with_inference_when_possible(problem))))
 
 
@@ -150,54 +166,61 @@ def _with_inference_when_possible(problem: PlanningProblem) -> PlanningProblem:
     """A block for which started jobs leave no room at first is served from when they do."""
     if not any(job.throughput is not None and job.is_waiting for job in problem.snapshot.jobs.values()):
         return problem
-    room, releases = Room(problem.scenario, problem.slot_placements(())), {}
+    capacity = FreeCapacity(problem.scenario, problem.started)
+    changes = {}
     for job in problem.scenario.jobs:
         if job.throughput is not None and job.deadline and not job.pinned:
-            start = min((room.free_from(job, pool) for pool in room.pools_for(job)), default=job.release)
+            start = min(map(capacity.serves_from, candidates_for(problem.scenario, job)), default=job.release)
             if job.release < start < job.deadline:
-                releases[job.id] = start
-    rows = [
-        row | {"release": releases[row["id"]]} if row["id"] in releases else row
-        for row in problem.data["jobs"]
-    ]
-    return replace(problem, data=problem.data | {"jobs": rows}) if releases else problem
+                changes[job.id] = {"release": start}
+    return problem.with_rows("jobs", changes)
 
 
 def _with_budgets(problem: PlanningProblem) -> PlanningProblem:
-    """Each day's budget, less what runs have spent or will, plus the scenario's price for those runs."""
-    snapshot, horizon = problem.snapshot, problem.horizon
+    snapshot = problem.snapshot
     if (budget := snapshot.rules.daily_rent_budget) is None:
         return problem
-    scenario, periods = problem.scenario, []
-    for start, end in pairwise(
-        (midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone), *horizon.midnights)
-    ):
-        taken = sum((run.cost_between(start, end) for run in snapshot.runs), ZERO)
-        day = horizon.touching(start, end)
-        periods.append(
-            {"end": day.stop, "amount": float(max(ZERO, budget - taken)) + _pinned_cost(scenario, day)}
+    today = midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone)
+    periods = [
+        _budget_row(
+            problem, start, end, budget - total(run.cost_between(start, end) for run in snapshot.runs)
         )
-    total = sum(period["amount"] for period in periods)
-    return replace(problem, data=problem.data | {"period_budgets": periods, "rent_budget": total})
+        for start, end in pairwise((today, *problem.horizon.midnights))
+    ]
+    whole = sum(period["amount"] for period in periods)
+    return replace(problem, data=problem.data | {"period_budgets": periods, "rent_budget": whole})
 
 
 def _with_teams(problem: PlanningProblem) -> PlanningProblem:
-    rows = team_rows(problem.snapshot, problem.horizon, lambda *part: _pinned_cost(problem.scenario, *part))
+    """With the teams that have a fair share or a budget."""
+    money_left = MonthlyBudgets(problem.snapshot).left
+    rows = []
+    for team in problem.snapshot.teams.values():
+        row: dict[str, Any] = {"share": team.share, "recent_use": team.recent_use} if team.share else {}
+        if budgets := [
+            _budget_row(problem, month.start, month.end, left, team.slug)
+            for month, left in money_left.get(team.id, {}).items()
+            if month.start < problem.horizon.end and month.end > problem.horizon.start
+        ]:
+            row["budgets"] = budgets
+        if row:
+            rows.append({"id": team.slug} | row)
     return replace(problem, data=problem.data | {"teams": rows}) if rows else problem
 
 
-def _pinned_cost(scenario: Scenario, slots: slice, team: str | None = None) -> float:
-    """What the scenario counts against a budget for started jobs, and a little for rounding."""
-    cost = 0.0
+def _budget_row(
+    problem: PlanningProblem, start: Instant, end: Instant, left: Decimal, team: str | None = None
+) -> dict[str, float]:
+    """What is `left` after all runs, plus what the engine counts for them again and a little for rounding."""
+    scenario, slots = problem.scenario, problem.horizon.touching(start, end)
+    counted = 0.0
     for job in scenario.jobs:
         if job.pinned and team in (None, job.team):
             pool = scenario.pool_by_id[job.pinned.pool]
-            billed_gpus = -(-(job.gpus or job.gpu_step) // pool.instance_gpus) * pool.instance_gpus
-            prices = sum(
-                sum(pool.price[max(s, slots.start) : min(e, slots.stop)]) for s, e in job.pinned.runs
-            )
-            cost += prices * billed_gpus * SLOT_HOURS * (1 + pool.surcharge)
-    return cost * (1 + 1e-9)
+            for first, last in job.pinned.runs:
+                rent = rent_per_gpu(scenario, pool, max(first, slots.start), min(last, slots.stop))
+                counted += rent * billed_gpus(pool, job.gpus or job.gpu_step)
+    return {"end": slots.stop, "amount": float(max(ZERO, left)) + counted * (1 + 1e-9)}
 
 
 def _with_urgent_first(problem: PlanningProblem) -> PlanningProblem:
@@ -205,27 +228,27 @@ def _with_urgent_first(problem: PlanningProblem) -> PlanningProblem:
     urgent = [job for job in problem.snapshot.jobs.values() if job.urgent and job.is_waiting]
     if not urgent:
         return problem
-    room, slots, goals = firm_room(problem.scenario, problem.standing), problem.horizon.slots, {}
-    jobs = filter(None, (problem.scenario.job_by_id.get(str(job.id)) for job in urgent))
+    scenario = problem.scenario
+    capacity = FreeCapacity.after_fixed_jobs(scenario, problem.current_plan)
+    jobs = filter(None, (scenario.job_by_id.get(str(job.id)) for job in urgent))
+    changes = {}
     # One that waits for others cannot have the first free GPUs. Its tier alone makes it urgent.
-    for job in sorted((job for job in jobs if not job.after), key=last_slot):
-        options = sorted(room.first_options(job), key=lambda option: (option.start, option.finish))
-        own = [
-            option for option in options if option.pool.purchase == "own" and option.finish <= last_slot(job)
-        ]
-        if job.deadline is None and job.due is None:
-            own = [option for option in own if option.start <= options[0].start + URGENT_PATIENCE_SLOTS]
-            own = own or options
-        if own and job.start_at is None:
-            best = own[0]
-            room.take(SlotPlacement(job.id, best.pool.id, ((best.start, min(best.finish, slots)),)))
-            goals[job.id] = {"deadline" if best.finish <= slots else "due": best.finish}
-    rows = [
-        {name: value for name, value in row.items() if name not in ("deadline", "due")}
-        | goals[row["id"]]
-        | {"priority": 2, "urgent": True}
-        if row["id"] in goals
-        else row
-        for row in problem.data["jobs"]
-    ]
-    return replace(problem, data=problem.data | {"jobs": rows})
+    for job in sorted((job for job in jobs if not job.after and job.start_at is None), key=last_slot):
+        if run := _urgent_run(capacity, job):
+            start, candidate = run
+            capacity.take(candidate.at(start))
+            finish = start + candidate.length
+            goal = {"deadline" if finish <= scenario.slots else "due": finish}
+            changes[job.id] = {"deadline": None, "due": None, "priority": 2, "urgent": True} | goal
+    return problem.with_rows("jobs", changes)
+
+
+def _urgent_run(capacity: FreeCapacity, job: Job) -> tuple[int, Candidate] | None:
+    """The first start on own GPUs that is soon enough. Without one, a job with no deadline takes any."""
+    free = ((capacity.starts(each), each) for each in candidates_for(capacity.scenario, job))
+    runs = [(int(starts[0]), each) for starts, each in free if len(starts)]
+    runs.sort(key=lambda run: (run[0], run[1].length))
+    own = [(start, each) for start, each in runs if each.is_own and start + each.length <= last_slot(job)]
+    if job.deadline is None and job.due is None:
+        own = [(start, each) for start, each in own if start <= runs[0][0] + URGENT_PATIENCE_SLOTS] or runs
+    return own[0] if own else None

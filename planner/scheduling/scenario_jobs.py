@@ -1,20 +1,19 @@
-"""Writes each job as a scenario has it: pinned if it has started, else with its rules and its promise."""
+"""Writes each job as a scenario has it: pinned if it has started, else with its rules and previous place."""
 
 from typing import Any
 
 from core.money import ZERO
-from core.slots import HOUR, SLOT, SLOT_HOURS, Instant, round_up
+from core.slots import DAY, HOUR, SLOT, SLOT_HOURS, Instant, round_up
 from core.weekly_windows import openings
 from fleet.tariff import Tariff
 from planner.scheduling import durations
+from planner.scheduling.eligibility import suits
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.horizon_limits import tail_limits
 from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.launching import launch_obstacle
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.sharing import speed_on
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
-from planner.scheduling.teams import value_at
 from planner.states import Kind
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
@@ -23,7 +22,7 @@ HALF_PRICE_HOURS = 12
 SPARE_SECONDS = HOUR
 
 
-def share_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
+def subpool_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
     pool = snapshot.fleet.pools.get(held.pool_id)
     if pool is None:
         return "(removed)"
@@ -31,15 +30,15 @@ def share_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
 
 
 class JobWriter:
-    def __init__(self, snapshot: Snapshot, horizon: Horizon, shares: list[Subpool]) -> None:
-        self.snapshot, self.horizon, self.shares = snapshot, horizon, shares
+    def __init__(self, snapshot: Snapshot, horizon: Horizon, subpools: list[Subpool]) -> None:
+        self.snapshot, self.horizon, self.subpools = snapshot, horizon, subpools
         self.now = horizon.slot_from(snapshot.now)
-        self.top_speed = max((share.pool.speed for share in shares), default=1.0)
+        self.top_speed = max((subpool.pool.speed for subpool in subpools), default=1.0)
         self.usual_speed = usual_speed(snapshot)
         self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
-        self.has_reservations = any(share.reservation for share in shares)
-        self.rented = [share.pool for share in shares if not share.pool.is_own]
-        self.has_slices = any(share.cut for share in shares)
+        self.has_reservations = any(subpool.reservation for subpool in subpools)
+        self.rented = [subpool.pool for subpool in subpools if not subpool.pool.is_own]
+        self.has_slices = any(subpool.slice_key for subpool in subpools)
 
     def row(self, job: JobSnapshot) -> dict[str, Any] | None:
         """None for a job that has no part in the horizon."""
@@ -65,16 +64,15 @@ class JobWriter:
 
     def _goal(self, job: JobSnapshot, release: int) -> dict[str, Any]:
         now, rules = self.snapshot.now, self.snapshot.rules
-        goal: dict[str, Any] = {"value": value_at(job, now, rules)} if job.value else {}
+        value = job.value
+        if job.kind == Kind.EXPERIMENT and job.is_waiting:  # It gains value with each day of waiting.
+            value *= 1 + rules.aging_per_day * (max(0, now - job.release) // DAY)
+        goal: dict[str, Any] = {"value": value} if value else {}
         if job.deadline is None:
             # From the slot's start, so that a scenario can be built twice.
             waited = (self.horizon.start - job.release) / HOUR
-            if (
-                job.is_waiting
-                and not job.is_external
-                and rules.patience_hours
-                and waited >= rules.patience_hours
-            ):
+            is_starved = rules.patience_hours and waited >= rules.patience_hours
+            if is_starved and job.is_waiting and not job.is_external:
                 goal["waited_hours"] = round(waited, 2)
             target = self.horizon.slot_of(self.horizon.midnights[0])
             has_target = job.kind in (Kind.TRAINING, Kind.EXPERIMENT) and release < target
@@ -107,7 +105,7 @@ class JobWriter:
         if not spans:
             return None
         first, last = runs[0], runs[-1]
-        row = {"pinned": {"pool": share_id(first, self.snapshot), "runs": [list(span) for span in spans]}}
+        row = {"pinned": {"pool": subpool_id(first, self.snapshot), "runs": [list(span) for span in spans]}}
         if job.throughput is not None:
             # As the GPUs that it holds, should the type's speed have been edited since.
             speed = self.snapshot.fleet.pools[first.pool_id].speed
@@ -130,24 +128,53 @@ class JobWriter:
                 return None
             row = {"throughput": job.throughput, "gpu_step": job.gpu_step, "release": release}
         else:
-            restart = (
-                durations.restart_seconds(runs, self.snapshot.rules) / HOUR * job.num_gpus * self.top_speed
-            )
-            row = {"gpus": job.num_gpus, "work": self._work_ahead(job, job.num_gpus) + restart}
+            restart_hours = durations.restart_seconds(runs, self.snapshot.rules) / HOUR
+            work = self._work_ahead(job, job.num_gpus) + restart_hours * job.num_gpus * self.top_speed
+            row = {"gpus": job.num_gpus, "work": work}
             if job.pinned_start is not None and job.pinned_start >= self.snapshot.now:
                 row["start_at"] = horizon.slot_from(job.pinned_start)
         if max(release, row.get("start_at", 0)) >= horizon.slots:
             return None
-        tail = tail_limits(job, row.get("work", 0), self.rented, horizon, self.snapshot.now)
+        barred, must_end_inside = self._limits_past_horizon(job, row.get("work", 0))
         if job.window:
             row["only_in"] = self._openings(job)
-        elif tail.must_end_inside:
+        elif must_end_inside:
             row["only_in"] = [[0, horizon.slots - 1]]
         if job.data_gb:
             row["data_gb"] = job.data_gb
         if job.cost_ceiling is not None:
             row["cost_ceiling"] = float(max(ZERO, job.cost_ceiling - durations.spent(runs)))
-        return row | self._hardware(job, tail.barred_pools) | self._promise(job)
+        return row | self._hardware(job, barred) | self._previous_placement(job)
+
+    def _limits_past_horizon(self, job: JobSnapshot, work: float) -> tuple[set[int], bool]:
+        """The pools that are barred, and whether the job must end inside the horizon.
+
+        The engine cannot see a quote that ends or rises past the horizon. A job that could end before then
+        has to. Another is barred from that pool, unless it is priced throughout and still the cheapest.
+        """
+        now, end = self.snapshot.now, self.horizon.end
+        stops_by_itself = job.window or (job.checkpointable and job.deadline is None)
+        if job.throughput is not None or stops_by_itself or (job.deadline and job.deadline <= end):
+            return set(), False
+        start = max(now, job.release)
+        barred, costs, must_end_inside = set(), {}, False
+        for pool in (pool for pool in self.rented if suits(job, pool, now)):
+            seconds = int(work / job.num_gpus / pool.speed * HOUR) + SLOT
+            if (tail := Tariff.covering(pool.offers, end - SLOT, end + seconds)) is None:
+                continue
+            if tail.lasts_until(end + seconds):
+                whole = Tariff.covering(pool.offers, start, start + seconds) or tail
+                costs[pool.id] = whole.cost(job.num_gpus, start, start + seconds)
+                if not tail.gets_dearer:
+                    continue
+            if start + 4 * HOUR + seconds <= end:
+                must_end_inside = True
+            else:
+                barred.add(pool.id)
+        cheapest = min(costs, key=costs.__getitem__, default=None)
+        if cheapest and (job.cost_ceiling is None or costs[cheapest] <= job.cost_ceiling):
+            barred.discard(cheapest)
+        return barred, must_end_inside
 
     def _openings(self, job: JobSnapshot) -> list[list[int]]:
         """An opening that the horizon cuts is left to a later plan, unless it is the only one."""
@@ -157,16 +184,15 @@ class JobWriter:
         end = self.horizon.end - (0 if job.checkpointable else SLOT)
         return [list(run) for run in self.horizon.runs((opens, min(closes, end)) for opens, closes in whole)]
 
-    def _hardware(self, job: JobSnapshot, barred: frozenset[int]) -> dict[str, Any]:
+    def _hardware(self, job: JobSnapshot, barred: set[int]) -> dict[str, Any]:
         row: dict[str, Any] = {}
         if job.min_memory_gb:
             row["min_memory_gb"] = job.min_memory_gb
         if job.platform == "cuda":
             row["cuda_only"] = True
         if job.platform not in ("", "cuda") or self.has_slices:
-            row["gpu_types"] = sorted(
-                {s.gpu_type for s in self.shares if job.platform in ("", s.pool.platform) and s.suits(job)}
-            )
+            usable = (each for each in self.subpools if job.platform in ("", each.pool.platform))
+            row["gpu_types"] = sorted({each.gpu_type for each in usable if each.suits(job)})
         if job.own_only:
             row["own_only"] = True
         if job.sites is not None:
@@ -175,16 +201,16 @@ class JobWriter:
         if job.has_command:
             barred |= {
                 pool.id
-                for pool in (share.pool for share in self.shares)
+                for pool in (subpool.pool for subpool in self.subpools)
                 if launch_obstacle(job, pool) or (job.avoids_spot and pool.purchase == "spot")
             }
         if job.pinned_pool_id or barred or self.has_reservations:
             row["pools"] = [
-                share.id
-                for share in self.shares
-                if job.pinned_pool_id in (None, share.pool.id)
-                and share.pool.id not in barred
-                and (share.reservation is None or share.reservation.team_id == job.team_id)
+                subpool.id
+                for subpool in self.subpools
+                if job.pinned_pool_id in (None, subpool.pool.id)
+                and subpool.pool.id not in barred
+                and (subpool.reservation is None or subpool.reservation.team_id == job.team_id)
             ]
         return row
 
@@ -201,33 +227,29 @@ class JobWriter:
             > job.cost_ceiling
         }
 
-    def _promise(self, job: JobSnapshot) -> dict[str, Any]:
+    def _previous_placement(self, job: JobSnapshot) -> dict[str, Any]:
         placement = self.snapshot.placements.get(job.id)
         if placement is None or placement.started or placement.prepare < self.snapshot.now:
             return {}
         start = self.horizon.slot_of(placement.start)
-        price = (
-            self.snapshot.rules.move_price * placement.num_gpus / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
-        )
+        full_price = self.snapshot.rules.move_price * placement.num_gpus
+        price = full_price / (1 + start * SLOT_HOURS / HALF_PRICE_HOURS)
         if saving := self._saving_elsewhere(placement):
             price = min(price, saving / 2)
-        return {
-            "promised": {
-                "pool": share_id(placement, self.snapshot),
-                "start": start,
-                "move_cost": round(price, 4),
-            }
-        }
+        pool = subpool_id(placement, self.snapshot)
+        return {"promised": {"pool": pool, "start": start, "move_cost": round(price, 4)}}
 
     def _saving_elsewhere(self, placement: Placement) -> float:
-        """On the same kind of rent at a lower price, for which a promise must not be kept."""
+        """On the same kind of rent at a lower price, which the price of a move must not outweigh."""
         pool = self.snapshot.fleet.pools.get(placement.pool_id)
         if not (pool and placement.cost):
             return 0
         if (key := (pool.purchase, placement.start)) not in self.prices:
             self.prices[key] = {
                 other.id: float(offer.price_per_gpu_hour) / other.speed
-                for other in (share.pool for share in self.shares if share.pool.purchase == pool.purchase)
+                for other in (
+                    subpool.pool for subpool in self.subpools if subpool.pool.purchase == pool.purchase
+                )
                 for offer in other.offers
                 if offer.start <= placement.start < offer.end and not offer.is_prepaid
             }

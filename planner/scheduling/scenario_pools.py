@@ -8,43 +8,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from core.slots import SLOT, Instant, slots_for
+from core.slots import DAY, SLOT, Instant, slots_for
 from fleet.sharing.slices import SliceKind
-from fleet.snapshot import NodeSnapshot, PoolSnapshot, RackSnapshot, ReservationSnapshot
+from fleet.snapshot import NodeSnapshot, PoolSnapshot, ReservationSnapshot
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.node_allocations import is_alien, located
-from planner.scheduling.sharing import slice_obstacle
-from planner.scheduling.snapshot import Cut, JobSnapshot, Placement, RunSnapshot, Snapshot
+from planner.scheduling.node_allocations import is_repartitioned, located
+from planner.scheduling.nodes import gpus_in_service
+from planner.scheduling.sharing import slice_blocker
+from planner.scheduling.snapshot import Allocation, JobSnapshot, RunSnapshot, SliceKey, Snapshot
 from planner.states import RunState
 
 Counts = NDArray[np.int64]
 UNLIMITED = 2**40
-LONGEST_TAIL = 90 * 24 * 3600
+LONGEST_TAIL = 90 * DAY
 
 
 @dataclass(frozen=True)
 class Subpool:
     """A scenario's pool: what a pool has reserved for one team, one kind of its slices, or all the rest.
 
-    A share of slices is counted in slices.
+    One of slices is counted in slices.
     """
 
     pool: PoolSnapshot
     reservation: ReservationSnapshot | None = None
-    cut: Cut | None = None
+    slice_key: SliceKey | None = None
 
     def __hash__(self) -> int:
         return hash(self.id)  # That of the pool would go through all its nodes.
 
     @property
     def id(self) -> str:
-        if self.cut:
-            return f"{self.pool.slug}/{self.cut[1]}@{self.cut[0]}"
+        if self.slice_key:
+            return f"{self.pool.slug}/{self.slice_key[1]}@{self.slice_key[0]}"
         return f"{self.pool.slug}@{self.reservation.id}" if self.reservation else self.pool.slug
 
     @property
     def name(self) -> str:
-        return f"{self.pool.name} ({self.cut[1]} slices)" if self.cut else self.pool.name
+        return f"{self.pool.name} ({self.slice_key[1]} slices)" if self.slice_key else self.pool.name
 
     @property
     def reservation_id(self) -> int | None:
@@ -53,7 +54,7 @@ class Subpool:
     @property
     def kind(self) -> SliceKind | None:
         """None also for slices that only started jobs still have."""
-        return self.pool.slice_kind(*self.cut) if self.cut else None
+        return self.pool.slice_kind(*self.slice_key) if self.slice_key else None
 
     @property
     def speed(self) -> float:
@@ -66,23 +67,27 @@ class Subpool:
     @property
     def gpu_type(self) -> str:
         """Slices are a type of their own, which only the jobs that fit them name."""
-        return f"{self.pool.gpu_type} {self.cut[1]}@{self.cut[0]}" if self.cut else self.pool.gpu_type
+        return (
+            f"{self.pool.gpu_type} {self.slice_key[1]}@{self.slice_key[0]}"
+            if self.slice_key
+            else self.pool.gpu_type
+        )
 
     def suits(self, job: JobSnapshot) -> bool:
         """As far as slices go."""
-        if not self.cut:
+        if not self.slice_key:
             return True
         return any(
-            not slice_obstacle(job, self.pool, group, kind)
+            not slice_blocker(job, self.pool, group, kind)
             for group in self.pool.sharing
             for kind in group.kinds
-            if (group.id, kind.name) == self.cut
+            if (group.id, kind.name) == self.slice_key
         )
 
     @classmethod
-    def holding(cls, pool: PoolSnapshot, held: Placement | RunSnapshot) -> "Subpool":
-        if held.cut:
-            return cls(pool, cut=held.cut)
+    def holding(cls, pool: PoolSnapshot, held: Allocation) -> "Subpool":
+        if held.slice_key:
+            return cls(pool, slice_key=held.slice_key)
         return cls(pool, next((each for each in pool.reservations if each.id == held.reservation_id), None))
 
 
@@ -103,10 +108,12 @@ def scenario_pools(
         longer = replace(horizon, midnights=(horizon.end + tail,))
         sizes = _own_sizes(pool, started, longer)
         last = horizon.slots - 1
-        for share, gpus in sizes.items():
-            held = load_of([run for run in started if Subpool.holding(pool, run).id == share.id], longer)
+        for subpool, gpus in sizes.items():
+            held = load_of([run for run in started if Subpool.holding(pool, run).id == subpool.id], longer)
             gpus[last] = held[last] + (gpus - held)[last:].min()
-        rows = {share: {"gpus": _compact(gpus[: horizon.slots].tolist())} for share, gpus in sizes.items()}
+        rows = {
+            subpool: {"gpus": _compact(gpus[: horizon.slots].tolist())} for subpool, gpus in sizes.items()
+        }
     else:
         rows = {Subpool(pool): _rented(pool, started, horizon)}
     common = {
@@ -115,12 +122,12 @@ def scenario_pools(
         "purchase": pool.purchase,
         **_possible_starts(pool, snapshot, horizon),
     }
-    return {share: _hardware(share) | common | row for share, row in rows.items() if row["gpus"] != 0}
+    return {subpool: _hardware(subpool) | common | row for subpool, row in rows.items() if row["gpus"] != 0}
 
 
-def _hardware(share: Subpool) -> dict[str, Any]:
-    memory_gb = kind.memory_gb if (kind := share.kind) else share.pool.memory_gb
-    return {"id": share.id, "gpu_type": share.gpu_type, "memory_gb": memory_gb, "speed": share.speed}
+def _hardware(subpool: Subpool) -> dict[str, Any]:
+    memory_gb = kind.memory_gb if (kind := subpool.kind) else subpool.pool.memory_gb
+    return {"id": subpool.id, "gpu_type": subpool.gpu_type, "memory_gb": memory_gb, "speed": subpool.speed}
 
 
 def gpus_up(pool: PoolSnapshot, horizon: Horizon) -> Counts:
@@ -134,50 +141,50 @@ def gpus_up(pool: PoolSnapshot, horizon: Horizon) -> Counts:
         usable = np.full(horizon.slots, rack.num_gpus)
         for drain in rack.drains:
             usable[horizon.touching(drain.start, drain.end)] -= drain.gpus
-        gpus += usable.clip(0) * _is_up(rack, horizon)
+        for down in rack.downtimes:
+            if down.end > down.start:
+                usable[horizon.touching(down.start, down.end)] = 0
+        gpus += usable.clip(0)
     return gpus + plain
 
 
 def gpus_usable(
-    pool: PoolSnapshot, runs: Sequence[RunSnapshot], horizon: Horizon, cut: Cut | None = None
+    pool: PoolSnapshot, runs: Sequence[RunSnapshot], horizon: Horizon, slice_key: SliceKey | None = None
 ) -> Counts:
     """The whole GPUs in service, or the slices of one kind, and those on which a running job may finish
-    although maintenance has begun or its node is now cut in another way."""
+    although maintenance has begun or its node is now shared in another way."""
     running = [run for run in runs if run.state == RunState.RUNNING]
     is_plain = not (pool.sharing or any(run.slice for run in running))
     if is_plain and not any(rack.drains or rack.outages for rack in pool.racks):
-        return gpus_up(pool, horizon) * (cut is None)
-    stays, closed = defaultdict(list), defaultdict[int, int](int)
+        return gpus_up(pool, horizon) * (slice_key is None)
+    in_use, closed = defaultdict(list), defaultdict[int, int](int)
     for run, places in located(pool, running):
         slots = horizon.touching(run.start, run.end)
         for place in places:
-            if run.cut == cut:
-                stays[place[0]].append((slots, place[1]))
-            if is_alien(pool, run, place):
+            if run.slice_key == slice_key:
+                in_use[place[0]].append((slots, place[1]))
+            if is_repartitioned(pool, run, place):
                 closed[place[0]] = max(closed[place[0]], slots.stop)
-    kind = pool.slice_kind(*cut) if cut else None
+    kind = pool.slice_kind(*slice_key) if slice_key else None
 
     def per_gpu(node: NodeSnapshot) -> int:
-        if cut is None:
+        if slice_key is None:
             return node.shared_nodes_id is None
-        return kind.per_gpu if kind and node.shared_nodes_id == cut[0] else 0
+        return kind.per_gpu if kind and node.shared_nodes_id == slice_key[0] else 0
 
     usable = np.zeros(horizon.slots, dtype=np.int64)
     for rack in pool.racks:
-        if not any(per_gpu(node) or node.id in stays for node in rack.parts):
+        if not any(per_gpu(node) or node.id in in_use for node in rack.parts):
             continue
-        row = {node.id: at for at, node in enumerate(rack.parts)}
-        offered = np.outer([node.num_gpus for node in rack.parts], _is_up(rack, horizon))
+        offered = gpus_in_service([rack], horizon.slots, horizon.touching)
         held = np.zeros_like(offered)
-        for drain in rack.drains:
-            offered[row.get(drain.node_id, 0), horizon.touching(drain.start, drain.end)] -= drain.gpus
         for at, node in enumerate(rack.parts):
             offered[at, : closed[node.id]] = 0
             offered[at] *= per_gpu(node)
-            for slots, gpus in stays.get(node.id, ()):
+            for slots, gpus in in_use.get(node.id, ()):
                 held[at, slots] += gpus
         # A report may overbook a node, but that makes the node no larger.
-        most = np.array([[node.num_gpus if cut is None else UNLIMITED] for node in rack.parts])
+        most = np.array([[node.num_gpus if slice_key is None else UNLIMITED] for node in rack.parts])
         usable += np.maximum(offered, np.minimum(held, most)).sum(axis=0)
     return usable
 
@@ -193,33 +200,27 @@ def load_of(runs: Sequence[RunSnapshot], horizon: Horizon) -> Counts:
     return load
 
 
-def _is_up(rack: RackSnapshot, horizon: Horizon) -> NDArray[np.bool_]:
-    up = np.ones(horizon.slots, dtype=np.bool_)
-    for down in rack.downtimes:
-        if down.end > down.start:
-            up[horizon.touching(down.start, down.end)] = False
-    return up
-
-
 def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Horizon) -> dict[Subpool, Counts]:
-    shares = [*(Subpool(pool, held) for held in pool.reservations), Subpool(pool)]
+    subpools = [*(Subpool(pool, held) for held in pool.reservations), Subpool(pool)]
     runs = defaultdict(list)
     for run in started:
         runs[Subpool.holding(pool, run)].append(run)
-    sizes = {share: load_of(runs[share], horizon) for share in shares}
+    sizes = {subpool: load_of(runs[subpool], horizon) for subpool in subpools}
     left = np.maximum(0, gpus_usable(pool, started, horizon) - sum(sizes.values()))
-    for share, size in sizes.items():
+    for subpool, size in sizes.items():
         granted = left
-        if held := share.reservation:
+        if held := subpool.reservation:
             wanted = np.zeros_like(size)
             wanted[horizon.touching(held.start, held.end)] = held.num_gpus
             granted = np.clip(wanted - size, 0, left)
         size += granted
         left = left - granted
-    cuts = [(group.id, kind.name) for group in pool.sharing for kind in group.kinds]
-    for cut in dict.fromkeys([*cuts, *(run.cut for run in started if run.cut)]):
-        share = Subpool(pool, cut=cut)
-        sizes[share] = np.maximum(load_of(runs[share], horizon), gpus_usable(pool, started, horizon, cut))
+    slice_keys = [(group.id, kind.name) for group in pool.sharing for kind in group.kinds]
+    for slice_key in dict.fromkeys([*slice_keys, *(run.slice_key for run in started if run.slice_key)]):
+        subpool = Subpool(pool, slice_key=slice_key)
+        sizes[subpool] = np.maximum(
+            load_of(runs[subpool], horizon), gpus_usable(pool, started, horizon, slice_key)
+        )
     return sizes
 
 

@@ -1,26 +1,26 @@
 """Makes a plan: promises by construction, then a search for a cheaper plan that fits racks and nodes."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from functools import partial
 
-from planner.engine import Progress, Result, SlotPlacement, check, shape, solve
+import numpy as np
+
+from planner.engine import Progress, Result, SlotPlacement, check, solve
 from planner.scheduling.construction import construct, with_promises
-from planner.scheduling.free_capacity import Room
-from planner.scheduling.node_repair import onto_slices, repaired
+from planner.scheduling.dependencies import in_chains
+from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
 from planner.scheduling.placements import to_placements
-from planner.scheduling.placer import Price, price_of
+from planner.scheduling.placer import Objective, Placer, objective_of, plan_objective
 from planner.scheduling.racks import Misfit, assign_racks
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import Placement
+from planner.scheduling.snapshot import Placement, Placements
 from planner.scheduling.teams import over_budget
 
 RACK_ROUNDS = 4
 REPAIR_SECONDS = 0.4
 # A repair that adds no more than this share to the cost is not worth another search.
 CLOSE_ENOUGH = 0.005
-
-_Fit = tuple[dict[int, Placement], list[Misfit]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class SolveLimits:
     iterations: int | None = None
     threads: int = 2
     needs_bound: bool = True
+    cancelled: Callable[[], bool] | None = None
 
     def brief(self) -> "SolveLimits":
         """For a search that only repairs an answer."""
@@ -45,7 +46,7 @@ class SolveResult:
     """
 
     problem: PlanningProblem
-    placements: Mapping[int, Placement]
+    placements: Placements
     result: Result
     lower_bound: float | None
     is_held_back: bool = False
@@ -53,7 +54,7 @@ class SolveResult:
 
 def search(
     problem: PlanningProblem,
-    effort: SolveLimits,
+    limits: SolveLimits,
     start_from: Iterable[Placement],
     *,
     submitted: Collection[int] = (),
@@ -61,121 +62,149 @@ def search(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> SolveResult:
     """The entry point of live planning, what-ifs and replays. `submitted` jobs get their previewed place."""
-    standing = {placement.job_id: placement for placement in start_from}
-    constructed = construct(problem, standing, submitted)
-    warm_start = problem.slot_placements(constructed.placements.values() if standing else ())
-    result = _solve(problem, effort, warm_start, cancelled, on_progress)
-    found = _on_nodes_within_budgets(problem, result.placements, effort, standing, cancelled)
+    limits = replace(limits, cancelled=cancelled)
+    objective = partial(plan_objective, problem)
+    previous = {placement.job_id: placement for placement in start_from}
+    constructed = construct(problem, previous, submitted)
+    warm_start = problem.slot_placements(constructed.placements.values() if previous else ())
+    result = _solve(problem, limits, warm_start, on_progress)
+    found = _on_nodes_within_budgets(problem, result.placements, limits, previous)
     placements = with_promises(found, constructed, submitted)
-    best = _price(problem, found)
-    if submitted and best._replace(cost=best.cost * (1 + CLOSE_ENOUGH)) < _price(problem, placements):
-        around = with_promises(
-            _searched_around(problem, placements, submitted, effort), constructed, submitted
-        )
-        placements = min(placements, around, key=lambda each: _price(problem, each))
-    is_held_back = bool(submitted) and best < _price(problem, placements)
-    return SolveResult(problem, placements, result, result.lower_bound, is_held_back)
+    if not submitted:
+        return SolveResult(problem, placements, result, result.lower_bound)
+    best = objective(found)
+    if _with_margin(best) < objective(placements):
+        around = _searched_around(problem, placements, submitted, limits)
+        placements = min(placements, with_promises(around, constructed, submitted), key=objective)
+    return SolveResult(problem, placements, result, result.lower_bound, best < objective(placements))
 
 
 def _searched_around(
-    problem: PlanningProblem,
-    placements: Mapping[int, Placement],
-    job_ids: Collection[int],
-    effort: SolveLimits,
+    problem: PlanningProblem, placements: Placements, job_ids: Collection[int], limits: SolveLimits
 ) -> dict[int, Placement]:
     """A brief search in which those jobs stay, since it places the displaced ones better: with pauses."""
     slot_placements = problem.slot_placements(placements.values())
     names = {job.id for job in map(problem.job_for, job_ids) if job and job.throughput is None}
-    fixed = {
-        each.job: {"pools": [each.pool], "start_at": each.runs[0][0]}
-        for each in slot_placements
-        if each.job in names
-    }
-    rows = [row | fixed.get(row["id"], {}) for row in problem.data["jobs"]]
-    narrowed = replace(problem, data=problem.data | {"jobs": rows})
-    result = _solve(narrowed, effort.brief(), slot_placements, None)
-    return _on_nodes_within_budgets(narrowed, result.placements, effort, placements)
+    staying = (placed for placed in slot_placements if placed.job in names)
+    fixed = {each.job: {"pools": [each.pool], "start_at": each.runs[0][0]} for each in staying}
+    narrowed = problem.with_rows("jobs", fixed)
+    result = _solve(narrowed, limits.brief(), slot_placements)
+    return _on_nodes_within_budgets(narrowed, result.placements, limits, placements)
 
 
 def _on_nodes_within_budgets(
-    problem: PlanningProblem,
-    answer: Collection[SlotPlacement],
-    effort: SolveLimits,
-    standing: Mapping[int, Placement],
-    cancelled: Callable[[], bool] | None = None,
+    problem: PlanningProblem, answer: Collection[SlotPlacement], limits: SolveLimits, previous: Placements
 ) -> dict[int, Placement]:
-    fitted = fit_to_nodes(problem, answer, effort, standing, cancelled)
-    return repaired(problem, fitted, answer) if over_budget(fitted, problem.snapshot) else fitted
+    fitted = fit_to_nodes(problem, answer, limits, previous)
+    return _repaired(problem, fitted, answer) if over_budget(fitted, problem.snapshot) else fitted
 
 
 def fit_to_nodes(
-    problem: PlanningProblem,
-    answer: Iterable[SlotPlacement],
-    effort: SolveLimits,
-    standing: Mapping[int, Placement],
-    cancelled: Callable[[], bool] | None = None,
+    problem: PlanningProblem, answer: Iterable[SlotPlacement], limits: SolveLimits, previous: Placements
 ) -> dict[int, Placement]:
     """The optimizer's answer on real nodes. If some jobs do not fit, the best of several repairs."""
-
-    def fit(slot_placements: Iterable[SlotPlacement], earlier: Mapping[int, Placement] | None = None) -> _Fit:
-        return assign_racks(to_placements(problem, slot_placements), problem.snapshot, earlier)
-
-    def completed(fitted: Mapping[int, Placement]) -> tuple[Price, dict[int, Placement]]:
-        placements = repaired(problem, fitted, wanted)
-        return _price(problem, placements), placements
-
-    slot_placements = wanted = onto_slices(problem, answer)
-    fitted, misfits = fit(wanted)
+    latest = wanted = _onto_slices(problem, answer)
+    fitted, misfits = assign_racks(to_placements(problem, wanted), problem.snapshot)
     if not misfits:
         return fitted
-    ideal, (price, best) = price_of(problem, wanted), completed(fitted)
+    ideal = objective_of(problem, wanted)
+    repairs = [_repaired(problem, fitted, wanted)]
     # The current plan was repaired too. Without it among the choices, every search would reshuffle it.
-    if standing and not price_of(problem, kept := problem.slot_placements(standing.values())).is_invalid:
-        price, best = min(completed(fit(kept, standing)[0]), (price, best), key=itemgetter(0))
+    if previous and not objective_of(problem, kept := problem.slot_placements(previous.values())).is_invalid:
+        as_before = assign_racks(to_placements(problem, kept), problem.snapshot, previous)[0]
+        repairs.insert(0, _repaired(problem, as_before, wanted))
+    objectives = [plan_objective(problem, each) for each in repairs]
     narrowed = problem
     for _ in range(RACK_ROUNDS):
-        if not misfits or price <= ideal._replace(cost=ideal.cost * (1 + CLOSE_ENOUGH)):
+        best = min(objectives)
+        if not misfits or best <= _with_margin(ideal):
             break
-        narrowed = _narrowed(narrowed, slot_placements, misfits)
-        result = _solve(narrowed, effort.brief(), narrowed.slot_placements(fitted.values()), cancelled)
-        fitted, misfits = fit(slot_placements := onto_slices(narrowed, result.placements), fitted)
-        before, (price, best) = price, min((price, best), completed(fitted), key=itemgetter(0))
+        narrowed = _narrowed(narrowed, latest, misfits)
+        result = _solve(narrowed, limits.brief(), narrowed.slot_placements(fitted.values()))
+        latest = _onto_slices(narrowed, result.placements)
+        fitted, misfits = assign_racks(to_placements(problem, latest), problem.snapshot, fitted)
+        repairs.append(_repaired(problem, fitted, wanted))
+        objectives.append(plan_objective(problem, repairs[-1]))
         # Only a deadline is worth another round after one that gained nothing.
-        if price == before and price._replace(cost=0) <= ideal:
+        if objectives[-1] >= best and best._replace(cost=0) <= ideal:
             break
-    return best
+    return repairs[objectives.index(min(objectives))]
+
+
+def _repaired(
+    problem: PlanningProblem, fitted: Placements, wanted: Iterable[SlotPlacement]
+) -> dict[int, Placement]:
+    """`fitted`, with the other wanted jobs and their followers in the best places that nodes have left."""
+    plan = Placer(problem)
+    plan.adopt(fitted)
+    return plan.completed(placed.job for placed in wanted)
+
+
+def _onto_slices(problem: PlanningProblem, answer: Iterable[SlotPlacement]) -> list[SlotPlacement]:
+    """Move each small job to the smallest slice on which it starts as soon and costs no more."""
+    answer = list(answer)
+    if not any(subpool.slice_key for subpool in problem.subpools.values()):
+        return answer
+    capacity = FreeCapacity(problem.scenario, answer)
+    linked = in_chains(problem.snapshot.jobs.values())
+    for at, placed in enumerate(answer):
+        candidate, start = Candidate.of(problem.scenario, placed), placed.runs[0][0]
+        job = candidate.job
+        is_as_before = job.promised and (job.promised.pool, job.promised.start) == (placed.pool, start)
+        may_move = not (job.pinned or is_as_before or int(job.id) in linked)
+        if may_move and problem.job_snapshot(job.id).gpu_share and placed == candidate.at(start):
+            capacity.take(placed, -1)
+            answer[at] = _smallest_slice(problem, capacity, candidate, start).at(start)
+            capacity.take(answer[at])
+    return answer
+
+
+def _smallest_slice(
+    problem: PlanningProblem, capacity: FreeCapacity, now: Candidate, start: int
+) -> Candidate:
+    """`now` if no smaller slice is as good."""
+
+    def size(candidate: Candidate) -> float:
+        return problem.subpools[candidate.pool.id].gpu_share
+
+    late, cost = now.objectives(np.array([start]))
+    smaller = (each for each in candidates_for(problem.scenario, now.job) if size(each) < size(now))
+    for each in sorted(smaller, key=size) if start in capacity.starts(now) else ():
+        new_late, new_cost = each.objectives(np.array([start]))
+        if start in capacity.starts(each) and new_late <= late and new_cost <= cost:
+            return each
+    return now
 
 
 def _solve(
     problem: PlanningProblem,
-    effort: SolveLimits,
+    limits: SolveLimits,
     warm_start: Iterable[SlotPlacement],
-    cancelled: Callable[[], bool] | None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     return solve(
         problem.scenario,
-        seconds=None if effort.iterations else effort.seconds,
-        iterations=effort.iterations,
-        workers=effort.threads,
+        seconds=None if limits.iterations else limits.seconds,
+        iterations=limits.iterations,
+        workers=limits.threads,
         warm_start=warm_start,
-        needs_bound=effort.needs_bound,
-        cancelled=cancelled,
+        needs_bound=limits.needs_bound,
+        cancelled=limits.cancelled,
         on_progress=on_progress,
     )
 
 
-def _price(problem: PlanningProblem, placements: Mapping[int, Placement]) -> Price:
-    return price_of(problem, problem.slot_placements(placements.values()))
+def _with_margin(objective: Objective) -> Objective:
+    return objective._replace(cost=objective.cost * (1 + CLOSE_ENOUGH))
 
 
-def saving(answer: SolveResult, standing: Iterable[Placement], *, minds_fairness: bool) -> float:
+def saving(answer: SolveResult, previous: Iterable[Placement], *, minds_fairness: bool) -> float:
     """What the answer saves over keeping those placements: infinite if they are invalid or later.
 
     With `minds_fairness` also if they are less fair. An answer that is later or less fair saves nothing.
     """
     problem = answer.problem
-    old = check(problem.scenario, problem.slot_placements(standing))
+    old = check(problem.scenario, problem.slot_placements(previous))
     new = check(problem.scenario, problem.slot_placements(answer.placements.values()))
     is_fairer = minds_fairness and new.precedence < old.precedence
     if old.violations or new.tiers < old.tiers or is_fairer:
@@ -186,25 +215,23 @@ def saving(answer: SolveResult, standing: Iterable[Placement], *, minds_fairness
 
 
 def _narrowed(
-    problem: PlanningProblem, slot_placements: Iterable[SlotPlacement], misfits: list[Misfit]
+    problem: PlanningProblem, answer: list[SlotPlacement], misfits: list[Misfit]
 ) -> PlanningProblem:
     """Take away the GPUs that the misfits could not use, so that some job has to keep clear of that time."""
-    scenario, placed = (
-        problem.scenario,
-        {slot_placement.job: slot_placement for slot_placement in slot_placements},
-    )
-    room, firm = Room(scenario, placed.values()), Room(scenario, problem.slot_placements(()))
-    cuts: dict[str, list[int]] = {}
+    scenario = problem.scenario
+    by_job = {placed.job: placed for placed in answer}
+    after_all = FreeCapacity(scenario, answer).free
+    after_started = FreeCapacity(scenario, problem.started).free
+    sizes: dict[str, list[int]] = {}
     for misfit in misfits:
-        slot_placement = placed[str(misfit.placement.bundle or misfit.placement.job_id)]
-        pool, last = scenario.pool_by_id[slot_placement.pool], slot_placement.runs[-1][1] - 1
+        placed = by_job[str(misfit.placement.bundle or misfit.placement.job_id)]
+        pool, last = placed.pool, placed.runs[-1][1] - 1
         slots = problem.horizon.touching(misfit.start, misfit.end)
-        held = shape(scenario, scenario.job_by_id[slot_placement.job], pool)[0]
-        gpus = cuts.setdefault(pool.id, [size or 0 for size in pool.gpus])
+        short = min(Candidate.of(scenario, placed).gpus, misfit.gpus_short)
+        gpus = sizes.setdefault(pool, [size or 0 for size in scenario.pool_by_id[pool].gpus])
         for slot in range(min(slots.start, last), min(slots.stop, last + 1)):
-            cut = min(room.free[pool.id][slot] + min(held, misfit.gpus_short), firm.free[pool.id][slot])
-            gpus[slot] -= int(cut)
-            firm.free[pool.id][slot] -= cut
-            room.free[pool.id][slot] = 0
-    pools = [row | {"gpus": cuts[row["id"]]} if row["id"] in cuts else row for row in problem.data["pools"]]
-    return replace(problem, data=problem.data | {"pools": pools})
+            fewer = min(after_all[pool][slot] + short, after_started[pool][slot])
+            gpus[slot] -= int(fewer)
+            after_started[pool][slot] -= fewer
+            after_all[pool][slot] = 0
+    return problem.with_rows("pools", {pool: {"gpus": gpus} for pool, gpus in sizes.items()})

@@ -1,20 +1,14 @@
-"""When there is more than one plan may hold: which jobs, pools and days it takes."""
+"""When there is more than one plan may hold: which jobs and pools it takes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from core.slots import FOREVER, SLOT
+from core.slots import FOREVER
 from planner.scheduling.dependencies import awaited, with_followers
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
-
-
-def shortened(horizon: Horizon, max_slots: int | None) -> Horizon:
-    """To whole days, and never to less than today and tomorrow."""
-    days = sum(max_slots is None or end <= horizon.start + max_slots * SLOT for end in horizon.midnights)
-    return replace(horizon, midnights=horizon.midnights[: max(2, days)])
 
 
 def without(snapshot: Snapshot, job_ids: frozenset[int]) -> Snapshot:
@@ -33,10 +27,10 @@ def jobs_over_limit(snapshot: Snapshot, horizon: Horizon) -> frozenset[int]:
     limit = snapshot.rules.max_jobs
     if limit is None or len(snapshot.jobs) <= limit:
         return frozenset()
-    is_open = [job for job in snapshot.jobs.values() if job.is_open]
-    waiting = {job.id: job for job in is_open if job.is_waiting and job.release < horizon.end}
+    open_jobs = [job for job in snapshot.jobs.values() if job.is_open]
+    waiting = {job.id: job for job in open_jobs if job.is_waiting and job.release < horizon.end}
     # However many jobs have started, some can follow them.
-    room = max(limit - sum(not job.is_waiting for job in is_open), limit // 10, 1)
+    room = max(limit - sum(not job.is_waiting for job in open_jobs), limit // 10, 1)
     if len(waiting) <= room:
         return frozenset()
     ranked = list(_predecessors_first(sorted(waiting.values(), key=lambda job: _rank(job, horizon)), waiting))
@@ -46,20 +40,22 @@ def jobs_over_limit(snapshot: Snapshot, horizon: Horizon) -> frozenset[int]:
     return frozenset(with_followers((job.id for job, _ in in_turn[room:]), snapshot.jobs))
 
 
-def shares_over_limit(snapshot: Snapshot, shares: Sequence[Subpool]) -> set[Subpool]:
+def subpools_over_limit(snapshot: Snapshot, subpools: Sequence[Subpool]) -> set[Subpool]:
     """Own pools and those in use stay. Of the others, the cheapest of each site and of each kind do."""
     limit = snapshot.rules.max_pools
-    if limit is None or len(shares) <= limit:
+    if limit is None or len(subpools) <= limit:
         return set()
     in_use = {run.pool_id for run in snapshot.runs if run.is_open}
     in_use |= {placement.pool_id for placement in snapshot.placements.values()}
     in_use |= {job.pinned_pool_id for job in snapshot.jobs.values() if job.pinned_pool_id}
-    spare = sorted((each for each in shares if not (each.pool.is_own or each.pool.id in in_use)), key=_price)
+    spare = sorted(
+        (each for each in subpools if not (each.pool.is_own or each.pool.id in in_use)), key=_price
+    )
     by_site = _places_among_equals(each.pool.site.id for each in spare)
     by_kind = _places_among_equals((each.pool.gpu_type, each.pool.purchase) for each in spare)
     places = {each: (min(pair), pair[1]) for each, *pair in zip(spare, by_site, by_kind, strict=True)}
     # However many own pools there are, something can be rented.
-    room = max(limit - (len(shares) - len(spare)), limit // 10, 1)
+    room = max(limit - (len(subpools) - len(spare)), limit // 10, 1)
     return set(sorted(spare, key=places.__getitem__)[room:])
 
 
@@ -98,6 +94,6 @@ def _places_among_equals(keys: Iterable[object]) -> list[int]:
     return places
 
 
-def _price(share: Subpool) -> tuple[float, int]:
-    prices = (float(offer.price_per_gpu_hour * (1 + offer.surcharge)) for offer in share.pool.offers)
-    return min(prices, default=FOREVER) / share.pool.speed, share.pool.id
+def _price(subpool: Subpool) -> tuple[float, int]:
+    prices = (float(offer.price_per_gpu_hour * (1 + offer.surcharge)) for offer in subpool.pool.offers)
+    return min(prices, default=FOREVER) / subpool.pool.speed, subpool.pool.id

@@ -5,7 +5,7 @@ from typing import Protocol
 from core.text import count
 from fleet.sharing.slices import Size, SliceKind
 from fleet.snapshot import PoolSnapshot, SharingSnapshot
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot
+from planner.scheduling.snapshot import Allocation, JobSnapshot
 
 
 class Held(Protocol):
@@ -18,7 +18,7 @@ class Held(Protocol):
     def slice(self) -> str: ...
 
 
-def slice_obstacle(job: JobSnapshot, pool: PoolSnapshot, group: SharingSnapshot, kind: SliceKind) -> str:
+def slice_blocker(job: JobSnapshot, pool: PoolSnapshot, group: SharingSnapshot, kind: SliceKind) -> str:
     """Empty if the job may use that kind of slice."""
     if job.gpu_share is None:
         return "it asks for whole GPUs"
@@ -30,7 +30,7 @@ def slice_obstacle(job: JobSnapshot, pool: PoolSnapshot, group: SharingSnapshot,
 
 def slices_for(job: JobSnapshot, pool: PoolSnapshot) -> list[SliceKind]:
     return [
-        kind for group in pool.sharing for kind in group.kinds if not slice_obstacle(job, pool, group, kind)
+        kind for group in pool.sharing for kind in group.kinds if not slice_blocker(job, pool, group, kind)
     ]
 
 
@@ -38,25 +38,19 @@ def no_slice_reason(job: JobSnapshot, pool: PoolSnapshot) -> str:
     """About the slice that comes closest, in a pool that has some."""
     if not any(group.kinds for group in pool.sharing):  # The GPU type's name or memory has been edited.
         return f"{pool.gpu_type} no longer has the MIG profiles of those nodes"
-    _, group, kind = max(
-        (
-            (
-                (group.serves(job.team_id), kind.is_isolated or not job.needs_isolation, kind.compute),
-                group,
-                kind,
-            )
-            for group in pool.sharing
-            for kind in group.kinds
-        ),
-        key=lambda entry: entry[0],
-    )
-    return slice_obstacle(job, pool, group, kind)
+
+    def closeness(option: tuple[SharingSnapshot, SliceKind]) -> tuple[bool, bool, float]:
+        group, kind = option
+        return group.serves(job.team_id), kind.is_isolated or not job.needs_isolation, kind.compute
+
+    group, kind = max(((group, kind) for group in pool.sharing for kind in group.kinds), key=closeness)
+    return slice_blocker(job, pool, group, kind)
 
 
 def size_in_words(held: Held) -> str:
     return f"a {held.slice} slice" if held.slice else count(held.num_gpus, "GPU")
 
 
-def speed_on(pool: PoolSnapshot, held: Placement | RunSnapshot) -> float:
+def speed_on(pool: PoolSnapshot, held: Allocation) -> float:
     kind = pool.slice_kind(held.shared_nodes_id, held.slice)
     return pool.speed / (kind.slowdown if kind else 1)

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any, Protocol, Self
 from zoneinfo import ZoneInfo
 
-from core.money import ZERO, to_cents, total
-from core.slots import HOUR, Instant
+from core.money import ZERO, format_money, to_cents, total
+from core.slots import HOUR, Instant, to_datetime
+from core.text import moment
 from fleet.snapshot import Fleet
 from fleet.tariff import Tariff
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState, Trust
@@ -17,7 +18,7 @@ from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState,
 Span = tuple[Instant, Instant]
 RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
 Places = tuple[tuple[int, ...], ...]  # (node id, GPUs on it), or (node id, 1, GPU, slice of that kind)
-Cut = tuple[int, str]  # A kind of slice: (id of the shared nodes, its name)
+SliceKey = tuple[int, str]  # A kind of slice: (id of the shared nodes, its name)
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,23 @@ class JobSnapshot:
         return self.state == JobState.WAITING
 
 
+@dataclass(frozen=True, kw_only=True)
+class Allocation:
+    """The part of its pool that a run or a placement has: a reservation, a slice, or neither."""
+
+    reservation_id: int | None = None
+    shared_nodes_id: int | None = None
+    slice: str = ""
+    gpu_share: float = 1.0
+
+    @property
+    def slice_key(self) -> SliceKey | None:
+        return (self.shared_nodes_id or 0, self.slice) if self.slice else None
+
+
 @dataclass(frozen=True)
-class RunSnapshot:
-    """One unbroken stay on a pool. Until the run is over, `end` is what is expected."""
+class RunSnapshot(Allocation):
+    """One unbroken stretch of a job on a pool. Until the run is over, `end` is what is expected."""
 
     id: int
     job_id: int
@@ -133,7 +148,6 @@ class RunSnapshot:
     completes: bool
     state: str = RunState.QUEUED
     resume_seconds: int = 0
-    reservation_id: int | None = None
     racks: RackShares = ()
     nodes: RackShares = ()  # by node id, where a scheduler has said
     tariff: Tariff | None = None
@@ -145,14 +159,7 @@ class RunSnapshot:
     end_confirmed: bool = False
     is_launched: bool = False  # gpuplan starts and ends it, so the clock does neither.
     placed: Places = ()  # as planned
-    shared_nodes_id: int | None = None
-    slice: str = ""
-    gpu_share: float = 1.0
     team_id: int = 0  # Who pays. It stays when the job moves to another team.
-
-    @property
-    def cut(self) -> Cut | None:
-        return (self.shared_nodes_id or 0, self.slice) if self.slice else None
 
     @property
     def has_begun(self) -> bool:
@@ -179,7 +186,9 @@ class RunSnapshot:
     def work_by(self, at: Instant) -> float:
         """The work that counts towards the job by `at`; what an interruption lost does not."""
         done = self.work_per_second * max(0, min(at, self.end) - self.start - self.resume_seconds)
-        return done if self.is_open else self.work_kept if at >= self.end else min(done, self.work_kept)
+        if self.is_open:
+            return done
+        return self.work_kept if at >= self.end else min(done, self.work_kept)
 
     def gpu_hours(self, start: Instant, end: Instant) -> float:
         return self.gpus_held * max(0, min(end, self.end) - max(start, self.start)) / HOUR
@@ -187,10 +196,10 @@ class RunSnapshot:
     def rent(self, start: Instant, end: Instant) -> Decimal:
         if self.tariff is None:
             return ZERO
-        top_up = (
-            self.tariff.top_up(self.num_gpus, self.start, self.end) if start <= self.start < end else ZERO
-        )
-        return self.tariff.cost(self.num_gpus, max(start, self.start), min(end, self.end)) + top_up
+        rent = self.tariff.cost(self.num_gpus, max(start, self.start), min(end, self.end))
+        if start <= self.start < end:
+            rent += self.tariff.top_up(self.num_gpus, self.start, self.end)
+        return rent
 
     def copying(self, start: Instant, end: Instant) -> Decimal:
         return self.copy_cost if start <= self.start < end else ZERO
@@ -222,7 +231,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Placement(Allocation):
     """A plan's answer for one job, in real time, with the part that lies past the horizon.
 
     `spans` is what the optimizer set aside. `segments` ends when the work does, which is sooner for a job
@@ -238,20 +247,10 @@ class Placement:
     segments: tuple[Segment, ...]
     completes: bool
     cost: Decimal = ZERO
-    reservation_id: int | None = None
     started: bool = False
     bundle: int | None = None  # The first of the short jobs that share its GPUs.
-    reason: str = (
-        ""  # Why it is rented. Kept, since the room around the job cannot be asked once it has started.
-    )
-    shared_nodes_id: int | None = None
-    slice: str = ""
-    gpu_share: float = 1.0
+    reason: str = ""  # Why it is rented. Stored, since that cannot be worked out once it has started.
     whole_rent: Decimal = ZERO  # Set when the plan is stored. `cost` is only that of `segments`.
-
-    @property
-    def cut(self) -> Cut | None:
-        return (self.shared_nodes_id or 0, self.slice) if self.slice else None
 
     @property
     def start(self) -> Instant:
@@ -260,6 +259,10 @@ class Placement:
     @property
     def finish(self) -> Instant | None:
         return self.segments[-1].end if self.completes else None
+
+    def places_at(self, start: Instant, default: Places = ()) -> Places:
+        """The nodes of the segment that starts then."""
+        return next((segment.placed for segment in self.segments if segment.start == start), default)
 
     def is_valid_for(self, job: Revised) -> bool:
         """Whether the job still waits to follow it. One made for a started job only describes its runs."""
@@ -293,9 +296,12 @@ def places(rows: list[list[int]]) -> Places:
     return tuple(map(tuple, rows))
 
 
-def holding(held: Placement | RunSnapshot) -> dict[str, Any]:
-    """The fields that say what part of its pool it has, which placements and runs have in common."""
-    return {name: getattr(held, name) for name in ("reservation_id", "shared_nodes_id", "slice", "gpu_share")}
+def holding(held: Allocation) -> dict[str, Any]:
+    """The fields of `Allocation`, to copy between placements and runs."""
+    return {name: getattr(held, name) for name in Allocation.__annotations__}
+
+
+Placements = Mapping[int, Placement]  # by job id
 
 
 @dataclass(frozen=True)
@@ -320,7 +326,7 @@ class Snapshot:
     fleet: Fleet
     jobs: Mapping[int, JobSnapshot]
     runs: tuple[RunSnapshot, ...] = ()
-    placements: Mapping[int, Placement] = field(default_factory=dict)
+    placements: Placements = field(default_factory=dict)
     teams: Mapping[int, TeamSnapshot] = field(default_factory=dict)
     late_in_plan: frozenset[int] = frozenset()  # It decides for the jobs whose finish is not known.
 
@@ -336,10 +342,6 @@ class Snapshot:
         """A cache for `rent.approval_for`, since each of a sweep's jobs asks for the same sum."""
         return {}
 
-    @cached_property
-    def jobs_with_followers(self) -> frozenset[int]:
-        return frozenset(each for job in self.jobs.values() for each in job.after)
-
     def runs_of(self, job_id: int) -> list[RunSnapshot]:
         return self._runs_by_job.get(job_id, [])
 
@@ -352,3 +354,10 @@ class Snapshot:
         if placement and placement.is_valid_for(job) and placement.pool_id in self.fleet.pools:
             return placement
         return None
+
+    def when(self, at: Instant, *, with_date: bool = False) -> str:
+        """A time in words, such as "today 14:15". A sentence that is stored needs it `with_date`."""
+        return moment(to_datetime(at), None if with_date else to_datetime(self.now), zone=self.zone)
+
+    def money(self, amount: Decimal | float) -> str:
+        return format_money(amount, self.currency)

@@ -1,16 +1,15 @@
 """Changes to a job that would make it cheaper, or get it done in time. Each is tried as a real edit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from core.money import ZERO, to_cents
 from core.slots import round_up
 from planner.scheduling import rent
-from planner.scheduling.estimates import Estimate, Trial, seconds_late
-from planner.scheduling.formatting import Formatter
-from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
+from planner.scheduling.estimates import Estimate, Trial
+from planner.scheduling.lateness import estimated_delay
+from planner.scheduling.snapshot import JobSnapshot, Placements, Snapshot
 from planner.states import Kind
 
 
@@ -23,48 +22,44 @@ class Suggestion:
     saves: Decimal = Decimal(0)
 
 
-def suggestions(problem: PlanningProblem, job: JobSnapshot) -> tuple[Suggestion, ...]:
+def suggestions(snapshot: Snapshot, job: JobSnapshot) -> tuple[Suggestion, ...]:
     """For a job of the snapshot, against what the current plan gives it."""
-    snapshot, placement = problem.snapshot, problem.snapshot.placement_of(job)
-    is_in_time = placement is not None and not seconds_late(job, placement, snapshot)
+    placement = snapshot.placement_of(job)
+    is_in_time = placement is not None and not estimated_delay(job, placement, snapshot)
     cost = to_cents(rent.rent_under(job, placement, snapshot)) if is_in_time else None
     found = tried_changes(snapshot, job, snapshot.placements, cost)
     return tuple(suggestion for suggestion, _ in found)
 
 
 def tried_changes(
-    snapshot: Snapshot, job: JobSnapshot, standing: Mapping[int, Placement], cost: Decimal | None
+    snapshot: Snapshot, job: JobSnapshot, previous: Placements, cost: Decimal | None
 ) -> Iterator[tuple[Suggestion, JobSnapshot]]:
     """Those that make it cheaper than `cost` or, without one, get it done in time, with the changed job."""
     if job.throughput is not None or cost == 0:
         return
-    job, show = replace(job, revision=job.revision + 1), Formatter(snapshot)
+    job = replace(job, revision=job.revision + 1)
     changes = list(_changes(job))
     may_wait = bool(job.deadline and cost)
     if not (changes or may_wait):
         return
-    # What placing it anew would gain by itself is no change's doing.
-    unchanged = Trial(snapshot, [job], standing)
-    least = cost_in_time(unchanged.likely)
+    # What placing it anew would gain by itself is not credited to a change.
+    unchanged = Trial(snapshot, [job], previous)
+    to_beat = [each for each in (cost, cost_in_time(unchanged.likely)) if each is not None]
     if may_wait and unchanged.jobs and (later := unchanged.unhurried()) and later.late_seconds:
         margin = int(snapshot.rules.overrun_allowance * (later.finish - later.start))
         deadline = round_up(later.finish + margin)
-        opening = f"With a deadline of {show.when(deadline)}"
+        opening = f"With a deadline of {snapshot.when(deadline)}"
         changes.append(("deadline", opening, replace(job, deadline=deadline)))
     for code, opening, changed in changes:
-        likely = Trial(snapshot, [changed], standing).likely
+        likely = Trial(snapshot, [changed], previous).likely
         new_cost = cost_in_time(likely)
-        if (
-            likely is None
-            or new_cost is None
-            or any(new_cost >= old for old in (cost, least) if old is not None)
-        ):
+        if likely is None or new_cost is None or any(new_cost >= old for old in to_beat):
             continue
-        words = f"{opening}, it could start {show.when(likely.start)} on {likely.pool}"
+        words = f"{opening}, it could start {snapshot.when(likely.start)} on {likely.pool}"
         if cost is not None:
-            ending = f" and save {show.money(cost - new_cost)}."
+            ending = f" and save {snapshot.money(cost - new_cost)}."
         else:
-            ending = f", for {show.money(new_cost)}." if new_cost else ", free of rent."
+            ending = f", for {snapshot.money(new_cost)}." if new_cost else ", free of rent."
         yield Suggestion(code, words + ending, ZERO if cost is None else cost - new_cost), changed
 
 

@@ -13,7 +13,7 @@ from fleet.snapshot import Fleet, NodeSnapshot, PoolSnapshot, RackSnapshot, Site
 from fleet.tariff import Offer
 from planner.scheduling.advance import advance
 from planner.scheduling.construction import new_submission
-from planner.scheduling.estimates import seconds_late
+from planner.scheduling.lateness import estimated_delay
 from planner.scheduling.preview import preview
 from planner.scheduling.recheck import recheck
 from planner.scheduling.rent import rent_under
@@ -135,7 +135,7 @@ def test_the_first_plan_gives_what_the_preview_said_and_each_suggestion_its_gain
         cost = cost_in_time(likely)
         for suggestion, changed in tried_changes(snapshot, new, snapshot.placements, cost):
             edited = planned(snapshot, changed)
-            assert not seconds_late(changed, edited.placements[pk], edited)
+            assert not estimated_delay(changed, edited.placements[pk], edited)
             assert cost is None or rent_in(edited, changed) <= cost - suggestion.saves < cost
         snapshot = planned(snapshot, new, effort=dice.choice([SHORT, NO_SEARCH]))
         if likely:

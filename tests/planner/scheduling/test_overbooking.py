@@ -97,7 +97,7 @@ def assert_nothing_overbooked(runs, pool):
                 gpus[node] += number * (not spot)
                 if spot:
                     assert spot[0] < pool.nodes[node].num_gpus
-                    assert spot[1] < pool.slice_kind(*run.cut).per_gpu
+                    assert spot[1] < pool.slice_kind(*run.slice_key).per_gpu
                     fractions[node, spot[0]] += run.gpu_share
                     slices[node, run.slice, *spot] += 1
         assert all(number <= pool.nodes[node].num_gpus for node, number in gpus.items())
@@ -111,7 +111,7 @@ def assert_each_is_where_it_may_be(planned, snapshot):
         assert all(pool.nodes[place[0]].shared_nodes_id == run.shared_nodes_id for place in run.placed)
         assert all(pool.racks[rack - 1].is_up(run.start, run.end) for rack, _ in run.racks)
         if run.slice:
-            kind = pool.slice_kind(*run.cut)
+            kind = pool.slice_kind(*run.slice_key)
             assert not kind.obstacle(Size(job.min_memory_gb, job.gpu_share, job.needs_isolation))
             assert run.shared_nodes_id != 2 or job.team_id == 1
 
