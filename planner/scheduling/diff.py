@@ -48,9 +48,8 @@ def changes_between(old: Version, new: Version, is_rented: Callable[[int], bool]
     changes = []
     for job_id in new.known:
         before, after = old.placements.get(job_id), new.placements.get(job_id)
-        was_rented, rented = (
-            bool(placement and is_rented(placement.pool_id)) for placement in (before, after)
-        )
+        was_rented = before is not None and is_rented(before.pool_id)
+        rented = after is not None and is_rented(after.pool_id)
         change_of_place = _change_of_place(job_id, old, new)
         tests = {
             "newly late": job_id in new.late and job_id not in old.late,
@@ -59,9 +58,7 @@ def changes_between(old: Version, new: Version, is_rented: Callable[[int], bool]
             "no longer rented": was_rented and not rented,
             **{label: label == change_of_place for label in ("interrupted", "moved", "newly placed")},
             "left out": before is not None and after is None,
-            "new price": bool(
-                before and after and before.segments == after.segments and before.cost != after.cost
-            ),
+            "new price": before and after and before.segments == after.segments and before.cost != after.cost,
         }
         if labels := tuple(label for label, holds in tests.items() if holds):
             changes.append((list(tests).index(labels[0]), job_id, Change(job_id, before, after, labels)))

@@ -140,6 +140,5 @@ def _outlasts_window(job: JobSnapshot, speed: float) -> str | None:
     longest = max(end - start for start, end in openings(job.window, UTC, 0, 15 * DAY))
     if (needed := job.work / job.num_gpus / speed * HOUR) <= longest + 1:
         return None
-    return (
-        f"It needs {duration(needed)} and has no checkpoints; its window stays open for {duration(longest)}."
-    )
+    window = f"its window stays open for {duration(longest)}"
+    return f"It needs {duration(needed)} and has no checkpoints; {window}."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from planner.scheduling.dependencies import awaited, followers_by_job, holder, n
 from planner.scheduling.eligibility import obstacle
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for
 from planner.scheduling.launching import launches
-from planner.scheduling.nodes import NodeCapacity
 from planner.scheduling.placer import likely_starts, node_demand
 from planner.scheduling.racks import planned_nodes
 from planner.scheduling.scenario_builder import PlanningProblem
@@ -56,11 +55,11 @@ class Explainer:
     def __init__(self, problem: PlanningProblem, considered: frozenset[tuple[int, int]]) -> None:
         """`considered` holds the id and revision of each job that the current plan knew."""
         self.problem = problem
-        self.snapshot = problem.snapshot
+        self.snapshot = snapshot = problem.snapshot
         self.considered = considered
         self.placed = {placed.job: placed for placed in problem.current_plan}
         self.capacity = FreeCapacity(problem.scenario, problem.current_plan)
-        self._nodes: dict[int, NodeCapacity] = {}
+        self.nodes_of = cache(partial(planned_nodes, snapshot, snapshot.placements, problem.horizon))
 
     def explain(self, job: JobSnapshot, *, with_help: bool = True) -> Explanation:
         snapshot, outside = self.snapshot, self.problem.outside
@@ -115,13 +114,9 @@ class Explainer:
 
     def fits_on_nodes(self, candidate: Candidate, starts: Counts) -> bool:
         """Whether the nodes that the other jobs leave can hold it at one of `starts`."""
-        problem, snapshot = self.problem, self.snapshot
+        problem = self.problem
         pool = problem.subpools[candidate.pool.id].pool
-        if pool.id not in self._nodes:
-            self._nodes[pool.id] = planned_nodes(
-                pool, snapshot, snapshot.placements.values(), problem.horizon
-            )
-        nodes = self._nodes[pool.id]
+        nodes = self.nodes_of(pool.id)
         own = (each for each in self._placements_by_row[candidate.job.id] if each.pool_id == pool.id)
         segments = [(each, segment) for each in own for segment in each.segments]
         for placement, segment in segments:
@@ -200,11 +195,9 @@ class _WaitingJob:
     def __init__(self, plan: Explainer, job: JobSnapshot, row: Job, *, with_dates: bool = False) -> None:
         self.plan = plan
         self.job = job
-        self.snapshot, self.scenario, self.horizon = (
-            plan.snapshot,
-            plan.problem.scenario,
-            plan.problem.horizon,
-        )
+        self.snapshot = plan.snapshot
+        self.scenario = plan.problem.scenario
+        self.horizon = plan.problem.horizon
         self.when = partial(plan.snapshot.when, with_date=with_dates)
         self.row = replace(row, release=max(row.release, *map(self._end_of, row.after))) if row.after else row
         self.candidates = candidates_for(self.scenario, self.row)
@@ -379,9 +372,8 @@ class _WaitingJob:
         return None
 
     def _too_slow(self, candidates: list[Candidate]) -> str:
-        finishes = [
-            (int(start) + each.length, each.pool.id) for each in candidates for start in each.starts()[:1]
-        ]
+        possible = ((each, each.starts()) for each in candidates)
+        finishes = [(int(starts[0]) + each.length, each.pool.id) for each, starts in possible if len(starts)]
         if not finishes and self.job.window:
             return "its window leaves too little time for it inside the planning horizon"
         if not finishes:
@@ -417,9 +409,8 @@ class _WaitingJob:
 
     def _first_follower_due(self) -> JobSnapshot | None:
         """Of the jobs that depend on this one, the first that is due before it."""
-        followers = (
-            self.snapshot.jobs[pk] for pk in reachable([self.job.id], self.plan.followers.__getitem__)
-        )
+        found = reachable([self.job.id], self.plan.followers.__getitem__)
+        followers = (self.snapshot.jobs[pk] for pk in found)
         due = [each for each in followers if (each.deadline or FOREVER) < (self.job.deadline or FOREVER)]
         return min(due, key=lambda each: each.deadline or 0, default=None)
 
@@ -439,9 +430,8 @@ class _WaitingJob:
 
     @cached_property
     def _as_placed(self) -> Candidate:
-        return Candidate(
-            self.scenario, self.row, self.scenario.pool_by_id[self.plan.placed[self.row.id].pool]
-        )
+        pool = self.scenario.pool_by_id[self.plan.placed[self.row.id].pool]
+        return Candidate(self.scenario, self.row, pool)
 
     def _end_of(self, name: str) -> int:
         placed = self.plan.placed.get(name)

@@ -121,7 +121,9 @@ class FreeCapacity:
         starts = candidate.starts(finish_by, before)
         starts = starts[candidate.sums(self.free[candidate.pool.id] < candidate.gpus, starts) == 0]
         limit = candidate.job.cost_ceiling
-        return starts if limit is None else starts[candidate.costs(starts) <= limit + TOLERANCE]
+        if limit is not None:
+            starts = starts[candidate.costs(starts) <= limit + TOLERANCE]
+        return starts
 
     def serves_from(self, block: Candidate) -> int:
         """The first slot from which the pool can serve a block of inference to its end."""

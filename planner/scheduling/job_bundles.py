@@ -37,7 +37,8 @@ def waiting_bundles(snapshot: Snapshot, fixed: Placements | None = None) -> Bund
         alike, placement, work = bundles[_likeness(job, snapshot)], planned[job.id], job.work / job.num_gpus
         is_pressing = job.deadline and job.deadline < max(job.release, snapshot.now) + DEADLINE_STEP
         room = slowest_work if is_pressing else slot_work
-        names = [placement.bundle or job.id] if placement else alike if fixed is None else []
+        joinable = alike if fixed is None else {}
+        names = [placement.bundle or job.id] if placement else joinable
         fitting = (
             name
             for name in names

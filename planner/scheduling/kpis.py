@@ -98,10 +98,10 @@ class Period:
         finish = self.finish_of(job)
         return finish is not None and not lateness.seconds_late(job, self.runs_by_job[job.id], finish)
 
-    def _was_wanted(self, job: JobSnapshot) -> bool:
-        """Whether it had work to do in the period."""
-        is_released = job.release < self.end and job.state not in GIVEN_UP
-        return is_released and (self.finish_of(job) or self.end) > self.start
+    def wanted(self) -> list[JobSnapshot]:
+        """The jobs that had work to do in the period."""
+        released = (job for job in self.jobs.values() if job.release < self.end and job.state not in GIVEN_UP)
+        return [job for job in released if (self.finish_of(job) or self.end) > self.start]
 
     def is_finished(self, job: JobSnapshot) -> bool:
         """Whether it was done by the period's end."""
@@ -109,10 +109,10 @@ class Period:
 
     def figures(self, counts: Callable[[JobSnapshot], bool] = lambda job: True) -> Figures:
         """For the jobs that `counts` accepts; how busy the own GPUs are is always about all."""
-        jobs = [job for job in self.jobs.values() if counts(job)]
+        jobs = filter(counts, self.jobs.values())
         runs = [run for run in self.runs_inside if counts(self.job_of(run))]
         working = [run for run in runs if self.jobs[run.job_id].throughput is None]
-        wanted = list(filter(self._was_wanted, jobs))
+        wanted = list(filter(counts, self.wanted()))
         important = (job for job in jobs if job.priority <= 2 and job.state != JobState.CANCELLED)
         due = [job for job in important if job.deadline and self.start < job.deadline <= self.end]
         experiments = [job for job in wanted if job.kind == Kind.EXPERIMENT]

@@ -27,9 +27,8 @@ class NodeDemand:
 
     @classmethod
     def of(cls, held: Placement | RunSnapshot, job: JobSnapshot, start: Instant, end: Instant) -> Self:
-        return cls(
-            start, end, held.num_gpus, held.slice_key, None if job.throughput is None else job.gpu_step
-        )
+        piece = None if job.throughput is None else job.gpu_step
+        return cls(start, end, held.num_gpus, held.slice_key, piece)
 
     @classmethod
     def of_segments(cls, bundle: Sequence[Placement], job: JobSnapshot) -> list[Self]:
@@ -118,15 +117,13 @@ class NodeCapacity:
     def take_segment(self, placement: Placement, segment: Segment, times: int = 1) -> None:
         """Nodes that the pool no longer has are passed over."""
         places = tuple(place for place in segment.placed if place[0] in self.column)
-        self.take(
-            NodeDemand(segment.start, segment.end, placement.num_gpus, placement.slice_key), places, times
-        )
+        demand = NodeDemand(segment.start, segment.end, placement.num_gpus, placement.slice_key)
+        self.take(demand, places, times)
 
     def has_free(self, demand: NodeDemand, places: Places) -> bool:
         size = 4 if demand.slice_key else 2
-        if demand.missing(places) or any(
-            place[0] not in self.column or len(place) != size for place in places
-        ):
+        are_known = all(place[0] in self.column and len(place) == size for place in places)
+        if demand.missing(places) or not are_known:
             return False
         rows = self.bins.rows(demand.start, demand.end)
         if demand.slice_key:
@@ -174,12 +171,13 @@ class NodeCapacity:
         if demand.slice_key or demand.piece:
             return np.ones(len(times), dtype=np.bool_)
         free = np.maximum(0, self.bins.room - self.bins.load) * self.is_whole
-        most = free.max(axis=1, initial=0)
         if pod := self._pod_gpus(demand):
             most = (free - free % pod).sum(axis=1)
-        elif demand.num_gpus > self.node_gpus:
-            most += (free * (self.bins.load == 0)).sum(axis=1)
-        return np.asarray(most[np.searchsorted(self.bins.edges, times, side="right") - 1] >= demand.num_gpus)
+        else:
+            most = free.max(axis=1, initial=0)
+            if demand.num_gpus > self.node_gpus:
+                most += (free * (self.bins.load == 0)).sum(axis=1)
+        return np.asarray(most[self.bins.rows_at(times)] >= demand.num_gpus)
 
     def _pod_gpus(self, demand: NodeDemand) -> int | None:
         """A scheduler is asked for equal parts: 12 GPUs as 2 × 6. None if the job is not split like that."""
@@ -235,7 +233,7 @@ class NodeCapacity:
             gpus = [
                 (column, gpu)
                 for column, node in enumerate(self.nodes)
-                if node.shared_nodes_id == slice_key[0]
+                if node.shared_nodes_id == slice_key.shared_nodes_id
                 for gpu in range(node.num_gpus)
             ]
             if gpus:
@@ -243,9 +241,8 @@ class NodeCapacity:
                 bins = Bins([1] * len(gpus) * kind.per_gpu, self.bins.edges)
                 # Nobody says which of a node's GPUs are drained, so they are taken to be its last.
                 bins.room *= np.repeat(self.bins.room[:, columns] > numbers, kind.per_gpu, axis=1)
-                self.slices[slice_key] = _Slices(
-                    bins, kind.per_gpu, {g: at for at, g in enumerate(gpus)}, columns
-                )
+                numbered = {gpu: at for at, gpu in enumerate(gpus)}
+                self.slices[slice_key] = _Slices(bins, kind.per_gpu, numbered, columns)
         return self.slices.get(slice_key)
 
     def _next_outages(self, after: Instant) -> Numbers:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from planner.engine import Job, SlotPlacement, check, copy_cost
 from planner.engine.rules import TOLERANCE
 from planner.engine.scenario import PeriodBudget
 from planner.scheduling.free_capacity import Amounts, Candidate, FreeCapacity
-from planner.scheduling.nodes import NodeCapacity, NodeDemand
+from planner.scheduling.nodes import NodeDemand
 from planner.scheduling.placements import placements_of_one, to_placements
 from planner.scheduling.racks import assign_racks, planned_nodes, with_places
 from planner.scheduling.scenario_builder import PlanningProblem
@@ -77,7 +78,7 @@ class Budget:
         """For each run, its rent in this period, and the copying if the job starts with that run."""
         rent = candidate.rent(starts.clip(self.first, self.end), ends.clip(self.first, self.end))
         starts_inside = (starts >= self.first) & (starts < self.end)
-        return rent, copy_cost(candidate.scenario, candidate.job, candidate.pool) * starts_inside
+        return rent, np.where(starts_inside, copy_cost(candidate.scenario, candidate.job, candidate.pool), 0)
 
     def limit(self, rank: Rank) -> float:
         return max(0.0, float(self.left[rank])) + TOLERANCE / 2
@@ -96,7 +97,7 @@ class Occupancy:
         self.daily_budgets = _budgets(self.scenario.period_budgets)
         self.team_budgets = {team.id: _budgets(team.budgets) for team in self.scenario.teams}
         self._exact_budgets = MonthlyBudgets(problem.snapshot)
-        self._nodes: dict[int, NodeCapacity] = {}
+        self.nodes_of = cache(partial(planned_nodes, problem.snapshot, self.started, problem.horizon))
         empty = FreeCapacity(self.scenario)
         # Each rank's capacity is a row of these arrays, so that one subtraction reaches all later ranks.
         self._free = {pool: np.tile(free, (len(Rank), 1)) for pool, free in empty.free.items()}
@@ -174,13 +175,6 @@ class Occupancy:
                 return None
             ready = max(ready, self.problem.horizon.slot_from(placement.spans[-1][1]))
         return ready
-
-    def nodes_of(self, pool_id: int) -> NodeCapacity:
-        if pool_id not in self._nodes:
-            snapshot, horizon = self.problem.snapshot, self.problem.horizon
-            pool = snapshot.fleet.pools[pool_id]
-            self._nodes[pool_id] = planned_nodes(pool, snapshot, self.started.values(), horizon)
-        return self._nodes[pool_id]
 
     def budgets_of(self, job: Job) -> list[Budget]:
         return [*self.daily_budgets, *self.team_budgets.get(job.team, ())]

@@ -34,18 +34,22 @@ def turn(start: Instant, end: Instant, size: float) -> tuple[float, ...]:
 class Bins:
     """What each bin offers and holds, in a row for each stretch between two of `times`.
 
-    A stay that begins or ends between them counts for the whole stretch.
+    A job that begins or ends between them counts for the whole stretch.
     """
 
     def __init__(self, sizes: Sequence[int], times: Iterable[Instant]) -> None:
         self.edges = sorted({-FOREVER, *times, FOREVER})
-        self.seconds = np.diff(np.array(self.edges, dtype=np.float64))
+        self._edges = np.array(self.edges, dtype=np.float64)
+        self.seconds = np.diff(self._edges)
         self.room = np.tile(np.array(sizes, dtype=np.int32), (len(self.seconds), 1))
         self.load = np.zeros_like(self.room)
 
     def rows(self, start: Instant, end: Instant) -> slice:
         first = min(max(0, bisect_right(self.edges, start) - 1), len(self.seconds) - 1)
         return slice(first, max(first + 1, bisect_left(self.edges, end)))
+
+    def rows_at(self, times: Numbers) -> Numbers:
+        return self._edges.searchsorted(times, side="right") - 1
 
     def free(self, rows: slice) -> Numbers:
         """Throughout those rows."""

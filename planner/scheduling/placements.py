@@ -95,8 +95,8 @@ def _placement(
         spans=tuple(spans),
         segments=tuple(Segment(start, end) for start, end in used),
         completes=completes,
-        shared_nodes_id=subpool.slice_key[0] if subpool.slice_key else None,
-        slice=subpool.slice_key[1] if subpool.slice_key else "",
+        shared_nodes_id=subpool.slice_key.shared_nodes_id if subpool.slice_key else None,
+        slice=subpool.slice_key.name if subpool.slice_key else "",
         gpu_share=subpool.gpu_share,
     )
     return _with_cost(placement, snapshot)

@@ -320,4 +320,4 @@ def likely_starts(
     """`starts`, without those at which the nodes surely have no room for it."""
     times = problem.horizon.start + SLOT * np.arange(problem.horizon.slots)
     is_full = ~nodes.could_hold(node_demand(problem, candidate, 0), times)
-    return starts[candidate.sums(is_full, starts) == 0]
+    return starts.compress(candidate.sums(is_full, starts) == 0)

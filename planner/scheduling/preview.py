@@ -93,6 +93,5 @@ def _spot_advice(job: JobSnapshot, count: int) -> Advice:
     if job.work * count >= HUGE_WORK:
         text = "Weekend spot: it is large and flexible, so consider limiting it to a weekend window."
         return Advice("weekend_spot", text)
-    return Advice(
-        "off_peak_spot", "Off-peak spot: it can wait and resume, so it moves to cheap hours by itself."
-    )
+    text = "Off-peak spot: it can wait and resume, so it moves to cheap hours by itself."
+    return Advice("off_peak_spot", text)

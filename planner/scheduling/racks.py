@@ -177,15 +177,14 @@ def with_places(placement: Placement, index: int, places: Places, pool: PoolSnap
     return replace(placement, segments=tuple(segments))
 
 
-def planned_nodes(
-    pool: PoolSnapshot, snapshot: Snapshot, placements: Iterable[Placement], horizon: Horizon
-) -> NodeCapacity:
+def planned_nodes(snapshot: Snapshot, placements: Placements, horizon: Horizon, pool_id: int) -> NodeCapacity:
     """The pool's nodes, with its running jobs and those placements on them."""
+    pool = snapshot.fleet.pools[pool_id]
     running = [run for run in snapshot.runs if run.state == RunState.RUNNING and run.pool_id == pool.id]
     begun = {(run.job_id, run.start) for run in running}
     ahead = [
         (placement, segment)
-        for placement in placements
+        for placement in placements.values()
         if placement.pool_id == pool.id and (job := snapshot.jobs.get(placement.job_id)) and job.is_open
         for segment in placement.segments
         if (job.id, segment.start) not in begun

@@ -14,18 +14,15 @@ from planner.states import RunState
 
 @dataclass(frozen=True)
 class Availability:
-    """A pool's GPUs at one moment, as one reservation sees them. Each GPU is counted once."""
+    """A pool's GPUs at one moment, as one reservation sees them. `taken` counts each once, by its cause."""
 
     at: Instant
     total: int
-    shared: int
-    out_of_service: int
-    held: int
-    reserved: int
+    taken: dict[str, int]
 
     @property
     def left(self) -> int:
-        return max(0, self.total - self.shared - self.out_of_service - self.held - self.reserved)
+        return max(0, self.total - sum(self.taken.values()))
 
 
 def shortage(
@@ -40,19 +37,12 @@ def shortage(
     starts = {first, *(each.start for each in before_it), *(run.start for run in runs)}
     for rack in pool.racks:
         starts |= {down.start for down in rack.downtimes} | {drain.start for drain in rack.drains}
-    moments = [
-        _availability(pool, at, runs, wanted, before_it) for at in sorted(starts) if first <= at < wanted.end
-    ]
-    worst = min(moments, key=lambda moment: moment.left, default=None)
+    moments = [at for at in sorted(starts) if first <= at < wanted.end]
+    found = (_availability(pool, at, runs, wanted, before_it) for at in moments)
+    worst = min(found, key=lambda moment: moment.left, default=None)
     if worst is None or worst.left >= wanted.num_gpus:
         return ""
-    parts = {
-        "set aside for sharing": worst.shared,
-        "out of service": worst.out_of_service,
-        "held by started jobs": worst.held,
-        "in other reservations": worst.reserved,
-    }
-    causes = [f"{gpus:,} {'is' if gpus == 1 else 'are'} {cause}" for cause, gpus in parts.items() if gpus]
+    causes = [f"{gpus:,} {'is' if gpus == 1 else 'are'} {why}" for why, gpus in worst.taken.items() if gpus]
     when = snapshot.when(worst.at, with_date=True)
     sentence = f"{pool.name} has only {text.count(worst.left, 'GPU')} for it on {when}"
     return f"{sentence}: of its {worst.total:,}, {text.listing(causes)}." if causes else f"{sentence}."
@@ -74,7 +64,8 @@ def _availability(
             for drain in rack.drains:
                 if drain.start <= at < drain.end:
                     free[drain.node_id] = max(0, free[drain.node_id] - drain.gpus)
-    in_service, used = free.total(), Counter[int | None]()  # by reservation
+    in_service = free.total()
+    used = Counter[int | None]()  # by reservation
     present = [run for run in runs if run.start <= at < run.end]
     # A job may finish on a node that is out of service, and then takes nothing from the others.
     for run, places in located(pool, (run for run in present if run.state == RunState.RUNNING)):
@@ -86,7 +77,12 @@ def _availability(
         if run.state != RunState.RUNNING:
             used[run.reservation_id] += run.num_gpus
     del used[wanted.id]
-    reserved = sum(
-        max(each.num_gpus, used.pop(each.id, 0)) for each in before_it if each.start <= at < each.end
-    )
-    return Availability(at, total, total - whole, whole - in_service, used.total(), reserved)
+    others = (each for each in before_it if each.start <= at < each.end)
+    reserved = sum(max(each.num_gpus, used.pop(each.id, 0)) for each in others)
+    causes = {
+        "set aside for sharing": total - whole,
+        "out of service": whole - in_service,
+        "held by started jobs": used.total(),
+        "in other reservations": reserved,
+    }
+    return Availability(at, total, causes)

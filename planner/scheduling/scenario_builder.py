@@ -181,12 +181,10 @@ def _with_budgets(problem: PlanningProblem) -> PlanningProblem:
     if (budget := snapshot.rules.daily_rent_budget) is None:
         return problem
     today = midnight(day_of(snapshot.now, snapshot.zone), snapshot.zone)
-    periods = [
-        _budget_row(
-            problem, start, end, budget - total(run.cost_between(start, end) for run in snapshot.runs)
-        )
-        for start, end in pairwise((today, *problem.horizon.midnights))
-    ]
+    periods = []
+    for start, end in pairwise((today, *problem.horizon.midnights)):
+        taken = total(run.cost_between(start, end) for run in snapshot.runs)
+        periods.append(_budget_row(problem, start, end, budget - taken))
     whole = sum(period["amount"] for period in periods)
     return replace(problem, data=problem.data | {"period_budgets": periods, "rent_budget": whole})
 

@@ -33,11 +33,12 @@ class JobWriter:
     def __init__(self, snapshot: Snapshot, horizon: Horizon, subpools: list[Subpool]) -> None:
         self.snapshot, self.horizon, self.subpools = snapshot, horizon, subpools
         self.now = horizon.slot_from(snapshot.now)
-        self.top_speed = max((subpool.pool.speed for subpool in subpools), default=1.0)
+        self.pools = [subpool.pool for subpool in subpools]
+        self.top_speed = max((pool.speed for pool in self.pools), default=1.0)
         self.usual_speed = usual_speed(snapshot)
         self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
         self.has_reservations = any(subpool.reservation for subpool in subpools)
-        self.rented = [subpool.pool for subpool in subpools if not subpool.pool.is_own]
+        self.rented = [pool for pool in self.pools if not pool.is_own]
         self.has_slices = any(subpool.slice_key for subpool in subpools)
 
     def row(self, job: JobSnapshot) -> dict[str, Any] | None:
@@ -199,11 +200,8 @@ class JobWriter:
             row["sites"] = sorted(self.snapshot.fleet.sites[site].slug for site in job.sites)
         barred |= job.declined_pools | self._minimum_above_ceiling(job)
         if job.has_command:
-            barred |= {
-                pool.id
-                for pool in (subpool.pool for subpool in self.subpools)
-                if launch_obstacle(job, pool) or (job.avoids_spot and pool.purchase == "spot")
-            }
+            barred |= {pool.id for pool in self.pools if launch_obstacle(job, pool)}
+            barred |= {pool.id for pool in self.rented if job.avoids_spot and pool.purchase == "spot"}
         if job.pinned_pool_id or barred or self.has_reservations:
             row["pools"] = [
                 subpool.id
@@ -240,16 +238,15 @@ class JobWriter:
         return {"promised": {"pool": pool, "start": start, "move_cost": round(price, 4)}}
 
     def _saving_elsewhere(self, placement: Placement) -> float:
-        """On the same kind of rent at a lower price, which the price of a move must not outweigh."""
+        """What the cheapest pool of the same purchase option would save. A move must cost less than that."""
         pool = self.snapshot.fleet.pools.get(placement.pool_id)
         if not (pool and placement.cost):
             return 0
         if (key := (pool.purchase, placement.start)) not in self.prices:
             self.prices[key] = {
                 other.id: float(offer.price_per_gpu_hour) / other.speed
-                for other in (
-                    subpool.pool for subpool in self.subpools if subpool.pool.purchase == pool.purchase
-                )
+                for other in self.pools
+                if other.purchase == pool.purchase
                 for offer in other.offers
                 if offer.start <= placement.start < offer.end and not offer.is_prepaid
             }

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ LONGEST_TAIL = 90 * DAY
 class Subpool:
     """A scenario's pool: what a pool has reserved for one team, one kind of its slices, or all the rest.
 
-    One of slices is counted in slices.
+    Slices count as its GPUs.
     """
 
     pool: PoolSnapshot
@@ -40,12 +40,12 @@ class Subpool:
     @property
     def id(self) -> str:
         if self.slice_key:
-            return f"{self.pool.slug}/{self.slice_key[1]}@{self.slice_key[0]}"
+            return f"{self.pool.slug}/{self.slice_key.name}@{self.slice_key.shared_nodes_id}"
         return f"{self.pool.slug}@{self.reservation.id}" if self.reservation else self.pool.slug
 
     @property
     def name(self) -> str:
-        return f"{self.pool.name} ({self.slice_key[1]} slices)" if self.slice_key else self.pool.name
+        return f"{self.pool.name} ({self.slice_key.name} slices)" if self.slice_key else self.pool.name
 
     @property
     def reservation_id(self) -> int | None:
@@ -67,14 +67,11 @@ class Subpool:
     @property
     def gpu_type(self) -> str:
         """Slices are a type of their own, which only the jobs that fit them name."""
-        return (
-            f"{self.pool.gpu_type} {self.slice_key[1]}@{self.slice_key[0]}"
-            if self.slice_key
-            else self.pool.gpu_type
-        )
+        key = self.slice_key
+        return f"{self.pool.gpu_type} {key.name}@{key.shared_nodes_id}" if key else self.pool.gpu_type
 
     def suits(self, job: JobSnapshot) -> bool:
-        """As far as slices go."""
+        """False if it is a kind of slice that the job may not use."""
         if not self.slice_key:
             return True
         return any(
@@ -85,7 +82,7 @@ class Subpool:
         )
 
     @classmethod
-    def holding(cls, pool: PoolSnapshot, held: Allocation) -> "Subpool":
+    def holding(cls, pool: PoolSnapshot, held: Allocation) -> Self:
         if held.slice_key:
             return cls(pool, slice_key=held.slice_key)
         return cls(pool, next((each for each in pool.reservations if each.id == held.reservation_id), None))
@@ -106,14 +103,12 @@ def scenario_pools(
     if pool.is_own:
         tail = slots_for(min(tail_seconds, LONGEST_TAIL) // 60) * SLOT
         longer = replace(horizon, midnights=(horizon.end + tail,))
-        sizes = _own_sizes(pool, started, longer)
+        rows = {}
         last = horizon.slots - 1
-        for subpool, gpus in sizes.items():
+        for subpool, gpus in _own_sizes(pool, started, longer).items():
             held = load_of([run for run in started if Subpool.holding(pool, run).id == subpool.id], longer)
             gpus[last] = held[last] + (gpus - held)[last:].min()
-        rows = {
-            subpool: {"gpus": _compact(gpus[: horizon.slots].tolist())} for subpool, gpus in sizes.items()
-        }
+            rows[subpool] = {"gpus": _compact(gpus[: horizon.slots].tolist())}
     else:
         rows = {Subpool(pool): _rented(pool, started, horizon)}
     common = {
@@ -170,7 +165,7 @@ def gpus_usable(
     def per_gpu(node: NodeSnapshot) -> int:
         if slice_key is None:
             return node.shared_nodes_id is None
-        return kind.per_gpu if kind and node.shared_nodes_id == slice_key[0] else 0
+        return kind.per_gpu if kind and node.shared_nodes_id == slice_key.shared_nodes_id else 0
 
     usable = np.zeros(horizon.slots, dtype=np.int64)
     for rack in pool.racks:
@@ -215,12 +210,11 @@ def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Hori
             granted = np.clip(wanted - size, 0, left)
         size += granted
         left = left - granted
-    slice_keys = [(group.id, kind.name) for group in pool.sharing for kind in group.kinds]
+    slice_keys = [SliceKey(group.id, kind.name) for group in pool.sharing for kind in group.kinds]
     for slice_key in dict.fromkeys([*slice_keys, *(run.slice_key for run in started if run.slice_key)]):
         subpool = Subpool(pool, slice_key=slice_key)
-        sizes[subpool] = np.maximum(
-            load_of(runs[subpool], horizon), gpus_usable(pool, started, horizon, slice_key)
-        )
+        usable = gpus_usable(pool, started, horizon, slice_key)
+        sizes[subpool] = np.maximum(load_of(runs[subpool], horizon), usable)
     return sizes
 
 

@@ -48,9 +48,8 @@ def subpools_over_limit(snapshot: Snapshot, subpools: Sequence[Subpool]) -> set[
     in_use = {run.pool_id for run in snapshot.runs if run.is_open}
     in_use |= {placement.pool_id for placement in snapshot.placements.values()}
     in_use |= {job.pinned_pool_id for job in snapshot.jobs.values() if job.pinned_pool_id}
-    spare = sorted(
-        (each for each in subpools if not (each.pool.is_own or each.pool.id in in_use)), key=_price
-    )
+    spare = [each for each in subpools if not (each.pool.is_own or each.pool.id in in_use)]
+    spare.sort(key=_price)
     by_site = _places_among_equals(each.pool.site.id for each in spare)
     by_kind = _places_among_equals((each.pool.gpu_type, each.pool.purchase) for each in spare)
     places = {each: (min(pair), pair[1]) for each, *pair in zip(spare, by_site, by_kind, strict=True)}

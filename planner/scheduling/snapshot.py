@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 from zoneinfo import ZoneInfo
 
 from core.money import ZERO, format_money, to_cents, total
@@ -18,7 +18,13 @@ from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState,
 Span = tuple[Instant, Instant]
 RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
 Places = tuple[tuple[int, ...], ...]  # (node id, GPUs on it), or (node id, 1, GPU, slice of that kind)
-SliceKey = tuple[int, str]  # A kind of slice: (id of the shared nodes, its name)
+
+
+class SliceKey(NamedTuple):
+    """Names a kind of slice."""
+
+    shared_nodes_id: int
+    name: str
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,7 @@ class Allocation:
 
     @property
     def slice_key(self) -> SliceKey | None:
-        return (self.shared_nodes_id or 0, self.slice) if self.slice else None
+        return SliceKey(self.shared_nodes_id or 0, self.slice) if self.slice else None
 
 
 @dataclass(frozen=True)

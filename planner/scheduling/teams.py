@@ -1,5 +1,6 @@
 """Teams' monthly budgets, and their recent use of the own GPUs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -73,13 +74,11 @@ def budget_uses(snapshot: Snapshot) -> dict[int, BudgetUse]:
     planned = defaultdict(list)
     for run in durations.planned_runs(snapshot) if left else ():
         planned[run.team_id].append(run)
-    months = {team_id: snapshot.teams[team_id].months[0] for team_id in left}
-    return {
-        team_id: BudgetUse(
-            month.limit, month.limit - left[team_id][month], _spent_in(month, planned[team_id])
-        )
-        for team_id, month in months.items()
-    }
+    uses = {}
+    for team_id, months in left.items():
+        month, amount = next(iter(months.items()))
+        uses[team_id] = BudgetUse(month.limit, month.limit - amount, _spent_in(month, planned[team_id]))
+    return uses
 
 
 def over_budget(placements: Placements, snapshot: Snapshot) -> set[int]:
@@ -110,7 +109,7 @@ def faded_gpus(gpus: float, start: Instant, end: Instant, now: Instant, half_lif
     end = min(end, now)
     if start >= end:
         return 0
-    return gpus * (0.5 ** ((now - end) / half_life) - 0.5 ** ((now - start) / half_life))
+    return gpus * (math.exp2((end - now) / half_life) - math.exp2((start - now) / half_life))
 
 
 def _spent_in(month: Month, runs: Iterable[RunSnapshot]) -> Decimal:
