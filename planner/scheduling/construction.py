@@ -78,7 +78,7 @@ def _promised(problem: PlanningProblem) -> list[str]:
 
 
 def _jobs_for(problem: PlanningProblem, job_ids: Collection[int]) -> list[Job]:
-    return [job for job in map(problem.job_for, job_ids) if job and not job.pinned]
+    return [job for job in map(problem.job_for, job_ids) if job and not job.started]
 
 
 def _place(placement: Placement | None) -> tuple[object, ...] | None:

@@ -106,7 +106,7 @@ class FreeCapacity:
         capacity = cls(scenario)
         for placed in placements:
             job = scenario.job_by_id[placed.job]
-            if job.pinned or job.throughput is not None or job.start_at is not None:
+            if job.started or job.throughput is not None or job.start_at is not None:
                 capacity.take(placed)
         return capacity
 

@@ -40,7 +40,7 @@ def own_rank(problem: PlanningProblem, job: Job) -> Rank:
     submitted = problem.job_snapshot(job.id)
     has_deadline = job.deadline is not None or job.due is not None
     conditions = {
-        Rank.STARTED: job.pinned is not None,
+        Rank.STARTED: job.started is not None,
         Rank.INFERENCE: job.throughput is not None,
         Rank.PINNED: job.start_at is not None,
         Rank.URGENT: submitted.urgent,

@@ -50,7 +50,7 @@ def is_promised(problem: PlanningProblem, job: Job) -> bool:
     """Whether it gets a place whatever that costs: waiting inference, pins and urgent jobs do."""
     submitted = problem.job_snapshot(job.id)
     has_pin = job.start_at is not None or bool(submitted.pinned_pool_id and not submitted.is_external)
-    return not job.pinned and (has_pin or prefers_own_gpus(submitted))
+    return not job.started and (has_pin or prefers_own_gpus(submitted))
 
 
 def prefers_own_gpus(job: JobSnapshot) -> bool:
@@ -140,7 +140,7 @@ class Placer(Occupancy):
     def completed(self, names: Iterable[str]) -> dict[int, Placement]:
         """The plan's placements, after `fill_in` for the waiting jobs among `names`."""
         jobs = self.scenario.job_by_id
-        self.fill_in(name for name in names if name in jobs and not jobs[name].pinned)
+        self.fill_in(name for name in names if name in jobs and not jobs[name].started)
         return self.placements
 
     def fill_in(self, names: Iterable[str]) -> None:
@@ -176,7 +176,9 @@ class Placer(Occupancy):
     def chain_of(self, job: Job) -> list[Job]:
         """The waiting jobs that it comes after, each after its own predecessors, and the job itself."""
         jobs = self.scenario.job_by_id
-        found = reachable([job.id], lambda name: (each for each in jobs[name].after if not jobs[each].pinned))
+        found = reachable(
+            [job.id], lambda name: (each for each in jobs[name].after if not jobs[each].started)
+        )
         return [*self.in_turn(found - {job.id}), job]
 
     def in_turn(self, names: Iterable[str]) -> list[Job]:

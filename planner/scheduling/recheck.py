@@ -66,7 +66,7 @@ def _at_fault(problem: PlanningProblem, slot_placements: list[SlotPlacement], sc
         return named
     jobs = problem.scenario.job_by_id
     capacity = FreeCapacity(problem.scenario, problem.started)
-    waiting = (placed for placed in slot_placements if not jobs[placed.job].pinned)
+    waiting = (placed for placed in slot_placements if not jobs[placed.job].started)
     crowded_out = set()
     for placed in sorted(waiting, key=lambda each: (jobs[each.job].priority, last_slot(jobs[each.job]))):
         capacity.take(placed)

@@ -61,7 +61,7 @@ class PlanningProblem:
     @cached_property
     def started(self) -> list[SlotPlacement]:
         jobs = self.scenario.jobs
-        return [SlotPlacement(job.id, job.pinned.pool, job.pinned.runs) for job in jobs if job.pinned]
+        return [SlotPlacement(job.id, job.started.pool, job.started.runs) for job in jobs if job.started]
 
     def slot_placements(self, placements: Iterable[Placement]) -> list[SlotPlacement]:
         """Started jobs where they are, and the others as placed, if that still lies ahead."""
@@ -69,7 +69,7 @@ class PlanningProblem:
         placed = list(self.started)
         for placement in placements:
             job, subpool = jobs.get(str(placement.job_id)), subpool_id(placement, self.snapshot)
-            if job and not job.pinned and not placement.started and subpool in self.subpools:
+            if job and not job.started and not placement.started and subpool in self.subpools:
                 runs = self.horizon.runs(placement.spans)
                 if runs and placement.start >= self.horizon.start:
                     placed.append(SlotPlacement(job.id, subpool, runs))
@@ -169,7 +169,7 @@ def _with_inference_when_possible(problem: PlanningProblem) -> PlanningProblem:
     capacity = FreeCapacity(problem.scenario, problem.started)
     changes = {}
     for job in problem.scenario.jobs:
-        if job.throughput is not None and job.deadline and not job.pinned:
+        if job.throughput is not None and job.deadline and not job.started:
             start = min(map(capacity.serves_from, candidates_for(problem.scenario, job)), default=job.release)
             if job.release < start < job.deadline:
                 changes[job.id] = {"release": start}
@@ -213,9 +213,9 @@ def _budget_row(
     scenario, slots = problem.scenario, problem.horizon.touching(start, end)
     counted = 0.0
     for job in scenario.jobs:
-        if job.pinned and team in (None, job.team):
-            pool = scenario.pool_by_id[job.pinned.pool]
-            for first, last in job.pinned.runs:
+        if job.started and team in (None, job.team):
+            pool = scenario.pool_by_id[job.started.pool]
+            for first, last in job.started.runs:
                 rent = rent_per_gpu(scenario, pool, max(first, slots.start), min(last, slots.stop))
                 counted += rent * billed_gpus(pool, job.gpus or job.gpu_step)
     return {"end": slots.stop, "amount": float(max(ZERO, left)) + counted * (1 + 1e-9)}

@@ -151,7 +151,7 @@ def _onto_slices(problem: PlanningProblem, answer: Iterable[SlotPlacement]) -> l
         candidate, start = Candidate.of(problem.scenario, placed), placed.runs[0][0]
         job = candidate.job
         is_as_before = job.promised and (job.promised.pool, job.promised.start) == (placed.pool, start)
-        may_move = not (job.pinned or is_as_before or int(job.id) in linked)
+        may_move = not (job.started or is_as_before or int(job.id) in linked)
         if may_move and problem.job_snapshot(job.id).gpu_share and placed == candidate.at(start):
             capacity.take(placed, -1)
             answer[at] = _smallest_slice(problem, capacity, candidate, start).at(start)
