@@ -1,15 +1,16 @@
 """From an uploaded file to plain files, whatever it is packed in and however its text is encoded."""
 
 import gzip
-import io
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, TextIO
 
 import charset_normalizer
 from django.conf import settings
@@ -19,11 +20,10 @@ from core.imports.errors import Unreadable
 MB = 2**20
 MAX_NESTING = 2
 MAX_MEMBERS = 1000
-# Of the encodings that fit a file, the one with the lowest rank is taken. charset-normalizer's own ranking
-# is made for prose, and puts a misreading first for tables with prices such as `€2`.
-ENCODING_RANKS = {"utf_8": 0, "cp1252": 1, "utf_16": 2, "utf_16_le": 2, "utf_16_be": 2, "utf_32": 2}
-# It ends in four ASCII bytes, so that a cut at a multiple of four splits no character.
-NON_ASCII_LINE = re.compile(rb"[\x80-\xff][^\r\n]{0,200}[\0-\x7f]{4}")
+ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+DETECTION_BYTES = 8 * MB  # A file may not fit in memory.
+# A multi-byte character, except for the bytes that Windows-1252 text has too, as in `groß“` or `été »`.
+UTF_8_CHARACTER = re.compile(rb"(?![\xc9\xdf]|[\xd7\xe9]\xa0)([\xc2-\xdf]|[\xe0-\xf4][\x80-\xbf])[\x80-\xbf]")
 OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     b"%PDF": "a PDF",
@@ -42,31 +42,40 @@ class UnpackedFile:
 
     @cached_property
     def encoding(self) -> str:
-        matches = charset_normalizer.from_bytes(
-            self._sample(), cp_isolation=list(ENCODING_RANKS), threshold=1.5, preemptive_behaviour=False
-        )
-        if not matches:
-            raise Unreadable(f"{self.name} is not text. Use CSV, TSV, XLSX, JSON or Parquet.")
-        match = min(matches, key=lambda match: ENCODING_RANKS[match.encoding])
-        return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
-
-    def _sample(self) -> bytes:
-        """The start of the file and its first line that is not ASCII, as a file may not fit in memory.
-
-        A stray byte further on fails when it is read, and does not change how the other lines are read.
-        """
-        sample = b""
         with self.path.open("rb") as file:
-            while block := file.read(MB):
-                if not block.isascii():
-                    sample += block + file.read(MB)
-                    break
-                sample = sample or block
-        line = NON_ASCII_LINE.search(sample)
-        return sample[: line.end() // 4 * 4] if line else sample
+            # Plausibility is judged on the header: the measure is made for prose, and takes `€2` for noise.
+            match = charset_normalizer.from_bytes(
+                file.read(DETECTION_BYTES), steps=1, chunk_size=16, threshold=1.5, cp_isolation=ENCODINGS
+            ).best()
+        # UTF-8 with one stray byte is valid Windows-1252. It must fail at that byte, not garble every name.
+        if (match and match.encoding == "utf_8") or self._has_utf_8_character():
+            return "utf_8_sig"
+        if not match:
+            raise Unreadable(f"{self.name} is not text. Use CSV, TSV, XLSX, JSON or Parquet.")
+        return match.encoding
 
-    def open_text(self) -> io.TextIOWrapper:
-        return self.path.open(encoding=self.encoding, newline="")
+    def _has_utf_8_character(self) -> bool:
+        with self.path.open("rb") as file:
+            lines = filterfalse(bytes.isascii, iter(lambda: file.readline(MB), b""))
+            return any(UTF_8_CHARACTER.search(line) for line in lines if b"\0" not in line)  # Not UTF-16.
+
+    @contextmanager
+    def open_text(self) -> Iterator[TextIO]:
+        """Raises Unreadable, with its line, when a byte that cannot be decoded is read."""
+        try:
+            with self.path.open(encoding=self.encoding, newline="") as file:
+                yield file
+        except UnicodeDecodeError:
+            number = 1
+            with self.path.open(encoding=self.encoding, errors="replace") as file:
+                while block := file.read(MB):
+                    before, bad_byte, _ = block.partition("\ufffd")
+                    number += before.count("\n")
+                    if bad_byte:
+                        break
+            raise Unreadable(
+                f"Line {number:,} of {self.name} is not in the encoding of the other lines. Save it as UTF-8."
+            ) from None
 
     @cached_property
     def head(self) -> str:
