@@ -1,4 +1,4 @@
-"""The one way in for files: unpack, decode, find the table, read its values, preview, apply.
+"""The import framework: unpack, decode, find the table, read its values, preview, apply.
 
 An app registers an `Importer` for each kind of file. docs/files.md describes what users see.
 """

@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -14,22 +15,17 @@ YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def is_json(part: UnpackedFile) -> bool:
-    """A title such as `[Draft] prices` begins with a bracket too."""
+    """Judged by the first two characters, since a title such as `[Draft] prices` has a bracket too."""
     opening = "".join(part.head[:2000].split())
     return opening.startswith(("{", "[{", "[[", "[]"))
 
 
 def is_too_deep(data: object) -> bool:
-    level = [data]
+    level = [data] if isinstance(data, dict | list) else []
     for _ in range(MAX_DEPTH):
-        nested = (
-            item.values() if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        )
-        if not (
-            level := [child for children in nested for child in children if isinstance(child, dict | list)]
-        ):
+        children = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
             return False
     return True
 
@@ -73,8 +69,8 @@ def _too_deep(part: UnpackedFile) -> Unreadable:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
-    if len(values) < len(pairs) and (
-        key := next((key for key, value in pairs if values[key] != value), None)
-    ):
-        raise ValueError(f"one object has two values for {key!r}")
+    if len(values) < len(pairs):
+        for key, value in pairs:
+            if key and values[key] != value:
+                raise ValueError(f"one object has two values for {key!r}")
     return values

@@ -1,5 +1,5 @@
 class Unreadable(Exception):
-    """The file as a whole cannot be taken in. The message is for the user."""
+    """The file as a whole cannot be imported. The message is for the user."""
 
 
 class BadValue(ValueError):

@@ -21,7 +21,7 @@ NOTE = re.compile(
 
 @lru_cache(maxsize=10_000)
 def plain(words: str) -> str:
-    """Without case, accents, spaces and punctuation."""
+    """The words without case, accents, spaces and punctuation."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", words).casefold()))
 
 
@@ -46,12 +46,11 @@ class Format:
 
     @cached_property
     def _ranks(self) -> dict[str, tuple[str, int]]:
-        names = (
-            (column.key, rank, name)
+        return {
+            plain(name): (column.key, rank)
             for column in self.columns
             for rank, name in enumerate((column.key, *column.names))
-        )
-        return {plain(name): (key, rank) for key, rank, name in names}
+        }
 
     def key_of(self, header: str) -> tuple[str, int] | None:
         """The column's key, and how good a name for it this is, 0 being best."""
@@ -63,7 +62,7 @@ class Format:
         return (plain(header).upper(), 0) if is_more else None
 
     def positions(self, header: Sequence[str], mapping: Mapping[str, str]) -> dict[str, int]:
-        """`mapping` gives a key's header and overrules the names; an empty one leaves the key out."""
+        """The index of each key's column. A header in `mapping` decides; an empty one leaves the key out."""
         by_name = {plain(name): index for index, name in reversed(list(enumerate(header))) if name}
         chosen = {key: by_name[plain(name)] for key, name in mapping.items() if plain(name) in by_name}
         named = sorted(
@@ -73,17 +72,9 @@ class Format:
         for rank, index, key in named:
             if key in chosen or key in undecided or index in chosen.values():
                 continue
+            rivals = {other for same, other, its in named if (same, its) == (rank, key)} - {*chosen.values()}
             # `Price (spot)` beside `Price (on demand)` is for the uploader to decide.
-            if (
-                len(
-                    {
-                        plain(header[other])
-                        for same, other, its in named
-                        if (same, its) == (rank, key) and other not in chosen.values()
-                    }
-                )
-                > 1
-            ):
+            if len({plain(header[other]) for other in rivals}) > 1:
                 undecided.add(key)
             else:
                 chosen[key] = index
@@ -107,16 +98,13 @@ class Layout:
 
     @property
     def unused(self) -> list[str]:
-        return [
-            name for index, name in enumerate(self.header) if name and index not in self.positions.values()
-        ]
+        used = set(self.positions.values())
+        return [name for index, name in enumerate(self.header) if name and index not in used]
 
 
 def header_of(cells: Cells) -> list[str]:
-    return [
-        " ".join(str(cell).replace("\ufeff", "").replace("\0", "").split())[:200] if cell is not None else ""
-        for cell in cells[:2000]
-    ]
+    texts = ("" if cell is None else str(cell) for cell in cells[:2000])
+    return [" ".join(text.replace("\ufeff", "").replace("\0", "").split())[:200] for text in texts]
 
 
 def count_known(formats: Sequence[Format], cells: Cells) -> int:
@@ -124,9 +112,9 @@ def count_known(formats: Sequence[Format], cells: Cells) -> int:
 
 
 def find_layout(sheet: Sheet, formats: Sequence[Format], mapping: Mapping[str, str]) -> Layout | None:
-    """The first format is our own, to which `mapping` applies.
+    """Find the header row and its format. The layout may be incomplete, and is None for an empty sheet.
 
-    The answer may be incomplete; None is an empty sheet.
+    The first of `formats` is our own, to which `mapping` applies.
     """
     filled = ((number, header) for number, cells in sheet.rows() if any(header := header_of(cells)))
     rows = list(islice(filled, HEADER_SEARCH_ROWS))
@@ -162,9 +150,7 @@ def _with_units(layout: Layout, rows: list[tuple[int, list[str]]]) -> Layout:
 
 
 def _refuse_repeats(layout: Layout, sheet: Sheet) -> None:
-    times = Counter(map(plain, layout.header))
-    for index in layout.positions.values():
-        if times[plain(layout.header[index])] > 1:
-            raise Unreadable(
-                f"{sheet.name} has two columns named “{layout.header[index]}”. Rename or remove one."
-            )
+    counts = Counter(map(plain, layout.header))
+    for name in (layout.header[index] for index in layout.positions.values()):
+        if counts[plain(name)] > 1:
+            raise Unreadable(f"{sheet.name} has two columns named “{name}”. Rename or remove one.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, NoReturn
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -23,6 +23,7 @@ from core.imports.tables import Options, Table
 from core.imports.unpacking import UnpackedFile, Unpacker
 from core.locks import lock_writes
 from core.models import ChangeRecord, Installation, SavedMapping, User
+from core.services import audit
 from core.text import listing
 
 
@@ -36,7 +37,7 @@ class Importer(ABC):
     role: ClassVar[str]
     formats: ClassVar[Sequence[Format]]  # Our own sheet first.
     examples: ClassVar[Sequence[dict[str, object]]]  # Invented rows for the template.
-    asks_for: ClassVar[Sequence[str]] = ()  # The options that bear on it.
+    asks_for: ClassVar[Sequence[str]] = ()  # The options that apply to it.
     shown: ClassVar[Sequence[str]]  # The fields of a record that the preview shows.
     # False for long files of rows that nobody edits, which must not hold up planning and other writers.
     edits_records: ClassVar[bool] = True
@@ -106,7 +107,7 @@ def import_file(
 ) -> Report:
     """Preview a file, or apply all of it. With any error in the report, nothing has changed.
 
-    `on_applied` runs in the import's transaction, and calls it off by raising Conflict.
+    `on_applied` runs in the import's transaction, and cancels it by raising Conflict.
     """
     report = Report(kind)
     with path.open("rb") as file:
@@ -114,7 +115,7 @@ def import_file(
     is_repeat = ChangeRecord.objects.filter(action="imported", after__sha256=digest).exists()
     importer = IMPORTERS[kind](name, options, by, now, report, is_repeat, path, digest, apply)
     try:
-        _read(importer, path, on_progress)
+        _read(importer, on_progress)
         if not apply or report.errors:
             importer.compare()
             return report
@@ -127,7 +128,7 @@ def import_file(
             importer.compare()
             if not report.errors:
                 importer.apply()
-                _remember(importer, digest)
+                _save_mapping_and_log(importer)
                 on_applied(report)
         report.applied = not report.errors
     except (Unreadable, Conflict) as error:
@@ -143,29 +144,24 @@ def import_file(
     return report
 
 
-def _read(importer: Importer, path: Path, on_progress: Callable[[float], None]) -> None:
+def _read(importer: Importer, on_progress: Callable[[float], None]) -> None:
     report, zone = importer.report, Installation.load().zone
     with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
         found = []
-        for part in Unpacker(Path(folder)).parts(importer.name, path):
+        for part in Unpacker(Path(folder)).parts(importer.name, importer.path):
             converted = None if part.is_workbook or part.is_parquet else importer.convert(part)
             sheets = [converted] if converted else sheets_of(part, partial(count_known, importer.formats))
             found += [(sheet, layout) for sheet in sheets if (layout := _layout(sheet, importer))]
         if not found:
             raise Unreadable(f"{importer.name} is empty.")
         known = [(sheet, layout) for sheet, layout in found if layout.is_complete]
-        # A sheet that is nearly right is meant to be read. One of notes or a manifest is not.
         for sheet, layout in found:
-            if not layout.is_complete and (not known or len(layout.positions) > 2):
-                _refuse_other_kind(sheet, importer)
-                _show_mapping(layout, report)
-                lacking = listing([f"“{column.key}”" for column in layout.format.lacks(layout.positions)])
-                has = ", ".join(filter(None, layout.header))[:300]
-                raise Unreadable(
-                    f"{sheet.name} has no column for {lacking}. Say which it is, or rename it. It has: {has}."
-                )
-            if not layout.is_complete:
-                report.note(f"{sheet.name} is passed over: it is not a table of {importer.label.lower()}.")
+            if layout.is_complete:
+                continue
+            # A sheet that is nearly right is meant to be read. One of notes or a manifest is not.
+            if not known or len(layout.positions) > 2:
+                _refuse_incomplete(sheet, layout, importer)
+            report.note(f"{sheet.name} is passed over: it is not a table of {importer.label.lower()}.")
         for index, (sheet, layout) in enumerate(known):
             report.format = report.format or layout.format.name
             if layout.format is importer.formats[0] and not layout.format.more_columns and not converted:
@@ -182,6 +178,7 @@ def _read(importer: Importer, path: Path, on_progress: Callable[[float], None]) 
 
 
 def _layout(sheet: Sheet, importer: Importer) -> Layout | None:
+    """The sheet's layout, with the uploader's column mapping and the one that was saved last time."""
     options = importer.options
     layout = find_layout(sheet, importer.formats, options.mapping)
     if layout is None or layout.format is not importer.formats[0]:
@@ -192,13 +189,8 @@ def _layout(sheet: Sheet, importer: Importer) -> Layout | None:
             raise Unreadable(f"There is no column “{key}” to map. There are: {', '.join(sorted(keys))}.")
         if name and plain(name) not in names:
             importer.report.note(f"{sheet.name} has no column “{name}”.")
-    saved = SavedMapping.objects.filter(kind=importer.kind).order_by("-pk")
-    saved = (
-        saved.filter(provider=plain(options.provider))
-        if options.provider
-        else saved.filter(header=_signature(layout.header))
-    )
-    earlier = saved.first()
+    where = {"provider": plain(options.provider)} if options.provider else {"header": _digest(layout.header)}
+    earlier = SavedMapping.objects.filter(kind=importer.kind, **where).order_by("pk").last()
     if earlier and {plain(name) for name in earlier.mapping.values() if name} <= names:
         importer.report.note("The columns are mapped as they were last time.")
         importer.options = replace(options, mapping=earlier.mapping | dict(options.mapping))
@@ -206,19 +198,21 @@ def _layout(sheet: Sheet, importer: Importer) -> Layout | None:
     return layout
 
 
-def _refuse_other_kind(sheet: Sheet, importer: Importer) -> None:
-    """Only when nearly all of it fits: a sheet may just need its columns mapped."""
+def _refuse_incomplete(sheet: Sheet, layout: Layout, importer: Importer) -> NoReturn:
     for other in IMPORTERS.values():
-        layout = find_layout(sheet, other.formats, {}) if other.kind != importer.kind else None
-        if (
-            layout
-            and layout.is_complete
-            and (layout.format is not other.formats[0] or len(layout.unused) < 2 < len(layout.positions))
-        ):
-            raise Unreadable(
-                f"{sheet.name} looks like {other.label.lower()} "
-                f"({layout.format.name}). Import it as that kind."
-            )
+        theirs = find_layout(sheet, other.formats, {}) if other.kind != importer.kind else None
+        if not (theirs and theirs.is_complete):
+            continue
+        # Only when nearly all of it fits the other kind: a sheet may just need its columns mapped.
+        if theirs.format is not other.formats[0] or len(theirs.unused) < 2 < len(theirs.positions):
+            kind = f"{other.label.lower()} ({theirs.format.name})"
+            raise Unreadable(f"{sheet.name} looks like {kind}. Import it as that kind.")
+    _show_mapping(layout, importer.report)
+    lacking = listing([f"“{column.key}”" for column in layout.format.lacks(layout.positions)])
+    has = ", ".join(filter(None, layout.header))[:300]
+    raise Unreadable(
+        f"{sheet.name} has no column for {lacking}. Say which it is, or rename it. It has: {has}."
+    )
 
 
 def _show_mapping(layout: Layout, report: Report) -> None:
@@ -227,31 +221,17 @@ def _show_mapping(layout: Layout, report: Report) -> None:
         report.mapping = {key: layout.header[index] for key, index in layout.positions.items()}
 
 
-def _signature(header: Sequence[str]) -> str:
+def _digest(header: Sequence[str]) -> str:
     return hashlib.sha256("|".join(sorted(filter(None, map(plain, header)))).encode()).hexdigest()
 
 
-def _remember(importer: Importer, digest: str) -> None:
+def _save_mapping_and_log(importer: Importer) -> None:
     report, options = importer.report, importer.options
     if options.mapping and report.header:
-        where = {
-            "kind": importer.kind,
-            "provider": plain(options.provider),
-            "header": _signature(report.header),
-        }
+        where = {"kind": importer.kind, "provider": plain(options.provider), "header": _digest(report.header)}
         SavedMapping.objects.filter(**where).delete()
         SavedMapping.objects.create(**where, mapping=options.mapping)
-    if report.counts["new"] or report.counts["changed"] or not importer.is_repeat:
-        after: dict[str, Any] = {
-            "sha256": digest,
-            "new": report.counts["new"],
-            "changed": report.counts["changed"],
-        }
-        ChangeRecord.objects.create(
-            user=importer.by,
-            action="imported",
-            object_type=importer.label.lower(),
-            object_id=0,
-            label=importer.name[:250],
-            after=after,
-        )
+    counts = {outcome: report.counts[outcome] for outcome in ("new", "changed")}
+    if any(counts.values()) or not importer.is_repeat:
+        after = {"sha256": importer.digest, **counts}
+        audit.log_action("imported", importer.label.lower(), importer.name[:250], by=importer.by, after=after)

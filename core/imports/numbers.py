@@ -41,6 +41,8 @@ UNITS = {
 PER = {"gpu": ("gpu", "gpus"), "instance": ("instance", "node", "vm", "machine", "server", "instanz")}
 WORDS = {word: ("unit", unit) for unit, words in UNITS.items() for word in words}
 WORDS |= {word: ("per", per) for per, words in PER.items() for word in words}
+WORDS |= {word: ("currency", code) for word, code in (SYMBOLS | CURRENCY_NAMES).items()}
+WORDS |= {code.lower(): ("currency", code) for code in CODES}
 FILLERS = {"per", "pro", "a", "an", "in", "je", "par", "x", "×"}
 SPACES = r"[ '’\u00a0\u202f\u2009]"
 NUMBER = re.compile(
@@ -66,19 +68,13 @@ class Amount:
 
 @lru_cache(maxsize=1000)
 def parse_measure(words: str, *, strict: bool = True) -> Measure:
-    """Unless `strict`, as for a header, words that say nothing of a measure are passed over."""
+    """Read currency, unit and basis from words. Unless `strict`, as for a header, others are ignored."""
     found: dict[str, str] = {}
-    for token in TOKEN.findall(
-        re.sub("gpuh(?=[or]|$)", "gpu h", re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", words).lower())
-    ):
+    words = re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", words).lower()  # `pricePerHour`
+    for token in TOKEN.findall(re.sub("gpuh(?=[or]|$)", "gpu h", words)):
         if token in ("cent", "cents", "ct", "¢", "pence", "thousands", "keur", "teur", "kusd"):
             raise BadValue(f"it is in {token}; give it in whole units of the currency")
-        currency = (
-            SYMBOLS.get(token)
-            or CURRENCY_NAMES.get(token)
-            or (token.upper() if token.upper() in CODES else "")
-        )
-        aspect, meaning = ("currency", currency) if currency else WORDS.get(token, ("", ""))
+        aspect, meaning = WORDS.get(token, ("", ""))
         if aspect == "currency" and found.get(aspect):
             found[aspect] = same_currency(found[aspect], meaning)
         elif aspect == "unit" and found.get(aspect) == "gb":
@@ -101,7 +97,7 @@ def same_currency(first: str, second: str) -> str:
 
 @lru_cache(maxsize=50_000)
 def parse_amount(text: str, decimal_mark: str = "") -> Amount:
-    """`decimal_mark` decides `1,234` and `1.234`, which are Ambiguous without it."""
+    """Read a number with its measure. `decimal_mark` decides `1,234`, which is Ambiguous without it."""
     text = unicodedata.normalize("NFKC", text).replace("−", "-").strip().lstrip("'")
     is_bracketed = text.startswith("(") and text.endswith(")")
     match = NUMBER.search(text := text[1:-1] if is_bracketed else text)
@@ -113,7 +109,7 @@ def parse_amount(text: str, decimal_mark: str = "") -> Amount:
         digits, after = digits[:-1], after.lstrip("-–")
     is_negative = is_bracketed or "-" in before or "–" in before or after.strip() == "-"
     measure = parse_measure(f"{before.replace('+', '').replace('–', '')} {after}")
-    plain = digits.replace(",", ".") if match["exponent"] else _plain(digits, decimal_mark)
+    plain = digits.replace(",", ".") if match["exponent"] else _without_grouping(digits, decimal_mark)
     if plain.count(".") > 1 or len(plain) > 60:
         raise BadValue("it is not a number")
     return Amount(Decimal(f"{'-' * is_negative}{plain}{match['exponent'] or ''}"), measure)
@@ -133,13 +129,12 @@ def _decimal_mark(digits: str) -> str:
     if len(marks) > 1 and len(set(marks)) == 1:
         return "," if marks[0] == "." else "."
     if len(marks) == 1 and re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", digits):
-        raise Ambiguous(
-            f"it could be {digits.replace(marks[0], '')} or about {digits.split(marks[0])[0]}", "decimal_mark"
-        )
+        whole, fraction = digits.split(marks[0])
+        raise Ambiguous(f"it could be {whole}{fraction} or about {whole}", "decimal_mark")
     return marks[-1] if marks else ""
 
 
-def _plain(digits: str, decimal_mark: str) -> str:
+def _without_grouping(digits: str, decimal_mark: str) -> str:
     try:
         decimal_mark = _decimal_mark(digits) or "."
     except Ambiguous:

@@ -18,7 +18,7 @@ UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 @dataclass
 class Report:
-    """Only the first 1,000 records, errors and skipped rows are listed. The counts are whole."""
+    """It lists the first 1,000 records, errors and skipped rows, and counts all of them."""
 
     kind: str
     format: str = ""
@@ -76,18 +76,18 @@ class Report:
             "pools": self.pools,
             "records": self.records,
         }
-        return {name: _plain(value) for name, value in report.items()}
+        return {name: _storable(value) for name, value in report.items()}
 
 
-def _plain(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     if isinstance(value, str):
         return UNSTORABLE.sub("\ufffd", value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, dict):
-        return {_plain(key): _plain(each) for key, each in value.items()}
+        return {_storable(key): _storable(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_storable(each) for each in value]
     if isinstance(value, Decimal):
         return exact_text(value)
     return value.isoformat() if isinstance(value, date) else value

@@ -5,12 +5,13 @@ import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
-from functools import cached_property
+from functools import partial
 from itertools import islice
-from typing import IO, Any, TextIO
+from typing import Any, Self, TextIO
 from xml.parsers import expat
 
 import openpyxl
@@ -19,9 +20,9 @@ from openpyxl.styles.numbers import STRIP_RE
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.constants import SHEET_MAIN_NS
 
+from core.imports import parquet
 from core.imports.documents import is_json, read_json
 from core.imports.errors import Unreadable
-from core.imports.parquet import Parquet
 from core.imports.unpacking import MB, UnpackedFile, too_large, too_many_rows
 
 Cells = Sequence[Any]
@@ -33,167 +34,140 @@ csv.field_size_limit(16 * MB)  # The limit on a row is checked here, with a bett
 
 @dataclass
 class Sheet:
-    """`rows` can be called again and again. `share_read` says how far the latest call has come."""
+    """`rows` can be called repeatedly. `num_rows` is an estimate for the progress bar, or 0 if unknown."""
 
     name: str
     rows: Callable[[], NumberedRows]
     dot_is_decimal: bool = True
-    share_read: Callable[[], float] = field(default=lambda: 0.0)
+    num_rows: int = 0
 
     @classmethod
     def of_records(
         cls, name: str, records: Sequence[dict[str, Any]], numbers: Iterable[int] | None = None
-    ) -> "Sheet":
+    ) -> Self:
         header = list(dict.fromkeys(key for record in records for key in record))
-        numbered, reached = list(numbers or range(1, len(records) + 1)), [0]
+        row_numbers = list(numbers or range(1, len(records) + 1))
 
         def rows() -> NumberedRows:
             yield 0, header
-            for reached[0], (number, record) in enumerate(zip(numbered, records, strict=True)):
+            for number, record in zip(row_numbers, records, strict=True):
                 yield number, [record.get(key) for key in header]
 
-        return cls(name, rows, share_read=lambda: reached[0] / max(1, len(records)))
+        return cls(name, rows, num_rows=max(row_numbers, default=0))
 
 
 def sheets_of(part: UnpackedFile, known_headers: Callable[[Cells], int]) -> list[Sheet]:
-    """`known_headers` counts the cells of a row that name a column. It settles the delimiter."""
+    """The file's tables. `known_headers` counts the cells of a row that name a column."""
     if part.is_workbook:
-        return _workbook(part)
+        return list(_worksheets(part))
     if part.is_parquet:
-        table = Parquet(part)
-        return [Sheet(part.name, table.rows, share_read=table.share_read)]
+        return [Sheet(part.name, partial(parquet.read_rows, part), num_rows=parquet.count_rows(part))]
     if is_json(part):
         return [_from_json(part, known_headers)]
     if part.head.startswith("<"):
         raise Unreadable(f"{part.name} is a web page or XML, not a table. Use CSV, TSV, XLSX or JSON.")
     declared = re.match(r'"?sep=(.)"?\s', part.head, re.IGNORECASE)
     delimiter = declared[1] if declared else max(DELIMITERS, key=lambda mark: _fit(part, mark, known_headers))
-    return [_Delimited(part, delimiter).sheet()]
+    sample = part.head.encode(part.encoding)
+    num_rows = len(part.head.splitlines()) * part.path.stat().st_size // max(1, len(sample))
+    return [Sheet(part.name, partial(_delimited_rows, part, delimiter), delimiter == ",", num_rows)]
 
 
 def _fit(part: UnpackedFile, delimiter: str, known_headers: Callable[[Cells], int]) -> tuple[int, int]:
+    """How well a delimiter fits: the headers that it reveals, then the rows that it gives one width."""
     lines = [line for line in part.head.splitlines() if line.strip()][:HEADER_SEARCH_ROWS]
     rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     widths = Counter(len(row) for row in rows if len(row) > 1)
     return max(map(known_headers, rows), default=0), max(widths.values(), default=0)
 
 
-class _Delimited:
-    def __init__(self, part: UnpackedFile, delimiter: str) -> None:
-        self.part, self.delimiter, self.characters_read, self.last_line = part, delimiter, 0, ""
+def _delimited_rows(part: UnpackedFile, delimiter: str) -> NumberedRows:
+    limit, last_line = settings.MAX_ROW_BYTES, ""
 
-    def sheet(self) -> Sheet:
-        size = self.part.path.stat().st_size / (2 if "16" in self.part.encoding else 1)
-        return Sheet(
-            self.part.name, self.rows, self.delimiter == ",", lambda: self.characters_read / max(1, size)
-        )
-
-    def rows(self) -> NumberedRows:
-        with self.part.open_text() as file:
-            reader = csv.reader(self._lines(file), delimiter=self.delimiter, skipinitialspace=True)
-            number, widths = 1, Counter[int]()
-            for cells in reader:
-                if reader.line_num > number:
-                    self._refuse_open_quote(cells, number, widths)
-                if not self.last_line.endswith(("\n", "\r")):
-                    self._refuse_cut_row(cells, number, widths)
-                widths[len(cells)] += any(cells)
-                yield number, cells
-                number = reader.line_num + 1
-
-    def _lines(self, file: TextIO) -> Iterator[str]:
-        self.characters_read, limit = 0, settings.MAX_ROW_BYTES
+    def lines(file: TextIO) -> Iterator[str]:
+        nonlocal last_line
         while line := file.readline(limit + 1):
             if len(line) > limit:
-                raise too_large(f"A row of {self.part.name}", limit, "for one row")
-            self.characters_read += len(line)
-            self.last_line = line
+                raise too_large(f"A row of {part.name}", limit, "for one row")
+            last_line = line
             yield "" if line.startswith("```") else line.strip("\ufeff\x1a\0")
 
-    def _refuse_open_quote(self, cells: Cells, number: int, widths: Counter[int]) -> None:
-        """A cell may hold line breaks, but not whole further rows."""
-        width = widths.most_common(1)[0][0] if widths else 0
-        if sum(map(len, cells)) > settings.MAX_ROW_BYTES:
-            raise too_large(f"Row {number} of {self.part.name}", settings.MAX_ROW_BYTES, "for one row")
-        if width > 2 and any(
-            line.count(self.delimiter) >= width - 1 for cell in cells for line in cell.splitlines()[1:]
-        ):
-            raise Unreadable(f"In row {number} of {self.part.name} a quotation mark is never closed.")
+    with part.open_text() as file:
+        reader = csv.reader(lines(file), delimiter=delimiter, skipinitialspace=True)
+        number, widths = 1, Counter[int]()
+        for cells in reader:
+            has_line_breaks = reader.line_num > number
+            if has_line_breaks and sum(map(len, cells)) > limit:
+                raise too_large(f"Row {number} of {part.name}", limit, "for one row")
+            if has_line_breaks and _holds_further_rows(cells, delimiter, widths):
+                raise Unreadable(f"In row {number} of {part.name} a quotation mark is never closed.")
+            # Its last number could be missing digits.
+            if not last_line.endswith(("\n", "\r")) and _ends_early(cells, widths):
+                raise Unreadable(f"{part.name} seems to be cut off: its last row, {number}, ends early.")
+            widths[len(cells)] += any(cells)
+            yield number, cells
+            number = reader.line_num + 1
 
-    def _refuse_cut_row(self, cells: Cells, number: int, widths: Counter[int]) -> None:
-        """Its last number could be missing digits."""
-        usual = {width for width, times in widths.items() if times and width > 1}
-        if len(usual) == 1 and widths.total() > 2 and 2 < len(cells) < min(usual) and cells[1]:
-            raise Unreadable(f"{self.part.name} seems to be cut off: its last row, {number}, ends early.")
+
+def _holds_further_rows(cells: Cells, delimiter: str, widths: Counter[int]) -> bool:
+    width = widths.most_common(1)[0][0] if widths else 0
+    later_lines = (line for cell in cells for line in cell.splitlines()[1:])
+    return width > 2 and any(line.count(delimiter) >= width - 1 for line in later_lines)
 
 
-def _workbook(part: UnpackedFile) -> list[Sheet]:
+def _ends_early(cells: Cells, widths: Counter[int]) -> bool:
+    usual = {width for width, times in widths.items() if times and width > 1}
+    return len(usual) == 1 and widths.total() > 2 and 2 < len(cells) < min(usual) and bool(cells[1])
+
+
+def _worksheets(part: UnpackedFile) -> Iterator[Sheet]:
+    with _opened_workbook(part) as book:
+        pages = [page for page in book.worksheets if page.sheet_state == "visible"]
+        for page in pages:
+            name = f"{part.name}, {page.title}" if len(pages) > 1 else part.name
+            rows = partial(_worksheet_rows, part, page.title, _merged_by_first_row(page))
+            yield Sheet(name, rows, dot_is_decimal=False, num_rows=page.max_row or 0)
+
+
+@contextmanager
+def _opened_workbook(part: UnpackedFile) -> Iterator[Any]:
     try:
         with part.path.open("rb") as file:
-            pages = [page for page in _open_book(file).worksheets if page.sheet_state == "visible"]
+            with warnings.catch_warnings(action="ignore"):
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            yield book
     except Exception as error:  # openpyxl raises whatever its parsers do.
-        raise _bad_workbook(part, error) from None
-    return [
-        _Worksheet(part, page.title).sheet(
-            f"{part.name}, {page.title}" if len(pages) > 1 else part.name, page.max_row or 1
-        )
-        for page in pages
-    ]
+        raise Unreadable(f"{part.name} cannot be read as a workbook: {str(error)[:100]}") from None
 
 
-def _open_book(file: IO[bytes]) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return openpyxl.load_workbook(file, read_only=True, data_only=True)
-
-
-class _Worksheet:
-    def __init__(self, part: UnpackedFile, title: str) -> None:
-        self.part = part
-        self.title = title
-        self.rows_read = 0
-
-    def sheet(self, name: str, num_rows: int) -> Sheet:
-        return Sheet(name, self.rows, dot_is_decimal=False, share_read=lambda: self.rows_read / num_rows)
-
-    def rows(self) -> NumberedRows:
-        try:
-            with self.part.path.open("rb") as file:
-                yield from self._filled_down(_open_book(file)[self.title])
-        except Exception as error:
-            raise _bad_workbook(self.part, error) from None
-
-    def _filled_down(self, page: Any) -> NumberedRows:
-        """A merged cell's value is repeated in each of its rows."""
-        page.reset_dimensions()  # Some programs state them wrongly.
+def _worksheet_rows(part: UnpackedFile, title: str, merged: dict[int, list[CellRange]]) -> NumberedRows:
+    """A merged cell's value is repeated in each of its rows."""
+    with _opened_workbook(part) as book:
+        book[title].reset_dimensions()  # Some programs state them wrongly.
         above: dict[int, tuple[int, Any]] = {}
-        for number, cells in enumerate(page.iter_rows(), start=1):
-            self.rows_read = number
+        for number, cells in enumerate(book[title].iter_rows(), start=1):
             values = dict(enumerate(map(_cell_value, cells)))
-            for merged in self._merged_by_first_row.get(number, ()):
-                above[merged.min_col - 1] = (merged.max_row, values.get(merged.min_col - 1))
+            for span in merged.get(number, ()):
+                above[span.min_col - 1] = (span.max_row, values.get(span.min_col - 1))
             values |= {column: value for column, (last_row, value) in above.items() if number <= last_row}
             yield number, [values.get(column) for column in range(max(values, default=-1) + 1)]
 
-    @cached_property
-    def _merged_by_first_row(self) -> dict[int, list[CellRange]]:
-        """openpyxl reports merged cells only if it holds the whole sheet in memory."""
-        ranges = defaultdict(list)
-        merge_tag = f"{SHEET_MAIN_NS} mergeCell"
 
-        def on_element(tag: str, attributes: dict[str, str]) -> None:
-            if tag == merge_tag:
-                merged = CellRange(attributes["ref"])
-                ranges[merged.min_row].append(merged)
+def _merged_by_first_row(page: Any) -> dict[int, list[CellRange]]:
+    """Read from the XML, since openpyxl reports merged cells only if it holds the whole sheet in memory."""
+    ranges = defaultdict(list)
+    merge_tag = f"{SHEET_MAIN_NS} mergeCell"
 
-        parser = expat.ParserCreate(namespace_separator=" ")
-        parser.StartElementHandler = on_element
-        with self.part.path.open("rb") as file, _open_book(file)[self.title]._get_source() as xml:
-            parser.ParseFile(xml)
-        return ranges
+    def on_element(tag: str, attributes: dict[str, str]) -> None:
+        if tag == merge_tag:
+            span = CellRange(attributes["ref"])
+            ranges[span.min_row].append(span)
 
-
-def _bad_workbook(part: UnpackedFile, error: Exception) -> Unreadable:
-    return Unreadable(f"{part.name} cannot be read as a workbook: {str(error)[:100]}")
+    parser = expat.ParserCreate(namespace_separator=" ")
+    parser.StartElementHandler = on_element
+    with page._get_source() as xml:
+        parser.ParseFile(xml)
+    return ranges
 
 
 def _cell_value(cell: Any) -> Any:
@@ -203,7 +177,7 @@ def _cell_value(cell: Any) -> Any:
         return cell.value if shows_hours else cell.value.date()
     if isinstance(cell.value, bool) or not isinstance(cell.value, int | float):
         return cell.value
-    number = Decimal(f"{cell.value:.15g}")  # What Excel shows, without binary dust.
+    number = Decimal(f"{cell.value:.15g}")  # What Excel shows, without binary rounding errors.
     if "%" in cell.number_format:
         return f"{number * 100:e} %"
     currency = re.search(r"[€£¥₹]|\$(?![^\[]*\])|(?<=\[\$)\$|\b(?:EUR|USD|GBP|CHF)\b", cell.number_format)
@@ -212,25 +186,16 @@ def _cell_value(cell: Any) -> Any:
 
 def _from_json(part: UnpackedFile, known_headers: Callable[[Cells], int]) -> Sheet:
     documents = read_json(part)
-    if (
-        len(documents) == 1
-        and isinstance(table := documents[0], list)
-        and table
-        and isinstance(table[0], list)
-    ):
-        return Sheet(
-            part.name,
-            lambda: (
-                (number, row if isinstance(row, list) else [row]) for number, row in enumerate(table, 1)
-            ),
-        )
+    table = documents[0] if len(documents) == 1 else None
+    if table and isinstance(table, list) and isinstance(table[0], list):
+        rows = [row if isinstance(row, list) else [row] for row in table]
+        return Sheet(part.name, lambda: enumerate(rows, start=1))
     records = [record for document in documents for record in _records(document, known_headers)]
     if len(records) > settings.MAX_FILE_ROWS:
         raise too_many_rows(part.name)
-    if stray := next(
-        (number for number, record in enumerate(records, 1) if not isinstance(record, dict)), None
-    ):
-        raise Unreadable(f"Entry {stray} of {part.name} is not an object.")
+    for number, record in enumerate(records, start=1):
+        if not isinstance(record, dict):
+            raise Unreadable(f"Entry {number} of {part.name} is not an object.")
     if len(set(islice((key for record in records for key in record), 100_000))) > 2000:
         raise Unreadable(f"{part.name} has more than 2,000 different field names, so it is not a table.")
     return Sheet.of_records(part.name, records)
@@ -243,9 +208,7 @@ def _records(document: Any, known_headers: Callable[[Cells], int]) -> list[Any]:
     lists, objects = [[document]], [document]
     while objects:
         values = [value for each in objects for value in each.values()]
-        lists += [
-            value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
+        lists += [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]
         objects = [value for value in values if isinstance(value, dict)]
     scores = [known_headers(list(rows[0])) for rows in lists]
     best = [rows for rows, score in zip(lists, scores, strict=True) if score == max(scores)]

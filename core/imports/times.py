@@ -30,7 +30,7 @@ def _month_names(month: int) -> list[str]:
     ]
 
 
-class _Words(parser.parserinfo):
+class _ParserInfo(parser.parserinfo):
     JUMP = [*parser.parserinfo.JUMP, "uhr", "um", "de"]
     MONTHS: list[Any] = [
         (*english, *_month_names(month)) for month, english in enumerate(parser.parserinfo.MONTHS, start=1)
@@ -38,7 +38,7 @@ class _Words(parser.parserinfo):
     MONTHS[2] += ("Mrz",)  # German Excel's abbreviation, which CLDR lacks
 
 
-WORDS = _Words(dayfirst=True)
+PARSER_INFO = _ParserInfo(dayfirst=True)
 # CET, CEST and their German names. dateutil itself knows UTC, GMT and Z.
 ZONES = {
     get_timezone_name(when, "short", locale=locale): timezone(when.utcoffset() or timedelta())
@@ -48,8 +48,9 @@ ZONES = {
 
 
 def parse_time(value: object, zone: tzinfo, date_order: str = "", *, is_end: bool = False) -> datetime:
-    """A time without an offset is in `zone`. A date alone is its first moment, or with `is_end`, its end.
+    """Read a cell as a time. A date alone is its first moment, or with `is_end`, its end.
 
+    A time without an offset is in `zone`.
     `date_order` is `day` or `month`, whichever comes first. Without it `03/04/2026` is Ambiguous.
     """
     try:
@@ -89,13 +90,12 @@ def _parse(value: object, date_order: str) -> date:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     if match := NUMERIC_DATE.fullmatch(text):
-        text = f"{_iso_day(match, date_order or date_order_in(text), date_order_in(text))} {match[5]}"
-        return _with_words(text, parser.parserinfo())
+        text = f"{_iso_day(match, date_order)} {match[5]}"
     if re.search(r"\d{4}[-/]\d\d?[-/]\d", text):
-        return _with_words(text, parser.parserinfo())
+        return _parse_free_text(text, parser.parserinfo())
     if not re.search(r"[^\W\d]{3}", text):
         raise ValueError(text)
-    return _with_words(re.sub(r"^([^\W\d]{2,10})\.?, (?=\d)", "", text), WORDS)
+    return _parse_free_text(re.sub(r"^([^\W\d]{2,10})\.?, (?=\d)", "", text), PARSER_INFO)
 
 
 def _from_number(number: Decimal) -> date:
@@ -106,19 +106,19 @@ def _from_number(number: Decimal) -> date:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def _iso_day(match: re.Match[str], assumed: str, proven: str) -> str:
+def _iso_day(match: re.Match[str], assumed: str) -> str:
     first, second, third = int(match[1]), int(match[3]), int(match[4])
     if len(match[1]) == 4:
         return date(first, second, third).isoformat()
     # Dots put the day first wherever they are used.
-    order = proven or ("day" if match[2] == "." or first == second else assumed)
+    order = date_order_in(match[0]) or ("day" if match[2] == "." or first == second else assumed)
     if not order:
         raise Ambiguous("the day or the month could come first", "date_order")
     day, month = (first, second) if order == "day" else (second, first)
     return date(third + 2000 if len(match[4]) == 2 else third, month, day).isoformat()
 
 
-def _with_words(text: str, words: parser.parserinfo) -> date:
+def _parse_free_text(text: str, words: parser.parserinfo) -> date:
     """Parsed against two defaults, so that a missing part is noticed instead of filled in."""
 
     def offset(name: str | None, seconds: int | None) -> int | tzinfo | None:

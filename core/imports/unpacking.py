@@ -83,7 +83,7 @@ class UnpackedFile:
             return file.read(64_000).lstrip("\ufeff \t\r\n")
 
     def whole_text(self) -> str:
-        """For JSON, YAML and other formats that cannot be streamed."""
+        """All of the text, for JSON, YAML and other formats that cannot be streamed."""
         if self.path.stat().st_size > settings.MAX_DOCUMENT_BYTES:
             raise too_large(self.name, settings.MAX_DOCUMENT_BYTES, "for JSON and YAML")
         with self.open_text() as file:
@@ -102,7 +102,9 @@ class Unpacker:
     """Writes what is packed into `folder`, and counts it against one limit."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.bytes_left, self.files = folder, settings.MAX_UNPACKED_BYTES, 0
+        self.folder = folder
+        self.bytes_left = settings.MAX_UNPACKED_BYTES
+        self.files = 0
 
     def parts(self, name: str, path: Path, depth: int = 0) -> Iterator[UnpackedFile]:
         if not depth and path.stat().st_size > settings.MAX_UPLOAD_BYTES:

@@ -1,5 +1,6 @@
 """The one way in which pages, API and commands write a record: validate, save, log, announce."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
@@ -75,35 +76,23 @@ def log(
     before: dict[str, Any] | None = None,
     after: dict[str, Any] | None = None,
 ) -> None:
-    ChangeRecord.objects.create(
-        user=by,
-        action=action,
-        object_type=str(instance._meta.verbose_name),
-        object_id=instance.pk,
-        label=str(instance)[:250],
-        before=_without_secrets(before or {}),
-        after=_without_secrets(after or {}),
-    )
+    values = {"before": _without_secrets(before or {}), "after": _without_secrets(after or {})}
+    object_type = str(instance._meta.verbose_name)
+    log_action(action, object_type, str(instance)[:250], by=by, object_id=instance.pk, **values)
 
 
-def log_action(action: str, object_type: str, label: str, *, by: User | None) -> None:
-    """For what changes no one record."""
-    ChangeRecord.objects.create(user=by, action=action, object_type=object_type, object_id=0, label=label)
+def log_action(action: str, object_type: str, label: str, *, by: User | None, **columns: Any) -> None:
+    """Add an entry to the audit log. Without `object_id` among the columns, it concerns no single record."""
+    columns.setdefault("object_id", 0)
+    ChangeRecord.objects.create(user=by, action=action, object_type=object_type, label=label, **columns)
 
 
 def log_access(
     action: str, user: User | None, *, by: User | None, address: str = "", after: dict[str, Any] | None = None
 ) -> None:
-    """About signing in as `user`. An unknown name is not kept: it may be a password in the wrong field."""
-    ChangeRecord.objects.create(
-        user=by,
-        action=action,
-        object_type="user",
-        object_id=user.pk if user else 0,
-        label=str(user or "(unknown)"),
-        address=address,
-        after=after or {},
-    )
+    """Log a sign-in event. An unknown name is not kept: it may be a password in the wrong field."""
+    label, pk = (str(user), user.pk) if user else ("(unknown)", 0)
+    log_action(action, "user", label, by=by, object_id=pk, address=address, after=after or {})
 
 
 def values_of(instance: Model) -> dict[str, Any]:
@@ -120,7 +109,7 @@ def fill_slug(instance: Any, words: str) -> None:
 
 
 def free_slug(words: str, taken: set[str]) -> str:
-    """It is added to `taken`."""
+    """A slug that is not in `taken`, to which it is added."""
     base = slugify(words)[:44] or "unnamed"
     candidates = (f"{base}-{number}" if number > 1 else base for number in range(1, len(taken) + 2))
     taken.add(slug := next(slug for slug in candidates if slug not in taken))
@@ -128,7 +117,7 @@ def free_slug(words: str, taken: set[str]) -> str:
 
 
 def _check_new_currency(instance: Model, stored: Model | None) -> None:
-    """Only a code that is being entered, so that a record with a made-up one can still be edited."""
+    """Check only a new or changed code, so that a record with a made-up one can still be edited."""
     code = getattr(instance, "currency", "")
     if code and code != getattr(stored, "currency", ""):
         try:
@@ -142,8 +131,6 @@ def _without_secrets(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_use(instance: Model, users: Iterable[Model]) -> str:
-    kinds = [row._meta for row in users]
-    counts = [
-        count(kinds.count(kind), str(kind.verbose_name), str(kind.verbose_name_plural)) for kind in set(kinds)
-    ]
+    kinds = Counter(row._meta for row in users)
+    counts = [count(n, str(kind.verbose_name), str(kind.verbose_name_plural)) for kind, n in kinds.items()]
     return f"{instance} cannot be deleted, because it is used by {listing(sorted(counts))}."
