@@ -16,12 +16,12 @@ def is_undecryptable(text: str) -> bool:
     return text.startswith(PREFIX + FERNET_START)
 
 
-def seal(text: str) -> str:
+def encrypt(text: str) -> str:
     return text if not text or is_undecryptable(text) else PREFIX + _cipher().encrypt(text.encode()).decode()
 
 
-def unseal(text: str) -> str:
-    """What another key has sealed stays sealed, so that its row still loads and nothing is lost."""
+def decrypt(text: str) -> str:
+    """What another key has encrypted is returned as it is, so that its row loads and nothing is lost."""
     try:
         return _cipher().decrypt(text.removeprefix(PREFIX)).decode() if is_undecryptable(text) else text
     except (InvalidToken, ValueError):
@@ -29,16 +29,16 @@ def unseal(text: str) -> str:
 
 
 class EncryptedTextField(models.TextField):
-    """Plain in Python, and sealed in the database and in dumps. It cannot be searched."""
+    """Plain in Python, and encrypted in the database and in dumps. It cannot be searched."""
 
     def from_db_value(self, value: str | None, *context: Any) -> str | None:
-        return None if value is None else unseal(value)  # None comes from an outer join.
+        return None if value is None else decrypt(value)  # None comes from an outer join.
 
     def get_prep_value(self, value: Any) -> str:
-        return seal(super().get_prep_value(value))
+        return encrypt(super().get_prep_value(value))
 
     def value_to_string(self, obj: models.Model) -> str:
-        return seal(self.value_from_object(obj))
+        return encrypt(self.value_from_object(obj))
 
 
 def _cipher() -> Fernet:

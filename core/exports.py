@@ -47,9 +47,8 @@ RESPONSES = {"csv": csv_response, "xlsx": xlsx_response}
 
 
 def _download(filename: str, content_type: str) -> HttpResponse:
-    return HttpResponse(
-        content_type=content_type, headers={"Content-Disposition": f'attachment; filename="{filename}"'}
-    )
+    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
+    return HttpResponse(content_type=content_type, headers=headers)
 
 
 def _for_csv(cell: object) -> object:
@@ -63,11 +62,9 @@ def _for_xlsx(cell: object) -> object:
     cell = _written(cell)
     if isinstance(cell, Decimal) and len(cell.normalize().as_tuple().digits) > EXCEL_DIGITS:
         return f"{cell:f}"  # As a number it would lose digits.
-    if isinstance(cell, str):
-        return ILLEGAL_CHARACTERS_RE.sub(
-            " ", f"'{cell}" if cell.startswith("'") and LIKE_A_FORMULA.match(cell) else cell
-        )
-    return cell
+    if isinstance(cell, str) and cell.startswith("'") and LIKE_A_FORMULA.match(cell):
+        cell = f"'{cell}"
+    return ILLEGAL_CHARACTERS_RE.sub(" ", cell) if isinstance(cell, str) else cell
 
 
 def _written(cell: object) -> object:

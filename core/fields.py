@@ -31,7 +31,7 @@ class ExactDecimalField(models.Field[Any, Any]):
         try:
             amount = Decimal(str(value))
         except InvalidOperation:
-            raise ValidationError(f"{value!r} is not a number.", code="invalid") from None
+            amount = Decimal("NaN")
         if not amount.is_finite():
             raise ValidationError(f"{value!r} is not a number.", code="invalid")
         if amount and not -50 <= amount.adjusted() <= 24:

@@ -9,7 +9,7 @@ from core.errors import Conflict
 
 
 def store(target: Path, chunks: Iterable[bytes]) -> None:
-    """When it returns the whole file is on the disk. Otherwise nothing of it is, and it raises Conflict."""
+    """Write the whole file to the disk, or write nothing and raise Conflict."""
     draft = target.with_name(f"{uuid.uuid4().hex}.draft")
     try:
         target.parent.mkdir(exist_ok=True)
@@ -26,7 +26,7 @@ def store(target: Path, chunks: Iterable[bytes]) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """So that its new names outlast a power cut."""
+    """Flush the folder, so that its new names outlast a power cut."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(handle)

@@ -13,7 +13,7 @@ SYMBOLS = {"EUR": "€", "USD": "$", "GBP": "£"}
 
 @contextmanager
 def exactly() -> Iterator[None]:
-    """For sums of bills, whose 20 decimals and more overflow the 28 digits that Python keeps."""
+    """Compute with 100 digits: sums of bills, with 20 decimals and more, overflow Python's 28."""
     with localcontext(WIDE):
         yield
 
@@ -38,7 +38,7 @@ def to_fine(amount: Decimal) -> Decimal:
 
 
 def shared_out(amount: Decimal, weights: Mapping[K, Decimal] | Mapping[K, int]) -> dict[K, Decimal]:
-    """In proportion, and adding up exactly. Weights that add up to nothing count alike."""
+    """Split the amount in proportion, so that the parts add up exactly. Evenly if the weights sum to 0."""
     if len(weights) == 1:
         return dict.fromkeys(weights, amount)
     with exactly():
@@ -52,21 +52,17 @@ def shared_out(amount: Decimal, weights: Mapping[K, Decimal] | Mapping[K, int]) 
 
 
 def cents_adding_up(amounts: Sequence[Decimal], whole: Decimal | None = None) -> list[Decimal]:
-    """Each rounded so that together they make their rounded sum, or `whole` if that is within a cent of it.
+    """Round to cents that add up to the rounded sum, or to `whole` if that is within a cent of it.
 
     The largest remainders round up.
     """
     with exactly():
         cents = [amount.quantize(CENT, ROUND_FLOOR) or ZERO for amount in amounts]
         missing = int((to_cents(sum(amounts, ZERO) if whole is None else whole) - sum(cents, ZERO)) / CENT)
-        order = sorted(
-            range(len(cents)), key=lambda index: (cents[index] - amounts[index], -abs(amounts[index]))
-        )
-        for index in (
-            order[:missing]
-            if missing >= 0
-            else sorted(order, key=lambda index: -abs(amounts[index]))[:-missing]
-        ):
+        order = sorted(range(len(cents)), key=lambda i: (cents[i] - amounts[i], -abs(amounts[i])))
+        if missing < 0:  # Cents are taken from the largest amounts.
+            order.sort(key=lambda i: -abs(amounts[i]))
+        for index in order[: abs(missing)]:
             cents[index] += CENT if missing > 0 else -CENT
         return cents
 

@@ -9,6 +9,7 @@ from core.charts import Chart
 from core.money import format_money, format_rate, to_cents
 
 Kind = Literal["text", "money", "rate", "number", "day", "month"]
+ShownRow = tuple[str, list[tuple["Column", str]]]  # Its link and its cells.
 MOST_ROWS_SHOWN = 500
 
 
@@ -59,22 +60,16 @@ class Section:
             values = {column.key: column.value(row.get(column.key)) for column in self.columns}
             yield values | {"currency": row.get("currency", self.currency)}
 
-    def shown_rows(self) -> list[tuple[str, list[tuple[Column, str]]]]:
-        return list(self._shown(self.rows[:MOST_ROWS_SHOWN]))
+    def shown_rows(self) -> list[ShownRow]:
+        return [self._shown(row) for row in self.rows[:MOST_ROWS_SHOWN]]
 
-    def shown_totals(self) -> list[tuple[str, list[tuple[Column, str]]]]:
-        return list(self._shown(self.totals))
+    def shown_totals(self) -> list[ShownRow]:
+        return [self._shown(row) for row in self.totals]
 
-    def _shown(self, rows: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[tuple[Column, str]]]]:
-        for row in rows:
-            currency = row.get("currency", self.currency)
-            yield (
-                row.get("url", ""),
-                [
-                    (each, each.shown(row[each.key], currency) if each.key in row else "")
-                    for each in self.columns
-                ],
-            )
+    def _shown(self, row: Mapping[str, Any]) -> ShownRow:
+        currency = row.get("currency", self.currency)
+        texts = (each.shown(row[each.key], currency) if each.key in row else "" for each in self.columns)
+        return row.get("url", ""), list(zip(self.columns, texts, strict=True))
 
 
 @dataclass(frozen=True)

@@ -39,5 +39,5 @@ def sample(first: list[str], total: int) -> str:
 
 
 def gap_percent(gap: float) -> str:
-    """Rounded up, since it is a promise."""
+    """An optimality gap in per cent, rounded up since it is an upper bound."""
     return f"{math.ceil(gap * 1000 - 1e-9) / 10:,.1f}\u202f%"

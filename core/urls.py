@@ -49,10 +49,10 @@ urlpatterns = [
     path("sign-in/", views.SignIn.as_view(), name="sign-in"),
     path("sign-in/oidc/", oidc.start, name="oidc-start"),
     path("sign-in/oidc/callback/", oidc.callback, name="oidc-callback"),
-    path("sign-in/reset/", passwords.ask, name="password-reset"),
+    path("sign-in/reset/", passwords.request_reset, name="password-reset"),
     path(
         "sign-in/reset/<slug:uidb64>/<slug:token>/",
-        passwords.Confirm.as_view(),
+        passwords.ResetView.as_view(),
         name="password-reset-confirm",
     ),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),

@@ -1,3 +1,4 @@
+from operator import attrgetter
 from typing import Any
 
 from django.conf import settings
@@ -9,14 +10,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
-from core.audit_filter import AuditFilter
 from core.auth.passwords import ChangeForm
 from core.auth.throttling import remember_device
 from core.exports import csv_response
-from core.forms import TokenForm
+from core.forms import AuditFilter, TokenForm
 from core.models import ApiToken, Role, User
-from core.services.passwords import password_set
 from core.services.tokens import token_create, token_revoke
+from core.services.users import password_set
 from core.tables import ChangeTable, NotificationTable, TokenTable
 from core.web.access import SignedIn, button, needs
 from core.web.pages import list_page, posted, searched
@@ -29,7 +29,7 @@ class SignIn(LoginView):
     template_name = "core/sign_in.html"
 
     def get_redirect_url(self, request: HttpRequest | None = None) -> str:
-        """The bare address is no wish for the daily plan."""
+        """Someone who opened the bare address goes to their role's first page."""
         return "" if (url := super().get_redirect_url()) == "/" else url
 
     def form_valid(self, form: Any) -> HttpResponse:
@@ -124,19 +124,7 @@ def change_log(request: SignedIn) -> HttpResponse:
 @needs(Role.ADMIN)
 def change_log_csv(request: SignedIn) -> HttpResponse:
     records = searched(AuditFilter(request.GET).records(), request, AUDIT_SEARCH)
-    rows = (
-        [
-            row.at,
-            str(row.user or ""),
-            row.address,
-            row.action,
-            row.object_type,
-            row.object_id,
-            row.label,
-            row.summary,
-        ]
-        for row in records.iterator()
-    )
-    return csv_response(
-        "audit-log.csv", ["at", "who", "address", "action", "type", "id", "name", "changes"], rows
-    )
+    header = ["at", "who", "address", "action", "type", "id", "name", "changes"]
+    cells = attrgetter("address", "action", "object_type", "object_id", "label", "summary")
+    rows = ([record.at, str(record.user or ""), *cells(record)] for record in records.iterator())
+    return csv_response("audit-log.csv", header, rows)

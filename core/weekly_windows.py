@@ -32,9 +32,8 @@ def parse_week(text: str) -> tuple[Stretch, ...]:
     stretches = set()
     for rule in filter(None, map(str.strip, re.split(r"[;\n]", re.sub(r"[–—]| to ", "-", text.lower())))):
         hours = HOURS.search(rule)
-        start, end = (
-            (_minutes(*hours.group(first, first + 1)) for first in (1, 3)) if hours else (0, DAY_MINUTES)
-        )
+        start = _minutes(hours[1], hours[2]) if hours else 0
+        end = _minutes(hours[3], hours[4]) if hours else DAY_MINUTES
         if start >= DAY_MINUTES:
             raise ValueError(EXAMPLE)
         days = _days(rule[: hours.start()] if hours else rule)
@@ -75,14 +74,13 @@ def _stretches(text: str, zone: tzinfo, start: Instant, end: Instant) -> Iterato
     day, last = day_of(start, zone) - timedelta(days=1), day_of(end, zone)
 
     def at(minutes: int) -> Instant:
-        return on_the_clock(
-            day + timedelta(days=minutes // DAY_MINUTES), time(minutes // 60 % 24, minutes % 60), zone
-        )
+        days, minutes = divmod(minutes, DAY_MINUTES)
+        return on_the_clock(day + timedelta(days=days), time(*divmod(minutes, 60)), zone)
 
     while day <= last:
-        yield from (
-            (at(opens), at(closes)) for weekday, opens, closes in parse_week(text) if weekday == day.weekday()
-        )
+        for weekday, opens, closes in parse_week(text):
+            if weekday == day.weekday():
+                yield at(opens), at(closes)
         day += timedelta(days=1)
 
 

@@ -9,7 +9,7 @@ from kombu.transport import filesystem
 from kombu.utils.json import dumps
 
 
-class Channel(filesystem.Channel):
+class AtomicChannel(filesystem.Channel):
     # Its two base classes name the second argument differently.
     def _put(self, queue: str, message: Any, **options: Any) -> None:  # type: ignore[override]
         """kombu writes in place, and a worker that reads an empty file stops."""
@@ -24,4 +24,4 @@ class Channel(filesystem.Channel):
 
 
 class Transport(filesystem.Transport):
-    Channel = Channel
+    Channel = AtomicChannel

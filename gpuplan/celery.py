@@ -17,28 +17,28 @@ def keep_logging(**_: Any) -> None:
 
 
 @signals.celeryd_after_setup.connect
-def load_kernels(**_: Any) -> None:
+def start_worker(**_: Any) -> None:
     """The solving worker takes no task, and so does not count as ready, until it can solve at once."""
-    from gpuplan.operations.heartbeat import presence
+    from gpuplan.operations.heartbeat import own_heartbeat
 
-    presence.begin(queues := list(app.amqp.queues.consume_from))
+    own_heartbeat.begin(queues := list(app.amqp.queues.consume_from))
     if "solve" in queues:
         from planner.engine import warm_up
 
         warm_up()
-    presence.ready()
+    own_heartbeat.ready()
 
 
 @signals.beat_init.connect
-def announce_clock(**_: Any) -> None:
-    from gpuplan.operations.heartbeat import presence
+def start_clock_heartbeat(**_: Any) -> None:
+    from gpuplan.operations.heartbeat import own_heartbeat
 
-    presence.begin(["clock"])
-    presence.ready()
+    own_heartbeat.begin(["clock"])
+    own_heartbeat.ready()
 
 
 @signals.worker_shutdown.connect
-def take_leave(**_: Any) -> None:
-    from gpuplan.operations.heartbeat import presence
+def stop_heartbeat(**_: Any) -> None:
+    from gpuplan.operations.heartbeat import own_heartbeat
 
-    presence.end()
+    own_heartbeat.end()

@@ -6,17 +6,9 @@ import sys
 
 from gpuplan import __version__, home
 
+USER_COMMANDS = {"changepassword", "createadmin", "createsuperuser", "token"}
 # These act on stored data, so they first bring the embedded database up to date.
-NEED_DATABASE = {
-    "changepassword",
-    "createadmin",
-    "createsuperuser",
-    "dumpdata",
-    "import",
-    "replay",
-    "shell",
-    "token",
-}
+NEED_DATABASE = USER_COMMANDS | {"dumpdata", "import", "replay", "shell"}
 
 USAGE = """usage: gpuplan COMMAND [options]
 

@@ -11,7 +11,7 @@ from django.dispatch import receiver
 from core.fields import ExactDecimalField
 from core.models import Installation, Singleton
 from core.signals import changed
-from core.text import count, listing
+from core.text import count, sample
 from planner.models import Job, Replay
 
 # Their amounts are in an invoice's currency, or are worked out again after a change.
@@ -28,10 +28,9 @@ def refuse_to_relabel_amounts(fields: set[str], **_: Any) -> None:
     elif Replay.objects.filter(state__in=[Replay.State.QUEUED, Replay.State.RUNNING]).exists():
         message = "A replay is using prices in the present currency. Wait until it has finished."
     elif amounts := list(_entered_amounts()):
-        if len(amounts) > MOST_NAMED:
-            amounts[MOST_NAMED:] = [f"{len(amounts) - MOST_NAMED} more"]
+        named = sample(amounts[:MOST_NAMED], len(amounts))
         message = (
-            f"These amounts are in the present currency: {listing(amounts)}. "
+            f"These amounts are in the present currency: {named}. "
             "Remove them or set them back to their defaults, and enter them again afterwards."
         )
     else:

@@ -30,22 +30,23 @@ def is_demo(folder: Path) -> bool:
     if os.environ.get("DATABASE_URL") or not (folder / DEMO_MARKER).exists():
         return False
     try:
-        address = f"{(folder / DATABASE_FILE).absolute().as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, uri=True)) as database:
-            return database.execute("SELECT 1 FROM core_installation WHERE is_demo").fetchone() is not None
+        return _has_row(folder, "SELECT 1 FROM core_installation WHERE is_demo")
     except sqlite3.Error:
         return False
 
 
 def _holds_data(folder: Path) -> bool:
-    if not (folder / DATABASE_FILE).exists():
-        return False
     try:
-        with closing(sqlite3.connect(folder / DATABASE_FILE)) as database:
-            query = "SELECT 1 FROM core_user UNION ALL SELECT 1 FROM fleet_site LIMIT 1"
-            return database.execute(query).fetchone() is not None
+        query = "SELECT 1 FROM core_user UNION ALL SELECT 1 FROM fleet_site LIMIT 1"
+        return (folder / DATABASE_FILE).exists() and _has_row(folder, query)
     except sqlite3.Error:
         return True
+
+
+def _has_row(folder: Path, query: str) -> bool:
+    address = f"{(folder / DATABASE_FILE).absolute().as_uri()}?mode=rw"  # It must not create the file.
+    with closing(sqlite3.connect(address, uri=True)) as database:
+        return database.execute(query).fetchone() is not None
 
 
 def create(folder: Path) -> None:

@@ -1,7 +1,7 @@
 from django.db import models
 
 
-class Part(models.TextChoices):
+class ProcessRole(models.TextChoices):
     """What must run beside the web server. All but the clock are Celery queues."""
 
     CLOCK = "clock", "Clock"
@@ -14,7 +14,7 @@ class Part(models.TextChoices):
 class Process(models.Model):
     """A worker or a clock, which says every few seconds that it is there."""
 
-    part = models.CharField(max_length=20, choices=Part)
+    part = models.CharField(max_length=20, choices=ProcessRole)
     host = models.CharField(max_length=255)
     pid = models.PositiveIntegerField()
     started_at = models.DateTimeField()

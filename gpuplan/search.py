@@ -1,8 +1,7 @@
-"""The two ways in beside the menu: each role's first page, and the search."""
+"""Each role's first page, and the search across pages, jobs, teams and racks."""
 
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from core.models import Role
 from core.web.access import SignedIn
@@ -22,22 +21,19 @@ def start(request: SignedIn) -> HttpResponse:
 
 
 def search(request: SignedIn) -> HttpResponse:
-    user, question = request.user, request.GET.get("q", "").strip()
-    if not question:
+    user, query = request.user, request.GET.get("q", "").strip()
+    if not query:
         return render(request, "gpuplan/search.html", {"pages": list(menu_pages(user))})
-    words = question.casefold().split()
+    words = query.casefold().split()
     jobs = list(searched(visible_jobs(user).filter(group=None), request, ["name"])[:MOST_FOUND])
-    if question.isdecimal() and len(question) < 18:
-        jobs = list(dict.fromkeys([*visible_jobs(user).filter(pk=int(question)), *jobs]))
+    if query.isdecimal() and len(query) < 18:
+        jobs = list(dict.fromkeys([*visible_jobs(user).filter(pk=int(query)), *jobs]))
     racks = active_racks() if user.is_planner else active_racks().none()
     context = {
-        "searched_for": question,
+        "searched_for": query,
         "pages": [page for page in menu_pages(user) if all(word in page[0].casefold() for word in words)],
         "jobs": jobs,
         "teams": searched(user.visible_teams(), request, ["name", "slug"])[:MOST_FOUND],
         "racks": searched(racks, request, ["name", "pool__site__name"])[:MOST_FOUND],
     }
     return render(request, "gpuplan/search.html", context)
-
-
-urlpatterns = [path("start/", start, name="start"), path("search/", search, name="search")]

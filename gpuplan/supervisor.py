@@ -95,7 +95,7 @@ def _plan_restart(child: Child) -> None:
     child.has_worked |= not failed_early
     child.early_deaths = child.early_deaths + 1 if failed_early else 0
     keeps_stopping = child.early_deaths >= MAX_EARLY_DEATHS
-    child.restart_at = time.monotonic() + PAUSE_SECONDS * keeps_stopping
+    child.restart_at = time.monotonic() + (PAUSE_SECONDS if keeps_stopping else 0)
     if keeps_stopping and not child.has_worked:
         raise ChildFailed(f"The {child.name} keeps stopping (exit status {status}); its messages are above.")
     logger.warning("The %s stopped (exit status %s); starting it again.", child.name, status)

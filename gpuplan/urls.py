@@ -8,7 +8,7 @@ from billing.api import invoices, reports, rules
 from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
-from gpuplan import views
+from gpuplan import search, views
 from gpuplan.operations.system import system
 from planner import urls as planner
 
@@ -54,8 +54,9 @@ api = [
     path("schema/", SpectacularAPIView.as_view(), name="api-schema"),
     re_path(r"^(?!.*[^/]$)", views.no_such_route),
 ]
+api_reference = login_required(SpectacularSwaggerSplitView.as_view(url_name="api-schema"))
 
-handler500 = "gpuplan.operations.failures.server_error"
+handler500 = "gpuplan.views.server_error"
 
 urlpatterns = [
     path("healthz", views.health),
@@ -63,12 +64,9 @@ urlpatterns = [
     path("metrics", views.metrics),
     path("settings/system/", system, name="system"),
     path("api/v1/", include(api)),
-    path(
-        "api/",
-        login_required(SpectacularSwaggerSplitView.as_view(url_name="api-schema")),
-        name="api-reference",
-    ),
-    path("", include("gpuplan.search")),
+    path("api/", api_reference, name="api-reference"),
+    path("start/", search.start, name="start"),
+    path("search/", search.search, name="search"),
     path("", include("billing.urls")),
     path("", include(planner)),
     path("", include("fleet.urls")),

@@ -55,10 +55,8 @@ class NameRelatedField(serializers.SlugRelatedField[Any]):
         for lookup in lookups:
             if row := rows.filter(**{lookup: data}).first():
                 return row
-        known = ", ".join(rows.values_list(key, flat=True)[:20]) or "none"
-        raise exceptions.ValidationError(
-            f"There is no {rows.model._meta.verbose_name} {data!r}. Known: {known}."
-        )
+        noun, known = rows.model._meta.verbose_name, ", ".join(rows.values_list(key, flat=True)[:20])
+        raise exceptions.ValidationError(f"There is no {noun} {data!r}. Known: {known or 'none'}.")
 
 
 class StrictSerializer(serializers.Serializer[Any]):
@@ -78,7 +76,7 @@ class StrictSerializer(serializers.Serializer[Any]):
 
 
 def _fault(field: "serializers.Field[Any, Any, Any, Any]", value: Any) -> str:
-    """What DRF's own fields let through, or crash on."""
+    """The error for a value that DRF's own field would let through, or crash on."""
     if isinstance(field, serializers.DateTimeField) and str(value).startswith(("0001", "9999")):
         return TIME_OUT_OF_RANGE
     if isinstance(field, serializers.JSONField) and NULL_IN_JSON.search(json.dumps(value, default=str)):
@@ -120,7 +118,7 @@ class ApiView(viewsets.GenericViewSet[M]):
     write_role: str = Role.PLANNER
     lookup_value_regex = "[0-9]{1,18}"
     schema = SchemaWithKey()
-    # These commit together with their stored answer, so a repeat after a crash never meets a doubt.
+    # These commit with their stored answer, so after a crash a repeat knows whether they took effect.
     # Actions that call out or read files cannot hold a transaction for that long.
     atomic_actions: tuple[str, ...] = ()
 
@@ -182,7 +180,7 @@ class NoDeleteModelViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, Rea
 
 class ModelViewSet(mixins.DestroyModelMixin, NoDeleteModelViewSet[M]):
     remove: Callable[..., None] = staticmethod(audit.delete)
-    # What belongs to such a record, and goes with it as a matter of course.
+    # What belongs to such a record, and is deleted with it without ?cascade=true.
     parts: tuple[type[Model], ...] = ()
 
     @extend_schema(parameters=[CASCADE])

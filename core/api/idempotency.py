@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.encoders import JSONEncoder
 
-from core.services.idempotency import KEPT_FOR, Answer, KeyReused, Repeat, digest, once
+from core.services.idempotency import KEPT_FOR, Answer, KeyReused, digest, once
 
 HEADER = "Idempotency-Key"
 
@@ -29,19 +29,16 @@ def answer_once(request: Request, respond: Callable[[], Response]) -> Response:
 
     key = digest(request.user.pk, request.headers[HEADER])
     try:
-        outcome = once(key, digest(request.get_full_path(), request.data), act)
+        answer = once(key, digest(request.get_full_path(), request.data), act)
     except KeyReused:
         raise KeyReusedError from None
-    if isinstance(outcome, Repeat):
-        return Response(outcome.first.content, outcome.first.status, headers={"Idempotent-Replayed": "true"})
-    return Response(outcome.content, outcome.status)
+    headers = {"Idempotent-Replayed": "true"} if answer.is_repeat else None
+    return Response(answer.content, answer.status, headers=headers)
 
 
 class SchemaWithKey(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         if self.method != "POST":
             return []
-        about = (
-            f"Any text. For {KEPT_FOR.days} days, a repeat with it gets the first answer and does nothing."
-        )
+        about = f"Any text. For {KEPT_FOR.days} days, a repeat gets the first answer and does nothing."
         return [OpenApiParameter(HEADER, str, OpenApiParameter.HEADER, description=about)]

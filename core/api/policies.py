@@ -1,7 +1,6 @@
 """Roles, paging and parsing. DRF loads these while it loads its views, so none of those is imported here."""
 
 import json
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import IO, Any, cast
 
@@ -34,14 +33,14 @@ class HasRole(BasePermission):
         return request.user.is_authenticated and user_of(request).has_role(role)
 
 
-class Pages(PageNumberPagination):
+class Pagination(PageNumberPagination):
     django_paginator_class = DeferredJoinPaginator
     page_size = 200
     page_size_query_param = "page_size"
     max_page_size = 1000
 
 
-class Filters(DjangoFilterBackend):  # type: ignore[misc]
+class FilterBackend(DjangoFilterBackend):  # type: ignore[misc]
     def get_filterset(self, request: Request, queryset: Any, view: Any) -> Any:
         filters = super().get_filterset(request, queryset, view)
         for field in filters.form.fields.values() if filters else ():
@@ -58,9 +57,7 @@ def _within_calendar(when: datetime) -> None:
 
 
 class BoundedJSONParser(JSONParser):
-    def parse(
-        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
-    ) -> Any:
+    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
         too_deep = exceptions.ParseError(f"The JSON is nested deeper than the limit of {MAX_DEPTH} levels.")
         try:
             data = super().parse(stream, media_type, parser_context)

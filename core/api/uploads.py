@@ -12,11 +12,11 @@ from rest_framework.response import Response
 
 from core.api.base import ReadOnlyModelViewSet, RecordSerializer, StrictSerializer
 from core.api.policies import BoundedJSONParser
+from core.forms import OptionsForm
 from core.imports.importers import IMPORTERS
 from core.imports.tables import Options
 from core.models import Role, Upload
 from core.services import uploads
-from core.upload_views import OptionsForm
 
 
 class UploadSerializer(RecordSerializer[Upload]):
@@ -62,20 +62,16 @@ class UploadViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Upload]):
     @extend_schema(request={"multipart/form-data": NewUploadSerializer}, responses={201: UploadSerializer})
     def create(self, request: Request) -> Response:
         values = self.parsed(NewUploadSerializer)
-        upload = uploads.upload_create(
-            values["kind"], values["file"], _options(values), by=self.user, now=timezone.now()
-        )
+        kind, file = values["kind"], values["file"]
+        upload = uploads.upload_create(kind, file, _options(values), by=self.user, now=timezone.now())
         return Response(UploadSerializer(upload).data, status=201)
 
     @extend_schema(summary="Read the file again, with other options", request=OptionsSerializer)
     @action(detail=True, methods=["post"])
     def reread(self, request: Request, pk: str) -> Response:
         upload = self.get_object()
-        return Response(
-            UploadSerializer(
-                uploads.upload_reread(upload, _options(upload.options | self.parsed(OptionsSerializer)))
-            ).data
-        )
+        options = _options(upload.options | self.parsed(OptionsSerializer))
+        return Response(UploadSerializer(uploads.upload_reread(upload, options)).data)
 
     @extend_schema(summary="Import all of the file", request=None)
     @action(detail=True, methods=["post"])

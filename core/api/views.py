@@ -16,6 +16,7 @@ from core.api.base import (
     SingletonView,
 )
 from core.api.policies import user_of
+from core.forms import TeamForm, UserForm
 from core.models import ApiToken, ChangeRecord, Channel, Installation, Notification, Role, Team, User
 from core.services.tokens import token_revoke
 from core.services.users import user_save
@@ -24,16 +25,7 @@ from core.services.users import user_save
 class TeamSerializer(RecordSerializer[Team]):
     class Meta:
         model = Team
-        fields = [
-            "id",
-            "name",
-            "slug",
-            "home_site",
-            "may_rent",
-            "monthly_rent_budget",
-            "guaranteed_percent",
-            "priority_hours",
-        ]
+        fields = ["id", *TeamForm.Meta.fields]
 
     def to_representation(self, instance: Team) -> dict[str, Any]:
         values = super().to_representation(instance)
@@ -56,7 +48,7 @@ class UserSerializer(RecordSerializer[User]):
 
     class Meta:
         model = User
-        fields = ["id", "username", "email", "role", "teams", "is_active", "password"]
+        fields = ["id", *UserForm.Meta.fields, "password"]
 
 
 def _save_user(user: User, **options: Any) -> User:
@@ -109,18 +101,7 @@ class ChangeRecordSerializer(RecordSerializer[ChangeRecord]):
 
     class Meta:
         model = ChangeRecord
-        fields = [
-            "id",
-            "at",
-            "user",
-            "address",
-            "action",
-            "object_type",
-            "object_id",
-            "label",
-            "before",
-            "after",
-        ]
+        fields = "__all__"
 
 
 class ChangeViewSet(ReadOnlyModelViewSet[ChangeRecord]):
@@ -129,7 +110,9 @@ class ChangeViewSet(ReadOnlyModelViewSet[ChangeRecord]):
     queryset = ChangeRecord.objects.select_related("user")
     serializer_class = ChangeRecordSerializer
     filterset_fields = {
-        **{name: ["exact"] for name in ("user__username", "action", "object_type")},
+        "user__username": ["exact"],
+        "action": ["exact"],
+        "object_type": ["exact"],
         "at": ["gte", "lt"],
     }
     search_fields = ["label"]

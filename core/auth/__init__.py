@@ -1,1 +1,1 @@
-"""Ways in besides the password form, and what the audit log hears of them."""
+"""Single sign-on, password resets, limits on guessing, and the audit log's entries for signing in."""

@@ -32,19 +32,12 @@ ENDPOINTS = {
     "OIDC_OP_JWKS_ENDPOINT": "jwks_uri",
 }
 # The library lets through whatever a malformed answer raises.
-BAD_ANSWERS = (
-    OSError,
-    jwt.PyJWTError,
-    SuspiciousOperation,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+PROVIDER_ERRORS = (OSError, jwt.PyJWTError, SuspiciousOperation, *MALFORMED)
 CLOCK_SLACK_SECONDS = 60
 
 
-class Discovered:
+class DiscoveryMixin:
     """Gives the library its endpoints from the provider's own description, which is read for each use."""
 
     def __init__(self) -> None:
@@ -61,12 +54,12 @@ class Discovered:
         return self.provider[ENDPOINTS[name]] if name in ENDPOINTS else getattr(settings, name, *default)
 
 
-class Departure(Discovered, OIDCAuthenticationRequestView):  # type: ignore[misc]
+class AuthorizationView(DiscoveryMixin, OIDCAuthenticationRequestView):  # type: ignore[misc]
     def get_extra_params(self, request: HttpRequest) -> dict[str, str]:
         return {"redirect_uri": self.redirect_uri}
 
 
-class Arrival(Discovered, OIDCAuthenticationBackend):  # type: ignore[misc]
+class OidcBackend(DiscoveryMixin, OIDCAuthenticationBackend):  # type: ignore[misc]
     def get_token(self, payload: dict[str, str]) -> Any:
         return super().get_token(payload | {"redirect_uri": self.redirect_uri})
 
@@ -105,9 +98,9 @@ def start(request: HttpRequest) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
     try:
-        response: HttpResponse = Departure().get(request)
-    except BAD_ANSWERS as error:
-        return _broken(request, error)
+        response: HttpResponse = AuthorizationView().get(request)
+    except PROVIDER_ERRORS as error:
+        return _provider_error(request, error)
     return response
 
 
@@ -124,15 +117,15 @@ def callback(request: HttpRequest) -> HttpResponse:
     if not request.GET.get("code"):
         return _refusal(request, "The provider did not sign you in.", 403)
     try:
-        user = Arrival().authenticate(request, nonce=begun["nonce"], code_verifier=begun["code_verifier"])
+        user = OidcBackend().authenticate(request, nonce=begun["nonce"], code_verifier=begun["code_verifier"])
     except Conflict as conflict:
         reason = {"reason": str(conflict)}
         audit.log_access("sign-in failed", None, by=None, address=client_address(request), after=reason)
         return _refusal(request, str(conflict), 403)
-    except BAD_ANSWERS as error:
-        return _broken(request, error)
+    except PROVIDER_ERRORS as error:
+        return _provider_error(request, error)
     wanted = request.session.get("oidc_login_next")
-    # Django's back end ends the session of a user who is switched off later. The library's would not.
+    # Django's back end ends the session of a user who is deactivated later. The library's would not.
     login(request, user, backend="django.contrib.auth.backends.ModelBackend")
     return redirect(wanted if wanted and wanted.startswith("/") else settings.LOGIN_REDIRECT_URL)
 
@@ -143,7 +136,7 @@ def _fetch(address: str) -> Any:
     return answer.json()
 
 
-def _broken(request: HttpRequest, error: Exception) -> HttpResponse:
+def _provider_error(request: HttpRequest, error: Exception) -> HttpResponse:
     logger.warning("OpenID Connect with %s failed: %r", settings.OIDC_ISSUER, error)
     reason = "The provider cannot be reached, or its answer is not valid. The server's log has the cause."
     return _refusal(request, reason, 502)

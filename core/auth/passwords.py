@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from core.auth.throttling import remember_device
 from core.queues import enqueue_on_commit
-from core.services.passwords import ResetTokens, password_set, reset_ask
+from core.services.users import ResetTokens, password_reset_request, password_set
 from core.web.access import SignedIn
 from core.web.pages import posted, submitted
 from core.web.proxy import client_address
@@ -23,7 +23,7 @@ from core.web.proxy import client_address
 PASSWORD_HINT = "At least 8 characters, and neither a common one nor like your name."
 
 
-class ForgottenForm(forms.Form):
+class ResetRequestForm(forms.Form):
     email = forms.EmailField(label="E-mail", widget=forms.EmailInput({"autocomplete": "email"}))
 
 
@@ -42,20 +42,19 @@ class ChangeForm(PasswordChangeForm):
 
 
 @login_not_required
-def ask(request: HttpRequest) -> HttpResponse:
-    form, address = ForgottenForm(posted(request)), client_address(request)
+def request_reset(request: HttpRequest) -> HttpResponse:
+    form, address = ResetRequestForm(posted(request)), client_address(request)
     context = {"form": form, "sends_email": settings.SENDS_EMAIL, "is_sent": "sent" in request.GET}
     if settings.SENDS_EMAIL and submitted(
-        form, lambda: reset_ask(form.cleaned_data["email"], address=address, now=timezone.now())
+        form, lambda: password_reset_request(form.cleaned_data["email"], address=address, now=timezone.now())
     ):
         enqueue_on_commit("core.tasks.deliver")
         return redirect(f"{request.path}?sent")
-    return render(
-        request, "core/password_forgotten.html", context, status=429 if form.non_field_errors() else 200
-    )
+    status = 429 if form.non_field_errors() else 200
+    return render(request, "core/password_forgotten.html", context, status=status)
 
 
-class Confirm(PasswordResetConfirmView):
+class ResetView(PasswordResetConfirmView):
     template_name = "core/password_reset.html"
     token_generator = ResetTokens()
 

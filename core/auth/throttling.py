@@ -24,7 +24,7 @@ ADDRESS_KNOWN_FOR = timedelta(days=90)
 KNOWN_DEVICE_SUFFIX = " known device"
 
 
-class Handler(AxesDatabaseHandler):
+class LockoutHandler(AxesDatabaseHandler):
     """Adds a limit for a name across addresses, and one for an address across names."""
 
     def is_locked(self, request: Any, credentials: dict[str, Any] | None = None) -> bool:
@@ -60,7 +60,7 @@ def attempt_address(request: HttpRequest) -> str | None:
 
 
 def remember_device(response: HttpResponse, user: User) -> HttpResponse:
-    """For a browser that has just shown the user's password, or set it."""
+    """Mark the browser as known. For one that has just given the user's password, or set it."""
     response.set_cookie(
         DEVICE_COOKIE,
         _device_token(user),

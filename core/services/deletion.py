@@ -1,6 +1,6 @@
 """What else is deleted or changed when a record is deleted."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from django.db import models
@@ -15,7 +15,7 @@ BOOKKEEPING = {"core.Delivery", "planner.BudgetWarning", "planner.SchedulerJob",
 
 
 def consequences(instance: models.Model) -> list[str]:
-    """Sentences for the person who deletes it. For a record that is in use there are none: it stays."""
+    """Sentences for the person who deletes it. There are none for a record that cannot be deleted."""
     try:
         answers = signals.removal_asked.send(type(instance), instance=instance)
     except Conflict:  # The removal itself will be refused, with this cause.
@@ -28,8 +28,12 @@ def dependents(instance: models.Model, *, ignore: Collection[type[models.Model]]
     if getattr(instance, "IS_ONLY_RETIRED", False):
         return []
     sentences = []
-    for relation, rows in _referring(instance):
+    relations: Any = get_candidate_relations_to_delete(instance._meta)
+    for relation in relations:
         model, field = relation.related_model, relation.field
+        rows = model._base_manager.filter(**{field.name: instance})
+        if not rows.exists():
+            continue
         if relation.on_delete is models.PROTECT:
             return []
         if model in ignore or BOOKKEEPING & {model._meta.label, str(field)}:
@@ -43,14 +47,6 @@ def dependents(instance: models.Model, *, ignore: Collection[type[models.Model]]
         elif relation.on_delete is models.SET_NULL:
             sentences.append(f"This clears the {field.verbose_name} of {_counted(rows)}.")
     return sentences
-
-
-def _referring(instance: models.Model) -> Iterator[tuple[Any, models.QuerySet[Any]]]:
-    relations: Any = get_candidate_relations_to_delete(instance._meta)
-    for relation in relations:
-        rows = relation.related_model._base_manager.filter(**{relation.field.name: instance})
-        if rows.exists():
-            yield relation, rows
 
 
 def _counted(rows: models.QuerySet[Any]) -> str:

@@ -36,14 +36,10 @@ class Answer:
     content: Any  # Whatever the caller needs to answer again, as JSON values.
     is_kept: bool = True  # False: nothing was done, and a repeat is carried out afresh.
     lifetime: timedelta | None = None  # After it, a repeat still does nothing, but its content is None.
+    is_repeat: bool = False
 
 
-@dataclass(frozen=True)
-class Repeat:
-    first: Answer
-
-
-def once(key: str, fingerprint: str, act: Callable[[], Answer]) -> Answer | Repeat:
+def once(key: str, fingerprint: str, act: Callable[[], Answer]) -> Answer:
     """Calls `act`, unless the key has been seen. A repeat waits for the first request's answer.
 
     Raises KeyReused, or Conflict when the first request left no answer.
@@ -58,7 +54,7 @@ def once(key: str, fingerprint: str, act: Callable[[], Answer]) -> Answer | Repe
             raise KeyReused
         age = timezone.now() - record.received_at
         if record.status is not None or age > LONGEST_WAIT or time.monotonic() > deadline:
-            return Repeat(_stored_answer(record))
+            return _stored_answer(record)
         time.sleep(POLL_SECONDS)
     try:
         answer = act()
@@ -75,7 +71,7 @@ def once(key: str, fingerprint: str, act: Callable[[], Answer]) -> Answer | Repe
 
 
 def digest(*parts: object) -> str:
-    """Of texts, parsed JSON, form data and uploaded files."""
+    """A keyed hash of texts, parsed JSON, form data and uploaded files."""
     values = [dict(part.lists()) if isinstance(part, MultiValueDict) else part for part in parts]
     text = json.dumps(values, sort_keys=True, default=_file_digest)
     return salted_hmac("core.idempotency", text, algorithm="sha256").hexdigest()
@@ -99,7 +95,7 @@ def _stored_answer(record: IdempotencyRecord) -> Answer:
             code="outcome_unknown",
         )
     is_expired = record.answer_expires_at and record.answer_expires_at < timezone.now()
-    return Answer(record.status, None if is_expired else json.loads(record.answer))
+    return Answer(record.status, None if is_expired else json.loads(record.answer), is_repeat=True)
 
 
 def _file_digest(file: "UploadedFile[bytes]") -> str:

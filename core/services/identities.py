@@ -15,9 +15,9 @@ from core.services import audit
 
 @transaction.atomic
 def user_for(claims: Mapping[str, Any]) -> User:
-    """A verified address finds the user once. From then on only the subject does, as addresses get reused.
+    """Find or create the user. Raises Conflict, with what to tell the person.
 
-    Raises Conflict, with what to tell the person.
+    A verified address finds the user once. From then on only the subject does, as addresses get reused.
     """
     identity = f"{claims['iss']} {claims['sub']}"
     user = User.objects.filter(oidc_identity=identity).first()
@@ -48,10 +48,8 @@ def _by_email(email: str, *, issuer: str) -> User:
     if not users:
         return _new_user(email)
     if users[0].oidc_identity.startswith(f"{issuer} "):
-        raise Conflict(
-            f"The user with the address {email} is linked to another person's sign-in. Ask an admin.",
-            code="taken",
-        )
+        message = f"The user with the address {email} is linked to another person's sign-in. Ask an admin."
+        raise Conflict(message, code="taken")
     return users[0]
 
 

@@ -12,8 +12,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from core.encryption import is_undecryptable
-from core.models import Channel, Delivery, Notification, Role, User
-from core.models.notifications import OTHER_KEY
+from core.models import OTHER_KEY, Channel, Delivery, Notification, Role, User
 
 logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 8
@@ -28,11 +27,11 @@ class Message:
     also_user_id: int | None = None
 
 
-def notify(news: Iterable[Message], *, now: datetime) -> None:
+def notify(messages: Iterable[Message], *, now: datetime) -> None:
     """Everyone gets each item in the app, and the whole batch as one message outside it."""
     by_user: defaultdict[User, list[Message]] = defaultdict(list)
     audiences: dict[tuple[int | None, int | None], list[User]] = {}
-    items = list(news)
+    items = list(messages)
     if not items:
         return
     for item in items:
@@ -61,26 +60,26 @@ def deliver_due(*, now: datetime) -> None:
         retry_at = now + timedelta(minutes=2**delivery.attempts)
         if not row.filter(attempts=delivery.attempts).update(attempts=delivery.attempts + 1, due_at=retry_at):
             continue
-        error = (
-            "The worker stopped while sending." if delivery.attempts >= MAX_ATTEMPTS else _attempt(delivery)
-        )
+        error = _attempt(delivery)
         Channel.objects.filter(pk=delivery.channel_id or 0).update(last_error=error[:300])
         if error:
             logger.warning("Could not notify %s: %s", delivery.channel or delivery.email, error)
         if error and delivery.attempts + 1 >= MAX_ATTEMPTS:
-            _tell_admins(delivery, error, now=now)
+            _notify_admins(delivery, error, now=now)
         if not error or delivery.attempts + 1 >= MAX_ATTEMPTS:
             row.delete()
 
 
 def _attempt(delivery: Delivery) -> str:
+    if delivery.attempts >= MAX_ATTEMPTS:
+        return "The worker stopped while sending."
     try:
         return _send(delivery)
     except Exception as error:  # One message must not hold up the others. Its text may name a secret.
         return f"Sending failed with {type(error).__name__}."
 
 
-def _tell_admins(delivery: Delivery, error: str, *, now: datetime) -> None:
+def _notify_admins(delivery: Delivery, error: str, *, now: datetime) -> None:
     """Only in the app, and not again while the last such notice is unread."""
     title = f"A message to {delivery.channel or delivery.email} could not be sent"[:300]
     for admin in User.objects.filter(role=Role.ADMIN, is_active=True):
@@ -98,16 +97,14 @@ def _audience(item: Message) -> list[User]:
 
 def _queue(items: list[Message], *, now: datetime, email: str = "", channel: Channel | None = None) -> None:
     title = items[0].title if len(items) == 1 else f"{len(items)} updates from gpuplan"
-    parts = (
-        "\n".join(filter(None, [item.title, item.body, settings.BASE_URL + item.path])) for item in items
-    )
-    Delivery.objects.create(
-        channel=channel, email=email, title=" ".join(title.split())[:300], body="\n\n".join(parts), due_at=now
-    )
+    title = " ".join(title.split())[:300]
+    lines = ([item.title, item.body, settings.BASE_URL + item.path] for item in items)
+    body = "\n\n".join("\n".join(filter(None, each)) for each in lines)
+    Delivery.objects.create(channel=channel, email=email, title=title, body=body, due_at=now)
 
 
 def _send(delivery: Delivery) -> str:
-    """Return the error, or nothing when the message has left."""
+    """Return the error, or nothing when the message is sent."""
     if delivery.channel and is_undecryptable(delivery.channel.address):
         return OTHER_KEY
     if is_undecryptable(delivery.body):

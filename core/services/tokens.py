@@ -32,7 +32,7 @@ def token_revoke(token: ApiToken, *, by: User | None) -> None:
 
 
 def token_find(secret: str, *, scope: str) -> ApiToken | None:
-    """It may have expired."""
+    """The token with this secret, even if it has expired."""
     tokens = ApiToken.objects.filter(digest=digest_of(secret), scope=scope, user__is_active=True)
     return tokens.select_related("user").first()
 

@@ -25,6 +25,7 @@ from core.queues import enqueue_on_commit
 
 # Up to this size, even a packed file is read in about a second.
 INLINE_BYTES = 40_000
+WAITING = [Upload.State.READY, Upload.State.REFUSED]
 
 
 def visible_uploads(user: User) -> QuerySet[Upload]:
@@ -50,26 +51,23 @@ def upload_create(
 
 
 def upload_reread(upload: Upload, options: Options) -> Upload:
-    return _move(
-        upload, [Upload.State.READY, Upload.State.REFUSED], Upload.State.READING, options=asdict(options)
-    )
+    return _change_state(upload, WAITING, Upload.State.READING, options=asdict(options))
 
 
 def upload_apply(upload: Upload, *, by: User) -> Upload:
-    """The file is read and checked again, against the data of this moment."""
-    return _move(upload, [Upload.State.READY], Upload.State.APPLYING, user=by)
+    """Import the file. It is read and checked again, against the data of this moment."""
+    return _change_state(upload, [Upload.State.READY], Upload.State.APPLYING, user=by)
 
 
 def upload_discard(upload: Upload) -> None:
-    if not Upload.objects.filter(pk=upload.pk, state__in=[Upload.State.READY, Upload.State.REFUSED]).delete()[
-        0
-    ]:
+    deleted, _ = Upload.objects.filter(pk=upload.pk, state__in=WAITING).delete()
+    if not deleted:
         raise Conflict("Only a file that waits can be discarded.", code="stale")
     transaction.on_commit(lambda: upload.path.unlink(missing_ok=True))
 
 
 def work_on_next(clock: Callable[[], datetime], only: int | None = None) -> bool:
-    """False when no upload waits."""
+    """Read or import the oldest upload that waits. False when there is none."""
     waiting = Upload.objects.filter(unclaimed(clock()), state__in=Upload.AT_WORK)
     upload = (waiting.filter(pk=only) if only else waiting).order_by("pk").first()
     if upload is None:
@@ -81,12 +79,10 @@ def work_on_next(clock: Callable[[], datetime], only: int | None = None) -> bool
         failure.error(f"Reading failed, and nothing was changed: {error}")
         return _outcome(_applied_report(row) or failure.to_json())
 
-    work_under_lease(
-        row,
-        clock(),
-        lambda claimed: _outcome(_applied_report(claimed) or _import(upload, claimed, clock).to_json()),
-        failed,
-    )
+    def work(claimed: QuerySet[Upload]) -> Columns:
+        return _outcome(_applied_report(claimed) or _import(upload, claimed, clock).to_json())
+
+    work_under_lease(row, clock(), work, failed)
     return True
 
 
@@ -120,14 +116,12 @@ def _import(upload: Upload, claimed: QuerySet[Upload], clock: Callable[[], datet
     )
 
 
-def _move(upload: Upload, allowed: list[Upload.State], state: str, **fields: Any) -> Upload:
+def _change_state(upload: Upload, allowed: list[Upload.State], state: str, **fields: Any) -> Upload:
     rows = Upload.objects.filter(pk=upload.pk, state__in=allowed)
     if not rows.update(state=state, heartbeat_at=None, attempts=0, percent_done=0, **fields):
         upload.refresh_from_db()
-        raise Conflict(
-            f"That is not possible now. This file's state is: {upload.get_state_display().lower()}.",
-            code="stale",
-        )
+        present = upload.get_state_display().lower()
+        raise Conflict(f"That is not possible now. This file's state is: {present}.", code="stale")
     return _start(upload)
 
 

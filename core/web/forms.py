@@ -18,6 +18,7 @@ from core.dates import end_of_date
 from core.web import stale_forms
 
 M = TypeVar("M", bound=models.Model)
+WIDGET_CLASSES = {"checkbox": "form-check-input", "select": "form-select"}
 
 
 class StyledField(forms.BoundField):
@@ -25,9 +26,7 @@ class StyledField(forms.BoundField):
         widget = widget or self.field.widget
         if isinstance(widget, forms.RadioSelect):  # Its attributes would land on the wrapper too.
             return super().build_widget_attrs(attrs, widget)
-        style = {"checkbox": "form-check-input", "select": "form-select"}.get(
-            self.widget_type, "form-control"
-        )
+        style = WIDGET_CLASSES.get(self.widget_type, "form-control")
         style += " is-invalid" if self.errors else ""
         return super().build_widget_attrs({**attrs, "class": style}, widget)
 
@@ -52,15 +51,8 @@ class SelectInput(forms.Select):
         )
 
 
-class MomentInput(forms.DateTimeInput):
-    input_type = "datetime-local"
-
-    def __init__(self) -> None:
-        super().__init__(format="%Y-%m-%dT%H:%M")
-
-
 class MomentField(forms.DateTimeField):
-    widget = MomentInput
+    widget = forms.DateTimeInput({"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
 
     def __init__(self, *, name: str = "", **options: Any) -> None:
         super().__init__(**options)
@@ -78,15 +70,8 @@ class MomentField(forms.DateTimeField):
             return timezone.make_aware(error.params["datetime"]).astimezone(UTC)
 
 
-class DayInput(forms.DateInput):
-    input_type = "date"
-
-    def __init__(self) -> None:
-        super().__init__(format="%Y-%m-%d")
-
-
 class DayField(forms.DateField):
-    widget = DayInput
+    widget = forms.DateInput({"type": "date"}, format="%Y-%m-%d")
 
     def validate(self, value: date | None) -> None:
         super().validate(value)
@@ -94,19 +79,12 @@ class DayField(forms.DateField):
             raise ValidationError("It must lie in the years 2000 to 2100.")
 
 
-class ClockInput(forms.TimeInput):
-    input_type = "time"
-
-    def __init__(self) -> None:
-        super().__init__(format="%H:%M")
-
-
 def form_field(field: "models.Field[Any, Any]", **options: Any) -> forms.Field | None:
     """The `formfield_callback` of every model form: browsers' own pickers, and check boxes for lists."""
     if isinstance(field, models.DateTimeField):
         options.update(form_class=MomentField, show_hidden_initial=False, name=field.name)
     elif isinstance(field, models.TimeField):
-        options["widget"] = ClockInput
+        options["widget"] = forms.TimeInput({"type": "time"}, format="%H:%M")
     elif isinstance(field, models.ManyToManyField):
         options["widget"] = forms.CheckboxSelectMultiple
     made = field.formfield(**options)
@@ -136,10 +114,9 @@ class RecordForm(forms.ModelForm[M]):
     def full_clean(self) -> None:
         if not (self.is_edit and isinstance(self.data, QueryDict) and stale_forms.INPUT_NAME in self.data):
             return super().full_clean()
-        merged = stale_forms.merge(self, self.data, self.present_values)
-        self.data = merged.data
+        self.data, conflicts = stale_forms.merge(self, self.data, self.present_values)
         super().full_clean()
-        for name, message in merged.errors.items():
+        for name, message in conflicts.items():
             self.add_error(name, message)
         return None
 

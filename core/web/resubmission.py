@@ -4,7 +4,6 @@ Django masks the CSRF token anew for each page that it renders. The same mask wi
 the same address is therefore the same submission, and no form needs a field of its own.
 """
 
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +15,7 @@ from django.utils.cache import add_never_cache_headers
 from django.utils.deprecation import MiddlewareMixin
 
 from core.errors import Conflict
-from core.services.idempotency import Answer, Repeat, digest, once
+from core.services.idempotency import Answer, digest, once
 from core.web.access import View, previous_page
 
 # Previews change nothing, and the others change the session, which a stored answer would not.
@@ -29,19 +28,30 @@ ALREADY_SENT = "This form had already been sent, so nothing was done a second ti
 class ResubmissionMiddleware(MiddlewareMixin):
     """It calls the view itself, so it comes after all other middleware that has `process_view`."""
 
-    def process_view(
-        self, request: HttpRequest, view: View, arguments: Any, options: Any
-    ) -> HttpResponse | None:
+    def process_view(self, request: HttpRequest, view: View, args: Any, kwargs: Any) -> HttpResponse | None:
         if not _is_guarded(request, view):
             return None
-        submission = _Submission(request, lambda: view(request, *arguments, **options))
+        outcome: HttpResponse | Exception | None = None
+
+        def act() -> Answer:
+            nonlocal outcome
+            earlier = len(_pending_messages(request))
+            try:
+                outcome = view(request, *args, **kwargs)
+            except (Http404, PermissionDenied, Conflict) as refusal:
+                outcome = refusal
+                return Answer(400, None, is_kept=False)
+            return _answer_to_store(outcome, _pending_messages(request)[earlier:])
+
         key = digest(request.user.pk, request.get_full_path(), request.POST, request.FILES)
         try:
-            outcome = once(key, key, submission.act)
+            answer = once(key, key, act)
         except Conflict as conflict:
             messages.error(request, str(conflict))
             return HttpResponseRedirect(previous_page(request))
-        return _answer_again(request, outcome) if isinstance(outcome, Repeat) else submission.result()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return _answer_again(request, answer.content or {}) if answer.is_repeat else outcome
 
 
 def _is_guarded(request: HttpRequest, view: View) -> bool:
@@ -52,35 +62,17 @@ def _is_guarded(request: HttpRequest, view: View) -> bool:
     return is_masked and request.resolver_match.url_name not in UNGUARDED
 
 
-class _Submission:
-    def __init__(self, request: HttpRequest, call_view: Callable[[], HttpResponse]) -> None:
-        self.request, self.call_view = request, call_view
-        self.outcome: HttpResponse | Exception
-
-    def act(self) -> Answer:
-        earlier = len(_pending_messages(self.request))
-        try:
-            self.outcome = response = self.call_view()
-        except (Http404, PermissionDenied, Conflict) as refusal:
-            self.outcome = refusal
-            return Answer(400, None, is_kept=False)
-        if isinstance(response, HttpResponseRedirect):
-            told = _pending_messages(self.request)[earlier:]
-            is_refused = any(level == messages.ERROR for level, _ in told)
-            return Answer(302, {"location": response.url, "messages": told}, is_kept=not is_refused)
-        if response.status_code != 200 or not response.get("Content-Type", "").startswith("text/html"):
-            return Answer(response.status_code, None, is_kept=False)
-        add_never_cache_headers(response)
-        return Answer(200, {"page": response.text}, lifetime=PAGE_SHOWN_AGAIN_FOR)
-
-    def result(self) -> HttpResponse:
-        if isinstance(self.outcome, Exception):
-            raise self.outcome
-        return self.outcome
+def _answer_to_store(response: HttpResponse, new_messages: list[tuple[int, str]]) -> Answer:
+    if isinstance(response, HttpResponseRedirect):
+        is_refused = any(level == messages.ERROR for level, _ in new_messages)
+        return Answer(302, {"location": response.url, "messages": new_messages}, is_kept=not is_refused)
+    if response.status_code != 200 or not response.get("Content-Type", "").startswith("text/html"):
+        return Answer(response.status_code, None, is_kept=False)
+    add_never_cache_headers(response)
+    return Answer(200, {"page": response.text}, lifetime=PAGE_SHOWN_AGAIN_FOR)
 
 
-def _answer_again(request: HttpRequest, repeat: Repeat) -> HttpResponse:
-    first = repeat.first.content or {}
+def _answer_again(request: HttpRequest, first: dict[str, Any]) -> HttpResponse:
     if "page" in first:
         response = HttpResponse(first["page"])
         add_never_cache_headers(response)

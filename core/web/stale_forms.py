@@ -6,7 +6,6 @@ author changed, and comparing it with the record tells what others changed meanw
 
 import hashlib
 import json
-from dataclasses import dataclass, field
 from typing import Any
 
 from django import forms
@@ -17,12 +16,7 @@ from django.utils.text import normalize_newlines
 
 INPUT_NAME = "shown_values"
 Values = dict[str, list[str]]
-
-
-@dataclass
-class Merge:
-    data: QueryDict
-    errors: dict[str | None, str] = field(default_factory=dict)
+Errors = dict[str | None, str]
 
 
 def present_values(form: forms.BaseForm) -> Values:
@@ -39,12 +33,13 @@ def hidden_input(form: forms.BaseForm, present: Values) -> SafeString:
     return format_html('<input type="hidden" name="{}" value="{}">', INPUT_NAME, json.dumps(digests))
 
 
-def merge(form: forms.BaseForm, sent: QueryDict, present: Values) -> Merge:
+def merge(form: forms.BaseForm, sent: QueryDict, present: Values) -> tuple[QueryDict, Errors]:
+    """The sent data with others' changes merged in, and an error for each field in conflict."""
     try:
         shown = dict(json.loads(sent[INPUT_NAME]))  # type: ignore[arg-type]
     except (ValueError, TypeError, RecursionError):
-        return Merge(sent, {None: "This form is damaged. Open it again."})
-    merged = Merge(sent.copy())
+        return sent, {None: "This form is damaged. Open it again."}
+    merged, errors = sent.copy(), Errors()
     # Whoever saves nothing new may have gone back to this page to undo their own save.
     has_new_value = any(
         _digest(sent.getlist(name)) not in (shown[name], _digest(values))
@@ -54,27 +49,25 @@ def merge(form: forms.BaseForm, sent: QueryDict, present: Values) -> Merge:
     for name, values in present.items():
         authors, stored = _digest(sent.getlist(name)), _digest(values)
         if name not in shown or (authors == shown[name] and has_new_value):
-            merged.data.setlist(name, values)
+            merged.setlist(name, values)
         elif authors == stored:
             continue
         elif form.fields[name].disabled:
-            merged.errors[name] = "This could be changed when you opened the form, but no longer can."
+            errors[name] = "This could be changed when you opened the form, but no longer can."
         elif stored != shown[name]:
-            merged.errors[name] = (
+            errors[name] = (
                 f"Since you opened this form, this was changed to: {_in_words(form.fields[name], values)}. "
                 "Save again to replace that with your value."
             )
-    return merged
+    return merged, errors
 
 
 def _as_sent(form_field: forms.Field, initial: Any) -> list[str]:
     widget, value = form_field.widget, form_field.prepare_value(initial)
     if isinstance(widget, forms.CheckboxInput):
         return ["on"] if widget.check_test(value) else []
-    text = widget.format_value(value)
-    if isinstance(text, list):
-        return text
-    return [text or ""]
+    text: Any = widget.format_value(value)
+    return text if isinstance(text, list) else [text or ""]
 
 
 def _digest(values: list[str]) -> str:

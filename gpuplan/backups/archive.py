@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any
+
+import msgspec
 
 from core.text import count
 
-T = TypeVar("T")
 MigrationKey = tuple[str, str]
 
 FORMAT = 1
@@ -41,10 +42,11 @@ class Damaged(BackupError):
 
 
 @dataclass(frozen=True)
-class Table:
+class TableInfo:
     columns: list[str]
     num_rows: int
-    last_id: int  # Ever given out, so that the ids of deleted rows stay unused.
+    # The highest ever given out, so that the ids of deleted rows stay unused.
+    last_id: Annotated[int, msgspec.Meta(ge=0, le=MAX_ID)]
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,9 @@ class Manifest:
     made_at: datetime
     key_fingerprint: str
     migrations: list[MigrationKey]
-    tables: dict[str, Table]
+    tables: dict[str, TableInfo]
     num_files: int
-    format: int = FORMAT
+    format: int
 
     @property
     def contents(self) -> str:
@@ -82,20 +84,17 @@ class Archive:
         self.zipped = zipped
         self.manifest = self._read_manifest()
         members = zipped.infolist()
-        self.file_sizes = {
-            each.filename.removeprefix(FILES): each.file_size
-            for each in members
-            if each.filename.startswith(FILES) and KEPT_FILE.fullmatch(each.filename.removeprefix(FILES))
-        }
-        names = {each.filename for each in members}
+        sizes = {each.filename: each.file_size for each in members}
+        files = [name.removeprefix(FILES) for name in sizes if name.startswith(FILES)]
+        self.file_sizes = {name: sizes[FILES + name] for name in files if KEPT_FILE.fullmatch(name)}
         expected = {MANIFEST, *map(member_of, self.manifest.tables)}
-        if strange := names - expected - {FILES + name for name in self.file_sizes}:
+        if strange := sizes.keys() - expected - {FILES + name for name in self.file_sizes}:
             raise Damaged(f"{min(strange)!r} does not belong in it")
-        if missing := expected - names:
+        if missing := expected - sizes.keys():
             raise Damaged(f"it lacks {min(missing)!r}")
         if len(self.file_sizes) != self.manifest.num_files:
             raise Damaged(f"it has {len(self.file_sizes)} of its {self.manifest.num_files} files")
-        if len(names) != len(members):
+        if len(sizes) != len(members):
             raise Damaged("it has two parts of one name")
 
     def rows(self, table: str) -> Iterator[Any]:
@@ -129,17 +128,10 @@ class Archive:
         with self._reading(MANIFEST) as member:
             found = json.loads(member.read(MAX_MANIFEST_BYTES))
         try:
-            if _a(int, found["format"]) > FORMAT:
+            if found["format"] > FORMAT:
                 raise BackupError("A later release of gpuplan made this backup. Restore it with that one.")
-            return Manifest(
-                release=_a(str, found["release"]),
-                made_at=datetime.fromisoformat(found["made_at"]),
-                key_fingerprint=_a(str, found["key_fingerprint"]),
-                migrations=[(_a(str, app), _a(str, name)) for app, name in found["migrations"]],
-                tables={name: _table(**table) for name, table in _a(dict, found["tables"]).items()},
-                num_files=_a(int, found["num_files"]),
-            )
-        except (KeyError, TypeError, ValueError) as error:
+            return msgspec.convert(found, Manifest)
+        except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
             raise Damaged(f"its manifest is not in order ({error!r})") from None
 
 
@@ -153,15 +145,3 @@ def open_archive(path: Path) -> Iterator[Archive]:
         raise BackupError(f"{path} is not a backup of gpuplan, or its end is missing.") from None
     with zipped:
         yield Archive(zipped)
-
-
-def _table(columns: Any, num_rows: Any, last_id: Any) -> Table:
-    if not 0 <= _a(int, last_id) <= MAX_ID:
-        raise ValueError(f"no id is {last_id}")
-    return Table([_a(str, name) for name in columns], _a(int, num_rows), last_id)
-
-
-def _a(kind: type[T], value: Any) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{kind.__name__} was expected")
-    return value

@@ -14,8 +14,8 @@ STAGE = "restoring"
 MAX_KEY_BYTES = 1000
 
 
-def kept_in(folder: Path) -> list[str]:
-    """What it holds besides its database and its key."""
+def files_to_keep(folder: Path) -> list[str]:
+    """The data folder's files, other than the database and the key."""
     paths = (path for name in FOLDERS for path in (folder / name).glob("*") if path.is_file())
     names = (path.relative_to(folder).as_posix() for path in paths if path.suffix != ".draft")
     return sorted(filter(KEPT_FILE.fullmatch, names))
@@ -46,19 +46,19 @@ def unpacked(archive: Archive, folder: Path) -> Iterator[Path]:
 
 
 def _check_key(path: Path) -> None:
-    """With a bad one, no command would start again."""
+    """Refuse a damaged key, with which no command would start again."""
     key = path.read_text(errors="replace").strip() if path.stat().st_size <= MAX_KEY_BYTES else ""
     if not key or "\N{REPLACEMENT CHARACTER}" in key:
         raise Damaged("its secret key is not one")
 
 
 def put_in_place(stage: Path, folder: Path, undo: ExitStack) -> None:
-    """Just before the commit. `undo` gets what takes it back.
+    """Move the unpacked files into the data folder, just before the commit. `undo` can take that back.
 
     Files are named by content or at random, so the old rows keep theirs if the power fails now. The demo's
     marker must be gone by then: tomorrow's demo would erase whatever lies beside it.
     """
-    for name in (home.DEMO_MARKER, *kept_in(stage), SECRET_KEY):
+    for name in (home.DEMO_MARKER, *files_to_keep(stage), SECRET_KEY):
         new, path = stage / name, folder / name
         if name == SECRET_KEY and not new.exists():
             continue
@@ -76,6 +76,6 @@ def put_in_place(stage: Path, folder: Path, undo: ExitStack) -> None:
 
 
 def remove_all_but(names: set[str], folder: Path) -> None:
-    for name in set(kept_in(folder)) - names:
+    for name in set(files_to_keep(folder)) - names:
         with suppress(OSError):  # The restore stands, and no row names this file.
             (folder / name).unlink()

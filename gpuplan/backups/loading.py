@@ -11,9 +11,9 @@ from gpuplan.backups.archive import Archive, BackupError, Damaged
 
 
 def check_tables(archive: Archive, models: schema.Models) -> None:
-    """After this, every name that reaches SQL is one of our own."""
+    """Compare the tables with the migrations, so that every name that reaches SQL is one of our own."""
     tables = archive.manifest.tables
-    if odd := set(tables) ^ {*models, schema.LANDMARK}:
+    if odd := set(tables) ^ {*models, schema.MARKER_TABLE}:
         raise Damaged(f"its tables do not fit its migrations, starting with {min(odd)!r}")
     for name, table in tables.items():
         columns = models[name]._meta.local_concrete_fields if name in models else ()

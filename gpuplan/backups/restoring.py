@@ -41,18 +41,18 @@ def restore(path: Path, *, replace: bool, now: datetime) -> Restored:
         manifest = archive.manifest
         models = schema.models_after(manifest.migrations, subject="This backup")
         loading.check_tables(archive, models)
-        held.enter_context(_alone(folder))
-        _require_room(replace)
+        held.enter_context(_exclusive_access(folder))
+        _require_empty(replace)
         stage = held.enter_context(files.unpacked(archive, folder))
         with ExitStack() as undo:
             _adopt_key(stage, undo)
             with _one_transaction():
-                _require_room(replace)  # Again, since unpacking takes a while.
+                _require_empty(replace)  # Again, since unpacking takes a while.
                 last_job_id = schema.last_id(Job) if Job._meta.db_table in schema.own_tables() else 0
                 schema.make_empty(manifest.migrations, models)
                 loading.load(archive, models)
-                _migrate_on(manifest, models)
-                holds_launches = _take_up_work(manifest, last_job_id, now)
+                _migrate_to_latest(manifest, models)
+                holds_launches = _prepare_for_use(manifest, last_job_id, now)
                 files.put_in_place(stage, folder, undo)
             undo.pop_all()
         if replace:
@@ -61,15 +61,15 @@ def restore(path: Path, *, replace: bool, now: datetime) -> Restored:
 
 
 def _adopt_key(stage: Path, undo: ExitStack) -> None:
-    """Migrations seal secrets, and must use the key that is in force afterwards."""
+    """Switch to the backup's key: migrations encrypt secrets, and must use the one that stays."""
     if (stage / SECRET_KEY).exists() and not os.environ.get("GPUPLAN_SECRET_KEY"):
         undo.callback(setattr, settings, "SECRET_KEY", settings.SECRET_KEY)
         settings.SECRET_KEY = home.secret_key(stage)
 
 
 @contextmanager
-def _alone(folder: Path) -> Iterator[None]:
-    """It holds the lock of `serve`, which therefore cannot start meanwhile."""
+def _exclusive_access(folder: Path) -> Iterator[None]:
+    """Refuse while gpuplan runs, and hold the lock of `serve` so that it cannot start meanwhile."""
     with (folder / "serve.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -93,7 +93,7 @@ def _other_connections() -> list[str]:
         return sorted(address for (address,) in cursor)
 
 
-def _require_room(replace: bool) -> None:
+def _require_empty(replace: bool) -> None:
     if (filled := schema.tables_with_data()) and not replace:
         raise BackupError(
             f"{connection.settings_dict['NAME']} holds data, for example in {filled[-1]}. "
@@ -109,7 +109,7 @@ def _one_transaction() -> Iterator[None]:
         yield
 
 
-def _migrate_on(manifest: Manifest, models: schema.Models) -> None:
+def _migrate_to_latest(manifest: Manifest, models: schema.Models) -> None:
     def skip_used_ids(tables: schema.Models) -> None:
         for name in tables.keys() & manifest.tables.keys():
             schema.skip_ids(tables[name], up_to=manifest.tables[name].last_id)
@@ -123,8 +123,8 @@ def _migrate_on(manifest: Manifest, models: schema.Models) -> None:
             cursor.execute(f"ANALYZE {', '.join(map(connection.ops.quote_name, schema.own_tables()))}")
 
 
-def _take_up_work(manifest: Manifest, last_job_id: int, now: datetime) -> bool:
-    """Returns whether launches are held."""
+def _prepare_for_use(manifest: Manifest, last_job_id: int, now: datetime) -> bool:
+    """Log the restore, and hold launches if there is a back end. Returns whether they are held."""
     Installation.objects.update(is_demo=False)
     label = f"Backup of {manifest.made_at:%Y-%m-%d %H:%M %Z}, by release {manifest.release:.20}"
     audit.log_action("restored", "installation", label, by=None)

@@ -15,8 +15,8 @@ from gpuplan.backups.archive import BackupError, Damaged, MigrationKey
 
 Models = dict[str, type[Model]]
 # Every installation has had it since the first release.
-LANDMARK = "core_installation"
-# An installation fills these by itself. What a person changes in them shows in the change log.
+MARKER_TABLE = "core_installation"
+# An installation fills these by itself. What a person changes in them shows in the audit log.
 SELF_FILLED = (
     *("django_", "auth_permission", "axes_", "gpuplan_process"),
     *("core_installation", "fleet_fleetdefaults", "fleet_gputype", "fleet_gpualias", "billing_tolerances"),
@@ -27,11 +27,11 @@ SELF_FILLED = (
 
 
 def is_installed() -> bool:
-    return LANDMARK in connection.introspection.table_names()
+    return MARKER_TABLE in connection.introspection.table_names()
 
 
 def lift_time_limits() -> None:
-    """For this transaction, which may take far longer than any of the product's."""
+    """Switch off PostgreSQL's timeouts for this transaction, which may take very long."""
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL statement_timeout = 0")
@@ -43,7 +43,7 @@ def applied_migrations() -> list[MigrationKey]:
 
 
 def models_after(migrations: Collection[MigrationKey], *, subject: str) -> Models:
-    """By table. `subject` names what has these migrations, for the refusal of unknown ones."""
+    """The models by table. `subject` names what has these migrations, for the error message."""
     loader = MigrationLoader(None)
     if unknown := set(migrations) - set(loader.graph.nodes):
         raise BackupError(
@@ -59,14 +59,14 @@ def models_after(migrations: Collection[MigrationKey], *, subject: str) -> Model
 
 
 def migrate_to(migrations: Collection[MigrationKey] | None = None) -> None:
-    """Forwards only, and inside the caller's transaction. None stands for all."""
+    """Apply these migrations, or with None all, inside the caller's transaction."""
 
-    def settle(action: str, *_: Any) -> None:
+    def run_deferred_checks(action: str, *_: Any) -> None:
         # PostgreSQL alters no table whose deferred checks are still to run.
         if action == "apply_success" and connection.vendor == "postgresql":
             connection.check_constraints()
 
-    executor = MigrationExecutor(connection, settle)
+    executor = MigrationExecutor(connection, run_deferred_checks)
     leaves = executor.loader.graph.leaf_nodes()
     plan = [
         (step, False)
@@ -81,7 +81,7 @@ def migrate_to(migrations: Collection[MigrationKey] | None = None) -> None:
 
 
 def own_tables() -> list[str]:
-    """Also those of a later release. Other tables in the same database are left alone."""
+    """gpuplan's tables, including those of a later release, but no others in the same database."""
     ours, recorded = {app.label for app in apps.get_app_configs()}, {app for app, _ in applied_migrations()}
     if recorded - ours and not is_installed():
         raise BackupError("This database belongs to another Django project. Give gpuplan one of its own.")
@@ -120,7 +120,7 @@ def _on_all(tables: Collection[str], **commands: str) -> None:
 
 
 def last_id(model: type[Model]) -> int:
-    """The highest that the table has given out, or 0."""
+    """The highest id that the table has given out, or 0."""
     table, key = model._meta.db_table, model._meta.pk
     if not isinstance(key, AutoField):
         return 0

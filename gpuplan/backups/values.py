@@ -16,13 +16,13 @@ from django.db.models.functions import Cast
 from core.encryption import EncryptedTextField
 from core.fields import ExactDecimalField
 
-Column = models.Field[Any, Any]
+ModelField = models.Field[Any, Any]
 AMOUNT = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 NOT_A_VALUE = (TypeError, ValueError, OverflowError, RecursionError, ValidationError)
 
 
-def selected(column: Column) -> Any:
-    """These are read as they are stored: a secret stays sealed, and JSON's null differs from SQL's."""
+def selected(column: ModelField) -> Any:
+    """Secrets and JSON are selected as stored: still encrypted, and with JSON's null apart from SQL's."""
     as_stored = isinstance(column, models.JSONField | EncryptedTextField)
     return Cast(column.attname, models.TextField()) if as_stored else column.attname
 
@@ -36,7 +36,7 @@ def to_json(value: Any) -> str:
     return str(value)
 
 
-def reader(column: Column, database: BaseDatabaseWrapper) -> Callable[[Any], Any]:
+def reader(column: ModelField, database: BaseDatabaseWrapper) -> Callable[[Any], Any]:
     """Turns a value that is not null into what the database takes, or raises one of NOT_A_VALUE.
 
     SQLite would store anything in any column, so every type is checked here.
@@ -44,7 +44,7 @@ def reader(column: Column, database: BaseDatabaseWrapper) -> Callable[[Any], Any
     if isinstance(column, models.ForeignKey):
         return reader(column.target_field, database)
     if isinstance(column, models.DateTimeField):
-        return lambda text: database.ops.adapt_datetimefield_value(_moment(text))
+        return lambda text: database.ops.adapt_datetimefield_value(_aware_datetime(text))
     for kind, read in READERS.items():
         if isinstance(column, kind):
             return read
@@ -63,7 +63,7 @@ def _only(*kinds: type) -> Callable[[Any], Any]:
 _text = _only(str)
 
 
-def _moment(text: str) -> datetime:
+def _aware_datetime(text: str) -> datetime:
     if (moment := datetime.fromisoformat(text)).tzinfo is None:
         raise ValueError("it has no time zone")
     return moment
@@ -75,18 +75,18 @@ def _amount(text: str) -> str:
     return text
 
 
-def _document(text: str) -> str:
+def _json_text(text: str) -> str:
     json.loads(text)
     return text
 
 
-READERS: dict[type[Column], Callable[[Any], Any]] = {
+READERS: dict[type[ModelField], Callable[[Any], Any]] = {
     models.CharField: _text,
     models.TextField: _text,
     models.IntegerField: _only(int),
     models.FloatField: _only(float, int),
     models.BooleanField: _only(bool),
     models.BinaryField: lambda text: base64.b64decode(text, validate=True),
-    models.JSONField: _document,
+    models.JSONField: _json_text,
     ExactDecimalField: _amount,
 }

@@ -20,7 +20,7 @@ from django.utils.crypto import salted_hmac
 from core.files import sync_folder
 from gpuplan import __version__
 from gpuplan.backups import archive, files, schema, values
-from gpuplan.backups.archive import BackupError, Manifest, Table
+from gpuplan.backups.archive import BackupError, Manifest, TableInfo
 
 # Few, since one row may hold a whole plan.
 ROWS_IN_MEMORY = 100
@@ -33,7 +33,7 @@ LEFT_EMPTY = ("gpuplan_process", "django_session", "planner_storedresult")
 def back_up(path: Path, *, now: datetime) -> Manifest:
     _require_installation()
     with (
-        _whole_or_nothing(path) as file,
+        _atomic_file(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=FASTEST_PACKING) as zipped,
         _snapshot(),
     ):
@@ -42,7 +42,8 @@ def back_up(path: Path, *, now: datetime) -> Manifest:
         num_files = _write_files(zipped)
         models = schema.models_after(migrations, subject="The database")
         tables = {name: _write_table(zipped, model) for name, model in sorted(models.items())}
-        manifest = Manifest(__version__, now, fingerprint(settings.SECRET_KEY), migrations, tables, num_files)
+        key = fingerprint(settings.SECRET_KEY)
+        manifest = Manifest(__version__, now, key, migrations, tables, num_files, archive.FORMAT)
         zipped.writestr(archive.MANIFEST, json.dumps(asdict(manifest), default=str))
     return manifest
 
@@ -81,7 +82,7 @@ def _write_files(zipped: zipfile.ZipFile) -> int:
     if not os.environ.get("GPUPLAN_SECRET_KEY"):
         zipped.writestr(archive.FILES + archive.SECRET_KEY, settings.SECRET_KEY)
         written += 1
-    for name in files.kept_in(folder):
+    for name in files.files_to_keep(folder):
         try:
             source = (folder / name).open("rb")
         except FileNotFoundError:  # Somebody has just discarded it.
@@ -92,7 +93,7 @@ def _write_files(zipped: zipfile.ZipFile) -> int:
     return written
 
 
-def _write_table(zipped: zipfile.ZipFile, model: type[Model]) -> Table:
+def _write_table(zipped: zipfile.ZipFile, model: type[Model]) -> TableInfo:
     columns, num_rows = model._meta.local_concrete_fields, 0
     rows = model._base_manager.order_by("pk").values_list(*map(values.selected, columns))
     if model._meta.db_table in LEFT_EMPTY:
@@ -102,11 +103,11 @@ def _write_table(zipped: zipfile.ZipFile, model: type[Model]) -> Table:
         for row in rows.iterator(ROWS_IN_MEMORY):
             member.write(f"{encode(row)}\n".encode())
             num_rows += 1
-    return Table([str(each.column) for each in columns], num_rows, schema.last_id(model))
+    return TableInfo([str(each.column) for each in columns], num_rows, schema.last_id(model))
 
 
 @contextmanager
-def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
+def _atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """The file is for its owner alone, and gets its name once it is on the disk."""
     try:
         path = path.resolve()

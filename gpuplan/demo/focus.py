@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import IO
 
+from core.money import ZERO
 from core.slots import HOUR, Instant, to_datetime
 from fleet.models import Purchase
 from fleet.tariff import Tariff
@@ -44,7 +45,7 @@ def cut(line: BillLine, step: int = HOUR) -> Iterator[BillLine]:
 
 
 def machine_lines(run: Run, resource: str, *, is_tagged: bool = False, step: int = HOUR) -> list[BillLine]:
-    """The right lines for one of a run's machines."""
+    """The correct invoice lines for one of a run's machines."""
     tariff, is_spot = Tariff.from_json(run.tariff), run.pool.purchase == Purchase.SPOT
     assert tariff
     stretches = tariff.stretches(int(run.starts_at.timestamp()), int(run.ends_at.timestamp()))
@@ -52,7 +53,7 @@ def machine_lines(run: Run, resource: str, *, is_tagged: bool = False, step: int
         BillLine(
             start,
             end,
-            f"{MACHINE_GPUS}x {run.pool.gpu_type} machine" + ", spot" * is_spot,
+            f"{MACHINE_GPUS}x {run.pool.gpu_type} machine" + (", spot" if is_spot else ""),
             Decimal(1),
             offer.price_per_gpu_hour / offer.exchange_rate * MACHINE_GPUS,
             resource=resource,
@@ -84,32 +85,27 @@ def write_focus(
         "BillingPeriodEnd": _time(period[1]),
         **more_columns,
     }
-    writer, fixed = csv.writer(file), list(same.values())
-    writer.writerow(
-        [
-            *same,
-            *("ChargePeriodStart", "ChargePeriodEnd", "ChargeCategory", "ChargeDescription", "ServiceName"),
-            *("ResourceId", "RegionId", "PricingCategory", "PricingQuantity", "PricingUnit", "ListUnitPrice"),
-            *("BilledCost", "EffectiveCost", "Tags"),
-        ]
-    )
-    for line in lines:
-        amount = f"{line.amount:f}"
-        writer.writerow(
-            [
-                *fixed,
-                *(_time(line.start), _time(line.end), line.category, line.description, line.service),
-                *(
-                    line.resource,
-                    line.region,
-                    line.pricing,
-                    f"{line.quantity:f}",
-                    line.unit,
-                    f"{line.price:f}",
-                ),
-                *(amount, amount, line.tags),
-            ]
-        )
+    writer = csv.writer(file)
+    writer.writerow([*same, *_cells(BillLine(0, 0, "", ZERO, ZERO))])
+    writer.writerows([*same.values(), *_cells(line).values()] for line in lines)
+
+
+def _cells(line: BillLine) -> dict[str, str]:
+    return {
+        "ChargePeriodStart": _time(line.start),
+        "ChargePeriodEnd": _time(line.end),
+        "ChargeCategory": line.category,
+        "ChargeDescription": line.description,
+        "ServiceName": line.service,
+        "ResourceId": line.resource,
+        "RegionId": line.region,
+        "PricingCategory": line.pricing,
+        "PricingQuantity": f"{line.quantity:f}",
+        "PricingUnit": line.unit,
+        "ListUnitPrice": f"{line.price:f}",
+        **dict.fromkeys(["BilledCost", "EffectiveCost"], f"{line.amount:f}"),
+        "Tags": line.tags,
+    }
 
 
 @lru_cache(maxsize=2000)

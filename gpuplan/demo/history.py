@@ -20,7 +20,7 @@ from planner.states import JobState, Kind, RunState, Trust
 
 @dataclass
 class PastJob:
-    """With several stays, each but the last was interrupted and lost `lost_seconds`."""
+    """`stays` has the start and end of each run. All but the last failed and lost `lost_seconds`."""
 
     name: str
     team: Team
@@ -45,9 +45,8 @@ def record_history(past: Sequence[PastJob]) -> list[Run]:
             if each.pool.purchase != Purchase.OWN:
                 converter = converters.setdefault(day, Converter(installation.currency, day))
                 quotes = lines[tuple(getattr(each.pool, name) for name in LINE)]
-                tariff = Tariff.covering(
-                    offers_of(quotes, converter, installation.zone, start, start), start, end
-                )
+                offers = offers_of(quotes, converter, installation.zone, start, start)
+                tariff = Tariff.covering(offers, start, end)
             runs.append(_run(each, job, start, end, tariff))
         job.planned_cost = sum(run.cost for run in runs[-len(each.stays) :])
     Job.objects.bulk_update({run.job for run in runs if run.cost}, ["planned_cost"], batch_size=200)
@@ -57,9 +56,8 @@ def record_history(past: Sequence[PastJob]) -> list[Run]:
 
 def _job(past: PastJob) -> Job:
     start, end = past.stays[0][0], past.stays[-1][1]
-    hours = (
-        sum(until - since for since, until in past.stays) - past.lost_seconds * (len(past.stays) - 1)
-    ) / HOUR
+    lost = past.lost_seconds * (len(past.stays) - 1)
+    hours = (sum(until - since for since, until in past.stays) - lost) / HOUR
     return Job(
         name=past.name,
         team=past.team,
@@ -94,7 +92,7 @@ def _run(past: PastJob, job: Job, start: Instant, end: Instant, tariff: Tariff |
         starts_at=to_datetime(start),
         ends_at=to_datetime(end),
         planned_start=to_datetime(start),
-        planned_end=to_datetime(end - past.overrun_seconds * is_last),
+        planned_end=to_datetime(end - past.overrun_seconds if is_last else end),
         resume_seconds=0,
         completes=is_last,
         work_kept=(end - start - lost) / HOUR * past.gpus * speed,

@@ -8,10 +8,10 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection, transaction
 
-from core.models import Installation, User
-from core.models.installation import machine_time_zone
+from core.models import Installation, User, machine_time_zone
 from fleet.models import Site
 from gpuplan import home
+from gpuplan.backups.archive import FOLDERS
 from gpuplan.database import require_current
 from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.past_month import add_past_month
@@ -56,5 +56,5 @@ def _erase() -> None:
     connection.close()
     for path in settings.DATA_FOLDER.glob(f"{home.DATABASE_FILE}*"):
         path.unlink()
-    for folder in ("uploads", "invoices", "logs"):
+    for folder in FOLDERS:
         shutil.rmtree(settings.DATA_FOLDER / folder, ignore_errors=True)

@@ -21,27 +21,21 @@ def add_off_peak_example(team: Team, gpu_type: GpuType, midnight: datetime, zone
     site = Site.objects.create(
         name="Harbour", slug="harbour", provider=provider, copy_minutes=30, copy_price_per_gb=Decimal("0.02")
     )
+    terms = {"purchase": "spot", "instance_gpus": 8, "max_gpus": 128, "source": "Invented"}
     for weekly, price in PRICES.items():
-        terms = {
-            "purchase": "spot",
-            "instance_gpus": 8,
-            "max_gpus": 128,
-            "weekly": weekly,
-            "source": "Invented",
-        }
-        quote_save(Quote(site=site, gpu_type=gpu_type, rate=Decimal(price), **terms), by=None, now=midnight)
+        quote = Quote(site=site, gpu_type=gpu_type, rate=Decimal(price), weekly=weekly, **terms)
+        quote_save(quote, by=None, now=midnight)
     nights = Window.objects.create(name="Nights", weekly=NIGHTS)
     Window.objects.create(name="Weekends", weekly=WEEKENDS)
 
     def morning(days_later: int) -> datetime:
-        return to_datetime(
-            on_the_clock(midnight.astimezone(zone).date() + timedelta(days=days_later), time(8), zone)
-        )
+        day = midnight.astimezone(zone).date() + timedelta(days=days_later)
+        return to_datetime(on_the_clock(day, time(8), zone))
 
-    alike = {"team": team, "gpu_type": gpu_type, "gpus": 64, "not_before": morning(0), "data_gb": 40_000}
+    common = {"team": team, "gpu_type": gpu_type, "gpus": 64, "not_before": morning(0), "data_gb": 40_000}
     flexible = {"asynchronous": True, "rerunnable": True, "checkpointable": True}
     for job in (
-        Job(name="archive-backfill", kind="batch", hours=6, deadline=morning(1), **alike, **flexible),
-        Job(name="nights-only-distillation", kind="training", hours=9.5, window=nights, **alike, **flexible),
+        Job(name="archive-backfill", kind="batch", hours=6, deadline=morning(1), **common, **flexible),
+        Job(name="nights-only-distillation", kind="training", hours=9.5, window=nights, **common, **flexible),
     ):
         job_save(job, by=None, related={"sites": [site], "data_sites": [site]}, now=midnight)

@@ -17,7 +17,7 @@ from billing.models import InternalRate
 from core.imports.importers import import_file
 from core.imports.tables import Options
 from core.models import Installation, Team
-from core.slots import HOUR, SLOT, Instant, day_of, instant, midnight, on_the_clock, to_datetime
+from core.slots import DAY, HOUR, SLOT, Instant, day_of, instant, midnight, on_the_clock, to_datetime
 from fleet.models import GpuType, Pool, Purchase, Quote
 from fleet.services.quotes import quote_save
 from gpuplan.demo.focus import MACHINE_GPUS, BillLine, cut, machine_lines, write_focus
@@ -26,13 +26,15 @@ from planner.models import Run
 from planner.states import Kind
 
 SECOND_BILL = "invoices/invented-example-nights.csv"
-DAY = 24 * HOUR
-RATE_PER_A100_HOUR, MONTHLY_BUDGET, TAX = Decimal("0.45"), 35_000, Decimal("0.19")
+RATE_PER_A100_HOUR = Decimal("0.45")
+MONTHLY_BUDGET = 35_000
+TAX = Decimal("0.19")
+OTHER_SERVICES = [("Object storage", "Buckets", "0.021"), ("Managed database", "Databases", "0.009")]
 Machines = dict[str, list[BillLine]]
 
 
 def add_past_month(*, now: datetime) -> None:
-    zone, chance = Installation.load().zone, random.Random(6)
+    zone, rng = Installation.load().zone, random.Random(6)
     today = day_of(instant(now), zone)
     month = today.replace(day=1) - relativedelta(months=1)
     period = (midnight(month, UTC), midnight(month + relativedelta(months=1), UTC))
@@ -41,11 +43,10 @@ def add_past_month(*, now: datetime) -> None:
         Quote.objects.update(valid_from=to_datetime(period[0] - 2 * DAY))
         Team.objects.update(monthly_rent_budget=MONTHLY_BUDGET)
         for gpu_type in GpuType.objects.filter(pools__purchase=Purchase.OWN).distinct():
-            InternalRate.objects.create(
-                gpu_type=gpu_type, rate=round(RATE_PER_A100_HOUR * Decimal(str(gpu_type.speed)), 2)
-            )
+            rate = round(RATE_PER_A100_HOUR * Decimal(str(gpu_type.speed)), 2)
+            InternalRate.objects.create(gpu_type=gpu_type, rate=rate)
         days = (month + timedelta(days=number) for number in range((today - month).days))
-        jobs = (job for day in days for job in _jobs_of(day, zone, chance))
+        jobs = (job for day in days for job in _jobs_of(day, zone, rng))
         runs = record_history([job for job in jobs if job.stays[-1][1] <= midnight(today, zone)])
     bills = {
         "Example Cloud": Path("invented-example-cloud.csv"),
@@ -54,16 +55,10 @@ def add_past_month(*, now: datetime) -> None:
     with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
         for provider, name in bills.items():
             (path := folder / name).parent.mkdir(exist_ok=True)
-            theirs = [run for run in runs if str(run.pool.site.provider) == provider]
+            lines = _bill([run for run in runs if str(run.pool.site.provider) == provider], period, rng)
+            number = f"INVENTED-{month:%Y-%m}"
             with path.open("w", newline="") as file:
-                write_focus(
-                    file,
-                    _bill(theirs, period, chance),
-                    provider,
-                    f"INVENTED-{month:%Y-%m}",
-                    period,
-                    Installation.load().currency,
-                )
+                write_focus(file, lines, provider, number, period, Installation.load().currency)
             if not name.is_absolute():
                 import_file("invoice", path.name, path, Options(), by=None, now=now, apply=True)
 
@@ -78,76 +73,66 @@ def _add_on_demand_baseline(until: Instant, now: datetime) -> None:
     quote_save(quote, by=None, now=now, price=Decimal("3.40"))
 
 
-def _jobs_of(day: date, zone: ZoneInfo, chance: random.Random) -> Iterator[PastJob]:
-    teams, pools = (
-        list(Team.objects.order_by("pk")),
-        list(Pool.objects.select_related("site__provider", "gpu_type").order_by("pk")),
-    )
+def _jobs_of(day: date, zone: ZoneInfo, rng: random.Random) -> Iterator[PastJob]:
+    teams = list(Team.objects.order_by("pk"))
+    pools = list(Pool.objects.select_related("site__provider", "gpu_type").order_by("pk"))
     own = [pool for pool in pools if pool.purchase == Purchase.OWN]
     cloud = [pool for pool in pools if pool.site.provider and pool.site.slug != "harbour"]
     nights = [pool for pool in pools if pool.site.slug == "harbour" and pool.purchase == Purchase.SPOT]
-    for index, pool in enumerate(
-        [*chance.sample(own, 3), *chance.choices(cloud, k=chance.randint(4, 9)), *nights]
-    ):
-        kind, is_night = chance.choice([Kind.TRAINING, Kind.FINETUNE, Kind.BATCH]), pool in nights
-        start = (
-            on_the_clock(day, time(22), zone)
-            if is_night
-            else midnight(day, zone) + chance.randrange(8, 64) * SLOT
-        )
-        overrun = chance.choice([-600, 0, 0, 420, 1500])
-        end = start + chance.randint(3, 7) * HOUR + overrun
-        is_interrupted = pool.purchase == Purchase.SPOT and chance.random() < 0.2
+    chosen = [*rng.sample(own, 3), *rng.choices(cloud, k=rng.randint(4, 9)), *nights]
+    for index, pool in enumerate(chosen):
+        kind = rng.choice([Kind.TRAINING, Kind.FINETUNE, Kind.BATCH])
+        if is_night := pool in nights:
+            start = on_the_clock(day, time(22), zone)
+        else:
+            start = midnight(day, zone) + rng.randrange(8, 64) * SLOT
+        overrun = rng.choice([-600, 0, 0, 420, 1500])
+        end = start + rng.randint(3, 7) * HOUR + overrun
+        stays = [(start, end)]
+        if pool.purchase == Purchase.SPOT and rng.random() < 0.2:  # It is interrupted.
+            stays = [(start, start + 2 * HOUR), (start + 2 * HOUR + SLOT, end + 2 * SLOT)]
         yield PastJob(
             f"invented-{kind}-{day:%m%d}-{index + 1}",
-            chance.choice(teams),
+            rng.choice(teams),
             pool,
-            chance.choice([256, 512] if pool in own else [16, 32, 64, 96]),
-            [(start, start + 2 * HOUR), (start + 2 * HOUR + SLOT, end + 2 * SLOT)]
-            if is_interrupted
-            else [(start, end)],
+            rng.choice([256, 512] if pool in own else [16, 32, 64, 96]),
+            stays,
             kind,
-            waited_seconds=chance.randint(6, 12) * HOUR if is_night else chance.choice([0, SLOT]),
+            waited_seconds=rng.randint(6, 12) * HOUR if is_night else rng.choice([0, SLOT]),
             overrun_seconds=overrun,
             lost_seconds=SLOT,
             fields={
-                "deadline": to_datetime(end + chance.randint(1, 6) * HOUR),
+                "deadline": to_datetime(end + rng.randint(1, 6) * HOUR),
                 "checkpointable": True,
                 "rerunnable": True,
             },
         )
 
 
-def _bill(runs: list[Run], period: tuple[Instant, Instant], chance: random.Random) -> list[BillLine]:
+def _bill(runs: list[Run], period: tuple[Instant, Instant], rng: random.Random) -> list[BillLine]:
     """Two runs in three carry gpuplan's tag. The last run is left for next month's bill."""
     machines: Machines = {}
     for run in [run for run in runs if instant(run.starts_at) < period[1]][:-1]:
         for _ in range(run.num_gpus // MACHINE_GPUS):
-            name = f"vm-{chance.getrandbits(32):08x}"
+            name = f"vm-{rng.getrandbits(32):08x}"
             machines[name] = machine_lines(run, name, is_tagged=run.pk % 3 > 0)
-    _plant_faults(machines, period)
+    _add_billing_errors(machines, period)
     lines = [line for each in machines.values() for line in each if period[0] <= line.start < period[1]]
-    for description, service, price in (
-        ("Object storage", "Buckets", "0.021"),
-        ("Managed database", "Databases", "0.009"),
-    ):
-        lines += cut(
-            BillLine(*period, description, Decimal(160), Decimal(price), "Units", service=service), DAY
-        )
+    for description, service, price in OTHER_SERVICES:
+        whole = BillLine(*period, description, Decimal(160), Decimal(price), "Units", service=service)
+        lines += cut(whole, DAY)
     lines.append(BillLine(*period, "Service credit", Decimal(1), Decimal(-250), "", category="Credit"))
     tax = round(TAX * sum(line.amount for line in lines), 2)
-    return [
-        *sorted(lines, key=lambda line: line.start),
-        BillLine(*period, "VAT", Decimal(1), tax, "", category="Tax"),
-    ]
+    lines.sort(key=lambda line: line.start)
+    return [*lines, BillLine(*period, "VAT", Decimal(1), tax, "", category="Tax")]
 
 
-def _plant_faults(machines: Machines, period: tuple[Instant, Instant]) -> None:
+def _add_billing_errors(machines: Machines, period: tuple[Instant, Instant]) -> None:
     tagged = [lines for lines in machines.values() if lines[0].tags and period[0] + 2 * DAY < lines[0].start]
     relabelled = next(lines for lines in tagged if lines[0].pricing == "Dynamic")
     tagged.remove(relabelled)
-    dearer, doubled, forgotten, stopped = (tagged[len(tagged) * step // 6] for step in range(1, 5))
-    dearer[:] = [replace(line, price=line.price * Decimal("1.35")) for line in dearer]
+    overpriced, doubled, forgotten, stopped = (tagged[len(tagged) * step // 6] for step in range(1, 5))
+    overpriced[:] = [replace(line, price=line.price * Decimal("1.35")) for line in overpriced]
     doubled += doubled[1:3]
     last = forgotten.pop()
     forgotten += cut(replace(last, end=last.end + 61 * HOUR, quantity=Decimal(1)))
@@ -161,14 +146,6 @@ def _plant_faults(machines: Machines, period: tuple[Instant, Instant]) -> None:
         replace(line, price=line.price * Decimal("2.5"), pricing="Standard", description=plain)
         for line in relabelled
     ]
-    by_hand = replace(
-        last,
-        resource="vm-notebook",
-        description="1x L4 GPU machine",
-        price=Decimal("0.80"),
-        pricing="Standard",
-        tags="",
-    )
-    machines["vm-notebook"] = list(
-        cut(replace(by_hand, start=period[0] + 9 * DAY, end=period[0] + 20 * DAY, quantity=Decimal(1)), DAY)
-    )
+    times = (period[0] + 9 * DAY, period[0] + 20 * DAY)
+    by_hand = BillLine(*times, "1x L4 GPU machine", Decimal(1), Decimal("0.80"), region=last.region)
+    machines["vm-notebook"] = list(cut(replace(by_hand, resource="vm-notebook"), DAY))

@@ -1,7 +1,7 @@
 """An invented company: the reference day's fleet, prices and jobs, laid on today's date."""
 
 import json
-from datetime import datetime, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from django.db import transaction
 
 from core.models import Installation, Role, Team, User
-from core.slots import day_of, instant, midnight, on_the_clock, to_datetime
+from core.slots import SLOT, midnight, on_the_clock, to_datetime
 from fleet.models import GpuType, Pool, Provider, Quote, Site
 from fleet.services.hardware import pool_save
 from fleet.services.quotes import quote_save
@@ -40,7 +40,7 @@ def add_company(scenario: dict[str, Any], *, now: datetime, zone: str) -> None:
     Installation.objects.update_or_create(
         pk=1, defaults={"time_zone": zone, "currency": scenario["currency"]}
     )
-    sites = _add_fleet(scenario, _Day(now, ZoneInfo(zone)).start)
+    sites = _add_fleet(scenario, _day_start(now, ZoneInfo(zone)))
     homes = {job["team"]: job["data_sites"][0] for job in scenario["jobs"]}
     teams = {
         slug: Team.objects.create(name=slug.title(), slug=slug, home_site=sites[home])
@@ -51,33 +51,47 @@ def add_company(scenario: dict[str, Any], *, now: datetime, zone: str) -> None:
 
 
 def add_jobs(scenario: dict[str, Any], *, now: datetime) -> None:
-    day = _Day(now, Installation.load().zone)
+    zone = Installation.load().zone
+    today, day_start = now.astimezone(zone).date(), _day_start(now, zone)
     teams, sites = Team.objects.in_bulk(field_name="slug"), Site.objects.in_bulk(field_name="slug")
     gpu_type = GpuType.objects.get(name=NAMED_TYPE)
-    inference = [row for row in scenario["jobs"] if "throughput" in row]
-    for name, rows in groupby(inference, lambda row: row["id"].rpartition("-")[0]):
-        _add_profile(name, list(rows), teams, sites, gpu_type, day)
-    Job.objects.bulk_create(_job(row, teams, gpu_type, day) for row in scenario["jobs"] if "work" in row)
-    add_off_peak_example(teams[LEAD_TEAM], gpu_type, day.start, day.zone)
-    Clock.objects.update_or_create(pk=1, defaults={"frozen_at": day.start})
-    ReplanRequest.objects.all().delete()
-    request_replan("The demo's day began", by=None, now=day.start)
 
-
-class _Day:
-    def __init__(self, now: datetime, zone: ZoneInfo) -> None:
-        self.zone, self.date = zone, day_of(instant(now), zone)
-        self.start = to_datetime(midnight(self.date, zone))
-
-    def clock(self, slot: int) -> time:
-        return time(slot // 4, slot % 4 * 15)
-
-    def window(self, release: int, deadline: int | None) -> tuple[datetime, datetime | None]:
-        """Releases keep their time of day, and deadlines their distance from them, when clocks change."""
-        start = on_the_clock(self.date, self.clock(release), self.zone)
-        return to_datetime(start), None if deadline is None else to_datetime(
-            start + (deadline - release) * 900
+    def new_job(row: dict[str, Any], **fields: Any) -> Job:
+        return Job(
+            team=teams[row["team"]],
+            kind=row["kind"],
+            gpu_type=gpu_type,
+            min_memory_gb=row.get("min_memory_gb", 0),
+            platform="cuda" if row.get("cuda_only") else "any",
+            submitted_at=day_start,
+            **fields,
         )
+
+    inference = [row for row in scenario["jobs"] if "throughput" in row]
+    for name, group in groupby(inference, lambda row: row["id"].rpartition("-")[0]):
+        rows = list(group)
+        blocks = [
+            {"from": f"{_clock(row['release']):%H:%M}", "gpus": row["throughput"] / gpu_type.speed}
+            for row in rows
+        ]
+        profile = new_job(rows[0], name=name, profile=blocks, gpu_step=rows[0]["gpu_step"])
+        profile.save()
+        profile.sites.set(sites[site] for site in rows[0]["sites"])
+        extend_profile(profile, now=day_start)
+    with_work = [row for row in scenario["jobs"] if "work" in row]
+    Job.objects.bulk_create(new_job(row, **_work_fields(row, gpu_type, today, zone)) for row in with_work)
+    add_off_peak_example(teams[LEAD_TEAM], gpu_type, day_start, zone)
+    Clock.objects.update_or_create(pk=1, defaults={"frozen_at": day_start})
+    ReplanRequest.objects.all().delete()
+    request_replan("The demo's day began", by=None, now=day_start)
+
+
+def _day_start(now: datetime, zone: ZoneInfo) -> datetime:
+    return to_datetime(midnight(now.astimezone(zone).date(), zone))
+
+
+def _clock(slot: int) -> time:
+    return time(slot // 4, slot % 4 * 15)
 
 
 def _add_fleet(scenario: dict[str, Any], since: datetime) -> dict[str, Site]:
@@ -103,46 +117,16 @@ def _add_fleet(scenario: dict[str, Any], since: datetime) -> dict[str, Site]:
     return sites
 
 
-def _common(row: dict[str, Any], teams: dict[str, Team], gpu_type: GpuType, day: _Day) -> dict[str, Any]:
+def _work_fields(row: dict[str, Any], gpu_type: GpuType, today: date, zone: ZoneInfo) -> dict[str, Any]:
+    """Releases keep their time of day, and deadlines their distance from them, when clocks change."""
+    start, due = on_the_clock(today, _clock(row["release"]), zone), row.get("deadline")
     return {
-        "team": teams[row["team"]],
-        "kind": row["kind"],
-        "gpu_type": gpu_type,
-        "min_memory_gb": row.get("min_memory_gb", 0),
-        "platform": "cuda" if row.get("cuda_only") else "any",
-        "submitted_at": day.start,
+        "name": row["id"],
+        "gpus": row["gpus"],
+        "work": row["work"],
+        "hours": round(row["work"] / row["gpus"] / gpu_type.speed, 2),
+        "not_before": to_datetime(start),
+        "deadline": None if due is None else to_datetime(start + (due - row["release"]) * SLOT),
+        "important": row.get("priority") == 2,
+        "checkpointable": row.get("checkpointable", False),
     }
-
-
-def _add_profile(
-    name: str,
-    rows: list[dict[str, Any]],
-    teams: dict[str, Team],
-    sites: dict[str, Site],
-    gpu_type: GpuType,
-    day: _Day,
-) -> None:
-    blocks = [
-        {"from": f"{day.clock(row['release']):%H:%M}", "gpus": row["throughput"] / gpu_type.speed}
-        for row in rows
-    ]
-    profile = Job.objects.create(
-        name=name, profile=blocks, gpu_step=rows[0]["gpu_step"], **_common(rows[0], teams, gpu_type, day)
-    )
-    profile.sites.set(sites[site] for site in rows[0]["sites"])
-    extend_profile(profile, now=day.start)
-
-
-def _job(row: dict[str, Any], teams: dict[str, Team], gpu_type: GpuType, day: _Day) -> Job:
-    not_before, deadline = day.window(row["release"], row.get("deadline"))
-    return Job(
-        name=row["id"],
-        gpus=row["gpus"],
-        work=row["work"],
-        hours=round(row["work"] / row["gpus"] / gpu_type.speed, 2),
-        not_before=not_before,
-        deadline=deadline,
-        important=row.get("priority") == 2,
-        checkpointable=row.get("checkpointable", False),
-        **_common(row, teams, gpu_type, day),
-    )

@@ -1,4 +1,4 @@
-"""Invented guarantees and budgets, a nightly job, and a chain of three."""
+"""Invented fair shares and budgets, a nightly job, and three jobs that depend on each other."""
 
 from datetime import datetime, time, timedelta
 from decimal import Decimal
@@ -15,7 +15,7 @@ from planner.plans.snapshots import load_snapshot
 from planner.scheduling.teams import budget_uses
 from planner.teams.services import top_up_ask
 
-# Of the own GPU hours, shared out evenly. Little, since the invented past leaves every team in arrears.
+# Of the own GPU hours, split evenly. Low, since the invented past leaves every team below its share.
 GUARANTEED_PERCENT = 20
 # What each budget leaves at least, so that it does not change the reference day on any date.
 HEADROOM = 25_000
@@ -35,19 +35,17 @@ def add_teams_and_workflows(*, now: datetime) -> None:
     top_up = TopUp(team=team, amount=Decimal(5000), reason="The next release needs one more evaluation.")
     top_up_ask(top_up, by=User.objects.get(username="lead"), now=start)
 
-    alike = {"team": team, "gpu_type": GpuType.objects.get(name=NAMED_TYPE), "gpus": 8, "rerunnable": True}
+    common = {"team": team, "gpu_type": GpuType.objects.get(name=NAMED_TYPE), "gpus": 8, "rerunnable": True}
     nightly = Job(
-        name="nightly-retraining", kind="finetune", hours=2, cron="30 2 * * *", due_hours=5, **alike
+        name="nightly-retraining", kind="finetune", hours=2, cron="30 2 * * *", due_hours=5, **common
     )
     job_save(nightly, by=None, now=start)
-    evening, due = (
-        to_datetime(on_the_clock(today + timedelta(days=days), time(hour), zone))
-        for days, hour in ((0, 20), (1, 9))
-    )
+    evening = to_datetime(on_the_clock(today, time(20), zone))
+    due = to_datetime(on_the_clock(today + timedelta(days=1), time(9), zone))
     earlier: list[Job] = []
     for job in (
-        Job(name="release-prepare-data", kind="training", hours=2, not_before=evening, **alike),
-        Job(name="release-train", kind="training", hours=6, **alike),
-        Job(name="release-evaluate", kind="batch", hours=1, deadline=due, **alike),
+        Job(name="release-prepare-data", kind="training", hours=2, not_before=evening, **common),
+        Job(name="release-train", kind="training", hours=6, **common),
+        Job(name="release-evaluate", kind="batch", hours=1, deadline=due, **common),
     ):
         earlier = [job_save(job, by=None, related={"after": earlier}, now=start)]

@@ -1,4 +1,4 @@
-"""The work that waits. It is counted in the database, as the broker's messages are only nudges."""
+"""The work that waits. It is counted in the database, as the broker's messages only wake workers."""
 
 from typing import NamedTuple
 
@@ -7,20 +7,22 @@ from core.models import Delivery, Upload
 from planner.models import ReplanRequest, Replay, WhatIf
 
 
-class Work(NamedTuple):
+class BacklogItem(NamedTuple):
     name: str
     label: str
     size: int
 
 
-def backlog() -> list[Work]:
+def backlog() -> list[BacklogItem]:
+    uploads = Upload.objects.filter(state__in=Upload.AT_WORK)
+    invoices = open_invoices().filter(stale_marks__gt=0, error="")
     what_ifs = WhatIf.objects.filter(state__in=[WhatIf.State.QUEUED, WhatIf.State.SOLVING])
     replays = Replay.objects.filter(state__in=[Replay.State.QUEUED, Replay.State.RUNNING])
     return [
-        Work("replans", "Changes to plan for", ReplanRequest.objects.count()),
-        Work("uploads", "Files to read or import", Upload.objects.filter(state__in=Upload.AT_WORK).count()),
-        Work("invoices", "Bills to match", open_invoices().filter(stale_marks__gt=0, error="").count()),
-        Work("what_ifs", "What-ifs to answer", what_ifs.count()),
-        Work("replays", "Replays to play", replays.count()),
-        Work("notifications", "Notifications to send", Delivery.objects.count()),
+        BacklogItem("replans", "Changes to plan for", ReplanRequest.objects.count()),
+        BacklogItem("uploads", "Files to read or import", uploads.count()),
+        BacklogItem("invoices", "Bills to match", invoices.count()),
+        BacklogItem("what_ifs", "What-ifs to answer", what_ifs.count()),
+        BacklogItem("replays", "Replays to play", replays.count()),
+        BacklogItem("notifications", "Notifications to send", Delivery.objects.count()),
     ]

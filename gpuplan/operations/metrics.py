@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
 
 from django.conf import settings
@@ -13,9 +12,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from gpuplan.models import Part
+from gpuplan.models import ProcessRole
 from gpuplan.operations.backlog import backlog
-from gpuplan.operations.processes import living
+from gpuplan.operations.heartbeat import live_processes
 from planner.models import Job, Launch
 from planner.plans.selectors import planning_status
 from planner.states import OPEN_JOB_STATES
@@ -30,43 +29,42 @@ def exposition() -> bytes:
     if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
         MultiProcessCollector(requests := CollectorRegistry())  # type: ignore[no-untyped-call]
     state = CollectorRegistry()
-    state.register(State())
+    state.register(StateCollector())
     return generate_latest(state) + generate_latest(requests)
 
 
-class State(Collector):
+class StateCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         now = timezone.now()
-        status, ready = planning_status(now), Tally(each.part for each in living(now) if each.is_ready)
+        status = planning_status(now)
+        ready = [process.part for process in live_processes(now) if process.is_ready]
+        by_part = {part: ready.count(part) for part in ProcessRole.values}
         jobs = Job.objects.filter(state__in=OPEN_JOB_STATES).order_by()
-        by_state: dict[str, int] = dict.fromkeys(OPEN_JOB_STATES, 0) | dict(
-            jobs.values_list("state").annotate(Count("pk"))
-        )
-        yield _each(
-            "processes", "Processes that are ready.", "part", {part: ready[part] for part in Part.values}
-        )
-        yield _each("backlog", "Work that waits.", "work", {work.name: work.size for work in backlog()})
-        yield _each("jobs", "Open jobs.", "state", by_state)
-        yield _one("solver_up", "1 if a worker can solve, and gets messages.", status.solver_is_alive)
-        yield _one("planning_failed", "1 if the last attempt to plan failed.", bool(status.error))
-        yield _one("alarms", "Alarms that nobody has acknowledged.", len(status.alarms))
-        yield _one("launches", "Launches that are not closed.", Launch.objects.filter(closed_at=None).count())
-        yield _one(
-            "stale_clusters", "Silent observed clusters.", sum(each.is_stale(now) for each in status.clusters)
-        )
-        yield _one("disk_free_bytes", "In the data folder.", shutil.disk_usage(settings.DATA_FOLDER).free)
+        by_state: dict[str, int] = dict.fromkeys(OPEN_JOB_STATES, 0)
+        by_state.update(jobs.values_list("state").annotate(Count("pk")))
+        open_launches = Launch.objects.filter(closed_at=None).count()
+        stale_clusters = sum(cluster.is_stale(now) for cluster in status.clusters)
+        yield _gauges("processes", "Processes that are ready.", "part", by_part)
+        yield _gauges("backlog", "Work that waits.", "work", {work.name: work.size for work in backlog()})
+        yield _gauges("jobs", "Open jobs.", "state", by_state)
+        yield _gauge("solver_up", "1 if a worker can solve, and gets messages.", status.solver_is_alive)
+        yield _gauge("planning_failed", "1 if the last attempt to plan failed.", bool(status.error))
+        yield _gauge("alarms", "Alarms that nobody has acknowledged.", len(status.alarms))
+        yield _gauge("launches", "Launches that are not closed.", open_launches)
+        yield _gauge("stale_clusters", "Silent observed clusters.", stale_clusters)
+        yield _gauge("disk_free_bytes", "In the data folder.", shutil.disk_usage(settings.DATA_FOLDER).free)
         if plan := status.plan:
-            yield _one("plan_age_seconds", "Of the current plan.", (now - plan.made_at).total_seconds())
-            yield _one("plan_late_jobs", "Jobs that it finishes late.", plan.jobs_late)
-            yield _one("plan_solve_seconds", "How long its search took.", plan.seconds)
-            yield _each("plan_rent", "Its rent and copying.", "currency", {plan.currency: float(plan.rent)})
+            yield _gauge("plan_age_seconds", "Of the current plan.", (now - plan.made_at).total_seconds())
+            yield _gauge("plan_late_jobs", "Jobs that it finishes late.", plan.jobs_late)
+            yield _gauge("plan_solve_seconds", "How long its search took.", plan.seconds)
+            yield _gauges("plan_rent", "Its rent and copying.", "currency", {plan.currency: float(plan.rent)})
 
 
-def _one(name: str, about: str, value: float) -> Metric:
+def _gauge(name: str, about: str, value: float) -> Metric:
     return GaugeMetricFamily(f"gpuplan_{name}", about, value=value)
 
 
-def _each(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
+def _gauges(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(f"gpuplan_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([str(key)], value)

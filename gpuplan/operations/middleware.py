@@ -15,15 +15,14 @@ PROBES: dict[str, Handler] = {"/healthz": views.health, "/readyz": views.readine
 
 
 def probes(handler: Handler) -> Handler:
-    """They are asked by address and without TLS, so they come before the checks of host and scheme."""
+    """Answers the probes. They come by address and without TLS, so before host and scheme are checked."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         if request.path not in PROBES:
             return handler(request)
         response = PROBES[request.path](request)
-        vars(response)["_has_been_logged"] = (
-            True  # "Not ready" is an answer, which Django would log as an error.
-        )
+        # "Not ready" is an answer, which Django would log as an error.
+        vars(response)["_has_been_logged"] = True
         return response
 
     return middleware
@@ -33,17 +32,17 @@ def observed(handler: Handler) -> Handler:
     """Gives each request an id, counts it and logs it: by its route, as a path may hold a secret."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        given, began = request.headers.get("X-Request-ID", ""), time.perf_counter()
-        known_as = vars(request)["id"] = (
-            given if re.fullmatch(r"[\w-]{1,64}", given, re.A) else uuid.uuid4().hex
-        )
-        before = logs.request_id.set(known_as)
+        began = time.perf_counter()
+        given = request.headers.get("X-Request-ID", "")
+        request_id = given if re.fullmatch(r"[\w-]{1,64}", given, re.ASCII) else uuid.uuid4().hex
+        vars(request)["id"] = request_id
+        before = logs.request_id.set(request_id)
         try:
             response = handler(request)
             _record(request, response.status_code, time.perf_counter() - began)
         finally:
             logs.request_id.reset(before)
-        response["X-Request-ID"] = known_as
+        response["X-Request-ID"] = request_id
         return response
 
     return middleware

@@ -24,7 +24,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django.forms",
-    *SIGN_IN_APPS,
+    "axes",
     "django_filters",
     "django_tables2",
     "rest_framework",
@@ -33,7 +33,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    *PROXY_MIDDLEWARE,
+    "core.web.proxy.ProxyMiddleware",
     "gpuplan.operations.middleware.probes",
     "django.middleware.security.SecurityMiddleware",
     "django.middleware.gzip.GZipMiddleware",
@@ -49,7 +49,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "core.web.middleware.installation_time_zone",
-    *SIGN_IN_MIDDLEWARE,
+    "axes.middleware.AxesMiddleware",
     "core.web.resubmission.ResubmissionMiddleware",
 ]
 
@@ -68,7 +68,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "gpuplan.navigation.navigation",
-                "gpuplan.operations.processes.staffing",
+                "gpuplan.operations.heartbeat.process_status",
             ],
         },
     }

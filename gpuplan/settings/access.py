@@ -29,7 +29,6 @@ CSRF_TRUSTED_ORIGINS = [BASE_URL]
 
 # X-Forwarded-For and X-Forwarded-Proto are believed only when the operator says who sets them.
 NUM_PROXIES = whole_number("GPUPLAN_PROXIES", 0)
-PROXY_MIDDLEWARE = ["core.web.proxy.ProxyMiddleware"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = BASE_URL.startswith("https://")
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if SECURE_SSL_REDIRECT else None
 SECURE_SSL_HOST = urlsplit(BASE_URL).netloc
@@ -48,7 +47,7 @@ AUTH_PASSWORD_VALIDATORS = [
 PASSWORD_RESET_TIMEOUT = 3600
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "start"
-AXES_HANDLER = "core.auth.throttling.Handler"
+AXES_HANDLER = "core.auth.throttling.LockoutHandler"
 AXES_USERNAME_CALLABLE = "core.auth.throttling.attempt_key"
 AXES_CLIENT_IP_CALLABLE = "core.auth.throttling.attempt_address"
 AXES_SENSITIVE_PARAMETERS = ["username", "ip_address", "old_password", "new_password1", "new_password2"]
@@ -59,8 +58,6 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False  # The page promises 15 mi
 AXES_DISABLE_ACCESS_LOG = True  # The audit log has the sign-ins.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_LOCKOUT_TEMPLATE = "core/locked_out.html"
-SIGN_IN_APPS = ["axes"]
-SIGN_IN_MIDDLEWARE = ["axes.middleware.AxesMiddleware"]
 
 OIDC_ISSUER = env.str("GPUPLAN_OIDC_ISSUER", default="")
 OIDC_RP_CLIENT_ID = env.str("GPUPLAN_OIDC_CLIENT_ID", default="")

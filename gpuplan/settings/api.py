@@ -10,11 +10,8 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["core.api.policies.HasRole"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PARSER_CLASSES": ["core.api.policies.BoundedJSONParser", "rest_framework.parsers.FormParser"],
-    "DEFAULT_FILTER_BACKENDS": [
-        "core.api.policies.Filters",
-        "rest_framework.filters.SearchFilter",
-    ],
-    "DEFAULT_PAGINATION_CLASS": "core.api.policies.Pages",
+    "DEFAULT_FILTER_BACKENDS": ["core.api.policies.FilterBackend", "rest_framework.filters.SearchFilter"],
+    "DEFAULT_PAGINATION_CLASS": "core.api.policies.Pagination",
     "DEFAULT_THROTTLE_CLASSES": ["core.api.authentication.TokenThrottle"],
     "DEFAULT_THROTTLE_RATES": {"token": f"{whole_number('GPUPLAN_API_CALLS_PER_MINUTE', 1200)}/min"},
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
@@ -23,7 +20,7 @@ REST_FRAMEWORK = {
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "gpuplan API",
-    "DESCRIPTION": "Send `Authorization: Bearer TOKEN`. Create token on your account page.",
+    "DESCRIPTION": "Send `Authorization: Bearer TOKEN`. Create a token on your account page.",
     "VERSION": "1",
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
     "SERVE_INCLUDE_SCHEMA": False,

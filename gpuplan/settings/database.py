@@ -16,9 +16,9 @@ def database_settings(url: str) -> dict[str, Any]:
         options = {"init_command": "PRAGMA journal_mode=WAL", "transaction_mode": "IMMEDIATE", "timeout": 30}
         # Connections are kept, since a new one parses the whole schema and starts with an empty cache.
         return {"NAME": DATA_FOLDER / home.DATABASE_FILE, "CONN_MAX_AGE": 600, **database, "OPTIONS": options}
-    # A server that has gone without a word is given up within half a minute.
-    patience = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
-    database["OPTIONS"] = {**patience, **database.get("OPTIONS", {})}
+    # A server that stops answering is given up within half a minute.
+    timeouts = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+    database["OPTIONS"] = {**timeouts, **database.get("OPTIONS", {})}
     return {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True, **database}
 
 

@@ -25,35 +25,26 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_TASK_DEFAULT_QUEUE = "short"
-CELERY_TASK_ROUTES = {
-    "planner.tasks.replan": {"queue": "solve"},
-    "planner.tasks.dispatch": {"queue": "dispatch"},
-    "planner.tasks.measure_fairness": {"queue": "long"},
-    "planner.tasks.refresh_prices": {"queue": "long"},
-    "planner.tasks.answer_what_ifs": {"queue": "long"},
-    "planner.tasks.play_replays": {"queue": "long"},
-    "planner.tasks.poll_metrics": {"queue": "long"},
-    "core.tasks.read_uploads": {"queue": "long"},
-    "billing.tasks.reconcile": {"queue": "long"},
-    "gpuplan.tasks.tidy": {"queue": "long"},
+# Each task's queue, and the seconds between its periodic runs. Every request for work is a row, so these
+# runs also make up for lost messages and killed workers.
+_TASKS = {
+    "planner.tasks.replan": ("solve", 2),
+    "planner.tasks.follow_clock": ("short", 5),
+    "planner.tasks.refresh_results": ("short", 2),
+    "planner.tasks.dispatch": ("dispatch", 10),
+    "planner.tasks.measure_fairness": ("long", 60),
+    "planner.tasks.refresh_prices": ("long", 300),
+    "planner.tasks.answer_what_ifs": ("long", 15),
+    "planner.tasks.play_replays": ("long", 15),
+    "planner.tasks.poll_clusters": ("short", 30),
+    "planner.tasks.poll_metrics": ("long", 60),
+    "core.tasks.deliver": ("short", 15),
+    "core.tasks.read_uploads": ("long", 5),
+    "billing.tasks.reconcile": ("long", 15),
+    "gpuplan.tasks.tidy": ("long", 600),
 }
-# Every request for work is a row, so these ticks also make up for lost messages and killed workers.
+CELERY_TASK_ROUTES = {task: {"queue": queue} for task, (queue, _) in _TASKS.items()}
 CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": max(30, 2 * seconds)}}
-    for task, seconds in {
-        "planner.tasks.replan": 2,
-        "planner.tasks.follow_clock": 5,
-        "planner.tasks.refresh_results": 2,
-        "planner.tasks.dispatch": 10,
-        "planner.tasks.measure_fairness": 60,
-        "planner.tasks.refresh_prices": 300,
-        "planner.tasks.answer_what_ifs": 15,
-        "planner.tasks.play_replays": 15,
-        "planner.tasks.poll_clusters": 30,
-        "planner.tasks.poll_metrics": 60,
-        "core.tasks.deliver": 15,
-        "core.tasks.read_uploads": 5,
-        "billing.tasks.reconcile": 15,
-        "gpuplan.tasks.tidy": 600,
-    }.items()
+    for task, (_, seconds) in _TASKS.items()
 }

@@ -8,7 +8,7 @@ from django.urls import resolve, reverse
 from playwright.sync_api import expect
 
 from benchmarks.live import serving
-from gpuplan.navigation import SECTIONS
+from gpuplan.navigation import TABS
 from tests.gpuplan.audit import ALL_PAGES, PHONE, faults_at, faults_of
 
 expect.set_options(timeout=60_000)
@@ -204,7 +204,7 @@ def test_the_keyboard_reaches_search_tables_and_filters_and_keeps_its_place(demo
 
 def test_every_page_is_accessible_and_fits_a_phone(demo, page):
     """The pages that follow from a form are audited in the tests above."""
-    paths = [reverse(name) for section in SECTIONS for _, name, _ in section.pages]
+    paths = [reverse(name) for tabs in TABS.values() for _, name, _ in tabs]
     details = ["/jobs/add/", "/jobs/1/", "/plans/1/", "/teams/1/", "/bills/1/", "/bills/add/", "/account/"]
     if ALL_PAGES:
         paths += [

@@ -19,8 +19,8 @@ from core.leases import LEASE
 from core.models import Installation
 from fleet.models import Cluster
 from gpuplan import tasks
-from gpuplan.models import Part, Process
-from gpuplan.operations.processes import process_seen
+from gpuplan.models import Process, ProcessRole
+from gpuplan.operations.heartbeat import record_process
 from gpuplan.settings import logs as log_settings
 from planner.models import Plan
 from planner.plans.replan_requests import replan_now
@@ -29,7 +29,7 @@ from tests.company import local
 
 
 def report(*parts):
-    process_seen(parts, 7, is_ready=True, now=timezone.now())
+    record_process(parts, 7, is_ready=True, now=timezone.now())
 
 
 def test_the_banner_names_what_is_not_running(company):
@@ -37,7 +37,7 @@ def test_the_banner_names_what_is_not_running(company):
         return company.browser(company.lead).get("/jobs/").text
 
     assert "No worker is running" in page()
-    report(*Part.values)
+    report(*ProcessRole.values)
     assert "note-bad" not in page()
 
     company.clock.shift(LEASE + timedelta(seconds=1))

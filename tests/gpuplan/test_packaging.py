@@ -20,7 +20,7 @@ from benchmarks.live import OPENER, serving
 from core.leases import LEASE
 from gpuplan import processes
 from gpuplan.models import Process
-from gpuplan.operations.processes import process_seen
+from gpuplan.operations.heartbeat import record_process
 from planner.engine.jit import cache_folder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -164,12 +164,12 @@ def test_a_container_is_healthy_only_while_its_own_worker_is(db, clock):
             return False
         return True
 
-    process_seen(["solve"], 1, is_ready=True, now=timezone.now())
+    record_process(["solve"], 1, is_ready=True, now=timezone.now())
     Process.objects.update(host=f"not-{socket.gethostname()}")
-    process_seen(["long"], 2, is_ready=True, now=timezone.now())
-    process_seen(["solve"], 3, is_ready=False, now=timezone.now())
+    record_process(["long"], 2, is_ready=True, now=timezone.now())
+    record_process(["solve"], 3, is_ready=False, now=timezone.now())
     assert not is_alive()
-    process_seen(["solve"], 3, is_ready=True, now=timezone.now())
+    record_process(["solve"], 3, is_ready=True, now=timezone.now())
     assert is_alive()
     clock.shift(LEASE)
     assert not is_alive()

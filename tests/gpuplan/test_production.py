@@ -17,7 +17,7 @@ import pytest
 
 from benchmarks import servers
 from benchmarks.live import OPENER, Server, serving, wait_for
-from gpuplan.models import Part
+from gpuplan.models import ProcessRole
 from tests.conftest import SHARED
 from tests.databases import started
 from tests.fleet.backends.fake_runpod import FakeRunPod
@@ -83,7 +83,7 @@ class Production:
     def wait_until_whole(self):
         def is_whole():
             found = self.metrics()
-            ready = [found[f'gpuplan_processes{{part="{part}"}}'] for part in Part.values]
+            ready = [found[f'gpuplan_processes{{part="{part}"}}'] for part in ProcessRole.values]
             return ready == [1, 2, 2, 2, 2] and found["gpuplan_solver_up"]
 
         wait_for(is_whole, "all processes to be ready", every=0.5)

@@ -12,7 +12,7 @@ from core.models import ApiToken, Channel, Delivery
 from core.services.notifications import Message, deliver_due, notify
 from core.services.tokens import token_create
 from tests.company import fresh
-from tests.core.test_notifications import webhook  # noqa: F401
+from tests.core.services.test_notifications import webhook  # noqa: F401
 
 SECRET = "hunter2hunter2"
 

@@ -24,7 +24,7 @@ from fleet.models import Backend, ExchangeRate, Pool, SpotHistory
 from gpuplan import home
 from gpuplan.backups import archive, files, schema, writing
 from gpuplan.backups.archive import MANIFEST, member_of
-from gpuplan.operations.processes import process_seen
+from gpuplan.operations.heartbeat import record_process
 from planner.models import Job, Launch, PlanningRules
 from tests.upgrades.conftest import Place
 from tests.upgrades.invented import CLUSTER_TOKEN
@@ -160,7 +160,7 @@ def test_a_backup_shows_one_moment_and_keeps_no_writer_waiting(request, place, t
 
 def test_a_backup_holds_no_plain_token_draft_or_heartbeat_and_a_demo_is_one_no_more(embedded, tmp_path):
     with embedded.opened():
-        process_seen(["clock"], 1, is_ready=True, now=timezone.now())
+        record_process(["clock"], 1, is_ready=True, now=timezone.now())
         Installation.objects.update(is_demo=True)
     for name in ("uploads/half.draft", home.DEMO_MARKER):
         (embedded.folder / name).touch()

@@ -7,9 +7,9 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.utils import timezone
 
+from core.forms import OptionsForm
 from core.imports.importers import IMPORTERS, import_file
 from core.text import count
-from core.upload_views import OptionsForm
 
 MOST_ERRORS = 20
 
@@ -44,9 +44,8 @@ class Command(BaseCommand):
     def handle(self, *args: Any, kind: str, file: Path, dry_run: bool, **given: Any) -> None:
         form = OptionsForm(given)
         if not form.is_valid():
-            raise CommandError(
-                " ".join(f"--{name}: {' '.join(map(str, errors))}" for name, errors in form.errors.items())
-            )
+            faults = (f"--{name}: {' '.join(map(str, errors))}" for name, errors in form.errors.items())
+            raise CommandError(" ".join(faults))
         if not all("=" in pair for pair in given["map"]):
             raise CommandError("Write --map as COLUMN=HEADER, such as gpu_type=Card.")
         if not file.is_file():
@@ -65,39 +64,26 @@ class Command(BaseCommand):
 
 def _failure(report: dict[str, Any]) -> str:
     def line(error: dict[str, Any]) -> str:
-        where = [
-            error["file"],
-            error["row"] and f"row {error['row']}",
-            error["column"] and f"column {error['column']}",
-        ]
+        row, column = error["row"], error["column"]
+        where = [error["file"], row and f"row {row}", column and f"column {column}"]
         return ": ".join(filter(None, [", ".join(filter(None, where)), error["message"]]))
 
-    lines, total = [line(error) for error in report["errors"][:MOST_ERRORS]], report["summary"]["errors"]
-    if total > len(lines):
-        lines.append(f"And {count(total - len(lines), 'more error')}.")
-    if report["questions"]:
-        lines.append(
-            f"Answer with {' and '.join('--' + name.replace('_', '-') for name in report['questions'])}."
-        )
+    lines = [line(error) for error in report["errors"][:MOST_ERRORS]]
+    if more := report["summary"]["errors"] - len(lines):
+        lines.append(f"And {count(more, 'more error')}.")
+    if flags := [f"--{name.replace('_', '-')}" for name in report["questions"]]:
+        lines.append(f"Answer with {' and '.join(flags)}.")
     return "\n".join(["Nothing was imported.", *lines])
 
 
 def _success(report: dict[str, Any]) -> str:
-    counts = ", ".join(
-        f"{report['summary'][name]:,} {name}" for name in ("new", "changed", "unchanged", "skipped")
-    )
+    outcomes = ("new", "changed", "unchanged", "skipped")
+    counts = ", ".join(f"{report['summary'][name]:,} {name}" for name in outcomes)
     reasons = dict.fromkeys(f"Skipped: {row['reason']}" for row in report["skipped"])
     sizes = [
         f"{each['pool']}: {count(each['gpus_before'], 'GPU')} before, {each['gpus_after']:,} after."
         for each in report["pools"]
     ]
     ending = "Imported." if report["applied"] else "This was a dry run, so nothing changed."
-    return "\n".join(
-        [
-            f"{report['format']}, {count(report['rows'], 'row')}: {counts}.",
-            *sizes,
-            *list(reasons)[:5],
-            *report["notes"],
-            ending,
-        ]
-    )
+    heading = f"{report['format']}, {count(report['rows'], 'row')}: {counts}."
+    return "\n".join([heading, *sizes, *list(reasons)[:5], *report["notes"], ending])

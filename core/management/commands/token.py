@@ -48,6 +48,5 @@ class Command(BaseCommand):
     def _list(self, owner: User) -> None:
         for token in owner.tokens.all():
             end = f"{token.expires_at:%Y-%m-%d %H:%M} UTC" if token.expires_at else "never"
-            self.stdout.write(
-                f"{token.pk}\t{token.name}\t{'expired' if token.is_expired() else 'expires'} {end}"
-            )
+            state = "expired" if token.is_expired() else "expires"
+            self.stdout.write(f"{token.pk}\t{token.name}\t{state} {end}")

@@ -5,8 +5,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.utils import timezone
 
-from gpuplan.models import Part
-from gpuplan.operations.processes import living
+from gpuplan.models import ProcessRole
+from gpuplan.operations.heartbeat import live_processes
 
 
 class Command(BaseCommand):
@@ -14,9 +14,9 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("part", choices=Part.values)
+        parser.add_argument("part", choices=ProcessRole.values)
 
     def handle(self, *args: Any, part: str, **options: Any) -> None:
         host = socket.gethostname()
-        if not living(timezone.now()).filter(part=part, host=host, is_ready=True).exists():
+        if not live_processes(timezone.now()).filter(part=part, host=host, is_ready=True).exists():
             raise CommandError(f"No {part} process is ready on {host}.")

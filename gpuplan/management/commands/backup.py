@@ -32,6 +32,5 @@ class Command(BaseCommand):
             raise CommandError("No backup was made: it was interrupted.") from None
         finally:
             signal.signal(signal.SIGTERM, before)
-        self.stdout.write(
-            f"{file} holds {manifest.contents} in {math.ceil(file.stat().st_size / 1000):,} kB."
-        )
+        kilobytes = math.ceil(file.stat().st_size / 1000)
+        self.stdout.write(f"{file} holds {manifest.contents} in {kilobytes:,} kB.")

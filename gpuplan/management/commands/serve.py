@@ -17,8 +17,8 @@ from core.models import Role, User
 from gpuplan import processes
 from gpuplan.database import require_current
 from gpuplan.demo.lifecycle import leave_demo, prepare_demo
-from gpuplan.models import Part
-from gpuplan.operations.processes import process_gone, process_seen
+from gpuplan.models import ProcessRole
+from gpuplan.operations.heartbeat import record_process, remove_process
 from gpuplan.supervisor import Child, ChildFailed, supervise
 from planner.plans import solver_lease
 
@@ -49,20 +49,20 @@ class Command(BaseCommand):
             raise CommandError("--web-processes must be at least 1.")
         wanted = only or processes.PARTS
         is_alone = demo or (connection.vendor == "sqlite" and not only)
-        self.announced = Part.SOLVE not in wanted
+        self.announced = ProcessRole.SOLVE not in wanted
         with _lock_data_folder(is_alone), ExitStack() as held:
             listener = held.enter_context(_listen(host, port)) if processes.WEB in wanted else None
             _prepare_database(demo=demo, is_alone=is_alone)
-            self._say(f"Data folder: {settings.DATA_FOLDER}")
+            self._print(f"Data folder: {settings.DATA_FOLDER}")
             if os.geteuid() == 0:
-                self._say("It runs as root. Outside a container, give it a user of its own.")
+                self._print("It runs as root. Outside a container, give it a user of its own.")
             children = processes.background(wanted)
             if listener:
                 counters = held.enter_context(tempfile.TemporaryDirectory(prefix="gpuplan-counters-"))
                 children.insert(0, processes.web_server(listener, web_processes, counters))
                 self._announce_address(host, listener.getsockname()[1])
             try:
-                supervise(children, on_tick=self._announce_solver, on_start=_register, on_end=_strike_off)
+                supervise(children, on_tick=self._announce_solver, on_start=_register, on_end=_unregister)
             except ChildFailed as failure:
                 raise CommandError(failure) from None
 
@@ -70,17 +70,17 @@ class Command(BaseCommand):
         self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         os.environ.setdefault("GPUPLAN_URL", self.address)
         if not User.objects.filter(role=Role.ADMIN, is_active=True).exists():
-            self._say("There is no admin yet. In another terminal, run: gpuplan createadmin NAME")
-        self._say(f"gpuplan is at {self.address}/ (Ctrl-C stops it)")
+            self._print("There is no admin yet. In another terminal, run: gpuplan createadmin NAME")
+        self._print(f"gpuplan is at {self.address}/ (Ctrl-C stops it)")
 
     def _announce_solver(self) -> None:
         with suppress(Error):
             close_old_connections()
             if not self.announced and solver_lease.solver_is_alive(now=timezone.now()):
                 self.announced = True
-                self._say("The optimizer is ready.")
+                self._print("The optimizer is ready.")
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         self.stdout.write(line)
         self.stdout.flush()
 
@@ -96,15 +96,15 @@ def _prepare_database(*, demo: bool, is_alone: bool) -> None:
 
 
 def _register(child: Child) -> None:
-    """It takes seconds until a child can say so itself, in which no page should miss it."""
+    """Record a child at once: its own first heartbeat takes seconds, in which pages would miss it."""
     if child.part:
         with suppress(Error):
-            process_seen([child.part], child.process.pid, is_ready=False, now=timezone.now())
+            record_process([child.part], child.process.pid, is_ready=False, now=timezone.now())
 
 
-def _strike_off(child: Child) -> None:
+def _unregister(child: Child) -> None:
     with suppress(Error):
-        process_gone(child.process.pid)
+        remove_process(child.process.pid)
 
 
 def _parts(text: str) -> Sequence[str]:

@@ -8,7 +8,7 @@ import requests
 from django.test import Client
 from oidc_provider_mock import run_server_in_thread
 
-from core.auth.oidc import Arrival
+from core.auth.oidc import OidcBackend
 from core.models import ChangeRecord, User
 from tests.company import fresh
 
@@ -122,7 +122,7 @@ def test_the_way_back_works_once_and_only_in_its_own_browser(visit):
 @pytest.mark.parametrize("fault", ["Audience", "Issuer", "Expired", "Signature", "Nonce"])
 def test_a_faulty_id_token_is_refused(company, visit, settings, monkeypatch, caplog, fault):
     browser, back = visit(**VERIFIED)
-    fetch = Arrival.get_token
+    fetch = OidcBackend.get_token
 
     def spoiled(arrival, payload):
         answer = fetch(arrival, payload)
@@ -136,7 +136,7 @@ def test_a_faulty_id_token_is_refused(company, visit, settings, monkeypatch, cap
             answer["id_token"] = answer["id_token"].rpartition(".")[0] + "." + "A" * 342
         return answer
 
-    monkeypatch.setattr(Arrival, "get_token", spoiled)
+    monkeypatch.setattr(OidcBackend, "get_token", spoiled)
     if fault == "Nonce":
         session = browser.session
         next(iter(session["oidc_states"].values()))["nonce"] = "another"
