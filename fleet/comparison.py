@@ -16,8 +16,8 @@ from core.slots import DAY, Instant, instant, round_up
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter
 from fleet.models import FleetDefaults, GpuType, Pool, Purchase, Quote, Site, SpotHistory
-from fleet.models.quotes import LINE
-from fleet.quote_schedule import by_line, offers_of
+from fleet.models.quotes import POOL_KEY
+from fleet.quote_schedule import by_pool_key, offers_of
 from fleet.selectors import load_fleet
 
 DAYS_BACK, DAYS_AHEAD = 30, 7
@@ -30,7 +30,7 @@ class PriceRow:
     """One product. `price` applies next and `lowest` is the coming week's; both are converted."""
 
     quote_id: int
-    line: tuple[Any, ...]
+    pool_key: tuple[Any, ...]
     name: str
     site: str
     gpu_type: str
@@ -57,10 +57,10 @@ def price_rows(quotes: QuerySet[Quote], now: datetime) -> list[PriceRow]:
     stale = now - timedelta(days=FleetDefaults.load().stale_days)
     sites, types = Site.objects.select_related("provider").in_bulk(), GpuType.objects.in_bulk()
     fleet = load_fleet(now, now, PoolFilter())
-    pool_ids = {tuple(line): pk for pk, *line in Pool.objects.values_list("pk", *LINE)}
+    pool_ids = {tuple(key): pk for pk, *key in Pool.objects.values_list("pk", *POOL_KEY)}
     rows = []
-    for line, newest_first in by_line(quotes, now, "observed_at", "not_planned").items():
-        site, gpu_type = sites[line[0]], types[line[1]]
+    for key, newest_first in by_pool_key(quotes, now, "observed_at", "not_planned").items():
+        site, gpu_type = sites[key[0]], types[key[1]]
         zone = ZoneInfo(site.time_zone or installation.time_zone)
         ahead = [offer for offer in offers_of(newest_first, converter, zone, at, at) if offer.end > at]
         this_week = [each.price_per_gpu_hour for each in ahead if each.start < at + DAYS_AHEAD * DAY]
@@ -72,7 +72,7 @@ def price_rows(quotes: QuerySet[Quote], now: datetime) -> list[PriceRow]:
         rows.append(
             PriceRow(
                 quote_id=quote.pk,
-                line=line,
+                pool_key=key,
                 name=" ".join(filter(None, [site.name, gpu_type.name, purchase.lower(), quote.product])),
                 site=site.name,
                 gpu_type=gpu_type.name,
@@ -87,8 +87,8 @@ def price_rows(quotes: QuerySet[Quote], now: datetime) -> list[PriceRow]:
                 observed_at=quote.observed_at,
                 is_stale=quote.observed_at < stale and not quote.commitment_id,
                 is_forecast=quote.forecast is not None,
-                is_planned=not blocker and pool_ids.get(line) in fleet.pools,
-                dominated_by=fleet.dominated_by.get(pool_ids.get(line, 0), ""),
+                is_planned=not blocker and pool_ids.get(key) in fleet.pools,
+                dominated_by=fleet.dominated_by.get(pool_ids.get(key, 0), ""),
                 blocker=blocker,
             )
         )
@@ -108,9 +108,9 @@ def price_curves(shown: Sequence[PriceRow], now: datetime) -> Chart | None:
 
     curves = []
     for row in shown:
-        quotes = Quote.objects.filter(**dict(zip(LINE, row.line, strict=True)))
-        zone = ZoneInfo(Site.objects.get(pk=row.line[0]).time_zone or installation.time_zone)
-        newest_first = by_line(quotes, now - timedelta(days=DAYS_BACK))[row.line]
+        quotes = Quote.objects.filter(**dict(zip(POOL_KEY, row.pool_key, strict=True)))
+        zone = ZoneInfo(Site.objects.get(pk=row.pool_key[0]).time_zone or installation.time_zone)
+        newest_first = by_pool_key(quotes, now - timedelta(days=DAYS_BACK))[row.pool_key]
         offers = offers_of(newest_first, converter, zone, start, at)
         for is_forecast in (False, True):
             steps: Steps = []
@@ -129,7 +129,7 @@ def price_curves(shown: Sequence[PriceRow], now: datetime) -> Chart | None:
 
 def _spot_history(row: PriceRow, converter: Converter) -> list[tuple[Instant, float]]:
     conversion = converter.conversion(row.as_quoted[1])
-    histories = SpotHistory.objects.filter(site=row.line[0], product=row.product)
+    histories = SpotHistory.objects.filter(site=row.pool_key[0], product=row.product)
     if not (conversion and row.purchase == Purchase.SPOT.label and (history := histories.first())):
         return []
     prices = list(history.prices.items())[-MAX_POINTS:]

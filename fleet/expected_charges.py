@@ -71,7 +71,7 @@ class Charge:
 
 
 @dataclass(frozen=True)
-class Stay:
+class RentalUsage:
     """What one rental used. Sizes are in GB, for all its machines together."""
 
     tariff: Tariff
@@ -87,16 +87,16 @@ class Stay:
 
 
 def charges_for(
-    stay: Stay, quotes: Mapping[int, Quote], prepaid_rates: Mapping[int, Decimal], own_currency: str
+    usage: RentalUsage, quotes: Mapping[int, Quote], prepaid_rates: Mapping[int, Decimal], own_currency: str
 ) -> list[Charge]:
     """List the charges, without the spot surcharge. `prepaid_rates` is by quote, in the own currency."""
-    if stay.end <= stay.start:
+    if usage.end <= usage.start:
         return []
     charges = []
-    billed_until = stay.tariff.billed_until(stay.start, stay.end)
-    for offer, start, end in stay.tariff.stretches(stay.start, billed_until):
+    billed_until = usage.tariff.billed_until(usage.start, usage.end)
+    for offer, start, end in usage.tariff.stretches(usage.start, billed_until):
         quote = quotes[offer.quote_id]
-        hours = Decimal(offer.billed_gpus(stay.num_gpus) * (end - start)) / HOUR
+        hours = Decimal(offer.billed_gpus(usage.num_gpus) * (end - start)) / HOUR
         gpu_time = partial(Charge, ChargeKind.GPU, start, end, hours)
         if offer.is_prepaid:
             charge = gpu_time(prepaid_rates.get(quote.pk, ZERO), own_currency)
@@ -106,30 +106,33 @@ def charges_for(
             charges.append(gpu_time(forecast, quote.currency, offer.exchange_rate))
         else:
             charges.append(gpu_time(quote.price_per_gpu_hour, quote.currency, offer.exchange_rate))
-    first = stay.tariff.offers[0]
+    first = usage.tariff.offers[0]
     quote = quotes[first.quote_id]
-    for kind, size, start, end, rate in _disks(stay, quote):
+    for kind, size, start, end, rate in _disks(usage, quote):
         if size > 0 and start < end and rate:
             gb_months = Decimal(size * (end - start)) / MONTH
             charges.append(Charge(kind, start, end, gb_months, rate, quote.currency, first.exchange_rate))
-    copying = (ChargeKind.TRANSFER, stay.start, stay.start, stay.copied)
-    if stay.copied and quote.transfer_per_gb:
+    copying = (ChargeKind.TRANSFER, usage.start, usage.start, usage.copied)
+    if usage.copied and quote.transfer_per_gb:
         charges.append(Charge(*copying, quote.transfer_per_gb, quote.currency, first.exchange_rate))
-    elif stay.copied and stay.copy_cost and quote.transfer_per_gb is None:
-        charges.append(Charge(*copying, stay.copy_cost / stay.copied, own_currency))
+    elif usage.copied and usage.copy_cost and quote.transfer_per_gb is None:
+        charges.append(Charge(*copying, usage.copy_cost / usage.copied, own_currency))
     return charges
 
 
-def _disks(stay: Stay, quote: Quote) -> Iterator[tuple[ChargeKind, int, Instant, Instant, Decimal | None]]:
-    kept_until = max(stay.end, stay.resumes_at or 0)
+def _disks(
+    usage: RentalUsage, quote: Quote
+) -> Iterator[tuple[ChargeKind, int, Instant, Instant, Decimal | None]]:
+    kept_until = max(usage.end, usage.resumes_at or 0)
     running, stopped = quote.storage_per_gb_month, quote.stopped_storage_per_gb_month
-    yield ChargeKind.CONTAINER_DISK, stay.container_disk, stay.start, stay.end, running
-    yield ChargeKind.VOLUME_DISK, stay.volume_disk, stay.start, stay.end, running
+    yield ChargeKind.CONTAINER_DISK, usage.container_disk, usage.start, usage.end, running
+    yield ChargeKind.VOLUME_DISK, usage.volume_disk, usage.start, usage.end, running
     stopped = running if stopped is None else stopped
-    yield ChargeKind.STOPPED_VOLUME, stay.volume_disk, stay.end, kept_until, stopped
+    yield ChargeKind.STOPPED_VOLUME, usage.volume_disk, usage.end, kept_until, stopped
     # Billed by the hour. The last of a job's runs rounds up.
-    until = kept_until if stay.resumes_at else stay.start + math.ceil((stay.end - stay.start) / HOUR) * HOUR
+    whole_hours = math.ceil((usage.end - usage.start) / HOUR)
+    until = kept_until if usage.resumes_at else usage.start + whole_hours * HOUR
     small_rate, large_rate = quote.network_storage_per_gb_month, quote.large_network_storage_per_gb_month
-    small = stay.network_volume if large_rate is None else min(stay.network_volume, SMALL_VOLUME_GB)
-    yield ChargeKind.NETWORK_VOLUME, small, stay.start, until, small_rate
-    yield ChargeKind.NETWORK_VOLUME, stay.network_volume - small, stay.start, until, large_rate
+    small = usage.network_volume if large_rate is None else min(usage.network_volume, SMALL_VOLUME_GB)
+    yield ChargeKind.NETWORK_VOLUME, small, usage.start, until, small_rate
+    yield ChargeKind.NETWORK_VOLUME, usage.network_volume - small, usage.start, until, large_rate

@@ -9,7 +9,7 @@ from core.models import Installation
 from core.text import count
 from fleet.currencies import Converter
 from fleet.models import FleetDefaults, Provider, Quote
-from fleet.models.quotes import LINE
+from fleet.models.quotes import POOL_KEY
 from fleet.quote_schedule import ends_after
 
 WARNING_DAYS = 7
@@ -29,14 +29,14 @@ def price_freshness(now: datetime) -> list[Freshness]:
     stale, soon = now - timedelta(days=stale_days), now + timedelta(days=WARNING_DAYS)
     converter = Converter(Installation.load().currency, now.date())
     listed = Quote.objects.filter(not_planned="", site__is_allowed=True, commitment=None)
-    columns = (*LINE, "site__provider", "gpu_type__speed", "observed_at", "valid_until", "currency")
-    lines: defaultdict[int, defaultdict[object, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    columns = (*POOL_KEY, "site__provider", "gpu_type__speed", "observed_at", "valid_until", "currency")
+    grouped: defaultdict[int, defaultdict[object, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for quote in listed.filter(ends_after("valid_until", now)).values_list(*columns, named=True):
-        lines[quote.site__provider][quote[: len(LINE)]].append(quote)
+        grouped[quote.site__provider][quote[: len(POOL_KEY)]].append(quote)
     commitments = Quote.objects.filter(commitment__ends_at__gt=now)
     rows = []
     for provider in Provider.objects.filter(is_allowed=True, sites__is_allowed=True).distinct():
-        offers = list(lines[provider.pk].values())
+        offers = list(grouped[provider.pk].values())
         seen = [max(quote.observed_at for quote in offer) for offer in offers]
         ending = (all(each.valid_until and each.valid_until < soon for each in offer) for offer in offers)
         counts = {

@@ -15,7 +15,7 @@ from core.slots import DAY, FOREVER, HOUR, SLOT, Instant, instant, round_up, slo
 from core.weekly_windows import openings
 from fleet.currencies import Conversion, Converter
 from fleet.models import Quote
-from fleet.models.quotes import LINE
+from fleet.models.quotes import POOL_KEY
 from fleet.tariff import Offer
 
 # Weekly hours and forecasts are expanded this far. Beyond that, the all-week price applies.
@@ -23,8 +23,8 @@ DETAIL_DAYS = 15
 FIRST_MONDAY = 4 * DAY
 # Quotes are read as rows: a catalog has thousands, and model instances are several times slower.
 COLUMNS = (
-    *("pk", *LINE, "price_per_gpu_hour", "currency", "surcharge_percent", "max_gpus", "min_billed_seconds"),
-    *("billing_step_seconds", "valid_from", "valid_until", "weekly", "forecast", "commitment_id"),
+    *("pk", *POOL_KEY, "price_per_gpu_hour", "currency", "surcharge_percent", "max_gpus", "commitment_id"),
+    *("min_billed_seconds", "billing_step_seconds", "valid_from", "valid_until", "weekly", "forecast"),
 )
 
 
@@ -38,12 +38,12 @@ def plannable_quotes() -> QuerySet[Quote]:
     )
 
 
-def by_line(quotes: QuerySet[Quote], since: datetime, *more: str) -> dict[tuple[Any, ...], list[Any]]:
+def by_pool_key(quotes: QuerySet[Quote], since: datetime, *more: str) -> dict[tuple[Any, ...], list[Any]]:
     """Group the quotes that have not ended by `since` by their pool, newest first."""
-    lines = defaultdict(list)
+    grouped = defaultdict(list)
     for quote in quotes.filter(ends_after("valid_until", since)).values_list(*COLUMNS, *more, named=True):
-        lines[quote[1 : 1 + len(LINE)]].append(quote)
-    return lines
+        grouped[quote[1 : 1 + len(POOL_KEY)]].append(quote)
+    return grouped
 
 
 def hour_of_week(at: Instant) -> int:

@@ -32,8 +32,8 @@ from fleet.models import (
     Tenancy,
 )
 from fleet.models.hardware import pool_name
-from fleet.models.quotes import LINE
-from fleet.quote_schedule import by_line, ends_after, offers_of, plannable_quotes
+from fleet.models.quotes import POOL_KEY
+from fleet.quote_schedule import by_pool_key, ends_after, offers_of, plannable_quotes
 from fleet.snapshot import (
     Downtime,
     Drain,
@@ -121,7 +121,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
         zones[site.pk] = ZoneInfo(site.time_zone or installation.time_zone)
     sharing = _sharing()
     racks = _racks(since, Q() if all_nodes else Q(rack__pool__in=list(sharing)))
-    quotes = by_line(plannable_quotes(), since)
+    quotes = by_pool_key(plannable_quotes(), since)
     reservations = defaultdict(list)
     for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
@@ -130,11 +130,10 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     pools = {}
     lacking_rate = defaultdict(list)
     launcher = cache(_launcher)  # Many rented pools share a back end.
-    columns = (*LINE, "pk", "slug", "lead_minutes", "staffed_from", "staffed_until", "staffed_at_weekends")
-    for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(
-        *columns, "cluster", "backend", "unavailable_until", named=True
-    ):
-        site_id, type_id, purchase, product, instance_gpus = line = pool[: len(LINE)]
+    columns = [*POOL_KEY, "pk", "slug", "cluster", "backend", "unavailable_until", "lead_minutes"]
+    columns += ["staffed_from", "staffed_until", "staffed_at_weekends"]
+    for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(*columns, named=True):
+        site_id, type_id, purchase, product, instance_gpus = key = pool[: len(POOL_KEY)]
         gpu_type = types[type_id]
         pools[pool.pk] = PoolSnapshot(
             id=pool.pk,
@@ -147,7 +146,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             speed=gpu_type.speed or 0,
             purchase=purchase,
             racks=tuple(racks.get(pool.pk, ())),
-            offers=offers_of(quotes.get(line, ()), converter, zones[site_id], instant(since), instant(now)),
+            offers=offers_of(quotes.get(key, ()), converter, zones[site_id], instant(since), instant(now)),
             reservations=tuple(reservations.get(pool.pk, ())),
             lead_minutes=pool.lead_minutes,
             staffed=(pool.staffed_from, pool.staffed_until) if pool.staffed_from is not None else None,
@@ -157,10 +156,10 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             unavailable_until=instant(until) if (until := pool.unavailable_until) and until > now else 0,
             sharing=tuple(sharing.get(pool.pk, ())),
         )
-        currency = quotes[line][0].currency if quotes.get(line) else installation.currency
+        currency = quotes[key][0].currency if quotes.get(key) else installation.currency
         if converter.conversion(currency) is None:
             as_quoted = Converter(currency, now.date())
-            offers = offers_of(quotes[line], as_quoted, zones[site_id], instant(since), instant(now))
+            offers = offers_of(quotes[key], as_quoted, zones[site_id], instant(since), instant(now))
             lacking_rate[currency].append(replace(pools[pool.pk], offers=offers))
     pools |= _with_overrun_offers(list(pools.values()))
     kept, dominated_by = drop_dominated(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)

@@ -11,7 +11,6 @@ from core.signals import removal_asked
 from core.text import count, sample
 from fleet.backends.locations import is_under
 from fleet.models import Cluster, Commitment, GpuAlias, GpuType, Outage, Pool, Quote, Rack, Site, StorageRoot
-from fleet.models.quotes import LINE
 from fleet.services import hardware, quotes
 from fleet.signals import failure_asked
 from planner.jobs.models import LOCATIONS
@@ -125,7 +124,7 @@ def about_storage_root(instance: StorageRoot, **_: Any) -> list[str]:
 
 
 def _lost_rented_pool(quote: Quote) -> list[str]:
-    line = dict(zip(LINE, quote.line, strict=True))
+    line = quote.pool_lookup
     pool = Pool.objects.filter(**line).first()
     if pool is None or Quote.objects.filter(**line).exclude(pk=quote.pk).exists():
         return []

@@ -116,7 +116,7 @@ class QuoteBook:
         quotes = [quote for quote in of_type if is_same_location(location, plain(quote.site.location))]
         lines = defaultdict(list)
         for quote in [quote for quote in quotes if plain(quote.product) == product] or quotes:
-            lines[*quote.line, quote.weekly].append(quote)
+            lines[*quote.pool_key, quote.weekly].append(quote)
         periods = []
         for line in lines.values():
             for index, quote in enumerate(line):

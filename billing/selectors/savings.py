@@ -17,10 +17,10 @@ from core.models import Installation
 from core.money import ZERO, total
 from core.slots import HOUR, Instant, instant, round_up, to_datetime
 from fleet.currencies import Converter
-from fleet.expected_charges import ChargeKind, Stay, charges_for
+from fleet.expected_charges import ChargeKind, RentalUsage, charges_for
 from fleet.models import Pool, Purchase, Quote
-from fleet.models.quotes import LINE
-from fleet.quote_schedule import by_line, offers_of
+from fleet.models.quotes import POOL_KEY
+from fleet.quote_schedule import by_pool_key, offers_of
 from fleet.tariff import Tariff
 from planner.models import Job, Run
 from planner.runs.estimates import HAS_RUN, Estimate, estimates_of, own_total
@@ -96,7 +96,7 @@ class _SavingsCalculator:
         self.installation = Installation.load()
         since = to_datetime(min(map(_submitted, jobs), default=0))
         quotes = Quote.objects.filter(not_planned="")
-        self._lines_at = cache(lambda site, gpu: by_line(quotes.filter(site=site, gpu_type=gpu), since))
+        self._lines_at = cache(lambda site, gpu: by_pool_key(quotes.filter(site=site, gpu_type=gpu), since))
         self._quote = cache(lambda pk: Quote.objects.get(pk=pk))
         names = {job.name for job in jobs if job.group_id is None}
         namesakes = Run.objects.filter(HAS_RUN, job__name__in=names, job__state=JobState.COMPLETED)
@@ -196,12 +196,12 @@ class _SavingsCalculator:
         frozen = {self._quote(offer.quote_id).currency: offer.exchange_rate for offer in first.tariff.offers}
         costs = []
         for line, quotes in self._lines_at(pool.site_id, pool.gpu_type_id).items():
-            is_same = line == tuple(getattr(pool, name) for name in LINE)
+            is_same = line == tuple(getattr(pool, name) for name in POOL_KEY)
             if line[2] != purchase or (purchase == pool.purchase and not is_same):
                 continue
             tariff = Tariff.covering(offers_of(quotes, converter, zone, start, start), start, end)
             if tariff and not tariff.offers[0].is_prepaid:
-                stay = Stay(tariff, run.num_gpus, start, end, None, *disks, copied, run.copy_cost)
+                stay = RentalUsage(tariff, run.num_gpus, start, end, None, *disks, copied, run.copy_cost)
                 used = {offer.quote_id: self._quote(offer.quote_id) for offer in tariff.offers}
                 charges = charges_for(stay, used, {}, self.installation.currency)
                 amounts = (each.amount * frozen.get(each.currency, each.exchange_rate) for each in charges)

@@ -87,12 +87,12 @@ class QuoteImporter(Importer):
         self.seen_again: dict[datetime, list[int]] = {}
         stored: dict[tuple[Any, ...], list[Quote]] = {}
         for quote in _plain_quotes():
-            stored.setdefault((*quote.line, quote.weekly), []).append(quote)
+            stored.setdefault((*quote.pool_key, quote.weekly), []).append(quote)
         currencies = set()
         entries = list(self._entries())
         self._backdate_undated([quote for _, _, quote in entries])
         for row, quoted, quote in entries:
-            outcome = self._outcome(quote, quoted, stored.get((*quote.line, quote.weekly), []))
+            outcome = self._outcome(quote, quoted, stored.get((*quote.pool_key, quote.weekly), []))
             if outcome is None:
                 row.skip("gpuplan has seen a newer price for it.")
                 continue
@@ -132,7 +132,7 @@ class QuoteImporter(Importer):
         """Yield the latest quotes that have not ended."""
         quotes = _plain_quotes().exclude(valid_until__lte=timezone.now()).order_by("pk")
         latest = {
-            (*quote.line, quote.weekly, quote.valid_from): quote
+            (*quote.pool_key, quote.weekly, quote.valid_from): quote
             for quote in quotes.select_related("site__provider", "gpu_type")
         }
         for quote in latest.values():
@@ -249,7 +249,7 @@ class QuoteImporter(Importer):
 
 def _product(quote: Quote) -> tuple[object, ...]:
     """Identify the quote's product by names, as its site and type may not be stored yet."""
-    return (quote.site.name, quote.gpu_type.name, *quote.line[2:], quote.weekly)
+    return (quote.site.name, quote.gpu_type.name, *quote.pool_key[2:], quote.weekly)
 
 
 def _has_same_terms(quote: Quote, other: Quote) -> bool:

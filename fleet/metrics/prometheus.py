@@ -33,7 +33,7 @@ class PrometheusError(Exception):
 
 
 @dataclass(frozen=True)
-class Server:
+class PrometheusServer:
     """`variable` names the environment variable that holds the credential for `scheme`."""
 
     url: str
@@ -42,7 +42,7 @@ class Server:
     variable: str = ""
 
 
-def fetch_readings(server: Server, start: Instant, end: Instant) -> list[Reading]:
+def fetch_readings(server: PrometheusServer, start: Instant, end: Instant) -> list[Reading]:
     """Fetch the readings for the ticks from `start` up to `end`."""
     found = defaultdict[tuple[Labels, Instant], dict[str, float]](dict)
     with httpx.Client(headers=_authorization(server), timeout=TIMEOUT) as http:
@@ -59,7 +59,7 @@ def fetch_readings(server: Server, start: Instant, end: Instant) -> list[Reading
     ]
 
 
-def _authorization(server: Server) -> dict[str, str]:
+def _authorization(server: PrometheusServer) -> dict[str, str]:
     if not server.scheme:
         return {}
     if not (secret := os.environ.get(server.variable, "").strip()):

@@ -19,7 +19,7 @@ RENTED = [(purchase.value, purchase.label) for purchase in (Purchase.ON_DEMAND, 
 PRICE = Between(0, 10**10)
 OptionalPrice = partial(ExactDecimalField, null=True, blank=True, validators=[PRICE])
 # Quotes that agree in these are one product's prices over time, and make one rented pool.
-LINE = ("site_id", "gpu_type_id", "purchase", "product", "instance_gpus")
+POOL_KEY = ("site_id", "gpu_type_id", "purchase", "product", "instance_gpus")
 RATES_PER_GB = (
     "storage_per_gb_month",
     "stopped_storage_per_gb_month",
@@ -133,13 +133,13 @@ class Quote(models.Model):
         return f"{self.site} {self.gpu_type} {self.get_purchase_display().lower()}{product}"
 
     @property
-    def line(self) -> tuple[object, ...]:
-        return tuple(getattr(self, name) for name in LINE)
+    def pool_key(self) -> tuple[object, ...]:
+        return tuple(getattr(self, name) for name in POOL_KEY)
 
     @property
     def pool_lookup(self) -> dict[str, Any]:
         """Filter arguments that select its rented pool, or all quotes of that pool."""
-        return dict(zip(LINE, self.line, strict=True))
+        return dict(zip(POOL_KEY, self.pool_key, strict=True))
 
     @property
     def valid_until_or_never(self) -> datetime:

@@ -16,7 +16,7 @@ from core.slots import HOUR, SLOT, instant, slot_of, to_datetime
 from core.weekly_windows import tidy_week
 from fleet.currencies import Converter
 from fleet.models import Commitment, FleetDefaults, Pool, Purchase, Quote, Unit
-from fleet.models.quotes import LINE, RATES_PER_GB
+from fleet.models.quotes import POOL_KEY, RATES_PER_GB
 from fleet.quote_schedule import plannable_quotes
 from fleet.selectors import usable_sites
 from fleet.services.hardware import refuse_edits
@@ -171,25 +171,25 @@ def check_commitment_can_go(commitment: Commitment) -> None:
 
 def _rename_pool(quote: Quote, product: str) -> None:
     """Rename the quote's pool with it, so that the pool keeps its back end and settings."""
-    line = quote.pool_lookup
-    has_others = Quote.objects.filter(**line).exclude(pk=quote.pk).exists()
-    if not (has_others or Pool.objects.filter(**line | {"product": product}).exists()):
-        Pool.objects.filter(**line).update(product=product)
+    key = quote.pool_lookup
+    has_others = Quote.objects.filter(**key).exclude(pk=quote.pk).exists()
+    if not (has_others or Pool.objects.filter(**key | {"product": product}).exists()):
+        Pool.objects.filter(**key).update(product=product)
 
 
 def sync_rented_pools() -> None:
     """Create a pool for each product that may be planned on, and delete pools without quotes."""
-    rented = Pool.objects.exclude(purchase=Purchase.OWN).values_list("pk", *LINE)
+    rented = Pool.objects.exclude(purchase=Purchase.OWN).values_list("pk", *POOL_KEY)
     pools = {row[1:]: row[0] for row in rented}
-    quoted = set(Quote.objects.order_by().values_list(*LINE).distinct())
+    quoted = set(Quote.objects.order_by().values_list(*POOL_KEY).distinct())
     # A used quote is never deleted, so no run is in these pools.
-    Pool.objects.filter(pk__in=[pk for line, pk in pools.items() if line not in quoted]).delete()
+    Pool.objects.filter(pk__in=[pk for key, pk in pools.items() if key not in quoted]).delete()
     plannable = plannable_quotes().order_by("site", "gpu_type", "purchase")
     taken = set(Pool.objects.values_list("slug", flat=True))
     new = []
-    for *line, site, gpu_type in plannable.values_list(*LINE, "site__slug", "gpu_type__name").distinct():
-        if tuple(line) not in pools:
-            pool = Pool(**dict(zip(LINE, line, strict=True)))
+    for *key, site, gpu_type in plannable.values_list(*POOL_KEY, "site__slug", "gpu_type__name").distinct():
+        if tuple(key) not in pools:
+            pool = Pool(**dict(zip(POOL_KEY, key, strict=True)))
             size = f"{pool.instance_gpus}x" if pool.instance_gpus > 1 else ""
             pool.slug = audit.free_slug(f"{site} {size}{gpu_type} {pool.purchase.replace('_', '-')}", taken)
             new.append(pool)

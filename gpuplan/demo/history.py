@@ -9,8 +9,8 @@ from core.models import Installation, Team
 from core.slots import HOUR, Instant, to_datetime
 from fleet.currencies import Converter
 from fleet.models import Pool, Purchase, Quote
-from fleet.models.quotes import LINE
-from fleet.quote_schedule import by_line, offers_of
+from fleet.models.quotes import POOL_KEY
+from fleet.quote_schedule import by_pool_key, offers_of
 from fleet.services.quotes import quotes_mark_used
 from fleet.tariff import Tariff
 from planner.jobs.models import DISKS
@@ -37,14 +37,14 @@ class PastJob:
 
 def record_history(past: Sequence[PastJob]) -> list[Run]:
     installation = Installation.load()
-    lines, runs = by_line(Quote.objects.all(), to_datetime(0)), list[Run]()
+    lines, runs = by_pool_key(Quote.objects.all(), to_datetime(0)), list[Run]()
     converters: dict[object, Converter] = {}
     for each, job in zip(past, Job.objects.bulk_create(map(_job, past)), strict=True):
         for start, end in each.stays:
             tariff, day = None, to_datetime(start).date()
             if each.pool.purchase != Purchase.OWN:
                 converter = converters.setdefault(day, Converter(installation.currency, day))
-                quotes = lines[tuple(getattr(each.pool, name) for name in LINE)]
+                quotes = lines[tuple(getattr(each.pool, name) for name in POOL_KEY)]
                 offers = offers_of(quotes, converter, installation.zone, start, start)
                 tariff = Tariff.covering(offers, start, end)
             runs.append(_run(each, job, start, end, tariff))

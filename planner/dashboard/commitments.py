@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from core.slots import HOUR, instant
 from fleet.models import Commitment, Pool
-from fleet.models.quotes import LINE
+from fleet.models.quotes import POOL_KEY
 from planner.models import Run
 from planner.plans.snapshots import live_snapshot, run_snapshot
 from planner.scheduling.durations import planned_runs
@@ -39,8 +39,8 @@ def commitment_uses(now: datetime) -> list[CommitmentUse]:
     commitments = list(Commitment.objects.select_related("site", "gpu_type", "quote"))
     if not commitments:
         return []
-    lines, pools_by_line = {each.quote.line for each in commitments}, defaultdict[object, set[int]](set)
-    for pk, *line in Pool.objects.values_list("pk", *LINE):
+    lines, pools_by_line = {each.quote.pool_key for each in commitments}, defaultdict[object, set[int]](set)
+    for pk, *line in Pool.objects.values_list("pk", *POOL_KEY):
         if tuple(line) in lines:
             pools_by_line[tuple(line)].add(pk)
     rows = Run.objects.filter(
@@ -52,7 +52,7 @@ def commitment_uses(now: datetime) -> list[CommitmentUse]:
     for commitment in commitments:
         start, end = instant(commitment.starts_at), instant(commitment.ends_at)
         until = min(max(start, snapshot.now), end)
-        pools = pools_by_line[commitment.quote.line]
+        pools = pools_by_line[commitment.quote.pool_key]
         passed, whole = (commitment.num_gpus * (at - start) / HOUR for at in (until, end))
         used = min(passed, sum(run.gpu_hours(start, until) for run in past if run.pool_id in pools))
         planned = sum(run.gpu_hours(until, end) for run in ahead if run.pool_id in pools)

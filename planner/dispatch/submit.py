@@ -17,7 +17,7 @@ from fleet.backends import interface
 from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Refusal, Unreachable
 from fleet.backends.interface import Order, Product, Worker
 from fleet.backends.storage import Store
-from fleet.expected_charges import DISK_KINDS, Stay, charges_for
+from fleet.expected_charges import DISK_KINDS, RentalUsage, charges_for
 from fleet.models import Backend, Quote
 from fleet.tariff import Offer, Tariff
 from planner.dispatch import prices
@@ -248,5 +248,5 @@ def _disk_rate(launch: Launch, order: Order, tariff: Tariff, currency: str) -> D
         return ZERO
     quotes = Quote.objects.in_bulk(offer.quote_id for offer in tariff.offers)
     start = tariff.offers[0].start
-    one_hour = Stay(tariff, 1, start, start + HOUR, None, *sizes)
+    one_hour = RentalUsage(tariff, 1, start, start + HOUR, None, *sizes)
     return own_total(charges_for(one_hour, quotes, {}, currency), DISK_KINDS)

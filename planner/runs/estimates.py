@@ -14,7 +14,7 @@ from core.money import to_fine, total
 from core.queries import before
 from core.slots import HOUR, Instant, instant
 from fleet.currencies import Converter
-from fleet.expected_charges import Charge, Stay, charges_for
+from fleet.expected_charges import Charge, RentalUsage, charges_for
 from fleet.models import Quote
 from fleet.tariff import Tariff
 from planner.models import Run
@@ -71,7 +71,7 @@ def estimates_of(runs: QuerySet[Run], now: datetime) -> list[Estimate]:
             continue
         start, end = instant(run.starts_at), instant(run.ends_at)
         resumes_at, planned_resumption = resumptions.get(run.pk, (None, None))
-        stay = Stay(
+        stay = RentalUsage(
             tariff=tariff,
             num_gpus=run.num_gpus,
             start=start,

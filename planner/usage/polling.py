@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from core.slots import DAY, HOUR, instant, to_datetime
-from fleet.metrics.prometheus import PrometheusError, Server, fetch_readings
+from fleet.metrics.prometheus import PrometheusError, PrometheusServer, fetch_readings
 from fleet.metrics.readings import TICK
 from planner.models import MetricSource
 from planner.usage.rollups import kept_since, points_of, record
@@ -25,7 +25,7 @@ def poll_sources(clock: Callable[[], datetime]) -> None:
 
 
 def _catch_up(source: MetricSource, clock: Callable[[], datetime]) -> None:
-    server = Server(source.url, source.matchers, source.credential, source.variable)
+    server = PrometheusServer(source.url, source.matchers, source.credential, source.variable)
     began = clock()
     latest = (instant(began) - LAG_SECONDS) // TICK * TICK
     start = max(instant(source.read_until) if source.read_until else latest - DAY, kept_since(began))
