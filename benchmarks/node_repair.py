@@ -57,11 +57,11 @@ def report(name: str, snapshot: "Snapshot") -> None:
     began = time.process_time()
     placements = fit_to_nodes(problem, result.placements, effort, {})
     fitting = time.process_time() - began
-    misfits = assign_racks(to_placements(problem, result.placements), snapshot)[1]
+    unplaceable = assign_racks(to_placements(problem, result.placements), snapshot)[1]
     before, after = result.score, check(problem.scenario, problem.slot_placements(placements.values()))
     assert not after.violations
     print(
-        f"| {name} | {len(problem.scenario.jobs):,} | {len(misfits)} | {before.cost:,.0f} "
+        f"| {name} | {len(problem.scenario.jobs):,} | {len(unplaceable)} | {before.cost:,.0f} "
         f"| {after.cost:,.0f} | {len(before.late_jobs)} → {len(after.late_jobs)} | {fitting:.2f} |",
         flush=True,
     )

@@ -111,7 +111,7 @@ def _sync_jobs(matcher: JobMatcher, since: datetime, now: datetime) -> None:
         for job_id in matcher.revived:
             observations.revive(working, job_id, f"{cluster} lists it again")
         for job_id in matcher.newly_matched:
-            observations.call_back(working, job_id, f"It is in {cluster}")
+            observations.withdraw_from_other_pools(working, job_id, f"It is in {cluster}")
         for row in matcher.gone:
             observations.saw_stop(
                 working, row.job_id, JobState.COMPLETED, at, f"{cluster} no longer lists it"
@@ -147,7 +147,7 @@ def _sync_job(
             _note_start(row, held, working)
         observations.saw_running(working, job.id, held, cause)
     if seen.is_resting:
-        observations.saw_rest(working, job.id, f"{cause}: between two pods")
+        observations.saw_pause(working, job.id, f"{cause}: between two pods")
     elif seen.phase != Phase.RUNNING:
         state = STATES.get(seen.phase, JobState.WAITING)
         observations.saw_stop(working, job.id, state, seen.end or now, f"{cause}: {seen.phase}", retry=retry)
@@ -156,12 +156,12 @@ def _sync_job(
         row.save()
 
 
-def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, *, is_external: bool) -> observations.Holding:
+def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, *, is_external: bool) -> observations.SeenGpus:
     held = {matcher.nodes[name]: gpus for name, gpus in seen.gpus_by_node.items()}
     racks = Counter[int]()
     for node, gpus in held.items():
         racks[node.rack_id] += gpus
-    return observations.Holding(
+    return observations.SeenGpus(
         pool_id=next(iter(held)).rack.pool_id,
         racks=tuple(sorted(racks.items())),
         nodes=tuple(sorted((node.pk, gpus) for node, gpus in held.items())),
@@ -171,7 +171,7 @@ def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, *, is_external: b
     )
 
 
-def _note_start(row: SchedulerJob, held: observations.Holding, working: WorkingCopy) -> None:
+def _note_start(row: SchedulerJob, held: observations.SeenGpus, working: WorkingCopy) -> None:
     """Records the real start beside the first planned one, however often that was put off."""
     job = working.jobs[row.job_id]
     runs = [run for run in working.runs_of(job.id) if run.trust != Trust.CONFIRMED]

@@ -11,7 +11,7 @@ from planner.dispatch.spending import rent_blocker
 from planner.models import Launch, LaunchRules, Run
 from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling.dependencies import awaited
-from planner.scheduling.launching import launch_obstacle, launches
+from planner.scheduling.launching import launch_blocker, launches
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import OPEN_RUN_STATES, RunState, Trust
@@ -61,6 +61,6 @@ def _blocker(working: WorkingCopy, run: RunSnapshot) -> str:
         return "its pool has no capacity"
     if not pool.is_own and run.tariff is None:
         return "its quote has ended"
-    if blocker := launch_obstacle(job, pool):
+    if blocker := launch_blocker(job, pool):
         return blocker
     return "" if pool.is_own else rent_blocker(working, run)

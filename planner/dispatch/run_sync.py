@@ -98,7 +98,7 @@ def _racks_and_nodes(working: WorkingCopy, run: RunSnapshot, launch: Launch) -> 
     gpus = launch.order.product.gpus
     held = [nodes[name] for name in names if name in nodes]
     if len(held) * gpus != run.num_gpus:
-        return working.find_places(run, run.placed, is_fact=True)
+        return working.find_places(run, run.placed, has_started=True)
     places = {"racks": [node.rack_id for node in held], "nodes": [node.pk for node in held]}
     return {
         name: tuple((pk, gpus * ids.count(pk)) for pk in sorted(set(ids))) for name, ids in places.items()

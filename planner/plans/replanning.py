@@ -87,7 +87,7 @@ class _Replanning:
                 answer = replace(answer, placements=_waiting_part(base, problem))
             authors = {request.user for request in requests} - {None}
             author = authors.pop() if len(authors) == 1 else None
-            if self._store(answer, _summary(requests), author, drop_misfits=not attempts_left):
+            if self._store(answer, _summary(requests), author, drop_invalid=not attempts_left):
                 return answer
             if not self.claim.exists():
                 break
@@ -101,7 +101,7 @@ class _Replanning:
         # A request that is due must not wait for a plan that is out of date already.
         is_outdated = ReplanRequest.objects.filter(due_at__lte=self.clock()).exists()
         if base and not is_outdated and self._is_worth_storing(answer, base):
-            self._store(answer, "A longer search found a better plan", None, drop_misfits=False)
+            self._store(answer, "A longer search found a better plan", None, drop_invalid=False)
 
     def _problem(self, *, takes_requests: bool) -> tuple[PlanningProblem, Plan | None]:
         """The problem, and the plan to start from. Takes exactly the requests that its snapshot reflects."""
@@ -158,14 +158,14 @@ class _Replanning:
                         _unpin(working, job_id, "There is no room for it where and when it was pinned.")
         return bool(unmet)
 
-    def _store(self, answer: SolveResult, cause: str, author: User | None, *, drop_misfits: bool) -> bool:
+    def _store(self, answer: SolveResult, cause: str, author: User | None, *, drop_invalid: bool) -> bool:
         """Store the answer. False if it no longer fits, or another worker has taken over.
 
         The plan is checked and built before the lock is taken, and again under it only if the facts differ.
         """
         unlocked = live_snapshot(Clock.load().frozen_at or self.clock())
         unlocked = set_aside.marked(unlocked, self.suspects or ())
-        plan, has_dropped = _checked_plan(answer, unlocked, drop_misfits=drop_misfits)
+        plan, has_dropped = _checked_plan(answer, unlocked, drop_invalid=drop_invalid)
         with transaction.atomic():
             lock()
             if not self.claim.exists():
@@ -174,7 +174,7 @@ class _Replanning:
             self.suspects = set()
             snapshot = advance_all(self.clock())
             if _relevant_facts(snapshot, answer) != _relevant_facts(unlocked, answer):
-                plan, has_dropped = _checked_plan(answer, snapshot, drop_misfits=drop_misfits)
+                plan, has_dropped = _checked_plan(answer, snapshot, drop_invalid=drop_invalid)
             if plan is None:
                 return False
             if has_dropped:
@@ -198,13 +198,13 @@ def _waiting_jobs(answer: SolveResult) -> set[tuple[int, int]]:
     return {(job.id, job.revision) for job in answer.problem.snapshot.jobs.values() if job.is_waiting}
 
 
-def _checked_plan(answer: SolveResult, snapshot: Snapshot, *, drop_misfits: bool) -> tuple[Plan | None, bool]:
+def _checked_plan(answer: SolveResult, snapshot: Snapshot, *, drop_invalid: bool) -> tuple[Plan | None, bool]:
     """The answer as a plan under these facts (None if it does not fit), and whether jobs were dropped."""
     considered = _waiting_jobs(answer)
     checked = recheck(snapshot, answer.placements, considered, answer.problem)
-    if not checked.misfits:
+    if not checked.unplaceable:
         return build_plan(checked, answer), False
-    if drop_misfits:
+    if drop_invalid:
         return build_plan(recheck_dropping(snapshot, answer.placements, considered), answer), True
     return None, False
 

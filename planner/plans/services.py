@@ -27,7 +27,7 @@ from planner.scheduling import lateness, rent
 from planner.scheduling.diff import Version, count_moves, last_stops
 from planner.scheduling.explain import with_reasons
 from planner.scheduling.proposals import propose_pauses
-from planner.scheduling.recheck import Checked, recheck
+from planner.scheduling.recheck import CheckedPlan, recheck
 from planner.scheduling.run_state import JobNotice
 from planner.scheduling.search import SolveResult
 from planner.scheduling.snapshot import Snapshot
@@ -36,7 +36,7 @@ from planner.teams.services import warn_of_budgets
 MAX_HISTORY_POINTS = 200
 
 
-def build_plan(checked: Checked, answer: SolveResult) -> Plan:
+def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
     """An unsaved draft. It takes seconds for a large plan, and needs no lock."""
     if checked.score.violations:
         raise ValueError(f"The checker refuses the plan: {checked.score.violations[0]}")
@@ -110,7 +110,7 @@ def draft_publish(plan: Plan, *, by: User | None, now: datetime) -> None:
     with transaction.atomic():
         snapshot = advance_all(now)
         _require_draft(plan)
-        if not recheck(snapshot, plan.placements, plan.considered).misfits:
+        if not recheck(snapshot, plan.placements, plan.considered).unplaceable:
             _make_current(plan, snapshot, by=by)
             audit.log(plan, "published", by=by)
             return

@@ -11,7 +11,7 @@ from core.weekly_windows import openings
 from fleet.choices import Platform, Purchase
 from fleet.snapshot import Fleet, PoolSnapshot
 from planner.scheduling.durations import gpus_on
-from planner.scheduling.launching import launch_obstacle
+from planner.scheduling.launching import launch_blocker
 from planner.scheduling.sharing import no_slice_reason, slices_for
 from planner.scheduling.snapshot import JobSnapshot
 
@@ -88,12 +88,12 @@ def _limits(job: JobSnapshot) -> list[_Limit]:
         limits.append(_Limit(lambda pool: pool.id not in job.declined_pools, "the pools not declined", none))
     if job.has_command:
         why = partial(_why_not_launched, job)
-        limits.append(_Limit(lambda pool: not launch_obstacle(job, pool), "the pools that can start it", why))
+        limits.append(_Limit(lambda pool: not launch_blocker(job, pool), "the pools that can start it", why))
     return limits
 
 
 def _why_not_launched(job: JobSnapshot, pools: list[PoolSnapshot]) -> str:
-    pools_by_obstacle = {launch_obstacle(job, pool): pool for pool in pools}
+    pools_by_obstacle = {launch_blocker(job, pool): pool for pool in pools}
     reasons = [f"It cannot be launched on {pool.name}: {why}." for why, pool in pools_by_obstacle.items()]
     teams = [pool.launcher.teams for pool in pools if pool.launcher]
     if any(mapped is not None and job.team_id not in mapped for mapped in teams):

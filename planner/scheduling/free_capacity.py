@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planner.engine import Job, Pool, Scenario, SlotPlacement, copy_cost, earliest_start, shape, why_not
+from planner.engine.checker import Budget
 from planner.engine.rules import TOLERANCE, billed_gpus
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
 
@@ -53,7 +54,11 @@ class Candidate:
         """For each start, the sum of `per_slot` over the run, as far as the horizon goes."""
         return _sums(per_slot, starts, starts + self.length)
 
-    def rent(self, starts: Counts, ends: Counts) -> Amounts:
+    def avoiding(self, is_blocked: NDArray[np.bool_], starts: Counts) -> Counts:
+        """Those of `starts` whose run touches no blocked slot."""
+        return starts[self.sums(is_blocked, starts) < 1]
+
+    def _rent(self, starts: Counts, ends: Counts) -> Amounts:
         """From each start to its end. Past the horizon, the last slot's price holds."""
         scenario, pool = self.scenario, self.pool
         tails = np.maximum(0, ends - scenario.slots)
@@ -61,7 +66,14 @@ class Candidate:
         return np.asarray(prices * billed_gpus(pool, self.gpus) * scenario.slot_hours * (1 + pool.surcharge))
 
     def costs(self, starts: Counts) -> Amounts:
-        return self.rent(starts, starts + self.length) + copy_cost(self.scenario, self.job, self.pool)
+        return self._rent(starts, starts + self.length) + copy_cost(self.scenario, self.job, self.pool)
+
+    def spent_from(self, budget: Budget, starts: Counts) -> Amounts:
+        """Rent in the budget's slots, and copying, which is paid at the start."""
+        first, end = budget.first, budget.end
+        copying = copy_cost(self.scenario, self.job, self.pool) * ((starts >= first) & (starts < end))
+        rent = self._rent(starts.clip(first, end), (starts + self.length).clip(first, end))
+        return np.asarray(rent + copying)
 
     def undone_value(self, starts: Counts) -> Amounts:
         """The value of the work that each start leaves undone at the job's target and at the horizon."""
@@ -118,12 +130,10 @@ class FreeCapacity:
 
     def starts(self, candidate: Candidate, finish_by: int = UNLIMITED, before: int = UNLIMITED) -> Counts:
         """The starts that have free GPUs for the whole run, and that keep to the job's cost limit."""
-        starts = candidate.starts(finish_by, before)
-        starts = starts[candidate.sums(self.free[candidate.pool.id] < candidate.gpus, starts) == 0]
+        is_full = self.free[candidate.pool.id] < candidate.gpus
+        starts = candidate.avoiding(is_full, candidate.starts(finish_by, before))
         limit = candidate.job.cost_ceiling
-        if limit is not None:
-            starts = starts[candidate.costs(starts) <= limit + TOLERANCE]
-        return starts
+        return starts if limit is None else starts[candidate.costs(starts) <= limit + TOLERANCE]
 
     def serves_from(self, block: Candidate) -> int:
         """The first slot from which the pool can serve a block of inference to its end."""

@@ -12,7 +12,7 @@ def launches(job: JobSnapshot, pool: PoolSnapshot) -> bool:
     return job.has_command and pool.launcher is not None
 
 
-def launch_obstacle(job: JobSnapshot, pool: PoolSnapshot) -> str:
+def launch_blocker(job: JobSnapshot, pool: PoolSnapshot) -> str:
     if not (job.has_command and pool.launcher):
         return ""
     if pool.launcher.needs_image and not job.has_image:

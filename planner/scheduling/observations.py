@@ -16,7 +16,7 @@ GRACE_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Holding:
+class SeenGpus:
     """The GPUs that a job has. `seconds` is the estimate, for a job that has none of its own."""
 
     pool_id: int
@@ -31,7 +31,7 @@ class Holding:
         return sum(gpus for _, gpus in self.racks)
 
 
-def saw_running(working: WorkingCopy, job_id: int, held: Holding, cause: str) -> None:
+def saw_running(working: WorkingCopy, job_id: int, held: SeenGpus, cause: str) -> None:
     now, run = working.before.now, _real_run(working, job_id)
     is_same = run and (run.pool_id, run.num_gpus) == (held.pool_id, held.num_gpus)
     if run and is_same and (held.start <= run.start or not held.is_restart):
@@ -79,7 +79,7 @@ def saw_running(working: WorkingCopy, job_id: int, held: Holding, cause: str) ->
     working.void_placement(job_id)
 
 
-def saw_rest(working: WorkingCopy, job_id: int, cause: str) -> None:
+def saw_pause(working: WorkingCopy, job_id: int, cause: str) -> None:
     if run := _real_run(working, job_id):
         working.pause(working.edit_run(run, end_confirmed=True), working.before.now, cause)
 
@@ -91,7 +91,7 @@ def revive(working: WorkingCopy, job_id: int, cause: str) -> None:
         _prolong(working, working.step(run, RunState.RUNNING, working.before.now, cause))
 
 
-def call_back(working: WorkingCopy, job_id: int, cause: str) -> None:
+def withdraw_from_other_pools(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A job that a scheduler has will run there, whatever was planned or assumed for it elsewhere."""
     for run in working.open_runs_of(job_id):
         if working.runs[run.id].is_open and run.trust == Trust.ASSUMED and not _is_observed(working, run):
@@ -168,14 +168,14 @@ def _end_at(working: WorkingCopy, run: RunSnapshot, end: Instant) -> None:
     working.edit_job(run.job_id, work=others + run.work_by(FOREVER))
 
 
-def _follow_limit(working: WorkingCopy, run: RunSnapshot, held: Holding) -> None:
+def _follow_limit(working: WorkingCopy, run: RunSnapshot, held: SeenGpus) -> None:
     """Someone may have changed its time limit."""
     end = round_up(held.start + held.seconds) if held.seconds else run.end
     if working.before.now < end != run.end:
         _end_at(working, run, end)
 
 
-def _reservation_for(working: WorkingCopy, job_id: int, held: Holding) -> int | None:
+def _reservation_for(working: WorkingCopy, job_id: int, held: SeenGpus) -> int | None:
     team_id = working.jobs[job_id].team_id
     others = [run for run in working.running_in(held.pool_id) if run.job_id != job_id]
     for each in working.fleet.pools[held.pool_id].reservations:

@@ -1,6 +1,6 @@
 """A plan under construction. It takes a job only where GPUs, nodes, budgets and its chain allow it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum
@@ -8,15 +8,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from planner.engine import Job, SlotPlacement, check, copy_cost
+from planner.engine import Job, SlotPlacement, check
+from planner.engine.checker import Budget, PlacedJob, budgets_of
 from planner.engine.rules import TOLERANCE
-from planner.engine.scenario import PeriodBudget
-from planner.scheduling.free_capacity import Amounts, Candidate, FreeCapacity
+from planner.scheduling.free_capacity import Candidate, FreeCapacity
 from planner.scheduling.nodes import NodeDemand
 from planner.scheduling.placements import placements_of_one, to_placements
 from planner.scheduling.racks import assign_racks, planned_nodes, with_places
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.scenario_pools import Counts
 from planner.scheduling.snapshot import Placement, Placements
 from planner.scheduling.teams import MonthlyBudgets
 from planner.states import Kind
@@ -67,23 +66,6 @@ class Entry:
         return self.slots.runs[-1][1]
 
 
-class Budget:
-    """For some slots, as the checker counts it. `left[rank]` is what the jobs ahead of that rank leave."""
-
-    def __init__(self, first: int, end: int, amount: float) -> None:
-        self.first, self.end = first, end
-        self.left = np.full(len(Rank), amount)
-
-    def charges(self, candidate: Candidate, starts: Counts, ends: Counts) -> tuple[Amounts, Amounts]:
-        """For each run, its rent in this period, and the copying if the job starts with that run."""
-        rent = candidate.rent(starts.clip(self.first, self.end), ends.clip(self.first, self.end))
-        starts_inside = (starts >= self.first) & (starts < self.end)
-        return rent, np.where(starts_inside, copy_cost(candidate.scenario, candidate.job, candidate.pool), 0)
-
-    def limit(self, rank: Rank) -> float:
-        return max(0.0, float(self.left[rank])) + TOLERANCE / 2
-
-
 class Occupancy:
     """It begins with the started jobs. `capacity[rank]` is what the jobs ahead of that rank leave free."""
 
@@ -94,8 +76,8 @@ class Occupancy:
         self.entries: dict[str, Entry] = {}
         started = to_placements(problem, ())
         self.started = assign_racks(started, problem.snapshot, started)[0]
-        self.daily_budgets = _budgets(self.scenario.period_budgets)
-        self.team_budgets = {team.id: _budgets(team.budgets) for team in self.scenario.teams}
+        # For each budget and rank, what the jobs ahead of that rank leave of it.
+        self._money = {budget: np.full(len(Rank), budget.amount) for budget in budgets_of(self.scenario)}
         self._exact_budgets = MonthlyBudgets(problem.snapshot)
         self.nodes_of = cache(partial(planned_nodes, problem.snapshot, self.started, problem.horizon))
         empty = FreeCapacity(self.scenario)
@@ -132,7 +114,8 @@ class Occupancy:
         free = self.capacity[Rank.NOBODY].free[placed.pool]
         if any(free[start:end].min() < candidate.gpus for start, end in placed.runs):
             return False
-        if any(amount > budget.limit(Rank.NOBODY) for budget, amount in self._charges(candidate, placed)):
+        charges = self._charges(candidate, placed)
+        if any(amount > self.money_left(budget, Rank.NOBODY) for budget, amount in charges):
             return False
         # A price, a bundle's members or the GPUs that inference needs may have changed since.
         is_reusable = candidate.is_own and int(placed.job) not in self.problem.bundles
@@ -176,16 +159,18 @@ class Occupancy:
             ready = max(ready, self.problem.horizon.slot_from(placement.spans[-1][1]))
         return ready
 
-    def budgets_of(self, job: Job) -> list[Budget]:
-        return [*self.daily_budgets, *self.team_budgets.get(job.team, ())]
+    def budgets_for(self, job: Job) -> list[Budget]:
+        return [budget for budget in self._money if budget.team in (None, job.team)]
 
-    def _charges(self, candidate: Candidate, placed: SlotPlacement) -> Iterator[tuple[Budget, float]]:
+    def money_left(self, budget: Budget, rank: Rank) -> float:
+        return max(0.0, float(self._money[budget][rank])) + TOLERANCE / 2
+
+    def _charges(self, candidate: Candidate, placed: SlotPlacement) -> list[tuple[Budget, float]]:
+        """By the slot, as the checker counts them."""
         if candidate.is_own and not candidate.job.data_gb:
-            return
-        starts, ends = np.array(placed.runs).T
-        for budget in self.budgets_of(candidate.job):
-            rent, copying = budget.charges(candidate, starts, ends)
-            yield budget, float(rent.sum() + copying[0])
+            return []
+        counted = PlacedJob(self.scenario, candidate.job, candidate.pool, placed.runs)
+        return [(budget, counted.spent_from(budget)) for budget in self.budgets_for(candidate.job)]
 
     def _count(self, entry: Entry, times: int) -> None:
         """Take the entry's GPUs, money and nodes, or with `times=-1` give them back."""
@@ -194,7 +179,7 @@ class Occupancy:
         for start, end in entry.slots.runs:
             self._free[candidate.pool.id][later_ranks, start:end] -= times * candidate.gpus
         for budget, amount in self._charges(candidate, entry.slots):
-            budget.left[later_ranks] -= times * amount
+            self._money[budget][later_ranks] -= times * amount
         self._exact_budgets.spend(self._exact_budgets.charged_runs(entry.placements), times)
         if candidate.is_own and entry.placements:
             first = entry.placements[0]
@@ -215,11 +200,6 @@ class Occupancy:
             if places != placements[0].segments[index].placed:
                 placements = [with_places(placement, index, places, nodes.pool) for placement in placements]
         return placements
-
-
-def _budgets(periods: Sequence[PeriodBudget]) -> list[Budget]:
-    firsts = [0, *(period.end for period in periods)]
-    return [Budget(first, period.end, period.amount) for first, period in zip(firsts, periods, strict=False)]
 
 
 def _ranks(problem: PlanningProblem) -> dict[str, Rank]:

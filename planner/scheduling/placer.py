@@ -252,9 +252,8 @@ class Placer(Occupancy):
         starts = self.capacity[displaces].starts(candidate)
         if not len(starts):
             return
-        for budget in self.budgets_of(job):
-            rent, copying = budget.charges(candidate, starts, starts + length)
-            starts = starts[rent + copying <= budget.limit(displaces)]
+        for budget in self.budgets_for(job):
+            starts = starts[candidate.spent_from(budget, starts) <= self.money_left(budget, displaces)]
         if candidate.is_own and displaces == Rank.NOBODY:
             starts = likely_starts(self.problem, self.nodes_of(subpool.pool.id), candidate, starts)
         late, costs = candidate.objectives(starts)
@@ -271,13 +270,13 @@ class Placer(Occupancy):
         start, end = placed.runs[0]
         chain = {each.id for each in self.chain_of(job)}
         is_paid = self.scenario.pool_by_id[placed.pool].purchase != "own" or job.data_gb
-        budgets = set(self.budgets_of(job) if is_paid else ())
+        teams = {budget.team for budget in self.budgets_for(job) if is_paid}  # None is the company.
         for name, entry in self.entries.items():
             if self.ranks[name] < displaces or name in chain:
                 continue
             overlaps = entry.slots.pool == placed.pool and entry.start < end and entry.end > start
-            paid_from = self.budgets_of(self.scenario.job_by_id[name]) if entry.placements[0].cost else ()
-            if overlaps or not budgets.isdisjoint(paid_from):
+            competes = entry.placements[0].cost and teams & {None, self.scenario.job_by_id[name].team}
+            if overlaps or competes:
                 yield name
 
     def _lift(self, names: Iterable[str]) -> dict[str, Entry]:
@@ -321,5 +320,4 @@ def likely_starts(
 ) -> Counts:
     """`starts`, without those at which the nodes surely have no room for it."""
     times = problem.horizon.start + SLOT * np.arange(problem.horizon.slots)
-    is_full = ~nodes.could_hold(node_demand(problem, candidate, 0), times)
-    return starts.compress(candidate.sums(is_full, starts) == 0)
+    return candidate.avoiding(~nodes.could_hold(node_demand(problem, candidate, 0), times), starts)

@@ -20,7 +20,7 @@ MOST_ORDERS = 4
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Unplaceable:
     """A job for which the pool has enough GPUs at each moment, but not the same ones or not side by side.
 
     From `start` to `end`, the pool would have to hand out `gpus_short` fewer.
@@ -145,7 +145,7 @@ class _Packing:
 
 def assign_racks(
     placements: Placements, snapshot: Snapshot, earlier: Placements | None = None
-) -> tuple[dict[int, Placement], list[Misfit]]:
+) -> tuple[dict[int, Placement], list[Unplaceable]]:
     """The placements that fit, with their racks and nodes, and those that do not.
 
     Running jobs keep their nodes. So do the others as they are in `earlier`, if everything then fits.
@@ -154,7 +154,7 @@ def assign_racks(
     by_pool = defaultdict(list)
     for placement in placements.values():
         by_pool[placement.pool_id].append(placement)
-    fitted, misfits = dict(placements), []
+    fitted, unplaceable = dict(placements), []
     for pool_id, in_pool in by_pool.items():
         pool = snapshot.fleet.pools[pool_id]
         if not (pool.is_own and (requests := list(_requests(in_pool, snapshot, running, earlier or {})))):
@@ -165,10 +165,10 @@ def assign_racks(
                 fitted[placement.job_id] = with_places(fitted[placement.job_id], request.index, places, pool)
         for request, short in packing.failed.items():
             if not request.is_started and request.job.id in fitted:
-                misfits.append(_misfit(pool, request, short))
+                unplaceable.append(_unplaceable(pool, request, short))
                 for placement in request.placements:
                     del fitted[placement.job_id]
-    return fitted, misfits
+    return fitted, unplaceable
 
 
 def with_places(placement: Placement, index: int, places: Places, pool: PoolSnapshot) -> Placement:
@@ -234,10 +234,10 @@ def _best_packing(pool: PoolSnapshot, running: list[RunSnapshot], requests: list
     return min(tried, key=lambda packing: packing.loss)
 
 
-def _misfit(pool: PoolSnapshot, request: _Request, short: int) -> Misfit:
+def _unplaceable(pool: PoolSnapshot, request: _Request, short: int) -> Unplaceable:
     """Where racks go down under it, that moment is the cause. Otherwise the nodes are too full throughout."""
     demand, placement = request.demand, request.placements[0]
     starts = (down.start for rack in pool.racks for down in rack.outages if down.start >= demand.start)
     if (first := min(starts, default=FOREVER)) < demand.end:
-        return Misfit(placement, first, first + 1, short)
-    return Misfit(placement, demand.start, demand.end, short)
+        return Unplaceable(placement, first, first + 1, short)
+    return Unplaceable(placement, demand.start, demand.end, short)

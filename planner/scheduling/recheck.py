@@ -13,14 +13,14 @@ from planner.scheduling.teams import over_budget
 
 
 @dataclass(frozen=True)
-class Checked:
-    """A plan that the checker accepts, unless `misfits` names the waiting jobs that no longer fit."""
+class CheckedPlan:
+    """A plan that the checker accepts, unless `unplaceable` names the waiting jobs that no longer fit."""
 
     problem: PlanningProblem
     slot_placements: list[SlotPlacement]
     placements: dict[int, Placement]
     score: Score
-    misfits: set[int]
+    unplaceable: set[int]
 
 
 def recheck(
@@ -28,7 +28,7 @@ def recheck(
     placements: Placements,
     considered: Collection[tuple[int, int]],
     unchanged: PlanningProblem | None = None,
-) -> Checked:
+) -> CheckedPlan:
     """Jobs submitted or edited since `considered` are left out: the next plan takes them."""
     jobs = {
         job.id: job
@@ -42,21 +42,21 @@ def recheck(
     score = check(problem.scenario, slot_placements)
     firsts = [int(each.job) for each in slot_placements]
     placed = {job_id for first in firsts for job_id in problem.bundles.get(first, [first])}
-    misfits = {job_id for job_id in placements if job_id in jobs and jobs[job_id].is_waiting} - placed
+    unplaceable = {job_id for job_id in placements if job_id in jobs and jobs[job_id].is_waiting} - placed
     if score.violations:
-        misfits |= _at_fault(problem, slot_placements, score)
-        return Checked(problem, slot_placements, {}, score, misfits)
+        unplaceable |= _at_fault(problem, slot_placements, score)
+        return CheckedPlan(problem, slot_placements, {}, score, unplaceable)
     fitted, unplaced = assign_racks(to_placements(problem, slot_placements), problem.snapshot, placements)
-    misfits |= {each.placement.job_id for each in unplaced} | over_budget(fitted, problem.snapshot)
-    return Checked(problem, slot_placements, fitted, score, misfits)
+    unplaceable |= {each.placement.job_id for each in unplaced} | over_budget(fitted, problem.snapshot)
+    return CheckedPlan(problem, slot_placements, fitted, score, unplaceable)
 
 
 def recheck_dropping(
     snapshot: Snapshot, placements: Placements, considered: Collection[tuple[int, int]]
-) -> Checked:
-    """The last resort when facts keep changing: leave the misfits to the next plan as well."""
-    while (checked := recheck(snapshot, placements, considered)).misfits:
-        considered = {(job_id, revision) for job_id, revision in considered if job_id not in checked.misfits}
+) -> CheckedPlan:
+    """The last resort when facts keep changing: leave those that no longer fit to the next plan as well."""
+    while (checked := recheck(snapshot, placements, considered)).unplaceable:
+        considered = {(pk, revision) for pk, revision in considered if pk not in checked.unplaceable}
     return checked
 
 

@@ -310,7 +310,7 @@ def _run_from(working: WorkingCopy, run: RunSnapshot, at: Instant, cause: str) -
     is_as_frozen = run.tariff and run.tariff.offers[0].start <= at < run.tariff.offers[0].end
     tariff = run.tariff if is_as_frozen else Tariff.covering(pool.offers, at, run.end) or run.tariff
     tariff = tariff or _nearest_tariff(working, run, now)
-    places = working.find_places(run, run.placed, is_fact=True) if pool.is_own else {}
+    places = working.find_places(run, run.placed, has_started=True) if pool.is_own else {}
     working.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, tariff=tariff, **places)
 
 

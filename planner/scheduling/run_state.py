@@ -68,7 +68,7 @@ class WorkingCopy:
         return [run for run_id in self._running if (run := self.runs[run_id]).pool_id == pool_id]
 
     def find_places(
-        self, run: RunSnapshot, preferred: Places = (), *, is_fact: bool = False
+        self, run: RunSnapshot, preferred: Places = (), *, has_started: bool = False
     ) -> dict[str, Any]:
         """Its `racks` and `placed`: `preferred` if that is free. They have too few GPUs if there is no room.
 
@@ -83,7 +83,7 @@ class WorkingCopy:
         if not (preferred and NodeCapacity(pool, near, times, racks).has_free(demand, preferred)):
             nodes = NodeCapacity(pool, others, times)
             preferred = nodes.choose(demand)
-            if is_fact and demand.missing(preferred):
+            if has_started and demand.missing(preferred):
                 preferred = nodes.choose(replace(demand, piece=1))
         return {"racks": racks_of(pool, preferred), "placed": preferred}
 

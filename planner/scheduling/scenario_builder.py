@@ -12,8 +12,8 @@ from typing import Any, Self
 from core.money import ZERO, total
 from core.slots import HOUR, SLOT, Instant, day_of, midnight, slots_for
 from planner.engine import Job, Limits, Scenario, SlotPlacement
+from planner.engine.checker import Budget, PlacedJob
 from planner.engine.parse import KnownJobs, parse_scenario
-from planner.engine.rules import billed_gpus, rent_per_gpu
 from planner.scheduling import selection
 from planner.scheduling.dependencies import chained
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for, last_slot
@@ -211,14 +211,13 @@ def _budget_row(
 ) -> dict[str, float]:
     """What is `left` after all runs, plus what the engine counts for them again and a little for rounding."""
     scenario, slots = problem.scenario, problem.horizon.touching(start, end)
-    counted = 0.0
-    for job in scenario.jobs:
-        if job.started and team in (None, job.team):
-            pool = scenario.pool_by_id[job.started.pool]
-            for first, last in job.started.runs:
-                rent = rent_per_gpu(scenario, pool, max(first, slots.start), min(last, slots.stop))
-                counted += rent * billed_gpus(pool, job.gpus or job.gpu_step)
-    return {"end": slots.stop, "amount": float(max(ZERO, left)) + counted * (1 + 1e-9)}
+    budget = Budget("budgets", slots.start, slots.stop, float(max(ZERO, left)), team)
+    counted = sum(
+        PlacedJob(scenario, job, scenario.pool_by_id[job.started.pool], job.started.runs).spent_from(budget)
+        for job in scenario.jobs
+        if job.started and team in (None, job.team)
+    )
+    return {"end": slots.stop, "amount": budget.amount + counted * (1 + 1e-9)}
 
 
 def _with_urgent_first(problem: PlanningProblem) -> PlanningProblem:

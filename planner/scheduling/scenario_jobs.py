@@ -10,7 +10,7 @@ from planner.scheduling import durations
 from planner.scheduling.eligibility import suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
-from planner.scheduling.launching import launch_obstacle
+from planner.scheduling.launching import launch_blocker
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.sharing import speed_on
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
@@ -200,7 +200,7 @@ class JobWriter:
             row["sites"] = sorted(self.snapshot.fleet.sites[site].slug for site in job.sites)
         barred |= job.declined_pools | self._minimum_above_ceiling(job)
         if job.has_command:
-            barred |= {pool.id for pool in self.pools if launch_obstacle(job, pool)}
+            barred |= {pool.id for pool in self.pools if launch_blocker(job, pool)}
             barred |= {pool.id for pool in self.rented if job.avoids_spot and pool.purchase == "spot"}
         if job.pinned_pool_id or barred or self.has_reservations:
             row["pools"] = [

@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from planner.engine import Progress, Result, SlotPlacement, check, solve
+from planner.engine import Progress, Result, Scenario, SlotPlacement, check, solve, without_fairness
 from planner.scheduling.construction import construct, with_promises
 from planner.scheduling.dependencies import in_chains
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
+from planner.scheduling.lateness import late_jobs
 from planner.scheduling.placements import to_placements
 from planner.scheduling.placer import Objective, Placer, objective_of, plan_objective
-from planner.scheduling.racks import Misfit, assign_racks
+from planner.scheduling.racks import Unplaceable, assign_racks
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import Placement, Placements
 from planner.scheduling.teams import over_budget
@@ -67,7 +68,7 @@ def search(
     previous = {placement.job_id: placement for placement in start_from}
     constructed = construct(problem, previous, submitted)
     warm_start = problem.slot_placements(constructed.placements.values() if previous else ())
-    result = _solve(problem, limits, warm_start, on_progress)
+    result = _solve(problem.scenario, limits, warm_start, on_progress)
     found = _on_nodes_within_budgets(problem, result.placements, limits, previous)
     placements = with_promises(found, constructed, submitted)
     if not submitted:
@@ -88,7 +89,7 @@ def _searched_around(
     staying = (placed for placed in slot_placements if placed.job in names)
     fixed = {each.job: {"pools": [each.pool], "start_at": each.runs[0][0]} for each in staying}
     narrowed = problem.with_rows("jobs", fixed)
-    result = _solve(narrowed, limits.brief(), slot_placements)
+    result = _solve(narrowed.scenario, limits.brief(), slot_placements)
     return _on_nodes_within_budgets(narrowed, result.placements, limits, placements)
 
 
@@ -104,8 +105,8 @@ def fit_to_nodes(
 ) -> dict[int, Placement]:
     """The optimizer's answer on real nodes. If some jobs do not fit, the best of several repairs."""
     latest = wanted = _onto_slices(problem, answer)
-    fitted, misfits = assign_racks(to_placements(problem, wanted), problem.snapshot)
-    if not misfits:
+    fitted, unplaceable = assign_racks(to_placements(problem, wanted), problem.snapshot)
+    if not unplaceable:
         return fitted
     ideal = objective_of(problem, wanted)
     repairs = [_repaired(problem, fitted, wanted)]
@@ -117,12 +118,12 @@ def fit_to_nodes(
     narrowed = problem
     for _ in range(RACK_ROUNDS):
         best = min(objectives)
-        if not misfits or best <= _with_margin(ideal):
+        if not unplaceable or best <= _with_margin(ideal):
             break
-        narrowed = _narrowed(narrowed, latest, misfits)
-        result = _solve(narrowed, limits.brief(), narrowed.slot_placements(fitted.values()))
+        narrowed = _narrowed(narrowed, latest, unplaceable)
+        result = _solve(narrowed.scenario, limits.brief(), narrowed.slot_placements(fitted.values()))
         latest = _onto_slices(narrowed, result.placements)
-        fitted, misfits = assign_racks(to_placements(problem, latest), problem.snapshot, fitted)
+        fitted, unplaceable = assign_racks(to_placements(problem, latest), problem.snapshot, fitted)
         repairs.append(_repaired(problem, fitted, wanted))
         objectives.append(plan_objective(problem, repairs[-1]))
         # Only a deadline is worth another round after one that gained nothing.
@@ -177,13 +178,13 @@ def _smallest_slice(
 
 
 def _solve(
-    problem: PlanningProblem,
+    scenario: Scenario,
     limits: SolveLimits,
     warm_start: Iterable[SlotPlacement],
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     return solve(
-        problem.scenario,
+        scenario,
         seconds=None if limits.iterations else limits.seconds,
         iterations=limits.iterations,
         workers=limits.threads,
@@ -214,20 +215,36 @@ def saving(answer: SolveResult, previous: Iterable[Placement], *, minds_fairness
     return old.cost + old.steering_cost - new.cost - new.steering_cost
 
 
+def cost_of_fairness(problem: PlanningProblem, iterations: int) -> tuple[float, int]:
+    """The money and the late jobs that fair shares and the starvation limit add.
+
+    Both searches start from the current plan, are free to move any job, and get the same effort.
+    """
+    jobs = tuple(replace(job, promised=None) for job in problem.scenario.jobs)
+    fair = replace(problem.scenario, jobs=jobs)
+    limits = SolveLimits(0, iterations, threads=1, needs_bound=False)
+    costs, late = [], []
+    for scenario in (fair, without_fairness(fair)):
+        result = _solve(scenario, limits, problem.current_plan)
+        costs.append(result.score.cost)
+        late.append(len(late_jobs(problem, to_placements(problem, result.placements), result.score)))
+    return max(0.0, costs[0] - costs[1]), max(0, late[0] - late[1])
+
+
 def _narrowed(
-    problem: PlanningProblem, answer: list[SlotPlacement], misfits: list[Misfit]
+    problem: PlanningProblem, answer: list[SlotPlacement], unplaceable: list[Unplaceable]
 ) -> PlanningProblem:
-    """Take away the GPUs that the misfits could not use, so that some job has to keep clear of that time."""
+    """Take away the GPUs that those jobs could not use, so that some job has to keep clear of that time."""
     scenario = problem.scenario
     by_job = {placed.job: placed for placed in answer}
     after_all = FreeCapacity(scenario, answer).free
     after_started = FreeCapacity(scenario, problem.started).free
     sizes: dict[str, list[int]] = {}
-    for misfit in misfits:
-        placed = by_job[str(misfit.placement.bundle or misfit.placement.job_id)]
+    for each in unplaceable:
+        placed = by_job[str(each.placement.bundle or each.placement.job_id)]
         pool, last = placed.pool, placed.runs[-1][1] - 1
-        slots = problem.horizon.touching(misfit.start, misfit.end)
-        short = min(Candidate.of(scenario, placed).gpus, misfit.gpus_short)
+        slots = problem.horizon.touching(each.start, each.end)
+        short = min(Candidate.of(scenario, placed).gpus, each.gpus_short)
         gpus = sizes.setdefault(pool, [size or 0 for size in scenario.pool_by_id[pool].gpus])
         for slot in range(min(slots.start, last), min(slots.stop, last + 1)):
             fewer = min(after_all[pool][slot] + short, after_started[pool][slot])

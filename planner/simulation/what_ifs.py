@@ -145,7 +145,7 @@ def _baseline(live: Snapshot, plan: Plan | None, limits: SolveLimits) -> _Outcom
     waiting = {(job.id, job.revision) for job in live.jobs.values() if job.is_waiting}
     if plan and waiting <= plan.considered:
         checked = recheck(live, live.placements, waiting)
-        if not (checked.misfits or checked.score.violations):
+        if not (checked.unplaceable or checked.score.violations):
             return _Outcome(replace(checked.problem, snapshot=live), checked.placements)
     return _Outcome.planned(build_problem(live), limits, live.placements)
 

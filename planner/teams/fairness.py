@@ -1,14 +1,14 @@
-"""What fairness costs: the current plan's scenario, solved with and without it."""
+"""What fairness costs: the open jobs, planned with and without it."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 from core.models import Installation
 from core.slots import day_of, instant, midnight, to_datetime
-from planner.engine import SlotPlacement, parse_scenario, solve, without_fairness
 from planner.models import FairnessAttempt, FairnessCost, Plan
-from planner.scheduling.scenario_builder import NO_LIMITS
+from planner.plans.snapshots import live_snapshot
+from planner.scheduling.scenario_builder import build_problem
+from planner.scheduling.search import cost_of_fairness
 
 INTERVAL = timedelta(minutes=15)  # between two measurements
 ITERATIONS = 150_000
@@ -24,21 +24,8 @@ def measure_fairness(now: datetime, *, iterations: int = ITERATIONS) -> None:
     if not (any("share" in team for team in teams) or any("waited_hours" in job for job in jobs)):
         return
     FairnessAttempt.objects.update_or_create(pk=1, defaults={"plan": plan, "begun_at": now})
-    scenario = parse_scenario(plan.scenario, NO_LIMITS)
-    scenario = replace(scenario, jobs=tuple(replace(job, promised=None) for job in scenario.jobs))
-    start = [
-        SlotPlacement(row["job"], row["pool"], tuple(map(tuple, row["runs"])))
-        for row in plan.answer["plan"]["placements"]
-    ]
-    fair, unfair = (
-        solve(each, seconds=None, iterations=iterations, workers=1, warm_start=start, needs_bound=False).score
-        for each in (scenario, without_fairness(scenario))
-    )
-    values = {
-        "measured_at": now,
-        "amount": Decimal(f"{max(0.0, fair.cost - unfair.cost):.2f}"),
-        "more_late": max(0, len(fair.late_jobs) - len(unfair.late_jobs)),
-    }
+    amount, more_late = cost_of_fairness(build_problem(live_snapshot(now, plan=plan)), iterations)
+    values = {"measured_at": now, "amount": Decimal(f"{amount:.2f}"), "more_late": more_late}
     FairnessCost.objects.get_or_create(plan=plan, defaults=values)
 
 

@@ -109,7 +109,7 @@ def planned(before, *jobs, effort=SHORT):
     submitted = new_submission(snapshot, known(before))
     answer = search(build_problem(snapshot), effort, snapshot.placements.values(), submitted=submitted)
     checked = recheck(snapshot, answer.placements, known(snapshot))
-    assert not checked.misfits and not checked.score.violations
+    assert not checked.unplaceable and not checked.score.violations
     return replace(snapshot, placements=checked.placements)
 
 

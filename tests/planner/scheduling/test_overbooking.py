@@ -128,7 +128,7 @@ def test_no_node_gpu_or_slice_is_overbooked(seed):
         answer = search(build_problem(snapshot), SolveLimits(0, 20, 1, False), snapshot.placements.values())
         considered = {(job.id, job.revision) for job in snapshot.jobs.values()}
         checked = recheck(snapshot, answer.placements, considered)
-        assert not checked.misfits and not checked.score.violations
+        assert not checked.unplaceable and not checked.score.violations
         snapshot = replace(snapshot, placements=checked.placements)
         begun = [run for run in snapshot.runs if run.state not in ("queued", "provisioning")]
         assert_nothing_overbooked([*begun, *planned_runs(snapshot)], fleet.pools[1])
