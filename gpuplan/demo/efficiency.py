@@ -10,14 +10,14 @@ import numpy as np
 from django.db import transaction
 
 from core.models import Installation, Team
-from core.slots import HOUR, SLOT, Instant, day_of, instant, midnight, to_datetime
+from core.slots import DAY, HOUR, SLOT, Instant, day_of, instant, midnight, to_datetime
 from fleet.metrics.readings import TICK
 from fleet.models import GpuType, Platform, Pool, Purchase
 from gpuplan.demo.history import PastJob, record_history
 from gpuplan.demo.reference_day import LEAD_TEAM, NAMED_TYPE
 from planner.models import IdleCost, Run, UseDay
 from planner.states import Kind
-from planner.usage.series import DAY, DAY_TICKS, IDLE, MEASURED, USED, add_series, blank
+from planner.usage.series import DAY_TICKS, IDLE, MEASURED, USED, add_series, blank
 
 OWNERSHIP_PER_A100_HOUR, POWER_PER_HOUR = Decimal("0.40"), Decimal("0.03")
 # The share of a GPU and the GB that small jobs ask for.

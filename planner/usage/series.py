@@ -6,12 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from core.slots import HOUR
+from core.slots import DAY, HOUR
 from fleet.metrics.readings import TICK
 from planner.models import UseDay
 
 Series = NDArray[np.float32]
-DAY = 24 * HOUR
 DAY_TICKS = DAY // TICK
 MEASURED, USED, IDLE = range(3)
 
