@@ -103,7 +103,9 @@ TRAINING = EXAMPLE | {"name": "Example training", "kind": "training", "gpus": 25
 
 
 class JobImporter(Importer):
-    kind, label, role = "jobs", "Jobs", Role.LEAD
+    kind = "jobs"
+    label = "Jobs"
+    role = Role.LEAD
     about = "A row for each job. One that gpuplan has already, by team and name, is edited."
     formats = (SHEET,)
     shown = ("name", "team", "kind", "gpus", "gpu_type", "hours", "deadline")

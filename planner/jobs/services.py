@@ -1,6 +1,7 @@
 """Submitting, editing and cancelling jobs."""
 
 from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
 from typing import Any
 
@@ -141,7 +142,8 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
     unit_of_work.catch_up(_with_open_members([job for job, _ in edits]), now)
     fleets: dict[PoolFilter, Fleet] = {}
     for edited, relations in edits:
-        stored, job = Job.objects.get(pk=edited.pk), Job.objects.get(pk=edited.pk)
+        stored = Job.objects.get(pk=edited.pk)
+        job = copy(stored)
         if not job.is_open:
             raise Conflict("This job is over. Duplicate it to run it again.", code="job_closed")
         if job.group_id:
@@ -161,8 +163,9 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
             getattr(job, name).set(rows)
         audit.record(job, "changed", by=by, before=before)
         if job.is_group:
-            shared = EDITABLE_ONCE_STARTED - {"name", "deadline" if job.repeats else ""}
-            shared -= {"urgent", "important"} if job.cron else set()  # Only times that lie ahead get those.
+            shared = EDITABLE_ONCE_STARTED - ({"name", "deadline"} if job.repeats else {"name"})
+            if job.cron:  # Only occurrences that lie ahead get these.
+                shared -= {"urgent", "important"}
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
         # Whether it has an image and a command decides where it can be started.
         toggles_launch = bool(job.image) != bool(stored.image) or bool(job.command) != bool(stored.command)

@@ -16,17 +16,16 @@ def rent_approve(job: Job, *, shown: Decimal, by: User | None, now: datetime) ->
     """Approves the job's whole rent, or its group's, unless that has risen above the amount `shown`."""
     with working_copy_at(now, by=by) as working:
         snapshot = working.snapshot()
-        facts, placement = snapshot.jobs.get(job.pk), snapshot.placements.get(job.pk)
-        if not (facts and placement and facts.is_waiting and placement.cost):
-            raise Conflict(
-                "The plan has no rent for this job that could be approved.", code="nothing_to_approve"
-            )
-        approval = rent.approval_for(facts, snapshot)
+        live = snapshot.jobs.get(job.pk)
+        placement = snapshot.placements.get(job.pk)
+        if not (live and placement and live.is_waiting and placement.cost):
+            message = "The plan has no rent for this job that could be approved."
+            raise Conflict(message, code="nothing_to_approve")
+        approval = rent.approval_for(live, snapshot)
         if approval.amount > to_cents(shown):
             then, present = (format_money(each, snapshot.currency, 2) for each in (shown, approval.amount))
-            raise Conflict(
-                f"The rent has risen from {then} to {present}. Nothing was approved.", code="rent_risen"
-            )
+            message = f"The rent has risen from {then} to {present}. Nothing was approved."
+            raise Conflict(message, code="rent_risen")
         for job_id, amount in approval.rents.items():
             working.edit_job(job_id, approved_rent=max(amount, snapshot.jobs[job_id].approved_rent))
         audit.log(job, "rent approved", by=by, after={"approved_rent": approval.amount})

@@ -31,7 +31,7 @@ def pack(document: dict[str, Any]) -> bytes:
 
 @lru_cache(maxsize=2)
 def _parse_placements(section: bytes) -> dict[int, Placement]:
-    """Each step of planning loads the current plan's placements anew, while it holds the lock."""
+    """Cached, as each step of planning loads the current plan's placements anew while it holds the lock."""
     return {row["job_id"]: Placement.from_json(row) for row in msgspec.json.decode(section)}
 
 
@@ -133,7 +133,7 @@ class Plan(models.Model):
         return dict(_parse_placements(bytes(self._sections["bookings"])))
 
     def placement_for(self, job_id: int) -> Placement | None:
-        """Far quicker than `placements`, for one job."""
+        """One job's placement, without parsing the others."""
         for row in msgspec.json.decode(self._sections["bookings"], type=list[msgspec.Raw]):
             if _PLACEMENT_KEY.decode(row).job_id == job_id:
                 return Placement.from_json(msgspec.json.decode(row))
@@ -169,7 +169,7 @@ class Plan(models.Model):
 
     @property
     def first_slot(self) -> int:
-        """The first in which a job could start."""
+        """The first slot in which a job could start."""
         return int(self._section("first_slot"))
 
     @property
@@ -211,7 +211,7 @@ class Solve(models.Model):
 
 
 class ReplanRequest(models.Model):
-    """It stays until a plan that has taken it into account is stored."""
+    """A reason to plan again. It stays until a plan that has taken it into account is stored."""
 
     cause = models.CharField(max_length=300)
     user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")

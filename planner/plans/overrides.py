@@ -1,4 +1,4 @@
-"""A person's say in the plan: pins, approvals, proposed pauses, and answers to action items."""
+"""What people decide over the plan: pins, proposed pauses, and answers to action items."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -29,28 +29,24 @@ MOST_RENT = Decimal(10**18)
 
 
 def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | None, now: datetime) -> None:
-    """With neither pool nor start, the pin is lifted."""
+    """Pin a waiting job to a pool, a start or both. With neither, remove its pin."""
     with working_copy_at(now, by=by, pool=pool) as working:
-        facts = working.jobs.get(job.pk)
-        if facts is None or not facts.is_waiting:
+        live = working.jobs.get(job.pk)
+        if live is None or not live.is_waiting:
             raise Conflict("Only a single job that is waiting can be pinned.", code="not_waiting")
         at = instant(start) if start else None
-        if at and facts.throughput is not None:
+        if at and live.throughput is not None:
             raise ValidationError({"start": "Online inference starts when its profile says."})
-        if at and (at % SLOT or at <= working.before.now or at < facts.release):
-            raise ValidationError(
-                {"start": "Choose a quarter hour that lies ahead, after the job's earliest start."}
-            )
+        if at and (at % SLOT or at <= working.before.now or at < live.release):
+            message = "Choose a quarter hour that lies ahead, after the job's earliest start."
+            raise ValidationError({"start": message})
         working.edit_job(job.pk, pinned_pool_id=pool.pk if pool else None, pinned_start=at)
         if pool and (reason := obstacle(working.jobs[job.pk], working.fleet, instant(now))):
             raise ValidationError({"pool": f"The job cannot run there. {reason}"})
         working.void_placement(job.pk)
-        audit.log(
-            job, "pinned" if pool or start else "unpinned", by=by, after={"pool": str(pool), "start": start}
-        )
-        request_replan(
-            "A job was pinned" if pool or start else "A pin was removed", by=by, now=now, at_once=True
-        )
+        action, cause = ("pinned", "A job was pinned") if pool or start else ("unpinned", "A pin was removed")
+        audit.log(job, action, by=by, after={"pool": str(pool), "start": start})
+        request_replan(cause, by=by, now=now, at_once=True)
     job.refresh_from_db()
 
 
@@ -59,26 +55,24 @@ def proposal_answer(
 ) -> None:
     """Answers the current plan's proposal to pause other jobs for this one. `pause` are those agreed to."""
     with working_copy_at(now, by=by) as working:
-        plan, facts = Plan.objects.current(), working.jobs.get(job.pk)
+        plan = Plan.objects.current()
+        live = working.jobs.get(job.pk)
         proposal = next((each for each in plan.proposals if each.job_id == job.pk), None) if plan else None
-        if proposal is None or facts is None or not facts.is_waiting:
+        if proposal is None or live is None or not live.is_waiting:
             raise Conflict("This proposal no longer stands.", code="stale")
         if accept and not set(proposal.pause) <= set(pause):
-            raise Conflict(
-                "The proposal has changed, and pauses other jobs. Nothing is paused.", code="stale"
-            )
-        audit.log(
-            job, "pause accepted" if accept else "pause declined", by=by, after={"pause": proposal.pause}
-        )
+            message = "The proposal has changed, and pauses other jobs. Nothing is paused."
+            raise Conflict(message, code="stale")
+        action = "pause accepted" if accept else "pause declined"
+        audit.log(job, action, by=by, after={"pause": proposal.pause})
         if not accept:
             Job.objects.filter(pk=job.pk).update(declined_pauses=True)
             return
         for job_id in proposal.pause:
             if job_id in working.jobs and working.jobs[job_id].state == JobState.RUNNING:
                 run_events.stop_at_next_slot(working, job_id, "A planner paused it for urgent work")
-                working.notices.append(
-                    JobNotice(job_id, "will be paused", "It makes room for urgent work, and goes on later.")
-                )
+                detail = "It makes room for urgent work, and goes on later."
+                working.notices.append(JobNotice(job_id, "will be paused", detail))
         request_replan("A pause for urgent work was accepted", by=by, now=now, at_once=True)
 
 
@@ -87,14 +81,15 @@ def action_item_resolve(key: str, *, done: bool, by: User, now: datetime) -> Act
 
 
 def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: datetime) -> list[ActionItem]:
-    """Answers all, or none. Team leads answer for their own jobs. Done approves no rent."""
+    """Mark all the items as done or declined, or none of them. Done does not approve a rent."""
     job_ids = {int(found[1]) for key in keys if (found := re.match(r"[a-z]+-([0-9]{1,17})-", key))}
     with working_copy_at(now, by=by, also_jobs=job_ids) as working:
         snapshot = working.snapshot()
         visible = {item.key: item for item in agenda(snapshot, 0, FOREVER) if by.sees_team(item.job.team_id)}
         if len(job_ids) < len(keys) or not visible.keys() >= set(keys):
             raise Conflict("This step has changed, or is no longer in the plan.", code="stale")
-        items, jobs = [visible[key] for key in keys], Job.objects.in_bulk(job_ids)
+        items = [visible[key] for key in keys]
+        jobs = Job.objects.in_bulk(job_ids)
         for item in items:
             if done and item.run.is_open and rent.needs_approval(item.job, snapshot):
                 raise Conflict("This rent waits for a planner's approval.", code="needs_approval")
@@ -102,7 +97,8 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
                 raise Conflict("An earlier step of this job comes first.", code="not_next")
             if not done and item.job.pinned_start and not by.is_planner:
                 raise Conflict("A planner has pinned this start. Ask them to remove the pin.", code="pinned")
-            (_carry_out if done else _decline)(working, item)
+            answer = _carry_out if done else _decline
+            answer(working, item, "Marked as done" if done else "Declined")
             audit.log(jobs[item.job.id], f"{item.action} {'done' if done else 'declined'}", by=by)
         if not done:
             request_replan("A step was declined", by=by, now=now, at_once=True)
@@ -113,14 +109,13 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
 
 def with_declines(job: Job, now: datetime) -> QuerySet[Job]:
     """The job, or those of its group, on which a declined step or proposal still has an effect."""
-    waiting = Job.objects.filter(
-        PLANNED, Q(group=job) if job.is_group else Q(pk=job.pk), state=JobState.WAITING
-    )
+    own = Q(group=job) if job.is_group else Q(pk=job.pk)
+    waiting = Job.objects.filter(PLANNED, own, state=JobState.WAITING)
     return waiting.filter(Q(held_until__gt=now) | Q(declined_pauses=True) | ~Q(declined_pools=[]))
 
 
 def declines_undo(job: Job, *, by: User | None, now: datetime) -> None:
-    """The job, or all of its group, may use every pool again and start at once."""
+    """Let the job, or all of its group, use every pool again and start at once."""
     with working_copy_at(now, by=by) as working:
         job_ids = [each.pk for each in with_declines(job, now) if working.jobs[each.pk].is_waiting]
         if not job_ids:
@@ -133,8 +128,9 @@ def declines_undo(job: Job, *, by: User | None, now: datetime) -> None:
         request_replan("A decline was undone", by=by, now=now, at_once=True)
 
 
-def _carry_out(working: WorkingCopy, item: ActionItem) -> None:
-    job_id, run, cause, now = item.job.id, item.run, "Marked as done", working.before.now
+def _carry_out(working: WorkingCopy, item: ActionItem, cause: str) -> None:
+    job_id, run = item.job.id, item.run
+    now = working.before.now
     if item.action == Action.RENT:
         if item.job.is_waiting:
             run = commit(working, working.before.placements[job_id], now, cause)[0]
@@ -152,8 +148,8 @@ def _carry_out(working: WorkingCopy, item: ActionItem) -> None:
         run_events.paused(working, job_id, cause, now)
 
 
-def _decline(working: WorkingCopy, item: ActionItem) -> None:
-    job, run, cause, now = item.job, item.run, "Declined", working.before.now
+def _decline(working: WorkingCopy, item: ActionItem, cause: str) -> None:
+    job, run = item.job, item.run
     if item.action in (Action.PAUSE, Action.RELEASE):
         with alarm_on_rise(working, job.id):
             if run.completes:
@@ -168,6 +164,5 @@ def _decline(working: WorkingCopy, item: ActionItem) -> None:
         working.edit_job(job.id, declined_pools=job.declined_pools | {item.pool.id})
     else:
         working.edit_job(job.id, pinned_start=None)
-        Job.objects.filter(pk=job.id).update(
-            held_until=to_datetime(max(now, run.start) + POSTPONE_HOURS * HOUR)
-        )
+        until = max(working.before.now, run.start) + POSTPONE_HOURS * HOUR
+        Job.objects.filter(pk=job.id).update(held_until=to_datetime(until))
