@@ -121,7 +121,7 @@ class WhatIf(models.Model):
             raise ValidationError({"priced_pool": "Give both the new price and its pool."})
         if self.priced_pool and self.priced_pool.is_own:
             raise ValidationError({"priced_pool": "Only rented pools have a price."})
-        if not self.in_words(""):
+        if not self.describe(""):
             raise ValidationError("Change at least one thing, or ask for the chart of budgets.")
 
     @property
@@ -134,7 +134,7 @@ class WhatIf(models.Model):
         jobs = (self.answer or {}).get("jobs", ())
         return [job | {"before": parsed(job["before"]), "after": parsed(job["after"])} for job in jobs]
 
-    def in_words(self, currency: str) -> str:
+    def describe(self, currency: str) -> str:
         parts = []
         if self.racks:
             verb = "add" if self.racks > 0 else "lose"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -45,7 +45,7 @@ def what_if_ask(question: WhatIf, *, by: User | None, now: datetime | None = Non
     question.asked_by, question.asked_at = by, now or timezone.now()
     question.racks = question.racks or 0
     question.full_clean()
-    question.question = question.in_words(Installation.load().currency)[:500]
+    question.question = question.describe(Installation.load().currency)[:500]
     question.save()
     audit.log(question, "asked", by=by)
     enqueue_on_commit("planner.tasks.answer_what_ifs")
@@ -64,17 +64,11 @@ def answer_next(clock: Callable[[], datetime], *, iterations: int | None = None)
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    """A plan for a snapshot, judged as a live plan is."""
+class _Variant:
+    """A plan for a snapshot, scored as a live plan is."""
 
     problem: PlanningProblem
     placements: Mapping[int, Placement]
-
-    @classmethod
-    def planned(
-        cls, problem: PlanningProblem, limits: SolveLimits, start_from: Mapping[int, Placement]
-    ) -> Self:
-        return cls(problem, search(problem, limits, start_from.values()).placements)
 
     @cached_property
     def score(self) -> Score:
@@ -110,6 +104,10 @@ class _Outcome:
         return {"pool": pool.name, "start": to_datetime(placement.start).isoformat()}
 
 
+def _plan(problem: PlanningProblem, limits: SolveLimits, start_from: Mapping[int, Placement]) -> _Variant:
+    return _Variant(problem, search(problem, limits, start_from.values()).placements)
+
+
 def _today(snapshot: Snapshot) -> Period:
     today = day_of(snapshot.now, snapshot.zone)
     return period_of(snapshot, midnight(today, snapshot.zone), midnight(today, snapshot.zone, 1))
@@ -127,7 +125,7 @@ def _answer(question: WhatIf, now: datetime, limits: SolveLimits) -> dict[str, A
     live = replace(live, placements=baseline.placements)
     snapshot = what_if.changed(live, _changes(question))
     if snapshot != live:
-        changed = _Outcome.planned(build_problem(snapshot), limits, baseline.placements)
+        changed = _plan(build_problem(snapshot), limits, baseline.placements)
     affected = _affected_jobs(baseline, changed)
     answer = {
         "currency": live.currency,
@@ -140,24 +138,22 @@ def _answer(question: WhatIf, now: datetime, limits: SolveLimits) -> dict[str, A
     return answer | ({"budgets": _budgets(snapshot, changed, limits)} if question.compare_budgets else {})
 
 
-def _baseline(live: Snapshot, plan: Plan | None, limits: SolveLimits) -> _Outcome:
-    """The live plan as it is. If that has not caught up with the facts, the plan that would follow it."""
+def _baseline(live: Snapshot, plan: Plan | None, limits: SolveLimits) -> _Variant:
+    """The live plan as it is. If that is out of date, the plan that would follow it."""
     waiting = {(job.id, job.revision) for job in live.jobs.values() if job.is_waiting}
     if plan and waiting <= plan.considered:
         checked = recheck(live, live.placements, waiting)
         if not (checked.unplaceable or checked.score.violations):
-            return _Outcome(replace(checked.problem, snapshot=live), checked.placements)
-    return _Outcome.planned(build_problem(live), limits, live.placements)
+            return _Variant(replace(checked.problem, snapshot=live), checked.placements)
+    return _plan(build_problem(live), limits, live.placements)
 
 
-def _affected_jobs(baseline: _Outcome, changed: _Outcome) -> list[dict[str, Any]]:
+def _affected_jobs(baseline: _Variant, changed: _Variant) -> list[dict[str, Any]]:
     """The jobs whose placements differ, newly late ones first. One that more demand adds has no id."""
     snapshot = changed.problem.snapshot
     known = [job.id for job in snapshot.jobs.values() if job.is_open]
-    old, new = (
-        Version(each.placements, known, each.late, last_stops(each.problem.snapshot))
-        for each in (baseline, changed)
-    )
+    old = Version(baseline.placements, known, baseline.late, last_stops(baseline.problem.snapshot))
+    new = Version(changed.placements, known, changed.late, last_stops(snapshot))
     return [
         {
             "id": change.job_id if change.job_id > 0 else None,
@@ -170,20 +166,21 @@ def _affected_jobs(baseline: _Outcome, changed: _Outcome) -> list[dict[str, Any]
     ]
 
 
-def _budgets(snapshot: Snapshot, outcome: _Outcome, limits: SolveLimits) -> list[dict[str, Any]]:
+def _budgets(snapshot: Snapshot, variant: _Variant, limits: SolveLimits) -> list[dict[str, Any]]:
     """Today's figures under several rent budgets. Each covers a whole day, so it plans from midnight."""
     day = _today(snapshot)
 
     def row(budget: Decimal | None) -> dict[str, Any]:
-        nonlocal outcome  # Each plan starts from the one before it.
+        nonlocal variant  # Each plan starts from the one before it.
         problem = rewound(day, what_if.with_budget(snapshot, budget))
-        outcome = _Outcome.planned(problem, limits, outcome.placements)
-        today = replayed(day, outcome.problem, outcome.placements).figures()
+        variant = _plan(problem, limits, variant.placements)
+        today = replayed(day, variant.problem, variant.placements).figures()
         amounts = {"cost": str(to_cents(today.total_cost)), "budget": None if budget is None else str(budget)}
-        return outcome.figures(today) | amounts
+        return variant.figures(today) | amounts
 
     rows = [row(None)]
     most = Decimal(rows[0]["rent_today"])
+    # Rounded to two significant digits.
     budgets = {Decimal(int(Decimal(f"{most * share / 100:.2g}"))) for share in BUDGET_PERCENTS}
     for budget in sorted(budgets, reverse=True) if most else ():
         rows.insert(0, row(budget))

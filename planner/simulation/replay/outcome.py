@@ -25,10 +25,10 @@ def outcome_of(played: Sequence[SimulatedJob], simulated: SimulatedFleet, end: I
         undone += Decimal(f"{lost * each.job.value:.6f}")
     final = replace(simulated.empty, now=end, runs=tuple(runs))
     due = [each.job for each in played if each.job.deadline is not None and each.job.deadline <= end]
-    waits = (
-        np.array([(each.runs[0].start if each.runs else end) - each.job.release for each in played]) / HOUR
-    )
-    own, rented = ([run for run in runs if (run.tariff is None) == is_own] for is_own in (True, False))
+    first_starts = [each.runs[0].start if each.runs else end for each in played]
+    waits = np.subtract(first_starts, [each.job.release for each in played]) / HOUR
+    own = [run for run in runs if run.tariff is None]
+    rented = [run for run in runs if run.tariff is not None]
     own_gpu_hours = sum(run.gpu_hours(start, end) for run in own)
     return {
         "cost": float(rent + to_cents(undone)),

@@ -63,9 +63,8 @@ def replay(
         on_slot = partial(advance, PROGRESS_WEIGHTS.get(policy, 1))
         played = Simulation(variant, arrivals, POLICIES[policy]).play(end, on_slot)
         outcomes[name] = outcome_of(played, variant, end)
-    capacity = (
-        sum(pool.speed * (pool.largest_size(end) or 0) for pool in simulated.own_pools) * 24 * config.days
-    )
+    own_speed = sum(pool.speed * (pool.largest_size(end) or 0) for pool in simulated.own_pools)
+    capacity = own_speed * 24 * config.days
     answer = {
         "question": asdict(config),
         "currency": simulated.empty.currency,
