@@ -12,7 +12,7 @@ CHUNK = 5000
 
 
 def insert_rows(model: type[Model], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """The values are as the database takes them: an exact amount is text."""
+    """Insert in chunks. The values are as the database takes them: an exact amount is text."""
     quote = connection.ops.quote_name
     names, marks = ", ".join(map(quote, columns)), ", ".join(["%s"] * len(columns))
     statement = f"INSERT INTO {quote(model._meta.db_table)} ({names}) VALUES ({marks})"
@@ -24,13 +24,13 @@ def insert_rows(model: type[Model], columns: Sequence[str], rows: Iterable[Seque
 
 
 def delete_rows(rows: QuerySet[Any]) -> None:
-    """For rows to which nothing points."""
+    """Delete in chunks. Only for rows to which nothing points."""
     while ids := list(rows.order_by().values_list("pk", flat=True)[:CHUNK]):
         rows.filter(pk__range=(min(ids), max(ids))).delete()
         _let_others_write(len(ids))
 
 
 def _let_others_write(written: int) -> None:
-    """A writer that waits for SQLite polls, and would rarely find it free."""
+    """Pause, since a writer that waits for SQLite polls, and would rarely find it free."""
     if written == CHUNK and connection.vendor == "sqlite" and not connection.in_atomic_block:
         time.sleep(0.03)

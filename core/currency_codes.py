@@ -19,7 +19,7 @@ WITHDRAWN_CODES = frozenset({"CYP", "EEK", "LTL", "LVL", "MTL", "ROL", "SIT", "S
 
 
 def is_currency(code: str) -> bool:
-    """The installation's own code always is one: earlier releases took any three letters."""
+    """Whether it is an ISO code or the installation's own, since earlier releases took any three letters."""
     return code in CODES or Installation.objects.filter(currency=code).exists()
 
 

@@ -16,7 +16,7 @@ END_FIELDS = {
 
 
 def end_of_date(field: str, text: object) -> datetime | None:
-    """A date that is typed as an end or a deadline means the end of that day. None for any other input."""
+    """The end of the day, if a date alone is typed as an end or a deadline. None for any other input."""
     try:
         day = parse_date(text.strip()) if field in END_FIELDS and isinstance(text, str) else None
         if day is None:

@@ -62,12 +62,12 @@ class UserForm(RecordForm[User]):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        password = self.fields["new_password"]
+        password.required = not (self.instance.pk or settings.OIDC_ISSUER)
         if self.instance.pk:
-            self.fields["new_password"].required = False
-            self.fields["new_password"].help_text = "Leave it empty to keep the present one."
+            password.help_text = "Leave it empty to keep the present one."
         elif settings.OIDC_ISSUER:
-            self.fields["new_password"].required = False
-            self.fields["new_password"].help_text = "Empty: they sign in through the provider only."
+            password.help_text = "Empty: they sign in through the provider only."
         if not self.instance.oidc_identity:
             del self.fields["unlink"]
 

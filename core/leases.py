@@ -1,4 +1,4 @@
-"""Work is claimed by a time in its row. The claim lapses soon after its process dies, and not before."""
+"""Leases: a worker claims a row and keeps a heartbeat in it. The claim lapses when the worker dies."""
 
 import logging
 import threading

@@ -4,7 +4,7 @@ from django.db.models import Q
 
 
 def before(field: str, when: datetime) -> Q:
-    """The upper bound of a stretch of time, on a column that is never null.
+    """`field < when`, as the upper bound of a time range on a column that is never null.
 
     Written as a negation, for which SQLite uses no index. It would otherwise be free to start from this
     bound, which all of history passes, and not from the lower one.

@@ -10,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 def enqueue_on_commit(task_name: str) -> None:
-    """A message that is lost only delays the task until its next periodic run."""
+    """Start the task after the commit. A lost message only delays it until its next periodic run."""
 
     def send() -> None:
         try:

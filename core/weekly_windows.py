@@ -5,18 +5,12 @@ from collections.abc import Iterator
 from datetime import time, timedelta, tzinfo
 from functools import lru_cache
 
+from babel.dates import get_day_names
+
 from core.slots import Instant, day_of, on_the_clock
 
 DAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-SPELLINGS = [
-    ("monday", "montag"),
-    ("tuesday", "dienstag"),
-    ("wednesday", "mittwoch"),
-    ("thursday", "donnerstag"),
-    ("friday", "freitag"),
-    ("saturday", "samstag"),
-    ("sunday", "sonntag"),
-]
+SPELLINGS = [[get_day_names(locale=each)[day].lower() for each in ("en", "de")] for day in range(7)]
 GROUPS = {"daily": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun", "weekend": "sat-sun"}
 DAY_MINUTES = 24 * 60
 HOURS = re.compile(r"(\d{1,2})(?:[:.](\d\d))? ?- ?(\d{1,2})(?:[:.](\d\d))?$")

@@ -109,12 +109,8 @@ class ChangeViewSet(ReadOnlyModelViewSet[ChangeRecord]):
 
     queryset = ChangeRecord.objects.select_related("user")
     serializer_class = ChangeRecordSerializer
-    filterset_fields = {
-        "user__username": ["exact"],
-        "action": ["exact"],
-        "object_type": ["exact"],
-        "at": ["gte", "lt"],
-    }
+    filterset_fields = {name: ["exact"] for name in ("user__username", "action", "object_type")}
+    filterset_fields["at"] = ["gte", "lt"]
     search_fields = ["label"]
     read_role = write_role = Role.ADMIN
 

@@ -98,10 +98,9 @@ def start(request: HttpRequest) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
     try:
-        response: HttpResponse = AuthorizationView().get(request)
+        return cast(HttpResponse, AuthorizationView().get(request))
     except PROVIDER_ERRORS as error:
         return _provider_error(request, error)
-    return response
 
 
 @login_not_required

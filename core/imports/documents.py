@@ -1,6 +1,7 @@
 """JSON and YAML, within the limits on size and depth."""
 
 import json
+import re
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -16,7 +17,8 @@ YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 def is_json(part: UnpackedFile) -> bool:
     """Judged by the first two characters, since a title such as `[Draft] prices` has a bracket too."""
-    opening = "".join(part.head[:2000].split())
+    # Behind a code fence or a comment it is not valid, but is refused as JSON and not as a table.
+    opening = "".join(re.sub(r"\A(```|//).*", "", part.head[:2000]).split())
     return opening.startswith(("{", "[{", "[[", "[]"))
 
 

@@ -40,7 +40,7 @@ def needs(role: str) -> Callable[[View], View]:
 
 
 def button(role: str) -> Callable[[Callable[..., str]], View]:
-    """A view for a button: it returns what to tell the user, who is sent back to the page they were on."""
+    """Make a POST view of a function that returns a message. The user is sent back to their page."""
 
     def decorate(act: Callable[..., str]) -> View:
         @wraps(act)

@@ -20,14 +20,14 @@ class NeedsConfirmation(Exception):
 
 
 def confirm(request: HttpRequest, question: str, consequences: Sequence[str], *, button: str) -> None:
-    """For a `button` view. Returns if there are no consequences, or the user has agreed to exactly these."""
+    """In a `button` view, ask first, unless there are no consequences or the user has agreed to these."""
     asked = NeedsConfirmation(question, consequences, button)
     if consequences and request.POST.get(INPUT_NAME) != asked.digest:
         raise asked
 
 
 def confirmation_page(request: HttpRequest, asked: NeedsConfirmation, back: str) -> HttpResponse:
-    """Its form sends the same values again, with the digest of what it showed."""
+    """The page that asks. Its form sends the same values again, with a digest of what it showed."""
     own = ("csrfmiddlewaretoken", INPUT_NAME, "next")
     values = [(name, each) for name, sent in request.POST.lists() if name not in own for each in sent]
     context = {

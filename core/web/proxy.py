@@ -12,7 +12,7 @@ SCHEME = "HTTP_X_FORWARDED_PROTO"
 
 
 class ProxyMiddleware:
-    """Goes before Django's SecurityMiddleware.
+    """Sets the client's address and the scheme. It goes before Django's SecurityMiddleware.
 
     That one redirects whatever is not marked as https, which loops behind a proxy that marks nothing.
     So a request counts as plain http only when a declared proxy says so.

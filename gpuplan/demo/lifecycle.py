@@ -46,13 +46,13 @@ def prepare_demo(*, now: datetime) -> None:
 
 
 def leave_demo() -> None:
-    """From here on the folder may hold real data, which a later demo must neither open nor erase."""
+    """Unmark the folder: it may now get real data, which a later demo must neither open nor erase."""
     (settings.DATA_FOLDER / home.DEMO_MARKER).unlink(missing_ok=True)
     Installation.objects.filter(is_demo=True).update(is_demo=False)
 
 
 def _erase() -> None:
-    """Not by flushing, which would also lose the rows that migrations ship."""
+    """Delete the database and the files. Flushing would lose the rows that migrations ship."""
     connection.close()
     for path in settings.DATA_FOLDER.glob(f"{home.DATABASE_FILE}*"):
         path.unlink()

@@ -20,7 +20,7 @@ def add_origin(record: logging.LogRecord) -> bool:
 
 
 def hide_secret_path(record: logging.LogRecord) -> bool:
-    """Django names a failed request by its path, which for a feed or a reset link is a credential."""
+    """Log a failed request by its route, where its path is a credential: a feed's or a reset link's."""
     request = getattr(record, "request", None)
     match = getattr(request, "resolver_match", None)
     if request and match and match.kwargs.keys() & {"secret", "token"}:
@@ -30,5 +30,5 @@ def hide_secret_path(record: logging.LogRecord) -> bool:
 
 
 def name_connections(part: str) -> None:
-    """PostgreSQL shows the name beside the process's queries and locks."""
+    """Set the name that PostgreSQL shows beside this process's queries and locks."""
     os.environ.setdefault("PGAPPNAME", f"gpuplan {part} {os.getpid()}")

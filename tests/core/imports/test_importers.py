@@ -206,6 +206,8 @@ def test_currency_and_unit_may_stand_in_the_header_or_under_it(take):
         (bytes(range(256)) * 9, "not text"),
         (gzip.compress(SHEET.encode() * 999)[:-30], "damaged or cut off"),
         ('[{"a": 1},]', "not valid JSON"),
+        ('```json\n[{"a": 1}]\n```', "not valid JSON"),
+        ('// exported today\n{"a": 1}', "not valid JSON"),
         ("[" * 60 + "]" * 60, "50 levels"),
         (zipped(**{"xl/workbook.xml": "x"}), "cannot be read as a workbook"),
         (f'{SHEET}"New,H100,2,EUR\nNew,H200,2,EUR\n', "never closed"),
