@@ -15,7 +15,7 @@ from core.slots import FOREVER, HOUR, Instant, instant
 from planner.dashboard.results import recent_results, unpack
 from planner.models import Job, Plan
 from planner.plans.snapshots import live_snapshot
-from planner.scheduling.action_items import Action, ActionItem, agenda
+from planner.scheduling.action_items import Action, ActionItem, due_actions
 from planner.states import JobState
 
 ACTION_ITEMS = "action items"
@@ -81,7 +81,7 @@ def compute_action_list(now: datetime) -> ActionList:
     """With the jobs that ended lately, whose GPUs may still have to be released."""
     last_change = ChangeRecord.objects.values_list("pk", flat=True).first() or 0
     since = now - timedelta(hours=OVERDUE_HOURS)
-    items = agenda(live_snapshot(now, also=Q(closed_at__gte=since)), instant(since), FOREVER)
+    items = due_actions(live_snapshot(now, also=Q(closed_at__gte=since)), instant(since), FOREVER)
     return ActionList([ActionRow.of(item) for item in items], last_change)
 
 

@@ -25,8 +25,7 @@ from planner.scheduling.finished_periods import as_recorded, recorded_baseline
 from planner.scheduling.kpis import Period, TeamFigures, by_quota, period_of
 from planner.scheduling.rent import rent_under
 from planner.scheduling.scenario_pools import gpus_up
-from planner.scheduling.sharing import size_in_words
-from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot, size_in_words
 from planner.states import Trust
 
 FINISHED = "finished"

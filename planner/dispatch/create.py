@@ -11,7 +11,7 @@ from planner.dispatch.spending import rent_blocker
 from planner.models import Launch, LaunchRules, Run
 from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling.dependencies import awaited
-from planner.scheduling.launching import launch_blocker, launches
+from planner.scheduling.eligibility import launch_blocker, launches
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import RunSnapshot
 from planner.states import OPEN_RUN_STATES, RunState, Trust

@@ -29,7 +29,7 @@ from planner.dispatch.models import ACTIVE_WORKER_STATES, Stale, TrackedWorker
 from planner.dispatch.orders import is_spot, order_for
 from planner.models import Launch, LaunchRules, PlanningRules
 from planner.runs.estimates import own_total
-from planner.scheduling.launching import LATEST_SEND_SECONDS
+from planner.scheduling.advance import LATEST_SEND_SECONDS
 from planner.states import Ending
 
 # A run that could work for less than this is not worth renting for.

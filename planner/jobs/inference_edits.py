@@ -16,7 +16,7 @@ from planner.models import Job
 from planner.runs import unit_of_work
 from planner.scheduling import durations, run_events
 from planner.scheduling.advance import commit
-from planner.scheduling.eligibility import suits
+from planner.scheduling.eligibility import gpus_on, suits
 from planner.scheduling.inference_blocks import Demand, Supply, divide
 from planner.scheduling.node_allocations import racks_of
 from planner.scheduling.run_state import WorkingCopy
@@ -27,7 +27,6 @@ from planner.scheduling.snapshot import (
     RunSnapshot,
     Segment,
     Snapshot,
-    holding,
 )
 from planner.states import JobState
 
@@ -116,7 +115,7 @@ class _Renewal:
         run, first = self._run_of(job), parts[0]
         held = run or self.snapshot.placement_of(job)
         pool = self.snapshot.fleet.pools.get(held.pool_id) if held else None
-        gpus = pool and durations.gpus_on(replace(self.needs, throughput=first.throughput), pool)
+        gpus = pool and gpus_on(replace(self.needs, throughput=first.throughput), pool)
         is_same = bool(held and self._usable_throughput(job, held) and held.num_gpus == gpus)
         is_same &= job.team_id == self.profile.team_id
         if run and not is_same:
@@ -148,7 +147,7 @@ def _hand_over(working: WorkingCopy, run: RunSnapshot, block: JobSnapshot) -> No
     pool = working.fleet.pools[run.pool_id]
     start = max(block.release, run.start)
     end = block.deadline or 0
-    gpus = durations.gpus_on(block, pool)
+    gpus = gpus_on(block, pool)
     places = _first_gpus(run.placed, gpus)
     placement = Placement(
         job_id=block.id,
@@ -159,7 +158,7 @@ def _hand_over(working: WorkingCopy, run: RunSnapshot, block: JobSnapshot) -> No
         spans=((start, end),),
         segments=(Segment(start, end, racks_of(pool, places), places),),
         completes=True,
-        **holding(run),
+        **run.allocation(),
     )
     if start < end and (pool.is_own or durations.runs_for(placement, block, (), working.before)[0].tariff):
         commit(working, placement, working.before.now, EDITED)

@@ -24,7 +24,7 @@ from planner.jobs.launch_validation import clean_launch_record, is_text
 from planner.jobs.workflow_validation import clean_recurrence
 from planner.models import Job, PlanningRules
 from planner.plans.snapshots import job_snapshot, wanted_by
-from planner.scheduling.eligibility import obstacle
+from planner.scheduling.eligibility import blocker
 from planner.scheduling.snapshot import JobSnapshot
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
@@ -111,7 +111,7 @@ def refuse_if_impossible(
     needs = snapshot_of(job, relations)
     if (wanted := wanted_by([needs])) not in fleets:
         fleets[wanted] = load_fleet(now, now, wanted, all_nodes=False)
-    if reason := obstacle(needs, fleets[wanted], instant(now)):
+    if reason := blocker(needs, fleets[wanted], instant(now)):
         raise ValidationError(f"No pool can run this job. {reason}", code="no_pool")
 
 

@@ -40,7 +40,7 @@ from planner.runs.formatting import node_names, places_in_words
 from planner.runs.forms import ReportForm
 from planner.runs.selectors import visible_runs
 from planner.scheduling.preview import Preview
-from planner.scheduling.sharing import size_in_words
+from planner.scheduling.snapshot import size_in_words
 from planner.states import STARTED_JOB_STATES, JobState
 from planner.usage.sizing import advice_on
 from planner.usage.utilization import use_of_job

@@ -19,9 +19,9 @@ from planner.models import Job, Plan
 from planner.plans.replan_requests import request_replan
 from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import rent, run_events
-from planner.scheduling.action_items import POSTPONE_HOURS, Action, ActionItem, agenda
+from planner.scheduling.action_items import POSTPONE_HOURS, Action, ActionItem, due_actions
 from planner.scheduling.advance import commit
-from planner.scheduling.eligibility import obstacle
+from planner.scheduling.eligibility import blocker
 from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.states import JobState, RunState, Trust
 
@@ -41,7 +41,7 @@ def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | N
             message = "Choose a quarter hour that lies ahead, after the job's earliest start."
             raise ValidationError({"start": message})
         working.edit_job(job.pk, pinned_pool_id=pool.pk if pool else None, pinned_start=at)
-        if pool and (reason := obstacle(working.jobs[job.pk], working.fleet, instant(now))):
+        if pool and (reason := blocker(working.jobs[job.pk], working.fleet, instant(now))):
             raise ValidationError({"pool": f"The job cannot run there. {reason}"})
         working.void_placement(job.pk)
         action, cause = ("pinned", "A job was pinned") if pool or start else ("unpinned", "A pin was removed")
@@ -85,7 +85,8 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
     job_ids = {int(found[1]) for key in keys if (found := re.match(r"[a-z]+-([0-9]{1,17})-", key))}
     with working_copy_at(now, by=by, also_jobs=job_ids) as working:
         snapshot = working.snapshot()
-        visible = {item.key: item for item in agenda(snapshot, 0, FOREVER) if by.sees_team(item.job.team_id)}
+        items = due_actions(snapshot, 0, FOREVER)
+        visible = {item.key: item for item in items if by.sees_team(item.job.team_id)}
         if len(job_ids) < len(keys) or not visible.keys() >= set(keys):
             raise Conflict("This step has changed, or is no longer in the plan.", code="stale")
         items = [visible[key] for key in keys]

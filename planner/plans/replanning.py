@@ -20,7 +20,7 @@ from planner.plans.snapshots import live_snapshot
 from planner.plans.solver_lease import SearchMonitor
 from planner.runs.unit_of_work import advance_all, lock, working_copy_at
 from planner.scheduling.construction import new_submission
-from planner.scheduling.eligibility import obstacle
+from planner.scheduling.eligibility import blocker
 from planner.scheduling.recheck import recheck, recheck_dropping
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
@@ -230,7 +230,7 @@ def _drop_impossible_pins(working: WorkingCopy) -> None:
     for job in [job for job in working.jobs.values() if job.is_waiting]:
         if job.pinned_start and job.pinned_start < now:
             _unpin(working, job.id, "Its pinned start has passed.")
-        elif job.pinned_pool_id and (reason := obstacle(job, working.fleet, now)):
+        elif job.pinned_pool_id and (reason := blocker(job, working.fleet, now)):
             _unpin(working, job.id, reason)
 
 

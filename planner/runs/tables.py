@@ -5,7 +5,7 @@ import django_tables2 as tables
 from core.web.tables import Moment, Number, Table
 from planner.models import Run
 from planner.runs.formatting import node_names, places_in_words
-from planner.scheduling.sharing import size_in_words
+from planner.scheduling.snapshot import size_in_words
 from planner.tables import Money, MoneyTable, cell
 
 

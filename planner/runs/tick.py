@@ -20,7 +20,7 @@ from planner.plans.capacity_alarms import check_pool_sizes, check_reservations
 from planner.plans.overflow import replan_when_room_is_free
 from planner.plans.replan_requests import has_unclaimed_event, request_replan
 from planner.runs import unit_of_work
-from planner.scheduling.action_items import Action, agenda
+from planner.scheduling.action_items import Action, due_actions
 from planner.scheduling.snapshot import Snapshot
 
 DIGEST_LINES = 30
@@ -83,7 +83,7 @@ def _send_digest_if_due(snapshot: Snapshot, clock: Clock) -> None:
     if Plan.objects.current() is None:
         return
     Clock.objects.update(digest_day=today)
-    items = agenda(snapshot, snapshot.now, snapshot.now + 24 * HOUR)
+    items = due_actions(snapshot, snapshot.now, snapshot.now + 24 * HOUR)
     if not items:
         return
     counts = Counter(item.action for item in items)

@@ -10,8 +10,7 @@ from core.money import ZERO, to_cents
 from core.slots import Instant
 from fleet.snapshot import PoolSnapshot
 from planner.scheduling import durations, rent
-from planner.scheduling.sharing import size_in_words
-from planner.scheduling.snapshot import Approval, JobSnapshot, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import Approval, JobSnapshot, RunSnapshot, Snapshot, size_in_words
 from planner.states import RunState, Trust
 
 # Declining a start or a release puts it off by this much.
@@ -83,7 +82,7 @@ class ActionItem:
         }[self.action]
 
 
-def agenda(snapshot: Snapshot, start: Instant, end: Instant) -> list[ActionItem]:
+def due_actions(snapshot: Snapshot, start: Instant, end: Instant) -> list[ActionItem]:
     """The items due between two times that nobody has confirmed, in order."""
     by_job = defaultdict(list)
     for run in sorted((*snapshot.runs, *durations.planned_runs(snapshot)), key=lambda run: run.start):

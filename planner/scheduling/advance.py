@@ -10,9 +10,9 @@ from fleet.snapshot import RackSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations, rent, run_events
 from planner.scheduling.dependencies import awaited
+from planner.scheduling.eligibility import launches
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import joined
-from planner.scheduling.launching import LATEST_SEND_SECONDS, launches
 from planner.scheduling.observations import prolong_observed
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_pools import Subpool, gpus_usable, load_of
@@ -20,6 +20,8 @@ from planner.scheduling.snapshot import JobSnapshot, Placement, Places, RunSnaps
 from planner.scheduling.teams import MonthlyBudgets
 from planner.states import JobState, RunState, Trust
 
+# A start that could not be sent for this long is planned again.
+LATEST_SEND_SECONDS = 600
 FOLLOWS_PLAN = "Assumed from the plan"
 PREDECESSOR_OPEN = "A job before it has not completed"
 

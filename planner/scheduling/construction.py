@@ -62,7 +62,7 @@ def with_promises(found: Placements, constructed: Placer, submitted: Collection[
             found = plan.completed(map(str, found))
     placed = (job for job in _jobs_for(problem, submitted) if job.id in constructed.entries)
     kept = {link.id for job in placed for link in constructed.chain_of(job)}
-    is_kept = all(_place(found.get(int(name))) == _place(given[int(name)]) for name in kept)
+    is_kept = all(_where(found.get(int(name))) == _where(given[int(name)]) for name in kept)
     if not is_kept or objective(found).promises > objective(given).promises:
         promised = (problem.scenario.job_by_id[name] for name in _promised(problem))
         kept |= {link.id for job in promised for link in constructed.chain_of(job)}
@@ -81,7 +81,7 @@ def _jobs_for(problem: PlanningProblem, job_ids: Collection[int]) -> list[Job]:
     return [job for job in map(problem.job_for, job_ids) if job and not job.started]
 
 
-def _place(placement: Placement | None) -> tuple[object, ...] | None:
+def _where(placement: Placement | None) -> tuple[object, ...] | None:
     return (placement.pool_id, placement.slice, placement.spans) if placement else None
 
 

@@ -8,9 +8,16 @@ from core.money import ZERO, total
 from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slots_for
 from fleet.snapshot import Fleet, PoolSnapshot
 from fleet.tariff import Tariff
-from planner.scheduling.launching import launches
-from planner.scheduling.sharing import speed_on
-from planner.scheduling.snapshot import JobSnapshot, Placement, Rules, RunSnapshot, Snapshot, Span, holding
+from planner.scheduling.eligibility import launches
+from planner.scheduling.snapshot import (
+    Allocation,
+    JobSnapshot,
+    Placement,
+    Rules,
+    RunSnapshot,
+    Snapshot,
+    Span,
+)
 from planner.states import Trust
 
 # In slots. A little more than the engine forgives, so that what fits there fits here.
@@ -35,10 +42,9 @@ def data_sites(job: JobSnapshot, runs: Iterable[RunSnapshot], fleet: Fleet) -> t
     return tuple(dict.fromkeys((*job.data_sites, *copies)))
 
 
-def gpus_on(job: JobSnapshot, pool: PoolSnapshot) -> int:
-    if job.throughput is None:
-        return job.num_gpus
-    return max(1, math.ceil(job.throughput / pool.speed / job.gpu_step - 1e-6)) * job.gpu_step
+def speed_on(pool: PoolSnapshot, held: Allocation) -> float:
+    kind = pool.slice_kind(held.shared_nodes_id, held.slice)
+    return pool.speed / (kind.slowdown if kind else 1)
 
 
 def notice_seconds(job: JobSnapshot, runs: Iterable[RunSnapshot], pool: PoolSnapshot, fleet: Fleet) -> int:
@@ -103,7 +109,7 @@ def runs_for(
             copy_cost=ZERO if index else copy_cost,
             copied_gb=job.data_gb if copies and not index else 0.0,
             is_launched=launches(job, pool),
-            **holding(placement),
+            **placement.allocation(),
         )
         for index, segment in enumerate(placement.segments)
     ]

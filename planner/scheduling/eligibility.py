@@ -1,5 +1,6 @@
-"""Which pools a job could ever use, and in words why there is none."""
+"""Which pools and slices a job could ever use, who starts it there, and in words why there is none."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC
@@ -9,10 +10,8 @@ from core.slots import DAY, HOUR, Instant
 from core.text import duration, listing
 from core.weekly_windows import openings
 from fleet.choices import Platform, Purchase
-from fleet.snapshot import Fleet, PoolSnapshot
-from planner.scheduling.durations import gpus_on
-from planner.scheduling.launching import launch_blocker
-from planner.scheduling.sharing import no_slice_reason, slices_for
+from fleet.sharing.slices import Size, SliceKind
+from fleet.snapshot import Fleet, PoolSnapshot, SharingSnapshot
 from planner.scheduling.snapshot import JobSnapshot
 
 
@@ -31,11 +30,11 @@ def suits(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> bool:
     return is_allowed and has_hardware and _is_large_enough(job, pool, now)
 
 
-def obstacle(job: JobSnapshot, fleet: Fleet, now: Instant) -> str | None:
+def blocker(job: JobSnapshot, fleet: Fleet, now: Instant) -> str | None:
     """Why the job can run nowhere, however long it waits. None if it can."""
-    reason = _obstacle_among(job, fleet.pools.values(), now)
+    reason = _blocker_among(job, fleet.pools.values(), now)
     for currency, pools in fleet.lacking_rate.items():
-        if reason and not _obstacle_among(job, pools, now):
+        if reason and not _blocker_among(job, pools, now):
             return (
                 f"The pools that suit it are quoted in {currency}, for which there is no exchange rate. "
                 "An admin imports one."
@@ -43,7 +42,58 @@ def obstacle(job: JobSnapshot, fleet: Fleet, now: Instant) -> str | None:
     return reason
 
 
-def _obstacle_among(job: JobSnapshot, candidates: Iterable[PoolSnapshot], now: Instant) -> str | None:
+def gpus_on(job: JobSnapshot, pool: PoolSnapshot) -> int:
+    if job.throughput is None:
+        return job.num_gpus
+    return max(1, math.ceil(job.throughput / pool.speed / job.gpu_step - 1e-6)) * job.gpu_step
+
+
+def launches(job: JobSnapshot, pool: PoolSnapshot) -> bool:
+    """Whether gpuplan starts it. One without a command is started by hand, even with a back end."""
+    return job.has_command and pool.launcher is not None
+
+
+def launch_blocker(job: JobSnapshot, pool: PoolSnapshot) -> str:
+    """Why the pool's back end cannot start the job. Empty if it can, or need not."""
+    if not (job.has_command and pool.launcher):
+        return ""
+    if pool.launcher.needs_image and not job.has_image:
+        return "it has a command and no image"
+    if pool.launcher.teams is not None and job.team_id not in pool.launcher.teams:
+        return f"its team has no {pool.launcher.identity} of its own there"
+    return ""
+
+
+def slice_blocker(job: JobSnapshot, pool: PoolSnapshot, group: SharingSnapshot, kind: SliceKind) -> str:
+    """Empty if the job may use that kind of slice."""
+    if job.gpu_share is None:
+        return "it asks for whole GPUs"
+    if not group.serves(job.team_id):
+        return "those nodes are for another team"
+    size = Size(job.min_memory_gb, job.gpu_share, job.needs_isolation)
+    return kind.obstacle(size.on(pool.speed, named_speed=job.named_speed))
+
+
+def slices_for(job: JobSnapshot, pool: PoolSnapshot) -> list[SliceKind]:
+    return [
+        kind for group in pool.sharing for kind in group.kinds if not slice_blocker(job, pool, group, kind)
+    ]
+
+
+def no_slice_reason(job: JobSnapshot, pool: PoolSnapshot) -> str:
+    """Why it may not use the slice that comes closest, in a pool that has some."""
+    if not any(group.kinds for group in pool.sharing):  # The GPU type's name or memory has been edited.
+        return f"{pool.gpu_type} no longer has the MIG profiles of those nodes"
+
+    def closeness(option: tuple[SharingSnapshot, SliceKind]) -> tuple[bool, bool, float]:
+        group, kind = option
+        return group.serves(job.team_id), kind.is_isolated or not job.needs_isolation, kind.compute
+
+    group, kind = max(((group, kind) for group in pool.sharing for kind in group.kinds), key=closeness)
+    return slice_blocker(job, pool, group, kind)
+
+
+def _blocker_among(job: JobSnapshot, candidates: Iterable[PoolSnapshot], now: Instant) -> str | None:
     pools, scope = [pool for pool in candidates if pool.largest_size(now) != 0], "the pools"
     if not pools:
         return "There are no GPUs yet. A planner adds pools, or an admin adds quotes."
@@ -93,8 +143,8 @@ def _limits(job: JobSnapshot) -> list[_Limit]:
 
 
 def _why_not_launched(job: JobSnapshot, pools: list[PoolSnapshot]) -> str:
-    pools_by_obstacle = {launch_blocker(job, pool): pool for pool in pools}
-    reasons = [f"It cannot be launched on {pool.name}: {why}." for why, pool in pools_by_obstacle.items()]
+    pools_by_blocker = {launch_blocker(job, pool): pool for pool in pools}
+    reasons = [f"It cannot be launched on {pool.name}: {why}." for why, pool in pools_by_blocker.items()]
     teams = [pool.launcher.teams for pool in pools if pool.launcher]
     if any(mapped is not None and job.team_id not in mapped for mapped in teams):
         reasons.append("An admin must map its team, under Team mappings.")

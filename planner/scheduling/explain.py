@@ -15,15 +15,13 @@ from fleet.snapshot import PoolSnapshot
 from planner.engine import Job, earliest_start
 from planner.scheduling import lateness, rent
 from planner.scheduling.dependencies import awaited, followers_by_job, holder, name_for, reachable
-from planner.scheduling.eligibility import obstacle
+from planner.scheduling.eligibility import blocker, launches, no_slice_reason, slices_for
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for
-from planner.scheduling.launching import launches
 from planner.scheduling.placer import likely_starts, node_demand
 from planner.scheduling.racks import planned_nodes
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
-from planner.scheduling.sharing import no_slice_reason, size_in_words, slices_for
-from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot, size_in_words
 from planner.scheduling.suggestions import Suggestion, suggestions
 from planner.scheduling.teams import BudgetUse, budget_uses
 from planner.states import JobState, RunState
@@ -59,6 +57,7 @@ class Explainer:
         self.considered = considered
         self.placed = {placed.job: placed for placed in problem.current_plan}
         self.capacity = FreeCapacity(problem.scenario, problem.current_plan)
+        self.reasons_of_unplaced: dict[object, str] = {}
         self.nodes_of = cache(partial(planned_nodes, snapshot, snapshot.placements, problem.horizon))
 
     def explain(self, job: JobSnapshot, *, with_help: bool = True) -> Explanation:
@@ -74,7 +73,7 @@ class Explainer:
         if job.id in outside:
             is_follower = not outside.isdisjoint(awaited(job, snapshot.jobs))
             return Explanation("outside", AFTER_OUTSIDE if is_follower else PLAN_IS_FULL)
-        reason = obstacle(job, snapshot.fleet, snapshot.now)
+        reason = blocker(job, snapshot.fleet, snapshot.now)
         if (row := self.problem.job_for(job.id)) is None:
             return _beyond_plan(job, snapshot, reason)
         if reason:
@@ -105,7 +104,7 @@ class Explainer:
         return starts
 
     @cached_property
-    def _placements_by_row(self) -> dict[str, list[Placement]]:
+    def placements_by_row(self) -> dict[str, list[Placement]]:
         by_row = defaultdict(list)
         for each in self.snapshot.placements.values():
             if (job := self.snapshot.jobs.get(each.job_id)) and job.is_open:
@@ -117,7 +116,7 @@ class Explainer:
         problem = self.problem
         pool = problem.subpools[candidate.pool.id].pool
         nodes = self.nodes_of(pool.id)
-        own = (each for each in self._placements_by_row[candidate.job.id] if each.pool_id == pool.id)
+        own = (each for each in self.placements_by_row[candidate.job.id] if each.pool_id == pool.id)
         segments = [(each, segment) for each in own for segment in each.segments]
         for placement, segment in segments:
             nodes.take_segment(placement, segment, -1)
@@ -209,7 +208,7 @@ class _WaitingJob:
         is_late = lateness.is_late(job, snapshot)
         placement = snapshot.placement_of(job) if self.row.id in self.plan.placed else None
         if placement is None:
-            sentence = f"It has no place in the plan: {self._blocker(UNLIMITED)}."
+            sentence = f"It has no place in the plan: {self._why_unplaced()}."
             return Explanation("late" if is_late else "waiting", sentence + self._fair_share(FOREVER))
         pool = snapshot.fleet.pools[placement.pool_id]
         if is_late:
@@ -330,6 +329,16 @@ class _WaitingJob:
         if undone.min() < undone[-1] - 0.005:
             return ". There is room for an earlier start, which the next plan considers."
         return ". An earlier start would save nothing."
+
+    def _why_unplaced(self) -> str:
+        """Jobs that differ only in name, as a sweep's do, have the same reason, which is worked out once."""
+        job, known = self.job, self.plan.reasons_of_unplaced
+        if self.plan.placements_by_row[self.row.id]:  # Its outdated place counts as free for it alone.
+            return self._blocker(UNLIMITED)
+        key = (replace(self.row, id=""), job.team_id, job.deadline, job.window, job.postponed_seconds)
+        if key not in known:
+            known[key] = self._blocker(UNLIMITED)
+        return known[key]
 
     def _blocker(self, finish_by: int) -> str:
         """Why it has no run that ends by the slot `finish_by`."""

@@ -134,7 +134,7 @@ class NodeCapacity:
         return all(free[self.column[node]] >= gpus and not gpus % pod for node, gpus in places)
 
     def choose(self, demand: NodeDemand) -> Places:
-        """The answer has fewer GPUs than asked for when there is no proper place for all."""
+        """The answer has fewer GPUs than asked for if the nodes cannot hold them all."""
         if not self.nodes:
             return ()
         rows = self.bins.rows(demand.start, demand.end)
@@ -188,7 +188,7 @@ class NodeCapacity:
 
     @cached_property
     def _scheduled_node_gpus(self) -> int:
-        """Of the largest node, which manifests go by. 0 if no scheduler is known to run the pool."""
+        """The largest node's GPUs, by which manifests split jobs. 0 if no known scheduler runs the pool."""
         racks = self.pool.racks if self.pool.is_observed or self.pool.launcher else ()
         lasting = (node for rack in racks if rack.retired == FOREVER for node in rack.parts)
         return max((node.num_gpus for node in lasting), default=0)
@@ -219,11 +219,9 @@ class NodeCapacity:
             return ()
         free = slices.bins.free(rows).reshape(-1, slices.per_gpu)
         goes_down = self._next_outages(demand.end)[self.rack_of[slices.columns]]
-        idle_seconds = (
-            slices.bins.idle_seconds(rows, slices.per_gpu),
-            self.bins.idle_seconds(rows)[slices.columns],
-        )
-        if (gpu := tightest(1, free.sum(axis=1), goes_down, *idle_seconds)) is None:
+        gpu_idle = slices.bins.idle_seconds(rows, slices.per_gpu)
+        node_idle = self.bins.idle_seconds(rows)[slices.columns]
+        if (gpu := tightest(1, free.sum(axis=1), goes_down, gpu_idle, node_idle)) is None:
             return ()
         column = int(slices.columns[gpu])
         return ((self.nodes[column].id, 1, gpu - slices.gpus[column, 0], int(free[gpu].argmax())),)

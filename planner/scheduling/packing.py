@@ -12,16 +12,16 @@ from core.slots import FOREVER, Instant
 Numbers = NDArray[Any]
 
 
-def tightest(need: int, free: Numbers, *objections: Numbers) -> int | None:
-    """The bin with room for `need` that has the least of each objection in turn, and then the least to spare.
+def tightest(need: int, free: Numbers, *penalties: Numbers) -> int | None:
+    """The bin with room for `need` that has the least of each penalty in turn, and then the least to spare.
 
-    The usual objection is the time for which a bin would be in use only because of this job. It puts jobs
+    The usual penalty is the time for which a bin would be in use only because of this job. It puts jobs
     that end together side by side, so that their bin comes free as a whole.
     """
     bins = np.flatnonzero(free >= need)
-    for objection in (*objections, free):
+    for penalty in (*penalties, free):
         if len(bins) > 1:
-            values = objection[bins]
+            values = penalty[bins]
             bins = bins[values == values.min()]
     return int(bins[0]) if len(bins) else None
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from core.slots import FOREVER, HOUR
 from planner.engine import SlotPlacement
 from planner.scheduling import durations
+from planner.scheduling.eligibility import gpus_on
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, Snapshot, Span, holding
+from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, Snapshot, Span
 
 
 def to_placements(problem: PlanningProblem, slot_placements: Iterable[SlotPlacement]) -> dict[int, Placement]:
@@ -42,7 +43,7 @@ def _as_started(job: JobSnapshot, snapshot: Snapshot) -> Placement:
         completes=runs[-1].completes,
         cost=durations.spent(runs),
         started=True,
-        **holding(runs[0]),
+        **runs[0].allocation(),
     )
 
 
@@ -79,7 +80,7 @@ def _placement(
     job: JobSnapshot, placed: SlotPlacement, spans: list[Span], problem: PlanningProblem
 ) -> Placement:
     snapshot, subpool = problem.snapshot, problem.subpools[placed.pool]
-    earlier, num_gpus = snapshot.runs_of(job.id), durations.gpus_on(job, subpool.pool)
+    earlier, num_gpus = snapshot.runs_of(job.id), gpus_on(job, subpool.pool)
     used, completes = spans, True
     if job.throughput is None:
         rules, work = snapshot.rules, durations.work_left(job, earlier)

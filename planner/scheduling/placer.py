@@ -22,7 +22,7 @@ MOST_STARTS_TRIED = 12
 
 
 class Objective(NamedTuple):
-    """Of a plan, or of some of its jobs. The lower, the better.
+    """How good a plan is, or some of its jobs. The lower, the better.
 
     `promises` is what inference, pins and urgent jobs lack, and `precedence` all lateness and unfairness.
     """
@@ -34,7 +34,7 @@ class Objective(NamedTuple):
 
 
 class _Option(NamedTuple):
-    """An unbroken run. The lower, the better. Rent as such counts only against inference and urgent jobs."""
+    """A possible run. The lower, the better. `is_rented` is set only for inference and urgent jobs."""
 
     late: int
     is_rented: bool
@@ -107,7 +107,7 @@ class Placer(Occupancy):
         self._choose(job, before, [*outcomes, before], minds_fairness)
 
     def place_quickly(self, job: Job) -> None:
-        """It and the unplaced jobs before it take the best places that jobs of a lower rank can give up."""
+        """Give it and the unplaced jobs before it the best places that jobs of a lower rank can give up."""
         for link in self.chain_of(job):
             if link.id not in self.entries:
                 self.take(link, Rank(self.ranks[link.id] + 1))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from planner.scheduling.eligibility import obstacle
+from planner.scheduling.eligibility import blocker
 from planner.scheduling.estimates import Estimate, Trial
 from planner.scheduling.snapshot import JobSnapshot, Placements, Snapshot
 from planner.scheduling.suggestions import Suggestion, cost_in_time, tried_changes
@@ -33,7 +33,7 @@ class Preview:
 def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], previous: Placements) -> Preview:
     """`jobs` and `previous` are as for a `Trial`."""
     for job in jobs:
-        if reason := obstacle(job, snapshot.fleet, snapshot.now):
+        if reason := blocker(job, snapshot.fleet, snapshot.now):
             return Preview(note=reason)
     trial = Trial(snapshot, jobs, previous)
     if any(job.id in trial.problem.outside for job in jobs):

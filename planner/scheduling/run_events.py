@@ -11,9 +11,9 @@ from core.slots import DAY, FOREVER, HOUR, SLOT, Instant, round_up
 from fleet.snapshot import PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations
+from planner.scheduling.eligibility import gpus_on
 from planner.scheduling.run_state import WorkingCopy
-from planner.scheduling.sharing import speed_on
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment, holding
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment
 from planner.states import JobState, RunState, Trust
 
 LONGEST_RUN = 5 * 366 * DAY
@@ -284,17 +284,15 @@ def _unplanned_run(
     if job.throughput is not None and not job.release - SLOT <= at < (job.deadline or 0):
         raise Conflict("That time is outside this block of online inference.", code="not_due")
     segment = Segment(at, job.deadline or at)  # Inference ends there. The end of other work is set below.
-    placement = Placement(
-        job.id, 0, pool.id, durations.gpus_on(job, pool), at, (), (segment,), completes=True
-    )
+    placement = Placement(job.id, 0, pool.id, gpus_on(job, pool), at, (), (segment,), completes=True)
     if expected and expected.pool_id == pool.id:
         segments = (replace(segment, racks=assumed.racks, placed=assumed.placed) if assumed else segment,)
         is_gone = expected.slice_key and not pool.slice_kind(*expected.slice_key)
-        placement = placement if is_gone else replace(placement, segments=segments, **holding(expected))
+        placement = placement if is_gone else replace(placement, segments=segments, **expected.allocation())
     earlier = working.runs_of(job.id)
     if job.throughput is None:
         begins = at + durations.restart_seconds(earlier, working.rules)
-        pace = placement.num_gpus * speed_on(pool, placement) / HOUR
+        pace = placement.num_gpus * durations.speed_on(pool, placement) / HOUR
         end = durations.finish_time(begins, working.work_left(job.id), pace)
         placement = replace(placement, segments=(replace(placement.segments[0], end=end),))
     return durations.runs_for(placement, job, earlier, working.before)

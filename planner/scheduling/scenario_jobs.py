@@ -7,12 +7,10 @@ from core.slots import DAY, HOUR, SLOT, SLOT_HOURS, Instant, round_up
 from core.weekly_windows import openings
 from fleet.tariff import Tariff
 from planner.scheduling import durations
-from planner.scheduling.eligibility import suits
+from planner.scheduling.eligibility import gpus_on, launch_blocker, suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
-from planner.scheduling.launching import launch_blocker
 from planner.scheduling.scenario_pools import Subpool
-from planner.scheduling.sharing import speed_on
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.states import Kind
 
@@ -116,7 +114,7 @@ class JobWriter:
         if last.completes and last.end <= self.horizon.end:
             restarts = self.snapshot.rules.resume_seconds // SLOT * (len(spans) - 1)
             working = max(0, sum(end - start for start, end in spans) - restarts)
-            speed = speed_on(self.snapshot.fleet.pools[first.pool_id], first)
+            speed = durations.speed_on(self.snapshot.fleet.pools[first.pool_id], first)
             ahead = min(ahead, working * first.num_gpus * speed * SLOT_HOURS)
         return row | {"gpus": first.num_gpus, "work": ahead}
 
@@ -221,8 +219,7 @@ class JobWriter:
             for pool in self.rented
             for offer in pool.offers
             if offer.min_billed_seconds > SLOT
-            and Tariff((offer,)).cost(durations.gpus_on(job, pool), 0, offer.min_billed_seconds)
-            > job.cost_ceiling
+            and Tariff((offer,)).cost(gpus_on(job, pool), 0, offer.min_billed_seconds) > job.cost_ceiling
         }
 
     def _previous_placement(self, job: JobSnapshot) -> dict[str, Any]:

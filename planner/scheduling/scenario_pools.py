@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from core.slots import DAY, SLOT, Instant, slots_for
 from fleet.sharing.slices import SliceKind
 from fleet.snapshot import NodeSnapshot, PoolSnapshot, ReservationSnapshot
+from planner.scheduling.eligibility import slice_blocker
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.node_allocations import is_repartitioned, located
 from planner.scheduling.nodes import gpus_in_service
-from planner.scheduling.sharing import slice_blocker
 from planner.scheduling.snapshot import Allocation, JobSnapshot, RunSnapshot, SliceKey, Snapshot
 from planner.states import RunState
 

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from core.money import ZERO, format_money, to_cents, total
 from core.slots import HOUR, Instant, to_datetime
-from core.text import moment
+from core.text import count, moment
 from fleet.snapshot import Fleet
 from fleet.tariff import Tariff
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState, Trust
@@ -137,6 +137,10 @@ class Allocation:
     @property
     def slice_key(self) -> SliceKey | None:
         return SliceKey(self.shared_nodes_id or 0, self.slice) if self.slice else None
+
+    def allocation(self) -> dict[str, Any]:
+        """These fields alone, to copy between placements and runs."""
+        return {name: getattr(self, name) for name in Allocation.__annotations__}
 
 
 @dataclass(frozen=True)
@@ -302,12 +306,21 @@ def places(rows: list[list[int]]) -> Places:
     return tuple(map(tuple, rows))
 
 
-def holding(held: Allocation) -> dict[str, Any]:
-    """The fields of `Allocation`, to copy between placements and runs."""
-    return {name: getattr(held, name) for name in Allocation.__annotations__}
-
-
 Placements = Mapping[int, Placement]  # by job id
+
+
+class Sized(Protocol):
+    """A placement or a run, as a database row or in a snapshot."""
+
+    @property
+    def num_gpus(self) -> int: ...
+
+    @property
+    def slice(self) -> str: ...
+
+
+def size_in_words(held: Sized) -> str:
+    return f"a {held.slice} slice" if held.slice else count(held.num_gpus, "GPU")
 
 
 @dataclass(frozen=True)

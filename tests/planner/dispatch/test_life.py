@@ -22,7 +22,7 @@ from planner.jobs.services import job_cancel
 from planner.models import Alarm, Launch, LaunchRules, Rental
 from planner.plans.approvals import rent_approve
 from planner.plans.snapshots import live_snapshot
-from planner.scheduling.action_items import agenda
+from planner.scheduling.action_items import due_actions
 from tests.company import fresh, local, runs
 from tests.planner.dispatch.cloud import Program
 
@@ -43,7 +43,7 @@ def test_a_job_is_complete_after_its_marker_and_closed_after_its_release(company
     job = submit(company, cloud, Program(300))
     launch = company.start(job)
     assert (launch.state, runs(job)[0].state) == ("requested", "provisioning")
-    assert agenda(live_snapshot(timezone.now()), 0, 2**40) == []
+    assert due_actions(live_snapshot(timezone.now()), 0, 2**40) == []
     company.run_for(280)
     assert (fresh(job).state, verdicts(launch)) == ("running", [True, True, None, None])
     with pytest.raises(Conflict, match="follows it by itself"):
@@ -145,7 +145,7 @@ def test_rent_that_waits_for_approval_is_not_launched(company, cloud):
     company.rules(approval_above=Decimal(1))
     job = submit(company, cloud)
     company.plan()
-    assert [chore.action for chore in agenda(live_snapshot(timezone.now()), 0, 2**40)] == ["rent"]
+    assert [item.action for item in due_actions(live_snapshot(timezone.now()), 0, 2**40)] == ["rent"]
     assert company.start(job) is None
 
 
