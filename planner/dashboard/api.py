@@ -64,7 +64,7 @@ class DayViewSet(ApiView[Plan]):
         return Response(DaySerializer(answer | {"plan": figures[0], "quota": figures[1]}).data)
 
 
-class ChoreSerializer(StrictSerializer):
+class ActionItemSerializer(StrictSerializer):
     key = serializers.CharField()
     action = serializers.ChoiceField(Action.choices)
     at = InstantField()
@@ -93,7 +93,7 @@ class HoursSerializer(serializers.Serializer[None]):
 
 class DoNextViewSet(ApiView[Run]):
     queryset = Run.objects.none()
-    serializer_class = ChoreSerializer
+    serializer_class = ActionItemSerializer
     filter_backends = []
     atomic_actions = ("done", "decline")
     read_role = write_role = Role.LEAD
@@ -103,7 +103,7 @@ class DoNextViewSet(ApiView[Run]):
     def list(self, request: Request) -> Response:
         (query := HoursSerializer(data=request.query_params)).is_valid(raise_exception=True)
         rows, _ = visible_action_items(self.user, timezone.now(), query.validated_data["hours"])
-        return self.get_paginated_response(ChoreSerializer(self.paginate_queryset(rows), many=True).data)
+        return self.get_paginated_response(ActionItemSerializer(self.paginate_queryset(rows), many=True).data)
 
     @extend_schema(summary="Pauses that would save an urgent job", responses=ProposalSerializer(many=True))
     @action(detail=False, read_role=Role.PLANNER)
@@ -115,10 +115,10 @@ class DoNextViewSet(ApiView[Run]):
     @action(detail=True, methods=["post"])
     def done(self, request: Request, key: str) -> Response:
         item = action_item_resolve(key, done=True, by=self.user, now=timezone.now())
-        return Response(ChoreSerializer(ActionRow.of(item)).data)
+        return Response(ActionItemSerializer(ActionRow.of(item)).data)
 
     @extend_schema(request=None, parameters=[OpenApiParameter("key", str, "path")])
     @action(detail=True, methods=["post"])
     def decline(self, request: Request, key: str) -> Response:
         item = action_item_resolve(key, done=False, by=self.user, now=timezone.now())
-        return Response(ChoreSerializer(ActionRow.of(item)).data)
+        return Response(ActionItemSerializer(ActionRow.of(item)).data)

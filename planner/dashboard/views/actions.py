@@ -93,13 +93,13 @@ def feed(request: HttpRequest, secret: str) -> HttpResponse:
     calendar = icalendar.Calendar()
     for name, value in {"prodid": "-//gpuplan//EN", "version": "2.0", "x-wr-calname": "gpuplan"}.items():
         calendar.add(name, value)
-    for chore in rows:
-        if action in (None, chore.action):
-            event, start = icalendar.Event(), to_datetime(chore.at)
-            cost = f" (whole rent {format_money(chore.whole_rent, currency)})" if chore.whole_rent else ""
-            event.add("uid", f"{chore.event_id}@gpuplan")
-            event.add("summary", chore.sentence + cost)
-            event.add("url", settings.BASE_URL + reverse("job", args=[chore.job_id]))
+    for row in rows:
+        if action in (None, row.action):
+            event, start = icalendar.Event(), to_datetime(row.at)
+            cost = f" (whole rent {format_money(row.whole_rent, currency)})" if row.whole_rent else ""
+            event.add("uid", f"{row.event_id}@gpuplan")
+            event.add("summary", row.sentence + cost)
+            event.add("url", settings.BASE_URL + reverse("job", args=[row.job_id]))
             for name, at in {
                 "dtstamp": now,
                 "dtstart": start,
