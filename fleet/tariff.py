@@ -69,7 +69,7 @@ class Tariff:
         return has_no_gaps and self.offers[-1].end >= end
 
     @property
-    def gets_dearer(self) -> bool:
+    def has_price_rise(self) -> bool:
         return any(offer.price_per_gpu_hour > self.offers[0].price_per_gpu_hour for offer in self.offers)
 
     def extended(self, offers: Sequence[Offer], end: Instant) -> Self:

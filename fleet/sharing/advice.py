@@ -105,7 +105,7 @@ def _best_size(
     kinds = setup.kinds(gpu_name, memory_gb)
     by_fit = defaultdict[int, list[tuple[int, Size]]](list)
     for team, size in demand.spans:
-        fits = sum(1 << index for index, kind in enumerate(kinds) if not kind.obstacle(size))
+        fits = sum(1 << index for index, kind in enumerate(kinds) if not kind.blocker(size))
         if fits and team_id in (None, team):
             by_fit[fits].append((team, size))
     running = {fits: demand.running(keys) for fits, keys in by_fit.items()}

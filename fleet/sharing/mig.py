@@ -61,7 +61,7 @@ def smallest_profile(
 ) -> SliceKind | None:
     """Return the smallest profile that fits. None without MIG, or if it takes the whole GPU."""
     parts = profiles_for(gpu_name, gpu_memory_gb)[:-1]
-    return next((kind for kind in parts if not kind.obstacle(Size(memory_gb, compute))), None)
+    return next((kind for kind in parts if not kind.blocker(Size(memory_gb, compute))), None)
 
 
 def instances_of(gpu_name: str, memory_gb: float | None, layout: Layout) -> list[SliceKind]:

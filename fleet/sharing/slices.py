@@ -67,7 +67,7 @@ class SliceKind:
         """The MIG profile that it is, or lies in. Empty without MIG."""
         return self.name.partition("-")[0] if Mode(self.mode).has_layout else ""
 
-    def obstacle(self, size: Size) -> str:
+    def blocker(self, size: Size) -> str:
         """Say why a job of this size does not fit the slice. Empty if it fits."""
         if size.needs_isolation and not self.is_isolated:
             return f"it needs isolation, which {self.name} does not give"

@@ -71,7 +71,7 @@ def slice_blocker(job: JobSnapshot, pool: PoolSnapshot, group: SharingSnapshot, 
     if not group.serves(job.team_id):
         return "those nodes are for another team"
     size = Size(job.min_memory_gb, job.gpu_share, job.needs_isolation)
-    return kind.obstacle(size.on(pool.speed, named_speed=job.named_speed))
+    return kind.blocker(size.on(pool.speed, named_speed=job.named_speed))
 
 
 def slices_for(job: JobSnapshot, pool: PoolSnapshot) -> list[SliceKind]:

@@ -164,7 +164,7 @@ class JobWriter:
             if tail.lasts_until(end + seconds):
                 whole = Tariff.covering(pool.offers, start, start + seconds) or tail
                 costs[pool.id] = whole.cost(job.num_gpus, start, start + seconds)
-                if not tail.gets_dearer:
+                if not tail.has_price_rise:
                     continue
             if start + 4 * HOUR + seconds <= end:
                 must_end_inside = True

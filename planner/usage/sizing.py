@@ -194,7 +194,7 @@ def _part_of_gpu(
         for group in groups
         if group.pool.gpu_type == gpu_type and group.serves(job.team_id)
         for kind in group.kinds
-        if not kind.obstacle(size) and kind.gpu_fraction * kind.slowdown < 1
+        if not kind.blocker(size) and kind.gpu_fraction * kind.slowdown < 1
     ]
     # A slice that shared nodes offer now comes before one that they could be set up for.
     if kind := min(on_offer, key=lambda kind: kind.gpu_fraction, default=None):

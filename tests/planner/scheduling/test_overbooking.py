@@ -112,7 +112,7 @@ def assert_each_is_where_it_may_be(planned, snapshot):
         assert all(pool.racks[rack - 1].is_up(run.start, run.end) for rack, _ in run.racks)
         if run.slice:
             kind = pool.slice_kind(*run.slice_key)
-            assert not kind.obstacle(Size(job.min_memory_gb, job.gpu_share, job.needs_isolation))
+            assert not kind.blocker(Size(job.min_memory_gb, job.gpu_share, job.needs_isolation))
             assert run.shared_nodes_id != 2 or job.team_id == 1
 
 
