@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
+from itertools import chain
 from zoneinfo import ZoneInfo
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
 
 from billing.models import Entry
 from billing.selectors.runs import EXTRA_KINDS, current_matches
@@ -67,7 +68,8 @@ def outcomes_between(
             by_job[estimate.run.job].append(estimate)
     deferred = [each for each in by_job.values() if _used_spot(each) or _waited(each) >= WAITED_SECONDS]
     certain = [each for each in deferred if all(estimate.run.is_certain for estimate in each)]
-    calculator = _SavingsCalculator(runs, [each[0].run.job for each in certain], now)
+    prefetch_related_objects([each[0].run.job for each in certain], "team")
+    calculator = _SavingsCalculator(certain, now)
     return [calculator.outcome(each) for each in certain], len(deferred) - len(certain)
 
 
@@ -92,11 +94,13 @@ def _hours(estimate: Estimate) -> tuple[Decimal, Decimal]:
 
 
 class _SavingsCalculator:
-    def __init__(self, runs: QuerySet[Run], jobs: Sequence[Job], now: datetime) -> None:
+    def __init__(self, by_job: Sequence[Sequence[Estimate]], now: datetime) -> None:
+        jobs = [estimates[0].run.job for estimates in by_job]
         self.installation = Installation.load()
         since = to_datetime(min(map(_submitted, jobs), default=0))
         quotes = Quote.objects.filter(not_planned="")
         self._lines_at = cache(lambda site, gpu: by_pool_key(quotes.filter(site=site, gpu_type=gpu), since))
+        self._converter_on = cache(lambda day: Converter(self.installation.currency, day))
         self._quote = cache(lambda pk: Quote.objects.get(pk=pk))
         names = {job.name for job in jobs if job.group_id is None}
         namesakes = Run.objects.filter(HAS_RUN, job__name__in=names, job__state=JobState.COMPLETED)
@@ -107,7 +111,8 @@ class _SavingsCalculator:
             if run.is_certain and run.work_kept and not estimate.tariff.offers[0].is_prepaid:
                 self.on_demand_runs[run.team_id, run.job.name].append(estimate)
         matches = current_matches().filter(is_doubtful=False, reconciliation__invoice__basis=Basis.BILLED)
-        matches = matches.filter(Q(run__in=runs) | Q(run__in=on_demand))
+        estimates = chain(*by_job, *self.on_demand_runs.values())
+        matches = matches.filter(run__in={estimate.run.pk for estimate in estimates})
         entries = Entry.objects.filter(
             reconciliation=OuterRef("reconciliation"), subject_key=OuterRef("subject_key")
         )
@@ -191,7 +196,7 @@ class _SavingsCalculator:
         end = start + max(1, round(job.useful_hours * HOUR / run.num_gpus))
         disks = (run.container_disk_gb, run.volume_disk_gb, run.network_volume_gb)
         copied = Decimal(str(run.copied_gb))
-        converter = Converter(self.installation.currency, to_datetime(first.start).date())
+        converter = self._converter_on(to_datetime(first.start).date())
         zone = ZoneInfo(pool.site.time_zone) if pool.site.time_zone else self.installation.zone
         frozen = {self._quote(offer.quote_id).currency: offer.exchange_rate for offer in first.tariff.offers}
         costs = []

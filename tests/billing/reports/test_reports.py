@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import openpyxl
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from billing.models import InternalRate
@@ -141,6 +143,16 @@ def test_a_deadline_is_met_unless_the_planner_calls_the_job_late(books, finish, 
     company.go_to("13:00")
     assert picked(table(books, "deferral", "jobs"), "deadline") == [(met,)]
     assert fresh(job).is_late == (met == "No")
+
+
+def test_more_jobs_need_no_more_queries_for_their_savings(books):
+    queries = []
+    for _ in range(3):
+        books.run(at(9), at(9, 2), purchase="spot")
+        with CaptureQueriesContext(connection) as captured:
+            rows = table(books, "deferral", "jobs")
+        queries.append(len(captured))
+    assert (len(rows), queries[2]) == (3, queries[1])
 
 
 def test_the_forecast_has_a_range_and_is_held_against_the_budget(books):
