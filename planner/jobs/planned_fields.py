@@ -28,23 +28,31 @@ def refresh_planned_fields(
     """Writes the planned fields that have changed, and returns a notice for each job that has become late."""
     notices = []
     groups = set()
-    changes = defaultdict(list)  # Many jobs move to the same slot and pool, and share one statement.
+    changes = {}
     for stored in _rows(job_ids).values("pk", *PLANNED_FIELDS):
         job = snapshot.jobs[stored.pop("pk")]
         planned = _planned_fields(job, snapshot)
         planned["is_outside_plan"] = stored["is_outside_plan"] and job.is_waiting
         if planned != stored:
-            changes[tuple(planned.items())].append(job.id)
+            changes[job.id] = planned
         if job.parent_id and (states_changed or planned != stored):
             groups.add(job.parent_id)
         # A team hears of a held job by a notice of its own.
         if planned["is_late"] and not stored["is_late"] and job.is_open and not holder(job, snapshot.jobs):
             notices.append(_late_notice(job, planned, snapshot))
-    for values, changed_ids in changes.items():
-        _rows(changed_ids).update(**dict(values))
+    update_jobs(changes)
     for group in _rows(groups):
         refresh_group(group, snapshot.now)
     return notices
+
+
+def update_jobs(columns_by_id: dict[int, dict[str, Any]]) -> None:
+    """Write each job's columns. Jobs that get equal values, as many do in one slot, share a statement."""
+    alike = defaultdict(list)
+    for job_id, columns in columns_by_id.items():
+        alike[repr(columns)].append(job_id)
+    for job_ids in alike.values():
+        _rows(job_ids).update(**columns_by_id[job_ids[0]])
 
 
 def refresh_group(group: Job, now: Instant) -> None:

@@ -19,6 +19,7 @@ from planner.models import Clock, Plan, PlanningRules, ReplanRequest
 from planner.plans.capacity_alarms import check_pool_sizes, check_reservations
 from planner.plans.overflow import replan_when_room_is_free
 from planner.plans.replan_requests import has_unclaimed_event, request_replan
+from planner.plans.snapshots import load_snapshot
 from planner.runs import unit_of_work
 from planner.scheduling.action_items import Action, due_actions
 from planner.scheduling.snapshot import Snapshot
@@ -42,6 +43,7 @@ def _tick(clock: Clock, now: datetime) -> None:
     # Runs change only as a slot begins, or after an event, which leaves a request.
     if clock.frozen_at or (is_same_slot(clock.ticked_at, now) and not has_unclaimed_event(now)):
         return
+    load_snapshot(now)  # Converts new rows, which takes seconds in a new process, before the lock is taken.
     with transaction.atomic():
         clock = unit_of_work.lock()
         zone = Installation.load().zone

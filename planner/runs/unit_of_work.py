@@ -17,7 +17,7 @@ from fleet.services.quotes import quotes_mark_used
 from planner.jobs.dependencies import followers_of
 from planner.jobs.models import DISKS
 from planner.jobs.notifications import notify_teams
-from planner.jobs.planned_fields import refresh_planned_fields
+from planner.jobs.planned_fields import refresh_planned_fields, update_jobs
 from planner.models import Clock, Job, Run, RunEvent
 from planner.plans.replan_requests import request_replan
 from planner.plans.snapshots import PLAIN_RUN_FIELDS, load_snapshot
@@ -133,8 +133,7 @@ def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: d
     tariffs = (run.tariff for run in (*changed, *working.as_queued.values()) if run.tariff)
     quotes_mark_used({offer.quote_id for tariff in tariffs for offer in tariff.offers})
     jobs = [job for job in working.jobs.values() if working.before.jobs[job.id] != job]
-    for job in jobs:
-        Job.objects.filter(pk=job.id).update(**_job_columns(job))
+    update_jobs({job.id: _job_columns(job) for job in jobs})
     snapshot = working.snapshot()
     overdue = [job.id for job in snapshot.jobs.values() if is_late_in_any_plan(job, snapshot)]
     newly_late = Job.objects.filter(pk__in=overdue, is_late=False).values_list("pk", flat=True)
