@@ -105,7 +105,7 @@ def test_the_cost_of_fairness_is_tried_once_for_a_plan(company):
     def measure():
         fairness.measure_fairness(timezone.now(), iterations=10)
 
-    assert deaths(company, measure, fairness, "solve", apart=timedelta(minutes=20)) == 1
+    assert deaths(company, measure, fairness, "cost_of_fairness", apart=timedelta(minutes=20)) == 1
     company.submit()
     company.plan()
     measure()
