@@ -1,5 +1,6 @@
 """From an uploaded file to plain files, whatever it is packed in and however its text is encoded."""
 
+import codecs
 import gzip
 import re
 import zipfile
@@ -20,7 +21,8 @@ from core.imports.errors import Unreadable
 MB = 2**20
 MAX_NESTING = 2
 MAX_MEMBERS = 1000
-ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+ENCODINGS = ["utf_8", "cp1252"]
+WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # Each of their line breaks has a zero byte.
 DETECTION_BYTES = 8 * MB  # A file may not fit in memory.
 # A multi-byte character, except for the bytes that Windows-1252 text has too, as in `groß“` or `été »`.
 UTF_8_CHARACTER = re.compile(rb"(?![\xc9\xdf]|[\xd7\xe9]\xa0)([\xc2-\xdf]|[\xe0-\xf4][\x80-\xbf])[\x80-\xbf]")
@@ -43,16 +45,19 @@ class UnpackedFile:
     @cached_property
     def encoding(self) -> str:
         with self.path.open("rb") as file:
-            # Plausibility is judged on the header: the measure is made for prose, and takes `€2` for noise.
-            match = charset_normalizer.from_bytes(
-                file.read(DETECTION_BYTES), steps=1, chunk_size=16, threshold=1.5, cp_isolation=ENCODINGS
-            ).best()
+            sample = file.read(DETECTION_BYTES)
+        # Plausibility is judged on the header: the measure is made for prose, and takes `€2` for noise.
+        candidates = ENCODINGS + WIDE_ENCODINGS if b"\0" in sample else ENCODINGS
+        match = charset_normalizer.from_bytes(
+            sample, steps=1, chunk_size=16, threshold=1.5, cp_isolation=candidates
+        ).best()
         # UTF-8 with one stray byte is valid Windows-1252. It must fail at that byte, not garble every name.
-        if (match and match.encoding == "utf_8") or self._has_utf_8_character():
+        if sample.startswith(codecs.BOM_UTF8) or self._has_utf_8_character():
             return "utf_8_sig"
         if not match:
             raise Unreadable(f"{self.name} is not text. Use CSV, TSV, XLSX, JSON or Parquet.")
-        return match.encoding
+        # A long file may have its first accent past the sample.
+        return "cp1252" if match.encoding == "utf_8" and sample.isascii() else match.encoding
 
     def _has_utf_8_character(self) -> bool:
         with self.path.open("rb") as file:

@@ -21,6 +21,8 @@ HEADERS = [
     '"Provider","GPU","Price"',
     "start\tamount\tdescription",
     ";;;\r\nGPU;Preis",
+    "#,$,%",
+    "### Export ###\r\nGPU;Preis",
 ]
 CELLS = ["plain", "München", "é", "€2", "£2", "1\xa0234,50\xa0€", "“x” – y", "8×H100"]
 
@@ -39,7 +41,8 @@ def test_short_files(tmp_path, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize("position", [MB - 1, 3 * MB + 5])
-def test_the_first_umlaut_may_come_late(tmp_path, encoding, position):
+def test_the_first_umlaut_may_come_late(tmp_path, monkeypatch, encoding, position):
+    monkeypatch.setattr(unpacking, "DETECTION_BYTES", 2 * MB)
     text = ("site,gpus\n" * MB)[:position] + "ü,8\n" + "Köln,8\n" * 200_000
     assert read(tmp_path, text.encode(encoding)) == text
 
@@ -56,6 +59,13 @@ def test_a_character_may_straddle_the_bytes_that_tell_the_encoding(tmp_path, mon
 def test_windows_1252_that_resembles_utf_8(tmp_path, cell):
     text = f"provider;gpu_type;note\r\nKöln Cloud;H100;{cell}\r\n"
     assert read(tmp_path, text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_file_may_begin_with_a_rule(tmp_path, encoding):
+    for width in (16, 17):
+        text = f"{'-' * width}\r\nOrt;GPUs\r\nKöln;8\r\n"
+        assert read(tmp_path, text.encode(encoding)) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
@@ -76,7 +86,8 @@ def test_a_stray_byte_in_utf_8_is_refused_by_its_line(tmp_path, mark, name, stra
 
 
 @pytest.mark.parametrize(
-    ("first", "last", "line"), [(b"K\xf6ln", "München".encode(), "2"), (b"Bonn", b"K\xf6ln", "200,003")]
+    ("first", "last", "line"),
+    [(b"K\xf6ln", "München".encode(), "2"), ("München".encode(), b"K\xf6ln", "200,003")],
 )
 def test_a_stray_byte_is_found_in_a_long_file(tmp_path, monkeypatch, first, last, line):
     monkeypatch.setattr(unpacking, "DETECTION_BYTES", 64)
