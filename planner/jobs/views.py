@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from contextlib import nullcontext
 from itertools import islice
 from typing import Any, cast
 
@@ -142,7 +143,8 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
 
 
 def job_form(request: SignedIn, pk: int | None = None) -> HttpResponse:
-    with editing(request, Job, pk):
+    # A new job takes its own, shorter lock.
+    with nullcontext() if pk is None else editing(request, Job, pk):
         job = _job(request, pk) if pk is not None else None
         if job and job.group_id:
             return redirect("job-edit", job.group_id)
