@@ -73,6 +73,9 @@ class Server:
                 return None
             raise RuntimeError(f"{path} answered {error.code}: {error.read().decode()}") from None
 
+    def wait_for_optimizer(self) -> None:
+        wait_for(lambda: "The optimizer is ready." in self.log, "the workers to start", every=0.5)
+
     def settled_plan(self) -> Any:
         """The current plan, once no request waits and no search is going on."""
 

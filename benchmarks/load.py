@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import load_pages
-from benchmarks.live import GPUPLAN, own_environment, serving, wait_for
+from benchmarks.live import GPUPLAN, own_environment, serving
 from benchmarks.load_browser import drawing
 from benchmarks.load_client import HEADER, Row, Visitor
 from benchmarks.load_crowd import crowd
@@ -100,7 +100,7 @@ def _rows(company: Company, facts: dict[str, Any], options: argparse.Namespace) 
     if "tasks" in options.only:
         yield from (Row(name, seconds) for name, seconds in company.call("load_tasks", "timed()").items())
     with serving(company.folder, **company.variables) as server:
-        wait_for(lambda: "The optimizer is ready." in server.log, "the workers to start", every=0.5)
+        server.wait_for_optimizer()
         users = visitors(server.address)
         if "drawing" in options.only:
             yield drawing("the tenfold day", users["planner"], target=4)

@@ -47,6 +47,8 @@ def main() -> None:
         for setting, parts in (("no workers", ["--only", "web"]), ("while workers plan", [])):
             with serving(company.folder, *parts, "--web-processes", "2", **variables) as server:
                 client = Visitor(server.address, "client", **known)
+                if not parts:
+                    server.wait_for_optimizer()
                 client.submit_by_api()  # The server may still be starting.
                 rate = _submits_per_second(client)
             target = f"{LEAST_RATE}: {_verdict(rate >= LEAST_RATE)}"

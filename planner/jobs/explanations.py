@@ -22,7 +22,7 @@ from planner.states import JobState
 EXPLANATIONS = "explanations"
 # A stored explanation is shown only while its job has the values that it had then.
 BASIS = ("revision", "state", "planned_start", "planned_pool_id", "is_late")
-# For each refresh. Explaining 5,000 jobs would keep the worker from its other tasks for ten seconds.
+# For each refresh. Explaining 5,000 jobs would keep the worker from its other tasks for several seconds.
 RENEWAL_SECONDS = 1.5
 
 
