@@ -1,12 +1,17 @@
-"""Builds the arrays of a Problem. The checker has its own copy of these rules, so that it can judge them."""
+"""Converts between a scenario and the arrays of a Problem.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+The checker has its own copy of the scenario's rules, so that it can judge these.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from planner.engine.kernels.rows import EDGES, WAITING, waiting_rows
+from planner.engine.plan import Placements, SlotPlacement, with_started
 from planner.engine.problem import (
     BUDGET,
     HUGE,
@@ -16,7 +21,7 @@ from planner.engine.problem import (
     ROUNDING,
     Flags,
     Floats,
-    Model,
+    Ints,
     Problem,
     Records,
 )
@@ -25,6 +30,41 @@ from planner.engine.scenario import Job, Pool, Runs, Scenario
 NEVER = 2**60
 # Placing a job takes a table of slots × slots for each pause, which limits the pauses on a long horizon.
 PAUSE_TABLE_CELLS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Model:
+    """A problem with its scenario. `jobs` are those that have not started, in the problem's order."""
+
+    scenario: Scenario
+    problem: Problem
+    jobs: tuple[Job, ...]
+
+    def placements(self, rows: Ints) -> Placements:
+        """The whole plan, with the started jobs."""
+        pools, pool_of, placed = self.scenario.pools, self.problem.options["pool"], []
+        for job, (option, num_runs, *edges) in zip(self.jobs, rows.tolist(), strict=True):
+            if option != WAITING:
+                runs = tuple((edges[2 * run], edges[2 * run + 1]) for run in range(num_runs))
+                placed.append(SlotPlacement(job.id, pools[pool_of[option]].id, runs))
+        return with_started(self.scenario, placed)
+
+    def rows(self, placements: Iterable[SlotPlacement]) -> Ints:
+        """Rows for placements that keep the rules for single jobs. Started jobs are skipped."""
+        rows = waiting_rows(self.problem)
+        job_index = {job.id: index for index, job in enumerate(self.jobs)}
+        pool_index = {pool.id: index for index, pool in enumerate(self.scenario.pools)}
+        pool_of, jobs = self.problem.options["pool"], self.problem.jobs
+        first_option, end_option = jobs["first_option"].tolist(), jobs["end_option"].tolist()
+        for placement in placements:
+            index, edges = job_index.get(placement.job), [edge for run in placement.runs for edge in run]
+            if index is None or EDGES + len(edges) > rows.shape[1]:
+                continue
+            pools = pool_of[first_option[index] : end_option[index]].tolist()
+            if (pool := pool_index[placement.pool]) in pools:
+                row = [first_option[index] + pools.index(pool), len(placement.runs), *edges]
+                rows[index, : len(row)] = row
+        return rows
 
 
 def build_model(scenario: Scenario) -> Model:
@@ -36,7 +76,7 @@ def build_model(scenario: Scenario) -> Model:
     free_jobs = tuple(job for job in scenario.jobs if not job.started)
     jobs = _jobs(scenario, free_jobs)
     options = _options(scenario, free_jobs, jobs, capacity, rent)
-    options["gated"] &= (~can_start).sum(axis=1)[options["pool"]] > 0
+    options["start_limited"] &= (~can_start).sum(axis=1)[options["pool"]] > 0
     payers = {team.id: number for number, team in enumerate(scenario.teams, 1) if team.budgets}
     budgets = _budgets(scenario, payers)
     _subtract_started(scenario, capacity, rent, budgets, payers)
@@ -91,7 +131,7 @@ def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
     jobs["has_deadline"] = [job.deadline is not None for job in free_jobs]
     jobs["has_due"] = [job.due is not None for job in free_jobs]
     jobs["must_start"] = [job.start_at is not None for job in free_jobs]
-    jobs["serves"] = [job.throughput is not None for job in free_jobs]
+    jobs["is_service"] = [job.throughput is not None for job in free_jobs]
     jobs["checkpointable"] = _column(free_jobs, "checkpointable")
     jobs["deadline"] = np.minimum(_column(free_jobs, "deadline", NEVER), _column(free_jobs, "due", NEVER))
     priority = _column(free_jobs, "priority")
@@ -100,19 +140,19 @@ def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
     jobs["max_pauses"] = [min(job.max_pauses, slots) if job.throughput is None else 0 for job in free_jobs]
     jobs["waiting_late"] = np.where(jobs["has_deadline"], slots + 1 - jobs["deadline"], 0)
     jobs["waiting_cost"] = [job.work * job.value * (1 + (job.target is not None)) for job in free_jobs]
-    jobs["ceiling"] = _column(free_jobs, "cost_ceiling", HUGE)
+    jobs["cost_limit"] = _column(free_jobs, "cost_ceiling", HUGE)
     jobs["move_cost"] = [job.promised.move_cost if job.promised else 0 for job in free_jobs]
     return jobs
 
 
 def _windows(free_jobs: Sequence[Job], jobs: Records, slots: int) -> Flags:
-    """The slots that jobs may hold, with one line for each distinct `only_in`. Sets each job's line."""
-    lines: dict[Runs | None, int] = {None: 0}
-    jobs["window"] = [lines.setdefault(job.only_in, len(lines)) for job in free_jobs]
-    may_hold = np.zeros((len(lines), slots), np.bool_)
-    for spans, line in lines.items():
+    """The slots that jobs may hold, with one row for each distinct `only_in`. Sets each job's `window`."""
+    windows: dict[Runs | None, int] = {None: 0}
+    jobs["window"] = [windows.setdefault(job.only_in, len(windows)) for job in free_jobs]
+    may_hold = np.zeros((len(windows), slots), np.bool_)
+    for spans, window in windows.items():
         for start, end in ((0, slots),) if spans is None else spans:
-            may_hold[line, max(start, 0) : max(end, 0)] = True
+            may_hold[window, max(start, 0) : max(end, 0)] = True
     return may_hold
 
 
@@ -183,7 +223,7 @@ def _options(
     copies = ~has_data[job, site]
     copy_slots = np.array([each.copy_slots for each in scenario.sites])[site]
     copy_price = np.array([each.copy_price_per_gb for each in scenario.sites])[site]
-    serving = jobs["serves"][job]
+    serving = jobs["is_service"][job]
     first = np.maximum(release, scenario.now)[job] + copies * copy_slots
     first = np.maximum(first, _column(free_jobs, "start_at")[job])
     last = np.minimum(np.where(serving, release[job], slots - 1), _column(free_jobs, "start_at", slots)[job])
@@ -195,7 +235,7 @@ def _options(
     home = np.array([site_index[each.data_sites[0]] if each.data_sites else -1 for each in free_jobs])
     options["at_home"] = home[job] == site
     own = np.array([each.purchase == "own" for each in pools], np.bool_)[pool]
-    options["gated"] = ~(serving & own)
+    options["start_limited"] = ~(serving & own)
     instance = _column(pools, "instance_gpus")[pool]
     options["billed_gpus"] = options["costed_gpus"] = np.where(own, gpus, np.ceil(gpus / instance) * instance)
     options["tail_rent"] = jobs["has_due"][job] * options["billed_gpus"] * rent[pool, -1]
@@ -206,7 +246,7 @@ def _options(
 
 def _set_values(options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats) -> None:
     job, length = options["job"], options["length"]
-    serving = jobs["serves"][job]
+    serving = jobs["is_service"][job]
     work, value = _column(free_jobs, "work")[job], _column(free_jobs, "value")[job]
     # A job with a throughput has one placement on a pool, so its loss there is a constant.
     early = np.clip(jobs["target"][job] - options["first_start"], 0, length)
@@ -220,7 +260,7 @@ def _set_previous_starts(options: Records, scenario: Scenario, free_jobs: Sequen
     pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
     pool = np.array([pool_index.get(job.promised.pool, -1) if job.promised else -1 for job in free_jobs])
     start = np.array([job.promised.start if job.promised else -1 for job in free_jobs])
-    options["promised_start"] = np.where(pool[options["job"]] == options["pool"], start[options["job"]], -1)
+    options["previous_start"] = np.where(pool[options["job"]] == options["pool"], start[options["job"]], -1)
 
 
 def _budgets(scenario: Scenario, payers: Mapping[str, int]) -> Records:

@@ -7,9 +7,10 @@ Subtracting the largest penalty that such a plan can have leaves a bound on its 
 import numpy as np
 
 from planner.engine.arrays import without_steering
-from planner.engine.kernels.rng import Dice, new_dice
-from planner.engine.kernels.solution import COST, Best, new_plan
-from planner.engine.problem import NUM_TIERS, OPTION, PIN_TIER, WAITING, Floats, Problem
+from planner.engine.kernels.rng import Rng, new_rng
+from planner.engine.kernels.rows import OPTION, WAITING
+from planner.engine.kernels.solution import COST, ScoredPlan, new_solution
+from planner.engine.problem import NUM_TIERS, PIN_TIER, Floats, Problem
 from planner.engine.relaxation import Relaxation
 from planner.engine.time_budget import Timebox
 
@@ -17,19 +18,20 @@ ROUNDS = 20
 STALL_STEPS = 4  # Steps without a gain, after which the bound is final.
 
 
-def least_lateness(problem: Problem, best: Best, timebox: Timebox) -> Floats:
+def least_lateness(problem: Problem, best: ScoredPlan, timebox: Timebox) -> Floats:
     """The misses and late slots, by tier, that would remain if each job had the fleet to itself."""
     jobs = problem.jobs
-    late = (new_plan(problem, best.rows).late > 0) | (jobs["must_start"] & (best.rows[:, OPTION] == WAITING))
+    misses_pin = jobs["must_start"] & (best.rows[:, OPTION] == WAITING)
+    late = (new_solution(problem, best.rows).late > 0) | misses_pin
     # Only a job with both a pin and a `due` can trade one level for another; nothing is claimed about it.
     late &= ~(jobs["must_start"] & jobs["has_due"])
     # A miss and a late slot each outweigh all money, so a job's least cost tells its least lateness.
-    unit = 4 * problem.top_value
-    alone = Relaxation(problem, np.full((NUM_TIERS, 2), unit), new_dice(0))
+    unit = 4 * problem.max_value
+    alone = Relaxation(problem, np.full((NUM_TIERS, 2), unit), new_rng(0))
     alone.residual = problem
     alone.order, unavoidable = alone.order[late], np.zeros(COST)
     if late.any() and alone.value(timebox) is not None:
-        for job, units in zip(jobs[late], np.floor(alone.mix.job_cost[late] / unit + 0.25), strict=True):
+        for job, units in zip(jobs[late], np.floor(alone.master.job_cost[late] / unit + 0.25), strict=True):
             # A pinned start that cannot be kept costs one unit more than waiting does.
             if job["must_start"] and units > job["waiting_late"] + (job["waiting_late"] > 0):
                 unavoidable[2 * PIN_TIER] += 1
@@ -47,18 +49,18 @@ def _binding_levels(lateness: Floats, unavoidable: Floats) -> int:
 class Bounder:
     """Raises the lower bound for plans no later than `lateness`. `unavoidable` is its minimum."""
 
-    def __init__(self, root: Relaxation, lateness: Floats, unavoidable: Floats, dice: Dice) -> None:
+    def __init__(self, root: Relaxation, lateness: Floats, unavoidable: Floats, rng: Rng) -> None:
         self.unavoidable, self.binding = unavoidable, _binding_levels(lateness, unavoidable)
         weights = root.weights.flatten()
         weights[self.binding :] = 0
         self.allowed = float(weights @ lateness)
         problem = without_steering(root.problem)
         if problem is root.problem and self.binding == COST:
-            self.relaxation = root.fork(dice)
+            self.relaxation = root.fork(rng)
         else:
             # Prices that deadlines have driven up are a poor start once those deadlines no longer count.
             prices = root.prices if self.binding == COST else None
-            self.relaxation = Relaxation(problem, weights.reshape(NUM_TIERS, 2), dice, prices)
+            self.relaxation = Relaxation(problem, weights.reshape(NUM_TIERS, 2), rng, prices)
         self.bound = 0.0
         self.idle = -1  # Steps since the last gain; -1 before the first evaluation.
 

@@ -16,6 +16,7 @@ from planner.engine.scenario import Job, Pool, Runs, Scenario, Started
 # Lateness is compared tier by tier: priority 1, urgent jobs and planners' pins, priority 2, priority 3.
 NUM_TIERS = 4
 URGENT_TIER = 1
+Tiers = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Score:
     violations: tuple[Violation, ...]
     missed: tuple[int, ...]
     late_slots: tuple[int, ...]
-    tiers: tuple[tuple[int, int], ...]
+    tiers: Tiers
     late_jobs: Mapping[str, int]
     rent_on_demand: float
     rent_spot: float
@@ -305,9 +306,7 @@ def _late_slots(scenario: Scenario, job: Job, plan: dict[str, PlacedJob]) -> int
     return max(0, max(scenario.slots, job.release) + min(lengths) - job.due) if lengths else 1
 
 
-def _tiers(
-    jobs: Iterable[Job], plan: Container[str], late_jobs: dict[str, int]
-) -> tuple[tuple[int, int], ...]:
+def _tiers(jobs: Iterable[Job], plan: Container[str], late_jobs: dict[str, int]) -> Tiers:
     missed, late_slots = [0] * NUM_TIERS, [0] * NUM_TIERS
     for job in jobs:
         if job.id in late_jobs:

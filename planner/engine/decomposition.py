@@ -9,19 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planner.engine.arrays import index_options
-from planner.engine.kernels.solution import new_plan
-from planner.engine.problem import (
-    EDGES,
-    HUGE,
-    NUM_RUNS,
-    OPTION,
-    ROUNDING,
-    WAITING,
-    Flags,
-    Floats,
-    Ints,
-    Problem,
-)
+from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING
+from planner.engine.kernels.solution import new_solution
+from planner.engine.problem import HUGE, ROUNDING, Flags, Floats, Ints, Problem
 
 Indexes = NDArray[np.intp]
 
@@ -78,7 +68,7 @@ def split(
     loose_group = random.integers(num_groups, size=len(rows))
     job_owner = np.where(limited[pool], group[pool], loose_group) * num_stretches + stretch[middle]
     job_owner[excluded | (problem.jobs["first_option"] == problem.jobs["end_option"])] = -1
-    plan = new_plan(problem, rows)
+    plan = new_solution(problem, rows)
     # Each subproblem allows itself a rounding tolerance, and together they must stay within one.
     money = (plan.money_left + ROUNDING / 2) / len(chosen) - ROUNDING / 2
     unlimited = plan.free > HUGE / 2
@@ -91,7 +81,7 @@ def split(
 
 def extract(problem: Problem, rows: Ints, members: Flags) -> Subproblem:
     """The subproblem of the jobs in `members`, with all GPUs and money that the other jobs leave."""
-    plan = new_plan(problem, rows)
+    plan = new_solution(problem, rows)
     return _cut(problem, rows, members, plan.free, plan.money_left)
 
 
@@ -100,7 +90,9 @@ def _cut(problem: Problem, rows: Ints, members: Flags, free: Floats, money: Floa
     jobs = np.flatnonzero(members)
     budgets = problem.budgets.copy()
     budgets["amount"] = 0
-    held = new_plan(problem._replace(jobs=problem.jobs[jobs], capacity=0 * free, budgets=budgets), rows[jobs])
+    # With nothing to draw on, what the jobs leave is minus what they hold.
+    emptied = problem._replace(jobs=problem.jobs[jobs], capacity=0 * free, budgets=budgets)
+    held = new_solution(emptied, rows[jobs])
     capacity, budgets["amount"] = free - held.free, money - held.money_left
 
     new_jobs = problem.jobs[jobs]

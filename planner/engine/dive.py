@@ -10,22 +10,9 @@ import numpy as np
 
 from planner.engine.kernels import lagrangian
 from planner.engine.kernels.cost import spending
-from planner.engine.kernels.rng import Dice, generator
-from planner.engine.problem import (
-    EDGES,
-    HUGE,
-    NUM_RUNS,
-    NUM_TIERS,
-    OPTION,
-    WAITING,
-    Flags,
-    Floats,
-    Ints,
-    Problem,
-    giants,
-    runs_of,
-    waiting_rows,
-)
+from planner.engine.kernels.rng import Rng, generator
+from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING, runs_of, waiting_rows
+from planner.engine.problem import HUGE, NUM_TIERS, Flags, Floats, Ints, Problem, large_jobs
 from planner.engine.relaxation import Relaxation
 from planner.engine.shared_incumbent import IncumbentExchange
 from planner.engine.time_budget import Timebox
@@ -35,7 +22,7 @@ MAX_ATTEMPTS = 16
 ITERATIONS_PER_ATTEMPT = 32  # For each job, over all steps.
 MAX_ROUNDS_PER_FIX = 8
 CONVERGENCE_SHARE = 0.3  # The end of an attempt, in which prices converge so that attempts can be compared.
-STIFFNESS = 0.5, 3.0  # At the start and at the end.
+STEP_SIZE = 0.5, 3.0  # At the start and at the end.
 NOISE = 0.05  # On the sizes that decide the order.
 # A job that can neither wait nor always rent is fixed as early as one this many times its size.
 CRITICAL_WEIGHT = 2.1
@@ -65,12 +52,13 @@ def _critical_jobs(problem: Problem) -> Flags:
 class DiveState:
     """A relaxation in which the `fixed` jobs have their `rows`. `problem` has the GPUs and money left."""
 
-    def __init__(self, root: Relaxation, dice: Dice) -> None:
-        self.root, self.relaxation, self.random = root, root.fork(dice), generator(dice)
+    def __init__(self, root: Relaxation, rng: Rng) -> None:
+        self.root, self.relaxation, self.random = root, root.fork(rng), generator(rng)
         self.problem = self.relaxation.residual
         self.problem.budgets[:] = root.problem.budgets
         # Where the dive leaves too little room, diverging prices would drive out every job that may wait.
-        self.relaxation.mix.top[:] = PRICE_CAP * np.maximum(root.mix.floor, root.prices.max(axis=1))
+        root_prices = np.maximum(root.master.typical_price, root.prices.max(axis=1))
+        self.relaxation.master.price_cap[:] = PRICE_CAP * root_prices
         self.relaxation.cap_growth = 1.0
         self.rows = waiting_rows(self.problem)
         self.fixed = np.zeros(len(self.rows), np.bool_)
@@ -81,11 +69,11 @@ class DiveState:
         # In overload a rescue only makes another job late.
         self.rescues = np.full(len(jobs), MAX_RESCUES * root.overloaded)
 
-    def fork(self, dice: Dice) -> "DiveState":
+    def fork(self, rng: Rng) -> "DiveState":
         """An independent copy."""
         clone = copy.copy(self)
-        clone.relaxation = self.relaxation.fork(dice)
-        clone.random = generator(dice)
+        clone.relaxation = self.relaxation.fork(rng)
+        clone.random = generator(rng)
         clone.problem = clone.relaxation.residual
         clone.rows, clone.fixed, clone.rescues = self.rows.copy(), self.fixed.copy(), self.rescues.copy()
         return clone
@@ -95,17 +83,17 @@ class DiveState:
 
     def ranked(self, size: Floats, jobs: Ints) -> Ints:
         """`jobs` with the largest and least fractional first."""
-        keys = size[jobs] * self.relaxation.mix.share[jobs].max(axis=1) ** INTEGRALITY_EXPONENT
+        keys = size[jobs] * self.relaxation.master.share[jobs].max(axis=1) ** INTEGRALITY_EXPONENT
         return jobs[np.argsort(-keys, kind="stable")]
 
     def fix(self, jobs: Ints) -> None:
         relaxation = self.relaxation
-        lagrangian.fix(self.problem, relaxation.mix, relaxation.weights, jobs, self.rows, self.fixed)
+        lagrangian.fix(self.problem, relaxation.master, relaxation.weights, jobs, self.rows, self.fixed)
         relaxation.order = np.flatnonzero(~self.fixed).astype(np.int32)
 
     def rescue(self) -> None:
         """Fix each job that the dive has made late on one of its columns at the root, and make room there."""
-        root = self.root.mix
+        root = self.root.master
         late = (self.relaxation.job_costs() > self.late_above) & ~self.fixed & (self.rescues < MAX_RESCUES)
         for job in np.flatnonzero(late).tolist():
             self.rescues[job] += 1
@@ -138,11 +126,11 @@ class DiveState:
         capacity, gpus = self.problem.capacity[pool], options["gpus"][rows[:, OPTION]]
         area = gpus * np.minimum(options["length"][rows[:, OPTION]], self.problem.slots)
         ejectable = options["pool"][rows[:, OPTION]] == pool
-        ejectable &= jobs["serves"][job] | (area <= MAX_EJECTED_AREA * area[job])
+        ejectable &= jobs["is_service"][job] | (area <= MAX_EJECTED_AREA * area[job])
         ejectable[job] = False
         for slot in (slot for start, end in runs_of(rows[job]) for slot in range(start, end)):
             while capacity[slot] < 0:
-                in_use = np.arange(self.problem.most_pauses + 1) < rows[:, NUM_RUNS, None]
+                in_use = np.arange(self.problem.max_pauses + 1) < rows[:, NUM_RUNS, None]
                 holds = (in_use & (rows[:, EDGES::2] <= slot) & (slot < rows[:, EDGES + 1 :: 2])).any(axis=1)
                 if not len(others := np.flatnonzero(holds & ejectable)):
                     break
@@ -153,17 +141,14 @@ class DiveState:
                 rows[other, OPTION], rows[other, NUM_RUNS], self.fixed[other] = WAITING, 0, False
 
 
-def dive(root: Relaxation, dice: Dice, timebox: Timebox, exchange: IncumbentExchange | None = None) -> Ints:
+def dive(root: Relaxation, rng: Rng, timebox: Timebox, exchange: IncumbentExchange | None = None) -> Ints:
     """A placement for each job. Those of jobs that were not fixed in time may not fit together.
 
     Workers in one `exchange` continue from the best of their attempts at each step.
     """
     with exchange or IncumbentExchange.for_workers(1)[0] as workers:
         jobs, overloaded = root.problem.jobs, root.overloaded
-        if overloaded:
-            state = DiveState(root, dice)
-        else:
-            state = _fix_large_jobs(root, dice, timebox.part(LARGE_SHARE))
+        state = DiveState(root, rng) if overloaded else _fix_large_jobs(root, rng, timebox.part(LARGE_SHARE))
         per_attempt = ITERATIONS_PER_ATTEMPT * (len(state.relaxation.order) + 10)
         attempts = timebox.part(1.0).iterations / per_attempt
         state, attempts = workers.best(state.cost(), (state, attempts))
@@ -177,7 +162,7 @@ def dive(root: Relaxation, dice: Dice, timebox: Timebox, exchange: IncumbentExch
         for step in range(steps):
             step_timebox, span = timebox.part(1 / (steps - step)), (step / steps, (step + 1) / steps)
             outcomes = (
-                _dive_step(state.fork(dice), size, due, span, reserve, step_timebox.part(1 / (attempts - n)))
+                _dive_step(state.fork(rng), size, due, span, reserve, step_timebox.part(1 / (attempts - n)))
                 for n in range(attempts)
                 if not (step_timebox.expired if n else timebox.clock.expired)
             )
@@ -201,7 +186,7 @@ def _dive_step(
         num_fixed = len(due) - len(relaxation.order)
         if num_fixed >= goal:
             break
-        relaxation.stiffness = STIFFNESS[0] * (STIFFNESS[1] / STIFFNESS[0]) ** now()
+        relaxation.step_size = STEP_SIZE[0] * (STEP_SIZE[1] / STEP_SIZE[0]) ** now()
         count = int(np.clip(np.searchsorted(due, now(), side="right") - num_fixed, 1, goal - num_fixed))
         state.fix(state.ranked(size, relaxation.order)[:count])
         if timebox.expired:
@@ -215,20 +200,20 @@ def _dive_step(
     return state
 
 
-def _fix_large_jobs(root: Relaxation, dice: Dice, timebox: Timebox) -> DiveState:
+def _fix_large_jobs(root: Relaxation, rng: Rng, timebox: Timebox) -> DiveState:
     """Dive on the large jobs repeatedly, and keep the dive that leaves the cheapest relaxation.
 
     The relaxation lets them overlap in part, so one may find no room. It is then fixed earlier next time.
     """
     jobs = root.problem.jobs
-    chosen = np.flatnonzero(giants(root.problem) & ~jobs["serves"]).astype(np.int32)
-    best, least, priority = DiveState(root, dice), np.inf, jobs["size"].copy()
-    floor = root.estimate()
+    chosen = np.flatnonzero(large_jobs(root.problem) & ~jobs["is_service"]).astype(np.int32)
+    best, least, priority = DiveState(root, rng), np.inf, jobs["size"].copy()
+    root_cost = root.estimate()
     for attempt in range(LARGE_ATTEMPTS if len(chosen) else 0):
-        state, began = DiveState(root, dice), timebox.progress()
+        state, began = DiveState(root, rng), timebox.progress()
         relaxation, noise = state.relaxation, LARGE_NOISE if attempt else 0.0
         size = priority * np.exp(noise * state.random.standard_normal(len(jobs)))
-        relaxation.stiffness = relaxation.least_stiffness = STIFFNESS[0]
+        relaxation.step_size = relaxation.min_step_size = STEP_SIZE[0]
         for step in range(3 * len(chosen)):
             left = chosen[~state.fixed[chosen]]
             if not len(left) or timebox.expired:
@@ -242,10 +227,10 @@ def _fix_large_jobs(root: Relaxation, dice: Dice, timebox: Timebox) -> DiveState
         relaxation.improve(timebox, 2 * LARGE_ROUNDS)
         if relaxation.estimate() < least and (not attempt or state.fixed[chosen].all()):
             best, least = state, relaxation.estimate()
-        if 2 * timebox.progress() - began > 1 or least - floor < GOOD_ENOUGH * abs(floor):
+        if 2 * timebox.progress() - began > 1 or least - root_cost < GOOD_ENOUGH * abs(root_cost):
             break
         losses = (relaxation.job_costs() - root.job_costs())[chosen]
-        if losses.max() > relaxation.estimate() / 4 - floor / 4:
+        if losses.max() > relaxation.estimate() / 4 - root_cost / 4:
             priority[chosen[losses.argmax()]] *= LARGE_BOOST
     return best
 

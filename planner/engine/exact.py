@@ -11,19 +11,9 @@ import numpy as np
 
 from planner.engine.arrays import without_steering
 from planner.engine.kernels.cost import spending
-from planner.engine.kernels.solution import COST, Best, new_plan
-from planner.engine.problem import (
-    HUGE,
-    OPTION,
-    PIN_TIER,
-    ROUNDING,
-    WAITING,
-    Floats,
-    Ints,
-    Problem,
-    row_width,
-    runs_of,
-)
+from planner.engine.kernels.rows import OPTION, WAITING, row_width, runs_of
+from planner.engine.kernels.solution import COST, ScoredPlan, new_solution
+from planner.engine.problem import HUGE, PIN_TIER, ROUNDING, Floats, Ints, Problem
 from planner.engine.time_budget import ITERATIONS_PER_SECOND, Timebox
 
 MAX_JOBS = 30
@@ -39,7 +29,7 @@ class Optimum(NamedTuple):
     bound: float
 
 
-def solve_exactly(problem: Problem, start: Best, timebox: Timebox) -> Optimum | None:
+def solve_exactly(problem: Problem, start: ScoredPlan, timebox: Timebox) -> Optimum | None:
     """Minimize the score level by level. None if the problem is too large, or the proof took too long."""
     if len(problem.jobs) > MAX_JOBS:
         return None
@@ -71,7 +61,7 @@ def solve_exactly(problem: Problem, start: Best, timebox: Timebox) -> Optimum | 
 def _describe(problem: Problem, jobs: Ints, rows: Ints) -> tuple[Floats, Floats]:
     """Each column's score, and what it takes from each budget."""
     record = problem.jobs[jobs]
-    plan = new_plan(problem._replace(jobs=record), rows)
+    plan = new_solution(problem._replace(jobs=record), rows)
     scores, columns = np.zeros((len(rows), COST + 1)), np.arange(len(rows))
     scores[columns, 2 * record["tier"]], scores[columns, 2 * record["tier"] + 1] = plan.late > 0, plan.late
     scores[:, 2 * PIN_TIER] += record["must_start"] & (rows[:, OPTION] == WAITING)
@@ -104,10 +94,10 @@ class _PlacementEnumerator:
         self.job, pool = problem.jobs[self.option["job"]], self.option["pool"]
         has_room = problem.capacity[pool] >= self.option["gpus"]
         self.fits = (has_room & problem.may_hold[self.job["window"]]).tolist()
-        self.can_start = (problem.can_start[pool] | ~self.option["gated"]).tolist()
+        self.can_start = (problem.can_start[pool] | ~self.option["start_limited"]).tolist()
         self.rent = (problem.rent_before[pool] * self.option["billed_gpus"]).tolist()
         self.length, self.pauses = int(self.option["length"]), int(self.job["max_pauses"])
-        self.allowance = float(self.job["ceiling"] - self.option["copy_cost"]) + ROUNDING / 2
+        self.allowance = float(self.job["cost_limit"] - self.option["copy_cost"]) + ROUNDING / 2
 
     def placements(self) -> Iterator[list[int]]:
         for start in range(self.option["first_start"], self.option["last_start"] + 1):

@@ -6,10 +6,11 @@ import numpy as np
 
 from planner.engine.decomposition import Subproblem, extract, split
 from planner.engine.dive import dive
-from planner.engine.kernels.rng import Dice
-from planner.engine.kernels.solution import COST, Best
+from planner.engine.kernels.rng import Rng
+from planner.engine.kernels.rows import OPTION
+from planner.engine.kernels.solution import COST, ScoredPlan
 from planner.engine.local_search import LocalSearch, best_of, scored
-from planner.engine.problem import OPTION, Floats, Ints, Problem, giants
+from planner.engine.problem import Floats, Ints, Problem, large_jobs
 from planner.engine.relaxation import Relaxation
 from planner.engine.shared_incumbent import IncumbentExchange
 from planner.engine.time_budget import Timebox
@@ -37,26 +38,26 @@ OPERATORS = (
 
 
 def round_relaxation(
-    root: Relaxation, dice: Dice, timebox: Timebox, exchange: IncumbentExchange | None = None
-) -> Best:
+    root: Relaxation, rng: Rng, timebox: Timebox, exchange: IncumbentExchange | None = None
+) -> ScoredPlan:
     """Round a relaxation to a valid plan: dive, then anneal all jobs but the large ones."""
     problem = root.problem
-    hints = dive(root, dice, timebox.part(DIVE_SHARE), exchange)
-    built = LocalSearch(root, dice).build(hints, timebox)
+    hints = dive(root, rng, timebox.part(DIVE_SHARE), exchange)
+    built = LocalSearch(root, rng).build(hints, timebox)
     # A job that the dive could not fit starts the annealing overbooked, rather than left out.
-    members = ~giants(problem) | (built.rows[:, OPTION] != hints[:, OPTION])
+    members = ~large_jobs(problem) | (built.rows[:, OPTION] != hints[:, OPTION])
     if timebox.expired or not members.any():
         return built
     part = extract(problem, built.rows, members)
-    relaxation = solve_relaxation(root, part, dice, timebox.part(PRICE_SHARE))
+    relaxation = solve_relaxation(root, part, rng, timebox.part(PRICE_SHARE))
     rows = built.rows.copy()
-    part.write(LocalSearch(relaxation, dice).anneal(part.read(hints), timebox).rows, rows)
+    part.write(LocalSearch(relaxation, rng).anneal(part.read(hints), timebox).rows, rows)
     return best_of(built, scored(problem, rows))
 
 
-def solve_relaxation(root: Relaxation, part: Subproblem, dice: Dice, timebox: Timebox) -> Relaxation:
+def solve_relaxation(root: Relaxation, part: Subproblem, rng: Rng, timebox: Timebox) -> Relaxation:
     """Solve a subproblem's relaxation, starting from the whole problem's prices."""
-    relaxation = Relaxation(part.problem, root.weights, dice, part.prices(root.prices))
+    relaxation = Relaxation(part.problem, root.weights, rng, part.prices(root.prices))
     relaxation.value(timebox)
     relaxation.improve(timebox.part(0.5), 15)
     relaxation.improve(timebox, 25)
@@ -65,14 +66,14 @@ def solve_relaxation(root: Relaxation, part: Subproblem, dice: Dice, timebox: Ti
 
 
 def improve(
-    root: Relaxation, part: Subproblem, rows: Ints, operator: Operator, dice: Dice, timebox: Timebox
+    root: Relaxation, part: Subproblem, rows: Ints, operator: Operator, rng: Rng, timebox: Timebox
 ) -> Ints:
     """New rows for a subproblem, no worse than its old ones."""
     start = scored(part.problem, part.read(rows))
-    relaxation = solve_relaxation(root, part, dice, timebox.part(PRICE_SHARE))
-    improver = LocalSearch(relaxation, dice)
+    relaxation = solve_relaxation(root, part, rng, timebox.part(PRICE_SHARE))
+    improver = LocalSearch(relaxation, rng)
     if operator.name == "dive":
-        found = round_relaxation(relaxation, dice, timebox)
+        found = round_relaxation(relaxation, rng, timebox)
     elif operator.name == "anneal":
         found = improver.anneal(start.rows, timebox)
     else:
@@ -89,7 +90,7 @@ class OperatorSelector:
         self.untried = list(range(len(OPERATORS)))
         self.last = 0
 
-    def choose(self, best: Best, count: int) -> tuple[Operator, list[Subproblem]]:
+    def choose(self, best: ScoredPlan, count: int) -> tuple[Operator, list[Subproblem]]:
         """The next operator, and up to `count` subproblems for it."""
         odds = self.gains + 0.1 * self.gains.sum() + 1e-30
         odds /= odds.sum()
@@ -97,7 +98,7 @@ class OperatorSelector:
         operator = OPERATORS[self.last]
         if not count:
             return operator, []
-        excluded = giants(self.problem) & (not operator.with_large_jobs)
+        excluded = large_jobs(self.problem) & (not operator.with_large_jobs)
         # A small plan is often searched whole, as some improvements cross every cut.
         if len(best.rows) <= operator.jobs and self.random.random() < 0.5:
             count = 1
@@ -107,7 +108,7 @@ class OperatorSelector:
         """Note what the last operator did to the score. Returns whether it gained anything."""
         operator = OPERATORS[self.last]
         more_punctual = tuple(after[:COST]) < tuple(before[:COST])
-        gain = self.problem.top_value if more_punctual else max(0.0, before[COST] - after[COST])
+        gain = self.problem.max_value if more_punctual else max(0.0, before[COST] - after[COST])
         self.gains *= 0.97
         rate = gain / (operator.jobs * operator.iterations)
         self.gains[self.last] = MEMORY * self.gains[self.last] + (1 - MEMORY) * rate

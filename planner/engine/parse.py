@@ -14,7 +14,7 @@ from planner.engine.scenario import (
     Limits,
     PeriodBudget,
     Pool,
-    Promise,
+    PreviousPlacement,
     Purchase,
     Runs,
     Scenario,
@@ -218,7 +218,7 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         data_gb=fields.get("data_gb", amount, 0.0),
         cost_ceiling=fields.optional("cost_ceiling", amount),
         started=_started(started, slots, pool_id) if started else None,
-        promised=_promise(promised) if promised else None,
+        promised=_previous_placement(promised) if promised else None,
         after=fields.get("after", list_of(text), ()),
         waited_hours=fields.optional("waited_hours", amount),
     )
@@ -268,10 +268,10 @@ def _started(fields: Fields, slots: int, pool_id: Parser[str]) -> Started:
     return Started(fields.require("pool", pool_id), runs)
 
 
-def _promise(fields: Fields) -> Promise:
+def _previous_placement(fields: Fields) -> PreviousPlacement:
     # The pool may be gone and the start past: the job then moves whatever the plan.
     pool, start = fields.require("pool", text), fields.require("start", whole(-MAX_WHOLE))
-    return Promise(pool, start, fields.require("move_cost", amount))
+    return PreviousPlacement(pool, start, fields.require("move_cost", amount))
 
 
 def _period_budgets(entries: Iterable[Fields]) -> tuple[PeriodBudget, ...]:

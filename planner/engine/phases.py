@@ -32,7 +32,7 @@ def _has_fairness(scenario: Scenario) -> bool:
     return bool(waits) and scenario.patience_hours is not None and max(waits) >= scenario.patience_hours
 
 
-class _CheckedPlan(NamedTuple):
+class _Checked(NamedTuple):
     placements: Placements
     score: Score
 
@@ -88,15 +88,15 @@ class PhasedSolve:
     def _editable(self, placements: Placements, priced: Result) -> InsertionPlan:
         """An editable plan with these placements, and the slot prices of an earlier search."""
         editable = InsertionPlan(self.model, placements)
-        for line, pool in zip(editable.prices, self.scenario.pools, strict=True):
-            line[:] = priced.slot_prices[pool.id]
+        for prices, pool in zip(editable.prices, self.scenario.pools, strict=True):
+            prices[:] = priced.slot_prices[pool.id]
         editable.prices *= self.scenario.slot_hours
         return editable
 
-    def _check(self, placements: Placements) -> _CheckedPlan:
-        return _CheckedPlan(placements, check(self.scenario, placements))
+    def _check(self, placements: Placements) -> _Checked:
+        return _Checked(placements, check(self.scenario, placements))
 
-    def _allocated(self, editable: InsertionPlan) -> _CheckedPlan:
+    def _allocated(self, editable: InsertionPlan) -> _Checked:
         """The plan after the fair-share allocation."""
         if _has_fairness(self.scenario):
             FairShareAllocator(editable).allocate(self._halted)
@@ -121,9 +121,7 @@ class PhasedSolve:
         options = replace(options, needs_bound=options.needs_bound and is_relaxed, on_progress=report)
         return run_search(replace(without_fairness(self.scenario), jobs=every), options, hints)
 
-    def _result(
-        self, best: _CheckedPlan, relaxed: Result | None, priced: Result, reason: StopReason
-    ) -> Result:
+    def _result(self, best: _Checked, relaxed: Result | None, priced: Result, reason: StopReason) -> Result:
         score, bound, seconds = best.score, None, time.monotonic() - self.began
         if relaxed and relaxed.lower_bound is not None and score.tiers <= relaxed.score.tiers:
             bound = min(relaxed.lower_bound, score.cost)
@@ -136,7 +134,7 @@ def _is_valid_and_fair(score: Score) -> bool:
     return not (score.violations or short or score.first_in_line or score.overdue)
 
 
-def _best(*plans: _CheckedPlan) -> _CheckedPlan:
+def _best(*plans: _Checked) -> _Checked:
     valid = [plan for plan in plans if not plan.score.violations]
     if not valid:
         raise RuntimeError(f"the search made an invalid plan: {plans[0].score.violations[0]}")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from planner.engine.arrays import build_model, without_steering
 from planner.engine.checker import check
-from planner.engine.kernels.solution import COST, new_plan
+from planner.engine.kernels.rows import waiting_rows
+from planner.engine.kernels.solution import COST, new_solution
 from planner.engine.plan import SlotPlacement
-from planner.engine.problem import waiting_rows
 from planner.engine.result import Progress, Result
 from planner.engine.scenario import Scenario
 from planner.engine.search import Search
@@ -52,7 +52,7 @@ def run_search(scenario: Scenario, options: SolveOptions, warm_start: tuple[Slot
         return None if search.bound is None else min(cost, search.bound + offset.cost)
 
     def report(seconds: float) -> None:
-        plan = new_plan(unsteered, search.plan.rows)
+        plan = new_solution(unsteered, search.plan.rows)
         cost = float(plan.score[COST]) + offset.cost
         missed = int(((plan.late > 0) & unsteered.jobs["has_deadline"]).sum()) + sum(offset.missed)
         options.on_progress(Progress(seconds, search.stage, cost, lower_bound(cost), missed))

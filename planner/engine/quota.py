@@ -39,13 +39,13 @@ def _first_come_first_served(scenario: Scenario, is_free: Callable[[Job, Pool], 
     require_room_for_started(scenario)
     free = _FreeCapacity(scenario)
     for started in started_jobs(scenario):
-        free.book(started)
+        free.insert(started)
     free_pools: dict[object, list[Pool]] = {}  # By all that `is_free` reads of a job.
     for job in (job for job in scenario.in_order(_queue_order) if not job.started):
         if (key := (job.data_sites[:1], job.pools is None)) not in free_pools:
             free_pools[key] = [pool for pool in scenario.pools if is_free(job, pool)]
         if offer := _choose(free, job, free_pools[key]):
-            free.book(offer)
+            free.insert(offer)
     placed = (free.placed[job.id] for job in scenario.jobs if job.id in free.placed)
     return tuple(SlotPlacement(each.job.id, each.pool.id, each.runs) for each in placed)
 
@@ -94,7 +94,7 @@ class _FreeCapacity:
         candidates = (PlacedJob(self.scenario, job, pool, (run,)) for run, pool in first_runs)
         return next(filter(self._is_affordable, candidates), None)
 
-    def book(self, placed: PlacedJob) -> None:
+    def insert(self, placed: PlacedJob) -> None:
         for start, end in placed.runs:
             self.free[placed.pool.id][start:end] -= placed.gpus
         for budget in self.money_left:

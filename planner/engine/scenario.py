@@ -56,7 +56,7 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Promise:
+class PreviousPlacement:
     """The pool and start that an earlier plan gave a job, and the price of changing either."""
 
     pool: str
@@ -114,14 +114,9 @@ class Job:
     data_gb: float = 0.0
     cost_ceiling: float | None = None
     started: Started | None = None
-    promised: Promise | None = None
+    promised: PreviousPlacement | None = None
     after: tuple[str, ...] = ()
     waited_hours: float | None = None
-
-    @property
-    def pinned(self) -> Started | None:
-        """`started`, under the name that it has in a scenario file."""
-        return self.started
 
 
 @dataclass(frozen=True)

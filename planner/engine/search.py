@@ -17,8 +17,8 @@ from planner.engine.arrays import without_steering
 from planner.engine.bound import Bounder, least_lateness
 from planner.engine.deadline_repair import repair_deadlines
 from planner.engine.exact import solve_exactly
-from planner.engine.kernels.rng import generator, new_dice
-from planner.engine.kernels.solution import COST, Best
+from planner.engine.kernels.rng import generator, new_rng
+from planner.engine.kernels.solution import COST, ScoredPlan
 from planner.engine.lns import OperatorSelector, improve, round_relaxation
 from planner.engine.local_search import LocalSearch, best_of, scored
 from planner.engine.problem import Floats, Ints, Problem
@@ -27,7 +27,7 @@ from planner.engine.result import Stage, StopReason
 from planner.engine.shared_incumbent import IncumbentExchange
 from planner.engine.time_budget import Timebox, WorkClock
 
-# The penalty for a miss in each tier, as a multiple of `top_value`; being late by the whole horizon adds half
+# The penalty for a miss in each tier, as a multiple of `max_value`; being late by the whole horizon adds half
 # as much. Penalties only guide the search: plans are always compared in the score's exact order.
 MISS_PENALTIES = 16_000, 2_000, 250, 10
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
@@ -50,12 +50,12 @@ class Search:
 
     def __init__(self, problem: Problem, clocks: Sequence[WorkClock], seed: int, needs_bound: bool) -> None:
         self.problem, self.clocks, self.needs_bound = problem, clocks, needs_bound
-        self.dice = [new_dice(seed, worker) for worker in range(len(clocks))]
-        self.weights = np.outer(MISS_PENALTIES, (1, 0.5 / problem.slots)) * problem.top_value
-        self.root = Relaxation(problem, self.weights, self.dice[0])
-        self.improver = LocalSearch(self.root, self.dice[-1])
+        self.rng = [new_rng(seed, worker) for worker in range(len(clocks))]
+        self.weights = np.outer(MISS_PENALTIES, (1, 0.5 / problem.slots)) * problem.max_value
+        self.root = Relaxation(problem, self.weights, self.rng[0])
+        self.improver = LocalSearch(self.root, self.rng[-1])
         self.stage: Stage = "start"
-        self.best: Best | None = None
+        self.best: ScoredPlan | None = None
         self.bound: float | None = None  # On cost without steering.
         self.value = -math.inf  # The relaxation's: a bound on cost, steering and penalties together.
         self.unavoidable: Floats = np.zeros(COST)  # The lateness that no plan avoids.
@@ -97,7 +97,7 @@ class Search:
         return results
 
     @property
-    def plan(self) -> Best:
+    def plan(self) -> ScoredPlan:
         assert self.best is not None
         return self.best
 
@@ -105,11 +105,11 @@ class Search:
         """Whether the limit is reached or the plan is proven optimal. Brings the bound up to date."""
         score = self.plan.score
         # With the least lateness that there can be, the relaxation's value bounds cost plus steering.
-        floor = max(0.0, self.value - float(self.weights.flatten() @ self.unavoidable))
+        bound = max(0.0, self.value - float(self.weights.flatten() @ self.unavoidable))
         if (score[:COST] == self.unavoidable).all():
-            self.proven |= bool(score[COST] <= floor + 1e-7 * (floor + self.problem.job_value))
+            self.proven |= bool(score[COST] <= bound + 1e-7 * (bound + self.problem.job_value))
             if self.value > -math.inf and without_steering(self.problem) is self.problem:
-                self._raise_bound(score[COST] if self.proven else floor)
+                self._raise_bound(score[COST] if self.proven else bound)
         if self.bounder:
             self._raise_bound(self.bounder.bound)
         return self.proven or self.clocks[0].expired
@@ -154,36 +154,36 @@ class Search:
         self.stage = "settle"
         num_jobs = len(self.problem.jobs)
         share = ROUNDING_SHARE * (1 - self.clocks[0].used()) / (2 if self.root.overloaded else 1)
-        workers = zip(self.dice, IncumbentExchange.for_workers(len(self.dice)), strict=True)
-        tasks = [partial(round_relaxation, self.root, dice, exchange=exchange) for dice, exchange in workers]
+        workers = zip(self.rng, IncumbentExchange.for_workers(len(self.rng)), strict=True)
+        tasks = [partial(round_relaxation, self.root, rng, exchange=exchange) for rng, exchange in workers]
         found = self._in_parallel(tasks, share, ROUNDING_ITERATIONS * num_jobs)
         if all(self._late_tier(plan) is not None for plan in found):
             # Otherwise a far costlier first plan would win for a deadline that a few moves can save.
-            starts = zip(self.dice, found, strict=True)
-            tasks = [partial(LocalSearch(self.root, dice).ruin_and_recreate, plan) for dice, plan in starts]
+            starts = zip(self.rng, found, strict=True)
+            tasks = [partial(LocalSearch(self.root, rng).ruin_and_recreate, plan) for rng, plan in starts]
             found = self._in_parallel(tasks, QUICK_REPAIR_SHARE, QUICK_REPAIR_ITERATIONS * num_jobs)
         rounded = best_of(*found)
         if tuple(rounded.score[:COST]) > tuple(self.plan.score[:COST]):
             rounded = self._repaired(rounded)
         self.best = best_of(self.plan, rounded)
 
-    def _late_tier(self, plan: Best) -> int | None:
+    def _late_tier(self, plan: ScoredPlan) -> int | None:
         """The first tier in which a plan is later than it has to be."""
         levels = np.flatnonzero(plan.score[:COST] != self.unavoidable)
         return int(levels[0]) // 2 if len(levels) else None
 
-    def _repaired(self, plan: Best) -> Best:
+    def _repaired(self, plan: ScoredPlan) -> ScoredPlan:
         """A more punctual plan, or else the same one."""
         if (tier := self._late_tier(plan)) is None:
             return plan
-        tasks = [partial(repair_deadlines, self.root, plan, tier, dice) for dice in self.dice]
+        tasks = [partial(repair_deadlines, self.root, plan, tier, rng) for rng in self.rng]
         repaired = self._in_parallel(tasks, REPAIR_SHARE, REPAIR_ITERATIONS * (len(plan.rows) + 5))
         return best_of(plan, *repaired)
 
     def _improve(self) -> bool:
         """Run LNS rounds, some of them on the bound, until the solve ends. Returns whether it stalled."""
         self.stage = "polish"
-        selector = OperatorSelector(self.problem, generator(self.dice[0]))
+        selector = OperatorSelector(self.problem, generator(self.rng[0]))
         stall_limit = max(STALL_ITERATIONS * len(self.problem.jobs) ** 2, 5_000)
         without_gain, rounds, bound_rounds = 0.0, 0, 0
         next_repair, interval = 0, 2
@@ -206,8 +206,8 @@ class Search:
         """Give each worker a subproblem, or one of them the bound. Returns any gain, and the iterations."""
         operator, parts = selector.choose(self.plan, len(self.clocks) - (bounder is not None))
         tasks: list[Task] = [
-            partial(improve, self.root, part, self.plan.rows, operator, dice)
-            for part, dice in zip(parts, self.dice, strict=False)
+            partial(improve, self.root, part, self.plan.rows, operator, rng)
+            for part, rng in zip(parts, self.rng, strict=False)
         ]
         iterations = operator.iterations * (5 + max((len(part.jobs) for part in parts), default=0))
         if bounder:
@@ -223,7 +223,7 @@ class Search:
     def _current_bounder(self) -> Bounder:
         lateness = self.plan.score[:COST]
         if self.bounder is None or not self.bounder.suits(lateness):
-            self.bounder = Bounder(self.root, lateness, self.unavoidable, new_dice(int(self.dice[0][0])))
+            self.bounder = Bounder(self.root, lateness, self.unavoidable, new_rng(int(self.rng[0][0])))
         return self.bounder
 
     def _finish(self) -> None:

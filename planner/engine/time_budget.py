@@ -75,6 +75,6 @@ class Timebox:
 def batches(problem: Problem, jobs: Ints, pools_tried: int | None = None) -> Iterator[Ints]:
     """`jobs` in pieces that keep a kernel call short, so that a solve can stop at any time."""
     pools = min(len(problem.options) / max(1, len(problem.jobs)), pools_tried or math.inf)
-    pauses = min(problem.most_pauses, 8)
+    pauses = min(problem.max_pauses, 8)
     size = max(1, int(1e7 / (max(1.0, pools) * problem.slots**1.5 * (1 if pools_tried else pauses))))
     return (jobs[first : first + size] for first in range(0, len(jobs), size))

@@ -14,10 +14,11 @@ from planner.engine.arrays import build_model
 from planner.engine.dive import dive
 from planner.engine.jit import cache_folder
 from planner.engine.kernels.cost import spending
-from planner.engine.kernels.rng import new_dice
-from planner.engine.kernels.solution import COST, Best
+from planner.engine.kernels.rng import new_rng
+from planner.engine.kernels.rows import waiting_rows
+from planner.engine.kernels.solution import COST, ScoredPlan
 from planner.engine.local_search import LocalSearch
-from planner.engine.problem import NUM_TIERS, waiting_rows
+from planner.engine.problem import NUM_TIERS
 from planner.engine.relaxation import Relaxation
 from planner.engine.scenario import Job, Pool, Scenario, Site
 from planner.engine.time_budget import Timebox, WorkClock
@@ -57,9 +58,9 @@ def _tiny() -> tuple[Relaxation, LocalSearch]:
     pool = Pool("pool", "site", "A100", 80, 1, "cuda", "own", (1,) * 4, (0.0,) * 4)
     jobs = tuple(Job(name, "", "", 0, ("site",), gpus=1, work=3, value=1) for name in "ab")
     problem = build_model(Scenario(4, 60, 0, (Site("site"),), (pool,), jobs)).problem
-    weights, dice = np.ones((NUM_TIERS, 2)), new_dice(0)
-    relaxation = Relaxation(problem, weights, dice)
-    return relaxation, LocalSearch(relaxation, dice)
+    weights, rng = np.ones((NUM_TIERS, 2)), new_rng(0)
+    relaxation = Relaxation(problem, weights, rng)
+    return relaxation, LocalSearch(relaxation, rng)
 
 
 def _timebox(iterations: int) -> Timebox:
@@ -77,8 +78,8 @@ def _call_other_kernels() -> None:
     relaxation, improver = _tiny()
     rows = waiting_rows(relaxation.problem)
     relaxation.value(_timebox(1000))
-    dive(relaxation, relaxation.dice, _timebox(1000))
-    improver.break_ties(Best(rows, np.zeros(COST + 1)), _timebox(1))
+    dive(relaxation, relaxation.rng, _timebox(1000))
+    improver.break_ties(ScoredPlan(rows, np.zeros(COST + 1)), _timebox(1))
     spending(relaxation.problem, rows, np.zeros((len(rows), 0)))
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from planner.engine.arrays import NEVER, started_shape
 from planner.engine.fair_share.insertion import InsertionPlan, Position
-from planner.engine.problem import GIANT, ROUNDING, Floats
+from planner.engine.problem import LARGE_FACTOR, ROUNDING, Floats
 from planner.engine.scenario import GUARANTEE_HOURS, Scenario
 
 # How many of a team's waiting jobs are examined to find one that can start at once.
@@ -38,7 +38,7 @@ class FairShareAllocator:
     def __init__(self, plan: InsertionPlan) -> None:
         self.plan, scenario, jobs = plan, plan.model.scenario, plan.model.jobs
         options = plan.problem.options
-        usable = plan.own[options["pool"]] & ~plan.problem.jobs["serves"][options["job"]]
+        usable = plan.own[options["pool"]] & ~plan.problem.jobs["is_service"][options["job"]]
         self.released = np.full(len(jobs), NEVER, np.int64)
         np.minimum.at(self.released, options["job"][usable], options["first_start"][usable])
         self.has_deadline = plan.problem.jobs["deadline"] < NEVER
@@ -59,7 +59,7 @@ class FairShareAllocator:
         """Serve the jobs first in line, then slot by slot the team owed most, then the other overdue jobs."""
         plan = self.plan
         self._start_early(self.first_in_line, cancelled)
-        for serving in np.flatnonzero(plan.problem.jobs["serves"] & plan.on_own).tolist():
+        for serving in np.flatnonzero(plan.problem.jobs["is_service"] & plan.on_own).tolist():
             plan.lock(serving)
         owed = {team: guarantee - self._locked_gpus(team) for team, guarantee in self.guarantee.items()}
         for slot in range(plan.slots):
@@ -93,7 +93,7 @@ class FairShareAllocator:
         """An earlier position, preferably beside the large jobs: a displaced one seldom finds another."""
         plan, scenario = self.plan, self.plan.model.scenario
         position = self._earlier(job, first, before_slot, room)
-        size = max(plan.large_size, GIANT * plan.problem.jobs["size"][job])
+        size = max(plan.large_size, LARGE_FACTOR * plan.problem.jobs["size"][job])
         large_jobs = np.flatnonzero((plan.held >= size) & plan.on_own & ~plan.locked).tolist()
         if position is None or not large_jobs:
             return position

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.engine.arrays import NEVER, started_shape
+from planner.engine.arrays import NEVER, Model, started_shape
 from planner.engine.plan import SlotPlacement, with_started
-from planner.engine.problem import GIANT, ROUNDING, Floats, Model
+from planner.engine.problem import LARGE_FACTOR, ROUNDING, Floats
 from planner.engine.scenario import Runs
 
 Slots = NDArray[np.int64]
@@ -62,8 +62,8 @@ class InsertionPlan:
         self.members: list[set[int]] = [set() for _ in scenario.pools]
         self.undo_log: list[tuple[int, Position | None]] = []
         self.held = np.zeros(count)  # GPUs.
-        self.large_size = GIANT * max(1.0, float(np.median(problem.jobs["size"])) if count else 1.0)
-        self.hard_to_move = problem.jobs["serves"].copy()  # These are ejected last.
+        self.large_size = LARGE_FACTOR * max(1.0, float(np.median(problem.jobs["size"])) if count else 1.0)
+        self.hard_to_move = problem.jobs["is_service"].copy()  # These are ejected last.
         self.prices = np.zeros_like(self.free)  # Of a GPU slot, if a search has found them.
         self._load({placement.job: placement for placement in placements})
 
@@ -153,12 +153,12 @@ class InsertionPlan:
         fits = np.take_along_axis(lacking, ends, axis=1) == lacking[:, first:-1]
         fits &= starts >= options["first_start"][:, None]
         fits &= starts <= np.minimum(options["last_start"][:, None], limit - length)
-        fits &= problem.can_start[pool, first:] | ~options["gated"][:, None]
-        line, start = np.nonzero(fits)
+        fits &= problem.can_start[pool, first:] | ~options["start_limited"][:, None]
+        which, start = np.nonzero(fits)
         start = start + first
-        finish = start + options["length"][line]
-        pool, end = pool[line], np.minimum(finish, slots)
-        billed, copying = options["billed_gpus"][line], options["copy_cost"][line]
+        finish = start + options["length"][which]
+        pool, end = pool[which], np.minimum(finish, slots)
+        billed, copying = options["billed_gpus"][which], options["copy_cost"][which]
 
         def rent(since: Slots, until: Slots) -> Floats:
             paid: Floats = billed * (problem.rent_before[pool, until] - problem.rent_before[pool, since])
@@ -166,7 +166,7 @@ class InsertionPlan:
 
         cost = rent(start, end)
         committed = cost if record["checkpointable"] else cost * (finish - start) / (end - start)
-        affordable = committed + copying <= record["ceiling"] + ROUNDING / 2
+        affordable = committed + copying <= record["cost_limit"] + ROUNDING / 2
         if len(self.money) and (cost.any() or copying.any()):
             money = self.money + self._charges(self.positions[job])
             for number in np.flatnonzero(np.isin(problem.budgets["payer"], (0, options["payer"][0]))):
@@ -174,7 +174,7 @@ class InsertionPlan:
                 spent = rent(start.clip(since, until), end.clip(since, until))
                 spent += copying * ((since <= start) & (start < until))
                 affordable &= spent <= max(0.0, money[number] + ROUNDING / 2)
-        return Candidates(*(column[affordable] for column in (index[line], start, finish, cost + copying)))
+        return Candidates(*(column[affordable] for column in (index[which], start, finish, cost + copying)))
 
     def best(self, candidates: Candidates, *keys: NDArray[Any]) -> Position | None:
         """The candidate that is lowest in `keys`, compared in order."""
@@ -194,7 +194,7 @@ class InsertionPlan:
         soonest = found.start == found.start.min()
         found = Candidates(*(column[soonest] for column in found))
         cost = [self._insertion_cost(job, *candidate) for candidate in zip(*found[:3], strict=True)]
-        changes_pool = self.problem.options["promised_start"][found.option] < 0
+        changes_pool = self.problem.options["previous_start"][found.option] < 0
         return self.best(found, changes_pool, found.cost + np.array(cost), found.finish)
 
     def _insertion_cost(self, job: int, option: int, start: int, finish: int) -> float:
@@ -293,7 +293,7 @@ class InsertionPlan:
         """Move a required job to the cheapest punctual position that is free or held by optional jobs."""
         record, limit = self.problem.jobs[job], self.latest_finish(job)
         # Inference is not sent to rented GPUs for another job's sake.
-        own = bool(record["serves"] and self.on_own[job])
+        own = bool(record["is_service"] and self.on_own[job])
         self.move(job, None)
         for room in (self.free, self.unreserved):
             found = self.candidates(job, room, self.ready(job), limit, own)

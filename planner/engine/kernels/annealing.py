@@ -1,104 +1,87 @@
-"""Annealing in which pools may be overbooked for a while, at a toll.
+"""Simulated annealing in which pools may be overbooked for a while, at a penalty.
 
 In a tightly packed plan hardly any single move fits. Here it may overlap by a slot or two; the overlap
-is then passed from job to job until it meets a gap. Tolls rise wherever an overlap stays.
+is then passed from job to job until it meets a gap. Penalties rise wherever an overlap persists.
 """
 
 from typing import NamedTuple
 
 from planner.engine.jit import inline, kernel, subroutine, unsigned
-from planner.engine.kernels.cost import (
-    assess,
-    charge,
-    copy_row,
-    penalty,
-    run_of,
-    set_waiting,
-    spend,
-    waiting_price,
-)
-from planner.engine.kernels.pricing import HOLD, Pad, barrier, punctual_end, scan, set_money, slot_rent
-from planner.engine.kernels.rng import Dice, below, exponential, uniform
-from planner.engine.kernels.ruin_recreate import Bench, Guide
-from planner.engine.kernels.solution import Best, Solution, book, keep_if_best, lift, line_of
-from planner.engine.problem import (
-    EDGES,
-    HUGE,
-    NUM_RUNS,
-    OPTION,
-    ROUNDING,
-    WAITING,
-    Floats,
-    Ints,
-    Problem,
-)
+from planner.engine.kernels import pricing, solution
+from planner.engine.kernels.cost import charge, evaluate, penalty, spend, waiting_price
+from planner.engine.kernels.pricing import HOLD, Pricer, barrier, punctual_end, slot_rent
+from planner.engine.kernels.rng import Rng, below, exponential, uniform
+from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING, copy_row, run_of, set_waiting
+from planner.engine.kernels.ruin_recreate import Move, PriceGuide, take_out, undo_move
+from planner.engine.kernels.solution import ScoredPlan, Solution, bucket_of
+from planner.engine.problem import HUGE, ROUNDING, Floats, Ints, Problem
 
-# The planes of Arena.tolls, laid out like the prices: what a GPU slot costs while the pool has room,
-# what it costs on top when overbooked, and the part of that which has built up there.
-BASE, EXCESS, GRUDGE = range(3)
+# The planes of `AnnealState.costs`, laid out like the prices: what a GPU slot costs while the pool has room,
+# the penalty on top when it is overbooked, and the part of that penalty which has accumulated there.
+BASE, EXCESS, HISTORY = range(3)
 PAUSE_STRIDE = 8
-PARTNERS_SEEN = 12
+PARTNER_SAMPLE = 12
 MAX_SWAPPED = 4
 
 
-class Arena(NamedTuple):
+class AnnealState(NamedTuple):
     """`shortlist` counts each job's promising options; `option_on` finds its option by pool, or -1."""
 
-    guide: Guide
-    tolls: Floats
+    guide: PriceGuide
+    costs: Floats
     shortlist: Ints
     option_on: Ints
 
 
-class Climate(NamedTuple):
+class AnnealParams(NamedTuple):
     """The settings at one moment of the annealing."""
 
     temperature: float  # Money.
-    trust: float  # The share of its price that a free GPU slot costs.
+    price_weight: float  # The share of its price that a free GPU slot costs.
     markup: float  # An overbooked GPU slot costs its price and this share more.
-    crowding: float  # Money for the square of the overbooked GPUs in a slot.
-    rise: float  # Money by which a GPU slot's toll grows in each sweep that it is overbooked.
-    fade: float  # The share of that growth which is forgotten in each other sweep.
+    congestion: float  # Money for the square of the overbooked GPUs in a slot.
+    rise: float  # Money by which a GPU slot's penalty grows in each sweep that it is overbooked.
+    decay: float  # The share of that growth which is forgotten in each other sweep.
     swaps: float  # The share of moves that are swaps.
 
 
 @inline
-def _toll(tolls: Floats, pool: int, slot: int, free: float, gpus: float, crowding: float) -> float:
-    line, at = unsigned(pool), unsigned(slot)
+def _slot_cost(costs: Floats, pool: int, slot: int, free: float, gpus: float, congestion: float) -> float:
+    resource, at = unsigned(pool), unsigned(slot)
     over = min(gpus, max(0.0, gpus - free))
-    excess = tolls[EXCESS, line, at] + crowding * max(0.0, 2 * (gpus - free) - over)
-    toll: float = tolls[BASE, line, at] * gpus + excess * over
-    return toll
+    excess = costs[EXCESS, resource, at] + congestion * max(0.0, 2 * (gpus - free) - over)
+    cost: float = costs[BASE, resource, at] * gpus + excess * over
+    return cost
 
 
 @subroutine
 def _energy(
-    problem: Problem, plan: Solution, pad: Pad, tolls: Floats, crowding: float, job: int, row: Ints
+    problem: Problem, plan: Solution, pricer: Pricer, costs: Floats, congestion: float, job: int, row: Ints
 ) -> float:
-    """Cost, penalties and tolls of a placement for a lifted job."""
+    """A removed job's cost for a placement, with prices and the penalties for lateness and overbooking."""
     if row[OPTION] == WAITING:
-        return waiting_price(problem.jobs[job], pad.weights)
-    energy, late = assess(problem, job, row)
-    energy += penalty(problem.jobs[job], late, pad.weights)
+        return waiting_price(problem.jobs[job], pricer.weights)
+    energy, late = evaluate(problem, job, row)
+    energy += penalty(problem.jobs[job], late, pricer.weights)
     pool, gpus = problem.options[row[OPTION]].pool, problem.options[row[OPTION]].gpus
     for run in range(row[NUM_RUNS]):
         start, end = run_of(row, run)
         for slot in range(start, end):
-            energy += _toll(tolls, pool, slot, plan.free[pool, unsigned(slot)], gpus, crowding)
+            energy += _slot_cost(costs, pool, slot, plan.free[pool, unsigned(slot)], gpus, congestion)
     for index in range(len(problem.budgets)):
         spent = charge(problem, row, problem.budgets[index])
-        energy += _toll(tolls, len(problem.capacity), index, plan.money_left[index], spent, 0.0)
+        energy += _slot_cost(costs, len(problem.capacity), index, plan.money_left[index], spent, 0.0)
     return energy
 
 
 @subroutine
-def _try(
+def _try_option(
     problem: Problem,
     plan: Solution,
-    pad: Pad,
-    tolls: Floats,
-    crowding: float,
-    dice: Dice,
+    pricer: Pricer,
+    costs: Floats,
+    congestion: float,
+    rng: Rng,
     index: int,
     best: float,
     choice: Ints,
@@ -109,59 +92,58 @@ def _try(
     end = problem.slots if plan.late[option.job] > 0 else punctual_end(problem, problem.jobs[option.job])
     for slot in range(option.first_start, end):
         at = unsigned(slot)
-        cost = slot_rent(problem, pad, option, slot) + _toll(
-            tolls, pool, slot, plan.free[pool, at], gpus, crowding
-        )
-        pad.lines[HOLD, at] = cost if problem.capacity[pool, at] >= gpus else blocked
-    energy = scan(problem, pad, index, end, 1 + below(dice, PAUSE_STRIDE), PAUSE_STRIDE, best)
+        cost = slot_rent(problem, pricer, option, slot)
+        cost += _slot_cost(costs, pool, slot, plan.free[pool, at], gpus, congestion)
+        pricer.by_slot[HOLD, at] = cost if problem.capacity[pool, at] >= gpus else blocked
+    energy = pricing.scan(problem, pricer, index, end, 1 + below(rng, PAUSE_STRIDE), PAUSE_STRIDE, best)
     if energy < best and len(problem.budgets):
-        energy = _energy(problem, plan, pad, tolls, crowding, option.job, pad.row)
+        energy = _energy(problem, plan, pricer, costs, congestion, option.job, pricer.row)
     if energy >= best:
         return best
-    copy_row(pad.row, choice)
+    copy_row(pricer.row, choice)
     return energy
 
 
 @inline
-def _promising(problem: Problem, arena: Arena, dice: Dice, job: int) -> int:
-    return int(arena.guide.ranked[problem.jobs[job].first_option + below(dice, arena.shortlist[job])])
+def _promising(problem: Problem, state: AnnealState, rng: Rng, job: int) -> int:
+    return int(state.guide.ranked[problem.jobs[job].first_option + below(rng, state.shortlist[job])])
 
 
 @inline
-def _partner(problem: Problem, plan: Solution, dice: Dice, index: int, row: Ints) -> int:
-    """A job of like shape on an option's pool, or -1. `row` gets a placement that starts or ends with it."""
+def _partner(problem: Problem, plan: Solution, rng: Rng, index: int, row: Ints) -> int:
+    """A similar job on an option's pool, or -1. `row` gets a placement that starts or ends with that job."""
     option = problem.options[index]
     job, size = problem.jobs[option.job], plan.num_members[option.pool]
     partner, least = -1, HUGE
-    for _ in range(min(PARTNERS_SEEN, 2 * size)):
-        other = plan.members[option.pool, below(dice, size)]
+    for _ in range(min(PARTNER_SAMPLE, 2 * size)):
+        other = plan.members[option.pool, below(rng, size)]
         theirs = plan.rows[other]
-        coin = below(dice, 2 * theirs[NUM_RUNS])
+        coin = below(rng, 2 * theirs[NUM_RUNS])
         first, end = run_of(theirs, coin >> 1)
         start = first if coin & 1 else end - option.length
         spare_gpus = option.gpus - problem.options[theirs[OPTION]].gpus
-        misfit = (abs(end - first - option.length) + 1) * option.gpus + spare_gpus * option.length / 2
+        mismatch = (abs(end - first - option.length) + 1) * option.gpus + spare_gpus * option.length / 2
         in_time = option.first_start <= start <= min(option.last_start, job.deadline - option.length)
-        if misfit < least and spare_gpus >= 0 and in_time and other != option.job:
-            partner, least = other, misfit
+        if mismatch < least and spare_gpus >= 0 and in_time and other != option.job:
+            partner, least = other, mismatch
             row[EDGES], row[EDGES + 1] = start, min(problem.slots, start + option.length)
     row[OPTION], row[NUM_RUNS] = index, 1
-    if partner < 0 or (option.gated and not problem.can_start[option.pool, row[EDGES]]):
+    if partner < 0 or (option.start_limited and not problem.can_start[option.pool, row[EDGES]]):
         return -1
     for slot in range(row[EDGES], row[EDGES + 1] if job.window else 0):
         if not problem.may_hold[job.window, slot]:
             return -1
-    if job.ceiling < HUGE / 2:
+    if job.cost_limit < HUGE / 2:
         stretch = 1.0 if job.checkpointable else option.length / (row[EDGES + 1] - row[EDGES])
         rent = spend(problem, row, 0, problem.slots) - option.copy_cost
-        if rent * stretch + option.copy_cost > job.ceiling:
+        if rent * stretch + option.copy_cost > job.cost_limit:
             return -1
     return partner
 
 
 @inline
-def _in_the_way(problem: Problem, plan: Solution, row: Ints) -> int:
-    """The job whose leaving would best make room for a placement that lacks much, or -1."""
+def _blocker(problem: Problem, plan: Solution, row: Ints) -> int:
+    """The job whose removal best makes room for a placement that is heavily overbooked, or -1."""
     pool, gpus = problem.options[row[OPTION]].pool, problem.options[row[OPTION]].gpus
     start, end = run_of(row, 0)
     lacking, middle = 0.0, -1
@@ -185,95 +167,94 @@ def _in_the_way(problem: Problem, plan: Solution, row: Ints) -> int:
 
 
 @inline
-def _move(
+def _try_move(
     problem: Problem,
     plan: Solution,
-    arena: Arena,
-    pad: Pad,
-    bench: Bench,
-    dice: Dice,
-    climate: Climate,
+    state: AnnealState,
+    pricer: Pricer,
+    move: Move,
+    rng: Rng,
+    params: AnnealParams,
     job: int,
 ) -> None:
     """Move a job to its best place on one pool, or put it in the place of others and move those."""
-    tolls, crowding, choice = arena.tolls, climate.crowding, bench.choice
-    index, home = _promising(problem, arena, dice, job), line_of(problem, plan.rows[job])
-    partner = _partner(problem, plan, dice, index, choice) if uniform(dice) < climate.swaps else -1
+    costs, congestion, choice = state.costs, params.congestion, move.choice
+    index, home = _promising(problem, state, rng, job), bucket_of(problem, plan.rows[job])
+    partner = _partner(problem, plan, rng, index, choice) if uniform(rng) < params.swaps else -1
     # What the new placements may cost together.
-    allowed, count, lifted = climate.temperature * exponential(dice), 0, job
-    while lifted >= 0:
-        bench.jobs[count] = lifted
-        copy_row(plan.rows[lifted], bench.rows[count])
-        lift(problem, plan, lifted)
-        allowed += _energy(problem, plan, pad, tolls, crowding, lifted, plan.rows[lifted])
-        count += 1
-        lifted = partner if count == 1 else _in_the_way(problem, plan, choice) if count < MAX_SWAPPED else -1
+    allowed, count, removed = params.temperature * exponential(rng), 0, job
+    while removed >= 0:
+        count = take_out(problem, plan, move, count, removed)
+        allowed += _energy(problem, plan, pricer, costs, congestion, removed, plan.rows[removed])
+        if count == 1:
+            removed = partner
+        elif count < MAX_SWAPPED:
+            removed = _blocker(problem, plan, choice)
+        else:
+            break
     placed = 0
     if partner >= 0:
-        allowed -= _energy(problem, plan, pad, tolls, crowding, job, choice)
-        if allowed > climate.trust * arena.guide.job_cost[partner]:
-            book(problem, plan, job, choice)
+        allowed -= _energy(problem, plan, pricer, costs, congestion, job, choice)
+        if allowed > params.price_weight * state.guide.job_cost[partner]:
+            solution.insert(problem, plan, job, choice)
             placed = 1
     while placed < count and (placed or partner < 0):
-        mover, limit = bench.jobs[placed], allowed
+        mover, limit = move.jobs[placed], allowed
         for later in range(placed + 1, count):
-            limit -= climate.trust * arena.guide.job_cost[bench.jobs[later]]
-        best = min(limit, waiting_price(problem.jobs[mover], pad.weights))
+            limit -= params.price_weight * state.guide.job_cost[move.jobs[later]]
+        best = min(limit, waiting_price(problem.jobs[mover], pricer.weights))
         set_waiting(choice)
-        first, second = arena.option_on[mover, home], _promising(problem, arena, dice, mover)
+        first, second = state.option_on[mover, home], _promising(problem, state, rng, mover)
         if partner < 0:
-            first, second = (first if uniform(dice) < 0.4 else second), -1
+            first, second = (first if uniform(rng) < 0.4 else second), -1
         for turn in range(1 if first == second else 2):
             index = second if turn else first
-            if index >= 0 and climate.trust * arena.guide.option_cost[index] < best:
-                best = _try(problem, plan, pad, tolls, crowding, dice, index, best, choice)
+            if index >= 0 and params.price_weight * state.guide.option_cost[index] < best:
+                best = _try_option(problem, plan, pricer, costs, congestion, rng, index, best, choice)
         if best >= limit:
             break
         allowed -= best
-        book(problem, plan, mover, choice)
+        solution.insert(problem, plan, mover, choice)
         placed += 1
     if placed < count:
-        for place in range(placed):
-            lift(problem, plan, bench.jobs[place])
-        for place in range(count):
-            book(problem, plan, bench.jobs[place], bench.rows[place])
+        undo_move(problem, plan, move, placed, count)
 
 
 @inline
-def _set_tolls(problem: Problem, plan: Solution, arena: Arena, climate: Climate) -> int:
-    """Returns the number of overbooked slots and budgets."""
-    tolls, money, overbooked = arena.tolls, len(problem.capacity), 0
-    for line in range(money + 1):
-        left = plan.free[line] if line < money else plan.money_left
-        rise = climate.rise if line < money else climate.rise / problem.slot_value
+def _update_costs(problem: Problem, plan: Solution, state: AnnealState, params: AnnealParams) -> int:
+    """Update the cost of every GPU slot and budget. Returns the number that are overbooked."""
+    costs, money, overbooked = state.costs, len(problem.capacity), 0
+    for resource in range(money + 1):
+        left = plan.free[resource] if resource < money else plan.money_left
+        rise = params.rise if resource < money else params.rise / problem.slot_value
         for slot in range(len(left)):
-            over, price = left[slot] < -ROUNDING / 2, arena.guide.prices[line, slot]
+            over, price = left[slot] < -ROUNDING / 2, state.guide.prices[resource, slot]
             overbooked += over
-            grudge = tolls[GRUDGE, line, slot]
-            grudge = grudge + rise if over else grudge * (1 - climate.fade)
-            tolls[GRUDGE, line, slot] = grudge
-            tolls[BASE, line, slot] = price * climate.trust
-            tolls[EXCESS, line, slot] = price * (1 - climate.trust + climate.markup) + grudge
+            history = costs[HISTORY, resource, slot]
+            history = history + rise if over else history * (1 - params.decay)
+            costs[HISTORY, resource, slot] = history
+            costs[BASE, resource, slot] = price * params.price_weight
+            costs[EXCESS, resource, slot] = price * (1 - params.price_weight + params.markup) + history
     return overbooked
 
 
 @kernel
-def jostle(
+def anneal(
     problem: Problem,
     plan: Solution,
-    arena: Arena,
-    pad: Pad,
-    bench: Bench,
-    dice: Dice,
-    climate: Climate,
+    state: AnnealState,
+    pricer: Pricer,
+    move: Move,
+    rng: Rng,
+    params: AnnealParams,
     order: Ints,
-    best: Best,
+    best: ScoredPlan,
     sweeps: int,
 ) -> None:
-    """Give each job in `order` a move, `sweeps` times, and keep the best valid plan met in `best`."""
-    set_money(problem, pad, arena.guide.prices[len(problem.capacity)], climate.trust)
+    """Give each job in `order` a move, `sweeps` times, and keep the best valid plan found in `best`."""
+    pricing.set_budget_prices(problem, pricer, state.guide.prices[len(problem.capacity)], params.price_weight)
     for sweep in range(sweeps + 1):
-        if _set_tolls(problem, plan, arena, climate) == 0:
-            keep_if_best(problem, plan, best)
+        if _update_costs(problem, plan, state, params) == 0:
+            solution.keep_if_best(problem, plan, best)
         for place in range(len(order) if sweep < sweeps else 0):
-            _move(problem, plan, arena, pad, bench, dice, climate, order[place])
+            _try_move(problem, plan, state, pricer, move, rng, params, order[place])

@@ -3,31 +3,8 @@
 from typing import Any
 
 from planner.engine.jit import inline, kernel, subroutine
-from planner.engine.problem import EDGES, NUM_RUNS, OPTION, PIN_TIER, WAITING, Floats, Ints, Problem
-
-
-@inline
-def run_of(row: Ints, run: int) -> tuple[int, int]:
-    return row[EDGES + 2 * run], row[EDGES + 2 * run + 1]
-
-
-@inline
-def copy_row(source: Ints, target: Ints) -> None:
-    for index in range(EDGES + 2 * source[NUM_RUNS]):
-        target[index] = source[index]
-
-
-@inline
-def same_row(one: Ints, other: Ints) -> bool:
-    same: bool = one[OPTION] == other[OPTION] and one[NUM_RUNS] == other[NUM_RUNS]
-    for index in range(EDGES, EDGES + 2 * one[NUM_RUNS]):
-        same = same and one[index] == other[index]
-    return same
-
-
-@inline
-def set_waiting(row: Ints) -> None:
-    row[OPTION], row[NUM_RUNS] = WAITING, 0
+from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING, run_of
+from planner.engine.problem import PIN_TIER, Floats, Ints, Problem
 
 
 @inline
@@ -51,14 +28,14 @@ def unfinished_late(job: Any, slots: int, tail: int) -> int:
 
 
 @subroutine
-def assess(problem: Problem, job_index: int, row: Ints) -> tuple[float, int]:
+def evaluate(problem: Problem, job_index: int, row: Ints) -> tuple[float, int]:
     """The cost of a placement, with steering costs, and the slots by which it is late."""
     job = problem.jobs[job_index]
     if row[OPTION] == WAITING:
         return job.waiting_cost + job.move_cost, job.waiting_late
     option = problem.options[row[OPTION]]
     cost = option.undone + option.copy_cost
-    if row[EDGES] != option.promised_start:
+    if row[EDGES] != option.previous_start:
         cost += job.move_cost
     worked = early = end = 0
     for run in range(row[NUM_RUNS]):

@@ -1,7 +1,7 @@
-"""One job's cheapest placement on one pool, given what holding its GPUs costs in each slot.
+"""The pricing problem: one job's cheapest placement on one pool, given the cost of its GPUs in each slot.
 
-Every stage stands on this scan; they differ only in the slot costs that they pass. A run's *delay* is
-its slot less the working slots done by then: it stays constant while a job runs and grows in a pause.
+Every stage uses this scan, with different slot costs. A run's *delay* is its slot less the working slots
+done by then: it stays constant while a job runs, and grows in a pause.
 """
 
 from typing import Any, NamedTuple
@@ -9,37 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planner.engine.jit import inline, subroutine, unsigned
-from planner.engine.kernels.cost import charge, copy_row, covers, penalty, spend, unfinished_late
-from planner.engine.problem import EDGES, HUGE, NUM_RUNS, OPTION, ROUNDING, Floats, Ints, Problem, row_width
+from planner.engine.kernels.cost import charge, covers, penalty, spend, unfinished_late
+from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, copy_row, row_width
+from planner.engine.problem import HUGE, ROUNDING, Floats, Ints, Problem
 
-# The lines of Pad.lines, each indexed by slot.
+# The arrays in `Pricer.by_slot`.
 HOLD = 0  # Input: the cost of holding the job's GPUs.
 NET = 1  # Running sum of HOLD less the value of the work done.
 OPEN = 2  # The cost of starting here, less NET.
 REOPEN = 3  # The cost of resuming so that work goes on here, less NET.
 CLOSE = 4  # The cost of finishing here, plus NET.
-MONEY = 5  # Input, a line for each payer: what a unit of rent or copying counts for, beyond itself.
-# The relaxation may return paused placements that cost too much, or pause more than a row holds.
+MONEY = 5  # Input, from here on one for each payer: the budgets' price for a unit of rent or copying.
+# With this `split`, a scan may return paused placements that cost too much, or pause more than a row holds.
 RELAXED = 0
 
 
-class Pad(NamedTuple):
-    """One thread's working memory. `row` receives the placement found."""
+class Pricer(NamedTuple):
+    """One thread's working memory for `scan`. `row` receives the placement found."""
 
-    lines: Floats
+    by_slot: Floats
     table: Floats
     weights: Floats
     allowances: Floats  # Input: the most that a placement may take from each budget.
     row: Ints
-    draft: Ints
+    spare_row: Ints
 
 
-def new_pad(problem: Problem, weights: Floats) -> Pad:
+def new_pricer(problem: Problem, weights: Floats) -> Pricer:
     side, often = problem.slots + 1, (problem.jobs["max_pauses"] > 1).any()
-    table = np.zeros((problem.most_pauses + 1, side, side) if often else (1, 1, 1))
-    row, draft = np.zeros((2, row_width(problem)), np.int32)
-    lines = np.zeros((MONEY + 1 + problem.budgets["payer"].max(initial=0), side))
-    return Pad(lines, table, weights.copy(), problem.budgets["amount"].copy(), row, draft)
+    table = np.zeros((problem.max_pauses + 1, side, side) if often else (1, 1, 1))
+    row, spare_row = np.zeros((2, row_width(problem)), np.int32)
+    by_slot = np.zeros((MONEY + 1 + problem.budgets["payer"].max(initial=0), side))
+    return Pricer(by_slot, table, weights.copy(), problem.budgets["amount"].copy(), row, spare_row)
 
 
 @inline
@@ -50,41 +51,41 @@ def punctual_end(problem: Problem, job: Any) -> int:
 
 
 @inline
-def slot_rent(problem: Problem, pad: Pad, option: Any, slot: int) -> float:
+def slot_rent(problem: Problem, pricer: Pricer, option: Any, slot: int) -> float:
     """An option's rent in one slot, with what it takes from the budgets."""
-    gpus = option.costed_gpus + option.billed_gpus * pad.lines[unsigned(MONEY + option.payer), unsigned(slot)]
+    gpus = option.costed_gpus
+    gpus += option.billed_gpus * pricer.by_slot[unsigned(MONEY + option.payer), unsigned(slot)]
     rent: float = gpus * problem.rent[unsigned(option.pool), unsigned(slot)]
     return rent
 
 
 @inline
 def barrier(option: Any, best: float) -> float:
-    """A slot cost that no placement can pay and stay below `best`."""
+    """A big-M slot cost: no placement can pay it and stay below `best`."""
     cost: float = 2 * (best + option.spare) + 1
     return cost
 
 
 @inline
-def set_money(problem: Problem, pad: Pad, budget_prices: Floats, share: float) -> None:
+def set_budget_prices(problem: Problem, pricer: Pricer, budget_prices: Floats, share: float) -> None:
     """Allow each budget in full, and spread a share of its price over the slots that it covers."""
     if len(problem.budgets):
-        for line in range(MONEY, len(pad.lines)):
+        for payer in range(MONEY, len(pricer.by_slot)):
             for slot in range(problem.slots):
-                pad.lines[line, slot] = 0.0
+                pricer.by_slot[payer, slot] = 0.0
         for index in range(len(problem.budgets)):
             budget, price = problem.budgets[index], share * max(0.0, budget_prices[index])
-            pad.allowances[index] = budget.amount
-            for line in range(
-                MONEY + budget.payer, MONEY + budget.payer + 1 if budget.payer else len(pad.lines)
-            ):
+            pricer.allowances[index] = budget.amount
+            first = MONEY + budget.payer
+            for payer in range(first, first + 1 if budget.payer else len(pricer.by_slot)):
                 for slot in range(budget.first, budget.end):
-                    pad.lines[line, slot] += price
+                    pricer.by_slot[payer, slot] += price
 
 
 @inline
-def set_allowances(pad: Pad, money_left: Floats) -> None:
+def set_allowances(pricer: Pricer, money_left: Floats) -> None:
     for index in range(len(money_left)):
-        pad.allowances[index] = money_left[index]
+        pricer.allowances[index] = money_left[index]
 
 
 @inline
@@ -100,31 +101,28 @@ def _rent(problem: Problem, option: Any, start: int, end: int) -> float:
 
 
 @inline
-def _too_dear(
-    problem: Problem, pad: Pad, option: Any, start: int, end: int, restart: int, finish: int
+def _over_limit(
+    problem: Problem, pricer: Pricer, option: Any, start: int, end: int, restart: int, finish: int
 ) -> bool:
     """Whether two runs, of which the second may be empty, break the job's cost limit or an allowance."""
     rent = _rent(problem, option, start, end) + _rent(problem, option, restart, finish)
-    dear: bool = rent + option.copy_cost > problem.jobs[option.job].ceiling + ROUNDING / 2
+    exceeds: bool = rent + option.copy_cost > problem.jobs[option.job].cost_limit + ROUNDING / 2
     for index in range(len(problem.budgets)):
         first, last = problem.budgets[index].first, problem.budgets[index].end
         spent = option.copy_cost if first <= start < last else 0.0
         spent += _rent(problem, option, min(max(start, first), last), max(min(end, last), first))
         spent += _rent(problem, option, min(max(restart, first), last), max(min(finish, last), first))
-        dear |= (
-            covers(problem.budgets[index], option)
-            and spent > 0
-            and spent > pad.allowances[index] + ROUNDING / 2
-        )
-    return dear
+        applies = covers(problem.budgets[index], option)
+        exceeds |= applies and spent > 0 and spent > pricer.allowances[index] + ROUNDING / 2
+    return exceeds
 
 
 @inline
 def within_limits(problem: Problem, row: Ints, allowances: Floats) -> bool:
     """Whether a placement keeps within its job's cost limit and the allowance of each budget."""
     if row[NUM_RUNS]:
-        ceiling = problem.jobs[problem.options[row[OPTION]].job].ceiling
-        if ceiling < HUGE / 2 and spend(problem, row, 0, problem.slots) > ceiling + ROUNDING / 2:
+        cost_limit = problem.jobs[problem.options[row[OPTION]].job].cost_limit
+        if cost_limit < HUGE / 2 and spend(problem, row, 0, problem.slots) > cost_limit + ROUNDING / 2:
             return False
     for index in range(len(problem.budgets)):
         spent = charge(problem, row, problem.budgets[index])
@@ -135,91 +133,81 @@ def within_limits(problem: Problem, row: Ints, allowances: Floats) -> bool:
 
 @subroutine
 def scan(
-    problem: Problem,
-    pad: Pad,
-    option_index: int,
-    end: int,
-    split: int,
-    stride: int,
-    best: float,
+    problem: Problem, pricer: Pricer, option_index: int, end: int, split: int, stride: int, best: float
 ) -> float:
     """Look for a placement that costs less than `best` and holds no slot from `end` on.
 
-    Returns the lower cost and writes the placement to `pad.row`, or returns `best`. Rent and copying stay
-    within `pad.allowances`. Pauses are tried after `split`, `split + stride`, ... working slots, and more
+    Returns the lower cost and writes the placement to `pricer.row`, or returns `best`. Rent and copying stay
+    within `pricer.allowances`. Pauses are tried after `split`, `split + stride`, ... working slots, and more
     than one pause if `split` is 1. A `split` of RELAXED never returns more than the true minimum.
     """
     option = problem.options[option_index]
-    job, lines, slots = problem.jobs[option.job], pad.lines, problem.slots
+    job, by_slot, slots = problem.jobs[option.job], pricer.by_slot, problem.slots
     first, length = option.first_start, option.length
     if first >= end:
         return best
     costs_money = option.copy_cost + problem.rent_before[option.pool, slots] > 0
-    capped = costs_money and (job.ceiling < HUGE / 2 or len(problem.budgets) > 0)
+    capped = costs_money and (job.cost_limit < HUGE / 2 or len(problem.budgets) > 0)
     if job.window:
         for slot in range(first, end):
             if not problem.may_hold[job.window, slot]:
-                lines[HOLD, slot] = barrier(option, best)
-    total = lines[NET, unsigned(first)] = 0.0
+                by_slot[HOLD, slot] = barrier(option, best)
+    total = by_slot[NET, unsigned(first)] = 0.0
     for slot in range(first, end):
-        lines[OPEN, unsigned(slot)] = (
-            option.undone
-            + job.move_cost
-            + option.copy_cost * (1 + lines[unsigned(MONEY + option.payer), unsigned(slot)])
-            - total
-        )
-        total += lines[HOLD, unsigned(slot)] - (2 * option.gain if slot < job.target else option.gain)
-        lines[NET, unsigned(slot + 1)] = total
+        fixed = option.undone + job.move_cost
+        copying = option.copy_cost * (1 + by_slot[unsigned(MONEY + option.payer), unsigned(slot)])
+        by_slot[OPEN, unsigned(slot)] = fixed + copying - total
+        total += by_slot[HOLD, unsigned(slot)] - (2 * option.gain if slot < job.target else option.gain)
+        by_slot[NET, unsigned(slot + 1)] = total
     for slot in range(first + length, end + 1):
         spare = 2 * option.spare if slot <= job.target else option.spare
-        lines[CLOSE, unsigned(slot)] = (
-            lines[NET, unsigned(slot)] + spare + penalty(job, slot - job.deadline, pad.weights)
-        )
-    if first <= option.promised_start < end:
-        lines[OPEN, unsigned(option.promised_start)] -= job.move_cost
+        closing = by_slot[NET, unsigned(slot)] + spare
+        by_slot[CLOSE, unsigned(slot)] = closing + penalty(job, slot - job.deadline, pricer.weights)
+    if first <= option.previous_start < end:
+        by_slot[OPEN, unsigned(option.previous_start)] -= job.move_cost
     for slot in range(option.last_start + 1, end):
-        lines[OPEN, unsigned(slot)] = HUGE
-    if option.gated:
+        by_slot[OPEN, unsigned(slot)] = HUGE
+    if option.start_limited:
         for slot in range(first, end):
             if not problem.can_start[option.pool, slot]:
-                lines[OPEN, unsigned(slot)] = HUGE
+                by_slot[OPEN, unsigned(slot)] = HUGE
 
     found = -1
     for start in range(first, min(option.last_start, end - length) + 1):
-        cost = lines[OPEN, unsigned(start)] + lines[CLOSE, unsigned(start + length)]
-        if cost < best and not (capped and _too_dear(problem, pad, option, start, start + length, 0, 0)):
+        cost = by_slot[OPEN, unsigned(start)] + by_slot[CLOSE, unsigned(start + length)]
+        if cost < best and not (capped and _over_limit(problem, pricer, option, start, start + length, 0, 0)):
             best, found = cost, start
-    may_be_unfinished = end == slots and (not job.has_deadline or best > pad.weights[job.tier, 0])
+    may_be_unfinished = end == slots and (not job.has_deadline or best > pricer.weights[job.tier, 0])
     if may_be_unfinished:
         for start in range(max(first, slots - length + 1), option.last_start + 1):
-            cost = lines[OPEN, unsigned(start)] + total
-            cost += _unfinished(job, option, slots, start + length - slots, pad.weights)
-            if cost < best and not (capped and _too_dear(problem, pad, option, start, slots, 0, 0)):
-                # Without checkpoints a job cannot be stopped, so its ceiling covers all of it.
+            cost = by_slot[OPEN, unsigned(start)] + total
+            cost += _unfinished(job, option, slots, start + length - slots, pricer.weights)
+            if cost < best and not (capped and _over_limit(problem, pricer, option, start, slots, 0, 0)):
+                # Without checkpoints a job cannot be stopped, so its cost limit covers all of it.
                 whole = _rent(problem, option, start, slots) * length / (slots - start) + option.copy_cost
-                if job.checkpointable or whole <= job.ceiling + ROUNDING / 2:
+                if job.checkpointable or whole <= job.cost_limit + ROUNDING / 2:
                     best, found = cost, start
     if found >= 0:
-        pad.row[OPTION], pad.row[NUM_RUNS] = option_index, 1
-        pad.row[EDGES], pad.row[EDGES + 1] = found, min(found + length, slots)
+        pricer.row[OPTION], pricer.row[NUM_RUNS] = option_index, 1
+        pricer.row[EDGES], pricer.row[EDGES + 1] = found, min(found + length, slots)
     if job.max_pauses == 0 or split >= min(length, end - first):
         return best
 
     resume = problem.resume
     for slot in range(first + resume, end):
         gain = option.gain * (resume + max(0, min(slot, job.target) - slot + resume))
-        barred = option.gated and not problem.can_start[option.pool, slot - resume]
-        lines[REOPEN, unsigned(slot)] = HUGE if barred else gain - lines[NET, unsigned(slot - resume)]
-    best = _pause_once(problem, pad, option_index, end, capped, split, stride, may_be_unfinished, best)
+        barred = option.start_limited and not problem.can_start[option.pool, slot - resume]
+        by_slot[REOPEN, unsigned(slot)] = HUGE if barred else gain - by_slot[NET, unsigned(slot - resume)]
+    best = _pause_once(problem, pricer, option_index, end, capped, split, stride, may_be_unfinished, best)
     if job.max_pauses > 1 and split <= 1:
-        best = _pause_often(problem, pad, option_index, end, split == RELAXED, best)
+        best = _pause_often(problem, pricer, option_index, end, split == RELAXED, best)
     return best
 
 
 @inline
 def _pause_once(
     problem: Problem,
-    pad: Pad,
+    pricer: Pricer,
     option_index: int,
     end: int,
     capped: bool,
@@ -230,35 +218,37 @@ def _pause_once(
 ) -> float:
     """Placements with two runs, or with one that stops early."""
     option = problem.options[option_index]
-    job, lines, slots, resume = problem.jobs[option.job], pad.lines, problem.slots, problem.resume
-    first, length, row = option.first_start, option.length, pad.row
+    job, by_slot, slots, resume = problem.jobs[option.job], pricer.by_slot, problem.slots, problem.resume
+    first, length, row = option.first_start, option.length, pricer.row
     strict = capped and split != RELAXED
     for done in range(max(1, split), min(length, end - first), stride):
         head, head_start = HUGE, 0
         last = end - done - 1 if may_be_unfinished else end - length - resume - 1
         for start in range(first, last + 1):
-            cost = lines[OPEN, unsigned(start)] + lines[NET, unsigned(start + done)]
-            if cost < head and not (capped and _too_dear(problem, pad, option, start, start + done, 0, 0)):
+            stop = start + done
+            cost = by_slot[OPEN, unsigned(start)] + by_slot[NET, unsigned(stop)]
+            if cost < head and not (capped and _over_limit(problem, pricer, option, start, stop, 0, 0)):
                 head, head_start = cost, start
             delay = start + resume + 1
             if delay + length <= end:
-                cost = head + lines[REOPEN, unsigned(delay + done)] + lines[CLOSE, unsigned(delay + length)]
+                cost = head + by_slot[REOPEN, unsigned(delay + done)]
+                cost += by_slot[CLOSE, unsigned(delay + length)]
             elif delay + done < end:
-                cost = head + lines[REOPEN, unsigned(delay + done)] + lines[NET, unsigned(end)]
+                cost = head + by_slot[REOPEN, unsigned(delay + done)] + by_slot[NET, unsigned(end)]
                 if cost < best:
-                    cost += _unfinished(job, option, slots, delay + length - slots, pad.weights)
+                    cost += _unfinished(job, option, slots, delay + length - slots, pricer.weights)
             else:
                 continue
             if cost < best:
-                restart, finish = start + done + 1, min(delay + length, end)
-                if strict and _too_dear(problem, pad, option, head_start, head_start + done, restart, finish):
+                pause, restart, finish = head_start + done, stop + 1, min(delay + length, end)
+                if strict and _over_limit(problem, pricer, option, head_start, pause, restart, finish):
                     continue
                 best = cost
                 row[OPTION], row[NUM_RUNS] = option_index, 2
-                row[EDGES], row[EDGES + 1] = head_start, head_start + done
+                row[EDGES], row[EDGES + 1] = head_start, pause
                 row[EDGES + 2], row[EDGES + 3] = restart, finish
         if may_be_unfinished:
-            cost = head + _unfinished(job, option, slots, length - done + resume, pad.weights)
+            cost = head + _unfinished(job, option, slots, length - done + resume, pricer.weights)
             if cost < best:
                 best = cost
                 row[OPTION], row[NUM_RUNS] = option_index, 1
@@ -268,34 +258,34 @@ def _pause_once(
 
 @subroutine
 def _pause_often(
-    problem: Problem, pad: Pad, option_index: int, end: int, relaxed: bool, best: float
+    problem: Problem, pricer: Pricer, option_index: int, end: int, relaxed: bool, best: float
 ) -> float:
     """Placements with more pauses, by dynamic programming.
 
     `table[k, delay, done]` is the least cost of `done` working slots in k + 1 runs with at most that delay.
     """
     option = problem.options[option_index]
-    job, lines, table, slots = problem.jobs[option.job], pad.lines, pad.table, problem.slots
+    job, by_slot, table, slots = problem.jobs[option.job], pricer.by_slot, pricer.table, problem.slots
     first, length, step = option.first_start, option.length, problem.resume + 1
-    top = min(job.max_pauses, problem.most_pauses, length - 1)
-    endless = relaxed and min(job.max_pauses, length - 1) > problem.most_pauses
+    top = min(job.max_pauses, problem.max_pauses, length - 1)
+    endless = relaxed and min(job.max_pauses, length - 1) > problem.max_pauses
     noise = 1e-12 * problem.job_value
     least, last_layer, last_delay, last_done = best, -1, 0, 0
     for layer in range(top + 1):
         gained = layer == 0
         for delay in range(first, end):
-            entry = lines[OPEN, delay] if layer == 0 else HUGE
+            entry = by_slot[OPEN, delay] if layer == 0 else HUGE
             for done in range(1, min(length, end - delay) + 1):
-                cost = entry + lines[NET, delay + done]
+                cost = entry + by_slot[NET, delay + done]
                 earlier = table[layer, delay - 1, done] if delay > first else HUGE
                 table[layer, delay, done] = min(cost, earlier)
                 gained = gained or cost < table[layer - 1, delay, done] - noise
                 if done == length:
-                    cost = entry + lines[CLOSE, delay + done]
+                    cost = entry + by_slot[CLOSE, delay + done]
                 elif delay + done == slots:
-                    cost += _unfinished(job, option, slots, length - done, pad.weights)
+                    cost += _unfinished(job, option, slots, length - done, pricer.weights)
                 elif cost < least and layer < job.max_pauses and end == slots:
-                    cost += _unfinished(job, option, slots, length - done + step - 1, pad.weights)
+                    cost += _unfinished(job, option, slots, length - done + step - 1, pricer.weights)
                 else:
                     cost = HUGE
                 if cost < least:
@@ -304,18 +294,18 @@ def _pause_often(
                     before = table[layer - 1, delay - step, done]
                     if endless and layer == top:
                         before = min(before, table[layer, delay - step, done])
-                    entry = min(entry, before + lines[REOPEN, delay + done])
+                    entry = min(entry, before + by_slot[REOPEN, delay + done])
         if not gained:  # Then no further pause can gain either.
             break
     if last_layer < 0 or (last_layer == 0 and last_done == length):
         return best
 
-    row, delay, done = pad.draft, last_delay, last_done
+    row, delay, done = pricer.spare_row, last_delay, last_done
     row[OPTION], row[NUM_RUNS] = option_index, last_layer + 1
     for layer in range(last_layer, 0, -1):
         entry, entered = HUGE, 0
         for before in range(1, done):
-            cost = table[layer - 1, delay - step, before] + lines[REOPEN, delay + before]
+            cost = table[layer - 1, delay - step, before] + by_slot[REOPEN, delay + before]
             if cost < entry:
                 entry, entered = cost, before
         if not entered:  # It needs more pauses than a row holds.
@@ -325,7 +315,7 @@ def _pause_often(
         while delay > first and table[layer - 1, delay - 1, done] <= table[layer - 1, delay, done]:
             delay -= 1
     row[EDGES], row[EDGES + 1] = delay, delay + done
-    if not (relaxed or within_limits(problem, row, pad.allowances)):
+    if not (relaxed or within_limits(problem, row, pricer.allowances)):
         return best
-    copy_row(row, pad.row)
+    copy_row(row, pricer.row)
     return least

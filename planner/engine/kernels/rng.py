@@ -8,48 +8,45 @@ from numpy.typing import NDArray
 from planner.engine.jit import inline
 from planner.engine.problem import Ints
 
-Dice = NDArray[np.uint64]
+Rng = NDArray[np.uint64]
 
 
-def new_dice(*seeds: int) -> Dice:
-    return (
-        np.random.SeedSequence([seed % 2**64 for seed in seeds])
-        .generate_state(1, np.uint64)
-        .astype(np.uint64)
-    )
+def new_rng(*seeds: int) -> Rng:
+    sequence = np.random.SeedSequence([seed % 2**64 for seed in seeds])
+    return sequence.generate_state(1, np.uint64).astype(np.uint64)
 
 
-def generator(dice: Dice) -> np.random.Generator:
-    """A NumPy generator that draws its seed from `dice`."""
-    random = np.random.default_rng(dice)
-    dice[:] = random.integers(2**63)
+def generator(rng: Rng) -> np.random.Generator:
+    """A NumPy generator that draws its seed from `rng`."""
+    random = np.random.default_rng(rng)
+    rng[:] = random.integers(2**63)
     return random
 
 
 @inline
-def uniform(dice: Dice) -> float:
+def uniform(rng: Rng) -> float:
     """A number strictly between 0 and 1, by SplitMix64."""
-    dice[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = dice[0]
+    rng[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = rng[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (float(np.int64(bits >> np.uint64(24))) + 0.5) * 2.0**-40
 
 
 @inline
-def below(dice: Dice, count: int) -> int:
+def below(rng: Rng, count: int) -> int:
     """A whole number from 0 to `count` - 1."""
-    return int(uniform(dice) * count)
+    return int(uniform(rng) * count)
 
 
 @inline
-def exponential(dice: Dice) -> float:
+def exponential(rng: Rng) -> float:
     """A positive number with mean 1."""
-    return -math.log(uniform(dice))
+    return -math.log(uniform(rng))
 
 
 @inline
-def shuffle(dice: Dice, items: Ints) -> None:
+def shuffle(rng: Rng, items: Ints) -> None:
     for index in range(1, len(items)):
-        other = below(dice, index + 1)
+        other = below(rng, index + 1)
         items[index], items[other] = items[other], items[index]

@@ -5,24 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.engine.jit import inline, kernel, subroutine, unsigned
-from planner.engine.kernels.cost import assess, charge, copy_row, run_of
-from planner.engine.problem import (
-    NUM_RUNS,
-    NUM_TIERS,
-    OPTION,
-    PIN_TIER,
-    WAITING,
-    Floats,
-    Ints,
-    Problem,
-)
+from planner.engine.kernels.cost import charge, evaluate
+from planner.engine.kernels.rows import NUM_RUNS, OPTION, WAITING, copy_row, run_of
+from planner.engine.problem import NUM_TIERS, PIN_TIER, Floats, Ints, Problem
 
 # A score holds misses and late slots for each tier, then the cost. The first difference decides.
 COST = 2 * NUM_TIERS
 
 
 class Solution(NamedTuple):
-    """`members[pool, :num_members[pool]]` lists a pool's jobs. One more line lists those that wait."""
+    """`members[pool, :num_members[pool]]` lists a pool's jobs. One more bucket lists those that wait."""
 
     rows: Ints
     cost: Floats
@@ -35,51 +27,52 @@ class Solution(NamedTuple):
     score: Floats
 
 
-class Best(NamedTuple):
-    """The best valid plan met so far."""
+class ScoredPlan(NamedTuple):
+    """A valid plan with its score, such as the incumbent: the best one found so far."""
 
     rows: Ints
     score: Floats
 
 
-def new_plan(problem: Problem, rows: Ints) -> Solution:
+def new_solution(problem: Problem, rows: Ints) -> Solution:
     """A plan with these placements, whether or not they fit together."""
-    num_jobs, lines = len(rows), len(problem.capacity) + 1
+    num_jobs, buckets = len(rows), len(problem.capacity) + 1
     plan = Solution(
         rows=rows.copy(),
         cost=np.zeros(num_jobs),
         late=np.zeros(num_jobs),
         free=problem.capacity.copy(),
         money_left=problem.budgets["amount"].copy(),
-        members=np.zeros((lines, num_jobs), np.int32),
-        num_members=np.zeros(lines, np.int32),
+        members=np.zeros((buckets, num_jobs), np.int32),
+        num_members=np.zeros(buckets, np.int32),
         position=np.zeros(num_jobs, np.int32),
         score=np.zeros(COST + 1),
     )
-    _book_all(problem, plan)
+    _insert_all(problem, plan)
     return plan
 
 
 @kernel
-def _book_all(problem: Problem, plan: Solution) -> None:
+def _insert_all(problem: Problem, plan: Solution) -> None:
     for job in range(len(plan.rows)):
-        book(problem, plan, job, plan.rows[job])
+        insert(problem, plan, job, plan.rows[job])
 
 
 @inline
-def line_of(problem: Problem, row: Ints) -> int:
+def bucket_of(problem: Problem, row: Ints) -> int:
+    """A placement's index in `members`."""
     return len(problem.capacity) if row[OPTION] == WAITING else problem.options[row[OPTION]].pool
 
 
 @inline
 def _account(problem: Problem, plan: Solution, job: int, sign: float) -> None:
-    row, facts = plan.rows[job], problem.jobs[job]
+    row, record = plan.rows[job], problem.jobs[job]
     plan.score[COST] += sign * plan.cost[job]
     if plan.late[job] > 0:
-        plan.score[2 * facts.tier] += sign
-        plan.score[2 * facts.tier + 1] += sign * plan.late[job]
+        plan.score[2 * record.tier] += sign
+        plan.score[2 * record.tier + 1] += sign * plan.late[job]
     if row[OPTION] == WAITING:
-        if facts.must_start:
+        if record.must_start:
             plan.score[2 * PIN_TIER] += sign
         return
     option = problem.options[row[OPTION]]
@@ -94,54 +87,44 @@ def _account(problem: Problem, plan: Solution, job: int, sign: float) -> None:
 
 
 @subroutine
-def book(problem: Problem, plan: Solution, job: int, row: Ints) -> None:
-    """Give a placement to a job that was lifted."""
+def insert(problem: Problem, plan: Solution, job: int, row: Ints) -> None:
+    """Give a placement to a job that was removed."""
     copy_row(row, plan.rows[job])
-    plan.cost[job], plan.late[job] = assess(problem, job, row)
+    plan.cost[job], plan.late[job] = evaluate(problem, job, row)
     _account(problem, plan, job, 1.0)
-    line = line_of(problem, row)
-    plan.position[job] = plan.num_members[line]
-    plan.members[line, plan.position[job]] = job
-    plan.num_members[line] += 1
+    bucket = bucket_of(problem, row)
+    plan.position[job] = plan.num_members[bucket]
+    plan.members[bucket, plan.position[job]] = job
+    plan.num_members[bucket] += 1
 
 
 @subroutine
-def lift(problem: Problem, plan: Solution, job: int) -> None:
+def remove(problem: Problem, plan: Solution, job: int) -> None:
     """Take a job out of the plan altogether. Its row keeps the placement that it had."""
     _account(problem, plan, job, -1.0)
-    line = line_of(problem, plan.rows[job])
-    plan.num_members[line] -= 1
-    last = plan.members[line, plan.num_members[line]]
-    plan.members[line, plan.position[job]] = last
+    bucket = bucket_of(problem, plan.rows[job])
+    plan.num_members[bucket] -= 1
+    last = plan.members[bucket, plan.num_members[bucket]]
+    plan.members[bucket, plan.position[job]] = last
     plan.position[last] = plan.position[job]
 
 
 @inline
-def short_slot(problem: Problem, free: Floats, row: Ints, booked: bool) -> int:
+def short_slot(problem: Problem, free: Floats, row: Ints, is_placed: bool) -> int:
     """The first slot in which a placement lacks GPUs, or -1."""
     if row[OPTION] != WAITING:
         option = problem.options[row[OPTION]]
         for run in range(row[NUM_RUNS]):
             start, end = run_of(row, run)
             for slot in range(start, end):
-                if free[option.pool, unsigned(slot)] < (0.0 if booked else option.gpus):
+                if free[option.pool, unsigned(slot)] < (0.0 if is_placed else option.gpus):
                     return slot
     return -1
 
 
 @inline
-def holds(row: Ints, first: int, end: int) -> bool:
-    """Whether a placement holds any slot from `first` up to `end`."""
-    for run in range(row[NUM_RUNS]):
-        start, stop = run_of(row, run)
-        if start < end and first < stop:
-            return True
-    return False
-
-
-@inline
 def beats(score: Floats, other: Floats, margin: float) -> bool:
-    """Whether `score` is more punctual than `other`, or as punctual and less than `margin` dearer."""
+    """Whether `score` is more punctual than `other`, or as punctual and less than `margin` costlier."""
     for level in range(COST):
         if score[level] != other[level]:
             return bool(score[level] < other[level])
@@ -149,7 +132,7 @@ def beats(score: Floats, other: Floats, margin: float) -> bool:
 
 
 @inline
-def keep_if_best(problem: Problem, plan: Solution, best: Best) -> None:
+def keep_if_best(problem: Problem, plan: Solution, best: ScoredPlan) -> None:
     if beats(plan.score, best.score, -1e-9 * problem.job_value):
         for level in range(COST + 1):
             best.score[level] = plan.score[level]
