@@ -11,8 +11,6 @@ WEB = "web"
 PARTS = (WEB, *ProcessRole.values)
 # Each worker would warn about root in six lines. `serve` says it once.
 QUIET_ROOT = "-Wignore:You're running the worker with superuser privileges"
-# On a machine with few cores, pages go before planning.
-WORKER_NICENESS = 10
 CELERY = [sys.executable, QUIET_ROOT, "-m", "celery", "--quiet", "--app", "gpuplan.celery"]
 GUNICORN = [sys.executable, "-m", "gunicorn", "gpuplan.wsgi", "--config=python:gpuplan.operations.gunicorn"]
 
@@ -31,7 +29,7 @@ def background(parts: Sequence[str]) -> list[Child]:
 def _worker(queue: str) -> Child:
     command = [*CELERY, "--skip-checks", "worker", "--queues", queue, "--hostname", queue, "--pool", "solo"]
     command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-    return Child(f"{queue} worker", command, part=queue, niceness=WORKER_NICENESS)
+    return Child(f"{queue} worker", command, part=queue)
 
 
 def _clock() -> Child:

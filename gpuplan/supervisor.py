@@ -33,7 +33,6 @@ class Child:
     inherited_files: tuple[int, ...] = ()
     early_deaths: int = 0
     part: str = ""
-    niceness: int = 0
     has_worked: bool = False
     restart_at: float | None = None
 
@@ -44,12 +43,8 @@ class Child:
             stdin=subprocess.DEVNULL,
             pass_fds=self.inherited_files,
             process_group=0,  # Ctrl-C reaches the supervisor alone, which then stops the children.
-            preexec_fn=self._prepare,
+            preexec_fn=_die_with_parent,
         )
-
-    def _prepare(self) -> None:
-        _die_with_parent()
-        os.nice(self.niceness)
 
     def signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
