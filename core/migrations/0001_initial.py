@@ -9,7 +9,9 @@ from django.conf import settings
 from django.db import migrations, models
 
 import core.fields
-import core.models
+import core.models.accounts
+import core.models.installation
+import core.models.notifications
 import core.validators
 
 
@@ -36,7 +38,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         help_text="An Apprise address: jsons://host/path, slack://…, mailtos://… and many more.",
                         max_length=1000,
-                        validators=[core.models.apprise_address],
+                        validators=[core.models.notifications.apprise_address],
                     ),
                 ),
                 ("last_error", models.CharField(blank=True, editable=False, max_length=300)),
@@ -57,7 +59,7 @@ class Migration(migrations.Migration):
                 (
                     "time_zone",
                     models.CharField(
-                        default=core.models.machine_time_zone,
+                        default=core.models.installation.machine_time_zone,
                         help_text="Times are shown in it, and a day ends at its midnight.",
                         max_length=60,
                         validators=[core.validators.known_time_zone],
@@ -263,7 +265,7 @@ class Migration(migrations.Migration):
                 "ordering": ["username"],
             },
             managers=[
-                ("objects", core.models.Users()),
+                ("objects", core.models.accounts.Users()),
             ],
         ),
         migrations.CreateModel(

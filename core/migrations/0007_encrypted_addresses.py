@@ -4,7 +4,7 @@ import django.core.validators
 from django.db import migrations
 
 import core.encryption
-import core.models
+import core.models.notifications
 
 COLUMNS = {"channel": "address", "delivery": "body"}
 
@@ -35,7 +35,7 @@ class Migration(migrations.Migration):
                 "It is never shown again.",
                 max_length=1000,
                 validators=[
-                    core.models.apprise_address,
+                    core.models.notifications.apprise_address,
                     django.core.validators.MaxLengthValidator(1000),
                 ],
             ),

@@ -12,7 +12,8 @@ from django.db.models import Q
 from django.urls import reverse
 
 from core.encryption import is_undecryptable
-from core.models import OTHER_KEY, Channel, Delivery, Notification, Role, User
+from core.models import Channel, Delivery, Notification, Role, User
+from core.models.notifications import OTHER_KEY
 
 logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 8

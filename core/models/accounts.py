@@ -1,0 +1,159 @@
+from datetime import datetime
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.contrib.auth.models import AbstractUser, UserManager
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from core.fields import ExactDecimalField
+from core.names import refuse_look_alikes
+from core.validators import Between
+
+
+class Role(models.TextChoices):
+    """In rising order: each role may do all that the ones before it may."""
+
+    LEAD = "lead", "Team lead"
+    PLANNER = "planner", "Capacity planner"
+    ADMIN = "admin", "Admin"
+
+
+RANKS = {role.value: rank for rank, role in enumerate(Role)}
+
+
+class Team(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    slug = models.SlugField("short name", unique=True, blank=True, help_text="Used in the API and in files.")
+    home_site = models.ForeignKey(
+        "fleet.Site", models.PROTECT, related_name="teams", help_text="Where the team's data is."
+    )
+    may_rent = models.BooleanField(
+        "may use rented GPUs", default=True, help_text="Otherwise its jobs run only on own GPUs."
+    )
+    monthly_rent_budget = ExactDecimalField(
+        null=True,
+        blank=True,
+        validators=[Between(0, 10**12)],
+        help_text="For rent and copying. No plan goes past it. Empty: none.",
+    )
+    guaranteed_percent = models.FloatField(
+        "fair share, %",
+        default=0,
+        validators=[Between(0, 100)],
+        help_text="Its guaranteed share of the own GPU hours. The unused part is lent.",
+    )
+    priority_hours = models.PositiveIntegerField(
+        "weekly limit on urgent or important work",
+        null=True,
+        blank=True,
+        validators=[Between(0, 10**9)],
+        help_text="In A100 hours. Empty: no limit.",
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        left = 100 - sum(Team.objects.exclude(pk=self.pk).values_list("guaranteed_percent", flat=True))
+        if (self.guaranteed_percent or 0) > left + 1e-9:
+            raise ValidationError({"guaranteed_percent": f"The other teams' fair shares leave {left:.4g} %."})
+
+
+class Users(UserManager["User"]):
+    def create_superuser(
+        self, username: str, email: str | None = None, password: str | None = None, **fields: Any
+    ) -> "User":
+        """Django's command checks no password from the environment, and offers to skip its check."""
+        user = self.model(username=username, email=email or "")
+        refuse_look_alikes(user)
+        if password is not None:
+            validate_password(password, user)
+        return super().create_superuser(username, email, password, **{"role": Role.ADMIN, **fields})
+
+
+class User(AbstractUser):
+    role = models.CharField(max_length=10, choices=Role, default=Role.LEAD)
+    teams = models.ManyToManyField(
+        Team, related_name="leads", blank=True, help_text="A team lead sees and manages these teams' jobs."
+    )
+    oidc_identity = models.TextField(
+        blank=True, default="", editable=False, help_text="The provider's issuer and subject."
+    )
+    session_salt = models.CharField(
+        max_length=32, blank=True, default="", editable=False, help_text="A new one ends all sessions."
+    )
+
+    objects: ClassVar[Users] = Users()
+
+    class Meta:
+        ordering = ["username"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["oidc_identity"], condition=~models.Q(oidc_identity=""), name="one_user_per_identity"
+            )
+        ]
+
+    def clean(self) -> None:
+        super().clean()
+        admins = User.objects.filter(role=Role.ADMIN, is_active=True)
+        if not (self.is_admin and self.is_active) and list(admins.values_list("pk", flat=True)) == [self.pk]:
+            raise ValidationError("This is the only admin. Make another one first.")
+
+    def get_session_auth_hash(self) -> str:
+        """Sessions, reset links and device cookies are valid only while this stays the same."""
+        of_password = super().get_session_auth_hash()
+        if not self.session_salt:
+            return of_password
+        return salted_hmac(self.session_salt, of_password, algorithm="sha256").hexdigest()
+
+    def has_role(self, role: str) -> bool:
+        return RANKS[self.role] >= RANKS[role]
+
+    @property
+    def is_planner(self) -> bool:
+        return self.has_role(Role.PLANNER)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == Role.ADMIN
+
+    @cached_property
+    def team_ids(self) -> frozenset[int]:
+        return frozenset(self.teams.values_list("pk", flat=True))
+
+    def sees_team(self, team_id: int) -> bool:
+        return self.is_planner or team_id in self.team_ids
+
+    def visible_teams(self) -> models.QuerySet[Team]:
+        return Team.objects.all() if self.is_planner else self.teams.all()
+
+
+class ApiToken(models.Model):
+    class Scope(models.TextChoices):
+        API = "api", "API"
+        CALENDAR = "calendar", "Calendar feed"
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=100)
+    scope = models.CharField(max_length=20, choices=Scope, default=Scope.API)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    last_used_at = models.DateTimeField(null=True, blank=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+        verbose_name = "token"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def is_expired(self, now: datetime | None = None) -> bool:
+        return self.expires_at is not None and self.expires_at <= (now or timezone.now())
