@@ -8,7 +8,8 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection, transaction
 
-from core.models import Installation, User, machine_time_zone
+from core.models import Installation, User
+from core.models.installation import machine_time_zone
 from fleet.models import Site
 from gpuplan import home
 from gpuplan.backups.archive import FOLDERS
