@@ -10,11 +10,13 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from core import text
+from core.money import ZERO, total
 from core.slots import FOREVER, SLOT, Instant
 from fleet.snapshot import PoolSnapshot
 from planner.engine import Job, earliest_start
 from planner.scheduling import lateness, rent
 from planner.scheduling.dependencies import awaited, followers_by_job, holder, name_for, reachable
+from planner.scheduling.durations import future_runs
 from planner.scheduling.eligibility import blocker, launches, no_slice_reason, slices_for
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for
 from planner.scheduling.placer import likely_starts, node_demand
@@ -30,13 +32,14 @@ PLAN_IS_FULL = (
     "It waits outside the plan, which holds as many jobs as it may. "
     "More pressing ones come first, and it is planned as they end."
 )
-AFTER_OUTSIDE = "It waits outside the plan, as does a job that it comes after."
+AFTER_OUTSIDE = "It waits outside the plan, as does a job that it depends on."
 SET_ASIDE = (
     "It waits outside the plan. Planning failed with it, or with a job that was set aside with it. "
     "It is tried again within an hour, or when it is edited."
 )
 UNPUBLISHED = "No published plan has it yet: a planner has to publish one."
 BEING_PLANNED = "It is being planned. That takes a few seconds."
+FAIR_SHARES_FIRST = "teams that are under their fair share get the own GPUs first"
 SCATTERED = "the free own GPUs are scattered over nodes that other jobs use"
 
 
@@ -67,7 +70,7 @@ class Explainer:
         if not job.is_waiting:
             return _started(job, snapshot)
         if cause := holder(job, snapshot.jobs):
-            return Explanation("held", f"It is held: {cause}. Edit what it comes after, or cancel it.")
+            return Explanation("held", f"It is held: {cause}. Edit its dependencies, or cancel it.")
         if job.is_set_aside:
             return Explanation("outside", SET_ASIDE)
         if job.id in outside:
@@ -95,11 +98,17 @@ class Explainer:
 
     @cached_property
     def fair_share_starts(self) -> dict[tuple[int, float], Instant]:
-        """For each team with a fair share and each value of work: the first planned start on own GPUs."""
+        """For each team under its fair share and each value of work: the first planned start on own GPUs."""
         starts = defaultdict[tuple[int, float], Instant](lambda: FOREVER)
         for job in self.snapshot.jobs.values():
             team, placement = self.snapshot.teams.get(job.team_id), self.snapshot.placement_of(job)
-            if team and team.share and placement and not placement.cost and job.deadline is None:
+            if (
+                team
+                and team.recent_use < team.share
+                and placement
+                and not placement.cost
+                and job.deadline is None
+            ):
                 starts[team.id, job.value] = min(starts[team.id, job.value], placement.start)
         return starts
 
@@ -209,7 +218,7 @@ class _WaitingJob:
         placement = snapshot.placement_of(job) if self.row.id in self.plan.placed else None
         if placement is None:
             sentence = f"It has no place in the plan: {self._why_unplaced()}."
-            return Explanation("late" if is_late else "waiting", sentence + self._fair_share(FOREVER))
+            return Explanation("late" if is_late else "waiting", sentence)
         pool = snapshot.fleet.pools[placement.pool_id]
         if is_late:
             found = Explanation("late", self._late(placement, pool))
@@ -321,14 +330,20 @@ class _WaitingJob:
         if shortfall is None:
             return ", when its window opens." if self.job.window else ", when the pool can start it."
         if shortfall.missing > 0:
-            fair_share = self._fair_share(placement.start)
-            return f". An earlier start has no room: {self._in_words(shortfall)}.{fair_share}"
+            return f". An earlier start has no room{self._why_full(placement.start, shortfall)}."
         if self._lacks_nodes(before=start):
             return f". An earlier start has no room: {SCATTERED}."
         undone = self._as_placed.undone_value(np.append(self.plan.capacity.starts(self._as_placed), start))
         if undone.min() < undone[-1] - 0.005:
             return ". There is room for an earlier start, which the next plan considers."
         return ". An earlier start would save nothing."
+
+    def _why_full(self, start: Instant, shortfall: Shortfall) -> str:
+        if self._yields_to_fair_shares(start):
+            return f": {FAIR_SHARES_FIRST}"
+        if shortfall.pool.id != self._as_placed.pool.id:
+            return f" on any own pool: at best, {self._in_words(shortfall)}"
+        return f": {self._in_words(shortfall)}"
 
     def _why_unplaced(self) -> str:
         """Jobs that differ only in name, as a sweep's do, have the same reason, which is worked out once."""
@@ -349,6 +364,8 @@ class _WaitingJob:
         shortfall = self.plan.capacity.least_shortfall(candidates, finish_by)
         if shortfall is None:
             return self._too_slow(candidates)
+        if shortfall.missing > 0 and self._yields_to_fair_shares(FOREVER):
+            return FAIR_SHARES_FIRST
         if shortfall.missing > 0:
             return f"the pools that suit it are full. At best, {self._in_words(shortfall)}"
         if (cost := self._least_cost(finish_by)) and (limit := self._money_limit(cost)):
@@ -373,12 +390,25 @@ class _WaitingJob:
             return f"it would cost {amount}, and its cost limit leaves {money(row.cost_ceiling)}"
         if self.job.deadline is None and cost > worth:
             return f"own GPUs are full, and renting would cost {amount} for work worth {money(worth)}"
-        if (use := self.plan.budgets.get(self.job.team_id)) and cost > use.limit - use.taken:
-            left = money(max(Decimal(0), use.limit - use.taken))
-            return f"its rent would be {amount}, and its team's monthly budget leaves {left}"
+        if (left := self._monthly_budget_left()) is not None and cost > left:
+            renting = "renting it in time would cost" if self.job.deadline else "its rent would be"
+            return f"{renting} {amount}, and its team's monthly budget leaves {money(left)}"
         if (budget := self.snapshot.rules.daily_rent_budget) is not None:
             return f"its rent of {amount} does not fit the daily budget of {money(budget)}"
         return None
+
+    def _monthly_budget_left(self) -> Decimal | None:
+        """For this job, so before its own planned rent. None if its team has no budget."""
+        if (use := self.plan.budgets.get(self.job.team_id)) is None:
+            return None
+        month, placement = (
+            self.snapshot.teams[self.job.team_id].months[0],
+            self.snapshot.placement_of(self.job),
+        )
+        runs = future_runs(placement, self.snapshot) if placement else ()
+        return max(
+            ZERO, use.limit - use.taken + total(run.cost_between(month.start, month.end) for run in runs)
+        )
 
     def _too_slow(self, candidates: list[Candidate]) -> str:
         possible = ((each, each.starts()) for each in candidates)
@@ -404,17 +434,12 @@ class _WaitingJob:
                 has_gpus = True
         return has_gpus
 
-    def _fair_share(self, start: Instant) -> str:
-        """Fair shares bind where another team's work goes first although it is worth no more."""
-        ahead = {
-            team_id
+    def _yields_to_fair_shares(self, start: Instant) -> bool:
+        """Whether work of a team under its fair share goes first, although it is worth no more."""
+        return self.job.deadline is None and any(
+            team_id != self.job.team_id and value <= self.job.value and first < start
             for (team_id, value), first in self.plan.fair_share_starts.items()
-            if team_id != self.job.team_id and value <= self.job.value and first < start
-        }
-        if self.job.deadline or not ahead:
-            return ""
-        percent = 100 * sum(self.snapshot.teams[team_id].share for team_id in ahead)
-        return f" Teams that are guaranteed {percent:.0f} % of the own GPU hours go first."
+        )
 
     def _first_follower_due(self) -> JobSnapshot | None:
         """Of the jobs that depend on this one, the first that is due before it."""
