@@ -17,6 +17,7 @@ import pytest
 
 from benchmarks import servers
 from benchmarks.live import OPENER, Server, serving, wait_for
+from core.locks import SUBMISSION_LOCK_ID
 from gpuplan.models import ProcessRole
 from tests.conftest import SHARED
 from tests.databases import started
@@ -52,7 +53,7 @@ class Production:
         connection = psycopg.connect(self.postgresql.url())
         try:
             connection.execute(f"LOCK TABLE {', '.join(tables)} IN SHARE MODE")
-            yield
+            yield connection
         finally:
             connection.close()
 
@@ -193,13 +194,14 @@ def test_nothing_acknowledged_is_lost_when_a_process_dies_amid_a_submission_a_so
     wait_for_state(server, upload := server.upload("invoice", bill(tmp_path, number)), "ready")
     with user.at_work():
         user.wait_for_another()
-        with production.holding("planner_plan", "billing_invoice"):
+        with production.holding("planner_plan", "billing_invoice") as holder:
             server.api(f"uploads/{upload['id']}/apply/", {})
             at_work = {
                 "long": production.stopped("long", 'INSERT INTO "billing_invoice"%'),
                 "solve": production.stopped("solve", 'UPDATE "planner_plan"%'),
-                "web": production.stopped("web"),
             }
+            holder.execute("SELECT pg_advisory_xact_lock(%s)", [SUBMISSION_LOCK_ID])
+            at_work["web"] = production.stopped("web")
             kill(production, at_work)
         if kill is kill_postgresql:
             assert {status_of(f"{server.address}/{path}") for path in ("healthz", "readyz", "sign-in/")} == {
