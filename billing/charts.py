@@ -124,7 +124,7 @@ def forecast_chart(teams: Sequence[Mapping[str, Any]], currency: str) -> Chart:
     traces = [
         bar("So far", "certain"),
         bar("Assumed so far", "assumed", pattern={"shape": "/", "size": 5, "solidity": 0.5}),
-        bar("Planned", "planned", opacity=0.35),
+        bar("Still to come", "planned", opacity=0.35),
         mark("Month's end", "expected", size=9, color=INK).update(error_x=spread),
         mark(
             "Budget", "budget", symbol="line-ns", size=20, line={"width": 3, "color": colour("buy-on_demand")}

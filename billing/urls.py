@@ -28,6 +28,7 @@ rules = RecordPages(
     forms.BillRuleForm,
     search=["value", "team__name", "provider__name"],
     about="Rules say which lines concern gpuplan, and which team pays for those that no run accounts for.",
+    verbose_name="invoice rule",
     write_role=Role.ADMIN,
 )
 internal_rates = RecordPages(

@@ -66,7 +66,7 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
         ("Invoices", "receipt"): [
             ("Invoices", "invoice-list", PLANNER),
             ("Rentals", "rental-list", PLANNER),
-            ("Bill rules", "bill-rule-list", PLANNER),
+            ("Invoice rules", "bill-rule-list", PLANNER),
             ("Internal rates", "internal-rate-list", PLANNER),
             ("Tolerances", "tolerances", ADMIN),
         ],

@@ -12,8 +12,8 @@ def chosen_days(request: HttpRequest) -> int:
     return next((days for days in PERIODS if str(days) == request.GET.get("days")), 7)
 
 
-def choice(everything: str, choices: Any) -> forms.ChoiceField:
-    return forms.ChoiceField(choices=[("", everything), *choices], required=False)
+def choice(everything: str, choices: Any, label: str | None = None) -> forms.ChoiceField:
+    return forms.ChoiceField(choices=[("", everything), *choices], required=False, label=label)
 
 
 class Filter(forms.Form):

@@ -24,7 +24,7 @@ class JobState(Choices):
 
 class RunState(Choices):
     QUEUED = "queued", "Queued"
-    PROVISIONING = "provisioning", "Provisioning"
+    PROVISIONING = "provisioning", "Preparing"
     RUNNING = "running", "Running"
     COMPLETED = "completed", "Completed"
     CHECKPOINTED = "checkpointed", "Checkpointed"

@@ -11,7 +11,7 @@ from core.text import count
 AMOUNTS = {
     "certain": "So far",
     "assumed": "Assumed so far",
-    "planned": "Planned",
+    "planned": "Still to come",
     "expected": "Month's end",
     "low": "Low",
     "high": "High",
@@ -40,6 +40,7 @@ class ForecastReport(ReportForm):
         if days >= LEAST_DAYS:
             about = f"Each day to come is drawn from the last {count(days, 'day')}."
             about += " 80 % of the samples end between low and high."
+        about += " Still to come is the planned rent and the rest of the runs that have begun."
         amounts = (Column(key, label, "money") for key, label in AMOUNTS.items())
         columns = [Column("team", "Team"), *amounts, Column("verdict", "Outlook")]
         chart = forecast_chart(rows, self.currency)

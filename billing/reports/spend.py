@@ -14,10 +14,10 @@ from core.report_sections import Column, Figure, Section
 
 SIDES = {"planned": "Planned", "run": "Run", "assumed": "Assumed", "invoiced": "Invoiced"}
 HINTS = {
-    "planned": "The runs, as long as they were planned",
+    "planned": "What the runs would cost at their planned length",
     "run": "Confirmed by a person or an invoice",
     "assumed": "Runs that nobody has confirmed",
-    "invoiced": "Without what is outside gpuplan",
+    "invoiced": "Excludes charges that are unrelated to gpuplan",
 }
 PERIOD_COLUMNS = {
     "day": Column("period", "Day", "day"),

@@ -1,4 +1,4 @@
-"""Applies the bill rules and gpuplan's own tags to an item."""
+"""Applies the invoice rules and gpuplan's own tags to an item."""
 
 import glob
 import json

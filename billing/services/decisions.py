@@ -46,7 +46,8 @@ def decide(
         for subject in subjects:
             if subject.kind != Subject.Kind.MACHINE:
                 raise Conflict(
-                    "Only a machine can be decided on. Other lines go by the bill rules.", code="no_machine"
+                    "Only a machine can be decided on. Other lines go by the invoice rules.",
+                    code="no_machine",
                 )
             where = {"provider": invoice.provider, "month": invoice.month, "subject_key": subject.key}
             decision = Decision.objects.filter(**where).first() or Decision(**where, status=Status.REVIEW)

@@ -40,7 +40,7 @@ MEANINGS: dict[str, str] = {
     Part.NEVER_RUN: "GPU time that no run accounts for.",
     Part.UNBILLED: "Runs that are not on this invoice, or were estimated on another.",
     Part.OTHER: "Charges in scope that are none of these.",
-    Part.OUTSIDE: "Lines that are not about GPUs, or that a bill rule leaves out.",
+    Part.OUTSIDE: "Lines that are not about GPUs, or that an invoice rule leaves out.",
 }
 
 

@@ -125,6 +125,7 @@ class RecordPages:
     save: Callable[..., Model] = audit.save
     delete: Callable[..., None] | None = audit.delete
     delete_label: str = "Delete"
+    verbose_name: str = ""  # In place of the model's.
     # A model that must have a row first, and the name of its pages.
     prerequisite: tuple[Callable[[], QuerySet[Any]], str, str] | None = None
 
@@ -143,18 +144,19 @@ class RecordPages:
 
     @property
     def noun(self) -> str:
-        return str(self.rows().model._meta.verbose_name)
+        return self.verbose_name or str(self.rows().model._meta.verbose_name)
 
     def show_list(self, request: SignedIn) -> HttpResponse:
         assert self.table
         may_write = request.user.has_role(self.write_role)
+        plural = f"{self.noun}s" if self.verbose_name else self.rows().model._meta.verbose_name_plural
         return list_page(
             request,
             self.rows(),
             self.table,
             search=self.search,
             hide=() if may_write else ("actions",),
-            title=capfirst(self.rows().model._meta.verbose_name_plural),
+            title=capfirst(plural),
             about=self.about,
             add_url=reverse(f"{self.name}-add") if may_write else "",
             add_label=f"Add {self.noun}",

@@ -216,11 +216,11 @@ class Backend(ABC):
 
     def require_releasable(self, order: Order) -> None:
         if not self.owns(order.key):
-            raise Rejected("The order does not carry this installation's mark, so it could not be released.")
+            raise Rejected("The launch key lacks this installation's id, so gpuplan could never release it.")
 
 
 def not_ours(worker_name: str) -> Rejected:
-    return Rejected(f"{worker_name} does not carry this installation's mark, and is left alone.")
+    return Rejected(f"{worker_name} was not started by this gpuplan installation, and is left alone.")
 
 
 def installation_id_of(key: str) -> str:

@@ -156,7 +156,7 @@ class DaySource:
         period, by_pool = self.period, defaultdict(list)
         for run in period.runs_inside:
             by_pool[run.pool_id].append(run)
-        teams = dict(Team.objects.values_list("pk", "slug"))
+        teams = dict(Team.objects.values_list("pk", "name"))
         pools = {}
         runs: list[RunRow] = []
         for pool in sorted(period.fleet.pools.values(), key=lambda pool: not pool.is_own):

@@ -90,6 +90,9 @@ class Days:
     def team_slug(self, team_id: int) -> str:
         return self.teams[team_id].slug if team_id in self.teams else ""
 
+    def team_name(self, team_id: int) -> str:
+        return self.teams[team_id].name if team_id in self.teams else ""
+
     def selects(self, team_id: int, kind: str) -> bool:
         return self.selection.team in ("", self.team_slug(team_id)) and self.selection.kind in ("", kind)
 

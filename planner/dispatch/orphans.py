@@ -10,7 +10,7 @@ from planner.dispatch.poll import Release, WorkerListing
 from planner.models import Launch, LaunchRules, Rental
 
 NO_RECORD = (
-    "It has this installation's mark, but this database has no record of it, so it is left alone. It was "
+    "It has this installation's id, but this database has no record of it, so it is left alone. It was "
     "started after a backup, or by a copy of this database. End it yourself when it is no longer needed."
 )
 NOT_OURS = "gpuplan did not start it, and leaves it alone. If it is meant, record it as a rental."

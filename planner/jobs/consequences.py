@@ -53,4 +53,4 @@ def _held(job_ids: Collection[int], user: User) -> list[str]:
     names = [name for name, team_id in rows if user.sees_team(team_id)][:MOST_NAMED]
     if others := len(rows) - len(names):
         names.append(count(others, "more job" if names else "job"))
-    return [f"What comes after it is held until someone edits or cancels it: {listing(names)}."]
+    return [f"Jobs that depend on it are held until someone edits or cancels them: {listing(names)}."]

@@ -18,7 +18,7 @@ class JobListFilter(JobFilter):
         {
             "open": "Open",
             "waiting": "Waiting",
-            "ready": "Waiting and ready, one by one",
+            "ready": "Backlog, with sweeps expanded",
             "running": "Started",
             "late": "Late",
             "outside": "Outside the plan",

@@ -23,7 +23,7 @@ def notify_teams(snapshot: Snapshot, notices: Iterable[JobNotice]) -> None:
     messages = []
     for (key, headline), (first, *others) in batches.items():
         job = snapshot.jobs[first.job_id]
-        more = f" So it is with {text.count(len(others), 'more job')} of its group." if others else ""
+        more = f" This also affects {text.count(len(others), 'other job')} in its group." if others else ""
         path = reverse("job", args=[key if others else job.id])
         title = f"{job.name} {headline}"
         messages.append(Message(title, path, first.detail + more, job.team_id, submitters.get(key)))

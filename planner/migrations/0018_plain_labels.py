@@ -452,7 +452,7 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 choices=[
                     ("queued", "Queued"),
-                    ("provisioning", "Provisioning"),
+                    ("provisioning", "Preparing"),
                     ("running", "Running"),
                     ("completed", "Completed"),
                     ("checkpointed", "Checkpointed"),
@@ -475,7 +475,7 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 choices=[
                     ("queued", "Queued"),
-                    ("provisioning", "Provisioning"),
+                    ("provisioning", "Preparing"),
                     ("running", "Running"),
                     ("completed", "Completed"),
                     ("checkpointed", "Checkpointed"),

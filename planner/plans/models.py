@@ -16,6 +16,8 @@ from planner.scheduling.diff import Version
 from planner.scheduling.proposals import PauseProposal
 from planner.scheduling.snapshot import Placement, pairs
 
+LARGEST_USEFUL_GAP = 0.25
+
 
 @dataclass(frozen=True)
 class SlotPrices:
@@ -153,6 +155,11 @@ class Plan(models.Model):
         """What a comparison with another plan looks at."""
         known = {job_id for job_id, _ in self.considered}
         return Version(self.placements, known, self.late_jobs, dict(self._section("stopped")))
+
+    @property
+    def has_weak_bound(self) -> bool:
+        """Whether the bound is so far below the cost that the gap says nothing about the plan."""
+        return self.gap is not None and self.gap > LARGEST_USEFUL_GAP
 
     @property
     def undone_value(self) -> Decimal:

@@ -2,6 +2,7 @@ import django_tables2 as tables
 
 from core.text import gap_percent
 from core.web.tables import Moment, Number
+from planner.models import Plan
 from planner.tables import Money, MoneyTable, cell
 
 
@@ -17,5 +18,5 @@ class PlanTable(MoneyTable):
     undone_value = Money("Undone work", orderable=False)
     gap = Number("Gap")
 
-    def render_gap(self, value: float) -> str:
-        return f"≤\u202f{gap_percent(value)}"
+    def render_gap(self, value: float, record: Plan) -> str:
+        return "No useful bound" if record.has_weak_bound else f"≤\u202f{gap_percent(value)}"

@@ -153,7 +153,7 @@ def _newly_held(working: WorkingCopy, changed: list[JobSnapshot]) -> Iterator[Jo
     for job_id in sorted(with_followers(over, working.jobs) - over) if over else ():
         cause = holder(working.jobs[job_id], working.jobs)
         working.reasons_to_replan.append("A job holds those that come after it")
-        yield JobNotice(job_id, "is held", f"{cause}. Edit what it comes after, or cancel it.")
+        yield JobNotice(job_id, "is held", f"{cause}. Edit its dependencies, or cancel it.")
 
 
 def _job_columns(job: JobSnapshot) -> dict[str, Any]:

@@ -20,7 +20,7 @@ SEARCH = ["job__name", "team__name", "pool__slug"]
 
 
 class RunFilter(Filter):
-    trust = choice("Assumed or confirmed", Trust.choices)
+    trust = choice("Assumed or confirmed", Trust.choices, label="Confirmation")
     state = choice("All states", RunState.choices[1:])
 
 

@@ -8,6 +8,7 @@ from planner.scheduling.snapshot import JobSnapshot
 from planner.states import JobState
 
 Key = TypeVar("Key")
+ENDINGS: dict[str, str] = {JobState.FAILED: "has failed", JobState.MISSED: "was not served"}
 
 
 def awaited(job: JobSnapshot, jobs: Mapping[int, JobSnapshot]) -> list[int]:
@@ -24,7 +25,7 @@ def name_for(name: str, *, is_ours: bool) -> str:
 
 
 def fate(name: str, state: str, *, is_ours: bool) -> str:
-    return f"{name_for(name, is_ours=is_ours)} {'has failed' if state == JobState.FAILED else 'was given up'}"
+    return f"{name_for(name, is_ours=is_ours)} {ENDINGS.get(state, 'was cancelled')}"
 
 
 def holder(job: JobSnapshot, jobs: Mapping[int, JobSnapshot]) -> str:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ SHORTEST_IDLE_PERIOD = HOUR
 
 @dataclass(frozen=True)
 class IdlePeriod:
-    """Nodes that are in service and empty from `start` to `end`."""
+    """Nodes that are in service, empty and not reserved from `start` to `end`."""
 
     start: Instant
     end: Instant
@@ -29,16 +29,30 @@ class IdlePeriod:
     is_shared: bool
 
 
+def _unused_reserved_gpus(pool: PoolSnapshot, runs: Sequence[RunSnapshot], horizon: Horizon) -> Numbers:
+    """For each slot, the reserved GPUs that their team could still ask for."""
+    unused = np.zeros(horizon.slots, dtype=np.int64)
+    for reservation in pool.reservations:
+        left = np.zeros_like(unused)
+        left[horizon.touching(reservation.start, reservation.end)] = reservation.num_gpus
+        for run in runs:
+            if run.reservation_id == reservation.id:
+                left[horizon.touching(run.start, run.end)] -= run.num_gpus
+        unused += np.maximum(0, left)
+    return unused
+
+
 class NodeUse:
     """One own pool, with a row for each node and a column for each slot. Part of a slot counts as use."""
 
-    def __init__(self, pool: PoolSnapshot, runs: Iterable[RunSnapshot], horizon: Horizon) -> None:
+    def __init__(self, pool: PoolSnapshot, runs: Sequence[RunSnapshot], horizon: Horizon) -> None:
         self.horizon, self.nodes = horizon, list(pool.nodes.values())
         row = {node.id: at for at, node in enumerate(self.nodes)}
         self.is_shared = np.array([node.shared_nodes_id is not None for node in self.nodes], dtype=np.bool_)
         self.up = gpus_in_service(pool.racks, horizon.slots, horizon.touching)
         self.held = np.zeros_like(self.up)  # at the end of the slot
         self.is_used = np.zeros(self.up.shape, dtype=np.bool_)
+        self.reserved = _unused_reserved_gpus(pool, runs, horizon)
         allocations, ending = NodeAllocations(pool), list[tuple[Instant, int, RunSnapshot, Places]]()
         inside = (run for run in runs if run.gpu_hours(horizon.start, horizon.end))
         in_order = sorted(inside, key=lambda run: (run.start, not run.nodes, not run.placed))
@@ -65,10 +79,17 @@ class NodeUse:
         free = np.maximum(0, self.up - self.held) * (self.held > 0)
         return list(free[~self.is_shared].sum(axis=0).tolist())
 
+    def _is_spare(self) -> Numbers:
+        """Empty and not needed for a reservation. A reservation names no nodes, so it keeps the first."""
+        usable = self.up * self.is_empty * ~self.is_shared[:, None]
+        in_earlier_nodes = usable.cumsum(axis=0) - usable
+        is_kept = (usable > 0) & (in_earlier_nodes < self.reserved)
+        return np.asarray(self.is_empty & ~is_kept)
+
     def idle_periods(self) -> list[IdlePeriod]:
         """The longest first."""
         alike = defaultdict(list)
-        steps = np.diff(np.pad(self.is_empty.astype(np.int8), ((0, 0), (1, 1))), axis=1)
+        steps = np.diff(np.pad(self._is_spare().astype(np.int8), ((0, 0), (1, 1))), axis=1)
         starts, ends = np.argwhere(steps > 0).tolist(), np.argwhere(steps < 0).tolist()
         for (at, start), (_, end) in zip(starts, ends, strict=True):
             if (end - start) * SLOT >= SHORTEST_IDLE_PERIOD:

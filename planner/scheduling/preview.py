@@ -73,14 +73,18 @@ def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
 
 def advise(job: JobSnapshot, *, asynchronous: bool, rerunnable: bool, count: int = 1) -> Advice:
     """Which purchase option suits the job, from what its team says about it."""
-    if job.throughput is not None or job.urgent or not asynchronous:
-        text = "Stable capacity: someone waits for it, so own or on-demand GPUs suit it best."
+    if job.own_only:
+        text = "Own GPUs: this job may not use rented ones."
+    elif job.throughput is not None:
+        text = "Own or on-demand GPUs: online inference must not be interrupted."
+    elif job.urgent:
+        text = "Own or on-demand GPUs: an urgent job should not risk an interruption."
+    elif not asynchronous:
+        text = "Own or on-demand GPUs. If no one waits for the result, tick that box: spot may then suit it."
     elif not job.checkpointable:
-        text = "Stable capacity. It can wait for a cheap hour; with checkpoints it could use spot too."
+        text = "Own or on-demand GPUs. It can wait for a cheap hour; with checkpoints it could use spot too."
     elif not rerunnable:
-        text = (
-            "Stable capacity, unless it is safe to rerun: spot can be taken away, and then work is repeated."
-        )
+        text = "Own or on-demand GPUs, unless it is safe to rerun: work is repeated when spot is reclaimed."
     else:
         return _spot_advice(job, count)
     return Advice("stable", text)

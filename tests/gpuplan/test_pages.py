@@ -88,7 +88,7 @@ def busy(company):
 
 def test_a_lead_sees_other_teams_only_as_gpus_and_none_of_their_money(busy):
     for_lead, for_planner = (busy.browser(user).get("/").text for user in (busy.lead, busy.planner))
-    assert "Fine-tuning of team vision" in for_lead
+    assert "Fine-tuning of team Vision" in for_lead
     assert ["€2,304" in page for page in (for_lead, for_planner)] == [False, True]
     assert ["€3,840" in page for page in (for_lead, for_planner)] == [False, True]
 

@@ -3,6 +3,7 @@
 The y axis counts pixels from the top, with one scale for all GPUs.
 """
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -13,6 +14,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from core.charts import INK, PAPER, Chart, as_text, cell, colour, figure, now_line, pattern
+from fleet.models import Purchase
 from planner.dashboard.charts.availability import KINDS
 from planner.dashboard.charts.axis import MARGIN, axis_layout
 
@@ -21,6 +23,7 @@ MOST_PIXELS_PER_GPU = 12
 LEAST_LANE_PIXELS = 40
 GAP_PIXELS = 12
 STRIP_PIXELS = 22
+LABEL_CHARACTERS = 15  # What the left margin holds on one line, in bold.
 TOP_MARGIN = MARGIN["t"] + 14
 # As in the style sheet's key.
 KIND_PATTERNS = {"inference": "", "training": "/", "finetune": "\\", "batch": ".", "experiment": "|"}
@@ -190,11 +193,15 @@ def _backgrounds(lanes: list[Lane], hours: float) -> list[go.layout.Shape]:
 
 
 def _lane_label(pool: dict[str, Any]) -> str:
-    name = pool["name"]
-    if len(name) > 22:
-        name = f"{name[:10]}…{name[-11:]}"
-    size = f"{pool['gpus']:,} GPUs" if pool["purchase"] == "own" else "rented"
-    return f"<b>{as_text(name)}</b>  <br>{size}  "
+    """The name on one or two lines, and below it an own pool's size or a rented pool's purchase option."""
+    name, detail = pool["name"], f"{pool['gpus']:,} GPUs"
+    if pool["purchase"] != Purchase.OWN:
+        detail = str(Purchase(pool["purchase"]).label).lower()
+        name = "".join(name.rsplit(f" {detail}", 1))
+    lines = textwrap.wrap(name, LABEL_CHARACTERS)
+    if len(lines) > 2:  # Pools of one site differ at the end of their names.
+        lines = [lines[0], f"…{name[1 - LABEL_CHARACTERS :]}"]
+    return "".join(f"<b>{as_text(line)}</b>  <br>" for line in lines) + f"{detail}  "
 
 
 def _point_at(block: Bar, drawing: go.Figure) -> None:

@@ -30,7 +30,7 @@ class RunPainter:
         self.jobs_url = reverse("job", args=[1]).removesuffix("1/")
         self._span = cache(self._describe_span)
         self._place = cache(self._describe_place)
-        self._team = cache(lambda pk: (days.team_slug(pk), days.sees(pk)))
+        self._team = cache(lambda pk: (days.team_name(pk), days.sees(pk)))
 
     def block(self, run: RunRow) -> dict[str, Any]:
         """`lines` are shown on hover. Of another team's job they give only team, kind and GPUs."""

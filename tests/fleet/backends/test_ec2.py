@@ -223,7 +223,7 @@ def test_location_is_a_region_or_a_zone(backend, location, region, is_zone):
         ({"product": replace(PRODUCT, location="")}, NeedsAdmin, "region or zone"),
         ({"product": replace(PRODUCT, location="us-west-2")}, NeedsAdmin, "nothing would watch"),
         ({"machines": 2}, NeedsAdmin, "ranks"),
-        ({"key": FOREIGN}, Rejected, "mark"),
+        ({"key": FOREIGN}, Rejected, "installation"),
         ({"image": "--privileged"}, Rejected, "image"),
         ({"secrets": {"A": "../speech/hub"}}, Rejected, "secret"),
         ({"secrets": {"DOCKER_HOST": "hub"}}, Rejected, "secret"),

@@ -256,7 +256,7 @@ def test_full_quota_is_no_capacity_but_does_not_hide_its_job(kubernetes_server, 
 def test_only_what_carries_the_mark_is_released(kubernetes_server):
     (other,) = KubernetesBackend(BackendConfig("zzzz9999")).launch(an_order(installation_id="zzzz9999"))
     for worker in (other, replace(other, key=an_order().key), Worker(other.id, "", WorkerState.RUNNING)):
-        with pytest.raises(Rejected, match="mark"):
+        with pytest.raises(Rejected, match="installation"):
             backend.release(worker, keep_disks=False)
     assert [worker.key for worker in backend.workers()] == [other.key]
     assert kubernetes_server.api.items(JOBS)

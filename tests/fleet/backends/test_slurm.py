@@ -187,7 +187,7 @@ def test_job_that_can_never_run_is_rejected(slurm_server, an_order):
 
 def test_only_what_carries_the_mark_is_released(slurm_server, an_order):
     (other,) = backend.launch(order := an_order(installation_id="zzzz9999", machines=5))
-    with pytest.raises(Rejected, match="mark"):
+    with pytest.raises(Rejected, match="installation"):
         backend.release(other, keep_disks=False)
     backend.release(replace(other, key=an_order().key), keep_disks=False)
     assert when(order, bool).state == WorkerState.PENDING

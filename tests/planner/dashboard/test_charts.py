@@ -65,7 +65,7 @@ def test_the_schedule_and_the_map_show_what_is_unavailable(pages, page):
     lines = [
         "Maintenance: 64 GPUs, rack north-h100-01",
         "Drained: 2 GPUs, node <b>gpu7",
-        "Reserved: 16 GPUs, team language",
+        "Reserved: 16 GPUs, team Language",
     ]
     address = serve_pages(page, pages)
     page.goto(address)

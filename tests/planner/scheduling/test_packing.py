@@ -9,7 +9,7 @@ from django.utils import timezone
 from billing.selectors.rates import Rates
 from billing.selectors.run_costs import own_costs
 from core.slots import HOUR, instant
-from fleet.models import Cluster, GpuType, Node, Pool, Rack, SharedNodes
+from fleet.models import Cluster, GpuType, Node, Pool, Rack, Reservation, SharedNodes
 from fleet.services.outages import rack_fail
 from fleet.services.sharing import shared_nodes_remove, shared_nodes_save
 from planner.dashboard.charts.fleet_map import rack_use
@@ -87,6 +87,20 @@ def test_the_fleet_map_counts_stranded_gpus_and_says_how_long_nodes_are_empty(co
     at_noon = [rest for rest in use["rests"] if rest["start"] <= 12 < rest["end"]]
     assert sum(len(rest["nodes"]) for rest in at_noon if rest["end"] == 15) == 15
     assert sum(len(rest["nodes"]) for rest in at_noon if rest["open"]) == 1
+
+
+@pytest.mark.parametrize(("reserved", "kept_nodes"), [(16, 2), (9, 2), (8, 1)])
+def test_the_fleet_map_does_not_advise_powering_down_reserved_nodes(company, reserved, kept_nodes):
+    window = {"starts_at": local("15:00"), "ends_at": local("17:00")}
+    Reservation.objects.create(pool=company.pool, team=company.vision, num_gpus=reserved, **window)
+    company.submit(gpus=8)
+    company.plan()
+    rests = rack_use(load_days(company.planner, None, now=timezone.now()))["rests"]
+    spare = [
+        sum(len(rest["nodes"]) for rest in rests if rest["start"] <= hour < rest["end"])
+        for hour in (14.75, 15, 16.75, 17)
+    ]
+    assert spare == [16, 16 - kept_nodes, 16 - kept_nodes, 16]
 
 
 def test_a_small_job_gets_the_smallest_slice_that_holds_it_and_counts_as_that_fraction(company):

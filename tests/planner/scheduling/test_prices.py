@@ -151,6 +151,7 @@ def test_a_savings_plan_buys_whole_instances_and_a_runpod_plan_has_a_fixed_term(
     ("fields", "code"),
     [
         ({"asynchronous": False}, "stable"),
+        ({"kind": "experiment"}, "stable"),  # It may not rent.
         ({}, "off_peak_spot"),
         ({"kind": "batch", "deadline": "2026-03-04T12:00"}, "spot_with_fallback"),
         ({"hours": 100}, "weekend_spot"),
