@@ -47,6 +47,7 @@ def _as_saved(job: Job, needs: JobSnapshot, snapshot: Snapshot, now: datetime) -
     members = (each for each in snapshot.jobs.values() if job.pk and each.parent_id == job.pk)
     served_until = (each.deadline or 0 for each in members if each.is_open and not each.is_waiting)
     demands = demands_of(job, since=max([instant(now), *served_until]), now=now)
+    needs = replace(needs, parent_id=job.pk)  # An edited service keeps its turn among the others.
     return [
         replace(needs, id=pk, throughput=each.throughput, release=each.start, deadline=each.end)
         for pk, each in enumerate(demands, start=next_id)

@@ -5,8 +5,10 @@ Previews, suggestions and the first plan after a submission all get that place f
 
 from collections.abc import Collection
 from functools import partial
+from itertools import product
 
 from planner.engine import Job
+from planner.scheduling.occupancy import submission_order
 from planner.scheduling.placer import Placer, is_promised, plan_objective, prefers_own_gpus
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import Placement, Placements, Snapshot
@@ -31,24 +33,51 @@ def new_submission(snapshot: Snapshot, considered: Collection[tuple[int, int]]) 
 
 
 def construct(problem: PlanningProblem, previous: Placements, submitted: Collection[int] = ()) -> Placer:
-    """What still fits of the previous plan, with inference, pins, urgent jobs and `submitted` placed."""
-    plan = Placer(problem)
+    """What still fits of the previous plan, with inference, pins, urgent jobs and `submitted` placed.
+
+    The result is valid for its own `problem`, which knows the blocks of inference that are served late.
+    """
+    plan = Placer(problem.with_late_starts(previous))
     plan.adopt(previous)
+    plan.incumbents = plan.entries.keys() & {block.id for block in problem.waiting_blocks}
+    plan = _moved_to(problem, plan)
     new = _jobs_for(problem, submitted)
     tries_left = MOST_WEIGHED
     for job in plan.in_turn(_promised(problem)):
-        if plan.is_on_time(job) or not (job.after or plan.has_better_option(job)):
-            continue
-        if job in new or tries_left > 0:
-            plan.place(job)
-            tries_left -= 1
-        elif job.id not in plan.entries:
-            plan.place_quickly(job)
+        # A block that is served late tries for all its time again.
+        entry = plan.entries.get(job.id)
+        is_served_late = job.throughput is not None and entry and entry.start > job.release
+        late_place = plan.remove(job.id) if is_served_late else None
+        if not plan.is_on_time(job) and (job.after or plan.has_better_option(job)):
+            if job in new or tries_left > 0:
+                plan.place(job)
+                tries_left -= 1
+            elif job.id not in plan.entries:
+                plan.place_quickly(job)
+        if job.throughput is not None and job.id not in plan.entries:
+            plan.serve_late(job, late_place)
+    plan = _moved_to(problem.with_late_starts(plan.placements), plan)
     _move_off_rent(plan)
     for job in new:
         if job.id not in plan.entries and not is_promised(problem, job):
             plan.place(job, minds_fairness=True)
     return plan
+
+
+def wrongs_inference(found: Placements, constructed: Placer) -> bool:
+    """Whether a search's answer drops a block of inference, or rents an incumbent to help a later service."""
+    order = partial(submission_order, constructed.problem)
+    blocks = {block.id for block in constructed.problem.waiting_blocks}
+    given = {name: constructed.entries[name].placements[0] for name in blocks & constructed.entries.keys()}
+    answer = {name: found[int(name)] for name in blocks if int(name) in found}
+    if not given.keys() <= answer.keys():
+        return True
+    dearer = [name for name in constructed.incumbents & given.keys() if answer[name].cost > given[name].cost]
+    helped = [name for name in answer if name not in given or answer[name].cost < given[name].cost]
+    return any(
+        order(first) < order(later) and _overlap(given[first], answer[later])
+        for first, later in product(dearer, helped)
+    )
 
 
 def with_promises(found: Placements, constructed: Placer, submitted: Collection[int]) -> dict[int, Placement]:
@@ -63,7 +92,8 @@ def with_promises(found: Placements, constructed: Placer, submitted: Collection[
     placed = (job for job in _jobs_for(problem, submitted) if job.id in constructed.entries)
     kept = {link.id for job in placed for link in constructed.chain_of(job)}
     is_kept = all(_where(found.get(int(name))) == _where(given[int(name)]) for name in kept)
-    if not is_kept or objective(found).promises > objective(given).promises:
+    is_worse = wrongs_inference(found, constructed) or objective(found).promises > objective(given).promises
+    if not is_kept or is_worse:
         promised = (problem.scenario.job_by_id[name] for name in _promised(problem))
         kept |= {link.id for job in promised for link in constructed.chain_of(job)}
         plan = Placer(problem)
@@ -71,6 +101,20 @@ def with_promises(found: Placements, constructed: Placer, submitted: Collection[
         plan.adopt(found)
         found = plan.completed(map(str, found))
     return dict(min(found, given, key=objective))
+
+
+def _moved_to(problem: PlanningProblem, plan: Placer) -> Placer:
+    """The same plan for a problem that differs at most in when blocks of inference are released."""
+    if problem is plan.problem:
+        return plan
+    moved = Placer(problem)
+    moved.restore(plan.entries)
+    moved.incumbents = plan.incumbents
+    return moved
+
+
+def _overlap(first: Placement, second: Placement) -> bool:
+    return first.start < second.spans[-1][1] and second.start < first.spans[-1][1]
 
 
 def _promised(problem: PlanningProblem) -> list[str]:

@@ -50,6 +50,12 @@ def own_rank(problem: PlanningProblem, job: Job) -> Rank:
     return next((rank for rank, holds in conditions.items() if holds), Rank.FLEXIBLE)
 
 
+def submission_order(problem: PlanningProblem, name: str) -> int:
+    """For a block of inference, a number that is lower if its service was submitted earlier. Otherwise 0."""
+    job = problem.job_snapshot(name)
+    return 0 if job.throughput is None else job.parent_id or job.id
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     """A scenario's job in its place. A bundle has a placement for each of its jobs."""
@@ -94,6 +100,10 @@ class Occupancy:
         waiting = (placement for entry in self.entries.values() for placement in entry.placements)
         return self.started | {placement.job_id: placement for placement in waiting}
 
+    def precedence(self, name: str) -> tuple[Rank, int]:
+        """Sort key: by rank, and inference by the order of submission."""
+        return self.ranks[name], submission_order(self.problem, name)
+
     def adopt(self, placements: Placements) -> None:
         """Add those of a plan's placements that are still valid and still fit, in order of rank."""
         jobs = self.problem.snapshot.jobs
@@ -101,7 +111,7 @@ class Occupancy:
         new = [placed for placed in self.problem.slot_placements(valid) if placed.job not in self.entries]
         score = check(self.scenario, [*new, *(entry.slots for entry in self.entries.values())])
         invalid = {violation.job for violation in score.violations}
-        for placed in sorted(new, key=lambda each: (self.ranks[each.job], each.runs[0])):
+        for placed in sorted(new, key=lambda each: (self.precedence(each.job), each.runs[0])):
             if placed.job not in invalid and self.ranks[placed.job] != Rank.STARTED:
                 self.add(placed, placements[int(placed.job)])
 

@@ -12,7 +12,7 @@ from planner.engine import Job, SlotPlacement, check
 from planner.scheduling.dependencies import reachable
 from planner.scheduling.free_capacity import Candidate, candidates_for, last_slot
 from planner.scheduling.nodes import NodeCapacity, NodeDemand
-from planner.scheduling.occupancy import Entry, Occupancy, Rank, own_rank
+from planner.scheduling.occupancy import Entry, Occupancy, Rank, own_rank, submission_order
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements
@@ -85,6 +85,8 @@ def plan_objective(problem: PlanningProblem, placements: Placements) -> Objectiv
 class Placer(Occupancy):
     def __init__(self, problem: PlanningProblem) -> None:
         super().__init__(problem)
+        # The blocks of inference that had their place in the previous plan.
+        self.incumbents: set[str] = set()
         self.followers = defaultdict[str, list[str]](list)
         for job in self.scenario.jobs:
             for name in job.after:
@@ -111,6 +113,19 @@ class Placer(Occupancy):
         for link in self.chain_of(job):
             if link.id not in self.entries:
                 self.take(link, Rank(self.ranks[link.id] + 1))
+
+    def serve_late(self, block: Job, earlier: Entry | None) -> None:
+        """Serve a block of inference from the first slot that started jobs and other inference leave it.
+
+        `earlier` is the late place that it had, to which it returns unless it can start sooner.
+        """
+        starts = set(map(self.capacity[Rank.PINNED].serves_from, candidates_for(self.scenario, block)))
+        for start in sorted(starts | ({earlier.start} if earlier else set())):
+            if earlier and start == earlier.start and self.add(earlier.slots, earlier.placements[0]):
+                return
+            is_inside = block.release < start < last_slot(block)
+            if is_inside and self.take(replace(block, release=start), Rank.PINNED):
+                return
 
     def has_better_option(self, job: Job) -> bool:
         """Whether it could have a place at all or, if it has one, end sooner at lesser jobs' expense."""
@@ -185,7 +200,7 @@ class Placer(Occupancy):
         """By rank, and then the most pressing first. Each comes after those that it waits for."""
 
         def turn(job: Job) -> tuple[float, ...]:
-            return self.ranks[job.id], last_slot(job), -job.value, int(job.id)
+            return *self.precedence(job.id), last_slot(job), -job.value, int(job.id)
 
         jobs = {name: self.scenario.job_by_id[name] for name in names}
         among = (replace(job, after=tuple(filter(jobs.__contains__, job.after))) for job in jobs.values())
@@ -200,7 +215,8 @@ class Placer(Occupancy):
             return
         for displaces in sorted((level for level in levels if level >= highest), reverse=True):
             if self.take(job, displaces):
-                outcomes.append(dict(self.entries))
+                if displaces > Rank.INFERENCE or not self._harms_inference(job, before):
+                    outcomes.append(dict(self.entries))
                 is_ideal = self._option_of(job)[:3] <= options[0][:3]
                 is_harmless = all(self.entries.get(name) is entry for name, entry in before.items())
                 self.restore(before)
@@ -209,6 +225,18 @@ class Placer(Occupancy):
         # A job that others wait for is placed even if it is not worth its rent alone.
         may_wait = not (outcomes and self.followers[job.id])
         self._choose(job, before, [*outcomes, before] if may_wait else outcomes, minds_fairness)
+
+    def _harms_inference(self, job: Job, before: dict[str, Entry]) -> bool:
+        """Whether placing `job` has left a block unserved, or raised the rent of an earlier incumbent."""
+        for name, old in before.items():
+            if not (order := submission_order(self.problem, name)):
+                continue
+            if name not in self.entries:
+                return True
+            goes_first = name in self.incumbents and order < submission_order(self.problem, job.id)
+            if goes_first and self.entries[name].placements[0].cost > old.placements[0].cost:
+                return True
+        return False
 
     def _choose(
         self, job: Job, before: dict[str, Entry], outcomes: list[dict[str, Entry]], minds_fairness: bool

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from core.text import duration
 from planner.scheduling.eligibility import blocker
 from planner.scheduling.estimates import Estimate, Trial
 from planner.scheduling.snapshot import JobSnapshot, Placements, Snapshot
@@ -55,9 +56,13 @@ def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], previous: Placement
 
 def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
     if job.throughput is not None:
+        cause = "started jobs and other inference leave its sites no room, or no budget is left to rent"
         if likely is None:
-            return "Its sites have no room for it, or no budget is left to rent."
-        return "These figures cover the days that the plan does."
+            return f"It would not be served: {cause}."
+        scope = "These figures cover the days that the plan does."
+        if likely.late_seconds:
+            return f"It would go unserved for {duration(likely.late_seconds)}: {cause}. {scope}"
+        return scope
     if likely:
         return ""
     if has_room:

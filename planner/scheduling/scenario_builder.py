@@ -63,6 +63,11 @@ class PlanningProblem:
         jobs = self.scenario.jobs
         return [SlotPlacement(job.id, job.started.pool, job.started.runs) for job in jobs if job.started]
 
+    @cached_property
+    def waiting_blocks(self) -> list[Job]:
+        """The blocks of inference that have not started."""
+        return [job for job in self.scenario.jobs if job.throughput is not None and not job.started]
+
     def slot_placements(self, placements: Iterable[Placement]) -> list[SlotPlacement]:
         """Started jobs where they are, and the others as placed, if that still lies ahead."""
         jobs = self.scenario.job_by_id
@@ -88,6 +93,19 @@ class PlanningProblem:
 
         rows = [changed(row) if row["id"] in changes else row for row in self.data[table]]
         return replace(self, data=self.data | {table: rows}) if changes else self
+
+    def with_late_starts(self, placements: Placements) -> Self:
+        """With each block of inference that `placements` serve late released only then.
+
+        The engine serves a block from its release or not at all.
+        """
+        changes = {}
+        for block in self.waiting_blocks:
+            if (placement := placements.get(int(block.id))) and not placement.started:
+                start = self.horizon.slot_of(placement.start)
+                if block.release < start < last_slot(block):
+                    changes[block.id] = {"release": start}
+        return self.with_rows("jobs", changes)
 
 
 def build_problem(

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from planner.engine import Progress, Result, Scenario, SlotPlacement, check, solve, without_fairness
-from planner.scheduling.construction import construct, with_promises
+from planner.scheduling.construction import construct, with_promises, wrongs_inference
 from planner.scheduling.dependencies import in_chains
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
 from planner.scheduling.lateness import late_jobs
@@ -64,12 +64,15 @@ def search(
 ) -> SolveResult:
     """The entry point of live planning, what-ifs and replays. `submitted` jobs get their previewed place."""
     limits = replace(limits, cancelled=cancelled)
-    objective = partial(plan_objective, problem)
     previous = {placement.job_id: placement for placement in start_from}
     constructed = construct(problem, previous, submitted)
+    problem = constructed.problem
+    objective = partial(plan_objective, problem)
     warm_start = problem.slot_placements(constructed.placements.values() if previous else ())
     result = _solve(problem.scenario, limits, warm_start, on_progress)
     found = _on_nodes_within_budgets(problem, result.placements, limits, previous)
+    if wrongs_inference(found, constructed):
+        found = _searched_around_inference(constructed, limits)
     placements = with_promises(found, constructed, submitted)
     if not submitted:
         return SolveResult(problem, placements, result, result.lower_bound)
@@ -78,6 +81,16 @@ def search(
         around = _searched_around(problem, placements, submitted, limits)
         placements = min(placements, with_promises(around, constructed, submitted), key=objective)
     return SolveResult(problem, placements, result, result.lower_bound, best < objective(placements))
+
+
+def _searched_around_inference(constructed: Placer, limits: SolveLimits) -> dict[int, Placement]:
+    """A brief search in which inference stays as constructed. The engine knows no order among services."""
+    problem, placements = constructed.problem, constructed.placements
+    pools = {name: [entry.slots.pool] for name, entry in constructed.entries.items()}
+    fixed = {block.id: {"pools": pools.get(block.id, [])} for block in problem.waiting_blocks}
+    narrowed = problem.with_rows("jobs", fixed)
+    result = _solve(narrowed.scenario, limits.brief(), problem.slot_placements(placements.values()))
+    return _on_nodes_within_budgets(narrowed, result.placements, limits, placements)
 
 
 def _searched_around(
@@ -220,6 +233,7 @@ def cost_of_fairness(problem: PlanningProblem, iterations: int) -> tuple[float, 
 
     Both searches start from the current plan, are free to move any job, and get the same effort.
     """
+    problem = problem.with_late_starts(problem.snapshot.placements)
     jobs = tuple(replace(job, promised=None) for job in problem.scenario.jobs)
     fair = replace(problem.scenario, jobs=jobs)
     limits = SolveLimits(0, iterations, threads=1, needs_bound=False)

@@ -105,7 +105,8 @@ class _Variant:
 
 
 def _plan(problem: PlanningProblem, limits: SolveLimits, start_from: Mapping[int, Placement]) -> _Variant:
-    return _Variant(problem, search(problem, limits, start_from.values()).placements)
+    answer = search(problem, limits, start_from.values())
+    return _Variant(answer.problem, answer.placements)
 
 
 def _today(snapshot: Snapshot) -> Period:
