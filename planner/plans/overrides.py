@@ -22,7 +22,9 @@ from planner.scheduling import rent, run_events
 from planner.scheduling.action_items import POSTPONE_HOURS, Action, ActionItem, due_actions
 from planner.scheduling.advance import commit
 from planner.scheduling.eligibility import blocker
+from planner.scheduling.pins import pin_blocker
 from planner.scheduling.run_state import JobNotice, WorkingCopy
+from planner.scheduling.scenario_builder import build_problem
 from planner.states import JobState, RunState, Trust
 
 MOST_RENT = Decimal(10**18)
@@ -44,6 +46,8 @@ def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | N
         if pool and (reason := blocker(working.jobs[job.pk], working.fleet, instant(now))):
             raise ValidationError({"pool": f"The job cannot run there. {reason}"})
         working.void_placement(job.pk)
+        if at and (reason := pin_blocker(build_problem(working.snapshot()), job.pk)):
+            raise ValidationError({"start": f"The job cannot start then. {reason}"})
         action, cause = ("pinned", "A job was pinned") if pool or start else ("unpinned", "A pin was removed")
         audit.log(job, action, by=by, after={"pool": str(pool), "start": start})
         request_replan(cause, by=by, now=now, at_once=True)

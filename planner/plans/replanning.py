@@ -21,6 +21,8 @@ from planner.plans.solver_lease import SearchMonitor
 from planner.runs.unit_of_work import advance_all, lock, working_copy_at
 from planner.scheduling.construction import new_submission
 from planner.scheduling.eligibility import blocker
+from planner.scheduling.lost_gpus import reinstated, with_reinstated
+from planner.scheduling.pins import pin_blocker
 from planner.scheduling.recheck import recheck, recheck_dropping
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
@@ -30,6 +32,7 @@ from planner.scheduling.snapshot import Placement, Snapshot
 QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
 ATTEMPTS = 3
 MOST_CAUSES = 5
+NO_ROOM = "There is no room for it where and when it was pinned."
 
 
 def replan_if_due(clock: Callable[[], datetime], *, iterations: int | None = None) -> bool:
@@ -115,10 +118,10 @@ class _Replanning:
                 reflected = Q(pk__in=earlier) | Q(cause__in=working.reasons_to_replan)
                 ReplanRequest.objects.filter(reflected).update(solve=self.solve)
             base = Plan.objects.draft() or Plan.objects.current()
-        snapshot = working.snapshot()
+        snapshot = with_reinstated(working.snapshot())
         if self.suspects is None:
             failures = (self.solve.requests.aggregate(most=Max("attempts"))["most"] or 1) - 1
-            self.suspects = set_aside.suspects(snapshot, base.considered if base else (), failures)
+            self.suspects = set_aside.suspects(snapshot, _starting_point(base, snapshot)[1], failures)
         return build_problem(set_aside.marked(snapshot, self.suspects)), base
 
     def _search(
@@ -126,9 +129,9 @@ class _Replanning:
     ) -> SolveResult:
         monitor = SearchMonitor(self.solve, self.clock, seconds=seconds, yields_after=yields_after)
         limits = SolveLimits(seconds, self.iterations, settings.SOLVER_THREADS)
-        start_from = base.placements.values() if base else ()
+        start_from, known = _starting_point(base, problem.snapshot)
         cancelled = None if self.iterations else monitor.cancelled
-        submitted = new_submission(problem.snapshot, base.considered if base else ())
+        submitted = new_submission(problem.snapshot, known)
         return search(
             problem,
             limits,
@@ -146,16 +149,16 @@ class _Replanning:
 
     def _drop_unmet_pins(self, answer: SolveResult) -> bool:
         solved = answer.problem.snapshot.jobs
-        unmet = set()
+        unmet = {}
         for job in answer.problem.scenario.jobs:
             is_stuck = solved[int(job.id)].pinned_pool_id and (job.deadline is not None or not job.pools)
             if int(job.id) not in answer.placements and (job.start_at is not None or is_stuck):
-                unmet.add(int(job.id))
+                unmet[int(job.id)] = pin_blocker(answer.problem, int(job.id)) or NO_ROOM
         if unmet:
             with working_copy_at(self.clock()) as working:
-                for job_id in unmet & working.jobs.keys():
+                for job_id in unmet.keys() & working.jobs.keys():
                     if working.jobs[job_id].revision == solved[job_id].revision:
-                        _unpin(working, job_id, "There is no room for it where and when it was pinned.")
+                        _unpin(working, job_id, unmet[job_id])
         return bool(unmet)
 
     def _store(self, answer: SolveResult, cause: str, author: User | None, *, drop_invalid: bool) -> bool:
@@ -185,6 +188,15 @@ class _Replanning:
                 reason = "The plan was updated to the current time"
                 request_replan(reason, by=None, now=self.clock(), at_once=True, changes_facts=False)
         return True
+
+
+def _starting_point(base: Plan | None, snapshot: Snapshot) -> tuple[list[Placement], set[tuple[int, int]]]:
+    """The plan's placements, and the id and revision of each job it knows. Losing GPUs makes no job new."""
+    if base is None:
+        return [], set()
+    stranded = reinstated(base.placements, snapshot)
+    known = {*base.considered, *((each.job_id, each.revision) for each in stranded.values())}
+    return list({**base.placements, **stranded}.values()), known
 
 
 def _summary(requests: list[ReplanRequest]) -> str:

@@ -26,6 +26,7 @@ from planner.runs.unit_of_work import advance_all, working_copy_at
 from planner.scheduling import lateness, rent
 from planner.scheduling.diff import Version, count_moves, last_stops
 from planner.scheduling.explain import with_reasons
+from planner.scheduling.lost_gpus import with_reinstated
 from planner.scheduling.proposals import propose_pauses
 from planner.scheduling.recheck import CheckedPlan, recheck
 from planner.scheduling.run_state import JobNotice
@@ -152,7 +153,7 @@ def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
     # A shorter horizon drops the jobs that begin beyond it, and that is no move.
     inside = [job_id for job_id in known if after.jobs[job_id].release < plan.ends_at.timestamp()]
     newly_late = refresh_planned_fields(after, known, states_changed=False)
-    notify_teams(after, [*newly_late, *_moves(before, after, inside)])
+    notify_teams(after, [*newly_late, *_moves(with_reinstated(before), after, inside)])
     mark_outside(plan.outside_jobs, after)
     warn_of_budgets(after)
     notify(_planner_messages(plan, earlier, before, after), now=plan.published_at)

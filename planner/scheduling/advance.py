@@ -13,6 +13,7 @@ from planner.scheduling.dependencies import awaited
 from planner.scheduling.eligibility import launches
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import joined
+from planner.scheduling.lost_gpus import void_stranded_placements
 from planner.scheduling.observations import prolong_observed
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_pools import Subpool, gpus_usable, load_of
@@ -42,6 +43,7 @@ def advance(snapshot: Snapshot) -> WorkingCopy:
     hold_followers(working)
     drop_runs_without_room(working)
     _close_past_deadlines(working)
+    void_stranded_placements(working)
     return working
 
 

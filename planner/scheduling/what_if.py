@@ -8,6 +8,7 @@ from decimal import Decimal
 from core.slots import FOREVER, SLOT, slot_of
 from fleet.snapshot import Downtime, NodeSnapshot, PoolSnapshot, RackSnapshot
 from planner.scheduling.advance import advance
+from planner.scheduling.lost_gpus import reinstated
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 
@@ -31,6 +32,9 @@ def changed(snapshot: Snapshot, changes: Changes) -> Snapshot:
     if changes.daily_rent_budget is not None:
         snapshot = with_budget(snapshot, changes.daily_rent_budget)
     working = advance(snapshot)
+    # The search starts from the baseline's placements, also from those on lost racks.
+    for job_id in reinstated(snapshot.placements, working.snapshot()):
+        working.edit_job(job_id, revision=snapshot.jobs[job_id].revision)
     for run in list(working.runs.values()):
         pool = pools[run.pool_id]
         if not pool.is_own and pool.site.id == changes.lost_site_id and working.runs[run.id].is_open:
