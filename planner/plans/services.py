@@ -162,9 +162,11 @@ def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
 def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[JobNotice]:
     for job in (after.jobs[job_id] for job_id in job_ids):
         old, new = before.placement_of(job), after.placement_of(job)
-        if old and (new is None or abs(new.start - old.start) > HOUR):
-            now_at = f"starts {when(after, new.start)}" if new else "has no place in the plan"
-            detail = f"It was to start {when(after, old.start)}, and now {now_at}."
+        if old and new is None:
+            detail = f"It was to start {when(after, old.start)}, and now has no planned start."
+            yield JobNotice(job.id, "lost its place in the plan", detail)
+        elif old and new and abs(new.start - old.start) > HOUR:
+            detail = f"It was to start {when(after, old.start)}, and now starts {when(after, new.start)}."
             yield JobNotice(job.id, "was moved", detail)
 
 
