@@ -72,7 +72,7 @@ def test_an_unused_share_is_lent_and_the_plan_says_what_fairness_costs(company):
     assert [
         "Fairness costs" in company.browser(user).get("/").text for user in (company.planner, company.lead)
     ] == [True, False]
-    assert "guaranteed" in company.why(sweep.members.last()).text
+    assert "under their fair share" in company.why(sweep.members.last()).text
 
 
 def test_a_gang_of_1024_starts_within_two_days_under_a_stream_of_small_jobs(company):
