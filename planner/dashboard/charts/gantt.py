@@ -74,10 +74,9 @@ def schedule_chart(day: dict[str, Any]) -> Chart:
             "ticktext": list(ticks.values()),
         },
         shapes=[*_backgrounds(lanes, axis["hours"]), *now["shapes"]],
-        annotations=now["annotations"],
+        annotations=[*now["annotations"], _pointer(first_marked)] if first_marked else now["annotations"],
+        meta={"scroll_to": first_marked.middle} if first_marked else None,
     )
-    if first_marked:
-        _point_at(first_marked, drawing)
     return Chart("schedule", drawing, _table(day["lanes"], axis["slots"]), [group.points for group in groups])
 
 
@@ -204,9 +203,8 @@ def _lane_label(pool: dict[str, Any]) -> str:
     return "".join(f"<b>{as_text(line)}</b>  <br>" for line in lines) + f"{detail}  "
 
 
-def _point_at(block: Bar, drawing: go.Figure) -> None:
-    drawing.layout.meta = {"scroll_to": block.middle}
-    drawing.add_annotation(
+def _pointer(block: Bar) -> go.layout.Annotation:
+    return go.layout.Annotation(
         x=(block.item["start"] + block.item["end"]) / 2,
         y=block.middle,
         ax=0,
