@@ -10,3 +10,31 @@ from planner.runs.models import Rental, Run, RunEvent
 from planner.simulation.models import Replay, WhatIf
 from planner.teams.models import BudgetWarning, FairnessAttempt, FairnessCost, TopUp
 from planner.usage.models import IdleCost, Meter, MetricSource, UseDay
+
+__all__ = [
+    "Alarm",
+    "BudgetWarning",
+    "Clock",
+    "FairnessAttempt",
+    "FairnessCost",
+    "FinishedPeriod",
+    "IdleCost",
+    "Job",
+    "Launch",
+    "LaunchRules",
+    "Meter",
+    "MetricSource",
+    "Plan",
+    "PlanningRules",
+    "Rental",
+    "ReplanRequest",
+    "Replay",
+    "Run",
+    "RunEvent",
+    "SchedulerJob",
+    "Solve",
+    "StoredResult",
+    "TopUp",
+    "UseDay",
+    "WhatIf",
+]
