@@ -15,6 +15,7 @@ class PinForm(forms.Form):
 class PlanningRulesForm(RecordForm[PlanningRules]):
     headings = {
         "training_value": "Value of an A100 hour of work",
+        "wait_price": "Waiting",
         "daily_rent_budget": "Renting",
         "resume_minutes": "Checkpoints",
         "half_life_hours": "Fairness",
@@ -25,8 +26,9 @@ class PlanningRulesForm(RecordForm[PlanningRules]):
         model = PlanningRules
         fields = [
             *("training_value", "deadline_value", "experiment_value"),
+            *("wait_price", "wait_value_percent"),
             *("daily_rent_budget", "approval_above", "experiments_may_rent"),
-            *("resume_minutes", "max_pauses", "checkpoint_minutes"),
+            *("resume_minutes", "max_pauses", "min_run_minutes", "checkpoint_minutes"),
             *("half_life_hours", "aging_percent", "patience_hours"),
             *("move_price", "overrun_percent", "saving_threshold", "solve_seconds"),
             *("digest_time", "review_first"),

@@ -34,6 +34,18 @@ class PlanningRules(Singleton):
         validators=[VALUE],
         help_text="For each A100 hour left undone.",
     )
+    wait_price = ExactDecimalField(
+        "price of waiting, per job and hour",
+        default=Decimal("1.00"),
+        validators=[VALUE],
+        help_text="What an hour's wait costs the person, for a job without a deadline.",
+    )
+    wait_value_percent = models.PositiveIntegerField(
+        "price of waiting a day, % of the job's value",
+        default=100,
+        validators=[Between(0, 10_000)],
+        help_text="What it costs the work. A higher price means shorter waits and more rent.",
+    )
     experiments_may_rent = models.BooleanField(default=False)
     resume_minutes = models.PositiveIntegerField(
         "restart overhead, minutes",
@@ -43,6 +55,12 @@ class PlanningRules(Singleton):
     )
     max_pauses = models.PositiveIntegerField(
         "maximum pauses per job", default=1, validators=[Between(0, 20)], help_text="The most in one plan."
+    )
+    min_run_minutes = models.PositiveIntegerField(
+        "minimum run time, minutes",
+        default=30,
+        validators=[Between(0, 10_080)],
+        help_text="A preemptible job works at least this long before it is stopped or moved.",
     )
     checkpoint_minutes = models.PositiveIntegerField(
         "minutes between checkpoints",
@@ -129,6 +147,9 @@ class PlanningRules(Singleton):
             max_pauses=self.max_pauses,
             move_price=float(self.move_price),
             overrun_allowance=self.overrun_percent / 100,
+            wait_price=float(self.wait_price),
+            wait_value_share=self.wait_value_percent / 100,
+            min_run_seconds=60 * self.min_run_minutes,
             daily_rent_budget=self.daily_rent_budget,
             approval_above=self.approval_above,
             aging_per_day=self.aging_percent / 100,

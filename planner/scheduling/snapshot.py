@@ -33,6 +33,9 @@ class Rules:
     max_pauses: int = 1
     move_price: float = 0.0  # per GPU
     overrun_allowance: float = 0.0  # a share of a job's run time
+    wait_price: float = 1.0  # for each job and hour
+    wait_value_share: float = 1.0  # of the value of a job's work, for each day
+    min_run_seconds: int = 1800  # before a preemptible job is stopped
     daily_rent_budget: Decimal | None = None
     approval_above: Decimal | None = None
     review_first: bool = False
@@ -82,7 +85,8 @@ class JobSnapshot:
     parent_id: int | None = None
     postponed_seconds: int = 0  # Added to `release` by a declined start or a failed launch.
     num_gpus: int = 0
-    work: float = 0.0
+    work: float = 0.0  # as expected, which may differ from what its team has estimated
+    spread: float = 0.0  # The deviation of the logarithm of its run time. 0: the run time is certain.
     throughput: float | None = None
     gpu_step: int = 1
     deadline: Instant | None = None
@@ -90,6 +94,7 @@ class JobSnapshot:
     urgent: bool = False
     value: float = 0.0
     checkpointable: bool = False
+    preemptible: bool = False
     checkpoint_seconds: int = 1800
     min_memory_gb: int = 0
     platform: str = ""
