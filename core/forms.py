@@ -31,6 +31,7 @@ class TeamForm(RecordForm[Team]):
             "monthly_rent_budget",
             "guaranteed_percent",
             "priority_hours",
+            "preemptible_by_default",
         ]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

@@ -52,7 +52,15 @@ CAUSES: dict[type[Model], str] = {
     Team: "A team changed",
 }
 # Fields that no plan depends on.
-NEVER_PLANNED = {"name", "note", "digest_time", "solve_seconds", "priority_hours", "partition"}
+NEVER_PLANNED = {
+    "name",
+    "note",
+    "digest_time",
+    "solve_seconds",
+    "priority_hours",
+    "partition",
+    "preemptible_by_default",
+}
 
 
 @receiver(changed)

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -14,6 +15,8 @@ from core.api.base import (
     ReadOnlyModelViewSet,
     RecordSerializer,
     SingletonView,
+    StrictSerializer,
+    filled,
 )
 from core.api.policies import user_of
 from core.forms import TeamForm, UserForm
@@ -34,11 +37,23 @@ class TeamSerializer(RecordSerializer[Team]):
         return values
 
 
+class JobDefaultsSerializer(StrictSerializer):
+    preemptible_by_default = serializers.BooleanField()
+
+
 class TeamViewSet(ModelViewSet[Team]):
     queryset = Team.objects.select_related("home_site")
     serializer_class = TeamSerializer
     search_fields = ["name", "slug"]
     read_role, write_role = Role.LEAD, Role.ADMIN
+
+    @extend_schema(summary="Set the defaults of your team's new jobs", request=JobDefaultsSerializer)
+    @action(detail=True, methods=["post"], url_path="job-defaults", write_role=Role.LEAD)
+    def job_defaults(self, request: Request, pk: str) -> Response:
+        with self.writing():
+            team = get_object_or_404(self.user.visible_teams(), pk=pk)
+            self.save(filled(team, self.parsed(JobDefaultsSerializer))[0], by=self.user)
+        return self.retrieve(request)
 
 
 class UserSerializer(RecordSerializer[User]):

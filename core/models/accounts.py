@@ -53,6 +53,9 @@ class Team(models.Model):
         validators=[Between(0, 10**9)],
         help_text="In A100 hours. Empty: no limit.",
     )
+    preemptible_by_default = models.BooleanField(
+        default=False, help_text="For new jobs with checkpoints that do not say."
+    )
 
     class Meta:
         ordering = ["name"]

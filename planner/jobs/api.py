@@ -53,6 +53,9 @@ class JobSerializer(RecordSerializer[Job]):
     is_foreign = serializers.BooleanField(
         source="is_external", read_only=True, help_text="It was submitted straight to a scheduler."
     )
+    preemptible = serializers.BooleanField(
+        required=False, help_text="It needs checkpoints. With them, the default is the team's."
+    )
     after = serializers.PrimaryKeyRelatedField(
         many=True,
         required=False,
@@ -73,6 +76,9 @@ class JobSerializer(RecordSerializer[Job]):
 
     def get_fields(self) -> dict[str, Any]:
         return {name: copy(field) for name, field in _job_fields().items()}
+
+    def to_representation(self, instance: Job) -> dict[str, Any]:
+        return super().to_representation(instance) | {"preemptible": bool(instance.preemptible)}
 
 
 @cache

@@ -58,6 +58,7 @@ _DECLARED = [
     JobField("asynchronous", Section.FIRST, SIZED, Edit.UNPLANNED),
     JobField("rerunnable", Section.FIRST, SIZED, Edit.UNPLANNED),
     JobField("checkpointable", Section.FIRST, SIZED),
+    JobField("preemptible", Section.FIRST, SIZED, Edit.ANY_TIME),
     JobField("gpu_share", kinds=SIZED),
     JobField("min_memory_gb"),
     JobField("needs_isolation", kinds=SIZED),

@@ -1,5 +1,5 @@
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.db.models import NOT_PROVIDED
@@ -110,6 +110,11 @@ class JobForm(RecordForm[Job]):
         self.initial["kind"] = self.initial.get("kind") or Kind.FINETUNE
         if len(teams := user.visible_teams()[:2]) == 1:
             self.initial["team"] = self.initial.get("team") or teams[0].pk
+        unsaid = [] if self.instance.pk else [("unknown", "The team's default")]
+        choice = cast(forms.NullBooleanSelect, self.fields["preemptible"].widget)
+        choice.choices = [*unsaid, ("false", "No"), ("true", "Yes")]
+        if self.instance.pk:
+            self.initial["preemptible"] = bool(self.instance.preemptible)
         if not user.is_planner:
             del self.fields["value"]
         self.fields["cost_ceiling"].label = f"Cost limit, {Installation.load().currency}"

@@ -39,6 +39,7 @@ from planner.states import Kind
 REPORTED = (
     *("name", "kind", "gpus", "gpu_share", "needs_isolation", "hours", "deadline", "not_before", "count"),
     *("cost_ceiling", "data_gb", "important", "urgent", "asynchronous", "rerunnable", "checkpointable"),
+    "preemptible",
 )
 # Their order, help texts and other headers. The remaining fields of a job follow under their own names.
 DESCRIBED = (
@@ -55,6 +56,7 @@ DESCRIBED = (
     Column("asynchronous", "Nobody waits for its result."),
     Column("rerunnable", "It is safe to run again.", ("safe to rerun",)),
     Column("checkpointable", "It may pause, and use spot.", ("checkpoints", "checkpoint")),
+    Column("preemptible", "It yields to urgent work. Empty: the team's default."),
     Column("checkpoint_minutes"),
     Column("count", "More than 1 is a sweep."),
     Column("min_memory_gb", "", ("memory", "min memory")),
@@ -206,7 +208,7 @@ class JobImporter(Importer):
         unit = UNITS.get(key.rpartition("_")[2], "")
         match field:
             case models.BooleanField():
-                return row.flag(key)
+                return None if field.null and not row.text(key) else row.flag(key)
             case models.IntegerField():
                 return row.whole(key, unit)
             case models.FloatField():
@@ -271,6 +273,8 @@ def _as_edit(job: Job, values: dict[str, Any]) -> dict[str, Any]:
             values = values | {"profile": all_day(values["gpus"])}
         dropped = {"gpus", "hours", "important", "urgent", "deadline" if values.get("hours") else ""}
         values = {key: value for key, value in values.items() if key not in dropped}
+    if bool(job.preemptible) == values.get("preemptible") or values.get("preemptible") is None:
+        values = values | {"preemptible": job.preemptible}
     # A spreadsheet keeps 15 digits.
     numbers = (key for key in ("hours", "data_gb", "gpu_share") if values.get(key) and getattr(job, key))
     rounded = [key for key in numbers if math.isclose(values[key], getattr(job, key))]

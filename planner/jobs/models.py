@@ -135,6 +135,12 @@ class Job(models.Model):
     checkpointable = models.BooleanField(
         "checkpointable", default=False, help_text="The job can then be paused, and can use spot GPUs."
     )
+    # Submitting replaces None. Jobs that were never submitted with the choice keep it, and it means no.
+    preemptible = models.BooleanField(
+        null=True,
+        blank=True,
+        help_text="With checkpoints, it may be paused for urgent work, and moved between own GPUs and spot.",
+    )
     checkpoint_minutes = models.PositiveIntegerField(
         "minutes between checkpoints", null=True, blank=True, validators=[Between(1, 10_080)]
     )

@@ -167,6 +167,8 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
             if job.cron:  # Only occurrences that lie ahead get these.
                 shared -= {"urgent", "important"}
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
+            # Members that started before the group got checkpoints have none.
+            job.members.filter(IS_OPEN, checkpointable=False, preemptible=True).update(preemptible=False)
         # Whether it has an image and a command decides where it can be started.
         toggles_launch = bool(job.image) != bool(stored.image) or bool(job.command) != bool(stored.command)
         if fields - UNPLANNED or toggles_launch:

@@ -76,6 +76,7 @@ def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -
     if not _is_command(job.command):
         most = MAX_COMMAND_LENGTH
         errors["command"] = f"Give a line of text or a list of texts, of at most {most:,} characters."
+    errors |= _clean_preemptible(job, stored)
     errors |= clean_recurrence(job, stored, now)
     errors |= _clean_inference(job, stored, now) if job.kind == Kind.INFERENCE else _clean_work(job, stored)
     if job.deadline and job.deadline <= now and (stored is None or stored.deadline != job.deadline):
@@ -131,6 +132,20 @@ def _is_command(command: object) -> bool:
         return True
     parts = command if isinstance(command, list) else [command]
     return all(map(is_text, parts)) and len(str(parts)) <= MAX_COMMAND_LENGTH
+
+
+def _clean_preemptible(job: Job, stored: Job | None) -> dict[str, str]:
+    """A new job that does not say gets its team's default, and an edited one stays as it is."""
+    if job.preemptible is None:
+        by_default = job.checkpointable and job.team.preemptible_by_default
+        job.preemptible = stored.preemptible if stored else by_default
+    if job.preemptible and job.kind == Kind.INFERENCE:
+        return {"preemptible": "Online inference is never preempted."}
+    if job.preemptible and job.is_external:
+        return {"preemptible": "It was submitted straight to a scheduler, so gpuplan cannot stop it."}
+    if job.preemptible and not job.checkpointable:
+        return {"preemptible": "Only a checkpointable job can be preemptible: others would lose their work."}
+    return {}
 
 
 def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:

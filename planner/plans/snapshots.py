@@ -34,7 +34,7 @@ from planner.teams.snapshots import load_teams
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
 NOTHING_MORE = PoolFilter()
 # A field of the job that `JobSnapshot` has under the same name is copied, unless `job_snapshot` converts it.
-CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window"}
+CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window", "preemptible"}
 COPIED = ({field.name for field in EDITABLE} & {field.name for field in fields(JobSnapshot)}) - CONVERTED
 # What `job_snapshot` does not read. The planned fields, which each plan writes anew, are among it.
 UNREAD_JOB_COLUMNS = {
@@ -154,6 +154,7 @@ def job_snapshot(
         throughput=job.throughput,
         priority=_priority(job),
         value=float(rules.value_of(job.kind) if job.value is None else job.value),
+        preemptible=bool(job.preemptible),
         checkpoint_seconds=60 * (job.checkpoint_minutes or rules.checkpoint_minutes),
         min_memory_gb=usual_memory if job.min_memory_gb is None else job.min_memory_gb,
         named_speed=job.named_speed,

@@ -11,5 +11,6 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
 urlpatterns = [
     path("teams/", views.team_list, name="standings"),
     path("teams/<id:pk>/", views.team_page, name="team"),
+    path("teams/<id:pk>/job-defaults/", views.job_defaults, name="team-job-defaults"),
     path("teams/top-ups/<id:pk>/decide/", views.decide, name="top-up-decide"),
 ]

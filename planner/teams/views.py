@@ -3,7 +3,9 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
-from core.models import Role
+from core.locks import writing
+from core.models import Role, Team
+from core.services import audit
 from core.web.access import SignedIn, button
 from core.web.forms import RecordForm
 from core.web.pages import posted, submitted
@@ -53,6 +55,15 @@ def team_page(request: SignedIn, pk: int) -> HttpResponse:
         "top_ups": team.top_ups.select_related("team", "asked_by", "decided_by")[:20],
     }
     return render(request, "planner/teams/team.html", context)
+
+
+@button(Role.LEAD)
+def job_defaults(request: SignedIn, pk: int) -> str:
+    with writing(Team, pk):
+        team = get_object_or_404(request.user.visible_teams(), pk=pk)
+        team.preemptible_by_default = "preemptible_by_default" in request.POST
+        audit.save(team, by=request.user)
+    return "The default is saved. It applies to new jobs."
 
 
 @button(Role.ADMIN)

@@ -29,7 +29,7 @@ user    -       /api/
 team    team    /jobs/ID/{,edit/,autoscaling/,launch/,launch/KIND/} /runs/ID/bill/ /launches/ID/ /teams/ID/
 team    team    /files/ID/
 -       team    /jobs/ID/{preview,cancel,report,undo-declines}/ /files/ID/{apply,discard}/
--       team    /launches/ID/{discard,keep}-disks/
+-       team    /launches/ID/{discard,keep}-disks/ /teams/ID/job-defaults/
 -       planner /jobs/ID/{pin,approve,proposal}/ /plans/{replan,stop,ID/publish,ID/discard}/
 planner planner /check-up/ /{what-if,replays}/{,ID/} /settings/{rules,fleet-defaults,teams}/
 planner planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/{,add/,ID/}
@@ -71,6 +71,7 @@ user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/s
 team    team    jobs/ID/ uploads/ID/
 team    -       jobs/ID/{explanation,launch,autoscaling}/ {runs,launches,run-bills,top-ups,use}/ID/
 -       team    jobs/ID/{cancel,report}/ launches/ID/{discard,keep}-disks/ uploads/ID/{apply,reread}/
+-       team    teams/ID/job-defaults/
 self    -       notifications/ID/
 self+   self+   tokens/ID/
 -       key     {slurm-reports,runner-reports}/

@@ -194,6 +194,8 @@ def on_money(world):
     bill, key, top_up = world.ids["bills"], world.machine.key, world.ids["top-ups"]
     asked = {"team": world.company.language, "amount": 5, "reason": "more"}
     yield Action(f"/teams/{world.ids['teams']}/", "top-ups/", asked, is_form=True)
+    defaults = f"teams/{world.ids['teams']}/job-defaults/"
+    yield Action(f"/{defaults}", defaults, {"preemptible_by_default": True})
     yield Action(f"/teams/top-ups/{top_up}/decide/", f"top-ups/{top_up}/approve/", {}, {"approve": ""})
     yield Action(None, f"top-ups/{top_up}/decline/")
     yield Action("/bills/add/", None, typed(), is_form=True)

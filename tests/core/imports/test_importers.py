@@ -370,3 +370,14 @@ def test_inference_and_odd_hours_come_in_again_as_unchanged(company, take):
     take("jobs", content)
     for again in (content, company.browser(company.lead).get("/files/jobs/export.xlsx").content):
         assert take("jobs", again)["summary"]["unchanged"] == 2
+
+
+def test_an_empty_preemptible_cell_is_the_teams_default_and_later_changes_nothing(company, take):
+    company.language.preemptible_by_default = True
+    company.language.save()
+    sheet = (
+        "name,team,kind,gpus,hours,checkpointable,preemptible\n"
+        "a,language,training,8,2,yes,\nb,language,training,8,2,yes,no\n"
+    )
+    assert [record["preemptible"] for record in take("jobs", sheet)["records"]] == [True, False]
+    assert take("jobs", sheet)["summary"]["unchanged"] == 2
