@@ -72,6 +72,7 @@ def build_model(scenario: Scenario) -> Model:
     capacity = _by_slot([[HUGE if gpus is None else gpus for gpus in pool.gpus] for pool in pools], slots)
     rent = _by_slot([pool.price for pool in pools], slots) * scenario.slot_hours
     rent *= 1 + _column(pools, "surcharge")[:, None]
+    rent += _by_slot([pool.opportunity_price or (0,) * slots for pool in pools], slots) * scenario.slot_hours
     can_start = _by_slot([pool.can_start or (True,) * slots for pool in pools], slots) > 0
     free_jobs = tuple(job for job in scenario.jobs if not job.started)
     jobs = _jobs(scenario, free_jobs)
@@ -108,12 +109,13 @@ def index_options(jobs: Records, options: Records) -> None:
 def without_steering(problem: Problem) -> Problem:
     """The same problem with `cost` alone as its objective, which is what the lower bound is about."""
     jobs, options = problem.jobs, problem.options
-    idle_gpus = options["costed_gpus"] != options["gpus"]
-    if not (jobs["move_cost"].any() or options["tail_rent"].any() or idle_gpus.any()):
+    steered = (options["billed_gpus"] > 0) & ~jobs["costed_to_end"][options["job"]]
+    steered &= (options["costed_gpus"] != options["gpus"]) | (options["tail_rent"] > 0)
+    if not (jobs["move_cost"].any() or steered.any()):
         return problem
     jobs, options = jobs.copy(), options.copy()
-    jobs["move_cost"] = options["tail_rent"] = 0
-    options["costed_gpus"] = options["gpus"]
+    jobs["move_cost"] = options["tail_rent"][steered] = 0
+    options["costed_gpus"][steered] = options["gpus"][steered]
     return problem._replace(jobs=jobs, options=options)
 
 
@@ -139,10 +141,17 @@ def _jobs(scenario: Scenario, free_jobs: Sequence[Job]) -> Records:
     jobs["target"] = np.minimum(_column(free_jobs, "target"), slots)
     jobs["max_pauses"] = [min(job.max_pauses, slots) if job.throughput is None else 0 for job in free_jobs]
     jobs["waiting_late"] = np.where(jobs["has_deadline"], slots + 1 - jobs["deadline"], 0)
-    jobs["waiting_cost"] = [job.work * job.value * (1 + (job.target is not None)) for job in free_jobs]
+    jobs["unplaced_cost"] = _column(free_jobs, "unplaced_cost")
+    jobs["waiting_cost"] = _whole_values(free_jobs) + jobs["unplaced_cost"]
+    jobs["costed_to_end"] = [job.wait_price is not None for job in free_jobs]
+    jobs["delay_price"] = _column(free_jobs, "wait_price") * scenario.slot_hours
     jobs["cost_limit"] = _column(free_jobs, "cost_ceiling", HUGE)
     jobs["move_cost"] = [job.promised.move_cost if job.promised else 0 for job in free_jobs]
     return jobs
+
+
+def _whole_values(jobs: Sequence[Job]) -> Floats:
+    return np.array([job.work * job.value * (1 + (job.target is not None)) for job in jobs], np.float64)
 
 
 def _windows(free_jobs: Sequence[Job], jobs: Records, slots: int) -> Flags:
@@ -203,11 +212,18 @@ def started_shape(scenario: Scenario, job: Job) -> tuple[float, float]:
 def _options(
     scenario: Scenario, free_jobs: Sequence[Job], jobs: Records, capacity: Floats, rent: Floats
 ) -> Records:
-    """Every pair of a job and a pool on which it could start. Also sets how late a waiting `due` job is."""
+    """Every pair of a job and a pool on which it could start.
+
+    Also sets each job's ideal finish, and how late a waiting `due` job is.
+    """
     slots, pools = scenario.slots, scenario.pools
     job, pool = np.nonzero(_suitable(pools, free_jobs))
     gpus, length, pace = _shapes(scenario, free_jobs, job, pool)
     release = _column(free_jobs, "release")
+
+    fastest = np.full(len(jobs), float(NEVER))
+    np.minimum.at(fastest, job, length)
+    jobs["ideal_finish"] = np.maximum(release, scenario.now) + fastest
 
     shortest = np.full(len(jobs), HUGE)
     holds = jobs["has_due"][job] & (gpus <= capacity.max(axis=1)[pool])
@@ -237,8 +253,14 @@ def _options(
     own = np.array([each.purchase == "own" for each in pools], np.bool_)[pool]
     options["start_limited"] = ~(serving & own)
     instance = _column(pools, "instance_gpus")[pool]
-    options["billed_gpus"] = options["costed_gpus"] = np.where(own, gpus, np.ceil(gpus / instance) * instance)
-    options["tail_rent"] = jobs["has_due"][job] * options["billed_gpus"] * rent[pool, -1]
+    options["billed_gpus"] = ~own * np.ceil(gpus / instance) * instance
+    costed = np.where(own, gpus * _column(free_jobs, "opportunity_share")[job], options["billed_gpus"])
+    to_end = jobs["costed_to_end"][job]
+    by_the_second = to_end & ~serving
+    exact_length = _column(free_jobs, "work")[job][by_the_second] / pace[by_the_second]
+    costed[by_the_second] *= np.minimum(1, exact_length / length[by_the_second])
+    options["costed_gpus"] = costed
+    options["tail_rent"] = (to_end | (jobs["has_due"][job] & ~own)) * costed * rent[pool, -1]
     _set_values(options, free_jobs, jobs, pace)
     _set_previous_starts(options, scenario, free_jobs)
     return options.compress(first <= options["last_start"])
@@ -251,7 +273,7 @@ def _set_values(options: Records, free_jobs: Sequence[Job], jobs: Records, pace:
     # A job with a throughput has one placement on a pool, so its loss there is a constant.
     early = np.clip(jobs["target"][job] - options["first_start"], 0, length)
     done = np.minimum(work, length * pace) + np.minimum(work, early * pace)
-    options["undone"] = jobs["waiting_cost"][job] - serving * done * value
+    options["undone"] = _whole_values(free_jobs)[job] - serving * done * value
     options["gain"] = ~serving * pace * value
     options["spare"] = ~serving * np.maximum(0, length * pace - work) * value
 
@@ -304,8 +326,9 @@ def _subtract_started(
         bill = np.zeros(scenario.slots)
         for start, end in where.runs:
             capacity[pool, start:end] -= gpus
-            instance = scenario.pools[pool].instance_gpus
-            bill[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
+            if scenario.pools[pool].purchase != "own":
+                instance = scenario.pools[pool].instance_gpus
+                bill[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
         site = scenario.site_by_id[scenario.pools[pool].site]
         if site.id not in job.data_sites:
             bill[where.runs[0][0]] += job.data_gb * site.copy_price_per_gb
@@ -326,19 +349,24 @@ def _round_down(capacity: Floats, options: Records) -> None:
 def _scales(jobs: Records, options: Records, slot_rent: Floats) -> tuple[float, float, float]:
     """Typical money at stake for a GPU slot and for a job, and the most for a job."""
     if not len(options):
-        return 1.0, 1.0, 1.0
+        return 1.0, 1.0, max(1.0, float(jobs["unplaced_cost"].max(initial=0)))
     job, pool = options["job"], options["pool"]
-    held = np.minimum(options["length"], slot_rent.shape[1])
-    rent = options["billed_gpus"] * held * slot_rent.mean(axis=1)[pool]
+    slots, delay_price = slot_rent.shape[1], jobs["delay_price"][job]
+    held = np.minimum(options["length"], slots)
+    rent = (options["billed_gpus"] > 0) * options["costed_gpus"] * held * slot_rent.mean(axis=1)[pool]
     # What a job loses without an own GPU: the rent, or its value if it may wait.
     stake = np.where(jobs["waiting_late"] > 0, HUGE, jobs["waiting_cost"])
     np.minimum.at(stake, job[rent > 0], rent[rent > 0])
+    # With a price on waiting, it can also wait for a job as long as itself.
+    np.minimum.at(stake, job[delay_price > 0], (delay_price * held)[delay_price > 0])
     stake = np.where(stake < HUGE, stake, jobs["waiting_cost"])
     counts = np.bincount(job, minlength=len(jobs))
     area = np.bincount(job, options["gpus"] * held, len(jobs)) / np.maximum(counts, 1)
     counted = (stake > 0) & (area > 0)
     slot_value = float(np.median(stake[counted] / area[counted])) if counted.any() else 1.0
     job_value = slot_value * max(1.0, float(np.median(area[counts > 0])))
-    costliest = options["billed_gpus"] * held * slot_rent.max(axis=1)[pool] + options["copy_cost"]
+    costliest = options["costed_gpus"] * held * slot_rent.max(axis=1)[pool] + options["copy_cost"]
     costliest += options["tail_rent"] * options["length"] + options["undone"] + jobs["move_cost"][job]
-    return slot_value, job_value, max(job_value, float(costliest.max()))
+    costliest += delay_price * (slots + options["length"] - jobs["ideal_finish"][job])
+    most = max(float(costliest.max()), float(jobs["waiting_cost"][jobs["unplaced_cost"] > 0].max(initial=0)))
+    return slot_value, job_value, max(job_value, most)

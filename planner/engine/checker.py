@@ -44,7 +44,10 @@ class Score:
     `tiers` holds (missed, late slots) for each tier, and also counts `due` and `start_at`.
     `late_jobs` maps each job that misses its `deadline` or `due` to the slots by which it does.
     `steering_cost` is what the search minimizes beyond `cost`: moves, idle parts of instances, and rent
-    past the horizon. `shares` has an entry for each team with a share. `first_in_line` and `overdue` map
+    past the horizon, the last two only for jobs without a `wait_price`. For jobs with one,
+    `rent_adjustment` is their whole bill, by the second and to their end, less their rent inside the horizon.
+    `waiting_cost` includes the `unplaced_cost`s.
+    `shares` has an entry for each team with a share. `first_in_line` and `overdue` map
     the overdue jobs to their starts; the former go before the shares, and the latter after them.
     """
 
@@ -62,10 +65,19 @@ class Score:
     shares: Mapping[str, TeamShare] = field(default_factory=dict)
     first_in_line: Mapping[str, int] = field(default_factory=dict)
     overdue: Mapping[str, int] = field(default_factory=dict)
+    waiting_cost: float = 0.0
+    opportunity_cost: float = 0.0
+    rent_adjustment: float = 0.0
+
+    @property
+    def spend(self) -> float:
+        """Rent and copying inside the horizon."""
+        return self.rent_on_demand + self.rent_spot + self.copying
 
     @property
     def cost(self) -> float:
-        return self.rent_on_demand + self.rent_spot + self.copying + self.undone_value
+        assumed = self.undone_value + self.waiting_cost + self.opportunity_cost
+        return self.spend + self.rent_adjustment + assumed
 
     @property
     def precedence(self) -> tuple[float, ...]:
@@ -139,11 +151,40 @@ class PlacedJob:
     @property
     def unbilled_rent(self) -> float:
         """Rent that `cost` leaves out: the idle part of an instance, and the tail of a job due later."""
-        idle, slots = self.bill - self.rent, self.scenario.slots
-        if self.job.due is None:
-            return idle
-        last_slot = rent_per_gpu(self.scenario, self.pool, slots - 1, slots)
-        return idle + self.tail_slots * self.billed_gpus * last_slot
+        if self.job.wait_price is not None:
+            return 0.0
+        return self.bill - self.rent + (0.0 if self.job.due is None else self.tail_bill)
+
+    @property
+    def tail_bill(self) -> float:
+        slots = self.scenario.slots
+        return self.tail_slots * self.billed_gpus * rent_per_gpu(self.scenario, self.pool, slots - 1, slots)
+
+    @property
+    def rent_adjustment(self) -> float:
+        if self.job.wait_price is None or self.pool.purchase == "own":
+            return 0.0
+        share = rules.costed_share(self.scenario, self.job, self.pool)
+        return (self.bill + self.tail_bill) * share - self.rent
+
+    @property
+    def opportunity_cost(self) -> float:
+        job, prices = self.job, self.pool.opportunity_price
+        if prices is None or job.started:
+            return 0.0
+        one_gpu = sum(sum(prices[start:end]) for start, end in self.runs)
+        if job.wait_price is not None:
+            one_gpu += self.tail_slots * prices[-1]
+        share = job.opportunity_share * rules.costed_share(self.scenario, job, self.pool)
+        return one_gpu * self.gpus * self.scenario.slot_hours * share
+
+    @property
+    def waiting_cost(self) -> float:
+        job, scenario = self.job, self.scenario
+        if not job.wait_price or job.started:
+            return 0.0
+        finish = scenario.slots + self.tail_slots if self.slots_left else self.end
+        return max(0, finish - rules.ideal_finish(scenario, job)) * scenario.slot_hours * job.wait_price
 
     def faults(self) -> Iterator[str]:
         job = self.job
@@ -200,6 +241,7 @@ def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
     missed = [(jobs[job_id].priority, late) for job_id, late in late_jobs.items() if jobs[job_id].due is None]
     late_by_priority = [[late for priority, late in missed if priority == level] for level in (1, 2, 3)]
     move_cost = sum(_move_costs(scenario, plan), 0.0)
+    unplaced_cost = sum((job.unplaced_cost for job in scenario.jobs if job.id not in plan), 0.0)
     own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
     owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
     by_job = {job_id: SlotPlacement(job_id, placed.pool.id, placed.runs) for job_id, placed in plan.items()}
@@ -219,6 +261,9 @@ def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
         shares=team_shares(scenario, by_job, finishes),
         first_in_line=first_in_line,
         overdue=overdue,
+        waiting_cost=unplaced_cost + sum(placed.waiting_cost for placed in plan.values()),
+        opportunity_cost=sum((placed.opportunity_cost for placed in plan.values()), 0.0),
+        rent_adjustment=sum((placed.rent_adjustment for placed in plan.values()), 0.0),
     )
 
 

@@ -171,7 +171,8 @@ def _write_atomically(path: Path, plan: dict[str, Any]) -> None:
 
 
 def _figures(scenario: Scenario, score: Score, result: Result | None) -> dict[str, Any]:
-    money = ("cost", "rent_on_demand", "rent_spot", "copying", "undone_value")
+    money: tuple[str, ...] = ("cost", "rent_on_demand", "rent_spot", "copying", "undone_value")
+    money += ("rent_adjustment", "waiting_cost", "opportunity_cost")
     search = ("lower_bound", "gap", "seconds", "seed", "stopped_by")
     return {
         "jobs": len(scenario.jobs),

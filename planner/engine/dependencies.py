@@ -30,8 +30,21 @@ def done_by(job: Job, slot: int, tier: int, slots: int) -> Job:
 
 
 def relaxed_jobs(plan: InsertionPlan) -> list[Job]:
-    """A relaxation of the jobs, in which each waits only for predecessors that have started."""
-    return [not_before(job, plan.after_started[n], plan.slots) for n, job in enumerate(plan.model.jobs)]
+    """A relaxation of the jobs, in which each waits only for predecessors that have started.
+
+    One that pays for waiting also waits for the earliest finish of the others, or the bound would miss that.
+    """
+    jobs = list(plan.model.jobs)
+    finish: dict[int, int] = {}
+    for job in plan.order:
+        ready = max([plan.after_started[job], *(finish[other] for other in plan.predecessors[job])])
+        if plan.successors[job]:
+            options = plan.problem.options[plan.options(job)]
+            finishes = np.maximum(options["first_start"], min(ready, plan.slots)) + options["length"]
+            finish[job] = int(finishes.min(initial=NEVER))
+        first = ready if jobs[job].wait_price else plan.after_started[job]
+        jobs[job] = not_before(jobs[job], first, plan.slots)
+    return jobs
 
 
 def initial_windows(empty: InsertionPlan, earlier: InsertionPlan) -> list[Job]:
@@ -106,9 +119,31 @@ def expedite(plan: InsertionPlan, cancelled: Callable[[], bool]) -> None:
                 plan.insert(job, partial(_sooner, plan, job))
             if _lateness(plan, last) >= lateness:
                 plan.undo(mark)
+    close_gaps(plan)
     for job in dependent:
-        if not plan.positions[job] and (position := plan.earliest_own(job, plan.free)):
+        is_left_out = not (plan.positions[job] or plan.model.jobs[job].wait_price)
+        if is_left_out and (position := plan.earliest_own(job, plan.free)):
             plan.move(job, position)
+
+
+def close_gaps(plan: InsertionPlan) -> None:
+    """Move each job of a chain that pays for waiting to its cheapest free place that finishes no later."""
+    for job in plan.order:
+        record, position = plan.problem.jobs[job], plan.positions[job]
+        if not (record["delay_price"] and (plan.predecessors[job] or plan.successors[job])):
+            continue
+        room = plan.free.copy()
+        plan.hold(room, position, -1)
+        found = plan.candidates(job, room, plan.ready(job), min(plan.finish[job], plan.latest_finish(job)))
+        moves = plan.problem.options["previous_start"][found.option] != found.start
+        cost = (found.cost + record["move_cost"] * moves).round(6)
+        if position and plan.best(found, found.option != position.option, -found.finish) != position:
+            continue  # It pauses, which may be cheaper than any of these.
+        late = np.maximum(0, found.finish - record["deadline"])
+        pays_off = (cost <= record["waiting_cost"] + record["move_cost"]).any()
+        best = plan.best(found, late, cost, found.finish)
+        if best and (position or plan.required[job] or pays_off):
+            plan.move(job, best)
 
 
 def _lateness(plan: InsertionPlan, job: int) -> tuple[bool, int]:
@@ -133,5 +168,6 @@ def handovers(plan: InsertionPlan) -> dict[int, int]:
     for job, successors in enumerate(plan.successors):
         if successors and (finish := int(plan.finish[job])) < plan.slots:
             start = min(plan.begin[other] if plan.positions[other] else finish for other in successors)
-            slots[job] = (finish + int(start)) // 2
+            is_awaited = plan.problem.jobs["delay_price"][successors].any()
+            slots[job] = finish if is_awaited else (finish + int(start)) // 2
     return slots

@@ -160,6 +160,8 @@ def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
     purchase: Purchase = fields.require("purchase", parsers.one_of("own", "on_demand", "spot"))
     own = purchase == "own"
     capacity: Parser[int | None] = count if own else _count_or_unlimited
+    if fields.has("opportunity_price") and not own:
+        raise fields.error("opportunity_price", "is for own pools only")
     return Pool(
         id=fields.require("id", text),
         site=fields.require("site", site_id),
@@ -173,6 +175,7 @@ def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
         surcharge=fields.get("surcharge", amount, 0.0),
         instance_gpus=fields.get("instance_gpus", positive_count, 1),
         can_start=fields.optional("can_start", _per_slot(_switch, slots)),
+        opportunity_price=fields.optional("opportunity_price", _per_slot(amount, slots)),
     )
 
 
@@ -221,6 +224,9 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         promised=_previous_placement(promised) if promised else None,
         after=fields.get("after", list_of(text), ()),
         waited_hours=fields.optional("waited_hours", amount),
+        wait_price=fields.optional("wait_price", amount),
+        unplaced_cost=fields.get("unplaced_cost", amount, 0.0),
+        opportunity_share=fields.get("opportunity_share", amount, 1.0),
     )
 
 

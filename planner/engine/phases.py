@@ -77,6 +77,10 @@ class PhasedSolve:
         restricted = _restricted_jobs(InsertionPlan(self.model, start.placements))
         last = self._search(restricted, self.share_left, start.placements)
         best = _best(self._check(last.placements), start, warm)
+        if chained and self.model.problem.jobs["delay_price"].any():
+            editable = InsertionPlan(self.model, best.placements)
+            dependencies.close_gaps(editable)
+            best = _best(best, self._check(editable.placements()))
         # What the last search proves holds only for its own windows.
         stopped_by = "stalled" if last.stopped_by == "optimal" else last.stopped_by
         return self._result(best, relaxed, first, stopped_by)

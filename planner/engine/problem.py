@@ -25,12 +25,16 @@ JOB = np.dtype(
         ("has_due", "?"),
         ("must_start", "?"),
         ("checkpointable", "?"),
+        ("costed_to_end", "?"),  # Whether it has a price on waiting, even one of 0.
         ("tier", "i4"),
         ("target", "i4"),  # 0 if there is none.
         ("max_pauses", "i4"),
         ("window", "i4"),  # Its index in `may_hold`; index 0 allows every slot.
         ("waiting_late", "i8"),  # Slots late if the job waits.
-        ("waiting_cost", "f8"),
+        ("waiting_cost", "f8"),  # Of leaving it out: the value of its work, and `unplaced_cost`.
+        ("unplaced_cost", "f8"),
+        ("delay_price", "f8"),  # For each slot by which it finishes after `ideal_finish`.
+        ("ideal_finish", "i8"),  # No placement finishes sooner.
         ("cost_limit", "f8"),
         ("move_cost", "f8"),
         ("is_service", "?"),  # Whether it asks for a throughput.
@@ -51,13 +55,13 @@ OPTION_FIELDS = np.dtype(
         ("start_limited", "?"),  # Whether the pool's `can_start` applies.
         ("length", "i8"),  # Working slots needed.
         ("gpus", "f8"),
-        ("billed_gpus", "f8"),  # In whole instances, as budgets and cost limits count them.
+        ("billed_gpus", "f8"),  # In whole instances, as budgets and cost limits count them; 0 if own.
         ("costed_gpus", "f8"),  # As the objective counts them.
         ("copy_cost", "f8"),
         ("undone", "f8"),  # The value lost before any slot is worked.
         ("gain", "f8"),  # The value of one working slot; twice that before the target.
         ("spare", "f8"),  # The part of the last slot's gain that there is no work for.
-        ("tail_rent", "f8"),  # Rent for each slot past the horizon.
+        ("tail_rent", "f8"),  # What the objective counts for each slot past the horizon.
     ],
     align=True,
 )
@@ -66,7 +70,10 @@ BUDGET = np.dtype([("first", "i4"), ("end", "i4"), ("amount", "f8"), ("payer", "
 
 
 class Problem(NamedTuple):
-    """`capacity` (GPUs), `rent` (money for one GPU) and `can_start` are indexed by pool and slot."""
+    """`capacity` (GPUs), `rent` (money for one GPU) and `can_start` are indexed by pool and slot.
+
+    An own pool's `rent` is its opportunity price, which is costed but never billed.
+    """
 
     jobs: Records
     options: Records

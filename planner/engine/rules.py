@@ -49,6 +49,20 @@ def shape(scenario: Scenario, job: Job, pool: Pool) -> tuple[int, int]:
     return job.gpus, max(1, math.ceil(job.work / work_per_slot - TOLERANCE))
 
 
+def costed_share(scenario: Scenario, job: Job, pool: Pool) -> float:
+    """The share of its whole slots that a job is costed for. With a `wait_price` that is by the second."""
+    if job.wait_price is None or job.throughput is not None:
+        return 1.0
+    exact_length = job.work / (job.gpus * pool.speed * scenario.slot_hours)
+    return min(1.0, exact_length / shape(scenario, job, pool)[1])
+
+
+def ideal_finish(scenario: Scenario, job: Job) -> int:
+    """The slot after which a job pays its `wait_price`: its end if started at once on its fastest pool."""
+    lengths = (shape(scenario, job, pool)[1] for pool in scenario.pools if not why_not(job, pool))
+    return max(job.release, scenario.now) + min(lengths, default=0)
+
+
 def billed_gpus(pool: Pool, gpus: int) -> int:
     """`gpus` rounded up to whole instances."""
     return -(-gpus // pool.instance_gpus) * pool.instance_gpus

@@ -31,7 +31,10 @@ class Site:
 
 @dataclass(frozen=True)
 class Pool:
-    """`gpus` and `price` (per GPU hour) hold one entry for each slot; None is unlimited."""
+    """`gpus` and the prices (per GPU hour) hold one entry for each slot; None GPUs are unlimited.
+
+    `opportunity_price` is what an own pool's GPUs are worth to jobs yet to arrive.
+    """
 
     id: str
     site: str
@@ -45,6 +48,7 @@ class Pool:
     surcharge: float = 0.0
     instance_gpus: int = 1
     can_start: tuple[bool, ...] | None = None
+    opportunity_price: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,10 @@ class Team:
 
 @dataclass(frozen=True)
 class Job:
-    """`max_pauses` is 0 without checkpoints, and `gpus` is 0 for a job that asks for a throughput."""
+    """`max_pauses` is 0 without checkpoints, and `gpus` is 0 for a job that asks for a throughput.
+
+    A job with a `wait_price` (per hour), even one of 0, is costed to its end, past the horizon if need be.
+    """
 
     id: str
     team: str
@@ -117,6 +124,9 @@ class Job:
     promised: PreviousPlacement | None = None
     after: tuple[str, ...] = ()
     waited_hours: float | None = None
+    wait_price: float | None = None
+    unplaced_cost: float = 0.0
+    opportunity_share: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
         currency=snapshot.currency,
         cost=_cents(score.cost),
         rent=to_cents(total(placement.whole_rent for placement in placements.values())),
-        horizon_rent=_cents(score.cost - score.undone_value),
+        horizon_rent=_cents(score.spend),
         lower_bound=None if bound is None else _cents(bound),
         gap=replace(answer.result, score=score, lower_bound=bound).gap,
         jobs_placed=len(checked.slot_placements),

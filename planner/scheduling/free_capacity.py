@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from planner.engine import Job, Pool, Scenario, SlotPlacement, copy_cost, earliest_start, shape, why_not
 from planner.engine.checker import Budget
-from planner.engine.rules import TOLERANCE, billed_gpus
+from planner.engine.rules import TOLERANCE, billed_gpus, costed_share, ideal_finish
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
 
 Amounts = NDArray[np.float64]
@@ -83,9 +83,29 @@ class Candidate:
         undone = sum(np.maximum(0.0, job.work - per_slot * np.maximum(0, mark - starts)) for mark in marks)
         return np.asarray(undone * job.value, dtype=np.float64)
 
+    def opportunity_costs(self, starts: Counts) -> Amounts:
+        """What the own GPUs that each start takes are worth to jobs yet to arrive."""
+        scenario, job, prices = self.scenario, self.job, self.pool.opportunity_price
+        if prices is None or job.started:
+            return np.zeros(len(starts))
+        one_gpu = self.sums(np.array(prices), starts)
+        if job.wait_price is not None:
+            one_gpu += np.maximum(0, starts + self.length - scenario.slots) * prices[-1]
+        share = job.opportunity_share * costed_share(scenario, job, self.pool)
+        return one_gpu * self.gpus * scenario.slot_hours * share
+
+    def waiting_costs(self, starts: Counts) -> Amounts:
+        scenario, job = self.scenario, self.job
+        if not job.wait_price or job.started:
+            return np.zeros(len(starts))
+        delays = np.maximum(0, starts + self.length - ideal_finish(scenario, job))
+        return np.asarray(delays * scenario.slot_hours * job.wait_price)
+
     def objectives(self, starts: Counts) -> tuple[Counts, Amounts]:
         """For each start, its late slots and its cost as the optimizer counts it."""
-        costs = self.costs(starts) + self.undone_value(starts)
+        rent = self._rent(starts, starts + self.length) * costed_share(self.scenario, self.job, self.pool)
+        costs = rent + copy_cost(self.scenario, self.job, self.pool) + self.undone_value(starts)
+        costs += self.opportunity_costs(starts) + self.waiting_costs(starts)
         if previous := self.job.promised:
             costs += previous.move_cost * ((starts != previous.start) | (self.pool.id != previous.pool))
         return np.maximum(0, starts + self.length - last_slot(self.job)), costs.round(6)

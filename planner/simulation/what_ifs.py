@@ -93,7 +93,7 @@ class _Variant:
         waiting = sum(int(job.id) not in self.placements for job in problem.scenario.jobs)
         return self.figures(today.figures()) | {
             "cost": f"{score.cost:.2f}",
-            "rent": f"{score.cost - score.undone_value:.2f}",
+            "rent": f"{score.spend:.2f}",
             "waiting": waiting + len(problem.outside),
         }
 

@@ -160,8 +160,8 @@ class InsertionPlan:
         pool, end = pool[which], np.minimum(finish, slots)
         billed, copying = options["billed_gpus"][which], options["copy_cost"][which]
 
-        def rent(since: Slots, until: Slots) -> Floats:
-            paid: Floats = billed * (problem.rent_before[pool, until] - problem.rent_before[pool, since])
+        def rent(since: Slots, until: Slots, gpus: Floats = billed) -> Floats:
+            paid: Floats = gpus * (problem.rent_before[pool, until] - problem.rent_before[pool, since])
             return paid
 
         cost = rent(start, end)
@@ -174,6 +174,10 @@ class InsertionPlan:
                 spent = rent(start.clip(since, until), end.clip(since, until))
                 spent += copying * ((since <= start) & (start < until))
                 affordable &= spent <= max(0.0, money[number] + ROUNDING / 2)
+        cost = rent(start, end, options["costed_gpus"][which])
+        if record["costed_to_end"]:
+            cost += options["tail_rent"][which] * (finish - end)
+            cost += record["delay_price"] * (finish - record["ideal_finish"])
         return Candidates(*(column[affordable] for column in (index[which], start, finish, cost + copying)))
 
     def best(self, candidates: Candidates, *keys: NDArray[Any]) -> Position | None:

@@ -21,6 +21,12 @@ def waiting_price(job: Any, weights: Floats) -> float:
 
 
 @inline
+def delay_cost(job: Any, finish: int) -> float:
+    cost: float = job.delay_price * (finish - job.ideal_finish)
+    return cost
+
+
+@inline
 def unfinished_late(job: Any, slots: int, tail: int) -> int:
     """The lateness of a job that needs `tail` more slots after the horizon."""
     late: int = slots + (1 if job.has_deadline else tail) - job.deadline
@@ -47,8 +53,10 @@ def evaluate(problem: Problem, job_index: int, row: Ints) -> tuple[float, int]:
         early += max(0, min(end, job.target) - working_from)
     cost -= option.gain * (worked + early)
     if worked >= option.length:
+        cost += delay_cost(job, end)
         return cost + option.spare * (2 if end <= job.target else 1), max(0, end - job.deadline)
     tail = option.length - worked + (problem.resume if end < problem.slots else 0)
+    cost += delay_cost(job, problem.slots + tail)
     return cost + option.tail_rent * tail, unfinished_late(job, problem.slots, tail)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planner.engine.jit import inline, subroutine, unsigned
-from planner.engine.kernels.cost import charge, covers, penalty, spend, unfinished_late
+from planner.engine.kernels.cost import charge, covers, delay_cost, penalty, spend, unfinished_late
 from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, copy_row, row_width
 from planner.engine.problem import HUGE, ROUNDING, Floats, Ints, Problem
 
@@ -91,7 +91,7 @@ def set_allowances(pricer: Pricer, money_left: Floats) -> None:
 @inline
 def _unfinished(job: Any, option: Any, slots: int, tail: int, weights: Floats) -> float:
     cost: float = option.tail_rent * tail + penalty(job, unfinished_late(job, slots, tail), weights)
-    return cost
+    return cost + delay_cost(job, slots + tail)
 
 
 @inline
@@ -146,7 +146,7 @@ def scan(
     first, length = option.first_start, option.length
     if first >= end:
         return best
-    costs_money = option.copy_cost + problem.rent_before[option.pool, slots] > 0
+    costs_money = option.copy_cost + _rent(problem, option, 0, slots) > 0
     capped = costs_money and (job.cost_limit < HUGE / 2 or len(problem.budgets) > 0)
     if job.window:
         for slot in range(first, end):
@@ -163,6 +163,9 @@ def scan(
         spare = 2 * option.spare if slot <= job.target else option.spare
         closing = by_slot[NET, unsigned(slot)] + spare
         by_slot[CLOSE, unsigned(slot)] = closing + penalty(job, slot - job.deadline, pricer.weights)
+    if job.delay_price > 0:
+        for slot in range(first + length, end + 1):
+            by_slot[CLOSE, unsigned(slot)] += delay_cost(job, slot)
     if first <= option.previous_start < end:
         by_slot[OPEN, unsigned(option.previous_start)] -= job.move_cost
     for slot in range(option.last_start + 1, end):

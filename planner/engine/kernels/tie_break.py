@@ -4,18 +4,27 @@ from planner.engine.jit import inline, kernel
 from planner.engine.kernels import pricing, solution
 from planner.engine.kernels.cost import evaluate, penalty, waiting_price
 from planner.engine.kernels.pricing import HOLD, Pricer, barrier, slot_rent
-from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING, copy_row, same_row
+from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING, copy_row, run_of, same_row
 from planner.engine.kernels.solution import Solution
 from planner.engine.problem import HUGE, Ints, Problem
 
 
 @inline
 def _tie_break_key(problem: Problem, row: Ints) -> float:
-    """Lower is better: by the number of runs, then the start, then being away from home, then the end."""
+    """Lower is better: by the number of runs, then the start, then being away from home, then the end.
+
+    For a job that is costed to its end, any number of runs is better than stopping unfinished.
+    """
     if row[OPTION] == WAITING:
         return HUGE
-    away, span = not problem.options[row[OPTION]].at_home, problem.slots + 1.0
-    return float(((row[NUM_RUNS] * span + row[EDGES]) * 2 + away) * span + row[EDGES + 2 * row[NUM_RUNS] - 1])
+    option, span = problem.options[row[OPTION]], problem.slots + 1.0
+    runs, end, worked = int(row[NUM_RUNS]), 0, problem.resume
+    for run in range(row[NUM_RUNS]):
+        start, end = run_of(row, run)
+        worked += end - start - problem.resume
+    if problem.jobs[option.job].costed_to_end and worked < option.length and end < problem.slots:
+        runs += problem.max_pauses + 1
+    return float(((runs * span + row[EDGES]) * 2 + (not option.at_home)) * span + end)
 
 
 @inline
@@ -41,14 +50,16 @@ def break_ties(problem: Problem, plan: Solution, pricer: Pricer, choice: Ints, o
             limit = waiting_price(record, pricer.weights) + 1e-4 * problem.job_value
         # A slight tilt makes the scan take the earliest of equal placements.
         tilt = 1e-6 * problem.job_value / problem.slots**2
+        # A job that is costed to its end gains by every slot, or it would put its work off past the horizon.
+        level = problem.slots if record.costed_to_end else 0
         for index in range(record.first_option, record.end_option):
             option = problem.options[index]
             blocked, room = barrier(option, limit), False
             for slot in range(option.first_start, problem.slots):
                 fits = plan.free[option.pool, slot] >= option.gpus
                 room |= fits
-                holding = slot_rent(problem, pricer, option, slot) + tilt * slot if fits else blocked
-                pricer.by_slot[HOLD, slot] = holding
+                holding = slot_rent(problem, pricer, option, slot) + tilt * (slot - level)
+                pricer.by_slot[HOLD, slot] = holding if fits else blocked
             for pausing in range(1 + _is_interrupted(problem, choice) if room else 0):
                 split = 1 if pausing else problem.slots
                 if pricing.scan(problem, pricer, index, problem.slots, split, 1, limit) >= limit:

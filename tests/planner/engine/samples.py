@@ -67,6 +67,20 @@ def with_teams(day: Document, seed: int, chains=True, budgets=True, fairness=Tru
     return day | {"teams": teams} | ({"patience_hours": 24} if fairness else {})
 
 
+def with_waiting(day: Document, seed: int) -> Document:
+    """The same day with, at random, prices on waiting, on being left out and on own GPUs."""
+    draw = _Draw(random.Random(seed), day["slots"], 0)
+    dice = draw.dice
+    for row in day["pools"]:
+        prices = dice.choice([draw.amount(1), [draw.amount(2) for _ in range(day["slots"])]])
+        row |= draw.some(0.7 * (row["purchase"] == "own"), opportunity_price=prices)
+    for row in day["jobs"]:
+        row |= draw.some(0.75, wait_price=dice.choice([0, draw.amount(1), draw.amount(8)]), value=0)
+        row |= draw.some(0.8, unplaced_cost=draw.amount(80))
+        row |= draw.some(0.3, opportunity_share=dice.choice([0, 0.5, 2]))
+    return day
+
+
 class _Draw:
     def __init__(self, dice: random.Random, slots: int, num_pools: int) -> None:
         self.dice, self.slots = dice, slots

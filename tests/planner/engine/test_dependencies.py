@@ -4,7 +4,7 @@ import pytest
 
 from planner.engine import ScenarioError, SlotPlacement, check, parse_scenario, quota_plan, solve
 from tests.planner.engine import brute_force
-from tests.planner.engine.samples import cloud, job, pool, random_document, scenario, with_teams
+from tests.planner.engine.samples import cloud, job, pool, random_document, scenario, with_teams, with_waiting
 
 
 def plan(day, **options):
@@ -90,9 +90,10 @@ def test_date_past_the_horizon_pulls_the_chain_too():
     assert not result.score.late_jobs
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_tiny_chains_are_as_punctual_as_brute_force_and_the_bound_holds(seed):
-    day = parse_scenario(with_teams(random_document(seed, 3, 5, 2), seed, fairness=False))
+    document = with_teams(random_document(seed, 3, 5, 2), seed, fairness=False)
+    day = parse_scenario(with_waiting(document, seed) if seed >= 12 else document)
     result, _ = plan(day)
     scores = brute_force.all_valid(day)
     assert result.score.tiers == min(score.tiers for score in scores)

@@ -19,6 +19,9 @@ def refusal(data, **options) -> ScenarioError:
     [
         ({"gpus": 0}, "gpus"),
         ({"gpus": 1.5}, "gpus"),
+        ({"wait_price": -1}, "wait_price"),
+        ({"unplaced_cost": "much"}, "unplaced_cost"),
+        ({"opportunity_share": -0.5}, "opportunity_share"),
         ({"gpus": "8"}, "gpus"),
         ({"work": float("nan")}, "work"),
         ({"deadline": 9, "priority": 2}, "deadline"),
@@ -43,6 +46,8 @@ def test_bad_job_field_is_named(changes, field):
         ({"speed": 0}, "speed"),
         ({"platform": " CUDA "}, "platform"),
         ({"price": -1}, "price"),
+        ({"opportunity_price": 1}, "opportunity_price"),
+        ({"purchase": "own", "gpus": 8, "opportunity_price": [1, 2]}, "opportunity_price"),
         ({"purchase": "lease"}, "purchase"),
         ({"can_start": [2] * 8}, "can_start[0]"),
     ],

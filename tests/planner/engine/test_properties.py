@@ -7,14 +7,20 @@ import pytest
 
 from planner.engine import check, exact, parse_scenario, quota_plan, solve
 from tests.planner.engine import brute_force
-from tests.planner.engine.samples import random_document
+from tests.planner.engine.samples import random_document, with_waiting
 
-TINY = range(int(os.environ.get("TINY_SCENARIOS", 48)))
+TINY = range(int(os.environ.get("TINY_SCENARIOS", 96)))
+
+
+def random_day(seed, **size):
+    """Half of the days have prices on waiting."""
+    day = random_document(seed, **size)
+    return with_waiting(day, seed) if seed % 4 >= 2 else day
 
 
 @cache
 def tiny(seed):
-    scenario = parse_scenario(random_document(seed, num_jobs=3 + seed % 2, slots=6 - seed % 2))
+    scenario = parse_scenario(random_day(seed, num_jobs=3 + seed % 2, slots=6 - seed % 2))
     return scenario, brute_force.all_scores(scenario)
 
 
@@ -52,7 +58,7 @@ def test_relaxation_never_claims_more_than_brute_force_finds(seed):
 @pytest.mark.parametrize("seed", TINY[: len(TINY) * 2 // 3])
 @pytest.mark.usefixtures("without_cp_sat")
 def test_scan_finds_the_best_placement_of_a_single_job(seed):
-    day = random_document(seed, num_jobs=1, slots=10, num_pools=2)
+    day = random_day(seed, num_jobs=1, slots=10, num_pools=2)
     for limit in ("rent_budget", "period_budgets"):
         day.pop(limit, None)
     day["jobs"][0].update(checkpointable=True, cost_ceiling=None, pinned=None)
@@ -63,9 +69,9 @@ def test_scan_finds_the_best_placement_of_a_single_job(seed):
     assert_bound_holds(result, scores)
 
 
-@pytest.mark.parametrize("seed", TINY[: len(TINY) // 3])
+@pytest.mark.parametrize("seed", TINY[: len(TINY) // 4])
 def test_small_scenario_gets_a_valid_plan_no_worse_than_the_quota_rule(seed):
-    scenario = parse_scenario(random_document(seed, num_jobs=35, slots=30, num_pools=6))
+    scenario = parse_scenario(random_day(seed, num_jobs=35, slots=30, num_pools=6))
     result = solve(scenario, seconds=None, iterations=15_000, seed=seed)
     quota = check(scenario, quota_plan(scenario))
     assert not check(scenario, result.placements).violations
