@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 
 from gpuplan import __version__, home
 
@@ -58,7 +59,7 @@ def _manage(command: str, arguments: list[str]) -> None:
         if command in ("serve", "token", "import", "replay", "backup") and "--demo" in arguments:
             _switch_to_demo()
         django.setup()
-        if command in NEED_DATABASE:
+        if command in NEED_DATABASE and not (command == "replay" and _names_workload(arguments)):
             from gpuplan.database import migrate_embedded
 
             migrate_embedded()
@@ -67,6 +68,13 @@ def _manage(command: str, arguments: list[str]) -> None:
         sys.exit(f"gpuplan: {error}")
     except OperationalError as error:
         sys.exit(f"gpuplan: the database cannot be used: {error}")
+
+
+def _names_workload(arguments: list[str]) -> bool:
+    """A workload brings its own fleet and is played at the shipped rules, so it needs no database."""
+    from planner.simulation.replay.workload_file import is_workload
+
+    return any(each.startswith("--runs") or is_workload(Path(each)) for each in arguments)
 
 
 def _switch_to_demo() -> None:

@@ -8,7 +8,7 @@ from planner.engine.fair_share.check import TeamShare
 from planner.engine.fields import ScenarioError
 from planner.engine.parse import parse_scenario, read_scenario
 from planner.engine.plan import SlotPlacement, placements_from_dict, plan_to_dict
-from planner.engine.quota import backfill_plan, quota_plan
+from planner.engine.quota import quota_plan
 from planner.engine.result import Progress, Result
 from planner.engine.rules import copy_cost, earliest_start, shape, why_not
 from planner.engine.scenario import Job, Limits, Pool, Scenario, Team, without_fairness
@@ -26,7 +26,6 @@ __all__ = [
     "SlotPlacement",
     "Team",
     "TeamShare",
-    "backfill_plan",
     "check",
     "copy_cost",
     "earliest_start",

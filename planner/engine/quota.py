@@ -1,6 +1,6 @@
-"""The baseline policies: first come, first served, at each team's home site or over all own pools."""
+"""The baseline policy: first come, first served, at each team's home site."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,34 +20,22 @@ def quota_plan(scenario: Scenario) -> Placements:
     slot of a suitable pool at its home site. One that would wait over an hour or miss its deadline is
     rented while the budget lasts: as spot if it has checkpoints, else on demand.
     """
-    return _first_come_first_served(scenario, _is_home)
-
-
-def backfill_plan(scenario: Scenario) -> Placements:
-    """Plan as Slurm's backfill does, over every pool that costs nothing, and rent as `quota_plan` does.
-
-    Each job in turn reserves its first free start, so a later one goes first only where it delays none.
-    """
-    return _first_come_first_served(scenario, lambda job, pool: pool.purchase == "own" or not any(pool.price))
-
-
-def _is_home(job: Job, pool: Pool) -> bool:
-    return pool.purchase == "own" and (pool.site in job.data_sites[:1] or job.pools is not None)
-
-
-def _first_come_first_served(scenario: Scenario, is_free: Callable[[Job, Pool], bool]) -> Placements:
     require_room_for_started(scenario)
     free = _FreeCapacity(scenario)
     for started in started_jobs(scenario):
         free.insert(started)
-    free_pools: dict[object, list[Pool]] = {}  # By all that `is_free` reads of a job.
+    free_pools: dict[object, list[Pool]] = {}  # By all that `_is_home` reads of a job.
     for job in (job for job in scenario.in_order(_queue_order) if not job.started):
         if (key := (job.data_sites[:1], job.pools is None)) not in free_pools:
-            free_pools[key] = [pool for pool in scenario.pools if is_free(job, pool)]
+            free_pools[key] = [pool for pool in scenario.pools if _is_home(job, pool)]
         if offer := _choose(free, job, free_pools[key]):
             free.insert(offer)
     placed = (free.placed[job.id] for job in scenario.jobs if job.id in free.placed)
     return tuple(SlotPlacement(each.job.id, each.pool.id, each.runs) for each in placed)
+
+
+def _is_home(job: Job, pool: Pool) -> bool:
+    return pool.purchase == "own" and (pool.site in job.data_sites[:1] or job.pools is not None)
 
 
 def _queue_order(job: Job) -> tuple[bool, bool, int]:

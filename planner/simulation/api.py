@@ -37,11 +37,12 @@ class ReplaySerializer(RecordSerializer[Replay]):
         fields = ["id", "log_name", "question", "asked_at", "state", "percent_done", "answer", "error"]
 
 
-UPLOAD_SCHEMA = {"type": "object", "properties": {"log": {"type": "string", "format": "binary"}}}
+FILE_SCHEMA = {"type": "string", "format": "binary"}
+UPLOAD_SCHEMA = {"type": "object", "properties": {"log": FILE_SCHEMA, "spot_trace": FILE_SCHEMA}}
 
 
 class ReplayViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Replay]):
-    queryset = Replay.objects.all()
+    queryset = replays.log_replays()
     serializer_class = ReplaySerializer
     parser_classes = [MultiPartParser]
 
@@ -55,7 +56,8 @@ class ReplayViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Replay]):
         errors = {name: ["There is no such field."] for name in set(request.data) - set(form.fields)}
         if errors := errors | {name: list(map(str, each)) for name, each in form.errors.items()}:
             raise serializers.ValidationError(errors)
-        asked = replays.replay_ask(form.cleaned_data["log"], form.config(), by=self.user, now=timezone.now())
+        log, trace = form.cleaned_data["log"], form.cleaned_data["spot_trace"]
+        asked = replays.replay_ask(log, form.config(), by=self.user, now=timezone.now(), spot_trace=trace)
         return Response(ReplaySerializer(asked).data, status.HTTP_201_CREATED)
 
     def perform_destroy(self, instance: Replay) -> None:

@@ -5,15 +5,17 @@ from typing import Any
 
 from django import forms
 
+from core.imports.errors import Unreadable
 from core.web.forms import RecordForm
 from fleet.models import GpuType, Purchase
 from fleet.models.hardware import MAX_GPUS
 from fleet.selectors import active_pools
 from planner.models import WhatIf
-from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
+from planner.simulation.replay.assumptions import MAX_DAYS, Assumptions, ReplayConfig
+from planner.simulation.replay.spot_traces import MAX_BYTES, SpotTrace, read_spot_trace
 
-MAX_DAYS = 31
 ASSUMED = [each.name for each in fields(Assumptions)]
+FIELD_BY_TYPE: dict[object, type[forms.Field]] = {int: forms.IntegerField, bool: forms.BooleanField}
 
 
 class WhatIfForm(RecordForm[WhatIf]):
@@ -34,9 +36,29 @@ def _gpus(label: str, about: str) -> forms.IntegerField:
     return forms.IntegerField(label=label, help_text=about, required=False, min_value=1, max_value=MAX_GPUS)
 
 
-class ReplayForm(forms.Form):
-    """A replay's settings. What is left empty takes its default."""
+class AssumptionsForm(forms.Form):
+    """The settings that need no database. What is left empty takes its default."""
 
+    buy = _gpus("Compare with buying", "This many more GPUs.")
+    commit = _gpus("Compare with committing to", "This many GPUs at a provider.")
+
+    def __init__(self, data: Any = None, files: Any = None, *, like: ReplayConfig | None = None) -> None:
+        like = like or ReplayConfig()
+        super().__init__(data, files, initial=vars(like) | vars(like.assumptions))
+        for each in fields(Assumptions):
+            kind = FIELD_BY_TYPE.get(each.type, forms.FloatField)
+            self.fields[each.name] = kind(required=False, **each.metadata)
+
+    def config(self) -> ReplayConfig:
+        given = {name: value for name, value in self.cleaned_data.items() if value is not None}
+        if "gpu_type" in given:
+            given["gpu_type"] = str(given["gpu_type"])
+        assumptions = Assumptions(**{name: given[name] for name in ASSUMED if name in given})
+        settings = {each.name: given[each.name] for each in fields(ReplayConfig) if each.name in given}
+        return ReplayConfig(assumptions=assumptions, **settings)
+
+
+class ReplayForm(AssumptionsForm):
     gpus = _gpus("Own GPUs", "They stand in for a fleet. Empty: your own fleet and quotes.")
     gpu_type = forms.ModelChoiceField(
         GpuType.objects.exclude(speed=None),
@@ -49,15 +71,27 @@ class ReplayForm(forms.Form):
         required=False, min_value=0, max_value=100_000, help_text="The log's first day is 0."
     )
     days = forms.IntegerField(required=False, min_value=1, max_value=MAX_DAYS)
-    buy = _gpus("Compare with buying", "This many more GPUs.")
-    commit = _gpus("Compare with committing to", "This many GPUs at a provider.")
+    spot_trace = forms.FileField(
+        required=False, help_text="JSON that says when spot GPUs are reclaimed. Empty: they never are."
+    )
+    field_order = ["log", "gpus", "gpu_type", "from_day", "days"]
 
-    def __init__(self, data: Any = None, files: Any = None, *, like: ReplayConfig | None = None) -> None:
-        like = like or ReplayConfig()
-        super().__init__(data, files, initial=vars(like) | vars(like.assumptions))
-        for each in fields(Assumptions):
-            kind = forms.IntegerField if each.type is int else forms.FloatField
-            self.fields[each.name] = kind(required=False, **each.metadata)
+    def offer_trace(self, earlier: SpotTrace) -> None:
+        """Offer to play an earlier replay's trace again, where no other is sent."""
+        self.earlier_trace, label = earlier, f"Use {earlier.name} again"
+        self.fields["same_trace"] = forms.BooleanField(required=False, initial=True, label=label)
+
+    def clean_same_trace(self) -> None:
+        if self.cleaned_data["same_trace"] and not self.cleaned_data.get("spot_trace"):
+            self.cleaned_data["spot_trace"] = self.earlier_trace
+
+    def clean_spot_trace(self) -> SpotTrace | None:
+        if (file := self.cleaned_data["spot_trace"]) is None:
+            return None
+        try:
+            return read_spot_trace("".join(filter(str.isprintable, file.name)), file.read(MAX_BYTES + 1))
+        except Unreadable as error:
+            raise forms.ValidationError(str(error)) from None
 
     def main_fields(self) -> list[forms.BoundField]:
         return [field for field in self if field.name not in ASSUMED]
@@ -73,17 +107,8 @@ class ReplayForm(forms.Form):
         if not GpuType.objects.filter(name=config.gpu_type).exclude(speed=None).exists():
             self.add_error("gpu_type", "Say on which type of GPU the log's jobs ran.")
 
-    def config(self) -> ReplayConfig:
-        given = {name: value for name, value in self.cleaned_data.items() if value is not None}
-        if "gpu_type" in given:
-            given["gpu_type"] = str(given["gpu_type"])
-        assumptions = Assumptions(**{name: given[name] for name in ASSUMED if name in given})
-        settings = {each.name: given[each.name] for each in fields(ReplayConfig) if each.name in given}
-        return ReplayConfig(assumptions=assumptions, **settings)
-
 
 class ReplayUploadForm(ReplayForm):
     log = forms.FileField(
         label="Job log", help_text="sacct --parsable2, or a sheet with submit time, duration and GPUs."
     )
-    field_order = ["log"]

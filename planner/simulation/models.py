@@ -24,9 +24,15 @@ class Replay(models.Model):
         DONE = "done", "Done"
         FAILED = "failed", "Failed"
 
+    class Kind(models.TextChoices):
+        LOG = "log", "A job log"
+        WAITING_PRICES = "waiting_prices", "The recent jobs, at several prices of waiting"
+
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.LOG)
     log_name = models.CharField(max_length=200)
     log_digest = models.CharField(max_length=64)
     question = models.JSONField()
+    spot_trace = models.JSONField(null=True)
     asked_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     asked_at = models.DateTimeField()
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED)

@@ -22,6 +22,7 @@ from planner.models import Replay
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.logs import read_log
 from planner.simulation.replay.run import replay
+from planner.simulation.replay.spot_traces import SpotTrace
 
 MAX_WAITING = 10
 
@@ -30,13 +31,23 @@ class _ClaimLost(Exception):
     """The replay was deleted, or another worker has taken it over."""
 
 
+def log_replays() -> QuerySet[Replay]:
+    return Replay.objects.filter(kind=Replay.Kind.LOG)
+
+
 def replay_ask(
-    log: "UploadedFile[Any] | Replay", config: ReplayConfig, *, by: User | None, now: datetime
+    log: "UploadedFile[Any] | Replay",
+    config: ReplayConfig,
+    *,
+    by: User | None,
+    now: datetime,
+    spot_trace: SpotTrace | None = None,
 ) -> Replay:
     """Queue a replay. `log` is a file, or an earlier replay whose log is used again."""
     if Replay.objects.filter(state=Replay.State.QUEUED).count() >= MAX_WAITING:
         raise Conflict(f"{MAX_WAITING} replays are waiting already, which is the limit.", code="limit")
     asked = Replay(question=asdict(config), asked_by=by, asked_at=now)
+    asked.spot_trace = asdict(spot_trace) if spot_trace else None
     if isinstance(log, Replay):
         asked.log_name, asked.log_digest = log.log_name, log.log_digest
     else:
@@ -72,7 +83,8 @@ def play_next(clock: Callable[[], datetime]) -> bool:
 
         try:
             log = read_log(asked.log_name, asked.log_path, Options())
-            answer = replay(log, ReplayConfig.from_json(asked.question), clock(), show_progress)
+            trace = SpotTrace.from_json(asked.spot_trace) if asked.spot_trace else None
+            answer = replay(log, ReplayConfig.from_json(asked.question), clock(), show_progress, trace)
         except (Unreadable, _ClaimLost) as error:
             return {"state": Replay.State.FAILED, "error": str(error)}
         return {"answer": answer, "percent_done": 100}

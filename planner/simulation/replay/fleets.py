@@ -3,22 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from core.imports.formats import plain
 from core.money import ZERO
-from core.slots import FOREVER, HOUR
+from core.slots import FOREVER, HOUR, Instant, instant
 from fleet.models import GpuType, Purchase
 from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, ReservationSnapshot, SiteSnapshot
 from fleet.tariff import Offer
-from planner.scheduling.snapshot import JobSnapshot, Snapshot
+from planner.scheduling.run_times import PRIOR_HOURS
+from planner.scheduling.snapshot import JobSnapshot, Snapshot, Span
 from planner.simulation.replay.assumptions import Assumptions
+from planner.simulation.replay.spot_traces import SpotTrace
 from planner.simulation.replay.workload import Arrival
-from planner.states import Kind
 
 CLOUD_COPY_MINUTES = 30
+A_MONDAY = instant(datetime(2024, 1, 1, tzinfo=UTC))
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class SimulatedFleet:
     empty: Snapshot
     speed: float
     homes: Mapping[str, int]  # site ids, by team
-    assumed: Assumptions
+    spot_trace: SpotTrace | None = None
 
     @property
     def own_pools(self) -> list[PoolSnapshot]:
@@ -44,28 +47,37 @@ class SimulatedFleet:
 
     def job(self, job_id: int, arrival: Arrival) -> JobSnapshot:
         """The job as the planner sees it, with its estimated work."""
-        is_experiment = arrival.kind == Kind.EXPERIMENT
-        return JobSnapshot(
+        hours = PRIOR_HOURS if arrival.estimate is None else arrival.estimate * self.speed / HOUR
+        job = JobSnapshot(
             id=job_id,
-            name=str(job_id),
+            name=arrival.name,
             team_id=self.team_ids[arrival.team],
             team=arrival.team,
             kind=arrival.kind,
             release=self.empty.now + arrival.submit,
             data_sites=(self.homes[arrival.team],),
             num_gpus=arrival.gpus,
-            work=arrival.gpus * arrival.estimate * self.speed / HOUR,
+            work=arrival.gpus * hours,
             deadline=None if arrival.deadline is None else self.empty.now + arrival.deadline,
-            value=self.assumed.experiment_value if is_experiment else self.assumed.value,
+            value=arrival.value,
             checkpointable=arrival.checkpointable,
-            own_only=is_experiment,
+            preemptible=arrival.preemptible,
+            own_only=arrival.own_only,
         )
+        return replace(job, **arrival.needs)
 
-    def as_gpuplan(self) -> Self:
-        """The fleet with the planning rules that only gpuplan's policy has."""
-        allowance, move_price = self.assumed.overrun_percent / 100, self.assumed.move_price
-        rules = replace(self.empty.rules, overrun_allowance=allowance, move_price=move_price)
-        return replace(self, empty=replace(self.empty, rules=rules))
+    def true_work(self, arrival: Arrival) -> float:
+        return arrival.gpus * arrival.seconds * self.speed / HOUR
+
+    def spot_outage(self, at: Instant) -> Span:
+        """The first time without spot GPUs that ends after `at`. It may have begun."""
+        if self.spot_trace is None:
+            return FOREVER, FOREVER
+        start, end = self.spot_trace.next_outage(at - self.empty.now)
+        return min(FOREVER, self.empty.now + start), min(FOREVER, self.empty.now + end)
+
+    def with_rules(self, **changes: Any) -> Self:
+        return replace(self, empty=replace(self.empty, rules=replace(self.empty.rules, **changes)))
 
     def with_bought(self, gpus: int) -> Self:
         pool = max(self.own_pools, key=size_of)
@@ -74,7 +86,7 @@ class SimulatedFleet:
     def with_committed(self, gpus: int) -> Self:
         """The fleet with prepaid GPUs at a provider, of the largest own pool's type."""
         fleet, like = self.empty.fleet, max(self.own_pools, key=size_of)
-        site = _cloud(max(fleet.sites) + 1, "committed")
+        site = _cloud(max(fleet.sites) + 1, "committed", CLOUD_COPY_MINUTES)
         offer = Offer(0, 0, FOREVER, ZERO, ZERO, 1, gpus, is_prepaid=True)
         pool = replace(
             like, id=max(fleet.pools) + 1, slug="(committed)", site=site, racks=(), offers=(offer,)
@@ -106,9 +118,11 @@ def size_of(pool: PoolSnapshot) -> int:
     return pool.largest_size(FOREVER - 1) or 0
 
 
-def stand_in(gpus: int, gpu_type: GpuType, assumed: Assumptions) -> Fleet:
+def stand_in(
+    gpus: int, gpu_type: GpuType, assumed: Assumptions, copy_minutes: int = CLOUD_COPY_MINUTES
+) -> Fleet:
     """One own pool, and a cloud with as many of the same GPUs as anyone wants."""
-    home, cloud = SiteSnapshot(1, "own", "Own", True, 0, ZERO), _cloud(2, "cloud")
+    home, cloud = SiteSnapshot(1, "own", "Own", True, 0, ZERO), _cloud(2, "cloud", copy_minutes)
     card = (gpu_type.name, gpu_type.memory_gb or 0, gpu_type.platform, gpu_type.speed or 1)
     own = PoolSnapshot(1, "own", "Own", home, *card, Purchase.OWN.value, racks=(RackSnapshot(1, "", gpus),))
     pools = {own.id: own}
@@ -157,5 +171,5 @@ def _work_by_team(arrivals: Sequence[Arrival]) -> Counter[str]:
     return work
 
 
-def _cloud(site_id: int, name: str) -> SiteSnapshot:
-    return SiteSnapshot(site_id, f"({name})", name.title(), False, CLOUD_COPY_MINUTES, ZERO)
+def _cloud(site_id: int, name: str, copy_minutes: int) -> SiteSnapshot:
+    return SiteSnapshot(site_id, f"({name})", name.title(), False, copy_minutes, ZERO)

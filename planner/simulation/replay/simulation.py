@@ -1,26 +1,24 @@
-"""A discrete-event simulation of one policy. It plans as each slot begins; jobs take their true time."""
+"""A discrete-event simulation of gpuplan. It plans as each slot begins; jobs take their true time."""
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from core.slots import FOREVER, HOUR, SLOT, Instant
-from planner.engine import Scenario, SlotPlacement, backfill_plan, check, quota_plan
 from planner.scheduling import durations
 from planner.scheduling.job_bundles import joined
-from planner.scheduling.placements import to_placements
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.search import SolveLimits, search
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment
 from planner.simulation.replay.fleets import SimulatedFleet, size_of
+from planner.simulation.replay.outcome import SimulatedJob
 from planner.simulation.replay.workload import Arrival
 from planner.states import JobState, RunState
 
-Policy = Callable[[PlanningProblem], Mapping[int, Placement]]
 # Limited by iterations and not by the clock, so that a replay repeats exactly.
 LIMITS = SolveLimits(0, iterations=500, threads=1, needs_bound=False)
 
@@ -29,37 +27,21 @@ def optimize(problem: PlanningProblem) -> Mapping[int, Placement]:
     return search(problem, LIMITS, problem.snapshot.placements.values()).placements
 
 
-def _by_rule(plan: Callable[[Scenario], Iterable[SlotPlacement]]) -> Policy:
-    def policy(problem: PlanningProblem) -> Mapping[int, Placement]:
-        slot_placements = tuple(plan(problem.scenario))
-        if violations := check(problem.scenario, slot_placements).violations:
-            raise RuntimeError(f"The checker refuses the plan: {violations[0]}")
-        return to_placements(problem, slot_placements)
-
-    return policy
-
-
-POLICIES: dict[str, Policy] = {
-    "optimize": optimize,
-    "quota": _by_rule(quota_plan),
-    "backfill": _by_rule(backfill_plan),
-}
-
-
-@dataclass(frozen=True)
-class SimulatedJob:
-    """One job as the planner first saw it, its true work, and its runs."""
-
-    job: JobSnapshot
-    true_work: float
-    runs: list[RunSnapshot]
+def play_live(
+    simulated: SimulatedFleet,
+    arrivals: Sequence[Arrival],
+    *,
+    until: Instant | None = None,
+    on_progress: Callable[[Instant], object] = lambda now: None,
+) -> list[SimulatedJob]:
+    return Simulation(simulated, arrivals).play(until or FOREVER, on_progress)
 
 
 class Simulation:
-    def __init__(self, simulated: SimulatedFleet, arrivals: Sequence[Arrival], policy: Policy) -> None:
-        self.simulated, self.policy = simulated, policy
+    def __init__(self, simulated: SimulatedFleet, arrivals: Sequence[Arrival]) -> None:
+        self.simulated = simulated
         self.played = {
-            pk: SimulatedJob(simulated.job(pk, each), each.gpus * each.seconds * simulated.speed / HOUR, [])
+            pk: SimulatedJob(simulated.job(pk, each), simulated.true_work(each), [])
             for pk, each in enumerate(arrivals, start=1)
         }
         self.future = [played.job for played in reversed(self.played.values())]
@@ -76,12 +58,14 @@ class Simulation:
             self.free[subpool.pool.id, subpool.reservation_id] = gpus
         self.run_ids = count(1)
 
-    def play(self, end: Instant, on_slot: Callable[[], object]) -> list[SimulatedJob]:
+    def play(self, end: Instant, on_progress: Callable[[Instant], object]) -> list[SimulatedJob]:
         for now in range(self.simulated.empty.now, end, SLOT):
             self._reconcile(now)
             self._plan(now)
             self._run_slot(now)
-            on_slot()
+            on_progress(now)
+            if not (self.jobs or self.future):
+                break
         self._reconcile(end)
         for run in self.running.values():
             self.played[run.job_id].runs.append(replace(run, end=end, completes=False))
@@ -106,7 +90,7 @@ class Simulation:
         earlier = (run for pk in jobs for run in self.played[pk].runs)
         runs = (*earlier, *self.running.values(), *self.queued)
         snapshot = replace(self.simulated.empty, now=now, jobs=jobs, runs=runs, placements=self.placements)
-        planned = [each for each in self.policy(build_problem(snapshot)).values() if not each.started]
+        planned = [each for each in optimize(build_problem(snapshot)).values() if not each.started]
         self.placements = {each.job_id: each for each in planned if each.prepare > now}
         self.queued += [run for each in planned if each.prepare <= now for run in self._runs_for(each)]
 

@@ -14,9 +14,15 @@ from planner.simulation import replays
 from planner.simulation.charts import usage_chart
 from planner.simulation.forms import ReplayForm, ReplayUploadForm
 from planner.simulation.replay.assumptions import ReplayConfig
+from planner.simulation.replay.spot_traces import SpotTrace
 
-POLICIES = {"optimize": "gpuplan", "backfill": "Backfill", "quota": "Quotas"}
-COSTS = {"rent": "Rent", "undone_value": "Undone work", "fixed_cost": "The added GPUs"}
+POLICIES = {"optimize": "gpuplan", "tuned": "Tuned rule", "backfill": "Backfill", "quota": "Quotas"}
+COSTS = {
+    "rent": "Rent",
+    "waiting_cost": "Waiting",
+    "undone_value": "Undone work",
+    "fixed_cost": "The added GPUs",
+}
 OTHER_COLUMNS = [
     Column("missed", "Deadlines missed", "number"),
     Column("own_busy", "Own GPUs busy, %", "number"),
@@ -28,20 +34,24 @@ OTHER_COLUMNS = [
 @needs(Role.PLANNER)
 def replay_list(request: SignedIn) -> HttpResponse:
     form = ReplayUploadForm(posted(request), request.FILES or None)
-    context = {"form": form, "replays": Replay.objects.select_related("asked_by")[:50]}
+    context = {"form": form, "replays": replays.log_replays().defer("spot_trace")[:50]}
     return _queue_if_valid(request, form, None) or render(request, "planner/replays.html", context)
 
 
 @needs(Role.PLANNER)
 def replay_page(request: SignedIn, pk: int) -> HttpResponse:
-    asked = get_object_or_404(Replay, pk=pk)
-    form = ReplayForm(posted(request), like=ReplayConfig.from_json(asked.question))
+    asked = get_object_or_404(replays.log_replays(), pk=pk)
+    form = ReplayForm(posted(request), request.FILES or None, like=ReplayConfig.from_json(asked.question))
+    if asked.spot_trace:
+        form.offer_trace(SpotTrace.from_json(asked.spot_trace))
     context: dict[str, Any] = {"replay": asked, "form": form}
     if answer := asked.answer:
-        hourly = {label: answer["policies"][name]["hourly"] for name, label in POLICIES.items()}
+        policies = _policies(answer)
+        hourly = {label: each["hourly"] for label, each in policies.items()}
+        ours, *others = ((each["missed"], _cost(each)) for each in policies.values())
         context |= {
             "sections": _sections(answer),
-            "is_gain": answer["policies"]["optimize"]["cost"] < answer["policies"]["backfill"]["cost"],
+            "is_gain": ours < min(others),
             "usage": usage_chart(hourly, answer["own_gpus"], asked.question["from_day"]),
         }
     return _queue_if_valid(request, form, asked) or render(request, "planner/replay.html", context)
@@ -49,7 +59,7 @@ def replay_page(request: SignedIn, pk: int) -> HttpResponse:
 
 @button(Role.PLANNER)
 def replay_delete(request: SignedIn, pk: int) -> str:
-    replays.replay_delete(get_object_or_404(Replay, pk=pk), by=request.user)
+    replays.replay_delete(get_object_or_404(replays.log_replays(), pk=pk), by=request.user)
     return "The replay is deleted."
 
 
@@ -58,10 +68,21 @@ def _queue_if_valid(request: SignedIn, form: ReplayForm, earlier: Replay | None)
     made: list[Replay] = []
 
     def ask() -> None:
-        log = earlier or form.cleaned_data["log"]
-        made.append(replays.replay_ask(log, form.config(), by=request.user, now=timezone.now()))
+        log, trace = earlier or form.cleaned_data["log"], form.cleaned_data["spot_trace"]
+        made.append(
+            replays.replay_ask(log, form.config(), by=request.user, now=timezone.now(), spot_trace=trace)
+        )
 
     return redirect(made[0]) if submitted(form, ask) else None
+
+
+def _policies(answer: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By label. Replays stored by the last release have no tuned rule, and no price on waiting."""
+    return {label: answer["policies"][name] for name, label in POLICIES.items() if name in answer["policies"]}
+
+
+def _cost(outcome: dict[str, Any]) -> float:
+    return sum(float(outcome.get(key, 0)) for key in COSTS)
 
 
 def _sections(answer: dict[str, Any]) -> list[Section]:
@@ -69,18 +90,17 @@ def _sections(answer: dict[str, Any]) -> list[Section]:
         costs = {key: label for key, label in COSTS.items() if any(key in each for each in outcomes.values())}
         rows: list[dict[str, Any]] = [dict.fromkeys(costs, 0) | each for each in outcomes.values()]
         for label, row in zip(outcomes, rows, strict=True):
-            row["cost"] += row.get("fixed_cost", 0)
-            row.update(name=label, own_busy=row["own_busy"] * 100)
+            row.update(name=label, cost=_cost(row), own_busy=row["own_busy"] * 100)
         series = {label: [row[key] for row in rows] for key, label in costs.items()}
         money = [Column(key, label, "money") for key, label in {"cost": "Cost", **costs}.items()]
         chart = stacked_bars(list(outcomes), series, answer["currency"])
         columns = [Column("name", ""), *money, *OTHER_COLUMNS]
         return Section(name, title, about, columns, rows, answer["currency"], chart)
 
-    policies = {label: answer["policies"][name] for name, label in POLICIES.items()}
+    policies = _policies(answer)
     due = policies["gpuplan"]["deadlines"]
-    about = f"The same jobs, slots and estimates. Deadlines that fell due: {due:,}."
-    sections = [section("policies", "The three policies", about, policies)]
+    about = f"The same jobs and estimates. Deadlines that fell due: {due:,}."
+    sections = [section("policies", "The policies", about, policies)]
     if fleets := answer["fleets"]:
         names = {"buy": "Buy {gpus:,}", "commit": "Commit to {gpus:,}"}
         ways = {"Keep renting": policies["gpuplan"]}

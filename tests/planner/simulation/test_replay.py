@@ -1,6 +1,7 @@
 import io
 import json
 import random
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -11,16 +12,21 @@ from django.utils import timezone
 from core.imports.errors import Unreadable
 from core.imports.tables import Options
 from core.slots import DAY, HOUR
-from planner.models import Replay
+from planner.models import PlanningRules, Replay
 from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
+from planner.simulation.replay.baselines import BACKFILL, QUOTA, Rule
 from planner.simulation.replay.logs import Log, LoggedJob, read_log
+from planner.simulation.replay.rule_simulator import RuleSimulator
 from planner.simulation.replay.run import replay, simulated_fleet
-from planner.simulation.replay.simulation import POLICIES, Simulation
+from planner.simulation.replay.simulation import play_live
+from planner.simulation.replay.spot_traces import SpotTrace
 from planner.simulation.replay.workload import arrivals_in
 from planner.simulation.replays import play_next
 from tests.files import SAVINGS
 
 EXACT = Assumptions(estimate_error=0, teams=1)
+TIMER = Rule(timer_hours=2, smallest_first=True, reservations=1)
+POLICIES = {"gpuplan": None, "backfill": BACKFILL, "quota": QUOTA, "timer": TIMER}
 
 
 @pytest.fixture
@@ -32,12 +38,20 @@ def read(tmp_path):
     return read
 
 
-def played(jobs, policy, **asked):
-    config = ReplayConfig(**{"gpus": 8, "days": 1, "assumptions": EXACT, **asked})
-    arrivals = arrivals_in(jobs, config)
-    simulated = simulated_fleet(arrivals, config, timezone.now(), [])
+def played(jobs, rule, trace=None, **asked):
+    """Without a rule, gpuplan plays."""
+    config, rules = ReplayConfig(**{"gpus": 8, "days": 1, "assumptions": EXACT, **asked}), PlanningRules()
+    arrivals = arrivals_in(jobs, config, rules)
+    simulated = replace(simulated_fleet(arrivals, config, rules, timezone.now(), []), spot_trace=trace)
     start = simulated.empty.now
-    return start, Simulation(simulated, arrivals, policy).play(start + DAY, lambda: None)
+    if rule is None:
+        return start, play_live(simulated, arrivals, until=start + DAY)
+    return start, RuleSimulator(simulated, arrivals).play(rule, start + DAY)
+
+
+def stays(start, job):
+    """Each run's pool (1 is own, 2 on demand and 3 spot), start and end, in hours."""
+    return [(run.pool_id, (run.start - start) / HOUR, (run.end - start) / HOUR) for run in job.runs]
 
 
 @pytest.mark.parametrize(
@@ -106,21 +120,35 @@ def test_backfill_lets_a_job_ahead_only_where_it_delays_none(db):
     assert [(each.runs[0].start - start) / HOUR for each in jobs] == [0, 2, 3, 0]
 
 
-def test_the_planner_sees_neither_the_future_nor_the_true_time(db):
-    seen = {}
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (BACKFILL, [(2, 0.5, 2.5), (2, 0.5, 1.5)]),
+        (Rule(timer_hours=2), [(2, 2.5, 4.5), (2, 2.5, 3.5)]),
+        (Rule(timer_hours=0, starburst_factor=0.25), [(2, 4.5, 6.5), (2, 1.5, 2.5)]),
+        (Rule(timer_hours=24), [(1, 5, 7), (1, 7, 8)]),
+        (Rule(timer_hours=24, smallest_first=True), [(1, 6, 8), (1, 5, 6)]),
+        (Rule(timer_hours=0, uses_slack=True, deadline_margin=9), [(2, 2, 4), (1, 5, 6)]),
+    ],
+)
+def test_a_rule_rents_a_job_when_it_has_waited_its_time(db, rule, expected):
+    waiting = [
+        LoggedJob(0, hours * HOUR, gpus, deadline=20 * HOUR, kind="finetune")
+        for gpus, hours in [(8, 2), (4, 1)]
+    ]
+    first = LoggedJob(0, 5 * HOUR, 8, limit=1 if rule.smallest_first else None, kind="finetune", deadline=DAY)
+    start, jobs = played([first, *waiting], rule)
+    assert [stay for job in jobs[1:] for stay in stays(start, job)] == expected
 
-    def spy(problem):
-        for job in problem.snapshot.jobs.values():
-            seen.setdefault(job.id, (problem.snapshot.now, job.work))
-        return POLICIES["optimize"](problem)
 
-    start, jobs = played(
-        [LoggedJob(5000, 3 * HOUR, 8, limit=HOUR), LoggedJob(9000, HOUR, 8, limit=4 * HOUR)], spy
-    )
-    assert seen == {1: (start + 5400, 8 * 2), 2: (start + 9000, 8 * 4 * 2)}
-    assert [sum(run.end - run.start - run.resume_seconds for run in each.runs) for each in jobs] == [
-        3 * HOUR,
-        HOUR,
+def test_under_a_rule_a_reclaimed_job_goes_on_on_demand_from_its_checkpoint(db):
+    trace = SpotTrace("trace", DAY, ((int(1.75 * HOUR), 5 * HOUR),))
+    log = [LoggedJob(hour * HOUR, 3 * HOUR, 16, kind="training") for hour in (0, 2, 5)]
+    start, jobs = played(log, TIMER, trace)
+    assert [stays(start, job) for job in jobs] == [
+        [(3, 0.5, 1.75), (2, 1.75, 4)],
+        [(2, 2.5, 5.5)],
+        [(3, 5.5, 8.5)],
     ]
 
 
@@ -180,11 +208,13 @@ def test_the_figures_of_a_day_that_can_be_worked_out_by_hand(db):
             1,
         ]
         assert figures["mean_wait_hours"] == round((0.5 + 2) / 3, 3)
+        # The last job waits 2 h, each at 1.00 and a 24th of the value of its 20 A100 hours.
+        assert (figures["waiting_cost"], figures["total_cost"]) == (3.67, 35.67)
     assert [(each["cost"], each["fixed_cost"]) for each in answer["fleets"].values()] == [
         (0, 105.6),
         (8, 172.8),
     ]
-    assert answer["verdict"][2] == "Buying 4 more GPUs costs €73.60 (230.0%) more than going on renting."
+    assert answer["verdict"][3] == "Buying 4 more GPUs costs €69.93 (196.0%) more than going on renting."
 
 
 def test_the_command_plays_against_the_real_fleet_and_repeats_exactly(company, tmp_path):
@@ -215,6 +245,38 @@ def test_the_page_replays_in_a_worker_and_again_with_other_assumptions(company):
         pass
     assert "Buy, commit or keep renting" in browser.get(page).text
     assert "No job was submitted in those days" in browser.get(Replay.objects.first().get_absolute_url()).text
+
+
+def test_a_replay_takes_the_installations_rules_unless_it_is_given_others(company):
+    company.rules(wait_price=5, wait_value_percent=0, overrun_percent=20)
+    log = Log([LoggedJob(0, 2 * HOUR, 8, kind="experiment")] * 2, [])
+    answers = [
+        replay(log, ReplayConfig(gpus=8, days=1, assumptions=replace(EXACT, **given)), timezone.now())
+        for given in ({}, {"wait_price": 0.5})
+    ]
+    assert [answer["policies"]["backfill"]["waiting_cost"] for answer in answers] == [10, 1]
+    assert answers[0]["question"]["assumptions"]["overrun_percent"] == 20
+    assert PlanningRules.load().wait_price == 5
+
+
+def test_a_spot_trace_is_sent_with_the_log_and_kept_for_the_next_replay(company):
+    def post(address, trace=None, **fields):
+        files = {"spot_trace": SimpleUploadedFile("zone.json", trace)} if trace else {}
+        return browser.post(
+            address, {"gpus": 8, "days": 1, "training": 100, "finetune": 0, "batch": 0} | files | fields
+        )
+
+    browser, trace = company.browser(company.planner), b'{"metadata": {"gap_seconds": 600}, "data": [1]}'
+    logs = [SimpleUploadedFile("log.csv", b"submit,gpus,duration\n0,16,3600\n") for _ in range(2)]
+    assert "must be at most 1, not 2" in post("/replays/", trace.replace(b"[1]", b"[2]"), log=logs[0]).text
+    page = post("/replays/", trace, log=logs[1]).url
+    post(page, same_trace="on")
+    post(page)
+    while play_next(timezone.now):
+        pass
+    rents = [each.answer["policies"]["tuned"]["rent"] for each in Replay.objects.order_by("pk")]
+    assert rents == [16 * 3, 16 * 3, 22.08]
+    assert "Use zone.json again" in browser.get(page).text
 
 
 def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(read):
