@@ -20,7 +20,7 @@ class PlannedLaunch:
     selector: str
     partition: str
     start: datetime
-    seconds: int
+    seconds: int  # 0: it has no estimate, and gets no time limit.
     image: str
     command: str | Sequence[str] | None
     slice: SliceRequest | None = None  # in place of its one GPU

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import cycle
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -28,6 +29,7 @@ from planner.states import Kind
 SECOND_BILL = "invoices/invented-example-nights.csv"
 RATE_PER_A100_HOUR = Decimal("0.45")
 MONTHLY_BUDGET = 35_000
+RUN_TIME_BY_ESTIMATE = (0.6, 0.7, 1.25, 0.65)
 TAX = Decimal("0.19")
 OTHER_SERVICES = [("Object storage", "Buckets", "0.021"), ("Managed database", "Databases", "0.009")]
 Machines = dict[str, list[BillLine]]
@@ -47,7 +49,9 @@ def add_past_month(*, now: datetime) -> None:
             InternalRate.objects.create(gpu_type=gpu_type, rate=rate)
         days = (month + timedelta(days=number) for number in range((today - month).days))
         jobs = (job for day in days for job in _jobs_of(day, zone, rng))
-        runs = record_history([job for job in jobs if job.stays[-1][1] <= midnight(today, zone)])
+        over = [job for job in jobs if job.stays[-1][1] <= midnight(today, zone)]
+        _add_estimates(over)
+        runs = record_history(over)
     bills = {
         "Example Cloud": Path("invented-example-cloud.csv"),
         "Example Nights": settings.DATA_FOLDER / SECOND_BILL,
@@ -61,6 +65,15 @@ def add_past_month(*, now: datetime) -> None:
                 write_focus(file, lines, provider, number, period, Installation.load().currency)
             if not name.is_absolute():
                 import_file("invoice", path.name, path, Options(), by=None, now=now, apply=True)
+
+
+def _add_estimates(jobs: list[PastJob]) -> None:
+    """Each team is off in its own way, and most ask for more time than they need."""
+    rng = random.Random(18)
+    habits = dict(zip(Team.objects.order_by("pk"), cycle(RUN_TIME_BY_ESTIMATE), strict=False))
+    for job in jobs:
+        hours = (job.stays[-1][1] - job.stays[0][0]) / HOUR
+        job.fields["hours"] = round(hours / habits[job.team] * rng.lognormvariate(0, 0.25))
 
 
 def _add_on_demand_baseline(until: Instant, now: datetime) -> None:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from django.db.models import Q, QuerySet
 
@@ -13,6 +14,7 @@ from fleet.backends.cluster_state import ObservedJob, Phase
 from fleet.models import Cluster, Node
 from fleet.models.hardware import MAX_GPUS
 from planner.clusters.team_mapping import AccountTeams
+from planner.jobs.forecasts import Forecaster
 from planner.jobs.models import MAX_HOURS, PLANNED
 from planner.models import Job, Launch, Run, SchedulerJob
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, Kind, RunState
@@ -45,6 +47,7 @@ class JobMatcher:
     ) -> None:
         self.cluster, self.nodes, self.now = cluster, nodes, now
         self.has_new_external_jobs = False
+        self.forecaster = Forecaster()
         self.listed = {job.key[:400]: job for job in _beyond_inference(listed, cluster, nodes)}
         selectable = cluster.pools.exclude(selector="").exclude(gpu_type__speed=None)
         self.pools = {pool.selector: pool for pool in selectable}
@@ -181,8 +184,7 @@ class JobMatcher:
     def _external_job(self, seen: ObservedJob) -> Job:
         wanted = None if seen.start else self.pools.get(seen.selector)
         pool = wanted or self.nodes[next(iter(seen.gpus_by_node or self.nodes))].rack.pool
-        hours = expected_seconds(seen, self.cluster) / HOUR
-        return Job(
+        job = Job(
             name=("".join(filter(str.isprintable, seen.name)) or seen.key)[:200],
             team_id=self._team(seen),
             kind=Kind.TRAINING,
@@ -190,12 +192,32 @@ class JobMatcher:
             pinned_pool=wanted,
             gpus=min(seen.gpus, MAX_GPUS),
             gpu_type=pool.gpu_type,
-            hours=round(hours, 3),
-            work=hours * min(seen.gpus, MAX_GPUS) * (pool.gpu_type.speed or 1),
+            hours=_limit_hours(seen),
             min_memory_gb=0,
             platform="any",
             submitted_at=min(self.now, to_datetime(seen.submitted)) if seen.submitted else self.now,
         )
+        self.forecaster.apply(job, usual_hours=self.cluster.usual_hours)
+        return job
+
+    def expected_seconds(self, seen: ObservedJob, job_id: int) -> int:
+        """An external job's run time as forecast, in proportion if its time limit has changed since."""
+        limit, expected = self._forecasts.get(job_id, (None, None))
+        present = _limit_hours(seen)
+        if expected and limit and present:
+            hours = expected / limit * present
+        elif expected and not limit:
+            hours = min(expected, present or expected)
+        else:
+            hours = present or self.cluster.usual_hours
+        return max(60, round(hours * HOUR))
+
+    @cached_property
+    def _forecasts(self) -> dict[int, tuple[float | None, float | None]]:
+        """It is read after `match`, which creates jobs."""
+        rows = _open().filter(cluster=self.cluster, job__is_external=True)
+        columns = rows.values_list("job", "job__hours", "job__expected_hours")
+        return {pk: (limit, expected) for pk, limit, expected in columns}
 
 
 def _open() -> QuerySet[SchedulerJob]:
@@ -227,5 +249,5 @@ def _beyond_inference(
             yield replace(job, gpus=sum(held.values()), gpus_by_node=by_node)
 
 
-def expected_seconds(seen: ObservedJob, cluster: Cluster) -> int:
-    return int(min(max(60, seen.limit_seconds or cluster.usual_hours * HOUR), MAX_HOURS * HOUR))
+def _limit_hours(seen: ObservedJob) -> float | None:
+    return min(max(60, seen.limit_seconds) / HOUR, MAX_HOURS) if seen.limit_seconds else None

@@ -18,7 +18,7 @@ from fleet.backends.kubernetes.client import fetch_view
 from fleet.models import Cluster
 from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
-from planner.clusters.job_matching import JobMatcher, expected_seconds, split_by_pool
+from planner.clusters.job_matching import JobMatcher, split_by_pool
 from planner.clusters.team_mapping import UNASSIGNED, follow_accounts
 from planner.models import Job, LaunchRules, Run, SchedulerJob
 from planner.plans.capacity_alarms import check_reservations
@@ -26,6 +26,7 @@ from planner.plans.replan_requests import request_replan
 from planner.runs import unit_of_work
 from planner.scheduling import observations
 from planner.scheduling.run_state import WorkingCopy
+from planner.scheduling.snapshot import JobSnapshot
 from planner.states import JobState, Trust
 
 logger = logging.getLogger(__name__)
@@ -142,7 +143,7 @@ def _sync_job(
         row.their_start = seen.start
         row.save(update_fields=["their_start"])
     if seen.start and (is_new or (seen.phase == Phase.RUNNING and not seen.is_ending)):
-        held = _holding(seen, matcher, now, is_external=job.is_external)
+        held = _holding(seen, matcher, now, job)
         if is_new:
             _note_start(row, held, working)
         observations.saw_running(working, job.id, held, cause)
@@ -156,7 +157,7 @@ def _sync_job(
         row.save()
 
 
-def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, *, is_external: bool) -> observations.SeenGpus:
+def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, job: JobSnapshot) -> observations.SeenGpus:
     held = {matcher.nodes[name]: gpus for name, gpus in seen.gpus_by_node.items()}
     racks = Counter[int]()
     for node, gpus in held.items():
@@ -166,7 +167,7 @@ def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, *, is_external: b
         racks=tuple(sorted(racks.items())),
         nodes=tuple(sorted((node.pk, gpus) for node, gpus in held.items())),
         start=seen.start or now,
-        seconds=expected_seconds(seen, matcher.cluster) if is_external else None,
+        seconds=matcher.expected_seconds(seen, job.id) if job.is_external else None,
         is_restart=matcher.cluster.kind == Cluster.Kind.SLURM and (seen.start or 0) <= now,
     )
 

@@ -83,7 +83,8 @@ def _planned_launch(job: Job, pool: Pool) -> PlannedLaunch:
     assert job.gpus and job.planned_start
     plan = Plan.objects.current()
     placement = plan.placements.get(job.pk) if plan else None
-    left = job.work - sum(job.runs.filter(trust=Trust.CONFIRMED).values_list("work_kept", flat=True))
+    kept = job.runs.filter(trust=Trust.CONFIRMED).values_list("work_kept", flat=True)
+    left = job.cautious_work - sum(kept)
     start = to_datetime(placement.start if placement else instant(job.planned_start))
     shared = slice_of(job, pool)
     speed = (pool.gpu_type.speed or 1) / (shared[1].slowdown if shared else 1)
@@ -97,7 +98,7 @@ def _planned_launch(job: Job, pool: Pool) -> PlannedLaunch:
         selector=pool.selector,
         partition=pool.partition,
         start=start.astimezone(ZoneInfo(pool.site.time_zone or Installation.load().time_zone)),
-        seconds=max(60, round(left / job.gpus / speed * HOUR)),
+        seconds=max(60, round(left / job.gpus / speed * HOUR)) if job.hours else 0,
         image=job.image,
         command=job.command,
         slice=shared[0].request_for(shared[1]) if shared else None,

@@ -133,7 +133,7 @@ class Submitter:
         if limit := first_limit(trial, now, rules.grace_seconds):
             if limit.stop_at < instant(now) + SHORTEST_SECONDS:
                 raise _NotSent(limit.ending, "Too little is left to start it again." if earlier else "")
-            done_at = instant(now) + job.work / run.num_gpus / run.speed * HOUR
+            done_at = instant(now) + job.cautious_work / run.num_gpus / run.speed * HOUR
             if limit.ending == Ending.CEILING and not job.checkpointable and limit.stop_at < done_at:
                 raise _NotSent(limit.ending, "It would be cut off before its end, and has no checkpoints.")
             order = replace(order, stop_at=limit.stop_at, kill_at=(limit.release_at + limit.crossed_at) // 2)

@@ -49,7 +49,13 @@ class JobsSerializer(serializers.ListSerializer[Job]):
         return super().to_representation(data)
 
 
+class FinishRangeSerializer(StrictSerializer):
+    p10 = InstantField(help_text="One such job in ten ends sooner.")
+    p90 = InstantField(help_text="One such job in ten ends later.")
+
+
 class JobSerializer(RecordSerializer[Job]):
+    finish_range = FinishRangeSerializer(read_only=True, allow_null=True)
     is_foreign = serializers.BooleanField(
         source="is_external", read_only=True, help_text="It was submitted straight to a scheduler."
     )
@@ -71,7 +77,7 @@ class JobSerializer(RecordSerializer[Job]):
             *("id", *(field.name for field in EDITABLE), *RELATIONS),
             *("group", "is_foreign", "state", "submitted_at", "closed_at", "work", "throughput"),
             *("pinned_pool", "pinned_start", "planned_start", "planned_finish", "planned_pool"),
-            *("planned_cost", "is_late", "is_outside_plan"),
+            *("planned_cost", "is_late", "is_outside_plan", "expected_hours", "finish_range"),
         ]
 
     def get_fields(self) -> dict[str, Any]:
@@ -165,6 +171,7 @@ class ProspectSerializer(StrictSerializer):
     purchase = serializers.CharField()
     start = InstantField()
     finish = InstantField()
+    finish_range = FinishRangeSerializer(allow_null=True)
     cost = AmountField()
     late_seconds = serializers.IntegerField()
     displaces = serializers.BooleanField(help_text="Work that has not started would move for it.")
@@ -177,6 +184,7 @@ class AdviceSerializer(StrictSerializer):
 
 
 class PreviewSerializer(StrictSerializer):
+    expected_hours = serializers.FloatField(allow_null=True, help_text="The run time on its GPU type.")
     advice = AdviceSerializer()
     likely = ProspectSerializer(allow_null=True, help_text="What the first plan will give it.")
     cheapest = ProspectSerializer(allow_null=True)
@@ -225,7 +233,8 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
     @action(detail=False, methods=["post"])
     def preview(self, request: Request) -> Response:
         job, arguments = filled(Job(), self.parsed(JobSerializer))
-        return Response(PreviewSerializer(services.job_preview(job, **arguments, **self.acting())).data)
+        found = services.job_preview(job, **arguments, **self.acting())
+        return Response(PreviewSerializer(vars(found) | {"expected_hours": job.expected_hours}).data)
 
     @extend_schema(
         summary="Why it is rented, waits or is late, and what would help", responses=ExplanationSerializer

@@ -3,7 +3,7 @@
 An editable field of `Job` that is not declared here has the defaults of `JobField`.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -95,9 +95,20 @@ FIELDS |= {field.name: JobField(field.name) for field in EDITABLE if field.name 
 UNPLANNED = {name for name, field in FIELDS.items() if field.edit == Edit.UNPLANNED}
 EDITABLE_ONCE_STARTED = {name for name, field in FIELDS.items() if field.edit != Edit.BEFORE_START}
 INHERITED = [each.attname for each in EDITABLE if FIELDS[each.name].is_inherited]
-INHERITED += ["submitted_by_id", "work"]
+INHERITED += ["submitted_by_id"]
+# The forecast is made anew only when the size changes.
+SIZE_FIELDS = ("gpus", "hours", "gpu_type_id")
+FORECAST_FIELDS = ("work", "expected_hours", "spread")
+
+
+def values_of(job: Job, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in names}
+
+
+def is_resized(job: Job, stored: Job) -> bool:
+    return values_of(job, SIZE_FIELDS) != values_of(stored, SIZE_FIELDS)
 
 
 def member_of(group: Job, *, now: datetime, **fields: Any) -> Job:
     """An unsaved member of a sweep, a recurring job or an inference profile, with the inherited fields."""
-    return Job(**{name: getattr(group, name) for name in INHERITED} | fields, group=group, submitted_at=now)
+    return Job(**values_of(group, [*INHERITED, *FORECAST_FIELDS]) | fields, group=group, submitted_at=now)

@@ -26,6 +26,7 @@ from fleet.models import Platform, Window
 from fleet.selectors import usable_sites
 from planner.jobs import services
 from planner.jobs.fields import EDITABLE, FIELDS
+from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import all_day, profile_from_text, profile_text
 from planner.jobs.limits import check_limits
 from planner.jobs.models import DISKS
@@ -48,7 +49,9 @@ DESCRIBED = (
     Column("kind", "inference, training, finetune, batch or experiment.", ("type", "job type", "Art"), True),
     Column("gpus", "", ("num GPUs", "GPU count")),
     Column("gpu_type", "What GPUs and hours are for. Empty: A100.", ("GPU", "GPU model")),
-    Column("hours", "Or with a unit: 90 min.", ("duration", "run time", "Stunden", "Dauer")),
+    Column(
+        "hours", "Or with a unit: 90 min. Empty: no estimate.", ("duration", "run time", "Stunden", "Dauer")
+    ),
     Column("deadline", "A date means the end of that day.", ("due", "due date", "Frist")),
     Column("not_before", "", ("earliest start", "release", "start")),
     Column("important", "yes or no, like the next four."),
@@ -119,6 +122,7 @@ class JobImporter(Importer):
     def begin(self) -> None:
         self.entries: list[tuple[Row, dict[str, Any], dict[str, Any]]] = []
         self.fleets: dict[Any, Any] = {}
+        self.forecaster = Forecaster()
         self.gpu_names = GpuNames(self.report)
         self.currency = Installation.load().currency
         self.known: dict[str, dict[str, Any]] = {
@@ -249,7 +253,7 @@ class JobImporter(Importer):
             setattr(job, key, value)
         relations = JobRelations.of(job, related)
         try:
-            clean_job(job, stored, by=self.by, now=self.now)
+            clean_job(job, stored, by=self.by, now=self.now, forecaster=self.forecaster)
             if stored:
                 services.check_edit(job, stored, relations)
             if not (stored and stored.has_started):

@@ -3,14 +3,18 @@ from decimal import Decimal
 from django.db import models
 from django.db.models.functions import Cast
 from django.urls import reverse
+from django.utils import timezone
 
 from core.fields import ExactDecimalField
 from core.models import Team, User
+from core.slots import HOUR, instant
 from core.validators import Between, known_time_zone, plausible_time
 from fleet.models import GpuType, Platform, Pool, Site, Window
 from fleet.models.hardware import MAX_GPUS
 from planner.plans.rules import AMOUNT, VALUE
-from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, Cleanup, JobState, Kind
+from planner.scheduling.finish_range import FinishRange, finish_range
+from planner.scheduling.run_times import factor_at
+from planner.states import KINDS_WITH_DEADLINE, OPEN_JOB_STATES, STARTED_JOB_STATES, Cleanup, JobState, Kind
 
 MAX_HOURS = 366 * 24
 MAX_SWEEP = 5_000
@@ -72,7 +76,12 @@ class Job(models.Model):
     needs_isolation = models.BooleanField(
         "needs isolation", default=False, help_text="It gets a MIG instance or a whole GPU to itself."
     )
-    hours = models.FloatField(null=True, blank=True, validators=[Between(0.001, MAX_HOURS)])
+    hours = models.FloatField(
+        null=True,
+        blank=True,
+        validators=[Between(0.001, MAX_HOURS)],
+        help_text="Empty: gpuplan expects what the team's similar jobs took.",
+    )
     profile = models.JSONField(
         "daily profile",
         null=True,
@@ -82,7 +91,16 @@ class Job(models.Model):
     gpu_step = models.PositiveIntegerField(
         "GPUs in a replica", default=1, validators=[Between(1, 4096)], help_text="It gets whole replicas."
     )
-    work = models.FloatField(default=0, editable=False, help_text="In A100 hours.")
+    work = models.FloatField(default=0, editable=False, help_text="As expected, in A100 hours.")
+    expected_hours = models.FloatField(
+        null=True,
+        blank=True,
+        editable=False,
+        help_text="The run time on its GPU type, as forecast from its estimate and its team's finished jobs.",
+    )
+    spread = models.FloatField(
+        default=0, editable=False, help_text="The standard deviation of the logarithm of its run time."
+    )
     throughput = models.FloatField(null=True, blank=True, editable=False, help_text="In A100 GPUs.")
 
     not_before = models.DateTimeField(
@@ -278,6 +296,7 @@ class Job(models.Model):
     planned_pool = models.ForeignKey(
         Pool, models.SET_NULL, null=True, blank=True, related_name="+", editable=False
     )
+    planned_speed = models.FloatField(null=True, blank=True, editable=False, help_text="Of its GPU or slice.")
     planned_cost = ExactDecimalField(null=True, blank=True, editable=False)
     is_late = models.BooleanField(default=False, editable=False)
     is_outside_plan = models.BooleanField(
@@ -348,6 +367,49 @@ class Job(models.Model):
     def named_speed(self) -> float:
         """The speed of the GPU type in which its size is given. An A100's is 1."""
         return (self.gpu_type and self.gpu_type.speed) or 1.0
+
+    @property
+    def stated_work(self) -> float:
+        """In A100 hours, by its estimate. 0 without one."""
+        return (self.gpus or 0) * (self.hours or 0) * self.named_speed
+
+    @property
+    def cautious_work(self) -> float:
+        """What a limit must leave room for: at least its estimate, or without one the 90th percentile."""
+        return max(self.work, self.stated_work or self.work * factor_at(0.9, self.spread))
+
+    @property
+    def expected_seconds(self) -> float:
+        """On the GPU type in which its size is given."""
+        return (self.expected_hours or self.hours or 0) * HOUR
+
+    @property
+    def learned_factor(self) -> float | None:
+        """What its estimate was multiplied by. None if that made no difference worth a mention."""
+        factor = self.expected_seconds / HOUR / self.hours if self.hours else 1
+        return None if abs(factor - 1) < 0.05 else round(factor, 2 if factor < 0.1 else 1)
+
+    @property
+    def finish_range(self) -> FinishRange | None:
+        """From its own row, so that lists can show it. None for a group, and for a job that is over."""
+        if not (self.is_open and self.planned_start and self.planned_finish):
+            return None
+        if not (self.gpus and self.planned_speed):
+            return None
+        start, finish = instant(self.planned_start), instant(self.planned_finish)
+        seconds = self.work / self.gpus / self.planned_speed * HOUR
+        found = finish_range(start, finish, seconds, self.spread, instant(timezone.now()))
+        if found and self.is_external and self.hours:  # Its scheduler ends it at its time limit.
+            limit = max(finish, start + round(self.hours * HOUR))
+            return FinishRange(min(found.p10, limit), min(found.p90, limit))
+        return found
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has a deadline. For a recurring job, whether its occurrences have."""
+        if self.cron:
+            return bool(self.due_hours) or (self.kind in KINDS_WITH_DEADLINE and not self.urgent)
+        return self.deadline is not None
 
     @property
     def retries(self) -> int:

@@ -10,14 +10,14 @@ from core.slots import Instant, instant, to_datetime
 from planner.jobs.notifications import when
 from planner.jobs.recurring import times_of
 from planner.models import Job
-from planner.scheduling import lateness, rent
+from planner.scheduling import durations, lateness, rent
 from planner.scheduling.dependencies import holder
 from planner.scheduling.run_state import JobNotice
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 from planner.states import OPEN_JOB_STATES, STARTED_JOB_STATES, JobState
 
 PLANNED_FIELDS = (
-    *("planned_start", "planned_finish", "planned_pool_id", "planned_cost"),
+    *("planned_start", "planned_finish", "planned_pool_id", "planned_speed", "planned_cost"),
     *("is_late", "is_outside_plan"),
 )
 
@@ -84,16 +84,18 @@ def _rows(ids: Collection[int]) -> Any:
 def _planned_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
     runs, placement = snapshot.runs_of(job.id), snapshot.placement_of(job)
     real = [run for run in runs if run.end > run.start or run.completes]
-    start = pool_id = None
+    start = pool_id = speed = None
     if placement:
         start, pool_id = placement.start, placement.pool_id
+        speed = durations.speed_on(snapshot.fleet.pools[pool_id], placement)
     elif real and not job.is_waiting:
-        start, pool_id = real[0].start, real[-1].pool_id
+        start, pool_id, speed = real[0].start, real[-1].pool_id, real[-1].speed
     finish = lateness.planned_finish(job, placement, snapshot)
     return {
         "planned_start": to_datetime(start) if start else None,
         "planned_finish": to_datetime(finish) if finish else None,
         "planned_pool_id": pool_id,
+        "planned_speed": speed,
         "planned_cost": rent.rent_under(job, placement, snapshot) if placement or runs else None,
         "is_late": lateness.is_late(job, snapshot),
     }

@@ -12,11 +12,12 @@ from core.errors import Conflict
 from core.models import Installation
 from core.services.notifications import Message, notify
 from core.slots import DAY, FOREVER, HOUR, Instant, day_of, instant, midnight, to_datetime
-from planner.jobs.fields import INHERITED, member_of
+from planner.jobs.fields import FORECAST_FIELDS, INHERITED, is_resized, member_of, values_of
+from planner.jobs.forecasts import Forecaster
 from planner.models import Job
 from planner.scheduling.horizon import MAX_DAYS
 from planner.scheduling.recurrence import occurrences, pair_times
-from planner.states import KINDS_WITH_DEADLINE, OPEN_JOB_STATES, JobState, Kind
+from planner.states import OPEN_JOB_STATES, JobState, Kind
 
 
 def zone_of(series: Job) -> ZoneInfo:
@@ -38,13 +39,12 @@ def next_time_of(series: Job, now: datetime) -> Job:
 
 def _member(series: Job, at: Instant, following: Instant, now: datetime) -> Job:
     seconds = round(series.due_hours * HOUR) if series.due_hours else following - at
-    is_due = series.due_hours or (series.kind in KINDS_WITH_DEADLINE and not series.urgent)
     return member_of(
         series,
         now=now,
         name=f"{series.name[:180]} {datetime.fromtimestamp(at, zone_of(series)):%Y-%m-%d %H:%M}",
         not_before=to_datetime(at),
-        deadline=to_datetime(at + seconds) if is_due else None,
+        deadline=to_datetime(at + seconds) if series.is_due else None,
     )
 
 
@@ -67,6 +67,13 @@ def counted_jobs(team_id: int) -> QuerySet[Job]:
 
 
 def extend_series(series: Job, *, now: datetime) -> None:
+    """Add the occurrences of a new day, with what its team's finished jobs have shown by now."""
+    Forecaster().apply(series)
+    series.save(update_fields=FORECAST_FIELDS)
+    add_occurrences(series, now=now)
+
+
+def add_occurrences(series: Job, *, now: datetime) -> None:
     """Add a job for each coming occurrence that has none.
 
     They may pass the team's limit, so that a large sweep blocks no nightly job, but only up to twice that.
@@ -131,7 +138,9 @@ def renew_series(series: Job, *, now: datetime, is_edit: bool = True) -> None:
         if is_movable and first <= time[0] <= last:
             moved = _member(series, *time, now)
             names = ("name", *INHERITED) if job.is_open else ("name", "not_before", "deadline")
-            values = {name: getattr(moved, name) for name in names}
+            values = values_of(moved, names)
+            if job.is_open and is_resized(moved, job):
+                values |= values_of(moved, FORECAST_FIELDS)
             Job.objects.filter(pk=job.pk).update(**values, revision=F("revision") + 1)
             kept.append(job.pk)
         elif not is_edit:
@@ -145,4 +154,4 @@ def renew_series(series: Job, *, now: datetime, is_edit: bool = True) -> None:
     surplus = surplus.exclude(followers__in=followers)
     surplus.filter(runs=None).delete()
     surplus.update(state=JobState.CANCELLED, closed_at=now, not_before=now)
-    extend_series(series, now=now)
+    add_occurrences(series, now=now)

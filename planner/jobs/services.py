@@ -8,6 +8,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import F, Q
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from core.errors import Conflict
@@ -20,14 +21,24 @@ from fleet.models import GpuType
 from fleet.snapshot import Fleet
 from planner.dispatch.services import launches_end
 from planner.jobs.dependencies import held_by_cancelling
-from planner.jobs.fields import EDITABLE, EDITABLE_ONCE_STARTED, INHERITED, UNPLANNED, member_of
+from planner.jobs.fields import (
+    EDITABLE,
+    EDITABLE_ONCE_STARTED,
+    FORECAST_FIELDS,
+    INHERITED,
+    SIZE_FIELDS,
+    UNPLANNED,
+    member_of,
+    values_of,
+)
+from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import extend_profile
 from planner.jobs.inference_edits import renew_profile
 from planner.jobs.limits import check_limits
 from planner.jobs.planned_fields import refresh_group
 from planner.jobs.previews import preview_of
 from planner.jobs.recent_fleets import RecentFleets
-from planner.jobs.recurring import extend_series, renew_series
+from planner.jobs.recurring import add_occurrences, renew_series
 from planner.jobs.validation import JobRelations, clean_job, refuse_if_impossible, reload_related
 from planner.jobs.workflow_validation import check_dependencies, check_priority
 from planner.models import Job, Launch, SchedulerJob
@@ -120,7 +131,7 @@ def _insert(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
         if job.is_profile:
             extend_profile(job, now=now)
         elif job.cron:
-            extend_series(job, now=now)
+            add_occurrences(job, now=now)
         elif job.is_group:
             names = (f"{job.name[:190]} #{number}" for number in range(1, job.count + 1))
             Job.objects.bulk_create(member_of(job, now=now, name=name) for name in names)
@@ -141,6 +152,7 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
     lock_writes()
     unit_of_work.catch_up(_with_open_members([job for job, _ in edits]), now)
     fleets: dict[PoolFilter, Fleet] = {}
+    forecaster = Forecaster()
     for edited, relations in edits:
         stored = Job.objects.get(pk=edited.pk)
         job = copy(stored)
@@ -150,7 +162,7 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
             raise Conflict("This job is part of a group. Edit the group instead.", code="part_of_group")
         for field in EDITABLE:
             setattr(job, field.attname, getattr(edited, field.attname))
-        clean_job(job, stored, by=by, now=now)
+        clean_job(job, stored, by=by, now=now, forecaster=forecaster)
         check_dependencies(job, relations.after, by=by)
         check_priority([(job, stored)], by=by, now=now)
         fields = check_edit(job, stored, relations)
@@ -183,7 +195,8 @@ def jobs_resize(gpu_type: GpuType, *, now: datetime) -> None:
     unit_of_work.advance_all(now)
     sized = Job.objects.filter(IS_OPEN, gpu_type=gpu_type)
     untouched = sized.filter(runs=None).exclude(kind=Kind.INFERENCE)
-    untouched.update(work=F("gpus") * F("hours") * (gpu_type.speed or 1.0), revision=F("revision") + 1)
+    hours = Coalesce("expected_hours", "hours")
+    untouched.update(work=F("gpus") * hours * (gpu_type.speed or 1.0), revision=F("revision") + 1)
     for profile in sized.filter(kind=Kind.INFERENCE, group=None):
         _plan_again(profile, now=now)
 
@@ -219,7 +232,8 @@ def _plan_again(job: Job, *, now: datetime) -> None:
         refresh_group(job, instant(now))
     elif job.is_group:
         waiting = job.members.filter(state=JobState.WAITING)
-        waiting.update(**{name: getattr(job, name) for name in INHERITED}, revision=F("revision") + 1)
+        waiting.exclude(**values_of(job, SIZE_FIELDS)).update(**values_of(job, FORECAST_FIELDS))
+        waiting.update(**values_of(job, INHERITED), revision=F("revision") + 1)
     else:
         row = Job.objects.filter(pk=job.pk)
         row.update(revision=F("revision") + 1, declined_pools=[], declined_pauses=False)

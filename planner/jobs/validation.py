@@ -18,7 +18,8 @@ from fleet.dominated_pools import PoolFilter
 from fleet.models import Site
 from fleet.selectors import load_fleet
 from fleet.snapshot import Fleet
-from planner.jobs.fields import RELATIONS
+from planner.jobs.fields import RELATIONS, is_resized
+from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import all_day, clean_profile
 from planner.jobs.launch_validation import clean_launch_record, is_text
 from planner.jobs.workflow_validation import clean_recurrence
@@ -28,7 +29,6 @@ from planner.scheduling.eligibility import blocker
 from planner.scheduling.snapshot import JobSnapshot
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
-SIZE_FIELDS = ["gpus", "hours", "gpu_type_id"]
 MAX_COMMAND_LENGTH = 20_000
 
 
@@ -63,8 +63,10 @@ def _no_rows(relation: str) -> QuerySet[Any]:
     return rows
 
 
-def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -> None:
-    """Validate the job by itself, and compute its work. Raises ValidationError, by field."""
+def clean_job(
+    job: Job, stored: Job | None, *, by: User | None, now: datetime, forecaster: Forecaster | None = None
+) -> None:
+    """Validate the job by itself, and forecast its work. Raises ValidationError, by field."""
     job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
     errors = clean_launch_record(job, stored)
     if job.gpu_type and job.gpu_type.speed is None:
@@ -78,19 +80,25 @@ def clean_job(job: Job, stored: Job | None, *, by: User | None, now: datetime) -
         errors["command"] = f"Give a line of text or a list of texts, of at most {most:,} characters."
     errors |= _clean_preemptible(job, stored)
     errors |= clean_recurrence(job, stored, now)
-    errors |= _clean_inference(job, stored, now) if job.kind == Kind.INFERENCE else _clean_work(job, stored)
+    errors |= _clean_inference(job, stored, now) if job.kind == Kind.INFERENCE else _clean_work(job)
     if job.deadline and job.deadline <= now and (stored is None or stored.deadline != job.deadline):
         errors["deadline"] = "This time has passed."
     elif job.deadline and job.not_before and job.deadline <= job.not_before:
         errors["deadline"] = "The deadline must be after the earliest start."
     if errors:
         raise ValidationError(errors)
+    if job.kind != Kind.INFERENCE and (stored is None or is_resized(job, stored)):
+        (forecaster or Forecaster()).apply(job)
+        done = sum(stored.runs.values_list("work_kept", flat=True)) if stored else 0
+        if done >= job.work:  # It has outlasted the forecast already, and is not complete.
+            job.expected_hours, job.work = job.hours or job.expected_hours, job.stated_work or done + job.work
 
 
 def missing_fields(kind: str, values: Mapping[str, Any]) -> dict[str, str]:
     """What a job of this kind needs and lacks, with the message for each."""
-    sized = () if kind == Kind.INFERENCE else ("gpus", "hours")
-    errors = {name: "This field is required." for name in sized if values.get(name) is None}
+    errors = {}
+    if kind != Kind.INFERENCE and values.get("gpus") is None:
+        errors["gpus"] = "This field is required."
     if kind in KINDS_WITH_DEADLINE and not any(map(values.get, ("deadline", "urgent", "cron"))):
         errors["deadline"] = f"{Kind(kind).label} needs a deadline, unless it is urgent."
     return errors
@@ -148,15 +156,12 @@ def _clean_preemptible(job: Job, stored: Job | None) -> dict[str, str]:
     return {}
 
 
-def _clean_work(job: Job, stored: Job | None) -> dict[str, str]:
+def _clean_work(job: Job) -> dict[str, str]:
     errors = missing_fields(job.kind, vars(job))
     if job.profile is not None:
         errors["profile"] = "Only online inference has a profile."
     if job.gpu_share is not None and (job.gpus or 1) != 1:
         errors["gpu_share"] = "Only a job on one GPU can ask for part of it. For many such jobs, use a sweep."
-    resized = stored is None or any(getattr(stored, name) != getattr(job, name) for name in SIZE_FIELDS)
-    if resized and job.gpus and job.hours:
-        job.work = job.gpus * job.hours * job.named_speed
     return errors
 
 

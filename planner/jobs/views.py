@@ -121,6 +121,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         .select_related("user")
         .order_by("-at", "-pk")[:100],
         "table": members,
+        "has_assumed_end": any(run.completes and not (run.is_open or run.end_confirmed) for run in job_runs),
         "asks_to_cancel": job.is_group or job.has_started or job.followers.exists(),
         "may_launch": may_launch(job),
         "launch": job.launches.filter(closed_at=None).first(),

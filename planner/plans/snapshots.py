@@ -38,7 +38,7 @@ CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window",
 COPIED = ({field.name for field in EDITABLE} & {field.name for field in fields(JobSnapshot)}) - CONVERTED
 # What `job_snapshot` does not read. The planned fields, which each plan writes anew, are among it.
 UNREAD_JOB_COLUMNS = {
-    *("submitted_by", "declined_pauses", "is_skipped", "was_set_aside"),
+    *("submitted_by", "declined_pauses", "is_skipped", "was_set_aside", "expected_hours", "planned_speed"),
     *("planned_start", "planned_finish", "planned_pool", "planned_cost", "is_late", "is_outside_plan"),
     *(UNPLANNED - {"name", "image", "command", "useless_after_deadline"}),
 }
@@ -151,6 +151,7 @@ def job_snapshot(
         data_sites=tuple(data_sites),
         num_gpus=0 if job.throughput is not None else job.gpus or 0,
         work=job.work,
+        spread=job.spread,
         throughput=job.throughput,
         priority=_priority(job),
         value=float(rules.value_of(job.kind) if job.value is None else job.value),

@@ -14,6 +14,8 @@ from fleet.models.quotes import RENTED
 from planner.jobs.models import Job
 from planner.states import OPEN_RUN_STATES, RunState, Trust
 
+CONFIRMED_COMPLETION = models.Q(completes=True, end_confirmed=True)
+
 
 class Run(models.Model):
     """A job's uninterrupted time on a pool. Until it is over, `ends_at` and `cost` are what is expected."""
@@ -69,6 +71,7 @@ class Run(models.Model):
                 fields=["job", "state", "trust", "starts_at", "ends_at", "num_gpus", "pool", "cost"],
                 name="run_of_job",
             ),
+            models.Index(fields=["team", "ends_at"], condition=CONFIRMED_COMPLETION, name="run_history"),
             # All that a team's list filters and sorts by, so that it reads only the rows of its page.
             models.Index(
                 fields=["team", "state", "trust", "starts_at", "ends_at", "num_gpus", "pool", "cost", "job"],

@@ -6,9 +6,10 @@ from decimal import Decimal
 from typing import Any
 
 from core.money import ZERO, to_cents, total
-from core.slots import Instant
-from planner.scheduling import rent
+from core.slots import HOUR, Instant
+from planner.scheduling import durations, rent
 from planner.scheduling.construction import construct
+from planner.scheduling.finish_range import FinishRange, finish_range
 from planner.scheduling.lateness import estimated_delay, estimated_finish
 from planner.scheduling.occupancy import Rank
 from planner.scheduling.scenario_builder import build_problem
@@ -28,6 +29,7 @@ class Estimate:
     late_seconds: int
     displaces: bool
     chain_cost: Decimal = ZERO
+    finish_range: FinishRange | None = None
 
 
 class Trial:
@@ -88,7 +90,14 @@ class Trial:
                 for pk, placement in self.previous.items()
             ),
             chain_cost=self._chain_cost(placements),
+            finish_range=self._finish_range(*placed[-1]),
         )
+
+    def _finish_range(self, job: JobSnapshot, placement: Placement) -> FinishRange | None:
+        speed = durations.speed_on(self.snapshot.fleet.pools[placement.pool_id], placement)
+        seconds = job.work / placement.num_gpus / speed * HOUR
+        finish = estimated_finish(job, placement, self.snapshot)
+        return finish_range(placement.start, finish, seconds, job.spread, self.snapshot.now)
 
     def _is_moved(self, old: Placement, new: Placement | None) -> bool:
         job = self.snapshot.jobs.get(old.job_id)

@@ -17,6 +17,8 @@ from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Seg
 from planner.states import JobState, RunState, Trust
 
 LONGEST_RUN = 5 * 366 * DAY
+# The spread of the time that is left, once the job's own pace is known.
+SPREAD_OF_PACE = 0.3
 
 
 def started(working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id: int | None = None) -> None:
@@ -53,6 +55,7 @@ def progress(working: WorkingCopy, job_id: int, cause: str, share_done: float) -
     # In its first minutes a job's pace says nothing.
     if done >= run.work_per_second * 300:
         _set_work(working, run, done / share_done)
+        working.edit_job(job_id, spread=min(working.jobs[job_id].spread, SPREAD_OF_PACE * (1 - share_done)))
     working.step(run, RunState.RUNNING, now, f"{cause}: {share_done:.0%} done", trust=Trust.CONFIRMED)
 
 

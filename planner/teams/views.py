@@ -11,6 +11,7 @@ from core.web.forms import RecordForm
 from core.web.pages import posted, submitted
 from fleet.selectors import main_gpu_type
 from planner.filters import PERIODS, chosen_days
+from planner.jobs.forecasts import accuracy_of
 from planner.models import TopUp
 from planner.teams.fairness import cost_today
 from planner.teams.selectors import standings
@@ -47,6 +48,7 @@ def team_page(request: SignedIn, pk: int) -> HttpResponse:
     rows = standings(request.user, chosen_days(request), timezone.now())
     context = {
         "team": team,
+        "accuracy": accuracy_of(team.pk),
         "standing": next(row for row in rows if row.team == team),
         "gpu_type": main_gpu_type(),
         "periods": PERIODS,

@@ -19,6 +19,7 @@ from fleet.models import GpuType, SharedNodes
 from fleet.sharing.mig import profiles_for, smallest_profile
 from fleet.sharing.slices import Size
 from fleet.tariff import Tariff
+from planner.jobs.forecasts import working_hours
 from planner.jobs.selectors import visible_jobs
 from planner.models import Job, Run
 from planner.runs.estimates import HAS_RUN
@@ -96,8 +97,8 @@ def advice_for(jobs: Sequence[Job], now: datetime) -> Iterator[SizingAdvice]:
         if not (findings := list(filter(None, (size, timing)))):
             continue
         changes = {name: value for finding in findings for name, value in finding.changes.items()}
-        if (gpu_type := changes.get("gpu_type")) and gpu_type.speed:
-            hours = float(changes.get("hours") or job.hours or 0)
+        if (gpu_type := changes.get("gpu_type")) and gpu_type.speed and job.hours:
+            hours = float(changes.get("hours") or job.hours)
             changes["hours"] = max(0.01, round(hours * speed / gpu_type.speed, 2))
         saved = (size.saved_gpu_hours, size.saving) if size else (0, None)
         yield SizingAdvice(job, [finding.text for finding in findings], changes, *saved)
@@ -117,12 +118,6 @@ def confirmed_runs(runs: QuerySet[Run]) -> dict[int, list[Any]]:
         if all(run.trust == Trust.CONFIRMED and run.end_confirmed for run in own)
         and any(run.completes for run in own)
     }
-
-
-def working_hours(run: Any) -> float:
-    """The run's hours without the restart overhead and the lost work."""
-    hours = ((run.ends_at - run.starts_at).total_seconds() - run.resume_seconds) / HOUR
-    return float(max(0, hours - run.work_lost / (run.num_gpus * run.speed)))
 
 
 def _timing(job: Job, speed: float, parts: list[list[Any]]) -> SizingFinding | None:

@@ -15,9 +15,10 @@ from core.models import User
 from core.services import audit
 from core.slots import SLOT_HOURS
 from fleet.models import GpuType
+from planner.jobs.forecasts import working_hours
 from planner.models import Job, Run
 from planner.states import JobState, Kind
-from planner.usage.sizing import confirmed_runs, working_hours
+from planner.usage.sizing import confirmed_runs
 
 LOOK_BACK = timedelta(days=90)
 TOLERANCE = 0.1

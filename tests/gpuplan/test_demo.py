@@ -8,11 +8,12 @@ from django.utils import timezone
 from billing.selectors.invoices import current_results
 from core.imports.importers import import_file
 from core.imports.tables import Options
-from core.models import User
+from core.models import Team, User
 from fleet.models import Rack
 from gpuplan.demo.past_month import SECOND_BILL, add_past_month
-from gpuplan.demo.reference_day import lay_out_reference_day
+from gpuplan.demo.reference_day import LEAD_TEAM, lay_out_reference_day
 from planner.dashboard.selectors import load_days
+from planner.jobs.forecasts import accuracy_of
 from planner.models import Job, Plan
 from planner.plans.replanning import replan_if_due
 from tests.company import ZONE, local
@@ -54,6 +55,8 @@ def test_the_demos_past_month_has_things_to_find_and_a_second_bill(db, clock, se
     import_file(
         "invoice", "b", settings.DATA_FOLDER / SECOND_BILL, Options(), by=None, now=timezone.now(), apply=True
     )
+    habit = accuracy_of(Team.objects.get(slug=LEAD_TEAM).pk)
+    assert habit.p10 < habit.median < 0.8
     results = list(current_results())
     assert [(each.invoice.is_invented, len(each.flags), each.to_review) for each in results] == [
         (True, 5, 6)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
 
-from planner.models import Plan, Run
+from planner.models import Job, Plan, Run
 from tests.upgrades.make_dump import OLDEST
 
 RELEASED = ("planner", "0007_members_index")
@@ -32,3 +32,10 @@ def test_stored_plans_get_the_rent_of_their_placements(restored):
         ]
     assert any(stored for stored, _ in rents)
     assert all(stored == round(booked, 2) for stored, booked in rents)
+
+
+def test_open_jobs_get_a_spread_unless_they_are_inference(restored):
+    with restored(OLDEST, "sqlite").opened():
+        jobs = list(Job.objects.all())
+    assert {job.spread for job in jobs if job.is_open and job.kind != "inference"} == {0.4}
+    assert {job.spread for job in jobs if not job.is_open or job.kind == "inference"} == {0}

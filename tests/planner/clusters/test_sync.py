@@ -363,3 +363,27 @@ def test_pods_are_one_job_by_our_label_or_by_their_job_even_once_that_is_deleted
         ("x/gpuplan/7", "running", 8, False),
         ("x/deleted", "cancelled", 4, False),
     ]
+
+
+def test_outside_jobs_are_expected_to_use_as_much_of_their_limit_as_earlier_ones(company, slurm):
+    for number in range(8):
+        slurm.show(str(number), nodes=f"n0{number}", start="09:00", Name="train", TimeLimit="8:00:00")
+    slurm.show("8", nodes="n08", start="09:00", TimeLimit="UNLIMITED")
+    slurm.sync()
+    limited, unlimited = Job.objects.filter(name="train").first(), Job.objects.get(name="8")
+    assert (limited.planned_finish, limited.finish_range.p90) == (local("17:00"), instant(local("17:00")))
+    assert (unlimited.hours, unlimited.planned_finish) == (None, local("13:00"))
+    company.go_to("10:00")
+    for key in slurm.jobs:
+        slurm.jobs[key] |= {"State": "COMPLETED", "EndTime": instant(local("10:00"))}
+    slurm.sync()
+    slurm.show("20", Name="train", TimeLimit="8:00:00")
+    slurm.show("21", nodes="n01", Name="train", TimeLimit="UNLIMITED")
+    for _ in range(2):
+        slurm.sync()
+        limited, unlimited = Job.objects.filter(closed_at=None).order_by("pk")
+        assert limited.hours == 8 and local("11:00") < limited.planned_finish <= local("12:00")
+        assert local("11:00") <= unlimited.planned_finish <= local("11:15")
+    slurm.show("20", TimeLimit="16:00:00")
+    slurm.sync()
+    assert local("12:00") < fresh(limited).planned_finish <= local("14:00")

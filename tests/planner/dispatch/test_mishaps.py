@@ -15,10 +15,12 @@ from fleet.models import Backend, Pool, Tenancy
 from planner.dispatch import run_sync
 from planner.dispatch.alarms import active_alarms
 from planner.dispatch.limits import cost_at
-from planner.models import Alarm, Launch
+from planner.jobs.forecasts import history_of
+from planner.models import Alarm, Job, Launch
 from tests.company import fresh, local
 from tests.planner.dispatch.cloud import Program, now
 from tests.planner.dispatch.test_life import submit
+from tests.planner.jobs.test_forecasts import finish
 
 
 @pytest.mark.parametrize("sign", ["reported", "shut down", "uploading"])
@@ -104,6 +106,26 @@ def test_a_run_that_began_and_ended_unseen_is_complete_and_charged_only_for_its_
 def test_a_job_that_its_ceiling_would_cut_off_is_not_launched(company, cloud):
     launch = company.start(submit(company, cloud, cost_ceiling=25))
     assert (launch.ending, cloud.machines) == ("ceiling", []) and "cut off" in launch.detail
+
+
+@pytest.mark.parametrize("hours", [1, None])
+def test_a_low_forecast_launches_no_job_that_its_ceiling_may_cut_off(company, cloud, hours):
+    finish(company, 0.25, hours=1, deadline=local("20:00"))
+    job = submit(company, cloud, name="tune", hours=hours)
+    assert job.expected_hours < 0.3
+    Job.objects.update(cost_ceiling=25 if hours else 12.5, spread=1)
+    launch = company.start(job)
+    assert (launch.ending, cloud.machines) == ("ceiling", []) and "cut off" in launch.detail
+
+
+def test_a_job_runs_on_past_a_low_forecast(company, cloud):
+    finish(company, 0.1, hours=1, deadline=local("20:00"))
+    job = submit(company, cloud, Program(1200), name="tune")
+    launch = company.start(job)
+    company.run_for(1500)
+    assert job.expected_hours < 0.15
+    assert (fresh(job).state, fresh(launch).ending) == ("completed", "completed")
+    assert history_of(job.team_id)[-1].hours / company.h100.speed == pytest.approx(1200 / 3600, rel=0.2)
 
 
 def test_one_list_that_omits_a_worker_ends_nothing(company, cloud):

@@ -45,7 +45,7 @@ def test_a_submitted_job_is_in_the_exported_files_under_its_id(company, api, che
         ({"gpus": 0}, "gpus", "from 1 to"),
         ({"gpus": 10**30}, "gpus", "from 1 to"),
         ({"hours": "NaN"}, "hours", "number"),
-        ({"hours": None}, "hours", "required"),
+        ({"gpus": None}, "gpus", "required"),
         ({"kind": "mining"}, "kind", "not a valid choice"),
         ({"gpu_type": "H900"}, "gpu_type", "Known: A100"),
         ({"team": "vision"}, "team", "your own teams"),
