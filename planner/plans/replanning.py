@@ -78,7 +78,7 @@ class _Replanning:
             if base is None and not problem.snapshot.jobs:
                 self.solve.requests.all().delete()
                 return None
-            quick = min(self.rules.solve_seconds, QUICK_SECONDS * max(1, len(problem.scenario.jobs) / 1000))
+            quick = min(self.rules.solve_seconds, QUICK_SECONDS * max(1, len(problem.content["jobs"]) / 1000))
             is_first = base is None and attempts_left == ATTEMPTS - 1
             seconds = self.rules.solve_seconds if is_first else quick
             answer = self._search(problem, base, seconds, yields_after=quick)
@@ -87,7 +87,7 @@ class _Replanning:
             have_facts_changed = any(request.changes_facts for request in requests)
             self.minds_fairness = have_facts_changed or any(request.user is None for request in requests)
             if base and not have_facts_changed and not self._is_worth_storing(answer, base):
-                answer = replace(answer, placements=_waiting_part(base, problem))
+                answer = replace(answer, decided=_waiting_part(base, problem))
             authors = {request.user for request in requests} - {None}
             author = authors.pop() if len(authors) == 1 else None
             if self._store(answer, _summary(requests), author, drop_invalid=not attempts_left):
@@ -150,9 +150,9 @@ class _Replanning:
     def _drop_unmet_pins(self, answer: SolveResult) -> bool:
         solved = answer.problem.snapshot.jobs
         unmet = {}
-        for job in answer.problem.scenario.jobs:
+        for job in (job for job in answer.problem.foreground.scenario.jobs if not job.started):
             is_stuck = solved[int(job.id)].pinned_pool_id and (job.deadline is not None or not job.pools)
-            if int(job.id) not in answer.placements and (job.start_at is not None or is_stuck):
+            if int(job.id) not in answer.decided and (job.start_at is not None or is_stuck):
                 unmet[int(job.id)] = pin_blocker(answer.problem, int(job.id)) or NO_ROOM
         if unmet:
             with working_copy_at(self.clock()) as working:
@@ -213,11 +213,11 @@ def _waiting_jobs(answer: SolveResult) -> set[tuple[int, int]]:
 def _checked_plan(answer: SolveResult, snapshot: Snapshot, *, drop_invalid: bool) -> tuple[Plan | None, bool]:
     """The answer as a plan under these facts (None if it does not fit), and whether jobs were dropped."""
     considered = _waiting_jobs(answer)
-    checked = recheck(snapshot, answer.placements, considered, answer.problem)
+    checked = recheck(snapshot, answer.decided, considered, answer.problem)
     if not checked.unplaceable:
         return build_plan(checked, answer), False
     if drop_invalid:
-        return build_plan(recheck_dropping(snapshot, answer.placements, considered), answer), True
+        return build_plan(recheck_dropping(snapshot, answer.decided, considered), answer), True
     return None, False
 
 

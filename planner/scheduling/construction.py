@@ -43,7 +43,7 @@ def construct(problem: PlanningProblem, previous: Placements, submitted: Collect
     plan = _moved_to(problem, plan)
     new = _jobs_for(problem, submitted)
     tries_left = MOST_WEIGHED
-    for job in plan.in_turn(_promised(problem)):
+    for job in plan.in_turn(promised_jobs(problem)):
         # A block that is served late tries for all its time again.
         entry = plan.entries.get(job.id)
         is_served_late = job.throughput is not None and entry and entry.start > job.release
@@ -94,7 +94,7 @@ def with_promises(found: Placements, constructed: Placer, submitted: Collection[
     is_kept = all(_where(found.get(int(name))) == _where(given[int(name)]) for name in kept)
     is_worse = wrongs_inference(found, constructed) or objective(found).promises > objective(given).promises
     if not is_kept or is_worse:
-        promised = (problem.scenario.job_by_id[name] for name in _promised(problem))
+        promised = (problem.scenario.job_by_id[name] for name in promised_jobs(problem))
         kept |= {link.id for job in promised for link in constructed.chain_of(job)}
         plan = Placer(problem)
         plan.restore({name: entry for name, entry in constructed.entries.items() if name in kept})
@@ -117,7 +117,7 @@ def _overlap(first: Placement, second: Placement) -> bool:
     return first.start < second.spans[-1][1] and second.start < first.spans[-1][1]
 
 
-def _promised(problem: PlanningProblem) -> list[str]:
+def promised_jobs(problem: PlanningProblem) -> list[str]:
     return [job.id for job in problem.scenario.jobs if is_promised(problem, job)]
 
 

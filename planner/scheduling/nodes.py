@@ -94,23 +94,34 @@ class NodeCapacity:
         self.bins = Bins([node.num_gpus for node in self.nodes], {*times, *(run.end for run, _ in held)})
         self.slices: dict[SliceKey, _Slices] = {}
         self.bins.room[:] = gpus_in_service(self.racks, len(self.bins.room), self.bins.rows).T
-        held = [(run, tuple(each for each in places if each[0] in self.column)) for run, places in held]
-        for run, places in held:
-            for place in places:
-                if is_repartitioned(pool, run, place):
-                    self.bins.room[self.bins.rows(-FOREVER, run.end), self.column[place[0]]] = 0
-        for run, places in held:
-            self.take(NodeDemand(-FOREVER, run.end, run.num_gpus, run.slice_key), places)
+        self._hold(held)
         lasting = (node for rack in self.racks if rack.retired == FOREVER for node in rack.parts)
         self.node_gpus = max((node.num_gpus for node in lasting if node.shared_nodes_id is None), default=1)
+
+    def _hold(self, held: Iterable[tuple[RunSnapshot, Places]]) -> None:
+        """Take the places of running jobs. Whole GPUs are added up in one step, as there are many."""
+        whole, sliced, is_shared = [], [], not self.is_whole.all()
+        for run, places in held:
+            for place in places:
+                if (column := self.column.get(place[0])) is None:
+                    continue
+                if (is_shared or run.slice) and is_repartitioned(self.pool, run, place):
+                    self.bins.room[self.bins.rows(-FOREVER, run.end), column] = 0
+                if run.slice:
+                    sliced.append((NodeDemand(-FOREVER, run.end, run.num_gpus, run.slice_key), (place,)))
+                else:
+                    whole.append((run.end, column, place[1]))
+        self.bins.hold_until(*np.array(whole, dtype=np.int64).reshape(-1, 3).T)
+        for demand, places in sliced:
+            self.take(demand, places)
 
     def take(self, demand: NodeDemand, places: Places, times: int = 1) -> None:
         """With `times=-1` they are given back."""
         rows = self.bins.rows(demand.start, demand.end)
-        columns = [self.column[place[0]] for place in places]
-        self.bins.load[rows, columns] += np.array([times * place[1] for place in places], dtype=np.int32)
+        for place in places:
+            self.bins.load[rows, self.column[place[0]]] += times * place[1]
         if demand.slice_key and places and (slices := self._slices(demand.slice_key)):
-            at = slices.bin_of(columns[0], *places[0][2:])
+            at = slices.bin_of(self.column[places[0][0]], *places[0][2:])
             if at is not None:
                 slices.bins.load[rows, at] += times
 

@@ -51,6 +51,12 @@ class Bins:
     def rows_at(self, times: Numbers) -> Numbers:
         return self._edges.searchsorted(times, side="right") - 1
 
+    def hold_until(self, ends: Numbers, bins: Numbers, sizes: Numbers) -> None:
+        """Add loads that are there from the beginning."""
+        last = np.zeros_like(self.load)
+        np.add.at(last, ((self._edges.searchsorted(ends) - 1).clip(0, len(last) - 1), bins), sizes)
+        self.load += last[::-1].cumsum(axis=0, dtype=np.int32)[::-1]
+
     def free(self, rows: slice) -> Numbers:
         """Throughout those rows."""
         return np.asarray(np.maximum(0, (self.room[rows] - self.load[rows]).min(axis=0)))

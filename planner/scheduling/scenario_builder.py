@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Self
 
 from core.money import ZERO, total
 from core.slots import HOUR, SLOT, Instant, day_of, midnight, slots_for
-from planner.engine import Job, Limits, Scenario, SlotPlacement
+from planner.engine import Job, Limits, Scenario, Score, SlotPlacement, check
 from planner.engine.checker import Budget, PlacedJob
 from planner.engine.parse import KnownJobs, parse_scenario
 from planner.scheduling import selection
+from planner.scheduling.background import Background
 from planner.scheduling.dependencies import chained
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for, last_slot
 from planner.scheduling.horizon import Horizon
@@ -32,15 +33,67 @@ _known_jobs = KnownJobs(most=25_000)
 
 @dataclass(frozen=True)
 class PlanningProblem:
-    """A scenario, as the exchange file's content, with what ties it to real time and to the fleet."""
+    """A scenario, with what ties it to real time and to the fleet.
+
+    `content` is the exchange file's, but for the sites and the jobs of the `background`.
+    """
 
     snapshot: Snapshot
     horizon: Horizon
     subpools: Mapping[str, Subpool]
-    data: dict[str, Any]
+    content: dict[str, Any]
     bundles: Bundles
     outside: frozenset[int] = frozenset()  # The waiting jobs that it leaves out.
     pools_outside: int = 0
+    background: Background | None = None
+    reduced_from: "PlanningProblem | None" = None
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """The exchange file's content."""
+        jobs = self.background.among(self.content["jobs"]) if self.background else self.content["jobs"]
+        named = {pool["site"] for pool in self.content["pools"]}
+        named |= {site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))}
+        sites = [
+            {
+                "id": site.slug,
+                "copy_slots": slots_for(site.copy_minutes),
+                "copy_price_per_gb": float(site.copy_price_per_gb),
+            }
+            for site in self.snapshot.fleet.sites.values()
+            if site.slug in named
+        ]
+        return self.content | {"sites": sites, "jobs": jobs}
+
+    def reduced(self) -> "PlanningProblem":
+        """The problem without the background's jobs and their GPUs, if that ranks all plans alike.
+
+        It does not if fairness is at stake or a job is `due`: those rules look at the pools' whole sizes.
+        """
+        content = self.content
+        is_fair = "patience_hours" in content or any("share" in team for team in content.get("teams", ()))
+        return self if is_fair or any("due" in row for row in content["jobs"]) else self.foreground
+
+    @cached_property
+    def foreground(self) -> "PlanningProblem":
+        """Without the background's jobs and their GPUs. The same places are free, at the same cost."""
+        if not (self.background and self.background.runs):
+            return self
+        snapshot = selection.without(self.snapshot, frozenset(self.background.runs))
+        content = self.content | {"pools": self.background.subtracted_from(self.content["pools"])}
+        return replace(self, snapshot=snapshot, content=content, background=None, reduced_from=self)
+
+    def restored(self) -> "PlanningProblem":
+        """The problem that this was reduced from, with the changes that its jobs have had since."""
+        whole, jobs = self.reduced_from or self, self.content["jobs"]
+        return whole if whole.content["jobs"] is jobs else whole.with_content(jobs=jobs)
+
+    @cached_property
+    def background_score(self) -> Score:
+        """What the background adds to the score of every plan."""
+        names = set(map(str, self.background.runs if self.background else ()))
+        jobs = tuple(job for job in self.scenario.jobs if job.id in names)
+        return check(replace(self.scenario, jobs=jobs), (each for each in self.started if each.job in names))
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -73,8 +126,9 @@ class PlanningProblem:
         jobs = self.scenario.job_by_id
         placed = list(self.started)
         for placement in placements:
-            job, subpool = jobs.get(str(placement.job_id)), subpool_id(placement, self.snapshot)
-            if job and not job.started and not placement.started and subpool in self.subpools:
+            if placement.started or (job := jobs.get(str(placement.job_id))) is None or job.started:
+                continue
+            if (subpool := subpool_id(placement, self.snapshot)) in self.subpools:
                 runs = self.horizon.runs(placement.spans)
                 if runs and placement.start >= self.horizon.start:
                     placed.append(SlotPlacement(job.id, subpool, runs))
@@ -91,8 +145,11 @@ class PlanningProblem:
         def changed(row: dict[str, Any]) -> dict[str, Any]:
             return {key: value for key, value in (row | changes[row["id"]]).items() if value is not None}
 
-        rows = [changed(row) if row["id"] in changes else row for row in self.data[table]]
-        return replace(self, data=self.data | {table: rows}) if changes else self
+        rows = [changed(row) if row["id"] in changes else row for row in self.content[table]]
+        return self.with_content(**{table: rows}) if changes else self
+
+    def with_content(self, **fields: object) -> Self:
+        return replace(self, content=self.content | fields)
 
     def with_late_starts(self, placements: Placements) -> Self:
         """With each block of inference that `placements` serve late released only then.
@@ -135,13 +192,12 @@ def build_problem(
     surplus = selection.subpools_over_limit(snapshot, list(pools))
     pools = {subpool: row for subpool, row in pools.items() if subpool not in surplus}
     writer = JobWriter(planned, horizon, list(pools))
-    jobs = [row for job in planned.jobs.values() if job.is_open and (row := writer.row(job))]
-    jobs = chained(jobs, snapshot.jobs)
+    background = Background(writer, chain(*started.values()))
+    others = (job for job in planned.jobs.values() if job.id not in background.runs and job.is_open)
+    jobs = chained(list(filter(None, map(writer.row, others))), snapshot.jobs)
     for row in jobs:
         if bundle := bundles.get(int(row["id"])):
             row |= {"lane": list(map(str, bundle)), "max_pauses": 0}
-    named = {subpool.pool.site.slug for subpool in pools}
-    named |= {site for row in jobs for site in (*row["data_sites"], *row.get("sites", ()))}
     data = {
         "format": "gpuplan-scenario/1",
         "name": "live",
@@ -151,22 +207,13 @@ def build_problem(
         "currency": snapshot.currency,
         "resume_slots": snapshot.rules.resume_seconds // SLOT,
         "now": writer.now,
-        "sites": [
-            {
-                "id": site.slug,
-                "copy_slots": slots_for(site.copy_minutes),
-                "copy_price_per_gb": float(site.copy_price_per_gb),
-            }
-            for site in snapshot.fleet.sites.values()
-            if site.slug in named
-        ],
         "pools": list(pools.values()),
         "jobs": jobs,
     }
     if any("waited_hours" in row for row in jobs):
         data["patience_hours"] = snapshot.rules.patience_hours
     by_id = {subpool.id: subpool for subpool in pools}
-    problem = PlanningProblem(snapshot, horizon, by_id, data, bundles, outside, len(surplus))
+    problem = PlanningProblem(snapshot, horizon, by_id, data, bundles, outside, len(surplus), background)
     return _with_urgent_first(_with_teams(_with_budgets(_with_inference_when_possible(problem))))
 
 
@@ -184,11 +231,12 @@ def _with_inference_when_possible(problem: PlanningProblem) -> PlanningProblem:
     """A block for which started jobs leave no room at first is served from when they do."""
     if not any(job.throughput is not None and job.is_waiting for job in problem.snapshot.jobs.values()):
         return problem
-    capacity = FreeCapacity(problem.scenario, problem.started)
+    scenario = problem.foreground.scenario
+    capacity = FreeCapacity(scenario, problem.foreground.started)
     changes = {}
-    for job in problem.scenario.jobs:
+    for job in scenario.jobs:
         if job.throughput is not None and job.deadline and not job.started:
-            start = min(map(capacity.serves_from, candidates_for(problem.scenario, job)), default=job.release)
+            start = min(map(capacity.serves_from, candidates_for(scenario, job)), default=job.release)
             if job.release < start < job.deadline:
                 changes[job.id] = {"release": start}
     return problem.with_rows("jobs", changes)
@@ -204,7 +252,7 @@ def _with_budgets(problem: PlanningProblem) -> PlanningProblem:
         taken = total(run.cost_between(start, end) for run in snapshot.runs)
         periods.append(_budget_row(problem, start, end, budget - taken))
     whole = sum(period["amount"] for period in periods)
-    return replace(problem, data=problem.data | {"period_budgets": periods, "rent_budget": whole})
+    return problem.with_content(period_budgets=periods, rent_budget=whole)
 
 
 def _with_teams(problem: PlanningProblem) -> PlanningProblem:
@@ -221,14 +269,14 @@ def _with_teams(problem: PlanningProblem) -> PlanningProblem:
             row["budgets"] = budgets
         if row:
             rows.append({"id": team.slug} | row)
-    return replace(problem, data=problem.data | {"teams": rows}) if rows else problem
+    return problem.with_content(teams=rows) if rows else problem
 
 
 def _budget_row(
     problem: PlanningProblem, start: Instant, end: Instant, left: Decimal, team: str | None = None
 ) -> dict[str, float]:
     """What is `left` after all runs, plus what the engine counts for them again and a little for rounding."""
-    scenario, slots = problem.scenario, problem.horizon.touching(start, end)
+    scenario, slots = problem.foreground.scenario, problem.horizon.touching(start, end)
     budget = Budget("budgets", slots.start, slots.stop, float(max(ZERO, left)), team)
     counted = sum(
         PlacedJob(scenario, job, scenario.pool_by_id[job.started.pool], job.started.runs).spent_from(budget)
@@ -243,8 +291,8 @@ def _with_urgent_first(problem: PlanningProblem) -> PlanningProblem:
     urgent = [job for job in problem.snapshot.jobs.values() if job.urgent and job.is_waiting]
     if not urgent:
         return problem
-    scenario = problem.scenario
-    capacity = FreeCapacity.after_fixed_jobs(scenario, problem.current_plan)
+    scenario = problem.foreground.scenario
+    capacity = FreeCapacity.after_fixed_jobs(scenario, problem.foreground.current_plan)
     jobs = filter(None, (scenario.job_by_id.get(str(job.id)) for job in urgent))
     changes = {}
     # One that waits for others cannot have the first free GPUs. Its tier alone makes it urgent.

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -105,8 +106,9 @@ def scenario_pools(
         longer = replace(horizon, midnights=(horizon.end + tail,))
         rows = {}
         last = horizon.slots - 1
-        for subpool, gpus in _own_sizes(pool, started, longer).items():
-            held = load_of([run for run in started if Subpool.holding(pool, run).id == subpool.id], longer)
+        loads = _loads(pool, started, longer)
+        for subpool, gpus in _own_sizes(pool, started, loads, longer).items():
+            held = loads[subpool]
             gpus[last] = held[last] + (gpus - held)[last:].min()
             rows[subpool] = {"gpus": _compact(gpus[: horizon.slots].tolist())}
     else:
@@ -186,21 +188,34 @@ def gpus_usable(
 
 def load_of(runs: Sequence[RunSnapshot], horizon: Horizon) -> Counts:
     """What the runs hold. A slot that two runs of one job touch counts once."""
-    load = np.zeros(horizon.slots, dtype=np.int64)
-    held_until: dict[int, int] = {}
-    for run in sorted(runs, key=lambda run: run.start):
-        slots = horizon.touching(run.start, run.end)
-        load[max(slots.start, held_until.get(run.job_id, 0)) : slots.stop] += run.num_gpus
-        held_until[run.job_id] = slots.stop
-    return load
+    if not runs:
+        return np.zeros(horizon.slots, dtype=np.int64)
+    jobs, starts, ends, gpus = np.array(sorted(map(attrgetter("job_id", "start", "end", "num_gpus"), runs))).T
+    first = ((starts - horizon.start) // SLOT).clip(0, horizon.slots)
+    last = (-((horizon.start - ends) // SLOT)).clip(0, horizon.slots)
+    first[1:] = np.maximum(first[1:], last[:-1] * (jobs[1:] == jobs[:-1]))
+    steps = np.zeros(horizon.slots + 1, dtype=np.int64)
+    np.add.at(steps, first, gpus)
+    np.subtract.at(steps, np.maximum(first, last), gpus)
+    return steps[:-1].cumsum()
 
 
-def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Horizon) -> dict[Subpool, Counts]:
-    subpools = [*(Subpool(pool, held) for held in pool.reservations), Subpool(pool)]
-    runs = defaultdict(list)
+def _loads(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Horizon) -> dict[Subpool, Counts]:
+    """What the runs hold of each subpool."""
+    rest = [run for run in started if not (run.slice or run.reservation_id)]
+    runs = defaultdict(list, {Subpool(pool): rest})
     for run in started:
-        runs[Subpool.holding(pool, run)].append(run)
-    sizes = {subpool: load_of(runs[subpool], horizon) for subpool in subpools}
+        if run.slice or run.reservation_id:
+            runs[Subpool.holding(pool, run)].append(run)
+    loads = {subpool: load_of(held, horizon) for subpool, held in runs.items()}
+    return defaultdict(lambda: load_of((), horizon), loads)
+
+
+def _own_sizes(
+    pool: PoolSnapshot, started: Sequence[RunSnapshot], loads: dict[Subpool, Counts], horizon: Horizon
+) -> dict[Subpool, Counts]:
+    subpools = [*(Subpool(pool, held) for held in pool.reservations), Subpool(pool)]
+    sizes = {subpool: loads[subpool].copy() for subpool in subpools}
     left = np.maximum(0, gpus_usable(pool, started, horizon) - sum(sizes.values()))
     for subpool, size in sizes.items():
         granted = left
@@ -214,7 +229,7 @@ def _own_sizes(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Hori
     for slice_key in dict.fromkeys([*slice_keys, *(run.slice_key for run in started if run.slice_key)]):
         subpool = Subpool(pool, slice_key=slice_key)
         usable = gpus_usable(pool, started, horizon, slice_key)
-        sizes[subpool] = np.maximum(load_of(runs[subpool], horizon), usable)
+        sizes[subpool] = np.maximum(loads[subpool], usable)
     return sizes
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from planner.engine import Progress, Result, Scenario, SlotPlacement, check, solve, without_fairness
-from planner.scheduling.construction import construct, with_promises, wrongs_inference
+from planner.engine import Progress, Result, SlotPlacement, check, solve, without_fairness
+from planner.scheduling.construction import construct, promised_jobs, with_promises, wrongs_inference
 from planner.scheduling.dependencies import in_chains
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
 from planner.scheduling.lateness import late_jobs
@@ -43,14 +43,20 @@ class SolveLimits:
 class SolveResult:
     """`lower_bound` holds for `problem`, which knows no nodes, so the gap to it includes what they cost.
 
+    `decided` has all waiting jobs that were placed, but need not have those that have started.
     `is_held_back` says that a better plan was passed over, to give a job what its preview said.
     """
 
     problem: PlanningProblem
-    placements: Placements
+    decided: Placements
     result: Result
     lower_bound: float | None
     is_held_back: bool = False
+
+    @cached_property
+    def placements(self) -> Placements:
+        """The whole plan, with every started job."""
+        return {**to_placements(self.problem, ()), **self.decided}
 
 
 def search(
@@ -63,24 +69,29 @@ def search(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> SolveResult:
     """The entry point of live planning, what-ifs and replays. `submitted` jobs get their previewed place."""
-    limits = replace(limits, cancelled=cancelled)
+    limits, whole, problem = replace(limits, cancelled=cancelled), problem, problem.reduced()
     previous = {placement.job_id: placement for placement in start_from}
+    if not (submitted or promised_jobs(problem)):
+        result = _solve(problem, limits, problem.slot_placements(previous.values()), on_progress)
+        found = _on_nodes_within_budgets(problem, result.placements, limits, previous)
+        return SolveResult(whole, found, result, result.lower_bound)
     constructed = construct(problem, previous, submitted)
     problem = constructed.problem
     objective = partial(plan_objective, problem)
     warm_start = problem.slot_placements(constructed.placements.values() if previous else ())
-    result = _solve(problem.scenario, limits, warm_start, on_progress)
+    result = _solve(problem, limits, warm_start, on_progress)
     found = _on_nodes_within_budgets(problem, result.placements, limits, previous)
     if wrongs_inference(found, constructed):
         found = _searched_around_inference(constructed, limits)
     placements = with_promises(found, constructed, submitted)
     if not submitted:
-        return SolveResult(problem, placements, result, result.lower_bound)
+        return SolveResult(problem.restored(), placements, result, result.lower_bound)
     best = objective(found)
-    if _with_margin(best) < objective(placements):
+    if not _is_close(problem, objective(placements), best):
         around = _searched_around(problem, placements, submitted, limits)
         placements = min(placements, with_promises(around, constructed, submitted), key=objective)
-    return SolveResult(problem, placements, result, result.lower_bound, best < objective(placements))
+    is_held_back = best < objective(placements)
+    return SolveResult(problem.restored(), placements, result, result.lower_bound, is_held_back)
 
 
 def _searched_around_inference(constructed: Placer, limits: SolveLimits) -> dict[int, Placement]:
@@ -89,7 +100,7 @@ def _searched_around_inference(constructed: Placer, limits: SolveLimits) -> dict
     pools = {name: [entry.slots.pool] for name, entry in constructed.entries.items()}
     fixed = {block.id: {"pools": pools.get(block.id, [])} for block in problem.waiting_blocks}
     narrowed = problem.with_rows("jobs", fixed)
-    result = _solve(narrowed.scenario, limits.brief(), problem.slot_placements(placements.values()))
+    result = _solve(narrowed, limits.brief(), problem.slot_placements(placements.values()))
     return _on_nodes_within_budgets(narrowed, result.placements, limits, placements)
 
 
@@ -102,7 +113,7 @@ def _searched_around(
     staying = (placed for placed in slot_placements if placed.job in names)
     fixed = {each.job: {"pools": [each.pool], "start_at": each.runs[0][0]} for each in staying}
     narrowed = problem.with_rows("jobs", fixed)
-    result = _solve(narrowed.scenario, limits.brief(), slot_placements)
+    result = _solve(narrowed, limits.brief(), slot_placements)
     return _on_nodes_within_budgets(narrowed, result.placements, limits, placements)
 
 
@@ -131,10 +142,10 @@ def fit_to_nodes(
     narrowed = problem
     for _ in range(RACK_ROUNDS):
         best = min(objectives)
-        if not unplaceable or best <= _with_margin(ideal):
+        if not unplaceable or _is_close(problem, best, ideal):
             break
         narrowed = _narrowed(narrowed, latest, unplaceable)
-        result = _solve(narrowed.scenario, limits.brief(), narrowed.slot_placements(fitted.values()))
+        result = _solve(narrowed, limits.brief(), narrowed.slot_placements(fitted.values()))
         latest = _onto_slices(narrowed, result.placements)
         fitted, unplaceable = assign_racks(to_placements(problem, latest), problem.snapshot, fitted)
         repairs.append(_repaired(problem, fitted, wanted))
@@ -191,25 +202,42 @@ def _smallest_slice(
 
 
 def _solve(
-    scenario: Scenario,
+    problem: PlanningProblem,
     limits: SolveLimits,
     warm_start: Iterable[SlotPlacement],
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    return solve(
-        scenario,
+    """The bound and the progress count the jobs that a reduced problem leaves out. The score does not."""
+    whole = problem.reduced_from if limits.needs_bound or on_progress else None
+    cost, missed = (whole.background_score.cost, sum(whole.background_score.missed)) if whole else (0, 0)
+
+    def raised(bound: float | None) -> float | None:
+        return None if bound is None else bound + cost
+
+    def of_whole(at: Progress) -> Progress:
+        return replace(at, cost=at.cost + cost, lower_bound=raised(at.lower_bound), missed=at.missed + missed)
+
+    result = solve(
+        problem.scenario,
         seconds=None if limits.iterations else limits.seconds,
         iterations=limits.iterations,
         workers=limits.threads,
         warm_start=warm_start,
         needs_bound=limits.needs_bound,
         cancelled=limits.cancelled,
-        on_progress=on_progress,
+        on_progress=(lambda at: on_progress(of_whole(at))) if on_progress else None,
+    )
+    return replace(
+        result, lower_bound=raised(result.lower_bound), history=tuple(map(of_whole, result.history))
     )
 
 
-def _with_margin(objective: Objective) -> Objective:
-    return objective._replace(cost=objective.cost * (1 + CLOSE_ENOUGH))
+def _is_close(problem: PlanningProblem, objective: Objective, ideal: Objective) -> bool:
+    if objective <= ideal:
+        return True
+    score = problem.reduced_from.background_score if problem.reduced_from else None
+    whole_cost = ideal.cost + (score.cost + score.steering_cost if score else 0)
+    return objective <= ideal._replace(cost=ideal.cost + whole_cost * CLOSE_ENOUGH)
 
 
 def saving(answer: SolveResult, previous: Iterable[Placement], *, minds_fairness: bool) -> float:
@@ -219,7 +247,7 @@ def saving(answer: SolveResult, previous: Iterable[Placement], *, minds_fairness
     """
     problem = answer.problem
     old = check(problem.scenario, problem.slot_placements(previous))
-    new = check(problem.scenario, problem.slot_placements(answer.placements.values()))
+    new = check(problem.scenario, problem.slot_placements(answer.decided.values()))
     is_fairer = minds_fairness and new.precedence < old.precedence
     if old.violations or new.tiers < old.tiers or is_fairer:
         return float("inf")
@@ -236,10 +264,16 @@ def cost_of_fairness(problem: PlanningProblem, iterations: int) -> tuple[float, 
     problem = problem.with_late_starts(problem.snapshot.placements)
     jobs = tuple(replace(job, promised=None) for job in problem.scenario.jobs)
     fair = replace(problem.scenario, jobs=jobs)
-    limits = SolveLimits(0, iterations, threads=1, needs_bound=False)
     costs, late = [], []
     for scenario in (fair, without_fairness(fair)):
-        result = _solve(scenario, limits, problem.current_plan)
+        result = solve(
+            scenario,
+            seconds=None,
+            iterations=iterations,
+            workers=1,
+            warm_start=problem.current_plan,
+            needs_bound=False,
+        )
         costs.append(result.score.cost)
         late.append(len(late_jobs(problem, to_placements(problem, result.placements), result.score)))
     return max(0.0, costs[0] - costs[1]), max(0, late[0] - late[1])
