@@ -15,9 +15,11 @@ if not __package__:
     sys.path[0] = str(ROOT)  # run as a script
 
 from benchmarks.spot_model import POLICIES, Job, optimum, simulate  # noqa: E402
+from planner.scheduling.snapshot import Rules  # noqa: E402
 
 TRACES = ROOT.parent / "shared" / "traces" / "spot"
 TICKS_BETWEEN_STARTS = 5
+PAPERS_CHANGEOVER = 720  # Figures in JSON are for comparing with the paper's.
 
 
 class BadTraces(Exception):
@@ -120,10 +122,14 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--work", type=positive, default=48, help="hours")
     parser.add_argument("--deadline", type=positive, default=60, help="hours")
-    parser.add_argument("--changeover", type=positive, default=0.2, help="hours")
+    parser.add_argument(
+        "--changeover", type=positive, help="hours; default: the shipped rule's, or 0.2 with --json"
+    )
     parser.add_argument("--ratio", type=positive, default=3, help="the price on demand over that of spot")
     args = parser.parse_args()
-    work, deadline, changeover = (round(3600 * h) for h in (args.work, args.deadline, args.changeover))
+    work, deadline = round(3600 * args.work), round(3600 * args.deadline)
+    usual = PAPERS_CHANGEOVER if args.json else Rules.resume_seconds
+    changeover = round(3600 * args.changeover) if args.changeover else usual
     if not 0 < work <= deadline - changeover:
         parser.error("there must be work, and the deadline must leave time for it and one changeover")
     job = Job(work, deadline, changeover, args.ratio)

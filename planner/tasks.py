@@ -48,7 +48,7 @@ def poll_clusters() -> None:
 
 @shared_task
 def dispatch() -> None:
-    reconciler.reconcile(timezone.now)
+    reconciler.reconcile(timezone.now, is_paced=True)
 
 
 @shared_task

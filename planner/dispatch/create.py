@@ -17,11 +17,13 @@ from planner.scheduling.snapshot import RunSnapshot
 from planner.states import OPEN_RUN_STATES, RunState, Trust
 
 
-def create_due_launches(now: datetime) -> None:
+def create_due_launches(now: datetime) -> set[int]:
+    """Returns the ids of the back ends that have got one."""
     is_busy = Exists(Launch.objects.filter(job=OuterRef("job"), closed_at=None))
     due = Run.objects.filter(~is_busy, is_launched=True, state__in=OPEN_RUN_STATES, starts_at__lte=now)
+    used: set[int] = set()
     if not due.exists():
-        return
+        return used
     with working_copy_at(now) as working:
         installation_id = LaunchRules.load().installation_id
         backends = dict(Pool.objects.values_list("pk", "backend"))
@@ -34,11 +36,12 @@ def create_due_launches(now: datetime) -> None:
                 withdraw(working, run, f"It was not launched: {blocker}")
                 continue
             key = f"gp-{installation_id}-{run.job_id}-{random_word(6)}"
-            backend_id = backends[run.pool_id]
+            used.add(backend_id := backends[run.pool_id])
             Launch.objects.create(
                 run_id=run.id, job_id=run.job_id, backend_id=backend_id, key=key, created_at=to_datetime(at)
             )
             working.step(run, RunState.PROVISIONING, at, f"To be launched as {key}", trust=Trust.CONFIRMED)
+    return used
 
 
 def withdraw(working: WorkingCopy, run: RunSnapshot, cause: str) -> None:

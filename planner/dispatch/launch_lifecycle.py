@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from django.db.models import Q
+
 from core.money import ZERO
 from core.slots import FOREVER, instant, to_datetime
 from core.text import duration
@@ -13,7 +15,8 @@ from fleet.backends.interface import WorkerState
 from fleet.backends.runner.receipts import Outcome
 from fleet.backends.storage import Store
 from planner.dispatch.alarms import alarm_raise
-from planner.dispatch.limits import NOTICE_SECONDS, Limit, cost_at, first_limit
+from planner.dispatch.causes import cause_of_pause
+from planner.dispatch.limits import NOTICE_SECONDS, RELEASE_SECONDS, Limit, cost_at, first_limit
 from planner.dispatch.orders import is_spot
 from planner.dispatch.poll import Release, WorkerListing, changed_fields
 from planner.dispatch.run_results import RunResults
@@ -27,6 +30,8 @@ SILENCE = timedelta(seconds=45)
 FILE_LAG = timedelta(seconds=90)
 # From a runner's last receipt to the end of its machine.
 SHUTDOWN = timedelta(minutes=2)
+# From a runner's last report to the end of its process.
+EXIT = timedelta(seconds=3)
 LONGEST_WAIT_FOR_STORAGE = timedelta(hours=1)
 WITHOUT_GPUS = (WorkerState.STOPPED, WorkerState.GONE)
 # For these the runner gets no time for a last checkpoint.
@@ -104,7 +109,9 @@ class LaunchReconciler:
             if self._runner_never_began(launch.running_at):
                 return Ending.LOST, "Its machine ran, and its runner never began."
             pause_at = instant(launch.run.ends_at) - launch.order.grace_seconds - 2 * NOTICE_SECONDS
-            return (Ending.PAUSED, "As planned.") if not launch.run.completes and now >= pause_at else None
+            if launch.run.completes or now < pause_at:
+                return None
+            return Ending.PAUSED, cause_of_pause(launch)
         return self._reason_not_to_wait()
 
     def _has_vanished(self) -> bool:
@@ -161,10 +168,22 @@ class LaunchReconciler:
         timeout = timedelta(minutes=self.rules.start_minutes)
         if any(worker.is_partial for worker in self.listing.workers_of(launch)):
             timeout /= 4  # Its part blocks GPUs that others could use.
-        if waited < timeout:
+        if waited < timeout or waited < timeout + self._time_to_make_room():
             return None
         reason = next((worker.reason for worker in launch.ordered_workers if worker.reason), "")
         return Ending.NO_CAPACITY, f"It had not started after {duration(waited.total_seconds())}. {reason}"
+
+    def _time_to_make_room(self) -> timedelta:
+        """The time that runs on its own pool had to pause, if they still held GPUs when it was sent."""
+        launch = self.launch
+        pausing = Launch.objects.filter(
+            Q(released_at=None) | Q(released_at__gt=launch.sent_at),
+            run__pool=launch.run.pool_id,
+            ending=Ending.PAUSED,
+            ending_at__lte=launch.sent_at,
+        )
+        seconds = self.rules.grace_seconds + NOTICE_SECONDS + RELEASE_SECONDS
+        return timedelta(seconds=seconds if launch.tariff is None and pausing.exists() else 0)
 
     def _waits_for_checkpoint(self) -> bool:
         launch, order, workers = self.launch, self.launch.order, self.launch.ordered_workers
@@ -198,13 +217,21 @@ class LaunchReconciler:
         keeps_disks = needs_disks and launch.tariff is not None
         left = [worker for worker in launch.tracked_workers if worker.state != WorkerState.GONE]
         holding = [worker for worker in left if worker.state != WorkerState.STOPPED]
-        for worker in (each for each in (holding if keeps_disks else left) if not each.is_extra):
-            self.release(worker.as_worker(launch.key), keeps_disks)
+        for worker in holding if keeps_disks else left:
+            if not (worker.is_extra or self._is_exiting):
+                self.release(worker.as_worker(launch.key), keeps_disks)
         if holding or not self.listing.is_final_for(launch):
             return
         launch.save_changes(released_at=launch.released_at or self.now)
         if is_decided and (keeps_disks or not left):
             launch.save_changes(state=Launch.State.RELEASED, has_disks=bool(left), keeps_disks=bool(left))
+
+    @property
+    def _is_exiting(self) -> bool:
+        """Whether its runner has just reported its end. Released now, Slurm would list it as cancelled."""
+        launch = self.launch
+        is_fresh = launch.heard_at is not None and self.now < launch.heard_at + EXIT
+        return is_fresh and bool(launch.reported_end) and launch.tariff is None
 
     def _decide_ending(self) -> bool:
         """Decides how the program ended. Until that is known, no disk is deleted."""

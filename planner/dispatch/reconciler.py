@@ -23,6 +23,7 @@ from planner.dispatch.disks import expire_kept_disks, track_kept_disks
 from planner.dispatch.launch_lifecycle import LaunchReconciler
 from planner.dispatch.models import Stale
 from planner.dispatch.orphans import clean_up_orphans, without_record
+from planner.dispatch.pace import due_backends
 from planner.dispatch.poll import WorkerListing
 from planner.dispatch.run_sync import sync_runs
 from planner.dispatch.services import RESTORED
@@ -32,28 +33,40 @@ from planner.runs.tick import follow_clock, is_same_slot
 
 logger = logging.getLogger(__name__)
 
-IDLE_POLL_INTERVAL = timedelta(minutes=1)
 ALARM_AFTER = timedelta(minutes=2)
 # Neither new launches nor a provider that times out may keep the next pass from a cost limit for longer.
 TIME_FOR_CALLS = timedelta(seconds=20)
 
 
-def reconcile(clock: Callable[[], datetime]) -> None:
+def reconcile(clock: Callable[[], datetime], *, is_paced: bool = False) -> None:
+    """A paced pass leaves out the back ends that `due_backends` does not name, unless a run is due there."""
     backends = list(Backend.objects.select_related("root"))
     if not backends:
         return
     rules = detect_copy(now=clock())
     if not rules.is_stopped:
         alarms_clear(RESTORED, now=clock())
+    due: set[int] = set()
     with _logging_errors("Preparing launches"):
         if not is_same_slot(Clock.load().ticked_at, clock()):
             follow_clock(now=clock())  # Its own task may wait behind a slow mail server.
-        create_due_launches(clock())
+        due |= create_due_launches(clock())
+    due |= due_backends(backends, clock())
+    if not is_paced:
+        due |= set(Launch.objects.filter(closed_at=None).values_list("backend", flat=True))
+    if due:
+        _reconcile_backends(backends, due, rules, clock)
+    sync_runs(clock())
+
+
+def _reconcile_backends(
+    backends: list[Backend], due: set[int], rules: LaunchRules, clock: Callable[[], datetime]
+) -> None:
     store = durable_store()
-    passes = [_BackendPass(backend, rules, store, clock) for backend in backends]
+    passes = [_BackendPass(each, rules, store, clock) for each in backends if each.pk in due]
     # A job that is about to be sent may be running on any back end, on a machine that has no record.
-    will_send = any(launch.state == Launch.State.INTENDED for each in passes for launch in each.launches)
-    passes = [each for each in passes if will_send or each.needs_listing]
+    if any(launch.state == Launch.State.INTENDED for each in passes for launch in each.launches):
+        passes += [_BackendPass(each, rules, store, clock) for each in backends if each.pk not in due]
     with ThreadPoolExecutor() as threads:
         listings = list(threads.map(_BackendPass.list_workers, passes))
     for backend_pass, listing in zip(passes, listings, strict=True):
@@ -63,7 +76,6 @@ def reconcile(clock: Callable[[], datetime]) -> None:
     unrecorded = without_record(workers, rules.installation_id)
     for backend_pass in passes:
         backend_pass.send(unrecorded)
-    sync_runs(clock())
 
 
 @contextmanager
@@ -91,11 +103,6 @@ class _BackendPass:
         self.to_send: list[Launch] = []
         rows = self.backend.launches.filter(closed_at=None).exclude(state=Launch.State.RELEASED)
         self.launches = list(rows.select_related("job", "run").order_by("pk"))
-
-    @property
-    def needs_listing(self) -> bool:
-        last = self.backend.looked_at
-        return bool(self.launches) or last is None or last <= self.clock() - IDLE_POLL_INTERVAL
 
     def list_workers(self) -> WorkerListing:
         began = self.clock()

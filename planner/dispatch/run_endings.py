@@ -2,11 +2,14 @@
 
 from datetime import timedelta
 
+from django.db.models import Q
+
 from core.slots import Instant, instant, to_datetime
 from fleet.models import Purchase
 from fleet.services.backends import pool_suspend
 from planner.dispatch import prices, spot
 from planner.dispatch.alarms import alarm_raise, alarms_clear
+from planner.dispatch.causes import AS_PLANNED
 from planner.dispatch.create import withdraw
 from planner.dispatch.run_results import CLOCK_SKEW_SECONDS
 from planner.models import Job, Launch, LaunchRules
@@ -52,7 +55,10 @@ def close_run(working: WorkingCopy, run: RunSnapshot, launch: Launch, rules: Lau
         working.notices.append(JobNotice(run.job_id, "failed", f"{cause}. {why_no_retry}"))
     else:
         loss = _stop(working, run, launch, at, cause, RunState.RETRYABLE)
-        if ending != Ending.PAUSED or loss:
+        if ending == Ending.PAUSED and not loss and launch.detail != AS_PLANNED:
+            detail = f"{launch.detail.rstrip('.')}. No work is lost, and it goes on from its checkpoint."
+            working.notices.append(JobNotice(run.job_id, "was paused", detail))
+        elif ending != Ending.PAUSED or loss:
             working.notices.append(_retry_notice(launch, cause, loss))
     _avoid_repeat(working, run, launch, cause, rules)
     if why_no_retry == NO_PROGRESS and ending != Ending.CANCELLED:
@@ -87,7 +93,9 @@ def _made_no_progress(launch: Launch) -> bool:
     """Whether its last few rented launches all ended without a checkpoint. Spot has a rule of its own."""
     tries = max(ATTEMPTS_TO_BEGIN, launch.job.retries + 1)
     paid = launch.job.launches.filter(held_at__isnull=False, tariff__isnull=False)
-    latest = list(paid.exclude(ending=Ending.RECLAIMED).values_list("pk", "checkpoint_at")[:tries])
+    was_cut_short = Q(ending=Ending.PAUSED, checkpoint_at=None) & ~Q(detail=AS_PLANNED)
+    counted = paid.exclude(ending=Ending.RECLAIMED).exclude(was_cut_short)
+    latest = list(counted.values_list("pk", "checkpoint_at")[:tries])
     return len(latest) == tries and latest[0][0] == launch.pk and not any(saved for _, saved in latest)
 
 

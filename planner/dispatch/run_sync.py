@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import F, Q
 from django.urls import reverse
 
 from core.errors import Conflict
@@ -12,6 +12,7 @@ from core.slots import SLOT, instant, to_datetime
 from fleet.models import Node
 from planner.dispatch import spot
 from planner.dispatch.alarms import alarm_raise
+from planner.dispatch.causes import REPORTS, RUNS_ON
 from planner.dispatch.run_endings import close_run
 from planner.dispatch.services import launches_end
 from planner.dispatch.spending import alarm_overruns
@@ -50,6 +51,8 @@ def _sync_jobs(job_ids: set[int], now: datetime, *, reviews: bool) -> None:
     with working_copy_at(now, also_jobs=job_ids) as working:
         rules = LaunchRules.load()
         launches = Launch.objects.filter(NEEDS_SYNC, closed_at=None, job__in=job_ids)
+        # GPUs are given back before they are taken.
+        launches = launches.order_by(F("released_at").asc(nulls_last=True), "pk")
         for launch in launches.select_related("job", "backend", "run__pool__site"):
             _sync_run(working, launch, rules)
         if reviews:
@@ -88,7 +91,7 @@ def _sync_start(working: WorkingCopy, run: RunSnapshot, launch: Launch) -> RunSn
     places = {} if run.tariff else _racks_and_nodes(working, run, launch)
     # Its end stays as planned: only a real overrun should move the jobs that follow it.
     changes = {"resume_seconds": run.resume_seconds + at - start, **places}
-    return working.step(run, RunState.RUNNING, at, f"It runs on {launch.backend}", **changes)
+    return working.step(run, RunState.RUNNING, at, f"{RUNS_ON} {launch.backend}", **changes)
 
 
 def _racks_and_nodes(working: WorkingCopy, run: RunSnapshot, launch: Launch) -> dict[str, object]:
@@ -129,9 +132,10 @@ def _record_rentals(launch: Launch) -> None:
 def _sync_progress(working: WorkingCopy) -> None:
     running = Launch.objects.filter(state=Launch.State.RUNNING, ending="", percent__gt=0, percent__lt=100)
     for run_id, percent in running.values_list("run", "percent"):
-        run = working.runs.get(run_id)
-        if run and percent and run.state == RunState.RUNNING and working.before.now - run.start >= SLOT // 2:
+        run, now = working.runs.get(run_id), working.before.now
+        is_at_work = run and run.state == RunState.RUNNING and not run.is_stopping(now)
+        if run and percent and is_at_work and now - run.start >= SLOT // 2:
             with suppress(Conflict):
-                run_events.progress(working, run.job_id, "Its runner reports", percent / 100)
+                run_events.progress(working, run.job_id, REPORTS, percent / 100)
             if working.runs[run_id].end != run.end:
                 working.reasons_to_replan.append("A job's progress has changed its end")

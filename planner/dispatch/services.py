@@ -10,6 +10,7 @@ from django.urls import reverse
 from core.errors import Conflict
 from core.locks import writing
 from core.models import Installation, User
+from core.queues import enqueue_on_commit
 from core.services import audit
 from fleet.backends.interface import KEY
 from fleet.backends.runner.receipts import Outcome, Receipt
@@ -37,6 +38,8 @@ def launch_report(launch: Launch, receipt: Receipt, *, now: datetime) -> bool:
     if receipt.rank == 0 and receipt.percent is not None:
         values["percent"] = receipt.percent
     Launch.objects.filter(pk=launch.pk).update(**values)
+    if receipt.outcome != Outcome.RUNNING or launch.heard_at is None:  # It has ended, or begun.
+        enqueue_on_commit("planner.tasks.dispatch")
     return bool(launch.ending) and not LaunchRules.load().is_copy
 
 

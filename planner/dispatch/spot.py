@@ -9,7 +9,7 @@ from core.slots import HOUR, SLOT, instant, to_datetime
 from fleet.models import Pool, Purchase
 from fleet.snapshot import PoolSnapshot
 from planner.models import Job, Launch, LaunchRules
-from planner.scheduling import durations, run_events
+from planner.scheduling import durations
 from planner.scheduling.eligibility import suits
 from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.spot_policy import Situation, Use, choose
@@ -43,7 +43,7 @@ def decide(working: WorkingCopy, job_id: int, rules: LaunchRules) -> None:
     use = choose(situation) if situation else Use.SPOT
     avoids_spot = use is Use.ON_DEMAND
     if situation and situation.current not in (Use.NONE, use):
-        run_events.stop_at_next_slot(working, job_id, f"It will pause, and move to {use.replace('_', ' ')}")
+        working.stop_at(job_id, working.before.now, f"It moves to {use.replace('_', ' ')}")
         working.reasons_to_replan.append("A job moves between spot and on demand")
     if avoids_spot != job.avoids_spot:
         working.edit_job(job_id, avoids_spot=avoids_spot)
@@ -72,6 +72,7 @@ def _situation(working: WorkingCopy, job_id: int, rules: LaunchRules) -> Situati
     left = durations.work_left(job, runs, now)
     pace = job.num_gpus * fallback.speed / HOUR
     began = runs[0].start
+    notice = durations.notice_seconds(job, runs, fallback, working.fleet)  # for copying, or its lead time
     losses = _losses().filter(job=job_id).order_by("pk").values_list("running_at", "released_at")
     return Situation(
         # A reclaim would take it back to its last checkpoint.
@@ -79,7 +80,7 @@ def _situation(working: WorkingCopy, job_id: int, rules: LaunchRules) -> Situati
         work_done=(job.work - left) / pace,
         elapsed=now - began,
         time_left=job.deadline - now if job.deadline else math.inf,
-        changeover=working.rules.resume_seconds + SLOT,  # A run begins only with a slot.
+        changeover=working.rules.resume_seconds + notice,
         look_again=SLOT,
         price_ratio=float(_price(fallback, now) / _price(spot[0], now)),
         current=USE_BY_PURCHASE.get(purchase, Use.NONE),

@@ -232,9 +232,9 @@ def _expected_finish(working: WorkingCopy, job_id: int) -> Instant | None:
 def drop_runs_without_room(working: WorkingCopy) -> None:
     """Runs that have yet to begin give way when a failure or an overrun has taken their GPUs."""
     by_pool = defaultdict(list)
-    for run in joined(run for run in working.runs.values() if run.is_open):
-        by_pool[run.pool_id].append(run)
     now = working.before.now
+    for run in joined(run for run in working.runs.values() if run.is_open and not run.is_stopping(now)):
+        by_pool[run.pool_id].append(run)
     for pool_id, runs in by_pool.items():
         pool = working.fleet.pools[pool_id]
         ahead = sorted((run for run in runs if not _holds_gpus(run)), key=lambda run: (run.start, -run.id))

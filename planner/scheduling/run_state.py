@@ -76,6 +76,7 @@ class WorkingCopy:
         """
         pool, times = self.fleet.pools[run.pool_id], (run.start, run.end)
         others = [other for other in self.running_in(run.pool_id) if other.id != run.id]
+        others = [other for other in others if not other.is_stopping(self.before.now)]
         demand = NodeDemand.of(run, self.jobs[run.job_id], *times)
         racks = dict(racks_of(pool, preferred))
         # Nearly every run starts as planned, and a look at its own racks is quick.
@@ -146,6 +147,17 @@ class WorkingCopy:
         run = self.step(run, RunState.CHECKPOINTED, at, cause, end=at, work_kept=kept, completes=False)
         self.step(run, RunState.RETRYABLE, at, "It can go on from its checkpoint")
         self.void_placement(run.job_id)
+
+    def stop_at(self, job_id: int, at: Instant, cause: str) -> None:
+        """Have a job pause then, which may be now. A launched run closes once its checkpoint is written."""
+        now = self.before.now
+        for run in self.open_runs_of(job_id):
+            if run.state != RunState.RUNNING and run.end > at:
+                self.cancel_unstarted(run, now, cause)
+            elif at <= now and not run.is_dispatched:
+                self.pause(run, now, cause)
+            elif run.end > at and not run.is_stopping(now):
+                self.step(run, RunState.RUNNING, now, cause, end=at, completes=False)
 
     def interrupt(
         self,

@@ -198,6 +198,10 @@ class RunSnapshot(Allocation):
     def work_per_second(self) -> float:
         return self.num_gpus * self.speed / HOUR
 
+    def is_stopping(self, now: Instant) -> bool:
+        """It writes its last checkpoint, with its end kept a second ahead. Others may queue for its GPUs."""
+        return self.is_dispatched and not self.completes and self.end <= now + 1
+
     def work_by(self, at: Instant) -> float:
         """The work that counts towards the job by `at`; what an interruption lost does not."""
         done = self.work_per_second * max(0, min(at, self.end) - self.start - self.resume_seconds)

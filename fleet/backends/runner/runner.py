@@ -394,7 +394,7 @@ class Run:
         retry(self.record)  # before the command, so that a restart knows of it
         self.every(15, self.record, now=False)
         self.every(15, self.report)
-        self.every(15 if is_s3(self.state) else 1, self.read_stop, now=False)
+        self.every(5 if is_s3(self.state) else 1, self.read_stop, now=False)
         self.every(1, self.read_progress)
         if self.order["metadata_url"]:
             self.every(5, self.read_notice)
