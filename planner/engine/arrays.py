@@ -322,13 +322,14 @@ def _subtract_started(
     pools = np.array([pool_index[where.pool] for _, where in started], np.intp)
     sizes, _, _ = _shapes(scenario, [job for job, _ in started], np.arange(len(started)), pools)
     spent = {payer: np.zeros(scenario.slots) for payer in (0, *payers.values())}
-    for (job, where), pool, gpus in zip(started, pools, sizes, strict=True):
-        bill = np.zeros(scenario.slots)
+    for (job, where), pool, gpus in zip(started, pools.tolist(), sizes.tolist(), strict=True):
         for start, end in where.runs:
             capacity[pool, start:end] -= gpus
-            if scenario.pools[pool].purchase != "own":
-                instance = scenario.pools[pool].instance_gpus
-                bill[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
+        if not len(budgets):
+            continue
+        bill, instance = np.zeros(scenario.slots), scenario.pools[pool].instance_gpus
+        for start, end in where.runs if scenario.pools[pool].purchase != "own" else ():
+            bill[start:end] += np.ceil(gpus / instance) * instance * rent[pool, start:end]
         site = scenario.site_by_id[scenario.pools[pool].site]
         if site.id not in job.data_sites:
             bill[where.runs[0][0]] += job.data_gb * site.copy_price_per_gb

@@ -1,5 +1,7 @@
 """Local search on whole plans: building a valid one, and three ways to improve it."""
 
+import math
+
 import numpy as np
 
 from planner.engine.kernels import annealing, ruin_recreate, tie_break
@@ -60,13 +62,17 @@ class LocalSearch:
         self.scale = max(1.0, PRICE_SCALING * mean_price / problem.slot_value)
         has_options = problem.jobs["first_option"] < problem.jobs["end_option"]
         self.movable = np.flatnonzero(has_options).astype(np.int32)
+        # Bulky jobs are placed first. Jobs that pay for waiting differ far more in length than in GPUs.
+        lengths = np.ones(len(problem.jobs))
+        lengths[has_options] = problem.options["length"][problem.jobs["first_option"][has_options]]
+        self.bulk = problem.jobs["size"] * np.where(problem.jobs["costed_to_end"], lengths, 1)
 
     def build(self, hints: Ints, timebox: Timebox) -> ScoredPlan:
         """Keep the hinted placements that fit, and place the other jobs greedily, the most urgent first."""
         problem, jobs = self.problem, self.problem.jobs
         plan = new_solution(problem, waiting_rows(problem))
         tier = np.where(jobs["must_start"], 1, np.where(jobs["waiting_late"] > 0, jobs["tier"], 9))
-        order = np.lexsort((-jobs["size"], tier)).astype(np.int32)
+        order = np.lexsort((-self.bulk, tier)).astype(np.int32)
         # A large job that loses its place seldom finds another, so only inference goes before it.
         precedence = np.where(jobs["is_service"], 0, np.where(large_jobs(problem), 1, 2))
         ruin_recreate.insert_hints(problem, plan, order[np.argsort(precedence[order], kind="stable")], hints)
@@ -80,7 +86,10 @@ class LocalSearch:
     def ruin_and_recreate(self, start: ScoredPlan, timebox: Timebox) -> ScoredPlan:
         """Ruin and recreate with annealed acceptance. It also trades one missed deadline for another."""
         problem, best = self.problem, ScoredPlan(start.rows.copy(), start.score.copy())
-        plan, moves = new_solution(problem, start.rows), max(1, min(200, 20_000 // problem.slots))
+        problem = problem._replace(jobs=problem.jobs.copy())
+        problem.jobs["size"] = self.bulk
+        plan = new_solution(problem, start.rows)
+        moves = max(1, min(200, 20_000 // problem.slots, math.ceil(timebox.iterations)))
         while len(self.movable) and (progress := timebox.progress()) < 1:
             temperature = problem.job_value * _interpolate(RECREATE_TEMPERATURE, progress)
             # A deadline is saved at any cost in the end, but the cheap ways get the first chance.

@@ -6,18 +6,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
-from planner.engine.arrays import build_model, without_steering
-from planner.engine.checker import check
-from planner.engine.kernels.rows import waiting_rows
+from planner.engine.arrays import Model, build_model, without_steering
+from planner.engine.checker import Score, check
 from planner.engine.kernels.solution import COST, new_solution
-from planner.engine.plan import SlotPlacement
-from planner.engine.result import Progress, Result
+from planner.engine.plan import Placements, with_started
+from planner.engine.problem import Ints
+from planner.engine.result import Progress, Result, StopReason
 from planner.engine.scenario import Scenario
 from planner.engine.search import Search
 from planner.engine.time_budget import WorkClock
 
 POLL_SECONDS = 0.02
 REPORT_SECONDS = 0.25
+# A brief search with no more pairs of a job and a pool is over by the first poll, and needs no thread.
+UNWATCHED_OPTIONS = 1_000
 
 
 @dataclass(frozen=True)
@@ -33,29 +35,51 @@ class SolveOptions:
     on_progress: Callable[[Progress], None]
 
 
-def run_search(scenario: Scenario, options: SolveOptions, warm_start: tuple[SlotPlacement, ...]) -> Result:
+def run_search(scenario: Scenario, options: SolveOptions, warm_start: Placements) -> Result:
     """Solve a scenario whose jobs are independent, and have the checker accept the plan."""
     began, halt = time.monotonic(), threading.Event()
     model = build_model(scenario)
-    warm_score = check(scenario, warm_start)
-    invalid = {violation.job for violation in warm_score.violations}
+    # Started jobs are most of a live scenario and the same in every plan, so only the last check covers them.
+    unstarted = replace(scenario, jobs=model.jobs)
+
+    def check_unstarted(placements: Placements) -> Score:
+        return check(unstarted, (each for each in placements if each.job in unstarted.job_by_id))
+
+    warm = check_unstarted(warm_start)
+    invalid = {violation.job for violation in warm.violations}
     hints = model.rows(placement for placement in warm_start if placement.job not in invalid)
     clocks = [WorkClock(began, options.seconds, options.iterations, halt) for _ in range(options.workers)]
     search = Search(model.problem, clocks, options.seed, options.needs_bound)
+    ends_at_once = clocks[0].is_brief and len(model.problem.options) <= UNWATCHED_OPTIONS
+    stopped_by = search.run(hints) if ends_at_once else _run_watched(search, model, hints, options)
 
+    placements = model.placements(search.plan.rows)
+    score, found = check(scenario, placements), check_unstarted(placements)
+    if score.violations:
+        raise RuntimeError(f"the search made an invalid plan: {score.violations[0]}")
+    started_cost = score.cost - found.cost
+    # On a long horizon, the search cannot represent a placement with very many pauses.
+    if warm.rank < found.rank and not (warm_score := check(scenario, warm_start)).violations:
+        placements, score = warm_start, warm_score
+    bound = None if search.bound is None else min(score.cost, search.bound + started_cost)
+    hourly = (search.root.prices[:-1, : scenario.slots] / scenario.slot_hours).tolist()
+    prices = dict(zip(scenario.pool_by_id, hourly, strict=True))
+    return Result(placements, score, bound, prices, time.monotonic() - began, options.seed, stopped_by)
+
+
+def _run_watched(search: Search, model: Model, hints: Ints, options: SolveOptions) -> StopReason:
+    began, halt = search.clocks[0].began, search.clocks[0].halt
     # The search's figures include steering costs and leave out the started jobs. Those reported do not.
     unsteered = without_steering(model.problem)
-    only_started = replace(scenario, jobs=tuple(job for job in scenario.jobs if job.started))
-    offset = check(only_started, model.placements(waiting_rows(model.problem)))
-
-    def lower_bound(cost: float) -> float | None:
-        return None if search.bound is None else min(cost, search.bound + offset.cost)
+    only_started = replace(model.scenario, jobs=tuple(job for job in model.scenario.jobs if job.started))
+    offset = check(only_started, with_started(only_started, ()))
 
     def report(seconds: float) -> None:
         plan = new_solution(unsteered, search.plan.rows)
         cost = float(plan.score[COST]) + offset.cost
+        bound = None if search.bound is None else min(cost, search.bound + offset.cost)
         missed = int(((plan.late > 0) & unsteered.jobs["has_deadline"]).sum()) + sum(offset.missed)
-        options.on_progress(Progress(seconds, search.stage, cost, lower_bound(cost), missed))
+        options.on_progress(Progress(seconds, search.stage, cost, bound, missed))
 
     with ThreadPoolExecutor(1, "engine") as thread:
         future, next_report = thread.submit(search.run, hints), 0.0
@@ -68,16 +92,4 @@ def run_search(scenario: Scenario, options: SolveOptions, warm_start: tuple[Slot
                     report(seconds)
         finally:
             halt.set()
-    stopped_by = future.result()
-
-    placements = model.placements(search.plan.rows)
-    score = check(scenario, placements)
-    if score.violations:
-        raise RuntimeError(f"the search made an invalid plan: {score.violations[0]}")
-    if not warm_score.violations and warm_score.rank < score.rank:
-        # On a long horizon, the search cannot represent a placement with very many pauses.
-        placements, score = warm_start, warm_score
-    hourly = (search.root.prices[:-1, : scenario.slots] / scenario.slot_hours).tolist()
-    prices = dict(zip(scenario.pool_by_id, hourly, strict=True))
-    seconds = time.monotonic() - began
-    return Result(placements, score, lower_bound(score.cost), prices, seconds, options.seed, stopped_by)
+    return future.result()

@@ -17,7 +17,7 @@ from planner.engine.arrays import without_steering
 from planner.engine.bound import Bounder, least_lateness
 from planner.engine.deadline_repair import repair_deadlines
 from planner.engine.exact import solve_exactly
-from planner.engine.kernels.rng import generator, new_rng
+from planner.engine.kernels.rng import Rng, generator, new_rng
 from planner.engine.kernels.solution import COST, ScoredPlan
 from planner.engine.lns import OperatorSelector, improve, round_relaxation
 from planner.engine.local_search import LocalSearch, best_of, scored
@@ -36,6 +36,8 @@ ROUNDING_SHARE, ROUNDING_ITERATIONS = 0.8, 4000
 REPAIR_SHARE, REPAIR_ITERATIONS = 0.15, 300
 QUICK_REPAIR_SHARE, QUICK_REPAIR_ITERATIONS = 0.1, 100
 SHORT_PRICE_SHARE = 0.35  # In place of PRICE_SHARE, in a short solve.
+LEAST_PRICE_ITERATIONS = 4  # For each job. A brief solve with fewer goes without prices.
+FEW_JOBS, RECREATE_ITERATIONS = 100, 150  # The iterations are for each job.
 LNS_SHARE = 0.1  # For one round.
 BOUND_SHARE = 0.3  # Of the LNS rounds, at most, work on the bound.
 GRACE_SECONDS, GRACE_ITERATIONS = 0.15, 5_000
@@ -61,6 +63,7 @@ class Search:
         self.unavoidable: Floats = np.zeros(COST)  # The lateness that no plan avoids.
         self.bounder: Bounder | None = None
         self.proven = False
+        self.workers = len(clocks)
         self.threads = ThreadPoolExecutor(len(clocks), "engine")
 
     def run(self, hints: Ints) -> StopReason:
@@ -76,7 +79,7 @@ class Search:
         clock = self.clocks[0]
         self.best = self.improver.build(hints, clock.timebox(1.0))
         self.unavoidable = least_lateness(self.problem, self.plan, clock.timebox(1.0))
-        for stage in (self._price, self._solve_exactly, self._round):
+        for stage in (self._price, self._recreate, self._solve_exactly, self._round):
             if not self._ended():
                 stage()
         stalled = not self._ended() and self._improve()
@@ -90,7 +93,10 @@ class Search:
     def _in_parallel(self, tasks: Sequence[Task], share: float, at_most: float = math.inf) -> list[Any]:
         """Run one task on each worker, for the next `share` of the solve."""
         timeboxes = [clock.timebox(share, at_most) for clock in self.clocks]
-        results = list(self.threads.map(call, tasks, timeboxes))
+        if len(tasks) == 1 or self.workers == 1:
+            results = list(map(call, tasks, timeboxes))
+        else:
+            results = list(self.threads.map(call, tasks, timeboxes))
         spent = max(clock.spent for clock in self.clocks)
         for clock in self.clocks:
             clock.spent = spent + 1
@@ -123,8 +129,8 @@ class Search:
         if len(self.problem.options) < 20_000:
             # At zero prices each job has the fleet to itself, which proves a quiet day's plan optimal.
             self._in_parallel([self._evaluate], 1.0)
-            if self._ended():
-                return
+        if self._ended() or not self._affords_prices():
+            return
 
         def price(timebox: Timebox) -> None:
             for rounds in (5, 15, 30, 30, 30):
@@ -139,9 +145,30 @@ class Search:
         _, *improved = self._in_parallel(tasks, float(share), PRICE_ITERATIONS * (num_jobs + 10))
         self.best = best_of(self.plan, *improved)
 
+    def _affords_prices(self) -> bool:
+        clock = self.clocks[0]
+        return not clock.is_brief or clock.total >= LEAST_PRICE_ITERATIONS * len(self.problem.jobs)
+
     def _evaluate(self, timebox: Timebox) -> None:
         if (value := self.root.value(timebox)) is not None:
             self.value = max(self.value, value)
+
+    def _recreate(self) -> None:
+        """Ruin and recreate, guided by the prices: all of a brief solve, or a while for few jobs."""
+        is_brief, num_jobs = self.clocks[0].is_brief, len(self.problem.jobs)
+        if not is_brief and num_jobs > FEW_JOBS:
+            return
+
+        def recreate(rng: Rng, timebox: Timebox) -> ScoredPlan:
+            improver, start = LocalSearch(self.root, rng), self.plan
+            if self._affords_prices():
+                start = best_of(start, improver.build(self.root.largest_columns(), timebox))
+            return improver.ruin_and_recreate(start, timebox)
+
+        tasks = [partial(recreate, rng) for rng in self.rng]
+        self.best = best_of(
+            *self._in_parallel(tasks, 1.0, math.inf if is_brief else RECREATE_ITERATIONS * num_jobs)
+        )
 
     def _solve_exactly(self) -> None:
         (optimum,) = self._in_parallel([partial(solve_exactly, self.problem, self.plan)], 0.4, 100_000)

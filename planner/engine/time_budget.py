@@ -11,6 +11,8 @@ from planner.engine.problem import Ints, Problem
 # An iteration is about the work of one ruin-and-recreate move. This rate only sizes the stages of a
 # timed solve; they still end by the clock.
 ITERATIONS_PER_SECOND = 60_000
+# With fewer iterations than this, setting up CP-SAT, a dive or a subproblem takes longer than the search.
+BRIEF_ITERATIONS = 2_500
 
 
 class WorkClock:
@@ -34,6 +36,10 @@ class WorkClock:
     @property
     def expired(self) -> bool:
         return self.used() >= 1
+
+    @property
+    def is_brief(self) -> bool:
+        return self.total < BRIEF_ITERATIONS
 
     def timebox(self, share: float, at_most: float = math.inf) -> "Timebox":
         """The next `share` of the solve, or `at_most` iterations' worth if that is less."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.engine_queues import make_queue, short_solve
 from planner.engine import SlotPlacement, check, parse_scenario, solve
 from planner.scheduling.free_capacity import candidates_for
 from tests.planner.engine.samples import cloud, job, pool, random_document, scenario, with_teams, with_waiting
@@ -84,6 +85,14 @@ def test_a_chain_runs_back_to_back(last):
     result = quick(scenario([pool(), cloud()], jobs, 72))
     assert [each.runs for each in result.placements] == [((0, 1),), ((1, 2),), ((2, 3),)]
     assert (result.score.cost, result.gap) == (1 + 2, 0)
+
+
+def test_brief_solves_of_live_queues_come_close_to_long_ones():
+    queues = [parse_scenario(make_queue(seed)) for seed in (0, 8, 16, 24, 29)]
+    first, brief, long = (
+        sum(short_solve(queue, iterations).score.cost for queue in queues) for iterations in (0, 500, 20_000)
+    )
+    assert brief < 1.04 * long < first / 1.1
 
 
 @pytest.mark.parametrize("seed", range(8))
