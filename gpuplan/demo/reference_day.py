@@ -23,6 +23,7 @@ from planner.plans.replan_requests import request_replan
 SCENARIO = Path(__file__).with_name("tuesday.json")
 USERS = {"lead": Role.LEAD, "planner": Role.PLANNER, "admin": Role.ADMIN}
 LEAD_TEAM = "language"
+PREEMPTIBLE_TEAMS = ("language", "vision")
 # The file counts in A100 hours. The demo's jobs say it as people would, in H100.
 NAMED_TYPE = "H100"
 
@@ -43,7 +44,12 @@ def add_company(scenario: dict[str, Any], *, now: datetime, zone: str) -> None:
     sites = _add_fleet(scenario, _day_start(now, ZoneInfo(zone)))
     homes = {job["team"]: job["data_sites"][0] for job in scenario["jobs"]}
     teams = {
-        slug: Team.objects.create(name=slug.title(), slug=slug, home_site=sites[home])
+        slug: Team.objects.create(
+            name=slug.title(),
+            slug=slug,
+            home_site=sites[home],
+            preemptible_by_default=slug in PREEMPTIBLE_TEAMS,
+        )
         for slug, home in homes.items()
     }
     for name, role in USERS.items():
@@ -129,4 +135,5 @@ def _work_fields(row: dict[str, Any], gpu_type: GpuType, today: date, zone: Zone
         "deadline": None if due is None else to_datetime(start + (due - row["release"]) * SLOT),
         "important": row.get("priority") == 2,
         "checkpointable": row.get("checkpointable", False),
+        "preemptible": row.get("checkpointable", False) and row["team"] in PREEMPTIBLE_TEAMS,
     }

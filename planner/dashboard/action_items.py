@@ -8,15 +8,16 @@ from typing import Any, Self
 
 import msgspec
 from django.db.models import Q
+from django.utils import timezone
 
 from core.models import ChangeRecord, User
 from core.money import total
 from core.slots import FOREVER, HOUR, Instant, instant
 from planner.dashboard.results import recent_results, unpack
-from planner.models import Job, Plan
+from planner.models import Job, Plan, Run
 from planner.plans.snapshots import live_snapshot
 from planner.scheduling.action_items import Action, ActionItem, due_actions
-from planner.states import JobState
+from planner.states import JobState, RunState, Trust
 
 ACTION_ITEMS = "action items"
 # A step that nobody has answered stays on the list this long.
@@ -146,16 +147,25 @@ def group_rows(rows: list[ActionRow]) -> list[ActionGroup]:
     return [ActionGroup(members, names.get(pk, "")) for (pk, _), members in groups.items()]
 
 
-def open_proposals() -> list[dict[str, Any]]:
+def open_proposals(plan: Plan | None = None, job_id: int | None = None) -> list[dict[str, Any]]:
     """The current plan's proposed pauses that nobody has answered, with the jobs that they name."""
-    plan = Plan.objects.current()
-    proposals = plan.proposals if plan else []
-    named = [job_id for proposal in proposals for job_id in (proposal.job_id, *proposal.pause)]
+    plan = plan or Plan.objects.current()
+    proposals = [each for each in plan.proposals if job_id in (None, each.job_id)] if plan else []
+    named = [pk for proposal in proposals for pk in (proposal.job_id, *proposal.pause)]
     jobs = Job.objects.filter(closed_at=None).in_bulk(named)
+    copying = Run.objects.filter(
+        job__in=[proposal.job_id for proposal in proposals if proposal.saving],
+        state=RunState.PROVISIONING,
+        trust=Trust.ASSUMED,
+        starts_at__gt=timezone.now(),
+        tariff__isnull=False,
+    )
+    unbegun = {pk for pk, job in jobs.items() if job.state == JobState.WAITING}
+    unbegun |= set(copying.values_list("job", flat=True))
     return [
         {"proposal": proposal, "job": jobs[proposal.job_id], "pause": [jobs[each] for each in proposal.pause]}
         for proposal in proposals
-        if {proposal.job_id, *proposal.pause} <= jobs.keys()
+        if proposal.job_id in unbegun
+        and jobs.keys() >= set(proposal.pause)
         and not jobs[proposal.job_id].declined_pauses
-        and jobs[proposal.job_id].state == JobState.WAITING
     ]

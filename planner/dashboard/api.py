@@ -85,6 +85,14 @@ class ProposalSerializer(StrictSerializer):
     job = serializers.IntegerField(source="job.id")
     pause = serializers.ListField(source="proposal.pause", child=serializers.IntegerField())
     finish = InstantField(source="proposal.finish")
+    saving = AmountField(
+        source="proposal.saving",
+        allow_null=True,
+        help_text="The rent, less the paused jobs' restarts. Null if the pause is to meet a deadline.",
+    )
+    waiting_cost = AmountField(
+        source="proposal.waiting_cost", help_text="The price of the paused jobs' wait."
+    )
 
 
 class HoursSerializer(serializers.Serializer[None]):
@@ -105,7 +113,9 @@ class DoNextViewSet(ApiView[Run]):
         rows, _ = visible_action_items(self.user, timezone.now(), query.validated_data["hours"])
         return self.get_paginated_response(ActionItemSerializer(self.paginate_queryset(rows), many=True).data)
 
-    @extend_schema(summary="Pauses that would save an urgent job", responses=ProposalSerializer(many=True))
+    @extend_schema(
+        summary="Pauses that would save a deadline or a rent", responses=ProposalSerializer(many=True)
+    )
     @action(detail=False, read_role=Role.PLANNER)
     def proposals(self, request: Request) -> Response:
         proposals = self.paginate_queryset(open_proposals())

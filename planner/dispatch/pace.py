@@ -1,6 +1,7 @@
 """How often each back end is polled: quickly just after something has happened, and seldom otherwise."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db.models import Count, Max, Q
 
@@ -28,7 +29,7 @@ def due_backends(backends: list[Backend], now: datetime) -> set[int]:
         "heard": Max("heard_at", filter=is_news),
     }
     rows = launches.order_by().values("backend").annotate(stops=Count("pk", filter=is_overdue), **events)
-    by_backend = {row["backend"]: row for row in rows}
+    by_backend: dict[int, Any] = {row["backend"]: row for row in rows}
     due = set()
     for backend in backends:
         interval = IDLE_INTERVAL

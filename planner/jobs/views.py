@@ -23,6 +23,7 @@ from core.web.pages import editing, list_page, posted, sort_and_page, submitted
 from fleet.models import Platform, Pool, Rack, Site
 from fleet.models.hardware import pool_name
 from fleet.selectors import active_pools
+from planner.dashboard.action_items import open_proposals
 from planner.dispatch.selectors import may_launch
 from planner.jobs import consequences, services
 from planner.jobs.explanations import explain_job
@@ -106,6 +107,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         sort_and_page(members, request)
     context = {
         "job": job,
+        "proposals": open_proposals(plan, pk) if plan and job.is_open else [],
         "why": explain_job(job, timezone.now(), with_help="suggest" in request.GET),
         "runs": [(run, size_in_words(run), each) for run, each in zip(job_runs, where, strict=False)],
         "segments": [
@@ -223,7 +225,7 @@ def job_proposal(request: SignedIn, pk: int) -> str:
     overrides.proposal_answer(
         job, accept=accept, pause=[each.pk for each in pause], by=request.user, now=timezone.now()
     )
-    return "The jobs will pause at the next quarter hour." if accept else "Nothing is paused."
+    return "The jobs will pause, and their teams are told." if accept else "Nothing is paused."
 
 
 def _job(request: SignedIn, pk: int) -> Job:

@@ -186,8 +186,7 @@ class Plan(models.Model):
 
     @property
     def proposals(self) -> list[PauseProposal]:
-        rows = self._section("proposals")
-        return [PauseProposal(**row | {"pause": tuple(row["pause"])}) for row in rows]
+        return [PauseProposal.from_json(row) for row in self._section("proposals")]
 
 
 class Solve(models.Model):

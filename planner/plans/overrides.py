@@ -10,8 +10,9 @@ from django.db.models import Q, QuerySet
 
 from core.errors import Conflict
 from core.models import User
+from core.queues import enqueue_on_commit
 from core.services import audit
-from core.slots import FOREVER, HOUR, SLOT, instant, to_datetime
+from core.slots import FOREVER, HOUR, SLOT, instant, round_up, to_datetime
 from fleet.models import Pool
 from planner.dispatch.spending import alarm_on_rise
 from planner.jobs.models import PLANNED
@@ -23,6 +24,7 @@ from planner.scheduling.action_items import POSTPONE_HOURS, Action, ActionItem, 
 from planner.scheduling.advance import commit
 from planner.scheduling.eligibility import blocker
 from planner.scheduling.pins import pin_blocker
+from planner.scheduling.rent_offers import take_offer
 from planner.scheduling.run_state import JobNotice, WorkingCopy
 from planner.scheduling.scenario_builder import build_problem
 from planner.states import JobState, RunState, Trust
@@ -62,7 +64,7 @@ def proposal_answer(
         plan = Plan.objects.current()
         live = working.jobs.get(job.pk)
         proposal = next((each for each in plan.proposals if each.job_id == job.pk), None) if plan else None
-        if proposal is None or live is None or not live.is_waiting:
+        if proposal is None or live is None or not (live.is_waiting or proposal.saving):
             raise Conflict("This proposal no longer stands.", code="stale")
         if accept and not set(proposal.pause) <= set(pause):
             message = "The proposal has changed, and pauses other jobs. Nothing is paused."
@@ -72,9 +74,15 @@ def proposal_answer(
         if not accept:
             Job.objects.filter(pk=job.pk).update(declined_pauses=True)
             return
+        if proposal.saving:
+            take_offer(working, proposal)
+            enqueue_on_commit("planner.tasks.dispatch")
+            request_replan("Jobs were paused in place of a rent", by=by, now=now, at_once=True)
+            return
+        next_slot = round_up(working.before.now + 1)
         for job_id in proposal.pause:
             if job_id in working.jobs and working.jobs[job_id].state == JobState.RUNNING:
-                run_events.stop_at_next_slot(working, job_id, "A planner paused it for urgent work")
+                working.stop_at(job_id, next_slot, "A planner paused it for urgent work")
                 detail = "It makes room for urgent work, and goes on later."
                 working.notices.append(JobNotice(job_id, "will be paused", detail))
         request_replan("A pause for urgent work was accepted", by=by, now=now, at_once=True)

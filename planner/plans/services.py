@@ -1,7 +1,7 @@
 """Building, storing and publishing plans."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -27,11 +27,13 @@ from planner.scheduling import lateness, rent
 from planner.scheduling.diff import Version, count_moves, last_stops
 from planner.scheduling.explain import with_reasons
 from planner.scheduling.lost_gpus import with_reinstated
-from planner.scheduling.proposals import propose_pauses
+from planner.scheduling.proposals import PauseProposal, propose_pauses
 from planner.scheduling.recheck import CheckedPlan, recheck
+from planner.scheduling.rent_offers import offer_pauses
 from planner.scheduling.run_state import JobNotice
+from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.search import SolveResult
-from planner.scheduling.snapshot import Snapshot
+from planner.scheduling.snapshot import Placements, Snapshot
 from planner.teams.services import warn_of_budgets
 
 MAX_HISTORY_POINTS = 200
@@ -80,7 +82,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
                 "stopped": list(version.stopped.items()),
                 "outside": sorted(problem.outside),
                 "first_slot": answer.problem.scenario.now,
-                "proposals": [asdict(proposal) for proposal in propose_pauses(problem, placements)],
+                "proposals": [proposal.to_json() for proposal in _proposals(problem, placements)],
                 "slot_prices": {"start": answer.problem.horizon.start, "by_pool": prices},
                 "history": [[round(point.seconds, 2), point.cost, point.lower_bound] for point in history],
             }
@@ -170,6 +172,12 @@ def _moves(before: Snapshot, after: Snapshot, job_ids: list[int]) -> Iterator[Jo
             yield JobNotice(job.id, "was moved", detail)
 
 
+def _proposals(problem: PlanningProblem, placements: Placements) -> list[PauseProposal]:
+    """At most one for a job. An offer also meets the deadline, and says what it saves."""
+    found = [*propose_pauses(problem, placements), *offer_pauses(problem, placements)]
+    return list({proposal.job_id: proposal for proposal in found}.values())
+
+
 def _planner_messages(
     plan: Plan, earlier: Plan | None, before: Snapshot, after: Snapshot
 ) -> Iterator[Message]:
@@ -182,7 +190,8 @@ def _planner_messages(
     proposed = {proposal.job_id for proposal in earlier.proposals} if earlier else set()
     for proposal in plan.proposals:
         if proposal.job_id not in proposed and (job := after.jobs.get(proposal.job_id)):
-            title = f"Pausing {text.count(len(proposal.pause), 'job')} would save {job.name}"
+            saved = f"{after.money(proposal.saving)} of the rent of " if proposal.saving else ""
+            title = f"Pausing {text.count(len(proposal.pause), 'job')} would save {saved}{job.name}"
             yield Message(title, reverse("do-next"))
 
 

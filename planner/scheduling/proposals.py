@@ -1,7 +1,10 @@
 """Pauses that would save an urgent job or online inference. They are only ever proposed."""
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Self
 
+from core.money import ZERO
 from core.slots import Instant
 from planner.engine import SlotPlacement
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
@@ -18,6 +21,18 @@ class PauseProposal:
     pool_id: int
     pause: tuple[int, ...]  # job ids
     finish: Instant
+    saving: Decimal | None = None  # Only an offer in place of a rent has one: see rent_offers.py.
+    waiting_cost: Decimal = ZERO  # of the paused jobs
+
+    def to_json(self) -> dict[str, Any]:
+        amounts = {name: str(value) for name, value in vars(self).items() if isinstance(value, Decimal)}
+        return vars(self) | amounts
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> Self:
+        amounts = {name: Decimal(row[name]) for name in ("saving", "waiting_cost") if row.get(name)}
+        values: dict[str, Any] = row | amounts | {"pause": tuple(row["pause"])}
+        return cls(**values)
 
 
 def propose_pauses(problem: PlanningProblem, placements: Placements) -> list[PauseProposal]:

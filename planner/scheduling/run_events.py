@@ -169,16 +169,6 @@ def keep_running(working: WorkingCopy, job_id: int, cause: str) -> None:
     working.refit(job_id, now)
 
 
-def stop_at_next_slot(working: WorkingCopy, job_id: int, cause: str) -> None:
-    """A pause that the planner has agreed to. The rest of the job is planned once it has stopped."""
-    now = working.before.now
-    for run in working.open_runs_of(job_id):
-        if run.state != RunState.RUNNING:
-            working.cancel_unstarted(run, now, cause)
-        elif run.end > round_up(now + 1):
-            working.step(run, RunState.RUNNING, now, cause, end=round_up(now + 1), completes=False)
-
-
 def end_block(working: WorkingCopy, job_id: int, cause: str) -> None:
     """A block of inference ends with the current slot, so that another can take over."""
     now = working.before.now
