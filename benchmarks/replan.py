@@ -40,6 +40,13 @@ def main() -> None:
     parser.add_argument(
         "--hour", type=int, default=11, help="the demo's time of day, set through its time zone"
     )
+    parser.add_argument("--urgent-only", action="store_true", help="fail no racks")
+    parser.add_argument(
+        "--settle-every",
+        type=int,
+        default=4,
+        help="one event in this many waits for the longer search to end",
+    )
     options = parser.parse_args()
     offset = (options.hour - datetime.now(UTC).hour + 11) % 24 - 11
     with (
@@ -48,7 +55,7 @@ def main() -> None:
     ):
         server.settled_plan()
         previews = [_preview_seconds(server, gpus) for gpus in (8, 32, 64, 128, 256) * 4]
-        trials = _trials(server, options.events)
+        trials = _trials(server, options.events, options.settle_every, fails_racks=not options.urgent_only)
     _report(trials, previews, options.compare)
 
 
@@ -64,12 +71,12 @@ def _preview_seconds(server: Server, gpus: int) -> float:
     return time.perf_counter() - began
 
 
-def _trials(server: Server, events: int) -> list[Trial]:
-    """Every fourth pair waits until the longer search has ended. The others land in the middle of it."""
+def _trials(server: Server, events: int, settle_every: int, *, fails_racks: bool) -> list[Trial]:
+    """Some events wait until the longer search has ended. The others land in the middle of it."""
     chance, trials = random.Random(1), []
     racks = chance.sample(server.api("racks/")["results"], events)
     for number, rack in enumerate(racks):
-        settles = number % 4 == 0
+        settles = number % settle_every == 0
 
         def submit() -> Callable[[Any, Any], bool]:
             job = str(server.api("jobs/", _job(urgent=True))["id"])
@@ -79,9 +86,11 @@ def _trials(server: Server, events: int) -> list[Trial]:
             server.api(f"racks/{rack['id']}/fail/", {})
             return lambda summary, _: f"Rack {rack['name']} failed" in summary["cause"]
 
-        trials += [_trial(server, KINDS[0], submit, settles), _trial(server, KINDS[1], fail, settles)]
-        server.api(f"racks/{rack['id']}/repair/", {})
-        wait_for(lambda: not server.api("plans/status/")["is_waiting"], "the repair's plan", every=0.2)
+        trials.append(_trial(server, KINDS[0], submit, settles))
+        if fails_racks:
+            trials.append(_trial(server, KINDS[1], fail, settles))
+            server.api(f"racks/{rack['id']}/repair/", {})
+            wait_for(lambda: not server.api("plans/status/")["is_waiting"], "the repair's plan", every=0.2)
     return trials
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from typing import Any
 
@@ -26,6 +27,9 @@ def start_worker(**_: Any) -> None:
         from planner.engine import warm_up
 
         warm_up()
+        # A pass of the collector over the libraries' objects would add 0.15 s to some plans.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 50)
     own_heartbeat.ready()
 
 

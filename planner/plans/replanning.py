@@ -1,6 +1,7 @@
 """From waiting requests to a published plan: a quick answer first, then a longer search for a better one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -14,10 +15,11 @@ from core.services.notifications import Message, notify
 from core.slots import round_up, to_datetime
 from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
 from planner.plans import set_aside, solver_lease
+from planner.plans.bounds import plan_add_bound
 from planner.plans.replan_requests import merge_causes, request_replan
 from planner.plans.services import build_plan, plan_store
 from planner.plans.snapshots import live_snapshot
-from planner.plans.solver_lease import SearchMonitor
+from planner.plans.solver_lease import Outdated, SearchMonitor
 from planner.runs.unit_of_work import advance_all, lock, working_copy_at
 from planner.scheduling.construction import new_submission
 from planner.scheduling.eligibility import blocker
@@ -30,6 +32,7 @@ from planner.scheduling.search import SolveLimits, SolveResult, saving, search
 from planner.scheduling.snapshot import Placement, Snapshot
 
 QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
+URGENT_SECONDS = 0.1  # likewise. An urgent job has its place before any search.
 ATTEMPTS = 3
 MOST_CAUSES = 5
 NO_ROOM = "There is no room for it where and when it was pinned."
@@ -59,6 +62,8 @@ class _Replanning:
     suspects: set[int] | None = None
     # With nothing changed, the Replan button moves jobs only for money or a deadline.
     minds_fairness: bool = True
+    # An urgent job waits for the first answer.
+    is_hurried: bool = False
 
     def run(self) -> None:
         self.rules = PlanningRules.load()
@@ -68,7 +73,7 @@ class _Replanning:
             return
         result = answer.result
         was_quick = result.stopped_by == "time" and result.seconds < self.rules.solve_seconds * 0.9
-        if (was_quick and not self.iterations) or answer.is_held_back:
+        if (was_quick and not self.iterations) or answer.is_held_back or self.is_hurried:
             self._improve()
 
     def _answer_requests(self) -> SolveResult | None:
@@ -78,7 +83,9 @@ class _Replanning:
             if base is None and not problem.snapshot.jobs:
                 self.solve.requests.all().delete()
                 return None
-            quick = min(self.rules.solve_seconds, QUICK_SECONDS * max(1, len(problem.content["jobs"]) / 1000))
+            self.is_hurried = not self.iterations and _has_new_urgent_job(problem.snapshot, base)
+            usual = URGENT_SECONDS if self.is_hurried else QUICK_SECONDS
+            quick = min(self.rules.solve_seconds, usual * max(1, len(problem.content["jobs"]) / 1000))
             is_first = base is None and attempts_left == ATTEMPTS - 1
             seconds = self.rules.solve_seconds if is_first else quick
             answer = self._search(problem, base, seconds, yields_after=quick)
@@ -99,12 +106,21 @@ class _Replanning:
     def _improve(self) -> None:
         if ReplanRequest.objects.exists() or not self.claim.update(state=Solve.State.IMPROVING):
             return
-        problem, base = self._problem(takes_requests=False)
-        answer = self._search(problem, base, self.rules.solve_seconds, yields_after=0)
-        # A request that is due must not wait for a plan that is out of date already.
-        is_outdated = ReplanRequest.objects.filter(due_at__lte=self.clock()).exists()
-        if base and not is_outdated and self._is_worth_storing(answer, base):
-            self._store(answer, "A longer search found a better plan", None, drop_invalid=False)
+        was_hurried, self.is_hurried = self.is_hurried, False
+        with suppress(Outdated):
+            problem, base = self._problem(takes_requests=False)
+            self._give_way()
+            answer = self._search(problem, base, self.rules.solve_seconds, yields_after=None)
+            self._give_way()
+            if base and self._is_worth_storing(answer, base):
+                self._store(answer, "A longer search found a better plan", None, drop_invalid=False)
+            elif base and was_hurried:
+                plan_add_bound(base, answer)
+
+    def _give_way(self) -> None:
+        """A request that is due must not wait for a plan that is out of date already."""
+        if ReplanRequest.objects.filter(due_at__lte=self.clock()).exists():
+            raise Outdated
 
     def _problem(self, *, takes_requests: bool) -> tuple[PlanningProblem, Plan | None]:
         """The problem, and the plan to start from. Takes exactly the requests that its snapshot reflects."""
@@ -125,10 +141,12 @@ class _Replanning:
         return build_problem(set_aside.marked(snapshot, self.suspects)), base
 
     def _search(
-        self, problem: PlanningProblem, base: Plan | None, seconds: float, *, yields_after: float
+        self, problem: PlanningProblem, base: Plan | None, seconds: float, *, yields_after: float | None
     ) -> SolveResult:
         monitor = SearchMonitor(self.solve, self.clock, seconds=seconds, yields_after=yields_after)
-        limits = SolveLimits(seconds, self.iterations, settings.SOLVER_THREADS)
+        limits = SolveLimits(
+            seconds, self.iterations, settings.SOLVER_THREADS, needs_bound=not self.is_hurried
+        )
         start_from, known = _starting_point(base, problem.snapshot)
         cancelled = None if self.iterations else monitor.cancelled
         submitted = new_submission(problem.snapshot, known)
@@ -137,6 +155,7 @@ class _Replanning:
             limits,
             start_from,
             submitted=submitted,
+            is_hurried=self.is_hurried,
             cancelled=cancelled,
             on_progress=monitor.on_progress,
         )
@@ -197,6 +216,11 @@ def _starting_point(base: Plan | None, snapshot: Snapshot) -> tuple[list[Placeme
     stranded = reinstated(base.placements, snapshot)
     known = {*base.considered, *((each.job_id, each.revision) for each in stranded.values())}
     return list({**base.placements, **stranded}.values()), known
+
+
+def _has_new_urgent_job(snapshot: Snapshot, base: Plan | None) -> bool:
+    urgent = (job for job in snapshot.jobs.values() if job.urgent and job.is_waiting)
+    return base is not None and any((job.id, job.revision) not in base.considered for job in urgent)
 
 
 def _summary(requests: list[ReplanRequest]) -> str:

@@ -14,7 +14,7 @@ from planner.runs.unit_of_work import lock
 
 LEASE = timedelta(seconds=15)
 RETRY_AFTER = timedelta(seconds=30)
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.04
 HEARTBEAT_SECONDS = 0.5
 KEPT_SOLVES = 100
 WORKER_DIED = "The worker stopped while planning, and may be short of memory."
@@ -90,14 +90,19 @@ def _give_up(solves: QuerySet[Solve]) -> None:
     ReplanRequest.objects.filter(solve__in=lost).update(solve=None)
 
 
+class Outdated(Exception):
+    """A request is due, so the answer that is being worked on will not be used."""
+
+
 class SearchMonitor:
     """The optimizer's callbacks: they keep the lease, publish progress, and say when to stop.
 
     After `yields_after` seconds a request that is due ends the search, so that it need not wait.
+    With None there, it raises `Outdated` at once, and nothing is spent on finishing the answer.
     """
 
     def __init__(
-        self, solve: Solve, clock: Callable[[], datetime], *, seconds: float, yields_after: float
+        self, solve: Solve, clock: Callable[[], datetime], *, seconds: float, yields_after: float | None
     ) -> None:
         self.row = claimed(solve)
         self.clock = clock
@@ -123,6 +128,9 @@ class SearchMonitor:
             going_on = self.row.filter(stop_requested=False)
             self.stopped = not going_on.update(heartbeat_at=now, progress=self.points)
             solver_pulse(now=now)
-        if moment - self.began >= self.yields_after:
-            self.stopped |= ReplanRequest.objects.filter(solve=None, due_at__lte=now).exists()
+        may_yield = moment - self.began >= (self.yields_after or 0)
+        if may_yield and ReplanRequest.objects.filter(solve=None, due_at__lte=now).exists():
+            if self.yields_after is None:
+                raise Outdated
+            self.stopped = True
         return self.stopped

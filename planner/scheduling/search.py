@@ -65,10 +65,14 @@ def search(
     start_from: Iterable[Placement],
     *,
     submitted: Collection[int] = (),
+    is_hurried: bool = False,
     cancelled: Callable[[], bool] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> SolveResult:
-    """The entry point of live planning, what-ifs and replays. `submitted` jobs get their previewed place."""
+    """The entry point of live planning, what-ifs and replays. `submitted` jobs get their previewed place.
+
+    If it `is_hurried`, no other place is tried for them, and no bound is proven.
+    """
     limits, whole, problem = replace(limits, cancelled=cancelled), problem, problem.reduced()
     previous = {placement.job_id: placement for placement in start_from}
     if not (submitted or promised_jobs(problem)):
@@ -79,13 +83,14 @@ def search(
     problem = constructed.problem
     objective = partial(plan_objective, problem)
     warm_start = problem.slot_placements(constructed.placements.values() if previous else ())
-    result = _solve(problem, limits, warm_start, on_progress)
-    found = _on_nodes_within_budgets(problem, result.placements, limits, previous)
+    searched = _with_staying(problem, constructed.placements, submitted) if is_hurried else problem
+    result = _solve(searched, limits, warm_start, on_progress)
+    found = _on_nodes_within_budgets(searched, result.placements, limits, previous)
     if wrongs_inference(found, constructed):
         found = _searched_around_inference(constructed, limits)
     placements = with_promises(found, constructed, submitted)
-    if not submitted:
-        return SolveResult(problem.restored(), placements, result, result.lower_bound)
+    if is_hurried or not submitted:
+        return SolveResult(problem.restored(), placements, result, None if is_hurried else result.lower_bound)
     best = objective(found)
     if not _is_close(problem, objective(placements), best):
         around = _searched_around(problem, placements, submitted, limits)
@@ -108,13 +113,19 @@ def _searched_around(
     problem: PlanningProblem, placements: Placements, job_ids: Collection[int], limits: SolveLimits
 ) -> dict[int, Placement]:
     """A brief search in which those jobs stay, since it places the displaced ones better: with pauses."""
-    slot_placements = problem.slot_placements(placements.values())
-    names = {job.id for job in map(problem.job_for, job_ids) if job and job.throughput is None}
-    staying = (placed for placed in slot_placements if placed.job in names)
-    fixed = {each.job: {"pools": [each.pool], "start_at": each.runs[0][0]} for each in staying}
-    narrowed = problem.with_rows("jobs", fixed)
-    result = _solve(narrowed, limits.brief(), slot_placements)
+    narrowed = _with_staying(problem, placements, job_ids)
+    result = _solve(narrowed, limits.brief(), problem.slot_placements(placements.values()))
     return _on_nodes_within_budgets(narrowed, result.placements, limits, placements)
+
+
+def _with_staying(
+    problem: PlanningProblem, placements: Placements, job_ids: Collection[int]
+) -> PlanningProblem:
+    """With those jobs pinned where they are placed."""
+    names = {job.id for job in map(problem.job_for, job_ids) if job and job.throughput is None}
+    staying = (placed for placed in problem.slot_placements(placements.values()) if placed.job in names)
+    fixed = {each.job: {"pools": [each.pool], "start_at": each.runs[0][0]} for each in staying}
+    return problem.with_rows("jobs", fixed)
 
 
 def _on_nodes_within_budgets(

@@ -44,6 +44,47 @@ def test_ordinary_jobs_are_gathered_and_urgent_ones_are_not(company):
     assert Plan.objects.get().jobs_placed == 2
 
 
+@pytest.fixture
+def searches(company, monkeypatch):
+    """The limits of each search that has ended, after a first plan."""
+    company.submit()
+    company.plan()
+    ended, search = [], replanning.search
+
+    def recorded(problem, limits, *arguments, **options):
+        answer = search(problem, limits, *arguments, **options)
+        ended.append(limits)
+        return answer
+
+    monkeypatch.setattr(replanning, "search", recorded)
+    return ended
+
+
+def test_an_urgent_job_is_published_after_a_short_search_and_the_longer_one_adds_the_bound(company, searches):
+    job = company.submit(urgent=True)
+    assert replanning.replan_if_due(timezone.now)
+    assert [each.seconds for each in searches] == [replanning.URGENT_SECONDS, 10]
+    plan = Plan.objects.current()
+    assert job.pk in plan.placements and Plan.objects.count() == 2
+    assert plan.lower_bound <= plan.cost and plan.gap is not None
+
+
+def test_a_due_request_ends_the_longer_search_without_an_answer(company, searches, monkeypatch):
+    def interrupted(problem, limits, *arguments, cancelled, **options):
+        if searches:
+            request_replan("Something happened", by=None, now=timezone.now(), at_once=True)
+            cancelled()
+        return search(problem, limits, *arguments, cancelled=cancelled, **options)
+
+    search = replanning.search
+    monkeypatch.setattr(replanning, "search", interrupted)
+    monkeypatch.setattr(solver_lease, "POLL_SECONDS", 0)
+    company.submit(urgent=True)
+    assert replanning.replan_if_due(timezone.now)
+    assert (len(searches), Solve.objects.first().state) == (1, Solve.State.DONE)
+    assert ReplanRequest.objects.get().solve is None
+
+
 def test_a_burst_of_200_events_makes_one_plan(company):
     for _ in range(200):
         company.submit("experiment", 1, 1)
