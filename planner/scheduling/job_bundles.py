@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 
 from core.slots import FOREVER, HOUR, SLOT, round_up
 from planner.scheduling.dependencies import in_chains
@@ -58,9 +59,13 @@ def usual_speed(snapshot: Snapshot) -> float:
 
 def joined(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
     """Open runs, with those that take over another's GPUs in mid-slot as part of that one."""
+    runs = sorted(runs, key=attrgetter("start"))
+    taking_over = {run.start for run in runs if run.start % SLOT and run.state != RunState.RUNNING}
+    if taking_over.isdisjoint(run.end for run in runs):
+        return runs
     whole: dict[int, RunSnapshot] = {}
     ending = defaultdict[tuple[object, ...], list[int]](list)
-    for run in sorted(runs, key=lambda run: run.start):
+    for run in runs:
         place = (run.pool_id, run.reservation_id, run.slice_key, run.num_gpus)
         if run.start % SLOT and run.state != RunState.RUNNING and ending[*place, run.start]:
             first = ending[*place, run.start].pop()

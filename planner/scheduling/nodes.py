@@ -152,6 +152,10 @@ class NodeCapacity:
         if demand.slice_key:
             return self._slice(demand, demand.slice_key, rows)
         free = self.bins.free(rows) * self.is_whole
+        if demand.num_gpus <= self.node_gpus and not demand.piece:
+            fitting = (free >= demand.num_gpus).nonzero()[0]
+            if len(fitting) < 2:  # There is nothing to weigh.
+                return tuple((self.nodes[node].id, demand.num_gpus) for node in fitting)
         idle_seconds = self.bins.idle_seconds(rows)
         # Racks that go down soon after come first, which keeps the others for the jobs that need them longer.
         goes_down = self._next_outages(demand.end)
