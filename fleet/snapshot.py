@@ -81,7 +81,7 @@ class RackSnapshot:
         """The GPUs that are not set aside for sharing."""
         return sum(node.num_gpus for node in self.parts if node.shared_nodes_id is None)
 
-    @property
+    @cached_property
     def downtimes(self) -> tuple[Downtime, ...]:
         """Its outages, and the times before it was added and after it was removed."""
         return (Downtime(-FOREVER, self.added, False), *self.outages, Downtime(self.retired, FOREVER, True))

@@ -19,6 +19,7 @@ from planner.engine import plan_to_dict
 from planner.jobs.notifications import notify_teams, when
 from planner.jobs.planned_fields import refresh_planned_fields
 from planner.models import Plan
+from planner.plans.bounds import slot_prices
 from planner.plans.models import pack
 from planner.plans.overflow import mark_outside
 from planner.plans.replan_requests import merge_causes, request_replan
@@ -54,7 +55,6 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
     version = Version(placements, snapshot.jobs, late, last_stops(snapshot))
     current = Plan.objects.current()
     history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
-    prices = {pool: [round(each, 4) for each in row] for pool, row in answer.result.slot_prices.items()}
     plan = Plan(
         state=Plan.State.DRAFT,
         starts_at=to_datetime(problem.horizon.start),
@@ -83,7 +83,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
                 "outside": sorted(problem.outside),
                 "first_slot": answer.problem.scenario.now,
                 "proposals": [proposal.to_json() for proposal in _proposals(problem, placements)],
-                "slot_prices": {"start": answer.problem.horizon.start, "by_pool": prices},
+                "slot_prices": slot_prices(answer),
                 "history": [[round(point.seconds, 2), point.cost, point.lower_bound] for point in history],
             }
         ),
