@@ -7,7 +7,7 @@ from planner.clusters import sync
 from planner.dashboard import refresh
 from planner.dispatch import prices, reconciler
 from planner.plans import replanning
-from planner.runs import tick
+from planner.runs import fast_path, tick
 from planner.simulation import replays, what_ifs
 from planner.teams import fairness
 from planner.usage import idle_alerts, polling, rollups
@@ -15,8 +15,10 @@ from planner.usage import idle_alerts, polling, rollups
 
 @shared_task
 def replan() -> None:
+    # An urgent job may preempt others before a plan rents it, and a new plan's first starts need not wait.
+    fast_path.start_ready_jobs(now=timezone.now())
     while replanning.replan_if_due(timezone.now):
-        pass
+        fast_path.start_ready_jobs(now=timezone.now())
 
 
 @shared_task
@@ -44,6 +46,11 @@ def play_replays() -> None:
 @shared_task
 def poll_clusters() -> None:
     sync.poll_clusters(timezone.now)
+
+
+@shared_task
+def start_jobs() -> None:
+    fast_path.start_ready_jobs(now=timezone.now())
 
 
 @shared_task

@@ -31,6 +31,7 @@ _TASKS = {
     "planner.tasks.replan": ("solve", 2),
     "planner.tasks.follow_clock": ("short", 5),
     "planner.tasks.refresh_results": ("short", 2),
+    "planner.tasks.start_jobs": ("dispatch", 1),
     "planner.tasks.dispatch": ("dispatch", 1),  # Most passes call no back end: see dispatch/pace.py.
     "planner.tasks.measure_fairness": ("long", 60),
     "planner.tasks.refresh_prices": ("long", 300),

@@ -36,10 +36,10 @@ def close_run(working: WorkingCopy, run: RunSnapshot, launch: Launch, rules: Lau
     at = max(run.start + 1, min(now, instant(launch.released_at or launch.created_at)))
     cause = ". ".join(filter(None, [str(ending.label), launch.detail.strip().rstrip(".")]))
     run = working.edit_run(run, end_confirmed=True)
-    working.reasons_to_replan.append("A launched job has ended")
-    if ending == Ending.COMPLETED:
+    if ending == Ending.COMPLETED:  # The fast path hands its GPUs on, and the next slot's plan follows.
         run_events.finished(working, run.job_id, "Its output and marker exist, and it is released", at)
         return
+    working.reasons_to_replan.append("A launched job has ended")
     if ending == Ending.ALREADY_COMPLETE:
         withdraw(working, run, cause)
         working.close_job(run.job_id, JobState.COMPLETED, now)

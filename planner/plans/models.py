@@ -241,6 +241,10 @@ class Clock(Singleton):
     frozen_at = models.DateTimeField(
         null=True, db_column="held_at", help_text="Planning stays at this time until the next plan."
     )
+    demand = models.JSONField(
+        null=True, help_text="Of the jobs that have yet to arrive, as of the last tick."
+    )
+    fast_path_mark = models.CharField(max_length=100, default="", help_text="What its last pass had seen.")
     solver_seen_at = models.DateTimeField(null=True)
     launches_reviewed_at = models.DateTimeField(null=True)
     digest_day = models.DateField(null=True)

@@ -8,6 +8,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import BigIntegerField, Q, QuerySet
 from django.db.models.functions import Coalesce
@@ -27,6 +28,7 @@ from planner.jobs.fields import EDITABLE, UNPLANNED
 from planner.jobs.models import PLANNED
 from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, SchedulerJob
 from planner.scheduling.advance import advance
+from planner.scheduling.demand import Demand
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot, pairs, places
 from planner.states import OPEN_JOB_STATES, JobState, Kind
 from planner.teams.snapshots import load_teams
@@ -97,6 +99,7 @@ def load_snapshot(
         runs=runs,
         placements=placements,
         late_in_plan=frozenset(plan.late_jobs if plan else ()),
+        demand=msgspec.convert(Clock.load().demand, Demand | None) if only is None else None,
     )
     teams = load_teams(now, installation.zone, rules, snapshot.fleet, jobs, runs) if only is None else {}
     return _consistent(replace(snapshot, teams=teams))

@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
+import msgspec
 from django.db import transaction
 from django.urls import reverse
 
@@ -21,7 +22,9 @@ from planner.plans.overflow import replan_when_room_is_free
 from planner.plans.replan_requests import has_unclaimed_event, request_replan
 from planner.plans.snapshots import load_snapshot
 from planner.runs import unit_of_work
+from planner.runs.arrivals import recent_demand
 from planner.scheduling.action_items import Action, due_actions
+from planner.scheduling.replan_triggers import is_outdated, planned_ends
 from planner.scheduling.snapshot import Snapshot
 
 DIGEST_LINES = 30
@@ -40,10 +43,12 @@ def is_same_slot(earlier: datetime | None, now: datetime) -> bool:
 
 
 def _tick(clock: Clock, now: datetime) -> None:
-    # Runs change only as a slot begins, or after an event, which leaves a request.
+    # Within a slot the fast path follows the clock, but for an event that leaves a request.
     if clock.frozen_at or (is_same_slot(clock.ticked_at, now) and not has_unclaimed_event(now)):
         return
-    load_snapshot(now)  # Converts new rows, which takes seconds in a new process, before the lock is taken.
+    # This converts new rows, which takes seconds in a new process, before the lock is taken.
+    snapshot = load_snapshot(now)
+    demand = recent_demand(snapshot)
     with transaction.atomic():
         clock = unit_of_work.lock()
         zone = Installation.load().zone
@@ -56,12 +61,19 @@ def _tick(clock: Clock, now: datetime) -> None:
         if Quote.objects.filter(valid_until__gt=last, valid_until__lte=now).exists():
             request_replan("A quote expired", by=None, now=now)
         with unit_of_work.working_copy_at(now) as working:
-            Clock.objects.update(ticked_at=now)
+            Clock.objects.update(ticked_at=now, demand=msgspec.to_builtins(demand))
+        if not is_same_slot(last, now):
+            _replan_if_outdated(working.snapshot(), now)
         replan_when_room_is_free(now=now)
         _replan_for_fairness(working.snapshot(), now)
         check_reservations(working.snapshot())
         check_pool_sizes(now=now)
         _send_digest_if_due(working.snapshot(), clock)
+
+
+def _replan_if_outdated(snapshot: Snapshot, now: datetime) -> None:
+    if is_outdated(snapshot, planned_ends(snapshot.placements)) and Plan.objects.draft() is None:
+        request_replan("Jobs have started or ended off the plan", by=None, now=now, at_once=True)
 
 
 def _replan_for_fairness(snapshot: Snapshot, now: datetime) -> None:

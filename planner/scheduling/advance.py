@@ -39,7 +39,7 @@ def advance(snapshot: Snapshot) -> WorkingCopy:
     """Everything that has happened up to `snapshot.now`."""
     working = WorkingCopy(snapshot)
     prolong_observed(working)
-    _Clock(working).play()
+    Clock(working).play()
     hold_followers(working)
     drop_runs_without_room(working)
     _close_past_deadlines(working)
@@ -55,11 +55,16 @@ def commit(working: WorkingCopy, placement: Placement, at: Instant, cause: str) 
     return [working.step(first, RunState.PROVISIONING, at, cause, prepare=at), *later]
 
 
-class _Clock:
+class Clock:
+    """Starts and ends runs as time passes."""
+
     def __init__(self, working: WorkingCopy) -> None:
         self.working, self.snapshot = working, working.before
-        self.racks = {rack.id: rack for pool in working.fleet.pools.values() for rack in pool.racks}
         self.events: list[tuple[Instant, _Due, int, int]] = []
+
+    @cached_property
+    def racks(self) -> dict[int, RackSnapshot]:
+        return {rack.id: rack for pool in self.working.fleet.pools.values() for rack in pool.racks}
 
     @cached_property
     def budgets(self) -> MonthlyBudgets:
@@ -77,6 +82,12 @@ class _Clock:
                 self._commit(self.snapshot.placements[key], at)
             elif (run := self.working.runs[key]).is_open:
                 (self._start if due == _Due.START else self._stop)(run, at)
+
+    def begin(self, placement: Placement, cause: str) -> None:
+        """Commit a placement now, for which `blocker` has found nothing."""
+        (run,) = commit(self.working, placement, self.snapshot.now, cause)
+        if run.start <= self.snapshot.now:
+            self._start(run, run.start)
 
     def _expect(self, run: RunSnapshot) -> None:
         if run.is_dispatched:
@@ -100,14 +111,14 @@ class _Clock:
         return min(failures, key=lambda failure: failure[0], default=None)
 
     def _commit(self, placement: Placement, at: Instant) -> None:
-        if blocker := self._blocker(placement):
+        if blocker := self.blocker(placement):
             self.working.void_placement(placement.job_id)
             self.working.reasons_to_replan.append(f"A job did not start: {blocker}")
             return
         for run in commit(self.working, placement, at, FOLLOWS_PLAN):
             self._expect(run)
 
-    def _blocker(self, placement: Placement) -> str | None:
+    def blocker(self, placement: Placement) -> str | None:
         """What keeps the job from starting. If nothing does, its cost is taken from its team's budget."""
         job, pool = self.working.jobs[placement.job_id], self.working.fleet.pools[placement.pool_id]
         if placement.slice_key and not Subpool.holding(pool, placement).suits(job):

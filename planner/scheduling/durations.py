@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from core.money import ZERO, total
-from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slots_for
+from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slot_of, slots_for
 from fleet.snapshot import Fleet, PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling.eligibility import launches
@@ -18,7 +18,7 @@ from planner.scheduling.snapshot import (
     Snapshot,
     Span,
 )
-from planner.states import Trust
+from planner.states import RunState, Trust
 
 # In slots. A little more than the engine forgives, so that what fits there fits here.
 ROUNDING = 2e-6
@@ -38,6 +38,12 @@ def restart_seconds(runs: Iterable[RunSnapshot], rules: Rules) -> int:
 
 
 def data_sites(job: JobSnapshot, runs: Iterable[RunSnapshot], fleet: Fleet) -> tuple[int, ...]:
+    """Where it can start without copying. A preemptible job's checkpoint is only where it last worked."""
+    runs = list(runs)
+    if job.preemptible and (
+        worked := [run for run in runs if run.work_kept or run.state == RunState.RUNNING]
+    ):
+        return (fleet.pools[max(worked, key=lambda run: run.start).pool_id].site.id,)
     copies = (fleet.pools[run.pool_id].site.id for run in runs if run.trust != Trust.DISMISSED)
     return tuple(dict.fromkeys((*job.data_sites, *copies)))
 
@@ -62,7 +68,8 @@ def finish_time(start: Instant, work: float, work_per_second: float) -> Instant:
 
 def overrun_end(run: RunSnapshot, now: Instant) -> Instant:
     """For a run that outlasts its estimate. The longer it has run, the longer it is likely to go on."""
-    return round_up(now + max(SLOT // 3, (now - run.start) // 4))
+    since = slot_of(now) * SLOT  # So the answer is the same, whenever in the slot it is asked for.
+    return round_up(since + max(SLOT, (since - run.start) // 6))
 
 
 def lay_out(

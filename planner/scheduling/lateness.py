@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from core.slots import SLOT, Instant
+from core.slots import FOREVER, SLOT, Instant
 from planner.engine import Score
 from planner.scheduling import durations
 from planner.scheduling.dependencies import holder
+from planner.scheduling.free_capacity import candidates_for
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, RunSnapshot, Segment, Snapshot
 from planner.states import JobState
@@ -42,6 +43,18 @@ def late_jobs(problem: PlanningProblem, placements: Placements, score: Score) ->
     unplaced = frozenset(job.id for job in due if has_no_place_in_time(job))
     planned = replace(problem.snapshot, placements=placements, late_in_plan=unplaced)
     return [job.id for job in due if is_late(job, planned)]
+
+
+def avoidably_late(problem: PlanningProblem, placements: Placements) -> list[int]:
+    """The waiting jobs that those placements leave late, although each alone could be in time."""
+    found, scenario = [], problem.foreground.scenario
+    for row in (row for row in scenario.jobs if row.deadline is not None and not row.started):
+        job, placement = problem.job_snapshot(row.id), placements.get(int(row.id))
+        if job.deadline and not (placement and (placement.finish or FOREVER) <= job.deadline):
+            slot = problem.horizon.slot_of(job.deadline)
+            if any(len(each.starts(slot)) for each in candidates_for(scenario, row)):
+                found.append(job.id)
+    return found
 
 
 def planned_finish(job: JobSnapshot, placement: Placement | None, snapshot: Snapshot) -> Instant | None:

@@ -151,15 +151,13 @@ def prolong_observed(working: WorkingCopy) -> None:
         if run.is_dispatched and not run.completes:
             if run.end <= working.before.now:  # It is still writing its checkpoint.
                 working.edit_run(run, end=working.before.now + 1)
-        elif (is_seen or run.is_dispatched) and _prolong(working, run):
-            working.reasons_to_replan.append("A job runs longer than expected")
+        elif is_seen or run.is_dispatched:
+            _prolong(working, run)
 
 
-def _prolong(working: WorkingCopy, run: RunSnapshot) -> bool:
-    if run.end > working.before.now:
-        return False
-    _end_at(working, run, durations.overrun_end(run, working.before.now))
-    return True
+def _prolong(working: WorkingCopy, run: RunSnapshot) -> None:
+    if run.end <= working.before.now:
+        _end_at(working, run, durations.overrun_end(run, working.before.now))
 
 
 def _end_at(working: WorkingCopy, run: RunSnapshot, end: Instant) -> None:

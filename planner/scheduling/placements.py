@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from core.slots import FOREVER, HOUR
+from fleet.tariff import Tariff
 from planner.engine import SlotPlacement
 from planner.scheduling import durations
 from planner.scheduling.eligibility import gpus_on
@@ -57,11 +58,15 @@ def _as_placed(job: JobSnapshot, placed: SlotPlacement, problem: PlanningProblem
     whole = replace(whole, spans=tuple((segment.start, segment.end) for segment in whole.segments))
     if not job.checkpointable or problem.subpools[placed.pool].pool.is_own:
         return whole
-    # Rent past the horizon was weighed only for a job with a deadline. The others stop at a checkpoint.
-    spent = durations.spent(problem.snapshot.runs_of(job.id))
+    # A limit on its rent, or a quote that ends or rises, makes it stop at a checkpoint instead.
+    snapshot, offers = problem.snapshot, problem.subpools[placed.pool].pool.offers
+    spent = durations.spent(snapshot.runs_of(job.id))
     affordable = job.cost_ceiling is None or spent + whole.cost <= job.cost_ceiling
-    unbudgeted = problem.snapshot.rules.daily_rent_budget is None
-    return whole if job.deadline is not None and affordable and unbudgeted else inside
+    team = snapshot.teams.get(job.team_id)
+    tail = Tariff.covering(offers, horizon.end - 1, end := whole.spans[-1][1])
+    is_steady = tail and tail.lasts_until(end) and not (tail.has_price_rise or (team and team.months))
+    goes_on = affordable and snapshot.rules.daily_rent_budget is None and (job.deadline or is_steady)
+    return whole if goes_on else inside
 
 
 def _as_bundle(placed: SlotPlacement, problem: PlanningProblem) -> Iterator[Placement]:
@@ -90,15 +95,12 @@ def _placement(
         job_id=job.id,
         revision=job.revision,
         pool_id=subpool.pool.id,
-        reservation_id=subpool.reservation_id,
         num_gpus=num_gpus,
         prepare=spans[0][0] - durations.notice_seconds(job, earlier, subpool.pool, snapshot.fleet),
         spans=tuple(spans),
         segments=tuple(Segment(start, end) for start, end in used),
         completes=completes,
-        shared_nodes_id=subpool.slice_key.shared_nodes_id if subpool.slice_key else None,
-        slice=subpool.slice_key.name if subpool.slice_key else "",
-        gpu_share=subpool.gpu_share,
+        **subpool.allocation(),
     )
     return _with_cost(placement, snapshot)
 

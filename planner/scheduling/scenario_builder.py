@@ -192,6 +192,10 @@ def build_problem(
     surplus = selection.subpools_over_limit(snapshot, list(pools))
     pools = {subpool: row for subpool, row in pools.items() if subpool not in surplus}
     writer = JobWriter(planned, horizon, list(pools))
+    if writer.opportunity_prices.any():
+        for subpool in (each for each in pools if each.pool.is_own):
+            prices = writer.opportunity_prices * subpool.pool.speed * subpool.gpu_share
+            pools[subpool]["opportunity_price"] = prices.round(4).tolist()
     background = Background(writer, chain(*started.values()))
     others = (job for job in planned.jobs.values() if job.id not in background.runs and job.is_open)
     jobs = chained(list(filter(None, map(writer.row, others))), snapshot.jobs)

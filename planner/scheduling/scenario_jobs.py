@@ -1,23 +1,24 @@
 """Writes each job as a scenario has it: pinned if it has started, else with its rules and previous place."""
 
+from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 from core.money import ZERO
-from core.slots import DAY, HOUR, SLOT, SLOT_HOURS, Instant, round_up
+from core.slots import FOREVER, HOUR, SLOT, SLOT_HOURS, Instant
 from core.weekly_windows import openings
 from fleet.tariff import Tariff
 from planner.scheduling import durations
 from planner.scheduling.eligibility import gpus_on, launch_blocker, suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
+from planner.scheduling.opportunity import cheapest_rent, opportunity_prices, pays_opportunity_price
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
-from planner.states import Kind
+from planner.scheduling.waiting import notice_to_rent, safe_finish, wait_price
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
 HALF_PRICE_HOURS = 12
-# A margin for overruns leaves this much, to copy data and to resume.
-SPARE_SECONDS = HOUR
 
 
 def subpool_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
@@ -25,6 +26,12 @@ def subpool_id(held: Placement | RunSnapshot, snapshot: Snapshot) -> str:
     if pool is None:
         return "(removed)"
     return Subpool.holding(pool, held).id if held.slice or held.reservation_id else pool.slug
+
+
+def deadline_fields(at: Instant, horizon: Horizon, *, is_inference: bool = False) -> dict[str, Any]:
+    """The engine calls a deadline past the horizon `due`, and takes no such block of inference."""
+    slot = max(0, horizon.slot_of(at))
+    return {"deadline": min(slot, horizon.slots)} if is_inference or slot <= horizon.slots else {"due": slot}
 
 
 class JobWriter:
@@ -37,6 +44,7 @@ class JobWriter:
         self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
         self.has_reservations = any(subpool.reservation for subpool in subpools)
         self.rented = [pool for pool in self.pools if not pool.is_own]
+        self.opportunity_prices = opportunity_prices(snapshot, horizon)
         self.has_slices = any(subpool.slice_key for subpool in subpools)
 
     def row(self, job: JobSnapshot) -> dict[str, Any] | None:
@@ -54,49 +62,96 @@ class JobWriter:
         placing = self._waiting(job, row["release"]) if job.is_waiting else self._started(job)
         if placing is None:
             return None
-        row |= placing | self._goal(job, row["release"])
+        row |= placing | self._goal(job)
         if job.checkpointable:
             # Each closing of its window is a pause that the job cannot help.
-            pauses = self.snapshot.rules.max_pauses + (len(row.get("only_in", ())) if job.window else 0)
+            pauses = self.snapshot.rules.max_pauses * self._has_fixed_times
+            pauses += len(row.get("only_in", ())) if job.window else 0
             row |= {"checkpointable": True, "max_pauses": pauses}
         return row
 
-    def _goal(self, job: JobSnapshot, release: int) -> dict[str, Any]:
-        now, rules = self.snapshot.now, self.snapshot.rules
-        value = job.value
-        if job.kind == Kind.EXPERIMENT and job.is_waiting:  # It gains value with each day of waiting.
-            value *= 1 + rules.aging_per_day * (max(0, now - job.release) // DAY)
-        goal: dict[str, Any] = {"value": value} if value else {}
+    @cached_property
+    def _has_fixed_times(self) -> bool:
+        """Whether there is a known time to pause for. The end of another job is only an estimate."""
+        snapshot, start, end = self.snapshot, self.horizon.start, self.horizon.end
+        jobs = (job for job in snapshot.jobs.values() if job.is_waiting)
+        if any(
+            job.release > snapshot.now or job.throughput or job.pinned_start or job.window for job in jobs
+        ):
+            return True
+        racks = (rack for pool in self.pools for rack in pool.racks)
+        offers = (offer for pool in self.rented for offer in pool.offers)
+        return (
+            any(rack.drains or not rack.is_up(start, end) for rack in racks if rack.retired > start)
+            or any(start < offer.end < end for offer in offers)
+            or any(team.months for team in snapshot.teams.values())
+            or snapshot.rules.daily_rent_budget is not None
+            or self.has_reservations
+        )
+
+    def _goal(self, job: JobSnapshot) -> dict[str, Any]:
+        is_sized = job.is_waiting and job.throughput is None
+        goal = self._prices(job) if job.is_waiting else {}
         if job.deadline is None:
             # From the slot's start, so that a scenario can be built twice.
-            waited = (self.horizon.start - job.release) / HOUR
-            is_starved = rules.patience_hours and waited >= rules.patience_hours
-            if is_starved and job.is_waiting and not job.is_external:
-                goal["waited_hours"] = round(waited, 2)
-            target = self.horizon.slot_of(self.horizon.midnights[0])
-            has_target = job.kind in (Kind.TRAINING, Kind.EXPERIMENT) and release < target
-            return goal | ({"target": target} if has_target else {})
-        deadline = max(0, self.horizon.slot_of(job.deadline - self._margin(job, job.deadline)))
-        if job.throughput is not None:  # The engine takes no block that ends past the horizon.
-            deadline = min(deadline, self.horizon.slots)
-        goal["deadline" if deadline <= self.horizon.slots else "due"] = deadline
+            waited, limit = (self.horizon.start - job.release) / HOUR, self.snapshot.rules.patience_hours
+            is_starved = limit and waited >= limit and job.is_waiting and not job.is_external
+            return goal | ({"waited_hours": round(waited, 2)} if is_starved else {})
+        finish = safe_finish(job, job.deadline, self.snapshot, self.usual_speed) if is_sized else job.deadline
+        goal |= deadline_fields(finish, self.horizon, is_inference=job.throughput is not None)
         return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
 
-    def _margin(self, job: JobSnapshot, deadline: Instant) -> int:
-        """Time kept free before the deadline in case the job overruns: at most the slack that it has."""
-        if not (self.snapshot.rules.overrun_allowance and job.is_waiting and job.num_gpus):
-            return 0
-        pace = job.num_gpus * self.usual_speed / HOUR
-        whole, left = job.work / pace, durations.work_left(job, self.snapshot.runs_of(job.id)) / pace
-        soonest = round_up(max(job.release, self.snapshot.now)) + round_up(int(left)) + SPARE_SECONDS
-        return int(max(0, min(deadline - soonest, self.snapshot.rules.overrun_allowance * whole)))
+    def _prices(self, job: JobSnapshot) -> dict[str, Any]:
+        """What its wait costs, and what it would cost to leave it to a later plan."""
+        pays = pays_opportunity_price(job)
+        row: dict[str, Any] = {} if pays else {"opportunity_share": 0}
+        if job.throughput is not None:
+            return row
+        price, work = wait_price(job, self.snapshot), self._work_ahead(job)
+        hours = (self.horizon.end - max(self.horizon.start, job.release)) / HOUR + SLOT_HOURS
+        later = work * pays * self.opportunity_prices[-1]
+        if (own := self._own_gpus_free_at(job)) < FOREVER:
+            hours += (own - self.horizon.end) / HOUR
+        else:
+            rented = (pool for pool in self.rented if suits(job, pool, self.snapshot.now))
+            later = work * max((cheapest_rent([pool], self.horizon.start) for pool in rented), default=0)
+        # On the slowest own GPUs, or a plan would sooner wait for ever than use them.
+        hours += (
+            work / job.num_gpus * (1 / self._least_speed - 1 / self.top_speed)
+            + notice_to_rent(self.snapshot) / HOUR
+        )
+        return row | {
+            "wait_price": round(price, 4),
+            "unplaced_cost": round(float(price * hours + later) + 0.01, 2),
+        }
 
-    def _work_ahead(self, job: JobSnapshot, num_gpus: int) -> float:
-        left = durations.work_left(job, self.snapshot.runs_of(job.id), self.horizon.start)
-        if job.deadline is None and job.checkpointable:
-            # Weeks of training that no plan could reach would only dilute the cost and its gap.
-            return min(left, num_gpus * self.top_speed * SLOT_HOURS * (self.horizon.slots + 1))
-        return left
+    @cached_property
+    def _least_speed(self) -> float:
+        return min((each.speed for each in self.subpools if each.pool.is_own), default=self.top_speed)
+
+    def _own_gpus_free_at(self, job: JobSnapshot) -> Instant:
+        """From the horizon's end on, when the started jobs leave it enough GPUs in an own pool."""
+        now, free_at = self.snapshot.now, FOREVER
+        for pool in {pool.id: pool for pool in self.pools if pool.is_own}.values():
+            if suits(job, pool, now):
+                runs = self._runs_past_horizon.get(pool.id, [])
+                spare = (pool.largest_size(now) or 0) - job.num_gpus
+                ends = (end for end, held in runs if held > spare)
+                free_at = min(free_at, next(ends, self.horizon.end))
+        return free_at
+
+    @cached_property
+    def _runs_past_horizon(self) -> dict[int, list[tuple[Instant, float]]]:
+        """By pool, the ends of its runs, the last first, each with the GPUs that are held until then."""
+        runs = (run for run in self.snapshot.runs if run.is_open and run.end > self.horizon.end)
+        held, by_pool = defaultdict[int, float](float), defaultdict(list)
+        for run in sorted(runs, key=lambda run: -run.end):
+            held[run.pool_id] += run.gpus_held
+            by_pool[run.pool_id].append((run.end, held[run.pool_id]))
+        return by_pool
+
+    def _work_ahead(self, job: JobSnapshot) -> float:
+        return durations.work_left(job, self.snapshot.runs_of(job.id), self.horizon.start)
 
     def _started(self, job: JobSnapshot) -> dict[str, Any] | None:
         runs = self.snapshot.open_runs_of(job.id)
@@ -110,7 +165,7 @@ class JobWriter:
             speed = self.snapshot.fleet.pools[first.pool_id].speed
             size = {"throughput": min(job.throughput, first.num_gpus * speed), "gpu_step": first.num_gpus}
             return row | size | {"release": spans[0][0]}
-        ahead = self._work_ahead(job, first.num_gpus)
+        ahead = self._work_ahead(job)
         if last.completes and last.end <= self.horizon.end:
             restarts = self.snapshot.rules.resume_seconds // SLOT * (len(spans) - 1)
             working = max(0, sum(end - start for start, end in spans) - restarts)
@@ -128,7 +183,7 @@ class JobWriter:
             row = {"throughput": job.throughput, "gpu_step": job.gpu_step, "release": release}
         else:
             restart_hours = durations.restart_seconds(runs, self.snapshot.rules) / HOUR
-            work = self._work_ahead(job, job.num_gpus) + restart_hours * job.num_gpus * self.top_speed
+            work = self._work_ahead(job) + restart_hours * job.num_gpus * self.top_speed
             row = {"gpus": job.num_gpus, "work": work}
             if job.pinned_start is not None and job.pinned_start >= self.snapshot.now:
                 row["start_at"] = horizon.slot_from(job.pinned_start)

@@ -71,6 +71,12 @@ class Subpool:
         key = self.slice_key
         return f"{self.pool.gpu_type} {key.name}@{key.shared_nodes_id}" if key else self.pool.gpu_type
 
+    def allocation(self) -> dict[str, Any]:
+        """As the fields of an `Allocation`."""
+        nodes_id, name = self.slice_key or (None, "")
+        held = {"shared_nodes_id": nodes_id, "slice": name, "gpu_share": self.gpu_share}
+        return held | {"reservation_id": self.reservation_id}
+
     def suits(self, job: JobSnapshot) -> bool:
         """False if it is a kind of slice that the job may not use."""
         if not self.slice_key:
@@ -198,6 +204,14 @@ def load_of(runs: Sequence[RunSnapshot], horizon: Horizon) -> Counts:
     np.add.at(steps, first, gpus)
     np.subtract.at(steps, np.maximum(first, last), gpus)
     return steps[:-1].cumsum()
+
+
+def free_gpus(pool: PoolSnapshot, runs: Sequence[RunSnapshot], horizon: Horizon) -> dict[Subpool, Counts]:
+    """What an own pool's open runs leave of each subpool."""
+    loads = _loads(pool, runs, horizon)
+    return {
+        subpool: size - loads[subpool] for subpool, size in _own_sizes(pool, runs, loads, horizon).items()
+    }
 
 
 def _loads(pool: PoolSnapshot, started: Sequence[RunSnapshot], horizon: Horizon) -> dict[Subpool, Counts]:

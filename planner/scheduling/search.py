@@ -8,13 +8,15 @@ import numpy as np
 
 from planner.engine import Progress, Result, SlotPlacement, check, solve, without_fairness
 from planner.scheduling.construction import construct, promised_jobs, with_promises, wrongs_inference
+from planner.scheduling.deferred_rent import with_rent_deferred
 from planner.scheduling.dependencies import in_chains
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
-from planner.scheduling.lateness import late_jobs
+from planner.scheduling.lateness import avoidably_late, late_jobs
 from planner.scheduling.placements import to_placements
 from planner.scheduling.placer import Objective, Placer, objective_of, plan_objective
 from planner.scheduling.racks import Unplaceable, assign_racks
 from planner.scheduling.scenario_builder import PlanningProblem
+from planner.scheduling.scenario_jobs import deadline_fields
 from planner.scheduling.snapshot import Placement, Placements
 from planner.scheduling.teams import over_budget
 
@@ -73,7 +75,39 @@ def search(
 
     If it `is_hurried`, no other place is tried for them, and no bound is proven.
     """
-    limits, whole, problem = replace(limits, cancelled=cancelled), problem, problem.reduced()
+    limits, start_from = replace(limits, cancelled=cancelled), list(start_from)
+    answer = _search(problem, limits, start_from, submitted, is_hurried, on_progress)
+    if (late := avoidably_late(answer.problem, answer.decided)) and (exact := _without_margins(problem)):
+        # A margin must not cost another job its deadline.
+        other = _search(
+            exact, limits.brief(), [*start_from, *answer.decided.values()], submitted, is_hurried, None
+        )
+        if len(avoidably_late(other.problem, other.decided)) < len(late):
+            return replace(other, problem=problem.with_late_starts(other.decided), lower_bound=None)
+    return replace(answer, decided=with_rent_deferred(answer.problem.foreground, answer.decided))
+
+
+def _without_margins(problem: PlanningProblem) -> PlanningProblem | None:
+    """None if it has none."""
+    changes = {}
+    for row in problem.content["jobs"]:
+        job = problem.job_snapshot(row["id"])
+        if job.deadline and "wait_price" in row and not job.urgent and job.id not in problem.bundles:
+            fields = deadline_fields(job.deadline, problem.horizon)
+            if not fields.items() <= row.items():
+                changes[row["id"]] = {"deadline": None, "due": None} | fields
+    return problem.with_rows("jobs", changes) if changes else None
+
+
+def _search(
+    problem: PlanningProblem,
+    limits: SolveLimits,
+    start_from: Iterable[Placement],
+    submitted: Collection[int],
+    is_hurried: bool,
+    on_progress: Callable[[Progress], None] | None,
+) -> SolveResult:
+    whole, problem = problem, problem.reduced()
     previous = {placement.job_id: placement for placement in start_from}
     if not (submitted or promised_jobs(problem)):
         result = _solve(problem, limits, problem.slot_placements(previous.values()), on_progress)

@@ -13,6 +13,7 @@ from core.slots import HOUR, Instant, to_datetime
 from core.text import count, moment
 from fleet.snapshot import Fleet
 from fleet.tariff import Tariff
+from planner.scheduling.demand import Demand
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState, Trust
 
 Span = tuple[Instant, Instant]
@@ -357,6 +358,7 @@ class Snapshot:
     placements: Placements = field(default_factory=dict)
     teams: Mapping[int, TeamSnapshot] = field(default_factory=dict)
     late_in_plan: frozenset[int] = frozenset()  # It decides for the jobs whose finish is not known.
+    demand: Demand | None = None  # of the jobs that have yet to arrive
 
     @cached_property
     def _runs_by_job(self) -> dict[int, list[RunSnapshot]]:

@@ -18,10 +18,10 @@ from core.text import count, listing
 from planner.simulation.forms import AssumptionsForm, ReplayForm
 from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
 from planner.simulation.replay.comparison import Progress, compare
+from planner.simulation.replay.live import play_live
 from planner.simulation.replay.logs import read_log
 from planner.simulation.replay.outcome import costs_of, waits_of
 from planner.simulation.replay.run import replay
-from planner.simulation.replay.simulation import play_live
 from planner.simulation.replay.spot_traces import MAX_BYTES, SpotTrace, read_spot_trace
 from planner.simulation.replay.workload_file import Workload, is_workload, read_workload
 

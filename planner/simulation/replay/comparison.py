@@ -11,9 +11,9 @@ from core.text import count
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.baselines import BACKFILL, MOST_TRIALS, QUOTA, Rule, tuned
 from planner.simulation.replay.fleets import SimulatedFleet, size_of
+from planner.simulation.replay.live import play_live
 from planner.simulation.replay.outcome import SimulatedJob, costs_of, use_of, waits_of
 from planner.simulation.replay.rule_simulator import RuleSimulator
-from planner.simulation.replay.simulation import play_live
 from planner.simulation.replay.workload import Arrival, gpu_hours
 
 Progress = Callable[[float], object]

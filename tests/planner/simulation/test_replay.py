@@ -15,10 +15,10 @@ from core.slots import DAY, HOUR
 from planner.models import PlanningRules, Replay
 from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
 from planner.simulation.replay.baselines import BACKFILL, QUOTA, Rule
+from planner.simulation.replay.live import play_live
 from planner.simulation.replay.logs import Log, LoggedJob, read_log
 from planner.simulation.replay.rule_simulator import RuleSimulator
 from planner.simulation.replay.run import replay, simulated_fleet
-from planner.simulation.replay.simulation import play_live
 from planner.simulation.replay.spot_traces import SpotTrace
 from planner.simulation.replay.workload import arrivals_in
 from planner.simulation.replays import play_next

@@ -1,0 +1,59 @@
+"""How many GPUs the jobs that have yet to arrive will hold, estimated from those that arrived lately.
+
+Arrivals are taken to be a Poisson process at their recent rate. The GPUs that they hold some time from now
+then have a mean and a variance that are plain sums over the recent jobs (the M/G/∞ queue).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.slots import DAY, HOUR, Instant
+
+HISTORY_SECONDS = 7 * DAY
+HALF_LIFE_HOURS = 48
+# The time before the first known arrival counts as this long and empty, so that one burst is not a rate.
+PRIOR_HOURS = 24
+HOURS_AHEAD = (0, 0.25, 0.5, 1, 2, 3, 4, 6, 9, 12, 18, 24, 36, 48, 72, 168)
+
+
+class PastArrival(NamedTuple):
+    at: Instant
+    gpus: float
+    hours: float  # on the largest own pool
+    can_use_spot: bool
+
+
+@dataclass(frozen=True)
+class Load:
+    """For each of `HOURS_AHEAD`, the GPUs that jobs which arrive from now on will hold then."""
+
+    mean: tuple[float, ...]
+    variance: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Demand:
+    every_job: Load
+    without_spot: Load  # The jobs that must pay the on-demand price, or wait, if own GPUs are full.
+
+    @classmethod
+    def of(cls, arrivals: Sequence[PastArrival], now: Instant) -> Self | None:
+        if not arrivals:
+            return None
+        at, gpus, hours, can_use_spot = np.array(arrivals, dtype=np.float64).T
+        weights = np.exp2((at - now) / HOUR / HALF_LIFE_HOURS)
+        oldest = weights.min()
+        observed_hours = HALF_LIFE_HOURS / math.log(2) * (1 - oldest) + PRIOR_HOURS * oldest
+        overlaps = np.minimum.outer(hours, HOURS_AHEAD)
+
+        def load(rates: NDArray[np.float64]) -> Load:
+            mean, variance = (((rates * gpus**power) @ overlaps).round(3).tolist() for power in (1, 2))
+            return Load(tuple(mean), tuple(variance))
+
+        rates = weights / observed_hours
+        return cls(load(rates), load(rates * (1 - can_use_spot)))

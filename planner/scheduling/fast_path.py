@@ -1,0 +1,254 @@
+"""Starts what can start now, between plans and to the second. docs/planning.md has the rules."""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from core.slots import DAY, FOREVER, HOUR, round_up
+from planner.scheduling import durations
+from planner.scheduling.advance import Clock
+from planner.scheduling.deferred_rent import may_defer
+from planner.scheduling.dependencies import awaited, in_chains
+from planner.scheduling.horizon import Horizon
+from planner.scheduling.immediate_starts import ImmediateStarts
+from planner.scheduling.placer import prefers_own_gpus
+from planner.scheduling.preemption import Preemption
+from planner.scheduling.replan_triggers import Considered, new_jobs
+from planner.scheduling.room import Room
+from planner.scheduling.run_state import WorkingCopy
+from planner.scheduling.scenario_pools import LONGEST_TAIL, Subpool
+from planner.scheduling.snapshot import JobSnapshot, Placement
+from planner.scheduling.waiting import wait_price
+
+GPUS_ARE_FREE = "Its GPUs are free"
+RENTED_AT_ONCE = "The plan rents it"
+# A job with this share of a pool's GPUs keeps its planned start, or smaller ones would pass it for ever.
+LARGE_SHARE = 0.03
+# In the order of starts, an A100 hour of rent that own GPUs would save counts as this much waiting cost.
+SPOT_URGENCY, ON_DEMAND_URGENCY = 0.7, 1.5
+# A job with a deadline counts half while its latest safe start is this far off.
+HALF_URGENCY_SECONDS = 2 * HOUR
+
+
+def start_ready_jobs(working: WorkingCopy, considered: Considered) -> None:
+    """Start waiting jobs on free own GPUs, preempt for them, begin planned rent, and bring jobs home."""
+    jobs, now = working.jobs, working.before.now
+    ready = [job for job in jobs.values() if job.is_waiting and _is_ready(job, working)]
+    new = new_jobs(jobs.values(), considered)
+    if any(job.throughput is not None or job.pinned_start for job in new):
+        return  # They come first, and only a plan can say which GPUs they need.
+    if ready or any(job.preemptible for job in jobs.values()):
+        _FastPath(working, ready, {job.id for job in new if job.release <= now}).run()
+
+
+def _is_ready(job: JobSnapshot, working: WorkingCopy) -> bool:
+    is_steered = job.throughput is not None or job.pinned_start or job.is_external or job.is_set_aside
+    return job.release <= working.before.now and not (is_steered or awaited(job, working.jobs))
+
+
+class _FastPath:
+    def __init__(self, working: WorkingCopy, ready: list[JobSnapshot], new: set[int]) -> None:
+        self.working, self.ready, self.new = working, ready, new
+        self.snapshot = snapshot = working.snapshot()
+        self.now = snapshot.now
+        self.starts = ImmediateStarts(snapshot)
+        self.clock = Clock(working)
+        self.planned = {
+            job.id: each for job in snapshot.jobs.values() if (each := snapshot.placement_of(job))
+        }
+        self.open_runs = [run for run in snapshot.runs if run.is_open and not run.is_stopping(self.now)]
+        self.idle = {
+            pool.id: pool.largest_size(self.now) or 0 for pool in snapshot.fleet.pools.values() if pool.is_own
+        }
+        for run in self.open_runs:
+            if run.pool_id in self.idle and run.start <= self.now and not run.slice:
+                self.idle[run.pool_id] -= run.num_gpus
+        self.room = cache(self._room)
+        self.preemption = Preemption(working, self.starts, self.room)
+        self.changed_pools: set[int] = set()
+
+    def run(self) -> None:
+        needs_review, are_competing = self.snapshot.rules.review_first, self._new_jobs_compete()
+        if len(self.ready) > 1:
+            self.ready.sort(key=self._turn)
+        for job in self.ready:
+            planned = self.planned.get(job.id)
+            is_left_to_plan = are_competing and job.id in self.new and not job.urgent
+            if is_left_to_plan or (needs_review and planned is None):
+                continue
+            if not self._start_on_own_gpus(job, planned) and planned:
+                self._begin_rent(job, planned)
+        if not needs_review:
+            self.preemption.bring_home(self.idle)
+        for pool_id in sorted(self.changed_pools):
+            self._void_displaced(pool_id)
+
+    def _new_jobs_compete(self) -> bool:
+        """Whether several new jobs want more than is free. The optimizer chooses better among them."""
+        sizes = [job.num_gpus * (job.gpu_share or 1) for job in self.ready if job.id in self.new]
+        return len(sizes) > 1 and sum(sizes) > sum(self.idle.values())
+
+    def _turn(self, job: JobSnapshot) -> tuple[float, ...]:
+        """Urgent jobs, those that are owed GPUs, and then those that gain most from each GPU hour."""
+        left = max(1e-6, durations.work_left(job, self.snapshot.runs_of(job.id)))
+        urgency = SPOT_URGENCY if job.checkpointable or job.own_only else ON_DEMAND_URGENCY
+        urgency /= 1 + self._slack(job) / HALF_URGENCY_SECONDS if job.deadline else 1
+        gain = wait_price(job, self.snapshot) / left + urgency
+        return not job.urgent, not self._is_owed(job), -gain, job.id
+
+    def _slack(self, job: JobSnapshot) -> float:
+        """The seconds until its latest safe start."""
+        left = durations.work_left(job, self.snapshot.runs_of(job.id))
+        seconds = left / job.num_gpus / self.starts.speed * HOUR
+        return max(0, self.starts.safe_finish(job) - seconds - self.now)
+
+    def _is_owed(self, job: JobSnapshot) -> bool:
+        """Whether its team is under its fair share, or it has passed the starvation limit."""
+        team, limit = self.snapshot.teams.get(job.team_id), self.snapshot.rules.patience_hours
+        is_starved = limit and job.deadline is None and self.now - job.release >= limit * HOUR
+        return bool(is_starved or (team and team.recent_use < team.share))
+
+    def _start_on_own_gpus(self, job: JobSnapshot, planned: Placement | None) -> bool:
+        can_preempt = self.preemption.stoppable and not self.snapshot.rules.review_first
+        gain = self._gain(job, planned) if can_preempt else 0.0
+        may_preempt = can_preempt and (gain or self.preemption.is_entitled(job))
+        may_preempt = may_preempt and self.preemption.may_pay(job, gain)
+        if not (may_preempt or job.gpu_share or job.num_gpus <= max(self.idle.values(), default=0)):
+            return False
+        options = sorted(self._options(job, planned), key=lambda option: option[:-1])
+        if not options:
+            return False
+        kept = planned if planned and planned.job_id in self._protected else None
+        if kept:
+            self.room(kept.pool_id).take(kept, -1)
+        free = (each for *_, each in options if each.slice or each.num_gpus <= self.idle[each.pool_id])
+        is_started = any(self._start(self.room(each.pool_id).on_nodes(each, job)) for each in free)
+        if may_preempt and not is_started:
+            is_started = any(self._preempt_for(job, each, gain) for *_, each in options)
+        if kept and not is_started:
+            self.room(kept.pool_id).take(kept)
+        return is_started
+
+    def _options(
+        self, job: JobSnapshot, planned: Placement | None
+    ) -> Iterator[tuple[float, float, Placement]]:
+        """The starts on own GPUs that are no worse than its alternative, with their cost and size."""
+        starts, subpools = self.starts, list(self.starts.subpools_for(job))
+        if planned is None and not job.urgent and job.id in self.new:
+            # Whether slower GPUs now are better than faster ones later is for the plan to say.
+            fastest = max((each.pool.speed for each in subpools), default=0)
+            subpools = [each for each in subpools if each.pool.speed == fastest]
+        for subpool in subpools:
+            is_as_planned = planned and Subpool.holding(subpool.pool, planned).id == subpool.id
+            is_as_planned = is_as_planned and planned and planned.pool_id == subpool.pool.id
+            placement = starts.placement_on(job, subpool)
+            if placement is None or (planned and planned.start <= placement.start and is_as_planned):
+                continue
+            if not is_as_planned and (placement.start > self.now or self.snapshot.rules.review_first):
+                continue  # Only a plan decides to copy data.
+            if placement.spans[0][1] > max(starts.safe_finish(job), (planned and planned.finish) or 0):
+                continue
+            cost = starts.cost(job, placement)
+            if is_as_planned or prefers_own_gpus(job) or cost <= self._alternative(job, planned) + 1e-9:
+                yield round(cost, 6), subpool.gpu_share, placement
+
+    def _alternative(self, job: JobSnapshot, planned: Placement | None) -> float:
+        """What the job costs if it does not start now."""
+        if planned and planned.completes:
+            return self.starts.cost(job, planned)
+        return self.starts.cost_if_rented(job)
+
+    def _gain(self, job: JobSnapshot, planned: Placement | None) -> float:
+        """What GPUs now would save it: its rent, or its wait and the own GPUs that it would use later."""
+        # Without a plan nobody knows what the job would get otherwise, and a deadline may use its slack.
+        if job.id in self.new or (job.deadline and planned and planned.prepare > round_up(self.now)):
+            return 0.0
+        if planned is None:
+            return wait_price(job, self.snapshot) * DAY / HOUR
+        running = wait_price(job, self.snapshot) * (planned.segments[-1].end - planned.start) / HOUR
+        return self.starts.cost(job, planned) - running
+
+    def _preempt_for(self, job: JobSnapshot, placement: Placement, gain: float) -> bool:
+        if placement.start > self.now:
+            return False
+        if found := self.preemption.make_room(job, placement, gain):
+            placement, victims = found
+            if self.clock.blocker(placement) is None:
+                self.preemption.stop_for(job, victims)
+                self.idle[placement.pool_id] += sum(run.num_gpus for run in victims)
+                return self._begin(placement, "Preemptible jobs have made room for it")
+            for run in victims:
+                self.room(placement.pool_id).release(run, -1)
+        return False
+
+    def _start(self, placement: Placement | None) -> bool:
+        return bool(placement and not self.clock.blocker(placement) and self._begin(placement, GPUS_ARE_FREE))
+
+    def _begin(self, placement: Placement, cause: str) -> bool:
+        self.clock.begin(placement, cause)
+        self.room(placement.pool_id).take(placement)
+        self.idle[placement.pool_id] -= 0 if placement.slice else placement.num_gpus
+        self.changed_pools.add(placement.pool_id)
+        return True
+
+    def _begin_rent(self, job: JobSnapshot, planned: Placement) -> None:
+        is_deferred = planned.prepare > round_up(self.now) and may_defer(job, self.snapshot, self._chained)
+        if planned.pool_id in self.idle or is_deferred:
+            return
+        if (sooner := self.starts.rented_sooner(job, planned)) and not self.clock.blocker(sooner):
+            self.clock.begin(sooner, RENTED_AT_ONCE)
+
+    @cached_property
+    def _chained(self) -> set[int]:
+        return in_chains(self.snapshot.jobs.values())
+
+    @cached_property
+    def _protected(self) -> dict[int, Placement]:
+        """The planned starts on own GPUs that no job may delay. The others are planned again if need be."""
+        ready = {job.id for job in self.ready}
+
+        def matters(job: JobSnapshot, placement: Placement) -> bool:
+            if job.id not in ready or job.urgent or job.window or job.pinned_pool_id or placement.bundle:
+                return True
+            size = self.snapshot.fleet.pools[placement.pool_id].largest_size(self.now) or 0
+            if job.num_gpus >= LARGE_SHARE * size or self._is_owed(job) or job.id in self._chained:
+                return True
+            return job.deadline is not None and not (
+                self._slack(job) > HOUR and self.starts.can_surely_rent(job)
+            )
+
+        own = (each for each in self.planned.values() if each.pool_id in self.idle)
+        return {each.job_id: each for each in own if matters(self.snapshot.jobs[each.job_id], each)}
+
+    def _room(self, pool_id: int) -> Room:
+        pool = self.snapshot.fleet.pools[pool_id]
+        runs = [run for run in self.open_runs if run.pool_id == pool_id]
+        protected = [each for each in self._protected.values() if each.pool_id == pool_id]
+        slowest = pool.speed / max(
+            (kind.slowdown for group in pool.sharing for kind in group.kinds), default=1
+        )
+        movable = (job for job in self.snapshot.jobs.values() if job.preemptible and job.is_open)
+        lengths = {job.work / job.num_gpus / slowest * HOUR for job in (*self.ready, *movable)}
+        end = round_up(self.now + int(min(max(lengths, default=0), LONGEST_TAIL)) + 6 * HOUR)
+        times = {
+            self.now,
+            *(at for each in protected for segment in each.segments for at in (segment.start, segment.end)),
+        }
+        room = Room(pool, runs, Horizon(self.starts.horizon.start, (min(end, FOREVER),)), times)
+        for placement in protected:
+            room.take(placement)
+        return room
+
+    def _void_displaced(self, pool_id: int) -> None:
+        """Void the placements whose GPUs have been taken, so that they are planned again."""
+        room, displaced = self.room(pool_id), False
+        others = (each for each in self.planned.values() if each.job_id not in self._protected)
+        for placement in sorted(others, key=lambda each: (each.start, each.job_id)):
+            if placement.pool_id != pool_id or not self.working.jobs[placement.job_id].is_waiting:
+                continue
+            if room.has_gpus(placement):
+                room.take(placement)
+            else:
+                self.working.void_placement(placement.job_id)
+                displaced = True
+        if displaced:
+            self.working.reasons_to_replan.append("Other jobs have taken the GPUs of a planned start")

@@ -1,0 +1,138 @@
+"""What it would cost to start a job now, against what it would get otherwise."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from core.slots import DAY, HOUR, SLOT, Instant, day_of, round_up, slot_of
+from core.weekly_windows import openings
+from fleet.choices import Purchase
+from fleet.snapshot import PoolSnapshot
+from fleet.tariff import Tariff
+from planner.scheduling import durations
+from planner.scheduling.eligibility import suits
+from planner.scheduling.horizon import Horizon
+from planner.scheduling.job_bundles import usual_speed
+from planner.scheduling.opportunity import Prices, opportunity_prices, pays_opportunity_price
+from planner.scheduling.scenario_pools import Subpool
+from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, SliceKey, Snapshot
+from planner.scheduling.waiting import safe_finish, wait_price
+
+PRICED_SECONDS = 2 * DAY  # Later slots have the last one's opportunity price.
+
+
+class ImmediateStarts:
+    """Placements that begin now, and their costs in the optimizer's terms, for one snapshot."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.now = snapshot, snapshot.now
+        self.speed = usual_speed(snapshot)
+        start = slot_of(self.now) * SLOT
+        self.horizon = Horizon(start, (start + PRICED_SECONDS,))
+
+    @cached_property
+    def prices(self) -> Prices:
+        return opportunity_prices(self.snapshot, self.horizon)
+
+    def subpools_for(self, job: JobSnapshot) -> Iterator[Subpool]:
+        """The parts of the own pools that the job may use."""
+        for pool in self.snapshot.fleet.pools.values():
+            if pool.is_own and suits(job, pool, self.now):
+                yield from (Subpool(pool, each) for each in pool.reservations if each.team_id == job.team_id)
+                keys = (SliceKey(group.id, kind.name) for group in pool.sharing for kind in group.kinds)
+                yield from (each for key in keys if (each := Subpool(pool, slice_key=key)).suits(job))
+                yield Subpool(pool)
+
+    def rented_pools_for(self, job: JobSnapshot) -> list[PoolSnapshot]:
+        if job.own_only:
+            return []
+        rented = (pool for pool in self.snapshot.fleet.pools.values() if not pool.is_own)
+        allowed = (pool for pool in rented if not (job.avoids_spot and pool.purchase == Purchase.SPOT))
+        return [pool for pool in allowed if suits(job, pool, self.now)]
+
+    def can_surely_rent(self, job: JobSnapshot) -> bool:
+        """Whether a pool suits it, and no budget, limit or approval could stand in its way."""
+        rules, team = self.snapshot.rules, self.snapshot.teams.get(job.team_id)
+        limits = (job.cost_ceiling, rules.daily_rent_budget, rules.approval_above)
+        is_limited = any(limit is not None for limit in limits) or (team and team.months)
+        is_possible = rules.has_rent_limit or not job.has_command
+        return is_possible and not is_limited and bool(self.rented_pools_for(job))
+
+    def placement_on(self, job: JobSnapshot, subpool: Subpool) -> Placement | None:
+        """The job there, in one run and as soon as its data can be. None if no run can begin then."""
+        snapshot, pool = self.snapshot, subpool.pool
+        runs = snapshot.runs_of(job.id)
+        start = self.now + durations.notice_seconds(job, runs, pool, snapshot.fleet)
+        seconds = durations.work_left(job, runs, self.now) / job.num_gpus / subpool.speed * HOUR
+        end = start + durations.restart_seconds(runs, snapshot.rules) + max(1, math.ceil(seconds - 1e-6))
+        is_staffed = all(pool.is_staffed(at, snapshot.zone) for at in (self.now, start))
+        spans = openings(job.window, snapshot.zone, start, end) if job.window else [(start, end)]
+        is_open = any(opens <= start and end <= closes for opens, closes in spans)
+        if not (is_staffed and is_open) or start < pool.unavailable_until:
+            return None
+        placement = Placement(
+            job_id=job.id,
+            revision=job.revision,
+            pool_id=pool.id,
+            num_gpus=job.num_gpus,
+            prepare=self.now,
+            spans=((start, end),),
+            segments=(Segment(start, end),),
+            completes=True,
+            **subpool.allocation(),
+        )
+        if pool.is_own and not job.data_gb:
+            return placement
+        return replace(placement, cost=durations.spent(durations.future_runs(placement, snapshot)))
+
+    def rented_sooner(self, job: JobSnapshot, planned: Placement) -> Placement | None:
+        """Its planned rent, begun now. None if that costs more, or may exceed a limit that the plan keeps."""
+        snapshot, pool = self.snapshot, self.snapshot.fleet.pools[planned.pool_id]
+        if len(planned.segments) > 1 or not planned.completes:
+            return None
+        sooner = self.placement_on(job, Subpool(pool))
+        if sooner is None or sooner.cost > planned.cost or sooner.start >= planned.start:
+            return None
+        start, end = sooner.spans[0]
+        tariff = Tariff.covering(pool.offers, start, end)
+        if tariff is None or not self._is_on_offer(tariff, pool):
+            return None
+        days = {day_of(at, snapshot.zone) for at in (start, planned.spans[0][1] - 1)}
+        return sooner if snapshot.rules.daily_rent_budget is None or len(days) == 1 else None
+
+    def cost(self, job: JobSnapshot, placement: Placement) -> float:
+        """Rent, waiting from now to its finish, and the opportunity cost of own GPUs."""
+        end = placement.segments[-1].end
+        cost = float(placement.cost) + wait_price(job, self.snapshot) * (end - self.now) / HOUR
+        pool = self.snapshot.fleet.pools[placement.pool_id]
+        if not (pool.is_own and pays_opportunity_price(job)):
+            return cost
+        size = placement.num_gpus * placement.gpu_share * pool.speed
+        return cost + size * sum(self.price_over(each.start, each.end) for each in placement.segments)
+
+    def cost_if_rented(self, job: JobSnapshot) -> float:
+        """On the cheapest rented pool, whether that has room or not. Infinite if there is none."""
+        found = (self.placement_on(job, Subpool(pool)) for pool in self.rented_pools_for(job))
+        return min((self.cost(job, each) for each in found if each and each.cost), default=math.inf)
+
+    def price_over(self, start: Instant, end: Instant) -> float:
+        """The opportunity cost of an own A100 for that time."""
+        if end <= start or self.snapshot.demand is None:
+            return 0.0
+        inside = self.prices[self.horizon.touching(start, end)]
+        slots = (round_up(end) - slot_of(start) * SLOT) // SLOT
+        mean = (inside.sum() + (slots - len(inside)) * self.prices[-1]) / slots
+        return float(mean * (end - start) / HOUR)
+
+    def safe_finish(self, job: JobSnapshot) -> float:
+        return math.inf if job.deadline is None else safe_finish(job, job.deadline, self.snapshot, self.speed)
+
+    def _is_on_offer(self, tariff: Tariff, pool: PoolSnapshot) -> bool:
+        """Whether a provider's limit on GPUs leaves room, even if all that is planned ran at once."""
+        limits = [offer.max_gpus for offer in tariff.offers if offer.max_gpus is not None]
+        if not limits:
+            return True
+        snapshot = self.snapshot
+        runs = [*(run for run in snapshot.runs if run.is_open), *durations.planned_runs(snapshot)]
+        return sum(run.num_gpus for run in runs if run.pool_id == pool.id) <= min(limits)

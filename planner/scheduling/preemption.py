@@ -1,0 +1,225 @@
+"""Stops preemptible jobs: to give their own GPUs to a job that needs them more, or to end their rent."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from core.slots import HOUR
+from planner.scheduling.dependencies import reachable
+from planner.scheduling.immediate_starts import ImmediateStarts
+from planner.scheduling.opportunity import cheapest_rent
+from planner.scheduling.room import Room
+from planner.scheduling.run_state import WorkingCopy
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot
+from planner.scheduling.waiting import margin_seconds, notice_to_rent, wait_price
+from planner.states import RunState
+
+# The gain must be this many times what the stopped jobs lose, since they may have to move again.
+CAUTION = 2.5
+# A job that comes home can be preempted again, so it is charged this share of the opportunity price.
+HOMECOMING_SHARE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Victim:
+    """A run on own GPUs that may be stopped. Its costs are for each second that it is away."""
+
+    run: RunSnapshot
+    seconds_left: int
+    has_run_enough: bool
+    if_waiting: float
+    if_rented: float
+    moving: float  # once, for the wait until it goes on rented
+
+    def loss(self, seconds: float, resume: int) -> float:
+        """If it gives up its GPUs for that long."""
+        away = min(seconds, self.seconds_left) + resume
+        return min(self.if_waiting * away, self.moving + self.if_rented * away)
+
+
+class Preemption:
+    def __init__(self, working: WorkingCopy, starts: ImmediateStarts, room: Callable[[int], Room]) -> None:
+        self.working, self.starts, self.room = working, starts, room
+        self.snapshot, self.now = starts.snapshot, starts.now
+        self.resume = self.snapshot.rules.resume_seconds
+        jobs = self.snapshot.jobs
+        self.stoppable = [
+            run
+            for run in self.snapshot.runs
+            if run.state == RunState.RUNNING and run.completes and (job := jobs.get(run.job_id))
+            if job.preemptible and not job.urgent
+            if run.is_launched or not run.nodes  # A run that only its scheduler can stop is left alone.
+        ]
+
+    def is_entitled(self, job: JobSnapshot) -> bool:
+        """Urgent jobs and teams under their guarantee get room at any price."""
+        return job.urgent or (job.team_id in self.snapshot.teams and self._spare_gpus(job.team_id) < 0)
+
+    def may_pay(self, job: JobSnapshot, gain: float) -> bool:
+        """A quick test, before any search for room: whether `gain` covers the least that a stop costs."""
+        return bool(self._victims) and (self.is_entitled(job) or gain > CAUTION * self._least_loss)
+
+    def make_room(
+        self, job: JobSnapshot, placement: Placement, gain: float
+    ) -> tuple[Placement, list[RunSnapshot]] | None:
+        """The placement on its nodes, and the runs to stop for it, which are released from the room."""
+        most = math.inf if self.is_entitled(job) else gain / CAUTION
+        seconds = placement.spans[0][1] - self.now
+        losses = {each.run.id: each.loss(seconds, self.resume) for each in self._victims_of(job, placement)}
+        left = [self.working.runs[run_id] for run_id, loss in losses.items() if loss < most]
+        room, chosen, lost = self.room(placement.pool_id), list[RunSnapshot](), Counter[int]()
+        if sum(run.num_gpus for run in left) < max(1, room.shortage(placement)):
+            return None
+        while not (fits := room.on_nodes(placement, job)) and sum(losses[run.id] for run in chosen) < most:
+            short = max(1, room.shortage(placement))
+            if not (left := [run for run in left if job.urgent or self._keeps_guarantee(run, job, lost)]):
+                break
+            run = min(left, key=lambda each: (losses[each.id] / min(short, each.num_gpus), each.id))
+            left.remove(run)
+            chosen.append(run)
+            lost[run.team_id] += run.num_gpus
+            room.release(run)
+        for run in sorted(chosen, key=lambda each: -losses[each.id]):
+            room.release(run, -1)
+            if fits and not room.on_nodes(placement, job):  # It is needed.
+                room.release(run)
+            else:
+                chosen.remove(run)
+        if sum(losses[run.id] for run in chosen) < most and (found := room.on_nodes(placement, job)):
+            return found, chosen
+        for run in chosen:
+            room.release(run, -1)
+        return None
+
+    def stop_for(self, job: JobSnapshot, runs: list[RunSnapshot]) -> None:
+        if job.urgent:
+            reason = "urgent work"
+        elif self.is_entitled(job):
+            reason = "a team that is under its guarantee"
+        else:
+            reason = "a job that would lose more without its GPUs"
+        for run in runs:
+            self._stop(run, f"It was preempted for {reason}")
+        self._victims[:] = [each for each in self._victims if each.run not in runs]
+
+    def bring_home(self, idle: dict[int, int]) -> None:
+        """Stop the rented runs that free own GPUs would finish for less. `idle` has those, by pool."""
+        most, jobs = max(idle.values(), default=0), self.snapshot.jobs
+        rented = (run for run in self.stoppable if run.tariff and run.num_gpus <= most)
+        movable = [run for run in rented if self._has_run_enough(run) and self._has_slack(run)]
+        if not movable:
+            return
+        for run in self.snapshot.runs:  # Those that are on their way have GPUs waiting for them.
+            if run.tariff and run.is_stopping(self.now) and jobs[run.job_id].preemptible:
+                self._take_gpus(run, idle)
+        savings = {run.id: self._saving_at_home(run) for run in movable}
+        for run in sorted(movable, key=lambda each: (-savings[each.id], each.id)):
+            if savings[run.id] > 0 and self._take_gpus(run, idle):
+                self._stop(run, "It moves back to own GPUs")
+
+    def _take_gpus(self, run: RunSnapshot, idle: dict[int, int]) -> bool:
+        """Take room for the rest of a rented run, on own GPUs that are no slower."""
+        job = self.snapshot.jobs[run.job_id]
+        for subpool in self.starts.subpools_for(job) if run.num_gpus <= max(idle.values()) else ():
+            if subpool.speed < run.speed or idle[subpool.pool.id] < run.num_gpus:
+                continue
+            room, placement = self.room(subpool.pool.id), self.starts.placement_on(job, subpool)
+            if placement and (placement := room.on_nodes(placement, job)):
+                room.take(placement)
+                idle[subpool.pool.id] -= run.num_gpus
+                return True
+        return False
+
+    def _saving_at_home(self, run: RunSnapshot) -> float:
+        job = self.snapshot.jobs[run.job_id]
+        home = self.snapshot.fleet.sites[job.data_sites[0]]
+        rent = float(run.rent(self.now, run.end))
+        own = HOMECOMING_SHARE * run.num_gpus * run.speed * self.starts.price_over(self.now, run.end)
+        restart = rent * self.resume / max(1, run.end - self.now)
+        waiting = wait_price(job, self.snapshot) * (self.resume + 60 * home.copy_minutes) / HOUR
+        return rent - own - restart - waiting - job.data_gb * float(home.copy_price_per_gb)
+
+    @cached_property
+    def _victims(self) -> list[_Victim]:
+        own = [run for run in self.stoppable if run.tariff is None and self._has_slack(run)]
+        own_price = self.starts.price_over(self.now, self.now + 4 * HOUR) / 4 if own else 0
+        victims = []
+        for run in own:
+            job = self.snapshot.jobs[run.job_id]
+            waiting, rent = wait_price(job, self.snapshot) / HOUR, self._rent(job) or math.inf
+            if_waiting = waiting + own_price * run.work_per_second
+            moving = waiting * (self._notice + self.resume)
+            costs = if_waiting, rent * run.work_per_second, moving
+            victims.append(_Victim(run, run.end - self.now, self._has_run_enough(run), *costs))
+        return victims
+
+    @cached_property
+    def _least_loss(self) -> float:
+        return min((each.loss(0, self.resume) for each in self._victims), default=math.inf)
+
+    def _victims_of(self, job: JobSnapshot, placement: Placement) -> list[_Victim]:
+        place = (placement.pool_id, placement.reservation_id, placement.slice_key)
+        spared_team = job.team_id if self.is_entitled(job) else None
+        return [
+            each
+            for each in self._victims
+            if (each.run.pool_id, each.run.reservation_id, each.run.slice_key) == place
+            if job.urgent
+            or (
+                each.has_run_enough
+                and each.seconds_left > 2 * self.resume
+                and each.run.team_id != spared_team
+            )
+        ]
+
+    def _has_run_enough(self, run: RunSnapshot) -> bool:
+        return self.now - run.start - run.resume_seconds >= max(1, self.snapshot.rules.min_run_seconds)
+
+    def _has_slack(self, run: RunSnapshot) -> bool:
+        """Whether it can move without risking its deadline, or that of a job which comes after it."""
+        job = self.snapshot.jobs[run.job_id]
+        if job.id in self._awaited_by_deadlines:
+            return False
+        if job.deadline is None:
+            return True
+        delay = self._notice + 2 * self.resume + margin_seconds(job, self.snapshot, run.speed)
+        return run.end + delay <= job.deadline and self.starts.can_surely_rent(job)
+
+    def _rent(self, job: JobSnapshot) -> float:
+        """For an A100 hour of the job. 0 if it cannot be rented."""
+        return cheapest_rent(self.starts.rented_pools_for(job), self.now)
+
+    def _stop(self, run: RunSnapshot, cause: str) -> None:
+        self.working.stop_at(run.job_id, self.now, cause)
+        if not run.is_dispatched:  # Of the others the dispatcher tells, once the checkpoint is written.
+            self.working.notify(run.job_id, "was paused", f"{cause}. It goes on from its checkpoint.")
+            self.working.reasons_to_replan.append("A job stopped at a checkpoint")
+
+    def _keeps_guarantee(self, run: RunSnapshot, job: JobSnapshot, lost: Counter[int]) -> bool:
+        """A team never loses guaranteed GPUs to another, so two teams cannot take turns."""
+        if run.team_id == job.team_id or run.team_id not in self.snapshot.teams:
+            return True
+        return self._spare_gpus(run.team_id) >= lost[run.team_id] + run.num_gpus
+
+    def _spare_gpus(self, team_id: int) -> float:
+        """The own GPUs that a team holds beyond its guarantee. Negative if it is under that."""
+        runs = (run for run in self.working.runs.values() if run.team_id == team_id and run.tariff is None)
+        held = sum(run.gpus_held for run in runs if run.is_open and not run.is_stopping(self.now))
+        return held - self.snapshot.teams[team_id].share * self._own_gpus
+
+    @cached_property
+    def _own_gpus(self) -> int:
+        own = (pool for pool in self.snapshot.fleet.pools.values() if pool.is_own)
+        return sum(pool.largest_size(self.now) or 0 for pool in own)
+
+    @cached_property
+    def _notice(self) -> int:
+        return notice_to_rent(self.snapshot)
+
+    @cached_property
+    def _awaited_by_deadlines(self) -> set[int]:
+        jobs = self.snapshot.jobs
+        due = [job.id for job in jobs.values() if job.after and job.deadline and job.is_waiting]
+        return reachable(due, lambda pk: jobs[pk].after if pk in jobs else ())
