@@ -210,6 +210,7 @@ def singleton_page(
     role: str,
     about: str,
     save: Callable[..., object] = audit.save,
+    template: str = "core/form.html",
 ) -> View:
     def view(request: SignedIn) -> HttpResponse:
         with editing(request, model, 1):
@@ -217,7 +218,7 @@ def singleton_page(
             if submitted(form, lambda: save(form.instance, by=request.user)):
                 messages.success(request, "Saved.")
                 return redirect(request.path)
-        return render(request, "core/form.html", {"form": form, "title": str(form.instance), "about": about})
+        return render(request, template, {"form": form, "title": str(form.instance), "about": about})
 
     return needs(role)(view)
 

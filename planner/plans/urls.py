@@ -15,6 +15,7 @@ rules = singleton_page(
     about="Amounts are in your currency. A change makes a new plan. "
     "Only an admin can raise or remove a rent limit that an admin has set.",
     save=planning_rules_save,
+    template="planner/planning_rules.html",
 )
 
 VIEWSETS: dict[str, type[ViewSetMixin]] = {"plans": api.PlanViewSet}

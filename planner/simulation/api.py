@@ -5,7 +5,7 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import ReadOnlyModelViewSet, RecordSerializer, filled
+from core.api.base import ApiView, ReadOnlyModelViewSet, RecordSerializer, filled
 from core.services import audit
 from planner.models import Replay, WhatIf
 from planner.simulation import replays
@@ -62,3 +62,19 @@ class ReplayViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Replay]):
 
     def perform_destroy(self, instance: Replay) -> None:
         replays.replay_delete(instance, by=self.user)
+
+
+class WaitingPricesSerializer(RecordSerializer[Replay]):
+    class Meta:
+        model = Replay
+        fields = read_only_fields = ["id", "asked_at", "state", "percent_done", "answer", "error"]
+
+
+class WaitingPricesViewSet(mixins.CreateModelMixin, mixins.ListModelMixin, ApiView[Replay]):
+    """Rent and waits of the last seven days' jobs, at several prices of waiting. Only the latest is kept."""
+
+    queryset = Replay.objects.filter(kind=Replay.Kind.WAITING_PRICES)
+    serializer_class = WaitingPricesSerializer
+
+    def perform_create(self, serializer: serializers.BaseSerializer[Replay]) -> None:
+        serializer.instance = replays.price_comparison_ask(by=self.user, now=timezone.now())

@@ -31,6 +31,33 @@ def budgets_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
     return Chart("budgets", drawing)
 
 
+def waiting_prices_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
+    """A numbered point for each setting, from the lowest prices to the highest."""
+    line = go.Scatter(
+        x=[row["mean_wait_hours"] for row in rows],
+        y=[row["rent"] for row in rows],
+        text=[row["setting"] for row in rows],
+        mode="lines+markers+text",
+        textposition="top right",
+        cliponaxis=False,
+        line_color=ACCENT,
+        marker={
+            "size": [16 if row["is_current"] else 10 for row in rows],
+            "symbol": ["diamond" if row["is_current"] else "circle" for row in rows],
+            "color": [INK if row["is_current"] else ACCENT for row in rows],
+        },
+        hovertemplate=f"Setting %{{text}}<br>%{{y:,.0f}} {currency}<br>%{{x:,.2f}} h<extra></extra>",
+    )
+    drawing = figure(
+        [line],
+        height=340,
+        margin={"l": 90, "r": 70, "t": 26, "b": 56},
+        xaxis={"title_text": "Mean wait, hours"},
+        yaxis={"title_text": f"Rent, {currency}", "tickformat": ",d", "automargin": True},
+    )
+    return Chart("waiting-prices", drawing)
+
+
 def usage_chart(policies: dict[str, dict[str, list[float]]], own_gpus: int, first_day: int) -> Chart:
     """The own and the rented GPUs in use in each hour, with a panel for each policy."""
     peak = max(np.add(use["own"], use["rented"]).max(initial=own_gpus) for use in policies.values())

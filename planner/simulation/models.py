@@ -46,10 +46,10 @@ class Replay(models.Model):
         ordering = ["-pk"]
 
     def __str__(self) -> str:
-        return f"Replay of {self.log_name}"
+        return f"Replay of {self.log_name if self.kind == self.Kind.LOG else 'the recent jobs'}"
 
     def get_absolute_url(self) -> str:
-        return reverse("replay", args=[self.pk])
+        return reverse("replay", args=[self.pk]) if self.kind == self.Kind.LOG else reverse("waiting-prices")
 
     @property
     def log_path(self) -> Path:

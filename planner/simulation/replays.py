@@ -20,9 +20,11 @@ from core.queues import enqueue_on_commit
 from core.services import audit
 from planner.models import Replay
 from planner.simulation.replay.assumptions import ReplayConfig
+from planner.simulation.replay.comparison import Progress
 from planner.simulation.replay.logs import read_log
 from planner.simulation.replay.run import replay
 from planner.simulation.replay.spot_traces import SpotTrace
+from planner.simulation.replay.waiting_prices import compare_prices
 
 MAX_WAITING = 10
 
@@ -57,10 +59,27 @@ def replay_ask(
         asked.log_name = "".join(filter(str.isprintable, log.name or "log"))[-200:]
         asked.log_digest = digest.hexdigest()
         store(asked.log_path, log.chunks())
-    with transaction.atomic():
-        asked.save()
-        audit.log(asked, "asked", by=by)
-        enqueue_on_commit("planner.tasks.play_replays")
+    return _queue(asked)
+
+
+def price_comparison() -> Replay | None:
+    return Replay.objects.filter(kind=Replay.Kind.WAITING_PRICES).first()
+
+
+@transaction.atomic
+def price_comparison_ask(*, by: User | None, now: datetime) -> Replay:
+    """Queue a replay of the recent jobs in place of the last one, unless that is still in progress."""
+    if (last := price_comparison()) and last.in_progress:
+        return last
+    Replay.objects.filter(kind=Replay.Kind.WAITING_PRICES).delete()
+    return _queue(Replay(kind=Replay.Kind.WAITING_PRICES, question={}, asked_by=by, asked_at=now))
+
+
+@transaction.atomic
+def _queue(asked: Replay) -> Replay:
+    asked.save()
+    audit.log(asked, "asked", by=asked.asked_by)
+    enqueue_on_commit("planner.tasks.play_replays")
     return asked
 
 
@@ -68,7 +87,7 @@ def replay_delete(asked: Replay, *, by: User | None) -> None:
     """Delete a replay, which stops it if it is running, and its log if no other replay uses that."""
     audit.log(asked, "deleted", by=by)
     asked.delete()
-    if not Replay.objects.filter(log_digest=asked.log_digest).exists():
+    if asked.log_digest and not Replay.objects.filter(log_digest=asked.log_digest).exists():
         asked.log_path.unlink(missing_ok=True)
 
 
@@ -82,11 +101,17 @@ def play_next(clock: Callable[[], datetime]) -> bool:
                 raise _ClaimLost
 
         try:
-            log = read_log(asked.log_name, asked.log_path, Options())
-            trace = SpotTrace.from_json(asked.spot_trace) if asked.spot_trace else None
-            answer = replay(log, ReplayConfig.from_json(asked.question), clock(), show_progress, trace)
+            answer = _answer(asked, clock(), show_progress)
         except (Unreadable, _ClaimLost) as error:
             return {"state": Replay.State.FAILED, "error": str(error)}
         return {"answer": answer, "percent_done": 100}
 
     return work_off_next(Replay.objects.all(), Replay.State.RUNNING, clock, play)
+
+
+def _answer(asked: Replay, now: datetime, on_progress: Progress) -> dict[str, Any]:
+    if asked.kind == Replay.Kind.WAITING_PRICES:
+        return compare_prices(now, on_progress)
+    log = read_log(asked.log_name, asked.log_path, Options())
+    trace = SpotTrace.from_json(asked.spot_trace) if asked.spot_trace else None
+    return replay(log, ReplayConfig.from_json(asked.question), now, on_progress, trace)

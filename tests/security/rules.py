@@ -31,7 +31,8 @@ team    team    /files/ID/
 -       team    /jobs/ID/{preview,cancel,report,undo-declines}/ /files/ID/{apply,discard}/
 -       team    /launches/ID/{discard,keep}-disks/ /teams/ID/job-defaults/
 -       planner /jobs/ID/{pin,approve,proposal}/ /plans/{replan,stop,ID/publish,ID/discard}/
-planner planner /check-up/ /{what-if,replays}/{,ID/} /settings/{rules,fleet-defaults,teams}/
+planner planner /check-up/ /{what-if,replays}/{,ID/} /settings/{rules,rules/waiting,fleet-defaults,teams}/
+-       planner /settings/rules/waiting/replay/
 planner planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/{,add/,ID/}
 -       planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/ID/delete/
 -       planner /{what-if,replays}/ID/delete/ /fleet/racks/ID/{fail,repair}/ /fleet/clusters/ID/sync/
@@ -83,6 +84,7 @@ planner -       plans/ID/{plan,scenario}/ do-next/proposals/ {alarms,fairness-co
 planner -       {exchange-rates,sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
 planner -       invoices/ID/{machines,reconciliation}/
 planner planner {what-ifs,replays,outages,reservations,shared-nodes,idle-costs}/{,ID/} {rules,fleet-defaults}/
+planner planner waiting-prices/
 planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
 planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,internal-rates}/{,ID/}
 planner admin   closed-months/

@@ -151,6 +151,7 @@ def on_plans(world):
     planner.Replay.objects.update(state=planner.Replay.State.FAILED)
     yield Action(f"/replays/{ids['replays']}/", None, {"seed": 2}, is_form=True)
     yield Action(f"/replays/{ids['replays']}/delete/", None)
+    yield Action("/settings/rules/waiting/replay/", "waiting-prices/")
     company.rules(review_first=True)
     company.submit(not_before="15:00")
     company.plan()

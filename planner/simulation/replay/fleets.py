@@ -138,13 +138,17 @@ def stand_in(
     return Fleet({1: home, 2: cloud}, pools)
 
 
-def at_full_capacity(fleet: Fleet) -> Fleet:
-    """The fleet without outages, reservations and staffed hours, which belong to other days."""
+def at_full_capacity(fleet: Fleet, less: Mapping[int, int] | None = None) -> Fleet:
+    """The fleet without outages, reservations and staffed hours, which belong to other days.
+
+    `less` has the GPUs to leave out of each own pool.
+    """
     pools = {}
     for pool in fleet.pools.values():
-        if not pool.is_own or size_of(pool):
+        gpus = size_of(pool) - (less or {}).get(pool.id, 0)
+        if not pool.is_own or gpus > 0:
             card = (pool.gpu_type, pool.memory_gb, pool.platform, pool.speed)
-            racks = (RackSnapshot(pool.id, "", size_of(pool)),) if pool.is_own else ()
+            racks = (RackSnapshot(pool.id, "", gpus),) if pool.is_own else ()
             pools[pool.id] = PoolSnapshot(
                 pool.id, pool.slug, pool.name, pool.site, *card, pool.purchase, racks, pool.offers
             )

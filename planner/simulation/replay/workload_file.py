@@ -83,7 +83,7 @@ def _workload(top: Fields, assumed: Assumptions) -> Workload:
         raise top.error("copy_seconds", f"must be whole minutes, not {copy_seconds}")
     cloud = Assumptions(
         on_demand_price=prices.require("on_demand", _price),
-        spot_price=prices.get("spot", _price, 0),
+        spot_price=prices.get("spot", _price, 0.0),
         spot_surcharge=0,
     )
     fleet = stand_in(gpus, card, cloud, copy_seconds // 60)

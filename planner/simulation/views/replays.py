@@ -59,7 +59,7 @@ def replay_page(request: SignedIn, pk: int) -> HttpResponse:
 
 @button(Role.PLANNER)
 def replay_delete(request: SignedIn, pk: int) -> str:
-    replays.replay_delete(get_object_or_404(replays.log_replays(), pk=pk), by=request.user)
+    replays.replay_delete(get_object_or_404(Replay, pk=pk), by=request.user)
     return "The replay is deleted."
 
 
