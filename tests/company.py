@@ -19,6 +19,7 @@ from planner.jobs.explanations import explain_job
 from planner.jobs.services import job_save
 from planner.models import Job, Plan, PlanningRules, ReplanRequest, Solve
 from planner.plans.replanning import replan_if_due
+from planner.runs.fast_path import start_ready_jobs
 from planner.runs.services import job_report
 from planner.runs.tick import follow_clock
 
@@ -96,13 +97,23 @@ class Company:
         job_report(job, event, by=self.planner, now=timezone.now(), **details)
 
     def plan(self):
-        """Let the gathering time pass, answer all requests, and return the current plan."""
+        """Answer all requests, and return the current plan. Unlike `work`, it leaves out the fast path."""
         while ReplanRequest.objects.exists():
             self.clock.shift(timedelta(seconds=5))
             assert replan_if_due(timezone.now, iterations=ITERATIONS)
             assert not Solve.objects.first().error
         self.refresh()
         return Plan.objects.current()
+
+    def work(self):
+        """As the workers do: the fast path, and again after each plan that is asked for."""
+        start_ready_jobs(now=timezone.now())
+        while request := ReplanRequest.objects.order_by("due_at").first():
+            self.clock.move_to(max(timezone.now(), request.due_at))
+            assert replan_if_due(timezone.now, iterations=ITERATIONS)
+            assert not Solve.objects.first().error
+            start_ready_jobs(now=timezone.now())
+        self.refresh()
 
     def go_to(self, text):
         self.clock.move_to(local(text))

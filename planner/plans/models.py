@@ -163,7 +163,7 @@ class Plan(models.Model):
 
     @property
     def undone_value(self) -> Decimal:
-        """The part of its cost that is not money: the assumed value of work that it leaves undone."""
+        """Its cost beyond the rent inside its horizon: waiting, opportunity cost, and later rent."""
         return Decimal(self.cost - self.horizon_rent)
 
     @property

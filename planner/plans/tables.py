@@ -15,7 +15,7 @@ class PlanTable(MoneyTable):
     jobs_late = Number("Late")
     jobs_waiting = Number("Unplaced")
     rent = Money()
-    undone_value = Money("Undone work", orderable=False)
+    undone_value = Money("Waiting and other costs", orderable=False)
     gap = Number("Gap")
 
     def render_gap(self, value: float, record: Plan) -> str:

@@ -34,7 +34,7 @@ def plan_list(request: SignedIn) -> HttpResponse:
         search=["cause", "author__username"],
         hide=() if request.user.is_planner else ("rent", "undone_value"),
         title="Plan history",
-        about="Every version, with its cause. Rent is its jobs' whole rent. Undone work is an assumed value.",
+        about="Every version, with its cause. Rent is its jobs' whole rent. The cost of waiting is assumed.",
         is_live=True,
     )
 

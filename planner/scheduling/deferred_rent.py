@@ -29,10 +29,10 @@ def with_rent_deferred(problem: PlanningProblem, placements: Placements) -> dict
     ]
     for placed in problem.slot_placements(rented)[len(problem.started) :]:
         candidate, start = Candidate.of(scenario, placed), placed.runs[0][0]
-        others = candidates_for(scenario, candidate.job)
-        fits_own = any(
-            each.is_own and each.gpus <= max(filter(None, each.pool.gpus), default=0) for each in others
+        own = (
+            problem.subpools[each.pool.id] for each in candidates_for(scenario, candidate.job) if each.is_own
         )
+        fits_own = any(candidate.gpus <= (each.pool.largest_size(snapshot.now) or 0) for each in own)
         if candidate.is_own or any(gpus is not None for gpus in candidate.pool.gpus) or not fits_own:
             continue
         # One slot is kept for the plan that follows if own GPUs have not come free.

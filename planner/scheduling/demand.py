@@ -18,6 +18,8 @@ HISTORY_SECONDS = 7 * DAY
 HALF_LIFE_HOURS = 48
 # The time before the first known arrival counts as this long and empty, so that one burst is not a rate.
 PRIOR_HOURS = 24
+# A load that rests on this many jobs is believed by half.
+PRIOR_JOBS = 2
 HOURS_AHEAD = (0, 0.25, 0.5, 1, 2, 3, 4, 6, 9, 12, 18, 24, 36, 48, 72, 168)
 
 
@@ -30,10 +32,14 @@ class PastArrival(NamedTuple):
 
 @dataclass(frozen=True)
 class Load:
-    """For each of `HOURS_AHEAD`, the GPUs that jobs which arrive from now on will hold then."""
+    """For each of `HOURS_AHEAD`, the GPUs that jobs which arrive from now on will hold then.
+
+    `confidence` is near 1 if many jobs make up the load, and low if it rests on a few large ones.
+    """
 
     mean: tuple[float, ...]
     variance: tuple[float, ...]
+    confidence: float
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,9 @@ class Demand:
 
         def load(rates: NDArray[np.float64]) -> Load:
             mean, variance = (((rates * gpus**power) @ overlaps).round(3).tolist() for power in (1, 2))
-            return Load(tuple(mean), tuple(variance))
+            parts = rates * gpus * np.minimum(hours, 24)
+            jobs = float(parts.sum() ** 2 / (parts @ parts)) if parts.any() else 0.0  # the effective number
+            return Load(tuple(mean), tuple(variance), round(jobs / (jobs + PRIOR_JOBS), 3))
 
         rates = weights / observed_hours
         return cls(load(rates), load(rates * (1 - can_use_spot)))

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from core.money import ZERO, to_cents, total
 from core.slots import HOUR, Instant
 from planner.scheduling import durations, rent
 from planner.scheduling.construction import construct
+from planner.scheduling.deferred_rent import with_rent_deferred
+from planner.scheduling.fast_path import start_ready_jobs
 from planner.scheduling.finish_range import FinishRange, finish_range
 from planner.scheduling.lateness import estimated_delay, estimated_finish
 from planner.scheduling.occupancy import Rank
+from planner.scheduling.placements import placement_of_runs
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import build_problem
 from planner.scheduling.scenario_jobs import subpool_id
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, Snapshot
@@ -44,7 +49,7 @@ class Trial:
         self.previous = previous
         self.jobs = [job for job in jobs if self.problem.job_for(job.id)]
         self.plan = construct(self.problem, previous, [job.id for job in self.jobs])
-        self.likely = self._estimate()
+        self.likely = self._started_at_once() or self._estimate(self._as_planned)
 
     def earliest(self) -> Estimate | None:
         """The soonest finish that started jobs, inference and pins leave it."""
@@ -66,12 +71,33 @@ class Trial:
         if job.id in before:
             self.plan.remove(job.id)
         is_placed = self.plan.take(replace(job, **changes), displaces)
-        found = self._estimate() if is_placed else None
+        found = self._estimate(self.plan.placements) if is_placed else None
         self.plan.restore(before)
         return found
 
-    def _estimate(self) -> Estimate | None:
-        snapshot, placements = self.snapshot, self.plan.placements
+    @cached_property
+    def _as_planned(self) -> Placements:
+        return with_rent_deferred(self.plan.problem, self.plan.placements)
+
+    def _started_at_once(self) -> Estimate | None:
+        """What the fast path gives it, on its submission or else after its first plan."""
+        if len(self.jobs) != 1 or (job := self.jobs[0]).throughput is not None:
+            return None
+        waiting = {(each.id, each.revision) for each in self.snapshot.jobs.values() if each.is_waiting}
+        passes = (self.previous, waiting - {(job.id, job.revision)}), (self._as_planned, waiting)
+        for placements, considered in passes if not self.snapshot.rules.review_first else ():
+            working = WorkingCopy(replace(self.snapshot, placements=placements))
+            start_ready_jobs(working, considered, only=job.id)
+            if runs := working.open_runs_of(job.id):
+                begun = replace(placement_of_runs(job, runs), started=False)
+                found = self._estimate({**placements, job.id: begun})
+                has_stopped_others = any(working.runs[each.run_id].job_id != job.id for each in working.steps)
+                displaces = has_stopped_others or bool(working.reasons_to_replan)
+                return found and replace(found, displaces=found.displaces or displaces)
+        return None
+
+    def _estimate(self, placements: Placements) -> Estimate | None:
+        snapshot = self.snapshot
         placed = [(job, placements[job.id]) for job in self.jobs if job.id in placements]
         if not placed:
             return None

@@ -15,10 +15,11 @@ from core.slots import FOREVER, SLOT, Instant
 from fleet.snapshot import PoolSnapshot
 from planner.engine import Job, earliest_start
 from planner.scheduling import lateness, rent
-from planner.scheduling.dependencies import awaited, followers_by_job, holder, name_for, reachable
+from planner.scheduling.deferred_rent import may_defer
+from planner.scheduling.dependencies import awaited, followers_by_job, holder, in_chains, name_for, reachable
 from planner.scheduling.durations import future_runs
 from planner.scheduling.eligibility import blocker, launches, no_slice_reason, slices_for
-from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for
+from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for, last_slot
 from planner.scheduling.placer import likely_starts, node_demand
 from planner.scheduling.racks import planned_nodes
 from planner.scheduling.scenario_builder import PlanningProblem
@@ -40,6 +41,7 @@ SET_ASIDE = (
 UNPUBLISHED = "No published plan has it yet: a planner has to publish one."
 BEING_PLANNED = "It is being planned. That takes a few seconds."
 FAIR_SHARES_FIRST = "teams that are under their fair share get the own GPUs first"
+KEPT_FOR_ARRIVALS = "the free own GPUs are kept for the jobs that are expected, which would pay more to rent"
 SCATTERED = "the free own GPUs are scattered over nodes that other jobs use"
 
 
@@ -91,6 +93,10 @@ class Explainer:
     @cached_property
     def budgets(self) -> dict[int, BudgetUse]:
         return budget_uses(self.snapshot)
+
+    @cached_property
+    def chained(self) -> set[int]:
+        return in_chains(self.snapshot.jobs.values())
 
     @cached_property
     def followers(self) -> dict[int, list[int]]:
@@ -167,8 +173,11 @@ def _started(job: JobSnapshot, snapshot: Snapshot) -> Explanation:
     run = snapshot.open_runs_of(job.id)[0]
     pool = snapshot.fleet.pools[run.pool_id]
     place, start = f"{size_in_words(run)} of {pool.name}", snapshot.when(run.start)
+    outlook = "stays there"
+    if job.preemptible:
+        outlook = "may be preempted" if pool.is_own else "may move to own GPUs when they have room"
     by_state = {
-        RunState.RUNNING: f"It has run on {place} since {start}, and stays there.",
+        RunState.RUNNING: f"It has run on {place} since {start}, and {outlook}.",
         RunState.PROVISIONING: f"It is being prepared, and starts {start} on {place}.",
         RunState.QUEUED: f"It is paused as planned, and resumes {start} on {place}.",
     }
@@ -261,10 +270,20 @@ class _WaitingJob:
             return f"own GPUs would come too late for {name}, which depends on it and is due {due}"
         if job.urgent:
             return "it is urgent, and own GPUs would come later"
+        starts = [(each, self.plan.capacity.starts(each, last_slot(self.row))) for each in own]
+        if not (starts := [(each, found) for each, found in starts if len(found)]):
+            return "own GPUs would come too late to leave a margin before its deadline, in case it runs long"
+        is_priced = any(each.opportunity_costs(found).any() for each, found in starts)
+        first = min(found[0] for _, found in starts)
+        if is_priced and (job.deadline or first <= self.plan.placed[self.row.id].runs[0][0]):
+            return KEPT_FOR_ARRIVALS
         if job.deadline:
             return "own GPUs had no room for it when it was planned"
-        value = self.snapshot.money(self.row.value)
-        return f"own GPUs would come later, and delayed work costs {value} an A100 hour"
+        return f"own GPUs would come later, and an hour's wait costs {self._wait_price}"
+
+    @property
+    def _wait_price(self) -> str:
+        return self.snapshot.money(self.row.wait_price or 0)
 
     def _late(self, placement: Placement, pool: PoolSnapshot) -> str:
         job = self.job
@@ -304,6 +323,12 @@ class _WaitingJob:
             sentences.append(f"It waits until {start} for a lower price, which saves {money(saving)}.")
         elif (cause := self._release_cause()) and self._starts_at_release():
             sentences.append(f"It starts {start}, {cause}.")
+        elif (
+            self.own
+            and not self._starts_at_release()
+            and may_defer(self.job, self.snapshot, self.plan.chained)
+        ):
+            sentences.append(f"It starts {start}, as late as is safe, unless own GPUs come free before then.")
         if offer and offer.is_forecast:
             sentences.append("The price is a forecast.")
         if offer and offer.conversion:
@@ -333,10 +358,13 @@ class _WaitingJob:
             return f". An earlier start has no room{self._why_full(placement.start, shortfall)}."
         if self._lacks_nodes(before=start):
             return f". An earlier start has no room: {SCATTERED}."
-        undone = self._as_placed.undone_value(np.append(self.plan.capacity.starts(self._as_placed), start))
-        if undone.min() < undone[-1] - 0.005:
+        earlier = self.plan.capacity.starts(self._as_placed, before=start)
+        costs = self._as_placed.opportunity_costs(np.append(earlier, start))
+        if len(earlier) and costs[:-1].min() > costs[-1]:
+            return f". Until then {KEPT_FOR_ARRIVALS}."
+        if len(earlier):
             return ". There is room for an earlier start, which the next plan considers."
-        return ". An earlier start would save nothing."
+        return ". An earlier start on another pool would cost more."
 
     def _why_full(self, start: Instant, shortfall: Shortfall) -> str:
         if self._yields_to_fair_shares(start):
@@ -385,11 +413,12 @@ class _WaitingJob:
     def _money_limit(self, cost: float) -> str | None:
         """What keeps it from being rented for `cost`."""
         row, money = self.row, self.snapshot.money
-        amount, worth = money(cost), row.work * row.value
+        amount = money(cost)
         if row.cost_ceiling is not None and cost > row.cost_ceiling:
             return f"it would cost {amount}, and its cost limit leaves {money(row.cost_ceiling)}"
-        if self.job.deadline is None and cost > worth:
-            return f"own GPUs are full, and renting would cost {amount} for work worth {money(worth)}"
+        if self.job.deadline is None and cost > row.unplaced_cost:
+            waiting = f"waiting at {self._wait_price} an hour"
+            return f"own GPUs are full, and renting for {amount} costs more than {waiting}"
         if (left := self._monthly_budget_left()) is not None and cost > left:
             renting = "renting it in time would cost" if self.job.deadline else "its rent would be"
             return f"{renting} {amount}, and its team's monthly budget leaves {money(left)}"

@@ -15,7 +15,8 @@ from planner.scheduling.preemption import Preemption
 from planner.scheduling.replan_triggers import Considered, new_jobs
 from planner.scheduling.room import Room
 from planner.scheduling.run_state import WorkingCopy
-from planner.scheduling.scenario_pools import LONGEST_TAIL, Subpool
+from planner.scheduling.scenario_jobs import subpool_id
+from planner.scheduling.scenario_pools import LONGEST_TAIL
 from planner.scheduling.snapshot import JobSnapshot, Placement
 from planner.scheduling.waiting import wait_price
 
@@ -29,15 +30,20 @@ SPOT_URGENCY, ON_DEMAND_URGENCY = 0.7, 1.5
 HALF_URGENCY_SECONDS = 2 * HOUR
 
 
-def start_ready_jobs(working: WorkingCopy, considered: Considered) -> None:
-    """Start waiting jobs on free own GPUs, preempt for them, begin planned rent, and bring jobs home."""
+def start_ready_jobs(working: WorkingCopy, considered: Considered, only: int | None = None) -> None:
+    """Start waiting jobs on free own GPUs, preempt for them, begin planned rent, and bring jobs home.
+
+    A preview asks about `only` one job.
+    """
     jobs, now = working.jobs, working.before.now
     ready = [job for job in jobs.values() if job.is_waiting and _is_ready(job, working)]
     new = new_jobs(jobs.values(), considered)
     if any(job.throughput is not None or job.pinned_start for job in new):
         return  # They come first, and only a plan can say which GPUs they need.
-    if ready or any(job.preemptible for job in jobs.values()):
-        _FastPath(working, ready, {job.id for job in new if job.release <= now}).run()
+    asked = [job for job in ready if only in (None, job.id)]
+    may_come_home = only is None and any(job.preemptible for job in jobs.values())
+    if asked or may_come_home:
+        _FastPath(working, ready, {job.id for job in new if job.release <= now}).run(asked, may_come_home)
 
 
 def _is_ready(job: JobSnapshot, working: WorkingCopy) -> bool:
@@ -66,18 +72,18 @@ class _FastPath:
         self.preemption = Preemption(working, self.starts, self.room)
         self.changed_pools: set[int] = set()
 
-    def run(self) -> None:
+    def run(self, jobs: list[JobSnapshot], may_come_home: bool) -> None:
         needs_review, are_competing = self.snapshot.rules.review_first, self._new_jobs_compete()
-        if len(self.ready) > 1:
-            self.ready.sort(key=self._turn)
-        for job in self.ready:
+        for job in sorted(jobs, key=self._turn) if len(jobs) > 1 else jobs:
             planned = self.planned.get(job.id)
-            is_left_to_plan = are_competing and job.id in self.new and not job.urgent
+            is_left_to_plan = (
+                are_competing and job.id in self.new and not (job.urgent or self._is_homeward(job))
+            )
             if is_left_to_plan or (needs_review and planned is None):
                 continue
             if not self._start_on_own_gpus(job, planned) and planned:
                 self._begin_rent(job, planned)
-        if not needs_review:
+        if may_come_home and not needs_review:
             self.preemption.bring_home(self.idle)
         for pool_id in sorted(self.changed_pools):
             self._void_displaced(pool_id)
@@ -86,6 +92,11 @@ class _FastPath:
         """Whether several new jobs want more than is free. The optimizer chooses better among them."""
         sizes = [job.num_gpus * (job.gpu_share or 1) for job in self.ready if job.id in self.new]
         return len(sizes) > 1 and sum(sizes) > sum(self.idle.values())
+
+    def _is_homeward(self, job: JobSnapshot) -> bool:
+        """Whether it has just left rented GPUs, most often to take free own ones."""
+        runs = self.snapshot.runs_of(job.id) if job.preemptible and job.id in self.new else []
+        return bool(runs and runs[-1].tariff and runs[-1].work_kept)
 
     def _turn(self, job: JobSnapshot) -> tuple[float, ...]:
         """Urgent jobs, those that are owed GPUs, and then those that gain most from each GPU hour."""
@@ -133,22 +144,23 @@ class _FastPath:
     ) -> Iterator[tuple[float, float, Placement]]:
         """The starts on own GPUs that are no worse than its alternative, with their cost and size."""
         starts, subpools = self.starts, list(self.starts.subpools_for(job))
-        if planned is None and not job.urgent and job.id in self.new:
+        is_homeward = self._is_homeward(job)
+        if job.id in self.new and not (job.urgent or is_homeward):
             # Whether slower GPUs now are better than faster ones later is for the plan to say.
             fastest = max((each.pool.speed for each in subpools), default=0)
             subpools = [each for each in subpools if each.pool.speed == fastest]
         for subpool in subpools:
-            is_as_planned = planned and Subpool.holding(subpool.pool, planned).id == subpool.id
-            is_as_planned = is_as_planned and planned and planned.pool_id == subpool.pool.id
+            is_as_planned = planned is not None and subpool_id(planned, self.snapshot) == subpool.id
             placement = starts.placement_on(job, subpool)
             if placement is None or (planned and planned.start <= placement.start and is_as_planned):
                 continue
-            if not is_as_planned and (placement.start > self.now or self.snapshot.rules.review_first):
+            is_decided = is_as_planned or is_homeward
+            if not is_decided and (placement.start > self.now or self.snapshot.rules.review_first):
                 continue  # Only a plan decides to copy data.
             if placement.spans[0][1] > max(starts.safe_finish(job), (planned and planned.finish) or 0):
                 continue
             cost = starts.cost(job, placement)
-            if is_as_planned or prefers_own_gpus(job) or cost <= self._alternative(job, planned) + 1e-9:
+            if is_decided or prefers_own_gpus(job) or cost <= self._alternative(job, planned) + 1e-9:
                 yield round(cost, 6), subpool.gpu_share, placement
 
     def _alternative(self, job: JobSnapshot, planned: Placement | None) -> float:

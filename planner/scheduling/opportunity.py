@@ -41,12 +41,13 @@ def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
     held = _load([(run.start, run.end, run.gpus_held) for run in runs], horizon)
     free = sum(gpus_up(pool, horizon) for pool in own) - held
     waiting = _load(_waiting_jobs(snapshot, horizon.start), horizon)
-    shortage = _shortage_risk(snapshot.demand.every_job, free - waiting)
-    prices = cheapest * np.minimum(SHORTAGE_WEIGHT * shortage, LARGEST_SHARE_OF_RENT)
+    every_job, without_spot = snapshot.demand.every_job, snapshot.demand.without_spot
+    shortage = np.minimum(SHORTAGE_WEIGHT * _shortage_risk(every_job, free - waiting), LARGEST_SHARE_OF_RENT)
+    prices = cheapest * every_job.confidence * shortage
     if spot and on_demand > spot:
         movable = (run for run in runs if (job := snapshot.jobs.get(run.job_id)) and _can_move_to_spot(job))
         free = free + _load([(run.start, run.end, run.gpus_held) for run in movable], horizon)
-        prices += (on_demand - spot) * _shortage_risk(snapshot.demand.without_spot, free)
+        prices += (on_demand - spot) * without_spot.confidence * _shortage_risk(without_spot, free)
     return prices.round(2)
 
 

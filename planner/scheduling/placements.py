@@ -1,6 +1,6 @@
 """Turns the optimizer's placements, which are in slots, into real times, whole jobs and exact money."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from core.slots import FOREVER, HOUR
@@ -9,14 +9,14 @@ from planner.engine import SlotPlacement
 from planner.scheduling import durations
 from planner.scheduling.eligibility import gpus_on
 from planner.scheduling.scenario_builder import PlanningProblem
-from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, Snapshot, Span
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Segment, Snapshot, Span
 
 
 def to_placements(problem: PlanningProblem, slot_placements: Iterable[SlotPlacement]) -> dict[int, Placement]:
     """By job id, with every started job, and as yet without racks for the others."""
     snapshot = problem.snapshot
     started = (job for job in snapshot.jobs.values() if snapshot.open_runs_of(job.id))
-    placements = {job.id: _as_started(job, snapshot) for job in started}
+    placements = {job.id: placement_of_runs(job, snapshot.open_runs_of(job.id)) for job in started}
     for placed in slot_placements:
         if int(placed.job) not in placements:
             placements |= {each.job_id: each for each in placements_of_one(problem, placed)}
@@ -31,8 +31,8 @@ def placements_of_one(problem: PlanningProblem, placed: SlotPlacement) -> list[P
     return [_as_placed(job, placed, problem)]
 
 
-def _as_started(job: JobSnapshot, snapshot: Snapshot) -> Placement:
-    runs = snapshot.open_runs_of(job.id)
+def placement_of_runs(job: JobSnapshot, runs: Sequence[RunSnapshot]) -> Placement:
+    """For a started job, from its open runs."""
     return Placement(
         job_id=job.id,
         revision=job.revision,
