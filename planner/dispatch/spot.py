@@ -1,21 +1,13 @@
-"""Applies the spot fallback policy to jobs that have lost spot machines."""
-
-import math
-from decimal import Decimal
+"""Finds the jobs that have lost spot machines, and what the fallback policy must know of their launches."""
 
 from django.db.models import QuerySet
 
-from core.slots import HOUR, SLOT, instant, to_datetime
+from core.slots import instant, to_datetime
 from fleet.models import Pool, Purchase
-from fleet.snapshot import PoolSnapshot
 from planner.models import Job, Launch, LaunchRules
-from planner.scheduling import durations
-from planner.scheduling.eligibility import suits
-from planner.scheduling.run_state import JobNotice, WorkingCopy
-from planner.scheduling.spot_policy import Situation, Use, choose
-from planner.states import Ending, RunState
-
-USE_BY_PURCHASE: dict[str, Use] = {Purchase.SPOT: Use.SPOT, Purchase.ON_DEMAND: Use.ON_DEMAND}
+from planner.scheduling import spot_fallback
+from planner.scheduling.run_state import WorkingCopy
+from planner.states import Ending
 
 
 def _losses() -> QuerySet[Launch]:
@@ -35,62 +27,8 @@ def review(working: WorkingCopy, rules: LaunchRules) -> None:
 
 
 def decide(working: WorkingCopy, job_id: int, rules: LaunchRules) -> None:
-    """Keeps a waiting job off spot or lets it back, and pauses a running one that should switch."""
-    job = working.jobs[job_id]
-    situation = _situation(working, job_id, rules)
-    if not job.is_waiting and (situation is None or situation.current is Use.NONE):
-        return
-    use = choose(situation) if situation else Use.SPOT
-    avoids_spot = use is Use.ON_DEMAND
-    if situation and situation.current not in (Use.NONE, use):
-        working.stop_at(job_id, working.before.now, f"It moves to {use.replace('_', ' ')}")
-        working.reasons_to_replan.append("A job moves between spot and on demand")
-    if avoids_spot != job.avoids_spot:
-        working.edit_job(job_id, avoids_spot=avoids_spot)
-        if job.is_waiting:
-            working.void_placement(job_id)
-            working.reasons_to_replan.append("A job moves between spot and on demand")
-        if avoids_spot:
-            detail = "Spot is too unsteady, or its deadline too near. It may return to spot later."
-            working.notices.append(JobNotice(job_id, "leaves spot", detail))
-
-
-def _situation(working: WorkingCopy, job_id: int, rules: LaunchRules) -> Situation | None:
-    """The policy's input. None unless the job can choose between spot and on demand."""
-    job = working.jobs[job_id]
-    runs = working.runs_of(job_id)
-    now = working.before.now
-    pools = [pool for pool in working.fleet.pools.values() if _price(pool, now) and suits(job, pool, now)]
-    pools.sort(key=lambda pool: _price(pool, now))
-    spot = [pool for pool in pools if pool.purchase == Purchase.SPOT]
-    fallback = next((pool for pool in pools if pool.purchase == Purchase.ON_DEMAND), None)
-    if not (spot and fallback and runs):
-        return None
-    running = next((run for run in runs if run.state == RunState.RUNNING), None)
-    purchase = working.fleet.pools[running.pool_id].purchase if running else ""
-    suspended = Pool.objects.filter(unavailable_until__gt=to_datetime(now)).values_list("pk", flat=True)
-    left = durations.work_left(job, runs, now)
-    pace = job.num_gpus * fallback.speed / HOUR
-    began = runs[0].start
-    notice = durations.notice_seconds(job, runs, fallback, working.fleet)  # for copying, or its lead time
     losses = _losses().filter(job=job_id).order_by("pk").values_list("running_at", "released_at")
-    return Situation(
-        # A reclaim would take it back to its last checkpoint.
-        work_left=left / pace + (job.checkpoint_seconds if purchase == Purchase.SPOT else 0),
-        work_done=(job.work - left) / pace,
-        elapsed=now - began,
-        time_left=job.deadline - now if job.deadline else math.inf,
-        changeover=working.rules.resume_seconds + notice,
-        look_again=SLOT,
-        price_ratio=float(_price(fallback, now) / _price(spot[0], now)),
-        current=USE_BY_PURCHASE.get(purchase, Use.NONE),
-        spot_is_available=purchase == Purchase.SPOT or bool({pool.id for pool in spot} - set(suspended)),
-        stints=[(instant(start or end) - began, instant(end) - began) for start, end in losses if end],
-        most_interruptions=rules.most_interruptions,
-    )
-
-
-def _price(pool: PoolSnapshot, now: int) -> Decimal:
-    """The price of an A100 hour. Zero if the pool is not for rent now."""
-    prices = (offer.price_per_gpu_hour for offer in pool.offers if offer.start <= now < offer.end)
-    return next(prices, Decimal(0)) / Decimal(str(pool.speed))
+    stints = [(instant(start or end), instant(end)) for start, end in losses if end]
+    suspended = Pool.objects.filter(unavailable_until__gt=to_datetime(working.before.now))
+    pool_ids = set(suspended.values_list("pk", flat=True))
+    spot_fallback.decide(working, job_id, stints, pool_ids, rules.most_interruptions)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -14,6 +14,7 @@ from core.slots import FOREVER, HOUR, Instant, instant
 from fleet.models import GpuType, Purchase
 from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, ReservationSnapshot, SiteSnapshot
 from fleet.tariff import Offer
+from planner.models import LaunchRules
 from planner.scheduling.run_times import PRIOR_HOURS
 from planner.scheduling.snapshot import JobSnapshot, Snapshot, Span
 from planner.simulation.replay.assumptions import Assumptions
@@ -32,6 +33,7 @@ class SimulatedFleet:
     speed: float
     homes: Mapping[str, int]  # site ids, by team
     spot_trace: SpotTrace | None = None
+    launch_rules: LaunchRules = field(default_factory=LaunchRules)
 
     @property
     def own_pools(self) -> list[PoolSnapshot]:

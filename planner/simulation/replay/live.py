@@ -25,6 +25,7 @@ from planner.scheduling.search import SolveLimits, search
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot
 from planner.simulation.replay.fleets import SimulatedFleet
 from planner.simulation.replay.outcome import SimulatedJob
+from planner.simulation.replay.spot_reclaims import SpotReclaims
 from planner.simulation.replay.workload import Arrival
 from planner.states import RunState, Trust
 
@@ -68,6 +69,7 @@ class _Replay:
         self.run_ids = count(1)
         self.events: dict[int, Instant] = {}  # by open run, when its back end next acts on it
         self.last_step = self.stored.now
+        self.spot = SpotReclaims(simulated)
 
     def play(self, until: Instant, on_progress: Callable[[Instant], object]) -> list[SimulatedJob]:
         now = self.stored.now
@@ -95,6 +97,8 @@ class _Replay:
         if self.future and self.future[0].release <= now:
             self._submit_due_jobs(now)
         self._start_and_end_runs()
+        if is_new_slot and self.spot.stints:
+            self._review_spot()
         if is_new_slot and is_outdated(self.stored, self.planned_ends):
             self.plan_due = now
         while self.plan_due <= now:
@@ -128,12 +132,23 @@ class _Replay:
         recent = [each for each in self.past.values() if now - HISTORY_SECONDS < each.at < now]
         self.stored = replace(self.stored, demand=Demand.of(recent, now))
 
+    def _review_spot(self) -> None:
+        working = WorkingCopy(self.stored)
+        self.spot.review(working)
+        self._report_ends(working)
+        self._store(working)
+        if working.reasons_to_replan:
+            self._start_and_end_runs()
+
     def _start_and_end_runs(self) -> None:
         """The fast path follows every end of a run, also one that it has caused itself."""
         has_ended = True
         while has_ended:
             working = advance(self.stored)
             self._report_ends(working)
+            if self.spot.with_suspensions(self.stored) is not self.stored:
+                self._store(working)  # The fast path must know of the reclaim.
+                continue
             start_ready_jobs(working, self.considered)
             has_ended = self._report_ends(working)
             if working.steps:
@@ -149,6 +164,8 @@ class _Replay:
         for run in [working.runs[run_id] for run_id in sorted(due)]:
             if run.state == RunState.RUNNING and self._true_end(run, working) <= now:
                 run_events.finished(working, run.job_id, SEEN, now)
+            elif run.state == RunState.RUNNING and self.spot.next_loss(run, now) <= now:
+                self.spot.lose(working, run)
             elif run.is_stopping(now):
                 working.pause(run, now, SEEN)
                 working.reasons_to_replan.append("A launched job has ended")
@@ -164,7 +181,8 @@ class _Replay:
             if run.start <= now and run.state in (RunState.QUEUED, RunState.PROVISIONING)
         ]
         for run in sorted(due, key=lambda each: (each.start, each.job_id)):
-            if run.id != working.open_runs_of(run.job_id)[0].id:
+            is_next = any(each.id == run.id for each in working.open_runs_of(run.job_id)[:1])
+            if not is_next or self.spot.is_refused(working, run):
                 continue
             places = {} if run.tariff else working.find_places(run, run.placed)
             if run.tariff or sum(gpus for _, gpus in places["racks"]) == run.num_gpus:
@@ -186,7 +204,8 @@ class _Replay:
             if run_id < 0:
                 run = runs[run_id] = replace(run, id=next(self.run_ids))
             if run.state == RunState.RUNNING:
-                self.events[run.id] = min(self._true_end(run, working), FOREVER if run.completes else run.end)
+                stop = min(self.spot.next_loss(run, now), FOREVER if run.completes else run.end)
+                self.events[run.id] = min(self._true_end(run, working), stop)
             elif run.is_open and run.start > now:
                 self.events[run.id] = run.start
             self.last_step = now
@@ -195,6 +214,7 @@ class _Replay:
         self.stored = replace(
             self.stored, jobs=jobs, runs=tuple(run for run in runs.values() if run.job_id in jobs)
         )
+        self.stored = self.spot.with_suspensions(self.stored)
         if working.reasons_to_replan:
             self.plan_due = now
         elif new := new_jobs(jobs.values(), self.considered):

@@ -12,7 +12,7 @@ from core.slots import day_of, instant, midnight
 from fleet.dominated_pools import PoolFilter
 from fleet.models import GpuType
 from fleet.selectors import load_fleet
-from planner.models import PlanningRules
+from planner.models import LaunchRules, PlanningRules
 from planner.scheduling.snapshot import Rules, Snapshot
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.comparison import Progress, compare
@@ -63,4 +63,5 @@ def simulated_fleet(
         if not any(pool.offers for pool in fleet.pools.values()):
             notes.append("No quote is valid, so nothing can be rented.")
     empty = Snapshot(start, zone, installation.currency, unattended(rules), fleet, {})
-    return SimulatedFleet(empty, gpu_type.speed or 1, homes_of(arrivals, fleet, known))
+    homes, launching = homes_of(arrivals, fleet, known), LaunchRules.objects.first() or LaunchRules()
+    return SimulatedFleet(empty, gpu_type.speed or 1, homes, launch_rules=launching)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from core.imports.errors import Unreadable
 from core.imports.tables import Options
 from core.slots import DAY, HOUR
-from planner.models import PlanningRules, Replay
+from planner.models import LaunchRules, PlanningRules, Replay
 from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
 from planner.simulation.replay.baselines import BACKFILL, QUOTA, Rule
 from planner.simulation.replay.live import play_live
@@ -150,6 +150,40 @@ def test_under_a_rule_a_reclaimed_job_goes_on_on_demand_from_its_checkpoint(db):
         [(2, 2.5, 5.5)],
         [(3, 5.5, 8.5)],
     ]
+
+
+def test_gpuplan_sits_out_a_short_spot_outage_and_goes_on_from_its_checkpoint(db):
+    trace = SpotTrace("trace", DAY, ((2 * HOUR + 600, 2 * HOUR + 1200),))
+    start, (job,) = played([LoggedJob(0, 6 * HOUR, 16, kind="training")], None, trace)
+    first, second = job.runs
+    assert (first.pool_id, first.end - start, second.pool_id) == (3, 2 * HOUR + 600, 3)
+    assert first.work_lost > 0 and first.work_kept / first.work_per_second == pytest.approx(1.5 * HOUR)
+    assert second.start - first.end >= 60 * LaunchRules().unavailable_minutes
+    assert second.end - second.start == 4.5 * HOUR + second.resume_seconds
+
+
+def test_gpuplan_meets_a_deadline_on_demand_when_spot_does_not_come_back(db):
+    trace = SpotTrace("trace", DAY, ((2 * HOUR, DAY),))
+    start, (job,) = played([LoggedJob(0, 6 * HOUR, 16, kind="batch", deadline=12 * HOUR)], None, trace)
+    assert job.runs[-1].pool_id == 2 and job.finish <= start + 12 * HOUR
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_no_policy_runs_on_spot_in_an_outage(db, policy):
+    rng, outage = random.Random(1), (5000, 9000)
+    log = [LoggedJob(1200 * index, rng.uniform(600, 3 * HOUR), 8, kind="training") for index in range(20)]
+    assumed = Assumptions(preemptible=True, wait_price=50)
+    start, jobs = played(log, POLICIES[policy], SpotTrace("trace", 3 * HOUR, (outage,)), assumptions=assumed)
+    spot = [run for each in jobs for run in each.runs if run.pool_id == 3]
+    assert any(run.work_lost for run in spot)
+    for run in spot:
+        since = (run.start - start - outage[1]) % (3 * HOUR)
+        assert since + run.end - run.start <= 3 * HOUR - (outage[1] - outage[0])
+    for each in filter(lambda each: each.finish, jobs):
+        worked = sum(
+            run.work_per_second * max(0, run.end - run.start - run.resume_seconds) for run in each.runs
+        )
+        assert worked - sum(run.work_lost for run in each.runs) == pytest.approx(each.true_work, abs=0.02)
 
 
 @pytest.mark.parametrize("policy", POLICIES)

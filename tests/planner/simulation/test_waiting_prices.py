@@ -65,7 +65,7 @@ def test_the_levels_lie_around_the_current_prices_and_can_all_be_set(current, pr
     assert max(percent for _, percent in levels) <= 10_000
 
 
-def test_a_planner_asks_once_and_sees_each_setting(company):
+def test_a_planner_sees_that_higher_prices_buy_shorter_waits_with_more_rent(company):
     for number in range(4):
         company.submit("training", gpus=128, hours=3, name=f"job {number}")
     browser = company.browser(company.planner)
@@ -78,6 +78,7 @@ def test_a_planner_asks_once_and_sees_each_setting(company):
     (listed,) = company.api(company.planner).get("/api/v1/waiting-prices/").json()["results"]
     low, *_, high = listed["answer"]["levels"]
     assert (low["finished"], high["finished"]) == (4, 4)
+    assert low["rent"] < high["rent"] and low["mean_wait_hours"] > high["mean_wait_hours"]
     assert "3, current" in browser.get(PAGE).text
     assert company.api(company.planner).get("/api/v1/replays/").json()["results"] == []
     company.rules(wait_price=7)
