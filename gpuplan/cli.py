@@ -1,6 +1,7 @@
 """The `gpuplan` command."""
 
 import argparse
+import gc
 import os
 import sys
 from pathlib import Path
@@ -55,6 +56,7 @@ def _manage(command: str, arguments: list[str]) -> None:
     from django.db import OperationalError
 
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
+    gc.set_threshold(50_000, 20, 50)  # Replays and imports make many objects, and few cycles.
     try:
         if command in ("serve", "token", "import", "replay", "backup") and "--demo" in arguments:
             _switch_to_demo()

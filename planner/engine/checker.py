@@ -244,7 +244,8 @@ def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
     unplaced_cost = sum((job.unplaced_cost for job in scenario.jobs if job.id not in plan), 0.0)
     own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
     owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
-    by_job = {job_id: SlotPlacement(job_id, placed.pool.id, placed.runs) for job_id, placed in plan.items()}
+    has_fairness = scenario.teams or scenario.patience_hours is not None
+    by_job = {job: SlotPlacement(job, each.pool.id, each.runs) for job, each in plan.items() if has_fairness}
     first_in_line, overdue = overdue_starts(scenario, by_job)
     return Score(
         violations=tuple(violations),

@@ -24,6 +24,7 @@ from planner.states import JobState, RunState, Trust
 # A start that could not be sent for this long is planned again.
 LATEST_SEND_SECONDS = 600
 FOLLOWS_PLAN = "Assumed from the plan"
+NOT_BEGUN = frozenset({RunState.QUEUED, RunState.PROVISIONING})
 PREDECESSOR_OPEN = "A job before it has not completed"
 
 
@@ -243,13 +244,16 @@ def _expected_finish(working: WorkingCopy, job_id: int) -> Instant | None:
 def drop_runs_without_room(working: WorkingCopy) -> None:
     """Runs that have yet to begin give way when a failure or an overrun has taken their GPUs."""
     by_pool = defaultdict(list)
-    now = working.before.now
-    for run in joined(run for run in working.runs.values() if run.is_open and not run.is_stopping(now)):
+    now, pools = working.before.now, working.fleet.pools
+    awaited_pools = {run.pool_id for run in working.runs.values() if run.state in NOT_BEGUN}
+    own = {pool_id for pool_id in awaited_pools if pools[pool_id].is_own}
+    there = (run for run in working.runs.values() if run.pool_id in own)
+    for run in joined(run for run in there if run.is_open and not run.is_stopping(now)):
         by_pool[run.pool_id].append(run)
     for pool_id, runs in by_pool.items():
-        pool = working.fleet.pools[pool_id]
+        pool = pools[pool_id]
         ahead = sorted((run for run in runs if not _holds_gpus(run)), key=lambda run: (run.start, -run.id))
-        if not (pool.is_own and ahead):
+        if not ahead:
             continue
         # A month shows every clash that matters now, and keeps the arrays small for a job of years.
         until = min(max(run.end for run in ahead), now + 30 * DAY)

@@ -9,7 +9,7 @@ from itertools import product
 
 from planner.engine import Job
 from planner.scheduling.occupancy import submission_order
-from planner.scheduling.placer import Placer, is_promised, plan_objective, prefers_own_gpus
+from planner.scheduling.placer import Placer, Scored, is_promised, prefers_own_gpus
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import Placement, Placements, Snapshot
 
@@ -80,27 +80,26 @@ def wrongs_inference(found: Placements, constructed: Placer) -> bool:
     )
 
 
-def with_promises(found: Placements, constructed: Placer, submitted: Collection[int]) -> dict[int, Placement]:
-    """A search's answer, changed as far as needed to give what the constructed plan gave."""
-    problem, given = constructed.problem, constructed.placements
-    objective = partial(plan_objective, problem)
-    if any(_is_rented_promise(problem, each) for each in found.values()):
+def with_promises(found: Scored, given: Scored, constructed: Placer, submitted: Collection[int]) -> Scored:
+    """A search's answer, changed as far as needed to give what the constructed plan has `given`."""
+    problem = constructed.problem
+    if any(_is_rented_promise(problem, each) for each in found.placements.values()):
         plan = Placer(problem)
-        plan.adopt(found)
+        plan.adopt(found.placements)
         if _move_off_rent(plan):
-            found = plan.completed(map(str, found))
+            found = Scored(problem, plan.completed(map(str, found.placements)))
     placed = (job for job in _jobs_for(problem, submitted) if job.id in constructed.entries)
     kept = {link.id for job in placed for link in constructed.chain_of(job)}
-    is_kept = all(_where(found.get(int(name))) == _where(given[int(name)]) for name in kept)
-    is_worse = wrongs_inference(found, constructed) or objective(found).promises > objective(given).promises
-    if not is_kept or is_worse:
+    is_kept = all(_where(found.placements.get(pk)) == _where(given.placements[pk]) for pk in map(int, kept))
+    is_kept = is_kept and not wrongs_inference(found.placements, constructed)
+    if not is_kept or found.objective.promises > given.objective.promises:
         promised = (problem.scenario.job_by_id[name] for name in promised_jobs(problem))
         kept |= {link.id for job in promised for link in constructed.chain_of(job)}
         plan = Placer(problem)
         plan.restore({name: entry for name, entry in constructed.entries.items() if name in kept})
-        plan.adopt(found)
-        found = plan.completed(map(str, found))
-    return dict(min(found, given, key=objective))
+        plan.adopt(found.placements)
+        found = Scored(problem, plan.completed(map(str, found.placements)))
+    return min(found, given)
 
 
 def _moved_to(problem: PlanningProblem, plan: Placer) -> Placer:

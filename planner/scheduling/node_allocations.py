@@ -17,6 +17,12 @@ class NodeAllocations:
         self.slices = Counter[tuple[object, ...]]()
 
     def add(self, run: RunSnapshot) -> Places:
+        if len(run.placed) == 1 and not (run.slice or run.nodes):  # Most runs are on one node, as planned.
+            node_id, gpus = run.placed[0]
+            node, held = self.pool.nodes.get(node_id), self.gpus.get(node_id, 0) + gpus
+            if node and held <= node.num_gpus and run.racks == ((node.rack_id, gpus),):
+                self.gpus[node_id] = held
+                return run.placed
         places = self._slice_of(run) if run.slice else self._nodes_of(run)
         self._count(run, places, 1)
         return places

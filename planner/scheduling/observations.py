@@ -146,11 +146,11 @@ def dismiss_unseen(working: WorkingCopy, pool_ids: Collection[int], since: Insta
 
 def prolong_observed(working: WorkingCopy) -> None:
     """A run that was seen to start, or was launched, goes on until it is seen to end."""
-    for run in working.before.runs:
+    now = working.before.now
+    for run in (run for run in working.before.runs if run.end <= now):
         is_seen = run.nodes and run.state == RunState.RUNNING and _is_observed(working, run)
-        if run.is_dispatched and not run.completes:
-            if run.end <= working.before.now:  # It is still writing its checkpoint.
-                working.edit_run(run, end=working.before.now + 1)
+        if run.is_dispatched and not run.completes:  # It is still writing its checkpoint.
+            working.edit_run(run, end=now + 1)
         elif is_seen or run.is_dispatched:
             _prolong(working, run)
 

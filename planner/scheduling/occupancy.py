@@ -177,7 +177,7 @@ class Occupancy:
 
     def _charges(self, candidate: Candidate, placed: SlotPlacement) -> list[tuple[Budget, float]]:
         """By the slot, as the checker counts them."""
-        if candidate.is_own and not candidate.job.data_gb:
+        if not self._money or (candidate.is_own and not candidate.job.data_gb):
             return []
         counted = PlacedJob(self.scenario, candidate.job, candidate.pool, placed.runs)
         return [(budget, counted.spent_from(budget)) for budget in self.budgets_for(candidate.job)]
@@ -190,7 +190,8 @@ class Occupancy:
             self._free[candidate.pool.id][later_ranks, start:end] -= times * candidate.gpus
         for budget, amount in self._charges(candidate, entry.slots):
             self._money[budget][later_ranks] -= times * amount
-        self._exact_budgets.spend(self._exact_budgets.charged_runs(entry.placements), times)
+        if self._exact_budgets.left:
+            self._exact_budgets.spend(self._exact_budgets.charged_runs(entry.placements), times)
         if candidate.is_own and entry.placements:
             first = entry.placements[0]
             demands = NodeDemand.of_segments(entry.placements, self.problem.snapshot.jobs[first.job_id])

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -80,6 +81,21 @@ def objective_of(
 
 def plan_objective(problem: PlanningProblem, placements: Placements) -> Objective:
     return objective_of(problem, problem.slot_placements(placements.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A plan that is compared several times, and checked once. The lower, the better."""
+
+    problem: PlanningProblem
+    placements: Placements
+
+    @cached_property
+    def objective(self) -> Objective:
+        return plan_objective(self.problem, self.placements)
+
+    def __lt__(self, other: Self) -> bool:
+        return self.objective < other.objective
 
 
 class Placer(Occupancy):
@@ -203,6 +219,8 @@ class Placer(Occupancy):
             return *self.precedence(job.id), last_slot(job), -job.value, int(job.id)
 
         jobs = {name: self.scenario.job_by_id[name] for name in names}
+        if not any(job.after for job in jobs.values()):
+            return sorted(jobs.values(), key=turn)
         among = (replace(job, after=tuple(filter(jobs.__contains__, job.after))) for job in jobs.values())
         return [jobs[job.id] for job in replace(self.scenario, jobs=tuple(among)).in_order(turn)]
 

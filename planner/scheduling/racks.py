@@ -12,7 +12,15 @@ from planner.scheduling.horizon import Horizon
 from planner.scheduling.node_allocations import racks_of
 from planner.scheduling.nodes import NodeCapacity, NodeDemand
 from planner.scheduling.packing import turn
-from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, Places, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import (
+    JobSnapshot,
+    Placement,
+    Placements,
+    Places,
+    RunSnapshot,
+    Segment,
+    Snapshot,
+)
 from planner.states import RunState
 
 RANKS = 5
@@ -173,7 +181,7 @@ def assign_racks(
 
 def with_places(placement: Placement, index: int, places: Places, pool: PoolSnapshot) -> Placement:
     segments = list(placement.segments)
-    segments[index] = replace(segments[index], racks=racks_of(pool, places), placed=places)
+    segments[index] = Segment(segments[index].start, segments[index].end, racks_of(pool, places), places)
     return replace(placement, segments=tuple(segments))
 
 

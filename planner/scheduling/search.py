@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from planner.scheduling.dependencies import in_chains
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
 from planner.scheduling.lateness import avoidably_late, late_jobs
 from planner.scheduling.placements import to_placements
-from planner.scheduling.placer import Objective, Placer, objective_of, plan_objective
+from planner.scheduling.placer import Objective, Placer, Scored, objective_of, plan_objective
 from planner.scheduling.racks import Unplaceable, assign_racks
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_jobs import deadline_fields
@@ -115,22 +115,22 @@ def _search(
         return SolveResult(whole, found, result, result.lower_bound)
     constructed = construct(problem, previous, submitted)
     problem = constructed.problem
-    objective = partial(plan_objective, problem)
-    warm_start = problem.slot_placements(constructed.placements.values() if previous else ())
-    searched = _with_staying(problem, constructed.placements, submitted) if is_hurried else problem
+    given = Scored(problem, constructed.placements)
+    warm_start = problem.slot_placements(given.placements.values() if previous else ())
+    searched = _with_staying(problem, given.placements, submitted) if is_hurried else problem
     result = _solve(searched, limits, warm_start, on_progress)
     found = _on_nodes_within_budgets(searched, result.placements, limits, previous)
     if wrongs_inference(found, constructed):
         found = _searched_around_inference(constructed, limits)
-    placements = with_promises(found, constructed, submitted)
+    best = Scored(problem, found)
+    plan = with_promises(best, given, constructed, submitted)
+    bound = None if is_hurried else result.lower_bound
     if is_hurried or not submitted:
-        return SolveResult(problem.restored(), placements, result, None if is_hurried else result.lower_bound)
-    best = objective(found)
-    if not _is_close(problem, objective(placements), best):
-        around = _searched_around(problem, placements, submitted, limits)
-        placements = min(placements, with_promises(around, constructed, submitted), key=objective)
-    is_held_back = best < objective(placements)
-    return SolveResult(problem.restored(), placements, result, result.lower_bound, is_held_back)
+        return SolveResult(problem.restored(), plan.placements, result, bound)
+    if not _is_close(problem, plan.objective, best.objective):
+        around = Scored(problem, _searched_around(problem, plan.placements, submitted, limits))
+        plan = min(plan, with_promises(around, given, constructed, submitted))
+    return SolveResult(problem.restored(), plan.placements, result, bound, is_held_back=best < plan)
 
 
 def _searched_around_inference(constructed: Placer, limits: SolveLimits) -> dict[int, Placement]:
@@ -278,7 +278,7 @@ def _solve(
 
 
 def _is_close(problem: PlanningProblem, objective: Objective, ideal: Objective) -> bool:
-    if objective <= ideal:
+    if objective <= ideal._replace(cost=ideal.cost * (1 + CLOSE_ENOUGH)):
         return True
     score = problem.reduced_from.background_score if problem.reduced_from else None
     whole_cost = ideal.cost + (score.cost + score.steering_cost if score else 0)

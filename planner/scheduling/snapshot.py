@@ -19,6 +19,7 @@ from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState,
 Span = tuple[Instant, Instant]
 RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
 Places = tuple[tuple[int, ...], ...]  # (node id, GPUs on it), or (node id, 1, GPU, slice of that kind)
+_WAITING = JobState.WAITING  # Asked for very often, and an enum's members are slow to look up.
 
 
 class SliceKey(NamedTuple):
@@ -128,7 +129,7 @@ class JobSnapshot:
 
     @property
     def is_waiting(self) -> bool:
-        return self.state == JobState.WAITING
+        return self.state == _WAITING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +202,7 @@ class RunSnapshot(Allocation):
 
     def is_stopping(self, now: Instant) -> bool:
         """It writes its last checkpoint, with its end kept a second ahead. Others may queue for its GPUs."""
-        return self.is_dispatched and not self.completes and self.end <= now + 1
+        return self.end <= now + 1 and not self.completes and self.is_dispatched
 
     def work_by(self, at: Instant) -> float:
         """The work that counts towards the job by `at`; what an interruption lost does not."""
