@@ -19,7 +19,7 @@ HALF_LIFE_HOURS = 48
 # The time before the first known arrival counts as this long and empty, so that one burst is not a rate.
 PRIOR_HOURS = 24
 # A load that rests on this many jobs is believed by half.
-PRIOR_JOBS = 2
+PRIOR_JOBS = 4
 HOURS_AHEAD = (0, 0.25, 0.5, 1, 2, 3, 4, 6, 9, 12, 18, 24, 36, 48, 72, 168)
 
 

@@ -14,7 +14,7 @@ from planner.scheduling import durations
 from planner.scheduling.eligibility import suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
-from planner.scheduling.opportunity import Prices, opportunity_prices, pays_opportunity_price
+from planner.scheduling.opportunity import Prices, opportunity_prices, opportunity_share
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, SliceKey, Snapshot
 from planner.scheduling.waiting import safe_finish, wait_price
@@ -106,9 +106,14 @@ class ImmediateStarts:
         end = placement.segments[-1].end
         cost = float(placement.cost) + wait_price(job, self.snapshot) * (end - self.now) / HOUR
         pool = self.snapshot.fleet.pools[placement.pool_id]
-        if not (pool.is_own and pays_opportunity_price(job)):
+        if not pool.is_own:
             return cost
-        size = placement.num_gpus * placement.gpu_share * pool.speed
+        size = (
+            placement.num_gpus
+            * placement.gpu_share
+            * pool.speed
+            * opportunity_share(job, self.snapshot.own_gpus)
+        )
         return cost + size * sum(self.price_over(each.start, each.end) for each in placement.segments)
 
     def cost_if_rented(self, job: JobSnapshot) -> float:

@@ -21,9 +21,9 @@ Prices = NDArray[np.float64]
 BURSTINESS = 2
 # A waiting job may get own GPUs or be rented, so it counts in part.
 WAITING_WEIGHT = 0.5
-# A shortage also makes jobs wait, so it costs more than its rent. Yet the price stays below the cheapest
-# rent, or a plan would leave own GPUs idle for jobs that could be rented as well as its own.
-SHORTAGE_WEIGHT, LARGEST_SHARE_OF_RENT = 1.3, 0.95
+# A shortage also makes jobs wait, so it costs more than its rent.
+SHORTAGE_WEIGHT, PREMIUM_WEIGHT = 1.5, 1.4
+LARGE_JOB_DISCOUNT = 0.7
 
 
 def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
@@ -42,18 +42,25 @@ def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
     free = sum(gpus_up(pool, horizon) for pool in own) - held
     waiting = _load(_waiting_jobs(snapshot, horizon.start), horizon)
     every_job, without_spot = snapshot.demand.every_job, snapshot.demand.without_spot
-    shortage = np.minimum(SHORTAGE_WEIGHT * _shortage_risk(every_job, free - waiting), LARGEST_SHARE_OF_RENT)
-    prices = cheapest * every_job.confidence * shortage
+    shortage = SHORTAGE_WEIGHT * _shortage_risk(every_job, free - waiting)
+    # Above the cheapest rent, a plan would leave own GPUs idle for jobs that could be rented just as well.
+    prices = cheapest * np.minimum(every_job.confidence * shortage, 1)
     if spot and on_demand > spot:
         movable = (run for run in runs if (job := snapshot.jobs.get(run.job_id)) and _can_move_to_spot(job))
         free = free + _load([(run.start, run.end, run.gpus_held) for run in movable], horizon)
-        prices += (on_demand - spot) * without_spot.confidence * _shortage_risk(without_spot, free)
+        prices += (
+            PREMIUM_WEIGHT * (on_demand - spot) * without_spot.confidence * _shortage_risk(without_spot, free)
+        )
     return prices.round(2)
 
 
-def pays_opportunity_price(job: JobSnapshot) -> bool:
-    """Own GPUs are kept for urgent work and inference, not from it. An outside job has no other place."""
-    return not (job.urgent or job.throughput is not None or job.is_external)
+def opportunity_share(job: JobSnapshot, own_gpus: int) -> float:
+    """The part of the price that a job pays. The price is that of the last free GPU, and a job that takes
+    much of the fleet also takes GPUs that no one would have missed.
+    """
+    if job.urgent or job.throughput is not None or job.is_external:
+        return 0.0  # Own GPUs are kept for these, and not from them.
+    return round(1 - LARGE_JOB_DISCOUNT * min(1, job.num_gpus / max(1, own_gpus)), 2)
 
 
 def _can_move_to_spot(job: JobSnapshot) -> bool:

@@ -207,12 +207,7 @@ class Preemption:
         """The own GPUs that a team holds beyond its guarantee. Negative if it is under that."""
         runs = (run for run in self.working.runs.values() if run.team_id == team_id and run.tariff is None)
         held = sum(run.gpus_held for run in runs if run.is_open and not run.is_stopping(self.now))
-        return held - self.snapshot.teams[team_id].share * self._own_gpus
-
-    @cached_property
-    def _own_gpus(self) -> int:
-        own = (pool for pool in self.snapshot.fleet.pools.values() if pool.is_own)
-        return sum(pool.largest_size(self.now) or 0 for pool in own)
+        return held - self.snapshot.teams[team_id].share * self.snapshot.own_gpus
 
     @cached_property
     def _notice(self) -> int:

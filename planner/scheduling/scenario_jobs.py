@@ -12,7 +12,7 @@ from planner.scheduling import durations
 from planner.scheduling.eligibility import gpus_on, launch_blocker, suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
-from planner.scheduling.opportunity import cheapest_rent, opportunity_prices, pays_opportunity_price
+from planner.scheduling.opportunity import cheapest_rent, opportunity_prices, opportunity_share
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
 from planner.scheduling.waiting import notice_to_rent, safe_finish, wait_price
@@ -103,13 +103,13 @@ class JobWriter:
 
     def _prices(self, job: JobSnapshot) -> dict[str, Any]:
         """What its wait costs, and what it would cost to leave it to a later plan."""
-        pays = pays_opportunity_price(job)
-        row: dict[str, Any] = {} if pays else {"opportunity_share": 0}
+        share = opportunity_share(job, self.snapshot.own_gpus)
+        row: dict[str, Any] = {"opportunity_share": share} if self.opportunity_prices.any() else {}
         if job.throughput is not None:
             return row
         price, work = wait_price(job, self.snapshot), self._work_ahead(job)
         hours = (self.horizon.end - max(self.horizon.start, job.release)) / HOUR + SLOT_HOURS
-        later = work * pays * self.opportunity_prices[-1]
+        later = work * share * self.opportunity_prices[-1]
         if (own := self._own_gpus_free_at(job)) < FOREVER:
             hours += (own - self.horizon.end) / HOUR
         else:

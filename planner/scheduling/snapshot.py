@@ -373,6 +373,10 @@ class Snapshot:
         """A cache for `rent.approval_for`, since each of a sweep's jobs asks for the same sum."""
         return {}
 
+    @cached_property
+    def own_gpus(self) -> int:
+        return sum(pool.largest_size(self.now) or 0 for pool in self.fleet.pools.values() if pool.is_own)
+
     def runs_of(self, job_id: int) -> list[RunSnapshot]:
         return self._runs_by_job.get(job_id, [])
 
