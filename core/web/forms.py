@@ -18,7 +18,7 @@ from core.dates import end_of_date
 from core.web import stale_forms
 
 M = TypeVar("M", bound=models.Model)
-WIDGET_CLASSES = {"checkbox": "form-check-input", "select": "form-select"}
+WIDGET_CLASSES = {"checkbox": "form-check-input", "select": "form-select", "nullbooleanselect": "form-select"}
 
 
 class StyledField(forms.BoundField):

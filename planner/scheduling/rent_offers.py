@@ -7,7 +7,7 @@ from itertools import islice
 
 from core.errors import Conflict
 from core.money import to_cents, total
-from core.slots import DAY, HOUR, Instant
+from core.slots import HOUR, Instant
 from planner.engine import SlotPlacement
 from planner.scheduling import durations
 from planner.scheduling.advance import commit, drop_runs_without_room
@@ -19,6 +19,7 @@ from planner.scheduling.proposals import PauseProposal
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, RunSnapshot, Segment, Snapshot
+from planner.scheduling.waiting import wait_price
 from planner.states import JobState, RunState, Trust
 
 # Work that is not urgent must save this many times the price of the waiting that it causes.
@@ -202,5 +203,4 @@ def _price_of_pause(job: JobSnapshot, delay: int, snapshot: Snapshot) -> tuple[f
     run, rules = snapshot.open_runs_of(job.id)[-1], snapshot.rules
     if job.deadline and not (run.completes and run.end + delay <= job.deadline):
         return None
-    per_second = rules.wait_price / HOUR + rules.wait_value_share * job.value * job.work / DAY
-    return rules.resume_seconds * run.work_per_second * job.value, delay * per_second
+    return rules.resume_seconds * run.work_per_second * job.value, delay * wait_price(job, snapshot) / HOUR

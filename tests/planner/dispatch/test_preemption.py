@@ -1,6 +1,7 @@
 """Stops and starts between quarter hours, and how soon the dispatcher follows them."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from django.utils import timezone
@@ -8,10 +9,11 @@ from django.utils import timezone
 from core.models import Notification
 from core.slots import HOUR
 from fleet.backends.interface import WorkerState
-from fleet.models import Backend, Pool, Tenancy
+from fleet.models import Backend, Pool, Site, Tenancy
 from fleet.services.backends import backend_save
 from planner import tasks
 from planner.models import Launch, LaunchRules
+from planner.plans.overrides import proposal_answer
 from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling.advance import commit
 from planner.scheduling.snapshot import Placement, Segment
@@ -145,6 +147,35 @@ def test_a_runners_last_report_closes_its_run_within_two_seconds(
     cloud.machines[0].goes_at = launch.order.issued  # The scheduler sees the runner exit.
     tick(company, cloud, 1)
     assert (fresh(job).state, cloud.touched) == ("completed", [])
+
+
+def test_an_accepted_offer_stops_a_launched_job_and_sends_the_rented_one_to_its_gpus(company, cloud, own):
+    Site.objects.filter(pk=company.cloud.pk).update(copy_minutes=30)
+    start_now(holder := submit(company, cloud, Program(end="hang")), own)
+    company.run_for(600, step=300)
+    urgent = company.submit(gpus=8, urgent=True, deadline="12:30", image="x", command="work")
+    company.plan()
+    tasks.start_jobs()
+    assert not runs(urgent)[0].pool.is_own
+    proposal_answer(urgent, accept=True, pause=[holder.pk], by=company.planner, now=timezone.now())
+    tasks.dispatch()
+    assert (holder.launches.get().ending, urgent.launches.get().run.pool) == ("paused", own)
+    company.run_for(60)
+    assert (fresh(urgent).state, company.news().count("j was paused")) == ("running", 1)
+
+
+def test_a_retry_and_the_next_job_of_a_chain_follow_within_seconds(company, cloud, own):
+    first = submit(company, cloud, Program(40, "fail"), Program(40), retry_limit=1)
+    second = submit(company, cloud, Program(40))
+    second.after.add(first)
+    for _ in range(100):
+        tasks.start_jobs()
+        tick(company, cloud, 1)
+        company.clock.shift(timedelta(seconds=1))
+    launches = list(Launch.objects.order_by("pk"))
+    assert [each.ending for each in launches] == ["failed", "completed", "completed"]
+    gaps = [later.sent_at - earlier.released_at for earlier, later in pairwise(launches)]
+    assert max(gaps) <= timedelta(seconds=2)
 
 
 def test_a_provider_is_polled_every_ten_seconds_however_often_the_task_runs(company, cloud):

@@ -16,10 +16,11 @@ from fleet.backends.ec2.instances import KEY_TAG
 from fleet.backends.runner import example
 from fleet.models import Cluster, Site
 from fleet.services.backends import connect
+from planner import tasks
 from planner.clusters.sync import cluster_poll
 from planner.dispatch.reconciler import reconcile
 from planner.jobs.services import job_cancel
-from planner.models import Alarm, Job, Launch, LaunchRules, Rental
+from planner.models import Alarm, Job, Launch, LaunchRules, Plan, Rental
 from tests import schedulers
 from tests.company import Company, fresh, runs
 from tests.fleet.backends.fake_runpod import H100, FakeRunPod
@@ -73,6 +74,52 @@ def test_on_slurm_the_example_is_interrupted_resumes_and_makes_every_item_once(c
     )
     assert Path(second.order.output, "items.txt").read_text().split() == [str(item) for item in range(60)]
     assert "Starting with 0 " not in next(root.rglob(f"{second.key}.log")).read_text()
+
+
+def one_second_of_workers():
+    """The two tasks that run every second."""
+    tasks.start_jobs()
+    tasks.dispatch()
+
+
+def test_on_slurm_a_job_for_idle_gpus_is_handed_over_by_the_next_pass(company, slurm_server):
+    give(company, company.pool, slurm_server.root, "slurm", slurm_server.users["language"].pw_name)
+    submitted = timezone.now().replace(minute=7, second=20, microsecond=0)
+    with time_machine.travel(submitted, tick=False) as clock:
+        job = company.submit("training", 8, 1, command="sleep 60")
+        clock.shift(timedelta(seconds=1))
+        one_second_of_workers()
+    launch = job.launches.get()
+    assert slurm_server.run("squeue", "-ho", "%j") == launch.key
+    assert launch.sent_at - job.submitted_at == timedelta(seconds=1) and not Plan.objects.exists()
+
+
+def test_on_slurm_a_preempted_job_resumes_and_makes_every_item_once(company, slurm_server):
+    root, gpus = slurm_server.root, len(schedulers.NODES) * schedulers.GPUS
+    company.pool.delete()
+    pool = company.add_pool(company.north, "H100", gpus)
+    give(company, pool, root, "slurm", slurm_server.users["language"].pw_name)
+    command = ["python3", shutil.copy(example.__file__, root), "--seconds-each", "0.2", "--items"]
+    fields = {"name": "long", "checkpointable": True, "preemptible": True, "retry_limit": 0}
+    job = company.submit("training", 8, 4, command=[*command, "100"], **fields)
+
+    def work_until(is_so):
+        wait_for(lambda: one_second_of_workers() or is_so(), "the workers", 180, every=0.3)
+
+    work_until(lambda: fresh(job).state == "running")
+    log = wait_for(lambda: next(root.rglob(f"{job.launches.get().key}.log"), None), "its log", 30)
+    wait_for(lambda: "Starting with 0" in log.read_text(), "the program", 30)
+    urgent = submit(company, gpus=gpus, image="", command=[*command, "4"])
+    one_second_of_workers()
+    assert (job.launches.get().ending, urgent.launches.get().state) == ("paused", "requested")
+    work_until(lambda: fresh(job).closed_at)
+
+    second, first = job.launches.all()
+    assert (first.ending, second.ending, urgent.launches.get().ending) == ("paused", "completed", "completed")
+    assert first.released_at <= urgent.launches.get().released_at <= second.sent_at
+    assert Path(second.order.output, "items.txt").read_text().split() == [str(item) for item in range(100)]
+    assert "Starting with 0 " not in next(root.rglob(f"{second.key}.log")).read_text()
+    assert runs(job)[0].work_lost == 0 and "long was paused" in company.news()
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from core.errors import Conflict
+from planner import tasks
 from planner.dashboard.action_items import open_proposals
 from planner.plans.overrides import proposal_answer
 from planner.scheduling.proposals import PauseProposal
@@ -54,6 +55,8 @@ def test_the_offer_stands_beside_the_rent_with_its_saving(company):
 def test_accepting_while_the_data_is_copied_withdraws_the_rent_and_starts_the_job(company):
     small, large = fill(company)
     urgent = rented_urgent_job(company)
+    tasks.start_jobs()
+    assert fresh(urgent).state == "provisioning" and len(open_proposals()) == 1
     company.go_to("10:22:07")
     company.rules(move_price=Decimal(4))
     company.plan()
@@ -61,6 +64,7 @@ def test_accepting_while_the_data_is_copied_withdraws_the_rent_and_starts_the_jo
     accept(company, urgent, small)
     at = timezone.now()
     assert open_proposals() == []
+    tasks.start_jobs()
     company.plan()
     own, rented = runs(urgent)
     assert (own.pool, own.starts_at, own.state) == (company.pool, at, "running")
