@@ -106,4 +106,6 @@ def _placement(
 
 
 def _with_cost(placement: Placement, snapshot: Snapshot) -> Placement:
+    if snapshot.fleet.pools[placement.pool_id].is_own and not snapshot.jobs[placement.job_id].data_gb:
+        return placement
     return replace(placement, cost=durations.spent(durations.future_runs(placement, snapshot)))

@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, Self
 
+import numpy as np
+
 from core.money import ZERO, total
 from core.slots import HOUR, SLOT, Instant, day_of, midnight, slots_for
 from planner.engine import Job, Limits, Scenario, Score, SlotPlacement, check
@@ -68,11 +70,17 @@ class PlanningProblem:
     def reduced(self) -> "PlanningProblem":
         """The problem without the background's jobs and their GPUs, if that ranks all plans alike.
 
-        It does not if fairness is at stake or a job is `due`: those rules look at the pools' whole sizes.
+        It does not if fairness is at stake, which looks at who holds the GPUs. Nor if the background leaves
+        a pool too small for a job that is `due`, whose lateness depends on the pools that could hold it.
         """
         content = self.content
-        is_fair = "patience_hours" in content or any("share" in team for team in content.get("teams", ()))
-        return self if is_fair or any("due" in row for row in content["jobs"]) else self.foreground
+        if "patience_hours" in content or any("share" in team for team in content.get("teams", ())):
+            return self
+        due = {row["gpus"] for row in content["jobs"] if "due" in row and "pinned" not in row}
+        pools = zip(self.foreground.content["pools"], content["pools"], strict=True)
+        sizes = ((np.max(part["gpus"]), np.max(pool["gpus"])) for part, pool in pools if part is not pool)
+        is_too_small = due and any(left < gpus <= size for left, size in sizes for gpus in due)
+        return self if is_too_small else self.foreground
 
     @cached_property
     def foreground(self) -> "PlanningProblem":

@@ -62,6 +62,14 @@ def test_a_job_that_another_waits_for_stays_in_the_search():
     assert ids(build_problem(snapshot).reduced()) == ["2", "3", "4", "5"]
 
 
+@pytest.mark.parametrize(("running_hours", "searched"), [(3, ["2"]), (400, ["1", "2"])])
+def test_a_job_due_past_the_horizon_sees_the_whole_pool_if_it_is_never_free(running_hours, searched):
+    snapshot = planned(company([own_pool(1, HOME, 2)]), job(1, "training", 16, running_hours))
+    snapshot = advance(replace(snapshot, now=MORNING + HOUR)).snapshot()
+    snapshot = with_jobs(snapshot, job(2, "batch", 16, 1, deadline=MORNING + 500 * HOUR))
+    assert ids(build_problem(snapshot).reduced()) == searched
+
+
 def test_all_jobs_stay_in_the_search_when_teams_have_shares():
     snapshot = replace(half_started(), teams={2: TeamSnapshot(2, "team2", 0.4, 0, (), ())})
     assert ids(build_problem(snapshot).reduced()) == ["1", "2", "3", "4"]
