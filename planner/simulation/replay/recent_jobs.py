@@ -31,10 +31,10 @@ def recent_jobs(now: datetime, rules: PlanningRules) -> tuple[SimulatedFleet, li
     since = start - DAYS * DAY
     snapshot = period_snapshot(now, since, start)
     fleet = at_full_capacity(snapshot.fleet, less=_held_by_inference(snapshot))
-    rows = Job.objects.exclude(closed_at__lte=to_datetime(since)).exclude(hours=None)
-    estimates = {
-        pk: hours * (speed or 1) for pk, hours, speed in rows.values_list("pk", "hours", "gpu_type__speed")
-    }
+    rows = Job.objects.exclude(closed_at__lte=to_datetime(since)).values_list(
+        "pk", "hours", "gpu_type__speed"
+    )
+    estimates = {pk: hours * (speed or 1) for pk, hours, speed in rows if hours}
     empty = Snapshot(start, snapshot.zone, snapshot.currency, unattended(rules), fleet, {})
     jobs = [job for job in snapshot.jobs.values() if job.throughput is None and job.num_gpus]
     simulated = SimulatedFleet(empty, 1, {job.team: job.data_sites[0] for job in jobs})
