@@ -21,6 +21,7 @@ from planner.dispatch.status import checks_of
 from planner.jobs.services import job_cancel
 from planner.models import Alarm, Launch, LaunchRules, Rental
 from planner.plans.approvals import rent_approve
+from planner.plans.replan_requests import replan_now
 from planner.plans.snapshots import live_snapshot
 from planner.scheduling.action_items import due_actions
 from tests.company import fresh, local, runs
@@ -75,6 +76,7 @@ def test_the_clock_never_ends_a_launched_run(company, cloud):
     company.start(job)
     company.run_for(3600, step=600)
     assert fresh(job).state == "running" and runs(job)[0].ends_at > timezone.now()
+    replan_now(by=company.planner, now=timezone.now())
     assert company.plan().placements[job.pk].started
 
 
