@@ -65,10 +65,12 @@ def load_snapshot(
     since: Instant | None = None,
     wanted: PoolFilter = NOTHING_MORE,
     only: Collection[int] | None = None,
+    clock: Clock | None = None,
 ) -> Snapshot:
     """The open jobs as stored, not advanced. `also` adds closed jobs; `since` reaches back beyond today.
 
     With `only`, it has those jobs with their runs, few nodes, no teams, and no plan unless one is given.
+    A caller that has just read the `clock` passes it, to spare a query.
     """
     installation, rules = Installation.load(), PlanningRules.load()
     today = midnight(day_of(instant(now), installation.zone), installation.zone)
@@ -99,7 +101,7 @@ def load_snapshot(
         runs=runs,
         placements=placements,
         late_in_plan=frozenset(plan.late_jobs if plan else ()),
-        demand=msgspec.convert(Clock.load().demand, Demand | None) if only is None else None,
+        demand=msgspec.convert((clock or Clock.load()).demand, Demand | None) if only is None else None,
     )
     teams = load_teams(now, installation.zone, rules, snapshot.fleet, jobs, runs) if only is None else {}
     return _consistent(replace(snapshot, teams=teams))
@@ -107,8 +109,9 @@ def load_snapshot(
 
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
     """A snapshot that is advanced to `now` in memory only, for readers, who may be ahead of the tick."""
-    snapshot = load_snapshot(now, **scope)
-    return snapshot if Clock.load().frozen_at else advance(snapshot).snapshot()
+    clock = Clock.load()
+    snapshot = load_snapshot(now, clock=clock, **scope)
+    return snapshot if clock.frozen_at else advance(snapshot).snapshot()
 
 
 def period_snapshot(now: datetime, start: Instant, end: Instant, **scope: Any) -> Snapshot:

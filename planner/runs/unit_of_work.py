@@ -47,10 +47,12 @@ def working_copy_at(
     It also has `also_jobs`, which may be closed, and `pool`, which may be dominated by others.
     """
     with transaction.atomic():
-        now = _planning_time(lock(), now)
+        clock = lock()
+        now = _planning_time(clock, now)
         wanted = PoolFilter(pools=frozenset([pool.pk] if pool else []))
         also = set(also_jobs)  # Their followers may only be assumed to be done.
-        working = advance(load_snapshot(now, also=Q(pk__in=also | followers_of(also)), wanted=wanted))
+        closed = Q(pk__in=also | followers_of(also))
+        working = advance(load_snapshot(now, also=closed, wanted=wanted, clock=clock))
         steps_by_clock = len(working.steps)
         yield working
         if len(working.steps) > steps_by_clock:
