@@ -26,8 +26,6 @@ POOL_FAULTS = (Ending.NO_CAPACITY, Ending.NO_ANSWER, Ending.NEEDS_ADMIN, Ending.
 # A program that never began is safe to try again, whatever the job says.
 ATTEMPTS_TO_BEGIN = 3
 NO_PROGRESS = "It was rented several times in a row and kept no work, so it is not tried again."
-# A job that has outlasted its estimate is not done, so some work is always left to plan.
-LEAST_SECONDS_LEFT = 300
 
 
 def close_run(working: WorkingCopy, run: RunSnapshot, launch: Launch, rules: LaunchRules) -> None:
@@ -115,8 +113,8 @@ def _stop(working: WorkingCopy, run: RunSnapshot, launch: Launch, at: Instant, c
         loss = ""
     else:
         loss = working.interrupt(run, at, cause, state=state, saved_at=saved_at)
-    if (short := LEAST_SECONDS_LEFT * run.work_per_second - working.work_left(run.job_id)) > 0 and saved_at:
-        working.edit_job(run.job_id, work=working.jobs[run.job_id].work + short)
+    if saved_at:
+        working.leave_some_work(run)
     return loss if launch.has_begun else ""
 
 

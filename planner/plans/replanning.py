@@ -28,7 +28,7 @@ from planner.scheduling.pins import pin_blocker
 from planner.scheduling.recheck import recheck, recheck_dropping
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
-from planner.scheduling.search import SolveLimits, SolveResult, saving, search
+from planner.scheduling.search import SolveLimits, SolveResult, search
 from planner.scheduling.snapshot import Placement, Snapshot
 
 QUICK_SECONDS = 1.5  # for each thousand jobs, and at least this
@@ -161,10 +161,7 @@ class _Replanning:
         )
 
     def _is_worth_storing(self, answer: SolveResult, base: Plan) -> bool:
-        if not _waiting_jobs(answer) <= base.considered:
-            return True
-        gain = saving(answer, base.placements.values(), minds_fairness=self.minds_fairness)
-        return gain > 0 and gain >= self.rules.saving_threshold
+        return answer.improves_on(base.placements, base.considered, minds_fairness=self.minds_fairness)
 
     def _drop_unmet_pins(self, answer: SolveResult) -> bool:
         solved = answer.problem.snapshot.jobs
@@ -229,14 +226,9 @@ def _summary(requests: list[ReplanRequest]) -> str:
     return "; ".join(causes[:MOST_CAUSES]) + (f"; and {more} more" if more > 0 else "")
 
 
-def _waiting_jobs(answer: SolveResult) -> set[tuple[int, int]]:
-    """The id and revision of each job that was waiting when the search began."""
-    return {(job.id, job.revision) for job in answer.problem.snapshot.jobs.values() if job.is_waiting}
-
-
 def _checked_plan(answer: SolveResult, snapshot: Snapshot, *, drop_invalid: bool) -> tuple[Plan | None, bool]:
     """The answer as a plan under these facts (None if it does not fit), and whether jobs were dropped."""
-    considered = _waiting_jobs(answer)
+    considered = answer.considered
     checked = recheck(snapshot, answer.decided, considered, answer.problem)
     if not checked.unplaceable:
         return build_plan(checked, answer), False

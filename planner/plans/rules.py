@@ -146,6 +146,7 @@ class PlanningRules(Singleton):
             resume_seconds=slots_for(self.resume_minutes) * SLOT,
             max_pauses=self.max_pauses,
             move_price=float(self.move_price),
+            saving_threshold=float(self.saving_threshold),
             overrun_allowance=self.overrun_percent / 100,
             wait_price=float(self.wait_price),
             wait_value_share=self.wait_value_percent / 100,

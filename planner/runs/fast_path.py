@@ -15,7 +15,7 @@ from planner.runs.tick import follow_clock, is_same_slot
 from planner.runs.unit_of_work import lock, working_copy_at
 from planner.scheduling import fast_path
 from planner.scheduling.advance import advance
-from planner.scheduling.replan_triggers import Considered, new_jobs
+from planner.scheduling.replan_triggers import Considered, can_spare_plan
 from planner.states import OPEN_RUN_STATES, JobState, RunState
 
 
@@ -43,9 +43,7 @@ def _apply(now: datetime) -> None:
     considered = _considered()
     with working_copy_at(now) as working:
         fast_path.start_ready_jobs(working, considered)
-    jobs = working.jobs.values()
-    if any(job.is_waiting for job in jobs) and not new_jobs(jobs, considered):
-        # The new jobs have all started. The plan for those that wait is renewed with the next slot.
+    if can_spare_plan(working.jobs.values(), considered):
         ReplanRequest.objects.filter(pk__in=submissions, solve=None).delete()
     if any(run.is_launched for run in working.runs.values() if run.is_open):
         enqueue_on_commit("planner.tasks.dispatch")

@@ -1,7 +1,7 @@
 """The periodic tick: starts and ends runs, notices expired quotes and new days, and sends the digest."""
 
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 from django.db import transaction
@@ -24,12 +24,10 @@ from planner.plans.snapshots import load_snapshot
 from planner.runs import unit_of_work
 from planner.runs.arrivals import recent_demand
 from planner.scheduling.action_items import Action, due_actions
-from planner.scheduling.replan_triggers import is_outdated, planned_ends
+from planner.scheduling.replan_triggers import is_fairness_due, is_outdated
 from planner.scheduling.snapshot import Snapshot
 
 DIGEST_LINES = 30
-# A plan secures fair shares for its first six hours only.
-FAIRNESS_REPLAN_INTERVAL = timedelta(hours=3)
 
 
 def follow_clock(*, now: datetime) -> None:
@@ -47,7 +45,7 @@ def _tick(clock: Clock, now: datetime) -> None:
     if clock.frozen_at or (is_same_slot(clock.ticked_at, now) and not has_unclaimed_event(now)):
         return
     # This converts new rows, which takes seconds in a new process, before the lock is taken.
-    snapshot = load_snapshot(now)
+    snapshot = load_snapshot(now, clock=clock)
     demand = recent_demand(snapshot)
     with transaction.atomic():
         clock = unit_of_work.lock()
@@ -72,20 +70,15 @@ def _tick(clock: Clock, now: datetime) -> None:
 
 
 def _replan_if_outdated(snapshot: Snapshot, now: datetime) -> None:
-    if is_outdated(snapshot, planned_ends(snapshot.placements)) and Plan.objects.draft() is None:
+    if is_outdated(snapshot) and Plan.objects.draft() is None:
         request_replan("Jobs have started or ended off the plan", by=None, now=now, at_once=True)
 
 
 def _replan_for_fairness(snapshot: Snapshot, now: datetime) -> None:
     plan = Plan.objects.current()
-    if plan is None or plan.made_at > now - FAIRNESS_REPLAN_INTERVAL or ReplanRequest.objects.exists():
+    if plan is None or not is_fairness_due(snapshot, instant(plan.made_at)):
         return
-    waiting = [job for job in snapshot.jobs.values() if job.is_waiting and job.throughput is None]
-    is_owed = any(job.team_id in snapshot.teams and snapshot.teams[job.team_id].share for job in waiting)
-    longest = max((snapshot.now - job.release for job in waiting if job.deadline is None), default=0)
-    limit_hours = snapshot.rules.patience_hours
-    is_starving = limit_hours and longest >= limit_hours * HOUR
-    if (is_owed or is_starving) and Plan.objects.draft() is None:
+    if not ReplanRequest.objects.exists() and Plan.objects.draft() is None:
         request_replan("Fair shares and waiting times changed", by=None, now=now, changes_facts=False)
 
 

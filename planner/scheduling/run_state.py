@@ -19,6 +19,7 @@ JOB_STATE_BY_RUN: dict[str, str] = {
     RunState.PROVISIONING: JobState.PROVISIONING,
     RunState.QUEUED: JobState.PAUSED,
 }
+LEAST_SECONDS_LEFT = 300
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,11 @@ class WorkingCopy:
         run = self.step(run, RunState.CHECKPOINTED, at, cause, end=at, work_kept=kept, completes=False)
         self.step(run, RunState.RETRYABLE, at, "It can go on from its checkpoint")
         self.void_placement(run.job_id)
+
+    def leave_some_work(self, run: RunSnapshot) -> None:
+        """After a launched run has stopped at a checkpoint. Its job is not done, whatever was expected."""
+        if (short := LEAST_SECONDS_LEFT * run.work_per_second - self.work_left(run.job_id)) > 0:
+            self.edit_job(run.job_id, work=self.jobs[run.job_id].work + short)
 
     def stop_at(self, job_id: int, at: Instant, cause: str) -> None:
         """Have a job pause then, which may be now. A launched run closes once its checkpoint is written."""

@@ -15,6 +15,7 @@ from planner.scheduling.lateness import avoidably_late, late_jobs
 from planner.scheduling.placements import to_placements
 from planner.scheduling.placer import Objective, Placer, Scored, objective_of, plan_objective
 from planner.scheduling.racks import Unplaceable, assign_racks
+from planner.scheduling.replan_triggers import Considered
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_jobs import deadline_fields
 from planner.scheduling.snapshot import Placement, Placements
@@ -59,6 +60,18 @@ class SolveResult:
     def placements(self) -> Placements:
         """The whole plan, with every started job."""
         return {**to_placements(self.problem, ()), **self.decided}
+
+    @property
+    def considered(self) -> set[tuple[int, int]]:
+        """The id and revision of each job that was waiting when the search began."""
+        return {(job.id, job.revision) for job in self.problem.snapshot.jobs.values() if job.is_waiting}
+
+    def improves_on(self, previous: Placements, considered: Considered, *, minds_fairness: bool) -> bool:
+        """Whether it is worth moving jobs for, although no fact has changed since that plan."""
+        if not self.considered.issubset(considered):
+            return True
+        gain = saving(self, previous.values(), minds_fairness=minds_fairness)
+        return gain > 0 and gain >= self.problem.snapshot.rules.saving_threshold
 
 
 def search(

@@ -34,6 +34,7 @@ class Rules:
     resume_seconds: int = 900
     max_pauses: int = 1
     move_price: float = 0.0  # per GPU
+    saving_threshold: float = 0.0  # for a new plan when no fact has changed
     overrun_allowance: float = 0.0  # a share of a job's run time
     wait_price: float = 1.0  # for each job and hour
     wait_value_share: float = 1.0  # of the value of a job's work, for each day

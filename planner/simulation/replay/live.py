@@ -6,8 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
-from core.slots import FOREVER, HOUR, SLOT, Instant, round_up
+from core.slots import FOREVER, HOUR, SLOT, Instant, day_of, round_up
 from fleet.snapshot import Launcher
 from planner.plans.replan_requests import GATHER
 from planner.scheduling import run_events
@@ -17,12 +18,13 @@ from planner.scheduling.demand import HISTORY_SECONDS, Demand, PastArrival
 from planner.scheduling.eligibility import blocker
 from planner.scheduling.fast_path import start_ready_jobs
 from planner.scheduling.job_bundles import usual_speed
-from planner.scheduling.replan_triggers import is_outdated, new_jobs, planned_ends
+from planner.scheduling.placements import placement_of_runs
+from planner.scheduling.replan_triggers import can_spare_plan, is_fairness_due, is_outdated
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.run_times import HISTORY_JOBS, Finished, Submission, forecast
 from planner.scheduling.scenario_builder import build_problem
-from planner.scheduling.search import SolveLimits, search
-from planner.scheduling.snapshot import JobSnapshot, RunSnapshot
+from planner.scheduling.search import SolveLimits, SolveResult, search
+from planner.scheduling.snapshot import JobSnapshot, Placements, RunSnapshot
 from planner.simulation.replay.fleets import SimulatedFleet
 from planner.simulation.replay.outcome import SimulatedJob
 from planner.simulation.replay.spot_reclaims import SpotReclaims
@@ -35,6 +37,15 @@ SIMULATED_BACKEND = Launcher(needs_image=False, teams=None, identity="")
 SEEN = "Simulated"
 # Without a start or an end for this long, the jobs that are left can never start.
 LONGEST_STANDSTILL = 2 * HISTORY_SECONDS
+GATHER_SECONDS = int(GATHER.total_seconds())
+
+
+class _Request(NamedTuple):
+    """For a new plan."""
+
+    due: Instant
+    changes_facts: bool = True
+    is_submission: bool = False
 
 
 def play_live(
@@ -61,8 +72,8 @@ class _Replay:
         # What the database would hold: the open jobs, their runs and the plan.
         self.stored = replace(simulated.empty, fleet=replace(fleet, pools=pools))
         self.considered: set[tuple[int, int]] = set()
-        self.planned_ends: dict[int, Instant] = {}
-        self.plan_due = FOREVER
+        self.planned_at = self.stored.now
+        self.requests: list[_Request] = []
         self.histories = defaultdict[int, deque[Finished]](lambda: deque(maxlen=HISTORY_JOBS))
         self.past: dict[int, PastArrival] = {}
         self.speed = usual_speed(self.stored)
@@ -78,7 +89,8 @@ class _Replay:
             if now % SLOT == 0:
                 on_progress(now)
             arrival = self.future[0].release if self.future else FOREVER
-            now = min(round_up(now + 1), arrival, self.plan_due, *self.events.values())
+            plans = (max(request.due, now + 1) for request in self.requests)  # at most one a second
+            now = min(round_up(now + 1), arrival, *plans, *self.events.values())
         for run in self.stored.runs:
             if run.state == RunState.RUNNING:
                 run = replace(run, end=until, completes=False)
@@ -92,19 +104,25 @@ class _Replay:
     def _at(self, now: Instant) -> None:
         self.stored = replace(self.stored, now=now)
         is_new_slot = now % SLOT == 0
-        if is_new_slot:
-            self._estimate_demand(now)
         if self.future and self.future[0].release <= now:
             self._submit_due_jobs(now)
+        if is_new_slot:
+            self._tick(now)
         self._start_and_end_runs()
         if is_new_slot and self.spot.stints:
             self._review_spot()
-        if is_new_slot and is_outdated(self.stored, self.planned_ends):
-            self.plan_due = now
-        while self.plan_due <= now:
+        if any(request.due <= now for request in self.requests):
             self._plan()
             self._start_and_end_runs()
-            self.plan_due = max(self.plan_due, now + 1)
+
+    def _tick(self, now: Instant) -> None:
+        self._estimate_demand(now)
+        self._store(advance(self.stored))
+        snapshot = self.stored
+        if day_of(now - 1, snapshot.zone) != day_of(now, snapshot.zone) or is_outdated(snapshot):
+            self.requests.append(_Request(now))
+        elif not self.requests and is_fairness_due(snapshot, self.planned_at):
+            self.requests.append(_Request(now + GATHER_SECONDS, changes_facts=False))
 
     def _submit_due_jobs(self, now: Instant) -> None:
         jobs = dict(self.stored.jobs)
@@ -115,6 +133,8 @@ class _Replay:
             if not blocker(job, self.stored.fleet, now):  # Otherwise it is refused.
                 jobs[job.id] = job
                 self._record_arrival(job)
+                request = _Request(now) if job.urgent else _Request(now + GATHER_SECONDS, is_submission=True)
+                self.requests.append(request)
         self.stored = replace(self.stored, jobs=jobs)
 
     def _submission(self, job: JobSnapshot) -> Submission:
@@ -129,6 +149,8 @@ class _Replay:
         )
 
     def _estimate_demand(self, now: Instant) -> None:
+        for job in self.stored.jobs.values():  # An overrun has added to its work.
+            self._record_arrival(job)
         recent = [each for each in self.past.values() if now - HISTORY_SECONDS < each.at < now]
         self.stored = replace(self.stored, demand=Demand.of(recent, now))
 
@@ -150,6 +172,8 @@ class _Replay:
                 self._store(working)  # The fast path must know of the reclaim.
                 continue
             start_ready_jobs(working, self.considered)
+            if self.requests and can_spare_plan(working.jobs.values(), self.considered):
+                self.requests = [request for request in self.requests if not request.is_submission]
             has_ended = self._report_ends(working)
             if working.steps:
                 drop_runs_without_room(working)
@@ -168,6 +192,7 @@ class _Replay:
                 self.spot.lose(working, run)
             elif run.is_stopping(now):
                 working.pause(run, now, SEEN)
+                working.leave_some_work(run)
                 working.reasons_to_replan.append("A launched job has ended")
                 has_ended = True
         return has_ended
@@ -186,7 +211,7 @@ class _Replay:
                 continue
             places = {} if run.tariff else working.find_places(run, run.placed)
             if run.tariff or sum(gpus for _, gpus in places["racks"]) == run.num_gpus:
-                end = run.end + now - run.start if run.completes else run.end
+                end = max(run.end, now + 1)
                 working.step(
                     run, RunState.RUNNING, now, SEEN, trust=Trust.CONFIRMED, start=now, end=end, **places
                 )
@@ -216,12 +241,7 @@ class _Replay:
         )
         self.stored = self.spot.with_suspensions(self.stored)
         if working.reasons_to_replan:
-            self.plan_due = now
-        elif new := new_jobs(jobs.values(), self.considered):
-            delay = 0 if any(job.urgent for job in new) else int(GATHER.total_seconds())
-            self.plan_due = min(self.plan_due, now + delay)
-        elif self.plan_due > now:
-            self.plan_due = FOREVER
+            self.requests.append(_Request(now))
 
     def _close(self, job: JobSnapshot, runs: list[RunSnapshot]) -> None:
         played = self.played[job.id]
@@ -233,17 +253,33 @@ class _Replay:
         self._record_arrival(job)
 
     def _plan(self) -> None:
-        snapshot, self.plan_due = self.stored, FOREVER
-        waiting = {(job.id, job.revision) for job in snapshot.jobs.values() if job.is_waiting}
-        placements = {}
-        if waiting:
-            submitted = new_submission(snapshot, self.considered)
-            answer = search(
-                build_problem(snapshot), LIMITS, snapshot.placements.values(), submitted=submitted
-            )
-            placements = {pk: each for pk, each in answer.decided.items() if not each.started}
-        self.considered = waiting
-        self.planned_ends = {run.job_id: run.end for run in snapshot.runs if run.is_open} | planned_ends(
-            placements
-        )
-        self.stored = replace(snapshot, placements=placements)
+        have_facts_changed = any(request.changes_facts for request in self.requests)
+        self.requests = []
+        if not any(job.is_waiting for job in self.stored.jobs.values()):
+            self._publish({})
+            return
+        answer = self._search()
+        is_kept = not (have_facts_changed or self._is_better(answer))
+        self._publish(self.stored.placements if is_kept else answer.decided)
+        if answer.is_held_back:  # The second search is no longer bound by a preview.
+            self._store(advance(self.stored))
+            if not self.requests and self._is_better(answer := self._search()):
+                self._publish(answer.decided)
+
+    def _search(self) -> SolveResult:
+        snapshot = self.stored
+        submitted = new_submission(snapshot, self.considered)
+        return search(build_problem(snapshot), LIMITS, snapshot.placements.values(), submitted=submitted)
+
+    def _is_better(self, answer: SolveResult) -> bool:
+        return answer.improves_on(self.stored.placements, self.considered, minds_fairness=True)
+
+    def _publish(self, decided: Placements) -> None:
+        snapshot, placements = self.stored, {}
+        for job in snapshot.jobs.values():
+            if runs := snapshot.open_runs_of(job.id):
+                placements[job.id] = placement_of_runs(job, runs)
+            elif job.id in decided:
+                placements[job.id] = decided[job.id]
+        self.considered = {(job.id, job.revision) for job in snapshot.jobs.values()}
+        self.stored, self.planned_at = replace(snapshot, placements=placements), snapshot.now
