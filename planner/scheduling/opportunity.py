@@ -24,6 +24,7 @@ WAITING_WEIGHT = 0.5
 # A shortage also makes jobs wait, so it costs more than its rent.
 SHORTAGE_WEIGHT, PREMIUM_WEIGHT = 1.5, 1.4
 LARGE_JOB_DISCOUNT = 0.7
+LARGEST_SHARE_OF_RENT = 1.1
 
 
 def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
@@ -43,8 +44,8 @@ def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
     waiting = _load(_waiting_jobs(snapshot, horizon.start), horizon)
     every_job, without_spot = snapshot.demand.every_job, snapshot.demand.without_spot
     shortage = SHORTAGE_WEIGHT * _shortage_risk(every_job, free - waiting)
-    # Above the cheapest rent, a plan would leave own GPUs idle for jobs that could be rented just as well.
-    prices = cheapest * np.minimum(every_job.confidence * shortage, 1)
+    # Far above the cheapest rent, a plan would leave own GPUs idle for jobs that could be rented as well.
+    prices = cheapest * np.minimum(every_job.confidence * shortage, LARGEST_SHARE_OF_RENT)
     if spot and on_demand > spot:
         movable = (run for run in runs if (job := snapshot.jobs.get(run.job_id)) and _can_move_to_spot(job))
         free = free + _load([(run.start, run.end, run.gpus_held) for run in movable], horizon)

@@ -15,7 +15,8 @@ HISTORY_JOBS = 200
 PRIOR_SPREAD = 0.4
 PRIOR_HOURS, PRIOR_SPREAD_WITHOUT_ESTIMATE = 2.0, 1.2
 # The assumption counts as this many finished jobs. The spread sets deadlines' margins, so it learns slowly.
-PRIOR_JOBS_FOR_MEAN, PRIOR_JOBS_FOR_SPREAD = 4, 8
+PRIOR_JOBS_FOR_MEAN, PRIOR_JOBS_FOR_SPREAD = 4, 16
+MEAN_UNCERTAINTY = 4
 SAME_NAME_WEIGHT = 10
 # A job with half or twice the estimate counts about 0.6 times, and none less than the least weight.
 LENGTH_BANDWIDTH, LEAST_WEIGHT = 0.7, 0.005
@@ -55,11 +56,11 @@ def forecast(job: Submission, history: Iterable[Finished]) -> Forecast:
     # Short jobs finish first, so the history is thin on long ones. The assumption makes up for that.
     prior = PRIOR_JOBS_FOR_MEAN if job.hours else 1 / (1 + seen)
     mean = (prior + sum(weight * ratio for weight, ratio in samples)) / (prior + seen)
-    centre = math.log(mean) - prior_spread**2 / 2
-    if seen:
-        centre = sum(weight * math.log(ratio) for weight, ratio in samples) / seen
+    centre = sum(weight * math.log(ratio) for weight, ratio in samples) / seen if seen else 0.0
     squares = sum(weight * (math.log(ratio) - centre) ** 2 for weight, ratio in samples)
     variance = (PRIOR_JOBS_FOR_SPREAD * prior_spread**2 + squares) / (PRIOR_JOBS_FOR_SPREAD + seen)
+    # A mean that was learned from few jobs is uncertain itself.
+    variance *= 1 + MEAN_UNCERTAINTY * seen / (PRIOR_JOBS_FOR_MEAN + seen) ** 2
     if job.is_time_limit:
         mean = min(1.0, mean)
     return Forecast((job.hours or PRIOR_HOURS) * mean, math.sqrt(variance))

@@ -13,7 +13,9 @@ DEADLINE_WAIT_SHARE = 0.05
 MOST_VALUED_HOURS = 14 * 24
 # A margin covers this many standard deviations, and more for a job below about `SMALL_WORK` A100 hours,
 # since a miss costs it much more than its rent.
-DEVIATIONS, MORE_FOR_SMALL, SMALL_WORK = 2.0, 0.35, 66
+DEVIATIONS, MORE_FOR_SMALL, SMALL_WORK = 1.55, 0.35, 250
+# A preemptible job that is rented early can still come home, so its margin costs less.
+MORE_IF_PREEMPTIBLE = 0.5
 # However large its margin, a job may wait this long for own GPUs.
 GRACE_SECONDS = HOUR
 
@@ -35,6 +37,7 @@ def margin_seconds(job: JobSnapshot, snapshot: Snapshot, speed: float) -> int:
     if not (job.num_gpus and job.work):
         return 0
     deviations = DEVIATIONS + MORE_FOR_SMALL * math.log1p(SMALL_WORK / job.work)
+    deviations += MORE_IF_PREEMPTIBLE * job.preemptible
     overrun = math.expm1(deviations * job.spread - job.spread**2 / 2)
     return int(max(overrun, snapshot.rules.overrun_allowance) * job.work / job.num_gpus / speed * HOUR)
 

@@ -32,7 +32,7 @@ from planner.simulation.replay.workload import Arrival
 from planner.states import RunState, Trust
 
 # Limited by iterations and not by the clock, so that a replay repeats exactly.
-LIMITS = SolveLimits(0, iterations=300, threads=1, needs_bound=False)
+LIMITS = SolveLimits(0, iterations=500, threads=1, needs_bound=False)
 SIMULATED_BACKEND = Launcher(needs_image=False, teams=None, identity="")
 SEEN = "Simulated"
 # Without a start or an end for this long, the jobs that are left can never start.

@@ -114,7 +114,7 @@ def test_a_margin_rents_a_job_that_own_gpus_would_finish_just_in_time(company):
     company.work()
     job = company.submit(gpus=64, hours=4, deadline="20:00")
     company.work()
-    assert not fresh(job).planned_pool.is_own and fresh(job).planned_start <= local("12:00")
+    assert not fresh(job).planned_pool.is_own and fresh(job).planned_start <= local("12:45")
     assert "margin" in company.why(job).text
 
 
