@@ -17,7 +17,7 @@ from planner.engine import Job, earliest_start
 from planner.scheduling import lateness, rent
 from planner.scheduling.deferred_rent import may_defer
 from planner.scheduling.dependencies import awaited, followers_by_job, holder, in_chains, name_for, reachable
-from planner.scheduling.durations import future_runs
+from planner.scheduling.durations import future_runs, spent
 from planner.scheduling.eligibility import blocker, launches, no_slice_reason, slices_for
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for, last_slot
 from planner.scheduling.placer import likely_starts, node_demand
@@ -414,8 +414,10 @@ class _WaitingJob:
         """What keeps it from being rented for `cost`."""
         row, money = self.row, self.snapshot.money
         amount = money(cost)
-        if row.cost_ceiling is not None and cost > row.cost_ceiling:
-            return f"it would cost {amount}, and its cost limit leaves {money(row.cost_ceiling)}"
+        if (limit := self.job.cost_ceiling) is not None:
+            limit = max(ZERO, limit - spent(self.snapshot.runs_of(self.job.id)))
+            if cost > limit:
+                return f"it would cost {amount}, and its cost limit leaves {money(limit)}"
         if self.job.deadline is None and cost > row.unplaced_cost:
             waiting = f"waiting at {self._wait_price} an hour"
             return f"own GPUs are full, and renting for {amount} costs more than {waiting}"

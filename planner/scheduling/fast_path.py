@@ -157,6 +157,8 @@ class _FastPath:
             is_decided = is_as_planned or is_homeward
             if not is_decided and (placement.start > self.now or self.snapshot.rules.review_first):
                 continue  # Only a plan decides to copy data.
+            if not starts.keeps_limits(job, placement, planned if is_as_planned else None):
+                continue
             if placement.spans[0][1] > max(starts.safe_finish(job), (planned and planned.finish) or 0):
                 continue
             cost = starts.cost(job, placement)
@@ -186,7 +188,7 @@ class _FastPath:
             placement, victims = found
             if self.clock.blocker(placement) is None:
                 self.preemption.stop_for(job, victims)
-                self.idle[placement.pool_id] += sum(run.num_gpus for run in victims)
+                self.idle[placement.pool_id] += sum(run.num_gpus for run in victims if not run.slice)
                 return self._begin(placement, "Preemptible jobs have made room for it")
             for run in victims:
                 self.room(placement.pool_id).release(run, -1)
@@ -240,7 +242,8 @@ class _FastPath:
         )
         movable = (job for job in self.snapshot.jobs.values() if job.preemptible and job.is_open)
         lengths = {job.work / job.num_gpus / slowest * HOUR for job in (*self.ready, *movable)}
-        end = round_up(self.now + int(min(max(lengths, default=0), LONGEST_TAIL)) + 6 * HOUR)
+        notice = 60 * max(pool.site.copy_minutes, pool.lead_minutes)
+        end = round_up(self.now + notice + int(min(max(lengths, default=0), LONGEST_TAIL)) + 6 * HOUR)
         times = {
             self.now,
             *(at for each in protected for segment in each.segments for at in (segment.start, segment.end)),

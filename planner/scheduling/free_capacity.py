@@ -75,14 +75,6 @@ class Candidate:
         rent = self._rent(starts.clip(first, end), (starts + self.length).clip(first, end))
         return np.asarray(rent + copying)
 
-    def undone_value(self, starts: Counts) -> Amounts:
-        """The value of the work that each start leaves undone at the job's target and at the horizon."""
-        job = self.job
-        per_slot = job.gpus * self.pool.speed * self.scenario.slot_hours
-        marks = [mark for mark in (job.target, self.scenario.slots) if mark is not None]
-        undone = sum(np.maximum(0.0, job.work - per_slot * np.maximum(0, mark - starts)) for mark in marks)
-        return np.asarray(undone * job.value, dtype=np.float64)
-
     def opportunity_costs(self, starts: Counts) -> Amounts:
         """What the own GPUs that each start takes are worth to jobs yet to arrive."""
         scenario, job, prices = self.scenario, self.job, self.pool.opportunity_price
@@ -104,7 +96,7 @@ class Candidate:
     def objectives(self, starts: Counts) -> tuple[Counts, Amounts]:
         """For each start, its late slots and its cost as the optimizer counts it."""
         rent = self._rent(starts, starts + self.length) * costed_share(self.scenario, self.job, self.pool)
-        costs = rent + copy_cost(self.scenario, self.job, self.pool) + self.undone_value(starts)
+        costs = rent + copy_cost(self.scenario, self.job, self.pool)
         costs += self.opportunity_costs(starts) + self.waiting_costs(starts)
         if previous := self.job.promised:
             costs += previous.move_cost * ((starts != previous.start) | (self.pool.id != previous.pool))

@@ -1,6 +1,7 @@
 """What it would cost to start a job now, against what it would get otherwise."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -88,7 +89,7 @@ class ImmediateStarts:
 
     def rented_sooner(self, job: JobSnapshot, planned: Placement) -> Placement | None:
         """Its planned rent, begun now. None if that costs more, or may exceed a limit that the plan keeps."""
-        snapshot, pool = self.snapshot, self.snapshot.fleet.pools[planned.pool_id]
+        pool = self.snapshot.fleet.pools[planned.pool_id]
         if len(planned.segments) > 1 or not planned.completes:
             return None
         sooner = self.placement_on(job, Subpool(pool))
@@ -96,10 +97,25 @@ class ImmediateStarts:
             return None
         start, end = sooner.spans[0]
         tariff = Tariff.covering(pool.offers, start, end)
-        if tariff is None or not self._is_on_offer(tariff, pool):
-            return None
-        days = {day_of(at, snapshot.zone) for at in (start, planned.spans[0][1] - 1)}
-        return sooner if snapshot.rules.daily_rent_budget is None or len(days) == 1 else None
+        is_on_offer = tariff and tariff.lasts_until(end) and self._has_room(tariff, pool)
+        return sooner if is_on_offer and self.keeps_limits(job, sooner, planned) else None
+
+    def keeps_limits(self, job: JobSnapshot, placement: Placement, planned: Placement | None) -> bool:
+        """Whether its cost limit and the daily budget allow it. `planned` is the same run in the plan.
+
+        Only a plan shares out a day's budget, so the money must stay on the day for which it was planned.
+        """
+        snapshot = self.snapshot
+        if not placement.cost:
+            return True
+        limit = job.cost_ceiling
+        if limit is not None and durations.spent(snapshot.runs_of(job.id)) + placement.cost > limit:
+            return False
+        if snapshot.rules.daily_rent_budget is None or planned is None:
+            return snapshot.rules.daily_rent_budget is None
+        is_own = snapshot.fleet.pools[planned.pool_id].is_own  # Copying is paid at the start.
+        last = planned.start if is_own else planned.spans[0][1] - 1
+        return day_of(placement.start, snapshot.zone) == day_of(last, snapshot.zone)
 
     def cost(self, job: JobSnapshot, placement: Placement) -> float:
         """Rent, waiting from now to its finish, and the opportunity cost of own GPUs."""
@@ -133,11 +149,16 @@ class ImmediateStarts:
     def safe_finish(self, job: JobSnapshot) -> float:
         return math.inf if job.deadline is None else safe_finish(job, job.deadline, self.snapshot, self.speed)
 
-    def _is_on_offer(self, tariff: Tariff, pool: PoolSnapshot) -> bool:
+    def _has_room(self, tariff: Tariff, pool: PoolSnapshot) -> bool:
         """Whether a provider's limit on GPUs leaves room, even if all that is planned ran at once."""
-        limits = [offer.max_gpus for offer in tariff.offers if offer.max_gpus is not None]
-        if not limits:
-            return True
-        snapshot = self.snapshot
-        runs = [*(run for run in snapshot.runs if run.is_open), *durations.planned_runs(snapshot)]
-        return sum(run.num_gpus for run in runs if run.pool_id == pool.id) <= min(limits)
+        limits = (offer.max_gpus for offer in tariff.offers if offer.max_gpus is not None)
+        return all(self._booked_gpus[pool.id] <= limit for limit in limits)
+
+    @cached_property
+    def _booked_gpus(self) -> Counter[int]:
+        """By pool, in whole instances."""
+        snapshot, booked = self.snapshot, Counter[int]()
+        for run in (*snapshot.runs, *durations.planned_runs(snapshot)):
+            if run.is_open and run.tariff:
+                booked[run.pool_id] += max(offer.billed_gpus(run.num_gpus) for offer in run.tariff.offers)
+        return booked

@@ -216,7 +216,8 @@ class Placer(Occupancy):
         """By rank, and then the most pressing first. Each comes after those that it waits for."""
 
         def turn(job: Job) -> tuple[float, ...]:
-            return *self.precedence(job.id), last_slot(job), -job.value, int(job.id)
+            value = self.problem.job_snapshot(job.id).value
+            return *self.precedence(job.id), last_slot(job), -value, int(job.id)
 
         jobs = {name: self.scenario.job_by_id[name] for name in names}
         if not any(job.after for job in jobs.values()):

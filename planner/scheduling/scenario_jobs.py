@@ -1,11 +1,12 @@
 """Writes each job as a scenario has it: pinned if it has started, else with its rules and previous place."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from core.money import ZERO
-from core.slots import FOREVER, HOUR, SLOT, SLOT_HOURS, Instant
+from core.slots import DAY, FOREVER, HOUR, SLOT, SLOT_HOURS, Instant
 from core.weekly_windows import openings
 from fleet.tariff import Tariff
 from planner.scheduling import durations
@@ -196,9 +197,22 @@ class JobWriter:
             row["only_in"] = [[0, horizon.slots - 1]]
         if job.data_gb:
             row["data_gb"] = job.data_gb
-        if job.cost_ceiling is not None:
-            row["cost_ceiling"] = float(max(ZERO, job.cost_ceiling - durations.spent(runs)))
+        if limits := list(self._cost_limits(job, row.get("work", 0))):
+            row["cost_ceiling"] = min(limits)
         return row | self._hardware(job, barred) | self._previous_placement(job)
+
+    def _cost_limits(self, job: JobSnapshot, work: float) -> Iterator[float]:
+        """What is left of its own limit, and the most that the daily budget could pay for an unbroken run.
+
+        The engine counts no rent past the horizon against a budget, and would start such a run at its end.
+        """
+        if job.cost_ceiling is not None:
+            yield float(max(ZERO, job.cost_ceiling - durations.spent(self.snapshot.runs_of(job.id))))
+        budget = self.snapshot.rules.daily_rent_budget
+        if budget is not None and work and self.rented and not job.checkpointable:
+            days = (work / job.num_gpus / min(pool.speed for pool in self.rented) * HOUR + SLOT) / DAY
+            # A short run may span midnight, and the copying may fall on a day of its own.
+            yield float(budget) * (max(2, days) + bool(job.data_gb))
 
     def _limits_past_horizon(self, job: JobSnapshot, work: float) -> tuple[set[int], bool]:
         """The pools that are barred, and whether the job must end inside the horizon.
