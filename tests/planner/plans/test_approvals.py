@@ -61,7 +61,8 @@ def test_a_preview_shows_the_whole_rent(company):
 
 
 def test_a_job_that_is_booked_piece_by_piece_is_approved_for_all_its_work(company):
-    company.rules(approval_above=Decimal(20_000))
+    # Under a daily budget, it stops at the end of each plan's horizon.
+    company.rules(approval_above=Decimal(20_000), daily_rent_budget=Decimal(10_000))
     job = company.submit("training", 256, 120, value=Decimal(9), checkpointable=True)
     plan = company.plan()
     assert plan.placements[job.pk].cost < 20_000

@@ -13,10 +13,13 @@ from fleet.snapshot import Fleet, NodeSnapshot, PoolSnapshot, RackSnapshot, Site
 from fleet.tariff import Offer
 from planner.scheduling.advance import advance
 from planner.scheduling.construction import new_submission
+from planner.scheduling.fast_path import start_ready_jobs
 from planner.scheduling.lateness import estimated_delay
+from planner.scheduling.placements import placement_of_runs
 from planner.scheduling.preview import preview
 from planner.scheduling.recheck import recheck
-from planner.scheduling.rent import rent_under
+from planner.scheduling.rent import rent_of
+from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_builder import build_problem
 from planner.scheduling.search import SolveLimits, search
 from planner.scheduling.snapshot import JobSnapshot, Month, Rules, Snapshot, TeamSnapshot
@@ -83,6 +86,7 @@ def random_job(pk, snapshot, dice):
     if dice.random() < 0.12:
         return inference(pk, dice.choice([4, 16]), (now // SLOT + dice.randint(1, 12)) * SLOT, 3)
     fields = {"team": dice.choice([1, 2]), "checkpointable": dice.random() < 0.3}
+    fields |= {"preemptible": fields["checkpointable"], "spread": dice.choice([0, 0.4])}
     fields |= {"data_gb": dice.choice([0, 0, 500]), "sites": dice.choice([None, None, frozenset([1])])}
     if kind == "urgent":
         fields |= {"urgent": True, "priority": 2}
@@ -106,11 +110,38 @@ def known(snapshot):
 def planned(before, *jobs, effort=SHORT):
     """The first plan after those jobs arrive, made and checked as live planning does."""
     snapshot = with_jobs(before, *jobs)
-    submitted = new_submission(snapshot, known(before))
-    answer = search(build_problem(snapshot), effort, snapshot.placements.values(), submitted=submitted)
+    new = new_submission(snapshot, known(before))
+    answer = search(build_problem(snapshot), effort, snapshot.placements.values(), submitted=new)
     checked = recheck(snapshot, answer.placements, known(snapshot))
     assert not checked.unplaceable and not checked.score.violations
     return replace(snapshot, placements=checked.placements)
+
+
+def submitted(before, new, effort=SHORT):
+    """As the workers take a submission: the fast path, the first plan, and the fast path again."""
+    working = WorkingCopy(with_jobs(before, new))
+    start_ready_jobs(working, known(before))
+    snapshot = working.snapshot()
+    if snapshot.jobs[new.id].is_waiting:
+        working = WorkingCopy(planned(before, new, effort=effort))
+        start_ready_jobs(working, known(working.before))
+    return working.snapshot()
+
+
+def settled(snapshot):
+    """Once no job is left that the fast path would start, or that the plan does not know."""
+    while True:
+        working = WorkingCopy(planned(snapshot))
+        start_ready_jobs(working, known(working.before))
+        if (snapshot := working.snapshot()) == working.before:
+            return snapshot
+
+
+def outcome(snapshot, facts):
+    """The job's placement: that of its runs if it has started."""
+    if runs := snapshot.open_runs_of(facts.id):
+        return replace(placement_of_runs(facts, runs), started=False)
+    return snapshot.placements[facts.id]
 
 
 def busy_company(dice):
@@ -118,15 +149,15 @@ def busy_company(dice):
     for pk in range(1, 15):
         snapshot = with_jobs(snapshot, random_job(pk, snapshot, dice))
     snapshot = planned(empty, *snapshot.jobs.values())
-    return advance(replace(snapshot, now=snapshot.now + dice.choice([0, 20, 70]) * 60)).snapshot()
+    return settled(advance(replace(snapshot, now=snapshot.now + dice.choice([0, 20, 70]) * 60)).snapshot())
 
 
 def rent_in(snapshot, facts):
-    return to_cents(rent_under(facts, snapshot.placements.get(facts.id), snapshot))
+    return to_cents(rent_of(snapshot.jobs[facts.id], snapshot))
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_first_plan_gives_what_the_preview_said_and_each_suggestion_its_gain(seed):
+def test_a_job_gets_what_the_preview_said_and_each_suggestion_its_gain(seed):
     dice, compared = random.Random(seed), 0
     snapshot = busy_company(dice)
     for pk in range(20, 26):
@@ -134,14 +165,15 @@ def test_the_first_plan_gives_what_the_preview_said_and_each_suggestion_its_gain
         likely = preview(snapshot, [new], snapshot.placements).likely
         cost = cost_in_time(likely)
         for suggestion, changed in tried_changes(snapshot, new, snapshot.placements, cost):
-            edited = planned(snapshot, changed)
-            assert not estimated_delay(changed, edited.placements[pk], edited)
+            edited = submitted(snapshot, changed)
+            assert not estimated_delay(changed, outcome(edited, changed), edited)
             assert cost is None or rent_in(edited, changed) <= cost - suggestion.saves < cost
-        snapshot = planned(snapshot, new, effort=dice.choice([SHORT, NO_SEARCH]))
+        snapshot = submitted(snapshot, new, effort=dice.choice([SHORT, NO_SEARCH]))
         if likely:
-            placement, compared = snapshot.placements[pk], compared + 1
+            placement, compared = outcome(snapshot, new), compared + 1
             pool = snapshot.fleet.pools[placement.pool_id].name
             assert (pool, placement.start, rent_in(snapshot, new)) == (likely.pool, likely.start, likely.cost)
+        snapshot = settled(snapshot)
     assert compared >= 2
 
 
@@ -156,7 +188,11 @@ def test_without_a_search_feasible_inference_pins_and_urgent_jobs_are_placed(see
     service = inference(30, 8, soon + dice.randint(0, 4) * SLOT, 4, sites=home)
     pin = job(31, "experiment", 8, 2, pinned_pool_id=1, pinned_start=soon + dice.randint(0, 8) * SLOT)
     urgent = job(32, "finetune", 16, 2, urgent=True, priority=2, sites=home, deadline=soon + 2 * HOUR)
-    placements = planned(snapshot, service, pin, urgent, effort=NO_SEARCH).placements
+    working = WorkingCopy(planned(snapshot, service, pin, urgent, effort=NO_SEARCH))
+    start_ready_jobs(working, known(working.before))
+    after = working.snapshot()
+    assert all(after.placement_of(after.jobs[each.id]) for each in (service, pin))
+    placements = {each.id: outcome(after, each) for each in (service, pin, urgent)}
     assert (placements[30].start, placements[30].finish) == (service.release, service.deadline)
     assert (placements[31].pool_id, placements[31].start) == (1, pin.pinned_start)
     assert placements[32].finish <= urgent.deadline
@@ -196,3 +232,10 @@ def test_many_urgent_jobs_all_get_a_place_without_a_search():
     urgent = [job(pk, "finetune", 8, 1, urgent=True, priority=2) for pk in range(10, 34)]
     placements = planned(snapshot, *urgent, effort=NO_SEARCH).placements
     assert max(placements[each.id].finish for each in urgent) == MORNING - 300 + SLOT + 6 * HOUR
+
+
+def test_a_run_may_span_midnight_to_fit_the_daily_budget():
+    pools = [own_pool(1, HOME, 1), rented_pool(3, "on_demand", ["3", "3"])]
+    large = job(1, "batch", 32, 2, deadline=MORNING + 20 * HOUR)
+    likely = preview(company(pools, Rules(daily_rent_budget=Decimal(96))), [large], {}).likely
+    assert (likely.start, likely.cost) == (MORNING - 300 + 14 * HOUR, 192)

@@ -127,6 +127,7 @@ def test_a_small_job_gets_the_smallest_slice_that_holds_it_and_counts_as_that_fr
 
 
 def test_time_slices_are_slower_and_neither_for_other_teams_nor_for_jobs_that_need_isolation(company):
+    company.rules(wait_price=0)  # Otherwise an idle whole GPU is better, as the job ends sooner there.
     set_aside(company, mode="time_slicing", replicas=4, slowdown=1.5, team=company.language)
     jobs = [small(company), small(company, needs_isolation=True), small(company, team=company.vision)]
     hurried = small(company, deadline="11:20")

@@ -52,7 +52,7 @@ def test_rent_is_for_whole_instances_and_includes_copying(company):
 
 def test_a_job_waits_for_a_cheaper_quote_that_is_known_ahead(company):
     company.quote("1.00", valid_from=local("16:00"), valid_until=local("18:00"))
-    job = company.submit(gpus=256)
+    job = company.submit(gpus=256, deadline="23:00")
     company.plan()
     assert (fresh(job).planned_start, fresh(job).planned_cost) == (local("16:00"), 512)
 
@@ -162,7 +162,7 @@ def test_the_button_moves_jobs_only_for_a_saving_above_the_threshold(company, th
 
 @pytest.mark.parametrize(("price", "moves"), [("2.90", False), ("1.00", True)])
 def test_a_promised_job_moves_only_when_that_saves_more_than_its_price(company, price, moves):
-    job = company.submit(gpus=256)
+    job = company.submit(gpus=256, deadline="23:00")
     company.plan()
     company.quote(price, valid_from=local("16:00"))
     company.plan()

@@ -22,7 +22,7 @@ def test_deferrable_work_waits_for_the_night_price_in_the_sites_zone(company):
     audit.save(company.cloud, by=None)
     company.quote("1.00", weekly="weekdays 22-6")
     company.go_to("12:05")
-    job = company.submit(gpus=256, hours=8, deadline="2026-03-04 18:00")
+    job = company.submit(gpus=256, hours=8, deadline="2026-03-04 23:00")
     company.plan()
     assert (fresh(job).planned_start, fresh(job).planned_cost) == (local("2026-03-04 04:00"), 2048)
     assert "for a lower price, which saves €4,096" in company.why(job).text

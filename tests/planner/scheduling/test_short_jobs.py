@@ -55,6 +55,7 @@ def test_rented_short_jobs_pay_for_their_minutes(company):
 def test_an_allowance_for_overruns_moves_the_deadline_as_far_as_there_is_slack(company):
     company.rules(overrun_percent=50)
     jobs = [company.submit(hours=4, deadline=deadline) for deadline in ("20:00", "13:30")]
+    Job.objects.update(spread=0)  # The allowance is the least margin, and a spread would give a larger one.
     scenario = {job["id"]: job for job in company.plan().scenario["jobs"]}
     assert [scenario[str(job.pk)]["deadline"] for job in jobs] == [(18 - 9) * 4, 18]
 

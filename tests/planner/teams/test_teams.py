@@ -99,7 +99,9 @@ def test_a_waiting_experiment_gains_value_each_day(company):
     company.go_to("09:20")
     job = company.submit("experiment", 8, 1)
     company.go_to("2026-03-05 10:00")
-    assert {row["id"]: row["value"] for row in company.plan().scenario["jobs"]}[str(job.pk)] == 1.5
+    (row,) = (row for row in company.plan().scenario["jobs"] if row["id"] == str(job.pk))
+    # After two days each of its 16 A100 hours is worth 1.50, and an hour's wait costs a 24th of that.
+    assert row["wait_price"] == 1 + 16 * 1.5 / 24
 
 
 def test_guarantees_cannot_pass_the_whole(company):
