@@ -28,14 +28,15 @@ def add_off_peak_example(team: Team, gpu_type: GpuType, midnight: datetime, zone
     nights = Window.objects.create(name="Nights", weekly=NIGHTS)
     Window.objects.create(name="Weekends", weekly=WEEKENDS)
 
-    def morning(days_later: int) -> datetime:
+    def at(hour: int, days_later: int = 0) -> datetime:
         day = midnight.astimezone(zone).date() + timedelta(days=days_later)
-        return to_datetime(on_the_clock(day, time(8), zone))
+        return to_datetime(on_the_clock(day, time(hour), zone))
 
-    common = {"team": team, "gpu_type": gpu_type, "gpus": 64, "not_before": morning(0), "data_gb": 40_000}
+    common = {"team": team, "gpu_type": gpu_type, "gpus": 64, "not_before": at(8), "data_gb": 40_000}
     flexible = {"asynchronous": True, "rerunnable": True, "checkpointable": True}
+    noon = at(12, days_later=1)  # It leaves a run in the night its margin.
     for job in (
-        Job(name="archive-backfill", kind="batch", hours=6, deadline=morning(1), **common, **flexible),
+        Job(name="archive-backfill", kind="batch", hours=6, deadline=noon, **common, **flexible),
         Job(name="nights-only-distillation", kind="training", hours=9.5, window=nights, **common, **flexible),
     ):
         job_save(job, by=None, related={"sites": [site], "data_sites": [site]}, now=midnight)
