@@ -21,6 +21,9 @@ from planner.scheduling.scenario_builder import build_problem
 from planner.scheduling.scenario_jobs import subpool_id
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, Snapshot
 
+# Takes from a job's cost everything that is not paid.
+RENT_ALONE: dict[str, Any] = {"wait_price": 0.0, "opportunity_share": 0.0, "promised": None}
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -57,11 +60,11 @@ class Trial:
 
     def cheapest(self) -> Estimate | None:
         """The least rent in time, on GPUs that are free."""
-        return self._instead(Rank.NOBODY, value=0.0, promised=None)
+        return self._instead(Rank.NOBODY, **RENT_ALONE)
 
     def unhurried(self) -> Estimate | None:
         """The least rent at any time, on GPUs that are free."""
-        return self._instead(Rank.NOBODY, value=0.0, promised=None, deadline=None, due=None)
+        return self._instead(Rank.NOBODY, deadline=None, due=None, **RENT_ALONE)
 
     def _instead(self, displaces: Rank, **changes: Any) -> Estimate | None:
         job = self.problem.job_for(self.jobs[0].id)

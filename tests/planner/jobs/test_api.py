@@ -121,7 +121,7 @@ def test_a_raised_profile_adds_the_difference_with_the_next_slot(company, api):
 
 
 def test_a_script_previews_reports_and_reads_the_day(company, api):
-    assert api.post(f"{JOBS}preview/", JOB).json()["cheapest"]["start"] == "2026-03-03T09:15:00+01:00"
+    assert api.post(f"{JOBS}preview/", JOB).json()["cheapest"]["start"] == "2026-03-03T09:05:00+01:00"
     path = f"{JOBS}{api.post(JOBS, JOB | {'gpus': 256}).json()['id']}/"
     company.plan()
     assert api.get(f"{path}explanation/").json()["code"] == "rented"

@@ -37,12 +37,14 @@ def test_a_rented_job_says_how_short_the_pool_is_and_what_would_help(company):
     why = company.why(job)
     assert why.text == (
         "It is rented at Cloud H100 on demand for €384, because the own pools are full until its deadline: "
-        "at best, North H100 is 32 GPUs short today 09:30."
+        "at best, North H100 is 32 GPUs short today 09:30. "
+        "It starts today 10:45, as late as is safe, unless own GPUs come free before then."
     )
     assert helps(why)["checkpoints"].saves == Decimal("207.36")
+    # It would end at 17:15, and its margin is 2 h 15 min.
     assert (
         helps(why)["deadline"].text
-        == "With a deadline of today 17:15, it could start today 15:15 on North H100 and save €384."
+        == "With a deadline of today 19:30, it could start today 15:15 on North H100 and save €384."
     )
     company.go_to("10:30")
     company.submit()
@@ -137,6 +139,15 @@ def test_the_preview_saves_nothing_and_matches_the_plan_that_follows(company, de
     )
 
 
+def test_the_cheapest_alternative_counts_rent_alone_although_the_plan_would_not_wait(company):
+    fill_the_pool(company, hours=20)
+    draft = Job(name="new", team=company.language, kind="training", gpus=64, hours=2, gpu_type=company.h100)
+    company.rules(wait_price=100)
+    preview = job_preview(draft, by=company.lead, now=timezone.now())
+    assert (preview.likely.purchase, preview.likely.cost) == ("on_demand", 384)
+    assert (preview.cheapest.start, preview.cheapest.cost) == (local("2026-03-04 05:15").timestamp(), 0)
+
+
 def test_a_diff_names_what_moved_and_what_is_newly_rented(company):
     company.submit(gpus=128, deadline="12:00", team=company.vision, name="displaced")
     before = company.plan()
@@ -147,7 +158,9 @@ def test_a_diff_names_what_moved_and_what_is_newly_rented(company):
         ("displaced", ("newly rented", "moved")),
         ("urgent", ("newly placed",)),
     ]
-    assert (diff["rent_change"], diff["cost_change"]) == (768, 768)
+    assert diff["rent_change"] == 768
+    # The displaced job also waits half an hour for its data, at 0.05 an hour.
+    assert float(diff["cost_change"]) == pytest.approx(768.025, abs=0.01)
     for_lead = plan_diff(before, after, company.lead)
     assert ([row["name"] for row in for_lead["changes"]], for_lead["cost_change"]) == (["urgent"], None)
 
@@ -222,13 +235,15 @@ def test_a_start_is_explained_by_what_holds_the_job_back(company):
     ]
 
 
-def test_a_job_that_keeps_its_start_when_gpus_come_free_says_that_moving_saves_nothing(company):
+def test_a_job_that_the_plan_does_not_move_to_freed_gpus_says_so_and_then_starts_on_them(company):
     blocker = company.submit(gpus=128, deadline="11:15")
     job = company.submit(gpus=128)
     company.plan()
     job_cancel(blocker, by=None, now=timezone.now())
     company.plan()
-    assert company.why(job).text.endswith("11:15 on North H100. An earlier start would save nothing.")
+    assert company.why(job).text.startswith("It starts today 11:15 on North H100. There is room")
+    company.work()
+    assert fresh(job).state == "running"
 
 
 def test_no_job_waits_for_a_lower_price_under_one_flat_price(company):

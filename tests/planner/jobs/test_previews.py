@@ -15,7 +15,7 @@ def preview_and_submit(company, body):
     api = company.api(company.planner)
     likely = api.post("/api/v1/jobs/preview/", body, format="json").json()["likely"]
     job = Job.objects.get(pk=api.post("/api/v1/jobs/", body, format="json").json()["id"])
-    company.plan()
+    company.work()
     job.refresh_from_db()
     return likely, job
 

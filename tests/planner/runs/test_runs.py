@@ -235,6 +235,7 @@ def test_a_sweep_is_submitted_shown_and_cancelled_as_one(company):
 
 
 def test_a_run_that_stopped_unfinished_is_never_played_again(company):
+    company.rules(daily_rent_budget=10**6)  # With a budget, rent stops at the horizon.
     job = running(company, "training", 256, 100, checkpointable=True, at="2026-03-04 00:00")
     for day in ("05", "06"):
         company.plan()
@@ -284,7 +285,7 @@ def test_a_confirmed_run_that_moves_to_another_pool_keeps_its_rent_and_checkpoin
 def test_an_overrun_noticed_late_keeps_its_racks_and_the_follower_is_planned_again(company):
     company.stop_renting()
     first = company.submit(gpus=128, deadline="11:30")
-    second = running(company, gpus=128, at="11:20")
+    second = running(company, gpus=128, deadline="14:30", at="11:20")
     company.report(first, "needs_longer", hours=1)
     company.plan()
     assert sum(gpus for _, gpus in runs(first)[0].racks) == 128
