@@ -34,7 +34,8 @@ def submit_at_random(company, chance, earlier):
             team=chance.choice([company.language, company.vision]),
             deadline=timezone.now() + timedelta(minutes=chance.randint(90, 600)) if has_deadline else None,
             urgent=kind == "finetune" and chance.random() < 0.4,
-            checkpointable=chance.random() < 0.4,
+            checkpointable=(has_checkpoints := chance.random() < 0.4),
+            preemptible=has_checkpoints,
         )
         if earlier and chance.random() < 0.4:
             job_save(fresh(job), by=company.planner, related={"after": [chance.choice(earlier)]})
@@ -99,18 +100,18 @@ def test_pages_and_api_agree_on_what_is_late(company, seed):
     company.submit("inference", chance.choice([16, 80]), 6)
     for _ in range(9):
         submit_at_random(company, chance, jobs)
-    company.plan()
+    company.work()
     late = assert_all_agree(company)
 
     company.go_to("10:20")
     rack_fail(chance.choice(list(Rack.objects.order_by("pk"))), by=None, now=timezone.now())
     company.go_to("10:21")
     job_cancel(chance.choice([job for job in jobs if fresh(job).is_open]), by=None, now=timezone.now())
-    company.plan()
+    company.work()
     late |= assert_all_agree(company)
 
     company.go_to("17:05")
-    company.plan()
+    company.work()
     assert late | assert_all_agree(company)
 
 

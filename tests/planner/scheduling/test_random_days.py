@@ -1,4 +1,7 @@
-"""Plays seeded days of random events against a fake clock, and checks what must always hold."""
+"""Plays seeded days of random events against a fake clock, and checks what must always hold.
+
+test_random_starts.py checks the fast path's rules in more detail, without a database.
+"""
 
 import random
 from collections import defaultdict
@@ -25,6 +28,7 @@ from planner.models import Job, Plan, ReplanRequest, Run, Solve
 from planner.plans.overrides import action_item_resolve, job_pin, proposal_answer
 from planner.plans.replanning import replan_if_due
 from planner.plans.snapshots import load_snapshot, run_snapshot
+from planner.runs.fast_path import start_ready_jobs
 from planner.runs.tick import follow_clock
 from planner.scheduling.durations import planned_runs
 from tests.company import ZONE, Company, fresh, local
@@ -68,7 +72,8 @@ class Player:
             team=chance.choice([self.company.language, self.company.vision]),
             deadline=self.later(60, 900) if kind in ("finetune", "batch") else None,
             urgent=kind == "finetune" and chance.random() < 0.4,
-            checkpointable=kind == "training" or chance.random() < 0.5,
+            checkpointable=(has_checkpoints := kind == "training" or chance.random() < 0.5),
+            preemptible=has_checkpoints and chance.random() < 0.5,
             count=chance.choice([1, 1, 1, 3]),
         )
 
@@ -177,8 +182,14 @@ class Player:
             self.chance.choice(common + rare)()
 
     def let_pass(self, minutes):
-        self.company.clock.shift(timedelta(minutes=minutes))
+        self.company.clock.shift(timedelta(minutes=minutes, seconds=self.chance.randrange(60)))
         follow_clock(now=self.now())
+        self.start_ready_jobs()
+
+    def start_ready_jobs(self):
+        """Now and then its worker is busy, and the next plan comes first."""
+        if self.chance.random() < 0.8:
+            start_ready_jobs(now=self.now())
 
     def replan(self):
         """Time passes while it solves, so now and then a job starts before the plan is published."""
@@ -187,9 +198,12 @@ class Player:
             self.company.clock.shift(timedelta(seconds=self.chance.choice([1, 1, 1, 40])))
             return self.now()
 
+        self.start_ready_jobs()
         while ReplanRequest.objects.exists():
-            replan_if_due(running_clock, iterations=60)
-            assert not Solve.objects.exclude(error="").exists()
+            if replan_if_due(running_clock, iterations=60):
+                assert not Solve.objects.exclude(error="").exists()
+                assert_plan_is_sound()
+                self.start_ready_jobs()
 
     def check_started_jobs_stay(self):
         for run in Run.objects.filter(events__state="running"):
@@ -264,7 +278,6 @@ def test_a_day_of_random_events(db, clock, evening, seed):
         player.check_started_jobs_stay()
         if player.chance.random() < 0.8:
             player.replan()
-            assert_plan_is_sound()
 
     company.rules(daily_rent_budget=None)
     player.repair_racks()
@@ -276,7 +289,7 @@ def test_a_day_of_random_events(db, clock, evening, seed):
         player.let_pass(240)
 
     runs = [run_snapshot(run) for run in Run.objects.all()]
-    assert len(runs) > 10
+    assert len(runs) > 10 and sum(run.prepare % SLOT > 0 for run in runs) > 3
     assert_nothing_overbooked(runs)
     assert_nothing_ran_on_a_failed_rack(runs)
     for job in Job.objects.filter(PLANNED, throughput=None).exclude(state__in=["cancelled", "failed"]):
