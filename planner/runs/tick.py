@@ -46,7 +46,8 @@ def _tick(clock: Clock, now: datetime) -> None:
         return
     # This converts new rows, which takes seconds in a new process, before the lock is taken.
     snapshot = load_snapshot(now, clock=clock)
-    demand = recent_demand(snapshot)
+    is_new_slot = not is_same_slot(clock.ticked_at, now)
+    demand = msgspec.to_builtins(recent_demand(snapshot)) if is_new_slot else clock.demand
     with transaction.atomic():
         clock = unit_of_work.lock()
         zone = Installation.load().zone
@@ -59,7 +60,7 @@ def _tick(clock: Clock, now: datetime) -> None:
         if Quote.objects.filter(valid_until__gt=last, valid_until__lte=now).exists():
             request_replan("A quote expired", by=None, now=now)
         with unit_of_work.working_copy_at(now) as working:
-            Clock.objects.update(ticked_at=now, demand=msgspec.to_builtins(demand))
+            Clock.objects.update(ticked_at=now, demand=demand)
         if not is_same_slot(last, now):
             _replan_if_outdated(working.snapshot(), now)
         replan_when_room_is_free(now=now)
