@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from functools import cached_property
 
 from core.slots import DAY, HOUR, SLOT, Instant, day_of, round_up, slot_of
@@ -11,11 +12,11 @@ from core.weekly_windows import openings
 from fleet.choices import Purchase
 from fleet.snapshot import PoolSnapshot
 from fleet.tariff import Tariff
-from planner.scheduling import durations
+from planner.scheduling import durations, rent
 from planner.scheduling.eligibility import suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
-from planner.scheduling.opportunity import Prices, opportunity_prices, opportunity_share
+from planner.scheduling.opportunity import Prices, cheapest_rent, opportunity_prices, opportunity_share
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, SliceKey, Snapshot
 from planner.scheduling.waiting import safe_finish, wait_price
@@ -55,10 +56,18 @@ class ImmediateStarts:
     def can_surely_rent(self, job: JobSnapshot) -> bool:
         """Whether a pool suits it, and no budget, limit or approval could stand in its way."""
         rules, team = self.snapshot.rules, self.snapshot.teams.get(job.team_id)
-        limits = (job.cost_ceiling, rules.daily_rent_budget, rules.approval_above)
-        is_limited = any(limit is not None for limit in limits) or (team and team.months)
-        is_possible = rules.has_rent_limit or not job.has_command
-        return is_possible and not is_limited and bool(self.rented_pools_for(job))
+        is_limited = job.cost_ceiling is not None or rules.daily_rent_budget is not None
+        if is_limited or (team and team.months) or (job.has_command and not rules.has_rent_limit):
+            return False
+        pools = self.rented_pools_for(job)
+        return bool(pools) and (rules.approval_above is None or not self._may_need_approval(job, pools))
+
+    def _may_need_approval(self, job: JobSnapshot, pools: list[PoolSnapshot]) -> bool:
+        """If all of it ran on demand."""
+        steady = [pool for pool in pools if pool.purchase != Purchase.SPOT] or pools
+        copying = job.data_gb * float(self.snapshot.fleet.sites[job.data_sites[0]].copy_price_per_gb)
+        amount = Decimal(job.work * cheapest_rent(steady, self.now) + copying)
+        return rent.is_unapproved(job, amount, self.snapshot)
 
     def placement_on(self, job: JobSnapshot, subpool: Subpool) -> Placement | None:
         """The job there, in one run and as soon as its data can be. None if no run can begin then."""

@@ -251,3 +251,14 @@ class TestPreemption:
         company.submit(gpus=64, hours=2, urgent=True)
         company.work()
         assert fresh(job).state == "running" and len(runs(job)) == 1
+
+
+@pytest.mark.parametrize(("threshold", "yields"), [(700, False), (800, True)])
+def test_a_job_with_a_deadline_yields_unless_its_rent_of_768_would_need_approval(company, threshold, yields):
+    company.rules(approval_above=threshold)
+    job = company.submit("batch", 128, 2, deadline="2026-03-06 09:00", checkpointable=True, preemptible=True)
+    company.work()
+    company.go_to("09:10")
+    company.submit(gpus=128, hours=1, urgent=True)
+    start_ready_jobs(now=timezone.now())
+    assert fresh(job).state == ("waiting" if yields else "running")
