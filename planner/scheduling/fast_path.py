@@ -74,7 +74,10 @@ class _FastPath:
 
     def run(self, jobs: list[JobSnapshot], may_come_home: bool) -> None:
         needs_review, are_competing = self.snapshot.rules.review_first, self._new_jobs_compete()
+        is_urgent_left = False
         for job in sorted(jobs, key=self._turn) if len(jobs) > 1 else jobs:
+            if is_urgent_left and not job.urgent:
+                break  # Its plan follows at once, and may give it the GPUs that the others would take.
             planned = self.planned.get(job.id)
             is_left_to_plan = (
                 are_competing and job.id in self.new and not (job.urgent or self._is_homeward(job))
@@ -83,7 +86,8 @@ class _FastPath:
                 continue
             if not self._start_on_own_gpus(job, planned) and planned:
                 self._begin_rent(job, planned)
-        if may_come_home and not needs_review:
+            is_urgent_left |= job.urgent and job.id in self.new and self.working.jobs[job.id].is_waiting
+        if may_come_home and not (needs_review or is_urgent_left):
             self.preemption.bring_home(self.idle)
         for pool_id in sorted(self.changed_pools):
             self._void_displaced(pool_id)

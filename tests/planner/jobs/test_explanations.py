@@ -41,10 +41,10 @@ def test_a_rented_job_says_how_short_the_pool_is_and_what_would_help(company):
         "It starts today 10:45, as late as is safe, unless own GPUs come free before then."
     )
     assert helps(why)["checkpoints"].saves == Decimal("207.36")
-    # It would end at 17:15, and its margin is 2 h 15 min.
+    # It would end at 17:15, and its margin is 1 h 47 min.
     assert (
         helps(why)["deadline"].text
-        == "With a deadline of today 19:30, it could start today 15:15 on North H100 and save €384."
+        == "With a deadline of today 19:15, it could start today 15:15 on North H100 and save €384."
     )
     company.go_to("10:30")
     company.submit()
