@@ -34,7 +34,7 @@ def budgets_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
 def waiting_prices_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
     """A numbered point for each setting, from the lowest prices to the highest."""
     line = go.Scatter(
-        x=[row["mean_wait_hours"] for row in rows],
+        x=[row["mean_priced_wait_hours"] for row in rows],
         y=[row["rent"] for row in rows],
         text=[row["setting"] for row in rows],
         mode="lines+markers+text",
@@ -51,9 +51,14 @@ def waiting_prices_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
     drawing = figure(
         [line],
         height=340,
-        margin={"l": 90, "r": 70, "t": 26, "b": 56},
+        margin={"l": 110, "r": 70, "t": 26, "b": 56},
         xaxis={"title_text": "Mean wait, hours"},
-        yaxis={"title_text": f"Rent, {currency}", "tickformat": ",d", "automargin": True},
+        yaxis={
+            "title_text": f"Rent, {currency}",
+            "title_standoff": 20,
+            "tickformat": ",d",
+            "automargin": True,
+        },
     )
     return Chart("waiting-prices", drawing)
 

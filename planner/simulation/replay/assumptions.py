@@ -35,7 +35,7 @@ class Assumptions:
     teams: int = _assumed(4, "Teams", 1, 100, "For a log that names none.")
     training: float = _assumed(45, "Training, % of jobs", 0, 100)
     finetune: float = _assumed(5, "Fine-tuning, %", 0, 100)
-    batch: float = _assumed(30, "Batch inference, %", 0, 100, "The rest are experiments, which never rent.")
+    batch: float = _assumed(30, "Batch inference, %", 0, 100, "The rest are experiments.")
     checkpoints: float = _assumed(
         100, "With checkpoints, %", 0, 100, "Of training and batch. The others have none."
     )

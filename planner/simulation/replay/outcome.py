@@ -66,11 +66,13 @@ def costs_of(played: Sequence[SimulatedJob], simulated: SimulatedFleet, end: Ins
 
 def waits_of(played: Sequence[SimulatedJob], end: Instant) -> dict[str, Any]:
     waits = np.array([each.wait_by(end) for each in played]) / HOUR
-    priced = waits[[each.job.deadline is None for each in played]]
+    is_priced = [each.job.deadline is None for each in played]
+    priced, work = waits[is_priced], np.array([each.true_work for each in played])[is_priced]
     return {
         "mean_wait_hours": round(float(waits.mean()), 3),
         "p95_wait_hours": round(float(np.quantile(waits, 0.95)), 3),
         "mean_priced_wait_hours": round(float(priced.mean()), 3) if priced.size else None,
+        "work_weighted_wait_hours": round(float(priced @ work / work.sum()), 3) if priced.size else None,
         "finished": sum(each.finish is not None for each in played),
         "never_started": sum(not any(run.start < run.end for run in each.runs) for each in played),
     }

@@ -17,9 +17,8 @@ COLUMNS = [
     Column("wait_price", "Per job and hour", "money"),
     Column("wait_value_percent", "A day, % of value", "number"),
     Column("rent", "Rent", "money"),
-    Column("mean_wait_hours", "Mean wait, h", "number"),
-    Column("mean_priced_wait_hours", "Without a deadline, h", "number"),
-    Column("p95_wait_hours", "95th percentile, h", "number"),
+    Column("mean_priced_wait_hours", "Mean wait, h", "number"),
+    Column("work_weighted_wait_hours", "Weighted by work, h", "number"),
     Column("missed", "Deadlines missed", "number"),
     Column("unfinished", "Unfinished", "number"),
 ]
@@ -40,13 +39,15 @@ def waiting_prices_page(request: SignedIn) -> HttpResponse:
         for number, row in enumerate(rows, start=1):
             row["setting"] = f"{number}, current" if row["is_current"] else str(number)
         about = f"{count(answer['jobs'], 'job')}, replayed on today's fleet and quotes at each setting."
-        chart = waiting_prices_chart(rows, answer["currency"])
+        about += " The waits are those of jobs without a deadline, since only these have a price."
+        has_waits = rows[0]["mean_priced_wait_hours"] is not None
+        chart = waiting_prices_chart(rows, answer["currency"]) if has_waits else None
         context |= {
             "section": Section(
                 "prices", "Rent against mean wait", about, COLUMNS, rows, answer["currency"], chart
             ),
             "has_current": any(row["is_current"] for row in rows),
-            "is_flat": len({(row["rent"], row["mean_wait_hours"]) for row in rows}) == 1,
+            "is_flat": len({(row["rent"], row["mean_priced_wait_hours"]) for row in rows}) == 1,
         }
     return render(request, "planner/waiting_prices.html", context)
 

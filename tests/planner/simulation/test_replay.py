@@ -242,6 +242,8 @@ def test_the_figures_of_a_day_that_can_be_worked_out_by_hand(db):
             1,
         ]
         assert figures["mean_wait_hours"] == round((0.5 + 2) / 3, 3)
+        # Of the two jobs without a deadline, the one with 10 of the 250 GPU hours waits.
+        assert (figures["mean_priced_wait_hours"], figures["work_weighted_wait_hours"]) == (1, 0.08)
         # The last job waits 2 h, each at 1.00 and a 24th of the value of its 20 A100 hours.
         assert (figures["waiting_cost"], figures["total_cost"]) == (3.67, 35.67)
     assert [(each["cost"], each["fixed_cost"]) for each in answer["fleets"].values()] == [

@@ -78,7 +78,7 @@ def test_a_planner_sees_that_higher_prices_buy_shorter_waits_with_more_rent(comp
     (listed,) = company.api(company.planner).get("/api/v1/waiting-prices/").json()["results"]
     low, *_, high = listed["answer"]["levels"]
     assert (low["finished"], high["finished"]) == (4, 4)
-    assert low["rent"] < high["rent"] and low["mean_wait_hours"] > high["mean_wait_hours"]
+    assert low["rent"] < high["rent"] and low["mean_priced_wait_hours"] > high["mean_priced_wait_hours"]
     assert "3, current" in browser.get(PAGE).text
     assert company.api(company.planner).get("/api/v1/replays/").json()["results"] == []
     company.rules(wait_price=7)
