@@ -161,10 +161,7 @@ class RuleSimulator:
         at = job.release + HOUR * (rule.timer_hours + rule.starburst_factor * gpu_hours)
         if job.deadline is None:
             return at
-        needed = max(
-            self._notice(played, each) + rule.deadline_margin * self._seconds(played, each)
-            for each in queued.rentals
-        )
+        needed = max(self._safe_seconds(played, each) for each in queued.rentals)
         return job.deadline - needed if rule.uses_slack else min(at, job.deadline - needed)
 
     def _backfill(self, now: Instant) -> None:
@@ -183,7 +180,7 @@ class RuleSimulator:
                     profile and profile.first_start(queued.gpus, seconds) > now
                 ):
                     continue
-                if self._start(queued, partition, now):
+                if not self._is_too_slow(queued, partition, now) and self._start(queued, partition, now):
                     if profile:
                         profile.reserve(now, queued.gpus, seconds)
                     room[partition] -= queued.gpus
@@ -218,7 +215,19 @@ class RuleSimulator:
                 next((float(each.price_with_surcharge) for each in offers), math.inf) / partition.pool.speed
             )
 
-        return any(self._start(queued, partition, now) for partition in sorted(queued.rentals, key=price))
+        rentals = sorted(queued.rentals, key=lambda each: (self._is_too_slow(queued, each, now), price(each)))
+        return any(self._start(queued, partition, now) for partition in rentals)
+
+    def _is_too_slow(self, queued: _Queued, partition: _Partition, now: Instant) -> bool:
+        """Whether the job's deadline is at risk there, and it could use faster GPUs."""
+        played = queued.played
+        if played.job.deadline is None or now + self._safe_seconds(played, partition) <= played.job.deadline:
+            return False
+        least = min(self._safe_seconds(played, each) for each in (*queued.held, *queued.rentals))
+        return self._safe_seconds(played, partition) > least
+
+    def _safe_seconds(self, played: SimulatedJob, partition: _Partition) -> float:
+        return self._notice(played, partition) + self.rule.deadline_margin * self._seconds(played, partition)
 
     def _start(self, queued: _Queued, partition: _Partition, now: Instant) -> bool:
         played, job, pool = queued.played, queued.played.job, partition.pool

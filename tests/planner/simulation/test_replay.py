@@ -141,6 +141,15 @@ def test_a_rule_rents_a_job_when_it_has_waited_its_time(db, rule, expected):
     assert [stay for job in jobs[1:] for stay in stays(start, job)] == expected
 
 
+def test_a_rule_passes_over_gpus_that_are_too_slow_for_a_deadline(company):
+    slow = company.add_pool(company.north, "A100", 128)
+    due = [LoggedJob(0, 2 * HOUR, 128, kind="finetune", deadline=hours * HOUR) for hours in (4, 4, 9)]
+    _, jobs = played(due, TIMER, gpus=None)
+    pools = [job.runs[0].pool_id for job in jobs]
+    assert (pools[0], pools[2]) == (company.pool.pk, slow.pk) and jobs[1].runs[0].tariff
+    assert all(job.finish <= job.job.deadline for job in jobs)
+
+
 def test_under_a_rule_a_reclaimed_job_goes_on_on_demand_from_its_checkpoint(db):
     trace = SpotTrace("trace", DAY, ((int(1.75 * HOUR), 5 * HOUR),))
     log = [LoggedJob(hour * HOUR, 3 * HOUR, 16, kind="training") for hour in (0, 2, 5)]
@@ -241,7 +250,8 @@ def test_the_figures_of_a_day_that_can_be_worked_out_by_hand(db):
             1,
             1,
         ]
-        assert figures["mean_wait_hours"] == round((0.5 + 2) / 3, 3)
+        # gpuplan gathers events for a few seconds before it plans a rent.
+        assert figures["mean_wait_hours"] == pytest.approx((0.5 + 2) / 3, abs=10 / HOUR)
         # Of the two jobs without a deadline, the one with 10 of the 250 GPU hours waits.
         assert (figures["mean_priced_wait_hours"], figures["work_weighted_wait_hours"]) == (1, 0.08)
         # The last job waits 2 h, each at 1.00 and a 24th of the value of its 20 A100 hours.
