@@ -1,12 +1,13 @@
 """Measures the optimizer against the quota rule, its own bound and Timefold's recorded results.
 
-    python -m benchmarks.engine [--scenarios FOLDER] [--seeds N] [--generated]
+    python -m benchmarks.engine [--scenarios FOLDER] [--seeds N] [--generated | --over-time FILE]
 
 Each solve runs in a process of its own, one after the other, on two threads.
 """
 
 import argparse
 import json
+import math
 import multiprocessing
 import resource
 import runpy
@@ -43,6 +44,7 @@ MEMORY_LIMIT_MB = 2_000
 FIRST_PLAN_SECONDS = 2.0, 0.5  # The must and the aim.
 # No setting was tuned on the days of this seed.
 UNSEEN_DAY = 1_000
+TIME_LIMITS = 1, 2, 5, 10
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,18 @@ def measure_generated(seeds: int) -> None:
         )
 
 
+def measure_over_time(path: Path, seeds: int) -> None:
+    scenario = read_scenario(path)
+    print(f"`{path.stem}`: median of {seeds} seeds.\n")
+    _header("time", "cost", "range", "gap")
+    for seconds in TIME_LIMITS:
+        results = [solve(scenario, seconds=seconds, seed=seed) for seed in range(seeds)]
+        costs = [result.score.cost for result in results]
+        gap = statistics.median(math.inf if result.gap is None else result.gap for result in results)
+        spread = f"{min(costs):,.0f} to {max(costs):,.0f}"
+        _line(f"{seconds} s", f"{statistics.median(costs):,.0f}", spread, f"{100 * gap:.2f} %")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the optimizer.")
     parser.add_argument(
@@ -186,8 +200,12 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--generated", action="store_true", help="measure generated days instead")
+    parser.add_argument("--over-time", type=Path, metavar="FILE", help="measure one scenario at 1 to 10 s")
     options = parser.parse_args()
     warm_up()
+    if options.over_time:
+        measure_over_time(options.over_time, options.seeds)
+        return
     if not options.generated and not (options.scenarios / "check_plan.py").exists():
         print(f"No reference scenarios in {options.scenarios}; measuring generated days.", file=sys.stderr)
         options.generated = True

@@ -97,7 +97,8 @@ def build_model(scenario: Scenario) -> Model:
     room = min(slots // 2, max(7, PAUSE_TABLE_CELLS // slots**2))
     pauses = max(1, min(room, int(jobs["max_pauses"].max(initial=1))))
     arrays = jobs, options, budgets, capacity, rent, rent_before, can_start, _windows(free_jobs, jobs, slots)
-    return Model(scenario, Problem(*arrays, slots, resume, pauses, *_scales(jobs, options, rent)), free_jobs)
+    scales = _scales(jobs, options, rent, capacity)
+    return Model(scenario, Problem(*arrays, slots, resume, pauses, *scales), free_jobs)
 
 
 def index_options(jobs: Records, options: Records) -> None:
@@ -347,7 +348,9 @@ def _round_down(capacity: Floats, options: Records) -> None:
     capacity -= np.where(capacity < HUGE / 2, capacity % np.maximum(unit, 1)[:, None], 0)
 
 
-def _scales(jobs: Records, options: Records, slot_rent: Floats) -> tuple[float, float, float]:
+def _scales(
+    jobs: Records, options: Records, slot_rent: Floats, capacity: Floats
+) -> tuple[float, float, float]:
     """Typical money at stake for a GPU slot and for a job, and the most for a job."""
     if not len(options):
         return 1.0, 1.0, max(1.0, float(jobs["unplaced_cost"].max(initial=0)))
@@ -358,8 +361,11 @@ def _scales(jobs: Records, options: Records, slot_rent: Floats) -> tuple[float, 
     # What a job loses without an own GPU: the rent, or its value if it may wait.
     stake = np.where(jobs["waiting_late"] > 0, HUGE, jobs["waiting_cost"])
     np.minimum.at(stake, job[rent > 0], rent[rent > 0])
-    # With a price on waiting, it can also wait for a job as long as itself.
-    np.minimum.at(stake, job[delay_price > 0], (delay_price * held)[delay_price > 0])
+    # One that pays for waiting and cannot rent waits for a job as long as itself, or delays half the queue.
+    queues = (delay_price > 0) & (np.bincount(job, rent, len(jobs)) == 0)[job]
+    gpus = max(1.0, float(capacity[capacity < HUGE / 2].sum()) / slots)
+    delay = np.maximum(delay_price, options["gpus"] / gpus * jobs["delay_price"].sum() / 2)
+    np.minimum.at(stake, job[queues], (delay * held)[queues])
     stake = np.where(stake < HUGE, stake, jobs["waiting_cost"])
     counts = np.bincount(job, minlength=len(jobs))
     area = np.bincount(job, options["gpus"] * held, len(jobs)) / np.maximum(counts, 1)

@@ -1,10 +1,12 @@
 """A diving heuristic: fix the largest, least fractional jobs, solve the relaxation again, and repeat.
 
-Each choice loses a little, by chance. So the dive goes in steps. Each step is tried several times, and
-the attempt that leaves the cheapest relaxation is kept.
+Each choice loses a little, by chance, and the loss shows only near the end. So the dive is rolled out to
+the end many times, from ever later states of the best rollout so far.
 """
 
 import copy
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,27 +14,30 @@ from planner.engine.kernels import lagrangian
 from planner.engine.kernels.cost import spending
 from planner.engine.kernels.rng import Rng, generator
 from planner.engine.kernels.rows import EDGES, NUM_RUNS, OPTION, WAITING, runs_of, waiting_rows
+from planner.engine.local_search import LocalSearch
 from planner.engine.problem import HUGE, NUM_TIERS, Flags, Floats, Ints, Problem, large_jobs
-from planner.engine.relaxation import Relaxation
+from planner.engine.relaxation import COLUMNS, Relaxation
 from planner.engine.shared_incumbent import IncumbentExchange
 from planner.engine.time_budget import Timebox
 
-STEPS = 14
-MAX_ATTEMPTS = 16
-ITERATIONS_PER_ATTEMPT = 32  # For each job, over all steps.
+RESTARTS = 0.0, 0.3, 0.5, 0.65, 0.8, 0.9  # Shares of the dive from which rollouts start.
+MAX_ROLLOUTS = 100  # From each of them.
+ITERATIONS_PER_ROLLOUT = 32  # For each job, if there is time for only one.
+LENGTH_EXPONENT = 0.25
 MAX_ROUNDS_PER_FIX = 8
-CONVERGENCE_SHARE = 0.3  # The end of an attempt, in which prices converge so that attempts can be compared.
+RESERVE = 0.05  # The end of a rollout's time, for jobs whose columns no longer fit.
 STEP_SIZE = 0.5, 3.0  # At the start and at the end.
 NOISE = 0.05  # On the sizes that decide the order.
 # A job that can neither wait nor always rent is fixed as early as one this many times its size.
 CRITICAL_WEIGHT = 2.1
 TIER_WEIGHT = 4.0  # In overload, the same again for each tier.
 
-LARGE_SHARE = 0.3
+LARGE_SHARE = 0.25
 LARGE_ATTEMPTS = 30
 LARGE_ROUNDS = 3
 LARGE_NOISE = 0.2
 LARGE_BOOST = 1.6
+MOST_KEPT = 0.7  # The share of the best dive's large jobs that a later one may start from.
 GOOD_ENOUGH = 0.001  # Large jobs are not tried again once they raise the cost by less than this share.
 
 INTEGRALITY_EXPONENT = 0.3  # A job's size is discounted by its largest column's share to this power.
@@ -91,6 +96,14 @@ class DiveState:
         lagrangian.fix(self.problem, relaxation.master, relaxation.weights, jobs, self.rows, self.fixed)
         relaxation.order = np.flatnonzero(~self.fixed).astype(np.int32)
 
+    def draw(self, job: int) -> None:
+        """Choose a column for `fix` at random, by its share. One that does not fit is not taken."""
+        master = self.relaxation.master
+        column = (master.share[job] / self.random.exponential(size=COLUMNS)).argmax()
+        row = master.columns[job, column]
+        if master.share[job, column] > 0 and row[OPTION] != WAITING and not self._shortfall(row):
+            self.rows[job] = row
+
     def rescue(self) -> None:
         """Fix each job that the dive has made late on one of its columns at the root, and make room there."""
         root = self.root.master
@@ -141,53 +154,70 @@ class DiveState:
                 rows[other, OPTION], rows[other, NUM_RUNS], self.fixed[other] = WAITING, 0, False
 
 
+class Rollout(NamedTuple):
+    """A dive to the end: its placements, the score of a plan built on them, and its states at `RESTARTS`."""
+
+    score: tuple[float, ...]
+    rows: Ints
+    states: list[DiveState]
+
+
 def dive(root: Relaxation, rng: Rng, timebox: Timebox, exchange: IncumbentExchange | None = None) -> Ints:
     """A placement for each job. Those of jobs that were not fixed in time may not fit together.
 
-    Workers in one `exchange` continue from the best of their attempts at each step.
+    Workers in one `exchange` continue from the best of their rollouts.
     """
     with exchange or IncumbentExchange.for_workers(1)[0] as workers:
         jobs, overloaded = root.problem.jobs, root.overloaded
-        state = DiveState(root, rng) if overloaded else _fix_large_jobs(root, rng, timebox.part(LARGE_SHARE))
-        per_attempt = ITERATIONS_PER_ATTEMPT * (len(state.relaxation.order) + 10)
-        attempts = timebox.part(1.0).iterations / per_attempt
-        state, attempts = workers.best(state.cost(), (state, attempts))
-        # A short solve has no time to let prices converge after each step.
-        steps, reserve = (STEPS, CONVERGENCE_SHARE) if attempts * workers.size > 2 else (1, 0.05)
-        attempts = int(np.clip(attempts, 1, MAX_ATTEMPTS))
-        size = (jobs["size"] + 1e-9) * np.where(state.critical, CRITICAL_WEIGHT, 1)
-        due = _timetable(size[state.relaxation.order])
+        first = DiveState(root, rng) if overloaded else _fix_large_jobs(root, rng, timebox.part(LARGE_SHARE))
+        first = workers.best((first.cost(),), first)
+        size = (jobs["size"] + 1e-9) * np.where(first.critical, CRITICAL_WEIGHT, 1)
+        due, improver = _timetable(size[first.relaxation.order]), LocalSearch(root, rng)
         if overloaded:
-            size *= np.where(state.critical, TIER_WEIGHT ** (NUM_TIERS - jobs["tier"]), 1)
-        for step in range(steps):
-            step_timebox, span = timebox.part(1 / (steps - step)), (step / steps, (step + 1) / steps)
-            outcomes = (
-                _dive_step(state.fork(rng), size, due, span, reserve, step_timebox.part(1 / (attempts - n)))
-                for n in range(attempts)
-                if not (step_timebox.expired if n else timebox.clock.expired)
-            )
-            state = min(outcomes, key=DiveState.cost, default=state)
-            state = workers.best(state.cost(), state)
-    return state.relaxation.largest_columns()
+            size *= np.where(first.critical, TIER_WEIGHT ** (NUM_TIERS - jobs["tier"]), 1)
+
+        def roll_out(states: list[DiveState], part: Timebox) -> Rollout:
+            state, restarts = states[-1].fork(rng), RESTARTS[len(states) - 1 :]
+            passed = _fix_the_rest(state, size, due, restarts, part)
+            rows = state.relaxation.largest_columns()
+            return Rollout(tuple(improver.build(rows, part).score), rows, states + passed)
+
+        # With more time, rollouts get both longer and more.
+        length = ITERATIONS_PER_ROLLOUT * (len(due) + 10.0)
+        affordable = timebox.part(1.0).achievable / length
+        length *= max(1.0, affordable) ** LENGTH_EXPONENT
+        best = roll_out(
+            [first], timebox.part(1.0 if affordable < 1.2 else affordable ** (LENGTH_EXPONENT - 1))
+        )
+        for index, restart in enumerate(RESTARTS):
+            best, part = workers.best(best.score, best), timebox.part(1 / (len(RESTARTS) - index))
+            count = min(MAX_ROLLOUTS, round(part.achievable / (length * (1 - restart))))
+            for number in range(count):
+                if not part.expired:
+                    found = roll_out(best.states[: index + 1], part.part(1 / (count - number)))
+                    best = found if found.score < best.score else best
+        return workers.best(best.score, best).rows
 
 
-def _dive_step(
-    state: DiveState, size: Floats, due: Floats, span: tuple[float, float], reserve: float, timebox: Timebox
-) -> DiveState:
-    """Fix the jobs that are due within `span`, paced to leave the last share `reserve` of the time free."""
-    relaxation, (first, last) = state.relaxation, span
+def _fix_the_rest(
+    state: DiveState, size: Floats, due: Floats, restarts: Sequence[float], timebox: Timebox
+) -> list[DiveState]:
+    """Fix the jobs that are due after the first of `restarts`. Returns the state at each of the others."""
+    relaxation, (first, *later) = state.relaxation, restarts
     size = size * np.exp(NOISE * state.random.standard_normal(len(size)))
-    goal = np.searchsorted(due, last) if last < 1 else len(due)
+    goals, passed = np.searchsorted(due, later), list[DiveState]()
 
     def now() -> float:
-        return first + (last - first) * min(1.0, timebox.progress() / (1 - reserve))
+        return first + (1 - first) * min(1.0, timebox.progress() / (1 - RESERVE))
 
     for _ in range(3 * len(due)):
         num_fixed = len(due) - len(relaxation.order)
-        if num_fixed >= goal:
+        if num_fixed >= len(due) or timebox.clock.expired:
             break
+        if missing := max(0, int((goals <= num_fixed).sum()) - len(passed)):
+            passed += [state.fork(relaxation.rng)] * missing
         relaxation.step_size = STEP_SIZE[0] * (STEP_SIZE[1] / STEP_SIZE[0]) ** now()
-        count = int(np.clip(np.searchsorted(due, now(), side="right") - num_fixed, 1, goal - num_fixed))
+        count = max(1, int(np.searchsorted(due, now(), side="right")) - num_fixed)
         state.fix(state.ranked(size, relaxation.order)[:count])
         if timebox.expired:
             break
@@ -196,14 +226,14 @@ def _dive_step(
             if now() >= due[np.clip(num_fixed + count, 0, len(due) - 1)]:
                 break
         state.rescue()
-    relaxation.improve(timebox, 20)
-    return state
+    return passed + [state] * (len(later) - len(passed))
 
 
 def _fix_large_jobs(root: Relaxation, rng: Rng, timebox: Timebox) -> DiveState:
     """Dive on the large jobs repeatedly, and keep the dive that leaves the cheapest relaxation.
 
     The relaxation lets them overlap in part, so one may find no room. It is then fixed earlier next time.
+    Later dives keep some pools as the best one has them, and draw columns so as not to repeat it.
     """
     jobs = root.problem.jobs
     chosen = np.flatnonzero(large_jobs(root.problem) & ~jobs["is_service"]).astype(np.int32)
@@ -214,6 +244,13 @@ def _fix_large_jobs(root: Relaxation, rng: Rng, timebox: Timebox) -> DiveState:
         relaxation, noise = state.relaxation, LARGE_NOISE if attempt else 0.0
         size = priority * np.exp(noise * state.random.standard_normal(len(jobs)))
         relaxation.step_size = relaxation.min_step_size = STEP_SIZE[0]
+        if attempt:
+            pool = root.problem.options["pool"][best.rows[chosen, OPTION]]
+            keys = state.random.random(len(root.prices))[pool] + state.random.random(len(chosen)) / 2
+            kept = chosen[np.argsort(keys)[: int(len(chosen) * MOST_KEPT * state.random.random())]]
+            state.rows[kept] = best.rows[kept]
+            state.fix(kept)
+            relaxation.improve(timebox, 2 * LARGE_ROUNDS)
         for step in range(3 * len(chosen)):
             left = chosen[~state.fixed[chosen]]
             if not len(left) or timebox.expired:
@@ -221,10 +258,16 @@ def _fix_large_jobs(root: Relaxation, rng: Rng, timebox: Timebox) -> DiveState:
             # With many large jobs or little time, several are fixed at once.
             pace = (timebox.progress() - began) / step if step else 0.0
             count = 1 + int(len(left) * pace / max(1e-9, 0.9 - timebox.progress()))
-            state.fix(state.ranked(size, left)[:count])
+            batch = state.ranked(size, left)[:count]
+            if attempt:
+                state.draw(batch[0])
+            state.fix(batch)
             relaxation.improve(timebox, LARGE_ROUNDS)
             state.rescue()
-        relaxation.improve(timebox, 2 * LARGE_ROUNDS)
+            if relaxation.estimate() > least:  # Fixing more jobs only raises it.
+                break
+        if state.fixed[chosen].all() or not attempt:
+            relaxation.improve(timebox, 2 * LARGE_ROUNDS)
         if relaxation.estimate() < least and (not attempt or state.fixed[chosen].all()):
             best, least = state, relaxation.estimate()
         if 2 * timebox.progress() - began > 1 or least - root_cost < GOOD_ENOUGH * abs(root_cost):

@@ -13,6 +13,7 @@ from planner.engine.plan import Placements
 from planner.engine.progress import SolveOptions, run_search
 from planner.engine.result import Progress, Result, StopReason
 from planner.engine.scenario import Job, Scenario, Started, without_fairness
+from planner.engine.search import Goal
 
 # Shares of the solve. The last search gets what is left.
 BOUNDING_SHARE = 0.15
@@ -45,19 +46,25 @@ class PhasedSolve:
         self.began = time.monotonic()
         self.share_left = 1.0
         self.halted = False
+        self.latest: Result | None = None  # Each search starts from the prices of the one before.
         self.model = build_model(scenario)
 
     def run(self, warm_start: Placements) -> Result:
         empty, warm = InsertionPlan(self.model), self._check(warm_start)
         chained = any(empty.predecessors)
-        relaxed = None
-        if self.options.needs_bound or not chained:
-            share = FIRST_SHARE if _has_fairness(self.scenario) else 1.0
+        relaxed, goal = None, self.options.goal
+        if goal != "plan" or not chained:
+            share, jobs = (
+                FIRST_SHARE if _has_fairness(self.scenario) else 1.0,
+                dependencies.relaxed_jobs(empty),
+            )
             if chained:
-                share = BOUNDING_SHARE
-            relaxed = self._search(dependencies.relaxed_jobs(empty), share, warm_start, is_relaxed=True)
+                # The bound ignores the price of moves, and comes sooner from prices that do too.
+                share, goal, jobs = BOUNDING_SHARE, "bound", [replace(job, promised=None) for job in jobs]
+            relaxed = self._search(jobs, share, warm_start, goal)
             plan = self._check(relaxed.placements)
-            if share == 1 or (relaxed.stopped_by == "optimal" and _is_valid_and_fair(plan.score)):
+            is_best = relaxed.stopped_by == "optimal" and plan.score.rank[-1] <= relaxed.score.rank[-1]
+            if share == 1 or (is_best and _is_valid_and_fair(plan.score)):
                 return self._result(_best(plan, warm), relaxed, relaxed, relaxed.stopped_by)
         first = relaxed
         if chained:
@@ -106,7 +113,7 @@ class PhasedSolve:
             FairShareAllocator(editable).allocate(self._halted)
         return self._check(editable.placements())
 
-    def _search(self, jobs: list[Job], share: float, hints: Placements, is_relaxed: bool = False) -> Result:
+    def _search(self, jobs: list[Job], share: float, hints: Placements, goal: Goal = "plan") -> Result:
         """Search with `jobs` in place of the scenario's. Only a relaxation gives a valid bound."""
         changed = {job.id: job for job in jobs}
         every = tuple(changed.get(job.id) or replace(job, after=()) for job in self.scenario.jobs)
@@ -122,8 +129,11 @@ class PhasedSolve:
             self.options.on_progress(replace(progress, seconds=spent + progress.seconds, lower_bound=None))
 
         options = replace(self.options, seconds=seconds, iterations=iterations, cancelled=self._halted)
-        options = replace(options, needs_bound=options.needs_bound and is_relaxed, on_progress=report)
-        return run_search(replace(without_fairness(self.scenario), jobs=every), options, hints)
+        options = replace(options, goal=goal, on_progress=report)
+        self.latest = run_search(
+            replace(without_fairness(self.scenario), jobs=every), options, hints, self.latest
+        )
+        return self.latest
 
     def _result(self, best: _Checked, relaxed: Result | None, priced: Result, reason: StopReason) -> Result:
         score, bound, seconds = best.score, None, time.monotonic() - self.began

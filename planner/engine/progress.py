@@ -6,14 +6,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from planner.engine.arrays import Model, build_model, without_steering
 from planner.engine.checker import Score, check
 from planner.engine.kernels.solution import COST, new_solution
 from planner.engine.plan import Placements, with_started
-from planner.engine.problem import Ints
+from planner.engine.problem import Floats, Ints
 from planner.engine.result import Progress, Result, StopReason
 from planner.engine.scenario import Scenario
-from planner.engine.search import Search
+from planner.engine.search import Goal, Search
 from planner.engine.time_budget import WorkClock
 
 POLL_SECONDS = 0.02
@@ -30,13 +32,18 @@ class SolveOptions:
     iterations: int | None
     seed: int
     workers: int
-    needs_bound: bool
+    goal: Goal
     cancelled: Callable[[], bool]
     on_progress: Callable[[Progress], None]
 
 
-def run_search(scenario: Scenario, options: SolveOptions, warm_start: Placements) -> Result:
-    """Solve a scenario whose jobs are independent, and have the checker accept the plan."""
+def run_search(
+    scenario: Scenario, options: SolveOptions, warm_start: Placements, priced: Result | None = None
+) -> Result:
+    """Solve a scenario whose jobs are independent, and have the checker accept the plan.
+
+    The search starts from the slot prices of `priced`, an earlier result for the same pools.
+    """
     began, halt = time.monotonic(), threading.Event()
     model = build_model(scenario)
     # Started jobs are most of a live scenario and the same in every plan, so only the last check covers them.
@@ -49,12 +56,13 @@ def run_search(scenario: Scenario, options: SolveOptions, warm_start: Placements
     invalid = {violation.job for violation in warm.violations}
     hints = model.rows(placement for placement in warm_start if placement.job not in invalid)
     clocks = [WorkClock(began, options.seconds, options.iterations, halt) for _ in range(options.workers)]
-    search = Search(model.problem, clocks, options.seed, options.needs_bound)
+    search = Search(model.problem, clocks, options.seed, options.goal, _prices(model, priced))
     ends_at_once = clocks[0].is_brief and len(model.problem.options) <= UNWATCHED_OPTIONS
     stopped_by = search.run(hints) if ends_at_once else _run_watched(search, model, hints, options)
 
     placements = model.placements(search.plan.rows)
-    score, found = check(scenario, placements), check_unstarted(placements)
+    score = check(scenario, placements)
+    found = score if len(model.jobs) == len(scenario.jobs) else check_unstarted(placements)
     if score.violations:
         raise RuntimeError(f"the search made an invalid plan: {score.violations[0]}")
     started_cost = score.cost - found.cost
@@ -65,6 +73,17 @@ def run_search(scenario: Scenario, options: SolveOptions, warm_start: Placements
     hourly = (search.root.prices[:-1, : scenario.slots] / scenario.slot_hours).tolist()
     prices = dict(zip(scenario.pool_by_id, hourly, strict=True))
     return Result(placements, score, bound, prices, time.monotonic() - began, options.seed, stopped_by)
+
+
+def _prices(model: Model, priced: Result | None) -> Floats | None:
+    """A result's slot prices, laid out as the relaxation has them."""
+    if priced is None:
+        return None
+    scenario = model.scenario
+    prices = np.zeros((len(scenario.pools) + 1, max(scenario.slots, len(model.problem.budgets))))
+    for row, pool in zip(prices, scenario.pools, strict=False):
+        row[: scenario.slots] = priced.slot_prices[pool.id]
+    return prices * scenario.slot_hours
 
 
 def _run_watched(search: Search, model: Model, hints: Ints, options: SolveOptions) -> StopReason:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import call
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,10 +32,11 @@ from planner.engine.time_budget import Timebox, WorkClock
 MISS_PENALTIES = 16_000, 2_000, 250, 10
 # For each stage: its largest share of the solve, and the most iterations that it can use for each job.
 PRICE_SHARE, PRICE_ITERATIONS = 0.15, 70
-ROUNDING_SHARE, ROUNDING_ITERATIONS = 0.8, 4000
+ROUNDING_SHARE, ROUNDING_ITERATIONS = 0.9, 4000
 REPAIR_SHARE, REPAIR_ITERATIONS = 0.15, 300
 QUICK_REPAIR_SHARE, QUICK_REPAIR_ITERATIONS = 0.1, 100
-SHORT_PRICE_SHARE = 0.35  # In place of PRICE_SHARE, in a short solve.
+SHORT_PRICE_SHARE = 0.22  # In place of PRICE_SHARE, in a short solve.
+BRIEF_PRICE_SHARE, BOUND_PRICE_SHARE = 0.35, 0.8
 LEAST_PRICE_ITERATIONS = 4  # For each job. A brief solve with fewer goes without prices.
 FEW_JOBS, RECREATE_ITERATIONS = 100, 150  # The iterations are for each job.
 LNS_SHARE = 0.1  # For one round.
@@ -45,16 +46,20 @@ GRACE_SECONDS, GRACE_ITERATIONS = 0.15, 5_000
 STALL_ITERATIONS = 300
 
 Task = Callable[[Timebox], Any]
+Goal = Literal["plan", "bound", "both"]
 
 
 class Search:
     """One search of independent jobs. Another thread may read `stage`, `best` and `bound` while it runs."""
 
-    def __init__(self, problem: Problem, clocks: Sequence[WorkClock], seed: int, needs_bound: bool) -> None:
-        self.problem, self.clocks, self.needs_bound = problem, clocks, needs_bound
+    def __init__(
+        self, problem: Problem, clocks: Sequence[WorkClock], seed: int, goal: Goal, prices: Floats | None
+    ) -> None:
+        """`prices` are those of a similar problem, to start from."""
+        self.problem, self.clocks, self.goal = problem, clocks, goal
         self.rng = [new_rng(seed, worker) for worker in range(len(clocks))]
         self.weights = np.outer(MISS_PENALTIES, (1, 0.5 / problem.slots)) * problem.max_value
-        self.root = Relaxation(problem, self.weights, self.rng[0])
+        self.root = Relaxation(problem, self.weights, self.rng[0], prices)
         self.improver = LocalSearch(self.root, self.rng[-1])
         self.stage: Stage = "start"
         self.best: ScoredPlan | None = None
@@ -124,7 +129,7 @@ class Search:
         self.bound = max(float(bound), self.bound or 0.0)
 
     def _price(self) -> None:
-        """Solve the relaxation, while another worker improves the first plan by ruin and recreate."""
+        """Solve the relaxation, while another worker improves the first plan or works on the bound."""
         self.stage, num_jobs = "price", len(self.problem.jobs)
         if len(self.problem.options) < 20_000:
             # At zero prices each job has the fleet to itself, which proves a quiet day's plan optimal.
@@ -140,10 +145,16 @@ class Search:
                     break
 
         tasks: list[Task] = [price, partial(self.improver.ruin_and_recreate, self.plan)]
+        has_moves = self.goal != "plan" and self.workers > 1 and self.problem.jobs["move_cost"].any()
+        if needs_own_prices := has_moves and self._late_tier(self.plan) is None:
+            # The price of moves distorts the root's prices, so the bound is better found from scratch.
+            tasks[1] = self._current_bounder().work
         # All later stages depend on good prices, so a short solve gives pricing a larger share.
         share = np.clip(PRICE_ITERATIONS * num_jobs / self.clocks[0].total, PRICE_SHARE, SHORT_PRICE_SHARE)
+        if self.goal == "bound" or self.clocks[0].is_brief:
+            share = BOUND_PRICE_SHARE if self.goal == "bound" else BRIEF_PRICE_SHARE
         _, *improved = self._in_parallel(tasks, float(share), PRICE_ITERATIONS * (num_jobs + 10))
-        self.best = best_of(self.plan, *improved)
+        self.best = self.plan if needs_own_prices else best_of(self.plan, *improved)
 
     def _affords_prices(self) -> bool:
         clock = self.clocks[0]
@@ -261,7 +272,7 @@ class Search:
         seconds, iterations = (None, GRACE_ITERATIONS) if first.seconds is None else (GRACE_SECONDS, None)
         self.clocks = [WorkClock(time.monotonic(), seconds, iterations, first.halt) for _ in range(2)]
         tasks: list[Task] = [partial(self.improver.break_ties, self.plan)]
-        if self.needs_bound and (self.bound is None or not self.proven):
+        if self.goal != "plan" and (self.bound is None or not self.proven):
             tasks.append(self._current_bounder().work)
         self.best = self._in_parallel(tasks, 1.0)[0]
         self._ended()

@@ -50,7 +50,9 @@ def solve(
             on_progress(progress)
 
     cancelled = cancelled or (lambda: False)
-    options = SolveOptions(seconds, iterations, seed, workers, needs_bound, cancelled, report)
+    options = SolveOptions(
+        seconds, iterations, seed, workers, "both" if needs_bound else "plan", cancelled, report
+    )
     if needs_phases(scenario):
         result = PhasedSolve(scenario, options).run(tuple(warm_start))
     else:

@@ -60,6 +60,12 @@ class Timebox:
         """About how many iterations fit in."""
         return (self.last - self.first) * self.clock.total
 
+    @property
+    def achievable(self) -> float:
+        """How many iterations fit in at the pace so far, which a slow or busy processor lowers."""
+        used = self.clock.used()
+        return (self.last - self.first) * self.clock.spent / used if 0 < used < 1 else self.iterations
+
     def spend(self, iterations: float) -> None:
         self.clock.spent += iterations
 

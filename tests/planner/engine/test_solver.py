@@ -189,6 +189,11 @@ def test_generated_day_beats_the_quota_rule(style):
     assert result.score.rank < check(problem, quota_plan(problem)).rank
 
 
+def test_twice_the_effort_gives_no_worse_a_plan():
+    problem = parse_scenario(make_day("gangs", 100))
+    assert quick(problem, 110_000).score.cost < quick(problem, 55_000).score.cost * 1.005
+
+
 def test_a_run_is_shifted_or_cut_to_suit_the_budgets():
     long_job = job(gpus=1, hours=60, checkpointable=True)
     daily = [{"end": 50, "amount": 20}, {"end": 100, "amount": 40}]

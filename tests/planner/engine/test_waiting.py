@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.engine_days import make_day
 from benchmarks.engine_queues import make_queue, short_solve
 from planner.engine import SlotPlacement, check, parse_scenario, solve
 from planner.scheduling.free_capacity import candidates_for
@@ -95,6 +96,30 @@ def test_brief_solves_of_live_queues_come_close_to_long_ones():
     assert brief < 1.04 * long < first / 1.1
 
 
+@pytest.mark.parametrize("has_chain", [False, True])
+def test_a_kept_plan_with_many_cheap_waits_has_a_useful_bound(has_chain):
+    day = make_day("gangs", 100)
+    day["jobs"] = [row for row in day["jobs"] if "throughput" not in row]
+    for row in day["jobs"]:
+        price = 0.05 if "deadline" in row else 1 + row["work"] / 24
+        row |= {
+            "value": 0,
+            "target": None,
+            "wait_price": price,
+            "unplaced_cost": 24 * price + 2 * row["work"],
+        }
+    last = day["jobs"][-1]
+    day["jobs"].append(last | {"id": "next", "after": [last["id"]] if has_chain else []})
+    first = solve(parse_scenario(day), seconds=None, iterations=50_000, needs_bound=False)
+    kept = {each.job: {"pool": each.pool, "start": each.runs[0][0]} for each in first.placements}
+    for row in day["jobs"]:
+        if row["id"] in kept:
+            row["promised"] = kept[row["id"]] | {"move_cost": 2 * row["gpus"]}
+    assert (
+        solve(parse_scenario(day), seconds=None, iterations=100_000, warm_start=first.placements).gap < 0.15
+    )
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_days_with_teams_and_chains_get_valid_plans(seed):
     day = parse_scenario(with_waiting(with_teams(random_document(seed, 25, 24, 4), seed), seed))
@@ -110,5 +135,5 @@ def test_a_candidates_objective_is_the_checkers(seed):
         alone = replace(day, jobs=(each,))
         for candidate in candidates_for(alone, each):
             scores = [check(alone, [candidate.at(start)]) for start in candidate.starts().tolist()]
-            expected = np.array([found.cost + found.steering_cost for found in scores])
+            expected = np.array([found.cost + found.steering_cost - found.undone_value for found in scores])
             assert candidate.objectives(candidate.starts())[1] == pytest.approx(expected, abs=1e-5)
