@@ -20,15 +20,22 @@ def plan_add_bound(plan: Plan, answer: SolveResult) -> None:
     """`answer` is that of a later search which found nothing worth publishing. No job moves."""
     stored = plan.answer | {"slot_prices": slot_prices(answer)}
     columns: dict[str, object] = {}
-    if answer.lower_bound is not None and _bounded(plan.scenario) == _bounded(answer.problem.data):
+    if (proven := bound_for(plan.scenario, answer)) is not None:
         score = check(answer.problem.scenario, placements_from_dict(stored["plan"]))
-        bound = min(answer.lower_bound, score.cost)
+        bound = min(proven, score.cost)
         gap = replace(answer.result, score=score, lower_bound=bound).gap
         columns = {"lower_bound": Decimal(f"{max(0.0, bound):.2f}"), "gap": gap}
         stored["plan"] = stored["plan"] | {"lower_bound": bound}
     Plan.objects.filter(pk=plan.pk).update(packed_answer=pack(stored), **columns)
 
 
+def bound_for(scenario: dict[str, Any], answer: SolveResult) -> float | None:
+    """The answer's lower bound, if it holds for this scenario too."""
+    return answer.lower_bound if _bounded(scenario) == _bounded(answer.problem.data) else None
+
+
 def _bounded(scenario: dict[str, Any]) -> dict[str, Any]:
-    """What a bound depends on: all but the previous placements."""
-    return scenario | {"jobs": [job | {"promised": None} for job in scenario["jobs"]]}
+    """What a bound depends on: all but the previous placements and the teams' recent use."""
+    jobs = [job | {"promised": None} for job in scenario["jobs"]]
+    teams = [team | {"recent_use": None} for team in scenario.get("teams", ())]
+    return scenario | {"jobs": jobs, "teams": teams}

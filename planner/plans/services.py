@@ -19,7 +19,7 @@ from planner.engine import plan_to_dict
 from planner.jobs.notifications import notify_teams, when
 from planner.jobs.planned_fields import refresh_planned_fields
 from planner.models import Plan
-from planner.plans.bounds import slot_prices
+from planner.plans.bounds import bound_for, slot_prices
 from planner.plans.models import pack
 from planner.plans.overflow import mark_outside
 from planner.plans.replan_requests import merge_causes, request_replan
@@ -50,7 +50,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
         job_id: replace(each, whole_rent=rent.rent_under(snapshot.jobs[job_id], each, snapshot))
         for job_id, each in with_reasons(problem, checked.placements).items()
     }
-    bound = answer.lower_bound if problem.data == answer.problem.data else None
+    bound = bound_for(problem.data, answer)
     late = lateness.late_jobs(problem, placements, score)
     version = Version(placements, snapshot.jobs, late, last_stops(snapshot))
     current = Plan.objects.current()
