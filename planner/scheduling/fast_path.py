@@ -178,12 +178,15 @@ class _FastPath:
     def _gain(self, job: JobSnapshot, planned: Placement | None) -> float:
         """What GPUs now would save it: its rent, or its wait and the own GPUs that it would use later."""
         # Without a plan nobody knows what the job would get otherwise, and a deadline may use its slack.
-        if job.id in self.new or (job.deadline and planned and planned.prepare > round_up(self.now)):
+        if job.id in self.new or (job.deadline and planned and not self._is_rented_next(planned)):
             return 0.0
         if planned is None:
             return wait_price(job, self.snapshot) * DAY / HOUR
         running = wait_price(job, self.snapshot) * (planned.segments[-1].end - planned.start) / HOUR
         return self.starts.cost(job, planned) - running
+
+    def _is_rented_next(self, planned: Placement) -> bool:
+        return planned.pool_id not in self.idle and planned.prepare <= round_up(self.now)
 
     def _preempt_for(self, job: JobSnapshot, placement: Placement, gain: float) -> bool:
         if placement.start > self.now:

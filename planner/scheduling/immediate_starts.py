@@ -16,10 +16,11 @@ from planner.scheduling import durations, rent
 from planner.scheduling.eligibility import suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
+from planner.scheduling.margins import Margins
 from planner.scheduling.opportunity import Prices, cheapest_rent, opportunity_prices, opportunity_share
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Placement, Segment, SliceKey, Snapshot
-from planner.scheduling.waiting import safe_finish, wait_price
+from planner.scheduling.waiting import wait_price
 
 PRICED_SECONDS = 2 * DAY  # Later slots have the last one's opportunity price.
 
@@ -32,6 +33,10 @@ class ImmediateStarts:
         self.speed = usual_speed(snapshot)
         start = slot_of(self.now) * SLOT
         self.horizon = Horizon(start, (start + PRICED_SECONDS,))
+
+    @cached_property
+    def margins(self) -> Margins:
+        return Margins(self.snapshot)
 
     @cached_property
     def prices(self) -> Prices:
@@ -156,7 +161,7 @@ class ImmediateStarts:
         return float(mean * (end - start) / HOUR)
 
     def safe_finish(self, job: JobSnapshot) -> float:
-        return math.inf if job.deadline is None else safe_finish(job, job.deadline, self.snapshot, self.speed)
+        return math.inf if job.deadline is None else self.margins.safe_finish(job, job.deadline)
 
     def _has_room(self, tariff: Tariff, pool: PoolSnapshot) -> bool:
         """Whether a provider's limit on GPUs leaves room, even if all that is planned ran at once."""

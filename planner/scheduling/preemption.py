@@ -13,7 +13,7 @@ from planner.scheduling.opportunity import cheapest_rent
 from planner.scheduling.room import Room
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot
-from planner.scheduling.waiting import margin_seconds, notice_to_rent, wait_price
+from planner.scheduling.waiting import wait_price
 from planner.states import RunState
 
 # The gain must be this many times what the stopped jobs lose, since they may have to move again.
@@ -150,7 +150,7 @@ class Preemption:
             job = self.snapshot.jobs[run.job_id]
             waiting, rent = wait_price(job, self.snapshot) / HOUR, self._rent(job) or math.inf
             if_waiting = waiting + own_price * run.work_per_second
-            moving = waiting * (self._notice + self.resume)
+            moving = waiting * (self.starts.margins.notice + self.resume)
             costs = if_waiting, rent * run.work_per_second, moving
             victims.append(_Victim(run, run.end - self.now, self._has_run_enough(run), *costs))
         return victims
@@ -184,7 +184,7 @@ class Preemption:
             return False
         if job.deadline is None:
             return True
-        delay = self._notice + 2 * self.resume + margin_seconds(job, self.snapshot, run.speed)
+        delay = self.starts.margins.notice + 2 * self.resume + self.starts.margins.seconds(job, run.speed)
         return run.end + delay <= job.deadline and self.starts.can_surely_rent(job)
 
     def _rent(self, job: JobSnapshot) -> float:
@@ -208,10 +208,6 @@ class Preemption:
         runs = (run for run in self.working.runs.values() if run.team_id == team_id and run.tariff is None)
         held = sum(run.gpus_held for run in runs if run.is_open and not run.is_stopping(self.now))
         return held - self.snapshot.teams[team_id].share * self.snapshot.own_gpus
-
-    @cached_property
-    def _notice(self) -> int:
-        return notice_to_rent(self.snapshot)
 
     @cached_property
     def _awaited_by_deadlines(self) -> set[int]:

@@ -12,11 +12,11 @@ from fleet.tariff import Tariff
 from planner.scheduling import durations
 from planner.scheduling.eligibility import gpus_on, launch_blocker, suits
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.job_bundles import usual_speed
+from planner.scheduling.margins import Margins
 from planner.scheduling.opportunity import cheapest_rent, opportunity_prices, opportunity_share
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
-from planner.scheduling.waiting import notice_to_rent, safe_finish, wait_price
+from planner.scheduling.waiting import wait_price
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
 HALF_PRICE_HOURS = 12
@@ -41,7 +41,7 @@ class JobWriter:
         self.now = horizon.slot_from(snapshot.now)
         self.pools = [subpool.pool for subpool in subpools]
         self.top_speed = max((pool.speed for pool in self.pools), default=1.0)
-        self.usual_speed = usual_speed(snapshot)
+        self.margins = Margins(snapshot)
         self.prices: dict[tuple[str, Instant], dict[int, float]] = {}  # of an A100 hour, by pool
         self.has_reservations = any(subpool.reservation for subpool in subpools)
         self.rented = [pool for pool in self.pools if not pool.is_own]
@@ -98,7 +98,7 @@ class JobWriter:
             waited, limit = (self.horizon.start - job.release) / HOUR, self.snapshot.rules.patience_hours
             is_starved = limit and waited >= limit and job.is_waiting and not job.is_external
             return goal | ({"waited_hours": round(waited, 2)} if is_starved else {})
-        finish = safe_finish(job, job.deadline, self.snapshot, self.usual_speed) if is_sized else job.deadline
+        finish = self.margins.safe_finish(job, job.deadline) if is_sized else job.deadline
         goal |= deadline_fields(finish, self.horizon, is_inference=job.throughput is not None)
         return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
 
@@ -117,10 +117,8 @@ class JobWriter:
             rented = (pool for pool in self.rented if suits(job, pool, self.snapshot.now))
             later = work * max((cheapest_rent([pool], self.horizon.start) for pool in rented), default=0)
         # On the slowest own GPUs, or a plan would sooner wait for ever than use them.
-        hours += (
-            work / job.num_gpus * (1 / self._least_speed - 1 / self.top_speed)
-            + notice_to_rent(self.snapshot) / HOUR
-        )
+        hours += work / job.num_gpus * (1 / self._least_speed - 1 / self.top_speed)
+        hours += self.margins.notice / HOUR
         return row | {
             "wait_price": round(price, 4),
             "unplaced_cost": round(float(price * hours + later) + 0.01, 2),

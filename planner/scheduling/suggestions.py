@@ -8,10 +8,9 @@ from core.money import ZERO, to_cents
 from core.slots import round_up
 from planner.scheduling import rent
 from planner.scheduling.estimates import Estimate, Trial
-from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.lateness import estimated_delay
+from planner.scheduling.margins import Margins
 from planner.scheduling.snapshot import JobSnapshot, Placements, Snapshot
-from planner.scheduling.waiting import margin_seconds
 from planner.states import Kind
 
 
@@ -48,7 +47,8 @@ def tried_changes(
     unchanged = Trial(snapshot, [job], previous)
     to_beat = [each for each in (cost, cost_in_time(unchanged.likely)) if each is not None]
     if may_wait and unchanged.jobs and (later := unchanged.unhurried()) and later.late_seconds:
-        deadline = round_up(round_up(later.finish) + margin_seconds(job, snapshot, usual_speed(snapshot)))
+        margins = Margins(snapshot)
+        deadline = round_up(round_up(later.finish) + margins.seconds(job, margins.speeds[0]))
         opening = f"With a deadline of {snapshot.when(deadline)}"
         changes.append(("deadline", opening, replace(job, deadline=deadline)))
     for code, opening, changed in changes:

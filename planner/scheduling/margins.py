@@ -1,0 +1,64 @@
+"""How long before its deadline a job should be expected to end, given that it may overrun."""
+
+import math
+
+from core.slots import HOUR, SLOT, Instant, round_up, slots_for
+from planner.scheduling import durations
+from planner.scheduling.snapshot import JobSnapshot, Snapshot
+
+# A margin covers this many standard deviations, and more for a job below about `SMALL_WORK` A100 hours,
+# since a miss costs it much more than its rent.
+DEVIATIONS, MORE_FOR_SMALL, SMALL_WORK = 1.55, 0.35, 250
+# A preemptible job that is rented early can still come home, so its margin costs less.
+MORE_IF_PREEMPTIBLE = 0.5
+# However large its margin, a job may wait this long for own GPUs, or this share of its slack if that is less.
+GRACE_SECONDS, GRACE_SHARE = HOUR, 0.25
+# On GPUs that are slower by this factor, a margin that was sized for the faster ones is too small.
+MUCH_SLOWER = 1.5
+
+
+class Margins:
+    """`notice` is the usual seconds from the decision to rent to the start."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, pools = snapshot, snapshot.fleet.pools.values()
+        rented = [pool for pool in pools if not pool.is_own]
+        minutes = sorted(max(pool.site.copy_minutes, pool.lead_minutes) for pool in rented) or [0]
+        self.notice = slots_for(minutes[len(minutes) // 2]) * SLOT
+        # No margin calls for faster GPUs than can usually be rented.
+        usual = sorted(pool.speed for pool in rented or pools) or [1.0]
+        fallback = usual[len(usual) // 2]
+        self.speeds = sorted({fallback, *(pool.speed for pool in pools if pool.speed < fallback)})
+
+    def seconds(self, job: JobSnapshot, speed: float) -> int:
+        """How much longer than expected the job may well take, on GPUs of that speed."""
+        if not (job.num_gpus and job.work):
+            return 0
+        deviations = DEVIATIONS + MORE_FOR_SMALL * math.log1p(SMALL_WORK / job.work)
+        deviations += MORE_IF_PREEMPTIBLE * job.preemptible
+        overrun = math.expm1(deviations * job.spread - job.spread**2 / 2)
+        return int(
+            max(overrun, self.snapshot.rules.overrun_allowance) * job.work / job.num_gpus / speed * HOUR
+        )
+
+    def safe_finish(self, job: JobSnapshot, deadline: Instant) -> Instant:
+        """A waiting job's deadline less its margin, on the slowest GPUs that leave it one.
+
+        There is always time left to copy its data and rent, so a margin alone never makes a plan late.
+        """
+        if not self.seconds(job, self.speeds[0]):
+            return deadline
+        snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
+        start, restart = (
+            round_up(max(job.release, snapshot.now)),
+            durations.restart_seconds(runs, snapshot.rules),
+        )
+        left = durations.work_left(job, runs) / job.num_gpus * HOUR
+        lengths = {speed: round_up(math.ceil(left / speed)) + restart for speed in self.speeds}
+        safe = (each for each in self.speeds if start + lengths[each] + self.seconds(job, each) <= deadline)
+        speed = next(safe, self.speeds[-1])
+        too_slow = (start + lengths[each] - SLOT for each in self.speeds if each * MUCH_SLOWER <= speed)
+        finish = min([deadline - self.seconds(job, speed), *too_slow])
+        length = lengths[speed]
+        grace = min(GRACE_SECONDS, int(GRACE_SHARE * (deadline - job.release - length)))
+        return min(deadline, max(finish, max(start, round_up(job.release + grace)) + self.notice + length))
