@@ -79,16 +79,20 @@ def cheapest_rent(pools: Iterable[PoolSnapshot], at: Instant) -> float:
     return min(prices, default=0.0)
 
 
-def _waiting_jobs(snapshot: Snapshot, now: Instant) -> Iterable[tuple[float, float, float]]:
-    """The start, end and GPUs of each, if it started as soon as it may."""
-    speed = usual_speed(snapshot)
+def _waiting_jobs(snapshot: Snapshot, now: Instant) -> list[tuple[float, float, float]]:
+    """The start, end and GPUs of each, if it started as soon as it may.
+
+    The largest is left out, or it would be put off to avoid the price that it causes itself.
+    """
+    speed, blocks, sized = usual_speed(snapshot), [], []
     for job in snapshot.jobs.values():
         if job.is_waiting and job.throughput is not None:
-            yield job.release, job.deadline or 0, job.throughput / speed
+            blocks.append((job.release, job.deadline or 0, job.throughput / speed))
         elif job.is_waiting and job.num_gpus:
             start = max(now, job.release)
             gpus = job.num_gpus * (job.gpu_share or 1) * WAITING_WEIGHT
-            yield start, start + job.work / job.num_gpus / speed * HOUR, gpus
+            sized.append((start, start + job.work / job.num_gpus / speed * HOUR, gpus))
+    return [*blocks, *sorted(sized, key=lambda span: span[2])[:-1]]
 
 
 def _load(spans: Iterable[tuple[float, float, float]], horizon: Horizon) -> Prices:
