@@ -1,9 +1,12 @@
 """How long before its deadline a job should be expected to end, given that it may overrun."""
 
 import math
+from collections import defaultdict
 
 from core.slots import HOUR, SLOT, Instant, round_up, slots_for
+from fleet.snapshot import PoolSnapshot
 from planner.scheduling import durations
+from planner.scheduling.eligibility import suits
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 # A margin covers this many standard deviations, and more for a job below about `SMALL_WORK` A100 hours,
@@ -27,8 +30,20 @@ class Margins:
         self.notice = slots_for(minutes[len(minutes) // 2]) * SLOT
         # No margin calls for faster GPUs than can usually be rented.
         usual = sorted(pool.speed for pool in rented or pools) or [1.0]
-        fallback = usual[len(usual) // 2]
-        self.speeds = sorted({fallback, *(pool.speed for pool in pools if pool.speed < fallback)})
+        self._fallback = usual[len(usual) // 2]
+        self._pools_by_speed = defaultdict[float, list[PoolSnapshot]](list)
+        for pool in pools:
+            self._pools_by_speed[pool.speed].append(pool)
+
+    def speeds_for(self, job: JobSnapshot) -> list[float]:
+        """Those for which its margin may be sized, the slowest first. Only GPUs that suit it count."""
+        groups = self._pools_by_speed.items()
+        if len(groups) <= 1:
+            return [self._fallback]
+        now = self.snapshot.now
+        suited = [speed for speed, pools in groups if any(suits(job, pool, now) for pool in pools)]
+        fallback = max(self._fallback, min(suited, default=0))
+        return sorted({fallback, *(speed for speed in suited if speed < fallback)})
 
     def seconds(self, job: JobSnapshot, speed: float) -> int:
         """How much longer than expected the job may well take, on GPUs of that speed."""
@@ -46,7 +61,8 @@ class Margins:
 
         There is always time left to copy its data and rent, so a margin alone never makes a plan late.
         """
-        if not self.seconds(job, self.speeds[0]):
+        speeds = self.speeds_for(job)
+        if not self.seconds(job, speeds[0]):
             return deadline
         snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
         start, restart = (
@@ -54,10 +70,10 @@ class Margins:
             durations.restart_seconds(runs, snapshot.rules),
         )
         left = durations.work_left(job, runs) / job.num_gpus * HOUR
-        lengths = {speed: round_up(math.ceil(left / speed)) + restart for speed in self.speeds}
-        safe = (each for each in self.speeds if start + lengths[each] + self.seconds(job, each) <= deadline)
-        speed = next(safe, self.speeds[-1])
-        too_slow = (start + lengths[each] - SLOT for each in self.speeds if each * MUCH_SLOWER <= speed)
+        lengths = {speed: round_up(math.ceil(left / speed)) + restart for speed in speeds}
+        safe = (each for each in speeds if start + lengths[each] + self.seconds(job, each) <= deadline)
+        speed = next(safe, speeds[-1])
+        too_slow = (start + lengths[each] - SLOT for each in speeds if each * MUCH_SLOWER <= speed)
         finish = min([deadline - self.seconds(job, speed), *too_slow])
         length = lengths[speed]
         grace = min(GRACE_SECONDS, int(GRACE_SHARE * (deadline - job.release - length)))

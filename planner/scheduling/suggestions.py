@@ -48,7 +48,7 @@ def tried_changes(
     to_beat = [each for each in (cost, cost_in_time(unchanged.likely)) if each is not None]
     if may_wait and unchanged.jobs and (later := unchanged.unhurried()) and later.late_seconds:
         margins = Margins(snapshot)
-        deadline = round_up(round_up(later.finish) + margins.seconds(job, margins.speeds[0]))
+        deadline = round_up(round_up(later.finish) + margins.seconds(job, margins.speeds_for(job)[0]))
         opening = f"With a deadline of {snapshot.when(deadline)}"
         changes.append(("deadline", opening, replace(job, deadline=deadline)))
     for code, opening, changed in changes:

@@ -14,6 +14,7 @@ from planner.dashboard.selectors import load_days
 from planner.jobs.services import job_cancel, job_preview, job_save
 from planner.models import Job, Plan, ReplanRequest, Run, WhatIf
 from planner.plans.overrides import job_pin
+from planner.plans.replan_requests import GATHER
 from planner.plans.selectors import plan_diff
 from planner.simulation.what_ifs import answer_next, what_if_ask
 from tests.company import ITERATIONS, fresh, local
@@ -37,8 +38,7 @@ def test_a_rented_job_says_how_short_the_pool_is_and_what_would_help(company):
     why = company.why(job)
     assert why.text == (
         "It is rented at Cloud H100 on demand for €384, because the own pools are full until its deadline: "
-        "at best, North H100 is 32 GPUs short today 09:30. "
-        "It starts today 10:45, as late as is safe, unless own GPUs come free before then."
+        "at best, North H100 is 32 GPUs short today 09:30."
     )
     assert helps(why)["checkpoints"].saves == Decimal("207.36")
     # It would end at 17:15, and its margin is 1 h 47 min.
@@ -114,8 +114,8 @@ def test_a_job_whose_only_pool_is_removed_says_so(company):
     assert company.why(job).text == "It needs 141 GB and CUDA; the pools have at most 80 GB."
 
 
-@pytest.mark.parametrize("deadline", ["13:00", "20:00"])
-def test_the_preview_saves_nothing_and_matches_the_plan_that_follows(company, deadline):
+@pytest.mark.parametrize(("deadline", "finish"), [("13:00", "11:50"), ("20:00", "12:00")])
+def test_the_preview_saves_nothing_and_matches_the_plan_that_follows(company, deadline, finish):
     fill_the_pool(company)
     draft = Job(
         name="new",
@@ -128,15 +128,22 @@ def test_the_preview_saves_nothing_and_matches_the_plan_that_follows(company, de
     )
     preview = job_preview(draft, by=company.lead, now=timezone.now())
     assert (Job.objects.count(), ReplanRequest.objects.count()) == (1, 0)
-    assert (preview.earliest.finish, preview.earliest.cost) == (local("12:00").timestamp(), 384)
+    assert (preview.earliest.finish, preview.earliest.cost) == (local(finish).timestamp(), 384)
     assert set(helps(preview)) == ({"checkpoints", "deadline"} if deadline == "13:00" else set())
     job = company.submit(deadline=deadline)
-    company.plan()
+    company.work()
     job = fresh(job)
-    assert (preview.cheapest.start, preview.cheapest.cost) == (
-        job.planned_start.timestamp(),
-        job.planned_cost,
-    )
+    until_planned = GATHER.total_seconds() if job.planned_cost else 0  # Its rent begins with its plan.
+    assert preview.cheapest.start + until_planned == job.planned_start.timestamp()
+    assert preview.cheapest.cost == job.planned_cost
+
+
+def test_slow_gpus_that_a_job_may_not_use_do_not_widen_its_margin(company):
+    fill_the_pool(company)
+    company.add_pool(audit.save(Site(name="West"), by=None), "A100", 128)
+    job = company.submit(deadline="19:15", sites=[company.north, company.cloud])
+    company.plan()
+    assert (fresh(job).planned_start, fresh(job).planned_cost) == (local("15:15"), 0)
 
 
 def test_the_cheapest_alternative_counts_rent_alone_although_the_plan_would_not_wait(company):
