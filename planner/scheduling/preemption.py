@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from core.slots import HOUR
+from planner.scheduling.advance import FOLLOWS_PLAN
 from planner.scheduling.dependencies import reachable
 from planner.scheduling.immediate_starts import ImmediateStarts
 from planner.scheduling.opportunity import cheapest_rent
@@ -192,6 +193,10 @@ class Preemption:
         return cheapest_rent(self.starts.rented_pools_for(job), self.now)
 
     def _stop(self, run: RunSnapshot, cause: str) -> None:
+        # A planned run holds its GPUs to the end of a slot, which may be after its work is done.
+        if not run.is_dispatched and run.work_by(self.now) >= self.working.work_left(run.job_id):
+            self.working.complete(run, self.now, FOLLOWS_PLAN)
+            return
         self.working.stop_at(run.job_id, self.now, cause)
         if not run.is_dispatched:  # Of the others the dispatcher tells, once the checkpoint is written.
             self.working.notify(run.job_id, "was paused", f"{cause}. It goes on from its checkpoint.")

@@ -65,3 +65,14 @@ def test_copying_a_checkpoint_home_keeps_to_the_cost_limit_and_the_daily_budget(
     snapshot = paused_on_spot(replace(HOME, copy_price_per_gb=Decimal(1)))
     snapshot = with_jobs(snapshot, replace(snapshot.jobs[1], cost_ceiling=ceiling))
     assert started_at_once(replace(snapshot, rules=Rules(daily_rent_budget=budget))) == pools
+
+
+def test_a_job_whose_work_is_done_completes_instead_of_being_preempted():
+    """Its six minutes of work hold the GPUs for a whole slot."""
+    short = job(1, "training", 8, 0.1, checkpointable=True, preemptible=True)
+    snapshot = planned(company([own_pool(1, HOME, 1)]), short)
+    now = snapshot.placements[1].start + 600
+    urgent = job(2, "finetune", 8, 1, now, urgent=True, priority=2)
+    working = advance(with_jobs(replace(snapshot, now=now), urgent))
+    start_ready_jobs(working, considered=())
+    assert [each.state for each in working.jobs.values()] == ["completed", "running"]
