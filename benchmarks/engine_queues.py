@@ -25,7 +25,8 @@ def make_queue(seed: int) -> Document:
     """An own pool that started jobs fill, a cloud, and 3 to 60 jobs that pay for waiting."""
     dice = random.Random(seed)
     slots, gpus = dice.choice([96, 192, 384]), dice.choice([168, 400, 800])
-    jobs, free = [], gpus
+    jobs: list[dict[str, Any]] = []
+    free = gpus
     while free > gpus * 0.03:
         size, length = dice.choice(SIZES[:-2]), dice.lognormvariate(3, 1.5)
         if size <= free:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
+from operator import attrgetter
 
 from core.slots import DAY, HOUR, Instant
 from core.text import duration, listing
@@ -22,6 +23,14 @@ class _Limit:
     allows: Callable[[PoolSnapshot], bool]
     scope: str
     none_left: str | Callable[[list[PoolSnapshot]], str]
+
+
+# All that `suits` reads of a job. Jobs that agree in these suit the same pools.
+needs_of = attrgetter(
+    *("num_gpus", "throughput", "gpu_step", "gpu_share", "named_speed", "needs_isolation", "team_id"),
+    *("min_memory_gb", "platform", "checkpointable", "has_command", "has_image"),
+    *("own_only", "sites", "pinned_pool_id", "declined_pools"),
+)
 
 
 def suits(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> bool:

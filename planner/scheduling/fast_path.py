@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from core.slots import DAY, FOREVER, HOUR, round_up
-from planner.scheduling import durations
 from planner.scheduling.advance import Clock
 from planner.scheduling.deferred_rent import may_defer
-from planner.scheduling.dependencies import awaited, in_chains
+from planner.scheduling.dependencies import awaited
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.immediate_starts import ImmediateStarts
 from planner.scheduling.placer import prefers_own_gpus
@@ -18,16 +17,13 @@ from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_jobs import subpool_id
 from planner.scheduling.scenario_pools import LONGEST_TAIL
 from planner.scheduling.snapshot import JobSnapshot, Placement
+from planner.scheduling.start_order import StartOrder
 from planner.scheduling.waiting import wait_price
 
 GPUS_ARE_FREE = "Its GPUs are free"
 RENTED_AT_ONCE = "The plan rents it"
-# A job with this share of a pool's GPUs keeps its planned start, or smaller ones would pass it for ever.
-LARGE_SHARE = 0.03
-# In the order of starts, an A100 hour of rent that own GPUs would save counts as this much waiting cost.
-SPOT_URGENCY, ON_DEMAND_URGENCY = 0.7, 1.5
-# A job with a deadline counts half while its latest safe start is this far off.
-HALF_URGENCY_SECONDS = 2 * HOUR
+# After this many jobs for which preempting did not pay, those behind them in the order are not weighed.
+MOST_REFUSALS = 2
 
 
 def start_ready_jobs(working: WorkingCopy, considered: Considered, only: int | None = None) -> None:
@@ -57,7 +53,7 @@ class _FastPath:
         self.snapshot = snapshot = working.snapshot()
         self.now = snapshot.now
         self.starts = ImmediateStarts(snapshot)
-        self.clock = Clock(working)
+        self.order, self.clock = StartOrder(self.starts), Clock(working)
         self.planned = {
             job.id: each for job in snapshot.jobs.values() if (each := snapshot.placement_of(job))
         }
@@ -70,12 +66,14 @@ class _FastPath:
                 self.idle[run.pool_id] -= run.num_gpus
         self.room = cache(self._room)
         self.preemption = Preemption(working, self.starts, self.room)
+        self.refusals = 0
         self.changed_pools: set[int] = set()
 
     def run(self, jobs: list[JobSnapshot], may_come_home: bool) -> None:
         needs_review, are_competing = self.snapshot.rules.review_first, self._new_jobs_compete()
         is_urgent_left = False
-        for job in sorted(jobs, key=self._turn) if len(jobs) > 1 else jobs:
+        jobs = list(filter(self._may_start, jobs))
+        for job in sorted(jobs, key=self.order.turn) if len(jobs) > 1 else jobs:
             if is_urgent_left and not job.urgent:
                 break  # Its plan follows at once, and may give it the GPUs that the others would take.
             planned = self.planned.get(job.id)
@@ -102,32 +100,21 @@ class _FastPath:
         runs = self.snapshot.runs_of(job.id) if job.preemptible and job.id in self.new else []
         return bool(runs and runs[-1].tariff and runs[-1].work_kept)
 
-    def _turn(self, job: JobSnapshot) -> tuple[float, ...]:
-        """Urgent jobs, those that are owed GPUs, and then those that gain most from each GPU hour."""
-        left = max(1e-6, durations.work_left(job, self.snapshot.runs_of(job.id)))
-        urgency = SPOT_URGENCY if job.checkpointable or job.own_only else ON_DEMAND_URGENCY
-        urgency /= 1 + self._slack(job) / HALF_URGENCY_SECONDS if job.deadline else 1
-        gain = wait_price(job, self.snapshot) / left + urgency
-        return not job.urgent, not self._is_owed(job), -gain, job.id
+    def _may_fit(self, job: JobSnapshot) -> bool:
+        return bool(job.gpu_share) or job.num_gpus <= max(self.idle.values(), default=0)
 
-    def _slack(self, job: JobSnapshot) -> float:
-        """The seconds until its latest safe start."""
-        left = durations.work_left(job, self.snapshot.runs_of(job.id))
-        seconds = left / job.num_gpus / self.starts.speed * HOUR
-        return max(0, self.starts.safe_finish(job) - seconds - self.now)
-
-    def _is_owed(self, job: JobSnapshot) -> bool:
-        """Whether its team is under its fair share, or it has passed the starvation limit."""
-        team, limit = self.snapshot.teams.get(job.team_id), self.snapshot.rules.patience_hours
-        is_starved = limit and job.deadline is None and self.now - job.release >= limit * HOUR
-        return bool(is_starved or (team and team.recent_use < team.share))
+    def _may_start(self, job: JobSnapshot) -> bool:
+        """A quick test that rules out most of a long queue on a full fleet."""
+        planned = self.planned.get(job.id)
+        is_rented = planned is not None and planned.pool_id not in self.idle
+        return job.urgent or is_rented or self._may_fit(job) or bool(self.preemption.stoppable)
 
     def _start_on_own_gpus(self, job: JobSnapshot, planned: Placement | None) -> bool:
         can_preempt = self.preemption.stoppable and not self.snapshot.rules.review_first
-        gain = self._gain(job, planned) if can_preempt else 0.0
-        may_preempt = can_preempt and (gain or self.preemption.is_entitled(job))
-        may_preempt = may_preempt and self.preemption.may_pay(job, gain)
-        if not (may_preempt or job.gpu_share or job.num_gpus <= max(self.idle.values(), default=0)):
+        gain = self._gain(job, planned) if can_preempt and self.refusals < MOST_REFUSALS else 0.0
+        short = job.num_gpus - max(self.idle.values(), default=0)
+        may_preempt = can_preempt and self.preemption.may_pay(job, gain, short)
+        if not (may_preempt or self._may_fit(job)):
             return False
         options = sorted(self._options(job, planned), key=lambda option: option[:-1])
         if not options:
@@ -139,6 +126,7 @@ class _FastPath:
         is_started = any(self._start(self.room(each.pool_id).on_nodes(each, job)) for each in free)
         if may_preempt and not is_started:
             is_started = any(self._preempt_for(job, each, gain) for *_, each in options)
+            self.refusals += not is_started
         if kept and not is_started:
             self.room(kept.pool_id).take(kept)
         return is_started
@@ -212,33 +200,24 @@ class _FastPath:
         return True
 
     def _begin_rent(self, job: JobSnapshot, planned: Placement) -> None:
-        is_deferred = planned.prepare > round_up(self.now) and may_defer(job, self.snapshot, self._chained)
+        is_deferred = planned.prepare > round_up(self.now) and may_defer(
+            job, self.snapshot, self.order.chained
+        )
         if planned.pool_id in self.idle or is_deferred:
             return
         if (sooner := self.starts.rented_sooner(job, planned)) and not self.clock.blocker(sooner):
             self.clock.begin(sooner, RENTED_AT_ONCE)
 
     @cached_property
-    def _chained(self) -> set[int]:
-        return in_chains(self.snapshot.jobs.values())
-
-    @cached_property
     def _protected(self) -> dict[int, Placement]:
         """The planned starts on own GPUs that no job may delay. The others are planned again if need be."""
-        ready = {job.id for job in self.ready}
-
-        def matters(job: JobSnapshot, placement: Placement) -> bool:
-            if job.id not in ready or job.urgent or job.window or job.pinned_pool_id or placement.bundle:
-                return True
-            size = self.snapshot.fleet.pools[placement.pool_id].largest_size(self.now) or 0
-            if job.num_gpus >= LARGE_SHARE * size or self._is_owed(job) or job.id in self._chained:
-                return True
-            return job.deadline is not None and not (
-                self._slack(job) > HOUR and self.starts.can_surely_rent(job)
-            )
-
-        own = (each for each in self.planned.values() if each.pool_id in self.idle)
-        return {each.job_id: each for each in own if matters(self.snapshot.jobs[each.job_id], each)}
+        ready = {job.id: job for job in self.ready}
+        return {
+            job_id: placement
+            for job_id, placement in self.planned.items()
+            if placement.pool_id in self.idle
+            if job_id not in ready or self.order.keeps_its_start(ready[job_id], placement)
+        }
 
     def _room(self, pool_id: int) -> Room:
         pool = self.snapshot.fleet.pools[pool_id]

@@ -13,7 +13,7 @@ from fleet.choices import Purchase
 from fleet.snapshot import PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations, rent
-from planner.scheduling.eligibility import suits
+from planner.scheduling.eligibility import needs_of, suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.margins import Margins
@@ -33,6 +33,7 @@ class ImmediateStarts:
         self.speed = usual_speed(snapshot)
         start = slot_of(self.now) * SLOT
         self.horizon = Horizon(start, (start + PRICED_SECONDS,))
+        self._rented_pools: dict[object, list[PoolSnapshot]] = {}
 
     @cached_property
     def margins(self) -> Margins:
@@ -54,9 +55,11 @@ class ImmediateStarts:
     def rented_pools_for(self, job: JobSnapshot) -> list[PoolSnapshot]:
         if job.own_only:
             return []
-        rented = (pool for pool in self.snapshot.fleet.pools.values() if not pool.is_own)
-        allowed = (pool for pool in rented if not (job.avoids_spot and pool.purchase == Purchase.SPOT))
-        return [pool for pool in allowed if suits(job, pool, self.now)]
+        if (key := (needs_of(job), job.avoids_spot)) not in self._rented_pools:
+            rented = (pool for pool in self.snapshot.fleet.pools.values() if not pool.is_own)
+            allowed = (pool for pool in rented if not (job.avoids_spot and pool.purchase == Purchase.SPOT))
+            self._rented_pools[key] = [pool for pool in allowed if suits(job, pool, self.now)]
+        return self._rented_pools[key]
 
     def can_surely_rent(self, job: JobSnapshot) -> bool:
         """Whether a pool suits it, and no budget, limit or approval could stand in its way."""

@@ -65,10 +65,8 @@ class Margins:
         if not self.seconds(job, speeds[0]):
             return deadline
         snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
-        start, restart = (
-            round_up(max(job.release, snapshot.now)),
-            durations.restart_seconds(runs, snapshot.rules),
-        )
+        start = round_up(max(job.release, snapshot.now))
+        restart = durations.restart_seconds(runs, snapshot.rules)
         left = durations.work_left(job, runs) / job.num_gpus * HOUR
         lengths = {speed: round_up(math.ceil(left / speed)) + restart for speed in speeds}
         safe = (each for each in speeds if start + lengths[each] + self.seconds(job, each) <= deadline)

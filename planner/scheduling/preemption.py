@@ -6,7 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from core.slots import HOUR
+from planner.scheduling import durations
 from planner.scheduling.advance import FOLLOWS_PLAN
 from planner.scheduling.dependencies import reachable
 from planner.scheduling.immediate_starts import ImmediateStarts
@@ -58,20 +62,30 @@ class Preemption:
         """Urgent jobs and teams under their guarantee get room at any price."""
         return job.urgent or (job.team_id in self.snapshot.teams and self._spare_gpus(job.team_id) < 0)
 
-    def may_pay(self, job: JobSnapshot, gain: float) -> bool:
-        """A quick test, before any search for room: whether `gain` covers the least that a stop costs."""
-        return bool(self._victims) and (self.is_entitled(job) or gain > CAUTION * self._least_loss)
+    def may_pay(self, job: JobSnapshot, gain: float, short: int) -> bool:
+        """A quick test, before any search for room: whether `gain` could pay for `short` more GPUs."""
+        if self.is_entitled(job):
+            return bool(self._victims)
+        if gain <= 0:
+            return False
+        seconds = (
+            durations.work_left(job, self.snapshot.runs_of(job.id)) / job.num_gpus / self._top_speed * HOUR
+        )
+        return CAUTION * self._least_loss(seconds, max(1, short)) < gain
 
     def make_room(
         self, job: JobSnapshot, placement: Placement, gain: float
     ) -> tuple[Placement, list[RunSnapshot]] | None:
         """The placement on its nodes, and the runs to stop for it, which are released from the room."""
         most = math.inf if self.is_entitled(job) else gain / CAUTION
-        seconds = placement.spans[0][1] - self.now
+        seconds, room = placement.spans[0][1] - self.now, self.room(placement.pool_id)
+        short = max(1, room.shortage(placement))
+        if self._least_loss(seconds, short) >= most:
+            return None
         losses = {each.run.id: each.loss(seconds, self.resume) for each in self._victims_of(job, placement)}
         left = [self.working.runs[run_id] for run_id, loss in losses.items() if loss < most]
-        room, chosen, lost = self.room(placement.pool_id), list[RunSnapshot](), Counter[int]()
-        if sum(run.num_gpus for run in left) < max(1, room.shortage(placement)):
+        chosen, lost = list[RunSnapshot](), Counter[int]()
+        if sum(run.num_gpus for run in left) < short:
             return None
         while not (fits := room.on_nodes(placement, job)) and sum(losses[run.id] for run in chosen) < most:
             short = max(1, room.shortage(placement))
@@ -156,9 +170,24 @@ class Preemption:
             victims.append(_Victim(run, run.end - self.now, self._has_run_enough(run), *costs))
         return victims
 
+    def _least_loss(self, seconds: float, short: int) -> float:
+        """A lower bound on what the stopped jobs lose if they give up `short` GPUs for that long."""
+        gpus, seconds_left, if_waiting, if_rented, moving = self._columns
+        away = np.minimum(seconds, seconds_left) + self.resume
+        losses = np.minimum(if_waiting * away, moving + if_rented * away)
+        return short * float((losses / np.minimum(short, gpus)).min(initial=math.inf))
+
     @cached_property
-    def _least_loss(self) -> float:
-        return min((each.loss(0, self.resume) for each in self._victims), default=math.inf)
+    def _columns(self) -> NDArray[np.float64]:
+        rows = [
+            (each.run.num_gpus, each.seconds_left, each.if_waiting, each.if_rented, each.moving)
+            for each in self._victims
+        ]
+        return np.array(rows, dtype=np.float64).reshape(-1, 5).T
+
+    @cached_property
+    def _top_speed(self) -> float:
+        return max(pool.speed for pool in self.snapshot.fleet.pools.values())
 
     def _victims_of(self, job: JobSnapshot, placement: Placement) -> list[_Victim]:
         place = (placement.pool_id, placement.reservation_id, placement.slice_key)

@@ -75,8 +75,9 @@ class Room:
     def _of_runs(self) -> NodeCapacity:
         ahead = [run for run in self.runs if run.state != RunState.RUNNING]
         times = {*self.times, *(at for run in ahead for at in (run.start, run.end))}
-        outages = (each for rack in self.pool.racks for each in (*rack.downtimes, *rack.drains))
-        times |= {at for each in outages for at in (each.start, each.end) if at > self.horizon.start}
+        outages = [(each.start, each.end) for rack in self.pool.racks for each in rack.downtimes]
+        outages += [(each.start, each.end) for rack in self.pool.racks for each in rack.drains]
+        times |= {at for span in outages for at in span if at > self.horizon.start}
         nodes = NodeCapacity(self.pool, self._running, times)
         for run in ahead:
             places = tuple(place for place in run.placed if place[0] in nodes.column)
