@@ -22,6 +22,7 @@ from planner.scheduling.waiting import wait_price
 
 GPUS_ARE_FREE = "Its GPUs are free"
 RENTED_AT_ONCE = "The plan rents it"
+MARGIN_USED_UP = "Own GPUs have not come free, and its deadline is near"
 # After this many jobs for which preempting did not pay, those behind them in the order are not weighed.
 MOST_REFUSALS = 2
 
@@ -106,8 +107,8 @@ class _FastPath:
     def _may_start(self, job: JobSnapshot) -> bool:
         """A quick test that rules out most of a long queue on a full fleet."""
         planned = self.planned.get(job.id)
-        is_rented = planned is not None and planned.pool_id not in self.idle
-        return job.urgent or is_rented or self._may_fit(job) or bool(self.preemption.stoppable)
+        is_rented = planned and (planned.pool_id not in self.idle or self._is_slipping(job, planned))
+        return job.urgent or bool(is_rented) or self._may_fit(job) or bool(self.preemption.stoppable)
 
     def _start_on_own_gpus(self, job: JobSnapshot, planned: Placement | None) -> bool:
         can_preempt = self.preemption.stoppable and not self.snapshot.rules.review_first
@@ -200,13 +201,22 @@ class _FastPath:
         return True
 
     def _begin_rent(self, job: JobSnapshot, planned: Placement) -> None:
-        is_deferred = planned.prepare > round_up(self.now) and may_defer(
-            job, self.snapshot, self.order.chained
-        )
-        if planned.pool_id in self.idle or is_deferred:
+        if planned.pool_id in self.idle:
+            is_slipping = self._is_slipping(job, planned)
+            placement, cause = (self.starts.rented_in_time(job) if is_slipping else None), MARGIN_USED_UP
+        elif self._is_rented_next(planned) or not may_defer(job, self.snapshot, self.order.chained):
+            placement, cause = self.starts.rented_sooner(job, planned), RENTED_AT_ONCE
+        else:
             return
-        if (sooner := self.starts.rented_sooner(job, planned)) and not self.clock.blocker(sooner):
-            self.clock.begin(sooner, RENTED_AT_ONCE)
+        if placement and not self.clock.blocker(placement):
+            self.clock.begin(placement, cause)
+
+    def _is_slipping(self, job: JobSnapshot, planned: Placement) -> bool:
+        """Only a job that has been ready since its release can have waited too long."""
+        is_steered = job.after or job.urgent or job.pinned_pool_id or self.snapshot.rules.review_first
+        return not (is_steered or self.snapshot.runs_of(job.id)) and self.starts.margins.is_slipping(
+            job, planned
+        )
 
     @cached_property
     def _protected(self) -> dict[int, Placement]:

@@ -112,10 +112,22 @@ class ImmediateStarts:
         sooner = self.placement_on(job, Subpool(pool))
         if sooner is None or sooner.cost > planned.cost or sooner.start >= planned.start:
             return None
-        start, end = sooner.spans[0]
+        return sooner if self._is_on_offer(sooner) and self.keeps_limits(job, sooner, planned) else None
+
+    def rented_in_time(self, job: JobSnapshot) -> Placement | None:
+        """The cheapest rent that begins now and ends by its deadline, if no limit stands in its way."""
+        pools = self.rented_pools_for(job) if self.can_surely_rent(job) else []
+        unlimited = (pool for pool in pools if pool.largest_size(self.now) is None)
+        found = filter(None, (self.placement_on(job, Subpool(pool)) for pool in unlimited))
+        safe = (
+            each for each in found if each.spans[0][1] <= self.safe_finish(job) and self._is_on_offer(each)
+        )
+        return min(safe, key=lambda each: each.cost, default=None)
+
+    def _is_on_offer(self, placement: Placement) -> bool:
+        pool, (start, end) = self.snapshot.fleet.pools[placement.pool_id], placement.spans[0]
         tariff = Tariff.covering(pool.offers, start, end)
-        is_on_offer = tariff and tariff.lasts_until(end) and self._has_room(tariff, pool)
-        return sooner if is_on_offer and self.keeps_limits(job, sooner, planned) else None
+        return bool(tariff and tariff.lasts_until(end) and self._has_room(tariff, pool))
 
     def keeps_limits(self, job: JobSnapshot, placement: Placement, planned: Placement | None) -> bool:
         """Whether its cost limit and the daily budget allow it. `planned` is the same run in the plan.

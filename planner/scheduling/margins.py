@@ -7,17 +7,19 @@ from core.slots import HOUR, SLOT, Instant, round_up, slots_for
 from fleet.snapshot import PoolSnapshot
 from planner.scheduling import durations
 from planner.scheduling.eligibility import suits
-from planner.scheduling.snapshot import JobSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 
 # A margin covers this many standard deviations, and more for a job below about `SMALL_WORK` A100 hours,
 # since a miss costs it much more than its rent.
 DEVIATIONS, MORE_FOR_SMALL, SMALL_WORK = 1.55, 0.35, 250
 # A preemptible job that is rented early can still come home, so its margin costs less.
-MORE_IF_PREEMPTIBLE = 0.5
+MORE_IF_PREEMPTIBLE = 0.4
 # However large its margin, a job may wait this long for own GPUs, or this share of its slack if that is less.
 GRACE_SECONDS, GRACE_SHARE = HOUR, 0.25
 # On GPUs that are slower by this factor, a margin that was sized for the faster ones is too small.
 MUCH_SLOWER = 1.5
+# A start that keeps slipping may use up the margin down to this share.
+LEAST_SHARE = 0.75
 
 
 class Margins:
@@ -74,5 +76,21 @@ class Margins:
         too_slow = (start + lengths[each] - SLOT for each in speeds if each * MUCH_SLOWER <= speed)
         finish = min([deadline - self.seconds(job, speed), *too_slow])
         length = lengths[speed]
-        grace = min(GRACE_SECONDS, int(GRACE_SHARE * (deadline - job.release - length)))
-        return min(deadline, max(finish, max(start, round_up(job.release + grace)) + self.notice + length))
+        soonest = max(start, _grace_end(job, deadline, length)) + self.notice + length
+        return min(deadline, max(finish, soonest))
+
+    def is_slipping(self, job: JobSnapshot, placement: Placement) -> bool:
+        """Whether the job's grace is over, and its placement leaves too little of its margin.
+
+        Plans alone would put it off for as long as the jobs ahead of it are expected to end soon.
+        """
+        if job.deadline is None or placement.finish is None:
+            return False
+        length = placement.finish - placement.start
+        margin = self.seconds(job, self.snapshot.fleet.pools[placement.pool_id].speed)
+        is_short = bool(margin) and placement.finish + LEAST_SHARE * margin > job.deadline
+        return is_short and self.snapshot.now >= _grace_end(job, job.deadline, length) + self.notice
+
+
+def _grace_end(job: JobSnapshot, deadline: Instant, length: int) -> Instant:
+    return round_up(job.release + min(GRACE_SECONDS, int(GRACE_SHARE * (deadline - job.release - length))))

@@ -47,11 +47,8 @@ def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
     # Far above the cheapest rent, a plan would leave own GPUs idle for jobs that could be rented as well.
     prices = cheapest * np.minimum(every_job.confidence * shortage, LARGEST_SHARE_OF_RENT)
     if spot and on_demand > spot:
-        movable = (run for run in runs if (job := snapshot.jobs.get(run.job_id)) and _can_move_to_spot(job))
-        free = free + _load([(run.start, run.end, run.gpus_held) for run in movable], horizon)
-        prices += (
-            PREMIUM_WEIGHT * (on_demand - spot) * without_spot.confidence * _shortage_risk(without_spot, free)
-        )
+        shortage = PREMIUM_WEIGHT * _shortage_risk(without_spot, free)
+        prices += (on_demand - spot) * without_spot.confidence * shortage
     return prices.round(2)
 
 
@@ -62,10 +59,6 @@ def opportunity_share(job: JobSnapshot, own_gpus: int) -> float:
     if job.urgent or job.throughput is not None or job.is_external:
         return 0.0  # Own GPUs are kept for these, and not from them.
     return round(1 - LARGE_JOB_DISCOUNT * min(1, job.num_gpus / max(1, own_gpus)), 2)
-
-
-def _can_move_to_spot(job: JobSnapshot) -> bool:
-    return job.preemptible and not job.own_only
 
 
 def cheapest_rent(pools: Iterable[PoolSnapshot], at: Instant) -> float:

@@ -24,7 +24,7 @@ from planner.states import RunState
 # The gain must be this many times what the stopped jobs lose, since they may have to move again.
 CAUTION = 2.5
 # A job that comes home can be preempted again, so it is charged this share of the opportunity price.
-HOMECOMING_SHARE = 0.5
+HOMECOMING_SHARE = 0.9
 
 
 @dataclass(frozen=True, eq=False)

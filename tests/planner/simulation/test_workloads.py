@@ -12,6 +12,7 @@ from django.core.management import CommandError, call_command
 
 from core.slots import DAY, HOUR
 from planner.models import PlanningRules
+from planner.simulation.replay.live import play_live
 from planner.simulation.replay.workload_file import read_workload
 from tests.conftest import SHARED
 
@@ -173,3 +174,21 @@ def test_options_that_cannot_apply_are_refused(save, tmp_path):
     ]:
         with pytest.raises(CommandError, match=cause):
             call_command("replay", *arguments)
+
+
+def test_a_job_behind_one_that_keeps_overrunning_is_rented_in_time(tmp_path):
+    common = {"team": "a", "gpus": 16, "value": 2.0, "checkpointable": False, "own_only": False, "submit": 0}
+    blocker = common | {"id": "blocker", "kind": "training", "estimate": 900, "seconds": 10 * HOUR}
+    due = {
+        "id": "due",
+        "kind": "batch",
+        "submit": 60,
+        "estimate": 1800,
+        "seconds": 3000,
+        "deadline": 3 * HOUR,
+    }
+    path = tmp_path / "slipping.json"
+    path.write_text(json.dumps(short_workload() | {"jobs": [blocker, common | due]}))
+    workload = read_workload(path)
+    run = workload.runs_of(play_live(workload.simulated, workload.arrivals))[-1]
+    assert (run["job"], run["place"]) == ("due", "on_demand") and run["end"] <= 3 * HOUR
