@@ -214,9 +214,8 @@ class _FastPath:
     def _is_slipping(self, job: JobSnapshot, planned: Placement) -> bool:
         """Only a job that has been ready since its release can have waited too long."""
         is_steered = job.after or job.urgent or job.pinned_pool_id or self.snapshot.rules.review_first
-        return not (is_steered or self.snapshot.runs_of(job.id)) and self.starts.margins.is_slipping(
-            job, planned
-        )
+        has_run = any(run.start < run.end for run in self.snapshot.runs_of(job.id))
+        return not (is_steered or has_run) and self.starts.margins.is_slipping(job, planned)
 
     @cached_property
     def _protected(self) -> dict[int, Placement]:
