@@ -18,8 +18,8 @@ MORE_IF_PREEMPTIBLE = 0.4
 GRACE_SECONDS, GRACE_SHARE = HOUR, 0.25
 # On GPUs that are slower by this factor, a margin that was sized for the faster ones is too small.
 MUCH_SLOWER = 1.5
-# A start that keeps slipping may use up the margin down to this share.
-LEAST_SHARE = 0.75
+# A start that keeps slipping may use up the margin down to this share: for a small job, and a large one.
+LEAST_SHARES = 0.75, 0.5
 
 
 class Margins:
@@ -88,7 +88,14 @@ class Margins:
             return False
         length = placement.finish - placement.start
         margin = self.seconds(job, self.snapshot.fleet.pools[placement.pool_id].speed)
-        is_short = bool(margin) and placement.finish + LEAST_SHARE * margin > job.deadline
+        finish = placement.finish
+        if self.snapshot.runs_of(
+            job.id
+        ):  # One start has failed already, so only renting is to be counted on.
+            finish = max(finish, self.snapshot.now + SLOT + self.notice + length)
+        small, large = LEAST_SHARES
+        share = large + (small - large) * SMALL_WORK / (SMALL_WORK + job.work)
+        is_short = bool(margin) and finish + share * margin > job.deadline
         return is_short and self.snapshot.now >= _grace_end(job, job.deadline, length) + self.notice
 
 
