@@ -6,7 +6,7 @@ from typing import IO, Any, cast
 
 from django import forms
 from django_filters.rest_framework import DjangoFilterBackend
-from rest_framework import exceptions
+from rest_framework import exceptions, filters
 from rest_framework.pagination import PageNumberPagination
 from rest_framework.parsers import JSONParser
 from rest_framework.permissions import SAFE_METHODS, BasePermission
@@ -16,6 +16,7 @@ from core.imports.documents import MAX_DEPTH, is_too_deep
 from core.models import Role, User
 from core.pagination import DeferredJoinPaginator
 
+MAX_SEARCH_WORDS = 50
 # In the first and the last year, a change of zone can leave the calendar.
 TIME_OUT_OF_RANGE = "This time is too far in the past or the future."
 
@@ -42,11 +43,20 @@ class Pagination(PageNumberPagination):
 
 class FilterBackend(DjangoFilterBackend):  # type: ignore[misc]
     def get_filterset(self, request: Request, queryset: Any, view: Any) -> Any:
-        filters = super().get_filterset(request, queryset, view)
-        for field in filters.form.fields.values() if filters else ():
+        filterset = super().get_filterset(request, queryset, view)
+        for field in filterset.form.fields.values() if filterset else ():
             if isinstance(field, forms.DateTimeField):
                 field.validators.append(_within_calendar)
-        return filters
+        return filterset
+
+
+class SearchFilter(filters.SearchFilter):
+    def get_search_terms(self, request: Request) -> list[str]:
+        """Each word is a condition, and SQLite takes only so many."""
+        words = list(dict.fromkeys(super().get_search_terms(request)))
+        if len(words) > MAX_SEARCH_WORDS:
+            raise exceptions.ValidationError({"search": f"Search for at most {MAX_SEARCH_WORDS} words."})
+        return words
 
 
 def _within_calendar(when: datetime) -> None:

@@ -10,7 +10,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["core.api.policies.HasRole"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PARSER_CLASSES": ["core.api.policies.BoundedJSONParser", "rest_framework.parsers.FormParser"],
-    "DEFAULT_FILTER_BACKENDS": ["core.api.policies.FilterBackend", "rest_framework.filters.SearchFilter"],
+    "DEFAULT_FILTER_BACKENDS": ["core.api.policies.FilterBackend", "core.api.policies.SearchFilter"],
     "DEFAULT_PAGINATION_CLASS": "core.api.policies.Pagination",
     "DEFAULT_THROTTLE_CLASSES": ["core.api.authentication.TokenThrottle"],
     "DEFAULT_THROTTLE_RATES": {"token": f"{whole_number('GPUPLAN_API_CALLS_PER_MINUTE', 1200)}/min"},

@@ -52,7 +52,8 @@ def run(options: argparse.Namespace) -> int:
         _require_writable(options.out, options.scenario)
         result = _optimize(scenario, options) if options.policy == "optimize" else None
         placements = result.placements if result else quota_plan(scenario)
-        _write_atomically(options.out, plan_to_dict(placements, result.lower_bound if result else None))
+        bound = result.lower_bound if result else None
+        _write_atomically(options.out, plan_to_dict(placements, bound, is_priced=scenario.is_priced))
     except ScenarioError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

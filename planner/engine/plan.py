@@ -35,11 +35,16 @@ def with_started(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Pla
     return tuple(placed[job.id] for job in scenario.jobs if job.id in placed)
 
 
-def plan_to_dict(placements: Iterable[SlotPlacement], lower_bound: float | None = None) -> dict[str, Any]:
-    """The plan file's content."""
+def plan_to_dict(
+    placements: Iterable[SlotPlacement], lower_bound: float | None = None, *, is_priced: bool = False
+) -> dict[str, Any]:
+    """The plan file's content.
+
+    With prices on waiting the bound has its own key, since a reader that ignores them finds a lower cost.
+    """
     plan: dict[str, Any] = {"format": PLAN_FORMAT}
     if lower_bound is not None:
-        plan["lower_bound"] = lower_bound
+        plan["priced_lower_bound" if is_priced else "lower_bound"] = lower_bound
     plan["placements"] = [
         {"job": placement.job, "pool": placement.pool, "runs": [list(run) for run in placement.runs]}
         for placement in placements

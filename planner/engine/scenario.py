@@ -162,6 +162,12 @@ class Scenario:
     def job_by_id(self) -> dict[str, Job]:
         return {job.id: job for job in self.jobs}
 
+    @property
+    def is_priced(self) -> bool:
+        """Whether a plan's cost may include waiting or opportunity cost."""
+        has_waiting = any(job.wait_price is not None or job.unplaced_cost for job in self.jobs)
+        return has_waiting or any(pool.opportunity_price for pool in self.pools)
+
     def in_order(self, key: Callable[[Job], Any] = lambda job: 0) -> Iterator[Job]:
         """The jobs sorted by `key`, except that each comes after those that it waits for."""
         followers: dict[str, list[int]] = {job.id: [] for job in self.jobs}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from planner.engine import check, placements_from_dict
+from planner.engine import check, placements_from_dict, plan_to_dict
 from planner.models import Plan
 from planner.plans.models import pack
 from planner.scheduling.search import SolveResult
@@ -21,11 +21,12 @@ def plan_add_bound(plan: Plan, answer: SolveResult) -> None:
     stored = plan.answer | {"slot_prices": slot_prices(answer)}
     columns: dict[str, object] = {}
     if (proven := bound_for(plan.scenario, answer)) is not None:
-        score = check(answer.problem.scenario, placements_from_dict(stored["plan"]))
+        scenario, placements = answer.problem.scenario, placements_from_dict(stored["plan"])
+        score = check(scenario, placements)
         bound = min(proven, score.cost)
         gap = replace(answer.result, score=score, lower_bound=bound).gap
         columns = {"lower_bound": Decimal(f"{max(0.0, bound):.2f}"), "gap": gap}
-        stored["plan"] = stored["plan"] | {"lower_bound": bound}
+        stored["plan"] = plan_to_dict(placements, bound, is_priced=scenario.is_priced)
     Plan.objects.filter(pk=plan.pk).update(packed_answer=pack(stored), **columns)
 
 

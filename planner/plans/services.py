@@ -75,7 +75,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
         packed_scenario=pack(problem.data),
         packed_answer=pack(
             {
-                "plan": plan_to_dict(checked.slot_placements, bound),
+                "plan": plan_to_dict(checked.slot_placements, bound, is_priced=problem.scenario.is_priced),
                 "bookings": [placement.to_json() for placement in placements.values()],
                 "considered": [[job.id, job.revision] for job in snapshot.jobs.values()],
                 "late": late,

@@ -102,7 +102,7 @@ def test_a_launch_that_is_about_to_be_sent_is_withdrawn_when_the_limit_goes(comp
 @pytest.mark.parametrize(
     ("limit", "amount", "is_sent"),
     [
-        ("approval_above", 8000, False),  # The part inside the plan costs less than that.
+        ("approval_above", 8000, False),  # The days inside the horizon cost less than that.
         ("approval_above", 30_000, True),
         ("daily_rent_budget", 1500, False),  # The rest of the first day costs less than that.
         ("daily_rent_budget", 5000, True),
@@ -114,7 +114,7 @@ def test_a_limit_that_is_newer_than_the_plan_is_checked_at_launch(company, cloud
     company.plan()
     company.clock.move_to(fresh(job).planned_start)
     follow_clock(now=timezone.now())
-    assert fresh(job).state == "provisioning" and job.runs.get().cost < 8000
+    assert fresh(job).state == "provisioning" and 8000 < job.runs.get().cost < 30_000
     set_rules(company, company.admin, **{limit: amount})
     company.run_for(20)
     assert bool(cloud.machines) == is_sent

@@ -36,5 +36,5 @@ def test_the_baseline_is_the_live_plan_even_if_a_cheaper_one_exists(company):
     company.quote("2.90", valid_from=timezone.now().replace(hour=15))  # It saves less than a move costs.
     plan = company.plan()
     answer = ask(company, racks=1, racks_pool=company.pool).answer
-    assert Decimal(answer["baseline"]["cost"]) == plan.cost == 1536
+    assert Decimal(answer["baseline"]["cost"]) == plan.cost and plan.rent == 1536
     assert answer["jobs"] == []
