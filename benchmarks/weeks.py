@@ -20,15 +20,17 @@ FILES = {
     "helios": "helios_venus_2vc_2020-09.csv",
     **{f"microsoft{n:02}": f"microsoft_itp_cluster{n:02}.csv" for n in (1, 2, 3, 4, 7, 10)},
 }
-# The first days of the eight reference weeks. No week that is cut here overlaps one of them.
-REFERENCE_DAYS = {
-    "helios": (9,),
-    "microsoft02": (14, 42),
-    "microsoft03": (28, 38),
-    "microsoft04": (7, 35),
-    "microsoft07": (21,),
+# The days of each log on which nothing was tuned. They overlap none of the eight reference weeks.
+HELD_OUT_DAYS = {
+    "helios": range(16, 26),
+    "microsoft01": range(17, 34),
+    "microsoft02": range(21, 42),
+    "microsoft03": range(14, 28),
+    "microsoft04": range(42, 60),
+    "microsoft07": range(35, 60),
+    "microsoft10": range(16, 33),
 }
-FIRST_SEED, LEAST_JOBS = 1000, 30
+FIRST_SEED, LEAST_JOBS = 2000, 30
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
 # Each kind's share of the jobs, and the share of it that has checkpoints.
 KINDS = {"training": (0.35, 0.9), "finetune": (0.15, 0.3), "batch": (0.25, 0.8), "experiment": (0.25, 0.5)}
@@ -98,7 +100,7 @@ def _read(path: Path) -> list[Logged]:
     return [(job.submit, job.seconds, job.gpus) for job in read_log(path.name, path, Options()).jobs]
 
 
-def write_weeks(folder: Path, number: int, logs: Path = LOGS) -> Iterator[Path]:
+def write_weeks(folder: Path, number: int, logs: Path = LOGS, *, for_tuning: bool = False) -> Iterator[Path]:
     """The logs take turns. A larger number gives the same weeks first."""
     folder.mkdir(parents=True, exist_ok=True)
     for index in range(number):
@@ -107,7 +109,7 @@ def write_weeks(folder: Path, number: int, logs: Path = LOGS) -> Iterator[Path]:
         days = [
             day
             for day in range(int(log[-1][0] // DAY) - 6)
-            if all(abs(day - taken) >= 7 for taken in REFERENCE_DAYS.get(name, ()))
+            if sum(day + later in HELD_OUT_DAYS[name] for later in range(7)) == (0 if for_tuning else 7)
             and sum(0 <= submit - day * DAY < WEEK for submit, _, _ in log) >= LEAST_JOBS
         ]
         if not days:
@@ -122,9 +124,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where the weeks are written")
     parser.add_argument("--number", type=int, default=28)
     parser.add_argument("--logs", type=Path, default=LOGS)
+    parser.add_argument("--tuning", action="store_true", help="from the days that are not held out")
     args = parser.parse_args()
     set_up_django()
-    for path in write_weeks(args.folder, args.number, args.logs):
+    for path in write_weeks(args.folder, args.number, args.logs, for_tuning=args.tuning):
         print(path)
 
 

@@ -6,7 +6,6 @@ from core.slots import SLOT, instant, slot_of, to_datetime
 from planner.jobs.models import PLANNED
 from planner.models import Job, PlanningRules
 from planner.scheduling.demand import HISTORY_SECONDS, Demand, PastArrival
-from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.snapshot import Snapshot
 from planner.states import JobState, Kind
 
@@ -16,7 +15,7 @@ UNANNOUNCED = Q(not_before=None) | Q(not_before__lte=F("submitted_at"))
 
 def recent_demand(snapshot: Snapshot) -> Demand | None:
     """As of the start of the slot."""
-    now, speed = slot_of(snapshot.now) * SLOT, usual_speed(snapshot)
+    now, speed = slot_of(snapshot.now) * SLOT, snapshot.usual_speed
     jobs = Job.objects.filter(
         PLANNED,
         UNANNOUNCED,

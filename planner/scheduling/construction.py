@@ -28,6 +28,8 @@ def new_submission(snapshot: Snapshot, considered: Collection[tuple[int, int]]) 
     new = [job for job in waiting if (job.id, job.revision) not in considered]
     if len({job.parent_id or job.id for job in new}) != 1:
         return []
+    if new[0].preemptible and snapshot.runs_of(new[0].id):  # It was stopped, and nobody saw a preview.
+        return []
     ids = sorted(job.id for job in new)
     return ids if new[0].throughput is not None else ids[:1]
 

@@ -7,6 +7,7 @@ then have a mean and a variance that are plain sums over the recent jobs (the M/
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from core.slots import DAY, HOUR, Instant
 
 HISTORY_SECONDS = 7 * DAY
-HALF_LIFE_HOURS = 48
+HALF_LIFE_HOURS = 24
 # The time before the first known arrival counts as this long and empty, so that one burst is not a rate.
 PRIOR_HOURS = 24
 # A load that rests on this many jobs is believed by half.
@@ -51,7 +52,7 @@ class Demand:
     def of(cls, arrivals: Sequence[PastArrival], now: Instant) -> Self | None:
         if not arrivals:
             return None
-        at, gpus, hours, can_use_spot = np.array(arrivals, dtype=np.float64).T
+        at, gpus, hours, can_use_spot = np.fromiter(chain(*arrivals), np.float64).reshape(-1, 4).T
         weights = np.exp2((at - now) / HOUR / HALF_LIFE_HOURS)
         oldest = weights.min()
         observed_hours = HALF_LIFE_HOURS / math.log(2) * (1 - oldest) + PRIOR_HOURS * oldest

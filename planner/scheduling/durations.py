@@ -69,7 +69,7 @@ def finish_time(start: Instant, work: float, work_per_second: float) -> Instant:
 def overrun_end(run: RunSnapshot, now: Instant) -> Instant:
     """For a run that outlasts its estimate. The longer it has run, the longer it is likely to go on."""
     since = slot_of(now) * SLOT  # So the answer is the same, whenever in the slot it is asked for.
-    return round_up(since + max(SLOT, (since - run.start) // 6))
+    return round_up(since + max(SLOT, (since - run.start) // 4))
 
 
 def lay_out(

@@ -83,7 +83,7 @@ class _FastPath:
             )
             if is_left_to_plan or (needs_review and planned is None):
                 continue
-            if not self._start_on_own_gpus(job, planned) and planned:
+            if not self._start_on_own_gpus(job, planned) and planned and self._is_rent_due(job, planned):
                 self._begin_rent(job, planned)
             is_urgent_left |= job.urgent and job.id in self.new and self.working.jobs[job.id].is_waiting
         if may_come_home and not (needs_review or is_urgent_left):
@@ -107,8 +107,18 @@ class _FastPath:
     def _may_start(self, job: JobSnapshot) -> bool:
         """A quick test that rules out most of a long queue on a full fleet."""
         planned = self.planned.get(job.id)
-        is_rented = planned and (planned.pool_id not in self.idle or self._is_slipping(job, planned))
-        return job.urgent or bool(is_rented) or self._may_fit(job) or bool(self.preemption.stoppable)
+        if job.urgent or self._may_fit(job) or (planned and self._is_rent_due(job, planned)):
+            return True
+        if not self.preemption.stoppable:
+            return False
+        return self.preemption.is_entitled(job) or (
+            not (job.deadline and planned) and self._may_gain(job, planned)
+        )
+
+    def _is_rent_due(self, job: JobSnapshot, planned: Placement) -> bool:
+        if planned.pool_id in self.idle:
+            return self._is_slipping(job, planned)
+        return self._is_rented_next(planned) or not may_defer(job, self.snapshot, self.order.chained)
 
     def _start_on_own_gpus(self, job: JobSnapshot, planned: Placement | None) -> bool:
         can_preempt = self.preemption.stoppable and not self.snapshot.rules.review_first
@@ -164,14 +174,28 @@ class _FastPath:
             return self.starts.cost(job, planned)
         return self.starts.cost_if_rented(job)
 
+    def _may_gain(self, job: JobSnapshot, planned: Placement | None) -> bool:
+        """Whether it is time to weigh preempting for it.
+
+        Without a plan nobody knows what it would get otherwise. A deadline may use its slack, and a job
+        that is not about to be rented can wait for the plan that new jobs are about to get.
+        """
+        if job.id in self.new:
+            return False
+        is_rented_next = planned is not None and (
+            self._is_slipping(job, planned) if planned.pool_id in self.idle else self._is_rented_next(planned)
+        )
+        return is_rented_next or not (self.new or (job.deadline and planned))
+
     def _gain(self, job: JobSnapshot, planned: Placement | None) -> float:
         """What GPUs now would save it: its rent, or its wait and the own GPUs that it would use later."""
-        # Without a plan nobody knows what the job would get otherwise, and a deadline may use its slack.
-        if job.id in self.new or (job.deadline and planned and not self._is_rented_next(planned)):
+        if not self._may_gain(job, planned):
             return 0.0
         if planned is None:
             return wait_price(job, self.snapshot) * DAY / HOUR
         running = wait_price(job, self.snapshot) * (planned.segments[-1].end - planned.start) / HOUR
+        if planned.pool_id in self.idle and self._is_slipping(job, planned):  # It is about to be rented.
+            planned = self.starts.rented_in_time(job) or planned
         return self.starts.cost(job, planned) - running
 
     def _is_rented_next(self, planned: Placement) -> bool:
@@ -202,12 +226,9 @@ class _FastPath:
 
     def _begin_rent(self, job: JobSnapshot, planned: Placement) -> None:
         if planned.pool_id in self.idle:
-            is_slipping = self._is_slipping(job, planned)
-            placement, cause = (self.starts.rented_in_time(job) if is_slipping else None), MARGIN_USED_UP
-        elif self._is_rented_next(planned) or not may_defer(job, self.snapshot, self.order.chained):
-            placement, cause = self.starts.rented_sooner(job, planned), RENTED_AT_ONCE
+            placement, cause = self.starts.rented_in_time(job), MARGIN_USED_UP
         else:
-            return
+            placement, cause = self.starts.rented_sooner(job, planned), RENTED_AT_ONCE
         if placement and not self.clock.blocker(placement):
             self.clock.begin(placement, cause)
 

@@ -15,7 +15,6 @@ from fleet.tariff import Tariff
 from planner.scheduling import durations, rent
 from planner.scheduling.eligibility import needs_of, suits
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.margins import Margins
 from planner.scheduling.opportunity import Prices, cheapest_rent, opportunity_prices, opportunity_share
 from planner.scheduling.scenario_pools import Subpool
@@ -30,7 +29,7 @@ class ImmediateStarts:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.now = snapshot, snapshot.now
-        self.speed = usual_speed(snapshot)
+        self.speed = snapshot.usual_speed
         start = slot_of(self.now) * SLOT
         self.horizon = Horizon(start, (start + PRICED_SECONDS,))
         self._rented_pools: dict[object, list[PoolSnapshot]] = {}

@@ -18,10 +18,10 @@ MOST_IN_A_BUNDLE = 200
 
 def waiting_bundles(snapshot: Snapshot, fixed: Placements | None = None) -> Bundles:
     """Planned bundles stay together, and new jobs join them. With `fixed`, only its placements count."""
-    slot_work = usual_speed(snapshot) * SLOT / HOUR * (1 + 1e-9)
+    slot_work = snapshot.usual_speed * SLOT / HOUR * (1 + 1e-9)
     # With a deadline near, a bundle must fit a slot on any own pool.
     slowest = min((pool.speed for pool in snapshot.fleet.pools.values() if pool.is_own), default=1.0)
-    slowest_work = slot_work * slowest / usual_speed(snapshot)
+    slowest_work = slot_work * slowest / snapshot.usual_speed
     linked = in_chains(snapshot.jobs.values())
     short = [
         job for job in snapshot.jobs.values() if job.id not in linked and _may_share(job, snapshot, slot_work)
@@ -49,12 +49,6 @@ def waiting_bundles(snapshot: Snapshot, fixed: Placements | None = None) -> Bund
         held, jobs = alike.get(name, (0.0, ()))
         alike[name] = (held + work, (*jobs, job.id))
     return {jobs[0]: jobs for alike in bundles.values() for _, jobs in alike.values() if len(jobs) > 1}
-
-
-def usual_speed(snapshot: Snapshot) -> float:
-    """That of the largest own pool."""
-    own = [pool for pool in snapshot.fleet.pools.values() if pool.is_own]
-    return max(own, key=lambda pool: pool.largest_size(snapshot.now) or 0).speed if own else 1.0
 
 
 def joined(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:

@@ -11,7 +11,7 @@ from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 
 # A margin covers this many standard deviations, and more for a job below about `SMALL_WORK` A100 hours,
 # since a miss costs it much more than its rent.
-DEVIATIONS, MORE_FOR_SMALL, SMALL_WORK = 1.55, 0.35, 250
+DEVIATIONS, MORE_FOR_SMALL, SMALL_WORK = 1.65, 0.32, 250
 # A preemptible job that is rented early can still come home, so its margin costs less.
 MORE_IF_PREEMPTIBLE = 0.4
 # However large its margin, a job may wait this long for own GPUs, or this share of its slack if that is less.

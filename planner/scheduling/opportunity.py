@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +12,21 @@ from fleet.choices import Purchase
 from fleet.snapshot import PoolSnapshot
 from planner.scheduling.demand import HOURS_AHEAD, Load
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.scenario_pools import gpus_up
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 Prices = NDArray[np.float64]
 
 # Jobs arrive in bursts, so their load varies more than that of a Poisson process.
-BURSTINESS = 2
+BURSTINESS = 3
 # A waiting job may get own GPUs or be rented, so it counts in part.
-WAITING_WEIGHT = 0.5
+WAITING_WEIGHT = 0.3
 # A shortage also makes jobs wait, so it costs more than its rent.
-SHORTAGE_WEIGHT, PREMIUM_WEIGHT = 1.5, 1.4
-LARGE_JOB_DISCOUNT = 0.7
-LARGEST_SHARE_OF_RENT = 1.1
+SHORTAGE_WEIGHT, PREMIUM_WEIGHT = 1.3, 1.1
+LARGE_JOB_DISCOUNT = 0.6
+# A preemptible job with a deadline can give its GPUs back, and nobody waits while it moves.
+YIELDING_SHARE = 0.35
+LARGEST_SHARE_OF_RENT = 0.85
 
 
 def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
@@ -44,7 +46,7 @@ def opportunity_prices(snapshot: Snapshot, horizon: Horizon) -> Prices:
     waiting = _load(_waiting_jobs(snapshot, horizon.start), horizon)
     every_job, without_spot = snapshot.demand.every_job, snapshot.demand.without_spot
     shortage = SHORTAGE_WEIGHT * _shortage_risk(every_job, free - waiting)
-    # Far above the cheapest rent, a plan would leave own GPUs idle for jobs that could be rented as well.
+    # Busy times end, so a price near the cheapest rent would leave own GPUs idle beside rented jobs.
     prices = cheapest * np.minimum(every_job.confidence * shortage, LARGEST_SHARE_OF_RENT)
     if spot and on_demand > spot:
         shortage = PREMIUM_WEIGHT * _shortage_risk(without_spot, free)
@@ -58,7 +60,8 @@ def opportunity_share(job: JobSnapshot, own_gpus: int) -> float:
     """
     if job.urgent or job.throughput is not None or job.is_external:
         return 0.0  # Own GPUs are kept for these, and not from them.
-    return round(1 - LARGE_JOB_DISCOUNT * min(1, job.num_gpus / max(1, own_gpus)), 2)
+    share = 1 - LARGE_JOB_DISCOUNT * min(1, job.num_gpus / max(1, own_gpus))
+    return round(share * (YIELDING_SHARE if job.preemptible and job.deadline else 1), 2)
 
 
 def cheapest_rent(pools: Iterable[PoolSnapshot], at: Instant) -> float:
@@ -77,7 +80,7 @@ def _waiting_jobs(snapshot: Snapshot, now: Instant) -> list[tuple[float, float, 
 
     The largest is left out, or it would be put off to avoid the price that it causes itself.
     """
-    speed, blocks, sized = usual_speed(snapshot), [], []
+    speed, blocks, sized = snapshot.usual_speed, [], []
     for job in snapshot.jobs.values():
         if job.is_waiting and job.throughput is not None:
             blocks.append((job.release, job.deadline or 0, job.throughput / speed))
@@ -89,7 +92,7 @@ def _waiting_jobs(snapshot: Snapshot, now: Instant) -> list[tuple[float, float, 
 
 
 def _load(spans: Iterable[tuple[float, float, float]], horizon: Horizon) -> Prices:
-    start, end, gpus = np.array(list(spans), dtype=np.float64).reshape(-1, 3).T
+    start, end, gpus = np.fromiter(chain(*spans), np.float64).reshape(-1, 3).T
     slots = ((np.array([start, end]) - horizon.start) / HOUR / SLOT_HOURS).clip(0, horizon.slots)
     first, last = np.floor(slots[0]).astype(int), np.ceil(slots[1]).astype(int)
     changes = np.bincount(first, gpus, horizon.slots + 1) - np.bincount(last, gpus, horizon.slots + 1)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from core.slots import HOUR
 from planner.scheduling import durations
 from planner.scheduling.advance import FOLLOWS_PLAN
+from planner.scheduling.deadline_risk import miss_price, miss_probability
 from planner.scheduling.dependencies import reachable
 from planner.scheduling.immediate_starts import ImmediateStarts
 from planner.scheduling.opportunity import cheapest_rent
@@ -22,9 +23,13 @@ from planner.scheduling.waiting import wait_price
 from planner.states import RunState
 
 # The gain must be this many times what the stopped jobs lose, since they may have to move again.
-CAUTION = 2.5
-# A job that comes home can be preempted again, so it is charged this share of the opportunity price.
-HOMECOMING_SHARE = 0.9
+# That is left out for a job without checkpoints, whose rent would be on demand and for good.
+CAUTION = 2.0
+# A job that comes home can be preempted again, so it is charged this share of the opportunity price:
+# without a deadline, and with one.
+HOMECOMING_SHARES = 0.9, 0.6
+# No move may leave a job more likely than this to miss its deadline.
+LARGEST_RISK = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,10 @@ class _Victim:
         """If it gives up its GPUs for that long."""
         away = min(seconds, self.seconds_left) + resume
         return min(self.if_waiting * away, self.moving + self.if_rented * away)
+
+
+def _most_loss(job: JobSnapshot, gain: float) -> float:
+    return gain / CAUTION if job.checkpointable or job.own_only else gain
 
 
 class Preemption:
@@ -71,13 +80,13 @@ class Preemption:
         seconds = (
             durations.work_left(job, self.snapshot.runs_of(job.id)) / job.num_gpus / self._top_speed * HOUR
         )
-        return CAUTION * self._least_loss(seconds, max(1, short)) < gain
+        return self._least_loss(seconds, max(1, short)) < _most_loss(job, gain)
 
     def make_room(
         self, job: JobSnapshot, placement: Placement, gain: float
     ) -> tuple[Placement, list[RunSnapshot]] | None:
         """The placement on its nodes, and the runs to stop for it, which are released from the room."""
-        most = math.inf if self.is_entitled(job) else gain / CAUTION
+        most = math.inf if self.is_entitled(job) else _most_loss(job, gain)
         seconds, room = placement.spans[0][1] - self.now, self.room(placement.pool_id)
         short = max(1, room.shortage(placement))
         if self._least_loss(seconds, short) >= most:
@@ -123,7 +132,7 @@ class Preemption:
         """Stop the rented runs that free own GPUs would finish for less. `idle` has those, by pool."""
         most, jobs = max(idle.values(), default=0), self.snapshot.jobs
         rented = (run for run in self.stoppable if run.tariff and run.num_gpus <= most)
-        movable = [run for run in rented if self._has_run_enough(run) and self._has_slack(run)]
+        movable = [run for run in rented if self._has_run_enough(run)]
         if not movable:
             return
         for run in self.snapshot.runs:  # Those that are on their way have GPUs waiting for them.
@@ -151,22 +160,25 @@ class Preemption:
         job = self.snapshot.jobs[run.job_id]
         home = self.snapshot.fleet.sites[job.data_sites[0]]
         rent = float(run.rent(self.now, run.end))
-        own = HOMECOMING_SHARE * run.num_gpus * run.speed * self.starts.price_over(self.now, run.end)
+        share = HOMECOMING_SHARES[job.deadline is not None]
+        own = share * run.num_gpus * run.speed * self.starts.price_over(self.now, run.end)
         restart = rent * self.resume / max(1, run.end - self.now)
-        waiting = wait_price(job, self.snapshot) * (self.resume + 60 * home.copy_minutes) / HOUR
+        delay = self.resume + 60 * home.copy_minutes
+        waiting = wait_price(job, self.snapshot) * delay / HOUR + self._cost_of_risk(run, delay)
         return rent - own - restart - waiting - job.data_gb * float(home.copy_price_per_gb)
 
     @cached_property
     def _victims(self) -> list[_Victim]:
-        own = [run for run in self.stoppable if run.tariff is None and self._has_slack(run)]
+        delay = self.starts.margins.notice + self.resume
+        risks = {run.id: self._cost_of_risk(run, delay) for run in self.stoppable if run.tariff is None}
+        own = [run for run in self.stoppable if risks.get(run.id, math.inf) < math.inf]
         own_price = self.starts.price_over(self.now, self.now + 4 * HOUR) / 4 if own else 0
         victims = []
         for run in own:
             job = self.snapshot.jobs[run.job_id]
             waiting, rent = wait_price(job, self.snapshot) / HOUR, self._rent(job) or math.inf
-            if_waiting = waiting + own_price * run.work_per_second
-            moving = waiting * (self.starts.margins.notice + self.resume)
-            costs = if_waiting, rent * run.work_per_second, moving
+            if_waiting = waiting + own_price * run.work_per_second if self._may_wait(run) else math.inf
+            costs = if_waiting, rent * run.work_per_second, waiting * delay + risks[run.id]
             victims.append(_Victim(run, run.end - self.now, self._has_run_enough(run), *costs))
         return victims
 
@@ -207,15 +219,27 @@ class Preemption:
     def _has_run_enough(self, run: RunSnapshot) -> bool:
         return self.now - run.start - run.resume_seconds >= max(1, self.snapshot.rules.min_run_seconds)
 
-    def _has_slack(self, run: RunSnapshot) -> bool:
-        """Whether it can move without risking its deadline, or that of a job which comes after it."""
+    def _cost_of_risk(self, run: RunSnapshot, delay: int) -> float:
+        """What a move adds to the risk of its deadline. Infinite if it must not move.
+
+        A job that is expected to be late after the move has a risk of over a third, and so stays.
+        """
         job = self.snapshot.jobs[run.job_id]
         if job.id in self._awaited_by_deadlines:
-            return False
+            return math.inf
         if job.deadline is None:
-            return True
-        delay = self.starts.margins.notice + 2 * self.resume + self.starts.margins.seconds(job, run.speed)
-        return run.end + delay <= job.deadline and self.starts.can_surely_rent(job)
+            return 0.0
+        done = job.work - durations.work_left(job, self.snapshot.runs_of(job.id), self.now)
+        before, after = (miss_probability(job, done, at, run.speed) for at in (self.now, self.now + delay))
+        if after > LARGEST_RISK or not self.starts.can_surely_rent(job):
+            return math.inf
+        return (after - before) * miss_price(job, self.snapshot.rules)
+
+    def _may_wait(self, run: RunSnapshot) -> bool:
+        """Whether it would still have its margin after a stop. Otherwise it is rented at once."""
+        job, margins = self.snapshot.jobs[run.job_id], self.starts.margins
+        delay = margins.notice + 2 * self.resume
+        return job.deadline is None or run.end + delay + margins.seconds(job, run.speed) <= job.deadline
 
     def _rent(self, job: JobSnapshot) -> float:
         """For an A100 hour of the job. 0 if it cannot be rented."""

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 # A team's latest finished jobs, from which a forecast is made.
@@ -84,6 +85,7 @@ def _sample(job: Submission, earlier: Finished) -> tuple[float, float] | None:
     return weight * max(closeness, LEAST_WEIGHT), ratio
 
 
+@lru_cache(maxsize=4096)
 def _stem(name: str) -> str:
     """The name without its numbers, which tell apart the runs of one experiment."""
     return re.sub(r"[\W\d_]+", " ", name).strip().lower()

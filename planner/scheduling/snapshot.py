@@ -378,6 +378,12 @@ class Snapshot:
     def own_gpus(self) -> int:
         return sum(pool.largest_size(self.now) or 0 for pool in self.fleet.pools.values() if pool.is_own)
 
+    @cached_property
+    def usual_speed(self) -> float:
+        """That of the largest own pool."""
+        own = [pool for pool in self.fleet.pools.values() if pool.is_own]
+        return max(own, key=lambda pool: pool.largest_size(self.now) or 0).speed if own else 1.0
+
     def runs_of(self, job_id: int) -> list[RunSnapshot]:
         return self._runs_by_job.get(job_id, [])
 

@@ -17,7 +17,6 @@ from planner.scheduling.construction import new_submission
 from planner.scheduling.demand import HISTORY_SECONDS, Demand, PastArrival
 from planner.scheduling.eligibility import blocker
 from planner.scheduling.fast_path import start_ready_jobs
-from planner.scheduling.job_bundles import usual_speed
 from planner.scheduling.placements import placement_of_runs
 from planner.scheduling.replan_triggers import can_spare_plan, is_fairness_due, is_outdated
 from planner.scheduling.run_state import WorkingCopy
@@ -73,10 +72,11 @@ class _Replay:
         self.stored = replace(simulated.empty, fleet=replace(fleet, pools=pools))
         self.considered: set[tuple[int, int]] = set()
         self.planned_at = self.stored.now
+        self.published_runs: dict[int, tuple[JobSnapshot, list[RunSnapshot]]] = {}  # as the plan has them
         self.requests: list[_Request] = []
         self.histories = defaultdict[int, deque[Finished]](lambda: deque(maxlen=HISTORY_JOBS))
         self.past: dict[int, PastArrival] = {}
-        self.speed = usual_speed(self.stored)
+        self.speed = self.stored.usual_speed
         self.run_ids = count(1)
         self.events: dict[int, Instant] = {}  # by open run, when its back end next acts on it
         self.last_step = self.stored.now
@@ -275,10 +275,13 @@ class _Replay:
         return answer.improves_on(self.stored.placements, self.considered, minds_fairness=True)
 
     def _publish(self, decided: Placements) -> None:
-        snapshot, placements = self.stored, {}
+        snapshot, placements, before = self.stored, {}, self.published_runs
+        self.published_runs = {}
         for job in snapshot.jobs.values():
             if runs := snapshot.open_runs_of(job.id):
-                placements[job.id] = placement_of_runs(job, runs)
+                self.published_runs[job.id] = job, runs
+                is_same = before.get(job.id) == (job, runs)
+                placements[job.id] = snapshot.placements[job.id] if is_same else placement_of_runs(job, runs)
             elif job.id in decided:
                 placements[job.id] = decided[job.id]
         self.considered = {(job.id, job.revision) for job in snapshot.jobs.values()}
