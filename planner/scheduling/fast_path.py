@@ -162,7 +162,10 @@ class _FastPath:
                 continue  # Only a plan decides to copy data.
             if not starts.keeps_limits(job, placement, planned if is_as_planned else None):
                 continue
-            if placement.spans[0][1] > max(starts.safe_finish(job), (planned and planned.finish) or 0):
+            latest = max(starts.safe_finish(job), (planned and planned.finish) or 0)
+            if is_homeward and subpool.speed >= self.snapshot.runs_of(job.id)[-1].speed:
+                latest = max(latest, job.deadline or 0)  # The risk of this move has been weighed.
+            if placement.spans[0][1] > latest:
                 continue
             cost = starts.cost(job, placement)
             if is_decided or prefers_own_gpus(job) or cost <= self._alternative(job, planned) + 1e-9:

@@ -220,20 +220,18 @@ class Preemption:
         return self.now - run.start - run.resume_seconds >= max(1, self.snapshot.rules.min_run_seconds)
 
     def _cost_of_risk(self, run: RunSnapshot, delay: int) -> float:
-        """What a move adds to the risk of its deadline. Infinite if it must not move.
-
-        A job that is expected to be late after the move has a risk of over a third, and so stays.
-        """
+        """What a move adds to the risk of its deadline, in money. Infinite if it must not move."""
         job = self.snapshot.jobs[run.job_id]
         if job.id in self._awaited_by_deadlines:
             return math.inf
         if job.deadline is None:
             return 0.0
+        allowance = self.snapshot.rules.overrun_allowance * job.work / run.work_per_second
+        if run.end + delay + allowance > job.deadline or not self.starts.can_surely_rent(job):
+            return math.inf
         done = job.work - durations.work_left(job, self.snapshot.runs_of(job.id), self.now)
         before, after = (miss_probability(job, done, at, run.speed) for at in (self.now, self.now + delay))
-        if after > LARGEST_RISK or not self.starts.can_surely_rent(job):
-            return math.inf
-        return (after - before) * miss_price(job, self.snapshot.rules)
+        return math.inf if after > LARGEST_RISK else (after - before) * miss_price(job, self.snapshot.rules)
 
     def _may_wait(self, run: RunSnapshot) -> bool:
         """Whether it would still have its margin after a stop. Otherwise it is rented at once."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, Self
 from zoneinfo import ZoneInfo
 
@@ -365,7 +366,7 @@ class Snapshot:
     @cached_property
     def _runs_by_job(self) -> dict[int, list[RunSnapshot]]:
         by_job = defaultdict(list)
-        for run in sorted(self.runs, key=lambda run: run.start):
+        for run in sorted(self.runs, key=attrgetter("start")):
             by_job[run.job_id].append(run)
         return by_job
 

@@ -118,3 +118,12 @@ def test_a_sweeps_size_leaves_out_its_cancelled_jobs(company):
     assert "×11<" in browser.get("/jobs/").text
     browser.post(f"/jobs/{sweep.members.last().pk}/cancel/")
     assert "×10<" in browser.get("/upcoming/").text
+
+
+def test_the_api_refuses_a_search_of_too_many_words_and_ignores_repeats(company):
+    def found(words):
+        return company.api(company.planner).get("/api/v1/sites/", {"search": " ".join(words)})
+
+    assert [site["name"] for site in found(["north"] * 2000).json()["results"]] == ["North"]
+    refused = found(map(str, range(2000)))
+    assert refused.status_code == 400 and "at most 50 words" in refused.text

@@ -165,8 +165,8 @@ def test_the_preview_says_that_it_starts_now(company):
 def test_the_last_free_gpus_are_kept_for_arrivals_that_cannot_use_spot(company):
     company.submit("training", gpus=120, hours=200)
     company.work()
-    for _ in range(80):
-        earlier = company.submit("experiment", gpus=8, hours=4)
+    for _ in range(30):
+        earlier = company.submit("experiment", gpus=8, hours=24)
         Job.objects.filter(pk=earlier.pk).update(state="completed", closed_at=timezone.now())
     company.go_to("11:00")
     job = company.submit("training", gpus=8, hours=48, checkpointable=True)
@@ -245,8 +245,24 @@ class TestPreemption:
         assert [purchase for purchase, _, _ in held(job)] == ["own", "spot", "own"]
         assert held(job)[1][2] == local("14:00")
 
-    def test_a_job_whose_deadline_is_at_risk_is_not_preempted(self, company):
-        job = company.submit("batch", gpus=128, hours=6, checkpointable=True, preemptible=True)
+    def test_a_job_that_was_rented_at_its_latest_safe_start_still_comes_home(self, company):
+        blocker = company.submit("training", gpus=128, hours=200)
+        company.work()
+        fields = {"checkpointable": True, "preemptible": True, "deadline": "2026-03-05 12:00"}
+        job = company.submit("batch", gpus=64, hours=24, **fields)
+        for hour in range(9, 18):
+            work_at(company, f"{hour:02}:30")
+        assert [purchase for purchase, _, _ in held(job)] == ["spot"]
+        company.report(blocker, "finished")
+        company.work()
+        work_at(company, "18:30")
+        assert [purchase for purchase, _, _ in held(job)] == ["spot", "own"]
+        assert held(job)[0][2] == local("17:30") and held(job)[1][2] < fresh(job).deadline
+
+    @pytest.mark.parametrize(("hours", "allowance"), [(7, 0), (3, 300)])
+    def test_a_job_whose_deadline_is_at_risk_is_not_preempted(self, company, hours, allowance):
+        company.rules(overrun_percent=allowance)
+        job = company.submit("batch", gpus=128, hours=hours, checkpointable=True, preemptible=True)
         company.work()
         company.submit(gpus=64, hours=2, urgent=True)
         company.work()
