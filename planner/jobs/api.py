@@ -175,6 +175,7 @@ class ProspectSerializer(StrictSerializer):
     cost = AmountField()
     late_seconds = serializers.IntegerField()
     displaces = serializers.BooleanField(help_text="Work that has not started would move for it.")
+    preempts = serializers.IntegerField(help_text="The running jobs that would be stopped for it.")
     chain_cost = AmountField(help_text="The rent that it adds to the jobs before it.")
 
 

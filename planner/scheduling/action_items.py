@@ -120,7 +120,10 @@ def _items_of(snapshot: Snapshot, job: JobSnapshot, runs: list[RunSnapshot]) -> 
             yield ActionItem(Action.START, run.start, job, pool, run, is_next and not approval)
         if run.end_confirmed:
             continue
-        if not (run.completes or run.work_lost or run.state == RunState.CANCELLED) and job.checkpointable:
+        # Once the job has gone on, a step to pause it would be taken for its present run.
+        has_gone_on = any(later.start > run.start and later.has_begun for later in runs)
+        was_ended = run.completes or run.work_lost or run.state == RunState.CANCELLED
+        if job.checkpointable and not (was_ended or has_gone_on):
             yield ActionItem(Action.PAUSE, run.end, job, pool, run, is_next and run.has_begun)
         if not pool.is_own:
             # Rented and then given up before its start: it is due at once.

@@ -38,6 +38,7 @@ class Estimate:
     displaces: bool
     chain_cost: Decimal = ZERO
     finish_range: FinishRange | None = None
+    preempts: int = 0  # The running jobs that would be stopped for it.
 
 
 class Trial:
@@ -94,9 +95,9 @@ class Trial:
             if runs := working.open_runs_of(job.id):
                 begun = replace(placement_of_runs(job, runs), started=False)
                 found = self._estimate({**placements, job.id: begun})
-                has_stopped_others = any(working.runs[each.run_id].job_id != job.id for each in working.steps)
-                displaces = has_stopped_others or bool(working.reasons_to_replan)
-                return found and replace(found, displaces=found.displaces or displaces)
+                stopped = {working.runs[each.run_id].job_id for each in working.steps} - {job.id}
+                displaces = not stopped and bool(working.reasons_to_replan)
+                return found and replace(found, displaces=found.displaces or displaces, preempts=len(stopped))
         return None
 
     def _estimate(self, placements: Placements) -> Estimate | None:

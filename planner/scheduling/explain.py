@@ -18,13 +18,14 @@ from planner.scheduling import lateness, rent
 from planner.scheduling.deferred_rent import may_defer
 from planner.scheduling.dependencies import awaited, followers_by_job, holder, in_chains, name_for, reachable
 from planner.scheduling.durations import future_runs, spent
-from planner.scheduling.eligibility import blocker, launches, no_slice_reason, slices_for
+from planner.scheduling.eligibility import blocker, launches, no_slice_reason, slices_for, suits
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, Shortfall, candidates_for, last_slot
 from planner.scheduling.placer import likely_starts, node_demand
+from planner.scheduling.preemption import may_stop_at
 from planner.scheduling.racks import planned_nodes
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
-from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot, size_in_words
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot, size_in_words
 from planner.scheduling.suggestions import Suggestion, suggestions
 from planner.scheduling.teams import BudgetUse, budget_uses
 from planner.states import JobState, RunState
@@ -88,6 +89,9 @@ class Explainer:
         else:
             with self._without(row):
                 found = _WaitingJob(self, job, row).explain()
+            if (runs := snapshot.runs_of(job.id)) and runs[-1].work_kept and job.throughput is None:
+                stopped = f"It was stopped {snapshot.when(runs[-1].end)}, and goes on from its checkpoint."
+                found = replace(found, text=f"{stopped} {found.text}")
         return replace(found, helps=suggestions(snapshot, job)) if with_help else found
 
     @cached_property
@@ -162,10 +166,11 @@ def with_reasons(problem: PlanningProblem, placements: dict[int, Placement]) -> 
     for job_id, placement in placements.items():
         row, earlier = problem.job_for(job_id), snapshot.placements.get(job_id)
         if placement.started and earlier and earlier.pool_id == placement.pool_id:
-            explained[job_id] = replace(placement, reason=earlier.reason)
+            explained[job_id] = replace(placement, reason=earlier.reason, is_pinned=earlier.is_pinned)
         elif row and not placement.started and not snapshot.fleet.pools[placement.pool_id].is_own:
             cause = _WaitingJob(explainer, snapshot.jobs[job_id], row, with_dates=True).why_rented()
-            explained[job_id] = replace(placement, reason=f"It was rented because {cause}.")
+            reason, is_pinned = f"It was rented because {cause}.", row.start_at is not None
+            explained[job_id] = replace(placement, reason=reason, is_pinned=is_pinned)
     return explained
 
 
@@ -173,18 +178,15 @@ def _started(job: JobSnapshot, snapshot: Snapshot) -> Explanation:
     run = snapshot.open_runs_of(job.id)[0]
     pool = snapshot.fleet.pools[run.pool_id]
     place, start = f"{size_in_words(run)} of {pool.name}", snapshot.when(run.start)
-    outlook = "stays there"
-    if job.preemptible:
-        outlook = "may be preempted" if pool.is_own else "may move to own GPUs when they have room"
     by_state = {
-        RunState.RUNNING: f"It has run on {place} since {start}, and {outlook}.",
+        RunState.RUNNING: f"It has run on {place} since {start}, and {_outlook(job, run, snapshot)}.",
         RunState.PROVISIONING: f"It is being prepared, and starts {start} on {place}.",
         RunState.QUEUED: f"It is paused as planned, and resumes {start} on {place}.",
     }
     sentences = [by_state[RunState(run.state)]]
     if not pool.is_own:
         sentences.append(f"The rent comes to {snapshot.money(rent.rent_of(job, snapshot))}.")
-    if (placement := snapshot.placements.get(job.id)) and placement.reason:
+    if (placement := snapshot.placements.get(job.id)) and placement.reason and not pool.is_own:
         sentences.append(placement.reason)
     delay = lateness.expected_delay(job, None, snapshot)
     if delay is None:
@@ -194,6 +196,19 @@ def _started(job: JobSnapshot, snapshot: Snapshot) -> Explanation:
     elif delay:
         sentences.append(f"It was not served for {text.duration(delay)}.")
     return Explanation("late" if lateness.is_late(job, snapshot) else "started", " ".join(sentences))
+
+
+def _outlook(job: JobSnapshot, run: RunSnapshot, snapshot: Snapshot) -> str:
+    if not job.preemptible:
+        return "stays there"
+    if run.tariff is None:
+        return "may be preempted"
+    own = (pool for pool in snapshot.fleet.pools.values() if pool.is_own and pool.speed >= run.speed)
+    if not (run.completes and any(suits(job, pool, snapshot.now) for pool in own)):
+        return "stays there"
+    at = may_stop_at(run, snapshot.rules)
+    wait = f" from {snapshot.when(at)}, after its minimum run time," if at > snapshot.now else ""
+    return f"may move to own GPUs{wait} if they have room and that saves money"
 
 
 def _beyond_plan(job: JobSnapshot, snapshot: Snapshot, reason: str | None) -> Explanation:
@@ -329,6 +344,9 @@ class _WaitingJob:
             and may_defer(self.job, self.snapshot, self.plan.chained)
         ):
             sentences.append(f"It starts {start}, as late as is safe, unless own GPUs come free before then.")
+            if self.job.deadline and placement.finish:
+                margin = text.duration(self.job.deadline - placement.finish)
+                sentences.append(f"That leaves {margin} before its deadline, in case it runs long.")
         if offer and offer.is_forecast:
             sentences.append("The price is a forecast.")
         if offer and offer.conversion:

@@ -9,26 +9,29 @@ from planner.scheduling.deferred_rent import may_defer
 from planner.scheduling.dependencies import awaited
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.immediate_starts import ImmediateStarts
+from planner.scheduling.placements import placement_of_runs
 from planner.scheduling.placer import prefers_own_gpus
 from planner.scheduling.preemption import Preemption
+from planner.scheduling.rent_withdrawal import withdrawable_runs
 from planner.scheduling.replan_triggers import Considered, new_jobs
 from planner.scheduling.room import Room
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_jobs import subpool_id
 from planner.scheduling.scenario_pools import LONGEST_TAIL
-from planner.scheduling.snapshot import JobSnapshot, Placement
+from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot
 from planner.scheduling.start_order import StartOrder
 from planner.scheduling.waiting import wait_price
 
 GPUS_ARE_FREE = "Its GPUs are free"
 RENTED_AT_ONCE = "The plan rents it"
+RENT_WITHDRAWN = "Own GPUs came free before the rent began"
 MARGIN_USED_UP = "Own GPUs have not come free, and its deadline is near"
 # After this many jobs for which preempting did not pay, those behind them in the order are not weighed.
 MOST_REFUSALS = 2
 
 
 def start_ready_jobs(working: WorkingCopy, considered: Considered, only: int | None = None) -> None:
-    """Start waiting jobs on free own GPUs, preempt for them, begin planned rent, and bring jobs home.
+    """Start waiting jobs on free own GPUs, preempt for them, begin or withdraw rent, and bring jobs home.
 
     A preview asks about `only` one job.
     """
@@ -39,8 +42,10 @@ def start_ready_jobs(working: WorkingCopy, considered: Considered, only: int | N
         return  # They come first, and only a plan can say which GPUs they need.
     asked = [job for job in ready if only in (None, job.id)]
     may_come_home = only is None and any(job.preemptible for job in jobs.values())
-    if asked or may_come_home:
-        _FastPath(working, ready, {job.id for job in new if job.release <= now}).run(asked, may_come_home)
+    rented = list(withdrawable_runs(working)) if only is None else []
+    if asked or rented or may_come_home:
+        released = {job.id for job in new if job.release <= now}
+        _FastPath(working, ready, released).run(asked, rented, may_come_home)
 
 
 def _is_ready(job: JobSnapshot, working: WorkingCopy) -> bool:
@@ -70,7 +75,7 @@ class _FastPath:
         self.refusals = 0
         self.changed_pools: set[int] = set()
 
-    def run(self, jobs: list[JobSnapshot], may_come_home: bool) -> None:
+    def run(self, jobs: list[JobSnapshot], rented: list[RunSnapshot], may_come_home: bool) -> None:
         needs_review, are_competing = self.snapshot.rules.review_first, self._new_jobs_compete()
         is_urgent_left = False
         jobs = list(filter(self._may_start, jobs))
@@ -86,6 +91,8 @@ class _FastPath:
             if not self._start_on_own_gpus(job, planned) and planned and self._is_rent_due(job, planned):
                 self._begin_rent(job, planned)
             is_urgent_left |= job.urgent and job.id in self.new and self.working.jobs[job.id].is_waiting
+        for run in sorted(rented, key=lambda each: (-each.cost, each.job_id)) if not is_urgent_left else ():
+            self._replace_rent(run)
         if may_come_home and not (needs_review or is_urgent_left):
             self.preemption.bring_home(self.idle)
         for pool_id in sorted(self.changed_pools):
@@ -234,6 +241,21 @@ class _FastPath:
             placement, cause = self.starts.rented_sooner(job, planned), RENTED_AT_ONCE
         if placement and not self.clock.blocker(placement):
             self.clock.begin(placement, cause)
+
+    def _replace_rent(self, run: RunSnapshot) -> None:
+        """Start its job on free own GPUs instead, if it ends no later and costs no more there."""
+        job, starts = self.snapshot.jobs[run.job_id], self.starts
+        for subpool in starts.subpools_for(job) if self._may_fit(job) else ():
+            placement = starts.placement_on(job, subpool)
+            if placement is None or placement.start > self.now or placement.spans[0][1] > run.end:
+                continue
+            is_cheaper = starts.cost(job, placement) <= starts.cost(job, placement_of_runs(job, [run]))
+            is_free = placement.slice or placement.num_gpus <= self.idle[placement.pool_id]
+            found = self.room(placement.pool_id).on_nodes(placement, job) if is_cheaper and is_free else None
+            if found and not self.clock.blocker(found):
+                self.working.dismiss(run, self.now, RENT_WITHDRAWN)
+                self._begin(found, GPUS_ARE_FREE)
+                return
 
     def _is_slipping(self, job: JobSnapshot, planned: Placement) -> bool:
         """Only a job that has been ready since its release can have waited too long."""

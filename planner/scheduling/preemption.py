@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from core.slots import HOUR
+from core.slots import HOUR, Instant
 from planner.scheduling import durations
 from planner.scheduling.advance import FOLLOWS_PLAN
 from planner.scheduling.deadline_risk import miss_price, miss_probability
@@ -18,7 +18,7 @@ from planner.scheduling.immediate_starts import ImmediateStarts
 from planner.scheduling.opportunity import cheapest_rent
 from planner.scheduling.room import Room
 from planner.scheduling.run_state import WorkingCopy
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot
+from planner.scheduling.snapshot import JobSnapshot, Placement, Rules, RunSnapshot
 from planner.scheduling.waiting import wait_price
 from planner.states import RunState
 
@@ -47,6 +47,11 @@ class _Victim:
         """If it gives up its GPUs for that long."""
         away = min(seconds, self.seconds_left) + resume
         return min(self.if_waiting * away, self.moving + self.if_rented * away)
+
+
+def may_stop_at(run: RunSnapshot, rules: Rules) -> Instant:
+    """The minimum run time counts from the end of its restart."""
+    return run.start + run.resume_seconds + max(1, rules.min_run_seconds)
 
 
 def _most_loss(job: JobSnapshot, gain: float) -> float:
@@ -217,7 +222,7 @@ class Preemption:
         ]
 
     def _has_run_enough(self, run: RunSnapshot) -> bool:
-        return self.now - run.start - run.resume_seconds >= max(1, self.snapshot.rules.min_run_seconds)
+        return self.now >= may_stop_at(run, self.snapshot.rules)
 
     def _cost_of_risk(self, run: RunSnapshot, delay: int) -> float:
         """What a move adds to the risk of its deadline, in money. Infinite if it must not move."""

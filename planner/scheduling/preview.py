@@ -85,7 +85,7 @@ def advise(job: JobSnapshot, *, asynchronous: bool, rerunnable: bool, count: int
     elif job.urgent:
         text = "Own or on-demand GPUs: an urgent job should not risk an interruption."
     elif not asynchronous:
-        text = "Own or on-demand GPUs. If no one waits for the result, tick that box: spot may then suit it."
+        text = "Own or on-demand GPUs. Spot may suit it if you tick “No one waits for the result”."
     elif not job.checkpointable:
         text = "Own or on-demand GPUs. It can wait for a cheap hour; with checkpoints it could use spot too."
     elif not rerunnable:

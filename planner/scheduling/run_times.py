@@ -64,6 +64,9 @@ def forecast(job: Submission, history: Iterable[Finished]) -> Forecast:
     variance *= 1 + MEAN_UNCERTAINTY * seen / (PRIOR_JOBS_FOR_MEAN + seen) ** 2
     if job.is_time_limit:
         mean = min(1.0, mean)
+    else:  # A short history that contradicts the assumption may be of smoke tests, so either may be right.
+        doubt = prior / (prior + seen)
+        variance += doubt * (1 - doubt) * centre**2
     return Forecast((job.hours or PRIOR_HOURS) * mean, math.sqrt(variance))
 
 

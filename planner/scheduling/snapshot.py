@@ -273,6 +273,7 @@ class Placement(Allocation):
     started: bool = False
     bundle: int | None = None  # The first of the short jobs that share its GPUs.
     reason: str = ""  # Why it is rented. Stored, since that cannot be worked out once it has started.
+    is_pinned: bool = False  # A planner chose its start. The job forgets that once it is queued.
     whole_rent: Decimal = ZERO  # Set when the plan is stored. `cost` is only that of `segments`.
 
     @property

@@ -33,10 +33,16 @@ def budgets_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
 
 def waiting_prices_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
     """A numbered point for each setting, from the lowest prices to the highest."""
+    points = [(row["mean_priced_wait_hours"], row["rent"]) for row in rows]
+    # Settings with the same result share a label, which would otherwise be printed over itself.
+    labels = [
+        ", ".join(str(row["setting"]) for row, other in zip(rows, points, strict=True) if other == point)
+        for point in points
+    ]
     line = go.Scatter(
-        x=[row["mean_priced_wait_hours"] for row in rows],
-        y=[row["rent"] for row in rows],
-        text=[row["setting"] for row in rows],
+        x=[wait for wait, _ in points],
+        y=[rent for _, rent in points],
+        text=labels,
         mode="lines+markers+text",
         textposition="top right",
         cliponaxis=False,

@@ -19,7 +19,15 @@ from planner.jobs.forecasts import history_of, history_runs
 from planner.jobs.importer import JobImporter
 from planner.models import Job, Run
 from planner.plans.snapshots import load_snapshot
-from planner.scheduling.run_times import HISTORY_JOBS, PRIOR_HOURS, PRIOR_SPREAD
+from planner.scheduling.run_times import (
+    HISTORY_JOBS,
+    PRIOR_HOURS,
+    PRIOR_SPREAD,
+    Finished,
+    Submission,
+    factor_at,
+    forecast,
+)
 from tests.company import fresh, local, runs
 
 JOB = {"name": "tune", "team": "language", "kind": "training", "gpus": 8, "gpu_type": "H100", "hours": 4}
@@ -263,3 +271,11 @@ def test_a_teams_page_compares_run_times_with_estimates(company):
     finish(company, 1, times=9, is_external=True)
     shown = page(company, path)
     assert "latest 9 jobs" in shown and "0.5 times" in shown and "between 0.5 and 1.5" in shown
+
+
+def test_a_few_smoke_tests_leave_the_estimate_inside_the_range():
+    job = Submission("train-4", 3.0)
+    found = forecast(job, [Finished(Submission("train-1", 3.0), 0.01)] * 3)
+    assert found.hours < 1 and found.hours * factor_at(0.99, found.spread) > 3
+    settled = forecast(job, [Finished(Submission("train-1", 3.0), 0.1)] * 200)
+    assert settled.spread < 0.2

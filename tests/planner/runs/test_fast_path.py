@@ -22,6 +22,11 @@ def held(job):
     ]
 
 
+def steps(company):
+    company.work()
+    return company.api(company.planner).get("/api/v1/do-next/").json()["results"]
+
+
 def work_at(company, time):
     company.clock.move_to(local(time))
     company.work()
@@ -184,6 +189,54 @@ def test_on_a_quiet_fleet_the_last_free_gpus_are_used(company):
     assert held(job)[0][0] == "own"
 
 
+class TestRentThatHasNotBegun:
+    def rented(self, company, **fields):
+        blocker = company.submit("training", gpus=128, hours=200)
+        company.work()
+        job = company.submit("training", gpus=8, hours=4, **fields)
+        return blocker, job
+
+    def free_the_fleet(self, company, blocker, job):
+        assert fresh(job).state == "provisioning"
+        company.clock.shift(timedelta(minutes=5))
+        company.report(blocker, "finished")
+        company.work()
+
+    def test_it_gives_way_to_own_gpus_that_come_free(self, company):
+        blocker, job = self.rented(company)
+        company.work()
+        self.free_the_fleet(company, blocker, job)
+        assert [purchase for purchase, _, _ in held(job)] == ["own"]
+        assert fresh(job).state == "running" and not any(run.cost for run in runs(job))
+        assert not fresh(job).planned_cost and "rented" not in company.why(job).text
+        assert [step for step in steps(company) if step["job"] == job.pk and step["action"] != "start"] == []
+
+    def test_it_stays_once_data_is_being_copied(self, company):
+        blocker, job = self.rented(company, data_gb=100)
+        company.work()
+        self.free_the_fleet(company, blocker, job)
+        assert held(job)[0][0] == "on_demand"
+
+    def test_it_stays_once_it_is_marked_as_done(self, company):
+        blocker, job = self.rented(company)
+        company.work()
+        (key,) = [step["key"] for step in steps(company) if step["action"] == "rent"]
+        assert company.api(company.planner).post(f"/api/v1/do-next/{key}/done/").status_code < 300
+        self.free_the_fleet(company, blocker, job)
+        assert held(job)[0][0] == "on_demand"
+
+    def test_a_pinned_start_is_kept(self, company):
+        blocker, job = self.rented(company)
+        pin = {"start": local("10:00").isoformat()}
+        assert company.api(company.planner).post(f"/api/v1/jobs/{job.pk}/pin/", pin).status_code < 300
+        company.work()
+        work_at(company, "09:31")
+        company.submit("experiment", gpus=1, not_before="20:00")  # So a plan is made while it is prepared.
+        company.work()
+        self.free_the_fleet(company, blocker, job)
+        assert held(job)[0][:2] == ("on_demand", local("10:00"))
+
+
 class TestPreemption:
     def fill(self, company, team=None, **fields):
         fields = {"checkpointable": True, "preemptible": True, "team": team or company.language, **fields}
@@ -199,9 +252,21 @@ class TestPreemption:
         company.work()
         assert held(urgent) == [("own", local("09:10"), local("11:10"))]
         paused = [job for job in jobs if fresh(job).state == "waiting"]
+        assert company.why(paused[0]).text.startswith("It was stopped today 09:10")
+        assert [step["action"] for step in steps(company)].count("pause") == 2
         assert len(paused) == 2 and all(runs(job)[0].work_lost == 0 for job in paused)
         work_at(company, "11:10")
         assert [held(job)[-1][:2] for job in paused] == [("own", local("11:10"))] * 2
+        assert "pause" not in [step["action"] for step in steps(company)]
+
+    def test_the_preview_says_how_many_running_jobs_would_be_stopped(self, company):
+        self.fill(company)
+        job = {"name": "x", "team": "language", "kind": "finetune", "gpus": 64, "hours": 2, "urgent": True}
+        job |= {"gpu_type": "H100", "deadline": local("20:00").isoformat()}
+        likely = (
+            company.api(company.planner).post("/api/v1/jobs/preview/", job, format="json").json()["likely"]
+        )
+        assert (likely["preempts"], likely["displaces"]) == (2, False)
 
     def test_jobs_that_are_not_preemptible_stay(self, company):
         jobs = self.fill(company, preemptible=False)
@@ -238,6 +303,8 @@ class TestPreemption:
         company.go_to("10:00")
         urgent = company.submit(gpus=128, hours=30, urgent=True, deadline="2026-03-08 09:00")
         company.work()
+        work_at(company, "11:00")
+        assert "after its minimum run time" in company.why(job).text
         work_at(company, "14:00")
         company.report(urgent, "finished")
         company.work()
