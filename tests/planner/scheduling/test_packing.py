@@ -129,7 +129,8 @@ def test_a_small_job_gets_the_smallest_slice_that_holds_it_and_counts_as_that_fr
 def test_time_slices_are_slower_and_neither_for_other_teams_nor_for_jobs_that_need_isolation(company):
     company.rules(wait_price=0)  # Otherwise an idle whole GPU is better, as the job ends sooner there.
     set_aside(company, mode="time_slicing", replicas=4, slowdown=1.5, team=company.language)
-    jobs = [small(company), small(company, needs_isolation=True), small(company, team=company.vision)]
+    relaxed = small(company, deadline="2026-03-06 09:00")  # So the slower slice adds no risk.
+    jobs = [relaxed, small(company, needs_isolation=True), small(company, team=company.vision)]
     hurried = small(company, deadline="11:20")
     plan = company.plan()
     assert [plan.placements[job.pk].slice for job in (*jobs, hurried)] == ["time-4", "", "", ""]
