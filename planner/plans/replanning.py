@@ -216,8 +216,14 @@ def _starting_point(base: Plan | None, snapshot: Snapshot) -> tuple[list[Placeme
 
 
 def _has_new_urgent_job(snapshot: Snapshot, base: Plan | None) -> bool:
-    urgent = (job for job in snapshot.jobs.values() if job.urgent and job.is_waiting)
-    return base is not None and any((job.id, job.revision) not in base.considered for job in urgent)
+    """Also one that the fast path has started: the jobs that it has stopped wait for this plan."""
+    if base is None:
+        return False
+    urgent = (job for job in snapshot.jobs.values() if job.urgent and job.is_open)
+    return any(
+        (job.id, job.revision) not in base.considered if job.is_waiting else job.id not in base.placements
+        for job in urgent
+    )
 
 
 def _summary(requests: list[ReplanRequest]) -> str:

@@ -14,6 +14,7 @@ from planner.plans import replanning, solver_lease
 from planner.plans.replan_requests import replan_now, request_replan
 from planner.plans.services import draft_discard, draft_publish
 from planner.runs import unit_of_work
+from planner.runs.fast_path import start_ready_jobs
 from tests.company import ITERATIONS, fresh, local
 
 
@@ -67,6 +68,13 @@ def test_an_urgent_job_is_published_after_a_short_search_and_the_longer_one_adds
     plan = Plan.objects.current()
     assert job.pk in plan.placements and Plan.objects.count() == 2
     assert plan.lower_bound <= plan.cost and plan.gap is not None
+
+
+def test_the_search_is_short_also_if_the_urgent_job_has_started_already(company, searches):
+    job = company.submit(urgent=True)
+    start_ready_jobs(now=timezone.now())
+    assert fresh(job).state == "running" and replanning.replan_if_due(timezone.now)
+    assert searches[0].seconds == replanning.URGENT_SECONDS
 
 
 def test_a_due_request_ends_the_longer_search_without_an_answer(company, searches, monkeypatch):
