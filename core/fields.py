@@ -1,5 +1,6 @@
-"""The model field for exact amounts."""
+"""Model fields for exact amounts and for short lists."""
 
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -44,3 +45,60 @@ class ExactDecimalField(models.Field[Any, Any]):
 
     def formfield(self, *args: Any, **kwargs: Any) -> forms.Field | None:
         return super().formfield(**{"form_class": forms.DecimalField, **kwargs})
+
+
+class ListInput(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        return super().to_python(self.prepare_value(value))
+
+
+class ListField(models.JSONField[Any, Any]):
+    """A short, sorted list without repeats. People type it with commas, and programs send a JSON list."""
+
+    MOST_ITEMS = 16
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"default": list, "blank": True, **kwargs})
+
+    def item(self, value: object) -> Any:
+        """Raises ValidationError."""
+        raise NotImplementedError
+
+    def to_python(self, value: Any) -> list[Any]:
+        if isinstance(value, str):
+            value = [word for word in re.split(r"[,;\s]+", value) if word.lower() not in ("", "or")]
+        if not isinstance(value, list) or len(value) > self.MOST_ITEMS:
+            raise ValidationError(f"Give a list of at most {self.MOST_ITEMS} entries.", code="invalid")
+        return sorted({self.item(each) for each in value})
+
+    def save_form_data(self, instance: models.Model, data: Any) -> None:
+        super().save_form_data(instance, data or [])
+
+    def formfield(self, *args: Any, **kwargs: Any) -> forms.Field | None:
+        options: dict[str, Any] = {"form_class": ListInput, "initial": "", "show_hidden_initial": False}
+        return models.Field.formfield(self, **options | kwargs)
+
+
+class CountListField(ListField):
+    """Whole numbers from 1 on."""
+
+    def item(self, value: object) -> int:
+        if not re.fullmatch(r"0*[1-9][0-9]{0,5}", str(value)):
+            raise ValidationError(f"“{str(value)[:30]}” is not a whole number from 1 to 999,999.")
+        return int(str(value))
+
+
+class CodeListField(ListField):
+    """Short codes such as EU, in capitals."""
+
+    def item(self, value: object) -> str:
+        short_code(value)
+        return str(value).upper()
+
+
+def short_code(value: object) -> None:
+    if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9-]{1,20}", value)):
+        raise ValidationError(f"“{str(value)[:30]}” is not a code of letters and digits, such as EU.")

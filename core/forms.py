@@ -27,6 +27,7 @@ class TeamForm(RecordForm[Team]):
             "name",
             "slug",
             "home_site",
+            "regions",
             "may_rent",
             "monthly_rent_budget",
             "guaranteed_percent",

@@ -8,7 +8,7 @@ from planner.plans.models import Clock, Plan, ReplanRequest, Solve
 from planner.plans.rules import PlanningRules
 from planner.runs.models import Rental, Run, RunEvent
 from planner.simulation.models import Replay, WhatIf
-from planner.teams.models import BudgetWarning, FairnessAttempt, FairnessCost, TopUp
+from planner.teams.models import BudgetWarning, FairnessAttempt, FairnessCost, MemberLimit, TopUp
 from planner.usage.models import IdleCost, Meter, MetricSource, UseDay
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Job",
     "Launch",
     "LaunchRules",
+    "MemberLimit",
     "Meter",
     "MetricSource",
     "Plan",

@@ -43,9 +43,10 @@ class Company:
         self.clock = clock
         Installation.objects.create(pk=1, time_zone=ZONE.key)
         self.h100 = GpuType.objects.get(name="H100")
-        self.north = audit.save(Site(name="North"), by=None)
+        self.north = audit.save(Site(name="North", copy_minutes=15), by=None)
         self.cloud = audit.save(
-            Site(name="Cloud", provider=audit.save(Provider(name="Cloudco"), by=None)), by=None
+            Site(name="Cloud", provider=audit.save(Provider(name="Cloudco"), by=None), copy_minutes=30),
+            by=None,
         )
         self.pool = self.add_pool(self.north, "H100", 128)
         self.on_demand, self.spot = self.quote("3.00"), self.quote("1.20", purchase="spot")
@@ -53,7 +54,7 @@ class Company:
             audit.save(Team(name=name, home_site=self.north), by=None) for name in ("Language", "Vision")
         )
         self.lead, self.planner, self.admin = (
-            User.objects.create_user(role, role=role) for role in Role.values
+            User.objects.create_user(role, role=role) for role in (Role.LEAD, Role.PLANNER, Role.ADMIN)
         )
         self.lead.teams.add(self.language)
         ReplanRequest.objects.all().delete()

@@ -26,6 +26,8 @@ from core.services.users import user_save
 
 
 class TeamSerializer(RecordSerializer[Team]):
+    regions = serializers.ListField(child=serializers.CharField(), required=False, help_text="Such as EU.")
+
     class Meta:
         model = Team
         fields = ["id", *TeamForm.Meta.fields]

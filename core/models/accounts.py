@@ -9,7 +9,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from core.fields import ExactDecimalField
+from core.fields import CodeListField, ExactDecimalField
 from core.names import refuse_look_alikes
 from core.validators import Between
 
@@ -56,6 +56,9 @@ class Team(models.Model):
     preemptible_by_default = models.BooleanField(
         default=False, help_text="For new jobs with checkpoints that do not say."
     )
+    regions = CodeListField(
+        "residency regions", help_text="Its jobs run only at sites in these, such as EU. Empty: anywhere."
+    )
 
     class Meta:
         ordering = ["name"]
@@ -85,6 +88,13 @@ class User(AbstractUser):
     role = models.CharField(max_length=10, choices=Role, default=Role.LEAD)
     teams = models.ManyToManyField(
         Team, related_name="leads", blank=True, help_text="A team lead sees and manages these teams' jobs."
+    )
+    unix_user = models.CharField(
+        "Unix user",
+        max_length=32,
+        blank=True,
+        default="",
+        help_text="Their jobs run as this user on Slurm. Empty: as their team's user.",
     )
     oidc_identity = models.TextField(
         blank=True, default="", editable=False, help_text="The provider's issuer and subject."

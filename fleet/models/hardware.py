@@ -3,7 +3,7 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.db import models
 
-from core.fields import ExactDecimalField
+from core.fields import ExactDecimalField, short_code
 from core.models import Singleton
 from core.validators import Between, known_time_zone
 from fleet.choices import Platform, Purchase
@@ -17,10 +17,10 @@ class FleetDefaults(Singleton):
     """What a new site, rack or quote gets when its form leaves the field empty."""
 
     own_copy_minutes = models.PositiveIntegerField(
-        "minutes to copy data to an own site", default=15, validators=[Between(0, DAY_MINUTES)]
+        "start-up time at an own site, minutes", default=0, validators=[Between(0, DAY_MINUTES)]
     )
     cloud_copy_minutes = models.PositiveIntegerField(
-        "minutes to copy data to a cloud", default=30, validators=[Between(0, DAY_MINUTES)]
+        "start-up time at a provider, minutes", default=15, validators=[Between(0, DAY_MINUTES)]
     )
     gpus_per_rack = models.PositiveIntegerField("GPUs in a rack", default=64, validators=[Between(1, 4096)])
     gpus_per_node = models.PositiveIntegerField("GPUs in a node", default=8, validators=[Between(1, 4096)])
@@ -129,6 +129,14 @@ class Site(models.Model):
     location = models.CharField(
         max_length=100, blank=True, help_text="The provider's name for it, such as us-east-1a."
     )
+    region = models.CharField(
+        "residency region",
+        max_length=20,
+        blank=True,
+        default="",
+        validators=[short_code],
+        help_text="Such as EU. Jobs and teams can be held to regions.",
+    )
     time_zone = models.CharField(
         max_length=60,
         blank=True,
@@ -137,10 +145,18 @@ class Site(models.Model):
     )
     is_allowed = models.BooleanField("allowed", default=True)
     copy_minutes = models.PositiveIntegerField(
-        "minutes to copy data here",
+        "start-up time, minutes",
         blank=True,
         validators=[Between(0, DAY_MINUTES)],
-        help_text="Empty takes the fleet default.",
+        help_text="For a job whose data is elsewhere, on top of copying it. Empty takes the fleet default.",
+    )
+    bandwidth_gbit = models.FloatField(
+        "bandwidth, Gbit/s",
+        default=10,
+        null=True,
+        blank=True,
+        validators=[Between(0.001, 10**6)],
+        help_text="For copying data to and from here. Empty: no limit.",
     )
     copy_price_per_gb = ExactDecimalField(
         "price to copy a GB here", default=Decimal(0), validators=[Between(0, 1000)]

@@ -52,6 +52,11 @@ class Quote(models.Model):
         validators=[Between(1, 4096)],
         help_text="A job pays for whole instances.",
     )
+    interconnect = models.BooleanField(
+        null=True,
+        blank=True,
+        help_text="A fast network, such as InfiniBand, lets a job span instances. Empty: by instance type.",
+    )
     rate = ExactDecimalField(validators=[PRICE], help_text="As the provider states it.")
     currency = models.CharField(
         max_length=3, blank=True, validators=[currency_code], help_text="Empty: your own."

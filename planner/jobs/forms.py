@@ -159,4 +159,5 @@ class JobForm(RecordForm[Job]):
 
 
 def _default(name: str) -> Any:
-    return getattr(Job._meta.get_field(name), "default", NOT_PROVIDED)
+    default = getattr(Job._meta.get_field(name), "default", NOT_PROVIDED)
+    return default() if default in (list, dict) else default

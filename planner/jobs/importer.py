@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -14,7 +15,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from core.dates import END_FIELDS
-from core.fields import ExactDecimalField
+from core.fields import ExactDecimalField, ListField
 from core.imports.errors import BadValue
 from core.imports.formats import Column, Format, plain
 from core.imports.importers import Importer
@@ -47,6 +48,7 @@ DESCRIBED = (
     Column("name", "With the team, it tells whether gpuplan has the job already.", ("job", "job name"), True),
     Column("team", "Its name or short name.", (), True),
     Column("kind", "inference, training, finetune, batch or experiment.", ("type", "job type", "Art"), True),
+    Column("project"),
     Column("gpus", "", ("num GPUs", "GPU count")),
     Column("gpu_type", "What GPUs and hours are for. Empty: A100.", ("GPU", "GPU model")),
     Column(
@@ -62,11 +64,13 @@ DESCRIBED = (
     Column("preemptible", "It yields to urgent work. Empty: the team's default."),
     Column("checkpoint_minutes"),
     Column("count", "More than 1 is a sweep."),
+    Column("gpu_choices", "Sizes that it can run at: 32, 64, 128.", ("sizes",)),
     Column("min_memory_gb", "", ("memory", "min memory")),
     Column("gpu_share", "Of one GPU's compute, such as 0.25. Empty: whole GPUs."),
     Column("needs_isolation", "yes: it shares a GPU only through MIG.", ("isolation",)),
     Column("platform", "any, cuda or rocm. Empty: that of the GPU type."),
     Column("sites", "Where it may run, with commas between."),
+    Column("regions", "Residency regions that it is held to, such as EU.", ("residency",)),
     Column("data_sites", "Where its data is.", ("replicas",)),
     Column("data_gb", "", ("data size",)),
     *map(Column, DISKS),
@@ -184,6 +188,7 @@ class JobImporter(Importer):
         for job in jobs.prefetch_related(*SITE_LISTS).order_by("pk"):
             row = {column.key: getattr(job, column.key) for column in SHEET.columns}
             row |= {key: ", ".join(site.slug for site in getattr(job, key).all()) for key in SITE_LISTS}
+            row |= {key: ", ".join(map(str, row[key])) for key in ("gpu_choices", "regions")}
             row |= {key: str(row[key] or "") for key in ("gpu_type", "window")}
             row |= {"team": job.team.slug, "profile": profile_text(job.profile or [], "; ")}
             row["command"] = json.dumps(job.command) if isinstance(job.command, list) else job.command
@@ -222,6 +227,8 @@ class JobImporter(Importer):
                 return self._money(row, key)
             case models.DateTimeField():
                 return row.time(key, is_end=key in END_FIELDS)
+            case ListField():
+                return row.read(key, partial(_listed, field))
             case _:
                 return row.text(key, limit=field.max_length or 100)
 
@@ -288,6 +295,13 @@ def _as_edit(job: Job, values: dict[str, Any]) -> dict[str, Any]:
 def _profile(cell: Any) -> Any:
     try:
         return cell if isinstance(cell, list) else profile_from_text(str(cell))
+    except ValidationError as error:
+        raise BadValue(" ".join(error.messages).rstrip(".")) from None
+
+
+def _listed(field: ListField, cell: object) -> list[Any]:
+    try:
+        return field.to_python(cell if isinstance(cell, list) else str(cell).removesuffix(".0"))
     except ValidationError as error:
         raise BadValue(" ".join(error.messages).rstrip(".")) from None
 

@@ -5,7 +5,7 @@ from django.db.models.functions import Cast
 from django.urls import reverse
 from django.utils import timezone
 
-from core.fields import ExactDecimalField
+from core.fields import CodeListField, CountListField, ExactDecimalField
 from core.models import Team, User
 from core.slots import HOUR, instant
 from core.validators import Between, known_time_zone, plausible_time
@@ -25,6 +25,7 @@ LOCATIONS = ("input_location", "checkpoint_location", "output_location")
 LAUNCH_RECORD = (
     *("cpus", "memory_gb", *LOCATIONS, "environment"),
     *("retry_limit", "max_active_hours", "cleanup", "useless_after_deadline"),
+    *("batch_script", "array", "working_directory"),
 )
 SECRET_PREFIX = "secret:"
 DEFAULT_RETRIES = 3
@@ -42,6 +43,9 @@ class Job(models.Model):
     name = models.CharField(max_length=200)
     team = models.ForeignKey(Team, models.PROTECT, related_name="jobs")
     kind = models.CharField(max_length=20, choices=Kind.choices)
+    project = models.CharField(
+        max_length=100, blank=True, default="", help_text="Any name. Lists and costs can be grouped by it."
+    )
     submitted_by = models.ForeignKey(
         User, models.PROTECT, null=True, blank=True, related_name="+", editable=False
     )
@@ -55,8 +59,26 @@ class Job(models.Model):
         validators=[Between(1, MAX_SWEEP)],
         help_text="The number of identical jobs.",
     )
+    max_running = models.PositiveIntegerField(
+        "maximum running at once",
+        null=True,
+        blank=True,
+        validators=[Between(1, MAX_SWEEP)],
+        help_text="Of a sweep's jobs. Empty: no limit.",
+    )
 
     gpus = models.PositiveIntegerField("GPUs", null=True, blank=True, validators=[Between(1, MAX_GPUS)])
+    gpu_choices = CountListField(
+        "choice of sizes", help_text="GPU counts, such as 32, 64, 128. It gets one when it starts."
+    )
+    scaling_efficiency = models.FloatField(
+        default=0.9,
+        validators=[Between(0.51, 1)],
+        help_text="Of each doubling: at 0.9, twice the GPUs are 1.8 times as fast.",
+    )
+    independent_workers = models.BooleanField(
+        default=False, help_text="Its machines exchange little data, so they need no interconnect."
+    )
     gpu_type = models.ForeignKey(
         GpuType,
         models.PROTECT,
@@ -192,6 +214,9 @@ class Job(models.Model):
         related_name="+",
         help_text="Where it may run. None: any site, or for online inference the team's home site.",
     )
+    regions = CodeListField(
+        "residency regions", help_text="It runs only at sites in these, such as EU. Empty: as its team."
+    )
     data_sites = models.ManyToManyField(
         Site,
         blank=True,
@@ -212,6 +237,17 @@ class Job(models.Model):
     )
     image = models.CharField(max_length=500, blank=True, help_text="It needs python3. Slurm needs none.")
     command = models.JSONField(null=True, blank=True, help_text="A line of text, or a list of arguments.")
+    batch_script = models.BooleanField(
+        "the command is an sbatch script",
+        default=False,
+        help_text="It runs once, on the first node, and starts its own tasks.",
+    )
+    array = models.CharField(
+        "array indexes", max_length=200, blank=True, default="", help_text="As for sbatch, such as 0-15:4."
+    )
+    working_directory = models.CharField(
+        max_length=500, blank=True, default="", help_text="On Slurm. Empty: the Unix user's home."
+    )
     cpus = models.PositiveIntegerField(
         "CPUs on each machine", null=True, blank=True, validators=[Between(1, 4096)]
     )

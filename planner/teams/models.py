@@ -34,6 +34,34 @@ class TopUp(models.Model):
         return f"Top-up for {self.team}, {self.month:%B %Y}"
 
 
+class MemberLimit(models.Model):
+    """What one person may use of their team's GPUs and money."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="member_limits")
+    user = models.ForeignKey(User, models.CASCADE, related_name="limits")
+    max_gpus = models.PositiveIntegerField(
+        "maximum GPUs in use",
+        null=True,
+        blank=True,
+        validators=[Between(1, 10**6)],
+        help_text="Own and rented, at any one time. Empty: no limit.",
+    )
+    monthly_rent = ExactDecimalField(
+        "maximum rent a month",
+        null=True,
+        blank=True,
+        validators=[Between(0, 10**12)],
+        help_text="With copying. Empty: no limit.",
+    )
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(fields=["team", "user"], name="one_limit_per_member")]
+
+    def __str__(self) -> str:
+        return f"Limits of {self.user} in {self.team}"
+
+
 class BudgetWarning(models.Model):
     """A team is warned once for each month and size of its budget."""
 
