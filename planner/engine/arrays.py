@@ -5,6 +5,7 @@ The checker has its own copy of the scenario's rules, so that it can judge these
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ from planner.engine.problem import (
     Problem,
     Records,
 )
-from planner.engine.scenario import Job, Pool, Runs, Scenario
+from planner.engine.scenario import INSTANT_MINUTES, Job, Pool, Runs, Scenario
 
+Indexes = NDArray[np.intp]
 NEVER = 2**60
 # Placing a job takes a table of slots × slots for each pause, which limits the pauses on a long horizon.
 PAUSE_TABLE_CELLS = 4_000_000
@@ -42,29 +44,51 @@ class Model:
 
     def placements(self, rows: Ints) -> Placements:
         """The whole plan, with the started jobs."""
-        pools, pool_of, placed = self.scenario.pools, self.problem.options["pool"], []
-        for job, (option, num_runs, *edges) in zip(self.jobs, rows.tolist(), strict=True):
+        placed = []
+        for job, (option, num_runs, *edges) in enumerate(rows.tolist()):
             if option != WAITING:
                 runs = tuple((edges[2 * run], edges[2 * run + 1]) for run in range(num_runs))
-                placed.append(SlotPlacement(job.id, pools[pool_of[option]].id, runs))
+                placed.append(self.placement(job, option, runs))
         return with_started(self.scenario, placed)
+
+    def placement(self, index: int, option: int, runs: Runs) -> SlotPlacement:
+        job, (pools, sizes) = self.jobs[index], self._pools_and_sizes
+        size = int(sizes[option]) if job.gpu_choices else None
+        return SlotPlacement(job.id, self.scenario.pools[pools[option]].id, runs, size)
+
+    def option_for(self, index: int, placement: SlotPlacement) -> int | None:
+        """The job's option with the placement's pool and size, if it has one."""
+        (pools, sizes), pool = self._pools_and_sizes, self._pool_index[placement.pool]
+        has_choice = bool(self.jobs[index].gpu_choices)
+        for option in range(*self._option_ranges[index]):
+            if pools[option] == pool and not (has_choice and sizes[option] != placement.gpus):
+                return option
+        return None
 
     def rows(self, placements: Iterable[SlotPlacement]) -> Ints:
         """Rows for placements that keep the rules for single jobs. Started jobs are skipped."""
         rows = waiting_rows(self.problem)
         job_index = {job.id: index for index, job in enumerate(self.jobs)}
-        pool_index = {pool.id: index for index, pool in enumerate(self.scenario.pools)}
-        pool_of, jobs = self.problem.options["pool"], self.problem.jobs
-        first_option, end_option = jobs["first_option"].tolist(), jobs["end_option"].tolist()
         for placement in placements:
             index, edges = job_index.get(placement.job), [edge for run in placement.runs for edge in run]
             if index is None or EDGES + len(edges) > rows.shape[1]:
                 continue
-            pools = pool_of[first_option[index] : end_option[index]].tolist()
-            if (pool := pool_index[placement.pool]) in pools:
-                row = [first_option[index] + pools.index(pool), len(placement.runs), *edges]
+            if (option := self.option_for(index, placement)) is not None:
+                row = [option, len(placement.runs), *edges]
                 rows[index, : len(row)] = row
         return rows
+
+    @cached_property
+    def _pools_and_sizes(self) -> tuple[list[int], Floats]:
+        return self.problem.options["pool"].tolist(), self.problem.options["gpus"]
+
+    @cached_property
+    def _option_ranges(self) -> list[tuple[int, int]]:
+        return list(self.problem.jobs[["first_option", "end_option"]].tolist())
+
+    @cached_property
+    def _pool_index(self) -> dict[str, int]:
+        return {pool.id: index for index, pool in enumerate(self.scenario.pools)}
 
 
 def build_model(scenario: Scenario) -> Model:
@@ -188,15 +212,32 @@ def _suitable(pools: Sequence[Pool], jobs: Sequence[Job]) -> Flags:
     return suitable
 
 
+def _choices(pools: Sequence[Pool], jobs: Sequence[Job]) -> tuple[Indexes, Indexes, Floats]:
+    """Each job with each pool and size that it may use, sorted by job."""
+    job = np.repeat(np.arange(len(jobs)), np.array([len(each.sizes) for each in jobs], np.intp))
+    size = np.array([size for each in jobs for size in each.sizes], np.float64)
+    suitable = _suitable(pools, jobs)[job]
+    if any(pool.machine_gpus for pool in pools):
+        together = np.where(size > 0, size, _column(jobs, "gpu_step")[job])
+        together = (together * (1 - _column(jobs, "independent_workers")[job]))[:, None]
+        fits_one = together <= _column(pools, "machine_gpus", HUGE)
+        suitable &= fits_one | (together >= _column(pools, "spans_from", HUGE))
+    choice, pool = np.nonzero(suitable)
+    return job[choice], pool, size[choice]
+
+
 def _shapes(
-    scenario: Scenario, jobs: Sequence[Job], job: NDArray[np.intp], pool: NDArray[np.intp]
+    scenario: Scenario, jobs: Sequence[Job], job: Indexes, pool: Indexes, size: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """GPUs, working slots and work in one slot, for pairs of a job and a pool."""
+    """GPUs, working slots and work in one slot, for triples of a job, a pool and a size."""
     speed = _column(scenario.pools, "speed")[pool]
     throughput, step = _column(jobs, "throughput")[job], _column(jobs, "gpu_step")[job]
     serving = throughput > 0
-    gpus = np.where(serving, np.ceil(throughput / speed / step - ROUNDING) * step, _column(jobs, "gpus")[job])
+    gpus = np.where(serving, np.ceil(throughput / speed / step - ROUNDING) * step, size)
     pace = gpus * speed * scenario.slot_hours
+    if any(each.gpu_choices for each in jobs):
+        doublings = np.log2(np.maximum(size, 1) / np.maximum(_column(jobs, "gpus")[job], 1))
+        pace *= _column(jobs, "scaling_efficiency")[job] ** doublings
     needed = np.ceil(_column(jobs, "work")[job] / np.where(serving, 1, pace) - ROUNDING)
     window = (_column(jobs, "deadline") - _column(jobs, "release"))[job]
     return gpus, np.where(serving, window, np.clip(needed, 1, 2**40)), pace
@@ -206,20 +247,20 @@ def started_shape(scenario: Scenario, job: Job) -> tuple[float, float]:
     """The GPUs that a started job holds, and the working slots that it needs."""
     assert job.started
     alone, first = replace(scenario, pools=(scenario.pool_by_id[job.started.pool],)), np.zeros(1, np.intp)
-    gpus, length, _ = _shapes(alone, [job], first, first)
+    gpus, length, _ = _shapes(alone, [job], first, first, np.array(job.sizes, np.float64))
     return float(gpus[0]), float(length[0])
 
 
 def _options(
     scenario: Scenario, free_jobs: Sequence[Job], jobs: Records, capacity: Floats, rent: Floats
 ) -> Records:
-    """Every pair of a job and a pool on which it could start.
+    """Every pool and size with which each job could start.
 
     Also sets each job's ideal finish, and how late a waiting `due` job is.
     """
     slots, pools = scenario.slots, scenario.pools
-    job, pool = np.nonzero(_suitable(pools, free_jobs))
-    gpus, length, pace = _shapes(scenario, free_jobs, job, pool)
+    job, pool, size = _choices(pools, free_jobs)
+    gpus, length, pace = _shapes(scenario, free_jobs, job, pool, size)
     release = _column(free_jobs, "release")
 
     fastest = np.full(len(jobs), float(NEVER))
@@ -239,6 +280,7 @@ def _options(
         has_data[index, [site_index[name] for name in each.data_sites]] = True
     copies = ~has_data[job, site]
     copy_slots = np.array([each.copy_slots for each in scenario.sites])[site]
+    copy_slots = copy_slots + _transfer_slots(scenario, free_jobs, has_data, job, site)
     copy_price = np.array([each.copy_price_per_gb for each in scenario.sites])[site]
     serving = jobs["is_service"][job]
     first = np.maximum(release, scenario.now)[job] + copies * copy_slots
@@ -265,6 +307,17 @@ def _options(
     _set_values(options, free_jobs, jobs, pace)
     _set_previous_starts(options, scenario, free_jobs)
     return options.compress(first <= options["last_start"])
+
+
+def _transfer_slots(
+    scenario: Scenario, free_jobs: Sequence[Job], has_data: Flags, job: Indexes, site: Indexes
+) -> Floats:
+    """For pairs of a job and a site: the slots that its data takes from the best source."""
+    bandwidth = np.array([each.bandwidth_gbit or HUGE for each in scenario.sites], np.float64)
+    source = (has_data * bandwidth).max(axis=1, initial=0)
+    gbit = np.minimum(np.where(source > 0, source, HUGE)[job], bandwidth[site])
+    minutes = _column(free_jobs, "data_gb")[job] * 8 / gbit / 60
+    return np.where(minutes > INSTANT_MINUTES, np.ceil(minutes / scenario.slot_minutes - ROUNDING), 0)
 
 
 def _set_values(options: Records, free_jobs: Sequence[Job], jobs: Records, pace: Floats) -> None:
@@ -321,7 +374,8 @@ def _subtract_started(
     pool_index = {pool.id: index for index, pool in enumerate(scenario.pools)}
     started = [(job, job.started) for job in scenario.jobs if job.started]
     pools = np.array([pool_index[where.pool] for _, where in started], np.intp)
-    sizes, _, _ = _shapes(scenario, [job for job, _ in started], np.arange(len(started)), pools)
+    sizes = np.array([job.sizes[0] for job, _ in started], np.float64)
+    sizes, _, _ = _shapes(scenario, [job for job, _ in started], np.arange(len(started)), pools, sizes)
     spent = {payer: np.zeros(scenario.slots) for payer in (0, *payers.values())}
     for (job, where), pool, gpus in zip(started, pools.tolist(), sizes.tolist(), strict=True):
         for start, end in where.runs:

@@ -116,10 +116,10 @@ def budgets_of(scenario: Scenario) -> Iterator[Budget]:
 class PlacedJob:
     """One well-formed placement, with the figures that follow from it."""
 
-    def __init__(self, scenario: Scenario, job: Job, pool: Pool, runs: Runs) -> None:
-        self.scenario, self.job, self.pool, self.runs = scenario, job, pool, runs
+    def __init__(self, scenario: Scenario, job: Job, pool: Pool, runs: Runs, size: int | None) -> None:
+        self.scenario, self.job, self.pool, self.runs, self.size = scenario, job, pool, runs, size
         self.start, self.end = runs[0][0], runs[-1][1]
-        self.gpus, self.needed_slots = shape(scenario, job, pool)
+        self.gpus, self.needed_slots = shape(scenario, job, pool, size)
         self.worked_slots = sum(end - start for start, end in runs) - scenario.resume_slots * (len(runs) - 1)
         self.slots_left = max(0, self.needed_slots - self.worked_slots)
         self.stops_early = self.slots_left > 0 and self.end < scenario.slots
@@ -127,6 +127,10 @@ class PlacedJob:
         self.billed_gpus = billed_gpus(pool, self.gpus)
         one_gpu = sum([rent_per_gpu(scenario, pool, start, end) for start, end in runs])
         self.rent, self.bill = self.gpus * one_gpu, self.billed_gpus * one_gpu
+
+    @property
+    def placement(self) -> SlotPlacement:
+        return SlotPlacement(self.job.id, self.pool.id, self.runs, self.size)
 
     def spent_from(self, budget: Budget) -> float:
         """What the budget counts: rent in whole instances, and copying, which is paid at the start."""
@@ -136,7 +140,8 @@ class PlacedJob:
         return self.billed_gpus * one_gpu + copying
 
     def work_in(self, working_slots: int) -> float:
-        return min(self.job.work, working_slots * self.gpus * self.pool.speed * self.scenario.slot_hours)
+        pace = rules.work_per_slot(self.scenario, self.job, self.pool, self.gpus)
+        return min(self.job.work, working_slots * pace)
 
     def work_by(self, slot: int) -> float:
         resume = self.scenario.resume_slots
@@ -164,7 +169,7 @@ class PlacedJob:
     def rent_adjustment(self) -> float:
         if self.job.wait_price is None or self.pool.purchase == "own":
             return 0.0
-        share = rules.costed_share(self.scenario, self.job, self.pool)
+        share = rules.costed_share(self.scenario, self.job, self.pool, self.gpus)
         return (self.bill + self.tail_bill) * share - self.rent
 
     @property
@@ -175,7 +180,7 @@ class PlacedJob:
         one_gpu = sum(sum(prices[start:end]) for start, end in self.runs)
         if job.wait_price is not None:
             one_gpu += self.tail_slots * prices[-1]
-        share = job.opportunity_share * rules.costed_share(self.scenario, job, self.pool)
+        share = job.opportunity_share * rules.costed_share(self.scenario, job, self.pool, self.gpus)
         return one_gpu * self.gpus * self.scenario.slot_hours * share
 
     @property
@@ -190,6 +195,8 @@ class PlacedJob:
         job = self.job
         if refusal := why_not(job, self.pool):
             yield f"may not use {self.pool.id}: {refusal.value}"
+        elif self.size and self.size not in rules.sizes_on(job, self.pool):
+            yield f"may not use {self.size} GPUs of {self.pool.id}: {rules.Ineligibility.MACHINES.value}"
         if self.start < rules.earliest_start(self.scenario, job, self.pool):
             yield "starts before its release, or before its data has arrived"
         if not all(rules.may_start(job, self.pool, start) for start, _ in self.runs):
@@ -224,7 +231,7 @@ def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
     for job in scenario.jobs:
         placed = plan.get(job.id)
         if job.started:
-            if placed is None or Started(placed.pool.id, placed.runs) != job.started:
+            if placed is None or Started(placed.pool.id, placed.runs, placed.size) != job.started:
                 violations.append(_of_job(job.id, job.started.pool, "has started, and must stay where it is"))
         elif placed:
             violations.extend(_of_job(job.id, placed.pool.id, fault) for fault in placed.faults())
@@ -245,7 +252,7 @@ def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
     own_pools = [pool for pool in scenario.pools if pool.purchase == "own"]
     owned = sum(gpus or 0 for pool in own_pools for gpus in pool.gpus)
     has_fairness = scenario.teams or scenario.patience_hours is not None
-    by_job = {job: SlotPlacement(job, each.pool.id, each.runs) for job, each in plan.items() if has_fairness}
+    by_job = {job: each.placement for job, each in plan.items() if has_fairness}
     first_in_line, overdue = overdue_starts(scenario, by_job)
     return Score(
         violations=tuple(violations),
@@ -270,7 +277,10 @@ def check(scenario: Scenario, placements: Iterable[SlotPlacement]) -> Score:
 
 def started_jobs(scenario: Scenario) -> list[PlacedJob]:
     started = [(job, job.started) for job in scenario.jobs if job.started]
-    return [PlacedJob(scenario, job, scenario.pool_by_id[where.pool], where.runs) for job, where in started]
+    return [
+        PlacedJob(scenario, job, scenario.pool_by_id[where.pool], where.runs, where.gpus)
+        for job, where in started
+    ]
 
 
 def require_room_for_started(scenario: Scenario) -> None:
@@ -299,8 +309,11 @@ def _well_formed(
             fault = "is placed twice"
         elif not placement.runs or any(type(b) is not int or a >= b for a, b in pairwise(edges)):
             fault = "needs runs of whole slots that are in order, apart and inside the horizon"
+        elif placement.gpus not in (job.gpu_choices or (None, job.gpus)):
+            fault = f"needs one of its sizes as `gpus`: {', '.join(map(str, job.gpu_choices or [job.gpus]))}"
         else:
-            plan[job.id] = PlacedJob(scenario, job, pool, placement.runs)
+            size = placement.gpus if job.gpu_choices else None
+            plan[job.id] = PlacedJob(scenario, job, pool, placement.runs, size)
             continue
         violations.append(_of_job(placement.job, placement.pool, fault))
     return plan
@@ -345,9 +358,9 @@ def _late_slots(scenario: Scenario, job: Job, plan: dict[str, PlacedJob]) -> int
         return max(0, scenario.slots + placed.tail_slots - job.due)
     # A job that waits is taken to start as the horizon ends, on the fastest pool that could hold it.
     lengths = [
-        shape(scenario, job, pool)[1]
-        for pool in scenario.pools
-        if not why_not(job, pool) and any(gpus is None or gpus >= job.gpus for gpus in pool.gpus)
+        shape(scenario, job, pool, size)[1]
+        for pool, size in rules.choices_for(job, scenario.pools)
+        if any(gpus is None or gpus >= (size or job.gpus) for gpus in pool.gpus)
     ]
     return max(0, max(scenario.slots, job.release) + min(lengths) - job.due) if lengths else 1
 

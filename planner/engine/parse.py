@@ -26,6 +26,7 @@ from planner.engine.scenario import (
 T = TypeVar("T")
 SCENARIO_FORMAT = "gpuplan-scenario/1"
 DEFAULT_LIMITS = Limits()
+MOST_SIZES = 16
 
 amount = parsers.number()
 count = whole()
@@ -153,6 +154,7 @@ def _site(fields: Fields) -> Site:
         id=fields.require("id", text),
         copy_slots=fields.require("copy_slots", count),
         copy_price_per_gb=fields.get("copy_price_per_gb", amount, 0.0),
+        bandwidth_gbit=fields.optional("bandwidth_gbit", rate),
     )
 
 
@@ -176,6 +178,8 @@ def _pool(fields: Fields, slots: int, site_id: Parser[str]) -> Pool:
         instance_gpus=fields.get("instance_gpus", positive_count, 1),
         can_start=fields.optional("can_start", _per_slot(_switch, slots)),
         opportunity_price=fields.optional("opportunity_price", _per_slot(amount, slots)),
+        machine_gpus=fields.optional("machine_gpus", positive_count),
+        spans_from=fields.optional("spans_from", positive_count),
     )
 
 
@@ -192,6 +196,9 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
     max_pauses = fields.get("max_pauses", count, 1)
     started, promised = fields.optional("pinned", Fields), fields.optional("promised", Fields)
     has_priority = deadline is not None or due is not None or fields.has("priority")
+    choices = tuple(sorted(set(fields.get("gpu_choices", list_of(positive_count, MOST_SIZES), ()))))
+    if choices and throughput is not None:
+        raise fields.error("gpu_choices", "cannot be given together with throughput")
     return Job(
         id=fields.require("id", text),
         team=fields.get("team", text, ""),
@@ -220,13 +227,16 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         only_in=fields.optional("only_in", _windows),
         data_gb=fields.get("data_gb", amount, 0.0),
         cost_ceiling=fields.optional("cost_ceiling", amount),
-        started=_started(started, slots, pool_id) if started else None,
+        started=_started(started, slots, pool_id, choices) if started else None,
         promised=_previous_placement(promised) if promised else None,
         after=fields.get("after", list_of(text), ()),
         waited_hours=fields.optional("waited_hours", amount),
         wait_price=fields.optional("wait_price", amount),
         unplaced_cost=fields.get("unplaced_cost", amount, 0.0),
         opportunity_share=fields.get("opportunity_share", amount, 1.0),
+        gpu_choices=choices,
+        scaling_efficiency=fields.get("scaling_efficiency", parsers.number(0.5, 1), 1.0),
+        independent_workers=fields.get("independent_workers", parsers.flag, False),
     )
 
 
@@ -267,11 +277,12 @@ def _windows(value: object, field: str) -> Runs:
     return spans
 
 
-def _started(fields: Fields, slots: int, pool_id: Parser[str]) -> Started:
+def _started(fields: Fields, slots: int, pool_id: Parser[str], choices: Sequence[int]) -> Started:
     runs = fields.require("runs", list_of(parsers.span))
     if not (runs and parsers.are_ascending(runs, 0, slots)):
         raise fields.error("runs", f"must be one or more spans, in order, apart and within 0 to {slots}")
-    return Started(fields.require("pool", pool_id), runs)
+    gpus = int(fields.require("gpus", parsers.one_of(*choices))) if choices else None
+    return Started(fields.require("pool", pool_id), runs, gpus)
 
 
 def _previous_placement(fields: Fields) -> PreviousPlacement:

@@ -177,7 +177,7 @@ def _restricted_jobs(plan: InsertionPlan) -> list[Job]:
         if index in own_only:
             job = replace(job, own_only=True)
         if index in fixed:
-            job = replace(job, started=Started(placed[job.id].pool, placed[job.id].runs))
+            job = replace(job, started=Started(placed[job.id].pool, placed[job.id].runs, placed[job.id].gpus))
         elif (slot := min(handovers.get(index, NEVER), finish_by.get(index, NEVER))) < NEVER:
             job = dependencies.done_by(job, min(slot, plan.latest_finish(index)), 0, plan.slots)
         jobs.append(job)

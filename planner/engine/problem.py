@@ -42,7 +42,7 @@ JOB = np.dtype(
     ],
     align=True,
 )
-# One job on one pool that it may use.
+# One job on one pool that it may use, at one of its sizes.
 OPTION_FIELDS = np.dtype(
     [
         ("job", "i4"),

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from planner.engine.checker import PlacedJob, budgets_of, require_room_for_started, started_jobs
-from planner.engine.plan import Placements, SlotPlacement
-from planner.engine.rules import earliest_start, may_hold, may_start, shape, why_not
+from planner.engine.plan import Placements
+from planner.engine.rules import choices_for, earliest_start, may_hold, may_start, shape
 from planner.engine.scenario import Job, Pool, Scenario
 
 MAX_WAIT_MINUTES = 60
@@ -31,7 +31,7 @@ def quota_plan(scenario: Scenario) -> Placements:
         if offer := _choose(free, job, free_pools[key]):
             free.insert(offer)
     placed = (free.placed[job.id] for job in scenario.jobs if job.id in free.placed)
-    return tuple(SlotPlacement(each.job.id, each.pool.id, each.runs) for each in placed)
+    return tuple(each.placement for each in placed)
 
 
 def _is_home(job: Job, pool: Pool) -> bool:
@@ -76,10 +76,10 @@ class _FreeCapacity:
     def earliest(self, job: Job, pools: Iterable[Pool]) -> PlacedJob | None:
         """The job's earliest affordable run, of its first free ones on each pool that suits it."""
         ready = self.ready_after(job)
-        suitable = (pool for pool in pools if not why_not(job, pool))
-        first_runs = [(run, pool) for pool in suitable if (run := self._first_run(job, pool, ready))]
+        choices = choices_for(job, pools)  # Of equal starts, the first pool and the smallest size win.
+        first_runs = [(run, *choice) for choice in choices if (run := self._first_run(job, *choice, ready))]
         first_runs.sort(key=lambda each: each[0][0])
-        candidates = (PlacedJob(self.scenario, job, pool, (run,)) for run, pool in first_runs)
+        candidates = (PlacedJob(self.scenario, job, pool, (run,), size) for run, pool, size in first_runs)
         return next(filter(self._is_affordable, candidates), None)
 
     def insert(self, placed: PlacedJob) -> None:
@@ -99,9 +99,9 @@ class _FreeCapacity:
         budgets = (each for each in self.money_left.items() if each[0].team in (None, job.team))
         return all(placed.spent_from(budget) <= max(left, 0.0) for budget, left in budgets)
 
-    def _first_run(self, job: Job, pool: Pool, ready: int) -> tuple[int, int] | None:
+    def _first_run(self, job: Job, pool: Pool, size: int | None, ready: int) -> tuple[int, int] | None:
         slots = self.scenario.slots
-        gpus, length = shape(self.scenario, job, pool)
+        gpus, length = shape(self.scenario, job, pool, size)
         length = min(length, slots)
         ready = max(earliest_start(self.scenario, job, pool), ready)
         # A byte for each slot, 1 where it has room. A run may go on past the horizon.

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 # How far ahead the teams' shares are guaranteed. Later hours are left to later plans.
 GUARANTEE_HOURS = 6
+# A transfer of up to this many minutes takes no slot.
+INSTANT_MINUTES = 1
 
 Purchase = Literal["own", "on_demand", "spot"]
 Runs = tuple[tuple[int, int], ...]
@@ -24,16 +26,20 @@ class Limits:
 
 @dataclass(frozen=True)
 class Site:
+    """`copy_slots` come on top of the time that the data takes at `bandwidth_gbit`. None is no limit."""
+
     id: str
     copy_slots: int = 0
     copy_price_per_gb: float = 0.0
+    bandwidth_gbit: float | None = None
 
 
 @dataclass(frozen=True)
 class Pool:
     """`gpus` and the prices (per GPU hour) hold one entry for each slot; None GPUs are unlimited.
 
-    `opportunity_price` is what an own pool's GPUs are worth to jobs yet to arrive.
+    `opportunity_price` is what an own pool's GPUs are worth to jobs yet to arrive. A job whose workers depend
+    on each other has at most `machine_gpus` GPUs there, or at least `spans_from`.
     """
 
     id: str
@@ -49,6 +55,8 @@ class Pool:
     instance_gpus: int = 1
     can_start: tuple[bool, ...] | None = None
     opportunity_price: tuple[float, ...] | None = None
+    machine_gpus: int | None = None
+    spans_from: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class Started:
 
     pool: str
     runs: Runs
+    gpus: int | None = None  # for a job with a choice of sizes
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,7 @@ class Job:
     """`max_pauses` is 0 without checkpoints, and `gpus` is 0 for a job that asks for a throughput.
 
     A job with a `wait_price` (per hour), even one of 0, is costed to its end, past the horizon if need be.
+    With `gpu_choices` it gets one of those sizes, and `gpus` is the size at which it needs `work`.
     """
 
     id: str
@@ -127,6 +137,16 @@ class Job:
     wait_price: float | None = None
     unplaced_cost: float = 0.0
     opportunity_share: float = 1.0
+    gpu_choices: tuple[int, ...] = ()
+    scaling_efficiency: float = 1.0
+    independent_workers: bool = False
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The GPU counts that it may have, the smallest first."""
+        if self.started:
+            return (self.started.gpus or self.gpus,)
+        return self.gpu_choices or (self.gpus,)
 
 
 @dataclass(frozen=True)

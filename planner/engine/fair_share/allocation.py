@@ -252,10 +252,10 @@ def _overdue_jobs(plan: InsertionPlan) -> tuple[list[int], list[int]]:
     capped = {team.id for team in scenario.teams if team.share and (team.recent_use or 0) >= 2 * team.share}
     largest: dict[str, int] = defaultdict(int)
     for job in scenario.jobs:
-        largest[job.team] = max(largest[job.team], job.gpus if job.started else 0)
+        largest[job.team] = max(largest[job.team], job.sizes[0] if job.started else 0)
     for index in overdue[np.lexsort((-records["size"][overdue], -waited[overdue]))].tolist():
         job = jobs[index]
-        if job.team in first or job.team in capped or job.gpus <= largest[job.team]:
+        if job.team in first or job.team in capped or job.sizes[0] <= largest[job.team]:
             others.append(index)
         else:
             first[job.team] = index

@@ -35,9 +35,9 @@ def team_shares(
     # Difference arrays of GPUs, by team: own ones held, those of them held by started jobs, and those wanted.
     held, started, waiting = (defaultdict[str, list[int]](lambda: [0] * (slots + 1)) for _ in range(3))
     for job in scenario.jobs:
-        placement, runs = placed.get(job.id), []
+        placement, runs, least = placed.get(job.id), [], job.sizes[0]
         if placement and (pool := scenario.pool_by_id[placement.pool]).purchase == "own":
-            runs, gpus = list(placement.runs), shape(scenario, job, pool)[0]
+            runs, gpus = list(placement.runs), shape(scenario, job, pool, placement.gpus)[0]
             for start, end in runs:
                 _add(held[job.team], start, end, gpus)
                 if job.started:
@@ -48,12 +48,12 @@ def team_shares(
             # Its deadline says when it is needed, so it lacks own GPUs only while it rents.
             if placement and not runs and _usable(job, own):
                 for start, end in placement.runs:
-                    _add(waiting[job.team], start, end, job.gpus)
+                    _add(waiting[job.team], start, end, least)
         else:
             for first, last in _ready_spans(scenario, job, own, finishes):
-                _add(waiting[job.team], first, last, job.gpus)
+                _add(waiting[job.team], first, last, least)
                 for start, end in runs:
-                    _add(waiting[job.team], max(start, first), min(end, last), -job.gpus)
+                    _add(waiting[job.team], max(start, first), min(end, last), -least)
 
     window = range(scenario.now, min(slots, scenario.now + math.ceil(GUARANTEE_HOURS / scenario.slot_hours)))
     owned = {slot: sum(pool.gpus[slot] or 0 for pool, _ in own) for slot in window}
@@ -88,12 +88,12 @@ def overdue_starts(
     largest: dict[str, int] = {}
     for job in scenario.jobs:
         if job.started:
-            largest[job.team] = max(largest.get(job.team, 0), job.gpus)
-    for job in sorted(scenario.jobs, key=lambda job: (-(job.waited_hours or 0), -job.gpus)):
+            largest[job.team] = max(largest.get(job.team, 0), job.sizes[0])
+    for job in sorted(scenario.jobs, key=lambda job: (-(job.waited_hours or 0), -job.sizes[0])):
         is_overdue = job.waited_hours is not None and job.waited_hours >= patience
         if is_overdue and job.deadline is None and job.due is None and _usable(job, own):
             start = placed[job.id].runs[0][0] if job.id in placed else scenario.slots
-            if job.team in served or job.gpus <= largest.get(job.team, 0):
+            if job.team in served or job.sizes[0] <= largest.get(job.team, 0):
                 others[job.id] = start
             else:
                 first[job.id] = start
@@ -124,7 +124,7 @@ def _usable(job: Job, own: list[tuple[Pool, int]]) -> list[Pool]:
     """The own pools for which a job can be said to wait."""
     if job.started or job.throughput is not None:
         return []
-    return [pool for pool, size in own if job.gpus <= size and not why_not(job, pool)]
+    return [pool for pool, size in own if job.sizes[0] <= size and not why_not(job, pool)]
 
 
 def _ready_spans(

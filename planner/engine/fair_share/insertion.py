@@ -91,22 +91,17 @@ class InsertionPlan:
 
     def _load(self, placements: dict[str, SlotPlacement]) -> None:
         """Load a plan that is valid but for dependencies, dropping the jobs that start too early."""
-        pools = {pool.id: index for index, pool in enumerate(self.model.scenario.pools)}
         for job in self.order:
             placement = placements.get(self.model.jobs[job].id)
             if placement and placement.runs[0][0] >= self.ready(job):
-                options = self.options(job)
-                usable = self.pool_of[options.start : options.stop]
                 # Since an earlier plan, a failure may have left the pool too small for the job.
-                if pools[placement.pool] in usable:
-                    self._put(job, Position(options[usable.index(pools[placement.pool])], placement.runs))
+                option = self.model.option_for(job, placement)
+                if option is not None:
+                    self._put(job, Position(option, placement.runs))
 
     def placements(self) -> tuple[SlotPlacement, ...]:
-        pools, jobs = self.model.scenario.pools, zip(self.model.jobs, self.positions, strict=True)
         placed = (
-            SlotPlacement(job.id, pools[self.pool_of[position.option]].id, position.runs)
-            for job, position in jobs
-            if position
+            self.model.placement(job, *position) for job, position in enumerate(self.positions) if position
         )
         return with_started(self.model.scenario, placed)
 

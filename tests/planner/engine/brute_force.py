@@ -69,8 +69,9 @@ def _plans(scenario, job):
         for edges in combinations(range(scenario.slots + 1), 2 * num_runs)
     ]
     placements = [
-        SlotPlacement(job.id, pool.id, tuple(zip(each[::2], each[1::2], strict=True)))
+        SlotPlacement(job.id, pool.id, tuple(zip(each[::2], each[1::2], strict=True)), size)
         for pool in scenario.pools
+        for size in job.gpu_choices or [None]
         for each in edges
     ]
     for plan in [[], *([placement] for placement in placements)]:
@@ -83,7 +84,7 @@ def _use(scenario, job, plan):
     held, spent = np.zeros((len(scenario.pools), scenario.slots)), np.zeros(scenario.slots)
     for placement in plan:
         pool = scenario.pool_by_id[placement.pool]
-        gpus = shape(scenario, job, pool)[0]
+        gpus = shape(scenario, job, pool, placement.gpus)[0]
         spent[placement.runs[0][0]] = copy_cost(scenario, job, pool)
         for slot in (slot for start, end in placement.runs for slot in range(start, end)):
             held[scenario.pools.index(pool), slot] = gpus

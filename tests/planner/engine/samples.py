@@ -81,6 +81,24 @@ def with_waiting(day: Document, seed: int) -> Document:
     return day
 
 
+def with_sizes(day: Document, seed: int) -> Document:
+    """The same day with, at random, choices of sizes, limits on machines and bandwidths."""
+    draw = _Draw(random.Random(seed), day["slots"], 0)
+    dice = draw.dice
+    for row in day["sites"]:
+        row |= draw.some(0.5, bandwidth_gbit=dice.choice([0.05, 10]))
+    for row in day["pools"][1:]:
+        row |= draw.some(0.5, machine_gpus=dice.randint(1, 2), spans_from=dice.choice([1, 4]))
+    for number, row in enumerate(day["jobs"]):
+        row |= draw.some(0.2, independent_workers=True, data_gb=dice.randrange(60))
+        if "gpus" in row and (number == 0 or dice.random() < 0.6):
+            choices = {row["gpus"], *dice.sample([1, 2, 3, 4, 6], 2 if number == 0 else 1)}
+            row |= {"gpu_choices": list(choices), "scaling_efficiency": dice.choice([0.6, 0.9, 1])}
+            if row.get("pinned"):
+                row["pinned"]["gpus"] = min(choices)
+    return day
+
+
 class _Draw:
     def __init__(self, dice: random.Random, slots: int, num_pools: int) -> None:
         self.dice, self.slots = dice, slots

@@ -7,7 +7,7 @@ import pytest
 
 from planner.engine import check, exact, parse_scenario, quota_plan, solve
 from tests.planner.engine import brute_force
-from tests.planner.engine.samples import random_document, with_waiting
+from tests.planner.engine.samples import random_document, with_sizes, with_teams, with_waiting
 
 TINY = range(int(os.environ.get("TINY_SCENARIOS", 96)))
 
@@ -77,3 +77,26 @@ def test_small_scenario_gets_a_valid_plan_no_worse_than_the_quota_rule(seed):
     assert not check(scenario, result.placements).violations
     assert not quota.violations
     assert result.score.rank <= quota.rank
+
+
+@pytest.mark.parametrize("seed", TINY[: len(TINY) * 2 // 3])
+def test_tiny_scenario_with_choices_of_size_is_solved_to_its_proven_optimum(seed, monkeypatch):
+    scenario = parse_scenario(with_sizes(random_day(seed, num_jobs=3, slots=5), seed))
+    scores = brute_force.all_scores(scenario)
+    result = solve(scenario, seconds=None, iterations=200_000, seed=seed)
+    assert not check(scenario, result.placements).violations
+    assert result.score.rank == pytest.approx(brute_force.optimum(scores), abs=1e-5)
+    assert result.stopped_by == "optimal"
+    monkeypatch.setattr(exact, "MAX_JOBS", 0)
+    assert_bound_holds(solve(scenario, seconds=None, iterations=3_000, seed=seed), scores)
+
+
+@pytest.mark.parametrize("seed", TINY[: len(TINY) // 6])
+def test_small_scenario_with_choices_of_size_and_teams_gets_a_valid_plan(seed):
+    day = with_sizes(random_day(seed, num_jobs=35, slots=30, num_pools=6), seed)
+    scenario = parse_scenario(with_teams(day, seed) if seed % 2 else day)
+    result = solve(scenario, seconds=None, iterations=15_000, seed=seed)
+    assert not check(scenario, result.placements).violations
+    assert not check(scenario, quota_plan(scenario)).violations
+    sizes = {each.gpus == scenario.job_by_id[each.job].gpus for each in result.placements if each.gpus}
+    assert False in sizes
