@@ -1,5 +1,6 @@
 """Drops rented pools that another dominates in every respect, so that catalogs do not slow planning."""
 
+import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class _Candidate:
     def rank(self) -> tuple[object, ...]:
         """A sort key by which a pool comes after all that could dominate it."""
         pool = self.pool
-        hardware = (-pool.speed, -pool.memory_gb, self.instance_gpus)
+        hardware = (-pool.speed, -pool.memory_gb, self.instance_gpus, -pool.machine_gpus, pool.spans_from)
         return self.lowest, self.highest, *hardware, pool.purchase, pool.id
 
     def dominates(self, other: "_Candidate") -> bool:
@@ -52,6 +53,10 @@ class _Candidate:
             and mine.memory_gb >= theirs.memory_gb
             and mine.platform == theirs.platform
             and other.instance_gpus % self.instance_gpus == 0
+            and mine.machine_gpus >= theirs.machine_gpus
+            and mine.spans_from <= theirs.spans_from
+            and mine.site.region == theirs.site.region
+            and (mine.site.bandwidth_gbit or math.inf) >= (theirs.site.bandwidth_gbit or math.inf)
             and (mine.purchase != "spot" or theirs.purchase == "spot")
             and self.least_gpus >= other.most_gpus
             and self._never_costs_more(other)

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from django import forms
 from django.db.models import Model, Q, QuerySet
@@ -37,10 +37,9 @@ def _form(model: type[Model], *fields: str) -> Any:
 GpuTypeForm = _form(models.GpuType, "name", "memory_gb", "platform", "speed")
 GpuAliasForm = _form(models.GpuAlias, "alias", "gpu_name", "instance_gpus")
 ProviderForm = _form(models.Provider, "name", "slug", "is_allowed")
-SiteForm = _form(
-    models.Site, "name", "slug", "provider", "location", "copy_minutes", "copy_price_per_gb", "time_zone"
-)
-OwnSiteForm = _form(models.Site, "name", "slug", "copy_minutes", "copy_price_per_gb", "time_zone")
+SITE_TERMS = ("region", "bandwidth_gbit", "copy_minutes", "copy_price_per_gb", "time_zone")
+SiteForm = _form(models.Site, "name", "slug", "provider", "location", *SITE_TERMS)
+OwnSiteForm = _form(models.Site, "name", "slug", *SITE_TERMS)
 WindowForm = _form(models.Window, "name", "weekly")
 AccountForm = _form(models.Account, "cluster", "name", "team")
 StorageRootForm = _form(models.StorageRoot, "location", "team")
@@ -97,7 +96,7 @@ class QuoteForm(RecordForm[models.Quote]):
     class Meta(RecordForm.Meta):
         model = models.Quote
         fields = [
-            *("site", "gpu_type", "purchase", "product", "instance_gpus"),
+            *("site", "gpu_type", "purchase", "product", "instance_gpus", "interconnect"),
             *("rate", "currency", "unit", "per_instance", "valid_from", "valid_until", "weekly"),
             *("max_gpus", "surcharge_percent", "min_billed_seconds", "billing_step_seconds", *RATES_PER_GB),
             *("source", "not_planned"),
@@ -106,6 +105,8 @@ class QuoteForm(RecordForm[models.Quote]):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.offer("site", provider_sites())
+        choice = cast(forms.NullBooleanSelect, self.fields["interconnect"].widget)
+        choice.choices = [("unknown", "By instance type"), ("true", "Yes"), ("false", "No")]
         if self.instance.is_used:
             self.freeze(*TERMS)
             self.fields["rate"].help_text = "A run has used this quote. For a new price, add one."

@@ -25,6 +25,7 @@ FIRST_MONDAY = 4 * DAY
 COLUMNS = (
     *("pk", *POOL_KEY, "price_per_gpu_hour", "currency", "surcharge_percent", "max_gpus", "commitment_id"),
     *("min_billed_seconds", "billing_step_seconds", "valid_from", "valid_until", "weekly", "forecast"),
+    "interconnect",
 )
 
 

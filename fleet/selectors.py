@@ -2,7 +2,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
-from decimal import Decimal
 from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -16,6 +15,7 @@ from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter, drop_dominated
 from fleet.isolation import identities_at
+from fleet.machines import machines_of, with_largest_machines
 from fleet.models import (
     Account,
     Backend,
@@ -113,11 +113,12 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     installation, cap = Installation.load(), FleetDefaults.load().max_spot_gpus
     converter = Converter(installation.currency, now.date())
     zones, sites = {}, {}
-    for site in Site.objects.all():
-        is_own = site.provider_id is None
-        sites[site.pk] = SiteSnapshot(
-            site.pk, site.slug, site.name, is_own, site.copy_minutes, site.copy_price_per_gb
-        )
+    at_runpod = set()
+    for site in Site.objects.select_related("provider"):
+        copying = site.copy_minutes, site.copy_price_per_gb, site.bandwidth_gbit
+        sites[site.pk] = SiteSnapshot(site.pk, site.slug, site.name, not site.provider, *copying, site.region)
+        if site.provider and "runpod" in site.provider.name.lower():
+            at_runpod.add(site.pk)
         zones[site.pk] = ZoneInfo(site.time_zone or installation.time_zone)
     sharing = _sharing()
     racks = _racks(since, Q() if all_nodes else Q(rack__pool__in=list(sharing)))
@@ -131,10 +132,15 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     lacking_rate = defaultdict(list)
     launcher = cache(_launcher)  # Many rented pools share a back end.
     columns = [*POOL_KEY, "pk", "slug", "cluster", "backend", "unavailable_until", "lead_minutes"]
-    columns += ["staffed_from", "staffed_until", "staffed_at_weekends"]
+    columns += ["staffed_from", "staffed_until", "staffed_at_weekends", "backend__kind"]
     for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(*columns, named=True):
         site_id, type_id, purchase, product, instance_gpus = key = pool[: len(POOL_KEY)]
         gpu_type = types[type_id]
+        stated = (quote.interconnect for quote in quotes.get(key, ()) if quote.interconnect is not None)
+        is_runpod = purchase != Purchase.OWN and (site_id in at_runpod or pool.backend__kind == "runpod")
+        machine_gpus, spans_from = machines_of(
+            product, instance_gpus, next(stated, None), is_runpod=is_runpod
+        )
         pools[pool.pk] = PoolSnapshot(
             id=pool.pk,
             slug=pool.slug,
@@ -155,6 +161,8 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             launcher=pool.backend and launcher(pool.backend, pool.cluster),
             unavailable_until=instant(until) if (until := pool.unavailable_until) and until > now else 0,
             sharing=tuple(sharing.get(pool.pk, ())),
+            machine_gpus=machine_gpus,
+            spans_from=spans_from,
         )
         currency = quotes[key][0].currency if quotes.get(key) else installation.currency
         if converter.conversion(currency) is None:
@@ -162,6 +170,8 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             offers = offers_of(quotes[key], as_quoted, zones[site_id], instant(since), instant(now))
             lacking_rate[currency].append(replace(pools[pool.pk], offers=offers))
     pools |= _with_overrun_offers(list(pools.values()))
+    uncapped = (pool for pool in pools.values() if cap is None or pool.purchase != Purchase.SPOT)
+    pools |= with_largest_machines(uncapped, instant(now))
     kept, dominated_by = drop_dominated(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
     pools = {pk: pool for pk, pool in pools.items() if pool.is_own or pk in kept}
     if cap is not None:
@@ -202,15 +212,18 @@ def _with_overrun_offers(pools: list[PoolSnapshot]) -> dict[int, PoolSnapshot]:
 
 
 def _capped(pools: Iterable[PoolSnapshot], cap: int, now: Instant) -> dict[int, PoolSnapshot]:
-    """Apply the spot cap. It is for a GPU type at a site, and goes to the cheapest such product."""
+    """Apply the spot cap. It is for a GPU type at a site, and goes to one product.
 
-    def lowest_price(pool: PoolSnapshot) -> Decimal:
-        prices = (offer.price_per_gpu_hour for offer in pool.offers if offer.end > now)
-        return min(prices, default=Decimal("inf"))
+    That is the cheapest of those that take jobs of any size, or else the cheapest.
+    """
+
+    def preference(pool: PoolSnapshot) -> tuple[object, ...]:
+        prices = [offer.price_per_gpu_hour for offer in pool.offers if offer.end > now]
+        return not prices, not pool.takes_any_size, min(prices, default=0), -pool.machine_gpus
 
     capped = {}
     taken = set()
-    for pool in sorted((pool for pool in pools if pool.purchase == Purchase.SPOT), key=lowest_price):
+    for pool in sorted((pool for pool in pools if pool.purchase == Purchase.SPOT), key=preference):
         limit = 0 if (pool.site.id, pool.gpu_type) in taken else cap
         taken.add((pool.site.id, pool.gpu_type))
         offers = (

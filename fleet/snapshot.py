@@ -17,8 +17,10 @@ class SiteSnapshot:
     slug: str
     name: str
     is_own: bool
-    copy_minutes: int
+    copy_minutes: int  # The start-up time of a job whose data is elsewhere, on top of copying it.
     copy_price_per_gb: Decimal
+    bandwidth_gbit: float | None = None
+    region: str = ""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,17 @@ class PoolSnapshot:
     launcher: Launcher | None = None
     unavailable_until: Instant = 0  # It had no capacity, so nothing starts there before then.
     sharing: tuple[SharingSnapshot, ...] = ()
+    # Of a rented pool: the most GPUs in one machine, and the least of a job that may span several.
+    machine_gpus: int = 1
+    spans_from: int = 2
+
+    @property
+    def takes_any_size(self) -> bool:
+        return self.spans_from <= self.machine_gpus + 1
+
+    def keeps_together(self, num_gpus: int) -> bool:
+        """Whether that many GPUs come in one machine, or in the largest ones with an interconnect."""
+        return not self.machine_gpus < num_gpus < self.spans_from
 
     @cached_property
     def nodes(self) -> dict[int, NodeSnapshot]:

@@ -38,9 +38,14 @@ class SiteTable(TableInOurCurrency):
     name = tables.Column()
     slug = tables.Column("Short name")
     provider = tables.Column("Operator", default="Own")
-    copy_minutes = Number("Copy time, min")
+    region = tables.Column("Residency")
+    bandwidth_gbit = Number("Gbit/s", default="No limit")
+    copy_minutes = Number("Start-up, min")
     copy_price_per_gb = Amount("Price per GB")
     actions = buttons(EDIT)
+
+    def render_bandwidth_gbit(self, value: float) -> str:
+        return f"{value:,g}"
 
     def render_copy_price_per_gb(self, value: Decimal) -> str:
         return format_rate(value, self.currency)
@@ -116,6 +121,7 @@ class RegionTable(Table):
     provider = tables.Column(order_by="provider__name")
     name = tables.Column("Site")
     location = tables.Column()
+    region = tables.Column("Residency")
     num_quotes = Number("Quotes")
     is_allowed = tables.Column("Allowed")
     actions = buttons("fleet/region_buttons.html")

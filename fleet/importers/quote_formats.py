@@ -56,6 +56,9 @@ OUR_COLUMNS = (
     Number("memory_gb", "Of one GPU; it tells cards of one name apart.", ("GPU memory", "VRAM", "VRAM GB")),
     Number("instance_gpus", "GPUs in an instance. Empty: 1.", ("GPUs per instance", "GPU count", "GPUs")),
     Column(
+        "interconnect", "yes if a job can span instances. Empty: by instance type.", ("InfiniBand", "RDMA")
+    ),
+    Column(
         "purchase", "on demand or spot. Empty: on demand.", ("purchase option", "option", "pricing model")
     ),
     Number("rate", "The price; it may carry its currency and unit.", RATE_NAMES, required=True),
@@ -130,6 +133,7 @@ def read_our_sheet(row: Row) -> Iterator[Quoted]:
         "valid_until": row.time("valid_until", is_end=True),
         "purchase": row.choice("purchase", PURCHASES) or next(in_heading, ON_DEMAND),
         "instance_gpus": row.whole("instance_gpus"),
+        "interconnect": None if row.raw("interconnect") in (None, "") else row.flag("interconnect"),
         "max_gpus": None if is_unlimited else row.whole("max_gpus"),
         "min_billed_seconds": row.whole("min_billed_seconds", "second") or 0,
         "billing_step_seconds": row.whole("billing_step_seconds", "second") or 1,

@@ -218,6 +218,8 @@ class QuoteImporter(Importer):
             known = next((each for each in newest_first if each.valid_from == quote.valid_from), None)
         if known and quoted.terms.get("surcharge_percent") is None:
             quote.surcharge_percent = known.surcharge_percent
+        if known and quote.interconnect is None:
+            quote.interconnect = known.interconnect
         if known and _has_same_terms(quote, known):
             if quote.observed_at > known.observed_at and not self.is_repeat:
                 self.seen_again.setdefault(quote.observed_at, []).append(known.pk)
@@ -253,7 +255,9 @@ def _product(quote: Quote) -> tuple[object, ...]:
 
 
 def _has_same_terms(quote: Quote, other: Quote) -> bool:
-    return all(getattr(quote, name) == getattr(other, name) for name in (*COMPARED, "not_planned"))
+    return all(
+        getattr(quote, name) == getattr(other, name) for name in (*COMPARED, "not_planned", "interconnect")
+    )
 
 
 def _record(quote: Quote) -> dict[str, Any]:

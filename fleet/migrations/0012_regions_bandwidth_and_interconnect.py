@@ -17,7 +17,7 @@ class Migration(migrations.Migration):
             name="interconnect",
             field=models.BooleanField(
                 blank=True,
-                help_text="A fast network, such as InfiniBand, lets a job span instances. Empty: by instance type.",
+                help_text="A fast network, such as InfiniBand, lets a job span instances.",
                 null=True,
             ),
         ),

@@ -173,6 +173,7 @@ class Site(models.Model):
         return bool(self.is_allowed and self.provider and self.provider.is_allowed)
 
     def clean(self) -> None:
+        self.region = self.region.upper()
         if self.copy_minutes is None:
             defaults = FleetDefaults.load()
             self.copy_minutes = defaults.cloud_copy_minutes if self.provider_id else defaults.own_copy_minutes

@@ -55,7 +55,7 @@ class Quote(models.Model):
     interconnect = models.BooleanField(
         null=True,
         blank=True,
-        help_text="A fast network, such as InfiniBand, lets a job span instances. Empty: by instance type.",
+        help_text="A fast network, such as InfiniBand, lets a job span instances.",
     )
     rate = ExactDecimalField(validators=[PRICE], help_text="As the provider states it.")
     currency = models.CharField(

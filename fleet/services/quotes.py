@@ -105,6 +105,7 @@ def quote_refresh(quote: Quote, usd_per_gpu_hour: Decimal, source: str, *, now: 
         return quote
     start = slot_of(instant(now)) * SLOT
     terms = {name: getattr(quote, name) for name in (*TERMS, "valid_until", "not_planned", "commitment")}
+    terms["interconnect"] = quote.interconnect
     fresh = Quote(**terms | {"valid_from": to_datetime(start)}, source=source)
     if quote.forecast:  # For later hours it says more than the price of this moment.
         fresh.valid_until = min(to_datetime(start + HOUR + SLOT), quote.valid_until_or_never)
@@ -143,6 +144,7 @@ def commitment_save(commitment: Commitment, *, by: User | None, now: datetime | 
             gpu_type=commitment.gpu_type,
             product=commitment.name,
             instance_gpus=commitment.instance_gpus,
+            interconnect=True,  # Reserved GPUs are bought as a cluster.
             rate=ZERO,
             max_gpus=commitment.num_gpus,
             valid_from=commitment.starts_at,

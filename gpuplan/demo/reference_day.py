@@ -109,6 +109,7 @@ def _add_fleet(scenario: dict[str, Any], since: datetime) -> dict[str, Site]:
             slug=row["id"],
             provider=provider if row["id"] in rented_sites else None,
             copy_minutes=row["copy_slots"] * scenario["slot_minutes"],
+            bandwidth_gbit=None,  # The reference day gives whole copy times.
         )
         for row in scenario["sites"]
     }

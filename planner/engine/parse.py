@@ -196,7 +196,7 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
     max_pauses = fields.get("max_pauses", count, 1)
     started, promised = fields.optional("pinned", Fields), fields.optional("promised", Fields)
     has_priority = deadline is not None or due is not None or fields.has("priority")
-    choices = tuple(sorted(set(fields.get("gpu_choices", list_of(positive_count, MOST_SIZES), ()))))
+    choices = tuple(sorted(set(fields.optional("gpu_choices", list_of(positive_count, MOST_SIZES)) or ())))
     if choices and throughput is not None:
         raise fields.error("gpu_choices", "cannot be given together with throughput")
     return Job(

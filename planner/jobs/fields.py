@@ -22,6 +22,7 @@ class Section(Enum):
     KIND = auto()
     FIRST = auto()
     MORE = auto()
+    RUNNING = auto()
     WORKFLOW = auto()
     LAUNCH = auto()
 
@@ -50,7 +51,7 @@ _DECLARED = [
     JobField("project", Section.FIRST, edit=Edit.UNPLANNED),
     JobField("gpus", Section.FIRST, SIZED),
     JobField("gpu_type", Section.FIRST),
-    JobField("hours", Section.FIRST, SIZED),
+    JobField("hours", Section.FIRST, SIZED, Edit.ANY_TIME),
     JobField("profile", Section.FIRST, [Kind.INFERENCE], is_inherited=False),
     JobField("gpu_step", Section.FIRST, [Kind.INFERENCE]),
     JobField("deadline", Section.FIRST, KINDS_WITH_DEADLINE, Edit.ANY_TIME),
@@ -103,8 +104,9 @@ EDITABLE_ONCE_STARTED = {name for name, field in FIELDS.items() if field.edit !=
 INHERITED = [each.attname for each in EDITABLE if FIELDS[each.name].is_inherited]
 INHERITED += ["submitted_by_id"]
 # The forecast is made anew only when the size changes.
-SIZE_FIELDS = ("gpus", "hours", "gpu_type_id")
-FORECAST_FIELDS = ("work", "expected_hours", "spread")
+SHAPE_FIELDS = ("gpus", "gpu_choices", "scaling_efficiency")
+SIZE_FIELDS = (*SHAPE_FIELDS, "hours", "gpu_type_id")
+FORECAST_FIELDS = ("work", "expected_hours", "spread", "chosen_gpus")
 
 
 def values_of(job: Job, names: Iterable[str]) -> dict[str, Any]:

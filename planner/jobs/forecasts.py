@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import F, QuerySet
 
 from core.slots import HOUR
+from planner.engine.rules import efficiency
 from planner.jobs.models import MAX_HOURS
 from planner.models import Job, Run
 from planner.runs.models import CONFIRMED_COMPLETION
@@ -39,7 +40,7 @@ class Forecaster:
         else:
             hours = usual_hours if usual_hours and not history else found.hours / speed
         job.expected_hours, job.spread = min(hours, MAX_HOURS), found.spread
-        job.work = (job.gpus or 0) * job.expected_hours * speed
+        job.work = job.expected_hours * job.work_per_stated_hour
 
 
 def _allowed_factor(job: Job, learned: float) -> float:
@@ -65,6 +66,7 @@ def history_runs(team_id: int) -> QuerySet[Run, Any]:
     columns = ["job", "trust", "starts_at", "ends_at", "resume_seconds", "work_lost", "num_gpus", "speed"]
     columns += ["slice", "pool__gpu_type__speed", "job__gpu_type__speed"]
     columns += [f"job__{name}" for name in ("name", "gpus", "hours", "deadline", "is_external")]
+    columns += ["job__chosen_gpus", "job__scaling_efficiency"]
     return runs.order_by().values_list(*columns, named=True)
 
 
@@ -77,6 +79,8 @@ def working_hours(run: Any) -> float:
 def _finished(runs: list[Any]) -> Finished:
     row = runs[0]
     work = sum(working_hours(run) * run.num_gpus * _speed(run) for run in runs)
+    if row.job__chosen_gpus:
+        work *= efficiency(row.job__chosen_gpus, row.job__gpus, row.job__scaling_efficiency)
     # A time limit is by the clock, on whichever GPUs the scheduler chose.
     speed = _speed(row) if row.job__is_external else row.job__gpu_type__speed or 1
     stated = row.job__hours and row.job__hours * speed

@@ -5,18 +5,29 @@ from django import forms
 from django.db.models import NOT_PROVIDED
 
 from core.models import Installation, User
-from core.web.forms import RecordForm
-from fleet.models import GpuType, Site
-from fleet.selectors import usable_sites
-from planner.jobs.fields import EDITABLE_ONCE_STARTED, FIELDS, RELATIONS, Section
+from core.web.forms import MomentField, RecordForm
+from fleet.models import GpuType, Pool, Site
+from fleet.selectors import own_pools, usable_sites
+from planner.jobs.already_running import RUNNING_FIELDS, AlreadyRunning
+from planner.jobs.fields import EDITABLE_ONCE_STARTED, FIELDS, RELATIONS, SIZED, JobField, Section
 from planner.jobs.inference import profile_from_text, profile_text
 from planner.jobs.selectors import visible_jobs
 from planner.jobs.validation import missing_fields
 from planner.models import Job
 from planner.states import Kind
 
+SHOWN = FIELDS | {name: JobField(name, Section.RUNNING, SIZED) for name in RUNNING_FIELDS}
 # A value in one of these unfolds its section.
-UNFOLDING = {"gpu_share", "command", "after", "cron", "time_zone", "due_hours", "repeats_until"}
+UNFOLDING = {
+    "gpu_share",
+    "gpu_choices",
+    "command",
+    "after",
+    "cron",
+    "time_zone",
+    "due_hours",
+    "repeats_until",
+}
 
 
 class ProfileField(forms.CharField):
@@ -91,6 +102,11 @@ class JobForm(RecordForm[Job]):
     environment = EnvironmentField(
         required=False, help_text="A secret is given by its name, never its value."
     )
+    started_at = MomentField(label="Started", required=False, help_text="Give this, its progress, or both.")
+    percent_done = forms.FloatField(label="Per cent done", required=False, min_value=0.1, max_value=99.9)
+    running_on = forms.ModelChoiceField(
+        Pool.objects.none(), required=False, help_text="Default: the own pool of its GPU type."
+    )
 
     class Meta(RecordForm.Meta):
         model = Job
@@ -119,7 +135,7 @@ class JobForm(RecordForm[Job]):
             del self.fields["value"]
         self.fields["cost_ceiling"].label = f"Cost limit, {Installation.load().currency}"
         for name, field in self.fields.items():
-            if _default(name) is not NOT_PROVIDED:
+            if name in FIELDS and _default(name) is not NOT_PROVIDED:
                 field.required = False
         if isinstance(self.initial.get("command"), list):
             del self.fields["command"]  # A list of arguments came through the API, and stays as it is.
@@ -127,6 +143,10 @@ class JobForm(RecordForm[Job]):
             del self.fields["environment"]  # So does a value of several lines.
         if self.instance.pk:
             self.freeze("kind", "count")
+            for name in RUNNING_FIELDS:
+                del self.fields[name]
+        else:
+            self.offer("running_on", own_pools())
         if self.instance.has_started and not self.instance.is_group:
             self.freeze(*self.fields.keys() - EDITABLE_ONCE_STARTED)
 
@@ -146,14 +166,19 @@ class JobForm(RecordForm[Job]):
                 self.add_error(name, message)
         return values
 
+    def service_arguments(self) -> dict[str, Any]:
+        running = AlreadyRunning(*map(self.cleaned_data.get, RUNNING_FIELDS))
+        is_running = running and self.instance.kind != Kind.INFERENCE
+        return super().service_arguments() | ({"running": running} if is_running else {})
+
     @cached_property
     def sections(self) -> dict[str, dict[str, Any]]:
         return {section.name.lower(): self._section(section) for section in Section}
 
     def _section(self, section: Section) -> dict[str, Any]:
         """Its fields, each with the kinds of job that it is shown for, and whether it starts unfolded."""
-        names = [name for name, field in FIELDS.items() if field.section == section]
-        fields = [(self[name], " ".join(FIELDS[name].kinds)) for name in names if name in self.fields]
+        names = [name for name, field in SHOWN.items() if field.section == section]
+        fields = [(self[name], " ".join(SHOWN[name].kinds)) for name in names if name in self.fields]
         is_filled = any(self.initial.get(name) for name in UNFOLDING.intersection(names))
         return {"fields": fields, "is_open": is_filled or not self.errors.keys().isdisjoint(names)}
 

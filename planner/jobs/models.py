@@ -11,6 +11,7 @@ from core.slots import HOUR, instant
 from core.validators import Between, known_time_zone, plausible_time
 from fleet.models import GpuType, Platform, Pool, Site, Window
 from fleet.models.hardware import MAX_GPUS
+from planner.engine.rules import efficiency
 from planner.plans.rules import AMOUNT, VALUE
 from planner.scheduling.finish_range import FinishRange, finish_range
 from planner.scheduling.run_times import factor_at
@@ -112,6 +113,9 @@ class Job(models.Model):
     )
     gpu_step = models.PositiveIntegerField(
         "GPUs in a replica", default=1, validators=[Between(1, 4096)], help_text="It gets whole replicas."
+    )
+    chosen_gpus = models.PositiveIntegerField(
+        null=True, blank=True, editable=False, help_text="The size that it got, if it had a choice."
     )
     work = models.FloatField(default=0, editable=False, help_text="As expected, in A100 hours.")
     expected_hours = models.FloatField(
@@ -405,9 +409,20 @@ class Job(models.Model):
         return (self.gpu_type and self.gpu_type.speed) or 1.0
 
     @property
+    def size(self) -> int:
+        """The GPUs for which `work` holds."""
+        return self.chosen_gpus or self.gpus or 0
+
+    @property
+    def work_per_stated_hour(self) -> float:
+        """The A100 hours that it needs at its `size` for each hour of its estimate."""
+        scale = efficiency(self.size, self.gpus, self.scaling_efficiency) if self.gpus else 1
+        return (self.gpus or 0) * self.named_speed / scale
+
+    @property
     def stated_work(self) -> float:
         """In A100 hours, by its estimate. 0 without one."""
-        return (self.gpus or 0) * (self.hours or 0) * self.named_speed
+        return (self.hours or 0) * self.work_per_stated_hour
 
     @property
     def cautious_work(self) -> float:
@@ -433,7 +448,7 @@ class Job(models.Model):
         if not (self.gpus and self.planned_speed):
             return None
         start, finish = instant(self.planned_start), instant(self.planned_finish)
-        seconds = self.work / self.gpus / self.planned_speed * HOUR
+        seconds = self.work / self.size / self.planned_speed * HOUR
         found = finish_range(start, finish, seconds, self.spread, instant(timezone.now()))
         if found and self.is_external and self.hours:  # Its scheduler ends it at its time limit.
             limit = max(finish, start + round(self.hours * HOUR))

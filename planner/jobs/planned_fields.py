@@ -7,6 +7,7 @@ from typing import Any
 
 from core.money import ZERO
 from core.slots import Instant, instant, to_datetime
+from planner.engine.rules import efficiency
 from planner.jobs.notifications import when
 from planner.jobs.recurring import times_of
 from planner.models import Job
@@ -88,6 +89,9 @@ def _planned_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
     if placement:
         start, pool_id = placement.start, placement.pool_id
         speed = durations.speed_on(snapshot.fleet.pools[pool_id], placement)
+        if job.scaling:  # As if it kept the size for which its work holds.
+            size = placement.num_gpus
+            speed *= size / job.num_gpus * efficiency(size, job.num_gpus, job.scaling.efficiency)
     elif real and not job.is_waiting:
         start, pool_id, speed = real[0].start, real[-1].pool_id, real[-1].speed
     finish = lateness.planned_finish(job, placement, snapshot)

@@ -11,7 +11,7 @@ from planner.jobs.recurring import next_time_of
 from planner.jobs.validation import JobRelations, refuse_if_impossible, snapshot_of
 from planner.models import Job, Plan
 from planner.plans.snapshots import live_snapshot, wanted_by
-from planner.scheduling.preview import Preview, advise, preview
+from planner.scheduling.preview import Preview, advise, capacity_warning, preview
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 
@@ -20,13 +20,16 @@ def preview_of(job: Job, relations: JobRelations, now: datetime) -> Preview:
     needs = snapshot_of(next_time_of(job, now) if job.cron else job, relations)
     snapshot = live_snapshot(now, wanted=wanted_by([needs]))
     refuse_if_impossible(job, relations, now, {wanted_by([needs]): snapshot.fleet})
-    advice = advise(needs, asynchronous=job.asynchronous, rerunnable=job.rerunnable, count=job.count)
+    advice = advise(needs, asynchronous=job.asynchronous, rerunnable=job.rerunnable, copies=job.count)
     if job.pk in snapshot.jobs and not snapshot.jobs[job.pk].is_waiting:
         return Preview(note="This job has started, and stays where it is.", advice=advice)
     jobs = _as_saved(job, _with_dependencies(needs, relations, snapshot), snapshot, now)
     base = Plan.objects.draft()
-    found = preview(_without_members(snapshot, job), jobs, base.placements if base else snapshot.placements)
-    return replace(found, advice=advice)
+    rest = _without_members(snapshot, job)
+    found = preview(rest, jobs, base.placements if base else snapshot.placements)
+    # An edit replaces only the jobs of a sweep that wait.
+    copies = len(snapshot.jobs) - len(rest.jobs) if job.pk and job.count > 1 else job.count
+    return replace(found, advice=advice, warning=capacity_warning(rest, jobs[0], copies) if jobs else "")
 
 
 def _with_dependencies(needs: JobSnapshot, relations: JobRelations, snapshot: Snapshot) -> JobSnapshot:

@@ -18,6 +18,7 @@ from core.api.base import (
 from core.models import User
 from fleet.backends.registry import kind_choices
 from fleet.models import Pool
+from planner.jobs.already_running import RUNNING_FIELDS, AlreadyRunning
 from planner.jobs.fields import EDITABLE, RELATIONS
 from planner.jobs.models import MAX_HOURS
 from planner.models import Job
@@ -53,6 +54,19 @@ class JobSerializer(RecordSerializer[Job]):
     regions = serializers.ListField(
         child=serializers.CharField(), required=False, help_text="Residency regions, such as EU."
     )
+    started_at = serializers.DateTimeField(
+        write_only=True, required=False, help_text="For a new job that is running already."
+    )
+    percent_done = serializers.FloatField(
+        write_only=True, required=False, min_value=0.1, max_value=99.9, help_text="Likewise."
+    )
+    running_on = NameRelatedField(
+        "slug",
+        queryset=Pool.objects.all(),
+        write_only=True,
+        required=False,
+        help_text="Its pool, unless it is the only own one of its GPU type at its team's home site.",
+    )
     is_foreign = serializers.BooleanField(
         source="is_external", read_only=True, help_text="It was submitted straight to a scheduler."
     )
@@ -73,13 +87,17 @@ class JobSerializer(RecordSerializer[Job]):
         fields = [
             *("id", *(field.name for field in EDITABLE), *RELATIONS),
             *("group", "is_foreign", "state", "submitted_by", "submitted_at", "closed_at"),
-            *("work", "throughput"),
+            *("work", "throughput", "chosen_gpus", *RUNNING_FIELDS),
             *("pinned_pool", "pinned_start", "planned_start", "planned_finish", "planned_pool"),
             *("planned_cost", "is_late", "is_outside_plan", "expected_hours", "finish_range"),
         ]
 
     def get_fields(self) -> dict[str, Any]:
         return {name: copy(field) for name, field in _job_fields().items()}
+
+    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
+        running = AlreadyRunning(*(values.pop(name, None) for name in RUNNING_FIELDS))
+        return values | {"running": running} if running else values
 
     def to_representation(self, instance: Job) -> dict[str, Any]:
         return super().to_representation(instance) | {"preemptible": bool(instance.preemptible)}
@@ -155,6 +173,7 @@ class ExplanationSerializer(StrictSerializer):
 class ProspectSerializer(StrictSerializer):
     pool = serializers.CharField()
     purchase = serializers.CharField()
+    gpus = serializers.IntegerField(help_text="The size that it would get.")
     start = InstantField()
     finish = InstantField()
     finish_range = FinishRangeSerializer(allow_null=True)
@@ -172,12 +191,15 @@ class AdviceSerializer(StrictSerializer):
 
 class PreviewSerializer(StrictSerializer):
     expected_hours = serializers.FloatField(allow_null=True, help_text="The run time on its GPU type.")
-    advice = AdviceSerializer()
+    advice = AdviceSerializer(allow_null=True)
     likely = ProspectSerializer(allow_null=True, help_text="What the first plan will give it.")
     cheapest = ProspectSerializer(allow_null=True)
     earliest = ProspectSerializer(allow_null=True)
     helps = HelpSerializer(many=True)
     note = serializers.CharField()
+    warning = serializers.CharField(
+        help_text="The work that own GPUs have no room for in time, and its rent."
+    )
 
 
 class BackendChoiceSerializer(serializers.Serializer[None]):

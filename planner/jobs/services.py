@@ -20,6 +20,7 @@ from fleet.dominated_pools import PoolFilter
 from fleet.models import GpuType
 from fleet.snapshot import Fleet
 from planner.dispatch.services import launches_end
+from planner.jobs.already_running import AlreadyRunning, clean_running, estimate_change, start_record
 from planner.jobs.dependencies import held_by_cancelling
 from planner.jobs.fields import (
     EDITABLE,
@@ -52,36 +53,52 @@ from planner.states import Ending, JobState, Kind
 _recent_fleets = RecentFleets()
 
 
-def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
+def job_save(
+    job: Job,
+    *,
+    by: User | None,
+    related: Any = None,
+    now: datetime | None = None,
+    running: AlreadyRunning | None = None,
+) -> Job:
     """Submit a new job, or edit one. `related` holds its relations. Raises ValidationError or Conflict."""
     now = now or timezone.now()
     relations = JobRelations.of(job, related)
-    if job.pk:
+    if job.pk and not running:
         jobs_edit([(job, relations)], by=by, now=now)
         job.refresh_from_db()
         return job
     job.submitted_by = by
     job.submitted_at = now
     clean_job(job, None, by=by, now=now)
+    running = clean_running(job, running, now) if running else None
     refuse_if_impossible(job, relations, now, _recent_fleets.at(now))
     with transaction.atomic():  # Only now, so that submissions are validated side by side.
-        if job.is_group or any(vars(relations).values()):
+        if running or job.is_group or any(vars(relations).values()):
             lock_writes()
         else:  # It is one row, which a snapshot has whole or not at all. So it need not wait for planning.
             lock_submissions()
         reload_related(job, relations)
         _insert([(job, relations)], by=by, now=now)
+        if running:
+            start_record(job, running, by=by, now=now)
     return job
 
 
-def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime) -> Preview:
+def job_preview(
+    job: Job, *, by: User | None, related: Any = None, now: datetime, running: AlreadyRunning | None = None
+) -> Preview:
     """What would become of the job, which is not saved. Raises ValidationError as `job_save` would."""
     relations = JobRelations.of(job, related)
     stored = Job.objects.filter(pk=job.pk or 0).first()
-    job.submitted_at = job.submitted_at if stored else now
+    if not stored:
+        job.submitted_at, job.submitted_by = now, by
     clean_job(job, stored, by=by, now=now)
     check_dependencies(job, relations.after, by=by)
     check_priority([(job, stored)], by=by, now=now)
+    if running:
+        pool = clean_running(job, running, now).running_on
+        return Preview(note=f"It is recorded as running on {pool}, and stays there.")
     return preview_of(job, relations, now)
 
 
@@ -168,19 +185,21 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
         fields = check_edit(job, stored, relations)
         before = audit.values_of(stored)
         check_limits([(job, relations)], now=now)
-        if fields - EDITABLE_ONCE_STARTED:
+        if fields - EDITABLE_ONCE_STARTED or ("hours" in fields and not job.has_started):
             refuse_if_impossible(job, relations, now, fleets)
         job.save()
         for name, rows in vars(relations).items():
             getattr(job, name).set(rows)
         audit.record(job, "changed", by=by, before=before)
         if job.is_group:
-            shared = EDITABLE_ONCE_STARTED - ({"name", "deadline"} if job.repeats else {"name"})
+            shared = EDITABLE_ONCE_STARTED - {"name", "hours"} - ({"deadline"} if job.repeats else set())
             if job.cron:  # Only occurrences that lie ahead get these.
                 shared -= {"urgent", "important"}
             job.members.filter(IS_OPEN).update(**{name: getattr(job, name) for name in shared})
             # Members that started before the group got checkpoints have none.
             job.members.filter(IS_OPEN, checkpointable=False, preemptible=True).update(preemptible=False)
+        elif "hours" in fields and job.has_started:
+            estimate_change(job, by=by, now=now)
         # Whether it has an image and a command decides where it can be started.
         toggles_launch = bool(job.image) != bool(stored.image) or bool(job.command) != bool(stored.command)
         if fields - UNPLANNED or toggles_launch:

@@ -16,9 +16,10 @@ from core.models import User
 from core.slots import instant, round_up, to_datetime
 from fleet.dominated_pools import PoolFilter
 from fleet.models import Site
+from fleet.models.hardware import MAX_GPUS
 from fleet.selectors import load_fleet
 from fleet.snapshot import Fleet
-from planner.jobs.fields import RELATIONS, is_resized
+from planner.jobs.fields import RELATIONS, SHAPE_FIELDS, is_resized, values_of
 from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import all_day, clean_profile
 from planner.jobs.launch_validation import clean_launch_record, is_text
@@ -28,6 +29,7 @@ from planner.plans.snapshots import job_snapshot, wanted_by
 from planner.scheduling.eligibility import blocker
 from planner.scheduling.snapshot import JobSnapshot
 from planner.states import KINDS_WITH_DEADLINE, Kind
+from planner.teams.snapshots import member_limits
 
 MAX_COMMAND_LENGTH = 20_000
 
@@ -68,6 +70,7 @@ def clean_job(
 ) -> None:
     """Validate the job by itself, and forecast its work. Raises ValidationError, by field."""
     job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
+    job.gpu_choices, job.regions = job.gpu_choices or [], job.regions or []
     errors = clean_launch_record(job, stored)
     if job.gpu_type and job.gpu_type.speed is None:
         errors["gpu_type"] = f"{job.gpu_type} has no speed yet, so the job's work is unknown."
@@ -88,6 +91,8 @@ def clean_job(
     if errors:
         raise ValidationError(errors)
     if job.kind != Kind.INFERENCE and (stored is None or is_resized(job, stored)):
+        if stored and values_of(job, SHAPE_FIELDS) != values_of(stored, SHAPE_FIELDS):
+            job.chosen_gpus = None
         (forecaster or Forecaster()).apply(job)
         done = sum(stored.runs.values_list("work_kept", flat=True)) if stored else 0
         if done >= job.work:  # It has outlasted the forecast already, and is not complete.
@@ -97,7 +102,7 @@ def clean_job(
 def missing_fields(kind: str, values: Mapping[str, Any]) -> dict[str, str]:
     """What a job of this kind needs and lacks, with the message for each."""
     errors = {}
-    if kind != Kind.INFERENCE and values.get("gpus") is None:
+    if kind != Kind.INFERENCE and values.get("gpus") is None and not values.get("gpu_choices"):
         errors["gpus"] = "This field is required."
     if kind in KINDS_WITH_DEADLINE and not any(map(values.get, ("deadline", "urgent", "cron"))):
         errors["deadline"] = f"{Kind(kind).label} needs a deadline, unless it is urgent."
@@ -110,7 +115,8 @@ def snapshot_of(job: Job, relations: JobRelations) -> JobSnapshot:
         job = copy(job)
         job.throughput = max(block["gpus"] for block in job.profile or []) * job.named_speed
     sites, data_sites = ([site.pk for site in each] for each in (relations.sites, relations.data_sites))
-    return job_snapshot(job, sites, data_sites, PlanningRules.load())
+    limits = member_limits(team=job.team_id, user=job.submitted_by_id) if job.submitted_by_id else {}
+    return job_snapshot(job, sites, data_sites, PlanningRules.load(), limits)
 
 
 def refuse_if_impossible(
@@ -158,9 +164,15 @@ def _clean_preemptible(job: Job, stored: Job | None) -> dict[str, str]:
 
 def _clean_work(job: Job) -> dict[str, str]:
     errors = missing_fields(job.kind, vars(job))
+    if job.gpu_choices:
+        job.gpus = job.gpus or job.gpu_choices[0]
+        if job.gpus not in job.gpu_choices:
+            errors["gpus"] = "This is the size that the estimate is for, so it must be one of the choices."
+        if job.gpu_choices[-1] > MAX_GPUS:
+            errors["gpu_choices"] = f"A job has at most {MAX_GPUS:,} GPUs."
     if job.profile is not None:
         errors["profile"] = "Only online inference has a profile."
-    if job.gpu_share is not None and (job.gpus or 1) != 1:
+    if job.gpu_share is not None and max([job.gpus or 1, *job.gpu_choices]) != 1:
         errors["gpu_share"] = "Only a job on one GPU can ask for part of it. For many such jobs, use a sweep."
     return errors
 
@@ -183,6 +195,8 @@ def _clean_inference(job: Job, stored: Job | None, now: datetime) -> dict[str, s
         errors["profile"] = " ".join(error.messages)
     if job.count > 1:
         errors["count"] = "Online inference cannot be a sweep."
+    if job.gpu_choices:
+        errors["gpu_choices"] = "Online inference gets the GPUs that its profile needs."
     if job.checkpointable:
         errors["checkpointable"] = "Online inference never pauses and never uses spot."
     if job.gpu_share is not None:

@@ -267,6 +267,7 @@ def _needs(job: Job) -> dict[str, Any]:
         "sites": Site.objects.filter(pk__in=facts.sites or ()),
         "data_sites": Site.objects.filter(pk__in=facts.data_sites),
         "own_only": facts.own_only,
+        "regions": facts.regions and sorted(facts.regions),
     }
 
 

@@ -18,6 +18,13 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="job",
+            name="chosen_gpus",
+            field=models.PositiveIntegerField(
+                blank=True, editable=False, help_text="The size that it got, if it had a choice.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="job",
             name="array",
             field=models.CharField(
                 blank=True,

@@ -29,18 +29,18 @@ from planner.jobs.models import PLANNED
 from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, SchedulerJob
 from planner.scheduling.advance import advance
 from planner.scheduling.demand import Demand
-from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot, pairs, places
+from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Scaling, Snapshot, pairs, places
 from planner.states import OPEN_JOB_STATES, JobState, Kind
-from planner.teams.snapshots import load_teams
+from planner.teams.snapshots import MemberLimits, load_teams, member_limits, member_months
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
 NOTHING_MORE = PoolFilter()
 # A field of the job that `JobSnapshot` has under the same name is copied, unless `job_snapshot` converts it.
-CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window", "preemptible"}
+CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window", "preemptible", "regions"}
 COPIED = ({field.name for field in EDITABLE} & {field.name for field in fields(JobSnapshot)}) - CONVERTED
 # What `job_snapshot` does not read. The planned fields, which each plan writes anew, are among it.
 UNREAD_JOB_COLUMNS = {
-    *("submitted_by", "declined_pauses", "is_skipped", "was_set_aside", "expected_hours", "planned_speed"),
+    *("declined_pauses", "is_skipped", "was_set_aside", "expected_hours", "planned_speed"),
     *("planned_start", "planned_finish", "planned_pool", "planned_cost", "is_late", "is_outside_plan"),
     *(UNPLANNED - {"name", "image", "command", "useless_after_deadline"}),
 }
@@ -81,7 +81,8 @@ def load_snapshot(
     else:
         rows = Job.objects.filter(PLANNED, pk__in=only, closed_at=None)
         of_today = Q()
-    jobs = with_predecessors(_job_snapshots(rows, rules), rows)
+    limits = member_limits()
+    jobs = with_predecessors(_job_snapshots(rows, rules, limits), rows)
     runs = _runs(Run.objects.filter(Q(job__in=rows) | of_today))
     unsettled = [run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)]
     first = min(today, since or today, instant(plan.starts_at) if plan else today, *unsettled)
@@ -103,8 +104,12 @@ def load_snapshot(
         late_in_plan=frozenset(plan.late_jobs if plan else ()),
         demand=msgspec.convert((clock or Clock.load()).demand, Demand | None) if only is None else None,
     )
-    teams = load_teams(now, installation.zone, rules, snapshot.fleet, jobs, runs) if only is None else {}
-    return _consistent(replace(snapshot, teams=teams))
+    if only is None:
+        teams = load_teams(now, installation.zone, rules, snapshot.fleet, jobs, runs)
+        snapshot = replace(
+            snapshot, teams=teams, member_months=member_months(now, installation.zone, limits, jobs)
+        )
+    return _consistent(snapshot)
 
 
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
@@ -129,7 +134,7 @@ def wanted_by(jobs: Collection[JobSnapshot]) -> PoolFilter:
 
 
 def job_snapshot(
-    job: Job, sites: Iterable[int], replicas: Iterable[int], rules: PlanningRules
+    job: Job, sites: Iterable[int], replicas: Iterable[int], rules: PlanningRules, limits: MemberLimits
 ) -> JobSnapshot:
     allowed = sorted(sites)
     home = job.team.home_site_id
@@ -142,6 +147,8 @@ def job_snapshot(
     requested = instant(max(job.submitted_at, job.not_before or job.submitted_at))
     release = max(requested, instant_or_none(job.held_until) or 0)
     may_rent = job.team.may_rent and (job.kind != Kind.EXPERIMENT or rules.experiments_may_rent)
+    regions = [frozenset(each) for each in (job.regions, job.team.regions) if each]
+    limit = limits.get((job.team_id, job.submitted_by_id or 0))
     return JobSnapshot(
         **{name: getattr(job, name) for name in COPIED},
         id=job.pk or 0,
@@ -155,7 +162,14 @@ def job_snapshot(
         deadline=instant_or_none(job.deadline),
         closed=instant_or_none(job.closed_at),
         data_sites=tuple(data_sites),
-        num_gpus=0 if job.throughput is not None else job.gpus or 0,
+        num_gpus=0 if job.throughput is not None else job.size,
+        scaling=Scaling(tuple(job.gpu_choices), job.scaling_efficiency, job.gpus or 0)
+        if job.gpu_choices
+        else None,
+        is_sized=job.chosen_gpus is not None,
+        regions=frozenset.intersection(*regions) if regions else None,
+        owner_id=job.submitted_by_id or 0,
+        max_gpus=limit.max_gpus if limit and job.kind != Kind.INFERENCE else None,
         work=job.work,
         spread=job.spread,
         throughput=job.throughput,
@@ -203,7 +217,7 @@ def _priority(job: Job) -> int:
     return 2 if job.important or job.urgent else 3
 
 
-def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobSnapshot]:
+def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimits) -> dict[int, JobSnapshot]:
     related = {"team": Team, "gpu_type": GpuType, "window": Window}
     records = {name: model._default_manager.in_bulk() for name, model in related.items()}
     sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
@@ -217,9 +231,11 @@ def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules) -> dict[int, JobSn
         for name, known in records.items():
             if record := known.get(getattr(job, f"{name}_id")):
                 setattr(job, name, record)
-        return job_snapshot(job, *sites_of(row), rules)
+        return job_snapshot(job, *sites_of(row), rules, limits)
 
-    context = [model_to_dict(each) for each in chain([rules], *map(dict.values, records.values()))]
+    context = [
+        model_to_dict(each) for each in chain([rules], limits.values(), *map(dict.values, records.values()))
+    ]
     columns = rows.order_by().values_list(*JOB_COLUMNS)
     found = _known_jobs.read(columns, make, context=context, linked=sites_of)
     jobs = {job.id: job for job in sorted(found, key=attrgetter("id"))}

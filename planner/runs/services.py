@@ -13,6 +13,7 @@ from core.services import audit
 from core.slots import Instant, instant
 from fleet.models import Pool
 from planner.dispatch.spending import alarm_on_rise
+from planner.jobs.models import MAX_HOURS
 from planner.models import Job, Run
 from planner.plans.replan_requests import request_replan
 from planner.runs.unit_of_work import working_copy_at
@@ -53,7 +54,10 @@ def job_report(
         raise ValidationError({"percent": "Enter the per cent done: more than 0 and at most 100."})
     if event == Report.NEEDS_LONGER and not (hours and hours > 0):
         raise ValidationError({"hours": "Say how many more hours it needs."})
-    if at and not job.submitted_at - SLACK <= at <= now + SLACK:
+    began_unseen = event == Report.STARTED and job.throughput is None and at and at < job.submitted_at - SLACK
+    if began_unseen and at and at < now - timedelta(hours=MAX_HOURS):
+        raise ValidationError({"at": "A job cannot have run for more than a year."})
+    if at and not (began_unseen or job.submitted_at - SLACK <= at <= now + SLACK):
         raise ValidationError({"at": "It must lie between the job's submission and now."})
     cause = f"Reported ({note})" if note else "Reported"
     with working_copy_at(now, by=by, also_jobs=[job.pk], pool=pool) as working:
@@ -80,6 +84,8 @@ def job_report(
             case Report.NEVER_STARTED:
                 run_events.never_started(working, job.pk, cause)
         if _schedule(working, job.pk) != before:  # Most progress reports change nothing.
+            if began_unseen:  # Or its wait would be negative.
+                Job.objects.filter(pk=job.pk).update(submitted_at=at)
             told = {"event": event, "percent": percent, "hours": hours, "at": at, "note": note}
             audit.log(job, "reported", by=by, after=told)
             request_replan(f"A job was reported: {Report(event).label.lower()}", by=by, now=now, at_once=True)

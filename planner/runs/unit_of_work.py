@@ -164,6 +164,7 @@ def _job_columns(job: JobSnapshot) -> dict[str, Any]:
         "revision": job.revision,
         "work": job.work,
         "spread": job.spread,
+        "chosen_gpus": job.num_gpus if job.is_sized else None,
         **({"deadline": to_datetime(job.deadline)} if job.throughput is not None and job.deadline else {}),
         "closed_at": to_datetime(job.closed) if job.closed else None,
         "pinned_start": to_datetime(job.pinned_start) if job.pinned_start else None,

@@ -9,8 +9,9 @@ from core.slots import DAY, FOREVER, SLOT, Instant, round_up, slot_of
 from fleet.snapshot import RackSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations, rent, run_events
+from planner.scheduling.caps import CapUse
 from planner.scheduling.dependencies import awaited
-from planner.scheduling.eligibility import launches
+from planner.scheduling.eligibility import is_in_region, launches
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.job_bundles import joined
 from planner.scheduling.lost_gpus import void_stranded_placements
@@ -71,6 +72,10 @@ class Clock:
     def budgets(self) -> MonthlyBudgets:
         return MonthlyBudgets(self.snapshot)
 
+    @cached_property
+    def caps(self) -> CapUse:
+        return CapUse(self.working)
+
     def play(self) -> None:
         for job in self.snapshot.jobs.values():
             if placement := self.snapshot.placement_of(job):
@@ -87,6 +92,7 @@ class Clock:
     def begin(self, placement: Placement, cause: str) -> None:
         """Commit a placement now, for which `blocker` has found nothing."""
         (run,) = commit(self.working, placement, self.snapshot.now, cause)
+        self.caps.add(self.working.jobs[run.job_id])
         if run.start <= self.snapshot.now:
             self._start(run, run.start)
 
@@ -118,12 +124,17 @@ class Clock:
             return
         for run in commit(self.working, placement, at, FOLLOWS_PLAN):
             self._expect(run)
+        self.caps.add(self.working.jobs[placement.job_id])
 
     def blocker(self, placement: Placement) -> str | None:
         """What keeps the job from starting. If nothing does, its cost is taken from its team's budget."""
         job, pool = self.working.jobs[placement.job_id], self.working.fleet.pools[placement.pool_id]
         if placement.slice_key and not Subpool.holding(pool, placement).suits(job):
             return "its slice is gone"
+        if not is_in_region(job, pool.site):
+            return "its site is outside its regions"
+        if job.is_capped and (cap := self.caps.exceeded(job, placement.num_gpus, *placement.spans[0])):
+            return str(cap)
         earlier = self.working.runs_of(job.id)
         if placement.start < _ready_at(self.working, job):
             return "a job before it has not completed"
@@ -151,7 +162,7 @@ class Clock:
         if limit is not None and cost > max(limit - durations.spent(earlier), placement.cost):
             return "the price has risen above its cost limit"
         if not self.budgets.allow(runs):
-            return "its team's budget is used up"
+            return "its team's budget or its owner's is used up"
         self.budgets.spend(runs)
         return None
 
@@ -160,8 +171,12 @@ class Clock:
 
     def _start(self, run: RunSnapshot, at: Instant) -> None:
         working, pool = self.working, self.working.fleet.pools[run.pool_id]
-        if at < _ready_at(working, working.jobs[run.job_id]):
+        job = working.jobs[run.job_id]
+        if at < _ready_at(working, job):
             _give_up(working, run, at, PREDECESSOR_OPEN)
+            return
+        if job.is_capped and (cap := self.caps.exceeded(job, run.num_gpus, at, at + 1, begun=True)):
+            _give_up(working, run, at, f"It waits, because {cap}")
             return
         if run.is_launched:
             if run.start + LATEST_SEND_SECONDS <= self.snapshot.now:
@@ -174,7 +189,6 @@ class Clock:
             if run.state == RunState.QUEUED:  # A run that resumes rents anew, at the price of that time.
                 expected = run.cost
                 run = working.edit_run(run, tariff=Tariff.covering(pool.offers, run.start, run.end))
-                job = working.jobs[run.job_id]
                 if run.cost > expected and self._is_unapproved(job, working.runs_of(job.id)):
                     _give_up(working, run, at, "Its price has risen, and needs a new approval")
                     return

@@ -33,6 +33,7 @@ class Background:
             if (not counts_rent if run.pool_id in rented else run.state == RunState.RUNNING)
             if counts[run.job_id] == 1 and run.job_id not in awaited
             if (job := jobs.get(run.job_id)) and job.throughput is None and job.is_open and not job.is_waiting
+            if not job.is_capped
         }
 
     def among(self, rows: Iterable[Row]) -> list[Row]:

@@ -127,7 +127,7 @@ def _jobs_for(problem: PlanningProblem, job_ids: Collection[int]) -> list[Job]:
 
 
 def _where(placement: Placement | None) -> tuple[object, ...] | None:
-    return (placement.pool_id, placement.slice, placement.spans) if placement else None
+    return (placement.pool_id, placement.slice, placement.num_gpus, placement.spans) if placement else None
 
 
 def _is_rented_promise(problem: PlanningProblem, placement: Placement) -> bool:

@@ -12,8 +12,7 @@ from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, Snap
 
 def may_defer(job: JobSnapshot, snapshot: Snapshot, chained: Container[int]) -> bool:
     """Budgets are by the day or month, so rent that counts against one stays where the plan has it."""
-    team = snapshot.teams.get(job.team_id)
-    has_budget = snapshot.rules.daily_rent_budget is not None or (team and team.months)
+    has_budget = snapshot.rules.daily_rent_budget is not None or snapshot.has_monthly_budget(job)
     is_steered = job.urgent or job.pinned_pool_id or job.pinned_start or job.id in chained
     return bool(job.deadline and job.spread) and not (has_budget or is_steered)
 

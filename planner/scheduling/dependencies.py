@@ -1,7 +1,7 @@
 """Jobs that start only after others have completed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from planner.scheduling.snapshot import JobSnapshot
@@ -82,4 +82,20 @@ def chained(rows: list[dict[str, Any]], jobs: Mapping[int, JobSnapshot]) -> list
 
 
 def in_chains(jobs: Collection[JobSnapshot]) -> set[int]:
-    return {each for job in jobs if job.after for each in (job.id, *job.after)}
+    """With the jobs under a limit on what runs at once, which a plan chains too."""
+    return {each for job in jobs if job.after or job.is_capped for each in (job.id, *job.after)}
+
+
+def predecessors_first(
+    ranked: list[JobSnapshot], waiting: Mapping[int, JobSnapshot]
+) -> Iterator[JobSnapshot]:
+    """A job is as pressing as the most pressing one that waits for it."""
+    opened, done, stack = set[int](), set[int](), ranked[::-1]
+    while stack:
+        job = stack[-1]
+        if job.id not in opened:
+            opened.add(job.id)
+            stack += (waiting[each] for each in awaited(job, waiting) if each in waiting)
+        elif stack.pop().id not in done:
+            done.add(job.id)
+            yield job

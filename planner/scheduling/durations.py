@@ -6,8 +6,9 @@ from decimal import Decimal
 
 from core.money import ZERO, total
 from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slot_of, slots_for
-from fleet.snapshot import Fleet, PoolSnapshot
+from fleet.snapshot import Fleet, PoolSnapshot, SiteSnapshot
 from fleet.tariff import Tariff
+from planner.engine.rules import transfer_slots
 from planner.scheduling.eligibility import launches
 from planner.scheduling.snapshot import (
     Allocation,
@@ -53,11 +54,19 @@ def speed_on(pool: PoolSnapshot, held: Allocation) -> float:
     return pool.speed / (kind.slowdown if kind else 1)
 
 
+def copy_seconds(job: JobSnapshot, runs: Iterable[RunSnapshot], site: SiteSnapshot, fleet: Fleet) -> int:
+    """The time to bring its data to the site, and the site's start-up time, each in whole slots."""
+    if site.id in (held := data_sites(job, runs, fleet)):
+        return 0
+    sources = (fleet.sites[each].bandwidth_gbit for each in held)
+    transfer = transfer_slots(job.data_gb, site.bandwidth_gbit, sources, SLOT / 60) if job.data_gb else 0
+    return (slots_for(site.copy_minutes) + transfer) * SLOT
+
+
 def notice_seconds(job: JobSnapshot, runs: Iterable[RunSnapshot], pool: PoolSnapshot, fleet: Fleet) -> int:
     """How long before its start a run is committed: copying and the pool's lead time overlap."""
-    copy_minutes = 0 if pool.site.id in data_sites(job, runs, fleet) else pool.site.copy_minutes
     lead_minutes = 0 if job.throughput is not None and pool.is_own else pool.lead_minutes
-    return slots_for(max(copy_minutes, lead_minutes)) * SLOT
+    return max(copy_seconds(job, runs, pool.site, fleet), slots_for(lead_minutes) * SLOT)
 
 
 def finish_time(start: Instant, work: float, work_per_second: float) -> Instant:

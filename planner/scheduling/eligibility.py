@@ -12,7 +12,7 @@ from core.text import duration, listing
 from core.weekly_windows import openings
 from fleet.choices import Platform, Purchase
 from fleet.sharing.slices import Size, SliceKind
-from fleet.snapshot import Fleet, PoolSnapshot, SharingSnapshot
+from fleet.snapshot import Fleet, PoolSnapshot, SharingSnapshot, SiteSnapshot
 from planner.scheduling.snapshot import JobSnapshot
 
 
@@ -30,17 +30,32 @@ needs_of = attrgetter(
     *("num_gpus", "throughput", "gpu_step", "gpu_share", "named_speed", "needs_isolation", "team_id"),
     *("min_memory_gb", "platform", "checkpointable", "has_command", "has_image"),
     *("own_only", "sites", "pinned_pool_id", "declined_pools"),
+    *("sizes", "independent_workers", "regions", "max_gpus"),
 )
 
 
 def suits(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> bool:
     is_allowed = all(limit.allows(pool) for limit in _limits(job))
     has_hardware = _has_memory(job, pool) and _has_platform(job, pool)
-    return is_allowed and has_hardware and _is_large_enough(job, pool, now)
+    return is_allowed and has_hardware and bool(sizes_on(job, pool, now))
+
+
+def sizes_on(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> list[int]:
+    """Those of its sizes that the pool is large enough for, and has suitable machines for."""
+    most, sizes = pool.most_whole_gpus(now), _sizes_together(job, pool)
+    if most is None or (job.gpu_share and slices_for(job, pool)):
+        return sizes
+    return [size for size in sizes if (size or gpus_on(job, pool)) <= most]
+
+
+def is_in_region(job: JobSnapshot, site: SiteSnapshot) -> bool:
+    return job.regions is None or site.region in job.regions
 
 
 def blocker(job: JobSnapshot, fleet: Fleet, now: Instant) -> str | None:
     """Why the job can run nowhere, however long it waits. None if it can."""
+    if job.max_gpus and job.sizes[0] > job.max_gpus:
+        return f"It needs {job.sizes[0]:,} GPUs, and its owner may use at most {job.max_gpus:,} at once."
     reason = _blocker_among(job, fleet.pools.values(), now)
     for currency, pools in fleet.lacking_rate.items():
         if reason and not _blocker_among(job, pools, now):
@@ -115,9 +130,23 @@ def _blocker_among(job: JobSnapshot, candidates: Iterable[PoolSnapshot], now: In
     fitting = [pool for pool in pools if _has_memory(job, pool) and _has_platform(job, pool)]
     if not fitting:
         return _lacking_hardware(job, pools, scope)
-    if large := [pool for pool in fitting if _is_large_enough(job, pool, now)]:
-        return _outlasts_window(job, max(_best_speed(job, pool, now) for pool in large))
-    largest = max(fitting, key=lambda pool: (pool.most_whole_gpus(now) or 0) / gpus_on(job, pool))
+    if large := [pool for pool in fitting if sizes_on(job, pool, now)]:
+        return _outlasts_window(
+            job.at_size(job.sizes[-1]), max(_best_speed(job, pool, now) for pool in large)
+        )
+    job = job.at_size(job.sizes[0])
+    together = [pool for pool in fitting if _sizes_together(job, pool)]
+    reasons = [_too_large(job, together, now)] if together else []
+    if len(together) < len(fitting):
+        reasons.append(
+            f"The rented machines have fewer than {job.num_gpus or job.gpu_step:,} GPUs, and no "
+            "interconnect. Mark its workers as independent if they are, or have an admin correct the quote."
+        )
+    return " ".join(reasons)
+
+
+def _too_large(job: JobSnapshot, pools: list[PoolSnapshot], now: Instant) -> str:
+    largest = max(pools, key=lambda pool: (pool.most_whole_gpus(now) or 0) / gpus_on(job, pool))
     whole = largest.most_whole_gpus(now) or 0
     if not whole and any(group.kinds for group in largest.sharing):
         return f"All GPUs of {largest.name} are set aside for sharing, and {no_slice_reason(job, largest)}."
@@ -136,6 +165,13 @@ def _limits(job: JobSnapshot) -> list[_Limit]:
     if (sites := job.sites) is not None:
         none = "Its allowed sites have no GPUs."
         limits.append(_Limit(lambda pool: pool.site.id in sites, "its allowed sites", none))
+    if job.regions is not None:
+        names = listing(sorted(job.regions), "or")
+        none = (
+            f"It is held to {names}, and no site there has GPUs for it. A site's region is set on its page."
+        )
+        none = none if names else "Its regions and its team's have none in common."
+        limits.append(_Limit(lambda pool: is_in_region(job, pool.site), f"the pools in {names}", none))
     if job.own_only:
         none = "It may use own GPUs only, and there are none where it may run."
         limits.append(_Limit(lambda pool: pool.is_own, "the own pools", none))
@@ -168,9 +204,11 @@ def _has_platform(job: JobSnapshot, pool: PoolSnapshot) -> bool:
     return job.platform in ("", pool.platform)
 
 
-def _is_large_enough(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> bool:
-    size = pool.most_whole_gpus(now)
-    return size is None or size >= gpus_on(job, pool) or bool(slices_for(job, pool))
+def _sizes_together(job: JobSnapshot, pool: PoolSnapshot) -> list[int]:
+    """Of online inference, whose size is 0 here, only each replica must stay together."""
+    return [
+        size for size in job.sizes if job.independent_workers or pool.keeps_together(size or job.gpu_step)
+    ]
 
 
 def _best_speed(job: JobSnapshot, pool: PoolSnapshot, now: Instant) -> float:

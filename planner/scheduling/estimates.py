@@ -39,6 +39,7 @@ class Estimate:
     chain_cost: Decimal = ZERO
     finish_range: FinishRange | None = None
     preempts: int = 0  # The running jobs that would be stopped for it.
+    gpus: int = 0
 
 
 class Trial:
@@ -121,11 +122,12 @@ class Trial:
             ),
             chain_cost=self._chain_cost(placements),
             finish_range=self._finish_range(*placed[-1]),
+            gpus=max(placement.num_gpus for _, placement in placed),
         )
 
     def _finish_range(self, job: JobSnapshot, placement: Placement) -> FinishRange | None:
         speed = durations.speed_on(self.snapshot.fleet.pools[placement.pool_id], placement)
-        seconds = job.work / placement.num_gpus / speed * HOUR
+        seconds = job.at_size(placement.num_gpus).work / placement.num_gpus / speed * HOUR
         finish = estimated_finish(job, placement, self.snapshot)
         return finish_range(placement.start, finish, seconds, job.spread, self.snapshot.now)
 

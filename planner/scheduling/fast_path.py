@@ -5,8 +5,10 @@ from functools import cache, cached_property
 
 from core.slots import DAY, FOREVER, HOUR, round_up
 from planner.scheduling.advance import Clock
+from planner.scheduling.caps import Cap, caps_of, precedence
 from planner.scheduling.deferred_rent import may_defer
 from planner.scheduling.dependencies import awaited
+from planner.scheduling.durations import copy_seconds
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.immediate_starts import ImmediateStarts
 from planner.scheduling.placements import placement_of_runs
@@ -37,6 +39,7 @@ def start_ready_jobs(working: WorkingCopy, considered: Considered, only: int | N
     """
     jobs, now = working.jobs, working.before.now
     ready = [job for job in jobs.values() if job.is_waiting and _is_ready(job, working)]
+    ready = list(filter(None, (_as_planned(job, working) for job in ready)))
     new = new_jobs(jobs.values(), considered)
     if any(job.throughput is not None or job.pinned_start for job in new):
         return  # They come first, and only a plan can say which GPUs they need.
@@ -51,6 +54,14 @@ def start_ready_jobs(working: WorkingCopy, considered: Considered, only: int | N
 def _is_ready(job: JobSnapshot, working: WorkingCopy) -> bool:
     is_steered = job.throughput is not None or job.pinned_start or job.is_external or job.is_set_aside
     return job.release <= working.before.now and not (is_steered or awaited(job, working.jobs))
+
+
+def _as_planned(job: JobSnapshot, working: WorkingCopy) -> JobSnapshot | None:
+    """The job at its planned size. None if it has a choice, which only a plan makes, and no placement."""
+    if len(job.sizes) == 1:
+        return job.at_size(job.sizes[0])
+    placement = working.before.placement_of(job)
+    return job.at_size(placement.num_gpus) if placement else None
 
 
 class _FastPath:
@@ -73,20 +84,21 @@ class _FastPath:
         self.room = cache(self._room)
         self.preemption = Preemption(working, self.starts, self.room)
         self.refusals = 0
+        self._left_of_caps: dict[tuple[Cap, int], int] = {}  # by the number of steps taken
         self.changed_pools: set[int] = set()
 
     def run(self, jobs: list[JobSnapshot], rented: list[RunSnapshot], may_come_home: bool) -> None:
         needs_review, are_competing = self.snapshot.rules.review_first, self._new_jobs_compete()
         is_urgent_left = False
         jobs = list(filter(self._may_start, jobs))
-        for job in sorted(jobs, key=self.order.turn) if len(jobs) > 1 else jobs:
+        for job in self.order.sorted(jobs) if len(jobs) > 1 else jobs:
             if is_urgent_left and not job.urgent:
                 break  # Its plan follows at once, and may give it the GPUs that the others would take.
             planned = self.planned.get(job.id)
             is_left_to_plan = (
                 are_competing and job.id in self.new and not (job.urgent or self._is_homeward(job))
             )
-            if is_left_to_plan or (needs_review and planned is None):
+            if is_left_to_plan or (needs_review and planned is None) or self._waits_for_cap(job):
                 continue
             if not self._start_on_own_gpus(job, planned) and planned and self._is_rent_due(job, planned):
                 self._begin_rent(job, planned)
@@ -97,6 +109,24 @@ class _FastPath:
             self.preemption.bring_home(self.idle)
         for pool_id in sorted(self.changed_pools):
             self._void_displaced(pool_id)
+
+    def _waits_for_cap(self, job: JobSnapshot) -> bool:
+        """Whether a limit has no room for it now, beside the most pressing job that waits under it."""
+        for cap in caps_of(job):
+            first, needed = self._first_under_cap.get(cap, job), cap.share_of(job.num_gpus)
+            if precedence(first) < precedence(job) and self.working.jobs[first.id].is_waiting:
+                needed += cap.share_of(first.num_gpus)
+            if (key := (cap, len(self.working.steps))) not in self._left_of_caps:
+                self._left_of_caps[key] = self.clock.caps.left(cap, job, self.now, self.now + 1)
+            if self._left_of_caps[key] < needed:
+                return True
+        return False
+
+    @cached_property
+    def _first_under_cap(self) -> dict[Cap, JobSnapshot]:
+        """Only a job that is planned can be counted on to use the room."""
+        planned = (job for job in self.ready if job.is_capped and job.id in self.planned)
+        return {cap: job for job in sorted(planned, key=precedence, reverse=True) for cap in caps_of(job)}
 
     def _new_jobs_compete(self) -> bool:
         """Whether several new jobs want more than is free. The optimizer chooses better among them."""
@@ -283,7 +313,9 @@ class _FastPath:
         )
         movable = (job for job in self.snapshot.jobs.values() if job.preemptible and job.is_open)
         lengths = {job.work / job.num_gpus / slowest * HOUR for job in (*self.ready, *movable)}
-        notice = 60 * max(pool.site.copy_minutes, pool.lead_minutes)
+        with_data = (job for job in self.snapshot.jobs.values() if job.data_gb and job.is_open)
+        copying = (copy_seconds(job, (), pool.site, self.snapshot.fleet) for job in with_data)
+        notice = min(max([60 * pool.site.copy_minutes, 60 * pool.lead_minutes, *copying]), LONGEST_TAIL)
         end = round_up(self.now + notice + int(min(max(lengths, default=0), LONGEST_TAIL)) + 6 * HOUR)
         times = {
             self.now,

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.engine import Job, Pool, Scenario, SlotPlacement, copy_cost, earliest_start, shape, why_not
+from planner.engine import Job, Pool, Scenario, SlotPlacement, copy_cost, earliest_start, shape
 from planner.engine.checker import Budget
-from planner.engine.rules import TOLERANCE, billed_gpus, costed_share, ideal_finish
+from planner.engine.rules import TOLERANCE, billed_gpus, choices_for, costed_share, ideal_finish
 from planner.scheduling.scenario_pools import UNLIMITED, Counts
 
 Amounts = NDArray[np.float64]
@@ -18,20 +18,21 @@ Amounts = NDArray[np.float64]
 class Candidate:
     """A job on a pool: an unbroken run of `length` slots on `gpus` GPUs, which may end past the horizon."""
 
-    def __init__(self, scenario: Scenario, job: Job, pool: Pool) -> None:
+    def __init__(self, scenario: Scenario, job: Job, pool: Pool, size: int | None = None) -> None:
         self.scenario = scenario
         self.job = job
         self.pool = pool
+        self.size = size  # Only for a job with a choice of sizes.
         self.is_own = pool.purchase == "own"
-        self.gpus, self.length = shape(scenario, job, pool)
+        self.gpus, self.length = shape(scenario, job, pool, size)
 
     @classmethod
     def of(cls, scenario: Scenario, placed: SlotPlacement) -> Self:
-        return cls(scenario, scenario.job_by_id[placed.job], scenario.pool_by_id[placed.pool])
+        return cls(scenario, scenario.job_by_id[placed.job], scenario.pool_by_id[placed.pool], placed.gpus)
 
     def at(self, start: int) -> SlotPlacement:
         end = min(start + self.length, self.scenario.slots)
-        return SlotPlacement(self.job.id, self.pool.id, ((start, end),))
+        return SlotPlacement(self.job.id, self.pool.id, ((start, end),), self.size)
 
     def starts(self, finish_by: int = UNLIMITED, before: int = UNLIMITED) -> Counts:
         """The slots in which the job may start there, whether GPUs are free or not."""
@@ -83,7 +84,7 @@ class Candidate:
         one_gpu = self.sums(np.array(prices), starts)
         if job.wait_price is not None:
             one_gpu += np.maximum(0, starts + self.length - scenario.slots) * prices[-1]
-        share = job.opportunity_share * costed_share(scenario, job, self.pool)
+        share = job.opportunity_share * costed_share(scenario, job, self.pool, self.gpus)
         return one_gpu * self.gpus * scenario.slot_hours * share
 
     def waiting_costs(self, starts: Counts) -> Amounts:
@@ -95,7 +96,9 @@ class Candidate:
 
     def objectives(self, starts: Counts) -> tuple[Counts, Amounts]:
         """For each start, its late slots and its cost as the optimizer counts it."""
-        rent = self._rent(starts, starts + self.length) * costed_share(self.scenario, self.job, self.pool)
+        rent = self._rent(starts, starts + self.length) * costed_share(
+            self.scenario, self.job, self.pool, self.gpus
+        )
         costs = rent + copy_cost(self.scenario, self.job, self.pool)
         costs += self.opportunity_costs(starts) + self.waiting_costs(starts)
         if previous := self.job.promised:
@@ -173,8 +176,8 @@ class FreeCapacity:
 
 
 def candidates_for(scenario: Scenario, job: Job) -> list[Candidate]:
-    """One for each pool that the job may use."""
-    return [Candidate(scenario, job, pool) for pool in scenario.pools if not why_not(job, pool)]
+    """One for each pool that the job may use, and each size that it may have there."""
+    return [Candidate(scenario, job, pool, size) for pool, size in choices_for(job, scenario.pools)]
 
 
 def last_slot(job: Job) -> int:

@@ -1,5 +1,6 @@
 """The stretch of time that a scenario covers."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,9 @@ from typing import Self
 
 from core.slots import SLOT, Instant, day_of, midnight, slot_from, slot_of
 from core.weekly_windows import openings
-from planner.scheduling.snapshot import Snapshot, Span
+from fleet.snapshot import SiteSnapshot
+from planner.scheduling.durations import copy_seconds
+from planner.scheduling.snapshot import JobSnapshot, Snapshot, Span
 
 MAX_DAYS = 7
 
@@ -27,7 +30,7 @@ class Horizon:
 
     @classmethod
     def rolling(cls, snapshot: Snapshot) -> Self:
-        """To the end of tomorrow, or of the day with the latest deadline, pin or next window.
+        """To the end of tomorrow, or of the day with the latest deadline, pin, next window or end of copying.
 
         The rules may shorten it to whole days, but never to less than today and tomorrow.
         """
@@ -38,6 +41,8 @@ class Horizon:
             for at in (job.deadline, job.pinned_start and job.pinned_start + SLOT)
             if at
         ]
+        copying = (job for job in snapshot.jobs.values() if job.is_waiting and job.data_gb)
+        dates += (snapshot.now + _copy_elsewhere(job, snapshot) + SLOT for job in copying)
         longest = cls.of_days(snapshot, MAX_DAYS)
         for window in {job.window for job in snapshot.jobs.values() if job.is_waiting and job.window}:
             ahead = openings(window, snapshot.zone, longest.start, longest.end)
@@ -81,3 +86,14 @@ class Horizon:
             else:
                 runs.append((slots.start, slots.stop))
         return tuple(runs)
+
+
+def _copy_elsewhere(job: JobSnapshot, snapshot: Snapshot) -> int:
+    """To the best connected site that lacks its data."""
+    others = (site for site in snapshot.once(_sites_by_bandwidth) if site.id not in job.data_sites)
+    return copy_seconds(job, (), site, snapshot.fleet) if (site := next(others, None)) else 0
+
+
+def _sites_by_bandwidth(snapshot: Snapshot) -> list[SiteSnapshot]:
+    sites = {pool.site.id: pool.site for pool in snapshot.fleet.pools.values()}
+    return sorted(sites.values(), key=lambda site: -(site.bandwidth_gbit or math.inf))

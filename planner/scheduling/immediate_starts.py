@@ -62,9 +62,13 @@ class ImmediateStarts:
 
     def can_surely_rent(self, job: JobSnapshot) -> bool:
         """Whether a pool suits it, and no budget, limit or approval could stand in its way."""
-        rules, team = self.snapshot.rules, self.snapshot.teams.get(job.team_id)
+        rules = self.snapshot.rules
         is_limited = job.cost_ceiling is not None or rules.daily_rent_budget is not None
-        if is_limited or (team and team.months) or (job.has_command and not rules.has_rent_limit):
+        if (
+            is_limited
+            or self.snapshot.has_monthly_budget(job)
+            or (job.has_command and not rules.has_rent_limit)
+        ):
             return False
         pools = self.rented_pools_for(job)
         return bool(pools) and (rules.approval_above is None or not self._may_need_approval(job, pools))

@@ -93,11 +93,31 @@ def _may_share(job: JobSnapshot, snapshot: Snapshot, slot_work: float) -> bool:
     is_steered = job.urgent or job.pinned_pool_id or job.pinned_start or job.declined_pools or job.window
     has_begun = any(run.end > run.start for run in snapshot.runs_of(job.id))
     is_launched = job.has_command and any(pool.launcher for pool in snapshot.fleet.pools.values())
-    return not (is_steered or has_begun or is_launched or job.data_gb or job.cost_ceiling is not None)
+    return not (
+        is_steered or has_begun or is_launched or job.data_gb or job.scaling or job.cost_ceiling is not None
+    )
 
 
 def _likeness(job: JobSnapshot, snapshot: Snapshot) -> tuple[object, ...]:
     times = (round_up(max(job.release, snapshot.now)), job.deadline and job.deadline // DEADLINE_STEP)
-    hardware = (job.num_gpus, job.min_memory_gb, job.platform, job.own_only, job.sites, job.data_sites)
+    hardware: tuple[object, ...] = (
+        job.num_gpus,
+        job.min_memory_gb,
+        job.platform,
+        job.own_only,
+        job.sites,
+        job.data_sites,
+    )
     sharing = (job.gpu_share, job.gpu_share and job.named_speed, job.needs_isolation)
-    return (job.team_id, job.kind, job.priority, job.value, job.checkpointable, *times, *hardware, *sharing)
+    hardware += (job.regions, job.independent_workers)
+    return (
+        job.team_id,
+        job.owner_id,
+        job.kind,
+        job.priority,
+        job.value,
+        job.checkpointable,
+        *times,
+        *hardware,
+        *sharing,
+    )

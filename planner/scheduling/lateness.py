@@ -8,6 +8,7 @@ from planner.engine import Score
 from planner.scheduling import durations
 from planner.scheduling.dependencies import holder
 from planner.scheduling.free_capacity import candidates_for
+from planner.scheduling.outlook import Outlook, due_after
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, RunSnapshot, Segment, Snapshot
 from planner.states import JobState
@@ -34,7 +35,12 @@ def is_late_in_any_plan(job: JobSnapshot, snapshot: Snapshot) -> bool:
 def late_jobs(problem: PlanningProblem, placements: Placements, score: Score) -> list[int]:
     """The open jobs that are late under a new answer to `problem`."""
 
+    far = {job.id for job in due_after(problem.snapshot, problem.horizon.end)}
+    without_room = Outlook(problem.snapshot, placements).late if far else set()
+
     def has_no_place_in_time(job: JobSnapshot) -> bool:
+        if job.id in far:
+            return job.id in without_room
         if row := problem.job_for(job.id):
             return row.id in score.late_jobs
         return job.id not in problem.outside and (job.deadline or 0) <= problem.horizon.end
@@ -89,7 +95,7 @@ def estimated_finish(job: JobSnapshot, placement: Placement, snapshot: Snapshot)
     if placement.finish is not None:
         return placement.finish
     runs = durations.future_runs(placement, snapshot)
-    left = durations.work_left(job, [*snapshot.runs_of(job.id), *runs])
+    left = durations.work_left(job.at_size(placement.num_gpus), [*snapshot.runs_of(job.id), *runs])
     return durations.finish_time(runs[-1].end, left, runs[-1].work_per_second)
 
 

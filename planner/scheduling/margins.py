@@ -28,6 +28,7 @@ class Margins:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, pools = snapshot, snapshot.fleet.pools.values()
         rented = [pool for pool in pools if not pool.is_own]
+        self._providers = list({pool.site.id: pool.site for pool in rented}.values())
         minutes = sorted(max(pool.site.copy_minutes, pool.lead_minutes) for pool in rented) or [0]
         self.notice = slots_for(minutes[len(minutes) // 2]) * SLOT
         # No margin calls for faster GPUs than can usually be rented.
@@ -68,6 +69,7 @@ class Margins:
             return deadline
         snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
         start = round_up(max(job.release, snapshot.now))
+        job = self._smallest_with_margin(job, deadline - start, speeds[-1])
         restart = durations.restart_seconds(runs, snapshot.rules)
         left = durations.work_left(job, runs) / job.num_gpus * HOUR
         lengths = {speed: round_up(math.ceil(left / speed)) + restart for speed in speeds}
@@ -76,8 +78,23 @@ class Margins:
         too_slow = (start + lengths[each] - SLOT for each in speeds if each * MUCH_SLOWER <= speed)
         finish = min([deadline - self.seconds(job, speed), *too_slow])
         length = lengths[speed]
-        soonest = max(start, _grace_end(job, deadline, length)) + self.notice + length
+        soonest = max(start, _grace_end(job, deadline, length)) + self.notice_for(job) + length
         return min(deadline, max(finish, soonest))
+
+    def notice_for(self, job: JobSnapshot) -> int:
+        """`notice`, with the time that the job's data takes to a usual provider."""
+        if not (job.data_gb and self._providers):
+            return self.notice
+        runs, fleet = self.snapshot.runs_of(job.id), self.snapshot.fleet
+        copying = sorted(durations.copy_seconds(job, runs, site, fleet) for site in self._providers)
+        return max(self.notice, copying[len(copying) // 2])
+
+    def _smallest_with_margin(self, job: JobSnapshot, seconds: int, speed: float) -> JobSnapshot:
+        """The job at its smallest size that leaves it a margin in that time, or else at its largest."""
+        for sized in map(job.at_size, job.sizes[:-1]):
+            if sized.work / sized.num_gpus / speed * HOUR + self.seconds(sized, speed) <= seconds:
+                return sized
+        return job.at_size(job.sizes[-1])
 
     def is_slipping(self, job: JobSnapshot, placement: Placement) -> bool:
         """Whether the job's grace is over, and its placement leaves too little of its margin.
@@ -92,7 +109,7 @@ class Margins:
         if self.snapshot.runs_of(
             job.id
         ):  # One start has failed already, so only renting is to be counted on.
-            finish = max(finish, self.snapshot.now + SLOT + self.notice + length)
+            finish = max(finish, self.snapshot.now + SLOT + self.notice_for(job) + length)
         small, large = LEAST_SHARES
         share = large + (small - large) * SMALL_WORK / (SMALL_WORK + job.work)
         is_short = bool(margin) and finish + share * margin > job.deadline

@@ -179,7 +179,7 @@ class Occupancy:
         """By the slot, as the checker counts them."""
         if not self._money or (candidate.is_own and not candidate.job.data_gb):
             return []
-        counted = PlacedJob(self.scenario, candidate.job, candidate.pool, placed.runs)
+        counted = PlacedJob(self.scenario, candidate.job, candidate.pool, placed.runs, placed.gpus)
         return [(budget, counted.spent_from(budget)) for budget in self.budgets_for(candidate.job)]
 
     def _count(self, entry: Entry, times: int) -> None:

@@ -28,7 +28,7 @@ def placements_of_one(problem: PlanningProblem, placed: SlotPlacement) -> list[P
     job = problem.job_snapshot(placed.job)
     if job.id in problem.bundles:
         return list(_as_bundle(placed, problem))
-    return [_as_placed(job, placed, problem)]
+    return [_as_placed(job.at_size(placed.gpus) if placed.gpus else job, placed, problem)]
 
 
 def placement_of_runs(job: JobSnapshot, runs: Sequence[RunSnapshot]) -> Placement:
@@ -62,9 +62,10 @@ def _as_placed(job: JobSnapshot, placed: SlotPlacement, problem: PlanningProblem
     snapshot, offers = problem.snapshot, problem.subpools[placed.pool].pool.offers
     spent = durations.spent(snapshot.runs_of(job.id))
     affordable = job.cost_ceiling is None or spent + whole.cost <= job.cost_ceiling
-    team = snapshot.teams.get(job.team_id)
     tail = Tariff.covering(offers, horizon.end - 1, end := whole.spans[-1][1])
-    is_steady = tail and tail.lasts_until(end) and not (tail.has_price_rise or (team and team.months))
+    is_steady = (
+        tail and tail.lasts_until(end) and not (tail.has_price_rise or snapshot.has_monthly_budget(job))
+    )
     goes_on = affordable and snapshot.rules.daily_rent_budget is None and (job.deadline or is_steady)
     return whole if goes_on else inside
 

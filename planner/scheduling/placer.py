@@ -45,6 +45,7 @@ class _Option(NamedTuple):
     gpu_share: float
     length: int
     pool: str
+    size: int | None
 
 
 def is_promised(problem: PlanningProblem, job: Job) -> bool:
@@ -158,7 +159,7 @@ class Placer(Occupancy):
         before = dict(self.entries)
         for option in self._options(job, displaces):
             pool = self.scenario.pool_by_id[option.pool]
-            placed = Candidate(self.scenario, job, pool).at(option.start)
+            placed = Candidate(self.scenario, job, pool, option.size).at(option.start)
             if self.add(placed):
                 return True
             lifted = self._lift(self._in_the_way(job, placed, displaces))
@@ -281,7 +282,7 @@ class Placer(Occupancy):
         """Where it is placed now."""
         entry = self.entries[job.id]
         pool = self.scenario.pool_by_id[entry.slots.pool]
-        there = Candidate(self.scenario, replace(job, start_at=entry.start), pool)
+        there = Candidate(self.scenario, replace(job, start_at=entry.start), pool, entry.slots.gpus)
         return next(self._options_on(there, Rank.STARTED))
 
     def _options(self, job: Job, displaces: Rank) -> list[_Option]:
@@ -308,7 +309,7 @@ class Placer(Occupancy):
         is_rented = not candidate.is_own and prefers_own_gpus(self.problem.job_snapshot(job.id))
         for at in np.lexsort((starts, short, costs, late))[:MOST_STARTS_TRIED]:
             figures = float(costs[at]), float(short[at]), int(starts[at]), subpool.gpu_share, length
-            yield _Option(int(late[at]), is_rented, *figures, pool.id)
+            yield _Option(int(late[at]), is_rented, *figures, pool.id, candidate.size)
 
     def _in_the_way(self, job: Job, placed: SlotPlacement, displaces: Rank) -> Iterator[str]:
         """The jobs that may give way and that hold GPUs of that pool then, or money that it needs."""

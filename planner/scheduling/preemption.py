@@ -168,14 +168,17 @@ class Preemption:
         share = HOMECOMING_SHARES[job.deadline is not None]
         own = share * run.num_gpus * run.speed * self.starts.price_over(self.now, run.end)
         restart = rent * self.resume / max(1, run.end - self.now)
-        delay = self.resume + 60 * home.copy_minutes
+        delay = self.resume + durations.copy_seconds(job, [run], home, self.snapshot.fleet)
         waiting = wait_price(job, self.snapshot) * delay / HOUR + self._cost_of_risk(run, delay)
         return rent - own - restart - waiting - job.data_gb * float(home.copy_price_per_gb)
 
     @cached_property
     def _victims(self) -> list[_Victim]:
-        delay = self.starts.margins.notice + self.resume
-        risks = {run.id: self._cost_of_risk(run, delay) for run in self.stoppable if run.tariff is None}
+        notice, jobs = self.starts.margins.notice_for, self.snapshot.jobs
+        delays = {run.id: notice(jobs[run.job_id]) + self.resume for run in self.stoppable}
+        risks = {
+            run.id: self._cost_of_risk(run, delays[run.id]) for run in self.stoppable if run.tariff is None
+        }
         own = [run for run in self.stoppable if risks.get(run.id, math.inf) < math.inf]
         own_price = self.starts.price_over(self.now, self.now + 4 * HOUR) / 4 if own else 0
         victims = []
@@ -183,7 +186,7 @@ class Preemption:
             job = self.snapshot.jobs[run.job_id]
             waiting, rent = wait_price(job, self.snapshot) / HOUR, self._rent(job) or math.inf
             if_waiting = waiting + own_price * run.work_per_second if self._may_wait(run) else math.inf
-            costs = if_waiting, rent * run.work_per_second, waiting * delay + risks[run.id]
+            costs = if_waiting, rent * run.work_per_second, waiting * delays[run.id] + risks[run.id]
             victims.append(_Victim(run, run.end - self.now, self._has_run_enough(run), *costs))
         return victims
 
@@ -241,7 +244,7 @@ class Preemption:
     def _may_wait(self, run: RunSnapshot) -> bool:
         """Whether it would still have its margin after a stop. Otherwise it is rented at once."""
         job, margins = self.snapshot.jobs[run.job_id], self.starts.margins
-        delay = margins.notice + 2 * self.resume
+        delay = margins.notice_for(job) + 2 * self.resume
         return job.deadline is None or run.end + delay + margins.seconds(job, run.speed) <= job.deadline
 
     def _rent(self, job: JobSnapshot) -> float:

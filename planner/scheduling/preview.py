@@ -1,16 +1,22 @@
 """What would become of a job before it is saved, and which way of buying suits it. It runs no search."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from core.text import duration
+from core.money import ZERO, total
+from core.slots import DAY
+from core.text import count, duration
 from planner.scheduling.eligibility import blocker
 from planner.scheduling.estimates import Estimate, Trial
+from planner.scheduling.horizon import MAX_DAYS
+from planner.scheduling.outlook import Outlook
 from planner.scheduling.snapshot import JobSnapshot, Placements, Snapshot
 from planner.scheduling.suggestions import Suggestion, cost_in_time, tried_changes
 
 # From this much work on, in A100 hours, a job is worth keeping for the weekend.
 HUGE_WORK = 5_000
+FAR_SECONDS = (MAX_DAYS - 1) * DAY  # The longest horizon reaches at least this far.
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Preview:
     helps: tuple[Suggestion, ...] = ()
     note: str = ""
     advice: Advice | None = None
+    warning: str = ""
 
 
 def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], previous: Placements) -> Preview:
@@ -54,6 +61,34 @@ def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], previous: Placement
     )
 
 
+def capacity_warning(snapshot: Snapshot, job: JobSnapshot, copies: int) -> str:
+    """What a sweep, or a job that is due past the horizon, would add to the work that own GPUs cannot do.
+
+    The estimates of a preview cover neither, since they are about one job inside the horizon.
+    """
+    if not (job.deadline and job.num_gpus) or (copies == 1 and job.deadline <= snapshot.now + FAR_SECONDS):
+        return ""
+    others = {pk: each for pk, each in snapshot.jobs.items() if pk != job.id}
+    first = max([job.id, *others]) + 1
+    added = {pk: replace(job, id=pk, parent_id=first) for pk in range(first, first + copies)}
+    before, after = (
+        Outlook(replace(snapshot, jobs=jobs)).shortfalls.values()
+        for jobs in (others, others | ({job.id: job} if copies == 1 else added))
+    )
+    work = sum(each.work for each in after) - sum(each.work for each in before)
+    rent = total(each.rent or ZERO for each in after) - total(each.rent or ZERO for each in before)
+    late = sum(each.is_late for each in after) - sum(each.is_late for each in before)
+    if work < 1e-6:
+        return ""
+    hours = f"{math.ceil(work / job.named_speed - 1e-6):,} GPU hours"
+    text = f"Until {snapshot.when(job.deadline)}, own GPUs have no room for {hours} of the work that is due."
+    if rent > 0:
+        text += f" Renting them would cost about {snapshot.money(rent)}."
+    if late > 0:
+        text += f" {count(late, 'job')} cannot be rented in time or within the limits, and would be late."
+    return text
+
+
 def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
     if job.throughput is not None:
         cause = "started jobs and other inference leave its sites no room, or no budget is left to rent"
@@ -76,7 +111,7 @@ def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
     return "Started jobs, budgets or its cost limit leave no room for it inside the planning horizon."
 
 
-def advise(job: JobSnapshot, *, asynchronous: bool, rerunnable: bool, count: int = 1) -> Advice:
+def advise(job: JobSnapshot, *, asynchronous: bool, rerunnable: bool, copies: int = 1) -> Advice:
     """Which purchase option suits the job, from what its team says about it."""
     if job.own_only:
         text = "Own GPUs: this job may not use rented ones."
@@ -91,15 +126,15 @@ def advise(job: JobSnapshot, *, asynchronous: bool, rerunnable: bool, count: int
     elif not rerunnable:
         text = "Own or on-demand GPUs, unless it is safe to rerun: work is repeated when spot is reclaimed."
     else:
-        return _spot_advice(job, count)
+        return _spot_advice(job, copies)
     return Advice("stable", text)
 
 
-def _spot_advice(job: JobSnapshot, count: int) -> Advice:
+def _spot_advice(job: JobSnapshot, copies: int) -> Advice:
     if job.deadline is not None:
         text = "Spot, with on demand as the fallback: it is planned again on whatever meets its deadline."
         return Advice("spot_with_fallback", text)
-    if job.work * count >= HUGE_WORK:
+    if job.work * copies >= HUGE_WORK:
         text = "Weekend spot: it is large and flexible, so consider limiting it to a weekend window."
         return Advice("weekend_spot", text)
     text = "Off-peak spot: it can wait and resume, so it moves to cheap hours by itself."

@@ -19,7 +19,7 @@ def whole_rent(job: JobSnapshot, runs: Sequence[RunSnapshot], snapshot: Snapshot
     last = max((run for run in runs if run.is_open), key=lambda run: run.start, default=None)
     if last is None or last.completes or last.tariff is None or job.throughput is not None:
         return planned
-    left = durations.work_left(job, runs)
+    left = durations.work_left(job.at_size(last.num_gpus), runs)
     # Each later plan adds another piece, which begins by loading a checkpoint.
     restarts = math.ceil(left / last.work_per_second / DAY) * snapshot.rules.resume_seconds
     end = durations.finish_time(last.end + restarts, left, last.work_per_second)

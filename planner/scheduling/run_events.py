@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from core.errors import Conflict
 from core.slots import DAY, FOREVER, HOUR, SLOT, Instant, round_up
+from core.text import duration
 from fleet.snapshot import PoolSnapshot
 from fleet.tariff import Tariff
 from planner.scheduling import durations
@@ -57,6 +58,17 @@ def progress(working: WorkingCopy, job_id: int, cause: str, share_done: float) -
         _set_work(working, run, done / share_done)
         working.edit_job(job_id, spread=min(working.jobs[job_id].spread, SPREAD_OF_PACE * (1 - share_done)))
     working.step(run, RunState.RUNNING, now, f"{cause}: {share_done:.0%} done", trust=Trust.CONFIRMED)
+
+
+def estimate_changed(working: WorkingCopy, job_id: int, cause: str, work: float) -> None:
+    """The started job needs that much work in all. Raises Conflict if it has done more already."""
+    now, runs = working.before.now, working.open_runs_of(job_id)
+    done = working.jobs[job_id].work - working.work_left(job_id) + sum(run.work_by(now) for run in runs)
+    if work <= done:
+        ran = duration(done / runs[0].work_per_second)
+        raise Conflict(f"It has run for {ran}, so by that estimate it would be over.", code="implausible")
+    _set_work(working, runs[0], work)
+    working.step(runs[0], runs[0].state, now, cause)
 
 
 def needs_longer(working: WorkingCopy, job_id: int, cause: str, hours: float) -> None:
@@ -276,6 +288,7 @@ def _unplanned_run(
         raise Conflict(message, code="pool_needed")
     if job.throughput is not None and not job.release - SLOT <= at < (job.deadline or 0):
         raise Conflict("That time is outside this block of online inference.", code="not_due")
+    job = job.at_size(expected.num_gpus) if expected and expected.num_gpus in job.sizes else job
     segment = Segment(at, job.deadline or at)  # Inference ends there. The end of other work is set below.
     placement = Placement(job.id, 0, pool.id, gpus_on(job, pool), at, (), (segment,), completes=True)
     if expected and expected.pool_id == pool.id:
@@ -286,7 +299,9 @@ def _unplanned_run(
     if job.throughput is None:
         begins = at + durations.restart_seconds(earlier, working.rules)
         pace = placement.num_gpus * durations.speed_on(pool, placement) / HOUR
-        end = durations.finish_time(begins, working.work_left(job.id), pace)
+        end = durations.finish_time(
+            begins, durations.work_left(job, (run for run in earlier if not run.is_open)), pace
+        )
         placement = replace(placement, segments=(replace(placement.segments[0], end=end),))
     return durations.runs_for(placement, job, earlier, working.before)
 

@@ -75,7 +75,14 @@ class WorkingCopy:
 
         A run that is known to have started takes scattered GPUs if it must.
         """
-        pool, times = self.fleet.pools[run.pool_id], (run.start, run.end)
+        pool = self.fleet.pools[run.pool_id]
+        # It may have started before its racks were entered.
+        entered = (
+            rack.added
+            for rack in pool.racks
+            if has_started and rack.added < min(self.before.now + 1, run.end)
+        )
+        times = (max([run.start, *entered]), run.end)
         others = [other for other in self.running_in(run.pool_id) if other.id != run.id]
         others = [other for other in others if not other.is_stopping(self.before.now)]
         demand = NodeDemand.of(run, self.jobs[run.job_id], *times)
@@ -129,7 +136,16 @@ class WorkingCopy:
         states = {other.state for other in self.open_runs_of(run.job_id)}
         job_states = (job_state for each, job_state in JOB_STATE_BY_RUN.items() if each in states)
         self.edit_job(run.job_id, state=next(job_states, JobState.WAITING), closed=None)
+        self._fit_size(run.job_id)
         return run
+
+    def _fit_size(self, job_id: int) -> None:
+        """A job with a choice of sizes has that of its runs. If none took place, it may choose again."""
+        job = self.jobs[job_id]
+        if job.scaling:
+            held = [run.num_gpus for run in self.runs_of(job_id) if run.is_open or run.end > run.start]
+            sized = job.at_size(held[-1] if held else job.scaling.stated_gpus)
+            self.jobs[job_id] = replace(sized, is_sized=bool(held))
 
     def work_left(self, job_id: int) -> float:
         """What the runs that are over have left to do."""

@@ -18,6 +18,7 @@ from planner.engine.checker import Budget, PlacedJob
 from planner.engine.parse import KnownJobs, parse_scenario
 from planner.scheduling import selection
 from planner.scheduling.background import Background
+from planner.scheduling.caps import Turns, turns_under_caps
 from planner.scheduling.dependencies import chained
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for, last_slot
 from planner.scheduling.horizon import Horizon
@@ -62,6 +63,7 @@ class PlanningProblem:
                 "copy_slots": slots_for(site.copy_minutes),
                 "copy_price_per_gb": float(site.copy_price_per_gb),
             }
+            | ({"bandwidth_gbit": site.bandwidth_gbit} if site.bandwidth_gbit else {})
             for site in self.snapshot.fleet.sites.values()
             if site.slug in named
         ]
@@ -76,7 +78,8 @@ class PlanningProblem:
         content = self.content
         if "patience_hours" in content or any("share" in team for team in content.get("teams", ())):
             return self
-        due = {row["gpus"] for row in content["jobs"] if "due" in row and "pinned" not in row}
+        rows = (row for row in content["jobs"] if "due" in row and "pinned" not in row)
+        due = {size for row in rows for size in row.get("gpu_choices", [row["gpus"]])}
         pools = zip(self.foreground.content["pools"], content["pools"], strict=True)
         sizes = ((np.max(part["gpus"]), np.max(pool["gpus"])) for part, pool in pools if part is not pool)
         is_too_small = due and any(left < gpus <= size for left, size in sizes for gpus in due)
@@ -139,7 +142,8 @@ class PlanningProblem:
             if (subpool := subpool_id(placement, self.snapshot)) in self.subpools:
                 runs = self.horizon.runs(placement.spans)
                 if runs and placement.start >= self.horizon.start:
-                    placed.append(SlotPlacement(job.id, subpool, runs))
+                    size = placement.num_gpus if job.gpu_choices else None
+                    placed.append(SlotPlacement(job.id, subpool, runs, size))
         return placed
 
     @cached_property
@@ -206,7 +210,10 @@ def build_problem(
             pools[subpool]["opportunity_price"] = prices.round(4).tolist()
     background = Background(writer, chain(*started.values()))
     others = (job for job in planned.jobs.values() if job.id not in background.runs and job.is_open)
-    jobs = chained(list(filter(None, map(writer.row, others))), snapshot.jobs)
+    turns = turns_under_caps(planned, horizon.end, bundles_of)
+    rows = (writer.row(job) for job in others if job.id not in turns.too_late)
+    jobs = chained(list(filter(None, rows)), snapshot.jobs)
+    _add_turns(jobs, turns)
     for row in jobs:
         if bundle := bundles.get(int(row["id"])):
             row |= {"lane": list(map(str, bundle)), "max_pauses": 0}
@@ -229,10 +236,22 @@ def build_problem(
     return _with_urgent_first(_with_teams(_with_budgets(_with_inference_when_possible(problem))))
 
 
+def _add_turns(rows: list[dict[str, Any]], turns: Turns) -> None:
+    by_job = {int(row["id"]): row for row in rows} if turns.after else {}
+    for job_id in turns.after.keys() & by_job.keys():
+        row, earlier = by_job[job_id], turns.after[job_id] & by_job.keys()
+        if earlier:
+            row["after"] = sorted({*row.get("after", ()), *map(str, earlier)})
+        if "gpu_choices" in row:
+            row["gpu_choices"] = [
+                size for size in row["gpu_choices"] if size <= turns.sizes[job_id][-1]
+            ] or row["gpu_choices"]
+
+
 def _longest_run(snapshot: Snapshot, horizon: Horizon) -> int:
     """In seconds on A100, among the waiting jobs that need not be over by the end of the horizon."""
     hours = (
-        job.work / job.num_gpus
+        job.at_size(job.sizes[0]).work / job.sizes[0]
         for job in snapshot.jobs.values()
         if job.is_waiting and job.num_gpus and (job.deadline is None or job.deadline > horizon.end)
     )
@@ -275,7 +294,7 @@ def _with_teams(problem: PlanningProblem) -> PlanningProblem:
         row: dict[str, Any] = {"share": team.share, "recent_use": team.recent_use} if team.share else {}
         if budgets := [
             _budget_row(problem, month.start, month.end, left, team.slug)
-            for month, left in money_left.get(team.id, {}).items()
+            for month, left in money_left.get((team.id, None), {}).items()
             if month.start < problem.horizon.end and month.end > problem.horizon.start
         ]:
             row["budgets"] = budgets
@@ -291,7 +310,9 @@ def _budget_row(
     scenario, slots = problem.foreground.scenario, problem.horizon.touching(start, end)
     budget = Budget("budgets", slots.start, slots.stop, float(max(ZERO, left)), team)
     counted = sum(
-        PlacedJob(scenario, job, scenario.pool_by_id[job.started.pool], job.started.runs).spent_from(budget)
+        PlacedJob(scenario, job, scenario.pool_by_id[job.started.pool], job.started.runs, None).spent_from(
+            budget
+        )
         for job in scenario.jobs
         if job.started and team in (None, job.team)
     )

@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from core.money import ZERO
+from core.money import ZERO, total
 from core.slots import DAY, FOREVER, HOUR, SLOT, SLOT_HOURS, Instant
 from core.weekly_windows import openings
 from fleet.tariff import Tariff
 from planner.scheduling import durations
-from planner.scheduling.eligibility import gpus_on, launch_blocker, suits
+from planner.scheduling.eligibility import gpus_on, is_in_region, launch_blocker, suits
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.margins import Margins
 from planner.scheduling.opportunity import cheapest_rent, opportunity_prices, opportunity_share
+from planner.scheduling.outlook import Outlook, due_after
+from planner.scheduling.owners import out_of_turn
 from planner.scheduling.scenario_pools import Subpool
-from planner.scheduling.snapshot import JobSnapshot, Placement, RunSnapshot, Snapshot
+from planner.scheduling.snapshot import JobSnapshot, Month, Placement, RunSnapshot, Snapshot
+from planner.scheduling.teams import MonthlyBudgets, Payer
 from planner.scheduling.waiting import wait_price
 
 # Moving a start that is this far off costs half the price of moving an imminent one.
@@ -47,6 +51,8 @@ class JobWriter:
         self.rented = [pool for pool in self.pools if not pool.is_own]
         self.opportunity_prices = opportunity_prices(snapshot, horizon)
         self.has_slices = any(subpool.slice_key for subpool in subpools)
+        is_far = any(job.release < horizon.end for job in due_after(snapshot, horizon.end))
+        self.early_finishes = Outlook(snapshot).early_finishes(horizon.end) if is_far else {}
 
     def row(self, job: JobSnapshot) -> dict[str, Any] | None:
         """None for a job that has no part in the horizon."""
@@ -86,6 +92,7 @@ class JobWriter:
             any(rack.drains or not rack.is_up(start, end) for rack in racks if rack.retired > start)
             or any(start < offer.end < end for offer in offers)
             or any(team.months for team in snapshot.teams.values())
+            or bool(snapshot.member_months)
             or snapshot.rules.daily_rent_budget is not None
             or self.has_reservations
         )
@@ -99,6 +106,8 @@ class JobWriter:
             is_starved = limit and waited >= limit and job.is_waiting and not job.is_external
             return goal | ({"waited_hours": round(waited, 2)} if is_starved else {})
         finish = self.margins.safe_finish(job, job.deadline) if is_sized else job.deadline
+        if job.deadline > self.horizon.end:
+            finish = min(finish, self.early_finishes.get(job.id, finish))
         goal |= deadline_fields(finish, self.horizon, is_inference=job.throughput is not None)
         return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
 
@@ -117,8 +126,10 @@ class JobWriter:
             rented = (pool for pool in self.rented if suits(job, pool, self.snapshot.now))
             later = work * max((cheapest_rent([pool], self.horizon.start) for pool in rented), default=0)
         # On the slowest own GPUs, or a plan would sooner wait for ever than use them.
-        hours += work / job.num_gpus * (1 / self._least_speed - 1 / self.top_speed)
-        hours += self.margins.notice / HOUR
+        smallest, largest = job.at_size(job.sizes[0]), job.at_size(job.sizes[-1])
+        hours += self._work_ahead(smallest) / smallest.num_gpus / self._least_speed
+        hours -= self._work_ahead(largest) / largest.num_gpus / self.top_speed
+        hours += self.margins.notice_for(job) / HOUR
         return row | {
             "wait_price": round(price, 4),
             "unplaced_cost": round(float(price * hours + later) + 0.01, 2),
@@ -134,7 +145,7 @@ class JobWriter:
         for pool in {pool.id: pool for pool in self.pools if pool.is_own}.values():
             if suits(job, pool, now):
                 runs = self._runs_past_horizon.get(pool.id, [])
-                spare = (pool.largest_size(now) or 0) - job.num_gpus
+                spare = (pool.largest_size(now) or 0) - job.sizes[0]
                 ends = (end for end, held in runs if held > spare)
                 free_at = min(free_at, next(ends, self.horizon.end))
         return free_at
@@ -184,6 +195,8 @@ class JobWriter:
             restart_hours = durations.restart_seconds(runs, self.snapshot.rules) / HOUR
             work = self._work_ahead(job) + restart_hours * job.num_gpus * self.top_speed
             row = {"gpus": job.num_gpus, "work": work}
+            if job.scaling and not job.is_sized:
+                row |= {"gpu_choices": list(job.sizes), "scaling_efficiency": job.scaling.efficiency}
             if job.pinned_start is not None and job.pinned_start >= self.snapshot.now:
                 row["start_at"] = horizon.slot_from(job.pinned_start)
         if max(release, row.get("start_at", 0)) >= horizon.slots:
@@ -200,17 +213,25 @@ class JobWriter:
         return row | self._hardware(job, barred) | self._previous_placement(job)
 
     def _cost_limits(self, job: JobSnapshot, work: float) -> Iterator[float]:
-        """What is left of its own limit, and the most that the daily budget could pay for an unbroken run.
+        """What is left of its own limit and its owner's, and what the daily budget could pay for one run.
 
         The engine counts no rent past the horizon against a budget, and would start such a run at its end.
         """
         if job.cost_ceiling is not None:
             yield float(max(ZERO, job.cost_ceiling - durations.spent(self.snapshot.runs_of(job.id))))
+        if months := self._member_budgets.get((job.team_id, job.owner_id)):
+            yield float(
+                total(max(ZERO, left) for month, left in months.items() if month.start < self.horizon.end)
+            )
         budget = self.snapshot.rules.daily_rent_budget
         if budget is not None and work and self.rented and not job.checkpointable:
             days = (work / job.num_gpus / min(pool.speed for pool in self.rented) * HOUR + SLOT) / DAY
             # A short run may span midnight, and the copying may fall on a day of its own.
             yield float(budget) * (max(2, days) + bool(job.data_gb))
+
+    @cached_property
+    def _member_budgets(self) -> dict[Payer, dict[Month, Decimal]]:
+        return MonthlyBudgets(self.snapshot).left if self.snapshot.member_months else {}
 
     def _limits_past_horizon(self, job: JobSnapshot, work: float) -> tuple[set[int], bool]:
         """The pools that are barred, and whether the job must end inside the horizon.
@@ -261,8 +282,12 @@ class JobWriter:
             row["gpu_types"] = sorted({each.gpu_type for each in usable if each.suits(job)})
         if job.own_only:
             row["own_only"] = True
-        if job.sites is not None:
-            row["sites"] = sorted(self.snapshot.fleet.sites[site].slug for site in job.sites)
+        if job.independent_workers:
+            row["independent_workers"] = True
+        if job.sites is not None or job.regions is not None:
+            sites = self.snapshot.fleet.sites
+            named = (sites[pk] for pk in (sites if job.sites is None else job.sites))
+            row["sites"] = sorted(site.slug for site in named if is_in_region(job, site))
         barred |= job.declined_pools | self._minimum_above_ceiling(job)
         if job.has_command:
             barred |= {pool.id for pool in self.pools if launch_blocker(job, pool)}
@@ -292,6 +317,8 @@ class JobWriter:
     def _previous_placement(self, job: JobSnapshot) -> dict[str, Any]:
         placement = self.snapshot.placements.get(job.id)
         if placement is None or placement.started or placement.prepare < self.snapshot.now:
+            return {}
+        if job.id in self.snapshot.once(out_of_turn):
             return {}
         start = self.horizon.slot_of(placement.start)
         full_price = self.snapshot.rules.move_price * placement.num_gpus

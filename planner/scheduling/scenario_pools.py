@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from core.slots import DAY, SLOT, Instant, slots_for
+from core.slots import DAY, FOREVER, SLOT, Instant, slots_for
 from fleet.sharing.slices import SliceKind
 from fleet.snapshot import NodeSnapshot, PoolSnapshot, ReservationSnapshot
 from planner.scheduling.eligibility import slice_blocker
@@ -118,7 +118,7 @@ def scenario_pools(
             gpus[last] = held[last] + (gpus - held)[last:].min()
             rows[subpool] = {"gpus": _compact(gpus[: horizon.slots].tolist())}
     else:
-        rows = {Subpool(pool): _rented(pool, started, horizon)}
+        rows = {Subpool(pool): _rented(pool, started, horizon) | _machines(pool)}
     common = {
         "site": pool.site.slug,
         "platform": pool.platform,
@@ -126,6 +126,14 @@ def scenario_pools(
         **_possible_starts(pool, snapshot, horizon),
     }
     return {subpool: _hardware(subpool) | common | row for subpool, row in rows.items() if row["gpus"] != 0}
+
+
+def _machines(pool: PoolSnapshot) -> dict[str, int]:
+    if pool.takes_any_size:
+        return {}
+    return {"machine_gpus": pool.machine_gpus} | (
+        {"spans_from": pool.spans_from} if pool.spans_from < FOREVER else {}
+    )
 
 
 def _hardware(subpool: Subpool) -> dict[str, Any]:

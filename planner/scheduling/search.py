@@ -171,7 +171,14 @@ def _with_staying(
     """With those jobs pinned where they are placed."""
     names = {job.id for job in map(problem.job_for, job_ids) if job and job.throughput is None}
     staying = (placed for placed in problem.slot_placements(placements.values()) if placed.job in names)
-    fixed = {each.job: {"pools": [each.pool], "start_at": each.runs[0][0]} for each in staying}
+    fixed = {
+        each.job: {
+            "pools": [each.pool],
+            "start_at": each.runs[0][0],
+            "gpu_choices": [each.gpus] if each.gpus else None,
+        }
+        for each in staying
+    }
     return problem.with_rows("jobs", fixed)
 
 

@@ -1,11 +1,11 @@
 """When there is more than one plan may hold: which jobs and pools it takes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from core.slots import FOREVER
-from planner.scheduling.dependencies import awaited, with_followers
+from planner.scheduling.dependencies import predecessors_first, with_followers
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.scenario_pools import Subpool
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
@@ -33,7 +33,7 @@ def jobs_over_limit(snapshot: Snapshot, horizon: Horizon) -> frozenset[int]:
     room = max(limit - sum(not job.is_waiting for job in open_jobs), limit // 10, 1)
     if len(waiting) <= room:
         return frozenset()
-    ranked = list(_predecessors_first(sorted(waiting.values(), key=lambda job: _rank(job, horizon)), waiting))
+    ranked = list(predecessors_first(sorted(waiting.values(), key=lambda job: _rank(job, horizon)), waiting))
     share = room // (2 * len({job.team_id for job in ranked}))
     places = _places_among_equals(job.team_id for job in ranked)
     in_turn = sorted(zip(ranked, places, strict=True), key=lambda pair: pair[1] >= share)
@@ -67,21 +67,6 @@ def _rank(job: JobSnapshot, horizon: Horizon) -> tuple[float, ...]:
     if deadline <= horizon.end:
         return 2, job.priority, deadline, job.id
     return 3, deadline, -job.value, job.release, job.id
-
-
-def _predecessors_first(
-    ranked: list[JobSnapshot], waiting: Mapping[int, JobSnapshot]
-) -> Iterator[JobSnapshot]:
-    """A job is as pressing as the most pressing one that waits for it."""
-    opened, done, stack = set[int](), set[int](), ranked[::-1]
-    while stack:
-        job = stack[-1]
-        if job.id not in opened:
-            opened.add(job.id)
-            stack += (waiting[each] for each in awaited(job, waiting) if each in waiting)
-        elif stack.pop().id not in done:
-            done.add(job.id)
-            yield job
 
 
 def _places_among_equals(keys: Iterable[object]) -> list[int]:

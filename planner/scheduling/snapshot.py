@@ -1,12 +1,12 @@
 """Jobs, runs and the plan as plain, frozen values. Times are instants, work is reference GPU hours."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from core.money import ZERO, format_money, to_cents, total
@@ -14,9 +14,11 @@ from core.slots import HOUR, Instant, to_datetime
 from core.text import count, moment
 from fleet.snapshot import Fleet
 from fleet.tariff import Tariff
+from planner.engine.rules import efficiency
 from planner.scheduling.demand import Demand
 from planner.states import OPEN_JOB_STATES, OPEN_RUN_STATES, JobState, RunState, Trust
 
+T = TypeVar("T")
 Span = tuple[Instant, Instant]
 RackShares = tuple[tuple[int, int], ...]  # (rack id, GPUs on it)
 Places = tuple[tuple[int, ...], ...]  # (node id, GPUs on it), or (node id, 1, GPU, slice of that kind)
@@ -73,9 +75,20 @@ class TeamSnapshot:
     jobs: tuple[int, ...]  # with runs in the snapshot that it pays for
 
 
+class Scaling(NamedTuple):
+    """A job's choice of sizes. Its estimate is for `stated_gpus`, and `efficiency` is that of a doubling."""
+
+    choices: tuple[int, ...]
+    efficiency: float
+    stated_gpus: int
+
+
 @dataclass(frozen=True)
 class JobSnapshot:
-    """`revision` rises whenever an earlier plan's answer for the job stops being valid."""
+    """`revision` rises whenever an earlier plan's answer for the job stops being valid.
+
+    `work` is what it needs on `num_gpus`. Both change when a job with a choice of sizes gets one.
+    """
 
     id: int
     name: str
@@ -124,6 +137,33 @@ class JobSnapshot:
     after: tuple[int, ...] = ()
     awaits: frozenset[int] = frozenset()  # Those of them that had not completed when it was read.
     held_by: str = ""  # About one of them that never will, and is not in the snapshot.
+    scaling: Scaling | None = None
+    is_sized: bool = False  # It has had one of its sizes, and keeps it.
+    independent_workers: bool = False
+    regions: frozenset[str] | None = None
+    owner_id: int = 0
+    max_gpus: int | None = None  # for all its owner's jobs in its team
+    max_running: int | None = None  # of its group's jobs
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The GPU counts that it may get, the smallest first."""
+        if self.scaling is None or self.is_sized:
+            return (self.num_gpus,)
+        choices = self.scaling.choices
+        return tuple(size for size in choices if size <= (self.max_gpus or size)) or choices[:1]
+
+    def at_size(self, num_gpus: int) -> "JobSnapshot":
+        """The job with that one of its sizes."""
+        if self.scaling is None:
+            return self
+        work = self.work / efficiency(num_gpus, self.num_gpus, self.scaling.efficiency)
+        return replace(self, num_gpus=num_gpus, work=work, is_sized=True)
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether a limit on what runs at once applies to it."""
+        return bool(self.max_gpus or self.max_running)
 
     @property
     def is_open(self) -> bool:
@@ -363,6 +403,24 @@ class Snapshot:
     teams: Mapping[int, TeamSnapshot] = field(default_factory=dict)
     late_in_plan: frozenset[int] = frozenset()  # It decides for the jobs whose finish is not known.
     demand: Demand | None = None  # of the jobs that have yet to arrive
+    # By team and user, the members' limits on rent, for this month and the next.
+    member_months: Mapping[tuple[int, int], tuple[Month, ...]] = field(default_factory=dict)
+
+    def once(self, derive: Callable[["Snapshot"], T]) -> T:
+        """What `derive` makes of the snapshot, which is worked out only the first time."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        found: T = self._derived[derive]
+        return found
+
+    @cached_property
+    def _derived(self) -> dict[object, Any]:
+        return {}
+
+    def has_monthly_budget(self, job: JobSnapshot) -> bool:
+        """Whether its team's rent or its owner's is limited."""
+        team = self.teams.get(job.team_id)
+        return bool(team and team.months) or (job.team_id, job.owner_id) in self.member_months
 
     @cached_property
     def _runs_by_job(self) -> dict[int, list[RunSnapshot]]:

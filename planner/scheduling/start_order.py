@@ -6,6 +6,7 @@ from core.slots import HOUR
 from planner.scheduling import durations
 from planner.scheduling.dependencies import in_chains
 from planner.scheduling.immediate_starts import ImmediateStarts
+from planner.scheduling.owners import in_owners_turns
 from planner.scheduling.snapshot import JobSnapshot, Placement
 from planner.scheduling.waiting import wait_price
 
@@ -26,7 +27,10 @@ class StartOrder:
     def chained(self) -> set[int]:
         return in_chains(self.snapshot.jobs.values())
 
-    def turn(self, job: JobSnapshot) -> tuple[float, ...]:
+    def sorted(self, jobs: list[JobSnapshot]) -> list[JobSnapshot]:
+        return in_owners_turns(sorted(jobs, key=self._turn), self.snapshot)
+
+    def _turn(self, job: JobSnapshot) -> tuple[float, ...]:
         """Urgent jobs, those that are owed GPUs, and then those that gain most from each GPU hour."""
         urgency = SPOT_URGENCY if job.checkpointable or job.own_only else ON_DEMAND_URGENCY
         if job.deadline:

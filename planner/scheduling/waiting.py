@@ -2,6 +2,7 @@
 
 from core.slots import DAY, HOUR, SLOT, slot_of
 from planner.scheduling.deadline_risk import miss_price, miss_probability
+from planner.scheduling.owners import queue_places
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 from planner.states import Kind
 
@@ -11,6 +12,8 @@ DEADLINE_WAIT_SHARE = 0.05
 MOST_VALUED_HOURS = 14 * 24
 # Near its deadline, a job's margin decides and not this price.
 MOST_RISK_PER_HOUR = 0.02
+# Low enough for a plan to move a sweep out of the way of a colleague's job.
+BEHIND_COLLEAGUE_SHARE = 0.5
 
 
 def wait_price(job: JobSnapshot, snapshot: Snapshot) -> float:
@@ -18,7 +21,19 @@ def wait_price(job: JobSnapshot, snapshot: Snapshot) -> float:
     rules = snapshot.rules
     if job.deadline is not None:
         return rules.wait_price * DEADLINE_WAIT_SHARE + _added_risk(job, snapshot)
-    value = job.value
+    price = _price_without_deadline(job, snapshot)
+    place = snapshot.once(queue_places).get(job.id)
+    if not (place and place.ahead):
+        return price
+    # For its work, its wait costs less than that of the colleagues' jobs whose turn comes sooner.
+    fleet_gpus = max(1, snapshot.own_gpus)
+    per_work = min(_price_without_deadline(each, snapshot) / max(1e-6, each.work) for each in place.ahead)
+    share = BEHIND_COLLEAGUE_SHARE * fleet_gpus / (fleet_gpus + place.gpus_before)
+    return min(price, per_work * job.work * share)
+
+
+def _price_without_deadline(job: JobSnapshot, snapshot: Snapshot) -> float:
+    rules, value = snapshot.rules, job.value
     if job.kind == Kind.EXPERIMENT and job.is_waiting:  # It gains value with each day of waiting.
         value *= 1 + rules.aging_per_day * (max(0, snapshot.now - job.release) // DAY)
     work = min(job.work, job.num_gpus * MOST_VALUED_HOURS)

@@ -1,4 +1,4 @@
-"""Loads the teams' fair shares, recent use and budgets for a snapshot."""
+"""Loads the teams' fair shares, recent use and budgets, and their members' limits, for a snapshot."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -16,10 +16,11 @@ from core.queries import before
 from core.slots import HOUR, SLOT, Instant, day_of, instant, midnight, slot_of, to_datetime
 from fleet.models import Purchase
 from fleet.snapshot import Fleet
-from planner.models import PlanningRules, Run, TopUp
+from planner.models import MemberLimit, PlanningRules, Run, TopUp
 from planner.scheduling.snapshot import JobSnapshot, Month, RunSnapshot, TeamSnapshot
 from planner.scheduling.teams import faded_gpus
 
+MemberLimits = Mapping[tuple[int, int], MemberLimit]  # by team and user
 HALF_LIVES_COUNTED = 5
 _converted_runs = RowMemo[tuple[int, float, Instant, Instant]]()
 
@@ -55,9 +56,9 @@ def load_teams(
     for month in (first, first + relativedelta(months=1)):
         span = midnight(month, zone), midnight(month + relativedelta(months=1), zone)
         limits = limits_in(month, teams)
-        spent = _spent(limits, span[0], jobs) if limits and month == first else {}
+        spent = _spent(span[0], jobs, "team") if limits and month == first else {}
         for team_id, limit in limits.items():
-            months[team_id].append(Month(*span, limit, spent.get(team_id, ZERO)))
+            months[team_id].append(Month(*span, limit, spent.get((team_id,), ZERO)))
     paid_for = defaultdict[int, set[int]](set)
     for job in jobs.values():
         paid_for[job.team_id].add(job.id)
@@ -74,6 +75,25 @@ def load_teams(
             tuple(sorted(paid_for[team.pk])),
         )
         for team in teams
+    }
+
+
+def member_limits(**which: int) -> MemberLimits:
+    return {(limit.team_id, limit.user_id): limit for limit in MemberLimit.objects.filter(**which)}
+
+
+def member_months(
+    now: datetime, zone: ZoneInfo, limits: MemberLimits, jobs: Container[int]
+) -> dict[tuple[int, int], tuple[Month, ...]]:
+    """By team and user, for the members whose rent is limited. The snapshot counts the money of `jobs`."""
+    rents = {member: limit.monthly_rent for member, limit in limits.items() if limit.monthly_rent is not None}
+    if not rents:
+        return {}
+    start, end, next_end = (midnight(month_of(now, zone) + relativedelta(months=n), zone) for n in range(3))
+    spent = _spent(start, jobs, "team", "job__submitted_by")
+    return {
+        member: (Month(start, end, rent, spent[member]), Month(end, next_end, rent, ZERO))
+        for member, rent in rents.items()
     }
 
 
@@ -100,13 +120,12 @@ def recent_use(now: datetime, rules: PlanningRules, fleet: Fleet) -> dict[int, f
     return {team_id: int(mean / whole * 1e4) / 1e4 for team_id, mean in used.items()}
 
 
-def _spent(teams: Mapping[int, object], start: Instant, known: Container[int]) -> dict[int, Decimal]:
-    """By team, what jobs other than `known` have cost since `start`. An earlier run counts pro rata."""
-    spent = defaultdict[int, Decimal](Decimal)
+def _spent(start: Instant, known: Container[int], *payer: str) -> dict[tuple[int, ...], Decimal]:
+    """By the `payer` columns, what jobs other than `known` have cost since `start`, pro rata."""
+    spent = defaultdict[tuple[int, ...], Decimal](Decimal)
     runs = Run.objects.filter(ends_at__gt=to_datetime(start)).exclude(cost=ZERO).order_by()
-    rows = runs.values_list("job", "team", "cost", "starts_at", "ends_at")
-    for job_id, team_id, cost, began, ended in rows:
-        if team_id in teams and job_id not in known:
+    for job_id, cost, began, ended, *key in runs.values_list("job", "cost", "starts_at", "ends_at", *payer):
+        if job_id not in known:
             since, until = instant(began), instant(ended)
-            spent[team_id] += cost if since >= start else cost * (until - start) / (until - since)
+            spent[tuple(key)] += cost if since >= start else cost * (until - start) / (until - since)
     return spent

@@ -125,7 +125,7 @@ def _timing(job: Job, speed: float, parts: list[list[Any]]) -> SizingFinding | N
     if job.is_external or not (parts and job.hours and job.gpus):
         return None
     work = max(sum(working_hours(run) * run.num_gpus * run.speed for run in runs) for runs in parts)
-    hours = work / job.gpus / speed
+    hours = work / job.work_per_stated_hour
     if abs(hours - job.hours) < max(TOLERANCE * job.hours, SLOT / HOUR):
         return None
     is_plain = all(run.speed == speed and run.num_gpus == job.gpus for runs in parts for run in runs)
