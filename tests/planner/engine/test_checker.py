@@ -10,6 +10,7 @@ from planner.engine import (
     SlotPlacement,
     check,
     parse_scenario,
+    placements_from_dict,
     plan_to_dict,
     quota_plan,
     read_scenario,
@@ -96,3 +97,26 @@ def test_reference_scenario_gets_a_valid_plan_that_beats_the_quota_rule(referenc
     result = solve(problem, seconds=None, iterations=60_000)
     assert not reference_check(read_json(path), plan_to_dict(result.placements, result.lower_bound))["broken"]
     assert result.score.rank < check(problem, quota_plan(problem)).rank
+
+
+SIZED = job(gpus=2, hours=3.24, gpu_choices=[2, 8], scaling_efficiency=0.9)
+
+
+@pytest.mark.parametrize(
+    ("pool_id", "gpus", "end", "problem"),
+    [
+        ("own", 8, 1, None),
+        ("own", 2, 4, None),
+        ("own", 8, 2, "holds GPUs after its work is done"),
+        ("own", 4, 2, "needs one of its sizes as `gpus`: 2, 8"),
+        ("own", None, 4, "needs one of its sizes as `gpus`: 2, 8"),
+        ("cloud", 2, 4, None),
+        ("cloud", 8, 1, "may not use 8 GPUs of cloud: the job would be split over unsuitable machines"),
+    ],
+)
+def test_a_placement_has_one_of_the_jobs_sizes_and_the_time_that_it_takes(pool_id, gpus, end, problem):
+    day = scenario([pool(), cloud(machine_gpus=4)], [SIZED])
+    placements = placements_from_dict(plan_to_dict([SlotPlacement("job", pool_id, ((0, end),), gpus)]))
+    score = check(day, placements)
+    assert [each.problem for each in score.violations] == [problem] * bool(problem)
+    assert problem or score.undone_value == pytest.approx(0)

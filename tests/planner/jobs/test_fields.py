@@ -5,6 +5,7 @@ from decimal import Decimal
 from django.utils import timezone
 
 from planner.jobs.api import JobSerializer
+from planner.jobs.already_running import RUNNING_FIELDS
 from planner.jobs.fields import FIELDS
 from planner.jobs.forms import JobForm
 from planner.jobs.importer import SHEET
@@ -15,7 +16,8 @@ from planner.plans.snapshots import load_snapshot
 def test_the_form_the_api_and_the_sheet_have_the_fields_of_the_model():
     model = {field.name for field in (*Job._meta.fields, *Job._meta.many_to_many) if field.editable} - {"id"}
     writable = {name for name, field in JobSerializer().fields.items() if not field.read_only}
-    assert model == set(FIELDS) == set(JobForm.base_fields) == writable
+    assert model == set(FIELDS)
+    assert {*model, *RUNNING_FIELDS} == set(JobForm.base_fields) == writable
     assert {column.key for column in SHEET.columns} == {name for name in model if FIELDS[name].is_imported}
 
 

@@ -176,3 +176,12 @@ def test_a_planned_start_outside_a_new_residency_does_not_take_place(regions):
     regions.language.save()
     regions.go_to("13:30")
     assert not runs(job)
+
+
+def test_a_quote_sheet_states_the_interconnect_and_a_later_one_without_it_keeps_that(full, take):
+    head = "provider,product,gpu_type,instance_gpus,price_per_gpu_hour,currency"
+    take("quotes", f"{head},InfiniBand\nSky,a,H100,8,2,EUR,no\nSky,b,H100,4,3,EUR,yes\nSky,c,H100,2,4,EUR,")
+    assert dict(Quote.objects.values_list("product", "interconnect")) == {"a": False, "b": True, "c": None}
+    full.clock.shift(timedelta(hours=1))
+    take("quotes", f"{head}\nSky,b,H100,4,3.5,EUR")
+    assert [pool_of(full, gpus=gpus).product for gpus in (8, 16)] == ["a", "b"]

@@ -74,9 +74,12 @@ def test_offers_that_another_beats_are_dropped_but_not_where_a_job_must_run(comp
     )
     pools = [pool["id"] for pool in company.plan().scenario["pools"]]
     assert sorted(pools) == [
+        "cloud-h100-on-demand",  # Only it bills a job of 2 GPUs for 2.
         "cloud-h100-spot",
         "north-h100",
+        "sky-r0-8xh100-on-demand",
         "sky-r0-h100-on-demand",
+        "sky-r50-8xh100-on-demand",
         "sky-r50-h100-on-demand",
     ]
     assert [fresh(job).planned_cost for job in (anywhere, bound)] == [1024, 1280]

@@ -12,7 +12,8 @@ from core.slots import DAY, HOUR, SLOT, round_up
 from core.weekly_windows import openings
 from planner.scheduling import durations
 from planner.scheduling.eligibility import suits
-from planner.scheduling.explain import KEPT_FOR_ARRIVALS, Explainer
+from planner.scheduling.explain import Explainer
+from planner.scheduling.explain_waiting import KEPT_FOR_ARRIVALS
 from planner.scheduling.scenario_builder import build_problem
 from tests.planner.scheduling.random_fleet import MIDNIGHT, RandomDay
 
