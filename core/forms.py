@@ -55,10 +55,11 @@ class UserForm(RecordForm[User]):
 
     class Meta(RecordForm.Meta):
         model = User
-        fields = ["username", "email", "role", "teams", "is_active"]
+        fields = ["username", "email", "role", "teams", "unix_user", "is_active"]
         help_texts = {
             "username": "",
             "email": "Notifications and links for a new password go here, once a mail server is set up.",
+            "role": "A viewer reads all teams' plans and reports. A member changes only their own jobs.",
             "is_active": "Otherwise they cannot sign in. Their sessions, tokens and feeds are revoked.",
         }
 

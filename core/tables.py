@@ -26,6 +26,7 @@ class UserTable(Table):
     email = tables.Column("E-mail")
     role = tables.Column()
     teams = tables.ManyToManyColumn()
+    unix_user = tables.Column()
     is_active = YesNo("Active")
     last_login = Moment("Last sign-in")
     actions = buttons(EDIT)

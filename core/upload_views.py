@@ -15,12 +15,13 @@ from core.imports.importers import IMPORTERS
 from core.models import Role, Upload
 from core.services import uploads
 from core.templatetags.ui import moment
-from core.web.access import SignedIn, button, require
+from core.web.access import SignedIn, button, needs, require
 from core.web.pages import posted, submitted
 
 MOST_SHOWN = 200
 
 
+@needs(Role.MEMBER)
 def files(request: SignedIn) -> HttpResponse:
     importers = [importer for importer in IMPORTERS.values() if request.user.has_role(importer.role)]
     initial = {"kind": request.GET.get("kind", importers[0].kind)}
@@ -70,7 +71,7 @@ def upload_page(request: SignedIn, pk: int) -> HttpResponse:
     return render(request, "core/upload.html", context)
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def upload_apply(request: SignedIn, pk: int) -> str:
     upload = uploads.upload_apply(_visible_upload(request, pk), by=request.user)
     if upload.state == Upload.State.REFUSED:
@@ -78,7 +79,7 @@ def upload_apply(request: SignedIn, pk: int) -> str:
     return f"{upload} is imported." if upload.state == Upload.State.APPLIED else ""
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def upload_discard(request: SignedIn, pk: int) -> str:
     uploads.upload_discard(upload := _visible_upload(request, pk))
     return f"{upload} is discarded."

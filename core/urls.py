@@ -21,8 +21,9 @@ users = RecordPages(
     lambda: User.objects.prefetch_related("teams"),
     tables.UserTable,
     forms.UserForm,
-    search=["username", "email"],
-    about="Team leads manage their teams' jobs, planners all jobs and the fleet, and admins everything.",
+    search=["username", "email", "role", "unix_user"],
+    about="Viewers only read. Members manage their own jobs, team leads their teams', "
+    "planners all jobs and the fleet, and admins everything.",
     read_role=Role.ADMIN,
     write_role=Role.ADMIN,
     save=user_save,

@@ -1,4 +1,6 @@
+import getpass
 import math
+import re
 from datetime import UTC, datetime
 from functools import cache
 from zoneinfo import available_timezones
@@ -51,3 +53,11 @@ def valid_week(text: str) -> None:
         parse_week(text)
     except ValueError as error:
         raise ValidationError(str(error)) from None
+
+
+def unprivileged_unix_user(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", name):
+        raise ValidationError("This is not the name of a Unix user.", code="invalid")
+    if name in ("root", getpass.getuser()):
+        message = f"Jobs that run as {name} could read gpuplan's secret key and database."
+        raise ValidationError(message, code="invalid")

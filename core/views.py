@@ -52,7 +52,7 @@ def account(request: SignedIn) -> HttpResponse:
     return render(request, "core/account.html", {"form": form, "secret": secret})
 
 
-@button(Role.LEAD)
+@button(Role.VIEWER)
 def revoke_token(request: SignedIn, pk: int) -> str:
     token = get_object_or_404(request.user.tokens, pk=pk)
     token_revoke(token, by=request.user)
@@ -96,11 +96,12 @@ def notifications(request: SignedIn) -> HttpResponse:
         search=["title", "body"],
         template="core/notifications.html",
         title="Notifications",
-        about="Sent when a job of your teams will be late, is moved, is interrupted, fails or finishes.",
+        about="Sent when a job will be late, is moved, is interrupted, fails or finishes. "
+        "Its owner and its team's leads are told, and the owner also when someone else changes it.",
     )
 
 
-@button(Role.LEAD)
+@button(Role.VIEWER)
 def mark_read(request: SignedIn) -> str:
     request.user.notifications.filter(read_at=None).update(read_at=timezone.now())
     return "All are marked as read."

@@ -34,7 +34,7 @@ class GpuTypeViewSet(ModelViewSet[models.GpuType]):
     queryset = models.GpuType.objects.all()
     serializer_class = serializer_like(forms.GpuTypeForm)
     search_fields = ["name"]
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
 
 
 class ProviderViewSet(ModelViewSet[models.Provider]):
@@ -58,7 +58,7 @@ class SiteViewSet(ModelViewSet[models.Site]):
     queryset = models.Site.objects.select_related("provider")
     serializer_class = SiteSerializer
     search_fields = ["name", "slug"]
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     save = staticmethod(sites.site_save)
     remove = staticmethod(sites.site_delete)
     parts = (models.SpotHistory,)
@@ -85,7 +85,7 @@ class PoolViewSet(ModelViewSet[models.Pool]):
     serializer_class = PoolSerializer
     search_fields = ["slug", "site__name", "gpu_type__name"]
     filterset_fields = ["purchase"]
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     save = staticmethod(hardware.pool_save)
     remove = staticmethod(hardware.pool_remove)
     parts = (models.Rack, models.Outage)
@@ -110,7 +110,7 @@ class RackViewSet(ModelViewSet[models.Rack]):
     queryset = selectors.active_racks()
     serializer_class = RackSerializer
     search_fields = ["name", "pool__slug"]
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     save = staticmethod(hardware.rack_save)
     remove = staticmethod(hardware.rack_remove)
 
@@ -173,7 +173,7 @@ class GpuAliasViewSet(ModelViewSet[models.GpuAlias]):
 class WindowViewSet(ModelViewSet[models.Window]):
     queryset = models.Window.objects.all()
     serializer_class = serializer_like(forms.WindowForm)
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     write_role = Role.ADMIN
 
 

@@ -12,31 +12,34 @@ from core.models import Installation, Role, User
 from planner.models import Job
 from planner.plans.selectors import planning_status
 
-LEAD, PLANNER, ADMIN = Role.LEAD, Role.PLANNER, Role.ADMIN
+VIEWER, MEMBER, PLANNER, ADMIN = Role.VIEWER, Role.MEMBER, Role.PLANNER, Role.ADMIN
 # By group, each entry's label and icon, with its tabs: a label, a URL name, and the least role for it.
 MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
     "Work": {
         ("Jobs", "list-details"): [
-            ("Queue", "upcoming", LEAD),
-            ("All jobs", "job-list", LEAD),
-            ("Runs", "run-list", LEAD),
+            ("Queue", "upcoming", VIEWER),
+            ("All jobs", "job-list", VIEWER),
+            ("Runs", "run-list", VIEWER),
         ],
-        ("Teams", "users"): [("Teams", "standings", LEAD)],
+        ("Teams", "users"): [("Teams", "standings", VIEWER)],
         ("Launches", "player-play"): [
-            ("Launches", "launch-list", LEAD),
+            ("Launches", "launch-list", MEMBER),
             ("Alarms", "alarm-list", PLANNER),
             ("Launch rules", "launch-rules", ADMIN),
         ],
     },
     "Planning": {
-        ("Daily plan", "calendar-stats"): [("Daily plan", "daily-plan", LEAD)],
-        ("Actions", "checklist"): [("Actions", "do-next", LEAD)],
+        ("Daily plan", "calendar-stats"): [("Daily plan", "daily-plan", VIEWER)],
+        ("Actions", "checklist"): [("Actions", "do-next", MEMBER)],
         ("What-if", "flask"): [("What-if", "what-if-list", PLANNER), ("Replay", "replay-list", PLANNER)],
-        ("History", "history"): [("Plan history", "plan-list", LEAD), ("Plan adherence", "adherence", LEAD)],
+        ("History", "history"): [
+            ("Plan history", "plan-list", VIEWER),
+            ("Plan adherence", "adherence", VIEWER),
+        ],
     },
     "Capacity": {
         ("Fleet", "server-2"): [
-            ("Fleet map", "fleet-map", LEAD),
+            ("Fleet map", "fleet-map", VIEWER),
             ("Sites", "site-list", PLANNER),
             ("Pools", "pool-list", PLANNER),
             ("Racks", "rack-list", PLANNER),
@@ -45,7 +48,7 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
             ("GPU types", "gpu-type-list", PLANNER),
         ],
         ("Efficiency", "bolt"): [
-            ("Utilization", "efficiency", LEAD),
+            ("Utilization", "efficiency", VIEWER),
             ("Sharing", "shared-nodes-list", PLANNER),
             ("Idle costs", "idle-cost-list", PLANNER),
             ("Metric sources", "metric-source-list", PLANNER),
@@ -71,10 +74,10 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
             ("Tolerances", "tolerances", ADMIN),
         ],
         ("Reports", "chart-bar"): [
-            ("Spend", "report-spend", LEAD),
-            ("Chargeback", "report-chargeback", LEAD),
-            ("Deferral", "report-deferral", LEAD),
-            ("Forecast", "report-forecast", LEAD),
+            ("Spend", "report-spend", VIEWER),
+            ("Chargeback", "report-chargeback", VIEWER),
+            ("Deferral", "report-deferral", VIEWER),
+            ("Forecast", "report-forecast", VIEWER),
         ],
     },
     "Set-up": {
@@ -85,7 +88,7 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
             ("Account mappings", "account-list", PLANNER),
             ("Storage roots", "storage-root-list", PLANNER),
         ],
-        ("Files", "stack-2"): [("Files", "files", LEAD)],
+        ("Files", "stack-2"): [("Files", "files", MEMBER)],
         ("Settings", "settings"): [
             ("Planning rules", "planning-rules", PLANNER),
             ("Fleet defaults", "fleet-defaults", PLANNER),

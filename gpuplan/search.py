@@ -11,7 +11,13 @@ from gpuplan.navigation import menu_pages
 from planner.jobs.selectors import visible_jobs
 from planner.models import Job
 
-FIRST_PAGES: dict[str, str] = {Role.LEAD: "upcoming", Role.PLANNER: "daily-plan", Role.ADMIN: "check-up"}
+FIRST_PAGES: dict[str, str] = {
+    Role.VIEWER: "report-spend",
+    Role.MEMBER: "upcoming",
+    Role.LEAD: "upcoming",
+    Role.PLANNER: "daily-plan",
+    Role.ADMIN: "check-up",
+}
 MOST_FOUND = 10
 
 
@@ -25,9 +31,11 @@ def search(request: SignedIn) -> HttpResponse:
     if not query:
         return render(request, "gpuplan/search.html", {"pages": list(menu_pages(user))})
     words = query.casefold().split()
-    jobs = list(searched(visible_jobs(user).filter(group=None), request, ["name"])[:MOST_FOUND])
-    if query.isdecimal() and len(query) < 18:
-        jobs = list(dict.fromkeys([*visible_jobs(user).filter(pk=int(query)), *jobs]))
+    named = searched(visible_jobs(user), request, ["name"])
+    # Apart, or one large sweep would push all other jobs out.
+    jobs = [*named.filter(group=None)[:MOST_FOUND], *named.filter(group__isnull=False)[:MOST_FOUND]]
+    if (number := query.removeprefix("#")).isdecimal() and len(number) < 18:
+        jobs = list(dict.fromkeys([*visible_jobs(user).filter(pk=int(number)), *jobs]))
     racks = active_racks() if user.is_planner else active_racks().none()
     context = {
         "searched_for": query,

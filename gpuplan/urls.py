@@ -51,6 +51,7 @@ api = [
     path("fleet-defaults/", fleet_api.FleetDefaultsView.route()),
     path("tolerances/", rules.TolerancesView.route()),
     path("installation/", core_api.InstallationView.route()),
+    path("me/", core_api.MeView.as_view({"get": "retrieve"})),
     path("schema/", SpectacularAPIView.as_view(), name="api-schema"),
     re_path(r"^(?!.*[^/]$)", views.no_such_route),
 ]

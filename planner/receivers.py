@@ -20,7 +20,7 @@ from planner.clusters.team_mapping import follow_accounts
 from planner.dispatch.alarms import alarms_clear
 from planner.jobs.calendar_changes import follow_time_zone, follow_windows
 from planner.jobs.services import jobs_resize
-from planner.models import Job, Launch, LaunchRules, PlanningRules, Run
+from planner.models import Job, Launch, LaunchRules, MemberLimit, PlanningRules, Run
 from planner.plans.capacity_alarms import RESERVATION, check_pool_sizes, check_reservations
 from planner.plans.rent_limits import rent_limits_record
 from planner.plans.replan_requests import request_replan
@@ -28,6 +28,7 @@ from planner.plans.snapshots import live_snapshot
 from planner.runs.rack_moves import move_runs_to_real_racks
 from planner.scheduling.reservations import shortage
 from planner.states import OPEN_RUN_STATES, JobState
+from planner.teams.member_limits import limits_follow_user
 
 CAUSES: dict[type[Model], str] = {
     fleet.Account: "A team's account changed",
@@ -50,6 +51,7 @@ CAUSES: dict[type[Model], str] = {
     fleet.SharedNodes: "Nodes for sharing changed",
     fleet.Site: "A site changed",
     Team: "A team changed",
+    MemberLimit: "A member's limits changed",
 }
 # Fields that no plan depends on.
 NEVER_PLANNED = {
@@ -203,6 +205,14 @@ def reassign_external_jobs(now: datetime, fields: set[str], **_: Any) -> None:
     if is_deleted or fields & {"cluster", "name", "team", "default_team", "slug"}:
         for cluster in fleet.Cluster.objects.all():
             follow_accounts(cluster, now=now)
+
+
+@receiver(changed, sender=User)
+def drop_limits_of_former_members(
+    instance: User, by: User | None, now: datetime, fields: set[str], **_: Any
+) -> None:
+    if fields & {"role", "teams"}:
+        limits_follow_user(instance, by=by, now=now)
 
 
 @receiver(reservation_asked)

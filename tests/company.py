@@ -64,6 +64,12 @@ class Company:
         pool = Pool(site=site, gpu_type=GpuType.objects.get(name=gpu_type))
         return pool_save(pool, gpus=gpus, by=None, now=timezone.now() - timedelta(days=1))
 
+    def person(self, name, role=Role.MEMBER):
+        """Someone of the team Language. A viewer is in no team."""
+        user = User.objects.create_user(name, role=role)
+        user.teams.set([] if role == Role.VIEWER else [self.language])
+        return user
+
     def quote(self, price, **fields):
         fields = {"valid_from": timezone.now() - timedelta(days=1), **fields}
         return quote_save(Quote(site=self.cloud, gpu_type=self.h100, rate=Decimal(price), **fields), by=None)
@@ -78,7 +84,7 @@ class Company:
         vars(rules).update(values)
         audit.save(rules, by=self.planner)
 
-    def submit(self, kind="finetune", gpus=64, hours=2, *, sites=(), data_sites=(), **fields):
+    def submit(self, kind="finetune", gpus=64, hours=2, *, sites=(), data_sites=(), by=None, **fields):
         """Times are given as for `local`. Fine-tuning and batch are due at 20:00 unless told."""
         fields = {"name": kind, "team": self.language, "gpu_type": self.h100, **fields}
         if kind in ("finetune", "batch"):
@@ -90,7 +96,7 @@ class Company:
         }
         return job_save(
             Job(kind=kind, gpus=gpus, hours=hours, **fields),
-            by=self.planner,
+            by=by or self.planner,
             related={"sites": sites, "data_sites": data_sites},
         )
 

@@ -15,6 +15,7 @@ from billing.selectors.invoices import machines_of, named_payers, result_of, wat
 from billing.services import decisions, invoices
 from billing.states import Flag, Status
 from core.api.base import AmountField, ReadOnlyModelViewSet, RecordSerializer, StrictSerializer
+from core.api.parameters import PAGING
 from core.errors import Conflict
 from core.models import Role, Team
 
@@ -121,6 +122,7 @@ class InvoiceViewSet(ReadOnlyModelViewSet[Invoice]):
     queryset = Invoice.objects.select_related("provider")
     serializer_class = InvoiceSerializer
     filterset_class = InvoiceFilterSet
+    parameters = {"machines": ["status", *PAGING]}
     write_role = Role.ADMIN
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:

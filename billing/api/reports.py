@@ -14,6 +14,7 @@ from billing.reports import REPORTS
 from billing.selectors.runs import bill_of
 from billing.services.months import month_close
 from core.api.base import AmountField, ApiView, InstantField, StrictSerializer
+from core.api.parameters import refuse_unknown
 from core.models import Role
 from core.web.forms import DayField
 from fleet.expected_charges import ChargeKind
@@ -38,7 +39,7 @@ class ReportSerializer(StrictSerializer):
 class ReportViewSet(ApiView[Run]):
     queryset = Run.objects.none()
     serializer_class = ReportSerializer
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     lookup_url_kwarg, lookup_value_regex = "name", "[a-z]+"
 
     @extend_schema(
@@ -51,6 +52,7 @@ class ReportViewSet(ApiView[Run]):
     def retrieve(self, request: Request, name: str) -> Response:
         if name not in REPORTS:
             raise Http404
+        refuse_unknown(request, REPORTS[name].base_fields)
         report = REPORTS[name](request.query_params, self.user, timezone.now())
         if not report.is_valid():
             raise serializers.ValidationError(
@@ -109,7 +111,7 @@ class RunBillSerializer(StrictSerializer):
 class RunBillViewSet(ApiView[Run]):
     queryset = Run.objects.none()
     serializer_class = RunBillSerializer
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
 
     def get_queryset(self) -> Any:
         return visible_runs(self.user)

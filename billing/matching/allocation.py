@@ -21,6 +21,8 @@ class Payer(NamedTuple):
     team_id: int | None
     remainder: str = ""
     job_kind: str = ""
+    owner_id: int | None = None
+    project: str = ""
 
 
 @dataclass
@@ -69,7 +71,7 @@ def run_key(run: ExpectedRun) -> str:
 
 
 def _payer_of(run: ExpectedRun) -> Payer:
-    return Payer(run.team_id, job_kind=run.kind)
+    return Payer(run.team_id, job_kind=run.kind, owner_id=run.owner_id, project=run.project)
 
 
 class Ledger:
@@ -81,6 +83,8 @@ class Ledger:
         self.estimate = self.assumed = self.own_estimate = ZERO
         self.entries: defaultdict[tuple[str, Part], Decimal] = defaultdict(Decimal)
         self.chargeback: defaultdict[tuple[int | None, str], Decimal] = defaultdict(Decimal)
+        # The part of a team's chargeback that is for an owner's or a project's runs.
+        self.itemized: defaultdict[tuple[int | None, int | None, str], Decimal] = defaultdict(Decimal)
         self.spend: dict[tuple[Any, ...], list[Decimal]] = {}
         self.machines: list[MachineResult] = []
         self.groups: list[LineGroup] = []
@@ -112,6 +116,8 @@ class Ledger:
         outcome.payers = _payers(outcome)
         for payer, amount in outcome.payers.items():
             self.chargeback[payer[:2]] += amount
+            if payer.owner_id or payer.project:
+                self.itemized[payer.team_id, payer.owner_id, payer.project] += amount
         purchases = [each.purchase or ON_DEMAND for each in machine.intervals]
         users = defaultdict[Payer, Decimal](Decimal)
         if COMMITTED in purchases:  # Then amortized cost goes by use, since nothing may be billed.
@@ -178,7 +184,8 @@ class Ledger:
         for day, amounts in days.items():
             for column, amount in enumerate(amounts):
                 for payer, share in shared_out(amount, payers[column]).items():
-                    key = (day, payer.team_id, payer.job_kind, gpu_type, purchase)
+                    whose = (payer.team_id, payer.owner_id, payer.project)
+                    key = (day, *whose, payer.job_kind, gpu_type, purchase)
                     self.spend.setdefault(key, [ZERO, ZERO])[column] += share
 
 

@@ -48,6 +48,8 @@ class ExpectedRun:
     is_confirmed: bool = False
     is_released: bool = False
     billed_elsewhere: int = 0  # GPU seconds on other invoices
+    owner_id: int | None = None
+    project: str = ""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class ClosedMonth(models.Model):
     closed_at = models.DateTimeField()
     user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     internal_rates = models.JSONField(help_text="By GPU type id.")
+    is_itemized = models.BooleanField(default=True, help_text="Its entries name owners and projects.")
 
     class Meta:
         ordering = ["-month"]
@@ -58,6 +59,8 @@ class ChargebackEntry(models.Model):
     team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="+")
     remainder = models.CharField(max_length=20, blank=True)
     currency = models.CharField(max_length=3)
+    owner = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    project = models.CharField(max_length=100, blank=True, default="")
     amount = ExactDecimalField()
 
     class Meta:

@@ -23,7 +23,12 @@ class Reconciliation(models.Model):
     conversion = models.CharField(max_length=200, blank=True)
     parts = models.JSONField()
     chargeback = models.JSONField(help_text="Team id or null, the remainder's name, amount.")
-    spend = models.JSONField(help_text="Day, team id, kind of job, GPU type, purchase, billed, amortized.")
+    itemized = models.JSONField(
+        default=list, help_text="Team id, owner id, project, amount: parts of the teams' chargeback."
+    )
+    spend = models.JSONField(
+        help_text="Day, team id, owner id, project, kind of job, GPU type, purchase, billed, amortized."
+    )
     flags = models.JSONField(help_text="For each kind, the number of machines and the amount.")
     to_review = models.PositiveIntegerField()
     notes = models.JSONField(default=list)

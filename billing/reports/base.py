@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 from dateutil.relativedelta import relativedelta
 from django import forms
 
-from core.models import Installation, User
+from billing.selectors.payers import PayerFilter
+from core.models import Installation, Team, User
 from core.report_sections import Figure, Section
 from core.slots import day_of, instant
 from core.web.forms import DayField
+from planner.jobs.filters import suggest_people
 
 LONGEST_DAYS = 2 * 366
 
@@ -60,3 +63,24 @@ class PeriodReport(ReportForm):
         first, last = self.cleaned_data.get("first"), self.cleaned_data.get("last")
         if first and last and not 0 <= (last - first).days < LONGEST_DAYS:
             self.add_error("last", "It must lie from the first day to two years after it.")
+
+
+class PayerReport(ReportForm):
+    """A report that can be narrowed to a team, an owner and a project."""
+
+    team = forms.ModelChoiceField(
+        Team.objects.none(), required=False, to_field_name="slug", empty_label="All teams", label="Team"
+    )
+    owner = forms.CharField(required=False, max_length=150, label="Owner")
+    project = forms.CharField(required=False, max_length=100, label="Project")
+
+    def __init__(self, query: Mapping[str, Any], user: User, now: datetime) -> None:
+        super().__init__(query, user, now)
+        cast("forms.ModelChoiceField[Team]", self.fields["team"]).queryset = user.visible_teams()
+        suggest_people(self, user)
+        self.order_fields([name for name in self.fields if name not in PayerReport.base_fields])
+
+    @cached_property
+    def payers(self) -> PayerFilter:
+        team, owner, project = (self.cleaned_data[name] for name in ("team", "owner", "project"))
+        return PayerFilter(self.user, team and team.pk, owner, project)

@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 
 from billing.charts import spend_chart
-from billing.reports.base import PeriodReport, ReportResult
+from billing.reports.base import PayerReport, PeriodReport, ReportResult
 from billing.selectors.spend import DIMENSIONS, spend_between
 from billing.states import Basis
 from core.charts import Chart
@@ -27,7 +27,7 @@ PERIOD_COLUMNS = {
 MOST_SERIES = 8
 
 
-class SpendReport(PeriodReport):
+class SpendReport(PeriodReport, PayerReport):
     title = "Spend"
     about = "What was planned, run and invoiced. Own GPUs count at their internal rates, and have no invoice."
     by = forms.ChoiceField(choices=DIMENSIONS.items(), label="Grouped by")
@@ -38,7 +38,8 @@ class SpendReport(PeriodReport):
         return super().defaults() | {"by": "purchase", "step": "week", "basis": Basis.BILLED}
 
     def compute(self) -> ReportResult:
-        spend = spend_between(**self.cleaned_data, user=self.user, now=self.now)
+        options = {name: self.cleaned_data[name] for name in ("first", "last", "by", "step", "basis")}
+        spend = spend_between(**options, payers=self.payers, now=self.now)
         keys = sorted(key for key, amounts in spend.rows.items() if any(vars(amounts).values()))
         rows: list[dict[str, Any]] = [{"period": period, "group": group} for period, group in keys]
         for side in SIDES:

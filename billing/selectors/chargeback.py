@@ -1,7 +1,6 @@
 """Who pays for a month: its invoices, own GPUs at the internal rates, and corrections of closed months."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
@@ -15,7 +14,7 @@ from billing.selectors.rates import Rates, rates_over_time
 from billing.selectors.run_costs import own_costs
 from billing.states import Basis
 from core.models import Installation
-from core.money import ZERO, exactly, to_cents
+from core.money import ZERO, cents_adding_up, exactly, to_cents, total
 from core.slots import Instant, instant, midnight
 
 MONTH = relativedelta(months=1)
@@ -29,6 +28,12 @@ class ChargebackKey(NamedTuple):
     team_id: int | None
     remainder: str
     currency: str
+    owner_id: int | None = None
+    project: str = ""
+
+    @property
+    def of_team(self) -> "ChargebackKey":
+        return self._replace(owner_id=None, project="")
 
 
 Charges = dict[ChargebackKey, Decimal]
@@ -36,12 +41,12 @@ Charges = dict[ChargebackKey, Decimal]
 
 @dataclass(frozen=True)
 class Chargeback:
-    """In cents. `assumed` is by team: own GPU time that nobody has confirmed, and that is not charged."""
+    """In cents. `assumed` is own GPU time that nobody has confirmed, and that is not charged."""
 
     month: date
     rows: Charges
     closed: ClosedMonth | None = None
-    assumed: Mapping[int, Decimal] = field(default_factory=dict)
+    assumed: Charges = field(default_factory=dict)
     unpriced_hours: float = 0.0
     unmatched_invoices: int = 0
 
@@ -71,6 +76,8 @@ def chargeback_of(month: date, now: datetime) -> Chargeback:
             live |= _own(earlier, rates_over_time(closed[earlier]), now)[0]
         else:
             live |= {key: amount for key, amount in booked.items() if key.provider_id is None}
+        if not closed[earlier].is_itemized:  # Otherwise all its charges would move to their owners.
+            live = _by_team(live)
         if not _unmatched(earlier):
             changes = {key: live.get(key, ZERO) - booked.get(key, ZERO) for key in live | booked}
             rows |= {key: change for key, change in changes.items() if change}
@@ -87,24 +94,48 @@ def _invoiced(month: date) -> Charges:
     rows = defaultdict[ChargebackKey, Decimal](Decimal)
     for result in current_results().filter(invoice__month=month, invoice__basis=Basis.BILLED).defer("spend"):
         invoice = result.invoice
-        for team_id, remainder, amount in shares_in_cents(result.chargeback):
-            rows[ChargebackKey(month, invoice.provider_id, team_id, remainder, invoice.currency)] += amount
+        exact = {(team_id, remainder): Decimal(amount) for team_id, remainder, amount in result.chargeback}
+        for team_id, remainder, cents in shares_in_cents(result.chargeback):
+            key = ChargebackKey(month, invoice.provider_id, team_id, remainder, invoice.currency)
+            parts = {
+                key._replace(owner_id=owner_id, project=project): Decimal(amount)
+                for team, owner_id, project, amount in result.itemized
+                if team == team_id
+            }
+            parts[key] = exact[team_id, remainder] - total(parts.values())
+            for part, amount in _in_cents(parts, cents).items():
+                rows[part] += amount
     return {key: amount for key, amount in rows.items() if amount}
 
 
-def _own(month: date, rates: Rates, now: datetime) -> tuple[Charges, dict[int, Decimal], float]:
-    """The charges for confirmed use of own GPUs, the assumed amounts by team, and the unpriced hours."""
+def _own(month: date, rates: Rates, now: datetime) -> tuple[Charges, Charges, float]:
+    """The charges for confirmed use of own GPUs, the assumed amounts, and the unpriced hours."""
     installation = Installation.load()
-    confirmed = defaultdict[ChargebackKey, Decimal](Decimal)
-    assumed = defaultdict[int, Decimal](Decimal)
+    confirmed = defaultdict[int, Charges](lambda: defaultdict(Decimal))
+    assumed = defaultdict[ChargebackKey, Decimal](Decimal)
     unpriced = 0.0
     for cost in own_costs(*span_of(month), installation.zone, rates, now):
-        if cost.is_certain:
-            confirmed[ChargebackKey(month, None, cost.team_id, "", installation.currency)] += cost.run
-        else:
-            assumed[cost.team_id] += cost.run
+        key = ChargebackKey(month, None, cost.team_id, "", installation.currency, cost.owner_id, cost.project)
+        (confirmed[cost.team_id] if cost.is_certain else assumed)[key] += cost.run
         unpriced += cost.unpriced_hours
-    return {key: cents for key, amount in confirmed.items() if (cents := to_cents(amount))}, assumed, unpriced
+    rows: Charges = {}
+    for parts in confirmed.values():
+        rows |= _in_cents(parts, to_cents(total(parts.values())))
+    return rows, assumed, unpriced
+
+
+def _in_cents(parts: Charges, whole: Decimal) -> Charges:
+    """One team's parts, rounded so that they make what the team pays."""
+    keys = sorted(parts, key=str)
+    cents = cents_adding_up([parts[key] for key in keys], whole)
+    return {key: amount for key, amount in zip(keys, cents, strict=True) if amount}
+
+
+def _by_team(charges: Charges) -> Charges:
+    rows = defaultdict[ChargebackKey, Decimal](Decimal)
+    for key, amount in charges.items():
+        rows[key.of_team] += amount
+    return dict(rows)
 
 
 def _frozen(**which: object) -> Charges:

@@ -69,6 +69,8 @@ def _expected(estimate: Estimate, period: Span, converter: Converter, elsewhere:
         group_id=run.job.group_id,
         name=run.job.name,
         team_id=run.team_id,
+        owner_id=run.owner_id,
+        project=run.project,
         kind=run.job.kind,
         gpu_type=run.pool.gpu_type.name,
         location=plain(run.pool.site.location),

@@ -18,6 +18,8 @@ from planner.states import Trust
 class DailyCost(NamedTuple):
     day: date
     team_id: int
+    owner_id: int | None
+    project: str
     kind: str
     provider: str
     gpu_type: str
@@ -38,10 +40,11 @@ def days_in(start: Instant, end: Instant, zone: tzinfo) -> Iterator[tuple[date, 
 def own_costs(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: datetime) -> Iterator[DailyCost]:
     end = min(end, instant(now))
     runs = runs_between(to_datetime(start), to_datetime(end)).filter(pool__purchase=Purchase.OWN).order_by()
-    names = ("team", "job__kind", "pool__gpu_type", "pool__gpu_type__name", "num_gpus", "trust")
-    for team_id, kind, type_id, gpu_type, num_gpus, trust, share, *times in runs.values_list(
-        *names, "gpu_share", "starts_at", "ends_at", "planned_start", "planned_end"
-    ).iterator():
+    names = ("team", "owner", "project", "job__kind", "pool__gpu_type", "pool__gpu_type__name", "num_gpus")
+    rest = ("trust", "gpu_share", "starts_at", "ends_at", "planned_start", "planned_end")
+    for row in runs.values_list(*names, *rest).iterator():
+        team_id, owner_id, project, kind, type_id, gpu_type, num_gpus, trust, share, *times = row
+        group = (team_id, owner_id, project, kind, "", gpu_type, Purchase.OWN)
         since, until, planned_start, planned_end = map(instant, times)
         is_certain = trust == Trust.CONFIRMED
         gpus = num_gpus * Decimal(str(share))
@@ -51,7 +54,7 @@ def own_costs(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: dat
             planned = cost * (planned_end - planned_start) / (until - since)
             unpriced = float(gpus) * sum(seconds for rate, seconds in parts if rate is None) / HOUR
             amounts = (to_fine(planned), to_fine(cost), unpriced)
-            yield DailyCost(day, team_id, kind, "", gpu_type, Purchase.OWN, is_certain, *amounts)
+            yield DailyCost(day, *group, is_certain, *amounts)
 
 
 def rented_costs(
@@ -63,7 +66,8 @@ def rented_costs(
         run = estimate.run
         offer = estimate.tariff.offers[0]
         purchase = COMMITTED if offer.is_prepaid else run.pool.purchase
-        group = (run.team_id, run.job.kind, str(run.pool.site.provider), run.pool.gpu_type.name, purchase)
+        payer = (run.team_id, run.owner_id, run.project)
+        group = (*payer, run.job.kind, str(run.pool.site.provider), run.pool.gpu_type.name, purchase)
         until = max((charge.end for charge in estimate.actual), default=estimate.end)
         for day, first, last in days_in(max(start, estimate.start), min(end, until), zone):
             part = estimate.within(first, last)

@@ -1,18 +1,20 @@
 """Spend over time: planned, run and invoiced, in the installation's currency."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from itertools import chain
+from typing import Any
 
 from billing.models import Reconciliation
 from billing.selectors.invoices import current_results
+from billing.selectors.payers import NO_OWNER, NO_PROJECT, PayerFilter
 from billing.selectors.rates import rates_over_time
 from billing.selectors.run_costs import own_costs, rented_costs
 from billing.states import COMMITTED, Basis
-from core.models import Installation, Team, User
+from core.models import Installation, Team
 from core.money import ZERO
 from core.slots import midnight
 from fleet.models import Purchase
@@ -21,6 +23,8 @@ from planner.states import Kind
 DIMENSIONS = {
     "purchase": "How it is bought",
     "team": "Team",
+    "owner": "Owner",
+    "project": "Project",
     "kind": "Kind of job",
     "provider": "Provider",
     "gpu_type": "GPU type",
@@ -28,6 +32,8 @@ DIMENSIONS = {
 UNGROUPED = {
     "purchase": "Tax and other charges",
     "team": "Unallocated",
+    "owner": NO_OWNER,
+    "project": NO_PROJECT,
     "kind": "Without a job",
     "provider": "Own GPUs",
     "gpu_type": "Not GPUs",
@@ -55,24 +61,27 @@ class Spend:
 
 
 def spend_between(
-    first: date, last: date, *, by: str, step: str, basis: str, user: User, now: datetime
+    first: date, last: date, *, by: str, step: str, basis: str, payers: PayerFilter, now: datetime
 ) -> Spend:
     spend = Spend()
     zone = Installation.load().zone
     start, end = midnight(first, zone), midnight(last, zone, 1)
     is_amortized = basis == Basis.AMORTIZED
-    labels = CHOICES.get(by, {}) | dict(Team.objects.values_list("pk", "name"))
+    labels: Mapping[Any, str] = CHOICES.get(by, {})
+    if by in ("team", "owner"):
+        labels = payers.usernames if by == "owner" else dict(Team.objects.values_list("pk", "name"))
+    position = ("team", "owner", "project", "kind", "provider", "gpu_type", "purchase").index(by)
 
     def cell(day: date, *values: object) -> Amounts:
-        value = dict(zip(("team", "kind", "provider", "gpu_type", "purchase"), values, strict=True))[by]
+        value = values[position]
         return spend.rows[_step_start(day, step), labels.get(value, str(value)) if value else UNGROUPED[by]]
 
     for cost in chain(
         own_costs(start, end, zone, rates_over_time(), now),
         rented_costs(start, end, zone, now, is_amortized=is_amortized),
     ):
-        if user.sees_team(cost.team_id):
-            amounts = cell(*cost[:6])
+        if payers.admits(cost.team_id, cost.owner_id, cost.project):
+            amounts = cell(*cost[:8])
             amounts.planned += cost.planned
             if cost.is_certain:
                 amounts.run += cost.run
@@ -86,11 +95,12 @@ def spend_between(
             note = f"The invoice of {invoice} is left out: there is no exchange rate for {invoice.currency}."
             spend.notes[note] = None
             continue
-        for text, team_id, kind, gpu_type, purchase, *amounts_billed in result.spend:
+        for text, team_id, owner_id, project, kind, gpu_type, purchase, *amounts_billed in result.spend:
             day = date.fromisoformat(text)
-            if first <= day <= last and (user.is_planner or team_id in user.team_ids):
+            if first <= day <= last and payers.admits(team_id, owner_id, project):
                 amount = Decimal(amounts_billed[is_amortized]) * result.exchange_rate
-                cell(day, team_id, kind, invoice.provider.name, gpu_type, purchase).invoiced += amount
+                group = (team_id, owner_id, project, kind, invoice.provider.name, gpu_type, purchase)
+                cell(day, *group).invoiced += amount
                 if result.conversion:
                     spend.notes[f"{invoice}: {result.conversion}."] = None
     return spend

@@ -34,6 +34,7 @@ def write_hidden(result: Reconciliation, ledger: Ledger) -> None:
     result.chargeback = [
         [*payer, exact_text(amount)] for payer, amount in ledger.chargeback.items() if amount
     ]
+    result.itemized = [[*payer, exact_text(amount)] for payer, amount in ledger.itemized.items() if amount]
     result.spend = [
         [day.isoformat(), *rest, *map(exact_text, amounts)] for (day, *rest), amounts in ledger.spend.items()
     ]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import partial
@@ -16,6 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.idempotency import HEADER, SchemaWithKey, answer_once
+from core.api.parameters import PAGING, filters_of, refuse_unknown
 from core.api.policies import TIME_OUT_OF_RANGE, user_of
 from core.dates import end_of_date
 from core.errors import Conflict
@@ -116,6 +117,10 @@ def filled(instance: M, values: Mapping[str, Any]) -> tuple[M, dict[str, Any]]:
 class ApiView(viewsets.GenericViewSet[M]):
     read_role: str = Role.PLANNER
     write_role: str = Role.PLANNER
+    # Open to viewers, whatever `read_role` says. An action that is added later is not, until it is named.
+    viewer_actions: tuple[str, ...] = ()
+    # By action, the query parameters that it reads itself. These actions and `list` refuse all others.
+    parameters: Mapping[str, Iterable[str]] = {}
     lookup_value_regex = "[0-9]{1,18}"
     schema = SchemaWithKey()
     # These commit with their stored answer, so after a crash a repeat knows whether they took effect.
@@ -124,6 +129,10 @@ class ApiView(viewsets.GenericViewSet[M]):
 
     def initial(self, request: Request, *arguments: Any, **options: Any) -> None:
         super().initial(request, *arguments, **options)
+        if self.action == "list":
+            refuse_unknown(request, [*self.parameters.get("list", ()), *filters_of(self), *PAGING])
+        elif self.action in self.parameters:
+            refuse_unknown(request, self.parameters[self.action])
         if request.method == "POST" and request.headers.get(HEADER) and hasattr(self, "post"):
             vars(self)["post"] = partial(self._post_once, self.post)
 

@@ -6,6 +6,7 @@ from typing import IO, Any, cast
 
 from django import forms
 from django_filters.rest_framework import DjangoFilterBackend
+from django_filters.widgets import BooleanWidget
 from rest_framework import exceptions, filters
 from rest_framework.pagination import PageNumberPagination
 from rest_framework.parsers import JSONParser
@@ -30,6 +31,8 @@ class HasRole(BasePermission):
 
     def has_permission(self, request: Request, view: Any) -> bool:
         role = getattr(view, "read_role" if request.method in SAFE_METHODS else "write_role", Role.ADMIN)
+        if getattr(view, "action", None) in getattr(view, "viewer_actions", ()):
+            role = Role.VIEWER
         self.message = f"This needs the role {Role(role).label.lower()}."
         return request.user.is_authenticated and user_of(request).has_role(role)
 
@@ -44,13 +47,20 @@ class Pagination(PageNumberPagination):
 class FilterBackend(DjangoFilterBackend):  # type: ignore[misc]
     def get_filterset(self, request: Request, queryset: Any, view: Any) -> Any:
         filterset = super().get_filterset(request, queryset, view)
-        for field in filterset.form.fields.values() if filterset else ():
+        for name, field in filterset.form.fields.items() if filterset else ():
             if isinstance(field, forms.DateTimeField):
                 field.validators.append(_within_calendar)
+            elif isinstance(field, forms.NullBooleanField):  # It would take any other word as no filter.
+                field.widget = BooleanWidget()
+                if request.query_params.get(name, "").lower() not in ("", "true", "false", "1", "0"):
+                    raise exceptions.ValidationError({name: "Give true or false."})
         return filterset
 
 
 class SearchFilter(filters.SearchFilter):
+    def get_schema_operation_parameters(self, view: Any) -> list[Any]:
+        return super().get_schema_operation_parameters(view) if hasattr(view, "search_fields") else []
+
     def get_search_terms(self, request: Request) -> list[str]:
         """Each word is a condition, and SQLite takes only so many."""
         words = list(dict.fromkeys(super().get_search_terms(request)))

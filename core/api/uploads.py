@@ -54,7 +54,7 @@ class UploadViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Upload]):
     queryset = Upload.objects.none()
     serializer_class = UploadSerializer
     parser_classes = [MultiPartParser, BoundedJSONParser]
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.MEMBER
 
     def get_queryset(self) -> QuerySet[Upload]:
         return uploads.visible_uploads(self.user)

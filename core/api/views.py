@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.base import (
+    ApiView,
     ModelViewSet,
     NoDeleteModelViewSet,
     ReadOnlyModelViewSet,
@@ -47,7 +48,7 @@ class TeamViewSet(ModelViewSet[Team]):
     queryset = Team.objects.select_related("home_site")
     serializer_class = TeamSerializer
     search_fields = ["name", "slug"]
-    read_role, write_role = Role.LEAD, Role.ADMIN
+    read_role, write_role = Role.VIEWER, Role.ADMIN
 
     @extend_schema(summary="Set the defaults of your team's new jobs", request=JobDefaultsSerializer)
     @action(detail=True, methods=["post"], url_path="job-defaults", write_role=Role.LEAD)
@@ -85,9 +86,27 @@ class UserViewSet(NoDeleteModelViewSet[User]):
     save = staticmethod(_save_user)
 
     @extend_schema(summary="The user whom the token belongs to")
-    @action(detail=False, read_role=Role.LEAD)
+    @action(detail=False, read_role=Role.VIEWER)
     def me(self, request: Request) -> Response:
         return Response(self.get_serializer(self.user).data)
+
+
+class MeSerializer(StrictSerializer):
+    username = serializers.CharField()
+    role = serializers.ChoiceField(Role.choices)
+    teams = serializers.SlugRelatedField[Team](
+        "slug", many=True, read_only=True, help_text="The short names of the teams that they are in."
+    )
+
+
+class MeView(ApiView[User]):
+    queryset = User.objects.none()
+    serializer_class = MeSerializer
+    read_role = Role.VIEWER
+
+    @extend_schema(summary="Your name, role and teams")
+    def retrieve(self, request: Request) -> Response:
+        return Response(MeSerializer(self.user).data)
 
 
 class TokenSerializer(RecordSerializer[ApiToken]):
@@ -104,7 +123,7 @@ class TokenViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[ApiToken]):
     queryset = ApiToken.objects.none()
     serializer_class = TokenSerializer
     search_fields = ["name", "user__username"]
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.VIEWER
 
     def get_queryset(self) -> QuerySet[ApiToken]:
         return (ApiToken.objects if self.user.is_admin else self.user.tokens).select_related("user")
@@ -154,7 +173,7 @@ class NotificationSerializer(RecordSerializer[Notification]):
 class NotificationViewSet(ReadOnlyModelViewSet[Notification]):
     queryset = Notification.objects.none()
     serializer_class = NotificationSerializer
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
 
     def get_queryset(self) -> QuerySet[Notification]:
         return Notification.objects.filter(user_id=self.request.user.pk or 0)
@@ -169,4 +188,4 @@ class InstallationSerializer(RecordSerializer[Installation]):
 class InstallationView(SingletonView):
     model = Installation
     serializer_class = InstallationSerializer
-    read_role, write_role = Role.LEAD, Role.ADMIN
+    read_role, write_role = Role.VIEWER, Role.ADMIN

@@ -11,12 +11,14 @@ from django.utils.crypto import salted_hmac
 
 from core.fields import CodeListField, ExactDecimalField
 from core.names import refuse_look_alikes
-from core.validators import Between
+from core.validators import Between, unprivileged_unix_user
 
 
 class Role(models.TextChoices):
-    """In rising order: each role may do all that the ones before it may."""
+    """In rising order of what they may change. What they see differs: a viewer sees every team."""
 
+    VIEWER = "viewer", "Viewer"
+    MEMBER = "member", "Member"
     LEAD = "lead", "Team lead"
     PLANNER = "planner", "Capacity planner"
     ADMIN = "admin", "Admin"
@@ -87,13 +89,17 @@ class Users(UserManager["User"]):
 class User(AbstractUser):
     role = models.CharField(max_length=10, choices=Role, default=Role.LEAD)
     teams = models.ManyToManyField(
-        Team, related_name="leads", blank=True, help_text="A team lead sees and manages these teams' jobs."
+        Team,
+        related_name="people",
+        blank=True,
+        help_text="A member or team lead submits for these teams, and sees their jobs.",
     )
     unix_user = models.CharField(
         "Unix user",
         max_length=32,
         blank=True,
         default="",
+        validators=[unprivileged_unix_user],
         help_text="Their jobs run as this user on Slurm. Empty: as their team's user.",
     )
     oidc_identity = models.TextField(
@@ -130,6 +136,14 @@ class User(AbstractUser):
         return RANKS[self.role] >= RANKS[role]
 
     @property
+    def is_viewer(self) -> bool:
+        return self.role == Role.VIEWER
+
+    @property
+    def is_lead(self) -> bool:
+        return self.has_role(Role.LEAD)
+
+    @property
     def is_planner(self) -> bool:
         return self.has_role(Role.PLANNER)
 
@@ -141,11 +155,23 @@ class User(AbstractUser):
     def team_ids(self) -> frozenset[int]:
         return frozenset(self.teams.values_list("pk", flat=True))
 
+    @property
+    def sees_all_teams(self) -> bool:
+        return self.is_planner or self.is_viewer
+
     def sees_team(self, team_id: int) -> bool:
-        return self.is_planner or team_id in self.team_ids
+        return self.sees_all_teams or team_id in self.team_ids
+
+    def manages_team(self, team_id: int) -> bool:
+        return self.is_planner or (self.is_lead and team_id in self.team_ids)
+
+    def may_change(self, team_id: int, owner_id: int | None) -> bool:
+        """Whether they may change a job or run that has this team and owner."""
+        is_theirs = self.role == Role.MEMBER and owner_id == self.pk and team_id in self.team_ids
+        return is_theirs or self.manages_team(team_id)
 
     def visible_teams(self) -> models.QuerySet[Team]:
-        return Team.objects.all() if self.is_planner else self.teams.all()
+        return Team.objects.all() if self.sees_all_teams else self.teams.all()
 
 
 class ApiToken(models.Model):

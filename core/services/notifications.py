@@ -25,18 +25,19 @@ class Message:
     path: str
     body: str = ""
     team_id: int | None = None  # None: for the planners
-    also_user_id: int | None = None
+    owner_id: int | None = None  # Of the job. A team's members hear only of their own.
+    is_for_owner_only: bool = False
 
 
 def notify(messages: Iterable[Message], *, now: datetime) -> None:
     """Everyone gets each item in the app, and the whole batch as one message outside it."""
     by_user: defaultdict[User, list[Message]] = defaultdict(list)
-    audiences: dict[tuple[int | None, int | None], list[User]] = {}
+    audiences: dict[tuple[int | None, int | None, bool], list[User]] = {}
     items = list(messages)
     if not items:
         return
     for item in items:
-        key = (item.team_id, item.also_user_id)
+        key = (item.team_id, item.owner_id, item.is_for_owner_only)
         if key not in audiences:
             audiences[key] = _audience(item)
         for user in audiences[key]:
@@ -49,8 +50,9 @@ def notify(messages: Iterable[Message], *, now: datetime) -> None:
     for user, own in by_user.items():
         if settings.SENDS_EMAIL and user.email:
             _queue(own, now=now, email=user.email)
-    for channel in Channel.objects.all():
-        if own := [item for item in items if item.team_id == channel.team_id]:
+    shared = [item for item in items if not item.is_for_owner_only]
+    for channel in Channel.objects.all() if shared else ():
+        if own := [item for item in shared if item.team_id == channel.team_id]:
             _queue(own, now=now, channel=channel)
 
 
@@ -90,10 +92,14 @@ def _notify_admins(delivery: Delivery, error: str, *, now: datetime) -> None:
 
 
 def _audience(item: Message) -> list[User]:
-    planners = Q(role__in=[Role.PLANNER, Role.ADMIN])
-    # A submitter who has left the team no longer sees its jobs.
-    wanted = Q(teams=item.team_id) | (Q(pk=item.also_user_id or 0) & planners) if item.team_id else planners
-    return list(User.objects.filter(wanted, is_active=True).distinct())
+    wanted = planners = Q(role__in=[Role.PLANNER, Role.ADMIN])
+    if item.team_id:
+        in_team = Q(teams=item.team_id)
+        # An owner who has left the team no longer sees its jobs.
+        wanted = Q(pk=item.owner_id or 0) & (in_team | planners)
+        if not item.is_for_owner_only:
+            wanted |= in_team & ~Q(role=Role.MEMBER)
+    return list(User.objects.filter(wanted, is_active=True).exclude(role=Role.VIEWER).distinct())
 
 
 def _queue(items: list[Message], *, now: datetime, email: str = "", channel: Channel | None = None) -> None:

@@ -1,5 +1,6 @@
 """How forms look, and how a service's refusal lands beside the right field."""
 
+from collections.abc import Callable, Iterable
 from datetime import UTC, date
 from typing import Any, TypeVar, cast
 
@@ -48,6 +49,23 @@ class SelectInput(forms.Select):
             name,
             flatatt(self.build_attrs(self.attrs, attrs)),
             format_html_join("", '<option value="{}"{}>{}</option>', options),
+        )
+
+
+class SuggestInput(forms.TextInput):
+    """Takes any text, and suggests some. The suggestions are read only if it is shown."""
+
+    def __init__(self, suggest: Callable[[], Iterable[str]], **attrs: Any) -> None:
+        super().__init__({"autocomplete": "off", **attrs})
+        self.suggest = suggest
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        key = f"{name}-suggestions"
+        return format_html(
+            '{}<datalist id="{}">{}</datalist>',
+            super().render(name, value, {**(attrs or {}), "list": key}, renderer),
+            key,
+            format_html_join("", '<option value="{}"></option>', ([text] for text in self.suggest())),
         )
 
 

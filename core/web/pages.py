@@ -73,6 +73,8 @@ def _occurs(word: str, model: Any, fields: Sequence[str]) -> Q:
     for name, _, rest in (field.partition("__") for field in fields):
         if rest:
             related[name].append(rest)
+        elif name == "pk":
+            own.append(Q(pk__in=[int(word)] if word.isdecimal() and len(word) < 18 else []))
         elif values := choices.get(name):  # Comparing each row's text is far slower.
             own.append(Q((f"{name}__in", [value for value in values if word.lower() in value.lower()])))
         else:

@@ -81,6 +81,8 @@ def _run(past: PastJob, job: Job, start: Instant, end: Instant, tariff: Tariff |
     return Run(
         job=job,
         team=past.team,
+        owner=job.submitted_by,
+        project=job.project,
         **{name: getattr(job, name) for name in DISKS},
         pool=past.pool,
         num_gpus=past.gpus,

@@ -16,6 +16,7 @@ from gpuplan.backups.archive import FOLDERS
 from gpuplan.database import require_current
 from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.past_month import add_past_month
+from gpuplan.demo.people import add_member_limit, add_people, hand_out_jobs
 from gpuplan.demo.reference_day import lay_out_reference_day
 from gpuplan.demo.teams import add_teams_and_workflows
 
@@ -40,9 +41,13 @@ def prepare_demo(*, now: datetime) -> None:
     with transaction.atomic():
         lay_out_reference_day(now=now, zone=zone)
         Installation.objects.update(is_demo=True)
+        add_people()
     add_past_month(now=now)
     add_measured_use(now=now)
     add_teams_and_workflows(now=now)
+    with transaction.atomic():
+        hand_out_jobs()
+        add_member_limit()
     marker.write_text(today)
 
 

@@ -23,6 +23,7 @@ from fleet.models import GpuType, Pool, Purchase, Quote
 from fleet.services.quotes import quote_save
 from gpuplan.demo.focus import MACHINE_GPUS, BillLine, cut, machine_lines, write_focus
 from gpuplan.demo.history import PastJob, record_history
+from gpuplan.demo.people import hand_out_jobs
 from planner.models import Run
 from planner.states import Kind
 
@@ -52,6 +53,7 @@ def add_past_month(*, now: datetime) -> None:
         over = [job for job in jobs if job.stays[-1][1] <= midnight(today, zone)]
         _add_estimates(over)
         runs = record_history(over)
+        hand_out_jobs()  # Before the invoice is matched, which notes who pays.
     bills = {
         "Example Cloud": Path("invented-example-cloud.csv"),
         "Example Nights": settings.DATA_FOLDER / SECOND_BILL,

@@ -14,6 +14,7 @@ from core.models import Role, User
 from core.web.access import needs
 from gpuplan import home, urls
 from gpuplan.demo.past_month import SECOND_BILL
+from gpuplan.demo.people import PEOPLE
 from gpuplan.demo.reference_day import USERS
 
 
@@ -22,7 +23,7 @@ from gpuplan.demo.reference_day import USERS
 def sign_in(request: HttpRequest, username: str) -> HttpResponse:
     """Signs in without a password, so only a local caller, and only to a database that the demo made."""
     is_local = request.META.get("REMOTE_ADDR") in ("127.0.0.1", "::1")
-    if not (is_local and username in USERS and home.is_demo(settings.DATA_FOLDER)):
+    if not (is_local and username in USERS | PEOPLE and home.is_demo(settings.DATA_FOLDER)):
         raise Http404
     user = get_object_or_404(User, username=username, is_active=True)
     login(request, user, backend="django.contrib.auth.backends.ModelBackend")

@@ -94,13 +94,18 @@ def visible_action_items(user: User, now: datetime, hours: float) -> tuple[list[
     result = recent_results(now).filter(name=ACTION_ITEMS).first()
     listed = unpack(result, ActionList) if result else compute_action_list(now)
     changes = ChangeRecord.objects.filter(pk__gt=listed.last_change, object_type=Job._meta.verbose_name)
-    changed, until = set(changes.values_list("object_id", flat=True)), instant(now) + hours * HOUR
+    hidden, until = set(changes.values_list("object_id", flat=True)), instant(now) + hours * HOUR
+    if not user.is_lead:  # Their colleagues' steps are not theirs to answer.
+        named = {row.job_id for row in listed.rows if row.team_id in user.team_ids}
+        own = Job.objects.filter(pk__in=named, submitted_by=user).values_list("pk", flat=True)
+        hidden |= named - set(own)
     rows = [
         row
         for row in listed.rows
         if (row.at < until or row.needs_approval)
         and user.sees_team(row.team_id)
-        and changed.isdisjoint((row.job_id, row.group_id))
+        and not user.is_viewer
+        and hidden.isdisjoint((row.job_id, row.group_id))
     ]
     return rows, result.as_of if result else now
 

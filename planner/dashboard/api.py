@@ -14,6 +14,7 @@ from core.api.base import (
     InstantField,
     StrictSerializer,
 )
+from core.api.parameters import PAGING
 from core.models import Role
 from planner.dashboard.action_items import ActionRow, open_proposals, visible_action_items
 from planner.dashboard.filters import DayFilter
@@ -46,7 +47,7 @@ class DaySerializer(StrictSerializer):
 class DayViewSet(ApiView[Plan]):
     queryset = Plan.objects.none()
     serializer_class = DaySerializer
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     lookup_url_kwarg, lookup_value_regex = "day", "[0-9-]{10}"
 
     @extend_schema(
@@ -104,7 +105,8 @@ class DoNextViewSet(ApiView[Run]):
     serializer_class = ActionItemSerializer
     filter_backends = []
     atomic_actions = ("done", "decline")
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.MEMBER
+    parameters = {"list": ["hours"], "proposals": PAGING}
     lookup_url_kwarg, lookup_value_regex = "key", "[a-z0-9-]+"
 
     @extend_schema(summary="What to rent, start, pause and release", parameters=[HoursSerializer])

@@ -4,11 +4,11 @@ from django import forms
 
 from fleet.selectors import usable_sites
 from planner.filters import Filter, choice
-from planner.jobs.filters import JobFilter
+from planner.jobs.filters import JobFilter, PeopleFilter
 from planner.scheduling.action_items import Action
 
 
-class UpcomingFilter(JobFilter):
+class UpcomingFilter(PeopleFilter, JobFilter):
     show = choice("All states", {"late": "Late", "waiting": "Waiting", "running": "Started"}.items())
     whose = choice("Submitted by anyone", [("mine", "Submitted by me")])
 

@@ -164,4 +164,4 @@ def load_days(
 
 def visible_teams(user: User) -> frozenset[int] | None:
     """None is all."""
-    return None if user.is_planner else user.team_ids
+    return None if user.sees_all_teams else user.team_ids

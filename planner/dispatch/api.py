@@ -88,7 +88,7 @@ class LaunchFilterSet(django_filters.FilterSet):
 class LaunchViewSet(ReadOnlyModelViewSet[Launch]):
     queryset = Launch.objects.none()
     filterset_class = LaunchFilterSet
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.MEMBER
 
     def get_queryset(self) -> QuerySet[Launch]:
         return visible_launches(self.user)

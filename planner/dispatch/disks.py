@@ -120,4 +120,4 @@ def _store_expiry(launch: Launch, due: datetime | None, warned_at: datetime | No
 def _notify(launch: Launch, headline: str, body: str, now: datetime) -> None:
     """Tells the team, and the planners too, since a team may have nobody who reads its notifications."""
     message = Message(f"The kept disks of {launch.job} {headline}", launch.get_absolute_url(), body)
-    notify([message, replace(message, team_id=launch.job.team_id)], now=now)
+    notify([message, replace(message, team_id=launch.job.team_id, owner_id=launch.run.owner_id)], now=now)

@@ -6,6 +6,7 @@ from hmac import compare_digest
 from django.db import transaction
 from django.db.models import F, QuerySet
 from django.urls import reverse
+from django.utils import timezone
 
 from core.errors import Conflict
 from core.locks import writing
@@ -16,6 +17,8 @@ from fleet.backends.interface import KEY
 from fleet.backends.runner.receipts import Outcome, Receipt
 from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.dispatch.copies import detect_copy
+from planner.jobs.access import require_may_change_runs
+from planner.jobs.notifications import tell_owners
 from planner.models import Launch, LaunchRules
 from planner.states import Ending
 
@@ -77,14 +80,17 @@ def launches_hold_after_restore(*, made_at: datetime, now: datetime) -> None:
 @transaction.atomic
 def launch_discard_disks(launch: Launch, *, by: User | None) -> None:
     """Has the dispatcher terminate the launch's stopped machines."""
+    require_may_change_runs(by, [launch.run])
     if not _with_kept_disks(launch).update(keeps_disks=False):
         raise Conflict("It keeps no disks.", code="no_disks")
     audit.log(launch, "disks discarded", by=by)
+    tell_owners([launch.job], "had its kept disks deleted", by=by, now=timezone.now())
 
 
 @transaction.atomic
 def launch_keep_disks(launch: Launch, *, by: User | None, now: datetime) -> None:
     """Keeps the disks for KEEP_LONGER from now, even past the job's cost limit."""
+    require_may_change_runs(by, [launch.run])
     until = now + KEEP_LONGER
     expiring = _with_kept_disks(launch).filter(disks_expire_at__lte=until)
     if not expiring.update(disks_kept_until=until, disks_expire_at=until, disks_warned_at=None):

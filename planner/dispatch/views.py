@@ -57,6 +57,7 @@ class AlarmTable(Table):
     actions = buttons("planner/cells/alarm_state.html")
 
 
+@needs(Role.MEMBER)
 def launch_list(request: SignedIn) -> HttpResponse:
     return list_page(
         request,
@@ -72,6 +73,7 @@ def launch_list(request: SignedIn) -> HttpResponse:
     )
 
 
+@needs(Role.MEMBER)
 def launch_page(request: SignedIn, pk: int) -> HttpResponse:
     launch = _launch(request, pk)
     now = timezone.now()
@@ -83,6 +85,7 @@ def launch_page(request: SignedIn, pk: int) -> HttpResponse:
         "cost": cost_with_disks(launch, now),
         "disk_cost": kept_disk_cost(launch, now),
         "daily_disk_cost": (launch.kept_disk_rate or 0) * 24,
+        "may_change": request.user.may_change(launch.run.team_id, launch.run.owner_id),
         "keep_days": KEEP_LONGER.days,
         "may_keep_longer": launch.disks_expire_at and launch.disks_expire_at <= now + KEEP_LONGER,
         "limit": first_limit(launch, launch.sent_at or now, order.grace_seconds) if order else None,
@@ -93,13 +96,13 @@ def launch_page(request: SignedIn, pk: int) -> HttpResponse:
     return render(request, "planner/launch.html", context)
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def discard_disks(request: SignedIn, pk: int) -> str:
     launch_discard_disks(_launch(request, pk), by=request.user)
     return "Its machines and their disks will be deleted within a minute."
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def keep_disks(request: SignedIn, pk: int) -> str:
     launch_keep_disks(_launch(request, pk), by=request.user, now=timezone.now())
     return f"Its disks are kept for {KEEP_LONGER.days} days from now."
@@ -119,6 +122,7 @@ def switch(request: SignedIn) -> str:
     return "" if stop else "Launches are resumed."
 
 
+@needs(Role.MEMBER)
 def launch_request_page(request: SignedIn, pk: int) -> HttpResponse:
     job = get_object_or_404(visible_jobs(request.user), pk=pk)
     kind = request.GET["backend"] if request.GET.get("backend") in BACKEND_TYPES else usual_kind(job)
@@ -132,6 +136,7 @@ def launch_request_page(request: SignedIn, pk: int) -> HttpResponse:
     return render(request, "planner/sending.html", context)
 
 
+@needs(Role.MEMBER)
 def launch_file(request: SignedIn, pk: int, kind: str) -> HttpResponse:
     job = get_object_or_404(visible_jobs(request.user), pk=pk)
     if kind not in BACKEND_TYPES:

@@ -6,17 +6,18 @@ import django_filters
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
 from rest_framework.decorators import action
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.base import (
-    NoDeleteModelViewSet,
-    filled,
-)
+from core.api.base import AmountField, NoDeleteModelViewSet, StrictSerializer, filled
+from core.api.parameters import PAGING
 from core.models import Role
 from planner.dispatch.selectors import launch_request_for, usual_kind
 from planner.jobs import services
+from planner.jobs.access import hide_program, require_may_change
 from planner.jobs.explanations import explain_job
 from planner.jobs.fields import RELATIONS
 from planner.jobs.selectors import visible_jobs
@@ -30,13 +31,17 @@ from planner.jobs.serializers import (
     ProposalAnswerSerializer,
     ReportSerializer,
 )
+from planner.jobs.summary import GROUPINGS, summary_of
 from planner.models import Job
 from planner.plans import approvals, overrides
+from planner.plans.snapshots import IS_OPEN
 from planner.runs import services as run_services
 
 
 class JobFilterSet(django_filters.FilterSet):
     team = django_filters.CharFilter("team__slug")
+    submitted_by = django_filters.CharFilter("submitted_by__username", help_text="Its owner's user name.")
+    open = django_filters.BooleanFilter(method="filter_open", help_text="True: it has not ended.")
     group = django_filters.NumberFilter("group_id", min_value=1, max_value=10**18)
     top_level = django_filters.BooleanFilter(
         "group", "isnull", help_text="True leaves out the members of groups."
@@ -44,17 +49,35 @@ class JobFilterSet(django_filters.FilterSet):
 
     class Meta:
         model = Job
-        fields = ["kind", "state", "is_late", "is_outside_plan", "urgent"]
+        fields = ["kind", "state", "is_late", "is_outside_plan", "urgent", "project"]
+
+    def filter_open(self, jobs: QuerySet[Job], name: str, is_open: bool) -> QuerySet[Job]:
+        return jobs.filter(IS_OPEN if is_open else ~IS_OPEN)
+
+
+class GroupingSerializer(serializers.Serializer[None]):
+    by = serializers.ChoiceField(list(GROUPINGS), default="owner")
+
+
+class JobCountsSerializer(StrictSerializer):
+    name = serializers.CharField(help_text="The owner or project. Empty for the jobs that have none.")
+    jobs, waiting, started, late = (serializers.IntegerField() for _ in range(4))
+    cost = AmountField(help_text="Rent and copying, spent and planned.")
 
 
 class JobViewSet(NoDeleteModelViewSet[Job]):
-    """A team lead sees and manages the jobs of their own teams."""
+    """Members and team leads see their teams' jobs. A member changes only their own.
+
+    A viewer sees all jobs, without `command` and `environment`.
+    """
 
     queryset = Job.objects.none()
     serializer_class = JobSerializer
     filterset_class = JobFilterSet
     search_fields = ["name"]
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.MEMBER
+    viewer_actions = ("list", "retrieve", "summary", "explanation")
+    parameters = {"summary": ["by", "search", *JobFilterSet.base_filters, *PAGING]}
     save = staticmethod(services.job_save)
     atomic_actions = ("create", "cancel", "report", "pin", "approve", "proposal")
 
@@ -73,11 +96,33 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
             .prefetch_related(*(Prefetch(name, to_attr=f"listed_{name}") for name in RELATIONS))
         )
 
+    def get_object(self) -> Job:
+        job: Job = super().get_object()
+        if self.request.method not in SAFE_METHODS:  # So that the refusal comes before faults in the body.
+            require_may_change(self.user, job)
+        return job
+
+    def get_serializer(self, *arguments: Any, **options: Any) -> serializers.BaseSerializer[Job]:
+        if arguments:
+            hide_program(self.user, arguments[0] if options.get("many") else arguments[:1])
+        return super().get_serializer(*arguments, **options)
+
     def writing(self) -> AbstractContextManager[None]:
         return nullcontext() if self.action == "create" else super().writing()  # `job_save` takes the lock.
 
     def acting(self) -> dict[str, Any]:
         return {"by": self.user, "now": timezone.now()}
+
+    @extend_schema(
+        summary="Jobs by owner or by project; a group counts as one",
+        parameters=[GroupingSerializer],
+        responses=JobCountsSerializer(many=True),
+    )
+    @action(detail=False)
+    def summary(self, request: Request) -> Response:
+        (query := GroupingSerializer(data=request.query_params)).is_valid(raise_exception=True)
+        rows: Any = summary_of(self.filter_queryset(visible_jobs(self.user)), query.validated_data["by"])
+        return self.get_paginated_response(JobCountsSerializer(self.paginate_queryset(rows), many=True).data)
 
     @extend_schema(summary="What would likely become of a job; nothing is saved", responses=PreviewSerializer)
     @action(detail=False, methods=["post"])

@@ -31,7 +31,7 @@ from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import all_day, profile_from_text, profile_text
 from planner.jobs.limits import check_limits
 from planner.jobs.models import DISKS
-from planner.jobs.selectors import visible_jobs
+from planner.jobs.selectors import changeable_jobs
 from planner.jobs.validation import JobRelations, clean_job, refuse_if_impossible
 from planner.jobs.workflow_validation import check_priority
 from planner.models import Job
@@ -114,7 +114,7 @@ TRAINING = EXAMPLE | {"name": "Example training", "kind": "training", "gpus": 25
 class JobImporter(Importer):
     kind = "jobs"
     label = "Jobs"
-    role = Role.LEAD
+    role = Role.MEMBER
     about = "A row for each job. One that gpuplan has already, by team and name, is edited."
     formats = (SHEET,)
     shown = ("name", "team", "kind", "gpus", "gpu_type", "hours", "deadline")
@@ -149,11 +149,14 @@ class JobImporter(Importer):
                 raise ValidationError(f"The file has more than the limit of {settings.MAX_PLAN_JOBS:,} jobs.")
 
     def compare(self) -> None:
-        """Pairs rows with stored jobs of the same team and name, those that are unchanged first."""
+        """Pairs rows with stored jobs of the same team and name, those that are unchanged first.
+
+        A member's rows pair only with their own jobs: a colleague may use the same name.
+        """
         self.new: list[tuple[Job, JobRelations]] = []
         self.edited: list[tuple[Job, JobRelations]] = []
         stored = defaultdict(list)
-        rows = visible_jobs(self.by) if self.by else Job.objects.select_related("team", "gpu_type")
+        rows = changeable_jobs(self.by) if self.by else Job.objects.select_related("team", "gpu_type")
         rows = rows.filter(group=None, name__in={values["name"] for _, values, _ in self.entries})
         for job in rows.prefetch_related(*SITE_LISTS).order_by("pk"):
             stored[job.team_id, job.name].append(job)
@@ -183,8 +186,8 @@ class JobImporter(Importer):
 
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
-        """The open jobs."""
-        jobs = visible_jobs(user).filter(IS_OPEN, group=None).select_related("window")
+        """The open jobs that the user could change by importing the file again."""
+        jobs = changeable_jobs(user).filter(IS_OPEN, group=None).select_related("window")
         for job in jobs.prefetch_related(*SITE_LISTS).order_by("pk"):
             row = {column.key: getattr(job, column.key) for column in SHEET.columns}
             row |= {key: ", ".join(site.slug for site in getattr(job, key).all()) for key in SITE_LISTS}

@@ -353,6 +353,7 @@ class Job(models.Model):
                 name="job_of_team",
             ),
             models.Index(fields=["name", "team", "kind", "group"], name="job_name"),
+            models.Index(fields=["project", "team", "group"], name="job_project"),
             models.Index(
                 fields=["id", "state", "kind", "team", "name", "group"],
                 condition=TOP_LEVEL,

@@ -86,7 +86,8 @@ def add_occurrences(series: Job, *, now: datetime) -> None:
     if len(missing) > room:
         body = f"Its team has {most:,} open jobs. Cancel some, and the next day adds the times still ahead."
         path = series.get_absolute_url()
-        notify([Message(f"Times of {series} were not added", path, body, series.team_id)], now=now)
+        title = f"Times of {series} were not added"
+        notify([Message(title, path, body, series.team_id, series.submitted_by_id)], now=now)
     for each in (series, *series.followers.filter(state__in=OPEN_JOB_STATES).exclude(cron="")):
         _link(each)
 

@@ -2,10 +2,12 @@ from datetime import datetime
 
 from django.db.models import Case, Count, OuterRef, Q, QuerySet, Subquery, When
 
-from core.models import User
+from core.models import Role, User
 from planner.jobs.models import PLANNED
 from planner.models import Job
 from planner.states import JobState
+
+JOBS_FOR_SUGGESTIONS = 1000
 
 
 def visible_jobs(user: User) -> QuerySet[Job]:
@@ -14,7 +16,24 @@ def visible_jobs(user: User) -> QuerySet[Job]:
     num_cancelled = Subquery(cancelled.annotate(number=Count("pk")).values("number"))
     jobs = Job.objects.select_related("team", "gpu_type", "planned_pool__site", "planned_pool__gpu_type")
     jobs = jobs.annotate(num_cancelled=Case(When(count__gt=1, then=num_cancelled)))
-    return jobs if user.is_planner else jobs.filter(team__in=user.team_ids)
+    return jobs if user.sees_all_teams else jobs.filter(team__in=user.team_ids)
+
+
+def changeable_jobs(user: User) -> QuerySet[Job]:
+    jobs = visible_jobs(user)
+    return jobs if user.is_lead else jobs.none() if user.is_viewer else jobs.filter(submitted_by=user)
+
+
+def recent_projects(user: User) -> list[str]:
+    """Those of the latest jobs that the user sees."""
+    jobs = visible_jobs(user).filter(project__gt="", group=None).order_by("-pk")
+    return sorted(set(jobs.values_list("project", flat=True)[:JOBS_FOR_SUGGESTIONS]), key=str.casefold)
+
+
+def likely_owners(user: User) -> list[str]:
+    """The names of the people in the teams that the user sees."""
+    people = User.objects.all() if user.sees_all_teams else User.objects.filter(teams__in=user.team_ids)
+    return list(people.exclude(role=Role.VIEWER).values_list("username", flat=True).distinct())
 
 
 def waiting_now(now: datetime) -> Q:

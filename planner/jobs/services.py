@@ -15,11 +15,14 @@ from core.errors import Conflict
 from core.locks import lock_submissions, lock_writes
 from core.models import User
 from core.services import audit
+from core.services.notifications import Message, notify
 from core.slots import instant
+from core.text import listing
 from fleet.dominated_pools import PoolFilter
 from fleet.models import GpuType
 from fleet.snapshot import Fleet
 from planner.dispatch.services import launches_end
+from planner.jobs.access import require_may_change, require_may_submit
 from planner.jobs.dependencies import held_by_cancelling
 from planner.jobs.fields import (
     EDITABLE,
@@ -35,6 +38,7 @@ from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import extend_profile
 from planner.jobs.inference_edits import renew_profile
 from planner.jobs.limits import check_limits
+from planner.jobs.notifications import owner_messages, tell_owners
 from planner.jobs.planned_fields import refresh_group
 from planner.jobs.previews import preview_of
 from planner.jobs.recent_fleets import RecentFleets
@@ -54,6 +58,7 @@ _recent_fleets = RecentFleets()
 
 def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | None = None) -> Job:
     """Submit a new job, or edit one. `related` holds its relations. Raises ValidationError or Conflict."""
+    require_may_submit(by)
     now = now or timezone.now()
     relations = JobRelations.of(job, related)
     if job.pk:
@@ -76,8 +81,10 @@ def job_save(job: Job, *, by: User | None, related: Any = None, now: datetime | 
 
 def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime) -> Preview:
     """What would become of the job, which is not saved. Raises ValidationError as `job_save` would."""
+    require_may_submit(by)
     relations = JobRelations.of(job, related)
-    stored = Job.objects.filter(pk=job.pk or 0).first()
+    if stored := Job.objects.filter(pk=job.pk or 0).first():
+        require_may_change(by, stored)
     job.submitted_at = job.submitted_at if stored else now
     clean_job(job, stored, by=by, now=now)
     check_dependencies(job, relations.after, by=by)
@@ -88,6 +95,7 @@ def job_preview(job: Job, *, by: User | None, related: Any = None, now: datetime
 @transaction.atomic
 def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
     """Cancel a job, or a group with all its jobs. Cancelling twice changes nothing."""
+    require_may_change(by, job)
     unit_of_work.lock()
     own = _with_open_members([job])
     with unit_of_work.working_copy_of(own | held_by_cancelling(job), now, by=by) as working:
@@ -109,6 +117,7 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
         elif job.group and job.group.repeats:
             Job.objects.filter(pk=job.pk).update(is_skipped=True)
         audit.log(job, "cancelled", by=by)
+        tell_owners([job], "was cancelled", by=by, now=now)
         request_replan("A job was cancelled", by=by, now=now)
     job.refresh_from_db()
 
@@ -116,6 +125,7 @@ def job_cancel(job: Job, *, by: User | None, now: datetime) -> None:
 @transaction.atomic
 def jobs_add(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now: datetime) -> None:
     """Store new jobs that `clean_job` and `refuse_if_impossible` have accepted."""
+    require_may_submit(by)
     lock_writes()
     _insert(checked, by=by, now=now)
 
@@ -153,8 +163,10 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
     unit_of_work.catch_up(_with_open_members([job for job, _ in edits]), now)
     fleets: dict[PoolFilter, Fleet] = {}
     forecaster = Forecaster()
+    messages: list[Message] = []
     for edited, relations in edits:
         stored = Job.objects.get(pk=edited.pk)
+        require_may_change(by, stored)
         job = copy(stored)
         if not job.is_open:
             raise Conflict("This job is over. Duplicate it to run it again.", code="job_closed")
@@ -174,6 +186,9 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
         for name, rows in vars(relations).items():
             getattr(job, name).set(rows)
         audit.record(job, "changed", by=by, before=before)
+        if fields:
+            labels = sorted(str(getattr(Job, name).field.verbose_name) for name in fields)
+            messages += owner_messages([stored], "was edited", f"Changed: {listing(labels)}.", by=by)
         if job.is_group:
             shared = EDITABLE_ONCE_STARTED - ({"name", "deadline"} if job.repeats else {"name"})
             if job.cron:  # Only occurrences that lie ahead get these.
@@ -186,6 +201,7 @@ def jobs_edit(edits: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
         if fields - UNPLANNED or toggles_launch:
             _plan_again(job, now=now)
             request_replan("A job was edited", by=by, now=now, at_once=job.urgent or job.is_profile)
+    notify(messages, now=now)
 
 
 @transaction.atomic

@@ -1,13 +1,16 @@
 import django_tables2 as tables
 
-from core.web.tables import Moment, Number
+from core.web.tables import RIGHT, Moment, Number
 from planner.models import Job
 from planner.tables import Money, MoneyTable, cell
 
 
 class JobTable(MoneyTable):
+    id = tables.Column("No.", attrs=RIGHT)
     name = cell("job_name")
     team = tables.Column(order_by="team__name")
+    submitted_by = tables.Column("Owner", order_by="submitted_by__username")
+    project = tables.Column()
     state = cell("job_state")
     gpus = Number("GPUs")
     planned_start = Moment("Start")

@@ -1,12 +1,13 @@
 from django.urls import path
 from rest_framework.viewsets import ViewSetMixin
 
-from planner.jobs import api, views
+from planner.jobs import api, list_views, views
 
 VIEWSETS: dict[str, type[ViewSetMixin]] = {"jobs": api.JobViewSet}
 
 urlpatterns = [
-    path("jobs/", views.job_list, name="job-list"),
+    path("jobs/", list_views.job_list, name="job-list"),
+    path("jobs.csv", list_views.job_list_csv, name="job-list-csv"),
     path("jobs/add/", views.job_form, name="job-add"),
     path("jobs/preview/", views.job_preview, name="job-preview"),
     path("jobs/<id:pk>/", views.job_page, name="job"),

@@ -1,15 +1,15 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any, cast
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, QuerySet
 from django.forms import BaseForm, ModelChoiceField, model_to_dict
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
@@ -17,68 +17,38 @@ from core.dates import local_moment
 from core.models import Installation, Role, User
 from core.money import format_money
 from core.slots import to_datetime
-from core.web.access import SignedIn, button
+from core.web.access import SignedIn, button, needs
 from core.web.confirmation import confirm
-from core.web.pages import editing, list_page, posted, sort_and_page, submitted
+from core.web.forms import SuggestInput
+from core.web.pages import editing, posted, sort_and_page, submitted
 from fleet.models import Platform, Pool, Rack, Site
 from fleet.models.hardware import pool_name
 from fleet.selectors import active_pools
 from planner.dashboard.action_items import open_proposals
 from planner.dispatch.selectors import may_launch
 from planner.jobs import consequences, services
+from planner.jobs.access import hide_program, may_change, require_may_change
 from planner.jobs.explanations import explain_job
-from planner.jobs.filters import JobListFilter
 from planner.jobs.forms import JobForm
 from planner.jobs.recurring import times_of
-from planner.jobs.selectors import visible_jobs, waiting_now
+from planner.jobs.selectors import recent_projects, visible_jobs
 from planner.jobs.tables import JobTable
 from planner.jobs.validation import JobRelations, snapshot_of
 from planner.models import Job, Plan, RunEvent
 from planner.plans import approvals, overrides
 from planner.plans.forms import ApprovalForm, PinForm, ProposalForm
-from planner.plans.snapshots import IS_OPEN
 from planner.runs import services as run_services
 from planner.runs.formatting import node_names, places_in_words
 from planner.runs.forms import ReportForm
 from planner.runs.selectors import visible_runs
 from planner.scheduling.preview import Preview
 from planner.scheduling.snapshot import size_in_words
-from planner.states import STARTED_JOB_STATES, JobState
+from planner.states import JobState
 from planner.usage.sizing import advice_on
 from planner.usage.utilization import use_of_job
 
 MOST_NODES_SHOWN = 8
 MOST_LINKS_SHOWN = 20
-SHOW = {
-    "open": IS_OPEN,
-    "waiting": Q(state=JobState.WAITING),
-    "running": Q(state__in=STARTED_JOB_STATES),
-    "late": Q(is_late=True),
-    "outside": Q(is_outside_plan=True),
-    "closed": ~IS_OPEN,
-}
-
-
-def job_list(request: SignedIn) -> HttpResponse:
-    form = JobListFilter(request.GET)
-    values = form.valid_values()
-    if len(request.user.visible_teams()[:2]) < 2:
-        del form.fields["team"]
-    show = values.pop("show", "")
-    shown = waiting_now(timezone.now()) if show == "ready" else SHOW.get(show, Q()) & Q(group=None)
-    return list_page(
-        request,
-        visible_jobs(request.user).filter(shown, **values),
-        JobTable,
-        search=["name", "team__name", "kind"],
-        hide=() if "team" in form.fields else ("team",),
-        filter=form,
-        title="Jobs" if request.user.is_planner else "My jobs",
-        about="When each job runs, where, and at what cost.",
-        add_url=reverse("job-add"),
-        add_label="Submit a job",
-        is_live=True,
-    )
 
 
 def job_page(request: SignedIn, pk: int) -> HttpResponse:
@@ -101,7 +71,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     ]
     members = JobTable(
         visible_jobs(request.user).filter(group=job).order_by(F("closed_at").desc(nulls_first=True), "pk"),
-        exclude=["team", "gpus", "deadline"],
+        exclude=["team", "submitted_by", "project", "gpus", "deadline"],
     )
     if job.is_group:
         sort_and_page(members, request)
@@ -125,6 +95,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "table": members,
         "has_assumed_end": any(run.completes and not (run.is_open or run.end_confirmed) for run in job_runs),
         "asks_to_cancel": job.is_group or job.has_started or job.followers.exists(),
+        "may_change": may_change(request.user, job),
         "may_launch": may_launch(job),
         "launch": job.launches.filter(closed_at=None).first(),
         "is_launched": job.command and job.planned_pool and job.planned_pool.backend_id,
@@ -142,13 +113,15 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         if job.state != JobState.RUNNING and job.planned_start
         else timezone.localdate(),
     }
+    hide_program(request.user, [job])
     return render(request, "planner/job.html", context)
 
 
+@needs(Role.MEMBER)
 def job_form(request: SignedIn, pk: int | None = None) -> HttpResponse:
     # A new job takes its own, shorter lock.
     with nullcontext() if pk is None else editing(request, Job, pk):
-        job = _job(request, pk) if pk is not None else None
+        job = _job_to_change(request, pk) if pk is not None else None
         if job and job.group_id:
             return redirect("job-edit", job.group_id)
         form = JobForm(
@@ -159,14 +132,16 @@ def job_form(request: SignedIn, pk: int | None = None) -> HttpResponse:
         ):
             messages.success(request, f"{form.instance} is {'saved' if job else 'submitted'}.")
             return redirect(form.instance)
+    form.fields["project"].widget = SuggestInput(partial(recent_projects, request.user), maxlength=100)
     return render(request, "planner/job_form.html", {"form": form, "job": job})
 
 
 @require_POST
+@needs(Role.MEMBER)
 def job_preview(request: SignedIn, pk: int | None = None) -> HttpResponse:
     data = request.POST.copy()
     data["name"] = data.get("name") or "Preview"
-    form = JobForm(data, instance=_job(request, pk) if pk is not None else None, user=request.user)
+    form = JobForm(data, instance=_job_to_change(request, pk) if pk is not None else None, user=request.user)
     found: list[Preview] = []
     now = timezone.now()
     submitted(
@@ -178,17 +153,17 @@ def job_preview(request: SignedIn, pk: int | None = None) -> HttpResponse:
     return render(request, "planner/preview.html", {"preview": found[0] if found else None, "form": form})
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def job_cancel(request: SignedIn, pk: int) -> str:
-    job = _job(request, pk)
+    job = _job_to_change(request, pk)
     confirm(request, f"Cancel {job}?", consequences.of_cancelling(job, request.user), button="Cancel the job")
     services.job_cancel(job, by=request.user, now=timezone.now())
     return f"{job} is cancelled."
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def job_report(request: SignedIn, pk: int) -> str:
-    job, report = _job(request, pk), _cleaned(ReportForm(request.POST))
+    job, report = _job_to_change(request, pk), _cleaned(ReportForm(request.POST))
     if report["event"] == run_services.Report.FAILED and not report["retry"]:
         lost = consequences.of_failure(job, request.user)
         confirm(request, f"Report {job} as failed?", lost, button="Report the failure")
@@ -196,7 +171,7 @@ def job_report(request: SignedIn, pk: int) -> str:
     return "The report is saved. A new plan follows."
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def job_undo_declines(request: SignedIn, pk: int) -> str:
     overrides.declines_undo(_job(request, pk), by=request.user, now=timezone.now())
     return "The decline is undone. A new plan follows."
@@ -230,6 +205,12 @@ def job_proposal(request: SignedIn, pk: int) -> str:
 
 def _job(request: SignedIn, pk: int) -> Job:
     return get_object_or_404(visible_jobs(request.user), pk=pk)
+
+
+def _job_to_change(request: SignedIn, pk: int) -> Job:
+    """Refuses before a form or a question is shown. The services check again."""
+    require_may_change(request.user, job := _job(request, pk))
+    return job
 
 
 def _chain(job: Job, user: User) -> dict[str, QuerySet[Job]]:

@@ -39,7 +39,7 @@ class PlanSerializer(RecordSerializer[Plan]):
         exclude = ["packed_scenario", "packed_answer"]
 
     def to_representation(self, instance: Plan) -> dict[str, Any]:
-        hidden = () if user_of(self.context["request"]).is_planner else MONEY_FIELDS
+        hidden = () if user_of(self.context["request"]).sees_all_teams else MONEY_FIELDS
         return dict(super().to_representation(instance)) | dict.fromkeys(hidden)
 
 
@@ -85,14 +85,14 @@ class AgainstSerializer(serializers.Serializer[None]):
 
 
 class PlanViewSet(ReadOnlyModelViewSet[Plan]):
-    """Team leads see plans without their money."""
+    """Members and team leads see plans without their money."""
 
     queryset = Plan.objects.none()
     serializer_class = PlanSerializer
     filterset_fields = ["state"]
     search_fields = ["cause"]
     atomic_actions = ("replan", "publish", "discard")
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
 
     def get_queryset(self) -> QuerySet[Plan]:
         return visible_plans(self.user).select_related("published_by")

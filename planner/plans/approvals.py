@@ -7,6 +7,7 @@ from core.errors import Conflict
 from core.models import User
 from core.money import format_money, to_cents
 from core.services import audit
+from planner.jobs.notifications import tell_owners
 from planner.models import Job
 from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import rent
@@ -29,3 +30,4 @@ def rent_approve(job: Job, *, shown: Decimal, by: User | None, now: datetime) ->
         for job_id, amount in approval.rents.items():
             working.edit_job(job_id, approved_rent=max(amount, snapshot.jobs[job_id].approved_rent))
         audit.log(job, "rent approved", by=by, after={"approved_rent": approval.amount})
+        tell_owners([job], "had its rent approved", by=by, now=now)

@@ -15,7 +15,9 @@ from core.services import audit
 from core.slots import FOREVER, HOUR, SLOT, instant, round_up, to_datetime
 from fleet.models import Pool
 from planner.dispatch.spending import alarm_on_rise
+from planner.jobs.access import require_may_change
 from planner.jobs.models import PLANNED
+from planner.jobs.notifications import tell_owners
 from planner.models import Job, Plan
 from planner.plans.replan_requests import request_replan
 from planner.runs.unit_of_work import working_copy_at
@@ -52,6 +54,7 @@ def job_pin(job: Job, *, pool: Pool | None, start: datetime | None, by: User | N
             raise ValidationError({"start": f"The job cannot start then. {reason}"})
         action, cause = ("pinned", "A job was pinned") if pool or start else ("unpinned", "A pin was removed")
         audit.log(job, action, by=by, after={"pool": str(pool), "start": start})
+        tell_owners([job], f"was {action}", by=by, now=now)
         request_replan(cause, by=by, now=now, at_once=True)
     job.refresh_from_db()
 
@@ -104,6 +107,7 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
         items = [visible[key] for key in keys]
         jobs = Job.objects.in_bulk(job_ids)
         for item in items:
+            require_may_change(by, jobs[item.job.id])
             if done and item.run.is_open and rent.needs_approval(item.job, snapshot):
                 raise Conflict("This rent waits for a planner's approval.", code="needs_approval")
             if not item.is_next:
@@ -113,6 +117,9 @@ def action_items_resolve(keys: Sequence[str], *, done: bool, by: User, now: date
             answer = _carry_out if done else _decline
             answer(working, item, "Marked as done" if done else "Declined")
             audit.log(jobs[item.job.id], f"{item.action} {'done' if done else 'declined'}", by=by)
+        headline = "had a step marked as done" if done else "had a step declined"
+        detail = f"{items[0].sentence}. {'' if done else items[0].effect_of_declining}"
+        tell_owners(jobs.values(), headline, detail, by=by, now=now)
         if not done:
             request_replan("A step was declined", by=by, now=now, at_once=True)
         elif any(item.at > instant(now) and item.action != Action.RENT for item in items):
@@ -129,6 +136,7 @@ def with_declines(job: Job, now: datetime) -> QuerySet[Job]:
 
 def declines_undo(job: Job, *, by: User | None, now: datetime) -> None:
     """Let the job, or all of its group, use every pool again and start at once."""
+    require_may_change(by, job)
     with working_copy_at(now, by=by) as working:
         job_ids = [each.pk for each in with_declines(job, now) if working.jobs[each.pk].is_waiting]
         if not job_ids:
@@ -138,6 +146,7 @@ def declines_undo(job: Job, *, by: User | None, now: datetime) -> None:
             working.edit_job(job_id, declined_pools=frozenset())
             working.void_placement(job_id)
         audit.log(job, "decline undone", by=by)
+        tell_owners([job], "had a decline undone", by=by, now=now)
         request_replan("A decline was undone", by=by, now=now, at_once=True)
 
 

@@ -8,11 +8,10 @@ from datetime import datetime
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Max, Q
-from django.urls import reverse
 
 from core.models import User
-from core.services.notifications import Message, notify
 from core.slots import round_up, to_datetime
+from planner.jobs.notifications import tell_of_dropped_pin
 from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
 from planner.plans import set_aside, solver_lease
 from planner.plans.bounds import plan_add_bound
@@ -271,5 +270,4 @@ def _drop_impossible_pins(working: WorkingCopy) -> None:
 def _unpin(working: WorkingCopy, job_id: int, reason: str) -> None:
     working.edit_job(job_id, pinned_pool_id=None, pinned_start=None)
     working.void_placement(job_id)
-    title = f"The pin on {working.jobs[job_id].name} was dropped"
-    notify([Message(title, reverse("job", args=[job_id]), reason)], now=to_datetime(working.before.now))
+    tell_of_dropped_pin(job_id, reason, now=to_datetime(working.before.now))

@@ -80,7 +80,7 @@ def planning_status(now: datetime) -> Status:
 
 
 def visible_plans(user: User) -> QuerySet[Plan]:
-    """All plans for planners, and the published ones for team leads."""
+    """All plans for planners, and the published ones for others."""
     plans = Plan.objects.select_related("author")
     return plans if user.is_planner else plans.exclude(published_at=None)
 
@@ -94,7 +94,7 @@ def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
     pools = {pool.pk: pool for pool in Pool.objects.select_related("site", "gpu_type")}
     changes = changes_between(old.version, new.version, lambda pk: pk not in pools or not pools[pk].is_own)
     changed = Job.objects.filter(pk__in=[change.job_id for change in changes]).order_by()
-    if not user.is_planner:
+    if not user.sees_all_teams:
         changed = changed.filter(team__in=user.team_ids)
     names = dict(changed.values_list("pk", "name"))
     pool_names = {pk: str(pool) for pk, pool in pools.items()}
@@ -124,6 +124,6 @@ def plan_diff(old: Plan, new: Plan, user: User) -> dict[str, Any]:
         "newly_rented": sum("newly rented" in row["labels"] for row in rows),
         "newly_late": sum("newly late" in row["labels"] for row in rows),
         "rent_change": sum((row["cost_change"] for row in rows), ZERO),
-        "cost_change": new.cost - old.cost if user.is_planner else None,
+        "cost_change": new.cost - old.cost if user.sees_all_teams else None,
         "changes": rows,
     }

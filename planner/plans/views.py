@@ -32,7 +32,7 @@ def plan_list(request: SignedIn) -> HttpResponse:
         visible_plans(request.user),
         PlanTable,
         search=["cause", "author__username"],
-        hide=() if request.user.is_planner else ("rent", "undone_value"),
+        hide=() if request.user.sees_all_teams else ("rent", "undone_value"),
         title="Plan history",
         about="Every version, with its cause. Rent is its jobs' whole rent. The cost of waiting is assumed.",
         is_live=True,

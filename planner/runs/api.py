@@ -24,6 +24,7 @@ class RunEventSerializer(RecordSerializer[RunEvent]):
 
 class RunSerializer(RecordSerializer[Run]):
     events = RunEventSerializer(many=True, read_only=True, source="listed_events")
+    owner = serializers.CharField(source="owner.username", read_only=True, allow_null=True)
 
     class Meta:
         model = Run
@@ -33,10 +34,12 @@ class RunSerializer(RecordSerializer[Run]):
 class RunFilterSet(django_filters.FilterSet):
     job = django_filters.NumberFilter("job_id", min_value=1, max_value=10**18)
     pool = django_filters.CharFilter("pool__slug")
+    team = django_filters.CharFilter("team__slug")
+    owner = django_filters.CharFilter("owner__username")
 
     class Meta:
         model = Run
-        fields = ["state", "trust"]
+        fields = ["state", "trust", "project"]
 
 
 class RunIdsSerializer(StrictSerializer):
@@ -54,12 +57,12 @@ class RunViewSet(ReadOnlyModelViewSet[Run]):
     serializer_class = RunSerializer
     filterset_class = RunFilterSet
     atomic_actions = ("confirm", "dismiss")
-    read_role = write_role = Role.LEAD
+    read_role, write_role = Role.VIEWER, Role.MEMBER
 
     def get_queryset(self) -> QuerySet[Run]:
         events: Any = Prefetch("events", to_attr="listed_events")
         runs = visible_runs(self.user).select_related(None)
-        return runs.select_related("pool", "team").prefetch_related(events)
+        return runs.select_related("pool", "team", "owner").prefetch_related(events)
 
     @extend_schema(summary="Confirm assumed runs", request=RunIdsSerializer, responses=ReviewedSerializer)
     @action(detail=False, methods=["post"])

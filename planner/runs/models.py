@@ -24,6 +24,17 @@ class Run(models.Model):
     team = models.ForeignKey(
         Team, models.PROTECT, related_name="runs", db_index=False, help_text="Who pays: the job's team then."
     )
+    owner = models.ForeignKey(
+        User,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The job's, when the run began.",
+    )
+    project = models.CharField(
+        max_length=100, blank=True, default="", db_index=True, help_text="The job's, when the run began."
+    )
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="runs")
     reservation_id = models.BigIntegerField(null=True)
     num_gpus = models.PositiveIntegerField()

@@ -13,6 +13,8 @@ from core.services import audit
 from core.slots import Instant, instant
 from fleet.models import Pool
 from planner.dispatch.spending import alarm_on_rise
+from planner.jobs.access import require_may_change, require_may_change_runs
+from planner.jobs.notifications import tell_owners
 from planner.models import Job, Run
 from planner.plans.replan_requests import request_replan
 from planner.runs.unit_of_work import working_copy_at
@@ -47,6 +49,7 @@ def job_report(
     at: datetime | None = None,
 ) -> None:
     """Applies a report that happened at `at`, or now. Raises Conflict if it does not fit the job's state."""
+    require_may_change(by, job)
     if job.is_group:
         raise Conflict("Report on one of this group's jobs, not on the group.", code="is_group")
     if event == Report.PROGRESS and not (percent and 0 < percent <= 100):
@@ -59,7 +62,7 @@ def job_report(
     with working_copy_at(now, by=by, also_jobs=[job.pk], pool=pool) as working:
         if any(run.is_dispatched for run in working.runs_of(job.pk)):
             raise Conflict("gpuplan has launched this job, and follows it by itself.", code="launched")
-        before = _schedule(working, job.pk)
+        before, earlier_notices = _schedule(working, job.pk), len(working.notices)
         when = min(instant(at), working.before.now) if at else working.before.now
         match Report(event):
             case Report.STARTED:
@@ -82,6 +85,8 @@ def job_report(
         if _schedule(working, job.pk) != before:  # Most progress reports change nothing.
             told = {"event": event, "percent": percent, "hours": hours, "at": at, "note": note}
             audit.log(job, "reported", by=by, after=told)
+            if not any(notice.job_id == job.pk for notice in working.notices[earlier_notices:]):
+                tell_owners([job], f"was reported as “{Report(event).label.lower()}”", note, by=by, now=now)
             request_replan(f"A job was reported: {Report(event).label.lower()}", by=by, now=now, at_once=True)
     job.refresh_from_db()
 
@@ -118,7 +123,9 @@ def _start(
 
 def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now: datetime) -> int:
     """Confirm or dismiss those of the runs that are assumed and have begun. Returns how many they were."""
-    job_ids = set(Run.objects.filter(pk__in=run_ids).values_list("job_id", flat=True))
+    runs = Run.objects.filter(pk__in=run_ids).only("job", "team", "owner")
+    require_may_change_runs(by, runs)
+    job_ids = {run.job_id for run in runs}
     with working_copy_at(now, by=by, also_jobs=job_ids) as working:
         chosen = [
             run
@@ -131,8 +138,10 @@ def runs_review(run_ids: Collection[int], *, confirm: bool, by: User | None, now
         review = run_events.confirm if confirm else run_events.dismiss
         for run in chosen:
             review(working, working.runs[run.id], "Reviewed")
-        for job in Job.objects.filter(pk__in={run.job_id for run in chosen}):
+        jobs = Job.objects.filter(pk__in={run.job_id for run in chosen})
+        for job in jobs:
             audit.log(job, "run confirmed" if confirm else "run dismissed", by=by)
         if chosen and not confirm:
+            tell_owners(jobs, "had a run dismissed", "It counts as never started.", by=by, now=now)
             request_replan("Assumed runs were dismissed", by=by, now=now)
     return len(chosen)

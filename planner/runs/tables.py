@@ -2,7 +2,7 @@ from functools import cached_property
 
 import django_tables2 as tables
 
-from core.web.tables import Moment, Number, Table
+from core.web.tables import RIGHT, Cell, Moment, Number, Table
 from planner.models import Run
 from planner.runs.formatting import node_names, places_in_words
 from planner.scheduling.snapshot import size_in_words
@@ -16,7 +16,9 @@ def _job_url(record: Run, table: Table) -> str | None:
 
 class RunTable(MoneyTable):
     pick = cell("run_pick", verbose_name="", orderable=False)
+    job_id = tables.Column("No.", attrs=RIGHT)
     job = tables.Column(linkify=_job_url, order_by="job__name")
+    owner = cell("owner", orderable=False)
     pool = tables.Column(order_by="pool_id")
     num_gpus = Number("GPUs")
     placed = tables.Column("Nodes", orderable=False, empty_values=())
@@ -29,6 +31,9 @@ class RunTable(MoneyTable):
     @cached_property
     def node_names(self) -> dict[int, str]:
         return node_names((row.record.nodes or row.record.placed)[:1] for row in self.paginated_rows)
+
+    def render_pick(self, record: Run, column: Cell) -> str:
+        return column.render(record) if self.request.user.may_change(record.team_id, record.owner_id) else ""
 
     def render_placed(self, record: Run) -> str:
         return places_in_words(record.nodes or record.placed, self.node_names, most=1) or "–"

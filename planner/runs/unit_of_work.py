@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import F, Q
 
 from core.locks import lock_planning
 from core.models import User
@@ -16,7 +16,7 @@ from fleet.models import Pool
 from fleet.services.quotes import quotes_mark_used
 from planner.jobs.dependencies import followers_of
 from planner.jobs.models import DISKS
-from planner.jobs.notifications import notify_teams
+from planner.jobs.notifications import attributed, notify_teams
 from planner.jobs.planned_fields import refresh_planned_fields, update_jobs
 from planner.models import Clock, Job, Run, RunEvent
 from planner.plans.replan_requests import request_replan
@@ -53,8 +53,9 @@ def working_copy_at(
         also = set(also_jobs)  # Their followers may only be assumed to be done.
         closed = Q(pk__in=also | followers_of(also))
         working = advance(load_snapshot(now, also=closed, wanted=wanted, clock=clock))
-        steps_by_clock = len(working.steps)
+        steps_by_clock, notices_by_clock = len(working.steps), len(working.notices)
         yield working
+        working.notices[notices_by_clock:] = attributed(working.notices[notices_by_clock:], by)
         if len(working.steps) > steps_by_clock:
             hold_followers(working)
             drop_runs_without_room(working)
@@ -108,11 +109,11 @@ def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: d
     stored = {run.id: run for run in working.before.runs}
     changed = [run for run in working.runs.values() if stored.get(run.id) != run]
     new = [run for run in changed if run.id not in stored]
-    disks = _disk_columns([run for run in changed if run.id not in stored or not stored[run.id].has_begun])
+    frozen = _frozen_columns([run for run in changed if run.id not in stored or not stored[run.id].has_begun])
     created = Run.objects.bulk_create(
         Run(
             team_id=run.team_id,
-            **disks[run.id],
+            **frozen[run.id],
             **_run_columns(run),
             **_planned_columns(working.as_queued.get(run.id, run)),
         )
@@ -121,7 +122,7 @@ def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: d
     ids = {run.id: row.pk for run, row in zip(new, created, strict=True)}
     for run in changed:
         if run.id in stored:
-            Run.objects.filter(pk=run.id).update(**_run_columns(run), **disks.get(run.id, {}))
+            Run.objects.filter(pk=run.id).update(**_run_columns(run), **frozen.get(run.id, {}))
     RunEvent.objects.bulk_create(
         RunEvent(
             run_id=ids.get(step.run_id, step.run_id),
@@ -141,7 +142,7 @@ def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: d
     newly_late = Job.objects.filter(pk__in=overdue, is_late=False).values_list("pk", flat=True)
     if touched := {job.id for job in jobs} | {run.job_id for run in changed} | set(newly_late):
         late = refresh_planned_fields(snapshot, touched)
-        notify_teams(snapshot, [*working.notices, *late, *_newly_held(working, jobs)])
+        notify_teams(snapshot, [*working.notices, *late, *attributed(_newly_held(working, jobs), by)])
     for reason in dict.fromkeys(working.reasons_to_replan):
         request_replan(reason, by=None, now=now, at_once=True)
 
@@ -174,11 +175,12 @@ def _job_columns(job: JobSnapshot) -> dict[str, Any]:
     }
 
 
-def _disk_columns(runs: list[RunSnapshot]) -> dict[int, dict[str, Any]]:
-    """By run, the disk sizes that its job has at this moment."""
-    jobs = Job.objects.filter(pk__in={run.job_id for run in runs}).order_by().values_list("pk", *DISKS)
-    sizes = {pk: dict(zip(DISKS, row, strict=True)) for pk, *row in jobs}
-    return {run.id: sizes[run.job_id] for run in runs}
+def _frozen_columns(runs: list[RunSnapshot]) -> dict[int, dict[str, Any]]:
+    """By run, the owner, project and disk sizes that its job has at this moment."""
+    jobs = Job.objects.filter(pk__in={run.job_id for run in runs}).order_by()
+    rows = jobs.values("pk", "project", *DISKS, owner_id=F("submitted_by"))
+    columns = {row.pop("pk"): row for row in map(dict, rows)}
+    return {run.id: columns[run.job_id] for run in runs}
 
 
 def _planned_columns(run: RunSnapshot) -> dict[str, Any]:

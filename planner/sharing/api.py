@@ -104,7 +104,7 @@ class SharingAdviceViewSet(ApiView[Any]):
 
 
 class AutoscalingView(ApiView[Job]):
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.MEMBER
     queryset = Job.objects.none()
 
     def get_queryset(self) -> QuerySet[Job]:

@@ -95,6 +95,7 @@ def set_up_file(request: SignedIn, pk: int, name: str) -> HttpResponse:
     raise Http404
 
 
+@needs(Role.MEMBER)
 def autoscaling_page(request: SignedIn, pk: int) -> HttpResponse:
     """With `download` in the query, the file itself."""
     service = get_object_or_404(autoscaling.visible_services(request.user), pk=pk)

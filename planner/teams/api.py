@@ -34,7 +34,8 @@ class StandingViewSet(ApiView[Team]):
     queryset = Team.objects.none()
     serializer_class = StandingSerializer
     filter_backends = []
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
+    parameters = {"list": ["days"]}
 
     @extend_schema(
         summary="Entitled, used, borrowed and waiting, for your teams", parameters=[DaysSerializer]
@@ -65,7 +66,7 @@ class TopUpSerializer(RecordSerializer[TopUp]):
 class TopUpViewSet(mixins.CreateModelMixin, ReadOnlyModelViewSet[TopUp]):
     queryset = TopUp.objects.none()
     serializer_class = TopUpSerializer
-    read_role = write_role = Role.LEAD
+    read_role, write_role = Role.VIEWER, Role.LEAD
 
     def get_queryset(self) -> QuerySet[TopUp]:
         return TopUp.objects.filter(team__in=self.user.visible_teams()).select_related("team")

@@ -3,7 +3,7 @@
 from datetime import datetime
 from decimal import Decimal
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
@@ -27,7 +27,9 @@ WARNING_SHARE = Decimal("0.8")
 def top_up_ask(top_up: TopUp, *, by: User | None, now: datetime | None = None) -> TopUp:
     installation = Installation.load()
     now = now or timezone.now()
-    if by and not by.sees_team(top_up.team_id):
+    if by and not by.is_lead:
+        raise PermissionDenied("Only a team lead can request a top-up.")
+    if by and not by.manages_team(top_up.team_id):
         raise ValidationError({"team": "You can ask only for your own teams."})
     if top_up.team.monthly_rent_budget is None:
         raise Conflict(f"{top_up.team} has no budget, so its rent is not limited.", code="no_budget")

@@ -105,8 +105,9 @@ def _since(request: Request) -> Instant:
 
 class UseViewSet(ApiView[Job]):
     queryset = Job.objects.none()
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     filter_backends = ()
+    parameters = {"summary": ["days"]}
 
     def get_queryset(self) -> Any:
         return visible_jobs(self.user)
@@ -128,8 +129,9 @@ class UseViewSet(ApiView[Job]):
 class RightSizingViewSet(ApiView[Job]):
     queryset = Job.objects.none()
     serializer_class = RightSizingSerializer
-    read_role = Role.LEAD
+    read_role = Role.VIEWER
     filter_backends = ()
+    parameters = {"list": ["days"]}
 
     @extend_schema(summary="What finished jobs should ask for next time", parameters=[UsePeriodSerializer])
     def list(self, request: Request) -> Response:

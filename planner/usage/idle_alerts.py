@@ -73,10 +73,12 @@ def _idle_gpus(series: Series, needed: int) -> int | None:
 def _raise_alarm(run_id: int | None, rental_id: int | None, gpus: int, now: datetime) -> None:
     prices = IdlePrices()
     team_id: int | None
+    owner_id = None
     if run_id:
         run = Run.objects.select_related("job").get(pk=run_id)
         price = prices.of_run(Tariff.from_json(run.tariff), 0, instant(now), instant(now))
         whose, path, team_id = f"of {run.job}", run.job.get_absolute_url(), run.team_id
+        owner_id = run.owner_id
     else:
         rental = Rental.objects.get(pk=rental_id or 0)
         price = prices.of_rental(rental, now)
@@ -87,4 +89,4 @@ def _raise_alarm(run_id: int | None, rental_id: int | None, gpus: int, now: date
     text = f"{count(gpus, 'rented GPU')} {whose} {verb} idled for {how_long}{cost}."
     alarm_raise(_subject(run_id, rental_id), text, path, now=now)
     if team_id:
-        notify([Message(text, path, team_id=team_id)], now=now)
+        notify([Message(text, path, team_id=team_id, owner_id=owner_id)], now=now)

@@ -155,7 +155,7 @@ def use_of_job(job: Job, now: datetime) -> UseTotals:
 
 def visible_days(user: User) -> QuerySet[UseDay]:
     is_theirs = Q(run__team__in=user.team_ids) | Q(rental__team__in=user.team_ids)
-    return UseDay.objects.all() if user.is_planner else UseDay.objects.filter(is_theirs)
+    return UseDay.objects.all() if user.sees_all_teams else UseDay.objects.filter(is_theirs)
 
 
 def use_since(user: User, since: Instant, now: datetime) -> UseSummary:
@@ -164,7 +164,7 @@ def use_since(user: User, since: Instant, now: datetime) -> UseSummary:
     runs = runs_between(to_datetime(since), now)
     use = UseSummary(to_datetime(since), now, prices.currency)
     pools, teams, jobs = (defaultdict[int, UseTotals](UseTotals) for _ in range(3))
-    runs = runs if user.is_planner else runs.filter(team__in=user.team_ids)
+    runs = runs if user.sees_all_teams else runs.filter(team__in=user.team_ids)
     for run, _, totals, _ in uses_of(runs, prices, since, now):
         job = jobs[run.job__group or run.job]
         job.name = run.job__group__name or run.job__name

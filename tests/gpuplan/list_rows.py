@@ -50,7 +50,7 @@ def add_rows(company, number):
     add(core.Upload, kind="jobs", name=name, size=1, user=user, uploaded_at=now)
 
     job = company.submit(
-        gpus=8, hours=9, name=name, team=team, gpu_type=gpu_type, sites=[site], deadline="23:00"
+        gpus=8, hours=9, name=name, project=name, by=user, team=team, gpu_type=gpu_type, sites=[site], deadline="23:00"
     )
     company.submit(gpus=8, name=name, not_before="13:00")
     plan = company.plan()
@@ -59,6 +59,7 @@ def add_rows(company, number):
     add(planner.Launch, run=run, job=job, backend=backend, key=name, created_at=now, closed_at=now)
     add(planner.Rental, provider=provider, resource_id=name, gpu_type=gpu_type, team=team, started_at=now)
     add(planner.TopUp, team=team, amount=1, month=date(2026, 3, 1), asked_by=user)
+    add(planner.MemberLimit, team=team, user=user, max_gpus=64)
     add(planner.FairnessCost, plan=plan, measured_at=now, amount=1, more_late=0)
     add(planner.MetricSource, url="http://127.0.0.1:9", site=site, **named)
     add(planner.IdleCost, gpu_type=gpu_type, ownership=1)

@@ -4,8 +4,16 @@ A line has who may read (GET), who may write (every other method), and paths; `{
 A page that only shows takes a POST as it takes a GET. `-` means that nobody may.
 
     anyone    no sign-in
-    user      anyone who is signed in; they see and change only what is their teams'
-    team      a lead of the team that the record belongs to, and planners and admins
+    user      anyone who is signed in; they see only what is their teams', or as a viewer everyone's
+    member    the same without viewers; they change only what is theirs
+    leads     any team's lead, and planners and admins
+    team      the members and leads of the team that the record belongs to, and viewers, planners and admins
+    inside    the same without viewers, because it shows what a job runs
+    owner     the member whose job it is, their leads, and planners and admins
+    owner+    the same; another team's lead is not refused, but told that there is no such record
+    lead      a lead of the team that the record belongs to, and planners and admins
+    limited   the member whose limits they are, their leads, and viewers, planners and admins
+    uploads   the user who uploaded the file, and planners and admins
     self      only the user whom it belongs to; `self+`: admins too
     planner   planners and admins
     admin     admins
@@ -19,17 +27,26 @@ anyone  anyone  /{healthz,readyz} /sign-in/ /sign-in/reset/ /sign-in/reset/UIDB6
 anyone  -       /sign-in/oidc/{,callback/}
 -       anyone  /sign-in/demo/USERNAME/
 key     key     /metrics /do-next/feed/SECRET.ics
--       user    /sign-out/ /notifications/read/ /runs/review/ /do-next/{feed,KEY}/ /jobs/preview/
+-       user    /sign-out/ /notifications/read/
+-       member  /do-next/feed/ /jobs/preview/
+-       owner+  /runs/review/ /do-next/KEY/
+member  member  /jobs/add/ /do-next/ /launches/ /files/{,KIND/WHAT.EXTENSION}
 user    user    /{start,search,upcoming,account,account/password,notifications}/
-user    user    / /plan.csv /fleet/ /jobs/{,add/} /runs/ /do-next/ /launches/{,example.py,runner.py}
-user    user    /plans/{,ID/,status/,reality/} /teams/ /efficiency/ /files/{,KIND/WHAT.EXTENSION}
+user    user    / /plan.csv /fleet/ /jobs/ /jobs.csv /runs/ /launches/{example.py,runner.py}
+user    user    /plans/{,ID/,status/,reality/} /teams/ /efficiency/
 user    user    /reports/{spend,chargeback,deferral,forecast}/ /reports/NAME/TABLE.EXTENSION
 user    -       /api/
 -       self    /account/tokens/ID/revoke/
-team    team    /jobs/ID/{,edit/,autoscaling/,launch/,launch/KIND/} /runs/ID/bill/ /launches/ID/ /teams/ID/
-team    team    /files/ID/
--       team    /jobs/ID/{preview,cancel,report,undo-declines}/ /files/ID/{apply,discard}/
--       team    /launches/ID/{discard,keep}-disks/ /teams/ID/job-defaults/
+team    team    /jobs/ID/ /runs/ID/bill/
+team    lead    /teams/ID/
+inside  inside  /jobs/ID/{autoscaling/,launch/,launch/KIND/} /launches/ID/
+owner   owner   /jobs/ID/edit/
+uploads uploads /files/ID/
+-       uploads /files/ID/{apply,discard}/
+-       owner   /jobs/ID/{preview,cancel,report,undo-declines}/
+-       owner   /launches/ID/{discard,keep}-disks/
+lead    lead    /teams/ID/members/MEMBER/
+-       lead    /teams/ID/job-defaults/
 -       planner /jobs/ID/{pin,approve,proposal}/ /plans/{replan,stop,ID/publish,ID/discard}/
 planner planner /check-up/ /{what-if,replays}/{,ID/} /settings/{rules,rules/waiting,fleet-defaults,teams}/
 -       planner /settings/rules/waiting/replay/
@@ -65,14 +82,22 @@ admin   admin   /settings/{teams,users,channels}/{add,ID}/
 """
 
 API = """
-user    user    jobs/ top-ups/ uploads/
-user    -       {runs,do-next,launches,plans,standings,right-sizing,notifications,tokens,schema}/
+user    member  jobs/
+user    leads   top-ups/ member-limits/
+member  member  uploads/
+member  -       {do-next,launches}/
+user    -       {runs,plans,standings,team-usage,right-sizing,notifications,tokens,schema,me}/ jobs/summary/
 user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/summary/ users/me/
--       user    jobs/preview/ runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
-team    team    jobs/ID/ uploads/ID/
-team    -       jobs/ID/{explanation,launch,autoscaling}/ {runs,launches,run-bills,top-ups,use}/ID/
--       team    jobs/ID/{cancel,report}/ launches/ID/{discard,keep}-disks/ uploads/ID/{apply,reread}/
--       team    teams/ID/job-defaults/
+-       member  jobs/preview/
+-       owner+  runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
+team    owner   jobs/ID/
+team    -       jobs/ID/explanation/ {runs,run-bills,top-ups,use}/ID/
+inside  -       jobs/ID/{launch,autoscaling}/ launches/ID/
+uploads uploads uploads/ID/
+-       owner   jobs/ID/{cancel,report}/ launches/ID/{discard,keep}-disks/
+-       uploads uploads/ID/{apply,reread}/
+limited lead    member-limits/ID/
+-       lead    teams/ID/job-defaults/
 self    -       notifications/ID/
 self+   self+   tokens/ID/
 -       key     {slurm-reports,runner-reports}/
@@ -100,10 +125,20 @@ NOT_AUDITED = """
 /fleet/clusters/ID/sync/ /launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/
 """
 
+# `member` owns the jobs, `colleague` is another member of their team, and `outsider` leads another team.
+LEADS = {"lead", "planner", "admin"}
 ADMITS = {
-    "anyone": {"anonymous", "outsider", "lead", "planner", "admin"},
-    "user": {"outsider", "lead", "planner", "admin"},
-    "team": {"lead", "planner", "admin"},
+    "anyone": {"anonymous", "outsider", "viewer", "colleague", "member", *LEADS},
+    "user": {"outsider", "viewer", "colleague", "member", *LEADS},
+    "member": {"outsider", "colleague", "member", *LEADS},
+    "leads": {"outsider", *LEADS},
+    "team": {"viewer", "colleague", "member", *LEADS},
+    "inside": {"colleague", "member", *LEADS},
+    "owner": {"member", *LEADS},
+    "owner+": {"outsider", "member", *LEADS},
+    "lead": LEADS,
+    "limited": {"viewer", "member", *LEADS},
+    "uploads": LEADS,
     "self": {"lead"},
     "self+": {"lead", "admin"},
     "planner": {"planner", "admin"},

@@ -19,7 +19,7 @@ from planner.sharing.selectors import configuration_at
 from tests.company import fresh
 from tests.security.conftest import undone
 from tests.security.rules import ADMITS, NOT_AUDITED, expanded, stated_rules
-from tests.security.world import SECRET
+from tests.security.world import PROGRAM, SECRET
 
 RULES = {route: (read, write) for route, read, write in stated_rules()}
 UNDRAWN = patch("django.template.backends.django.Template.render", lambda *given, **named: "")
@@ -55,6 +55,7 @@ def path_for(route, world):
         "EXTENSION": "csv",
         "KEY": world.machine.key if route.startswith("/bills/") else world.chore,
         "KIND": "jobs" if route.startswith("/files/") else "slurm",
+        "MEMBER": str(world.member.pk),
         "NAME": configuration_at(world.company.north.pk)[0].name if "set-up/NAME" in route else "chargeback",
         "PART": "rate",
         "SOURCE": str(world.source.pk),
@@ -137,6 +138,13 @@ def secrets_of(world):
     }
 
 
+def _offers_a_change(page):
+    """Apart from one's own account. A form without an action is sent to its page."""
+    actions = re.findall(r'<form[^>]* method="post"[^>]* action="([^"]*)"', page)
+    own = ("/sign-", "/account/", "/notifications/")
+    return 'href="/jobs/add/' in page or any(not action.startswith(own) for action in actions)
+
+
 @pytest.mark.parametrize("half", [0, 1])
 def test_everyone_gets_what_the_rules_say_and_no_more(world, cut_off, settings, monkeypatch, half):
     # Everything that can be switched on is, so that no route hides behind a 404.
@@ -156,7 +164,7 @@ def test_everyone_gets_what_the_rules_say_and_no_more(world, cut_off, settings, 
             rule, body = RULES[route][method != "get"], None if method == "get" else body_for(route, world)
             compared.reset_mock()
             # Drawing pages is most of the cost, and decides no access. These see the most and the least.
-            is_drawn = method == "get" and name in ("admin", "outsider") and name in ADMITS[rule]
+            is_drawn = method == "get" and name in ("admin", "outsider", "viewer") and name in ADMITS[rule]
             with undone(), writes() as written, nullcontext() if is_drawn else UNDRAWN:
                 text = text_of(answer := visitor.call(method, path, body))
                 newest = ChangeRecord.objects.first() if written else None
@@ -170,9 +178,12 @@ def test_everyone_gets_what_the_rules_say_and_no_more(world, cut_off, settings, 
                 "is let in": not is_refused and name not in ADMITS[rule],
                 f"writes {written}": written and (is_refused or method == "get"),
                 f"sees {seen}": seen and name in ("anonymous", "outsider"),
-                f"has {newest}": name == "outsider"
+                "sees a command": PROGRAM in text and name in ("anonymous", "outsider", "viewer"),
+                "is offered a refused form": name == "viewer" and is_drawn and _offers_a_change(text),
+                f"has {newest}": name in ("outsider", "viewer", "colleague")
                 and is_logged
-                and newest.object_type not in ("user", "token"),
+                and newest.object_type not in ("user", "token")
+                and (name, newest.action) != ("colleague", "added"),
                 "is not audited": written
                 and status < 400
                 and not (is_logged or compared.called)
@@ -189,10 +200,15 @@ def test_no_filter_file_or_feed_shows_a_lead_another_teams_jobs_or_money(world):
     team, job = world.company.language, world.rented.pk
     month = "month=2026-02&first_day=2026-02-01&last_day=2026-03-03"
     queries = [f"team={team.slug}&{month}", f"{month}&job={job}&like={job}&q=hush&search=hush"]
-    lists = ["/", "/plan.csv", "/fleet/", "/jobs/", "/jobs/add/", "/runs/", "/search/", "/upcoming/"]
+    lists = ["/", "/plan.csv", "/fleet/", "/jobs/", "/jobs.csv", "/jobs/add/", "/runs/", "/search/", "/upcoming/"]
     lists += [f"/api/v1/{name}/" for name in ("jobs", "runs", "launches", "top-ups", "use/summary")]
     lists += [f"{root}/reports/{name}/" for name in REPORTS for root in ("", "/api/v1")]
     paths = [f"{path}?{query}" for path in lists for query in queries]
+    grouped = ["/jobs/", "/jobs.csv", "/api/v1/jobs/summary/", "/api/v1/team-usage/", "/api/v1/reports/spend/"]
+    paths += [f"{path}?by=project{more}" for path in grouped for more in ("", f"&team={team.slug}")]
+    paths += ["/api/v1/reports/chargeback/?by=project&owner=member", "/api/v1/runs/?owner=member"]
+    paths += [f"/api/v1/jobs/?{each}" for each in (f"team={team.slug}", "submitted_by=member", "search=hush")]
+    paths += [f"{path}?team={team.slug}" for path in lists if path.startswith("/api/")]
     paths += [f"/files/{kind}/export.csv" for kind in IMPORTERS] + [f"/do-next/feed/{world.feed}.ics"]
     outsider, secrets = Visitor(world, "outsider"), secrets_of(world)
     texts = {path: text_of(outsider.call("get", path)) for path in paths}

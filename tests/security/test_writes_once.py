@@ -111,6 +111,9 @@ def repeat_records(repeater):
         job = {"name": "renamed", "team": "language", "kind": "finetune", "gpus": 8, "hours": 2}
         repeater.call("put", path := f"jobs/{repeater.world.job.pk}/", job)
         repeater.call("patch", path, {"hours": 3})
+        limit = {"team": "language", "user": "member", "max_gpus": 8}
+        repeater.call("put", path := f"member-limits/{repeater.world.ids['member-limits']}/", limit)
+        repeater.call("patch", path, {"monthly_rent": "100"})
         for name in DELETED:
             repeater.call("delete", f"{name}/{repeater.world.ids[name]}/")
 

@@ -1,4 +1,4 @@
-"""One row of everything, with hostile names. The lead's team owns what has an owner."""
+"""One row of everything, with hostile names. The lead's team has what has a team, and its member the jobs."""
 
 from datetime import date
 from decimal import Decimal
@@ -9,7 +9,7 @@ from django.utils import timezone
 from billing.models import BillRule, InternalRate, Invoice
 from billing.models.invoices import stored_file
 from core.imports.tables import Options
-from core.models import ApiToken, ChangeRecord, Channel, Notification, Team, User
+from core.models import ApiToken, ChangeRecord, Channel, Notification, Role, Team, User
 from core.services.notifications import Message, notify
 from core.services.tokens import token_create
 from core.services.uploads import upload_create
@@ -28,6 +28,7 @@ from tests.company import fresh, local
 HOSTILE = """=<a href=//x.t>"&amp;'%{x}$(id)</script><x-evil>"""
 SECRET = "hush-hush"
 SECRET_NAME = f"{HOSTILE}{SECRET}"
+PROGRAM = "only-for-the-team"  # In a command and an environment.
 CLOSED = "127.0.0.1:9"
 
 
@@ -39,6 +40,8 @@ class World:
         self.lead, self.planner, self.admin = company.lead, company.planner, company.admin
         self.outsider = User.objects.create_user("outsider")
         self.outsider.teams.add(company.vision)
+        self.member, self.colleague = company.person("member"), company.person("colleague")
+        self.viewer = company.person("viewer", Role.VIEWER)
         self.books = Books(company, take)
         self._add_bills(self.books)
         self._add_jobs()
@@ -51,7 +54,8 @@ class World:
 
     def _add_bills(self, books):
         company = self.company
-        self._name(books.run(at(3), at(3, 31), name=SECRET_NAME), "run-bills", "runs")
+        whose = {"submitted_by": self.member, "project": SECRET_NAME}
+        self._name(books.run(at(3), at(3, 31), name=SECRET_NAME, fields=whose), "run-bills", "runs")
         lines = [*hours(HOSTILE, at(3), at(3, 31), "37"), charge(HOSTILE, 3, service=HOSTILE)]
         invoice = self._name(books.bill(lines), "bills", "invoices")
         books.decide(invoice, HOSTILE, status="accepted", comment=HOSTILE)
@@ -78,11 +82,11 @@ class World:
         fleet.Site.objects.filter(pk=company.cloud.pk).update(name=f"{HOSTILE} 2", location="eu-1")
         fleet.Rack.objects.filter(pk=fleet.Rack.objects.first().pk).update(name=HOSTILE[:30])
         Team.objects.filter(pk=company.language.pk).update(monthly_rent_budget=Decimal(987_654))
-        self.rented = company.submit(gpus=232, hours=3, name=SECRET_NAME, deadline="12:45")
-        self.job = company.submit(
-            gpus=8, name=SECRET_NAME, not_before="12:00", image="image", command=["echo", SECRET_NAME]
-        )
-        self.service = company.submit("inference", 8, None, name=SECRET_NAME)
+        ours = {"name": SECRET_NAME, "project": SECRET_NAME, "by": self.member}
+        program = {"command": ["echo", SECRET_NAME, PROGRAM], "environment": {"WORD": PROGRAM}}
+        self.rented = company.submit(gpus=232, hours=3, deadline="12:45", **ours)
+        self.job = company.submit(gpus=8, not_before="12:00", image="image", **program, **ours)
+        self.service = company.submit("inference", 8, None, **ours)
         self.outsiders_job = company.submit("training", 16, team=company.vision, name=HOSTILE)
         self._name(self.job, "jobs", "use")
         company.plan()
@@ -145,6 +149,8 @@ class World:
         name(planner.Alarm.objects.latest("pk"), "alarms")
         top_up = planner.TopUp(team=fresh(company.language), amount=Decimal(54_321), reason=SECRET_NAME)
         name(top_up_ask(top_up, by=self.lead), "top-ups")
+        limit = planner.MemberLimit.objects.create(team=company.language, user=self.member, max_gpus=4096)
+        name(limit, "member-limits")
         measured = {"plan_id": self.ids["plans"], "measured_at": now, "amount": 1, "more_late": 0}
         name(planner.FairnessCost.objects.create(**measured), "fairness-costs")
         name(planner.IdleCost.objects.create(gpu_type=company.h100, ownership=1), "costs", "idle-costs")

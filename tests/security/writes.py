@@ -197,6 +197,9 @@ def on_money(world):
     yield Action(f"/teams/{world.ids['teams']}/", "top-ups/", asked, is_form=True)
     defaults = f"teams/{world.ids['teams']}/job-defaults/"
     yield Action(f"/{defaults}", defaults, {"preemptible_by_default": True})
+    limits = f"/teams/{world.ids['teams']}/members/{world.colleague.pk}/"
+    yield Action(limits, None, {"max_gpus": 8}, is_form=True)
+    yield Action(None, "member-limits/", {"team": "language", "user": "colleague", "max_gpus": 8})
     yield Action(f"/teams/top-ups/{top_up}/decide/", f"top-ups/{top_up}/approve/", {}, {"approve": ""})
     yield Action(None, f"top-ups/{top_up}/decline/")
     yield Action("/bills/add/", None, typed(), is_form=True)
@@ -241,7 +244,7 @@ def on_files_and_accounts(world):
 # Each may change the world before it yields its later actions.
 ACTIONS = [on_jobs, on_a_proposal, on_plans, on_the_fleet, on_money, on_files_and_accounts]
 # Deleted through the API without having been made by it.
-DELETED = ["what-ifs", "replays", "uploads", "tokens"]
+DELETED = ["what-ifs", "replays", "uploads", "tokens", "member-limits"]
 
 # Routes that take a POST and need no entry, with the reason.
 EXEMPT = {

@@ -20,7 +20,7 @@ from core.money import format_money
 from core.services.tokens import token_create, token_revoke, token_use
 from core.slots import SLOT, instant, to_datetime
 from core.text import count
-from core.web.access import SignedIn, button
+from core.web.access import SignedIn, button, needs
 from core.web.confirmation import NeedsConfirmation, confirm, confirmation_page
 from core.web.pages import PAGE_SIZE
 from planner.dashboard.action_items import group_rows, open_proposals, visible_action_items
@@ -31,6 +31,7 @@ DEFAULT_HOURS = 4
 FEED_HOURS = 48
 
 
+@needs(Role.MEMBER)
 def do_next(request: SignedIn) -> HttpResponse:
     form, now = ActionItemFilter(request.GET), timezone.now()
     values = form.valid_values()
@@ -49,7 +50,7 @@ def do_next(request: SignedIn) -> HttpResponse:
     return render(request, "planner/do_next.html", context)
 
 
-@button(Role.LEAD)
+@button(Role.MEMBER)
 def answer(request: SignedIn, key: str) -> str:
     """`also` holds the keys of the same step for the other jobs of a sweep."""
     done, keys = "done" in request.POST, [key, *request.POST.get("also", "").split()]
@@ -61,6 +62,7 @@ def answer(request: SignedIn, key: str) -> str:
 
 
 @require_POST
+@needs(Role.MEMBER)
 @never_cache
 @transaction.atomic
 def new_feed(request: SignedIn) -> HttpResponse:

@@ -13,7 +13,7 @@ from django.utils import timezone
 from core.exports import csv_response
 from core.models import Team
 from core.money import ZERO, to_cents
-from core.slots import instant
+from core.slots import Instant, instant
 from core.web.access import SignedIn
 from fleet.models import Purchase, Quote, Rack, Site
 from planner.dashboard.charts.fleet_map import rack_use
@@ -26,7 +26,7 @@ from planner.dashboard.filters import DayFilter
 from planner.dashboard.selectors import Days, Selection, load_days
 from planner.jobs.models import PLANNED
 from planner.jobs.selectors import visible_jobs
-from planner.models import Job, Plan
+from planner.models import Job, Plan, Run
 from planner.runs.formatting import node_names, places_in_words
 from planner.states import Kind, Trust
 from planner.teams.fairness import cost_today
@@ -38,6 +38,7 @@ PURCHASES = Purchase.values
 CSV_HEADER = (
     *("job_id", "job", "team", "kind", "site", "pool", "gpu_type", "purchase", "num_gpus", "start", "end"),
     *("known_as", "gpu_hours_in_period", "cost_in_period", "currency", "size", "nodes", "whole_rent"),
+    *("owner", "project"),
 )
 
 
@@ -89,6 +90,7 @@ def fleet_map(request: SignedIn) -> HttpResponse:
 def daily_csv(request: SignedIn) -> HttpResponse:
     _, days = _load(request)
     zone, names = days.installation.zone, node_names(run.places for run in days.own_runs)
+    people = _owners_and_projects(days.own_runs)
 
     def row(run: RunRow) -> list[object]:
         pool, whole_rent = days.schedule.pools[run.pool_id], days.whole_rent(run)
@@ -99,10 +101,20 @@ def daily_csv(request: SignedIn) -> HttpResponse:
             *(run.certainty, round(run.gpu_hours, 3), to_cents(run.cost), days.installation.currency),
             *(run.size, places_in_words(run.places, names)),
             None if whole_rent is None else to_cents(whole_rent),
+            *people.get((run.job_id, run.start), people.get((run.job_id, None), ("", ""))),
         ]
 
     name = f"gpuplan-{'week-' if days.length > 1 else ''}{days.first_day}.csv"
     return csv_response(name, CSV_HEADER, map(row, days.own_runs))
+
+
+def _owners_and_projects(runs: list[RunRow]) -> dict[tuple[int, Instant | None], list[Any]]:
+    """By job and start, what a run has frozen. Without a start, what the job has now, for planned runs."""
+    job_ids = {run.job_id for run in runs}
+    jobs = Job.objects.filter(pk__in=job_ids).values_list("pk", "submitted_by__username", "project")
+    real = Run.objects.filter(job__in=job_ids).values_list("job", "starts_at", "owner__username", "project")
+    people: dict[tuple[int, Instant | None], list[Any]] = {(pk, None): list(rest) for pk, *rest in jobs}
+    return people | {(pk, instant(start)): [owner, project] for pk, start, owner, project in real}
 
 
 def _load(request: SignedIn, *, single_day: bool = False) -> tuple[DayFilter, Days]:

@@ -1,4 +1,4 @@
-"""A team lead's first page: when each open job runs, where, at what cost, and why not sooner."""
+"""The queue: when each open job runs, where, at what cost, and why not sooner."""
 
 from django.db.models import Count, F, Q
 from django.http import HttpResponse
@@ -24,16 +24,19 @@ SHOW = {
 
 
 def upcoming(request: SignedIn) -> HttpResponse:
-    user, form = request.user, UpcomingFilter(request.GET)
-    values = form.valid_values()
+    user, form = request.user, UpcomingFilter(request.GET, request.user)
+    values = form.lookups()
     show = SHOW.get(values.pop("show", ""), Q())
     if values.pop("whose", ""):
         values["submitted_by"] = user
     teams = user.visible_teams()[:2]
     if len(teams) < 2:
         del form.fields["team"]
-    jobs = searched(visible_jobs(user).filter(IS_OPEN, group=None, **values), request, ["name", "team__name"])
-    ordered = jobs.filter(show).alias(has_started=SHOW["running"])
+    if user.is_viewer:
+        del form.fields["whose"]
+    jobs = visible_jobs(user).filter(IS_OPEN, group=None, **values)
+    jobs = searched(jobs, request, ["pk", "name", "team__name"])
+    ordered = jobs.select_related("submitted_by").filter(show).alias(has_started=SHOW["running"])
     ordered = ordered.order_by("-is_late", "has_started", F("planned_start").asc(nulls_last=True), "pk")
     page = DeferredJoinPaginator(ordered, ROWS).get_page(request.GET.get("page"))
     reasons = explain_jobs(list(page), timezone.now())

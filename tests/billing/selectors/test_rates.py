@@ -6,6 +6,7 @@ from decimal import Decimal
 from django.utils import timezone
 
 from billing.models import InternalRate
+from billing.selectors.payers import PayerFilter
 from billing.selectors.spend import spend_between
 from billing.services.months import month_close
 from core.models import Installation
@@ -28,7 +29,7 @@ def spent(company):
         by="team",
         step="month",
         basis="billed",
-        user=company.admin,
+        payers=PayerFilter(company.admin),
         now=timezone.now(),
     )
     return [amounts.run for _, amounts in sorted(found.rows.items())]

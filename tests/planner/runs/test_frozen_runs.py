@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from billing.models import InternalRate
 from billing.selectors.chargeback import chargeback_of
+from billing.selectors.payers import PayerFilter
 from billing.selectors.runs import bill_of
 from billing.selectors.spend import spend_between
 from core.models import Team
@@ -40,7 +41,13 @@ def edit(company, job, **values):
 
 def spend(company):
     found = spend_between(
-        TODAY, TODAY, by="team", step="day", basis="billed", user=company.planner, now=timezone.now()
+        TODAY,
+        TODAY,
+        by="team",
+        step="day",
+        basis="billed",
+        payers=PayerFilter(company.planner),
+        now=timezone.now(),
     )
     return {team: amounts.run for (_, team), amounts in found.rows.items()}
 

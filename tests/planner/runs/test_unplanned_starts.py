@@ -7,6 +7,7 @@ import pytest
 from django.utils import timezone
 
 from billing.models import InternalRate
+from billing.selectors.payers import PayerFilter
 from billing.selectors.spend import spend_between
 from fleet.models import Window
 from tests.company import fresh, local, runs
@@ -30,6 +31,12 @@ def test_it_is_expected_to_end_when_its_work_does(company, window, gpus, cost):
     company.go_to("13:00")
     day = date(2026, 3, 3)
     (amounts,) = spend_between(
-        day, day, by="team", step="day", basis="billed", user=company.planner, now=timezone.now()
+        day,
+        day,
+        by="team",
+        step="day",
+        basis="billed",
+        payers=PayerFilter(company.planner),
+        now=timezone.now(),
     ).rows.values()
     assert (amounts.planned, amounts.run) == (Decimal(cost), Decimal(cost))
