@@ -91,12 +91,10 @@ class UserViewSet(NoDeleteModelViewSet[User]):
         return Response(self.get_serializer(self.user).data)
 
 
-class MeSerializer(StrictSerializer):
-    username = serializers.CharField()
-    role = serializers.ChoiceField(Role.choices)
-    teams = serializers.SlugRelatedField[Team](
-        "slug", many=True, read_only=True, help_text="The short names of the teams that they are in."
-    )
+class MeSerializer(RecordSerializer[User]):
+    class Meta:
+        model = User
+        fields = ["username", "role", "teams"]
 
 
 class MeView(ApiView[User]):

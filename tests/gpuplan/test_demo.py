@@ -11,6 +11,7 @@ from core.imports.tables import Options
 from core.models import Team, User
 from fleet.models import Rack
 from gpuplan.demo.past_month import SECOND_BILL, add_past_month
+from gpuplan.demo.people import add_people
 from gpuplan.demo.reference_day import LEAD_TEAM, lay_out_reference_day
 from planner.dashboard.selectors import load_days
 from planner.jobs.forecasts import accuracy_of
@@ -51,6 +52,7 @@ def test_the_demo_solves_as_of_midnight_and_catches_up(db, clock, check_plan, ti
 def test_the_demos_past_month_has_things_to_find_and_a_second_bill(db, clock, settings, time):
     clock.move_to(local(time))
     lay_out_reference_day(now=timezone.now(), zone=ZONE.key)
+    add_people()
     add_past_month(now=timezone.now())
     import_file(
         "invoice", "b", settings.DATA_FOLDER / SECOND_BILL, Options(), by=None, now=timezone.now(), apply=True
@@ -61,3 +63,6 @@ def test_the_demos_past_month_has_things_to_find_and_a_second_bill(db, clock, se
     assert [(each.invoice.is_invented, len(each.flags), each.to_review) for each in results] == [
         (True, 5, 6)
     ] * 2
+    assert all(each.itemized for each in results)
+    assert set(Job.objects.values_list("submitted_by__role", flat=True)) == {"member"}
+    assert Job.objects.filter(submitted_by__username="member", project__startswith="invented-").exists()

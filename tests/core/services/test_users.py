@@ -70,3 +70,29 @@ def test_changes_are_logged_without_secrets(company):
         "lead",
         {"role": "planner", "password": "(hidden)"},
     )
+
+
+def test_me_gives_the_name_role_and_teams(company):
+    answer = company.api(company.person("alice")).get("/api/v1/me/").json()
+    assert answer == {"username": "alice", "role": "member", "teams": ["language"]}
+
+
+def test_a_new_user_is_a_team_lead_unless_told(company):
+    api = company.api(company.admin)
+    for role in (None, "member", "viewer"):
+        values = {"username": f"new-{role}"} | ({"role": role} if role else {})
+        assert api.post("/api/v1/users/", values).json()["role"] == (role or "lead")
+
+
+def test_only_an_admin_sets_a_unix_user_and_never_a_privileged_one(company, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: "gpuplan")
+    alice, admin = company.person("alice"), company.api(company.admin)
+    path = f"/api/v1/users/{alice.pk}/"
+    for wrong in ("root", "gpuplan", "0", "#0", "-u", "a b", "a" * 33):
+        assert list(admin.patch(path, {"unix_user": wrong}).json()["errors"]) == ["unix_user"]
+    for user in (alice, company.lead, company.planner):
+        assert company.api(user).patch(path, {"unix_user": "alice"}).status_code == 403
+    assert admin.patch(path, {"unix_user": "alice"}).json()["unix_user"] == "alice"
+    form = {"username": "alice", "role": "member", "unix_user": "root"}
+    page = company.browser(company.admin).post(f"/settings/users/{alice.pk}/", form)
+    assert list(page.context["form"].errors) == ["unix_user"]

@@ -96,3 +96,23 @@ def test_a_run_keeps_the_disks_that_it_began_with(company):
     edit(company, job, volume_disk_gb=5000)
     charges = bill_of(runs(job)[0], timezone.now()).estimate.actual
     assert {charge.kind: charge.amount for charge in charges} == {"gpu": 768, "container_disk": 1}
+
+
+def test_a_run_keeps_the_owner_and_project_that_it_began_with(company):
+    job = company.submit(gpus=256, hours=4, rerunnable=True, project="typo", by=company.lead)
+    company.plan()
+    company.go_to("09:30")
+    edit(company, job, project="atlas")  # Its machines are still being prepared.
+    company.go_to("10:00")
+    edit(company, job, project="borealis")
+    company.go_to("10:45")
+    company.report(job, "failed")
+    company.plan()
+    company.go_to("16:30")
+    assert [(run.owner, run.project) for run in runs(job)] == [
+        (company.lead, "atlas"),
+        (company.lead, "borealis"),
+    ]
+    browser = company.browser(company.lead)
+    assert "Charged to the project atlas" in browser.get(job.get_absolute_url()).text
+    assert browser.get("/plan.csv").text.count(",lead,atlas") == 1
