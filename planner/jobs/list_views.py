@@ -14,7 +14,7 @@ from core.web.pages import list_page, searched
 from planner.jobs.filters import JobListFilter
 from planner.jobs.selectors import visible_jobs, waiting_now
 from planner.jobs.summary import summary_of
-from planner.jobs.tables import JobTable
+from planner.jobs.tables import JobWithOwnerTable
 from planner.models import Job
 from planner.plans.snapshots import IS_OPEN
 from planner.states import STARTED_JOB_STATES, JobState
@@ -59,7 +59,7 @@ def job_list(request: SignedIn) -> HttpResponse:
     return list_page(
         request,
         jobs.select_related("submitted_by"),
-        JobTable,
+        JobWithOwnerTable,
         search=SEARCH,
         template="planner/jobs.html",
         hide=() if "team" in form.fields else ("team",),

@@ -9,8 +9,6 @@ class JobTable(MoneyTable):
     id = tables.Column("No.", attrs=RIGHT)
     name = cell("job_name")
     team = tables.Column(order_by="team__name")
-    submitted_by = tables.Column("Owner", order_by="submitted_by__username")
-    project = tables.Column()
     state = cell("job_state")
     gpus = Number("GPUs")
     planned_start = Moment("Start")
@@ -21,3 +19,7 @@ class JobTable(MoneyTable):
 
     def render_planned_pool(self, record: Job) -> str:
         return str(record.planned_pool or ("Several" if record.is_group and record.planned_start else "–"))
+
+
+class JobWithOwnerTable(JobTable):
+    name = cell("job_with_owner")

@@ -71,7 +71,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     ]
     members = JobTable(
         visible_jobs(request.user).filter(group=job).order_by(F("closed_at").desc(nulls_first=True), "pk"),
-        exclude=["team", "submitted_by", "project", "gpus", "deadline"],
+        exclude=["team", "gpus", "deadline"],
     )
     if job.is_group:
         sort_and_page(members, request)

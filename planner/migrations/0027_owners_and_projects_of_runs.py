@@ -7,11 +7,7 @@ from django.db.models import OuterRef, Subquery
 
 
 def fill(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
-    jobs = apps.get_model("planner", "Job").objects
-    group = jobs.filter(pk=OuterRef("group_id")).order_by()
-    parts = jobs.filter(submitted_by=None, group__isnull=False)
-    parts.update(submitted_by=Subquery(group.values("submitted_by")))
-    job = jobs.filter(pk=OuterRef("job_id")).order_by()
+    job = apps.get_model("planner", "Job").objects.filter(pk=OuterRef("job_id")).order_by()
     runs = apps.get_model("planner", "Run").objects
     runs.update(owner=Subquery(job.values("submitted_by")), project=Subquery(job.values("project")))
     # PostgreSQL adds no index to a table whose deferred checks are pending.

@@ -11,7 +11,7 @@ import yaml
 from core.imports.importers import IMPORTERS
 from planner.models import Job
 from tests.offline_pages import serve_pages
-from tests.security.world import HOSTILE, SECRET_NAME
+from tests.security.world import HOSTILE, PROGRAM, SECRET_NAME
 
 MONTH = "?month=2026-02&first_day=2026-02-01&last_day=2026-03-03&by=team"
 # Hovers over the first points of each trace, and returns what the charts then show and link to.
@@ -68,7 +68,13 @@ def test_a_manifest_keeps_its_shape_whatever_the_job_is_called(world):
     script = sent("slurm")["script"]
     options, _, program = script.partition("\nset -e\n")
     assert all(re.fullmatch(r"#SBATCH --[\w-]+=[\w.:+-]+", line) for line in options.splitlines()[1:-1])
-    assert shlex.split(program) == ["export", "GPUPLAN_IMAGE=i\n#SBATCH --uid=0", "echo", SECRET_NAME]
+    assert shlex.split(program) == [
+        "export",
+        "GPUPLAN_IMAGE=i\n#SBATCH --uid=0",
+        "echo",
+        SECRET_NAME,
+        PROGRAM,
+    ]
     file = world.company.browser(world.lead).get(f"/jobs/{world.job.pk}/launch/kubernetes/")
     (manifest,) = yaml.safe_load_all(file.text)
     assert manifest == sent("kubernetes")

@@ -6,7 +6,7 @@ from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
 
 from billing.models import Invoice, Reconciliation
-from planner.models import Job, Run
+from planner.models import Run
 
 
 def test_runs_take_their_jobs_owner_and_invoices_keep_their_spend(released):
@@ -15,11 +15,10 @@ def test_runs_take_their_jobs_owner_and_invoices_keep_their_spend(released):
         executor = MigrationExecutor(connections["default"])
         old = executor.loader.project_state(list(executor.loader.applied_migrations)).apps
         owner = old.get_model("core", "User").objects.first().pk
-        old.get_model("planner", "Job").objects.filter(group=None).update(submitted_by=owner)
+        old.get_model("planner", "Job").objects.update(submitted_by=owner)
         before = dict(old.get_model("billing", "Reconciliation").objects.values_list("pk", "spend"))
     place.run("migrate")
     with place.opened():
-        assert set(Job.objects.values_list("submitted_by", flat=True)) == {owner}
         assert set(Run.objects.values_list("owner", "project")) == {(owner, "")}
         after = dict(Reconciliation.objects.values_list("pk", "spend"))
         assert not Invoice.objects.current().filter(is_frozen=False, stale_marks=0)

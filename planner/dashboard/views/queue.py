@@ -36,8 +36,8 @@ def upcoming(request: SignedIn) -> HttpResponse:
         del form.fields["whose"]
     jobs = visible_jobs(user).filter(IS_OPEN, group=None, **values)
     jobs = searched(jobs, request, ["pk", "name", "team__name"])
-    ordered = jobs.select_related("submitted_by").filter(show).alias(has_started=SHOW["running"])
-    ordered = ordered.order_by("-is_late", "has_started", F("planned_start").asc(nulls_last=True), "pk")
+    ordered = jobs.select_related("submitted_by").filter(show).alias(is_started=SHOW["running"])
+    ordered = ordered.order_by("-is_late", "is_started", F("planned_start").asc(nulls_last=True), "pk")
     page = DeferredJoinPaginator(ordered, ROWS).get_page(request.GET.get("page"))
     reasons = explain_jobs(list(page), timezone.now())
     context = {
