@@ -81,7 +81,7 @@ def test_a_manifest_keeps_its_shape_whatever_the_job_is_called(world):
     assert re.fullmatch(r"[a-z0-9-]{1,63}", manifest["metadata"]["name"])
     assert re.fullmatch(r'attachment; filename="[\w.-]+"', file["Content-Disposition"])
     (container,) = manifest["spec"]["template"]["spec"]["containers"]
-    assert container["command"] == ["echo", SECRET_NAME.replace("$", "$$")]
+    assert container["command"] == ["echo", SECRET_NAME.replace("$", "$$"), PROGRAM]
 
 
 def test_charts_show_names_as_they_are_in_labels_and_hovers(world, request):
