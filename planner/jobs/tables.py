@@ -1,11 +1,12 @@
 import django_tables2 as tables
 
-from core.web.tables import Moment, Number
+from core.web.tables import RIGHT, Moment, Number
 from planner.models import Job
 from planner.tables import Money, MoneyTable, cell
 
 
 class JobTable(MoneyTable):
+    id = tables.Column("No.", attrs=RIGHT)
     name = cell("job_name")
     team = tables.Column(order_by="team__name")
     state = cell("job_state")
@@ -18,3 +19,7 @@ class JobTable(MoneyTable):
 
     def render_planned_pool(self, record: Job) -> str:
         return str(record.planned_pool or ("Several" if record.is_group and record.planned_start else "–"))
+
+
+class JobWithOwnerTable(JobTable):
+    name = cell("job_with_owner")

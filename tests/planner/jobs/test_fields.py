@@ -4,8 +4,8 @@ from decimal import Decimal
 
 from django.utils import timezone
 
-from planner.jobs.api import JobSerializer
 from planner.jobs.already_running import RUNNING_FIELDS
+from planner.jobs.api import JobSerializer
 from planner.jobs.fields import FIELDS
 from planner.jobs.forms import JobForm
 from planner.jobs.importer import SHEET
