@@ -4,6 +4,7 @@ from planner.clusters.models import SchedulerJob
 from planner.dashboard.models import FinishedPeriod, StoredResult
 from planner.dispatch.models import Alarm, Launch, LaunchRules
 from planner.jobs.models import Job
+from planner.logs.models import JobLog, LogChunk
 from planner.plans.models import Clock, Plan, ReplanRequest, Solve
 from planner.plans.rules import PlanningRules
 from planner.runs.models import Rental, Run, RunEvent
@@ -20,8 +21,10 @@ __all__ = [
     "FinishedPeriod",
     "IdleCost",
     "Job",
+    "JobLog",
     "Launch",
     "LaunchRules",
+    "LogChunk",
     "MemberLimit",
     "Meter",
     "MetricSource",

@@ -4,6 +4,7 @@ from planner.clusters import urls as clusters
 from planner.dashboard import urls as dashboard
 from planner.dispatch import urls as dispatch
 from planner.jobs import urls as jobs
+from planner.logs import urls as logs
 from planner.plans import urls as plans
 from planner.runs import urls as runs
 from planner.sharing import urls as sharing
@@ -11,8 +12,8 @@ from planner.simulation import urls as simulation
 from planner.teams import urls as teams
 from planner.usage import urls as usage
 
-FEATURES = (jobs, plans, runs, dashboard, teams, clusters, dispatch, usage, sharing, simulation)
+FEATURES = (jobs, plans, runs, dashboard, teams, clusters, dispatch, logs, usage, sharing, simulation)
 VIEWSETS = {prefix: viewset for feature in FEATURES for prefix, viewset in feature.VIEWSETS.items()}
-API_ROUTES = [*plans.API_ROUTES, *dispatch.API_ROUTES, *sharing.API_ROUTES]
+API_ROUTES = [*plans.API_ROUTES, *dispatch.API_ROUTES, *logs.API_ROUTES, *sharing.API_ROUTES]
 
 urlpatterns = [path("", include(feature)) for feature in FEATURES]

@@ -200,6 +200,10 @@ class Backend(ABC):
         """Return USD per machine hour, or None from a scheduler. Raises NoCapacity if it is not sold."""
         return None
 
+    def log_of(self, worker: Worker, order: Order) -> Mapping[int, bytes]:
+        """Return the end of what the back end has kept of the worker's output, by rank."""
+        return {}
+
     def diagnose(self) -> list[Finding]:
         """Collect the findings of `run_checks`. A call that fails is the last of them."""
         findings = []

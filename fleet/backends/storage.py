@@ -20,13 +20,26 @@ from fleet.backends.errors import BackendError, NeedsAdmin, Rejected, Unreachabl
 from fleet.backends.interface import Order
 from fleet.backends.locations import clean_location, is_under
 from fleet.backends.runner import runner
-from fleet.backends.runner.receipts import Outcome, Receipt
-from fleet.backends.runner.runner import MAX_LISTED, STOP_NAME, is_s3, marker_name, receipt_name
+from fleet.backends.runner.receipts import LogPart, Outcome, Receipt
+from fleet.backends.runner.runner import (
+    HEAD_PIECES,
+    MAX_LISTED,
+    PIECE,
+    STOP_NAME,
+    TAIL_PIECES,
+    is_s3,
+    log_name,
+    marker_name,
+    receipt_name,
+)
 
 T = TypeVar("T")
 
 MAX_RECEIPT_BYTES = 16_384
 MAX_MARKER_BYTES = 2_000_000
+MAX_PIECES = HEAD_PIECES + TAIL_PIECES
+MAX_LOG_BYTES = 13 * PIECE * MAX_PIECES  # JSON takes up to 12 bytes for a character.
+MAX_OFFSET = 2**53
 TIMEOUT_SECONDS, SLOW_SECONDS = 30.0, 2.0
 FSTAB = Path("/etc/fstab")
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -46,7 +59,11 @@ def receipt_from(data: object) -> Receipt | None:
         return None
     rank, outcome, started_at, at = map(data.get, ("rank", "outcome", "started_at", "at"))
     checkpoint_at, percent, exit_code = map(data.get, ("checkpoint_at", "percent", "exit_code"))
-    message = data.get("message", "")
+    message, log_stored, log_length = (
+        data.get("message", ""),
+        data.get("log_stored", 0),
+        data.get("log_length"),
+    )
     if not (
         _is_int_between(rank, 0, 100_000)
         and isinstance(outcome, str)
@@ -57,12 +74,31 @@ def receipt_from(data: object) -> Receipt | None:
         and (percent is None or (type(percent) in (int, float) and 0 <= percent <= 100))
         and (exit_code is None or _is_int_between(exit_code, -255, 255))
         and isinstance(message, str)
+        and _is_int_between(log_stored, 0, MAX_OFFSET)
+        and (log_length is None or _is_int_between(log_length, 0, MAX_OFFSET))
     ):
         return None
     percent = None if percent is None else float(percent)
-    return Receipt(
-        rank, Outcome(outcome), started_at, at, checkpoint_at, percent, exit_code, _printable(message, 500)
-    )
+    progress = (checkpoint_at, percent, exit_code, _printable(message, 500), log_stored, log_length)
+    return Receipt(rank, Outcome(outcome), started_at, at, *progress)
+
+
+def log_part_from(data: object, order: Order) -> LogPart | None:
+    """Parse a part of the order's log, or return None if it is malformed or another run's."""
+    if not isinstance(data, dict) or data.get("key") != order.key:
+        return None
+    rank, session, pieces = map(data.get, ("rank", "session", "pieces"))
+    if not (
+        _is_int_between(rank, 0, order.machines - 1)
+        and _is_int_between(session, 0, MAX_OFFSET)
+        and isinstance(pieces, list)
+        and len(pieces) <= MAX_PIECES
+        and all(isinstance(piece, list) and len(piece) == 2 for piece in pieces)
+        and all(_is_int_between(offset, 0, MAX_OFFSET) for offset, _ in pieces)
+        and all(isinstance(text, str) and len(text) <= PIECE for _, text in pieces)
+    ):
+        return None
+    return LogPart(rank, session, [(offset, text) for offset, text in pieces])
 
 
 def _is_mounted(root: str) -> bool:
@@ -98,6 +134,27 @@ class Store:
         ranks = range(order.machines)
         found = self._guarded(order.state, lambda state: _map_in_threads(partial(receipt, state), ranks))
         return list(filter(None, found))
+
+    def stored_log(self, order: Order, rank: int) -> LogPart | None:
+        """Read what a runner could not post."""
+        name = log_name(rank)
+        data = self._guarded(order.state, lambda state: self._json(f"{state}/{name}", MAX_LOG_BYTES))
+        return log_part_from(data, order)
+
+    def batch_log(self, order: Order, max_bytes: int) -> bytes:
+        """Read the end of the file that a batch script prints to, which lies beside a shared state folder."""
+
+        def read_end(state: str) -> bytes:
+            # A link, soft or hard, could name a file that gpuplan may read and the job's team may not.
+            flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+            with suppress(FileNotFoundError), os.fdopen(os.open(f"{state}.log", flags), "rb") as file:
+                status = os.fstat(file.fileno())
+                if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+                    file.seek(max(0, status.st_size - max_bytes))
+                    return file.read(max_bytes)
+            return b""
+
+        return b"" if is_s3(order.state) else self._guarded(order.state, read_end)
 
     def missing_output(self, order: Order) -> str:
         """Say in a sentence what the output lacks. Empty if it is complete."""

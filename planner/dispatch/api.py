@@ -9,7 +9,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.authentication import MachineAuthentication
+from core.api.authentication import MachineAuthentication, TokenThrottle
 from core.api.base import (
     AmountField,
     ModelViewSet,
@@ -22,7 +22,7 @@ from core.api.base import (
 from core.models import Role
 from core.money import exact_text
 from fleet.backends.runner.receipts import Outcome
-from fleet.backends.storage import receipt_from
+from fleet.backends.storage import log_part_from, receipt_from
 from fleet.forms import BackendForm
 from fleet.models import Backend, Pool, StorageRoot, Tenancy
 from fleet.services.backends import backend_save, backend_test
@@ -31,6 +31,7 @@ from planner.dispatch.alarms import alarm_acknowledge
 from planner.dispatch.forms import LaunchRulesForm
 from planner.dispatch.limits import cost_with_disks, kept_disk_cost
 from planner.dispatch.status import checks_of, request_of, visible_launches
+from planner.logs.services import log_receive
 from planner.models import Alarm, Launch, LaunchRules
 
 
@@ -44,7 +45,7 @@ class LaunchSerializer(RecordSerializer[Launch]):
             *("id", "key", "job", "run", "backend", "state", "ending", "detail", "workers", "percent"),
             *("created_at", "held_at", "running_at", "checkpoint_at", "released_at", "closed_at"),
             *("rate", "cost", "allowance", "overrun", "overrun_seconds", "has_disks"),
-            *("kept_disk_rate", "kept_disk_cost", "disks_expire_at"),
+            *("kept_disk_rate", "kept_disk_cost", "disks_expire_at", "exit_code"),
         ]
 
     @extend_schema_field(AmountField())
@@ -171,6 +172,19 @@ class InstructionSerializer(StrictSerializer):
     stop = serializers.BooleanField()
 
 
+class LogPartSerializer(serializers.Serializer[None]):
+    key = serializers.CharField()
+    rank, session = serializers.IntegerField(), serializers.IntegerField()
+    pieces = serializers.ListField(child=serializers.ListField(), help_text="Pairs of offset and text.")
+
+
+class LogThrottle(TokenThrottle):
+    """Counts apart from the reports, so that a flood of output cannot hold up a request to stop."""
+
+    def get_cache_key(self, request: Request, view: Any) -> str:
+        return f"{super().get_cache_key(request, view)}-log"
+
+
 class RunnerReportViewSet(viewsets.ViewSet):
     authentication_classes = [RunAuthentication]
     permission_classes = ()
@@ -181,6 +195,15 @@ class RunnerReportViewSet(viewsets.ViewSet):
             raise exceptions.ValidationError("This is no runner's receipt.")
         stop = services.launch_report(cast(Launch, request.auth), receipt, now=timezone.now())
         return Response({"stop": stop})
+
+    @extend_schema(summary="For the runner: output", request=LogPartSerializer, responses={204: None})
+    @action(detail=False, methods=["post"], throttle_classes=[LogThrottle])
+    def log(self, request: Request) -> Response:
+        launch = cast(Launch, request.auth)
+        if launch.frozen_order is None or (part := log_part_from(request.data, launch.order)) is None:
+            raise exceptions.ValidationError("This is no part of the run's log.")
+        log_receive(launch, part, now=timezone.now())
+        return Response(status=204)
 
 
 class BackendSerializer(RecordSerializer[Backend]):

@@ -17,6 +17,7 @@ from fleet.backends.storage import Store
 from planner.dispatch.alarms import alarm_raise
 from planner.dispatch.causes import cause_of_pause
 from planner.dispatch.limits import NOTICE_SECONDS, RELEASE_SECONDS, Limit, cost_at, first_limit
+from planner.dispatch.log_collection import LogCollector
 from planner.dispatch.orders import is_spot
 from planner.dispatch.poll import Release, WorkerListing, changed_fields
 from planner.dispatch.run_results import RunResults
@@ -45,6 +46,7 @@ class LaunchReconciler:
     store: Store
     rules: LaunchRules
     release: Release
+    logs: LogCollector
     now: datetime
 
     def reconcile(self) -> bool:
@@ -88,6 +90,7 @@ class LaunchReconciler:
             if (saved := found.checkpoint_at) and saved != launch.their_checkpoint:
                 times |= {"checkpoint_at": min(self.now, to_datetime(saved)), "their_checkpoint": saved}
             launch.save_changes(has_begun=True, **times)
+            self.logs.fetch_stored(launch, found.receipts, self.now)
             if not launch.heard_at or launch.heard_at < self.now - SILENCE:
                 percent = min((each.percent for each in found.receipts if each.percent), default=None)
                 if percent != launch.percent:
@@ -217,6 +220,8 @@ class LaunchReconciler:
         keeps_disks = needs_disks and launch.tariff is not None
         left = [worker for worker in launch.tracked_workers if worker.state != WorkerState.GONE]
         holding = [worker for worker in left if worker.state != WorkerState.STOPPED]
+        if left and not self._is_exiting:
+            self.logs.fetch_from_workers(launch, left, self.now)
         for worker in holding if keeps_disks else left:
             if not (worker.is_extra or self._is_exiting):
                 self.release(worker.as_worker(launch.key), keeps_disks)
@@ -224,7 +229,15 @@ class LaunchReconciler:
             return
         launch.save_changes(released_at=launch.released_at or self.now)
         if is_decided and (keeps_disks or not left):
-            launch.save_changes(state=Launch.State.RELEASED, has_disks=bool(left), keeps_disks=bool(left))
+            results = self.results if has_run else None
+            if has_run:
+                self.logs.finish(launch, results.receipts if results else None, self.now)
+            launch.save_changes(
+                state=Launch.State.RELEASED,
+                has_disks=bool(left),
+                keeps_disks=bool(left),
+                exit_code=results.exit_code if results else None,
+            )
 
     @property
     def _is_exiting(self) -> bool:

@@ -172,6 +172,7 @@ class Launch(models.Model):
 
     mismatch = models.CharField(max_length=300, blank=True, help_text="How the grant differs from the order.")
     missing_output = models.CharField(max_length=300, null=True, help_text="Null: not looked for.")  # noqa: DJ001
+    exit_code = models.SmallIntegerField(null=True, help_text="The program's. 128 + N after signal N.")
     has_begun = models.BooleanField(default=False, help_text="Its runner has left a receipt.")
     checkpoint_at = models.DateTimeField(null=True)
     their_checkpoint = models.BigIntegerField(null=True, help_text="The same, by the machine's clock.")
@@ -218,6 +219,11 @@ class Launch(models.Model):
     def ordered_workers(self) -> list[TrackedWorker]:
         """The tracked workers without the extra ones."""
         return [worker for worker in self.tracked_workers if not worker.is_extra]
+
+    @property
+    def cause(self) -> str:
+        """Why it ended, without a final full stop."""
+        return ". ".join(filter(None, [self.get_ending_display(), self.detail.strip().rstrip(".")]))
 
     @property
     def token(self) -> str:

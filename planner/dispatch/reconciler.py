@@ -21,6 +21,7 @@ from planner.dispatch.copies import detect_copy
 from planner.dispatch.create import create_due_launches
 from planner.dispatch.disks import expire_kept_disks, track_kept_disks
 from planner.dispatch.launch_lifecycle import LaunchReconciler
+from planner.dispatch.log_collection import LogCollector
 from planner.dispatch.models import Stale
 from planner.dispatch.orphans import clean_up_orphans, without_record
 from planner.dispatch.pace import due_backends
@@ -118,9 +119,12 @@ class _BackendPass:
         return WorkerListing(began, dict(by_key))
 
     def reconcile(self, listing: WorkerListing) -> None:
+        logs = LogCollector(self.client, self.store, self.clock)
         for launch in self.launches:
             with _logging_errors(f"Reconciling {launch}"):
-                step = LaunchReconciler(launch, listing, self.store, self.rules, self._release, self.clock())
+                step = LaunchReconciler(
+                    launch, listing, self.store, self.rules, self._release, logs, self.clock()
+                )
                 if step.reconcile():
                     self.to_send.append(launch)
         if listing.by_key is not None:

@@ -32,7 +32,7 @@ def close_run(working: WorkingCopy, run: RunSnapshot, launch: Launch, rules: Lau
     ending = Ending(launch.ending)
     now = working.before.now
     at = max(run.start + 1, min(now, instant(launch.released_at or launch.created_at)))
-    cause = ". ".join(filter(None, [str(ending.label), launch.detail.strip().rstrip(".")]))
+    cause = launch.cause
     run = working.edit_run(run, end_confirmed=True)
     if ending == Ending.COMPLETED:  # The fast path hands its GPUs on, and the next slot's plan follows.
         run_events.finished(working, run.job_id, "Its output and marker exist, and it is released", at)

@@ -42,6 +42,16 @@ class RunResults:
     def last_receipt_at(self) -> Instant:
         return max((receipt.at for receipt in self.receipts), default=0)
 
+    @property
+    def exit_code(self) -> int | None:
+        """As a shell gives it. Of a gang, that of the first machine that failed, which ended the others."""
+        ended = [each for each in self.receipts if each.exit_code is not None]
+        ended.sort(key=lambda each: (each.exit_code == 0, each.outcome != Outcome.FAILED, each.at))
+        code = ended[0].exit_code if ended else None
+        if code is None or (code == 0 and len(ended) < self.order.machines):
+            return None
+        return code if code >= 0 else 128 - code
+
     def has_succeeded(self, worker: TrackedWorker) -> bool:
         """Whether the worker's rank has succeeded, which lets it end before the others."""
         ranks = {receipt.rank for receipt in self.with_outcome(Outcome.COMPLETED, Outcome.UNSAVED)}

@@ -47,5 +47,6 @@ def runner_command() -> list[str]:
 def runner_variables(order: Order) -> dict[str, str]:
     values = {name: getattr(order, name) for name in FIELDS}
     values["environment"] = dict(sorted(order.environment.items()))
+    values["secrets"] = sorted(order.secrets)  # the variables whose values it redacts
     text = JSON_STRING.sub(lambda string: string[0].translate(ESCAPES), json.dumps(values))
     return {"GPUPLAN_RUN": text, "GPUPLAN_TOKEN": order.token}

@@ -1,5 +1,6 @@
 """The runner's status for one machine of a run, as stored in the durable location and as reported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -27,3 +28,14 @@ class Receipt:
     percent: float | None = None
     exit_code: int | None = None
     message: str = ""
+    log_stored: int = 0  # the offset up to which its log is in the durable location
+    log_length: int | None = None  # known once the program has ended
+
+
+@dataclass(frozen=True)
+class LogPart:
+    """Some of one machine's output, as texts with their offsets. A restarted runner has a later session."""
+
+    rank: int
+    session: int
+    pieces: Sequence[tuple[int, str]]

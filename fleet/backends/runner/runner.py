@@ -5,8 +5,10 @@ It travels inside every launch request, so it stays small, and needs only Python
 
 from __future__ import annotations
 
+import codecs
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -31,6 +33,10 @@ STOP_NAME = "stop"
 MAX_LISTED = 200  # files in a marker
 PRIVATE = ("GPUPLAN_TOKEN", "GPUPLAN_RUN", "RUNPOD_API_KEY")
 TICK_SECONDS = 0.05
+PIECE = 65_536  # characters of the log in one request
+HEAD_PIECES, TAIL_PIECES = 16, 48  # that are kept of a log, for all machines together
+SHORTEST_SECRET = 4  # Redacting a shorter one would garble the log, and so give it away.
+REDACTED = "[redacted]"
 
 transfers: set[subprocess.Popen[bytes]] = set()
 
@@ -42,6 +48,10 @@ def receipt_name(rank: int) -> str:
 def marker_name(rank: int) -> str:
     # Data loaders skip names that begin with an underscore.
     return f"_gpuplan-complete-{rank}.json"
+
+
+def log_name(rank: int) -> str:
+    return f"log-{rank}.json"
 
 
 def log(text: str) -> None:
@@ -188,6 +198,67 @@ def own_host() -> str:
     return name
 
 
+class Output:
+    """The beginning and the end of what the program prints, without secrets. Offsets count characters."""
+
+    def __init__(self, secrets: list[str], machines: int) -> None:
+        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+        self.secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
+        self.head, self.tail = max(1, HEAD_PIECES // machines), max(2, TAIL_PIECES // machines)
+        self.pieces: dict[int, str] = {}  # Piece i begins at i * PIECE.
+        self.length = 0
+        self.is_over = False
+        self.lock = threading.Lock()
+
+    def tee(self, source: int, target: int) -> None:
+        """Copy a pipe to `target`, and keep its text. An unfinished line waits a little for its end."""
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        held, since = "", time.monotonic()
+        while True:
+            data, was_over = b"", self.is_over  # A daemon that the program has left may hold the pipe open.
+            is_ready = select.select([source], [], [], 0.2)[0]
+            if is_ready:
+                data = os.read(source, PIECE)
+            is_last = not data and bool(is_ready or was_over)
+            since = since if held else time.monotonic()
+            held += decode(data, is_last)
+            for secret in self.secrets:
+                held = held.replace(secret, REDACTED)
+            end = len(held) if is_last else held.rfind("\n") + 1
+            if not end and (len(held) > PIECE or time.monotonic() > since + interval(5)):
+                end = self.safe_end(held)
+            if end:
+                self.add(held[:end])
+                held, since = held[end:], time.monotonic()
+            with suppress(OSError):  # A full disk must not end the copying, or the program would block.
+                while data:
+                    data = data[os.write(target, data) :]
+            if is_last:
+                return
+
+    def safe_end(self, text: str) -> int:
+        """Return where the text's last characters may be the beginning of a secret."""
+        starts = range(max(0, len(text) - max(map(len, self.secrets), default=0)), len(text))
+        return next((at for at in starts for each in self.secrets if each.startswith(text[at:])), len(text))
+
+    def add(self, text: str) -> None:
+        with self.lock:
+            while text:
+                index, used = divmod(self.length, PIECE)
+                part, text = text[: PIECE - used], text[PIECE - used :]
+                self.pieces[index] = self.pieces.get(index, "") + part
+                self.length += len(part)
+                if index - self.tail >= self.head:
+                    self.pieces.pop(index - self.tail, None)
+
+    def after(self, offset: int) -> list[tuple[int, str]]:
+        with self.lock:
+            pieces = [(index * PIECE, text) for index, text in self.pieces.items()]
+        return [
+            (max(at, offset), text[max(0, offset - at) :]) for at, text in pieces if at + len(text) > offset
+        ]
+
+
 class Run:
     def __init__(self, order: dict[str, Any]) -> None:
         self.order, env = order, os.environ
@@ -205,7 +276,14 @@ class Run:
         self.ending: tuple[str, str] | None = None
         self.deadline = float("inf")
         self.over = threading.Event()
-        self.writing, self.reporting = threading.Lock(), threading.Lock()
+        self.writing, self.reporting, self.sending, self.storing = (threading.Lock() for _ in range(4))
+        self.headers = {"Authorization": "Bearer " + env.get("GPUPLAN_TOKEN", "")}
+        secrets = [env.get(name, "") for name in ("GPUPLAN_TOKEN", "RUNPOD_API_KEY", *order["secrets"])]
+        self.output = Output(secrets, order["machines"])
+        # After a restart the offsets begin anew, in a later session.
+        self.log_source = {"key": self.key, "rank": self.rank, "session": time.time_ns() // 10**6}
+        self.sent = self.stored = 0
+        self.is_cut_off = not order["report_url"]
 
     def stop(self, outcome: str, message: str) -> None:
         if not self.ending:
@@ -237,12 +315,45 @@ class Run:
 
     def report(self) -> None:
         if self.order["report_url"]:
-            headers = {"Authorization": "Bearer " + os.environ.get("GPUPLAN_TOKEN", "")}
             with self.reporting:
                 receipt = {**self.receipt, "at": int(time.time())}
-                answer = call("POST", self.order["report_url"], headers, receipt)
+                answer = call("POST", self.order["report_url"], self.headers, receipt)
             if json.loads(answer)["stop"] is True:
                 self.stop("stopped", "It was asked to stop.")
+
+    def send_log(self, most: int | None = 4) -> None:
+        """Post what gpuplan has not confirmed. It ignores what it has already."""
+        with self.sending:
+            for offset, text in self.output.after(self.sent)[:most] if self.order["report_url"] else ():
+                body = {**self.log_source, "pieces": [(offset, text)]}
+                try:
+                    call("POST", self.order["report_url"] + "log/", self.headers, body)
+                except Exception:
+                    self.is_cut_off = True
+                    return
+                self.sent, self.is_cut_off = offset + len(text), False
+
+    def store_log(self, *, is_last: bool = False) -> None:
+        """Leave what could not be posted in the durable location, where gpuplan fetches it."""
+        with self.storing:
+            length = self.output.length
+            if (self.is_cut_off or is_last) and length > max(self.sent, self.stored):
+                pieces = self.output.after(self.sent)
+                write(f"{self.state}/{log_name(self.rank)}", {**self.log_source, "pieces": pieces})
+                self.stored = self.receipt["log_stored"] = length
+
+    def finish_log(self, readers: list[Future[Any]]) -> None:
+        """Deliver the rest before the final receipt, after which the machine may be released."""
+
+        def within(seconds: float) -> float:
+            return min(seconds, max(0.5, self.deadline - time.monotonic()))
+
+        self.output.is_over = True
+        wait(readers, within(10))
+        self.receipt["log_length"] = self.output.length
+        if self.output.length > self.sent:
+            wait([background(lambda: self.send_log(None))], within(3))
+            wait([background(lambda: retry(lambda: self.store_log(is_last=True)))], within(20))
 
     def read_stop(self) -> None:
         # Another job may have made its own state folder a link to this one.
@@ -293,7 +404,8 @@ class Run:
         more.update(LEADER=hosts.get(0), INPUT=source if source and not is_s3(source) else work / "input")
         inherited = {name: value for name, value in os.environ.items() if name not in PRIVATE}
         ours = {"GPUPLAN_" + name: str(value) for name, value in {**paths, **more}.items()}
-        return {**inherited, **order["environment"], **ours}
+        # Python would hold its output back until it has 8 KB.
+        return {"PYTHONUNBUFFERED": "1", **inherited, **order["environment"], **ours}
 
     def restore(self) -> None:
         if found := read(f"{self.store}/latest.json"):
@@ -332,6 +444,27 @@ class Run:
                 for old in Path(saved).iterdir():
                     if old.name != name:
                         shutil.rmtree(old)
+
+    def start(self, variables: dict[str, str]) -> tuple[subprocess.Popen[bytes], list[Future[Any]]]:
+        """Start the program, and the threads that read its output."""
+        command = self.order["command"]
+        program = subprocess.Popen(
+            ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            # Where both go to one file, one pipe keeps their order.
+            stderr=subprocess.STDOUT if os.path.sameopenfile(1, 2) else subprocess.PIPE,
+            start_new_session=True,
+            # Slurm may send its warning to every process of a step, and by default it kills.
+            preexec_fn=partial(signal.signal, signal.SIGUSR1, signal.SIG_IGN),
+        )
+        self.every(max(2, self.order["machines"] / 4), self.send_log)
+        self.every(15, self.store_log)
+        pipes = enumerate(filter(None, (program.stdout, program.stderr)), 1)
+        return program, [
+            background(partial(self.output.tee, pipe.fileno(), target)) for target, pipe in pipes
+        ]
 
     def supervise(self, program: subprocess.Popen[bytes]) -> None:
         """Asks for checkpoints until the program has ended, or is to be ended."""
@@ -402,17 +535,12 @@ class Run:
         while not self.is_ending() and not ready.done():
             time.sleep(TICK_SECONDS)
         if not self.ending:
-            command = self.order["command"]
-            words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-            # Slurm may send its warning to every process of a step, and by default it kills.
-            shield = partial(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
-            program = subprocess.Popen(
-                words, env=ready.result(), stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=shield
-            )
+            program, readers = self.start(ready.result())
             try:
                 self.supervise(program)
             finally:
                 self.end(program)
+                self.finish_log(readers)
             # Slurm and a shutdown signal every process, and the program's exit may come before our signal.
             time.sleep(interval(1))
             self.read_progress()

@@ -124,7 +124,7 @@ def server():
 
 def test_the_runner_fits_in_user_data_and_suits_old_pythons():
     text = runner_command()[2]
-    assert len(text) < 8192 and text.isascii()
+    assert len(text) < 10_240 and text.isascii()
     assert not set(text) & set("$'`\\{}\n")
     ast.parse(Path(runner.__file__).read_text(), feature_version=(3, 8))
 

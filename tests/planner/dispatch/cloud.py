@@ -72,6 +72,7 @@ class Cloud:
     touched: list = field(default_factory=list)
     finished_jobs: set = field(default_factory=set)
     duplicates: int = 0
+    console: bytes = b""
 
     def hazard(self, where):
         """Called before and after each effect."""
@@ -120,6 +121,9 @@ class Cloud:
             machine.keeps_disks, machine.goes_at = keep_disks, machine.goes_at or now() + 10
             machine.state = WorkerState.STOPPING if machine.let_go is None else machine.state
         self.hazard("released")
+
+    def log_of(self, worker, order):
+        return {worker.rank: self.console} if self.console else {}
 
     def billed(self):
         return [machine for machine in self.machines if machine.let_go is None]
