@@ -220,8 +220,8 @@ class LaunchReconciler:
         keeps_disks = needs_disks and launch.tariff is not None
         left = [worker for worker in launch.tracked_workers if worker.state != WorkerState.GONE]
         holding = [worker for worker in left if worker.state != WorkerState.STOPPED]
-        if left and not self._is_exiting:
-            self.logs.fetch_from_workers(launch, left, self.now)
+        if launch.held_at and not self._is_exiting:
+            self.logs.fetch_from_workers(launch, self.now)
         for worker in holding if keeps_disks else left:
             if not (worker.is_extra or self._is_exiting):
                 self.release(worker.as_worker(launch.key), keeps_disks)

@@ -11,7 +11,6 @@ from fleet.backends.interface import Backend
 from fleet.backends.runner.receipts import Receipt
 from fleet.backends.runner.runner import PIECE
 from fleet.backends.storage import Store
-from planner.dispatch.models import TrackedWorker
 from planner.logs.services import log_close_attempt, log_hold_backend_output, log_receive
 from planner.models import JobLog, Launch
 from planner.states import Ending
@@ -42,7 +41,7 @@ class LogCollector:
                     if receipt.log_stored > log.position(receipt.rank)[1]:
                         self._fetch_rank(launch, receipt.rank, now)
 
-    def fetch_from_workers(self, launch: Launch, workers: Sequence[TrackedWorker], now: datetime) -> None:
+    def fetch_from_workers(self, launch: Launch, now: datetime) -> None:
         """Before the release: fetches the back end's log of the workers whose runners have sent nothing."""
         if self.time_spent >= TIME_FOR_LOGS or launch.ending == Ending.COMPLETED or _may_hold_secrets(launch):
             return
@@ -52,7 +51,7 @@ class LogCollector:
                 return
             outputs, note = {}, ""
             try:
-                for worker in [each for each in workers if not each.is_extra][:MOST_WORKERS]:
+                for worker in launch.ordered_workers[:MOST_WORKERS]:
                     found = self.client.log_of(worker.as_worker(launch.key), order)
                     outputs |= {rank: output.decode(errors="replace") for rank, output in found.items()}
             except BackendError as error:

@@ -12,6 +12,7 @@ from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.dispatch.causes import AS_PLANNED
 from planner.dispatch.create import withdraw
 from planner.dispatch.run_results import CLOCK_SKEW_SECONDS
+from planner.logs.selectors import last_lines
 from planner.models import Job, Launch, LaunchRules
 from planner.scheduling import run_events
 from planner.scheduling.run_state import JobNotice, WorkingCopy
@@ -50,7 +51,7 @@ def close_run(working: WorkingCopy, run: RunSnapshot, launch: Launch, rules: Lau
     elif why_no_retry:
         _stop(working, run, launch, at, cause, RunState.FAILED)
         working.close_job(run.job_id, JobState.FAILED, now)
-        working.notices.append(JobNotice(run.job_id, "failed", f"{cause}. {why_no_retry}"))
+        working.notices.append(JobNotice(run.job_id, "failed", f"{cause}. {why_no_retry}{_quote(launch)}"))
     else:
         loss = _stop(working, run, launch, at, cause, RunState.RETRYABLE)
         if ending == Ending.PAUSED and not loss and launch.detail != AS_PLANNED:
@@ -68,7 +69,14 @@ def _retry_notice(launch: Launch, cause: str, loss: str) -> JobNotice:
     headline = "was interrupted" if launch.has_begun else "was not launched"
     is_too_costly = launch.ending == Ending.CEILING
     outlook = "It is no longer rented there, until it is edited." if is_too_costly else "It is planned again."
-    return JobNotice(launch.job_id, headline, " ".join(filter(None, [f"{cause}.", loss, outlook])))
+    detail = " ".join(filter(None, [f"{cause}.", loss, outlook]))
+    return JobNotice(launch.job_id, headline, detail + (_quote(launch) if launch.ending in FAILURES else ""))
+
+
+def _quote(launch: Launch) -> str:
+    """The last lines of its log, for a notice. Only those who may read the log get notices."""
+    lines = last_lines(launch)
+    return lines and f"\n\nThe end of its log:\n{lines}\n"
 
 
 def _why_no_retry(launch: Launch, now: Instant) -> str:

@@ -34,6 +34,7 @@ from planner.jobs.recurring import times_of
 from planner.jobs.selectors import recent_projects, visible_jobs
 from planner.jobs.tables import JobTable
 from planner.jobs.validation import JobRelations, snapshot_of
+from planner.logs.selectors import log_on_page
 from planner.models import Job, Plan, RunEvent
 from planner.plans import approvals, overrides
 from planner.plans.forms import ApprovalForm, PinForm, ProposalForm
@@ -108,6 +109,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         else [],
         "use": use_of_job(job, timezone.now()),
         "advice": advice_on(job, timezone.now()),
+        "log": log_on_page(request.user, job),
         **_forms(job),
         "day": timezone.localdate(job.planned_start)
         if job.state != JobState.RUNNING and job.planned_start

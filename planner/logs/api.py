@@ -23,7 +23,7 @@ class LogSerializer(StrictSerializer):
 
 
 class JobLogView(APIView):
-    read_role = write_role = Role.LEAD
+    read_role = write_role = Role.MEMBER
 
     @extend_schema(
         summary="The job's output, from an offset on; 409 for a group",

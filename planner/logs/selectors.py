@@ -1,21 +1,22 @@
 """Reads logs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.conf import settings
-from django.core.exceptions import PermissionDenied
 from django.shortcuts import get_object_or_404
 
 from core.errors import Conflict
-from core.models import User
+from core.models import Role, User
 from core.text import count
+from core.web.access import require
 from planner.jobs.selectors import visible_jobs
 from planner.logs.text import remark
 from planner.models import Job, JobLog, Launch, LogChunk
 from planner.states import Ending
 
 CHUNKS_PER_READ = 32
+CHARACTERS_ON_PAGE = 100_000
 LAST_LINES, LAST_CHARACTERS = 10, 1000
 
 
@@ -29,14 +30,9 @@ class LogRead:
     start: int = 0
 
 
-def may_read_logs(user: User) -> bool:
-    return user.role != "viewer"
-
-
 def job_with_log(user: User, pk: int) -> Job:
     """Raises unless the user may read this job's log."""
-    if not may_read_logs(user):
-        raise PermissionDenied("A viewer cannot read logs.")
+    require(user, Role.MEMBER)
     job = get_object_or_404(visible_jobs(user), pk=pk)
     if job.is_group:
         raise Conflict(f"{job} is a group of jobs, and each of them has its own log.", code="is_group")
@@ -56,6 +52,14 @@ def log_read(job: Job, offset: int) -> LogRead:
     chunks = list(log.chunks.filter(end__gt=start).order_by("end")[:CHUNKS_PER_READ])
     end = chunks[-1].end if chunks else start
     return LogRead("".join(_texts(chunks, start)), end, has_ended and end >= log.length, "", exit_code, start)
+
+
+def log_on_page(user: User, job: Job) -> LogRead | None:
+    """The end of the log of a job that the user sees. None if its page shows no log."""
+    if not job.command or job.is_group or not user.has_role(Role.MEMBER):
+        return None
+    read = log_read(job, -CHARACTERS_ON_PAGE)
+    return replace(read, text=read.text.partition("\n")[2] or read.text) if read.start else read
 
 
 def whole_log(job: Job) -> str:

@@ -4,6 +4,7 @@ import { drawFleetMap } from "./fleet-map.js";
 import { setUpForms } from "./forms.js";
 import { markScrollers } from "./keyboard.js";
 import { keepCurrent } from "./live.js";
+import { followLog } from "./log.js";
 import { fitTables } from "./narrow-tables.js";
 import "./sent-forms.js";
 
@@ -45,3 +46,4 @@ document.querySelector("[data-toggle-theme]").addEventListener("click", () => {
 
 setUp();
 keepCurrent(setUp);
+followLog();

@@ -1,5 +1,6 @@
 // The banner polls the server. When it names a newer plan, the page's content is fetched again.
 import { rememberPlace } from "./keyboard.js";
+import { keepLog } from "./log.js";
 
 const content = () => document.getElementById("content");
 const banner = () => document.getElementById("banner");
@@ -17,7 +18,7 @@ async function refresh(setUp) {
     const { scrollY } = window;
     const restorePlace = rememberPlace(content());
     content().querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
-    content().replaceWith(fresh);
+    keepLog(fresh, () => content().replaceWith(fresh));
     setUp();
     restorePlace(fresh);
     window.scrollTo({ top: scrollY, behavior: "instant" });

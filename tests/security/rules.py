@@ -39,7 +39,7 @@ user    -       /api/
 -       self    /account/tokens/ID/revoke/
 team    team    /jobs/ID/ /runs/ID/bill/
 team    lead    /teams/ID/
-inside  inside  /jobs/ID/{autoscaling/,launch/,launch/KIND/} /launches/ID/
+inside  inside  /jobs/ID/{autoscaling/,launch/,launch/KIND/,log/,log.txt} /launches/ID/
 owner   owner   /jobs/ID/edit/
 uploads uploads /files/ID/
 -       uploads /files/ID/{apply,discard}/
@@ -92,7 +92,7 @@ user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/s
 -       owner+  runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
 team    owner   jobs/ID/
 team    -       jobs/ID/explanation/ {runs,run-bills,top-ups,use}/ID/
-inside  -       jobs/ID/{launch,autoscaling}/ launches/ID/
+inside  -       jobs/ID/{launch,autoscaling,log}/ launches/ID/
 uploads uploads uploads/ID/
 -       owner   jobs/ID/{cancel,report}/ launches/ID/{discard,keep}-disks/
 -       uploads uploads/ID/{apply,reread}/
@@ -100,7 +100,7 @@ limited lead    member-limits/ID/
 -       lead    teams/ID/job-defaults/
 self    -       notifications/ID/
 self+   self+   tokens/ID/
--       key     {slurm-reports,runner-reports}/
+-       key     {slurm-reports,runner-reports,runner-reports/log}/
 user    planner {gpu-types,sites,pools,racks}/{,ID/}
 user    admin   {teams,windows}/{,ID/} installation/
 -       planner jobs/ID/{approve,pin,proposal}/ plans/{replan,ID/publish,ID/discard}/ racks/ID/{fail,repair}/

@@ -252,5 +252,6 @@ EXEMPT = {
     "/launches/back-ends/ID/state/ /api/v1/backends/ID/test/": "It stores nothing.",
     "/launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/": "It copies the provider's prices.",
     "/api/v1/{slurm,runner}-reports/": "It states facts, and is sent again and again.",
+    "/api/v1/runner-reports/log/": "Its offsets show what has been sent before.",
     "/sign-in/{,demo/USERNAME/} /sign-out/": "It changes only the session.",
 }

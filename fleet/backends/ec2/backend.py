@@ -1,6 +1,6 @@
 """Rents an order's instances with one call: all of them, or none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -12,6 +12,7 @@ from fleet.backends.ec2.instances import KEY_TAG, as_script, enlarged_disks, run
 from fleet.backends.ec2.parse import find_instances, inventory, is_spot, key_of, state_of, worker_of
 from fleet.backends.ec2.prices import on_demand_price, spot_price
 from fleet.backends.ec2.regions import region_of, regions_of, require_rentable
+from fleet.backends.ec2.user_data import packed
 from fleet.backends.errors import NeedsAdmin, Refusal
 from fleet.backends.interface import (
     Backend,
@@ -76,6 +77,14 @@ class Ec2Backend(Backend):
                         calls.call(region, "stop_instances", InstanceIds=[worker.id])
                     return
 
+    def log_of(self, worker: Worker, order: Order) -> Mapping[int, bytes]:
+        """Read the console, to which cloud-init copies what the user data prints."""
+        # EC2 posts the console's output only when an instance starts or stops, unless asked for the latest.
+        is_up, region = worker.state == WorkerState.RUNNING, region_of(order.product.location)
+        with self.aws.operation() as calls:
+            answer = calls.call(region, "get_console_output", InstanceId=worker.id, Latest=is_up)
+        return {worker.rank: answer.get("Output", "").encode()}
+
     def price(self, product: Product) -> Decimal | None:
         require_rentable(product)
         with self.aws.operation() as calls:
@@ -94,6 +103,7 @@ def _launched(calls: Calls, region: str, order: Order) -> list[dict[str, Any]]:
 def _run(calls: Calls, region: str, order: Order, request: dict[str, Any]) -> list[dict[str, Any]]:
     if not order.identity:  # It would get the template's role, which is every team's.
         raise NeedsAdmin(f"The team {order.team} has no instance profile.")
+    request = request | {"UserData": packed(request["UserData"])}
     if added_gb := order.disk_gb + order.volume_gb:
         template = request["LaunchTemplate"]["LaunchTemplateName"]
         request = request | {"BlockDeviceMappings": enlarged_disks(calls, region, template, added_gb)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.backends.ec2.client import Calls
 from fleet.backends.ec2.regions import require_rentable, zone_of
-from fleet.backends.ec2.user_data import stops_at_shutdown, user_data
+from fleet.backends.ec2.user_data import MAX_BYTES, stops_at_shutdown, user_data
 from fleet.backends.errors import NeedsAdmin
 from fleet.backends.interface import BackendConfig, Order, installation_id_of
 from fleet.choices import Purchase
@@ -58,13 +58,17 @@ def tag_specifications(tags: dict[str, str]) -> list[dict[str, Any]]:
 def as_script(region: str, request: dict[str, Any]) -> str:
     # The user data goes apart, where the AWS CLI is sure to encode it once.
     rest = {key: value for key, value in request.items() if key != "UserData"}
+    packing, data = "", shlex.quote(request["UserData"])
+    if len(request["UserData"].encode()) > MAX_BYTES:
+        packing = f'data=$(mktemp) && trap \'rm "$data"\' EXIT\nprintf %s {data} | gzip -9 >"$data"\n'
+        data = '"fileb://$data"'
     return (
         "#!/bin/sh\n"
         "# Rents instances. Check afterwards that they have been terminated.\n"
         "# The disks are the launch template's.\n"
-        f"aws ec2 run-instances --region {shlex.quote(region)} \\\n"
+        f"{packing}aws ec2 run-instances --region {shlex.quote(region)} \\\n"
         f"  --cli-input-json {shlex.quote(json.dumps(rest, indent=2))} \\\n"
-        f"  --user-data {shlex.quote(request['UserData'])}\n"
+        f"  --user-data {data}\n"
     )
 
 

@@ -1,5 +1,6 @@
 """The script that an instance runs when it first boots. Whatever a user wrote is one quoted word in it."""
 
+import gzip
 import re
 import shlex
 
@@ -95,12 +96,18 @@ def user_data(order: Order, config: BackendConfig) -> str:
     if not stops_at_shutdown(order):
         parts.append(UNSAVED % (KEEP_VOLUMES if order.product.purchase == Purchase.SPOT else STOP_INSTEAD))
     script = "".join([*parts, 'exit "$status"\n'])
-    if (size := len(script.encode())) > MAX_BYTES:
+    if (size := len(packed(script))) > MAX_BYTES:
         raise Rejected(
             f"The job's command, paths and environment are {size - MAX_BYTES:,} bytes too long for EC2, "
-            "whose user data holds 16 KB. Move some of them into the image."
+            "whose user data holds 16 KB after compression. Move some of them into the image."
         )
     return script
+
+
+def packed(script: str) -> bytes:
+    """Return the script as it is sent. cloud-init unpacks one that has to be compressed to fit."""
+    data = script.encode()
+    return data if len(data) <= MAX_BYTES else gzip.compress(data, mtime=0)
 
 
 def _make_folders(order: Order, config: BackendConfig) -> list[str]:

@@ -59,10 +59,12 @@ LAUNCHING = [
 ]
 # Only nodes that use DRA need it, so a test of the connection does not ask for it.
 CLAIMING = [rule(["resource.k8s.io"], ["resourceclaimtemplates"], ["create"])]
+# Jobs run without it. It is for the log of a pod whose runner has sent none.
+READING_LOGS = [rule([""], ["pods/log"], ["get"])]
 DISPATCHER_ACCOUNT = [
     {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME}},
     *account(DISPATCHER, HOME, READING),
-    _role(LAUNCHER, [*LAUNCHING, *CLAIMING]),
+    _role(LAUNCHER, [*LAUNCHING, *CLAIMING, *READING_LOGS]),
 ]
 
 

@@ -1,7 +1,7 @@
 """Runs an order as an indexed Job."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,10 +19,12 @@ from fleet.backends.kubernetes.manifest import (
     order_objects,
     quota_resource,
 )
-from fleet.backends.kubernetes.objects import KEY_LABEL, OWNER_LABEL, Object, labels_of
+from fleet.backends.kubernetes.objects import KEY_LABEL, OWNER_LABEL, Object, labels_of, rank_of
 from fleet.backends.kubernetes.workers import lacks_pods, workers_from
 
 NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+LOG_END = {"container": "main", "tail_lines": 200, "limit_bytes": 256_000}
+MOST_POD_LOGS = 4
 
 
 class KubernetesBackend(Backend):
@@ -84,6 +86,19 @@ class KubernetesBackend(Backend):
             # Propagation misses the pods of a Job that someone has deleted without them.
             pods = _pod_selector(worker.key, name)
             cluster.call(cluster.core.delete_collection_namespaced_pod, namespace, label_selector=pods)
+
+    def log_of(self, worker: Worker, order: Order) -> Mapping[int, bytes]:
+        """Read the logs of a few pods that have started, and first of those that have failed."""
+        namespace, _, name = worker.id.partition("/")
+        with connect(self.config.profile) as cluster:
+            selector, read = _pod_selector(worker.key, name), cluster.core.read_namespaced_pod_log
+            pods = cluster.listed(cluster.core.list_namespaced_pod, namespace, label_selector=selector)
+            started = [pod for pod in pods if pod["status"].get("phase") != "Pending"]
+            started.sort(key=lambda pod: (pod["status"].get("phase") != "Failed", rank_of(pod)))
+            return {
+                rank_of(pod): cluster.read(read, pod["metadata"]["name"], namespace, **LOG_END)
+                for pod in started[:MOST_POD_LOGS]
+            }
 
     def run_checks(self) -> Iterator[Finding]:
         with connect(self.config.profile) as cluster:

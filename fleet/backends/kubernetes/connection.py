@@ -36,6 +36,10 @@ class Connection:
             answer: Object = json.loads(self._send(method, *arguments, **options).data)
             return answer
 
+    def read(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> bytes:
+        with self._translated_errors():
+            return bytes(self._send(method, *arguments, **options).data)
+
     def listed(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> list[Object]:
         with self._translated_errors():
             return list(items(lambda **page: self._send(method, *arguments, **options, **page)))

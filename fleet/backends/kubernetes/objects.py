@@ -30,6 +30,10 @@ def holds_gpus(pod: Object) -> bool:
     return bool(pod["spec"].get("nodeName")) and not has_ended(pod)
 
 
+def rank_of(pod: Object) -> int:
+    return int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
+
+
 def pod_gpus(spec: Object) -> int:
     """Count a pod's GPUs. Containers run together, and init containers one by one before them."""
     main, first = (

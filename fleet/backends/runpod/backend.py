@@ -1,6 +1,6 @@
 """Rents one pod for each machine of an order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -54,6 +54,13 @@ class RunPodBackend(Backend):
                 client.terminate(worker.id)
             elif current.state not in (WorkerState.STOPPED, WorkerState.GONE):
                 _stop(client, worker.id)
+
+    def log_of(self, worker: Worker, order: Order) -> Mapping[int, bytes]:
+        if worker.state == WorkerState.GONE:
+            return {}
+        with connect() as client:
+            text = "".join(line.removesuffix("\n") + "\n" for line in client.log(worker.id))
+        return {worker.rank: text.encode(errors="replace")}
 
     def price(self, product: Product) -> Decimal | None:
         catalog.require_on_demand(product)

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ BUDGET_SECONDS = 12.0
 CONNECT_SECONDS = 3.0
 READ_SECONDS = 14.0
 LONGEST_WAIT_SECONDS = 5
+LOG_LINES, LOG_SECONDS = 200, 2.0
 # A 400 has no code. When in doubt it is taken for a shortage, which passes and fails no job.
 SHORTAGE = re.compile(r"availab|capacity|stock|resources|could not find any", re.IGNORECASE)
 BROKEN_RULE = re.compile(
@@ -83,6 +84,25 @@ class Client:
     def terminate(self, pod_id: str) -> None:
         self._call("DELETE", f"/pods/{pod_id}", tolerated=[404])
 
+    def log(self, pod_id: str) -> list[str]:
+        """Return the last lines of the container and of the system. The stream stays open after them."""
+        lines: list[str] = []
+        path, until = f"/pods/{pod_id}/logs", time.monotonic() + CONNECT_SECONDS + LOG_SECONDS
+        timeout = httpx.Timeout(LOG_SECONDS, connect=CONNECT_SECONDS)
+        try:
+            with self._http.stream("GET", path, params={"tail": LOG_LINES}, timeout=timeout) as response:
+                if not response.is_success:
+                    raise _error(response.status_code, response.reason_phrase, "GET", path)
+                with suppress(httpx.ReadTimeout):
+                    for event in response.iter_lines():
+                        if event.startswith("data:"):
+                            lines.append(json.loads(event.removeprefix("data:"))["line"])
+                        if len(lines) >= 2 * LOG_LINES or time.monotonic() > until:
+                            break
+        except httpx.HTTPError as error:
+            raise self._no_answer(error) from None
+        return lines
+
     def catalog(self, cloud: str = "SECURE", count: int = 1) -> list[dict[str, Any]]:
         query = {"include": "AVAILABILITY", "product": "POD", "cloud": cloud, "count": count}
         return list(self._call("GET", "/catalog/gpus", params=query)["gpus"])
@@ -108,8 +128,10 @@ class Client:
         try:
             return self._http.request(method, path, **content)
         except httpx.HTTPError as error:
-            cause = self._redacted(str(error) or type(error).__name__)
-            raise Unreachable(f"RunPod does not answer: {cause}") from None
+            raise self._no_answer(error) from None
+
+    def _no_answer(self, error: httpx.HTTPError) -> Unreachable:
+        return Unreachable(f"RunPod does not answer: {self._redacted(str(error) or type(error).__name__)}")
 
     def _retry_delay(self, response: httpx.Response) -> int | None:
         asked = response.headers.get("Retry-After", "")
