@@ -76,7 +76,7 @@ def _retry_notice(launch: Launch, cause: str, loss: str) -> JobNotice:
 def _quote(launch: Launch) -> str:
     """The last lines of its log, for a notice. Only those who may read the log get notices."""
     lines = last_lines(launch)
-    return lines and f"\n\nThe end of its log:\n{lines}\n"
+    return lines and f"\n\nThe end of its log:\n{lines}"
 
 
 def _why_no_retry(launch: Launch, now: Instant) -> str:

@@ -26,10 +26,11 @@ def notify_teams(snapshot: Snapshot, notices: Iterable[JobNotice]) -> None:
     messages = []
     for (key, headline), (first, *others) in batches.items():
         job = snapshot.jobs[first.job_id]
-        more = _also(len(others))
+        detail, gap, log = first.detail.partition("\n\n")
+        body = detail + _also(len(others)) + gap + log
         path = reverse("job", args=[key if others else job.id])
         title = f"{job.name} {headline}"
-        messages.append(Message(title, path, first.detail + more, job.team_id, submitters.get(key)))
+        messages.append(Message(title, path, body, job.team_id, submitters.get(key)))
     notify(messages, now=to_datetime(snapshot.now))
 
 

@@ -78,7 +78,7 @@ def last_lines(launch: Launch) -> str:
 
 def _texts(chunks: list[LogChunk], offset: int) -> Iterator[str]:
     """The chunks' text from `offset` on, with a remark where the middle has been cut."""
-    is_line_open = offset > 0
+    is_line_open = False
     for chunk in chunks:
         if chunk.start > offset:
             cut = f"{count(chunk.start - offset, 'character')} were cut here, as the log is too long."

@@ -64,7 +64,9 @@ def log_close_attempt(
 
 
 def logs_expire(*, days: int, now: datetime) -> None:
-    """Deletes the text of the logs of jobs that ended more than `days` ago."""
+    """Deletes the text of the logs of jobs that ended more than `days` ago. 0 keeps all."""
+    if not days:
+        return
     before = now - timedelta(days=days)
     old = JobLog.objects.filter(is_expired=False, written_at__lt=before, job__closed_at__lt=before)
     for pk in list(old.values_list("pk", flat=True)):

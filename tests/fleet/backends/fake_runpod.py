@@ -68,6 +68,7 @@ class FakeRunPod:
         self.granted = {}  # fields that new pods get whatever was asked for, such as cost or gpu
         self.first_status = "PROVISIONING"
         self.volumes = {}  # the data centre of each network volume, by id
+        self.logs = {}  # lines, by pod id
         self.page_size = None  # Paging is newer than the OpenAPI file.
         self.calls, self.created, self.violations, self.faults = [], [], [], []
         self._ids, self._lock, self._closing = count(1), threading.RLock(), threading.Event()
@@ -172,6 +173,10 @@ class FakeRunPod:
                 return 200, volume | {"dataCenter": self.volumes[name]}
             case "GET", ["pods", pod_id] if pod_id in self.pods:
                 return 200, self.pods[pod_id]
+            case "GET", ["pods", pod_id, "logs"] if pod_id in self.pods:
+                lines = self.logs.get(pod_id, [])[-int(query["tail"]) :]
+                events = ({"ts": "2026-06-01T12:02:03Z", "source": "system", "line": line} for line in lines)
+                return 200, "".join(f"id: {event['ts']}\ndata: {json.dumps(event)}\n\n" for event in events)
             case "DELETE", ["pods", pod_id] if pod_id in self.pods:
                 del self.pods[pod_id]
                 return 204, None
@@ -262,10 +267,12 @@ class FakeRunPod:
         content = self._resolved(responses.get(str(status), responses["default"])).get("content")
         if not content:
             return [f"A {status} has no body."] * (body is not None)
-        return self._errors(content[_media_type(status)]["schema"], body)
+        return self._errors(content[_media_type(status, body)]["schema"], body)
 
 
-def _media_type(status):
+def _media_type(status, content):
+    if isinstance(content, str):
+        return "text/event-stream"
     return "application/json" if status < 400 else "application/problem+json"
 
 
@@ -279,11 +286,20 @@ class _Handler(BaseHTTPRequestHandler):
         except Exception as error:
             fake.violations.append(repr(error))
             return
-        if status:
+        if isinstance(content, str):  # A stream of events has no end.
+            self.send_response(status)
+            self.send_header("Content-Type", _media_type(status, content))
+            self.end_headers()
+            self.wfile.write(content.encode())
+            fake._closing.wait(60)
+        elif status:
             data = b"" if content is None else json.dumps(content).encode()
             with suppress(ConnectionError):
                 self.send_response(status)
-                headers = headers | {"Content-Type": _media_type(status), "Content-Length": str(len(data))}
+                headers = headers | {
+                    "Content-Type": _media_type(status, content),
+                    "Content-Length": str(len(data)),
+                }
                 for name, value in headers.items():
                     self.send_header(name, value)
                 self.end_headers()

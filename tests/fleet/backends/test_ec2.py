@@ -1,4 +1,5 @@
 import json
+import random
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -227,7 +228,7 @@ def test_location_is_a_region_or_a_zone(backend, location, region, is_zone):
         ({"image": "--privileged"}, Rejected, "image"),
         ({"secrets": {"A": "../speech/hub"}}, Rejected, "secret"),
         ({"secrets": {"DOCKER_HOST": "hub"}}, Rejected, "secret"),
-        ({"environment": {"A": "x" * 16_000}}, Rejected, "16 KB"),
+        ({"environment": {"A": random.Random(1).randbytes(16_000).hex()}}, Rejected, "16 KB"),
     ],
 )
 def test_wrong_order_is_refused_without_a_call(backend, ec2, change, error, words):

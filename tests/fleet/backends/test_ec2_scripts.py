@@ -1,5 +1,6 @@
 """The shell scripts for EC2, run against stand-in programs."""
 
+import gzip
 import json
 import os
 import shlex
@@ -21,6 +22,7 @@ STAND_INS = {
     "cloud-init": "echo i-1",
     "curl": 'case "$*" in *api/token) echo t;; *"token: t "*launch-index) echo 1;; *) echo i-1;; esac',
     "aws": """case $2 in get-parameter) printf '%s\\n' "$SECRET";;
+        run-instances) case "${!#}" in fileb://*) last=${!#}; cp "${last#fileb://}" user-data;; esac;;
         describe*) echo /dev/sda1 /dev/sdb;; esac""",
     "docker": """printf %s "$HF_TOKEN" >secret
         if [ -n "$LINGER" ]; then trap 'kill $!; sleep 0.1; exit 74' TERM; sleep 9 & : >ready; wait; fi
@@ -34,7 +36,7 @@ class Machine:
     def __init__(self, folder):
         self.folder, self.programs = folder, folder / "bin"
         self.programs.mkdir()
-        for name in ("date", "mktemp", "chmod", "sleep", "stat", "mkdir"):
+        for name in ("date", "mktemp", "chmod", "sleep", "stat", "mkdir", "gzip", "rm", "cp"):
             (self.programs / name).symlink_to(shutil.which(name))
         for name, body in STAND_INS.items():
             log = f"""printf '%s\\0' {name} "$@" END >>calls; [ "$BROKEN" = {name} ] && exit 1"""
@@ -151,3 +153,10 @@ def test_file_to_run_by_hand_sends_the_same(machine):
     ((*start, rest, _, user_data),) = machine.run(backend.by_hand(order)[1])
     assert start == ["aws", "ec2", "run-instances", "--region", "us-east-1", "--cli-input-json"]
     assert json.loads(rest) | {"UserData": user_data} == backend.request(order)["RunInstances"]
+
+
+def test_file_to_run_by_hand_compresses_long_user_data(machine):
+    backend, order = Ec2Backend(SETUP), replace(ORDER, command="python train.py --it's long\n" * 600)
+    machine.run(backend.by_hand(order)[1])
+    sent_data = gzip.decompress((machine.folder / "user-data").read_bytes()).decode()
+    assert sent_data == backend.request(order)["RunInstances"]["UserData"]

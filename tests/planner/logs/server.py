@@ -10,18 +10,28 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         headers = {"Authorization": self.headers["Authorization"]}
-        answer = Client().post(self.path, body, "application/json", headers=headers)
+        self.relay(Client().post(self.path, body, "application/json", headers=headers))
+
+    def do_GET(self):
+        self.relay(self.server.browser.get(self.path))
+
+    def relay(self, answer):
         self.send_response(answer.status_code)
+        for name, value in answer.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(answer.content)
+        self.wfile.write(answer.getvalue())
 
     def log_message(self, *args):
         pass
 
 
 class Server(HTTPServer):
-    def __init__(self):
+    """`browser` is the signed-in client that gets the pages."""
+
+    def __init__(self, browser=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        self.browser = browser
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def answer_waiting(self):

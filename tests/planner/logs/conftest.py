@@ -1,0 +1,3 @@
+from tests.planner.dispatch.conftest import cloud
+
+__all__ = ["cloud"]
