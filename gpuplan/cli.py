@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from gpuplan import __version__, home
+from gpuplan import __version__, client
 
 USER_COMMANDS = {"changepassword", "createadmin", "createsuperuser", "token"}
 # These act on stored data, so they first bring the embedded database up to date.
@@ -14,6 +14,15 @@ NEED_DATABASE = USER_COMMANDS | {"dumpdata", "import", "replay", "shell"}
 
 USAGE = """usage: gpuplan COMMAND [options]
 
+With a server, from anywhere:
+  login ADDRESS                keep the server's address and your token
+  submit FILE | -- COMMAND     submit an sbatch script, a YAML file or a command
+  jobs [--mine]                list jobs
+  why ID                       say why a job waits, and what would help
+  logs ID [--follow]           print a job's log
+  cancel ID                    cancel a job
+
+On the server:
   serve [--demo] [--port N]    run the dashboard, its workers and its clock
   createadmin NAME             make an admin
   changepassword NAME          set a user's password
@@ -35,6 +44,10 @@ def main() -> None:
         print(USAGE)
     elif command in ("version", "--version"):
         print(f"gpuplan {__version__}")
+    elif command in client.COMMANDS:
+        from gpuplan.client.main import run
+
+        sys.exit(run(command, arguments))
     elif command == "solve":
         sys.exit(_solve(arguments))
     else:
@@ -80,6 +93,8 @@ def _names_workload(arguments: list[str]) -> bool:
 
 
 def _switch_to_demo() -> None:
+    from gpuplan import home
+
     os.environ["GPUPLAN_HOME"] = str(home.demo_folder())
     os.environ["DJANGO_SETTINGS_MODULE"] = "gpuplan.demo.settings"
     for real_service in ("DATABASE_URL", "CELERY_BROKER_URL", "EMAIL_URL", "GPUPLAN_OIDC_ISSUER"):

@@ -27,6 +27,8 @@ class BackendType:
     needs_image: ClassVar[bool] = True
     # It rents instances of a fixed size, so a pool must name an instance type and a region.
     rents_instance_types: ClassVar[bool] = False
+    # It takes an sbatch script's options, has the users' folders, and can run a job as its owner.
+    runs_batch_scripts: ClassVar[bool] = False
     has_metadata_service: ClassVar[bool] = False
     has_service_account: ClassVar[bool] = False  # Its page links to the manifest of gpuplan's account.
     default_volume_gb: ClassVar[int] = 0

@@ -10,12 +10,14 @@ from typing import Any, Self
 
 from core.slots import Instant
 from fleet.backends.errors import BackendError, Rejected
+from fleet.backends.launch import Script
 from fleet.backends.locations import is_under
 from fleet.sharing.names import SliceRequest
 
 KEY = re.compile(r"gp-([a-z0-9]{8})-[0-9]{1,18}-[a-z0-9]{6}")
 EXAMPLE_IMAGE = "registry.example.com/team/train:1.2"
 UNIX_USER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+USERS_FOLDER = ".users"  # in a storage root, with a folder for each member who has a Unix user
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,13 @@ class Order:
     identity: str = ""  # the team's Unix user, namespace, instance profile or network volume
     prefix: str = ""  # of the team's folder and secrets
     folders: Sequence[str] = ()  # that hold all its locations
+    script: Script | None = None
+    team_identity: str = ""  # the team's Unix user, if `identity` is a member's own
+
+    @property
+    def runners(self) -> int:
+        """A batch script on Slurm has one runner for all its machines."""
+        return 1 if self.script and self.script.nodes else self.machines
 
     @property
     def team_prefix(self) -> str:
@@ -124,7 +133,8 @@ class Order:
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
         part = SliceRequest(**row["slice"]) if row.get("slice") else None
-        return replace(cls(**row), product=Product(**row["product"]), slice=part)
+        script = Script(**row["script"]) if row.get("script") else None
+        return replace(cls(**row), product=Product(**row["product"]), slice=part, script=script)
 
 
 class WorkerState(StrEnum):

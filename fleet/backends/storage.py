@@ -95,7 +95,7 @@ class Store:
             found = receipt_from(data)
             return found if found and found.rank == rank and data.get("key") == order.key else None
 
-        ranks = range(order.machines)
+        ranks = range(order.runners)
         found = self._guarded(order.state, lambda state: _map_in_threads(partial(receipt, state), ranks))
         return list(filter(None, found))
 
@@ -103,7 +103,7 @@ class Store:
         """Say in a sentence what the output lacks. Empty if it is complete."""
 
         def inspect(output: str) -> str:
-            problems = (self._missing_from_rank(order, output, rank) for rank in range(order.machines))
+            problems = (self._missing_from_rank(order, output, rank) for rank in range(order.runners))
             return next(filter(None, problems), "")
 
         return self._guarded(order.output, inspect)
@@ -143,7 +143,7 @@ class Store:
         self._guarded(root, probe)
 
     def _missing_from_rank(self, order: Order, output: str, rank: int) -> str:
-        name = f"completion marker of machine {rank}" if order.machines > 1 else "completion marker"
+        name = f"completion marker of machine {rank}" if order.runners > 1 else "completion marker"
         marker = self._json(f"{output}/{marker_name(rank)}", MAX_MARKER_BYTES)
         if not marker:
             return f"There is no {name} in {output}."

@@ -52,7 +52,7 @@ class Journal:
 
     def add(self, order: Order) -> None:
         """Records an order that is about to be sent. Raises BackendError."""
-        entry = {"key": order.key, "output": order.output, "machines": order.machines}
+        entry = {"key": order.key, "output": order.output, "machines": order.runners}
         others = [each for each in self.entries if each["key"] != order.key]
         content = {"job": _fingerprint(self.job), "launches": [*others, entry]}
         self.store.write_json(f"{self.root}/{FOLDER}", f"{self.name}.json", content)
@@ -60,7 +60,7 @@ class Journal:
     def completed(self, order: Order) -> Order | None:
         """The earlier launch whose markers and output are complete, if any. Raises BackendError."""
         earlier = [
-            replace(order, key=each["key"], output=each["output"], machines=each["machines"])
+            replace(order, key=each["key"], output=each["output"], machines=each["machines"], script=None)
             for each in self.entries
         ]
         if self.owns_id and not earlier:  # The journal was deleted, or the run is older than it.

@@ -1,5 +1,6 @@
 """Builds the order that a back end is given for a job."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from django.conf import settings
@@ -13,6 +14,8 @@ from fleet.isolation import identities_at, team_prefixes
 from fleet.models import Backend, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import owners_at
 from fleet.sharing.slices import SliceKind
+from planner.dispatch.personal_users import personal_folder, personal_user
+from planner.dispatch.scripts import job_variables, script_elsewhere, script_on_slurm
 from planner.jobs.launch_validation import location_fault, top_folder
 from planner.jobs.models import LOCATIONS, SECRET_PREFIX
 from planner.models import Job, LaunchRules, Plan, PlanningRules, Run
@@ -39,22 +42,42 @@ def product_of(pool: Pool, backend: Backend, num_gpus: int) -> tuple[Product, in
     return Product(pool.gpu_type.name, num_gpus // machines, pool.purchase, *sold_as), machines
 
 
+def _held_by(job: Job, pool: Pool) -> Run | Placement | None:
+    """The job's open run on the pool, or else its placement."""
+    held: Run | Placement | None = job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
+    if held is None and (plan := Plan.objects.current()):
+        placement = plan.placements.get(job.pk)
+        # After an edit, the job may have outgrown what it was booked on.
+        held = placement if placement and placement.is_valid_for(job) else None
+    return held
+
+
+def gpus_of(job: Job, pool: Pool) -> int:
+    """A job with a choice of sizes has the one that the plan chose."""
+    held = _held_by(job, pool) if job.gpu_choices else None
+    return held.num_gpus if held else job.gpus or 1
+
+
 def slice_of(job: Job, pool: Pool) -> tuple[SharedNodes, SliceKind] | None:
     """The GPU slice of the job's run or placement. If that slice no longer exists, it gets a whole GPU."""
     if job.gpu_share is None or not pool.is_own:
         return None
-    held: Run | Placement | None = job.runs.filter(state__in=OPEN_RUN_STATES, pool=pool).first()
-    if held is None and (plan := Plan.objects.current()):
-        placement = plan.placements.get(job.pk)
-        # After an edit, the job may have outgrown the slice that it was booked on.
-        held = placement if placement and placement.is_valid_for(job) else None
+    held = _held_by(job, pool)
     if held is None or not (group := pool.shared_nodes.filter(pk=held.shared_nodes_id or 0).first()):
         return None
     return next(((group, kind) for kind in group.kinds if kind.name == held.slice), None)
 
 
 def order_for(
-    job: Job, pool: Pool, backend: Backend, *, key: str, seconds: int, now: datetime, folder: str = ""
+    job: Job,
+    pool: Pool,
+    backend: Backend,
+    *,
+    key: str,
+    num_gpus: int,
+    seconds: int,
+    now: datetime,
+    folder: str = "",
 ) -> Order:
     """The order, as yet without limits and token. Raises Conflict for a forbidden location or team."""
     for location in filter(None, (getattr(job, name) for name in LOCATIONS)):
@@ -63,24 +86,34 @@ def order_for(
     if backend.pk and backend.identity_label and not identity:
         fault = f"{job.team} has no {backend.identity_label} of its own on {backend}."
         raise Conflict(fault, code="not_mapped")
-    product, machines = product_of(pool, backend, job.gpus or 1)
+    product, machines = product_of(pool, backend, num_gpus)
+    script = script_elsewhere(job)
+    if backend.rules.runs_batch_scripts:
+        script = script_on_slurm(job, pool, num_gpus, largest_node(pool) or product.gpus)
+    if script and script.nodes:
+        product, machines = replace(product, gpus=num_gpus // script.nodes), script.nodes
     root = backend.root.location
     folder = folder or f"job-{job.pk}"
     prefix = team_prefixes()[job.team_id]
     team_folder = f"{root}/{prefix}"
-    home = f"{team_folder}/{folder}"
+    earlier = job.launches.exclude(checkpoint_at=None).first()
+    resumes_from = earlier.order.checkpoints if earlier else ""  # It may have run under another root.
+    user = personal_user(job, backend, team_user=identity, team_folder=team_folder, checkpoints=resumes_from)
+    user_folder = personal_folder(job, root)
+    base = (user and user_folder) or team_folder
+    home = f"{base}/{folder}"
     output = job.output_location
     checkpoints = f"{job.checkpoint_location}/{folder}" if job.checkpoint_location else f"{home}/checkpoints"
-    if earlier := job.launches.exclude(checkpoint_at=None).first():  # It may have run under another root.
-        checkpoints = earlier.order.checkpoints or checkpoints
-        if is_under(checkpoints, root):
-            _check_location(checkpoints, job)
+    checkpoints = resumes_from or checkpoints
+    folders = {base}
+    if user_folder and is_under(resumes_from, user_folder):
+        folders.add(user_folder)
+    elif earlier and is_under(checkpoints, root):
+        _check_location(checkpoints, job)
     secrets = {name for name, value in job.environment.items() if value.startswith(SECRET_PREFIX)}
     environment = {name: value for name, value in job.environment.items() if name not in secrets}
     if job.group_id:
         output = output and f"{output}/{folder}"
-        index = Job.objects.filter(group=job.group_id, pk__lt=job.pk).count()
-        environment["GPUPLAN_SWEEP_INDEX"] = str(index)
     shared = slice_of(job, pool)
     locations = filter(None, [job.input_location, output, checkpoints if job.checkpointable else ""])
     return Order(
@@ -92,7 +125,7 @@ def order_for(
         machines=machines,
         command=job.command or "",
         issued=instant(now),
-        state=f"{team_folder}/.gpuplan/{key}",
+        state=f"{base}/.gpuplan/{key}",
         output=output or f"{home}/output",
         checkpoints=checkpoints if job.checkpointable else "",
         input=job.input_location,
@@ -106,7 +139,7 @@ def order_for(
         memory_gb=job.memory_gb,
         disk_gb=-(-job.container_disk_gb // machines),
         volume_gb=-(-job.volume_disk_gb // machines) or backend.rules.default_volume_gb,
-        environment=environment,
+        environment=environment | job_variables(job, num_gpus),
         secrets={name: job.environment[name].removeprefix(SECRET_PREFIX) for name in sorted(secrets)},
         expected_seconds=seconds,
         grace_seconds=LaunchRules.load().grace_seconds,
@@ -114,9 +147,11 @@ def order_for(
         report_url=f"{settings.BASE_URL}/api/v1/runner-reports/",
         metadata_url=settings.METADATA_URL if backend.rules.has_metadata_service else "",
         slice=shared[0].request_for(shared[1]) if shared else None,
-        identity=identity,
+        identity=user or identity,
+        team_identity=identity if user else "",
+        script=script,
         prefix=prefix,
-        folders=sorted({team_folder, *(top_folder(each, job.team_id) for each in locations)} - {""}),
+        folders=sorted({*folders, *(top_folder(each, job.team_id) for each in locations)} - {""}),
     )
 
 

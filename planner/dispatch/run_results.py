@@ -32,7 +32,7 @@ class RunResults:
 
     @property
     def claims_success(self) -> bool:
-        return len(self.with_outcome(Outcome.COMPLETED, Outcome.UNSAVED)) >= self.order.machines
+        return len(self.with_outcome(Outcome.COMPLETED, Outcome.UNSAVED)) >= self.order.runners
 
     @property
     def is_uploading(self) -> bool:
@@ -53,6 +53,8 @@ class RunResults:
         interrupted = self.with_outcome(Outcome.INTERRUPTED)
         if any(worker.was_reclaimed for worker in workers):
             return Ending.RECLAIMED if self.receipts else Ending.NO_CAPACITY, reason
+        if self.order.script and self.order.script.minutes and "TimeLimit" in reason:
+            return Ending.TIME_LIMIT, "Slurm ended it at its script's --time."
         if interrupted and (is_spot(self.order) or self.checkpoint_at):
             return Ending.RECLAIMED, interrupted[0].message
         if failed := self.with_outcome(Outcome.FAILED):
@@ -61,7 +63,7 @@ class RunResults:
         if stopped := self.with_outcome(Outcome.STOPPED):
             if limit and stopped[0].at >= limit.stop_at - CLOCK_SKEW_SECONDS:
                 return limit.ending, ""
-            if len(stopped) == self.order.machines:
+            if len(stopped) == self.order.runners:
                 return Ending.PAUSED, "It stopped at the limit that it was launched with."
         presumed = "It wrote no exit status." if self.receipts else "Its runner never began."
         return Ending.LOST, reason or presumed

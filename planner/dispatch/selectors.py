@@ -1,5 +1,6 @@
 """The request that would launch a planned job, and the same as a file to run by hand."""
 
+import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -12,12 +13,14 @@ from core.models import Installation
 from core.slots import HOUR, instant, to_datetime
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import Order
-from fleet.backends.launch import PlannedLaunch
+from fleet.backends.launch import PlannedLaunch, split_script
 from fleet.backends.registry import BACKEND_TYPES, DEFAULT_KIND
+from fleet.backends.slurm.sbatch.directives import interpreter
 from fleet.models import Backend, Platform, Pool, StorageRoot
 from fleet.selectors import owners_at
 from fleet.services.backends import connect
-from planner.dispatch.orders import LARGEST_POD_GPUS, largest_node, order_for, slice_of
+from planner.dispatch.orders import LARGEST_POD_GPUS, gpus_of, largest_node, order_for, slice_of
+from planner.dispatch.scripts import job_variables, script_on_slurm
 from planner.models import Job, Plan
 from planner.states import Kind, RunState, Trust
 
@@ -58,10 +61,14 @@ def launch_request_for(job: Job, kind: str, now: datetime) -> LaunchRequest:
     if not (may_launch(job) and pool and job.gpus):
         fault = "Only a single job that has a place in the plan, and does not run yet, can be submitted."
         raise Conflict(fault, code="not_planned")
-    launch = _planned_launch(job, pool)
-    backend = pool.backend if pool.backend and pool.backend.kind == kind and job.command else None
     rules = BACKEND_TYPES[kind]
-    if backend is None and (file := rules.plain_file(launch)):
+    launch = _planned_launch(job, pool, on_slurm=rules.runs_batch_scripts)
+    backend = pool.backend if pool.backend and pool.backend.kind == kind and job.command else None
+    try:
+        file = None if backend else rules.plain_file(launch)
+    except BackendError as error:
+        raise Conflict(str(error), code="not_sendable") from None
+    if file:
         return LaunchRequest(kind, file.request, file.suffix, file.text)
     if not job.command or (rules.needs_image and not job.image):
         raise Conflict("Give the job an image and a command first.", code="no_command")
@@ -69,7 +76,8 @@ def launch_request_for(job: Job, kind: str, now: datetime) -> LaunchRequest:
         backend = Backend(kind=kind, root=StorageRoot(location=NO_ROOT), launch_template="NAME-IT-HERE")
     key = f"gp-{BY_HAND}-{job.pk}-{job.revision % 10**6:06}"
     client = connect(backend, BY_HAND)
-    order = replace(order_for(job, pool, backend, key=key, seconds=launch.seconds, now=now), report_url="")
+    order = order_for(job, pool, backend, key=key, num_gpus=launch.gpus, seconds=launch.seconds, now=now)
+    order = replace(order, report_url="")
     try:
         suffix, text = client.by_hand(order)
         request = rules.shown_request(client.request(order))
@@ -78,7 +86,7 @@ def launch_request_for(job: Job, kind: str, now: datetime) -> LaunchRequest:
     return LaunchRequest(kind, request, suffix.lstrip("."), text, order)
 
 
-def _planned_launch(job: Job, pool: Pool) -> PlannedLaunch:
+def _planned_launch(job: Job, pool: Pool, *, on_slurm: bool) -> PlannedLaunch:
     """A launch for all of the job's remaining work, since nobody pauses a job in a scheduler."""
     assert job.gpus and job.planned_start
     plan = Plan.objects.current()
@@ -88,18 +96,34 @@ def _planned_launch(job: Job, pool: Pool) -> PlannedLaunch:
     start = to_datetime(placement.start if placement else instant(job.planned_start))
     shared = slice_of(job, pool)
     speed = (pool.gpu_type.speed or 1) / (shared[1].slowdown if shared else 1)
+    gpus, gpus_per_node = gpus_of(job, pool), largest_node(pool) or max(pool.instance_gpus, LARGEST_POD_GPUS)
+    speed *= job.scaling_efficiency ** math.log2(gpus / job.gpus)
+    command = job.command
+    if job.batch_script and command and not on_slurm:
+        text, arguments = split_script(command)
+        program = interpreter(text)
+        # After -c, a shell takes its first argument as its own name.
+        command = [
+            *program,
+            "-c",
+            text,
+            *(["script"] if any(each.endswith("sh") for each in program) else []),
+            *arguments,
+        ]
     return PlannedLaunch(
         job_id=job.pk,
         name=job.name,
         owner=owners_at(pool.backend_id, pool.cluster_id).get(job.team_id, ""),
-        gpus=job.gpus,
-        gpus_per_node=largest_node(pool) or max(pool.instance_gpus, LARGEST_POD_GPUS),
+        gpus=gpus,
+        gpus_per_node=gpus_per_node,
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
         partition=pool.partition,
         start=start.astimezone(ZoneInfo(pool.site.time_zone or Installation.load().time_zone)),
-        seconds=max(60, round(left / job.gpus / speed * HOUR)) if job.hours else 0,
+        seconds=max(60, round(left / gpus / speed * HOUR)) if job.hours else 0,
         image=job.image,
-        command=job.command,
+        command=command,
+        script=script_on_slurm(job, pool, gpus, gpus_per_node) if on_slurm else None,
+        variables=job_variables(job, gpus),
         slice=shared[0].request_for(shared[1]) if shared else None,
     )

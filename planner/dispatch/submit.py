@@ -117,7 +117,16 @@ class Submitter:
         with self._using_storage(backend):
             journal = Journal.read(self.store, backend.root.location, job)
             folder = journal.job_folder
-            order = order_for(job, run.pool, backend, key=launch.key, seconds=seconds, now=now, folder=folder)
+            order = order_for(
+                job,
+                run.pool,
+                backend,
+                key=launch.key,
+                num_gpus=run.num_gpus,
+                seconds=seconds,
+                now=now,
+                folder=folder,
+            )
             self._refuse_second_run(journal, order)
         if job.deadline and job.deadline <= now and any(each.ending != Ending.PAUSED for each in earlier[:1]):
             raise _NotSent(Ending.DEADLINE, "At its deadline retries end.")

@@ -121,8 +121,8 @@ class JobForm(RecordForm[Job]):
         for name, field in self.fields.items():
             if _default(name) is not NOT_PROVIDED:
                 field.required = False
-        if isinstance(self.initial.get("command"), list):
-            del self.fields["command"]  # A list of arguments came through the API, and stays as it is.
+        if isinstance(command := self.initial.get("command"), list) or "\n" in (command or ""):
+            del self.fields["command"]  # A script or a list came through the API, and stays as it is.
         if any(len(f"{text}.".splitlines()) > 1 for text in self.initial.get("environment", {}).values()):
             del self.fields["environment"]  # So does a value of several lines.
         if self.instance.pk:

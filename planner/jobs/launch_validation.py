@@ -1,13 +1,22 @@
-"""Validates what a job needs to be launched: its locations and its environment."""
+"""Validates what a job needs to be launched: its locations, environment, script and array."""
 
 import re
+from collections.abc import Sequence
 
 from django.db.models import Q
 
+from core.imports.errors import BadValue
+from core.models import User
+from fleet.backends.interface import USERS_FOLDER
+from fleet.backends.launch import split_script
 from fleet.backends.locations import clean_location, is_under
+from fleet.backends.slurm.sbatch import directives
+from fleet.backends.slurm.sbatch.arrays import array_from
+from fleet.backends.slurm.sbatch.size import size_from
+from fleet.backends.slurm.sbatch.times import limit_minutes
 from fleet.isolation import prefixes_of_others
 from fleet.models import StorageRoot
-from planner.jobs.models import LOCATIONS, SECRET_PREFIX
+from planner.jobs.models import LOCATIONS, MAX_SWEEP, SECRET_PREFIX
 from planner.models import Job
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
@@ -16,10 +25,14 @@ SOUNDS_SECRET = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|CREDENTIALS|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I
 )
 MAX_ENVIRONMENT_LENGTH = 10_000
+# Whoever changes one of these decides what is done under the job's Unix user.
+DECIDE_WHAT_RUNS = (
+    *("command", "batch_script", "environment", "working_directory", "image", "name", "team", *LOCATIONS),
+)
 
 
-def clean_launch_record(job: Job, stored: Job | None) -> dict[str, str]:
-    """Normalises the job's locations, and returns the errors by field."""
+def clean_launch_record(job: Job, stored: Job | None, by: User | None) -> dict[str, str]:
+    """Normalises the job's locations, script and array, and returns the errors by field."""
     job.environment = {} if job.environment is None else job.environment
     errors = {"environment": fault} if (fault := _environment_fault(job.environment)) else {}
     for name in LOCATIONS:
@@ -36,7 +49,62 @@ def clean_launch_record(job: Job, stored: Job | None) -> dict[str, str]:
         errors["team"] = f"Its run or its checkpoints belong to {stored.team}. Submit a new job instead."
     if job.useless_after_deadline and not (job.deadline or job.cron):
         errors["useless_after_deadline"] = "It has no deadline."
-    return errors
+    if job.working_directory and not (job.working_directory[0] == "/" and is_text(job.working_directory)):
+        errors["working_directory"] = "Give a path that begins with /."
+    errors |= _clean_script(job) | _clean_array(job, stored)
+    return errors | (_changes_under_another_user(job, stored, by) if stored and by else {})
+
+
+def script_text(job: Job) -> str:
+    return split_script(job.command or "")[0]
+
+
+def _clean_script(job: Job) -> dict[str, str]:
+    if not job.batch_script:
+        return {}
+    if not (job.command and isinstance(job.command, str | list) and is_text(script_text(job))):
+        return {"command": "Give the text of the script, or a list of that and its arguments."}
+    text, arguments = split_script(job.command)
+    text = directives.normalised(text)
+    job.command = [text, *arguments] if arguments else text
+    try:
+        options = directives.options_in(text)
+        size_from(options)
+        if "time" in options:
+            options["time"].parsed(limit_minutes)
+    except BadValue as error:
+        return {"command": str(error)}
+    return {}
+
+
+def _clean_array(job: Job, stored: Job | None) -> dict[str, str]:
+    """An array gives the size of a sweep, and with % the number of its jobs that may run at once."""
+    if stored and stored.array != job.array:
+        return {"array": "This cannot be changed. Duplicate the job instead."}
+    if stored or not job.array:
+        return {}
+    try:
+        array = array_from(job.array, MAX_SWEEP)
+    except BadValue as error:
+        return {"array": str(error)}
+    if job.count not in (1, len(array.indexes)):
+        return {"count": f"The array has {len(array.indexes):,} indexes."}
+    job.array, job.count = array.spans, len(array.indexes)
+    job.max_running = job.max_running or array.max_running
+    return {}
+
+
+def member_numbers(sweep: Job) -> Sequence[int]:
+    """The numbers in the names of a sweep's jobs."""
+    return array_from(sweep.array, MAX_SWEEP).indexes if sweep.array else range(1, sweep.count + 1)
+
+
+def _changes_under_another_user(job: Job, stored: Job, by: User) -> dict[str, str]:
+    owner = stored.submitted_by
+    if not (owner and owner.unix_user and owner != by):
+        return {}
+    fault = f"The job runs as the Unix user of {owner}, so only {owner} can change this."
+    return {name: fault for name in DECIDE_WHAT_RUNS if getattr(job, name) != getattr(stored, name)}
 
 
 def _has_files_of_its_team(job: Job) -> bool:
@@ -63,7 +131,7 @@ def top_folder(location: str, team_id: int) -> str:
     Empty if there is none.
     """
     roots = sorted(StorageRoot.objects.all(), key=lambda root: len(root.location))
-    reserved = {".gpuplan", ".gpuplan-jobs", ".work", *prefixes_of_others(team_id)}
+    reserved = {".gpuplan", ".gpuplan-jobs", ".work", USERS_FOLDER, *prefixes_of_others(team_id)}
     for root in roots:
         if root.team_id not in (None, team_id) or not is_under(location, root.location):
             continue

@@ -34,6 +34,7 @@ from planner.jobs.fields import (
 from planner.jobs.forecasts import Forecaster
 from planner.jobs.inference import extend_profile
 from planner.jobs.inference_edits import renew_profile
+from planner.jobs.launch_validation import member_numbers
 from planner.jobs.limits import check_limits
 from planner.jobs.planned_fields import refresh_group
 from planner.jobs.previews import preview_of
@@ -133,7 +134,7 @@ def _insert(checked: Sequence[tuple[Job, JobRelations]], *, by: User | None, now
         elif job.cron:
             add_occurrences(job, now=now)
         elif job.is_group:
-            names = (f"{job.name[:190]} #{number}" for number in range(1, job.count + 1))
+            names = (f"{job.name[:190]} #{number}" for number in member_numbers(job))
             Job.objects.bulk_create(member_of(job, now=now, name=name) for name in names)
     is_urgent = any(job.urgent for job, _ in checked)
     if len(checked) == 1:

@@ -1,9 +1,9 @@
 from django.urls import path
 from rest_framework.viewsets import ViewSetMixin
 
-from planner.jobs import api, views
+from planner.jobs import api, script_api, views
 
-VIEWSETS: dict[str, type[ViewSetMixin]] = {"jobs": api.JobViewSet}
+VIEWSETS: dict[str, type[ViewSetMixin]] = {"jobs": api.JobViewSet, "jobs/read-script": script_api.ScriptView}
 
 urlpatterns = [
     path("jobs/", views.job_list, name="job-list"),

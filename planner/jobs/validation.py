@@ -68,7 +68,7 @@ def clean_job(
 ) -> None:
     """Validate the job by itself, and forecast its work. Raises ValidationError, by field."""
     job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
-    errors = clean_launch_record(job, stored)
+    errors = clean_launch_record(job, stored, by)
     if job.gpu_type and job.gpu_type.speed is None:
         errors["gpu_type"] = f"{job.gpu_type} has no speed yet, so the job's work is unknown."
     if by and not by.sees_team(job.team_id):

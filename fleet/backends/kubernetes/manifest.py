@@ -22,6 +22,7 @@ def launch_objects(launch: PlannedLaunch) -> list[dict[str, Any]]:
     if command := launch.command:
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         pod["containers"][0]["command"] = [_literal(word) for word in words]
+    pod["containers"][0]["env"] = [{"name": name, "value": text} for name, text in launch.variables.items()]
     if wanted := _node_labels(launch):
         pod["nodeSelector"] = wanted
     metadata = {

@@ -9,7 +9,7 @@ from fleet.backends.errors import NeedsAdmin, Unreachable
 from fleet.backends.interface import Backend, Finding, Order, Worker, WorkerState, not_ours
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.healthcheck import findings
-from fleet.backends.slurm.isolation import check_output, check_team, own_user
+from fleet.backends.slurm.isolation import check_member, check_output, check_team, own_user
 from fleet.backends.slurm.script import order_script
 from fleet.backends.slurm.workers import list_workers
 
@@ -35,7 +35,10 @@ class SlurmBackend(Backend):
             return earlier
         if not order.identity:
             raise NeedsAdmin(f"The team {order.team} has no Unix user.")
-        check_team(order.team_prefix, order.identity, self._own_user, self.config)
+        if order.team_identity:
+            check_member(order.identity, order.team_identity, self._own_user, self.config)
+        else:
+            check_team(order.team_prefix, order.identity, self._own_user, self.config)
         check_output(order.output)
         output = commands.run(*SUBMIT, stdin=script, user=order.identity)
         answer = re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)

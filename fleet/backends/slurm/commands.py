@@ -41,7 +41,8 @@ ERROR_PATTERNS: list[tuple[type[BackendError], str]] = [
     (
         Rejected,
         r"submission failed: (Invalid|Requested|More processors|Node count|Memory|Job size|Pathname)"
-        r"|Invalid (generic resource|--|directive|numeric)|script (contains|is too)",
+        r"|Invalid (generic resource|--|directive|numeric)|script (contains|is too)"
+        r"|unrecognized option|invalid memory|are mutually exclusive|error: Invalid .*specification",
     ),
 ]
 

@@ -15,6 +15,7 @@ class Slurm(BackendType):
     purchases = (Purchase.OWN,)
     spends_money = False
     needs_image = False
+    runs_batch_scripts = True
     form_fields = ("queue",)
     mapping_fields = ("unix_user", "name")
     identity_name = "Unix user"
