@@ -59,7 +59,7 @@ def store(credentials: Credentials) -> Path:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A new file, since the old one may be open to others.
     draft = path.with_name(f".login-{os.urandom(8).hex()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         json.dump(credentials._asdict(), file)
     return draft.replace(path)
 

@@ -30,7 +30,7 @@ def read_text(name: str) -> str:
 
 
 def read_yaml(name: str) -> dict[str, Any]:
-    """Values stay text, for the server to read: YAML would take 2:00:00 as 7200, and the region NO as false."""
+    """Values stay text for the server: YAML would take 2:00:00 as 7200, and the region NO as false."""
     import yaml  # It takes as long to import as all the rest.
 
     class Loader(yaml.BaseLoader):

@@ -18,7 +18,7 @@ from gpuplan.client.submit import submit
 EXIT_USAGE, EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 2, 130, 141
 ACTIONS = {"submit": submit, "jobs": jobs, "why": why, "logs": logs, "cancel": cancel}
 ABOUT = {
-    "login": "Check a token, and keep it with the server's address. It is asked for, or read from standard input.",
+    "login": "Keep the server's address and a token, which is asked for or read from standard input.",
     "submit": "Submit an sbatch script, a YAML file, or the command after --. Flags win over the file.",
     "jobs": "List your teams' open jobs, and the latest that ended within a day.",
     "why": "Say why a job waits, is late or is rented, and what would help.",

@@ -23,7 +23,7 @@ def wait_until_over(api: Api, job_id: int) -> Json:
 
 
 def exit_status(api: Api, job: Json) -> int:
-    """0 if it has completed, and otherwise its program's exit code, or 1. As for sbatch, an array's highest."""
+    """0 if it has completed, and otherwise its program's exit code, or 1. An array has its highest."""
     is_group = job["count"] > 1
     jobs = list(api.rows("jobs/", group=job["id"])) if is_group else [job]
     unfinished = [each for each in jobs if each["state"] != "completed"]

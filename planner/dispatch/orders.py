@@ -74,9 +74,9 @@ def order_for(
     backend: Backend,
     *,
     key: str,
-    num_gpus: int,
     seconds: int,
     now: datetime,
+    num_gpus: int = 0,
     folder: str = "",
 ) -> Order:
     """The order, as yet without limits and token. Raises Conflict for a forbidden location or team."""
@@ -86,6 +86,7 @@ def order_for(
     if backend.pk and backend.identity_label and not identity:
         fault = f"{job.team} has no {backend.identity_label} of its own on {backend}."
         raise Conflict(fault, code="not_mapped")
+    num_gpus = num_gpus or gpus_of(job, pool)
     product, machines = product_of(pool, backend, num_gpus)
     script = script_elsewhere(job)
     if backend.rules.runs_batch_scripts:

@@ -50,7 +50,7 @@ def script_on_slurm(job: Job, pool: Pool, num_gpus: int, largest_node: int) -> S
     if job.cpus:
         passed["mincpus"] = str(job.cpus)
     given = {name: option.value for name, option in options.items()}
-    name = job.group.name if job.group else job.name
+    told = {"SLURM_JOB_NAME": (job.group or job).name, "SLURM_SUBMIT_DIR": job.working_directory or "."}
     script = Script(
         is_batch=True,
         nodes=nodes,
@@ -61,7 +61,7 @@ def script_on_slurm(job: Job, pool: Pool, num_gpus: int, largest_node: int) -> S
         append=given.get("open-mode", "").lower().startswith("a"),
         options=passed | forwarding.task_options(options, size, num_gpus, nodes),
         other_resources=list(size.other_resources),
-        variables={"SLURM_JOB_NAME": name, **forwarding.gpu_variables(options, size, num_gpus, nodes)},
+        variables=told | forwarding.gpu_variables(options, size, num_gpus, nodes),
     )
     if minutes := limit_minutes(given.get("time", "0")):
         # The limit was written for the GPUs that the script names, and the plan may have chosen slower ones.

@@ -121,8 +121,11 @@ class JobForm(RecordForm[Job]):
         for name, field in self.fields.items():
             if _default(name) is not NOT_PROVIDED:
                 field.required = False
-        if isinstance(command := self.initial.get("command"), list) or "\n" in (command or ""):
-            del self.fields["command"]  # A script or a list came through the API, and stays as it is.
+        command = self.initial.get("command")
+        if self.initial.get("batch_script") and isinstance(command, str):
+            self.fields["command"] = forms.CharField(label="Script", widget=forms.Textarea)
+        elif isinstance(command, list) or "\n" in (command or ""):
+            del self.fields["command"]  # A list or several lines came through the API, and stay as they are.
         if any(len(f"{text}.".splitlines()) > 1 for text in self.initial.get("environment", {}).values()):
             del self.fields["environment"]  # So does a value of several lines.
         if self.instance.pk:

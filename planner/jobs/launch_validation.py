@@ -63,7 +63,7 @@ def _clean_script(job: Job) -> dict[str, str]:
     if not job.batch_script:
         return {}
     if not (job.command and isinstance(job.command, str | list) and is_text(script_text(job))):
-        return {"command": "Give the text of the script, or a list of that and its arguments."}
+        return {"batch_script": "The command must be the script's text, or a list of that and its arguments."}
     text, arguments = split_script(job.command)
     text = directives.normalised(text)
     job.command = [text, *arguments] if arguments else text

@@ -65,7 +65,6 @@ def enter(folder: str) -> None:
     except OSError as error:  # Slurm goes on too. The job may have come from another machine.
         say(f"{folder} cannot be entered: {error.strerror}. The job starts in {Path.cwd()}.")
     os.environ["PWD"] = str(Path.cwd())
-    os.environ.setdefault("SLURM_SUBMIT_DIR", os.environ["PWD"])
 
 
 def copy_output(program: subprocess.Popen[bytes], targets: dict[int, list[int]]) -> None:
