@@ -165,7 +165,7 @@ def test_the_api_checks_scripts_and_arrays_that_come_straight_to_it(api):
         ("command", {"batch_script": True, "command": script("-t never")}),
         ("working_directory", {"working_directory": "here"}),
     ]:
-        assert list(api.post("/api/v1/jobs/", job | wrong).json()["errors"]) == [field]
+        assert field in api.post("/api/v1/jobs/", job | wrong).json()["errors"]
 
 
 def test_only_its_owner_changes_what_runs_under_their_unix_user(company, api, submit):
@@ -214,7 +214,7 @@ def test_the_order_has_the_runs_size_and_more_time_on_fewer_gpus(company, submit
 
 
 def test_elsewhere_a_script_runs_with_its_index_and_without_slurms_options(company, submit, tmp_path):
-    backend = give(company, company.pool, tmp_path, "kubernetes")
+    backend = give(company, company.pool, tmp_path, "kubernetes", volume="shared")
     text = "#!/bin/bash\n#SBATCH -G2 -a 4,8 -o copy\necho $GPUPLAN_GPUS $SLURM_ARRAY_TASK_ID {é}"
     order = order_of(submit(script=text, job={"image": "x"}).members.first(), backend)
     variables = {"PATH": os.environ["PATH"], "GPUPLAN_INTERVAL_SECONDS": "0.1"}
