@@ -40,6 +40,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.replan
 	if [ $$(id -u) = 0 ]; then $(BIN)/python -m benchmarks.starts; fi
+	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.writes
 	$(BIN)/python -m benchmarks.backups

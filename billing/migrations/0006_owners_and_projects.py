@@ -19,38 +19,46 @@ def fill(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('billing', '0005_plain_labels'),
+        ("billing", "0005_plain_labels"),
         ("planner", "0027_owners_and_projects_of_runs"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='chargebackentry',
-            name='owner',
-            field=models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL),
+            model_name="chargebackentry",
+            name="owner",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to=settings.AUTH_USER_MODEL,
+            ),
         ),
         migrations.AddField(
-            model_name='chargebackentry',
-            name='project',
-            field=models.CharField(blank=True, default='', max_length=100),
+            model_name="chargebackentry",
+            name="project",
+            field=models.CharField(blank=True, default="", max_length=100),
         ),
         migrations.AddField(
-            model_name='closedmonth',
-            name='is_itemized',
-            field=models.BooleanField(default=True, help_text='Its entries name owners and projects.'),
+            model_name="closedmonth",
+            name="is_itemized",
+            field=models.BooleanField(default=True, help_text="Its entries name owners and projects."),
         ),
         migrations.AddField(
-            model_name='reconciliation',
-            name='itemized',
-            field=models.JSONField(default=list, help_text="Team id, owner id, project, amount: parts of the teams' chargeback."),
+            model_name="reconciliation",
+            name="itemized",
+            field=models.JSONField(
+                default=list, help_text="Team id, owner id, project, amount: parts of the teams' chargeback."
+            ),
         ),
         migrations.AlterField(
-            model_name='reconciliation',
-            name='spend',
-            field=models.JSONField(help_text='Day, team id, owner id, project, kind of job, GPU type, purchase, billed, amortized.'),
+            model_name="reconciliation",
+            name="spend",
+            field=models.JSONField(
+                help_text="Day, team id, owner id, project, kind of job, GPU type, purchase, billed, amortized."
+            ),
         ),
         migrations.RunPython(fill, migrations.RunPython.noop),
     ]

@@ -5,25 +5,46 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('core', '0011_residency_and_unix_users'),
+        ("core", "0011_residency_and_unix_users"),
     ]
 
     operations = [
         migrations.AlterField(
-            model_name='user',
-            name='role',
-            field=models.CharField(choices=[('viewer', 'Viewer'), ('member', 'Member'), ('lead', 'Team lead'), ('planner', 'Capacity planner'), ('admin', 'Admin')], default='lead', max_length=10),
+            model_name="user",
+            name="role",
+            field=models.CharField(
+                choices=[
+                    ("viewer", "Viewer"),
+                    ("member", "Member"),
+                    ("lead", "Team lead"),
+                    ("planner", "Capacity planner"),
+                    ("admin", "Admin"),
+                ],
+                default="lead",
+                max_length=10,
+            ),
         ),
         migrations.AlterField(
-            model_name='user',
-            name='teams',
-            field=models.ManyToManyField(blank=True, help_text='A member or team lead submits for these teams, and sees their jobs.', related_name='people', to='core.team'),
+            model_name="user",
+            name="teams",
+            field=models.ManyToManyField(
+                blank=True,
+                help_text="A member or team lead submits for these teams, and sees their jobs.",
+                related_name="people",
+                to="core.team",
+            ),
         ),
         migrations.AlterField(
-            model_name='user',
-            name='unix_user',
-            field=models.CharField(blank=True, default='', help_text="Their jobs run as this user on Slurm. Empty: as their team's user.", max_length=32, validators=[core.validators.unprivileged_unix_user], verbose_name='Unix user'),
+            model_name="user",
+            name="unix_user",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="Their jobs run as this user on Slurm. Empty: as their team's user.",
+                max_length=32,
+                validators=[core.validators.unprivileged_unix_user],
+                verbose_name="Unix user",
+            ),
         ),
     ]

@@ -55,7 +55,7 @@ class SubmissionSerializer(StrictSerializer):
 class ScriptView(ApiView[Job]):
     queryset = Job.objects.none()
     serializer_class = ScriptSerializer
-    write_role = Role.LEAD
+    write_role = Role.MEMBER
 
     @extend_schema(
         summary="Make a job's fields from an sbatch script; nothing is saved",

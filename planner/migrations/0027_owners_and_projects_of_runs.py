@@ -19,28 +19,40 @@ def fill(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('core', '0012_members_and_viewers'),
-        ('fleet', '0012_regions_bandwidth_and_interconnect'),
-        ('planner', '0026_projects_sizes_and_member_limits'),
+        ("core", "0012_members_and_viewers"),
+        ("fleet", "0012_regions_bandwidth_and_interconnect"),
+        ("planner", "0026_projects_sizes_and_member_limits"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='run',
-            name='owner',
-            field=models.ForeignKey(blank=True, help_text="The job's, when the run began.", null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL),
+            model_name="run",
+            name="owner",
+            field=models.ForeignKey(
+                blank=True,
+                help_text="The job's, when the run began.",
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to=settings.AUTH_USER_MODEL,
+            ),
         ),
         migrations.AddField(
-            model_name='run',
-            name='project',
-            field=models.CharField(blank=True, db_index=True, default='', help_text="The job's, when the run began.", max_length=100),
+            model_name="run",
+            name="project",
+            field=models.CharField(
+                blank=True,
+                db_index=True,
+                default="",
+                help_text="The job's, when the run began.",
+                max_length=100,
+            ),
         ),
         migrations.AddIndex(
-            model_name='job',
-            index=models.Index(fields=['project', 'team', 'group'], name='job_project'),
+            model_name="job",
+            index=models.Index(fields=["project", "team", "group"], name="job_project"),
         ),
         migrations.RunPython(fill, migrations.RunPython.noop),
     ]

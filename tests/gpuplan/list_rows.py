@@ -50,7 +50,15 @@ def add_rows(company, number):
     add(core.Upload, kind="jobs", name=name, size=1, user=user, uploaded_at=now)
 
     job = company.submit(
-        gpus=8, hours=9, name=name, project=name, by=user, team=team, gpu_type=gpu_type, sites=[site], deadline="23:00"
+        gpus=8,
+        hours=9,
+        name=name,
+        project=name,
+        by=user,
+        team=team,
+        gpu_type=gpu_type,
+        sites=[site],
+        deadline="23:00",
     )
     company.submit(gpus=8, name=name, not_before="13:00")
     plan = company.plan()

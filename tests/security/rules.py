@@ -88,7 +88,7 @@ member  member  uploads/
 member  -       {do-next,launches}/
 user    -       {runs,plans,standings,team-usage,right-sizing,notifications,tokens,schema,me}/ jobs/summary/
 user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/summary/ users/me/
--       member  jobs/preview/
+-       member  jobs/{preview,read-script}/
 -       owner+  runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
 team    owner   jobs/ID/
 team    -       jobs/ID/explanation/ {runs,run-bills,top-ups,use}/ID/

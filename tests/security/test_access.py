@@ -200,11 +200,27 @@ def test_no_filter_file_or_feed_shows_a_lead_another_teams_jobs_or_money(world):
     team, job = world.company.language, world.rented.pk
     month = "month=2026-02&first_day=2026-02-01&last_day=2026-03-03"
     queries = [f"team={team.slug}&{month}", f"{month}&job={job}&like={job}&q=hush&search=hush"]
-    lists = ["/", "/plan.csv", "/fleet/", "/jobs/", "/jobs.csv", "/jobs/add/", "/runs/", "/search/", "/upcoming/"]
+    lists = [
+        "/",
+        "/plan.csv",
+        "/fleet/",
+        "/jobs/",
+        "/jobs.csv",
+        "/jobs/add/",
+        "/runs/",
+        "/search/",
+        "/upcoming/",
+    ]
     lists += [f"/api/v1/{name}/" for name in ("jobs", "runs", "launches", "top-ups", "use/summary")]
     lists += [f"{root}/reports/{name}/" for name in REPORTS for root in ("", "/api/v1")]
     paths = [f"{path}?{query}" for path in lists for query in queries]
-    grouped = ["/jobs/", "/jobs.csv", "/api/v1/jobs/summary/", "/api/v1/team-usage/", "/api/v1/reports/spend/"]
+    grouped = [
+        "/jobs/",
+        "/jobs.csv",
+        "/api/v1/jobs/summary/",
+        "/api/v1/team-usage/",
+        "/api/v1/reports/spend/",
+    ]
     paths += [f"{path}?by=project{more}" for path in grouped for more in ("", f"&team={team.slug}")]
     paths += ["/api/v1/reports/chargeback/?by=project&owner=member", "/api/v1/runs/?owner=member"]
     paths += [f"/api/v1/jobs/?{each}" for each in (f"team={team.slug}", "submitted_by=member", "search=hush")]

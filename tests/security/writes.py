@@ -248,7 +248,7 @@ DELETED = ["what-ifs", "replays", "uploads", "tokens", "member-limits"]
 
 # Routes that take a POST and need no entry, with the reason.
 EXEMPT = {
-    "/jobs/{,ID/}preview/ /api/v1/jobs/preview/ /api/v1/schema/": "It stores nothing.",
+    "/jobs/{,ID/}preview/ /api/v1/jobs/{preview,read-script}/ /api/v1/schema/": "It stores nothing.",
     "/launches/back-ends/ID/state/ /api/v1/backends/ID/test/": "It stores nothing.",
     "/launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/": "It copies the provider's prices.",
     "/api/v1/{slurm,runner}-reports/": "It states facts, and is sent again and again.",
