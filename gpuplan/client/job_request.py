@@ -115,6 +115,8 @@ def _source(given: argparse.Namespace, command: list[str]) -> tuple[Json, Json]:
         line = command if len(command) > 1 else command[0]
         return {"name": Path(named.strip().partition(" ")[0]).name}, {"command": line}
     path = Path(given.file)
+    if given.file != "-" and not path.exists():
+        raise Failure(f"There is no file {given.file}. To run a program, put -- before it.")
     if path.suffix.lower() not in YAML_SUFFIXES:
         name = "sbatch" if given.file == "-" else path.name
         return {"script": read_text(given.file), "arguments": words, "name": name}, {}

@@ -63,17 +63,21 @@ def test_a_script_gives_the_jobs_fields_and_nothing_is_saved(company, read):
     )
     found = read(*lines)
     assert found["job"] == {
-        **{
-            "name": "llm",
-            "team": "language",
-            "kind": "finetune",
-            "gpus": 16,
-            "gpu_type": "H100",
-            "hours": 36,
-        },
-        **{"array": "0-9:3", "count": 4, "max_running": 2, "after": [first.pk]},
-        **{"not_before": "2026-03-03T18:00:00+01:00", "deadline": "2026-03-21T00:00:00+01:00"},
-        **{"command": script(*lines), "batch_script": True, "working_directory": "/home/ada/run"},
+        "name": "llm",
+        "team": "language",
+        "kind": "finetune",
+        "gpus": 16,
+        "gpu_type": "H100",
+        "hours": 36,
+        "array": "0-9:3",
+        "count": 4,
+        "max_running": 2,
+        "after": [first.pk],
+        "not_before": "2026-03-03T18:00:00+01:00",
+        "deadline": "2026-03-21T00:00:00+01:00",
+        "command": script(*lines),
+        "batch_script": True,
+        "working_directory": "/home/ada/run",
         "environment": {"SEED": "7", "SLURM_SUBMIT_DIR": "/home/ada"},
     }
     assert found["slurm_only"] == ["--chdir=run", "--mem=64G", "--output=%x.out"]
