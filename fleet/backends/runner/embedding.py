@@ -51,6 +51,7 @@ def runner_command(name: str = "runner.py") -> list[str]:
 def runner_variables(order: Order) -> dict[str, str]:
     values = {name: getattr(order, name) for name in FIELDS}
     values["environment"] = dict(sorted(order.environment.items()))
+    values["secrets"] = sorted(order.secrets)  # the variables whose values it redacts
     if order.script:
         values |= _through_script_runner(order, order.script)
     text = JSON_STRING.sub(lambda string: string[0].translate(ESCAPES), json.dumps(values))
