@@ -47,7 +47,7 @@ class LogCollector:
             return
         with self._guarded(launch):
             log, order = _log_of(launch), launch.order
-            if log.backend_output is not None or len(log.received) == order.machines:
+            if log.backend_output is not None or len(log.received) == order.runners:
                 return
             outputs, note = {}, ""
             try:
@@ -107,7 +107,7 @@ def _log_of(launch: Launch) -> JobLog:
 def _unfinished_ranks(launch: Launch, lengths: Mapping[int, int | None]) -> list[int]:
     """The machines whose output is not known to have arrived in full."""
     log = _log_of(launch)
-    ends = ((rank, lengths.get(rank)) for rank in range(launch.order.machines))
+    ends = ((rank, lengths.get(rank)) for rank in range(launch.order.runners))
     return [rank for rank, end in ends if end is None or end > log.position(rank)[1]]
 
 

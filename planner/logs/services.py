@@ -91,14 +91,14 @@ def _log_for(launch: Launch, now: datetime) -> Iterator[JobLog]:
 
 
 def _machine(launch: Launch, rank: int) -> str:
-    return f"Machine {rank}" if launch.order.machines > 1 else "The program"
+    return f"Machine {rank}" if launch.order.runners > 1 else "The program"
 
 
 def _add_output(log: JobLog, launch: Launch, rank: int, output: str) -> None:
     if not (text := plain_text(output)):
         return
     _head_attempt(log, launch)
-    label = f"[{rank}] " if launch.order.machines > 1 else ""
+    label = f"[{rank}] " if launch.order.runners > 1 else ""
     continues = log.open_rank == rank and not redraws_line(output)
     start = "" if continues else label if log.open_rank is None else f"\n{label}"
     _append(log, start + LINE_START.sub(label, text))
