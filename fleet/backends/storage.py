@@ -89,7 +89,7 @@ def log_part_from(data: object, order: Order) -> LogPart | None:
         return None
     rank, session, pieces = map(data.get, ("rank", "session", "pieces"))
     if not (
-        _is_int_between(rank, 0, order.machines - 1)
+        _is_int_between(rank, 0, order.runners - 1)
         and _is_int_between(session, 0, MAX_OFFSET)
         and isinstance(pieces, list)
         and len(pieces) <= MAX_PIECES

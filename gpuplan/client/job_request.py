@@ -18,7 +18,7 @@ FIELDS = (
     ("kind", (), "KIND", "training, finetune, batch or experiment"),
     ("gpus", ("-G",), "[TYPE:]N", "in all, such as 8 or H100:8"),
     ("gpu_type", (), "TYPE", "the type that the time refers to; the plan may choose another"),
-    ("gpu_choices", (), "N,N", "sizes for the plan to choose from, such as 32,64,128"),
+    ("gpu_choices", (), "N,N", "such as 32,64,128; the time is for --gpus, or else the smallest"),
     ("scaling_efficiency", (), "SHARE", "of each doubling of the GPUs, such as 0.9"),
     ("gpu_share", (), "SHARE", "of one GPU, such as 0.25"),
     ("hours", (), "HOURS", "the estimate, if it differs from --time"),

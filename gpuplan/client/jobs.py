@@ -110,7 +110,7 @@ def _listed(api: Api, given: argparse.Namespace) -> list[Json]:
 
 
 def _row(job: Json) -> list[object]:
-    gpus = "/".join(map(str, job["gpu_choices"])) or job["gpus"]
+    gpus = job.get("chosen_gpus") or "/".join(map(str, job["gpu_choices"])) or job["gpus"]
     return [
         *(job[name] for name in ("id", "name", "submitted_by", "team")),
         job["state"] + (", late" if job["is_late"] else ""),

@@ -48,7 +48,7 @@ class RunResults:
         ended = [each for each in self.receipts if each.exit_code is not None]
         ended.sort(key=lambda each: (each.exit_code == 0, each.outcome != Outcome.FAILED, each.at))
         code = ended[0].exit_code if ended else None
-        if code is None or (code == 0 and len(ended) < self.order.machines):
+        if code is None or (code == 0 and len(ended) < self.order.runners):
             return None
         return code if code >= 0 else 128 - code
 

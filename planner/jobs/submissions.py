@@ -128,7 +128,7 @@ class _Reader:
         fields, job = self.fields, self.found.job
         choices = fields.get("gpu_choices")
         if isinstance(choices, list) and choices and "gpus" not in job:
-            fields.setdefault("gpus", choices[0])
+            fields.setdefault("gpus", min(map(str, choices), key=lambda each: (len(each), each)))
         if isinstance(fields.get("gpus"), str):
             gpu_name, fields["gpus"] = Option("gpus", fields["gpus"]).parsed(gpus_from)
             job |= {"gpu_type": gpu_name} if gpu_name else {}
