@@ -63,8 +63,8 @@ class Terminal:
         assert process.returncode == status, printed + error
         return error if status else printed
 
-    def json(self, *arguments):
-        return json.loads(self(*arguments, "--json"))
+    def json(self, command, *arguments):
+        return json.loads(self(command, "--json", *arguments))
 
 
 @pytest.fixture
