@@ -71,7 +71,7 @@ def clean_job(
     """Validate the job by itself, and forecast its work. Raises ValidationError, by field."""
     job.clean_fields(exclude=["team", "gpu_type", "window", "submitted_by"])  # Found a moment ago.
     job.gpu_choices, job.regions = job.gpu_choices or [], job.regions or []
-    errors = clean_launch_record(job, stored)
+    errors = clean_launch_record(job, stored, by)
     if job.gpu_type and job.gpu_type.speed is None:
         errors["gpu_type"] = f"{job.gpu_type} has no speed yet, so the job's work is unknown."
     if by and not by.sees_team(job.team_id):
