@@ -35,7 +35,12 @@ PAGES = (
 
 
 # Migrations encrypt or correct these. Other tests check their new values.
-REWRITTEN = {"core_channel.address", "core_delivery.body", "planner_plan.rent"}
+REWRITTEN = {
+    "core_channel.address",
+    "core_delivery.body",
+    "planner_plan.rent",
+    "billing_reconciliation.spend",
+}
 # It told a process that its cache was stale, and holds nothing of a user's.
 DROPPED = {"planner_clock.turn"}
 
