@@ -11,6 +11,7 @@ from fleet.backends.interface import Order, Product
 from fleet.backends.launch import fewest_nodes
 from fleet.backends.locations import is_under
 from fleet.isolation import identities_at, team_prefixes
+from fleet.machines import LARGEST_POD_GPUS
 from fleet.models import Backend, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import owners_at
 from fleet.sharing.slices import SliceKind
@@ -21,8 +22,6 @@ from planner.jobs.models import LOCATIONS, SECRET_PREFIX
 from planner.models import Job, LaunchRules, Plan, PlanningRules, Run
 from planner.scheduling.snapshot import Placement
 from planner.states import OPEN_RUN_STATES, Cleanup
-
-LARGEST_POD_GPUS = 8
 
 
 def largest_node(pool: Pool) -> int | None:

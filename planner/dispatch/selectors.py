@@ -1,6 +1,5 @@
 """The request that would launch a planned job, and the same as a file to run by hand."""
 
-import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -16,11 +15,13 @@ from fleet.backends.interface import Order
 from fleet.backends.launch import PlannedLaunch, split_script
 from fleet.backends.registry import BACKEND_TYPES, DEFAULT_KIND
 from fleet.backends.slurm.sbatch.directives import interpreter
+from fleet.machines import LARGEST_POD_GPUS
 from fleet.models import Backend, Platform, Pool, StorageRoot
 from fleet.selectors import owners_at
 from fleet.services.backends import connect
-from planner.dispatch.orders import LARGEST_POD_GPUS, gpus_of, largest_node, order_for, slice_of
+from planner.dispatch.orders import gpus_of, largest_node, order_for, slice_of
 from planner.dispatch.scripts import job_variables, script_on_slurm
+from planner.engine.rules import efficiency
 from planner.models import Job, Plan
 from planner.states import Kind, RunState, Trust
 
@@ -97,7 +98,7 @@ def _planned_launch(job: Job, pool: Pool, *, on_slurm: bool) -> PlannedLaunch:
     shared = slice_of(job, pool)
     speed = (pool.gpu_type.speed or 1) / (shared[1].slowdown if shared else 1)
     gpus, gpus_per_node = gpus_of(job, pool), largest_node(pool) or max(pool.instance_gpus, LARGEST_POD_GPUS)
-    speed *= job.scaling_efficiency ** math.log2(gpus / job.gpus)
+    speed *= efficiency(gpus, job.size, job.scaling_efficiency)
     command = job.command
     if job.batch_script and command and not on_slurm:
         text, arguments = split_script(command)
