@@ -49,7 +49,8 @@ class LogCollector:
             log, order = _log_of(launch), launch.order
             if log.backend_output is not None or len(log.received) == order.machines:
                 return
-            outputs, note = {}, ""
+            outputs: dict[int, str] = {}
+            note = ""
             try:
                 for worker in launch.ordered_workers[:MOST_WORKERS]:
                     found = self.client.log_of(worker.as_worker(launch.key), order)

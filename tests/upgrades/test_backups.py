@@ -20,11 +20,14 @@ from django.utils import timezone
 
 from benchmarks.live import GPUPLAN
 from core.models import ChangeRecord, Installation, Team, Upload
+from fleet.backends.runner.receipts import LogPart
 from fleet.models import Backend, ExchangeRate, Pool, SpotHistory
 from gpuplan import home
 from gpuplan.backups import archive, files, schema, writing
 from gpuplan.backups.archive import MANIFEST, member_of
 from gpuplan.operations.heartbeat import record_process
+from planner.logs.selectors import whole_log
+from planner.logs.services import log_receive
 from planner.models import Job, Launch, PlanningRules
 from tests.upgrades.conftest import Place
 from tests.upgrades.invented import CLUSTER_TOKEN
@@ -331,3 +334,17 @@ def test_the_command_says_what_to_do_with_a_broken_database(backup, tmp_path):
     )
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
     assert f"Move {tmp_path / home.DATABASE_FILE}* away" in done.stderr.decode()
+
+
+def test_a_jobs_log_moves_to_postgresql_and_goes_on_there(restored, tmp_path):
+    def receive(offset, text):
+        launch = Launch.objects.exclude(frozen_order=None)[0]
+        log_receive(launch, LogPart(0, 1, [(offset, text)]), now=timezone.now())
+        return whole_log(launch.job)
+
+    with (source := restored(OLDEST, "sqlite")).opened():
+        receive(0, "冷却\n")
+    source.run("backup", tmp_path / "backup.zip")
+    (target := restored(OLDEST, "postgresql")).run("restore", tmp_path / "backup.zip", "--replace")
+    with target.opened():
+        assert receive(2, "\n🔥\0\n") == "冷却\n🔥\n"

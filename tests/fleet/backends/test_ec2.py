@@ -362,5 +362,6 @@ def test_root_volume_grows_by_the_jobs_disks(backend, ec2, of_template, size):
     ec2.add_response(
         "describe_images", {"Images": [{"RootDeviceName": "/dev/xvda", "BlockDeviceMappings": volumes}]}
     )
-    ec2.add_response("run_instances", {"Instances": []}, sent() | {"BlockDeviceMappings": [scratch, root]})
+    request = sent() | {"BlockDeviceMappings": [scratch, root], "UserData": sent()["UserData"].encode()}
+    ec2.add_response("run_instances", {"Instances": []}, request)
     assert backend.launch(replace(ORDER, disk_gb=100, volume_gb=20)) == []
