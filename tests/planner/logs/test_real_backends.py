@@ -90,7 +90,7 @@ def test_on_slurm_the_log_arrives_without_a_route_to_gpuplan(company, slurm_serv
 def test_on_slurm_a_failure_before_the_runner_is_read_from_the_batch_log(company, slurm_server, server):
     on_slurm(company, slurm_server)
     job = submit(company, gpus=1, image="", environment={"HF_TOKEN": "secret:absent"})
-    close_lost(company, real.start(company, job))
+    real.until(real.start(company, job), closed_at__isnull=False)
     text = Follower(company, job).read()["text"]
     assert "the end of the log on slurm" in text and text.endswith("/.gpuplan/secrets/language/absent\n")
 
