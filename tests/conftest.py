@@ -18,7 +18,7 @@ from tests.company_copy import new_company
 pytest_plugins = ["tests.databases"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-LONGEST_FILES = {"test_live", "test_production", "test_embedded", "test_packaging", "test_faults"}
+LONGEST_FILES = {"test_live", "test_production", "test_embedded", "test_packaging", "test_faults", "test_day"}
 
 
 @pytest.hookimpl(wrapper=True)

@@ -116,8 +116,9 @@ def test_a_researchers_day(lab, slurm_server, request):
     sweep = str(ada.json("submit", "sweep.sbatch")["id"])
     spare = str(ada.json("submit", "-G", "H100:8", "-t", "30", "--", "python", "spare.py")["id"])
     bobs = str(bob.json("submit", "-G", "H100:2", "-t", "5", "--wrap", "echo from bob")["id"])
-    wait_for(lambda: ada.json("why", spare)["code"] == "waiting", "a plan", every=1)
-    assert "Lab H100" in ada("why", spare)
+    wait_for(lambda: "a few seconds" not in ada.json("why", spare)["text"], "the explanation", 90, every=1)
+    reason = ada("why", spare)
+    assert reason.startswith("It starts ") and "on Lab H100. An earlier start has no room" in reason
 
     # She can cancel her own job, and not her colleague's.
     assert ada("cancel", spare) == f"Cancelled job {spare}: spare.py\n"
