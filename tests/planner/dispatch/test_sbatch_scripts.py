@@ -116,6 +116,30 @@ echo $SLURM_ARRAY_{JOB_ID,TASK_ID,TASK_COUNT,TASK_MIN,TASK_MAX,TASK_STEP}
         assert (folder / f"out-{job.pk}-0{index}").read_text() == f"{job.pk} {index} 3 2 6 2\n"
 
 
+def test_an_array_keeps_to_its_limit(company, folder):
+    script = "#!/bin/sh\n#SBATCH -G1 -t5 --array=1-3%1\nmkdir alone && sleep 2 && rmdir alone"
+    members = list(submit(company, folder, script).members.all())
+
+    def is_over():
+        company.work()
+        return all(fresh(job).closed_at for job in members)
+
+    run_until(is_over)
+    assert [fresh(job).state for job in members] == ["completed"] * 3
+
+
+def test_a_script_with_a_choice_of_sizes_gets_the_nodes_for_the_chosen_one(company, folder):
+    script = """#!/bin/sh
+#SBATCH -N1 --gres=gpu:h100:8 --ntasks-per-node=1 -t 8:00:00 --deadline=now+6hours
+srun printenv GPUPLAN_GPUS >told
+"""
+    job = submit(company, folder, script, job={"gpu_choices": [8, 16]})
+    company.work()
+    company.clock.move_to(max(timezone.now(), fresh(job).planned_start))
+    assert run(job) == ["completed"], log_of(job)
+    assert (folder / "told").read_text().split() == ["16", "16"]
+
+
 def test_a_folder_that_is_not_there_is_named_in_the_log_and_an_unknown_option_fails_the_job(company, folder):
     lost = submit(company, "/no/such/folder", "#!/bin/sh\n#SBATCH -G1 -t5 -o /no/such/file\npwd")
     unknown = submit(company, folder, "#!/bin/sh\n#SBATCH -G1 -t5 --no-such-option=1\ntrue")
