@@ -25,7 +25,7 @@ def submit(api: Api, given: argparse.Namespace) -> int:
     if given.follow and str(fields.get("count", 1)) != "1":
         raise Failure("An array has a log for each job. Use --wait, or gpuplan logs ID_INDEX --follow.")
     # First, since afterwards the job would compete with itself.
-    preview = api.post("jobs/preview/", fields)
+    preview = api.post("jobs/preview/", fields) if given.dry_run else _preview_if_any(api, fields)
     job = fields | {"id": None} if given.dry_run else _create(api, fields, key)
     if not given.json:
         for line in _report(job, read, preview):
@@ -41,6 +41,15 @@ def submit(api: Api, given: argparse.Namespace) -> int:
     if given.json:
         output.print_json(job | read | {"preview": preview})
     return status
+
+
+def _preview_if_any(api: Api, fields: Json) -> Json:
+    """A preview that fails must not keep the job from being submitted."""
+    try:
+        return api.post("jobs/preview/", fields)
+    except NoAnswer as error:
+        alternatives: Json = dict.fromkeys(["likely", "cheapest", "earliest"])
+        return alternatives | {"helps": [], "note": f"There is no preview. {error}"}
 
 
 def _create(api: Api, fields: Json, key: str) -> Json:

@@ -145,7 +145,7 @@ def turns_under_caps(snapshot: Snapshot, until: Instant, fixed: Placements | Non
         for job in sorted(jobs, key=order):
             caps, placement = caps_of(job), placed[job.id]
             sizes = [placement.num_gpus] if placement and fixed is not None else job.sizes
-            starts = [max(release, *(parts[cap].free_at(cap.share_of(n)) for cap in caps)) for n in sizes]
+            starts = [max([release, *(parts[cap].free_at(cap.share_of(n)) for cap in caps)]) for n in sizes]
             if starts[0] >= until:
                 turns.too_late.add(job.id)
                 continue

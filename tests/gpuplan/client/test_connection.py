@@ -128,6 +128,11 @@ def test_a_submission_is_retried_with_one_key(server, gpuplan):
     assert len(keys) == 4 and len(set(keys)) == 1 and keys[0]
 
 
+def test_a_job_is_submitted_although_its_preview_fails(gpuplan):
+    status, printed, _ = gpuplan("submit -G8 -- x", READ, *[(500, b"", {})] * 4, JOB)
+    assert status == 0 and printed.startswith("Submitted job 7") and "There is no preview" in printed
+
+
 def test_a_submission_without_an_answer_names_its_key(server, gpuplan):
     status, printed, error = gpuplan("submit -G8 -- x", READ, PREVIEW, *[(503, b"", {})] * 4)
     assert (status, printed) == (1, "")
