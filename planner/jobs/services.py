@@ -22,6 +22,7 @@ from fleet.dominated_pools import PoolFilter
 from fleet.models import GpuType
 from fleet.snapshot import Fleet
 from planner.dispatch.services import launches_end
+from planner.engine.rules import efficiency
 from planner.jobs.access import require_may_change, require_may_submit
 from planner.jobs.already_running import AlreadyRunning, clean_running, estimate_change, start_record
 from planner.jobs.dependencies import held_by_cancelling
@@ -30,6 +31,7 @@ from planner.jobs.fields import (
     EDITABLE_ONCE_STARTED,
     FORECAST_FIELDS,
     INHERITED,
+    SHAPE_FIELDS,
     SIZE_FIELDS,
     UNPLANNED,
     member_of,
@@ -268,7 +270,14 @@ def _plan_again(job: Job, *, now: datetime) -> None:
         refresh_group(job, instant(now))
     elif job.is_group:
         waiting = job.members.filter(state=JobState.WAITING)
-        waiting.exclude(**values_of(job, SIZE_FIELDS)).update(**values_of(job, FORECAST_FIELDS))
+        resized = waiting.exclude(**values_of(job, SIZE_FIELDS))
+        # Those that have run keep the size that they got, unless the choices have changed.
+        sized = resized.filter(chosen_gpus__isnull=False, **values_of(job, SHAPE_FIELDS))
+        kept = list(sized.values_list("pk", "chosen_gpus"))
+        resized.update(**values_of(job, FORECAST_FIELDS))
+        for pk, size in kept:
+            work = job.work / efficiency(size, job.size, job.scaling_efficiency)
+            Job.objects.filter(pk=pk).update(chosen_gpus=size, work=work)
         waiting.update(**values_of(job, INHERITED), revision=F("revision") + 1)
     else:
         row = Job.objects.filter(pk=job.pk)

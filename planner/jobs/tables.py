@@ -17,6 +17,10 @@ class JobTable(MoneyTable):
     planned_pool = tables.Column("Pool", empty_values=(), order_by="planned_pool_id")
     planned_cost = Money("Cost")
 
+    def render_gpus(self, record: Job) -> str:
+        sizes = [record.size] if record.chosen_gpus else record.gpu_choices or [record.size]
+        return "–".join(dict.fromkeys(f"{size:,}" for size in (sizes[0], sizes[-1])))
+
     def render_planned_pool(self, record: Job) -> str:
         return str(record.planned_pool or ("Several" if record.is_group and record.planned_start else "–"))
 

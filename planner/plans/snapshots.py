@@ -35,6 +35,7 @@ from planner.teams.snapshots import MemberLimits, load_teams, member_limits, mem
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
 NOTHING_MORE = PoolFilter()
+LEFT_TO_ITS_SCHEDULER: dict[str, Any] = {"own_only": True, "has_command": False, "regions": None}
 # A field of the job that `JobSnapshot` has under the same name is copied, unless `job_snapshot` converts it.
 CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window", "preemptible", "regions"}
 COPIED = ({field.name for field in EDITABLE} & {field.name for field in fields(JobSnapshot)}) - CONVERTED
@@ -243,7 +244,7 @@ def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimi
     seen = SchedulerJob.objects.filter(ended_at=None, job__in=rows)
     for job_id, site_id in seen.values_list("job", "cluster__site"):
         if job_id in jobs:
-            jobs[job_id] = replace(jobs[job_id], own_only=True, sites=frozenset([site_id]), has_command=False)
+            jobs[job_id] = replace(jobs[job_id], sites=frozenset([site_id]), **LEFT_TO_ITS_SCHEDULER)
     return jobs
 
 

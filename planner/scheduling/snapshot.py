@@ -163,7 +163,7 @@ class JobSnapshot:
     @property
     def is_capped(self) -> bool:
         """Whether a limit on what runs at once applies to it."""
-        return bool(self.max_gpus or self.max_running)
+        return bool(self.max_gpus or (self.max_running and self.parent_id))
 
     @property
     def is_open(self) -> bool:

@@ -153,3 +153,10 @@ def test_two_sweeps_share_the_gpus(people):
     pass_time(people, 4.5, minutes=30)
     assert 24 <= Run.objects.filter(job__group=second).count() <= 48
     assert Run.objects.count() == 80
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_job_with_a_limit_on_running_jobs_has_a_preview(people, count):
+    body = {"name": "sweep", "team": "language", "kind": "experiment", "gpus": 8, "max_running": 2}
+    answer = people.api(people.one).post("/api/v1/jobs/preview/", body | {"count": count}, format="json")
+    assert answer.json()["likely"]["pool"] == "North H100"

@@ -71,6 +71,21 @@ def test_it_keeps_its_size_after_a_failure_and_chooses_again_if_it_never_started
     assert (fresh(free).chosen_gpus, fresh(free).work) == (None, pytest.approx(free.work))
 
 
+def test_a_stopped_job_of_a_sweep_keeps_its_size_when_the_estimate_is_edited(company):
+    company.stop_renting()
+    sweep = company.submit(
+        "training", gpus=None, gpu_choices=[16, 64], hours=20, checkpointable=True, count=2
+    )
+    company.work()
+    company.go_to("12:00")
+    member = sweep.members.filter(chosen_gpus=64).first()
+    company.report(member, "paused")
+    work = fresh(member).work
+    company.api(company.lead).patch(f"/api/v1/jobs/{sweep.pk}/", {"hours": 40}, format="json")
+    assert (fresh(member).chosen_gpus, fresh(member).work) == (64, pytest.approx(2 * work))
+    assert "16–64" in company.browser(company.lead).get("/jobs/").text
+
+
 def test_run_times_are_learned_at_the_size_of_the_estimate(company):
     job = company.submit("training", hours=6.48, **CHOICES)
     company.work()
