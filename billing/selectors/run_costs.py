@@ -5,14 +5,17 @@ from datetime import date, datetime, tzinfo
 from decimal import Decimal
 from typing import NamedTuple
 
+from django.db.models import F
+
 from billing.selectors.rates import Rates
 from billing.states import COMMITTED
 from core.money import ZERO, to_fine, total
 from core.slots import HOUR, Instant, day_of, instant, midnight, to_datetime
 from fleet.expected_charges import ChargeKind
 from fleet.models import Purchase
+from planner.models import Run
 from planner.runs.estimates import estimates_of, own_total, runs_between
-from planner.states import Trust
+from planner.states import RunState, Trust
 
 
 class DailyCost(NamedTuple):
@@ -74,3 +77,18 @@ def rented_costs(
             amounts = (own_total(part.planned, kinds), own_total(part.actual, kinds))
             surcharge = own_total(part.actual, [ChargeKind.GPU]) * offer.surcharge
             yield DailyCost(day, *group, run.is_certain, *amounts, surcharge=surcharge)
+    yield from _abandoned_copies(start, end, zone)
+
+
+def _abandoned_copies(start: Instant, end: Instant, zone: tzinfo) -> Iterator[DailyCost]:
+    """The copying for rented runs that were cancelled before they began."""
+    runs = Run.objects.filter(
+        starts_at=F("ends_at"), state=RunState.CANCELLED, copied_gb__gt=0, tariff__isnull=False
+    )
+    runs = runs.filter(ends_at__gte=to_datetime(start), ends_at__lt=to_datetime(end)).order_by()
+    for run in runs.select_related("job", "pool__site__provider", "pool__gpu_type"):
+        payer, pool = (run.team_id, run.owner_id, run.project), run.pool
+        group = (*payer, run.job.kind, str(pool.site.provider), pool.gpu_type.name, pool.purchase)
+        yield DailyCost(
+            day_of(instant(run.ends_at), zone), *group, run.is_certain, run.copy_cost, run.copy_cost
+        )

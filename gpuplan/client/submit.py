@@ -62,7 +62,8 @@ def _create(api: Api, fields: Json, key: str) -> Json:
 
 def _report(job: Json, read: Json, preview: Json) -> Iterator[str]:
     is_sweep = str(job.get("count", 1)) != "1"
-    sizes = " or ".join(map(str, job.get("gpu_choices") or filter(None, [job.get("gpus")])))
+    choices = list(map(str, job.get("gpu_choices") or filter(None, [job.get("gpus")])))
+    sizes = " or ".join(filter(None, [", ".join(choices[:-1]), *choices[-1:]]))
     size = f"{sizes} {job.get('gpu_type') or 'A100'}" if sizes else "a daily profile"
     size = f"{job['count']} jobs of {size}" if is_sweep else size
     size += f", {job['max_running']} at a time" if job.get("max_running") else ""
@@ -90,6 +91,7 @@ def _report(job: Json, read: Json, preview: Json) -> Iterator[str]:
 def _prospect(found: Json, currency: str) -> str:
     gpus = f"{found['gpus']} GPUs of " if (found.get("gpus") or 0) > 1 else ""
     cost = f"{Decimal(found['cost']):,.2f} {currency}"
-    late = f", {-(-found['late_seconds'] // 60):,} min late" if found["late_seconds"] else ""
+    hours, minutes = divmod(-(-found["late_seconds"] // 60), 60)
+    late = f", {f'{hours:,} h ' if hours else ''}{minutes} min late" if found["late_seconds"] else ""
     span = f"{output.moment(found['start'])} to {output.moment(found['finish'])}"
     return f"{span} on {gpus}{found['pool']}, {cost}{late}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
+from django.db.models import Sum
 
 from core.errors import Conflict
 from core.models import User
@@ -15,6 +16,7 @@ from planner.models import Job
 from planner.runs.services import Report, job_report
 from planner.runs.unit_of_work import working_copy_at
 from planner.scheduling import run_events
+from planner.states import RunState
 
 # Without an estimate, a job that has outlasted its forecast is expected to run this many times its age.
 AGE_FACTOR = 2
@@ -63,6 +65,18 @@ def clean_running(job: Job, running: AlreadyRunning, now: datetime) -> AlreadyRu
     elif not job.hours:
         _expect(job, max(job.work, AGE_FACTOR * done))
     return AlreadyRunning(started_at.replace(microsecond=0), running.percent_done, pool)
+
+
+def overbooking(job: Job, pool: Pool) -> str:
+    """A warning if the runs on record leave it too few GPUs. What is reported counts all the same."""
+    running = pool.runs.filter(state=RunState.RUNNING, slice="")
+    held = running.aggregate(gpus=Sum("num_gpus", default=0))["gpus"]
+    if not pool.is_own or held + job.size <= (pool.gpus or 0):
+        return ""
+    return (
+        f"{pool} has {pool.gpus:,} GPUs, and other runs on record hold {held:,}. "
+        "Report those that have ended or never started."
+    )
 
 
 def start_record(job: Job, running: AlreadyRunning, *, by: User | None, now: datetime) -> None:

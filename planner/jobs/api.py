@@ -41,6 +41,7 @@ from planner.runs import services as run_services
 class JobFilterSet(django_filters.FilterSet):
     team = django_filters.CharFilter("team__slug")
     submitted_by = django_filters.CharFilter("submitted_by__username", help_text="Its owner's user name.")
+    project = django_filters.CharFilter(lookup_expr="iexact")
     open = django_filters.BooleanFilter(method="filter_open", help_text="True: it has not ended.")
     group = django_filters.NumberFilter("group_id", min_value=1, max_value=10**18)
     top_level = django_filters.BooleanFilter(
@@ -49,7 +50,7 @@ class JobFilterSet(django_filters.FilterSet):
 
     class Meta:
         model = Job
-        fields = ["kind", "state", "is_late", "is_outside_plan", "urgent", "project"]
+        fields = ["kind", "state", "is_late", "is_outside_plan", "urgent"]
 
     def filter_open(self, jobs: QuerySet[Job], name: str, is_open: bool) -> QuerySet[Job]:
         return jobs.filter(IS_OPEN if is_open else ~IS_OPEN)

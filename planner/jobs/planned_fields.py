@@ -95,12 +95,15 @@ def _planned_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
     elif real and not job.is_waiting:
         start, pool_id, speed = real[0].start, real[-1].pool_id, real[-1].speed
     finish = lateness.planned_finish(job, placement, snapshot)
+    cost = rent.rent_under(job, placement, snapshot) if placement or runs else None
+    if job.is_waiting and placement is None and job.id in snapshot.later_rents:
+        cost = (cost or ZERO) + snapshot.later_rents[job.id]
     return {
         "planned_start": to_datetime(start) if start else None,
         "planned_finish": to_datetime(finish) if finish else None,
         "planned_pool_id": pool_id,
         "planned_speed": speed,
-        "planned_cost": rent.rent_under(job, placement, snapshot) if placement or runs else None,
+        "planned_cost": cost,
         "is_late": lateness.is_late(job, snapshot),
     }
 

@@ -24,7 +24,13 @@ from fleet.snapshot import Fleet
 from planner.dispatch.services import launches_end
 from planner.engine.rules import efficiency
 from planner.jobs.access import require_may_change, require_may_submit
-from planner.jobs.already_running import AlreadyRunning, clean_running, estimate_change, start_record
+from planner.jobs.already_running import (
+    AlreadyRunning,
+    clean_running,
+    estimate_change,
+    overbooking,
+    start_record,
+)
 from planner.jobs.dependencies import held_by_cancelling
 from planner.jobs.fields import (
     EDITABLE,
@@ -108,7 +114,8 @@ def job_preview(
     check_priority([(job, stored)], by=by, now=now)
     if running:
         pool = clean_running(job, running, now).running_on
-        return Preview(note=f"It is recorded as running on {pool}, and stays there.")
+        warning = overbooking(job, pool) if pool else ""
+        return Preview(note=f"It is recorded as running on {pool}, and stays there.", warning=warning)
     return preview_of(job, relations, now)
 
 

@@ -31,6 +31,7 @@ from planner.scheduling.snapshot import JobSnapshot
 from planner.states import KINDS_WITH_DEADLINE, Kind
 from planner.teams.snapshots import member_limits
 
+RECENT_JOBS = 200
 MAX_COMMAND_LENGTH = 20_000
 
 
@@ -90,6 +91,8 @@ def clean_job(
         errors["deadline"] = "The deadline must be after the earliest start."
     if errors:
         raise ValidationError(errors)
+    if job.project and job.project != (stored and stored.project):
+        job.project = _known_spelling(job)
     if job.kind != Kind.INFERENCE and (stored is None or is_resized(job, stored)):
         if stored and values_of(job, SHAPE_FIELDS) != values_of(stored, SHAPE_FIELDS):
             job.chosen_gpus = None
@@ -139,6 +142,13 @@ def reload_related(job: Job, relations: JobRelations) -> None:
         except ObjectDoesNotExist:
             raise Conflict(f"{row} has just been deleted.", code="stale") from None
     job.work *= job.named_speed / speed
+
+
+def _known_spelling(job: Job) -> str:
+    """A project that differs from one of its team's latest only in case is that project."""
+    latest = Job.objects.filter(team=job.team_id, group=None).exclude(pk=job.pk or 0)
+    known = latest.values_list("project", flat=True)[:RECENT_JOBS]
+    return next((name for name in known if name.casefold() == job.project.casefold()), job.project)
 
 
 def _is_command(command: object) -> bool:

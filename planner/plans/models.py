@@ -151,6 +151,10 @@ class Plan(models.Model):
         return set(self._section("late"))
 
     @property
+    def later_rents(self) -> dict[int, Decimal]:
+        return {job_id: Decimal(rent) for job_id, rent in self._section("later_rents")}
+
+    @property
     def version(self) -> Version:
         """What a comparison with another plan looks at."""
         known = {job_id for job_id, _ in self.considered}

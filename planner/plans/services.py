@@ -52,6 +52,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
     }
     bound = bound_for(problem.data, answer)
     late = lateness.late_jobs(problem, placements, score)
+    shortfalls = lateness.far_shortfalls(problem, placements).items()
     version = Version(placements, snapshot.jobs, late, last_stops(snapshot))
     current = Plan.objects.current()
     history = answer.result.history[:: len(answer.result.history) // MAX_HISTORY_POINTS + 1]
@@ -79,6 +80,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
                 "bookings": [placement.to_json() for placement in placements.values()],
                 "considered": [[job.id, job.revision] for job in snapshot.jobs.values()],
                 "late": late,
+                "later_rents": [[pk, str(each.rent)] for pk, each in shortfalls if not each.is_late],
                 "stopped": list(version.stopped.items()),
                 "outside": sorted(problem.outside),
                 "first_slot": answer.problem.scenario.now,
@@ -150,7 +152,12 @@ def _make_current(plan: Plan, before: Snapshot, *, by: User | None) -> None:
     plan.published_at = to_datetime(before.now)
     plan.published_by = by
     plan.save(update_fields=["state", "published_at", "published_by"])
-    after = replace(before, placements=plan.placements, late_in_plan=frozenset(plan.late_jobs))
+    after = replace(
+        before,
+        placements=plan.placements,
+        late_in_plan=frozenset(plan.late_jobs),
+        later_rents=plan.later_rents,
+    )
     known = [job.id for job in after.jobs.values() if (job.id, job.revision) in plan.considered]
     # A shorter horizon drops the jobs that begin beyond it, and that is no move.
     inside = [job_id for job_id in known if after.jobs[job_id].release < plan.ends_at.timestamp()]

@@ -103,6 +103,7 @@ def load_snapshot(
         runs=runs,
         placements=placements,
         late_in_plan=frozenset(plan.late_jobs if plan else ()),
+        later_rents=plan.later_rents if plan else {},
         demand=msgspec.convert((clock or Clock.load()).demand, Demand | None) if only is None else None,
     )
     if only is None:

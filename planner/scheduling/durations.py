@@ -45,7 +45,8 @@ def data_sites(job: JobSnapshot, runs: Iterable[RunSnapshot], fleet: Fleet) -> t
         worked := [run for run in runs if run.work_kept or run.state == RunState.RUNNING]
     ):
         return (fleet.pools[max(worked, key=lambda run: run.start).pool_id].site.id,)
-    copies = (fleet.pools[run.pool_id].site.id for run in runs if run.trust != Trust.DISMISSED)
+    arrived = (run for run in runs if run.is_open or run.end > run.start or run.copied_gb >= job.data_gb)
+    copies = (fleet.pools[run.pool_id].site.id for run in arrived if run.trust != Trust.DISMISSED)
     return tuple(dict.fromkeys((*job.data_sites, *copies)))
 
 

@@ -118,7 +118,8 @@ def no_slice_reason(job: JobSnapshot, pool: PoolSnapshot) -> str:
 
 
 def _blocker_among(job: JobSnapshot, candidates: Iterable[PoolSnapshot], now: Instant) -> str | None:
-    pools, scope = [pool for pool in candidates if pool.largest_size(now) != 0], "the pools"
+    offered = [pool for pool in candidates if pool.largest_size(now) != 0]
+    pools, scope = offered, "the pools"
     if not pools:
         return "There are no GPUs yet. A planner adds pools, or an admin adds quotes."
     for limit in _limits(job):
@@ -142,6 +143,10 @@ def _blocker_among(job: JobSnapshot, candidates: Iterable[PoolSnapshot], now: In
             f"The rented machines have fewer than {job.num_gpus or job.gpu_step:,} GPUs, and no "
             "interconnect. Mark its workers as independent if they are, or have an admin correct the quote."
         )
+    if together and job.regions:
+        reasons.append(f"It is held to {listing(sorted(job.regions), 'or')}.")
+    if together and job.own_only and any(not pool.is_own for pool in offered):
+        reasons.append("It may not be rented.")
     return " ".join(reasons)
 
 

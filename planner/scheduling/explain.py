@@ -100,8 +100,11 @@ def _started(job: JobSnapshot, snapshot: Snapshot) -> Explanation:
         RunState.QUEUED: f"It is paused as planned, and resumes {start} on {place}.",
     }
     sentences = [by_state[RunState(run.state)]]
+    if run.state == RunState.PROVISIONING and run.copied_gb:
+        sentences.append(f"Its {run.copied_gb:,.0f} GB are being copied to {pool.site.name}.")
     if not pool.is_own:
-        sentences.append(f"The rent comes to {snapshot.money(rent.rent_of(job, snapshot))}.")
+        copying = f", with {snapshot.money(run.copy_cost)} for copying" if run.copy_cost else ""
+        sentences.append(f"The rent comes to {snapshot.money(rent.rent_of(job, snapshot))}{copying}.")
     if (placement := snapshot.placements.get(job.id)) and placement.reason and not pool.is_own:
         sentences.append(placement.reason)
     delay = lateness.expected_delay(job, None, snapshot)

@@ -111,13 +111,16 @@ class _FastPath:
             self._void_displaced(pool_id)
 
     def _waits_for_cap(self, job: JobSnapshot) -> bool:
-        """Whether a limit has no room for it now, beside the most pressing job that waits under it."""
+        """Whether a limit has no room for it, beside the most pressing job that waits under it.
+
+        As in a plan, a job that is still being prepared holds its part already.
+        """
         for cap in caps_of(job):
             first, needed = self._first_under_cap.get(cap, job), cap.share_of(job.num_gpus)
             if precedence(first) < precedence(job) and self.working.jobs[first.id].is_waiting:
                 needed += cap.share_of(first.num_gpus)
             if (key := (cap, len(self.working.steps))) not in self._left_of_caps:
-                self._left_of_caps[key] = self.clock.caps.left(cap, job, self.now, self.now + 1)
+                self._left_of_caps[key] = self.clock.caps.left(cap, job, self.now, FOREVER)
             if self._left_of_caps[key] < needed:
                 return True
         return False

@@ -8,7 +8,7 @@ from planner.engine import Score
 from planner.scheduling import durations
 from planner.scheduling.dependencies import holder
 from planner.scheduling.free_capacity import candidates_for
-from planner.scheduling.outlook import Outlook, due_after
+from planner.scheduling.outlook import Outlook, Shortfall, due_after
 from planner.scheduling.scenario_builder import PlanningProblem
 from planner.scheduling.snapshot import JobSnapshot, Placement, Placements, RunSnapshot, Segment, Snapshot
 from planner.states import JobState
@@ -32,15 +32,21 @@ def is_late_in_any_plan(job: JobSnapshot, snapshot: Snapshot) -> bool:
     return job.deadline <= snapshot.now or bool(job.after and holder(job, snapshot.jobs))
 
 
+def far_shortfalls(problem: PlanningProblem, placements: Placements) -> dict[int, Shortfall]:
+    """The jobs that are due past the horizon, and that own GPUs have no room for beside those placements."""
+    far = {job.id for job in due_after(problem.snapshot, problem.horizon.end)}
+    shortfalls = Outlook(problem.snapshot, placements).shortfalls if far else {}
+    return {job_id: each for job_id, each in shortfalls.items() if job_id in far}
+
+
 def late_jobs(problem: PlanningProblem, placements: Placements, score: Score) -> list[int]:
     """The open jobs that are late under a new answer to `problem`."""
 
-    far = {job.id for job in due_after(problem.snapshot, problem.horizon.end)}
-    without_room = Outlook(problem.snapshot, placements).late if far else set()
+    shortfalls = far_shortfalls(problem, placements)
 
     def has_no_place_in_time(job: JobSnapshot) -> bool:
-        if job.id in far:
-            return job.id in without_room
+        if job.is_waiting and job.num_gpus and (job.deadline or 0) > problem.horizon.end:
+            return job.id in shortfalls and shortfalls[job.id].is_late
         if row := problem.job_for(job.id):
             return row.id in score.late_jobs
         return job.id not in problem.outside and (job.deadline or 0) <= problem.horizon.end

@@ -92,10 +92,6 @@ class Outlook:
         for job in unplanned:
             self._lay_out(job)
 
-    @property
-    def late(self) -> set[int]:
-        return {job_id for job_id, each in self.shortfalls.items() if each.is_late}
-
     def early_finishes(self, before: Instant) -> dict[int, Instant]:
         """When the jobs that must start `before` then have to finish, so that all the others still fit."""
         finishes, followers, starts = {}, followers_by_job(self.snapshot.jobs), dict[int, int]()

@@ -14,7 +14,7 @@ TOLERANCE_SECONDS = HOUR
 class Place(NamedTuple):
     """A job's place in its team's queue."""
 
-    # Its owner's GPUs in use and those of the owner's earlier waiting jobs, less the team's least such sum.
+    # The own GPUs that its owner holds and those of their earlier jobs, less the team's least such sum.
     gpus_before: float
     ahead: tuple[JobSnapshot, ...]  # The first job of each colleague whose turn comes sooner.
 
@@ -30,7 +30,7 @@ def queue_places(snapshot: Snapshot) -> dict[int, Place]:
     shared = {team_id: by_owner for team_id, by_owner in queues.items() if len(by_owner) > 1}
     held = defaultdict[tuple[int, int], float](float)
     for run in snapshot.runs if shared else ():
-        if run.is_open and (owned := jobs.get(run.job_id)) and owned.throughput is None:
+        if run.is_open and not run.tariff and (owned := jobs.get(run.job_id)) and owned.throughput is None:
             held[owned.team_id, owned.owner_id] += run.gpus_held
     places = {}
     for team_id, by_owner in shared.items():

@@ -57,7 +57,7 @@ def preview(snapshot: Snapshot, jobs: Sequence[JobSnapshot], previous: Placement
         cheapest=min(found, key=lambda each: (each.late_seconds, each.cost), default=None),
         earliest=min(found, key=lambda each: (each.finish, each.cost), default=None),
         helps=tuple(suggestion for suggestion, _ in changes),
-        note=_note(job, likely, has_room=bool(found)),
+        note=_note(snapshot, job, likely, has_room=bool(found)),
     )
 
 
@@ -85,11 +85,12 @@ def capacity_warning(snapshot: Snapshot, job: JobSnapshot, copies: int) -> str:
     if rent > 0:
         text += f" Renting them would cost about {snapshot.money(rent)}."
     if late > 0:
-        text += f" {count(late, 'job')} cannot be rented in time or within the limits, and would be late."
+        cause = "may not be rented" if job.own_only else "cannot be rented in time or within the limits"
+        text += f" {count(late, 'job')} {cause}, and would be late."
     return text
 
 
-def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
+def _note(snapshot: Snapshot, job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
     if job.throughput is not None:
         cause = "started jobs and other inference leave its sites no room, or no budget is left to rent"
         if likely is None:
@@ -108,6 +109,8 @@ def _note(job: JobSnapshot, likely: Estimate | None, *, has_room: bool) -> str:
         return (
             "The jobs before it, or the GPUs and budgets left, give it no start inside the planning horizon."
         )
+    if job.is_capped or (job.team_id, job.owner_id) in snapshot.member_months:
+        return "Started jobs and its owner's limits leave no room for it inside the planning horizon."
     return "Started jobs, budgets or its cost limit leave no room for it inside the planning horizon."
 
 

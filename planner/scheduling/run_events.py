@@ -43,7 +43,7 @@ def started(working: WorkingCopy, job_id: int, cause: str, at: Instant, pool_id:
     ahead = working.open_runs_of(job_id)
     if not (ahead and pool_id in (None, ahead[0].pool_id)):
         working.cancel_open_runs(job_id, now, f"{cause}: it runs on another pool")
-        ahead = working.queue(_unplanned_run(working, job, at, pool_id, run), now, cause)
+        ahead = working.queue(_unplanned_run(working, job, at, pool_id, run), at, cause)
     for each in ahead:  # Someone has started it by hand.
         working.edit_run(each, is_launched=False)
     _run_from(working, ahead[0], at, cause)

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
-from core.money import ZERO
+from core.money import ZERO, to_cents
 from core.slots import FOREVER, Instant
 from core.text import duration
 from planner.scheduling import durations
@@ -213,13 +214,27 @@ class WorkingCopy:
         return f"{duration(worked - saved)} of work on {run.num_gpus:,} GPUs is lost."
 
     def cancel_unstarted(self, run: RunSnapshot, at: Instant, cause: str) -> None:
+        """Copying that is broken off is paid for as far as it got."""
+        run = self.runs[run.id]
+        if run.copied_gb and at < run.start:
+            stopped = max(at, run.prepare)
+            share = (stopped - run.prepare) / max(1, run.start - run.prepare)
+            copied = {
+                "copied_gb": run.copied_gb * share,
+                "copy_cost": to_cents(run.copy_cost * Decimal(share)),
+            }
+            run = self.edit_run(run, start=stopped, **copied)
         self.step(run, RunState.CANCELLED, at, cause, end=run.start, completes=False)
 
     def cancel_open_runs(self, job_id: int, at: Instant, cause: str) -> None:
         for run in self.open_runs_of(job_id):
-            end = max(at, run.start) if run.state == RunState.RUNNING else run.start
-            kept = run.work_by(end)
-            self.step(run, RunState.CANCELLED, at, cause, end=end, work_kept=kept, completes=False)
+            if run.state == RunState.RUNNING:
+                end = max(at, run.start)
+                self.step(
+                    run, RunState.CANCELLED, at, cause, end=end, work_kept=run.work_by(end), completes=False
+                )
+            else:
+                self.cancel_unstarted(run, at, cause)
 
     def dismiss(self, run: RunSnapshot, at: Instant, cause: str) -> None:
         """The run never took place: it holds nothing, did nothing and cost nothing."""

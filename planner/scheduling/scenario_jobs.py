@@ -106,8 +106,9 @@ class JobWriter:
             is_starved = limit and waited >= limit and job.is_waiting and not job.is_external
             return goal | ({"waited_hours": round(waited, 2)} if is_starved else {})
         finish = self.margins.safe_finish(job, job.deadline) if is_sized else job.deadline
-        if job.deadline > self.horizon.end:
-            finish = min(finish, self.early_finishes.get(job.id, finish))
+        if job.deadline > self.horizon.end and self.early_finishes.get(job.id, finish) < finish:
+            # That finish only makes room on own GPUs, so it is no reason to rent.
+            finish, goal["own_only"] = self.early_finishes[job.id], True
         goal |= deadline_fields(finish, self.horizon, is_inference=job.throughput is not None)
         return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
 

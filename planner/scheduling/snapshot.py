@@ -403,6 +403,8 @@ class Snapshot:
     teams: Mapping[int, TeamSnapshot] = field(default_factory=dict)
     late_in_plan: frozenset[int] = frozenset()  # It decides for the jobs whose finish is not known.
     demand: Demand | None = None  # of the jobs that have yet to arrive
+    # By job, the rent that the plan expects past its horizon for those that it does not place.
+    later_rents: Mapping[int, Decimal] = field(default_factory=dict)
     # By team and user, the members' limits on rent, for this month and the next.
     member_months: Mapping[tuple[int, int], tuple[Month, ...]] = field(default_factory=dict)
 

@@ -77,6 +77,8 @@ def _usage(
     names = ("state", "starts_at", "ends_at", "num_gpus", "gpu_share", "cost", "pool__purchase")
     for run in runs.filter(ends_at__gt=to_datetime(start)).order_by().values(*keys, *names).iterator():
         since, until = instant(run["starts_at"]), instant(run["ends_at"])
+        if since == until < end and run["cost"]:  # It was cancelled while its data was copied.
+            rows[tuple(run[key] for key in keys)].rent += run["cost"]
         seconds, gpus = max(0, min(end, until) - max(start, since)), run["num_gpus"] * run["gpu_share"]
         is_in_use = run["state"] in HOLDING_GPUS and since <= instant(now) < until
         if not (seconds or is_in_use):

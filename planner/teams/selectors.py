@@ -58,10 +58,11 @@ def standings(user: User, days: int, now: datetime) -> list[Standing]:
     fleet = load_fleet(now - timedelta(days=days), now, PoolFilter(), all_nodes=False)
     racks = [rack for pool in fleet.pools.values() for rack in pool.racks]
     # Before the first rack, nobody was entitled to anything.
-    start = max(end - days * 24 * HOUR, min((rack.added for rack in racks), default=0))
-    used = Counter[int]()
-    for team_id, gpus, since, until in own_gpu_runs(start, end):
-        used[team_id] += round(gpus * (min(end, until) - max(start, since)))
+    start = max(first := end - days * 24 * HOUR, min((rack.added for rack in racks), default=0))
+    used, used_of_racks = Counter[int](), Counter[int]()
+    for team_id, gpus, since, until in own_gpu_runs(first, end):  # A job may be older than its racks' record.
+        used[team_id] += round(gpus * (min(end, until) - max(first, since)))
+        used_of_racks[team_id] += round(gpus * max(0, min(end, until) - max(start, since)))
     waiting = defaultdict(list)
     for job in snapshot.jobs.values():
         if job.is_waiting and job.throughput is None and job.release <= end:
@@ -80,7 +81,7 @@ def standings(user: User, days: int, now: datetime) -> list[Standing]:
             team=team,
             entitled=capacity * team.guaranteed_percent / 100,
             used=used[team.pk] / HOUR,
-            used_share=used[team.pk] / HOUR / capacity if capacity else 0,
+            used_share=used_of_racks[team.pk] / HOUR / capacity if capacity else 0,
             recent_use=recent.get(team.pk, 0),
             waiting_jobs=len(waiting[team.pk]),
             waiting_work=sum(durations.work_left(job, snapshot.runs_of(job.id)) for job in waiting[team.pk]),

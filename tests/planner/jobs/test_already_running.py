@@ -4,6 +4,7 @@ import pytest
 from django.utils import timezone
 
 from planner.models import Job
+from planner.teams.selectors import standings
 from tests.company import fresh, runs
 
 BODY = {"name": "pretraining", "team": "language", "kind": "training", "gpu_type": "H100", "gpus": 128}
@@ -96,3 +97,11 @@ def test_the_estimate_of_a_running_job_can_be_changed(company):
     refusal = api.patch(f"/api/v1/jobs/{job.pk}/", {"hours": 40}, format="json")
     assert (refusal.status_code, fresh(job).hours) == (400, 50)
     assert "It has run for 2 d" in refusal.text
+
+
+def test_the_preview_warns_if_the_pool_is_full_on_record(company):
+    enter(company, hours=120, started_at=ago(days=2))
+    body = BODY | {"hours": 120, "percent_done": 5}
+    preview = company.api(company.lead).post("/api/v1/jobs/preview/", body, format="json").json()
+    assert preview["warning"].startswith("North H100 has 128 GPUs, and other runs on record hold 128.")
+    assert standings(company.lead, 7, timezone.now())[0].used == pytest.approx(128 * 48)

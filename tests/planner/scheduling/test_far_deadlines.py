@@ -39,9 +39,7 @@ def test_the_preview_warns_of_the_shortfall_and_its_rent(lab):
     assert "own GPUs have no room for 9,216 GPU hours" in warning
     assert warning.endswith("Renting them would cost about €27,648.")
     lab.stop_renting()
-    assert preview(lab, 60).endswith(
-        "24 jobs cannot be rented in time or within the limits, and would be late."
-    )
+    assert preview(lab, 60).endswith("24 jobs may not be rented, and would be late.")
 
 
 def test_the_preview_counts_the_work_that_is_there_already(lab):
@@ -71,9 +69,18 @@ def test_work_that_cannot_be_done_in_time_is_late_from_the_first_plan(lab):
 def test_work_that_will_be_rented_is_not_late_and_says_so(lab):
     group = sweep(lab, 60)
     lab.work()
-    assert not fresh(group).is_late
+    assert (fresh(group).is_late, fresh(group).planned_cost) == (False, 27_648)
     texts = [lab.why(job).text for job in group.members.filter(planned_start=None).order_by("-pk")[:1]]
     assert "so it will be rented for about €1,152" in texts[0]
+
+
+def test_other_deadlines_do_not_make_far_work_rent_early(lab):
+    group = sweep(lab, 60)
+    lab.work()
+    for _ in range(2):
+        lab.submit(gpus=16, hours=10, deadline=timezone.now() + timedelta(days=3))
+        lab.work()
+    assert not group.members.exclude(planned_pool=None).exclude(planned_pool__purchase="own").exists()
 
 
 def test_far_work_starts_early_enough_beside_work_without_a_deadline(lab):

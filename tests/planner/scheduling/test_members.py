@@ -160,3 +160,19 @@ def test_a_job_with_a_limit_on_running_jobs_has_a_preview(people, count):
     body = {"name": "sweep", "team": "language", "kind": "experiment", "gpus": 8, "max_running": 2}
     answer = people.api(people.one).post("/api/v1/jobs/preview/", body | {"count": count}, format="json")
     assert answer.json()["likely"]["pool"] == "North H100"
+
+
+def test_rented_gpus_do_not_cost_a_member_their_turn(people):
+    submit(people, people.one, count=60, hours=2)
+    people.work()
+    submit(people, people.two, "batch", gpus=256, hours=20, deadline=timezone.now() + timedelta(hours=23))
+    people.work()
+    job = submit(people, people.two, gpus=2)
+    people.work()
+    assert fresh(job).planned_start - timezone.now() < timedelta(hours=2.5)
+
+
+def test_a_project_takes_the_spelling_that_its_team_uses(people):
+    first, second = (submit(people, people.one, project=name) for name in ("Alignment", "alignment"))
+    assert first.project == second.project == "Alignment"
+    assert len(people.api(people.one).get("/api/v1/jobs/?project=ALIGNMENT").json()["results"]) == 2

@@ -1,16 +1,22 @@
 """Where a job may run: machines that work together, the time that data takes, and residency."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta
 from decimal import Decimal
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.utils import timezone
 
+from billing.selectors.run_costs import rented_costs
 from core.services import audit
+from core.slots import DAY, instant
 from fleet.machines import has_interconnect
 from fleet.models import Pool, Provider, Quote, Site
 from fleet.services.quotes import quote_save, sync_rented_pools
+from planner.jobs.services import job_cancel
+from planner.plans.snapshots import live_snapshot
+from planner.scheduling.durations import data_sites
 from tests.company import fresh, runs
 
 
@@ -133,6 +139,21 @@ def test_a_job_whose_data_cannot_arrive_in_time_is_late_and_says_why(full):
     late = full.submit(data_gb=50_000, deadline="18:00")
     full.plan()
     assert fresh(late).is_late
+
+
+def test_a_copy_that_is_broken_off_costs_its_share_on_every_page_and_begins_anew(company):
+    Site.objects.filter(pk=company.cloud.pk).update(copy_price_per_gb=Decimal("0.02"))
+    job = company.submit("training", data_gb=50_000, sites=[company.cloud])
+    company.work()
+    assert "Its 50,000 GB are being copied to Cloud." in company.why(job).text
+    (run,) = runs(job)
+    company.clock.move_to(run.prepared_at + (run.starts_at - run.prepared_at) / 10)
+    job_cancel(job, by=None, now=timezone.now())
+    now = instant(timezone.now())
+    spend = rented_costs(now - DAY, now + 1, UTC, timezone.now())
+    assert [fresh(job).planned_cost, runs(job)[0].cost, *(each.run for each in spend)] == [100, 100, 100]
+    snapshot = live_snapshot(timezone.now(), also=Q(pk=job.pk))
+    assert data_sites(snapshot.jobs[job.pk], snapshot.runs_of(job.pk), snapshot.fleet) == (company.north.pk,)
 
 
 def test_a_job_without_data_changes_to_a_new_own_site_at_once(full):
