@@ -131,10 +131,24 @@ class JobWriter:
         hours += self._work_ahead(smallest) / smallest.num_gpus / self._least_speed
         hours -= self._work_ahead(largest) / largest.num_gpus / self.top_speed
         hours += self.margins.notice_for(job) / HOUR
+        if job.data_gb:
+            copy_hours, copy_cost = self._copying(job, is_own=own < FOREVER)
+            hours, later = hours + copy_hours, later + copy_cost
         return row | {
             "wait_price": round(price, 4),
             "unplaced_cost": round(float(price * hours + later) + 0.01, 2),
         }
+
+    def _copying(self, job: JobSnapshot, *, is_own: bool) -> tuple[float, float]:
+        """The hours and money that any plan would spend on its data, at the cheapest suitable site."""
+        snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
+        held = durations.data_sites(job, runs, snapshot.fleet)
+        sites = [pool.site for pool in self.pools if pool.is_own == is_own and suits(job, pool, snapshot.now)]
+        if not sites or any(site.id in held for site in sites):
+            return 0, 0
+        site = min(sites, key=lambda each: each.copy_price_per_gb)
+        seconds = durations.copy_seconds(job, runs, site, snapshot.fleet)
+        return seconds / HOUR, job.data_gb * float(site.copy_price_per_gb)
 
     @cached_property
     def _least_speed(self) -> float:

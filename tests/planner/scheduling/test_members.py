@@ -16,7 +16,7 @@ from tests.company import fresh, local, runs
 @pytest.fixture
 def people(company):
     company.one, company.two = (User.objects.create_user(name) for name in ("one", "two"))
-    company.language.leads.add(company.one, company.two)
+    company.language.people.add(company.one, company.two)
     return company
 
 
