@@ -25,11 +25,13 @@ def wait_price(job: JobSnapshot, snapshot: Snapshot) -> float:
     place = snapshot.once(queue_places).get(job.id)
     if not (place and place.ahead):
         return price
-    # For its work, its wait costs less than that of the colleagues' jobs whose turn comes sooner.
+    # Its wait costs less than that of each colleague's job whose turn comes sooner, also for its work.
+    least = min(
+        _price_without_deadline(each, snapshot) * min(1, job.work / max(1e-6, each.work))
+        for each in place.ahead
+    )
     fleet_gpus = max(1, snapshot.own_gpus)
-    per_work = min(_price_without_deadline(each, snapshot) / max(1e-6, each.work) for each in place.ahead)
-    share = BEHIND_COLLEAGUE_SHARE * fleet_gpus / (fleet_gpus + place.gpus_before)
-    return min(price, per_work * job.work * share)
+    return min(price, least * BEHIND_COLLEAGUE_SHARE * fleet_gpus / (fleet_gpus + place.gpus_before))
 
 
 def _price_without_deadline(job: JobSnapshot, snapshot: Snapshot) -> float:

@@ -16,7 +16,7 @@ from tests.gpuplan.list_rows import add_rows
 
 PINS = Path(__file__).with_name("query_counts.json")
 ALSO_LISTS = ("notifications", "change-log", "do-next", "files", "upcoming")
-ONLY_FOR_POSTING = ("/api/v1/runner-reports/", "/api/v1/slurm-reports/")
+ONLY_FOR_POSTING = ("/api/v1/runner-reports/", "/api/v1/slurm-reports/", "/api/v1/jobs/read-script/")
 # Their rows are worked out from measurements, which these rows lack.
 EMPTY = {"/api/v1/right-sizing/", "/api/v1/sharing-advice/", "/api/v1/speed-corrections/"}
 # It makes two queries for each curve of its chart, which has only the first few rows.

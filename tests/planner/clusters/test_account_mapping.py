@@ -115,7 +115,9 @@ def test_a_closed_month_stays_as_it_is(company, slurm):
     map_to(company, company.language)
     assert "done-job" in runs_of(company.language)
     assert list(closed.entries.values_list("team", "amount")) == entries
-    assert "Language" not in company.browser(company.admin).get("/reports/chargeback/?month=2026-03").text
+    page = company.browser(company.admin).get("/reports/chargeback/?month=2026-03").text
+    tables = page[page.index("<table") :]  # The filter above them offers every team.
+    assert "Vision" in tables and "Language" not in tables
 
 
 def test_open_jobs_from_an_earlier_release_move_with_the_next_sync(company, slurm):
