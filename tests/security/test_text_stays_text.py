@@ -71,6 +71,8 @@ def test_a_manifest_keeps_its_shape_whatever_the_job_is_called(world):
     assert shlex.split(program) == [
         "export",
         "GPUPLAN_IMAGE=i\n#SBATCH --uid=0",
+        "export",
+        "GPUPLAN_GPUS=8",
         "echo",
         SECRET_NAME,
         PROGRAM,
