@@ -283,7 +283,7 @@ def _plan_again(job: Job, *, now: datetime) -> None:
         kept = list(sized.values_list("pk", "chosen_gpus"))
         resized.update(**values_of(job, FORECAST_FIELDS))
         for pk, size in kept:
-            work = job.work / efficiency(size, job.size, job.scaling_efficiency)
+            work = job.work / efficiency(size or job.size, job.size, job.scaling_efficiency)
             Job.objects.filter(pk=pk).update(chosen_gpus=size, work=work)
         waiting.update(**values_of(job, INHERITED), revision=F("revision") + 1)
     else:
