@@ -236,5 +236,6 @@ def test_at_ec2_a_gang_is_started_and_terminated_and_a_stranger_left_alone(compa
         states = sorted(each["State"]["Name"] for group in groups for each in group["Instances"])
         assert (fresh(job).state, states) == ("completed", ["running", "terminated", "terminated"])
         assert "did not start it" in Alarm.objects.get().text
+        iam.delete_instance_profile(InstanceProfileName="eyes")  # moto keeps it for the whole process.
     finally:
         server.stop()
