@@ -39,7 +39,7 @@ class SiteTable(TableInOurCurrency):
     slug = tables.Column("Short name")
     provider = tables.Column("Operator", default="Own")
     region = tables.Column("Residency")
-    bandwidth_gbit = Number("Gbit/s", default="No limit")
+    bandwidth_gbit = Number("Bandwidth, Gbit/s", default="No limit")
     copy_minutes = Number("Start-up, min")
     copy_price_per_gb = Amount("Price per GB")
     actions = buttons(EDIT)

@@ -27,7 +27,7 @@ site_pages = views.SitePages(
     tables.SiteTable,
     forms.SiteForm,
     search=["name", "slug", "provider__name"],
-    about="A site is a data centre of your own, or one region of a provider. Regions are for admins.",
+    about="A site is a data centre of your own, or one region of a provider. Only admins edit the latter.",
     save=sites.site_save,
     delete=sites.site_delete,
 )
