@@ -21,6 +21,33 @@ class Phase(StrEnum):
         return self in (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
 
 
+class Cap(StrEnum):
+    """Whose limit on running jobs or GPUs a job waits for."""
+
+    USER = "user"
+    ACCOUNT = "account"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a waiting job asks of its scheduler, and where it stands in the queue."""
+
+    priority: float = 0  # The highest starts first. Of equals, the one that was submitted first.
+    # The nodes that its partition, GPU type, constraints, selectors and tolerations allow. None: all.
+    nodes: frozenset[str] | None = None
+    # The same, had it asked for no GPU type.
+    nodes_of_any_type: frozenset[str] | None = None
+    # The GPUs that it needs on one node, for each of its nodes or pods. Empty: any spread will do.
+    parts: tuple[int, ...] = ()
+    queue: str = ""  # Slurm's partitions, or Kueue's LocalQueue.
+    reason: str = ""  # Why it waits, in the scheduler's words.
+    capped_by: Cap | None = None
+    # For the commands that move it.
+    resource: str = ""  # on Kubernetes, as kubectl names it: "job", "pod", "pytorchjob"
+    script: str = ""  # on Slurm, the path of its batch script
+    working_directory: str = ""
+
+
 @dataclass(frozen=True)
 class ObservedNode:
     """`fault` says why it takes no new job. `selector` is how a job asks for its type of GPU."""
@@ -52,6 +79,9 @@ class ObservedJob:
     selector: str = ""  # of the GPUs that it asks for
     is_ending: bool = False  # It is releasing its nodes one by one.
     is_resting: bool = False  # It waits between two pods, and has lost nothing.
+    user: str = ""  # who submitted it, by the scheduler's name for them
+    project: str = ""
+    request: Request = Request()  # of a job that waits
 
 
 @dataclass(frozen=True)
