@@ -1,5 +1,6 @@
 """Django finds the app's models here. Each is defined in its feature's folder."""
 
+from planner.advice.models import Advice, PastAdvice, QueueState
 from planner.clusters.models import SchedulerJob
 from planner.dashboard.models import FinishedPeriod, StoredResult
 from planner.dispatch.models import Alarm, Launch, LaunchRules
@@ -13,6 +14,7 @@ from planner.teams.models import BudgetWarning, FairnessAttempt, FairnessCost, M
 from planner.usage.models import IdleCost, Meter, MetricSource, UseDay
 
 __all__ = [
+    "Advice",
     "Alarm",
     "BudgetWarning",
     "Clock",
@@ -28,8 +30,10 @@ __all__ = [
     "MemberLimit",
     "Meter",
     "MetricSource",
+    "PastAdvice",
     "Plan",
     "PlanningRules",
+    "QueueState",
     "Rental",
     "ReplanRequest",
     "Replay",

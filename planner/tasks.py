@@ -3,6 +3,7 @@
 from celery import shared_task
 from django.utils import timezone
 
+from planner.advice.refresh import advise_if_due
 from planner.clusters import sync
 from planner.dashboard import refresh
 from planner.dispatch import prices, reconciler
@@ -46,6 +47,11 @@ def play_replays() -> None:
 @shared_task
 def poll_clusters() -> None:
     sync.poll_clusters(timezone.now)
+
+
+@shared_task
+def advise() -> None:
+    advise_if_due(now=timezone.now())
 
 
 @shared_task

@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from planner.advice import urls as advice
 from planner.clusters import urls as clusters
 from planner.dashboard import urls as dashboard
 from planner.dispatch import urls as dispatch
@@ -12,7 +13,7 @@ from planner.simulation import urls as simulation
 from planner.teams import urls as teams
 from planner.usage import urls as usage
 
-FEATURES = (jobs, plans, runs, dashboard, teams, clusters, dispatch, logs, usage, sharing, simulation)
+FEATURES = (jobs, plans, runs, dashboard, teams, clusters, advice, dispatch, logs, usage, sharing, simulation)
 VIEWSETS = {prefix: viewset for feature in FEATURES for prefix, viewset in feature.VIEWSETS.items()}
 API_ROUTES = [*plans.API_ROUTES, *dispatch.API_ROUTES, *logs.API_ROUTES, *sharing.API_ROUTES]
 

@@ -13,7 +13,7 @@ from django.utils.html import format_html
 from core import text
 from core.dates import local_moment
 from core.money import exact_text, format_money, format_rate
-from core.slots import Instant, to_datetime
+from core.slots import HOUR, Instant, to_datetime
 
 register = template.Library()
 
@@ -72,6 +72,17 @@ def percent(share: float | None) -> str:
 def moment(when: datetime | Instant | None) -> str:
     when = to_datetime(when) if isinstance(when, int) else when
     return local_moment(when, timezone.now()) if when else "–"
+
+
+@register.filter
+def moment_or_now(when: datetime | Instant) -> str:
+    when = to_datetime(when) if isinstance(when, int) else when
+    return "now" if when <= timezone.now() else moment(when)
+
+
+@register.filter
+def hours(seconds: float) -> str:
+    return f"{floatformat(seconds / HOUR, '-1g' if abs(seconds) < 100 * HOUR else '0g')} h"
 
 
 @register.filter

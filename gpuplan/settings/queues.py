@@ -38,6 +38,7 @@ _TASKS = {
     "planner.tasks.answer_what_ifs": ("long", 15),
     "planner.tasks.play_replays": ("long", 15),
     "planner.tasks.poll_clusters": ("short", 30),
+    "planner.tasks.advise": ("long", 10),
     "planner.tasks.poll_metrics": ("long", 60),
     "core.tasks.deliver": ("short", 15),
     "core.tasks.read_uploads": ("long", 5),

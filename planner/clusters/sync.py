@@ -18,6 +18,7 @@ from fleet.backends.kubernetes.client import fetch_view
 from fleet.models import Cluster
 from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
+from planner.advice.queues import record_queue
 from planner.clusters.job_matching import JobMatcher, split_by_pool
 from planner.clusters.team_mapping import UNASSIGNED, follow_accounts
 from planner.models import Job, LaunchRules, Run, SchedulerJob
@@ -81,6 +82,7 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
         matcher = JobMatcher(cluster, list(split_by_pool(others, nodes)), nodes, now)
         has_other_accounts = matcher.record_accounts()
         _sync_jobs(matcher, since, now)
+        record_queue(cluster, view.nodes, view.jobs, nodes, began)
         if has_other_accounts or cluster.scheduler_jobs.filter(UNASSIGNED).exists():
             follow_accounts(cluster, now=now)
         if matcher.unmapped:

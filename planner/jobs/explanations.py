@@ -10,9 +10,10 @@ from django.db.models import Q
 
 from core.dates import local_moment
 from core.slots import day_of, instant, midnight, to_datetime
+from planner.advice.wording import BEING_FORECAST, forecast_in_words, suggestions_of
 from planner.dashboard.results import MAX_AGE, recent_results, unpack
 from planner.jobs.models import PLANNED
-from planner.models import Job, Plan
+from planner.models import Advice, Job, Plan
 from planner.plans.snapshots import IS_OPEN, live_snapshot
 from planner.scheduling.explain import Explainer, Explanation
 from planner.scheduling.scenario_builder import build_problem
@@ -85,7 +86,9 @@ def explain_jobs(jobs: Sequence[Job], now: datetime, *, with_help: bool = False)
     """
     neediest = _neediest_members([job for job in jobs if job.is_group and job.is_open])
     subjects = [neediest.get(job.pk, job) for job in jobs]
-    found = _explain_open([job for job in subjects if job.is_open and not job.is_group], now, with_help)
+    single = [job for job in subjects if job.is_open and not job.is_group]
+    found = _explain_queued(single, now, with_help)
+    found |= _explain_open([job for job in single if job.pk not in found], now, with_help)
 
     def explain(job: Job, subject: Job) -> DatedExplanation:
         if why := found.get(subject.pk):
@@ -102,6 +105,19 @@ def _neediest_members(groups: list[Job]) -> dict[int, Job]:
     last_of_each = dict(members.order_by("waits", "is_late", "-pk").values_list("group", "pk"))
     rows = Job.objects.in_bulk(last_of_each.values())
     return {group: rows[pk] for group, pk in last_of_each.items() if pk in rows}
+
+
+def _explain_queued(jobs: list[Job], now: datetime, with_help: bool) -> dict[int, DatedExplanation]:
+    """The outside jobs that wait, by the forecast of their scheduler's queue."""
+    waiting = [job.pk for job in jobs if job.is_external and job.state == JobState.WAITING]
+    rows = Advice.objects.filter(job__in=waiting).select_related("cluster", "pool__site", "pool__gpu_type")
+    found = dict.fromkeys(waiting, DatedExplanation("pending", BEING_FORECAST, as_of=now))
+    for advice in rows:
+        helps = suggestions_of(advice, now) if with_help else ()
+        found[advice.job_id] = DatedExplanation(
+            "queued", forecast_in_words(advice, now), helps, as_of=advice.as_of
+        )
+    return found
 
 
 def _explain_open(jobs: list[Job], now: datetime, with_help: bool) -> dict[int, DatedExplanation]:

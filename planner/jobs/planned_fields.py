@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from core.money import ZERO
-from core.slots import Instant, instant, to_datetime
+from core.slots import HOUR, Instant, instant, to_datetime
 from planner.engine.rules import efficiency
 from planner.jobs.notifications import when
 from planner.jobs.recurring import times_of
@@ -82,7 +82,24 @@ def _rows(ids: Collection[int]) -> Any:
     return Job.objects.filter(pk__in=ids).order_by()
 
 
+def queued_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
+    """Those of an outside job that waits. Its scheduler decides, and not the plan."""
+    start, pool_id = job.queued or (None, None)
+    seconds = round(job.work / job.num_gpus / job.named_speed * HOUR)
+    pool = snapshot.fleet.pools.get(pool_id or 0)
+    return {
+        "planned_start": to_datetime(start) if start else None,
+        "planned_finish": to_datetime(start + seconds) if start else None,
+        "planned_pool_id": pool.id if pool else None,
+        "planned_speed": job.named_speed,
+        "planned_cost": ZERO if start else None,
+        "is_late": False,
+    }
+
+
 def _planned_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:
+    if job.queued and job.is_waiting:
+        return queued_fields(job, snapshot)
     runs, placement = snapshot.runs_of(job.id), snapshot.placement_of(job)
     real = [run for run in runs if run.end > run.start or run.completes]
     start = pool_id = speed = None

@@ -162,7 +162,7 @@ class HelpSerializer(StrictSerializer):
 
 class ExplanationSerializer(StrictSerializer):
     code = serializers.CharField(
-        help_text="pending, planned, rented, waiting, late, nowhere, later, outside, started, "
+        help_text="pending, planned, rented, waiting, late, nowhere, later, outside, queued, started, "
         "or a final state"
     )
     text = serializers.CharField()

@@ -29,7 +29,15 @@ from planner.jobs.models import PLANNED
 from planner.models import Clock, Job, LaunchRules, Plan, PlanningRules, Run, SchedulerJob
 from planner.scheduling.advance import advance
 from planner.scheduling.demand import Demand
-from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Scaling, Snapshot, pairs, places
+from planner.scheduling.snapshot import (
+    JobSnapshot,
+    QueuedStart,
+    RunSnapshot,
+    Scaling,
+    Snapshot,
+    pairs,
+    places,
+)
 from planner.states import OPEN_JOB_STATES, JobState, Kind
 from planner.teams.snapshots import MemberLimits, load_teams, member_limits, member_months
 
@@ -243,10 +251,21 @@ def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimi
     jobs = {job.id: job for job in sorted(found, key=attrgetter("id"))}
     # What is queued in a scheduler runs there.
     seen = SchedulerJob.objects.filter(ended_at=None, job__in=rows)
-    for job_id, site_id in seen.values_list("job", "cluster__site"):
+    advice = ("job__advice__as_of", "job__advice__likely_start", "job__advice__pool")
+    for job_id, site_id, is_forecast, start, pool_id in seen.values_list("job", "cluster__site", *advice):
         if job_id in jobs:
-            jobs[job_id] = replace(jobs[job_id], sites=frozenset([site_id]), **LEFT_TO_ITS_SCHEDULER)
+            job = jobs[job_id] = replace(jobs[job_id], sites=frozenset([site_id]), **LEFT_TO_ITS_SCHEDULER)
+            if is_forecast and job.is_external and job.is_waiting:
+                jobs[job_id] = _with_likely_start(job, QueuedStart(instant_or_none(start), pool_id))
     return jobs
+
+
+def _with_likely_start(job: JobSnapshot, queued: QueuedStart) -> JobSnapshot:
+    """A plan keeps no GPUs for an outside job before its scheduler will start it."""
+    delay = max(0, (queued.start or 0) - job.release)
+    return replace(
+        job, queued=queued, release=job.release + delay, postponed_seconds=job.postponed_seconds + delay
+    )
 
 
 def _runs(rows: QuerySet[Run]) -> tuple[RunSnapshot, ...]:

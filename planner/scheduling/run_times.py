@@ -78,7 +78,9 @@ def factor_at(share: float, spread: float) -> float:
 def _sample(job: Submission, earlier: Finished) -> tuple[float, float] | None:
     """A finished job's weight, and its run time as a multiple of the estimate. None if it is of no use."""
     other = earlier.submission
-    weight = SAME_NAME_WEIGHT if _stem(other.name) and _stem(other.name) == _stem(job.name) else 1.0
+    weight = (
+        SAME_NAME_WEIGHT if name_stem(other.name) and name_stem(other.name) == name_stem(job.name) else 1.0
+    )
     if not job.hours:
         return weight, earlier.hours / PRIOR_HOURS
     if not other.hours or (other.is_time_limit, other.has_deadline) != (job.is_time_limit, job.has_deadline):
@@ -89,6 +91,6 @@ def _sample(job: Submission, earlier: Finished) -> tuple[float, float] | None:
 
 
 @lru_cache(maxsize=4096)
-def _stem(name: str) -> str:
+def name_stem(name: str) -> str:
     """The name without its numbers, which tell apart the runs of one experiment."""
     return re.sub(r"[\W\d_]+", " ", name).strip().lower()

@@ -83,6 +83,13 @@ class Scaling(NamedTuple):
     stated_gpus: int
 
 
+class QueuedStart(NamedTuple):
+    """Where and when a scheduler will likely start an outside job. None: that is not known."""
+
+    start: Instant | None
+    pool_id: int | None
+
+
 @dataclass(frozen=True)
 class JobSnapshot:
     """`revision` rises whenever an earlier plan's answer for the job stops being valid.
@@ -144,6 +151,7 @@ class JobSnapshot:
     owner_id: int = 0
     max_gpus: int | None = None  # for all its owner's jobs in its team
     max_running: int | None = None  # of its group's jobs
+    queued: QueuedStart | None = None
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -1,0 +1,100 @@
+"""Keeps what a sync has seen of a cluster's queue, for the worker that forecasts it."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from core.slots import HOUR, instant
+from fleet.backends.cluster_state import ObservedJob, ObservedNode, Phase
+from fleet.models import Cluster, Node
+from planner.models import Advice, QueueState, SchedulerJob
+from planner.scheduling.cluster_queue.run_time_draws import HISTORY_JOBS
+from planner.scheduling.cluster_queue.state import (
+    EndedJob,
+    JobTraits,
+    Queue,
+    QueuedJob,
+    QueueNode,
+    RunningJob,
+)
+from planner.states import JobState
+
+# The rest of a longer queue is behind all jobs that gpuplan follows.
+MOST_WAITING = 5000
+
+
+def record_queue(
+    cluster: Cluster,
+    listed: Sequence[ObservedNode],
+    jobs: Sequence[ObservedJob],
+    nodes: Mapping[str, Node],
+    now: datetime,
+) -> None:
+    """`jobs` include those that gpuplan launched. The others must have been matched."""
+    offered = {node.name: 0 if node.fault else node.gpus for node in listed}
+    known = [QueueNode(name, nodes[name].rack.pool_id, offered[name]) for name in offered if name in nodes]
+    index_of = {node.name: index for index, node in enumerate(known)}
+    running = [
+        RunningJob(_traits(job), job.start or instant(now), held)
+        for job in jobs
+        if job.phase == Phase.RUNNING
+        if (
+            held := tuple(
+                (index_of[name], n) for name, n in job.gpus_by_node.items() if n and name in index_of
+            )
+        )
+    ]
+    pending = [job for job in jobs if job.phase == Phase.PENDING and job.gpus]
+    pending.sort(key=lambda job: (-job.request.priority, job.submitted or 0))
+    followed = cluster.scheduler_jobs.filter(ended_at=None, job__state=JobState.WAITING)
+    job_ids = dict(followed.values_list("key", "job")) if pending else {}
+    sets: dict[frozenset[str] | None, int] = {}
+    waiting = [
+        QueuedJob(
+            key=job.key,
+            traits=_traits(job),
+            submitted=job.submitted or instant(now),
+            request=replace(job.request, nodes=None, nodes_of_any_type=None),
+            node_set=sets.setdefault(job.request.nodes, len(sets)),
+            job_id=job_ids.get(job.key),
+            selector=job.selector,
+        )
+        for rank, job in enumerate(pending)
+        if rank < MOST_WAITING or job.key in job_ids
+    ]
+    node_sets = (
+        frozenset(index_of[name] for name in index_of if names is None or name in names) for names in sets
+    )
+    is_slurm = cluster.kind == Cluster.Kind.SLURM
+    queue = Queue(instant(now), tuple(known), tuple(node_sets), tuple(running), tuple(waiting), is_slurm)
+    state = QueueState(
+        cluster=cluster, seen_at=now, packed=zlib.compress(msgspec.json.encode(queue), level=1)
+    )
+    QueueState.objects.bulk_create(
+        [state], update_conflicts=True, unique_fields=["cluster"], update_fields=["seen_at", "packed"]
+    )
+    still_waiting = {job.job_id for job in waiting}
+    advised = Advice.objects.filter(cluster=cluster)
+    if left := set(advised.values_list("job", flat=True)) - still_waiting:
+        advised.filter(job__in=left).delete()
+
+
+def history_of(cluster: Cluster) -> list[EndedJob]:
+    """The cluster's latest outside jobs, in the order of their starts."""
+    ended = SchedulerJob.objects.filter(cluster=cluster, job__is_external=True, ended_at__isnull=False)
+    columns = ("job__name", "user", "account", "num_gpus", "job__hours", "started_at", "ended_at")
+    latest: Any = ended.exclude(started_at=None).order_by("-ended_at").values_list(*columns)[:HISTORY_JOBS]
+    return [
+        EndedJob(
+            JobTraits(name, user, account, gpus, hours and round(hours * HOUR)), instant(end) - instant(start)
+        )
+        for name, user, account, gpus, hours, start, end in sorted(latest, key=lambda row: row[-2])
+    ]
+
+
+def _traits(job: ObservedJob) -> JobTraits:
+    return JobTraits(job.name, job.user, job.owner, job.gpus, job.limit_seconds)

@@ -1,0 +1,87 @@
+"""Draws run times from those of the cluster's similar jobs. docs/advice.md has the method.
+
+A queue moves when jobs end, and many fail within minutes or run into their limit. So this keeps the whole
+distribution, where a plan needs only the mean and spread of the jobs that complete.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.scheduling.cluster_queue.state import EndedJob, JobTraits, Queue
+from planner.scheduling.run_times import LENGTH_BANDWIDTH, name_stem
+
+Floats = NDArray[np.float64]
+
+# The cluster's latest jobs, from which run times are learned.
+HISTORY_JOBS = 3000
+# Each trait in common multiplies a job's weight by this.
+SAME_TRAIT_WEIGHT = 8.0
+LEAST_CLOSENESS = 0.01
+# A job counts half when this many like it have started since.
+HALF_WEIGHT_AFTER = 20
+# The assumption for a job like no other, as a share of the weight of the most similar one.
+PRIOR_WEIGHT = 0.2
+
+
+class RunTimes:
+    """A weighted Kaplan-Meier estimate: a running job shows that jobs like it take at least so long."""
+
+    def __init__(self, queue: Queue, history: Sequence[EndedJob], usual_seconds: float) -> None:
+        """`history` is in the order of its jobs' starts."""
+        self.usual_seconds = usual_seconds
+        running = sorted(queue.running, key=lambda job: job.start)
+        traits = [job.traits for job in history] + [job.traits for job in running]
+        seconds = [job.seconds for job in history] + [queue.now - job.start for job in running]
+        self.seconds = np.maximum(1.0, np.array(seconds, dtype=np.float64))
+        self.has_ended = np.arange(len(traits)) < len(history)
+        self.limits = np.array([each.limit_seconds or math.nan for each in traits], dtype=np.float64)
+        self._codes: dict[object, int] = {}
+        self.traits = np.array([self._coded(each) for each in traits], dtype=np.int64).reshape(-1, 4)
+        self._curves: dict[tuple[object, ...], tuple[Floats, Floats]] = {}
+
+    def kind_of(self, job: JobTraits) -> tuple[object, ...]:
+        """Jobs of one kind have the same distribution."""
+        return *self._coded(job), job.limit_seconds
+
+    def draw(self, job: JobTraits, elapsed: float, shares: Floats) -> Floats:
+        """The run times within which those shares end, of the jobs like it that outlast `elapsed`."""
+        if (kind := self.kind_of(job)) not in self._curves:
+            self._curves[kind] = self._curve(job)
+        seconds, surviving = self._curves[kind]
+        passed = int(np.searchsorted(seconds, elapsed, side="right"))
+        alive = surviving[passed - 1] if passed else 1.0
+        drawn = np.searchsorted(-surviving, -alive * (1 - shares))
+        # Those that outlast all that are known go on to their limit. Without one, the longer a job has run,
+        # the longer it goes on.
+        longest = max(elapsed, seconds[-1] if len(seconds) else self.usual_seconds / 2)
+        beyond = job.limit_seconds or max(2 * longest, 1.0)
+        return np.maximum(elapsed + 1, np.append(seconds, beyond)[drawn])
+
+    def _coded(self, job: JobTraits) -> tuple[int, ...]:
+        traits = (job.user, job.account, name_stem(job.name), job.gpus)
+        return tuple(self._codes.setdefault(each, len(self._codes)) for each in enumerate(traits))
+
+    def _curve(self, job: JobTraits) -> tuple[Floats, Floats]:
+        """Run times in rising order, and the share of such jobs that outlasts each."""
+        shared = (self.traits == self._coded(job)).sum(axis=1)
+        weights, seconds = SAME_TRAIT_WEIGHT**shared, self.seconds
+        if job.limit_seconds:
+            scale = np.nan_to_num(job.limit_seconds / self.limits, nan=1.0)
+            closeness = np.exp(-((np.log(scale) / LENGTH_BANDWIDTH) ** 2) / 2) * ~np.isnan(self.limits)
+            seconds = np.minimum(seconds * scale, job.limit_seconds)
+        else:
+            closeness = np.isnan(self.limits).astype(np.float64)
+        if not self.has_ended.any():
+            return np.empty(0), np.empty(0)
+        weights = weights * np.maximum(closeness, LEAST_CLOSENESS)
+        heaviest = weights.max()
+        later = np.cumsum(weights[::-1])[::-1] / heaviest
+        weights = weights / (1 + later / HALF_WEIGHT_AFTER) ** 2
+        order = np.argsort(seconds, kind="stable")
+        weights, has_ended = weights[order], self.has_ended[order]
+        at_risk = np.cumsum(weights[::-1])[::-1] + PRIOR_WEIGHT * heaviest
+        surviving = np.cumprod(1 - weights * has_ended / at_risk)
+        return seconds[order][has_ended], surviving[has_ended]

@@ -1,0 +1,238 @@
+"""Plays a queue to its end as its scheduler would, for given run times. Times are seconds from now."""
+
+import bisect
+import heapq
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fleet.backends.cluster_state import Cap
+from planner.scheduling.cluster_queue.state import Held, JobTraits, Queue, QueuedJob
+
+Owner = tuple[Cap, str]
+
+
+class Stay(NamedTuple):
+    """A job's time on its nodes."""
+
+    start: float
+    end: float
+    held: Held
+
+
+@dataclass(frozen=True)
+class Outcome:
+    running: list[Stay]
+    waiting: list[Stay | None]  # None: it never starts.
+
+
+class _Need(NamedTuple):
+    """All that decides whether a job can start. Jobs that agree in it start in their order."""
+
+    gpus: int
+    parts: tuple[int, ...]
+    node_set: int
+    limit: float
+    capped: tuple[Owner, ...]
+    is_stalled: bool
+
+
+@dataclass
+class _Reservation:
+    """`spare` has, for each reserved node, the GPUs that the blocked job will leave."""
+
+    start: float
+    spare: dict[int, int]
+
+
+def place(gpus: int, parts: Sequence[int], free: Mapping[int, int]) -> Held | None:
+    """Each part on the fullest node that has room for it. Without parts, on as few nodes as possible."""
+    if sum(free.values()) < gpus:
+        return None
+    room = sorted((count, node) for node, count in free.items() if count > 0)
+    held = Counter[int]()
+    sizes = sorted(parts)
+    while gpus > 0:
+        if not room:
+            return None
+        size = sizes.pop() if sizes else min(gpus, room[-1][0])
+        if (index := bisect.bisect_left(room, (size, -1))) == len(room):
+            return None
+        count, node = room.pop(index)
+        if count > size:
+            bisect.insort(room, (count - size, node))
+        held[node] += size
+        gpus -= size
+    return tuple(held.items())
+
+
+def play(
+    queue: Queue, ends: Sequence[float], run_times: Sequence[float], stalled: Collection[str] = ()
+) -> Outcome:
+    """`ends` are those of the running jobs. The `stalled` jobs do not start before another job has ended."""
+    return _Scheduler(queue, ends, run_times, stalled).play()
+
+
+def startable(queue: Queue) -> set[str]:
+    """The keys of the waiting jobs for which GPUs are free now."""
+    scheduler = _Scheduler(queue, [math.inf] * len(queue.running), [math.inf] * len(queue.waiting), ())
+    scheduler.start_jobs()
+    return {job.key for job, stay in zip(queue.waiting, scheduler.stays, strict=True) if stay}
+
+
+def _owners(job: JobTraits) -> tuple[Owner, Owner]:
+    return (Cap.USER, job.user), (Cap.ACCOUNT, job.account)
+
+
+class _Scheduler:
+    def __init__(
+        self, queue: Queue, ends: Sequence[float], run_times: Sequence[float], stalled: Collection[str]
+    ) -> None:
+        self.queue, self.run_times, self.now = queue, run_times, 0.0
+        self.used = [0] * len(queue.nodes)
+        self.free = {index: node.gpus for index, node in enumerate(queue.nodes) if node.gpus}
+        self.owned = Counter[Owner]()
+        self.by_end: list[tuple[float, int, float, Held, tuple[Owner, ...]]] = []
+        self.by_limit: list[tuple[float, int, Held]] = []
+        self.running = [Stay(0, end, job.held) for job, end in zip(queue.running, ends, strict=True)]
+        for number, (job, stay) in enumerate(zip(queue.running, self.running, strict=True)):
+            limit = job.start - queue.now + (job.traits.limit_seconds or math.inf)
+            self._occupy(-1 - number, stay, limit, job.traits)
+        self.caps = self._caps()
+        self.stays: list[Stay | None] = [None] * len(queue.waiting)
+        self.lines = defaultdict[_Need, deque[int]](deque)
+        for rank, waiting in enumerate(queue.waiting):
+            self.lines[self._need(waiting, waiting.key in stalled)].append(rank)
+        whole = [{node: queue.nodes[node].gpus for node in nodes} for nodes in queue.node_sets]
+        shapes = {need[:3] for need in self.lines}
+        too_large = {shape for shape in shapes if not place(*shape[:2], whole[shape[2]])}
+        for need in [need for need in self.lines if need[:3] in too_large]:
+            del self.lines[need]
+
+    def play(self) -> Outcome:
+        self.start_jobs()
+        while self.lines and self.by_end:
+            self.now = self.by_end[0][0]
+            while self.by_end and self.by_end[0][0] <= self.now:
+                self._release()
+            self.start_jobs()
+        return Outcome(self.running, self.stays)
+
+    def start_jobs(self) -> None:
+        """One pass over the queue."""
+        idle = sum(self.free.values())
+        if not idle:
+            return
+        heads = [(line[0], need) for need, line in self.lines.items()]
+        heapq.heapify(heads)
+        # For sets of nodes that do not overlap, the first blocked job. Its nodes are chosen only if needed.
+        blocked: list[_Need] = []
+        claimed, passed_sets = set[int](), set[int]()
+        reservations: list[_Reservation] = []
+        no_room = set[tuple[object, ...]]()
+        while heads and idle:
+            rank, need = heapq.heappop(heads)
+            if self._is_held_back(need):
+                continue
+            held = None
+            if need.gpus <= idle and need[:3] not in no_room:
+                held = place(need.gpus, need.parts, self._free_for(need))
+                if held is None:
+                    no_room.add(need[:3])
+                elif blocked:
+                    reservations += map(self._reserve, blocked[len(reservations) :])
+                    held = self._backfill(need, reservations)
+            if held:
+                idle -= need.gpus
+                self._start(rank, need, held)
+                if need in self.lines:
+                    heapq.heappush(heads, (self.lines[need][0], need))
+            elif self.queue.reserves_nodes and need.node_set not in passed_sets:
+                passed_sets.add(need.node_set)
+                if not claimed.issuperset(nodes := self.queue.node_sets[need.node_set]):
+                    claimed |= nodes
+                    blocked.append(need)
+
+    def _caps(self) -> dict[Owner, int]:
+        """A scheduler does not report an owner's limit. It is taken to be what the owner holds now."""
+        caps: dict[Owner, int] = {}
+        for job in self.queue.waiting:
+            for owner in _owners(job.traits):
+                if owner[0] == job.request.capped_by and self.owned[owner]:
+                    caps[owner] = self.owned[owner]
+        return caps
+
+    def _need(self, job: QueuedJob, is_stalled: bool) -> _Need:
+        limit = job.traits.limit_seconds if self.queue.reserves_nodes else None
+        capped = tuple(owner for owner in _owners(job.traits) if owner in self.caps)
+        return _Need(job.traits.gpus, job.request.parts, job.node_set, limit or math.inf, capped, is_stalled)
+
+    def _is_held_back(self, need: _Need) -> bool:
+        for owner in need.capped:
+            if self.owned[owner] + need.gpus > max(self.caps[owner], need.gpus):
+                return True
+        return need.is_stalled and not self.now
+
+    def _free_for(self, need: _Need) -> dict[int, int]:
+        nodes = self.queue.node_sets[need.node_set]
+        return {node: count for node, count in self.free.items() if node in nodes}
+
+    def _reserve(self, need: _Need) -> _Reservation:
+        """When and where it can start if every running job takes all of its time limit."""
+        nodes, free = self.queue.node_sets[need.node_set], self._free_for(need)
+        still_used: dict[int, int] = {}
+        total = sum(free.values())
+        for limit, _, held in self.by_limit:
+            for node, gpus in held:
+                if node in nodes:
+                    still_used[node] = still_used.get(node, self.used[node]) - gpus
+                    count = max(0, self.queue.nodes[node].gpus - still_used[node])
+                    total += count - free.get(node, 0)
+                    free[node] = count
+            if total >= need.gpus and (found := place(need.gpus, need.parts, free)):
+                return _Reservation(limit, {node: free[node] - gpus for node, gpus in found})
+        return _Reservation(math.inf, {})
+
+    def _backfill(self, need: _Need, reservations: Sequence[_Reservation]) -> Held | None:
+        free = self._free_for(need)
+        crossed = [
+            each for each in reservations if self.now + need.limit > each.start or need.limit == math.inf
+        ]
+        for each in crossed:
+            for node in each.spare.keys() & free.keys():
+                free[node] = min(free[node], each.spare[node])
+        held = place(need.gpus, need.parts, free)
+        for each in crossed:
+            for node, gpus in held or ():
+                if node in each.spare:
+                    each.spare[node] -= gpus
+        return held
+
+    def _start(self, rank: int, need: _Need, held: Held) -> None:
+        stay = self.stays[rank] = Stay(self.now, self.now + self.run_times[rank], held)
+        self._occupy(rank, stay, self.now + need.limit, self.queue.waiting[rank].traits)
+        self.lines[need].popleft()
+        if not self.lines[need]:
+            del self.lines[need]
+
+    def _occupy(self, number: int, stay: Stay, limit: float, job: JobTraits) -> None:
+        heapq.heappush(self.by_end, (stay.end, number, limit, stay.held, _owners(job)))
+        bisect.insort(self.by_limit, (limit, number, stay.held))
+        self._count(stay.held, _owners(job), 1)
+
+    def _release(self) -> None:
+        _, number, limit, held, owners = heapq.heappop(self.by_end)
+        del self.by_limit[bisect.bisect_left(self.by_limit, (limit, number))]
+        self._count(held, owners, -1)
+
+    def _count(self, held: Held, owners: tuple[Owner, ...], sign: int) -> None:
+        for node, gpus in held:
+            self.used[node] += sign * gpus
+            if (left := self.queue.nodes[node].gpus - self.used[node]) > 0:
+                self.free[node] = left
+            else:
+                self.free.pop(node, None)
+            for owner in owners:
+                self.owned[owner] += sign * gpus

@@ -1,0 +1,66 @@
+"""A scheduler's queue at one moment. A node is known by its index in `Queue.nodes`."""
+
+from dataclasses import dataclass
+
+from core.slots import Instant
+from fleet.backends.cluster_state import Request
+
+Held = tuple[tuple[int, int], ...]  # (node, GPUs on it)
+
+
+@dataclass(frozen=True)
+class QueueNode:
+    name: str
+    pool_id: int
+    gpus: int  # 0 while it takes no new job
+
+
+@dataclass(frozen=True)
+class JobTraits:
+    """What a job's run time is forecast from."""
+
+    name: str
+    user: str
+    account: str
+    gpus: int
+    limit_seconds: int | None
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    traits: JobTraits
+    start: Instant
+    held: Held
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    """`node_set` is an index into `Queue.node_sets`: thousands of jobs share a few sets of nodes."""
+
+    key: str
+    traits: JobTraits
+    submitted: Instant
+    request: Request
+    node_set: int
+    job_id: int | None = None
+    selector: str = ""  # of the GPUs that it asks for
+
+
+@dataclass(frozen=True)
+class Queue:
+    """With `reserves_nodes`, as on Slurm, a job passes the first blocked one only if it cannot delay it."""
+
+    now: Instant
+    nodes: tuple[QueueNode, ...]
+    node_sets: tuple[frozenset[int], ...]
+    running: tuple[RunningJob, ...]
+    waiting: tuple[QueuedJob, ...]  # in the scheduler's order
+    reserves_nodes: bool
+
+
+@dataclass(frozen=True)
+class EndedJob:
+    """However it ended: a job that fails at once, or runs into its limit, frees its GPUs then."""
+
+    traits: JobTraits
+    seconds: int

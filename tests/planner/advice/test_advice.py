@@ -1,0 +1,286 @@
+"""Likely starts and moves for jobs that wait in a scheduler."""
+
+import shlex
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+from django.utils import timezone
+
+from core.models import Role
+from core.services import audit
+from core.slots import HOUR, instant
+from fleet.backends.cluster_state import Cap
+from fleet.models import Site
+from planner.advice.refresh import advise_if_due
+from planner.models import Advice, PastAdvice
+from tests.company import fresh, local
+from tests.planner.advice.clusters import Observed
+
+FOUR = ("11", "12", "13", "14")
+
+
+@pytest.fixture
+def north(company):
+    """Its 128 H100 are busy for two days, far past the plan's end."""
+    north = Observed(company, company.north, h100=16)
+    north.run("1", north.nodes)
+    return north
+
+
+@pytest.fixture
+def south(company):
+    """56 idle H100."""
+    return Observed(company, audit.save(Site(name="South", copy_minutes=0), by=None), h100=7)
+
+
+def look(*clusters):
+    for cluster in clusters:
+        cluster.sync()
+    advise_if_due(now=timezone.now())
+
+
+def moves(cluster, key):
+    return {str(each.move.kind): each for each in cluster.advice(key).stored_moves}
+
+
+def commands(stored):
+    return [(step.place, step.command) for step in stored.recipe.steps]
+
+
+def test_jobs_that_wait_beside_an_idle_site_get_a_start_and_share_its_gpus(company, north, south):
+    company.stop_renting()
+    for key in FOUR:
+        north.queue(key, (8, 8))
+    look(north, south)
+    company.plan()
+    assert {north.job(key).planned_start for key in FOUR} == {local("2026-03-05 09:05")}
+    assert company.why(north.job("12")).text == (
+        "It waits in North Slurm as 12 (Resources), behind 1 job. "
+        "It will likely start Thu 5 Mar 09:05 on North H100."
+    )
+    found = sorted((moves(north, key)["site"].move for key in FOUR), key=lambda move: move.start)
+    assert [move.start for move in found[:3]] == [instant(timezone.now())] * 3  # 48 of the 56 GPUs
+    assert 8 * HOUR <= found[3].start - found[0].start < 9 * HOUR
+    assert (found[0].saved_seconds, found[0].cost, found[0].is_advised) == (48 * HOUR, 0, True)
+    assert found[0].net_saving == found[0].wait_price * 48 > 0
+    assert commands(moves(north, "11")["site"]) == [
+        ("North Slurm", "scontrol write batch_script 11 job-11.sh"),
+        (
+            "South Slurm",
+            "sbatch '--job-name=job 11' --account=vision --partition=part-h100 --time=0-08:00:00 "
+            "--nodes=2 --gres=gpu:h100:8 job-11.sh",
+        ),
+        ("North Slurm", "scancel 11"),
+    ]
+
+
+def test_a_move_goes_behind_the_other_clusters_own_queue(company, north, south):
+    company.stop_renting()
+    north.queue("11", (8, 8))
+    south.run("1", south.nodes, limit=2)
+    south.queue("2", (8,) * 7, limit=3)
+    look(north, south)
+    assert 5 * HOUR <= moves(north, "11")["site"].move.start - instant(timezone.now()) < 5.5 * HOUR
+
+
+def test_rent_is_priced_as_for_any_job_and_advised_only_if_waiting_costs_more(company, north):
+    north.queue("11", (8, 8))
+    look(north)
+    rent = moves(north, "11")["rent"]
+    assert (rent.pool, rent.move.start, rent.move.cost) == (
+        "Cloud H100 on demand",
+        instant(local("09:45")),
+        384,
+    )
+    assert rent.move.is_advised
+    assert "--gpus=H100:16 --hours=8.00 --sites=cloud" in commands(rent)[1][1]
+    assert company.why(north.job("11")).helps[0].text == (
+        "Rent Cloud H100 on demand: it starts today 09:45 and ends 1 d 23 h sooner, for €384."
+    )
+    company.rules(wait_price=Decimal(1), wait_value_percent=0)
+    company.go_to("09:06")
+    look(north)
+    advice = north.advice("11")
+    assert (advice.is_advised, advice.net_saving) == (False, Decimal("-336.67"))
+
+
+@pytest.mark.parametrize("limit", [{"may_rent": False}, {"regions": ["EU"]}, {"monthly_rent_budget": 300}])
+def test_no_rent_is_offered_against_the_teams_rules(company, north, limit):
+    vars(company.vision).update(limit)
+    company.vision.save()
+    north.queue("11", (8, 8))
+    look(north)
+    assert moves(north, "11") == {}
+
+
+def test_advised_rents_together_keep_to_the_budget(company, north):
+    company.vision.monthly_rent_budget = 800
+    company.vision.save()
+    for key in FOUR:
+        north.queue(key, (8, 8))
+    look(north)
+    assert Advice.objects.filter(is_advised=True).count() == 2
+
+
+def test_another_gpu_type_needs_as_much_memory_and_gets_a_longer_limit_if_it_is_slower(company):
+    company.stop_renting()
+    north = Observed(company, company.north, h100=16, a100=1, t4=4)
+    north.run("1", [name for name in north.nodes if name.startswith("h100")])
+    north.queue("11", (8,), request={"constraint": "hopper"})
+    look(north)
+    (stored,) = north.advice("11").stored_moves
+    assert (stored.action, stored.move.seconds) == ("Take North A100", 16 * HOUR)
+    assert commands(stored)[0][1] == (
+        "scontrol update JobId=11 Partition=part-a100 Features= Gres=gpu:a100:8 TimeLimit=0-16:00:00"
+    )
+    assert "only a Slurm operator" in stored.recipe.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("parts", "busy", "change"),
+    [((8, 8), 4, None), ((8, 8), 0, "NumNodes=1-1"), ((8,), 4, "Gres=gpu:h100:4")],
+)
+def test_fewer_gpus_fit_what_is_free_on_one_node(company, north, parts, busy, change):
+    company.stop_renting()
+    north.run("1", list(north.nodes)[1:])
+    if busy:
+        north.run("2", ["h100-0"], gpus=busy)
+    north.queue("11", parts)
+    look(north)
+    found = [commands(each)[0][1].split()[3] for each in north.advice("11").stored_moves]
+    assert found == ([change] if change else [])
+
+
+def test_a_job_under_its_users_limit_waits_for_their_own_job_and_may_only_move_away(company, north, south):
+    company.stop_renting()
+    north.run("1", ["h100-0"])
+    north.queue("11", (8,), request={"capped_by": Cap.USER})
+    north.queue("12", (8,), user="grace")
+    look(north, south)
+    assert [north.advice(key).likely_start for key in ("11", "12")] == [
+        local("2026-03-05 09:05"),
+        local("09:05"),
+    ]
+    assert list(moves(north, "11")) == ["site"]
+
+
+def test_a_job_that_is_left_waiting_beside_free_gpus_is_not_said_to_start_now_for_ever(company, north):
+    north.run("1", ["h100-0"], limit=3)
+    north.queue("11", (8,))
+    look(north)
+    assert north.advice("11").likely_start == local("09:05")
+    company.go_to("09:09")
+    look(north)
+    assert north.advice("11").likely_start == local("12:05")
+
+
+def test_a_job_that_its_nodes_cannot_hold_has_no_start_and_its_move_ranks_first(company, north, south):
+    company.stop_renting()
+    north.queue("11", (8,))
+    north.queue("12", (8,), request={"nodes": frozenset(["h100-3"])})
+    north.nodes["h100-3"] = replace(north.nodes["h100-3"], fault="drained")
+    look(north, south)
+    assert "cannot start until" in company.why(north.job("12")).text
+    rows = company.api(company.planner).get("/api/v1/advice/").json()["results"]
+    assert [(row["key"], row["moves"][0]["saved_seconds"]) for row in rows] == [
+        ("12", None),
+        ("11", 48 * HOUR),
+    ]
+
+
+def test_the_start_follows_what_the_users_jobs_really_took(company, north):
+    north.jobs.clear()
+    north.sync()
+    company.go_to("11:30")
+    for index in range(12):
+        north.run(f"old{index}", [f"h100-{index}"], since=2, name=f"train-{index}")
+        north.end(f"old{index}")
+    north.run("1", north.nodes, name="train-99")
+    north.queue("11", (8,))
+    look(north)
+    assert north.advice("11").likely_start == local("13:30")
+
+
+def test_advice_ends_with_the_wait_or_when_its_cluster_goes_silent(company, north, south):
+    company.stop_renting()
+    north.queue("11", (8,))
+    north.queue("12", (8,))
+    look(north, south)
+    company.go_to("09:30")
+    north.end("1")
+    north.run("11", ["h100-0"])
+    north.run("2", list(north.nodes)[1:])
+    north.sync()
+    assert [each.key for each in Advice.objects.all()] == ["12"]
+    look(north)
+    assert moves(north, "12") == {}  # South has not reported for 25 minutes.
+    company.go_to("10:00")
+    look()
+    assert not Advice.objects.exists()
+
+
+def test_hindsight_uses_real_times_and_counts_idle_gpus_once(company, north, south):
+    """Both are told in turn to take South's GPUs, which stay idle since neither goes."""
+    company.stop_renting()
+    north.queue("11", (8,) * 7, limit=4)
+    look(north, south)
+    company.go_to("09:35")
+    north.queue("12", (8,) * 7, limit=4)
+    north.jobs["11"] = replace(north.jobs["11"], request=replace(north.jobs["11"].request, nodes=frozenset()))
+    PastAdvice.objects.create(job=north.job("1"), forecast_at=timezone.now() - timedelta(days=61))
+    look(north, south)
+    PastAdvice.objects.filter(job=north.job("12")).update(
+        move=PastAdvice.objects.get(job=north.job("11")).move
+    )
+    company.go_to("19:05")
+    north.end("1")
+    north.run("11", list(north.nodes)[:7])
+    north.run("12", list(north.nodes)[7:14])
+    look(north, south)
+    company.go_to("21:05")
+    north.end("11")
+    north.end("12")
+    look(north, south)
+    saved = [PastAdvice.objects.get(job=north.job(key)).saved_seconds for key in ("11", "12")]
+    assert saved == [10 * HOUR, 8 * HOUR - 600]  # The second one waits until the slot after the first.
+    week = company.api(company.planner).get("/api/v1/advice/last-week/").json()
+    assert (week["unfollowed"]["jobs"], week["unfollowed"]["saved_seconds"]) == (2, sum(saved))
+    assert (week["forecasts"], week["median_error_seconds"], PastAdvice.objects.count()) == (2, 38 * HOUR, 2)
+    assert "17.8 h" in company.browser(company.planner).get("/advice/").text
+
+
+def test_the_page_ranks_by_hours_or_money_and_shows_only_ones_teams(company, north, south):
+    company.stop_renting()
+    north.queue("11", (8,), name="small <b>'; reboot #", owner="language")
+    north.queue("12", (8,) * 7, name="large")
+    look(north, south)
+    page = company.browser(company.planner)
+
+    def order(query):
+        return [each.key for each in page.get(f"/advice/{query}").context["page"]]
+
+    assert (order(""), order("?by=money"), order("?team=language"), order("?q=large")) == (
+        ["12", "11"],
+        ["12", "11"],
+        ["11"],
+        ["12"],
+    )
+    Advice.objects.filter(key="11").update(saved_seconds=10**6)
+    assert (order(""), order("?by=money")) == (["11", "12"], ["12", "11"])
+    text = company.browser(company.lead).get("/advice/").text
+    assert ("small &lt;b&gt;" in text, "large" in text, "<b>" in text) == (True, False, False)
+    assert "--job-name=small <b>'; reboot #" in shlex.split(commands(moves(north, "11")["site"])[1][1])
+    assert company.api(company.lead).get(f"/api/v1/advice/{north.job('12').pk}/").status_code == 404
+    assert "scancel" not in company.browser(company.person("vera", Role.VIEWER)).get("/advice/").text
+    assert "scancel 11" in page.get(north.job("11").get_absolute_url()).text
+
+
+def test_the_plan_keeps_no_gpus_for_a_job_before_its_likely_start(company, north):
+    north.run("1", ["h100-0"], limit=6)
+    north.queue("11", (8,), limit=2, request={"capped_by": Cap.USER})
+    look(north)
+    job = north.job("11")
+    assert company.plan().placement_for(job.pk).start >= instant(local("15:05"))
+    assert (fresh(job).planned_start, fresh(job).planned_finish) == (local("15:05"), local("17:05"))
