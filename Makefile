@@ -47,6 +47,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.invoices
 	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.likely_starts
 	$(BIN)/python -m benchmarks.spot
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.node_repair

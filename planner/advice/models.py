@@ -38,6 +38,7 @@ class QueueState(models.Model):
     seen_at = models.DateTimeField()
     packed = models.BinaryField(help_text="Compressed JSON.")
     advised_at = models.DateTimeField(null=True, help_text="The sync that the advice is for.")
+    rests_until = models.DateTimeField(null=True, help_text="No advice is computed before then.")
 
     def __str__(self) -> str:
         return f"The queue of {self.cluster}"

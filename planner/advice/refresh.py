@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from django.db import transaction
+from django.utils import timezone
 
 from core.bulk import CHUNK
 from core.models import Team
@@ -32,6 +33,8 @@ from planner.states import JobState
 # A job that a scheduler leaves waiting beside free GPUs for this long lacks something else, such as memory.
 STALLED_AFTER = timedelta(minutes=3)
 ROUNDED_TO_SECONDS = 300
+# After a long queue the worker rests for this many times as long, so that imports and replays get their turn.
+REST_FACTOR, LONGEST_REST = 4, timedelta(minutes=5)
 # A review reads a week of runs.
 REVIEW_SECONDS = 300
 RENEWED = [field.name for field in Advice._meta.concrete_fields if not field.primary_key]
@@ -48,10 +51,14 @@ class _Forecast:
 
 def advise_if_due(*, now: datetime) -> None:
     states = QueueState.objects.select_related("cluster").defer("packed")
+    if any(state.rests_until and now < state.rests_until for state in states):
+        return
     silent = [state.cluster for state in states if state.cluster.is_stale(now)]
     is_behind = any(state.advised_at != state.seen_at for state in states)
     if is_behind or Advice.objects.filter(cluster__in=silent).exists():
         advise(now=now)
+        done = timezone.now()
+        QueueState.objects.update(rests_until=done + min(LONGEST_REST, REST_FACTOR * (done - now)))
 
 
 def advise(*, now: datetime) -> None:

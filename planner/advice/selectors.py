@@ -9,8 +9,9 @@ from django.db.models.functions import Cast
 
 from core.models import User
 from core.money import total
+from planner.advice.models import StoredMove
 from planner.advice.past import PERIOD
-from planner.models import Advice, PastAdvice
+from planner.models import Advice, Job, PastAdvice
 from planner.states import JobState
 
 # A job that would otherwise never start has no figure, and comes first.
@@ -41,6 +42,13 @@ class Review:
 def visible_advice(user: User) -> QuerySet[Advice]:
     rows = Advice.objects.filter(job__state=JobState.WAITING)
     return rows if user.sees_all_teams else rows.filter(job__team__in=user.team_ids)
+
+
+def moves_of(job: Job) -> list[StoredMove]:
+    advice = (
+        Advice.objects.filter(job=job).first() if job.is_external and job.state == JobState.WAITING else None
+    )
+    return advice.stored_moves if advice else []
 
 
 def ranked(advice: QuerySet[Advice], by: str) -> QuerySet[Advice]:

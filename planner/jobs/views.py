@@ -24,6 +24,7 @@ from core.web.pages import editing, posted, sort_and_page, submitted
 from fleet.models import Platform, Pool, Rack, Site
 from fleet.models.hardware import pool_name
 from fleet.selectors import active_pools
+from planner.advice.selectors import moves_of
 from planner.dashboard.action_items import open_proposals
 from planner.dispatch.selectors import may_launch
 from planner.jobs import consequences, services
@@ -80,6 +81,7 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "job": job,
         "proposals": open_proposals(plan, pk) if plan and job.is_open else [],
         "why": explain_job(job, timezone.now(), with_help="suggest" in request.GET),
+        "moves": moves_of(job),
         "runs": [(run, size_in_words(run), each) for run, each in zip(job_runs, where, strict=False)],
         "segments": [
             {

@@ -39,7 +39,8 @@ class RunTimes:
         self.has_ended = np.arange(len(traits)) < len(history)
         self.limits = np.array([each.limit_seconds or math.nan for each in traits], dtype=np.float64)
         self._codes: dict[object, int] = {}
-        self.traits = np.array([self._coded(each) for each in traits], dtype=np.int64).reshape(-1, 4)
+        self.traits = np.array([self._coded(each) for each in traits], dtype=np.int64).reshape(-1, 4).T
+        self._by_limit: dict[int | None, tuple[Floats, Floats, NDArray[np.intp]]] = {}
         self._curves: dict[tuple[object, ...], tuple[Floats, Floats]] = {}
 
     def kind_of(self, job: JobTraits) -> tuple[object, ...]:
@@ -66,22 +67,27 @@ class RunTimes:
 
     def _curve(self, job: JobTraits) -> tuple[Floats, Floats]:
         """Run times in rising order, and the share of such jobs that outlasts each."""
-        shared = (self.traits == self._coded(job)).sum(axis=1)
-        weights, seconds = SAME_TRAIT_WEIGHT**shared, self.seconds
-        if job.limit_seconds:
-            scale = np.nan_to_num(job.limit_seconds / self.limits, nan=1.0)
-            closeness = np.exp(-((np.log(scale) / LENGTH_BANDWIDTH) ** 2) / 2) * ~np.isnan(self.limits)
-            seconds = np.minimum(seconds * scale, job.limit_seconds)
-        else:
-            closeness = np.isnan(self.limits).astype(np.float64)
         if not self.has_ended.any():
             return np.empty(0), np.empty(0)
-        weights = weights * np.maximum(closeness, LEAST_CLOSENESS)
-        heaviest = weights.max()
+        if job.limit_seconds not in self._by_limit:
+            self._by_limit[job.limit_seconds] = self._scaled_to(job.limit_seconds)
+        seconds, closeness, order = self._by_limit[job.limit_seconds]
+        weights = closeness.copy()
+        for column, code in zip(self.traits, self._coded(job), strict=True):
+            weights[column == code] *= SAME_TRAIT_WEIGHT
+        heaviest = weights[self.has_ended].max()
         later = np.cumsum(weights[::-1])[::-1] / heaviest
         weights = weights / (1 + later / HALF_WEIGHT_AFTER) ** 2
-        order = np.argsort(seconds, kind="stable")
         weights, has_ended = weights[order], self.has_ended[order]
         at_risk = np.cumsum(weights[::-1])[::-1] + PRIOR_WEIGHT * heaviest
         surviving = np.cumprod(1 - weights * has_ended / at_risk)
         return seconds[order][has_ended], surviving[has_ended]
+
+    def _scaled_to(self, limit: int | None) -> tuple[Floats, Floats, NDArray[np.intp]]:
+        """The run times in proportion to that limit, how close their own limits are to it, and their order."""
+        seconds, closeness = self.seconds, np.isnan(self.limits).astype(np.float64)
+        if limit:
+            scale = np.nan_to_num(limit / self.limits, nan=1.0)
+            closeness = np.exp(-((np.log(scale) / LENGTH_BANDWIDTH) ** 2) / 2) * (1 - closeness)
+            seconds = np.minimum(seconds * scale, limit)
+        return seconds, np.maximum(closeness, LEAST_CLOSENESS), np.argsort(seconds, kind="stable")

@@ -12,6 +12,8 @@ from fleet.backends.cluster_state import Cap
 from planner.scheduling.cluster_queue.state import Held, JobTraits, Queue, QueuedJob
 
 Owner = tuple[Cap, str]
+# A reservation is made anew after this share of the time until it, or of the time simulated so far.
+RENEWED_AFTER_SHARE = 0.02
 
 
 class Stay(NamedTuple):
@@ -93,6 +95,9 @@ class _Scheduler:
         self.queue, self.run_times, self.now = queue, run_times, 0.0
         self.used = [0] * len(queue.nodes)
         self.free = {index: node.gpus for index, node in enumerate(queue.nodes) if node.gpus}
+        self.sizes = [node.gpus for node in queue.nodes]
+        self._free_by_set: dict[int, dict[int, int]] = {}
+        self._reservations: dict[_Need, tuple[float, _Reservation]] = {}
         self.owned = Counter[Owner]()
         self.by_end: list[tuple[float, int, float, Held, tuple[Owner, ...]]] = []
         self.by_limit: list[tuple[float, int, Held]] = []
@@ -131,19 +136,21 @@ class _Scheduler:
         blocked: list[_Need] = []
         claimed, passed_sets = set[int](), set[int]()
         reservations: list[_Reservation] = []
-        no_room = set[tuple[object, ...]]()
+        # By shape, a time limit that has found no room. No longer one will.
+        too_long: dict[tuple[object, ...], float] = {}
         while heads and idle:
             rank, need = heapq.heappop(heads)
-            if self._is_held_back(need):
+            if (need.capped or need.is_stalled) and self._is_held_back(need):
                 continue
             held = None
-            if need.gpus <= idle and need[:3] not in no_room:
-                held = place(need.gpus, need.parts, self._free_for(need))
+            if need.gpus <= idle and need.limit <= too_long.get(shape := need[:3], math.inf):
+                held = place(need.gpus, need.parts, self._free_for(need.node_set))
                 if held is None:
-                    no_room.add(need[:3])
+                    too_long[shape] = 0
                 elif blocked:
                     reservations += map(self._reserve, blocked[len(reservations) :])
-                    held = self._backfill(need, reservations)
+                    if (held := self._backfill(need, reservations)) is None:
+                        too_long[shape] = need.limit
             if held:
                 idle -= need.gpus
                 self._start(rank, need, held)
@@ -175,28 +182,39 @@ class _Scheduler:
                 return True
         return need.is_stalled and not self.now
 
-    def _free_for(self, need: _Need) -> dict[int, int]:
-        nodes = self.queue.node_sets[need.node_set]
-        return {node: count for node, count in self.free.items() if node in nodes}
+    def _free_for(self, node_set: int) -> Mapping[int, int]:
+        if node_set not in self._free_by_set:
+            nodes = self.queue.node_sets[node_set]
+            self._free_by_set[node_set] = {node: self.free[node] for node in nodes & self.free.keys()}
+        return self._free_by_set[node_set]
 
     def _reserve(self, need: _Need) -> _Reservation:
-        """When and where it can start if every running job takes all of its time limit."""
-        nodes, free = self.queue.node_sets[need.node_set], self._free_for(need)
-        still_used: dict[int, int] = {}
-        total = sum(free.values())
+        """When and where it can start if every running job takes all of its time limit.
+
+        It is kept for a while, as Slurm's is between two of its backfill cycles.
+        """
+        made, kept = self._reservations.get(need, (-math.inf, None))
+        if kept and self.now - made < RENEWED_AFTER_SHARE * min(kept.start - made, made):
+            return kept
+        nodes, free = self.queue.node_sets[need.node_set], dict(self._free_for(need.node_set))
+        size, still_used = min(need.parts, default=1), self.used.copy()
+        usable = sum(count - count % size for count in free.values())
+        reservation = _Reservation(math.inf, {})
         for limit, _, held in self.by_limit:
             for node, gpus in held:
                 if node in nodes:
-                    still_used[node] = still_used.get(node, self.used[node]) - gpus
-                    count = max(0, self.queue.nodes[node].gpus - still_used[node])
-                    total += count - free.get(node, 0)
-                    free[node] = count
-            if total >= need.gpus and (found := place(need.gpus, need.parts, free)):
-                return _Reservation(limit, {node: free[node] - gpus for node, gpus in found})
-        return _Reservation(math.inf, {})
+                    still_used[node] -= gpus
+                    before, after = free.get(node, 0), max(0, self.sizes[node] - still_used[node])
+                    usable += after - after % size - before + before % size
+                    free[node] = after
+            if usable >= need.gpus and (found := place(need.gpus, need.parts, free)):
+                reservation = _Reservation(limit, {node: free[node] - gpus for node, gpus in found})
+                break
+        self._reservations[need] = self.now, reservation
+        return reservation
 
     def _backfill(self, need: _Need, reservations: Sequence[_Reservation]) -> Held | None:
-        free = self._free_for(need)
+        free = dict(self._free_for(need.node_set))
         crossed = [
             each for each in reservations if self.now + need.limit > each.start or need.limit == math.inf
         ]
@@ -213,6 +231,7 @@ class _Scheduler:
     def _start(self, rank: int, need: _Need, held: Held) -> None:
         stay = self.stays[rank] = Stay(self.now, self.now + self.run_times[rank], held)
         self._occupy(rank, stay, self.now + need.limit, self.queue.waiting[rank].traits)
+        self._reservations.pop(need, None)
         self.lines[need].popleft()
         if not self.lines[need]:
             del self.lines[need]
@@ -228,9 +247,10 @@ class _Scheduler:
         self._count(held, owners, -1)
 
     def _count(self, held: Held, owners: tuple[Owner, ...], sign: int) -> None:
+        self._free_by_set.clear()
         for node, gpus in held:
             self.used[node] += sign * gpus
-            if (left := self.queue.nodes[node].gpus - self.used[node]) > 0:
+            if (left := self.sizes[node] - self.used[node]) > 0:
                 self.free[node] = left
             else:
                 self.free.pop(node, None)

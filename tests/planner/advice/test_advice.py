@@ -15,10 +15,17 @@ from fleet.backends.cluster_state import Cap
 from fleet.models import Site
 from planner.advice.refresh import advise_if_due
 from planner.models import Advice, PastAdvice
-from tests.company import fresh, local
+from tests.company import ZONE, fresh, local
 from tests.planner.advice.clusters import Observed
 
 FOUR = ("11", "12", "13", "14")
+
+
+@pytest.fixture(autouse=True)
+def zone():
+    """As in a request."""
+    with timezone.override(ZONE):
+        yield
 
 
 @pytest.fixture
@@ -61,7 +68,7 @@ def test_jobs_that_wait_beside_an_idle_site_get_a_start_and_share_its_gpus(compa
         "It will likely start Thu 5 Mar 09:05 on North H100."
     )
     found = sorted((moves(north, key)["site"].move for key in FOUR), key=lambda move: move.start)
-    assert [move.start for move in found[:3]] == [instant(timezone.now())] * 3  # 48 of the 56 GPUs
+    assert [move.start for move in found[:3]] == [instant(local("09:05"))] * 3  # 48 of the 56 GPUs
     assert 8 * HOUR <= found[3].start - found[0].start < 9 * HOUR
     assert (found[0].saved_seconds, found[0].cost, found[0].is_advised) == (48 * HOUR, 0, True)
     assert found[0].net_saving == found[0].wait_price * 48 > 0
@@ -167,6 +174,7 @@ def test_a_job_under_its_users_limit_waits_for_their_own_job_and_may_only_move_a
 
 
 def test_a_job_that_is_left_waiting_beside_free_gpus_is_not_said_to_start_now_for_ever(company, north):
+    north.jobs.clear()
     north.run("1", ["h100-0"], limit=3)
     north.queue("11", (8,))
     look(north)
@@ -278,6 +286,7 @@ def test_the_page_ranks_by_hours_or_money_and_shows_only_ones_teams(company, nor
 
 
 def test_the_plan_keeps_no_gpus_for_a_job_before_its_likely_start(company, north):
+    north.jobs.clear()
     north.run("1", ["h100-0"], limit=6)
     north.queue("11", (8,), limit=2, request={"capped_by": Cap.USER})
     look(north)
