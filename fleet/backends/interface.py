@@ -166,6 +166,7 @@ class Worker:
     nodes: Sequence[str] = ()
     was_reclaimed: bool = False  # It was taken away: spot, preemption or eviction.
     is_rejected: bool = False  # It was accepted, and can never start as it was asked for.
+    needs_admin: bool = False  # It is rejected through a fault of the set-up, not of the job.
     reason: str = ""  # why it waits or has ended, for people
     user: str = ""  # whose Slurm job it is
 

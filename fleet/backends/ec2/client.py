@@ -13,18 +13,21 @@ BUDGET_SECONDS = 15.0
 CONNECT_SECONDS = 3
 READ_SECONDS = 10
 SHORTAGE = re.compile(
-    r"Insufficient\w*Capacity|UnfulfillableCapacity|Unsupported|InsufficientFreeAddressesInSubnet"
-    r"|SpotMaxPriceTooLow"
+    r"Insufficient\w*Capacity\w*|UnfulfillableCapacity|ReservationCapacityExceeded"
+    r"|InsufficientFreeAddressesInSubnet|SpotMaxPriceTooLow"
 )
-THROTTLE = re.compile(r"RequestLimitExceeded|Throttling\w*|RequestTimeout\w*|IncorrectInstanceState")
-QUOTA = re.compile(r"\w*LimitExceeded|MaxSpotInstanceCountExceeded")
-# The account or the launch template is at fault, not the job.
-SETUP = re.compile(
-    r"Invalid(LaunchTemplate|AMI|Subnet|Group|SecurityGroup|KeyPair|Snapshot|BlockDevice|ClientTokenId)"
-    r"|Auth|Unauthorized|AccessDenied|OptInRequired|PendingVerification|Blocked|ExpiredToken|RequestExpired"
-    r"|SignatureDoesNotMatch|VPCIdNotSpecified|MissingInput|MissingParameter"
+TRANSIENT = re.compile(
+    r"Request(Limit|ResourceCount)Exceeded|\w*Throttl\w*|RequestTimeout\w*|IncorrectInstanceState"
+    r"|ConcurrentTagAccess|Internal(Error|Failure)|(Service)?Unavailable"
 )
-SETUP_WORDS = re.compile(r"instance ?profile|subnet|availability ?zone", re.IGNORECASE)
+QUOTA = re.compile(r"\w*(Limit|Count)Exceeded")
+# A job decides only the user data and the size of the disk. All else in a request, and so any other
+# refusal, comes from the account, the launch template, the quote or the team's mapping.
+JOBS_FAULT = re.compile(
+    r"InvalidUserData|Invalid(Parameter|BlockDevice|Volume)\S* .*"
+    r"(user ?data|volume.*(too large|exceeds|maximum|(larger|greater) than))",
+    re.IGNORECASE,
+)
 
 
 class AlreadyLaunched(Unreachable):
@@ -83,7 +86,7 @@ class Calls:
                 return {}
             raise _error(error.response, action, region) from None
         except exceptions.ParamValidationError as error:
-            raise Rejected(f"The request to AWS is not valid: {error}") from None
+            raise NeedsAdmin(f"The set-up gives a request that AWS would not take: {error}") from None
         except (exceptions.BotoCoreError, parsers.ResponseParserError, OSError) as error:
             # Only the kind of error: its text can quote a credential helper's output.
             kind = type(error).__name__
@@ -106,15 +109,17 @@ def _error(response: dict[str, Any], action: str, region: str) -> BackendError:
     code, message = (str(response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") or 500
     detail = f"in {region} ({code}: {message.partition(' Encoded authorization')[0][:400]})"
+    code = code.removeprefix("Client.").removeprefix("Server.")
     if code == "IdempotentParameterMismatch":
         return AlreadyLaunched(f"EC2 has launched this run already, and does not list it yet {detail}.")
     # First, because a shortage comes as an HTTP 500.
-    if SHORTAGE.fullmatch(code):
+    # Unsupported is about the instance type in a zone, or else about the template.
+    if SHORTAGE.fullmatch(code) or (code == "Unsupported" and (not message or "zone" in message.lower())):
         return NoCapacity(f"EC2 has no such instance to give {detail}.")
-    if THROTTLE.fullmatch(code) or status in (408, 429) or not 400 <= status < 500:
+    if TRANSIENT.fullmatch(code) or status in (408, 429) or not 400 <= status < 500:
         return Unreachable(f"AWS cannot answer now {detail}.")
     if QUOTA.fullmatch(code):
         return NeedsAdmin(f"A quota of the AWS account is used up {detail}.")
-    if action != "run_instances" or status in (401, 403) or SETUP.match(code) or SETUP_WORDS.search(message):
-        return NeedsAdmin(f"AWS refuses {action.title().replace('_', '')} {detail}.")
-    return Rejected(f"EC2 rejects the request {detail}.")
+    if action == "run_instances" and JOBS_FAULT.match(f"{code} {message}"):
+        return Rejected(f"EC2 rejects the request {detail}.")
+    return NeedsAdmin(f"AWS refuses {action.title().replace('_', '')} {detail}.")

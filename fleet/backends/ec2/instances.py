@@ -80,7 +80,9 @@ def default_template(calls: Calls, region: str, name: str) -> dict[str, Any]:
         Versions=["$Default"],
         ResolveAlias=True,  # The AMI may be given as a parameter of Systems Manager.
     )
-    return dict(versions["LaunchTemplateVersions"][0]["LaunchTemplateData"])
+    if not versions["LaunchTemplateVersions"]:
+        raise NeedsAdmin(f"The launch template {name} in {region} has no default version.")
+    return dict(versions["LaunchTemplateVersions"][0].get("LaunchTemplateData", {}))
 
 
 def enlarged_disks(calls: Calls, region: str, name: str, added_gb: int) -> list[dict[str, Any]]:
@@ -90,11 +92,12 @@ def enlarged_disks(calls: Calls, region: str, name: str, added_gb: int) -> list[
     images = calls.call(region, "describe_images", ImageIds=[image_id])["Images"] if image_id else []
     if not images:
         raise NeedsAdmin(f"The launch template {name} in {region} names no AMI that exists.")
-    device = images[0]["RootDeviceName"]
-    of_image = {each["DeviceName"]: each for each in images[0]["BlockDeviceMappings"]}
-    disks = {each["DeviceName"]: each for each in template.get("BlockDeviceMappings", ())}
+    device = images[0].get("RootDeviceName")
+    of_image = {each.get("DeviceName"): each for each in images[0].get("BlockDeviceMappings", ())}
+    disks = {each.get("DeviceName"): each for each in template.get("BlockDeviceMappings", ())}
     root = disks.get(device, {}).get("Ebs", {})
-    size = root.get("VolumeSize") or of_image[device]["Ebs"]["VolumeSize"]
+    if not (size := root.get("VolumeSize") or of_image.get(device, {}).get("Ebs", {}).get("VolumeSize")):
+        raise NeedsAdmin(f"The AMI of the launch template {name} in {region} has no EBS root volume.")
     volume = root | {"VolumeSize": size + added_gb, "DeleteOnTermination": True}
     disks[device] = {"DeviceName": device, "Ebs": volume}
     return list(disks.values())

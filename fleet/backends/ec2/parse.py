@@ -23,8 +23,9 @@ STATES = {
     "stopped": WorkerState.STOPPED,
     "terminated": WorkerState.GONE,
 }
-# An instance whose disks cannot be made is accepted, and ends at once.
-NEVER_STARTS = re.compile(r"Client\.(InternalError|Invalid)")
+# An instance whose disks cannot be made is accepted, and ends at once. The cause is the template's
+# key or snapshot, or the account's quota.
+NEVER_STARTS = re.compile(r"Client\.(InternalError|Invalid|VolumeLimitExceeded)")
 CACHE_SECONDS = 300
 # Cached for the whole process, since a back end may be built anew for each poll.
 remembered: dict[tuple[str, ...], tuple[float, Any]] = {}
@@ -70,6 +71,7 @@ def worker_of(calls: Calls, region: str, instance: dict[str, Any]) -> Worker:
     if is_live and zone and is_spot(instance):
         rate = _cached((calls.profile, "spot", zone, name), lambda: spot_price(calls, name, zone))
     purchase = Purchase.SPOT if is_spot(instance) else Purchase.ON_DEMAND
+    never_starts = bool(NEVER_STARTS.match(end_reason.get("Code", "")))
     return Worker(
         id=instance["InstanceId"],
         key=key_of(instance),
@@ -80,7 +82,8 @@ def worker_of(calls: Calls, region: str, instance: dict[str, Any]) -> Worker:
         created=instant_or_none(instance.get("LaunchTime")),
         # Whatever EC2 ends by itself is no fault of the job: spot, a shortage, or failed hardware.
         was_reclaimed=end_reason.get("Code", "").startswith("Server."),
-        is_rejected=bool(NEVER_STARTS.match(end_reason.get("Code", ""))),
+        is_rejected=never_starts,
+        needs_admin=never_starts,
         reason=end_reason.get("Message", ""),
     )
 

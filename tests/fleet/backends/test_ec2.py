@@ -246,7 +246,19 @@ def test_wrong_order_is_refused_without_a_call(backend, ec2, change, error, word
         ("MaxSpotInstanceCountExceeded", 400, NeedsAdmin),
         ("UnauthorizedOperation", 403, NeedsAdmin),
         ("InvalidLaunchTemplateName.NotFoundException", 400, NeedsAdmin),
-        ("InvalidParameterValue", 400, Rejected),
+        ("ReservationCapacityExceeded", 400, NoCapacity),
+        ("InsufficientCapacityOnHost", 500, NoCapacity),
+        ("InsufficientVolumeCapacity", 500, NoCapacity),
+        ("Server.InsufficientInstanceCapacity", 500, NoCapacity),
+        ("InvalidParameterValue", 400, NeedsAdmin),
+        ("InvalidParameterCombination", 400, NeedsAdmin),
+        ("InvalidCapacityReservationId.NotFound", 400, NeedsAdmin),
+        ("InvalidPlacementGroup.Unknown", 400, NeedsAdmin),
+        ("InvalidNetworkInterface.InUse", 400, NeedsAdmin),
+        ("UnsupportedOperation", 400, NeedsAdmin),
+        ("ACodeOfNextYear", 400, NeedsAdmin),
+        ("InvalidUserData.Malformed", 400, Rejected),
+        ("RequestResourceCountExceeded", 400, Unreachable),
         ("RequestLimitExceeded", 503, Unreachable),
         ("InternalError", 500, Unreachable),
     ],
@@ -256,6 +268,37 @@ def test_errors_of_a_launch_are_told_apart(backend, ec2, code, status, error):
     ec2.add_client_error("run_instances", code, http_status_code=status)
     with pytest.raises(error, match=code):
         backend.launch(ORDER)
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "error"),
+    [
+        (
+            "Unsupported",
+            "Your instance type is not supported in your requested Availability Zone",
+            NoCapacity,
+        ),
+        ("Unsupported", "The requested configuration is currently not supported.", NeedsAdmin),
+        ("InvalidParameterValue", "User data is limited to 16384 bytes", Rejected),
+        ("InvalidParameterValue", "Volume of 90000GiB is too large; maximum is 65536GiB", Rejected),
+        ("InvalidBlockDeviceMapping", "Volume of size 8GB is smaller than snapshot", NeedsAdmin),
+    ],
+)
+def test_a_general_code_is_told_apart_by_its_message(backend, ec2, code, message, error):
+    lists(ec2)
+    ec2.add_client_error("run_instances", code, message)
+    with pytest.raises(error, match=code):
+        backend.launch(ORDER)
+
+
+def test_a_template_whose_disk_cannot_be_enlarged_needs_an_admin(backend, ec2):
+    for versions in ([], [{"LaunchTemplateData": {"ImageId": "ami-1"}}]):
+        lists(ec2)
+        ec2.add_response("describe_launch_template_versions", {"LaunchTemplateVersions": versions})
+        if versions:
+            ec2.add_response("describe_images", {"Images": [{"RootDeviceType": "instance-store"}]})
+        with pytest.raises(NeedsAdmin, match="launch template"):
+            backend.launch(replace(ORDER, disk_gb=100))
 
 
 def test_used_token_adopts_and_is_never_a_refusal(backend, ec2):
@@ -281,7 +324,9 @@ def test_listing_follows_pages_and_says_why_an_instance_ended(backend, ec2):
     lists(ec2, *ended[1:], NextToken="")
     lists(ec2, *ended)
     has_gpus(ec2)
-    assert [(each.reason, each.was_reclaimed, each.is_rejected) for each in backend.workers()] == [
+    assert [
+        (each.reason, each.was_reclaimed, each.is_rejected and each.needs_admin) for each in backend.workers()
+    ] == [
         (codes[0], True, False),
         (codes[1], False, True),
         (codes[2], False, False),
