@@ -65,7 +65,18 @@ class RunPodBackend(Backend):
     def price(self, product: Product) -> Decimal | None:
         catalog.require_on_demand(product)
         with connect() as client:
-            return catalog.price_of(product, _gpu(client, product))
+            return catalog.price_of(product, _gpu(client, product), self._data_centre(client, product))
+
+    def _data_centre(self, client: Client, product: Product) -> str:
+        """Where the pod must be. A network volume ties it to the volume's data centre."""
+        named = catalog.PodLocation.of(product.location).data_centre
+        if not (name := self.config.volume):
+            return named
+        if (volume := client.volume(name)) is None:
+            raise NeedsAdmin(f"RunPod has no network volume with the id {name}.")
+        if named not in ("", centre := str(volume["dataCenter"])):
+            raise NeedsAdmin(f"The network volume {name} is in {centre}, so no pod in {named} can mount it.")
+        return centre
 
     def run_checks(self) -> Iterator[Finding]:
         with connect() as client:

@@ -59,7 +59,8 @@ def find(product: Product, catalog: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return found[0]
 
 
-def price_of(product: Product, gpu: dict[str, Any]) -> Decimal:
+def price_of(product: Product, gpu: dict[str, Any], data_centre: str) -> Decimal:
+    """Raises NoCapacity unless it is in stock in the data centre, or without one anywhere."""
     place = PodLocation.of(product.location)
     cloud = place.cloud.lower()
     # Where its flag is false, a price is a placeholder.
@@ -68,8 +69,10 @@ def price_of(product: Product, gpu: dict[str, Any]) -> Decimal:
     if product.gpus > gpu["maxCount"][cloud]:
         raise NoCapacity(f"A pod has at most {gpu['maxCount'][cloud]} × {gpu['id']} in the {cloud} cloud.")
     stock = {centre["id"]: centre["availability"] for centre in gpu.get("dataCenters") or ()}
-    if stock.get(place.data_centre, gpu.get("availability")) == "NONE":
-        raise NoCapacity(f"RunPod has no pod with {product.gpus} × {gpu['id']} in stock.")
+    # A data centre that lacks the card is not listed.
+    if (stock.get(data_centre, "NONE") if data_centre else gpu.get("availability")) == "NONE":
+        where = f" in {data_centre}" if data_centre else ""
+        raise NoCapacity(f"RunPod has no pod with {product.gpus} × {gpu['id']} in stock{where}.")
     return Decimal(gpu["price"][cloud]) * product.gpus
 
 

@@ -60,7 +60,7 @@ class Client:
 
     def pods(self) -> list[dict[str, Any]]:
         pods: dict[str, dict[str, Any]] = {}
-        query: dict[str, str] = {}
+        query = {"includeClusterPods": "true"}  # They are billed too, and left out by default.
         while True:
             page = self._call("GET", "/pods", params=query)
             pods |= {pod["id"]: pod for pod in page["pods"]}
@@ -69,7 +69,7 @@ class Client:
                 return list(pods.values())
             if paging.get("nextCursor") in (None, "", query.get("cursor")):
                 raise Unreachable("RunPod listed only some of the pods.")
-            query = {"cursor": paging["nextCursor"]}
+            query |= {"cursor": paging["nextCursor"]}
 
     def pod(self, pod_id: str) -> Any:
         """Return the pod, or None if it does not exist."""

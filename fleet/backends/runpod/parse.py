@@ -23,7 +23,8 @@ STATES = {
 
 
 def worker_of(pod: dict[str, Any]) -> Worker:
-    named, status = NAME.fullmatch(pod.get("name") or ""), pod["status"]
+    # gpuplan makes no clusters, so a member is not its own, whatever it is called.
+    named, status = None if pod.get("cluster") else NAME.fullmatch(pod.get("name") or ""), pod["status"]
     # A status that we do not know counts as billed.
     state = STATES.get(status, WorkerState.STARTING)
     if status == "ERROR" and pod.get("cost") == 0:

@@ -61,9 +61,13 @@ class FakeRunPod:
 
     def __init__(self, openapi_path):
         self.spec = json.loads(openapi_path.read_text())
+        # Clusters are newer than the OpenAPI file.
+        members = {"name": "includeClusterPods", "in": "query", "schema": {"enum": ["true", "false"]}}
+        self.spec["paths"]["/v2/pods"]["get"].setdefault("parameters", []).append(members)
         self.pods = {}  # by id
         self.prices = {name: {"secure": row[2], "community": row[3]} for name, row in GPUS.items()}
         self.stock = None  # GPUs of any type that pods may hold together; None for no limit
+        self.centres = {"US-TX-3": set(GPUS), "EU-RO-1": set(GPUS)}  # the cards that each has
         self.credit = 1000.0  # USD
         self.granted = {}  # fields that new pods get whatever was asked for, such as cost or gpu
         self.first_status = "PROVISIONING"
@@ -163,7 +167,7 @@ class FakeRunPod:
     def _route(self, method, parts, query, body):
         match method, parts:
             case "GET", ["pods"]:
-                return 200, self._page(int(query.get("cursor", 0)))
+                return 200, self._page(int(query.get("cursor", 0)), query.get("includeClusterPods") == "true")
             case "POST", ["pods"]:
                 return self._create(body)
             case "GET", ["catalog", "gpus"]:
@@ -177,6 +181,8 @@ class FakeRunPod:
                 lines = self.logs.get(pod_id, [])[-int(query["tail"]) :]
                 events = ({"ts": "2026-06-01T12:02:03Z", "source": "system", "line": line} for line in lines)
                 return 200, "".join(f"id: {event['ts']}\ndata: {json.dumps(event)}\n\n" for event in events)
+            case (("DELETE" | "POST"), ["pods", pod_id, *_]) if "cluster" in self.pods.get(pod_id, ()):
+                return problem(409, "the pod is a member of a cluster")
             case "DELETE", ["pods", pod_id] if pod_id in self.pods:
                 del self.pods[pod_id]
                 return 204, None
@@ -187,8 +193,8 @@ class FakeRunPod:
                 return 200, self.pods[pod_id]
         return problem(404, "resource not found")
 
-    def _page(self, start):
-        pods = list(reversed(self.pods.values()))
+    def _page(self, start, with_members):
+        pods = [pod for pod in reversed(self.pods.values()) if with_members or "cluster" not in pod]
         if not self.page_size:
             return {"pods": pods}
         end = start + self.page_size
@@ -201,6 +207,8 @@ class FakeRunPod:
 
     def _gpu(self, name, gpus):
         (short, memory, *_), price = GPUS[name], self.prices[name]
+        level = "HIGH" if self._has(gpus) else "NONE"
+        centres = [{"id": each, "name": each, "availability": level} for each in self._centres_with(name)]
         return {
             "id": name,
             "name": short,
@@ -210,8 +218,12 @@ class FakeRunPod:
             **{cloud: bool(price[cloud]) for cloud in price},
             "price": {cloud: float(price[cloud]) for cloud in price},
             "maxCount": {"secure": 8, "community": 8},
-            "availability": "HIGH" if self._has(gpus) else "NONE",
+            "availability": level if centres else "NONE",
+            **({"dataCenters": centres} if centres else {}),
         }
+
+    def _centres_with(self, name):
+        return [centre for centre, cards in self.centres.items() if name in cards]
 
     def _create(self, body):
         gpu, cloud = body["gpu"], body.get("cloud", "SECURE")
@@ -222,12 +234,13 @@ class FakeRunPod:
         cost = round(float(self.prices[gpu["id"]][cloud.lower()]) * gpu["count"], 6)
         if cost > self.credit:
             return problem(402, "insufficient balance")
-        if not cost or not self._has(gpu["count"]):
+        centres = self._centres_with(gpu["id"])
+        if not cost or not centres or not self._has(gpu["count"]):
             return problem(400, "There are no instances currently available")
         self.created.append(body)
         fields = {key: value for key, value in body.items() if key != "dataCenterIds"}
-        if centres := body.get("dataCenterIds"):
-            fields["dataCenterId"] = centres[0]
+        preferred = [centre for centre in body.get("dataCenterIds", ()) if centre in centres]
+        fields["dataCenterId"] = (preferred or centres)[0]
         return 201, self.add_pod(**fields | {"cost": cost, "status": self.first_status} | self.granted)
 
     def _operation(self, method, path):

@@ -305,3 +305,25 @@ def test_fake_holds_requests_to_the_openapi_file(runpod):
     body = backend.request(ORDER)["pods"][0] | {"interruptible": True}
     assert httpx.post(f"{runpod.url}/pods", json=body).status_code == 422
     assert "interruptible" in runpod.violations.pop()
+
+
+def test_members_of_a_cluster_are_listed_on_every_page_and_are_never_ours(runpod):
+    runpod.page_size = 1
+    for rank in (0, 1):
+        runpod.add_pod(f"{KEY}-{rank}", cluster={"id": "c1", "rank": rank})
+    workers = backend.workers()
+    assert [(each.key, each.usd_per_hour) for each in workers] == [("", Decimal("2.99"))] * 2
+    with pytest.raises(Rejected, match="left alone"):
+        backend.release(replace(workers[0], key=KEY), keep_disks=False)
+
+
+def test_stock_is_that_of_the_data_centre_in_which_the_pod_must_be(runpod):
+    runpod.centres["EU-RO-1"].remove(H100)
+    runpod.volumes["vol"] = "EU-RO-1"
+    tied, texas = RunPodBackend(replace(SETUP, volume="vol")), replace(PRODUCT, location="US-TX-3")
+    assert backend.price(PRODUCT) == backend.price(texas) == Decimal("5.98")
+    for asked, product in ((backend, replace(PRODUCT, location="EU-RO-1")), (tied, PRODUCT)):
+        with pytest.raises(NoCapacity, match="in stock in EU-RO-1"):
+            asked.price(product)
+    with pytest.raises(NeedsAdmin, match="no pod in US-TX-3"):
+        tied.price(texas)
