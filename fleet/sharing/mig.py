@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 
 from fleet.sharing.slices import Impossible, Mode, Size, SliceKind, rounded_down
@@ -29,6 +29,7 @@ SEVEN = (
     Shape(7, 8, (0,)),
 )
 FOUR = (Shape(1, 1, (0, 1, 2, 3)), Shape(2, 2, (0, 2)), Shape(4, 4, (0,)))
+TWO = (Shape(1, 1, (0, 1)), Shape(2, 2, (0,)))
 
 # The words in a type's name, its shapes, and the GB in each shape's name. The last is the whole card.
 CARDS = (
@@ -37,17 +38,33 @@ CARDS = (
     ("h100|h800", SEVEN, (12, 24, 24, 47, 47, 94)),
     ("h100|gh200|h20", SEVEN, (12, 24, 24, 48, 48, 96)),
     ("h200", SEVEN, (18, 35, 35, 71, 71, 141)),
+    ("gh200", SEVEN, (18, 36, 36, 72, 72, 144)),
     ("b200", SEVEN, (23, 45, 45, 90, 90, 180)),
     ("gb200", SEVEN, (23, 47, 47, 93, 93, 186)),
+    ("gb200", SEVEN, (24, 47, 47, 95, 95, 189)),
     ("b300", SEVEN, (34, 67, 67, 135, 135, 269)),
+    ("gb300", SEVEN, (35, 70, 70, 139, 139, 278)),
     ("a30", FOUR, (6, 12, 24)),
-    ("rtx pro 6000", FOUR, (24, 48, 96)),
+    ("rtx ?pro ?6000", FOUR, (24, 48, 96)),
+    ("rtx ?pro ?5000", TWO, (24, 48)),
+    ("rtx ?pro ?4500", TWO, (16, 32)),
 )
+# NVIDIA has two sets of names for the GB200. Its guide has the other, so this one must be asked for.
+ONLY_IF_STATED_GB = 189
 
 
 def is_same_card(known_gb: float, stated_gb: float) -> bool:
     """Makers and drivers count the same card's memory differently: 141 or 143, 180 or 192."""
     return abs(known_gb - stated_gb) <= 0.1 * stated_gb
+
+
+@lru_cache(maxsize=1024)
+def compute_slices(gpu_name: str, profile: str) -> int:
+    """How many the whole GPU has. Of an unknown one, the most that any card with the profile has."""
+    named = [shapes for names, shapes, _ in CARDS if _is_named(gpu_name, names)]
+    bare = re.search(r"\d+g\.\d+gb", profile)
+    having = [shapes for _, shapes, sizes in CARDS if bare and bare[0] in _profiles(shapes, sizes)]
+    return max(shapes[-1].compute for shapes in named or having or [SEVEN])
 
 
 def profiles_for(gpu_name: str, memory_gb: float | None) -> list[SliceKind]:
@@ -66,14 +83,14 @@ def smallest_profile(
 
 def instances_of(gpu_name: str, memory_gb: float | None, layout: Layout) -> list[SliceKind]:
     """List a layout's instances, smallest first. A profile that the type lacks is left out."""
-    shapes = _shapes(gpu_name, memory_gb)
+    shapes = _shapes(gpu_name, memory_gb, frozenset(layout))
     names = [name for name in shapes if layout.get(name)]
     total = sum(_weight(shapes[name], shapes) * layout[name] for name in names)
     return [_kind(name, shapes, layout[name], scale=max(total, 1)) for name in names]
 
 
 def check_layout(gpu_name: str, memory_gb: float | None, layout: Layout) -> None:
-    shapes = _shapes(gpu_name, memory_gb)
+    shapes = _shapes(gpu_name, memory_gb, frozenset(layout))
     if not shapes:
         raise Impossible(no_mig_reason(gpu_name))
     if not layout:
@@ -136,16 +153,21 @@ def layout_from(text: str) -> dict[str, int]:
 
 
 @cache
-def _shapes(gpu_name: str, memory_gb: float | None) -> dict[str, Shape]:
-    words = " ".join(re.findall(r"[a-z0-9]+", gpu_name.lower()))
-    cards = [
-        (abs(sizes[-1] - memory_gb), shapes, sizes)
-        for names, shapes, sizes in CARDS
-        if memory_gb and re.search(rf"\b({names})\b", words) and is_same_card(sizes[-1], memory_gb)
-    ]
-    if not cards:
+def _shapes(gpu_name: str, memory_gb: float | None, used: frozenset[str] = frozenset()) -> dict[str, Shape]:
+    """The profiles of the card that is nearest in memory. If it has two sets, the one that has `used`."""
+    if not memory_gb:
         return {}
-    _, shapes, sizes = min(cards, key=lambda card: card[0])
+    cards = [card for card in CARDS if _is_named(gpu_name, card[0]) and is_same_card(card[2][-1], memory_gb)]
+    cards.sort(key=lambda card: (card[2][-1] == ONLY_IF_STATED_GB != memory_gb, abs(card[2][-1] - memory_gb)))
+    sets = [_profiles(shapes, sizes) for names, shapes, sizes in cards if names == cards[0][0]]
+    return next((each for each in sets if used <= each.keys()), sets[0] if sets else {})
+
+
+def _is_named(gpu_name: str, names: str) -> bool:
+    return bool(re.search(rf"\b({names})\b", " ".join(re.findall(r"[a-z0-9]+", gpu_name.lower()))))
+
+
+def _profiles(shapes: Sequence[Shape], sizes: Sequence[int]) -> dict[str, Shape]:
     return {f"{shape.compute}g.{size}gb": shape for shape, size in zip(shapes, sizes, strict=True)}
 
 

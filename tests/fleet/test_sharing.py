@@ -25,11 +25,32 @@ SEVENTHS = {"1g.10gb": 7}
         ("H200", 141, "1g.18gb", 7),
         ("B200", 192, "1g.23gb", 7),
         ("A30", 24, "1g.6gb", 4),
+        ("GH200", 96, "1g.12gb", 7),
+        ("GH200 144GB", 144, "1g.18gb", 7),
+        ("GB200", 186, "1g.23gb", 7),
+        ("GB200", 189, "1g.24gb", 7),
+        ("GB200", 192, "1g.23gb", 7),
+        ("B300", 288, "1g.34gb", 7),
+        ("GB300", 288, "1g.35gb", 7),
+        ("RTX PRO 6000 Blackwell Server Edition", 96, "1g.24gb", 4),
+        ("RTX PRO 5000", 48, "1g.24gb", 2),
+        ("RTX PRO 4500", 32, "1g.16gb", 2),
     ],
 )
 def test_a_type_has_its_own_profiles(name, memory_gb, smallest, most):
     first = mig.profiles_for(name, memory_gb)[0]
     assert (first.name, first.per_gpu, first.is_isolated) == (smallest, most, True)
+
+
+@pytest.mark.parametrize("memory_gb", [186, 189, 192])
+def test_a_gb200_takes_either_set_of_names_but_no_mix(memory_gb):
+    for layout in ({"1g.23gb": 2, "2g.47gb": 1, "3g.93gb": 1}, {"1g.24gb": 2, "2g.47gb": 1, "3g.95gb": 1}):
+        mig.check_layout("GB200", memory_gb, layout)
+        assert {
+            kind.name: kind.per_gpu for kind in Setup(Mode.MIG, layout).kinds("GB200", memory_gb)
+        } == layout
+    with pytest.raises(Impossible, match="no profile"):
+        mig.check_layout("GB200", memory_gb, {"1g.23gb": 1, "3g.95gb": 1})
 
 
 def test_older_cards_and_newer_ones_without_mig_have_no_profiles():
