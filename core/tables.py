@@ -36,7 +36,7 @@ class ChannelTable(Table):
     name = tables.Column()
     team = tables.Column("For", default="Planners")
     last_error = tables.Column()
-    actions = buttons(EDIT)
+    actions = buttons("core/channel_buttons.html")
 
 
 class ChangeTable(Table):

@@ -72,6 +72,7 @@ urlpatterns = [
     path("settings/changes.csv", views.change_log_csv, name="change-log-csv"),
     path("settings/tokens/", views.all_tokens, name="token-list"),
     path("settings/tokens/<id:pk>/revoke/", views.revoke_any_token, name="token-revoke"),
+    path("settings/channels/<id:pk>/test/", views.send_test, name="channel-test"),
     *teams.urls("settings/teams"),
     *users.urls("settings/users"),
     *channels.urls("settings/channels"),

@@ -12,9 +12,11 @@ from django.views.decorators.cache import never_cache
 
 from core.auth.passwords import ChangeForm
 from core.auth.throttling import remember_device
+from core.errors import Conflict
 from core.exports import csv_response
 from core.forms import AuditFilter, TokenForm
-from core.models import ApiToken, Role, User
+from core.models import ApiToken, Channel, Role, User
+from core.services.channels import channel_test
 from core.services.tokens import token_create, token_revoke
 from core.services.users import password_set
 from core.tables import ChangeTable, NotificationTable, TokenTable
@@ -75,6 +77,13 @@ def all_tokens(request: SignedIn) -> HttpResponse:
 def revoke_any_token(request: SignedIn, pk: int) -> str:
     token_revoke(token := get_object_or_404(ApiToken, pk=pk), by=request.user)
     return f"The token {token} of {token.user} no longer works."
+
+
+@button(Role.ADMIN)
+def send_test(request: SignedIn, pk: int) -> str:
+    if error := channel_test(channel := get_object_or_404(Channel, pk=pk)):
+        raise Conflict(f"The test did not reach {channel}. {error}", code="not_sent")
+    return f"A test message was sent to {channel}."
 
 
 def change_password(request: SignedIn) -> HttpResponse:

@@ -22,6 +22,7 @@ from core.api.base import (
 from core.api.policies import user_of
 from core.forms import TeamForm, UserForm
 from core.models import ApiToken, ChangeRecord, Channel, Installation, Notification, Role, Team, User
+from core.services.channels import channel_test
 from core.services.tokens import token_revoke
 from core.services.users import user_save
 
@@ -156,10 +157,21 @@ class ChannelSerializer(RecordSerializer[Channel]):
         extra_kwargs = {"address": {"write_only": True}}
 
 
+class ChannelTestSerializer(serializers.Serializer[Any]):
+    sent = serializers.BooleanField()
+    error = serializers.CharField(help_text="Why it was not sent.")
+
+
 class ChannelViewSet(ModelViewSet[Channel]):
     queryset = Channel.objects.select_related("team")
     serializer_class = ChannelSerializer
     read_role = write_role = Role.ADMIN
+
+    @extend_schema(summary="Send a test message now", request=None, responses=ChannelTestSerializer)
+    @action(detail=True, methods=["post"])
+    def test(self, request: Request, pk: str) -> Response:
+        error = channel_test(self.get_object())
+        return Response({"sent": not error, "error": error})
 
 
 class NotificationSerializer(RecordSerializer[Notification]):

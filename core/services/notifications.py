@@ -14,6 +14,7 @@ from django.urls import reverse
 from core.encryption import is_undecryptable
 from core.models import Channel, Delivery, Notification, Role, User
 from core.models.notifications import OTHER_KEY
+from core.services.channels import channel_send
 
 logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 8
@@ -123,8 +124,4 @@ def _send(delivery: Delivery) -> str:
         except OSError as error:
             return str(error)
         return ""
-    import apprise
-
-    sender = apprise.Apprise([delivery.channel.address])
-    sent = sender.notify(title=delivery.title, body=delivery.body, body_format=apprise.NotifyFormat.TEXT)
-    return "" if sent else "The service could not be reached, or refused the message."
+    return channel_send(delivery.channel, delivery.title, delivery.body)

@@ -37,7 +37,8 @@ LOGGING: dict[str, Any] = {
     "disable_existing_loggers": False,
     "formatters": {"chosen": _FORMATTERS[LOG_FORMAT]},
     "handlers": {
-        "stderr": {"class": "logging.StreamHandler", "formatter": "chosen", "filters": [add_origin]}
+        "stderr": {"class": "logging.StreamHandler", "formatter": "chosen", "filters": [add_origin]},
+        "nowhere": {"class": "logging.NullHandler"},
     },
     "root": {"handlers": ["stderr"], "level": LOG_LEVEL},
     "loggers": {
@@ -48,6 +49,8 @@ LOGGING: dict[str, Any] = {
         "gunicorn.access": {"handlers": [], "propagate": False},
         **{name: {"level": "WARNING"} for name in _TALKATIVE},
         # Even their warnings quote channels' addresses. gpuplan logs a failed call itself.
-        **{name: {"level": "CRITICAL"} for name in ("apprise", "urllib3")},
+        "urllib3": {"level": "CRITICAL"},
+        # It reads the cause from Apprise's records, which are written nowhere.
+        "apprise": {"level": "DEBUG", "handlers": ["nowhere"], "propagate": False},
     },
 }
