@@ -1,13 +1,15 @@
 """The times of a cron rule in a time zone. Each happens once, also on the days when clocks change."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from itertools import islice, pairwise
 
-from croniter import CroniterError, croniter
+from croniter import CroniterBadDateError, CroniterError
 
 from core.slots import DAY, SLOT, Instant, on_the_clock
+from planner.scheduling.cron_fields import wall_times
 
 EXAMPLE = "30 2 * * * is every night at 02:30"
 
@@ -15,9 +17,12 @@ EXAMPLE = "30 2 * * * is every night at 02:30"
 def occurrences(rule: str, zone: tzinfo, after: Instant) -> Iterator[Instant]:
     """A time that clocks skip counts as the end of the skip, and one that they repeat as its first."""
     # By the wall clock, and from early enough that a skipped time is not passed over.
-    walls = croniter(rule, datetime.fromtimestamp(after, zone).replace(tzinfo=None) - timedelta(hours=3))
+    walls = wall_times(rule, datetime.fromtimestamp(after, zone).replace(tzinfo=None) - timedelta(hours=3))
     while True:
-        wall = walls.get_next(datetime)
+        try:
+            wall = walls.get_next(datetime)
+        except CroniterBadDateError:  # No day is left for it.
+            return
         if (at := on_the_clock(wall.date(), wall.time(), zone)) > after:
             yield (after := at)
 
@@ -40,10 +45,10 @@ def rule_fault(rule: str) -> str:
     fields = rule.split()
     if not (len(fields) == 5 or (len(fields) == 1 and rule.startswith("@"))):
         return f"Give minute, hour, day, month and weekday: {EXAMPLE}."
-    if any(field.lower().partition("(")[0].partition("/")[0] in ("r", "h") for field in fields):
+    if re.search(r"(?i)(^|[\s,])[rh]\b", rule):
         return "A random time would differ from day to day. Name one."
     try:
-        walls = croniter(rule, datetime.fromisoformat("2030-01-01"))
+        walls = wall_times(rule, datetime.fromisoformat("2030-01-01"))
         times = list(islice(walls.all_next(datetime), 200))
     except (CroniterError, ValueError, OverflowError):
         return f"This is no cron rule, or it names a day that never comes: {EXAMPLE}."
