@@ -17,7 +17,12 @@ from gpuplan import __version__
 from gpuplan.operations.backlog import backlog
 from planner.models import Plan
 
-BROKERS = {"filesystem": "files in the data folder", "redis": "Redis", "rediss": "Redis"}
+BROKERS = {
+    "filesystem": "files in the data folder",
+    "redis": "Redis",
+    "rediss": "Redis",
+    "redis+socket": "Redis",
+}
 
 
 @needs(Role.ADMIN)

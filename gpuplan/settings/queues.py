@@ -1,8 +1,10 @@
 """Celery: the broker, the queues and the periodic tasks."""
 
 from gpuplan.settings.base import DATA_FOLDER, env
+from gpuplan.settings.broker_url import check_broker_url
 
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", default="") or "filesystem://localhost"
+check_broker_url(CELERY_BROKER_URL)
 if CELERY_BROKER_URL.startswith("filesystem://"):
     CELERY_BROKER_TRANSPORT = "gpuplan.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
@@ -11,7 +13,7 @@ if CELERY_BROKER_URL.startswith("filesystem://"):
         "control_folder": str(DATA_FOLDER / "broker" / "control"),
         "polling_interval": 0.1,
     }
-elif CELERY_BROKER_URL.startswith(("redis", "sentinel")):
+else:
     # A page must not wait for a broker that is down, nor a worker for ever on a dead connection.
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "max_retries": 0,
