@@ -70,9 +70,12 @@ class Table:
     zone: tzinfo
     report: Report
     on_progress: Callable[[float], None]
+    # Nobody can correct a machine's output at its source, so a faulty row of it is skipped and listed.
+    is_machine_made: bool = False
 
     def __iter__(self) -> Iterator["Row"]:
         most_rows = settings.MAX_FILE_ROWS
+        has_sound_row, row = False, None
         for number, cells, reason in self._classified():
             if reason:
                 self.report.skip(reason, sheet=self.sheet.name, row=number)
@@ -87,6 +90,11 @@ class Table:
                 row.error("", "It has more cells than the header. Is a comma in a value not in quotes?")
             else:
                 yield row
+            has_sound_row |= not row.failed
+        if self.is_machine_made and row and not has_sound_row and not self.report.errors:
+            self.report.error(
+                f"No row can be used. {self.report.skipped[-1]['reason']}", sheet=self.sheet.name
+            )
 
     @cached_property
     def width(self) -> int:
@@ -164,6 +172,13 @@ class Row:
         self.failed = False
 
     def error(self, key: str, message: str) -> None:
+        if not self.table.is_machine_made:
+            self._stop_import(key, message)
+        elif not self.failed:
+            self.failed = True
+            self.skip(f"{self.table.heading(key)}: {message}" if key else message)
+
+    def _stop_import(self, key: str, message: str) -> None:
         self.failed = True
         table = self.table
         table.report.error(message, sheet=table.sheet.name, row=self.number, column=table.heading(key))
@@ -175,7 +190,7 @@ class Row:
 
     def ask(self, question: str, key: str, message: str) -> None:
         self.table.report.questions[question] = None
-        self.error(key, message)
+        self._stop_import(key, message)
 
     def skip(self, reason: str) -> None:
         self.table.report.skip(reason, sheet=self.table.sheet.name, row=self.number)

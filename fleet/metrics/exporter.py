@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from core.slots import Instant
-from fleet.metrics.readings import UNITS, Labels, in_our_unit, labels_from
+from fleet.metrics.readings import Labels, in_our_unit, labels_from, metric_named
 
 NAME = re.compile(r"[A-Za-z_:][\w:]*(?=\s*\{|\s+\S+(\s+\S+)?$|$)")
 # The parser is lax: it would take a line that is cut off, or a decimal comma, for something else.
@@ -30,7 +31,8 @@ class Scrape:
 class Exposition:
     samples: int = 0
     scrapes: list[Scrape] = field(default_factory=list)
-    faults: list[tuple[int, str]] = field(default_factory=list)
+    faults: list[tuple[int, str]] = field(default_factory=list)  # The file is damaged there.
+    impossible: list[tuple[int, str]] = field(default_factory=list)  # The exporter wrote nonsense there.
 
 
 def is_exposition(head: str) -> bool:
@@ -43,12 +45,17 @@ def read_exposition(lines: Iterable[str]) -> Exposition:
         if not (name := NAME.match(line)):
             continue
         found.samples += 1
-        if (metric := name[0]) not in UNITS:
+        if not (metric := metric_named(name[0])):
+            continue
+        if not (sample := _sample(line)):
+            shape = 'NAME{label="text",…} NUMBER, and perhaps a timestamp'
+            found.faults.append((number, f"The line cannot be read: it should be {shape}."))
             continue
         try:
-            labels, at, value = _sample(metric, line)
-        except ValueError as fault:
-            found.faults.append((number, f"The line cannot be read: {fault}."))
+            at = None if sample.timestamp is None else _instant(float(sample.timestamp))
+            labels, value = labels_from(sample.labels), in_our_unit(metric, sample.value)
+        except (ValueError, OverflowError) as fault:
+            found.impossible.append((number, f"The line cannot be used: {fault}."))
             continue
         scrape = latest.get((labels, at))
         if scrape is None or metric in scrape.values:  # Several scrapes may follow one another.
@@ -59,14 +66,13 @@ def read_exposition(lines: Iterable[str]) -> Exposition:
     return found
 
 
-def _sample(metric: str, line: str) -> tuple[Labels, Instant | None, float | None]:
+def _sample(line: str) -> Sample | None:
     try:
         (family,) = text_string_to_metric_families(line) if WHOLE_LINE.fullmatch(line) else ()
         (sample,) = family.samples
     except (ValueError, IndexError):
-        raise ValueError('it should be NAME{label="text",…} NUMBER, and perhaps a timestamp') from None
-    at = None if sample.timestamp is None else _instant(float(sample.timestamp))
-    return labels_from(sample.labels), at, in_our_unit(metric, sample.value)
+        return None
+    return sample
 
 
 def _instant(parsed: float) -> Instant:

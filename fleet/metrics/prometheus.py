@@ -47,7 +47,8 @@ def fetch_readings(server: PrometheusServer, start: Instant, end: Instant) -> li
     found = defaultdict[tuple[Labels, Instant], dict[str, float]](dict)
     with httpx.Client(headers=_authorization(server), timeout=TIMEOUT) as http:
         for metric, function in ROLL_UPS.items():
-            query = f"{function}({metric}{{{server.matchers}}}[{TICK}s])"
+            names = (metric, metric.lower())
+            query = " or ".join(f"{function}({name}{{{server.matchers}}}[{TICK}s])" for name in names)
             # A point sums up the tick that ends at it.
             asked = {"query": query, "start": start + TICK, "end": end, "step": TICK}
             for labels, at, value in _points(metric, _ask(http, server.url, asked)):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from core.slots import Instant
+from fleet.sharing.mig import compute_slices
 
 # A reading stands for the five minutes in which it lies. Ticks are numbered from 1970.
 TICK = 300
@@ -13,6 +14,8 @@ ENGINE, UTILIZATION = "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_UTIL"
 MEMORY, POWER = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_POWER_USAGE"
 # What each is divided by, and the most that it can be after that. Profiling overshoots 1 a little.
 UNITS = {ENGINE: (1, 1.1), UTILIZATION: (100, 1), MEMORY: (1024, 10_000), POWER: (1, 100_000)}
+# As dcgm-exporter called them before version 2.
+OLD_NAMES = {"DCGM_GPU_UTILIZATION": UTILIZATION, "DCGM_FB_USED": MEMORY, "DCGM_POWER_USAGE": POWER}
 # DCGM's codes for "no value" begin here.
 BLANK = 0x7FFFFFF0
 
@@ -37,9 +40,9 @@ class Labels:
 
     @property
     def size(self) -> float:
-        """The share of a GPU. A profile begins with its compute slices: of four on an A30, else of seven."""
+        """The share of a GPU. A profile begins with its compute slices."""
         slices = re.match(r"\d+(?=[cg]\.)", self.profile)
-        return min(1, int(slices[0]) / (4 if re.search(r"\bA30\b", self.model) else 7)) if slices else 1
+        return min(1, int(slices[0]) / compute_slices(self.model, self.profile)) if slices else 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,24 +56,31 @@ class Reading:
     power_watts: float | None = None
 
 
+def metric_named(name: str) -> str:
+    """Return the metric that a name means, or nothing. Some collectors write names in lower case."""
+    name = name.upper()
+    return name if name in UNITS else OLD_NAMES.get(name, "")
+
+
 def labels_from(given: Mapping[str, str]) -> Labels:
     """Pick out the labels that gpuplan uses. Raises ValueError if they name no GPU."""
+    given = {name.lower(): value for name, value in given.items() if value}
 
     def first(*names: str) -> str:
         # Prometheus renames the exporter's label where it has one of its own by that name.
         found = (given.get(prefix + name) for prefix in ("exported_", "") for name in names)
         return next(filter(None, found), "")[:253]
 
-    host, index, pod = first("Hostname", "hostname"), first("gpu"), first("pod", "pod_name")
-    if not (gpu := first("UUID", "uuid") or (host and index and f"{host}/{index}")):
+    host, index, pod = first("hostname"), first("gpu"), first("pod", "pod_name")
+    if not (gpu := first("uuid") or (host and index and f"{host}/{index}")):
         raise ValueError("it has no label UUID")
     # On a GPU that no pod has, Prometheus leaves the name of the exporter's own.
     pod = "" if "dcgm-exporter" in pod else pod
     return Labels(
         gpu=gpu[:253],
-        instance=first("GPU_I_ID")[:20],
-        profile=first("GPU_I_PROFILE"),
-        model=first("modelName"),
+        instance=first("gpu_i_id")[:20],
+        profile=first("gpu_i_profile"),
+        model=first("modelname", "model_name"),
         host=host,
         machine=first("instance_id", "node", "kubernetes_node"),
         namespace=pod and first("namespace", "pod_namespace"),

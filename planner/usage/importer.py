@@ -58,6 +58,7 @@ class MetricImporter(Importer):
         self.readings: list[Reading] = []
         self.numbers: dict[tuple[str, int], int] = {}
         self.undated: set[str] = set()
+        self.expositions: set[str] = set()
         self.points: list[Point] | None = None
         self.site_id: int | None = None
 
@@ -70,8 +71,12 @@ class MetricImporter(Importer):
             raise too_many_rows(part.name)
         for number, fault in found.faults:
             self.report.error(fault, sheet=part.name, row=number)
+        for number, fault in found.impossible:
+            self.report.skip(fault, sheet=part.name, row=number)
         if not found.scrapes:
-            raise Unreadable(f"{part.name} has no readable line of {', '.join(UNITS)}.")
+            cause = "".join(f" Line {number}: {fault}" for number, fault in found.impossible[:1])
+            raise Unreadable(f"{part.name} has no readable line of {', '.join(UNITS)}.{cause}")
+        self.expositions.add(part.name)
         self.report.format = "dcgm-exporter"
         self.report.rows += found.samples - len(found.scrapes)  # A GPU's lines become one row.
         rows = [
@@ -85,6 +90,7 @@ class MetricImporter(Importer):
             if not (site := Site.objects.filter(Q(slug=name) | Q(name__iexact=name)).first()):
                 raise Unreadable(f"There is no site “{name}”.")
             self.site_id = site.pk
+        table.is_machine_made = table.sheet.name in self.expositions
         for row in table:
             if reading := self._reading(row):
                 self.readings.append(reading)

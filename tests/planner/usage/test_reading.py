@@ -10,7 +10,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
-from fleet.metrics.readings import ENGINE, MEMORY, UTILIZATION
+from fleet.metrics.readings import ENGINE, MEMORY, POWER, UTILIZATION, Labels
 from fleet.models import Backend, Cluster, Node, StorageRoot
 from planner.models import Launch, Meter, MetricSource, Rental, SchedulerJob, UseDay
 from planner.tasks import poll_metrics
@@ -73,10 +73,44 @@ def test_a_sheet_may_write_its_units(take):
     assert figures(take("metrics", "gpu,compute_percent,memory_gb\na,12.5%,9 GB")) == [(12.5, 9, None)]
 
 
-def test_faults_are_named_by_line_and_nothing_is_kept(take):
-    endings = ['"} 0.5', '"} 0,5', '"} 50', '"} 0.5 12', '"} 0.5 4000000000000', '",host']
-    report = take("metrics", "\n".join(f'{ENGINE}{{UUID="a{ending}' for ending in endings))
-    assert ([error["row"] for error in report["errors"]], Meter.objects.count()) == ([2, 3, 4, 5, 6], 0)
+def test_damaged_lines_are_named_and_nothing_is_kept(take):
+    report = take("metrics", "\n".join(f'{ENGINE}{{UUID="a{end}' for end in ('"} 0.5', '"} 0,5', '",host')))
+    assert ([error["row"] for error in report["errors"]], Meter.objects.count()) == ([2, 3], 0)
+
+
+def test_impossible_lines_are_skipped_and_listed_and_the_rest_is_kept(take):
+    lines = [f'{UTILIZATION}{{UUID="a"}} 97', f'{ENGINE}{{UUID="a"}} 50', f'{POWER}{{UUID="a"}} -3']
+    endings = ("2619", "-1", "-Inf", "5 12", "5 4000000000000")
+    lines += [f'{UTILIZATION}{{UUID="b"}} {ending}' for ending in endings]
+    lines += [f'{UTILIZATION}{{device="x"}} 5', f'{UTILIZATION}{{UUID="c",GPU_I_ID="1"}} 5']
+    report = take("metrics", "\n".join(lines))
+    assert (figures(report), Meter.objects.count()) == ([(97, None, None)], 1)
+    assert sorted(each["row"] for each in report["skipped"]) == list(range(2, 11))
+    assert "cannot be 50" in take("metrics", lines[1])["errors"][0]["message"]
+    assert take("metrics", "gpu,compute_percent\na,97\nb,2619")["errors"]
+
+
+def test_names_in_any_case_and_those_of_the_first_exporter(take):
+    labels = 'uuid="a",gpu_i_id="1",gpu_i_profile="1g.6gb",modelname="NVIDIA A30",HOSTNAME="n1"'
+    lines = [f"{ENGINE.lower()}{{{labels}}} 0.25", f"{MEMORY.title()}{{{labels}}} 2048"]
+    report = take("metrics", "\n".join([*lines, 'dcgm_gpu_utilization{gpu="0",uuid="b"} 40']))
+    assert figures(report) == [(25, 2, None), (40, None, None)]
+    assert (report["records"][0]["host"], report["records"][0]["profile"]) == ("n1", "1g.6gb")
+
+
+@pytest.mark.parametrize(
+    ("model", "profile", "size"),
+    [
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "1g.24gb+gfx", 1 / 4),
+        ("NVIDIA H100 NVL", "1g.24gb", 1 / 7),
+        ("NVIDIA RTX PRO 5000 Blackwell", "1g.24gb", 1 / 2),
+        ("NVIDIA-A30", "2g.12gb", 1 / 2),
+        ("", "1g.6gb", 1 / 4),
+        ("", "1c.3g.40gb", 1 / 7),
+    ],
+)
+def test_an_instance_is_a_share_of_its_own_cards_slices(model, profile, size):
+    assert Labels("a", "1", profile, model).size == size
 
 
 def test_files_that_overlap_count_each_moment_once(company, take):
