@@ -16,6 +16,7 @@ from core.services import audit
 from fleet.importers.names import GpuNames
 from fleet.importers.nodes import nodes_sheet
 from fleet.importers.quote_formats import Number
+from fleet.importers.slurm_nodes import slurm_sheet
 from fleet.models import GpuType, Node, Pool, Site
 from fleet.models.hardware import MAX_GPUS, MAX_RACK_GPUS
 from fleet.selectors import active_racks, own_pools
@@ -91,7 +92,7 @@ class FleetImporter(Importer):
         self.entries: list[_Entry] = []
 
     def convert(self, part: UnpackedFile) -> Sheet | None:
-        self.report.format, sheet = nodes_sheet(part) or (self.report.format, None)
+        self.report.format, sheet = nodes_sheet(part) or slurm_sheet(part) or (self.report.format, None)
         return sheet
 
     def read(self, table: Table) -> None:

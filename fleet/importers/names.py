@@ -6,10 +6,11 @@ from core.imports.formats import plain
 from core.imports.report import Report
 from core.services.audit import free_slug
 from core.text import sample
+from fleet.importers.cards import Card, card_in
 from fleet.models import FleetDefaults, GpuAlias, GpuType, Platform, Provider, Site
 from fleet.sharing.mig import is_same_card
 
-# Words that do not tell one card from another. PCIe and NVL do.
+# For names that `cards` does not know: words that do not tell one card from another. PCIe and NVL do.
 NOISE = re.compile(r"nvidia|tesla|geforce|amd|instinct|oam|gpu|shared|tensor|core|sxm\d?|hbm\d?e?")
 MEMORY = re.compile(r"(?<![a-z0-9.])(\d{1,3}) ?gi?b?\b|(?<=sxm )(\d\d)$|(?<=pcie )(\d\d)$")
 
@@ -47,6 +48,11 @@ class GpuNames:
         if (exact := self.types.get(plain(name))) and _has_memory(exact, memory_gb):
             return exact
         base, stated = _split(name)
+        if card := card_in(name):
+            base, stated = self._name_of(card, base), _real_memory(card, memory_gb)
+            if (unreal := memory_gb or card.named_gb) and not card.real_size(unreal):
+                self.report.note(f"No {base} has {unreal:,} GB, so that figure is not used.")
+            memory_gb = None
         memory_gb = memory_gb or stated
         base, stated = _split(self._unaliased(f"{base} {memory_gb}GB", self._unaliased(base)))
         memory_gb = memory_gb or stated
@@ -54,15 +60,27 @@ class GpuNames:
         if memory_gb and (found := self.types.get(plain(sized))):
             return found
         found = self.types.get(plain(base))
-        if found and _has_memory(found, memory_gb):
+        only_size = card.sizes[0] if card and len(card.sizes) == 1 else None
+        if found and (_has_memory(found, memory_gb) or (only_size and not found.memory_gb)):
             return found
-        new = GpuType(name=sized if found else base, memory_gb=memory_gb)
+        new = GpuType(name=sized if found else base, memory_gb=memory_gb or only_size)
         new.platform = found.platform if found else _guess_platform(name)
         return self.types.setdefault(plain(new.name), new)
+
+    def _name_of(self, card: Card, as_written: str) -> str:
+        """A spelling that has been given an alias or a speed here is meant as it is."""
+        own = self.types.get(plain(as_written))
+        if plain(as_written) in self.aliases or (own and own.speed is not None):
+            return as_written
+        return f"{_split(card.model)[0]} {card.board}".strip()
 
     def _unaliased(self, name: str, otherwise: str = "") -> str:
         alias = self.aliases.get(plain(name))
         return alias.gpu_name if alias else otherwise or name
+
+
+def _real_memory(card: Card, stated_gb: int | None) -> int | None:
+    return card.real_size(stated_gb) or card.real_size(card.named_gb)
 
 
 def _has_memory(gpu_type: GpuType, memory_gb: int | None) -> bool:

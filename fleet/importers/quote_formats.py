@@ -11,6 +11,7 @@ from typing import Any
 from core.imports.formats import Column, Format, plain
 from core.imports.numbers import Amount, parse_measure
 from core.imports.tables import Row
+from fleet.importers.cards import LARGEST_CARD_GB, card_in
 from fleet.models import Purchase, Unit
 from fleet.models.quotes import RATES_PER_GB
 
@@ -192,9 +193,8 @@ def read_skypilot(row: Row) -> Iterator[Quoted]:
     if count <= 0:
         row.error("AcceleratorCount", "It must be above 0.")
         return
-    stated = re.search(r"SizeInMiB\W+(\d{4,7})", row.text("GpuInfo", limit=5000))
+    memory_gb = _catalog_memory(row.text("GpuInfo", limit=5000), name, instance, float(count))
     # In these catalogs the larger card is always called A100-80GB.
-    memory_gb = round(int(stated[1]) / 1024) if stated and count >= 1 else None
     memory_gb = {"a100": memory_gb or 40, "a10080gb": 80}.get(plain(name), memory_gb)
     terms = {"product": instance, "per_instance": True, "instance_gpus": int(count)}
     if count != int(count):
@@ -213,6 +213,19 @@ def read_skypilot(row: Row) -> Iterator[Quoted]:
         if price:
             priced = {"purchase": purchase, "rate": price, "currency": catalog_currency(row)}
             yield Quoted(provider, location, name, memory_gb, terms | priced)
+
+
+def _catalog_memory(info: str, name: str, instance: str, count: float) -> int | None:
+    """One GPU's memory. Vast gives the machine's as the GPU's, and Lambda the GPU's as the machine's."""
+    size, total = (re.search(rf"{key}InMiB\W+(\d{{4,8}})", info) for key in ("Size", "TotalGpuMemory"))
+    if not size or count < 1:
+        return None
+    stated = int(size[1]) / 1024
+    if card := card_in(name):
+        readings = (stated / count, stated) if total and total[1] == size[1] else (stated, stated / count)
+        return next(filter(None, map(card.real_size, (card.named_gb, *readings))), None)
+    is_machines = stated > LARGEST_CARD_GB or re.match(r"\d+x-", instance)  # Such as 2x-RTX_3060-32-65536.
+    return round(stated / count if is_machines else stated)
 
 
 def read_runpod(row: Row) -> Iterator[Quoted]:
@@ -265,7 +278,7 @@ def catalog_price(row: Row, key: str, *, required: bool = False) -> Decimal | No
         row.error(key, "A price cannot be negative.")
     elif unit not in ("", "hour") or currency not in ("", "$", catalog_currency(row)):
         conflict = f"This list is in {catalog_currency(row)} per hour, and this price says otherwise."
-        row.error(key, f"{conflict} Say which currency it is in.")
+        row.ask("currency", key, f"{conflict} Say which currency it is in.")
     return None if row.failed else amount.value
 
 

@@ -20,8 +20,9 @@ from core.slots import instant, round_up, to_datetime
 from core.text import count, listing
 from fleet.currencies import Converter
 from fleet.importers import spot_history
+from fleet.importers.cards import card_in
 from fleet.importers.names import GpuNames, SiteNames
-from fleet.importers.quote_formats import OUR_SHEET, READERS, RUNPOD, SKYPILOT, SURVEY, Quoted
+from fleet.importers.quote_formats import OUR_SHEET, PART_OF_A_GPU, READERS, RUNPOD, SKYPILOT, SURVEY, Quoted
 from fleet.models import FleetDefaults, Quote, Site
 from fleet.models.quotes import RATES_PER_GB
 from fleet.services.quotes import complete_quote, sync_rented_pools
@@ -66,6 +67,7 @@ class QuoteImporter(Importer):
         return spot_history.from_text_output(part)
 
     def read(self, table: Table) -> None:
+        table.is_machine_made = table.layout.format is not OUR_SHEET
         if table.layout.format is spot_history.AWS_SPOT:
             self.spot.read(table)
             return
@@ -142,10 +144,12 @@ class QuoteImporter(Importer):
 
     def _quote(self, row: Row, quoted: Quoted) -> Quote | None:
         """Build the unsaved quote, or report why the row gives none."""
-        terms = dict(quoted.terms)
+        terms, card = dict(quoted.terms), card_in(quoted.gpu_name)
         if terms.get("instance_gpus") is None:
             aliased = map(self.names.instance_gpus, (quoted.gpu_name, terms["product"]))
-            terms["instance_gpus"] = next(filter(None, aliased), 1)
+            terms["instance_gpus"] = next(filter(None, aliased), (card and card.gpus) or 1)
+        if card and card.is_more_than(quoted.memory_gb):
+            terms["not_planned"] = terms.get("not_planned") or PART_OF_A_GPU
         if terms.get("per_instance", False) is None and (gpus := terms["instance_gpus"]) > 1:
             row.ask("per", "rate", f"The price could be for one GPU or for all {gpus}. Say which.")
         elif not (site := self._site(row, quoted)):
