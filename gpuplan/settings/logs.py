@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from core.apprise_log import only_causes
 from gpuplan.operations.logs import add_origin, hide_secret_path
 from gpuplan.settings.base import env
 
@@ -50,7 +51,6 @@ LOGGING: dict[str, Any] = {
         **{name: {"level": "WARNING"} for name in _TALKATIVE},
         # Even their warnings quote channels' addresses. gpuplan logs a failed call itself.
         "urllib3": {"level": "CRITICAL"},
-        # It reads the cause from Apprise's records, which are written nowhere.
-        "apprise": {"level": "DEBUG", "handlers": ["nowhere"], "propagate": False},
+        "apprise": {"level": "DEBUG", "filters": [only_causes], "handlers": ["nowhere"], "propagate": False},
     },
 }
