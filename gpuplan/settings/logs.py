@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from core.apprise_log import only_causes
 from gpuplan.operations.logs import add_origin, hide_secret_path
 from gpuplan.settings.base import env
 
@@ -37,7 +38,8 @@ LOGGING: dict[str, Any] = {
     "disable_existing_loggers": False,
     "formatters": {"chosen": _FORMATTERS[LOG_FORMAT]},
     "handlers": {
-        "stderr": {"class": "logging.StreamHandler", "formatter": "chosen", "filters": [add_origin]}
+        "stderr": {"class": "logging.StreamHandler", "formatter": "chosen", "filters": [add_origin]},
+        "nowhere": {"class": "logging.NullHandler"},
     },
     "root": {"handlers": ["stderr"], "level": LOG_LEVEL},
     "loggers": {
@@ -48,6 +50,7 @@ LOGGING: dict[str, Any] = {
         "gunicorn.access": {"handlers": [], "propagate": False},
         **{name: {"level": "WARNING"} for name in _TALKATIVE},
         # Even their warnings quote channels' addresses. gpuplan logs a failed call itself.
-        **{name: {"level": "CRITICAL"} for name in ("apprise", "urllib3")},
+        "urllib3": {"level": "CRITICAL"},
+        "apprise": {"level": "DEBUG", "filters": [only_causes], "handlers": ["nowhere"], "propagate": False},
     },
 }
