@@ -243,7 +243,12 @@ def _sharing() -> defaultdict[int, list[SharingSnapshot]]:
     in_service = SharedNodes.objects.filter(nodes__isnull=False, nodes__rack__retired_at=None).distinct()
     for group in in_service.select_related("pool__gpu_type"):
         teams = None if group.serves(None) else frozenset(filter(None, [group.team_id]))
-        groups[group.pool_id].append(SharingSnapshot(group.pk, tuple(group.kinds), teams))
+        unavailable = tuple(
+            (int(node_id), kind, number)
+            for node_id, kinds in sorted(group.unavailable.items())
+            for kind, number in sorted(kinds.items())
+        )
+        groups[group.pool_id].append(SharingSnapshot(group.pk, tuple(group.kinds), teams, unavailable))
     return groups
 
 

@@ -57,6 +57,8 @@ class SharingSnapshot:
     id: int
     kinds: tuple[SliceKind, ...]
     teams: frozenset[int] | None = None
+    # The slices that outside jobs hold, or that a node lacks: its id, their kind's name, and how many.
+    unavailable: tuple[tuple[int, str, int], ...] = ()
 
     def serves(self, team_id: int) -> bool:
         return self.teams is None or team_id in self.teams
@@ -159,6 +161,11 @@ class PoolSnapshot:
     def slice_kind(self, shared_nodes_id: int | None, name: str) -> SliceKind | None:
         kinds = (kind for group in self.sharing if group.id == shared_nodes_id for kind in group.kinds)
         return next((kind for kind in kinds if kind.name == name), None)
+
+    def unavailable_slices(self, shared_nodes_id: int | None, name: str) -> dict[int, int]:
+        """How many of one kind, by node."""
+        rows = (row for group in self.sharing if group.id == shared_nodes_id for row in group.unavailable)
+        return {node_id: number for node_id, kind, number in rows if kind == name}
 
     def most_whole_gpus(self, since: Instant) -> int | None:
         """`largest_size` without the nodes that are set aside."""

@@ -54,6 +54,8 @@ class SharedNodes(models.Model):
         default=False,
         help_text="For MIG on Kubernetes 1.34 or later, with the DRA driver in place of the device plugin.",
     )
+    # By node id and kind of slice: how many outside jobs hold, or the node lacks, as of the last sync.
+    unavailable = models.JSONField(default=dict, blank=True, editable=False)
 
     class Meta:
         ordering = ["pool", "pk"]

@@ -1,5 +1,6 @@
 """Observed clusters, and keeping the fleet in step with their nodes."""
 
+import math
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from core.models import User
 from core.services import audit
 from core.services.tokens import digest_of
 from core.text import listing
-from fleet.backends.cluster_state import ObservedNode
+from fleet.backends.cluster_state import ObservedNode, Slices
 from fleet.backends.errors import BackendError
 from fleet.importers.names import GpuNames
 from fleet.models import Cluster, GpuType, Node, Outage, Pool, SharedNodes
@@ -46,6 +47,7 @@ def cluster_remove(cluster: Cluster, *, by: User | None, now: datetime | None = 
     """Remove the cluster. Its pools stay, and are no longer observed."""
     now = now or timezone.now()
     hardware.end_node_outages(Outage.objects.filter(pool__cluster=cluster), now)
+    SharedNodes.objects.filter(pool__cluster=cluster).update(unavailable={})
     audit.delete(cluster, by=by, now=now)
 
 
@@ -63,12 +65,16 @@ def follow_nodes(
 ) -> tuple[dict[str, Node], list[str]]:
     """Adds new nodes, and opens and ends outages. Returns the observed nodes by name, and warnings."""
     nodes = _nodes_at(cluster)
-    set_aside, warnings = _shared_nodes(cluster, listed, sliced, nodes)
-    if not (listed or set_aside):
-        raise BackendError("It lists no node with whole GPUs, so the answer is not trusted.")
+    groups = list(SharedNodes.objects.filter(pool__site=cluster.site_id).prefetch_related("nodes"))
+    group_of = {node.pk: group for group in groups for node in group.nodes.all()}
+    uses_dra = {name: group_of[node.pk].uses_dra for name, node in nodes.items() if node.pk in group_of}
+    set_aside, warnings = _shared_nodes(cluster, listed, sliced, nodes, uses_dra)
+    if not (listed or sliced):
+        raise BackendError("It lists no node with GPUs, so the answer is not trusted.")
     if odd := next((node for node in listed if node.gpus > MAX_RACK_GPUS or len(node.name) > 150), None):
         raise BackendError(f"The node {odd.name[:60]} has too many GPUs, or too long a name.")
-    seen = {node.name: node for node in listed}
+    # On a node that is set aside, outside jobs take from its slices and not from its GPUs.
+    seen = {node.name: replace(node, gpus_in_slices=0) if node.name in uses_dra else node for node in listed}
     if real := [node.pk for name, node in nodes.items() if node.is_placeholder and name in seen]:
         Node.objects.filter(pk__in=real).update(is_placeholder=False, duplicate_gpus=0)
     growing = [each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus]
@@ -83,18 +89,25 @@ def follow_nodes(
             pool.save()
         if pool.gpu_type.speed is None:
             warnings.append(f"{pool} is not followed until its GPU type has a speed.")
+    for pool in {nodes[name].rack.pool for name in set_aside} - set(cluster.pools.all() if set_aside else ()):
+        pool.cluster = cluster
+        pool.save(update_fields=["cluster"])
     observed = set(cluster.pools.exclude(gpu_type__speed=None).values_list("pk", flat=True))
     nodes = {name: node for name, node in nodes.items() if node.rack.pool_id in observed}
     _sync_outages(nodes, seen | set_aside, now)
+    for group in groups:
+        _sync_slices(group, seen | set_aside, now)
     return nodes, warnings
 
 
 def _shared_nodes(
-    cluster: Cluster, whole: Sequence[ObservedNode], sliced: Sequence[ObservedNode], nodes: dict[str, Node]
+    cluster: Cluster,
+    whole: Sequence[ObservedNode],
+    sliced: Sequence[ObservedNode],
+    nodes: dict[str, Node],
+    uses_dra: dict[str, bool],
 ) -> tuple[dict[str, ObservedNode], list[str]]:
     """The sliced nodes that a group has, with their physical GPUs, and warnings."""
-    groups = SharedNodes.objects.filter(pool__site=cluster.site_id, nodes__rack__retired_at=None)
-    uses_dra = dict(groups.values_list("nodes__name", "uses_dra"))
     kept = {}
     for node in sliced:
         if node.name in uses_dra:
@@ -110,6 +123,27 @@ def _shared_nodes(
     if is_kubernetes and (unready := [node.name for node in whole if node.name in uses_dra]):
         warnings.append(f"Set aside for sharing, and still offering whole GPUs: {listing(unready[:10])}.")
     return kept, warnings
+
+
+def _sync_slices(group: SharedNodes, seen: dict[str, ObservedNode], now: datetime) -> None:
+    unavailable = defaultdict[str, dict[str, int]](dict)
+    kinds = group.kinds
+    for node in group.nodes.all():
+        listed = seen[node.name].slices if node.name in seen else {}
+        for kind in kinds if listed else ():
+            if number := _unavailable(listed.get(kind.profile, Slices(0)), node.num_gpus * kind.per_gpu):
+                unavailable[str(node.pk)][kind.name] = number
+    if unavailable != group.unavailable:
+        group.unavailable = dict(unavailable)
+        group.save(update_fields=["unavailable"])
+        audit.announce(group, by=None, now=now, fields=["unavailable"])
+
+
+def _unavailable(slices: Slices, planned: int) -> int:
+    """How many of a node's planned slices are not to be had. The scheduler may count in smaller units."""
+    if slices.offered > planned:
+        return min(planned, math.ceil(slices.outside * planned / slices.offered))
+    return min(planned, planned - slices.offered + slices.outside)
 
 
 def _nodes_at(cluster: Cluster) -> dict[str, Node]:
@@ -129,7 +163,7 @@ def _add_nodes(
     for node in growing:
         if node.name in nodes:
             by_type[nodes[node.name].rack.pool.gpu_type.name].append(node)
-        elif name := names.gpu_type(node.gpu_type[:100]).name if node.gpu_type else fallback:
+        elif name := names.gpu_type(node.gpu_type[:100], node.memory_gb).name if node.gpu_type else fallback:
             by_type[name].append(node)
         else:
             untyped.append(node.name)
@@ -150,10 +184,16 @@ def _sync_outages(nodes: dict[str, Node], seen: dict[str, ObservedNode], now: da
     ongoing = {outage.node_id: outage for outage in outages}
     for name, node in nodes.items():
         state = seen.get(name) or ObservedNode(name, 0, "", fault=Outage.UNLISTED, is_down=True)
-        gpus = node.num_gpus - (0 if state.fault else state.gpus)
+        in_slices = min(state.gpus_in_slices, state.gpus)
+        gpus = node.num_gpus - (0 if state.fault else state.gpus - in_slices)
         outage = ongoing.get(node.pk)
-        kind = Outage.Kind.MAINTENANCE if state.fault and not state.is_down else Outage.Kind.FAILURE
-        note = (state.fault or f"it offers only {state.gpus} of its GPUs")[:200]
+        if state.fault:
+            is_failure, note = state.is_down, state.fault[:200]
+        elif gpus == in_slices:
+            is_failure, note = False, f"outside jobs hold slices of {in_slices} of its GPUs"
+        else:
+            is_failure, note = True, f"it offers only {state.gpus} of its GPUs"
+        kind = Outage.Kind.FAILURE if is_failure else Outage.Kind.MAINTENANCE
         if gpus:
             outage = outage or Outage(pool=node.rack.pool, rack=node.rack, node=node, starts_at=now)
             if (outage.kind, outage.num_gpus, outage.note) != (kind, gpus, note):

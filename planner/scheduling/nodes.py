@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -93,6 +94,7 @@ class NodeCapacity:
         # On a node that is set aside, the load is its slices in use, and the room its GPUs in service.
         self.bins = Bins([node.num_gpus for node in self.nodes], {*times, *(run.end for run, _ in held)})
         self.slices: dict[SliceKey, _Slices] = {}
+        self._running_slices = {(run.slice_key, *places) for run, places in held if run.slice}
         self.bins.room[:] = gpus_in_service(self.racks, len(self.bins.room), self.bins.rows).T
         self._hold(held)
         lasting = (node for rack in self.racks if rack.retired == FOREVER for node in rack.parts)
@@ -256,7 +258,19 @@ class NodeCapacity:
                 bins.room *= np.repeat(self.bins.room[:, columns] > numbers, kind.per_gpu, axis=1)
                 numbered = {gpu: at for at, gpu in enumerate(gpus)}
                 self.slices[slice_key] = _Slices(bins, kind.per_gpu, numbered, columns)
+                self._close_unavailable(slice_key, self.slices[slice_key])
         return self.slices.get(slice_key)
+
+    def _close_unavailable(self, slice_key: SliceKey, slices: _Slices) -> None:
+        """Nobody says which slices outside jobs hold, so they are taken to be the last that no run has."""
+        for node_id, number in self.pool.unavailable_slices(*slice_key).items():
+            if (column := self.column.get(node_id)) is None:
+                continue
+            spots = product(range(self.nodes[column].num_gpus), range(slices.per_gpu))
+            others = [spot for spot in spots if (slice_key, (node_id, 1, *spot)) not in self._running_slices]
+            for spot in others[-number:]:
+                if (at := slices.bin_of(column, *spot)) is not None:
+                    slices.bins.room[:, at] = 0
 
     def _next_outages(self, after: Instant) -> Numbers:
         """For each rack, when it next goes down."""

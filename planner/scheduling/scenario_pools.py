@@ -177,6 +177,7 @@ def gpus_usable(
             if is_repartitioned(pool, run, place):
                 closed[place[0]] = max(closed[place[0]], slots.stop)
     kind = pool.slice_kind(*slice_key) if slice_key else None
+    unavailable = pool.unavailable_slices(*slice_key) if slice_key else {}
 
     def per_gpu(node: NodeSnapshot) -> int:
         if slice_key is None:
@@ -191,7 +192,7 @@ def gpus_usable(
         held = np.zeros_like(offered)
         for at, node in enumerate(rack.parts):
             offered[at, : closed[node.id]] = 0
-            offered[at] *= per_gpu(node)
+            offered[at] = offered[at] * per_gpu(node) - unavailable.get(node.id, 0)
             for slots, gpus in in_use.get(node.id, ()):
                 held[at, slots] += gpus
         # A report may overbook a node, but that makes the node no larger.
