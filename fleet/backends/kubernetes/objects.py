@@ -1,6 +1,7 @@
 """Label and resource names, and accessors for the API server's objects as plain JSON."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -9,10 +10,17 @@ from core.slots import Instant, instant
 from fleet.sharing.names import GROUP_LABEL
 
 Object = Mapping[str, Any]
-GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "alibabacloud.com/gpu-count")
+NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
+GPU_RESOURCES = (NVIDIA, AMD, "alibabacloud.com/gpu-count")
+DRIVERS = {"gpu.nvidia.com": NVIDIA, "gpu.amd.com": AMD}  # DRA's, with their makers' resources
+# The first that a node has names its GPU. The last is on every cloud node, with GPUs or without.
 PRODUCT_LABELS = (
     *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "alibabacloud.com/gpu-card-model"),
-    *("cloud.google.com/gke-accelerator", "node.kubernetes.io/instance-type"),
+    *("cloud.google.com/gke-accelerator", "gpu.nvidia.com/model", "gpu.nvidia.com/class"),
+    *("beta.amd.com/gpu.product-name", "aliyun.accelerator/nvidia_name", "nebius.com/gpu-name"),
+    *("karpenter.k8s.aws/instance-gpu-name", "eks.amazonaws.com/instance-gpu-name"),
+    *("k8s.amazonaws.com/accelerator", "doks.digitalocean.com/gpu-model", "skypilot.co/accelerator"),
+    *("accelerator", "node.kubernetes.io/instance-type"),
 )
 JOB_LABEL = "gpuplan.io/job"
 KEY_LABEL, INSTALLATION_LABEL = "gpuplan.io/key", "gpuplan.io/mark"
@@ -34,27 +42,66 @@ def rank_of(pod: Object) -> int:
     return int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
 
 
+def dig(subject: Any, *path: str) -> Any:
+    """The value at a path of keys, or None."""
+    for key in path:
+        subject = subject.get(key) if isinstance(subject, dict) else None
+    return subject
+
+
+def number(quantity: object) -> int:
+    """A whole quantity, or 0. Kubernetes writes 1000 as 1k."""
+    found = re.fullmatch("([0-9]{1,12})(k?)", str(quantity).strip())
+    return int(found[1]) * (1000 if found[2] else 1) if found else 0
+
+
+def pod_resources(spec: Object) -> Counter[str]:
+    """A pod's extended resources. Init containers run one by one, but sidecars stay."""
+    running, most = Counter[str](), Counter[str]()
+    for each in spec.get("initContainers") or ():
+        most |= running + _container_resources(each)
+        if each.get("restartPolicy") == "Always":
+            running += _container_resources(each)
+    return most | sum(map(_container_resources, spec.get("containers") or ()), running)
+
+
+def _container_resources(container: Object) -> Counter[str]:
+    asked = {
+        **(dig(container, "resources", "requests") or {}),
+        **(dig(container, "resources", "limits") or {}),
+    }
+    return Counter({name: number(size) for name, size in asked.items() if "/" in name})
+
+
 def pod_gpus(spec: Object) -> int:
-    """Count a pod's GPUs. Containers run together, and init containers one by one before them."""
-    main, first = (
-        [gpus_in(each.get("resources", {}).get("limits", {})) for each in spec.get(key, ())]
-        for key in ("containers", "initContainers")
-    )
-    return max([sum(main), *first])
+    return gpus_in(pod_resources(spec))
 
 
 def gpus_in(resources: Object) -> int:
-    return sum(int(count) for name in GPU_RESOURCES if (count := str(resources.get(name, ""))).isdecimal())
+    return sum(number(resources.get(name)) for name in GPU_RESOURCES)
 
 
 def slices_in(resources: Object) -> int:
-    counts = (str(count) for name, count in resources.items() if SLICE_RESOURCE.fullmatch(name))
-    # Kubernetes writes 1000 as 1k.
-    return sum(int(count.replace("k", "000")) for count in counts if re.fullmatch("[0-9]+k?", count))
+    return sum(number(count) for name, count in resources.items() if SLICE_RESOURCE.fullmatch(name))
+
+
+def dra_selector(driver: str, product: str) -> str:
+    """The selector of GPUs that only a DRA claim can ask for. It names an attribute, and no label."""
+    return f"{driver}/productName={product}"
+
+
+def dra_product(selector: str) -> tuple[str, str] | None:
+    """The driver and the product, if it is such a selector."""
+    driver, is_dra, product = selector.partition("/productName=")
+    return (driver, product) if is_dra and driver in DRIVERS else None
 
 
 def labels_of(subject: Object) -> dict[str, str]:
-    return subject.get("metadata", {}).get("labels") or {}
+    return dig(subject, "metadata", "labels") or {}
+
+
+def annotations_of(subject: Object) -> dict[str, str]:
+    return dig(subject, "metadata", "annotations") or {}
 
 
 def allocatable(node: Object) -> Object:
@@ -74,9 +121,16 @@ def is_for_slices(node: Object) -> bool:
     return bool(slices_in(allocatable(node))) or GROUP_LABEL in labels_of(node)
 
 
-def condition(subject: Object, name: str) -> Object | None:
-    conditions = subject.get("status", {}).get("conditions") or ()
-    return next((each for each in conditions if (each["type"], each["status"]) == (name, "True")), None)
+def condition(subject: Object, name: str, status: str = "True") -> Object | None:
+    conditions = dig(subject, "status", "conditions") or ()
+    return next(
+        (each for each in conditions if (dig(each, "type"), dig(each, "status")) == (name, status)), None
+    )
+
+
+def describe(told: Object) -> str:
+    """The reason and message of a condition or a state."""
+    return ": ".join(filter(None, [told.get("reason"), told.get("message")]))
 
 
 def moment(text: str | None) -> Instant | None:
