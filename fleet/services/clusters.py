@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -81,7 +81,7 @@ def follow_nodes(
     if growing:
         warnings += _add_nodes(cluster, growing, nodes, {*seen, *set_aside}, now)
         nodes = _nodes_at(cluster)
-    for pool, node in {nodes[name].rack.pool: seen[name] for name in reversed(seen) if name in nodes}.items():
+    for pool, node in _typical_nodes(seen, nodes).items():
         if pool.cluster_id is None or pool.selector != node.selector[:300]:
             pool.cluster = cluster
             pool.selector = node.selector[:300]
@@ -98,6 +98,15 @@ def follow_nodes(
     for group in groups:
         _sync_slices(group, seen | set_aside, now)
     return nodes, warnings
+
+
+def _typical_nodes(seen: dict[str, ObservedNode], nodes: dict[str, Node]) -> dict[Pool, ObservedNode]:
+    """For each pool, the first of the nodes whose selector reaches the most of its GPUs."""
+    pairs = [(nodes[name].rack.pool, node) for name, node in seen.items() if name in nodes]
+    reached = Counter[tuple[Pool, str]]()
+    for pool, node in pairs:
+        reached[pool, node.selector] += node.gpus
+    return dict(sorted(reversed(pairs), key=lambda pair: reached[pair[0], pair[1].selector]))
 
 
 def _shared_nodes(

@@ -18,6 +18,7 @@ from fleet.backends.kubernetes.client import fetch_view
 from fleet.models import Cluster
 from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
+from planner.clusters.former_keys import adopt_former_keys
 from planner.clusters.job_matching import JobMatcher, split_by_pool
 from planner.clusters.team_mapping import UNASSIGNED, follow_accounts
 from planner.models import Job, LaunchRules, Run, SchedulerJob
@@ -78,6 +79,7 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
     if nodes:
         ours = LaunchRules.load().installation_id  # The dispatcher follows those jobs.
         others = [job for job in view.jobs if installation_id_of(job.name) != ours]
+        adopt_former_keys(cluster, others)
         matcher = JobMatcher(cluster, list(split_by_pool(others, nodes)), nodes, now)
         has_other_accounts = matcher.record_accounts()
         _sync_jobs(matcher, since, now)

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from fleet.backends.kubernetes.kinds import CUSTOM_KINDS
+from fleet.backends.kubernetes.lists import DRA, KUEUE, PRIORITY_CLASSES, QUOTAS
+
 RBAC = "rbac.authorization.k8s.io"
 DISPATCHER, LAUNCHER, HOME = "gpuplan-dispatcher", "gpuplan-launcher", "gpuplan"
 Rule = dict[str, list[str]]
@@ -47,6 +50,12 @@ def _binding(kind: str, metadata: dict[str, str], subject: dict[str, str]) -> di
     }
 
 
+# The observer does without those that a cluster lacks or forbids.
+OPTIONAL_LISTS = (*(kind.resource for kind in CUSTOM_KINDS), *KUEUE, *DRA, PRIORITY_CLASSES, QUOTAS)
+OBSERVING = [
+    rule([group], [each.plural for each in OPTIONAL_LISTS if each.group == group], ["list"])
+    for group in dict.fromkeys(each.group for each in OPTIONAL_LISTS)
+]
 READING = [
     rule([""], ["nodes", "pods", "events", "namespaces", "resourcequotas"], ["list"]),
     rule(["batch"], ["jobs"], ["list"]),
@@ -63,7 +72,7 @@ CLAIMING = [rule(["resource.k8s.io"], ["resourceclaimtemplates"], ["create"])]
 READING_LOGS = [rule([""], ["pods/log"], ["get"])]
 DISPATCHER_ACCOUNT = [
     {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME}},
-    *account(DISPATCHER, HOME, READING),
+    *account(DISPATCHER, HOME, [*READING, *OBSERVING]),
     _role(LAUNCHER, [*LAUNCHING, *CLAIMING, *READING_LOGS]),
 ]
 

@@ -12,15 +12,15 @@ from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Refusal,
 from fleet.backends.interface import Backend, Finding, Order, Worker, not_ours
 from fleet.backends.kubernetes.connection import Conflict, Connection, Missing, connect
 from fleet.backends.kubernetes.healthcheck import findings
+from fleet.backends.kubernetes.lists import DRA_GROUP
 from fleet.backends.kubernetes.manifest import (
-    DRA_GROUP,
     DRA_VERSION,
     namespace_of,
     order_objects,
     quota_resource,
 )
 from fleet.backends.kubernetes.objects import KEY_LABEL, OWNER_LABEL, Object, labels_of, rank_of
-from fleet.backends.kubernetes.workers import lacks_pods, workers_from
+from fleet.backends.kubernetes.workers import lacks_pods, waits_for_image, workers_from
 
 NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 LOG_END = {"container": "main", "tail_lines": 200, "limit_bytes": 256_000}
@@ -51,8 +51,9 @@ class KubernetesBackend(Backend):
                 raise Rejected(f"{namespace} has a Job named {order.key} that is not gpuplan's.")
             made = workers_from([job] if job else [], pods, [])
             try:
-                if job and dependents:
-                    _attach(cluster, dependents[0], job)
+                if job:
+                    for dependent in dependents:
+                        _attach(cluster, dependent, job)
             except Refusal as refusal:
                 refusal.made = made
                 raise
@@ -65,9 +66,11 @@ class KubernetesBackend(Backend):
             pods = cluster.listed(cluster.core.list_pod_for_all_namespaces, label_selector=KEY_LABEL)
             events: list[Object] = []
             with suppress(BackendError):  # Events only add explanations.
-                for namespace in {job["metadata"]["namespace"] for job in jobs if lacks_pods(job)}:
+                wanted = {(job["metadata"]["namespace"], "FailedCreate") for job in jobs if lacks_pods(job)}
+                wanted |= {(pod["metadata"]["namespace"], "Failed") for pod in pods if waits_for_image(pod)}
+                for namespace, reason in wanted:
                     events += cluster.listed(
-                        cluster.core.list_namespaced_event, namespace, field_selector="reason=FailedCreate"
+                        cluster.core.list_namespaced_event, namespace, field_selector=f"reason={reason}"
                     )
             return workers_from(jobs, pods, events)
 

@@ -1,20 +1,26 @@
-"""Lists a cluster's nodes, Jobs and pods."""
+"""Lists a cluster's nodes, Jobs and pods, and whatever else of use it has and allows."""
 
 import json
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from fleet.backends.cluster_state import ClusterState
 from fleet.backends.errors import BackendError
-from fleet.backends.kubernetes.accounts import account, rule
-from fleet.backends.kubernetes.parse import view_from
+from fleet.backends.kubernetes.accounts import OBSERVING, OPTIONAL_LISTS, account, rule
+from fleet.backends.kubernetes.lists import QUOTAS, Lists, Resource
+from fleet.backends.kubernetes.parse import may_use_gpus, view_from
 
 PAGE = 500
 TIMEOUT_SECONDS = (5, 20)  # to connect, and to read
 HINTS = {401: " The token is wrong or has expired.", 403: " The account may not list nodes, Jobs and pods."}
-# An account that can list these and nothing else.
-ACCOUNT = account("gpuplan-observer", "default", [rule(["", "batch"], ["nodes", "pods", "jobs"], ["list"])])
+# An account that can only list.
+ACCOUNT = account(
+    "gpuplan-observer",
+    "default",
+    [rule([""], ["nodes", "pods", "namespaces"], ["list"]), rule(["batch"], ["jobs"], ["list"]), *OBSERVING],
+)
 
 
 def fetch_view(address: str, token: str, authority: str) -> ClusterState:
@@ -32,9 +38,7 @@ def fetch_view(address: str, token: str, authority: str) -> ClusterState:
         settings.retries = False
         try:
             with client.ApiClient(settings, "Authorization", f"Bearer {token}") as api:
-                core, batch = client.CoreV1Api(api), client.BatchV1Api(api)
-                nodes, jobs = items(core.list_node), items(batch.list_job_for_all_namespaces)
-                return view_from(nodes, jobs, items(core.list_pod_for_all_namespaces))
+                return read_view(client, api)
         except client.ApiException as error:
             hint = HINTS.get(error.status, "")
             raise BackendError(f"Kubernetes answered {error.status} {error.reason}.{hint}") from None
@@ -42,6 +46,50 @@ def fetch_view(address: str, token: str, authority: str) -> ClusterState:
             raise BackendError(f"Kubernetes cannot be reached: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
             raise BackendError(f"The answer is not that of a Kubernetes API server: {error!r}") from None
+
+
+def read_view(client: Any, api: Any) -> ClusterState:
+    """`client` is the module, and `api` its ApiClient. Pods come first, so that no owner is missed."""
+    core = client.CoreV1Api(api)
+    nodes = list(items(core.list_node))
+    pods = list(filter(may_use_gpus, items(core.list_pod_for_all_namespaces)))
+    jobs = list(items(client.BatchV1Api(api).list_job_for_all_namespaces))
+    return view_from(nodes, jobs, pods, _optional_lists(client, api))
+
+
+def _optional_lists(client: Any, api: Any) -> Lists:
+    custom, versions = client.CustomObjectsApi(api), _served_versions(client, api)
+    listers = {
+        each: partial(custom.list_cluster_custom_object, each.group, versions[each], each.plural)
+        for each in OPTIONAL_LISTS
+        if each in versions
+    }
+    read, forbidden = {}, set()
+    for resource, lister in {
+        **listers,
+        QUOTAS: client.CoreV1Api(api).list_resource_quota_for_all_namespaces,
+    }.items():
+        try:
+            read[resource] = list(items(lister))
+        except client.ApiException as error:
+            # Any other failure stops the sync: its jobs would seem to have ended.
+            if error.status not in (403, 404):
+                raise
+            if error.status == 403:
+                forbidden.add(resource)
+    return Lists(read, frozenset(forbidden))
+
+
+def _served_versions(client: Any, api: Any) -> dict[Resource, str]:
+    """The preferred version of each resource in the groups of interest. Every account may ask for them."""
+    options = {"_preload_content": False, "_request_timeout": TIMEOUT_SECONDS}
+    wanted, versions = {each.group for each in OPTIONAL_LISTS}, dict[Resource, str]()
+    for group in json.loads(client.ApisApi(api).get_api_versions(**options).data)["groups"]:
+        for version in (each["version"] for each in group["versions"] if group["name"] in wanted):
+            answer = client.CustomObjectsApi(api).get_api_resources(group["name"], version, **options)
+            for each in json.loads(answer.data)["resources"]:
+                versions.setdefault(Resource(group["name"], each["name"]), version)
+    return versions
 
 
 def items(list_them: Callable[..., Any]) -> Iterator[dict[str, Any]]:

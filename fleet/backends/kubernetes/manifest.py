@@ -1,5 +1,6 @@
 """The Job for a planned launch, and the objects for an order."""
 
+import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -7,12 +8,22 @@ from typing import Any
 from django.utils.text import slugify
 
 from fleet.backends.interface import BackendConfig, Order, installation_id_of
-from fleet.backends.kubernetes.objects import INSTALLATION_LABEL, JOB_LABEL, KEY_LABEL, QUEUE_LABEL
+from fleet.backends.kubernetes.cards import AMD_MODES, AMD_PARTITION, GKE_PARTITION, GKE_STRATEGY
+from fleet.backends.kubernetes.lists import DRA_GROUP
+from fleet.backends.kubernetes.objects import (
+    AMD,
+    INSTALLATION_LABEL,
+    JOB_LABEL,
+    KEY_LABEL,
+    NVIDIA,
+    QUEUE_LABEL,
+    dra_product,
+)
 from fleet.backends.launch import PlannedLaunch
 from fleet.backends.runner.embedding import runner_command, runner_variables
-from fleet.sharing.names import GROUP_LABEL, SliceRequest
+from fleet.sharing.names import GROUP_LABEL
 
-DRA_GROUP, DRA_VERSION, MIG_CLASS, CLAIM = "resource.k8s.io", "v1", "mig.nvidia.com", "gpu"
+DRA_VERSION, MIG_CLASS, CLAIM = "v1", "mig.nvidia.com", "gpu"
 
 
 def launch_objects(launch: PlannedLaunch) -> list[dict[str, Any]]:
@@ -31,21 +42,25 @@ def launch_objects(launch: PlannedLaunch) -> list[dict[str, Any]]:
         "labels": {JOB_LABEL: str(launch.job_id)},
         "annotations": {"gpuplan.io/start": launch.start.isoformat()},
     }
-    return [_job(metadata, launch.nodes, pod), *_claim_templates(metadata, launch.slice)]
+    return [
+        _job(metadata, launch.nodes, pod),
+        *_claim_templates(metadata, launch, launch.gpus // launch.nodes),
+    ]
 
 
 def order_objects(order: Order, config: BackendConfig) -> list[dict[str, Any]]:
-    """Return the Job with its DRA claim templates, or for a gang with the Service that names its pods."""
+    """Return the Job with its DRA claim templates, and for a gang the Service that names its pods."""
     metadata = _metadata(order) | {"annotations": {"gpuplan.io/name": order.name}}
     job = _job(metadata, order.machines, _order_pod(order, config))
     if config.queue:  # Kueue suspends and resumes the Job itself.
         job["metadata"]["labels"][QUEUE_LABEL] = config.queue
     if order.kill_at is not None:
         job["spec"]["activeDeadlineSeconds"] = max(1, order.kill_at - order.issued)
+    objects = [job, *_claim_templates(_metadata(order), order, order.product.gpus)]
     if order.machines == 1:
-        return [job, *_claim_templates(_metadata(order), order.slice)]
+        return objects
     names = {"clusterIP": "None", "selector": {KEY_LABEL: order.key}, "publishNotReadyAddresses": True}
-    return [job, {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(order), "spec": names}]
+    return [*objects, {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(order), "spec": names}]
 
 
 def namespace_of(order: Order) -> str:
@@ -54,13 +69,13 @@ def namespace_of(order: Order) -> str:
 
 def quota_resource(order: Order) -> str:
     """Return the name under which a ResourceQuota counts the order's GPUs."""
-    if order.slice and order.slice.uses_dra:
-        return f"{MIG_CLASS}.deviceclass.{DRA_GROUP}/devices"
+    if claim := _claim(order):
+        return f"{claim[0]}.deviceclass.{DRA_GROUP}/devices"
     return f"requests.{order.slice.resource if order.slice else _gpu_resource(order.is_amd)}"
 
 
 def _gpu_resource(is_amd: bool) -> str:
-    return "amd.com/gpu" if is_amd else "nvidia.com/gpu"
+    return AMD if is_amd else NVIDIA
 
 
 def _metadata(order: Order) -> dict[str, Any]:
@@ -91,23 +106,53 @@ def _pod(name: str, image: str, wanted: PlannedLaunch | Order, gpus: int | str) 
     """`name` is its Job's, and that of the claim's template."""
     whole, part = _gpu_resource(wanted.is_amd), wanted.slice
     resources: dict[str, Any] = {"limits": {part.resource if part else whole: gpus}}
-    claims = {}
-    if part and part.uses_dra:
+    more: dict[str, Any] = {}
+    if _claim(wanted):
         resources = {"claims": [{"name": CLAIM}]}
-        claims = {"resourceClaims": [{"name": CLAIM, "resourceClaimTemplateName": name}]}
+        more = {"resourceClaims": [{"name": CLAIM, "resourceClaimTemplateName": name}]}
+    elif not part:
+        more = {"affinity": _whole_gpus_only(wanted.is_amd)}
     return {
         "restartPolicy": "Never",
         "containers": [{"name": "main", "image": image, "resources": resources}],
         "tolerations": [{"key": whole, "operator": "Exists"}],
-        **claims,
+        **more,
     }
 
 
-def _claim_templates(metadata: Mapping[str, Any], part: SliceRequest | None) -> list[dict[str, Any]]:
-    if not (part and part.uses_dra):
+def _whole_gpus_only(is_amd: bool) -> dict[str, Any]:
+    """GKE and AMD offer slices under the name of whole GPUs, on nodes with the same product label."""
+    rules: list[dict[str, Any]]
+    if is_amd:
+        modes = [f"{mode}_nps{size}" for mode in AMD_MODES if mode != "spx" for size in (1, 2, 4)]
+        rules = [{"key": AMD_PARTITION, "operator": "NotIn", "values": modes}]
+    else:
+        rules = [{"key": label, "operator": "DoesNotExist"} for label in (GKE_STRATEGY, GKE_PARTITION)]
+    required = {"nodeSelectorTerms": [{"matchExpressions": rules}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
+def _claim(wanted: PlannedLaunch | Order) -> tuple[str, str] | None:
+    """The device class and the expression that choose its GPUs, if it asks for them through DRA."""
+    if part := wanted.slice:
+        profile = f"device.attributes['gpu.nvidia.com'].profile == '{part.profile}'"
+        return (MIG_CLASS, profile) if part.uses_dra else None
+    if not (asked := dra_product(wanted.selector)):
+        return None
+    driver, product = asked
+    attributes = f"device.attributes['{driver}']"
+    # AMD's class has partitions too, which have their GPU's name.
+    whole = f"{attributes}.type == '{'amdgpu' if wanted.is_amd else 'gpu'}'"
+    return driver, f"{whole} && {attributes}.productName == {json.dumps(product)}" if product else whole
+
+
+def _claim_templates(
+    metadata: Mapping[str, Any], wanted: PlannedLaunch | Order, gpus: int
+) -> list[dict[str, Any]]:
+    if not (claim := _claim(wanted)):
         return []
-    profile = {"cel": {"expression": f"device.attributes['gpu.nvidia.com'].profile == '{part.profile}'"}}
-    request = {"name": CLAIM, "exactly": {"deviceClassName": MIG_CLASS, "selectors": [profile]}}
+    asked = {"deviceClassName": claim[0], "selectors": [{"cel": {"expression": claim[1]}}]}
+    request = {"name": CLAIM, "exactly": asked | ({"count": gpus} if gpus > 1 else {})}
     return [
         {
             "apiVersion": f"{DRA_GROUP}/{DRA_VERSION}",
@@ -166,7 +211,7 @@ def _node_labels(wanted: PlannedLaunch | Order) -> dict[str, str]:
     if wanted.slice:  # A group is of one GPU type, and sharing may change its nodes' product label.
         return {GROUP_LABEL: str(wanted.slice.group_id)}
     label, _, product = wanted.selector.partition("=")
-    return {label: product} if product else {}
+    return {label: product} if product and not dra_product(wanted.selector) else {}
 
 
 def _literal(text: str) -> str:

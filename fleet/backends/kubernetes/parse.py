@@ -1,138 +1,231 @@
-"""Reads a cluster's state from its objects. The pods of one Job, or with one job label, are one job."""
+"""Reads a cluster's state from its objects."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from core.slots import Instant
-from fleet.backends.cluster_state import (
-    ClusterState,
-    ObservedJob,
-    ObservedNode,
-    Phase,
-    claim_in,
-    without_external_slices,
-)
+from core.text import listing
+from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase, claim_in, without_external_slices
+from fleet.backends.kubernetes import lists as names
+from fleet.backends.kubernetes.cards import slices_by_profile
+from fleet.backends.kubernetes.devices import Devices
+from fleet.backends.kubernetes.groups import Group, groups_of
+from fleet.backends.kubernetes.kinds import CUSTOM_KINDS, JOB, End
+from fleet.backends.kubernetes.lists import Lists, Resource
+from fleet.backends.kubernetes.nodes import Nodes, is_our_slice
 from fleet.backends.kubernetes.objects import (
     JOB_LABEL,
     PRODUCT_LABELS,
     Object,
-    allocatable,
+    annotations_of,
     bound_pods,
     condition,
+    dig,
     gpus_in,
+    has_ended,
     holds_gpus,
     is_deleted,
-    is_for_slices,
     labels_of,
     moment,
-    pod_gpus,
-    slices_in,
+    number,
+    pod_resources,
 )
-from fleet.sharing.names import GROUP_LABEL
+from fleet.backends.kubernetes.sizes import Pods, declared, parts, sized, still_wanted
+from fleet.backends.kubernetes.waiting import (
+    Requests,
+    has_suspended_owner,
+    hold_reason,
+    kueue_queue,
+    stated_selector,
+    unbound_pods,
+)
 
-POD_ENDS = {"Succeeded": Phase.COMPLETED, "Failed": Phase.FAILED}
-JOB_ENDS = {"Complete": Phase.COMPLETED, "Failed": Phase.FAILED}
-
-
-def view_from(nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Object]) -> ClusterState:
-    whole, sliced = [], []
-    for node in nodes:
-        labels = labels_of(node)
-        gpus = gpus_in(allocatable(node))
-        cards = str(labels.get("nvidia.com/gpu.count", ""))
-        if "-MIG-" in labels.get(PRODUCT_LABELS[0], "") or (cards.isdecimal() and int(cards) < gpus):
-            sliced.append(_node(node, gpus))
-        elif gpus:
-            whole.append(_node(node, gpus))
-        elif is_for_slices(node):
-            sliced.append(_node(node, slices_in(allocatable(node))))
-    listed = {_key(job, job["metadata"]["name"]): job for job in jobs if _gpus(job["spec"]["template"])}
-    by_key = defaultdict[str, list[Object]](list)
-    for pod in filter(_gpus, pods):
-        by_key[_key(pod, _job_name(pod))].append(pod)
-    observed = [_job(key, job, by_key.pop(key, [])) for key, job in listed.items()]
-    observed += (_without_job(key, group) for key, group in by_key.items())
-    return ClusterState(whole, without_external_slices(observed, sliced), sliced=sliced)
+# Annotations or labels. The first that a job has counts.
+USER_KEYS = (
+    *("gpuplan.io/user", "hub.jupyter.org/username", "notebooks.kubeflow.org/creator", "skypilot-user"),
+    *("workflows.argoproj.io/creator-preferred-username", "workflows.argoproj.io/creator"),
+    *("user", "username", "owner"),
+)
+PROJECT_KEYS = ("gpuplan.io/project", "project", "app.kubernetes.io/part-of")
+TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 
 
-def _gpus(pod: Object) -> int:
-    """Count the GPUs of a pod or its template. A slice that one of our manifests asks for counts as one."""
-    is_our_slice = JOB_LABEL in labels_of(pod) and GROUP_LABEL in pod["spec"].get("nodeSelector", {})
-    return pod_gpus(pod["spec"]) or int(is_our_slice)
+def may_use_gpus(pod: Object) -> bool:
+    resources = pod_resources(pod["spec"])
+    has_claims = pod["spec"].get("resourceClaims")
+    return bool(gpus_in(resources) or slices_by_profile(resources) or has_claims or is_our_slice(pod))
 
 
-def _key(subject: Object, name: str) -> str:
-    return f"{subject['metadata']['namespace']}/{name}"
+def view_from(
+    nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Object], lists: Lists | None = None
+) -> ClusterState:
+    lists, nodes, pods = lists or Lists(), list(nodes), list(filter(may_use_gpus, pods))
+    devices = Devices(lists)
+    reader = _Reader(Nodes(nodes, pods, devices), lists)
+    # Outside jobs' slices are counted on their nodes.
+    with_gpus = [
+        pod
+        for pod in pods
+        if sized(pod["metadata"]["namespace"], [(pod, 1)], devices) or reader.nodes.held_by(pod)
+    ]
+    observed, malformed = [], []
+    for group in groups_of(jobs, with_gpus, lists):
+        try:
+            observed.append((group, reader.job(group)))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # A custom resource need not have a schema, and one user's object must not stop the sync.
+            if group.kind in (None, JOB) and not group.workloads:
+                raise
+            malformed.append(group.key)
+            children = [(kind, each) for kind, each in group.children if kind is JOB]
+            top = group.top if group.kind is JOB else None
+            group = replace(group, top=top, children=children, workloads=[])
+            observed.append((group, reader.job(group)))
+    listed = [(group, job) for group, job in observed if job]
+    warnings = []
+    if needed := lists.forbidden.intersection(_needed(nodes, pods, reader.nodes, listed)):
+        warnings.append(
+            f"The account may not list {listing(sorted(map(str, needed)), 'or')}, so jobs or GPUs may be "
+            "missing or misread. Apply its file again."
+        )
+    if malformed:
+        warnings.append(f"Known only by their pods, since they are malformed: {listing(malformed[:10])}.")
+    whole = [each.observed for each in reader.nodes.all if not each.is_sliced]
+    sliced = [each.observed for each in reader.nodes.all if each.is_sliced]
+    return ClusterState(whole, without_external_slices((job for _, job in listed), sliced), warnings, sliced)
 
 
-def _job_name(pod: Object) -> str:
-    for owner in pod["metadata"].get("ownerReferences", ()):
-        if owner.get("kind") == "Job":
-            return str(owner["name"])
-    label = labels_of(pod).get(JOB_LABEL)
-    return f"gpuplan/{label}" if label else f"pod/{pod['metadata']['name']}"
+def _needed(
+    nodes: Sequence[Object],
+    pods: Sequence[Object],
+    gpu_nodes: Nodes,
+    jobs: Iterable[tuple[Group, ObservedJob]],
+) -> Iterator[Resource]:
+    """The lists that would tell more about this cluster as it is now."""
+    yield from (kind.resource for kind in CUSTOM_KINDS)  # Nothing else shows one that has no pods.
+    offering = {each.node["metadata"]["name"] for each in gpu_nodes.all if each.observed.gpus}
+    idle = (node for node in nodes if node["metadata"]["name"] not in offering)
+    has_claims = any(pod["spec"].get("resourceClaims") and not has_ended(pod) for pod in pods)
+    if has_claims or any(labels_of(node).keys() & PRODUCT_LABELS[:-1] for node in idle):
+        yield from names.DRA
+    for group, job in jobs:
+        if job.phase == Phase.PENDING and kueue_queue(group):
+            yield from names.KUEUE
+        elif job.phase == Phase.HELD and has_suspended_owner(group):
+            yield names.WORKLOADS  # Kueue can be set to manage jobs that name no queue.
+        elif job.phase == Phase.PENDING and len(unbound_pods(group)) < len(job.request.parts):
+            yield from (names.QUOTAS, names.PRIORITY_CLASSES)
 
 
-def _node(node: Object, gpus: int) -> ObservedNode:
-    labels = labels_of(node)
-    label = next((label for label in PRODUCT_LABELS if labels.get(label)), "")
-    product = labels.get(label, "")
-    observed = ObservedNode(node["metadata"]["name"], gpus, product, label and f"{label}={product}")
-    if not condition(node, "Ready"):
-        return replace(observed, fault="not ready", is_down=True)
-    return replace(observed, fault="cordoned") if node.get("spec", {}).get("unschedulable") else observed
+class _Reader:
+    def __init__(self, nodes: Nodes, lists: Lists) -> None:
+        self.nodes, self.devices, self.requests = nodes, nodes.devices, Requests(nodes, lists)
+
+    def job(self, group: Group) -> ObservedJob | None:
+        """None if it has nothing to do with GPUs."""
+        full = declared(group, self.devices)
+        if not (full or group.pods):
+            return None
+        end = _end(group)
+        if holding := list(filter(holds_gpus, group.pods)):  # Also after its owner has ended.
+            is_deleted_job = not group.owners and all(map(is_deleted, holding))
+            job = self._observed(group, Phase.CANCELLED if is_deleted_job else Phase.RUNNING, holding, full)
+            return job if end or is_deleted_job else self._with_missing_pods(job, group, full, holding)
+        if end:
+            last_pods = bound_pods(group.pods)[-sum(each.count for each in full) :]
+            return replace(self._observed(group, end[0], last_pods, full), end=end[1])
+        wanted = still_wanted(group, full, self.devices) or full
+        job = self._observed(group, Phase.HELD if hold_reason(group) else Phase.PENDING, [], wanted)
+        phases = {pod["status"].get("phase") for pod in group.pods}
+        return replace(
+            job,
+            gpus=0 if self.requests.wants_slices(group, wanted) else job.gpus,
+            selector=self.requests.selector(group, wanted),
+            is_resting=bool(group.owners and phases) and "Failed" not in phases,
+            request=self.requests.request(group, wanted, parts(wanted)),
+        )
+
+    def _with_missing_pods(
+        self, job: ObservedJob, group: Group, full: list[Pods], holding: Sequence[Object]
+    ) -> ObservedJob:
+        """A job of which only some pods are bound holds their GPUs, and still asks for the others."""
+        wanted = still_wanted(group, full, self.devices)
+        missing = parts(wanted) - parts(sized(group.namespace, ((pod, 1) for pod in holding), self.devices))
+        if not missing:
+            return job
+        request = self.requests.request(group, wanted, missing)
+        return replace(job, gpus=job.gpus + sum(request.parts), request=request)
+
+    def _observed(self, group: Group, phase: Phase, pods: Sequence[Object], size: list[Pods]) -> ObservedJob:
+        held = Counter[str]()
+        starts = []
+        for pod in pods:
+            held.update(self.nodes.held_by(pod))
+            scheduled = condition(pod, "PodScheduled") or {}
+            starts.append(moment(scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]))
+        described = [*group.objects, *(each.template for each in size)]
+        labels = (labels_of(each).get(JOB_LABEL) for each in described)
+        created = (moment(each["metadata"]["creationTimestamp"]) for each in group.objects)
+        return ObservedJob(
+            key=group.key,
+            name=group.name,
+            owner=group.namespace,
+            phase=phase,
+            gpus=held.total() or sum(each.count * each.gpus for each in size),
+            gpus_by_node=held,
+            submitted=min(filter(None, created), default=None),
+            start=min(filter(None, starts), default=None),
+            limit_seconds=_limit_seconds(group),
+            selector=stated_selector(size),
+            claim=claim_in(f"gpuplan:{next(filter(None, labels), '')}", group.name),
+            user=_first_value(described, USER_KEYS),
+            project=_first_value(described, PROJECT_KEYS),
+            former_keys=tuple(sorted(group.former_keys)),
+        )
 
 
-def _job(key: str, job: Object, pods: Sequence[Object]) -> ObservedJob:
-    if holding := list(filter(holds_gpus, pods)):  # Also after the Job has ended.
-        return _observed(key, job, Phase.RUNNING, holding)
-    for name, phase in JOB_ENDS.items():
-        if ended := condition(job, name):
-            last_pods = bound_pods(pods)[-job["spec"].get("parallelism", 1) :]
-            return _observed(key, job, phase, last_pods, moment(ended.get("lastTransitionTime")))
-    phases = {pod["status"].get("phase") for pod in pods}
-    if phases == {"Succeeded"} and len(pods) >= (job["spec"].get("completions") or 1):
-        return _observed(key, job, Phase.COMPLETED, pods)  # The Job says so a moment later.
-    waiting = _observed(key, job, Phase.HELD if job["spec"].get("suspend") else Phase.PENDING, [])
-    return replace(waiting, is_resting=bool(pods) and "Failed" not in phases)
+def _end(group: Group) -> End | None:
+    """How and when it ended, as the highest object that is listed tells."""
+    phases = [pod["status"].get("phase") for pod in group.pods]
+    if group.kind and group.top:
+        if end := group.kind.end(group.top):
+            return end
+        needed = group.top["spec"].get("completions") or 1 if group.kind is JOB else None
+        # A Job says so a moment later. Other owners may go on with pods that have no GPUs.
+        is_done = needed and set(phases) == {"Succeeded"} and len(phases) >= needed
+        return (Phase.COMPLETED, None) if is_done else None
+    if group.children:
+        ends = [kind.end(child) for kind, child in group.children]
+        if None in ends:
+            return None
+        outcomes = [each[0] for each in ends if each]
+        times = [each[1] for each in ends if each]
+    elif all(map(has_ended, group.pods)):
+        outcomes = [Phase.FAILED if "Failed" in phases else Phase.COMPLETED]
+        times = [at for pod in group.pods for at in _finish_times(pod)]
+    else:
+        return None
+    return Phase.FAILED if Phase.FAILED in outcomes else outcomes[0], max(filter(None, times), default=None)
 
 
-def _without_job(key: str, pods: Sequence[Object]) -> ObservedJob:
-    """Describe pods that have no Job, or whose Job was deleted."""
-    if holding := list(filter(holds_gpus, pods)):
-        phase = Phase.CANCELLED if all(map(is_deleted, holding)) else Phase.RUNNING
-        return _observed(key, holding[0], phase, holding)
-    phases = {POD_ENDS.get(pod["status"].get("phase", ""), Phase.PENDING) for pod in pods}
-    phase = next(each for each in (Phase.PENDING, Phase.FAILED, Phase.COMPLETED) if each in phases)
-    states = (each.get("state", {}) for pod in pods for each in pod["status"].get("containerStatuses", ()))
-    ends = filter(None, (moment(state.get("terminated", {}).get("finishedAt")) for state in states))
-    return _observed(key, pods[0], phase, bound_pods(pods) if phase.is_over else [], max(ends, default=None))
+def _finish_times(pod: Object) -> Iterator[Instant | None]:
+    for each in pod["status"].get("containerStatuses", ()):
+        yield moment(dig(each, "state", "terminated", "finishedAt"))
 
 
-def _observed(
-    key: str, subject: Object, phase: Phase, pods: Sequence[Object], end: Instant | None = None
-) -> ObservedJob:
-    metadata, spec = subject["metadata"], subject["spec"]
-    template = spec.get("template", subject)
-    selectors = template["spec"].get("nodeSelector", {})
-    held = Counter[str]()
-    starts = []
-    for pod in pods:
-        held[pod["spec"].get("nodeName", "")] += _gpus(pod)
-        scheduled = condition(pod, "PodScheduled") or {}
-        starts.append(moment(scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]))
-    return ObservedJob(
-        key=key,
-        name=metadata["name"],
-        owner=metadata["namespace"],
-        phase=phase,
-        gpus=held.total() or _gpus(template) * spec.get("parallelism", 1),
-        gpus_by_node=held,
-        submitted=moment(metadata["creationTimestamp"]),
-        start=min(filter(None, starts), default=None),
-        end=end,
-        limit_seconds=spec.get("activeDeadlineSeconds"),
-        selector=next((f"{label}={selectors[label]}" for label in PRODUCT_LABELS if label in selectors), ""),
-        claim=claim_in(f"gpuplan:{labels_of(subject).get(JOB_LABEL, '')}", metadata["name"]),
-    )
+def _limit_seconds(group: Group) -> int | None:
+    subject = group.objects[0]
+    limits = [
+        dig(subject, "spec", "activeDeadlineSeconds"),
+        dig(subject, "spec", "runPolicy", "activeDeadlineSeconds"),
+        labels_of(subject).get(TIME_LIMIT_LABEL),
+        *(dig(each, "spec", "maximumExecutionTimeSeconds") for each in group.workloads),
+    ]
+    return min(filter(None, map(number, limits)), default=None)
+
+
+def _first_value(subjects: Sequence[Object], keys: Sequence[str]) -> str:
+    """An annotation comes before a label, whose value cannot hold every name."""
+    told = [values for each in subjects for values in (annotations_of(each), labels_of(each)) if values]
+    return str(next((values[key] for key in keys for values in told if values.get(key)), "")).strip()[:150]

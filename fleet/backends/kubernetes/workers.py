@@ -12,6 +12,7 @@ from fleet.backends.kubernetes.objects import (
     Object,
     bound_pods,
     condition,
+    describe,
     has_ended,
     holds_gpus,
     is_deleted,
@@ -21,9 +22,19 @@ from fleet.backends.kubernetes.objects import (
 
 # A Job shows the first of each pair while its pods are still ending.
 FAILURES, SUCCESSES = ("FailureTarget", "Failed"), ("SuccessCriteriaMet", "Complete")
+# What registries and runtimes answer when another try would change nothing.
+PULL_REFUSALS = (
+    r"not found|manifest unknown|name unknown|does not exist|denied|[Uu]nauthorized|[Ff]orbidden"
+    r"|authorization failed|authentication required|insufficient_scope|no basic auth credentials"
+    r"|no match for platform|no matching manifest|no image found in|invalid reference format"
+    r"|unsupported media type|no longer supported|certificate signed by unknown authority"
+)
+PULL_DELAYS = r"toomanyrequests|Too Many Requests|QPS exceeded|i/o timeout|deadline exceeded|connection re"
 NEVER_STARTS = re.compile(
     r"InvalidImageName|ErrImageNeverPull|CreateContainerConfigError(?!.*timed out)"
-    r"|(ErrImagePull|ImagePullBackOff).*(not found|manifest unknown)"
+    r"|SignatureValidationFailed"
+    # An image's name is in quotes, and may have any word in it.
+    rf'|(ErrImagePull|ImagePullBackOff)(?!.*({PULL_DELAYS}))(?:[^"]|"[^"]*")*?({PULL_REFUSALS})'
     r"|(StartError|CreateContainerError|RunContainerError).*(executable file not found|exec format)"
     r"|FailedCreate.*(violates PodSecurity|must specify|usage per|is invalid|denied the request)",
     re.DOTALL,
@@ -31,14 +42,15 @@ NEVER_STARTS = re.compile(
 
 
 def workers_from(jobs: Iterable[Object], pods: Iterable[Object], events: Iterable[Object]) -> list[Worker]:
-    """`events` are those that tell why a Job could not create a pod."""
+    """`events` are those that tell why a Job could not create a pod, or a pod pull its image."""
     by_id = defaultdict[str, list[Object]](list)
     for pod in pods:
         if owner := pod["metadata"]["labels"].get(OWNER_LABEL):
             by_id[f"{pod['metadata']['namespace']}/{owner}"].append(pod)
     refusals = {
-        event["involvedObject"].get("uid"): f"{event['reason']}: {event.get('message', '')}"
+        event["involvedObject"].get("uid"): refusal
         for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+        if (refusal := _refusal(event))
     }
     listed = {f"{job['metadata']['namespace']}/{job['metadata']['name']}": job for job in jobs}
     found = (_worker(name, listed.get(name), by_id[name], refusals) for name in sorted({*listed, *by_id}))
@@ -50,6 +62,23 @@ def lacks_pods(job: Object) -> bool:
     return not wants_no_pods and job["status"].get("active", 0) < job["spec"].get("parallelism", 1)
 
 
+def waits_for_image(pod: Object) -> bool:
+    """Between two tries, the kubelet may say only that it backs off. The cause is then in an event."""
+    return any(each.get("waiting", {}).get("reason") == "ImagePullBackOff" for each in _states(pod))
+
+
+def _refusal(event: Object) -> str:
+    message = event.get("message", "")
+    if event["reason"] != "Failed":
+        return f"{event['reason']}: {message}"
+    return f"ErrImagePull: {message}" if message.startswith("Failed to pull image") else ""
+
+
+def _states(pod: Object) -> Iterator[Object]:
+    for name in ("initContainerStatuses", "containerStatuses"):
+        yield from (each.get("state", {}) for each in pod["status"].get(name, ()))
+
+
 def _worker(name: str, job: Object | None, pods: Sequence[Object], refusals: dict[str, str]) -> Worker:
     metadata = (job or pods[0])["metadata"]
     bound = bound_pods(pods)
@@ -58,6 +87,8 @@ def _worker(name: str, job: Object | None, pods: Sequence[Object], refusals: dic
     reasons = list(_reasons(job, pods))
     if state == WorkerState.PENDING and len(pods) < machines and metadata["uid"] in refusals:
         reasons.insert(0, refusals[metadata["uid"]])
+    pulling = (pod["metadata"]["uid"] for pod in pods if waits_for_image(pod))
+    reasons[:0] = [refusals[uid] for uid in pulling if uid in refusals]
     fatal = next(filter(NEVER_STARTS.match, reasons), "")
     was_reclaimed = _was_reclaimed(job, pods)
     return Worker(
@@ -115,21 +146,22 @@ def _reasons(job: Object | None, pods: Sequence[Object]) -> Iterator[str]:
     """Yield why the Job waits or has ended, the most informative reason first."""
     failure = _first_condition(job, FAILURES) if job else None
     if failure and failure.get("reason") != "BackoffLimitExceeded":
-        yield _describe(failure)
-    yield from (_describe(found) for pod in pods if (found := condition(pod, "DisruptionTarget")))
+        yield describe(failure)
+    yield from (describe(found) for pod in pods if (found := condition(pod, "DisruptionTarget")))
     if job and job["spec"].get("suspend"):
         yield "Suspended: it waits to be admitted by its queue."
-    for status in (pod["status"] for pod in sorted(pods, key=is_deleted)):
+    for pod in sorted(pods, key=is_deleted):
+        status = pod["status"]
         if status.get("reason"):
-            yield _describe(status)
-        for state in (each.get("state", {}) for each in status.get("containerStatuses", ())):
+            yield describe(status)
+        for state in _states(pod):
             if state.get("waiting"):
-                yield _describe(state["waiting"])
+                yield describe(state["waiting"])
             elif code := state.get("terminated", {}).get("exitCode"):
-                yield f"{_describe(state['terminated']) or 'Error'} (exit code {code})"
+                yield f"{describe(state['terminated']) or 'Error'} (exit code {code})"
         for each in status.get("conditions", ()):
             if (each["type"], each["status"]) == ("PodScheduled", "False"):
-                yield _describe(each)
+                yield describe(each)
 
 
 def _product(spec: Object) -> Product:
@@ -141,7 +173,3 @@ def _product(spec: Object) -> Product:
 
 def _first_condition(job: Object, names: Sequence[str]) -> Object | None:
     return next(filter(None, (condition(job, name) for name in names)), None)
-
-
-def _describe(subject: Object) -> str:
-    return ": ".join(filter(None, [subject.get("reason"), subject.get("message")]))

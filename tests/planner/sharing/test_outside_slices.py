@@ -81,3 +81,12 @@ def test_a_host_with_two_types_serves_both_pools(company):
         ("typed", "A100", 2),
         ("any", "H100", 2),
     }
+
+
+def test_a_pools_selector_is_the_one_that_reaches_most_of_its_gpus(company):
+    cluster = set_aside(company, "slurm", "cut")
+    selectors = {"a": "rare", "b": "usual", "c": "usual"}
+    faults_after(
+        cluster, ClusterState([ObservedNode(name, 8, "h100", selectors[name]) for name in "abc"], [])
+    )
+    assert cluster.pools.get().selector == "usual"

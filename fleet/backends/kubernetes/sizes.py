@@ -1,0 +1,101 @@
+"""How many pods a job wants, and with how many GPUs each."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from fleet.backends.kubernetes.devices import Devices
+from fleet.backends.kubernetes.groups import Group
+from fleet.backends.kubernetes.kinds import JOB, workload_pod_sets
+from fleet.backends.kubernetes.nodes import is_our_slice
+from fleet.backends.kubernetes.objects import (
+    AMD,
+    NVIDIA,
+    Object,
+    annotations_of,
+    dig,
+    gpus_in,
+    has_ended,
+    is_deleted,
+    number,
+    pod_resources,
+)
+
+POD_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+MOST_PODS = 100_000  # Kubernetes allows an indexed Job no more at once.
+
+
+@dataclass(frozen=True)
+class Pods:
+    """Pods that are alike. They ask for `gpus` each, by `name`: a resource or a DRA driver."""
+
+    template: Object
+    count: int
+    gpus: int
+    name: str
+    product: str = ""  # that a DRA claim asks for
+
+
+def sized(namespace: str, pod_sets: Iterable[tuple[Object, int]], devices: Devices) -> list[Pods]:
+    """Those with GPUs. A slice that one of gpuplan's manifests asks for counts as one."""
+    found = []
+    for template, count in pod_sets:
+        resources, claims = (
+            pod_resources(template.get("spec") or {}),
+            list(devices.wanted(namespace, template)),
+        )
+        gpus = gpus_in(resources) + sum(each.gpus for each in claims) or int(is_our_slice(template))
+        name = claims[0].driver if claims else AMD if resources[AMD] else NVIDIA
+        if gpus and count:
+            found.append(
+                Pods(template, min(count, MOST_PODS), gpus, name, claims[0].product if claims else "")
+            )
+    return found
+
+
+def declared(group: Group, devices: Devices) -> list[Pods]:
+    """The job's pods at its full size, whether or not they exist."""
+    sources = (sized(group.namespace, pod_sets, devices) for pod_sets in _sources(group))
+    return next(filter(None, sources), [])
+
+
+def still_wanted(group: Group, full: list[Pods], devices: Devices) -> list[Pods]:
+    """`full`, less the pods that have done their work."""
+    done = [pod for pod in group.pods if pod["status"].get("phase") == "Succeeded"]
+    if group.kind is JOB and group.top:
+        succeeded = max(len(done), dig(group.top, "status", "succeeded") or 0)
+        completions = group.top["spec"].get("completions")
+        left = [
+            replace(each, count=min(each.count, (completions or each.count) - succeeded)) for each in full
+        ]
+        return [each for each in left if each.count > 0]
+    finished = parts(sized(group.namespace, ((pod, 1) for pod in done), devices))
+    left = []
+    for each in full:
+        finished[each.gpus] -= (taken := min(each.count, finished[each.gpus]))
+        left.append(replace(each, count=each.count - taken))
+    return [each for each in left if each.count]
+
+
+def parts(pods: Iterable[Pods]) -> Counter[int]:
+    """How many pods there are of each size."""
+    sizes = Counter[int]()
+    for each in pods:
+        sizes[each.gpus] += each.count
+    return sizes
+
+
+def _sources(group: Group) -> Iterator[Iterable[tuple[Object, int]]]:
+    """The best first. A RayJob's cluster scales by itself, and a TrainJob's JobSet has its runtime's size."""
+    for kind, child in group.children:
+        if kind is not JOB and not is_deleted(child):
+            yield kind.pod_sets(child["spec"])
+    if group.kind and group.top:
+        yield group.kind.pod_sets(group.top["spec"])
+    yield (pods for each in group.workloads for pods in workload_pod_sets(each["spec"]))
+    yield (pods for kind, child in group.children if kind is JOB for pods in kind.pod_sets(child["spec"]))
+    # Failed pods may have been replaced.
+    pods = [pod for pod in group.pods if pod["status"].get("phase") != "Failed"] or group.pods
+    size = number(annotations_of(pods[0]).get(POD_GROUP_SIZE)) if pods else 0
+    unborn = 0 if any(pod["spec"].get("nodeName") or has_ended(pod) for pod in pods) else size - len(pods)
+    yield [*((pod, 1) for pod in pods), *([(pods[-1], unborn)] if unborn > 0 else [])]
