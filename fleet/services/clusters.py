@@ -106,7 +106,8 @@ def _typical_nodes(seen: dict[str, ObservedNode], nodes: dict[str, Node]) -> dic
     reached = Counter[tuple[Pool, str]]()
     for pool, node in pairs:
         reached[pool, node.selector] += node.gpus
-    return dict(sorted(reversed(pairs), key=lambda pair: reached[pair[0], pair[1].selector]))
+    pairs.sort(key=lambda pair: -reached[pair[0], pair[1].selector])
+    return dict(reversed(pairs))
 
 
 def _shared_nodes(
