@@ -21,7 +21,7 @@ from core.models import Role
 from core.web.access import require
 from fleet import forms, models, selectors
 from fleet.models.hardware import MAX_GPUS
-from fleet.services import hardware, outages, quotes, reservations, sites
+from fleet.services import backends, hardware, outages, quotes, reservations, sites
 
 
 def serializer_like(form: Any) -> type[RecordSerializer[Any]]:
@@ -76,6 +76,7 @@ class PoolSerializer(RecordSerializer[models.Pool]):
     class Meta:
         model = models.Pool
         fields = ["id", "purchase", "product", "instance_gpus", "gpus", "cluster"]
+        fields += ["unavailable_until", "unavailable_because"]
         fields += forms.PoolForm.Meta.fields
         read_only_fields = ["purchase"]
 
@@ -89,6 +90,13 @@ class PoolViewSet(ModelViewSet[models.Pool]):
     save = staticmethod(hardware.pool_save)
     remove = staticmethod(hardware.pool_remove)
     parts = (models.Rack, models.Outage)
+
+    @extend_schema(summary="Lift the pool's hold after a refused launch", request=None)
+    @action(detail=True, methods=["post"])
+    def resume(self, request: Request, pk: str) -> Response:
+        with self.writing():
+            backends.pool_resume(self.get_object(), by=self.user, now=timezone.now())
+        return self.retrieve(request)
 
 
 class RackSerializer(RecordSerializer[models.Rack]):

@@ -2,20 +2,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from django import forms
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, QuerySet
 
 from core.web.forms import RecordForm
 from fleet import models
-from fleet.backends.registry import BACKEND_TYPES
 from fleet.models.commitments import KINDS_BY_FIELD
 from fleet.models.hardware import MAX_GPUS
 from fleet.models.quotes import RATES_PER_GB
-from fleet.selectors import active_pools, active_racks, own_pools, own_sites, provider_sites, usable_sites
+from fleet.selectors import active_racks, own_pools, own_sites, provider_sites
 from fleet.services.quotes import TERMS
 
 M = TypeVar("M", bound=Model)
-# The fields of a back end that only some kinds have.
-KIND_FIELDS = dict.fromkeys(name for rules in BACKEND_TYPES.values() for name in rules.form_fields)
 
 
 class FleetForm(RecordForm[M]):
@@ -41,9 +38,7 @@ SITE_TERMS = ("region", "bandwidth_gbit", "copy_minutes", "copy_price_per_gb", "
 SiteForm = _form(models.Site, "name", "slug", "provider", "location", *SITE_TERMS)
 OwnSiteForm = _form(models.Site, "name", "slug", *SITE_TERMS)
 WindowForm = _form(models.Window, "name", "weekly")
-AccountForm = _form(models.Account, "cluster", "name", "team")
 StorageRootForm = _form(models.StorageRoot, "location", "team")
-TenancyForm = _form(models.Tenancy, "backend", "team", "name", "unix_user", "instance_profile")
 FleetDefaultsForm = _form(
     models.FleetDefaults,
     *("own_copy_minutes", "cloud_copy_minutes", "gpus_per_rack", "gpus_per_node"),
@@ -139,51 +134,3 @@ class ReservationForm(FleetForm[models.Reservation]):
     class Meta(RecordForm.Meta):
         model = models.Reservation
         fields = ["pool", "team", "num_gpus", "starts_at", "ends_at", "note"]
-
-
-class ClusterForm(FleetForm[models.Cluster]):
-    choices = {"site": own_sites}
-    fixed_once_saved = ("kind", "site")
-    switch = "kind"
-    kinds_by_field = dict.fromkeys(["address", "token", "authority"], (models.Cluster.Kind.KUBERNETES,))
-
-    class Meta(RecordForm.Meta):
-        model = models.Cluster
-        fields = [
-            *("name", "kind", "site", "default_team", "gpu_type", "usual_hours", "stale_minutes"),
-            *("address", "token", "authority"),
-        ]
-        widgets = {
-            "token": forms.PasswordInput({"autocomplete": "off"}),
-            "authority": forms.Textarea({"rows": 3}),
-        }
-
-
-class BackendForm(RecordForm[models.Backend]):
-    pools = forms.ModelMultipleChoiceField(
-        models.Pool.objects.none(),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="gpuplan then starts every job there that has a command, which may cost money.",
-    )
-    switch = "kind"
-    kinds_by_field = {
-        name: tuple(kind for kind, rules in BACKEND_TYPES.items() if name in rules.form_fields)
-        for name in KIND_FIELDS
-    }
-
-    class Meta(RecordForm.Meta):
-        model = models.Backend
-        fields = ["name", "kind", "root", *KIND_FIELDS]
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        own = Q(backend=self.instance.pk or 0)
-        self.offer("pools", active_pools().filter(own | Q(backend=None, site__in=usable_sites())))
-        self.offer("root", models.StorageRoot.objects.filter(team=None))
-        if self.instance.pk:
-            self.initial["pools"] = list(self.instance.pools.all())
-            self.freeze("kind")
-
-    def service_arguments(self) -> dict[str, Any]:
-        return {"pools": self.cleaned_data["pools"]}

@@ -1,28 +1,35 @@
-"""Which teams a back end may launch for, and under which names."""
+"""Which teams a connection may launch for, and under which names."""
 
 from collections.abc import Iterable
 from itertools import chain, count
 
 from core.models import Team
-from fleet.models import Account, Backend, TeamPrefix, Tenancy
+from fleet.models import Account, Backend, TeamMapping, TeamPrefix, Tenancy
 
 
 def identities_at(backend: Backend, cluster_id: int | None) -> dict[int, str]:
     """Return each team's Unix user, namespace, instance profile or volume, except for shared ones."""
     stored = list(Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend"))
     observed = []
-    if backend.rules.uses_cluster_accounts and cluster_id:
+    if backend.rules.uses_cluster_accounts and (cluster_id := cluster_id or backend.cluster_id):
         accounts = Account.objects.filter(cluster=cluster_id).order_by("-name")
         observed = [Tenancy(backend=backend, team_id=each.team_id, name=each.name) for each in accounts]
     known = [*observed, *stored]
-    chosen = {each.team_id: each for each in known if each.backend_id == backend.pk}
+    usable = [each for each in observed if _is_private(each, known)]
+    chosen = {each.team_id: each for each in (*usable, *stored) if each.backend_id == backend.pk}
     return {team: each.identity for team, each in chosen.items() if _is_private(each, known)}
 
 
-def _is_private(tenancy: Tenancy, known: Iterable[Tenancy]) -> bool:
-    if tenancy.backend.rules.is_reserved(tenancy.identity):
+def identities_of(backend: Backend) -> dict[int, str]:
+    """The same, with the cluster that observes its pools."""
+    observers = backend.pools.exclude(cluster=None).values_list("cluster", flat=True)
+    return identities_at(backend, backend.cluster_id or observers.first())
+
+
+def _is_private(mapping: TeamMapping, known: Iterable[TeamMapping]) -> bool:
+    if mapping.backend is None or mapping.backend.rules.is_reserved(mapping.identity):
         return False
-    return bool(tenancy.identity) and not any(map(tenancy.is_shared_with, known))
+    return bool(mapping.identity) and not any(map(mapping.is_shared_with, known))
 
 
 def team_prefixes() -> dict[int, str]:

@@ -1,12 +1,14 @@
+from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.dispatch import receiver
 
-from core.models import Installation, Team
+from core.models import Installation, Team, User
 from core.signals import changed
-from fleet.models import Backend, GpuType, Provider, Quote, Site
+from fleet.models import Backend, Cluster, GpuType, Pool, Provider, Quote, Site
 from fleet.services.backends import team_prefixes_store
+from fleet.services.connections import connections_join
 from fleet.services.quotes import sync_rented_pools
 
 
@@ -30,3 +32,11 @@ def sync_pools_after_change(fields: set[str], **_: Any) -> None:
 @receiver(changed, sender=Team)
 def store_team_prefixes(**_: Any) -> None:
     team_prefixes_store()
+
+
+@receiver(changed, sender=Backend)
+@receiver(changed, sender=Cluster)
+@receiver(changed, sender=Pool)
+def join_connections(sender: type, by: User | None, now: datetime, fields: set[str], **_: Any) -> None:
+    if fields & ({"backend"} if sender is Pool else {"name"}):
+        connections_join(by=by, now=now)

@@ -133,6 +133,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     launcher = cache(_launcher)  # Many rented pools share a back end.
     columns = [*POOL_KEY, "pk", "slug", "cluster", "backend", "unavailable_until", "lead_minutes"]
     columns += ["staffed_from", "staffed_until", "staffed_at_weekends", "backend__kind"]
+    columns += ["backend__is_enabled"]
     for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(*columns, named=True):
         site_id, type_id, purchase, product, instance_gpus = key = pool[: len(POOL_KEY)]
         gpu_type = types[type_id]
@@ -158,7 +159,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             staffed=(pool.staffed_from, pool.staffed_until) if pool.staffed_from is not None else None,
             staffed_at_weekends=pool.staffed_at_weekends,
             is_observed=pool.cluster is not None,
-            launcher=pool.backend and launcher(pool.backend, pool.cluster),
+            launcher=launcher(pool.backend, pool.cluster) if pool.backend__is_enabled else None,
             unavailable_until=instant(until) if (until := pool.unavailable_until) and until > now else 0,
             sharing=tuple(sharing.get(pool.pk, ())),
             machine_gpus=machine_gpus,
@@ -180,7 +181,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
 
 
 def owners_at(backend_id: int | None, cluster_id: int | None) -> dict[int, str]:
-    """Each team's namespace or account: as mapped for the back end, or else for the observed cluster."""
+    """Each team's namespace or account: the one for launching, or else the first that is observed."""
     observed = Account.objects.filter(cluster=cluster_id or 0).order_by("-name").values_list("team", "name")
     mapped = Tenancy.objects.filter(backend=backend_id or 0).exclude(name="").values_list("team", "name")
     return dict(observed) | dict(mapped)

@@ -8,7 +8,8 @@ from core.models import Installation
 from core.money import format_money, format_rate
 from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
 from fleet.comparison import PriceRow
-from fleet.models import Pool, Quote, Site
+from fleet.connections import Connection
+from fleet.models import Pool, Quote, Site, TeamMapping
 
 EDIT = "core/edit_button.html"
 
@@ -172,27 +173,12 @@ class ReservationTable(Table):
     actions = buttons(EDIT)
 
 
-class ClusterTable(Table):
+class ConnectionTable(Table):
     name = tables.Column(linkify=True)
-    kind = tables.Column("Scheduler")
-    site = tables.Column(order_by="site__name")
-    synced_at = tables.TemplateColumn(template_name="fleet/cluster_state.html", verbose_name="Last sync")
-    actions = buttons(EDIT)
-
-
-class AccountTable(Table):
-    name = tables.Column("Account or namespace")
-    cluster = tables.Column(order_by="cluster__name")
-    team = tables.Column(order_by="team__name")
-    actions = buttons(EDIT)
-
-
-class BackendTable(Table):
-    name = tables.Column(linkify=True)
-    kind = tables.Column()
-    pools = tables.ManyToManyColumn(orderable=False)
-    looked_at = tables.TemplateColumn(template_name="fleet/backend_state.html", verbose_name="Last polled")
-    actions = buttons(EDIT)
+    kind_label = tables.Column("Kind")
+    observing = tables.TemplateColumn(template_name="fleet/cluster_state.html", orderable=False)
+    launching = tables.TemplateColumn(template_name="fleet/backend_state.html", orderable=False)
+    actions = buttons("fleet/connection_buttons.html")
 
 
 class StorageRootTable(Table):
@@ -201,10 +187,20 @@ class StorageRootTable(Table):
     actions = buttons(EDIT)
 
 
-class TenancyTable(Table):
+class TeamMappingTable(Table):
     team = tables.Column(order_by="team__name")
-    backend = tables.Column("Back end", order_by="backend__name")
-    name = tables.Column("Namespace or account")
+    connection = tables.Column(empty_values=(), order_by=("cluster__name", "backend__name"))
+    name = tables.Column("Account or namespace")
     unix_user = tables.Column("Unix user")
     instance_profile = tables.Column()
+    use = tables.Column("Used for", empty_values=(), orderable=False)
     actions = buttons(EDIT)
+
+    def render_connection(self, record: TeamMapping) -> str:
+        connection = Connection.of_mapping(record)
+        return format_html('<a href="{}">{}</a>', connection.get_absolute_url(), connection.name)
+
+    def render_use(self, record: TeamMapping) -> str:
+        if record.cluster_id and record.backend_id:
+            return "Observing and launching"
+        return "Observing" if record.cluster_id else "Launching"

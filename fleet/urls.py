@@ -5,12 +5,16 @@ from django.utils import timezone
 
 from core.models import Role
 from core.web.pages import RecordPages, singleton_page
-from fleet import forms, models, selectors, tables, views
-from fleet.services import backends, clusters, hardware, outages, quotes, reservations, sites
+from fleet import connection_views, forms, models, selectors, tables, views
+from fleet.connection_forms import TeamMappingForm
+from fleet.connections import connection_names
+from fleet.services import hardware, outages, quotes, reservations, sites
+from fleet.services.team_mappings import mapping_save
 
 NEEDS_OWN_POOL = (selectors.own_pools, "pool", "pool of your own")
 NEEDS_OWN_SITE = (selectors.own_sites, "site", "site of your own")
 NEEDS_PROVIDER_SITE = (selectors.provider_sites, "site", "site of a provider")
+BY_BACKEND = {"part": models.Backend}
 AdminPages = partial(RecordPages, write_role=Role.ADMIN)
 
 gpu_types = RecordPages(
@@ -75,37 +79,6 @@ reservation_pages = RecordPages(
     save=reservations.reservation_save,
     prerequisite=NEEDS_OWN_POOL,
 )
-cluster_pages = AdminPages(
-    "cluster",
-    lambda: models.Cluster.objects.select_related("site"),
-    tables.ClusterTable,
-    forms.ClusterForm,
-    search=["name", "site__name"],
-    about="gpuplan reads what Slurm or Kubernetes really runs. Open a cluster to set it up.",
-    save=clusters.cluster_save,
-    delete=clusters.cluster_remove,
-    delete_label="Remove",
-    prerequisite=NEEDS_OWN_SITE,
-)
-accounts = AdminPages(
-    "account",
-    lambda: models.Account.objects.select_related("cluster", "team"),
-    tables.AccountTable,
-    forms.AccountForm,
-    search=["name", "team__name"],
-    about="Maps a cluster's accounts to teams, also for past jobs. A team's short name needs no entry.",
-    prerequisite=(models.Cluster.objects.all, "cluster", "cluster"),
-)
-backend_pages = AdminPages(
-    "backend",
-    lambda: models.Backend.objects.prefetch_related("pools__site", "pools__gpu_type"),
-    tables.BackendTable,
-    forms.BackendForm,
-    search=["name", "kind"],
-    about="A back end starts the jobs on its pools. Its credentials come from gpuplan's environment.",
-    save=backends.backend_save,
-    prerequisite=(lambda: models.StorageRoot.objects.filter(team=None), "storage-root", "storage root"),
-)
 storage_roots = AdminPages(
     "storage-root",
     lambda: models.StorageRoot.objects.select_related("team"),
@@ -114,17 +87,18 @@ storage_roots = AdminPages(
     search=["location", "team__name"],
     about="The durable places for inputs, checkpoints and outputs. Jobs may name nothing outside them.",
 )
-tenancies = AdminPages(
-    "tenancy",
-    lambda: models.Tenancy.objects.select_related("backend", "team"),
-    tables.TenancyTable,
-    forms.TenancyForm,
-    search=["name", "unix_user", "instance_profile", "team__name", "backend__name"],
+team_mappings = AdminPages(
+    "team-mapping",
+    lambda: models.TeamMapping.objects.select_related("cluster__backend", "backend__cluster", "team"),
+    tables.TeamMappingTable,
+    TeamMappingForm,
+    search=["name", "unix_user", "instance_profile", "team__name", "cluster__name", "backend__name"],
     about=(
-        "Each team's jobs run under its own namespace, Unix user or instance profile. "
-        "Without one, none is planned there."
+        "Jobs in a mapped account or namespace are that team's, and gpuplan launches the team's jobs there. "
+        "For observing, a team's short name needs no entry."
     ),
-    prerequisite=(models.Backend.objects.all, "backend", "back end"),
+    save=mapping_save,
+    prerequisite=(connection_names, "connection", "connection"),
 )
 providers = AdminPages(
     "provider",
@@ -191,11 +165,14 @@ urlpatterns = [
     path("fleet/racks/<id:pk>/repair/", views.repair_rack, name="rack-repair"),
     *outage_pages.urls("fleet/outages"),
     *reservation_pages.urls("fleet/reservations"),
-    *cluster_pages.urls("fleet/clusters"),
-    *accounts.urls("fleet/accounts"),
-    *backend_pages.urls("launches/back-ends"),
+    path("fleet/clusters/", connection_views.connection_list, name="connection-list"),
+    path("fleet/clusters/add/", connection_views.edit, name="connection-add"),
+    path("fleet/clusters/<id:pk>/", connection_views.edit, name="cluster-edit"),
+    path("fleet/clusters/<id:pk>/delete/", connection_views.remove, name="cluster-delete"),
+    path("launches/back-ends/<id:pk>/", connection_views.edit, BY_BACKEND, name="backend-edit"),
+    path("launches/back-ends/<id:pk>/delete/", connection_views.remove, BY_BACKEND, name="backend-delete"),
     *storage_roots.urls("launches/storage-roots"),
-    *tenancies.urls("launches/team-mappings"),
+    *team_mappings.urls("launches/team-mappings"),
     path("prices/", views.price_list, name="price-list"),
     path("prices/regions/", views.region_list, name="region-list"),
     path("prices/regions/<id:pk>/allow/", views.allow_region, name="region-allow"),

@@ -82,10 +82,8 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
     },
     "Set-up": {
         ("Connections", "key"): [
-            ("Clusters", "cluster-list", PLANNER),
-            ("Back ends", "backend-list", PLANNER),
-            ("Team mappings", "tenancy-list", PLANNER),
-            ("Account mappings", "account-list", PLANNER),
+            ("Connections", "connection-list", PLANNER),
+            ("Team mappings", "team-mapping-list", PLANNER),
             ("Storage roots", "storage-root-list", PLANNER),
         ],
         ("Files", "stack-2"): [("Files", "files", MEMBER)],
@@ -136,6 +134,8 @@ def _tabs_for(user: User) -> dict[str, list[tuple[str, str]]]:
 
 def _menu(user: User, path: str) -> dict[str, Any]:
     tabs = _tabs_for(user)
+    if path.startswith("/launches/back-ends/"):  # A connection that only launches has its pages there.
+        path = reverse("connection-list")
     entry_of = {url: entry for entry, pages in tabs.items() for _, url in pages}
     above = [url for url in entry_of if path == url or (url != "/" and path.startswith(url))]
     here = max(above, key=len, default="")

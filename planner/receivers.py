@@ -15,9 +15,11 @@ from core.signals import changed
 from core.text import count
 from fleet import models as fleet
 from fleet.backends.locations import is_under
+from fleet.connections import Connection
 from fleet.signals import reservation_asked
 from planner.clusters.team_mapping import follow_accounts
 from planner.dispatch.alarms import alarms_clear
+from planner.dispatch.holds import holds_lift_after_fix
 from planner.jobs.calendar_changes import follow_time_zone, follow_windows
 from planner.jobs.services import jobs_resize
 from planner.models import Job, Launch, LaunchRules, MemberLimit, PlanningRules, Run
@@ -31,11 +33,10 @@ from planner.states import OPEN_RUN_STATES, JobState
 from planner.teams.member_limits import limits_follow_user
 
 CAUSES: dict[type[Model], str] = {
-    fleet.Account: "A team's account changed",
-    fleet.Tenancy: "A team's account changed",
-    fleet.Backend: "A back end changed",
+    **dict.fromkeys([fleet.TeamMapping, fleet.Account, fleet.Tenancy], "A team mapping changed"),
+    fleet.Backend: "A connection changed",
     LaunchRules: "A launch rule changed",
-    fleet.Cluster: "A cluster changed",
+    fleet.Cluster: "A connection changed",
     fleet.Commitment: "A commitment changed",
     fleet.ExchangeRate: "Exchange rates changed",
     fleet.FleetDefaults: "The fleet defaults changed",
@@ -166,6 +167,30 @@ def protect_open_launches(instance: fleet.Backend | fleet.StorageRoot, fields: s
         raise Conflict(f"Running jobs depend on {instance} as it is. Change it later.", code="in_use")
 
 
+@receiver(changed, sender=fleet.TeamMapping)
+@receiver(changed, sender=fleet.Account)
+@receiver(changed, sender=fleet.Tenancy)
+def lift_holds_of_team(instance: fleet.TeamMapping, by: User | None, now: datetime, **_: Any) -> None:
+    if backend := Connection.of_mapping(instance).backend:
+        holds_lift_after_fix(backend, team_id=instance.team_id, by=by, now=now)
+
+
+@receiver(changed, sender=fleet.Backend)
+def lift_holds_of_connection(
+    instance: fleet.Backend, by: User | None, now: datetime, fields: set[str], **_: Any
+) -> None:
+    if fields - {"name"}:
+        holds_lift_after_fix(instance, by=by, now=now)
+
+
+@receiver(changed, sender=fleet.Pool)
+def lift_holds_of_partition(
+    instance: fleet.Pool, by: User | None, now: datetime, fields: set[str], **_: Any
+) -> None:
+    if "partition" in fields and instance.backend:
+        holds_lift_after_fix(instance.backend, by=by, now=now)
+
+
 @receiver(changed, sender=Installation)
 def move_jobs_with_the_zone(now: datetime, fields: set[str], **_: Any) -> None:
     if "time_zone" in fields:
@@ -197,12 +222,14 @@ def unpin_jobs_of_retired_pool(instance: fleet.Pool, **_: Any) -> None:
         pinned.update(pinned_pool=None, revision=F("revision") + 1)
 
 
+@receiver(changed, sender=fleet.TeamMapping)
 @receiver(changed, sender=fleet.Account)
+@receiver(changed, sender=fleet.Tenancy)
 @receiver(changed, sender=fleet.Cluster)
 @receiver(changed, sender=Team)
 def reassign_external_jobs(now: datetime, fields: set[str], **_: Any) -> None:
     is_deleted = not fields
-    if is_deleted or fields & {"cluster", "name", "team", "default_team", "slug"}:
+    if is_deleted or fields & {"cluster", "accounts", "name", "team", "default_team", "slug"}:
         for cluster in fleet.Cluster.objects.all():
             follow_accounts(cluster, now=now)
 

@@ -31,7 +31,7 @@ def about_pool(instance: Pool, **_: Any) -> list[str]:
         pinned = _names(Job.objects.filter(pinned_pool=instance, closed_at=None))
         lines += _about("This clears the pinned pool of {}.", pinned, "job")
     if instance.backend:
-        lines.append(f"The back end {instance.backend} loses it. A pool that is added later has no back end.")
+        lines.append(f"{instance.backend} loses it, and does not launch on a pool that is added later.")
     return lines
 
 
@@ -130,7 +130,7 @@ def _lost_rented_pool(quote: Quote) -> list[str]:
         return []
     lines = [f"The rented pool {pool} has no other quote, so it is deleted with its settings."]
     if pool.backend:
-        lines.append(f"The back end {pool.backend} loses it. A later quote makes a pool without a back end.")
+        lines.append(f"{pool.backend} loses it, and does not launch on the pool that a later quote makes.")
     jobs = Job.objects.filter(Q(planned_pool=pool) | Q(pinned_pool=pool), closed_at=None)
     return [*lines, *_about("This takes the planned or pinned pool from {}.", _names(jobs), "job")]
 

@@ -35,6 +35,10 @@ class BackendConfig:
     identities: Mapping[str, str] = field(default_factory=dict)  # Unix users or the like, by team prefix
     all_identities: Sequence[str] = ()  # on every back end of its kind
     data_folder: str = ""  # gpuplan's, which no job may read
+    # Only the connection's test reads these three.
+    accounts: Mapping[str, str] = field(default_factory=dict)  # that jobs are launched under, by team prefix
+    observed_accounts: Sequence[str] = ()  # the other mapped accounts or namespaces
+    partitions: Sequence[str] = ()  # of its pools; an empty one is Slurm's default
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from core.models import Team
 from fleet.backends.base import BackendType
 from fleet.backends.locations import clean_location
 from fleet.backends.registry import BACKEND_TYPES, DEFAULT_KIND, kind_choices
+from fleet.models.clusters import Cluster
 
 PLAIN_NAME = RegexValidator(
     r"\A\w[\w.:/@+-]*\Z", "Use letters, digits and . : / @ + - _ only.", flags=re.ASCII
@@ -42,16 +43,30 @@ class StorageRoot(models.Model):
         except ValueError as error:
             raise ValidationError({"location": str(error)}) from None
         if self.pk and self.team_id and self.backends.exists():
-            raise ValidationError({"team": "A back end keeps every team's files here."})
+            raise ValidationError({"team": "A connection keeps every team's files here."})
 
 
 class Backend(models.Model):
-    """How gpuplan starts jobs on some pools. Its credentials are in the environment, never here."""
+    """How a connection launches jobs on its pools. The credentials are in the environment, never here."""
 
     API_KEY = "name"
 
     name = models.CharField(max_length=100, unique=True)
     kind = models.CharField(max_length=20, choices=kind_choices, default=DEFAULT_KIND)
+    cluster = models.OneToOneField(
+        Cluster,
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="backend",
+        editable=False,
+        help_text="How the same connection observes.",
+    )
+    is_enabled = models.BooleanField(
+        "launch jobs",
+        default=True,
+        help_text="Switched off, it keeps its settings, and follows the jobs that it has launched.",
+    )
     root = models.ForeignKey(
         StorageRoot,
         models.PROTECT,
@@ -94,12 +109,14 @@ class Backend(models.Model):
 
     class Meta:
         ordering = ["name"]
-        verbose_name = "back end"
+        verbose_name = "connection"
 
     def __str__(self) -> str:
         return self.name
 
     def get_absolute_url(self) -> str:
+        if self.cluster_id:
+            return reverse("cluster", args=[self.cluster_id])
         return reverse("backend", args=[self.pk])
 
     @property

@@ -16,7 +16,7 @@ OTHER_KEY = "The token was stored under another secret key. Bring that key back,
 
 
 class Cluster(models.Model):
-    """A scheduler that gpuplan watches. It observes the site's pools for which it lists nodes."""
+    """How a connection observes its scheduler: the site's pools for which that lists nodes."""
 
     API_KEY = "name"
 
@@ -82,6 +82,7 @@ class Cluster(models.Model):
 
     class Meta:
         ordering = ["name"]
+        verbose_name = "connection"
 
     def __str__(self) -> str:
         return self.name
@@ -107,25 +108,3 @@ class Cluster(models.Model):
             raise ValidationError(
                 {"authority": "This is no certificate. It begins with -----BEGIN CERTIFICATE-----."}
             ) from None
-
-
-class Account(models.Model):
-    """Maps a Slurm account or Kubernetes namespace to a team. A team's short name needs no entry."""
-
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="accounts")
-    name = models.CharField("account or namespace", max_length=100)
-    team = models.ForeignKey(Team, models.CASCADE, related_name="+")
-
-    class Meta:
-        ordering = ["cluster", "name"]
-        verbose_name_plural = "account mappings"
-        constraints = [
-            models.UniqueConstraint(
-                fields=["cluster", "name"],
-                name="one_account",
-                violation_error_message="This account has a team already.",
-            )
-        ]
-
-    def __str__(self) -> str:
-        return self.name

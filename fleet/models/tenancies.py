@@ -1,6 +1,7 @@
-"""What keeps teams apart on a back end: each has an identity and a storage prefix of its own."""
+"""Which team is who on a connection. Each has an identity and a storage prefix of its own."""
 
 import getpass
+import re
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
@@ -9,19 +10,26 @@ from django.db import models
 from core.models import Team
 from fleet.backends.interface import UNIX_USER
 from fleet.models.backends import Backend
+from fleet.models.clusters import Cluster
+
+LAUNCHABLE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
-class Tenancy(models.Model):
-    """The identity under which a team's jobs run on a back end."""
+class TeamMapping(models.Model):
+    """A team's account, namespace or instance profile on a connection.
 
-    backend = models.ForeignKey(Backend, models.CASCADE, related_name="tenancies", verbose_name="back end")
+    With `cluster`, the jobs that are seen under its name are the team's. With `backend`, the team's jobs are
+    launched under it. Most have both. Save them through fleet.services.team_mappings.
+    """
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, blank=True, related_name="accounts")
+    backend = models.ForeignKey(Backend, models.CASCADE, null=True, blank=True, related_name="tenancies")
     team = models.ForeignKey(Team, models.CASCADE, related_name="+")
     name = models.CharField(
-        "namespace or account",
-        max_length=63,
+        "account or namespace",
+        max_length=100,
         blank=True,
-        validators=[RegexValidator(r"\A[A-Za-z0-9][A-Za-z0-9_.-]*\Z", "Use letters, digits and . - _ only.")],
-        help_text="Kubernetes: the team's own namespace. Slurm: its account, if the cluster has accounts.",
+        help_text="The team's Slurm account, or its Kubernetes namespace.",
     )
     unix_user = models.CharField(
         "Unix user",
@@ -38,14 +46,19 @@ class Tenancy(models.Model):
     )
 
     class Meta:
-        ordering = ["backend", "team"]
-        verbose_name, verbose_name_plural = "team mapping", "team mappings"
+        db_table = "fleet_account"
+        ordering = ["team", "name", "pk"]
         constraints = [
             models.UniqueConstraint(
                 fields=["backend", "team"],
                 name="one_tenancy",
                 violation_error_message="This team is mapped there already.",
-            )
+            ),
+            models.UniqueConstraint(
+                fields=["cluster", "name"],
+                name="one_account",
+                violation_error_message="This account has a team already.",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -53,44 +66,87 @@ class Tenancy(models.Model):
 
     @property
     def identity(self) -> str:
-        """The team's user, namespace or instance profile, or else the back end's volume."""
+        """The user, namespace or instance profile that it launches under, or else the connection's volume."""
+        if self.backend is None:
+            return ""
         fields = self.backend.rules.mapping_fields
         return str(getattr(self, fields[0])) if fields else self.backend.volume
 
-    def is_shared_with(self, other: "Tenancy") -> bool:
+    def is_shared_with(self, other: "TeamMapping") -> bool:
         ours, theirs = self.backend, other.backend
-        if ours.kind != theirs.kind or self.team_id == other.team_id:
+        if not (ours and theirs) or ours.kind != theirs.kind or self.team_id == other.team_id:
             return False
         if ours.rules.identities_are_per_profile and ours.profile != theirs.profile:
             return False
         return self.identity.lower() == other.identity.lower()
 
     def clean(self) -> None:
-        if not (self.backend_id and self.team_id):
+        if not self.team_id:
             return
-        kind = self.backend.rules.label
-        fields = self.backend.rules.mapping_fields
-        if not self.backend.identity_label:
-            raise ValidationError({"backend": f"Without a network volume, {kind} needs no team mappings."})
-        unused = {"name", "unix_user", "instance_profile"} - set(fields)
-        errors = {name: f"{kind} does not use this." for name in unused if getattr(self, name)}
-        if fault := self._identity_fault():
-            errors[fields[0] if fields else "backend"] = fault
-        if errors:
+        if errors := self._launching_faults(self.backend) if self.backend else self._observing_faults():
             raise ValidationError(errors)
 
-    def _identity_fault(self) -> str:
-        label = self.backend.identity_label
+    def _observing_faults(self) -> dict[str, str]:
+        unused = [name for name in ("unix_user", "instance_profile") if getattr(self, name)]
+        errors = dict.fromkeys(unused, "Only a mapping that is used for launching has this.")
+        return errors if self.name else errors | {"name": "Give the account or namespace."}
+
+    def _launching_faults(self, backend: Backend) -> dict[str, str]:
+        kind, fields = backend.rules.label, backend.rules.mapping_fields
+        if not backend.identity_label:
+            return {"backend": f"Without a network volume, {kind} needs no team mappings."}
+        unused = {"name", "unix_user", "instance_profile"} - set(fields)
+        errors = {name: f"{kind} does not use this." for name in unused if getattr(self, name)}
+        if self.name and not LAUNCHABLE_NAME.fullmatch(self.name):
+            errors["name"] = "Use at most 63 letters, digits and . - _ only."
+        if fault := self._identity_fault(backend):
+            errors[fields[0] if fields else "backend"] = fault
+        return errors
+
+    def _identity_fault(self, backend: Backend) -> str:
+        label = backend.identity_label
         if not self.identity:
-            return f"Each team needs its own {label} on {self.backend}."
+            return f"Each team needs its own {label} on {backend}."
         if self.unix_user in ("root", getpass.getuser()):
             return f"Jobs that run as {self.unix_user} could read gpuplan's secret key and database."
-        if self.backend.rules.is_reserved(self.identity):
+        if backend.rules.is_reserved(self.identity):
             return f"The {label} {self.identity} is not one team's own, and a job could read its Secrets."
         others = Tenancy.objects.exclude(pk=self.pk).select_related("backend", "team")
         if other := next(filter(self.is_shared_with, others), None):
             return f"{other.team} has this {label}. Teams that share one can read each other's data."
         return ""
+
+
+class AccountManager(models.Manager["Account"]):
+    def get_queryset(self) -> models.QuerySet["Account"]:
+        return super().get_queryset().exclude(cluster=None)
+
+
+class Account(TeamMapping):
+    """The mappings that give observed jobs their teams."""
+
+    objects = AccountManager()  # type: ignore[misc]
+
+    class Meta:
+        proxy = True
+        ordering = ["cluster", "name"]
+        verbose_name = "team mapping"
+
+
+class TenancyManager(models.Manager["Tenancy"]):
+    def get_queryset(self) -> models.QuerySet["Tenancy"]:
+        return super().get_queryset().exclude(backend=None)
+
+
+class Tenancy(TeamMapping):
+    """The mappings under which jobs are launched: at most one for a team on a connection."""
+
+    objects = TenancyManager()  # type: ignore[misc]
+
+    class Meta:
+        proxy = True
+        ordering = ["backend", "team"]
+        verbose_name = "team mapping"
 
 
 class TeamPrefix(models.Model):

@@ -1,6 +1,7 @@
-"""Back ends: which pools they serve, and their connections."""
+"""The launching side of connections: their pools, their clients and their tests."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -14,17 +15,27 @@ from core.services import audit
 from fleet.backends import interface
 from fleet.backends.errors import BackendError
 from fleet.backends.storage import Store
-from fleet.isolation import team_prefixes
-from fleet.models import Backend, Pool, StorageRoot, TeamPrefix, Tenancy
+from fleet.isolation import identities_of, team_prefixes
+from fleet.models import Account, Backend, Pool, StorageRoot, TeamPrefix, Tenancy
+from fleet.selectors import owners_at
 from fleet.services.hardware import refuse_edits
 
 
 def connect(backend: Backend, installation_id: str) -> interface.Backend:
+    return _client(backend, _config(backend, installation_id))
+
+
+def _client(backend: Backend, config: interface.BackendConfig) -> interface.Backend:
+    client: interface.Backend = import_string(backend.rules.client)(config)
+    return client
+
+
+def _config(backend: Backend, installation_id: str) -> interface.BackendConfig:
     root = backend.root.location
     tenancies = Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend")
     mapped = [each for each in tenancies if each.identity]
     prefixes = team_prefixes()
-    config = interface.BackendConfig(
+    return interface.BackendConfig(
         installation_id=installation_id,
         profile=backend.profile,
         queue=backend.queue,
@@ -37,8 +48,6 @@ def connect(backend: Backend, installation_id: str) -> interface.Backend:
         all_identities=sorted({each.identity for each in mapped}),
         data_folder=str(settings.DATA_FOLDER),
     )
-    client: interface.Backend = import_string(backend.rules.client)(config)
-    return client
 
 
 def durable_store() -> Store:
@@ -47,16 +56,16 @@ def durable_store() -> Store:
 
 @transaction.atomic
 def backend_save(backend: Backend, *, by: User | None, pools: Iterable[Pool] | None = None) -> Backend:
-    """Save the back end and assign it its pools. Without `pools`, it keeps those that it has."""
+    """Save the launch settings, and assign them their pools. Without `pools`, it keeps those that it has."""
     before = set(backend.pools.all() if backend.pk else ())
     after = before if pools is None else set(pools)
     if backend.pk:
-        refuse_edits(backend, ["kind"], "Add another back end instead.")
+        refuse_edits(backend, ["kind"], "Add another connection instead.")
     for pool in after:
         if pool.purchase not in backend.rules.purchases:
             raise ValidationError({"pools": f"{backend.get_kind_display()} cannot start jobs on {pool}."})
         if pool.backend_id not in (None, backend.pk):
-            raise ValidationError({"pools": f"{pool} has the back end {pool.backend} already."})
+            raise ValidationError({"pools": f"{pool.backend} launches on {pool} already."})
         if backend.rules.rents_instance_types and not (pool.product and pool.site.location):
             raise ValidationError({"pools": f"{pool} needs an instance type, and its site a location."})
     backend.locations = sorted({*backend.locations, *(pool.site.location for pool in after)} - {""})
@@ -64,13 +73,13 @@ def backend_save(backend: Backend, *, by: User | None, pools: Iterable[Pool] | N
     for pool in before ^ after:
         pool.backend = backend if pool in after else None
         pool.save(update_fields=["backend"])
-        audit.log(pool, "changed", by=by, after={"back end": str(pool.backend or "none")})
+        audit.log(pool, "changed", by=by, after={"launched by": str(pool.backend or "none")})
         audit.announce(pool, by=by, now=None, fields=["backend"])
     return backend
 
 
 def team_prefixes_store() -> None:
-    """Store the teams' prefixes once there is a back end, since files may then lie under them."""
+    """Store the teams' prefixes once a connection can launch, since files may then lie under them."""
     if Backend.objects.exists():
         stored = set(TeamPrefix.objects.values_list("team", flat=True))
         new = {team: name for team, name in team_prefixes().items() if team not in stored}
@@ -78,7 +87,19 @@ def team_prefixes_store() -> None:
 
 
 def backend_test(backend: Backend, installation_id: str) -> list[interface.Finding]:
-    findings = connect(backend, installation_id).diagnose()
+    """Test the credentials, the pools, the storage and each team's mapping. It starts nothing."""
+    prefixes = team_prefixes()
+    identities = identities_of(backend)
+    owners = identities if backend.rules.uses_cluster_accounts else owners_at(backend.pk, backend.cluster_id)
+    accounts = {prefixes[team]: owners.get(team, "") for team in identities}
+    observed = Account.objects.filter(cluster=backend.cluster_id or 0).exclude(name__in=accounts.values())
+    config = replace(
+        _config(backend, installation_id),
+        accounts=accounts,
+        observed_accounts=list(observed.values_list("name", flat=True)),
+        partitions=sorted({pool.partition for pool in backend.pools.filter(retired_at=None)}),
+    )
+    findings = _client(backend, config).diagnose()
     try:
         durable_store().check(backend.root.location)
         findings.append(interface.Finding(True, f"gpuplan can write and read in {backend.root}."))

@@ -1,45 +1,63 @@
-"""Observed clusters: their set-up and state, and how they follow the plan."""
+"""A connection's status page and set-up, and how observed clusters follow the plan."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 from django.http import Http404, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
+from django.views.decorators.http import require_POST
 
 from core.models import Role
 from core.web.access import SignedIn, button, needs, require
 from core.web.pages import attachment
 from fleet.backends.errors import BackendError
+from fleet.backends.interface import Finding
 from fleet.backends.kubernetes.client import ACCOUNT
 from fleet.backends.slurm import collect
-from fleet.models import Cluster, Outage
+from fleet.connection_views import Part, connection_or_404
+from fleet.connections import Connection
+from fleet.models import Cluster
 from fleet.services.clusters import report_token_create
 from planner.clusters.adherence import adherence
+from planner.clusters.healthcheck import connection_test
+from planner.clusters.status import status_of
 from planner.clusters.sync import cluster_poll
 from planner.filters import PERIODS, chosen_days
 
 
 @needs(Role.PLANNER)
-def cluster_page(request: SignedIn, pk: int) -> HttpResponse:
-    """Shows a cluster's state and set-up. A POST creates a token, which only its response shows."""
+def connection_page(request: SignedIn, pk: int, part: Part = Cluster) -> HttpResponse:
+    """Shows a connection's state and set-up. A POST creates a token, which only its response shows."""
     if is_post := request.method == "POST":
         require(request.user, Role.ADMIN)
-    cluster = get_object_or_404(Cluster, pk=pk)
-    is_slurm = cluster.kind == Cluster.Kind.SLURM
-    pools = cluster.pools.filter(retired_at=None)
-    running = cluster.scheduler_jobs.filter(ended_at=None, job__state="running")
-    outages = Outage.objects.filter(pool__cluster=cluster, ends_at=None).exclude(node=None)
+    connection = connection_or_404(part, pk)
+    if (cluster := connection.cluster) and part is not Cluster:
+        return redirect(cluster)
+    if is_post and cluster and cluster.kind == Cluster.Kind.SLURM:
+        return _status_page(request, connection, secret=report_token_create(cluster, by=request.user))
+    return _status_page(request, connection)
+
+
+@require_POST
+@needs(Role.ADMIN)
+def run_test(request: SignedIn, pk: int, part: Part = Cluster) -> HttpResponse:
+    findings = connection_test(connection_or_404(part, pk), by=request.user, clock=timezone.now)
+    return _status_page(request, connection_or_404(part, pk), findings=findings)
+
+
+def _status_page(
+    request: SignedIn, connection: Connection, *, secret: str = "", findings: Sequence[Finding] = ()
+) -> HttpResponse:
     context = {
-        "cluster": cluster,
-        "is_stale": cluster.is_stale(timezone.now()),
-        "secret": report_token_create(cluster, by=request.user) if is_post and is_slurm else "",
+        "connection": connection,
+        "cluster": connection.cluster,
+        "backend": connection.backend,
+        "secret": secret,
+        "findings": findings,
         "address": request.build_absolute_uri("/").rstrip("/"),
-        "pools": pools.select_related("site", "gpu_type").prefetch_related("racks"),
-        "busy": sum(running.values_list("num_gpus", flat=True)),
-        "running": running.count(),
-        "external": running.filter(job__is_external=True).count(),
-        "outages": outages.select_related("node"),
+        **status_of(connection, timezone.now()),
     }
     return render(request, "planner/cluster.html", context)
 

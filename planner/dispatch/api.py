@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from core.api.authentication import MachineAuthentication, TokenThrottle
 from core.api.base import (
     AmountField,
+    ApiView,
     ModelViewSet,
-    NameRelatedField,
     ReadOnlyModelViewSet,
     RecordSerializer,
     SingletonView,
@@ -23,16 +23,16 @@ from core.models import Role
 from core.money import exact_text
 from fleet.backends.runner.receipts import Outcome
 from fleet.backends.storage import log_part_from, receipt_from
-from fleet.forms import BackendForm
-from fleet.models import Backend, Pool, StorageRoot, Tenancy
-from fleet.services.backends import backend_save, backend_test
-from planner.dispatch import prices, services
+from fleet.models import StorageRoot
+from planner.dispatch import services
 from planner.dispatch.alarms import alarm_acknowledge
 from planner.dispatch.forms import LaunchRulesForm
+from planner.dispatch.holds import holds_on, job_hold_lift
 from planner.dispatch.limits import cost_with_disks, kept_disk_cost
 from planner.dispatch.status import checks_of, request_of, visible_launches
+from planner.jobs.selectors import visible_jobs
 from planner.logs.services import log_receive
-from planner.models import Alarm, Launch, LaunchRules
+from planner.models import Alarm, Job, Launch, LaunchRules
 
 
 class LaunchSerializer(RecordSerializer[Launch]):
@@ -206,47 +206,35 @@ class RunnerReportViewSet(viewsets.ViewSet):
         return Response(status=204)
 
 
-class BackendSerializer(RecordSerializer[Backend]):
-    pools = NameRelatedField(slug_field="slug", queryset=Pool.objects.all(), many=True, required=False)
-
-    class Meta:
-        model = Backend
-        fields = ["id", *BackendForm.Meta.fields, "pools", "looked_at", "priced_at", "error"]
-
-
-class BackendFindingSerializer(StrictSerializer):
-    is_fine = serializers.BooleanField()
-    text = serializers.CharField()
-
-
-class ConnectionTestSerializer(StrictSerializer):
-    findings = BackendFindingSerializer(many=True)
-
-
-class RefreshedSerializer(StrictSerializer):
-    pools = serializers.IntegerField()
-
-
-class BackendViewSet(ModelViewSet[Backend]):
-    queryset = Backend.objects.select_related("root").prefetch_related("pools")
-    serializer_class = BackendSerializer
-    write_role = Role.ADMIN
-    save = staticmethod(backend_save)
-
-    @extend_schema(
-        summary="Test the connection; nothing is started", request=None, responses=ConnectionTestSerializer
+class HoldSerializer(StrictSerializer):
+    pool = serializers.CharField(
+        source="pool.slug", allow_null=True, default=None, help_text="Null: the job."
     )
-    @action(detail=True, methods=["post"])
-    def test(self, request: Request, pk: str) -> Response:
-        findings = backend_test(self.get_object(), LaunchRules.load().installation_id)
-        return Response(ConnectionTestSerializer({"findings": findings}).data)
+    cause = serializers.CharField()
+    until = serializers.DateTimeField()
 
-    @extend_schema(
-        summary="Ask the provider for its pools' prices", request=None, responses=RefreshedSerializer
-    )
-    @action(detail=True, methods=["post"])
-    def prices(self, request: Request, pk: str) -> Response:
-        return Response({"pools": prices.refresh(self.get_object(), timezone.now)})
+
+class HoldsSerializer(StrictSerializer):
+    holds = HoldSerializer(many=True)
+
+
+class HoldViewSet(ApiView[Job]):
+    queryset = Job.objects.none()
+    serializer_class = HoldsSerializer
+    read_role, write_role = Role.VIEWER, Role.MEMBER
+
+    def get_queryset(self) -> QuerySet[Job]:
+        return visible_jobs(self.user)
+
+    @extend_schema(summary="The holds on a waiting job and its pools, after launches that did not start")
+    def holds(self, request: Request, pk: int) -> Response:
+        found = holds_on(self.get_object(), self.user, timezone.now())
+        return Response(HoldsSerializer({"holds": found}).data)
+
+    @extend_schema(summary="Lift the job's own hold", request=None)
+    def lift_hold(self, request: Request, pk: int) -> Response:
+        job_hold_lift(self.get_object(), by=self.user, now=timezone.now())
+        return self.holds(request, pk)
 
 
 class StorageRootSerializer(RecordSerializer[StorageRoot]):
@@ -258,16 +246,4 @@ class StorageRootSerializer(RecordSerializer[StorageRoot]):
 class StorageRootViewSet(ModelViewSet[StorageRoot]):
     queryset = StorageRoot.objects.select_related("team")
     serializer_class = StorageRootSerializer
-    write_role = Role.ADMIN
-
-
-class TenancySerializer(RecordSerializer[Tenancy]):
-    class Meta:
-        model = Tenancy
-        fields = "__all__"
-
-
-class TenancyViewSet(ModelViewSet[Tenancy]):
-    queryset = Tenancy.objects.select_related("backend", "team")
-    serializer_class = TenancySerializer
     write_role = Role.ADMIN

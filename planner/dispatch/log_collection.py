@@ -20,7 +20,9 @@ logger = logging.getLogger(__name__)
 # In one pass, since machines cost money while their release waits.
 TIME_FOR_LOGS = timedelta(seconds=10)
 MOST_WORKERS = 4  # What keeps the runners from starting is the same on all machines.
-HAS_SECRETS = "The back end's own log is not shown, as the job's secrets are not redacted there."
+HAS_SECRETS = (
+    "The scheduler's or provider's own log is not shown, as the job's secrets are not redacted there."
+)
 
 
 @dataclass

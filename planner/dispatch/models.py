@@ -155,6 +155,7 @@ class Launch(models.Model):
     ending_at = models.DateTimeField(null=True)
     released_at = models.DateTimeField(null=True, help_text="When the provider confirmed the release.")
     closed_at = models.DateTimeField(null=True, db_index=True)
+    holds_until = models.DateTimeField(null=True, help_text="The end of the hold on its job or its pool.")
 
     allowance = ExactDecimalField(null=True, help_text="What is left of the job's cost limit.")
     seconds_allowed = models.PositiveIntegerField(null=True)

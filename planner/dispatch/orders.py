@@ -85,6 +85,7 @@ def order_for(
     if backend.pk and backend.identity_label and not identity:
         fault = f"{job.team} has no {backend.identity_label} of its own on {backend}."
         raise Conflict(fault, code="not_mapped")
+    account = owners_at(backend.pk, pool.cluster_id or backend.cluster_id).get(job.team_id, "")
     num_gpus = num_gpus or gpus_of(job, pool)
     product, machines = product_of(pool, backend, num_gpus)
     script = script_elsewhere(job)
@@ -130,7 +131,7 @@ def order_for(
         checkpoints=checkpoints if job.checkpointable else "",
         input=job.input_location,
         checkpoint_seconds=60 * (job.checkpoint_minutes or PlanningRules.load().checkpoint_minutes),
-        owner=owners_at(backend.pk, pool.cluster_id).get(job.team_id, ""),
+        owner=identity if identity and backend.rules.uses_cluster_accounts else account,
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
         partition=pool.partition,

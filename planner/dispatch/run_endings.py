@@ -11,6 +11,7 @@ from planner.dispatch import prices, spot
 from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.dispatch.causes import AS_PLANNED
 from planner.dispatch.create import withdraw
+from planner.dispatch.holds import refusal_subject
 from planner.dispatch.run_results import CLOCK_SKEW_SECONDS
 from planner.logs.selectors import last_lines
 from planner.models import Job, Launch, LaunchRules
@@ -135,17 +136,19 @@ def _avoid_repeat(
     now = to_datetime(working.before.now)
     has_lost_spot = pool.purchase == Purchase.SPOT and ending in (Ending.RECLAIMED, Ending.NO_CAPACITY)
     is_jobs_fault = ending in POOL_FAULTS and launch.backend.is_scheduler and not _affects_others(launch)
+    until = now + timedelta(minutes=rules.unavailable_minutes)
     if is_jobs_fault or ending == Ending.ALREADY_RUNNING:
-        until = now + timedelta(minutes=rules.unavailable_minutes)
         Job.objects.filter(pk=run.job_id).update(held_until=until)
+        Launch.objects.filter(pk=launch.pk).update(holds_until=until)
     elif has_lost_spot or ending in POOL_FAULTS or (ending == Ending.PRICE and _quote_stands(launch)):
         pool_suspend(pool.id, cause, minutes=rules.unavailable_minutes, now=now)
+        Launch.objects.filter(pk=launch.pk).update(holds_until=until)
     if ending == Ending.CEILING:
         working.edit_job(run.job_id, declined_pools=working.jobs[run.job_id].declined_pools | {pool.id})
     if has_lost_spot and working.jobs[run.job_id].is_open:
         spot.decide(working, run.job_id, rules)
     if ending == Ending.NEEDS_ADMIN:
-        subject = f"backend {launch.backend_id} refuses"
+        subject = refusal_subject(launch.backend_id)
         alarms_clear(subject, now=now, only_acknowledged=True)  # So that it is raised again.
         text = f"{launch.backend} refuses to launch. {launch.detail}"
         alarm_raise(subject, text, launch.backend.get_absolute_url(), now=now)

@@ -50,6 +50,12 @@ def may_launch(job: Job) -> bool:
     return is_placed and is_plain and not job.runs.filter(IS_UNDER_WAY).exists()
 
 
+def launched_by(job: Job) -> Backend | None:
+    """The launch settings with which gpuplan starts the job where it is planned."""
+    backend = job.planned_pool.backend if job.command and job.planned_pool else None
+    return backend if backend and backend.is_enabled else None
+
+
 def usual_kind(job: Job) -> str:
     pool = job.planned_pool
     known = pool and (pool.backend or pool.cluster)
@@ -64,7 +70,8 @@ def launch_request_for(job: Job, kind: str, now: datetime) -> LaunchRequest:
         raise Conflict(fault, code="not_planned")
     rules = BACKEND_TYPES[kind]
     launch = _planned_launch(job, pool, on_slurm=rules.runs_batch_scripts)
-    backend = pool.backend if pool.backend and pool.backend.kind == kind and job.command else None
+    backend = launched_by(job)
+    backend = backend if backend and backend.kind == kind else None
     try:
         file = None if backend else rules.plain_file(launch)
     except BackendError as error:

@@ -62,6 +62,8 @@ class Submitter:
         try:
             if rules.is_stopped:
                 raise _NotSent(Ending.WITHDRAWN, "All launches are stopped.")
+            if not Backend.objects.filter(pk=launch.backend_id, is_enabled=True).exists():
+                raise _NotSent(Ending.WITHDRAWN, f"Launching is switched off for {launch.backend}.")
             if not (launch.backend.is_scheduler or rules.has_rent_limit):
                 raise _NotSent(Ending.WITHDRAWN, "An admin has yet to set a rent limit.")
             if self.clock() > launch.created_at + timedelta(seconds=LATEST_SEND_SECONDS):

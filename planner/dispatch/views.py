@@ -1,4 +1,4 @@
-"""The pages of launches, launch requests, back ends and alarms."""
+"""The pages of launches, launch requests, holds and alarms."""
 
 import json
 import re
@@ -13,24 +13,25 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
 from core.errors import Conflict
-from core.models import Installation, Role, Team
+from core.models import Installation, Role
 from core.money import format_money
 from core.text import count
-from core.web.access import SignedIn, button, needs, require
+from core.web.access import SignedIn, button, needs
 from core.web.confirmation import confirm
 from core.web.pages import attachment, list_page, singleton_page
 from core.web.tables import RIGHT, Moment, Number, Table, buttons
 from fleet.backends.kubernetes.accounts import dispatcher_account
 from fleet.backends.registry import BACKEND_TYPES, kind_choices
 from fleet.backends.runner import example, runner
-from fleet.isolation import identities_at, team_prefixes
+from fleet.isolation import identities_of
 from fleet.models import Backend, Pool
-from fleet.services.backends import backend_test, pool_resume
+from fleet.services.backends import pool_resume
 from planner.dispatch import prices
 from planner.dispatch.alarms import alarm_acknowledge
 from planner.dispatch.forms import LaunchRulesForm
+from planner.dispatch.holds import job_hold_lift
 from planner.dispatch.limits import cost_at, cost_with_disks, first_limit, kept_disk_cost
-from planner.dispatch.selectors import launch_request_for, usual_kind
+from planner.dispatch.selectors import launch_request_for, launched_by, usual_kind
 from planner.dispatch.services import KEEP_LONGER, launch_discard_disks, launch_keep_disks, launches_switch
 from planner.dispatch.status import checks_of, request_of, visible_launches
 from planner.jobs.selectors import visible_jobs
@@ -68,7 +69,7 @@ def launch_list(request: SignedIn) -> HttpResponse:
         title="Launches",
         about="The runs that gpuplan has started itself. Each stays open until its release is confirmed.",
         currency=Installation.load().currency,
-        has_backends=Backend.objects.exists(),
+        has_backends=Backend.objects.filter(is_enabled=True).exists(),
         is_live=True,
     )
 
@@ -126,7 +127,7 @@ def switch(request: SignedIn) -> str:
 def launch_request_page(request: SignedIn, pk: int) -> HttpResponse:
     job = get_object_or_404(visible_jobs(request.user), pk=pk)
     kind = request.GET["backend"] if request.GET.get("backend") in BACKEND_TYPES else usual_kind(job)
-    backend = job.planned_pool and job.command and job.planned_pool.backend
+    backend = launched_by(job)
     context = {"job": job, "kind": kind, "kinds": kind_choices(), "backend": backend}
     try:
         context["sending"] = sending = launch_request_for(job, kind, timezone.now())
@@ -161,41 +162,20 @@ launch_rules = singleton_page(
     LaunchRules,
     LaunchRulesForm,
     role=Role.ADMIN,
-    about="For all back ends. They apply from the next launch on.",
+    about="For all connections. They apply from the next launch on.",
 )
-
-
-@needs(Role.PLANNER)
-def backend_page(request: SignedIn, pk: int) -> HttpResponse:
-    """Shows a back end's state. A POST tests its connection."""
-    if request.method == "POST":
-        require(request.user, Role.ADMIN)
-    backend = get_object_or_404(Backend, pk=pk)
-    installation_id = LaunchRules.load().installation_id
-    identities = _identities(backend)
-    prefixes = team_prefixes()
-    teams = [
-        {"team": team, "identity": identities.get(team.pk, ""), "prefix": prefixes[team.pk]}
-        for team in Team.objects.all()
-    ]
-    context = {
-        "backend": backend,
-        "installation_id": installation_id,
-        "pools": backend.pools.filter(retired_at=None).select_related("site", "gpu_type"),
-        "now": timezone.now(),
-        "findings": backend_test(backend, installation_id) if request.method == "POST" else [],
-        "open": backend.launches.filter(closed_at=None).count(),
-        "with_disks": backend.launches.filter(has_disks=True).select_related("job"),
-        "unmapped": [row["team"] for row in teams if backend.identity_label and not row["identity"]],
-        "teams": teams,
-    }
-    return render(request, "planner/backend.html", context)
 
 
 @button(Role.ADMIN)
 def refresh_prices(request: SignedIn, pk: int) -> str:
     fresh = prices.refresh(get_object_or_404(Backend, pk=pk), timezone.now)
     return f"The prices of {count(fresh, 'pool')} are fresh."
+
+
+@button(Role.MEMBER)
+def lift_hold(request: SignedIn, pk: int) -> str:
+    job_hold_lift(get_object_or_404(visible_jobs(request.user), pk=pk), by=request.user, now=timezone.now())
+    return "The hold is lifted. A new plan follows."
 
 
 @button(Role.PLANNER)
@@ -207,7 +187,7 @@ def resume_pool(request: SignedIn, pk: int) -> str:
 
 @needs(Role.PLANNER)
 def kubernetes_account(request: SignedIn, pk: int) -> HttpResponse:
-    namespaces = sorted(set(_identities(get_object_or_404(Backend, pk=pk)).values()))
+    namespaces = sorted(set(identities_of(get_object_or_404(Backend, pk=pk)).values()))
     return attachment("gpuplan-dispatcher.yaml", yaml.safe_dump_all(dispatcher_account(namespaces)))
 
 
@@ -219,7 +199,7 @@ def alarm_list(request: SignedIn) -> HttpResponse:
         AlarmTable,
         search=["text"],
         title="Alarms",
-        about="Orphaned machines, overruns, unsaved output and failing back ends. Each may cost money.",
+        about="Orphaned machines, overruns, unsaved output and failing connections. Each may cost money.",
         is_live=True,
     )
 
@@ -236,8 +216,3 @@ def _launch(request: SignedIn, pk: int) -> Launch:
 
 def _without_runner(text: str) -> str:
     return re.sub(r"(b64decode\(\W{1,20})[A-Za-z0-9+/=]{2000,}", r"\1…the packed runner…", text)
-
-
-def _identities(backend: Backend) -> dict[int, str]:
-    cluster_id = backend.pools.exclude(cluster=None).values_list("cluster", flat=True).first()
-    return identities_at(backend, cluster_id)

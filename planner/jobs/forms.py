@@ -91,7 +91,7 @@ class JobForm(RecordForm[Job]):
         required=False,
         empty_value=None,
         max_length=10_000,
-        help_text="With a command, gpuplan launches the job on pools that have a back end.",
+        help_text="With a command, gpuplan launches the job where a connection has launching on.",
     )
     after = JobsField(
         label="Depends on jobs",

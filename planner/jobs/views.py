@@ -25,7 +25,8 @@ from fleet.models import Platform, Pool, Rack, Site
 from fleet.models.hardware import pool_name
 from fleet.selectors import active_pools
 from planner.dashboard.action_items import open_proposals
-from planner.dispatch.selectors import may_launch
+from planner.dispatch.holds import Hold, holds_on
+from planner.dispatch.selectors import launched_by, may_launch
 from planner.jobs import consequences, services
 from planner.jobs.access import hide_program, may_change, require_may_change
 from planner.jobs.explanations import explain_job
@@ -99,10 +100,11 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "may_change": may_change(request.user, job),
         "may_launch": may_launch(job),
         "launch": job.launches.filter(closed_at=None).first(),
-        "is_launched": job.command and job.planned_pool and job.planned_pool.backend_id,
+        "is_launched": launched_by(job),
         "scheduler_job": job.scheduler_jobs.select_related("cluster").order_by("pk").last(),
         "needs": _needs(job),
-        "declines": _declines(job),
+        "holds": (holds := holds_on(job, request.user, timezone.now())),
+        "declines": _declines(job, holds),
         "chain": _chain(job, request.user),
         "next_times": [at for at, _ in islice(times_of(job, timezone.now()), 3)]
         if job.cron and job.is_open
@@ -254,13 +256,15 @@ def _needs(job: Job) -> dict[str, Any]:
     }
 
 
-def _declines(job: Job) -> list[str]:
+def _declines(job: Job, holds: list[Hold]) -> list[str]:
     """What declined steps still do to the job, or to those of its group."""
     now = timezone.now()
     jobs = list(overrides.with_declines(job, now)) if job.is_open else []
     pools = Pool.objects.filter(pk__in={pk for each in jobs for pk in each.declined_pools})
     effects = [f"{pool} is not used." for pool in pools]
-    if held := [each.held_until for each in jobs if each.held_until and each.held_until > now]:
+    refused = {pk for hold in holds for pk in hold.job_ids}
+    ends = [each.held_until for each in jobs if each.held_until and each.pk not in refused]
+    if held := [end for end in ends if end > now]:
         effects.append(f"The start is put off until {local_moment(max(held), now)}.")
     if any(each.declined_pauses for each in jobs):
         effects.append("No pauses of other jobs are proposed.")

@@ -58,7 +58,7 @@ def planning_status(now: datetime) -> Status:
     ended = Solve.objects.filter(state__in=[Solve.State.DONE, Solve.State.FAILED])
     live = Plan.objects.filter(state__in=[Plan.State.CURRENT, Plan.State.DRAFT]).order_by()
     plans = {plan.state: plan for plan in live}
-    rented = Pool.objects.exclude(purchase=Purchase.OWN).exclude(backend=None)
+    rented = Pool.objects.exclude(purchase=Purchase.OWN).filter(backend__is_enabled=True)
     rules = LaunchRules.objects.annotate(launches_rented=Exists(rented)).first()
     stored = StoredResult.objects.filter(name=EXPLANATIONS).values("version")  # They are stored last.
     clock = Clock.objects.values_list("ticked_at", Subquery(stored)).first()

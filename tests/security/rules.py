@@ -43,7 +43,7 @@ inside  inside  /jobs/ID/{autoscaling/,launch/,launch/KIND/,log/,log.txt} /launc
 owner   owner   /jobs/ID/edit/
 uploads uploads /files/ID/
 -       uploads /files/ID/{apply,discard}/
--       owner   /jobs/ID/{preview,cancel,report,undo-declines}/
+-       owner   /jobs/ID/{preview,cancel,report,undo-declines,lift-hold}/
 -       owner   /launches/ID/{discard,keep}-disks/
 lead    lead    /teams/ID/members/MEMBER/
 -       lead    /teams/ID/job-defaults/
@@ -55,13 +55,13 @@ planner planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/{,add/
 -       planner /{what-if,replays}/ID/delete/ /fleet/racks/ID/{fail,repair}/ /fleet/clusters/ID/sync/
 planner planner /fleet/pools/repairs/
 -       planner /fleet/pools/ID/repair/
-planner planner /fleet/{clusters,accounts}/ /fleet/clusters/set-up/KIND/
+planner planner /fleet/clusters/ /fleet/clusters/set-up/KIND/
 planner admin   /fleet/clusters/ID/state/ /launches/back-ends/ID/state/ /bills/ID/lines/KEY/
-admin   admin   /fleet/{clusters,accounts}/{add,ID}/
--       admin   /fleet/{clusters,accounts}/ID/delete/
-planner planner /launches/{alarms,back-ends,storage-roots,team-mappings}/ /launches/back-ends/ID/account.yaml
+admin   admin   /fleet/clusters/{add,ID}/ /launches/back-ends/ID/
+-       admin   /fleet/clusters/ID/{delete,test}/ /launches/back-ends/ID/test/
+planner planner /launches/{alarms,storage-roots,team-mappings}/ /launches/back-ends/ID/account.yaml
 -       planner /launches/{switch,alarms/ID/seen,pools/ID/resume}/
-admin   admin   /launches/{back-ends,storage-roots,team-mappings}/{add,ID}/ /launches/rules/
+admin   admin   /launches/{storage-roots,team-mappings}/{add,ID}/ /launches/rules/
 -       admin   /launches/{back-ends,storage-roots,team-mappings}/ID/delete/ /launches/back-ends/ID/prices/
 planner planner /efficiency/{sharing,costs}/{,add/,ID/} /efficiency/sharing/ID/set-up/{,NAME}
 planner planner /efficiency/sources/
@@ -91,10 +91,10 @@ user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/s
 -       member  jobs/{preview,read-script}/
 -       owner+  runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
 team    owner   jobs/ID/
-team    -       jobs/ID/explanation/ {runs,run-bills,top-ups,use}/ID/
+team    -       jobs/ID/{explanation,holds}/ {runs,run-bills,top-ups,use}/ID/
 inside  -       jobs/ID/{launch,autoscaling,log}/ launches/ID/
 uploads uploads uploads/ID/
--       owner   jobs/ID/{cancel,report}/ launches/ID/{discard,keep}-disks/
+-       owner   jobs/ID/{cancel,report,lift-hold}/ launches/ID/{discard,keep}-disks/
 -       uploads uploads/ID/{apply,reread}/
 limited lead    member-limits/ID/
 -       lead    teams/ID/job-defaults/
@@ -105,6 +105,7 @@ user    planner {gpu-types,sites,pools,racks}/{,ID/}
 user    admin   {teams,windows}/{,ID/} installation/
 -       planner jobs/ID/{approve,pin,proposal}/ plans/{replan,ID/publish,ID/discard}/ racks/ID/{fail,repair}/
 -       planner launches/{stop,resume}/ alarms/ID/acknowledge/ speed-corrections/ID/apply/
+-       planner pools/ID/resume/
 planner -       plans/ID/{plan,scenario}/ do-next/proposals/ {alarms,fairness-costs,invoices}/{,ID/}
 planner -       {exchange-rates,sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
 planner -       invoices/ID/{machines,reconciliation}/
@@ -113,7 +114,7 @@ planner planner waiting-prices/
 planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
 planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,internal-rates}/{,ID/}
 planner admin   closed-months/
--       admin   clusters/ID/token/ backends/ID/{prices,test}/ invoices/ID/{decide,withdraw}/
+-       admin   clusters/ID/{token,test}/ backends/ID/{prices,test}/ invoices/ID/{decide,withdraw}/
 -       admin   top-ups/ID/{approve,decline}/
 admin   admin   {users,channels}/{,ID/} tolerances/
 admin   -       changes/{,ID/}
@@ -123,6 +124,7 @@ admin   -       changes/{,ID/}
 NOT_AUDITED = """
 /notifications/read/ /files/ID/{,discard/} /api/v1/uploads/ID/{,reread/} /bills/ID/match/
 /fleet/clusters/ID/sync/ /launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/
+/fleet/clusters/ID/test/ /api/v1/clusters/ID/test/
 """
 
 # `member` owns the jobs, `colleague` is another member of their team, and `outsider` leads another team.

@@ -96,6 +96,8 @@ def repeat_records(repeater):
             repeater.call("put", record, fields)
             if name != "users":
                 repeater.call("delete", f"{record}?cascade=true")
+        if page is None:
+            continue
         with undone():
             repeater.post(f"{page}add/", new)
             pk = resolve(f"/api/v1/{name}/").func.cls.queryset.model.objects.latest("pk").pk

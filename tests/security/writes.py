@@ -19,7 +19,7 @@ PASSWORD = "a long passphrase"
 
 
 def records(world):
-    """(the pages' path, the API's name, a new record, a change to it)"""
+    """(the pages' path if it has its own, the API's name, a new record, a change to it)"""
     company, a100 = world.company, fleet.GpuType.objects.get(name="A100")
     north, cloud, pool, vision = company.north, company.cloud, company.pool, company.vision
     south = fleet.Site.objects.create(name="South", slug="south", copy_minutes=15)
@@ -50,20 +50,15 @@ def records(world):
             noted,
         ),
         ("/fleet/clusters/", "clusters", new | {"site": south, "default_team": vision}, renamed),
-        ("/fleet/accounts/", "accounts", new | {"cluster": cluster, "team": vision}, renamed),
-        ("/launches/back-ends/", "backends", new | {"kind": "slurm", "root": root}, renamed),
+        (None, "accounts", new | {"cluster": cluster, "team": vision}, renamed),
+        (None, "backends", new | {"kind": "slurm", "root": root}, renamed),
         (
             "/launches/storage-roots/",
             "storage-roots",
             {"location": str(world.folder / "new")},
             {"team": vision},
         ),
-        (
-            "/launches/team-mappings/",
-            "team-mappings",
-            new | {"backend": world.backend, "team": vision},
-            renamed,
-        ),
+        (None, "team-mappings", new | {"backend": world.backend, "team": vision}, renamed),
         ("/prices/providers/", "providers", new, renamed),
         ("/prices/quotes/", "quotes", {"site": cloud, "gpu_type": a100, "rate": 2}, {"source": "changed"}),
         ("/prices/commitments/", "commitments", new | terms | {"kind": "reserved_instances"}, renamed),
@@ -180,7 +175,7 @@ def on_the_fleet(world):
     yield Action(*(f"{root}launches/{ids['launches']}/keep-disks/" for root in ("/", "")))
     yield Action(*(f"{root}launches/{ids['launches']}/discard-disks/" for root in ("/", "")))
     fleet.Pool.objects.filter(pk=pool).update(unavailable_until=now + timedelta(hours=1))
-    yield Action(f"/launches/pools/{pool}/resume/", None)
+    yield Action(f"/launches/pools/{pool}/resume/", f"pools/{pool}/resume/")
     # The cluster does not answer, and the effect is its error.
     yield Action(f"/fleet/clusters/{ids['clusters']}/sync/", None)
     fleet.Cluster.objects.update(kind="slurm")
@@ -189,6 +184,22 @@ def on_the_fleet(world):
     ran(company, "03:00", "09:00", pool=company.add_pool(company.north, "A100", 8), **same)
     ran(company, "05:00", "09:00", **same)
     yield Action(f"/efficiency/speeds/{ids['speeds']}/apply/", f"speed-corrections/{ids['speeds']}/apply/")
+
+
+def on_connections(world):
+    mapping = {"connection": f"backend-{world.backend.pk}", "team": world.company.vision, "name": "new"}
+    yield Action("/launches/team-mappings/add/", None, mapping, is_form=True)
+    mapping_page = f"/launches/team-mappings/{world.ids['team-mappings']}/"
+    yield Action(mapping_page, None, {"name": "renamed"}, is_form=True)
+    yield Action(f"{mapping_page}delete/", None)
+    root = fleet.StorageRoot.objects.create(location="s3://bucket")
+    unused = fleet.Backend.objects.create(name="unused", kind="runpod", root=root)
+    yield Action(f"/launches/back-ends/{unused.pk}/", None, {"name": "renamed"}, is_form=True)
+    yield Action(f"/launches/back-ends/{unused.pk}/delete/", None)
+    until = timezone.now() + timedelta(hours=1)
+    planner.Launch.objects.update(job=world.job, holds_until=until, closed_at=timezone.now())
+    planner.Job.objects.filter(pk=world.job.pk).update(held_until=until)
+    yield Action(*(f"{root}jobs/{world.job.pk}/lift-hold/" for root in ("/", "")))
 
 
 def on_money(world):
@@ -242,14 +253,14 @@ def on_files_and_accounts(world):
 
 
 # Each may change the world before it yields its later actions.
-ACTIONS = [on_jobs, on_a_proposal, on_plans, on_the_fleet, on_money, on_files_and_accounts]
+ACTIONS = [on_jobs, on_a_proposal, on_plans, on_the_fleet, on_connections, on_money, on_files_and_accounts]
 # Deleted through the API without having been made by it.
 DELETED = ["what-ifs", "replays", "uploads", "tokens", "member-limits"]
 
 # Routes that take a POST and need no entry, with the reason.
 EXEMPT = {
     "/jobs/{,ID/}preview/ /api/v1/jobs/{preview,read-script}/ /api/v1/schema/": "It stores nothing.",
-    "/launches/back-ends/ID/state/ /api/v1/backends/ID/test/": "It stores nothing.",
+    "/{fleet/clusters,launches/back-ends,api/v1/clusters,api/v1/backends}/ID/test/": "It tests anew.",
     "/launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/": "It copies the provider's prices.",
     "/api/v1/{slurm,runner}-reports/": "It states facts, and is sent again and again.",
     "/api/v1/runner-reports/log/": "Its offsets show what has been sent before.",

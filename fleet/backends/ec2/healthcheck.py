@@ -25,7 +25,7 @@ def findings(calls: Calls, config: BackendConfig) -> Iterator[Finding]:
         if not region_of(location):
             yield Finding(False, f"The location “{location}” is neither a region nor a zone of AWS.")
     if not config.locations:
-        yield Finding(False, "No pool uses this back end yet, so there is no region to test.")
+        yield Finding(False, "This connection has no pool yet, so there is no region to test.")
     regions = regions_of(config.locations)
     for region in regions:
         yield (access := attempt(_check_access, region))

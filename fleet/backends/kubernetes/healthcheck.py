@@ -1,9 +1,16 @@
 """Whether a cluster can take gpuplan's jobs."""
 
-from collections.abc import Iterator, Sequence
+import json
+import ssl
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPException, HTTPSConnection
 from itertools import product
+from urllib.parse import urlsplit
 
 from core.text import count, listing, sample
+from fleet.backends.errors import BackendError
 from fleet.backends.interface import BackendConfig, Finding
 from fleet.backends.kubernetes.accounts import LAUNCHER, LAUNCHING, READING, Rule
 from fleet.backends.kubernetes.connection import Connection
@@ -16,6 +23,8 @@ from fleet.backends.kubernetes.objects import (
     is_for_slices,
     labels_of,
 )
+
+SECONDS = 10
 
 
 def findings(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
@@ -31,7 +40,43 @@ def findings(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
         yield Finding(False, f"The account may not {listing(denied, 'or')} in the whole cluster.")
         return
     yield from _check_gpus(cluster.listed(cluster.core.list_node), config)
-    yield from _check_permissions(cluster)
+    names = [each["metadata"]["name"] for each in cluster.listed(cluster.core.list_namespace)]
+    yield from _check_permissions(cluster, names)
+    for team, name in config.accounts.items():
+        yield _check_team(cluster, team, name, names)
+    yield from (namespace_finding(name, names) for name in config.observed_accounts)
+
+
+def namespace_finding(name: str, names: Collection[str]) -> Finding:
+    exists = name in names
+    return Finding(exists, f"The namespace {name} exists." if exists else f"There is no namespace {name}.")
+
+
+def namespaces_for_observer(address: str, token: str, authority: str) -> set[str] | None:
+    """None if the observer's account may not list them. Raises BackendError."""
+    url = urlsplit(address)
+    context = ssl.create_default_context(cadata=authority or None)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' own authorities lack what that asks for.
+    try:
+        with closing(HTTPSConnection(url.netloc, timeout=SECONDS, context=context)) as server:
+            path = f"{url.path.rstrip('/')}/api/v1/namespaces"
+            server.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+            if (answer := server.getresponse()).status == HTTPStatus.FORBIDDEN:
+                return None
+            return {each["metadata"]["name"] for each in json.load(answer)["items"]}
+    except (HTTPException, OSError, ValueError, KeyError, TypeError) as error:
+        raise BackendError(f"The namespaces cannot be listed: {error!r}") from None
+
+
+def _check_team(cluster: Connection, team: str, name: str, names: Collection[str]) -> Finding:
+    fault = ""
+    if name not in names:
+        fault = f"There is no namespace {name}."
+    elif denied := list(_denied(cluster, LAUNCHING, name)):
+        fault = f"The account may not {listing(denied, 'or')} in {name}. Bind {LAUNCHER} there."
+    if fault:
+        return Finding(False, f"Nothing is launched for {team}. {fault}")
+    return Finding(True, f"The jobs of {team} can be launched in the namespace {name}.")
 
 
 def _denied(cluster: Connection, rules: Sequence[Rule], namespace: str) -> Iterator[str]:
@@ -43,13 +88,12 @@ def _denied(cluster: Connection, rules: Sequence[Rule], namespace: str) -> Itera
                 yield f"{verb} {resource}"
 
 
-def _check_permissions(cluster: Connection) -> Iterator[Finding]:
+def _check_permissions(cluster: Connection, names: Sequence[str]) -> Iterator[Finding]:
     if not any(_denied(cluster, LAUNCHING, "")):
         yield Finding(
             True, "The account may start and end jobs in every namespace, which is more than it needs."
         )
         return
-    names = [each["metadata"]["name"] for each in cluster.listed(cluster.core.list_namespace)]
     usable = [name for name in names if next(_denied(cluster, LAUNCHING[:1], name), "") != "create jobs"]
     if not usable:
         yield Finding(False, f"The account may start jobs nowhere. Bind {LAUNCHER} in each team's namespace.")

@@ -15,7 +15,7 @@ from core.models import Team
 from core.money import ZERO, to_cents
 from core.slots import Instant, instant
 from core.web.access import SignedIn
-from fleet.models import Purchase, Quote, Rack, Site
+from fleet.models import Cluster, Purchase, Quote, Rack, Site
 from planner.dashboard.charts.fleet_map import rack_use
 from planner.dashboard.charts.gantt import schedule_chart
 from planner.dashboard.charts.prices import heat_map
@@ -147,8 +147,9 @@ def _frame(form: DayFilter, days: Days) -> dict[str, Any]:
     }
 
 
-def _first_steps() -> dict[str, bool]:
+def _first_steps() -> dict[str, object]:
     return {
+        "cluster": Cluster.objects.first(),
         "site": Site.objects.exists(),
         "pool": Rack.objects.exists(),
         "team": Team.objects.exists(),

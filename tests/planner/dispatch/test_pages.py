@@ -107,8 +107,8 @@ def test_only_an_admin_gives_a_pool_a_back_end_that_suits_it(company, roots):
     assert (
         "RunPod cannot start jobs on North" in company.api(company.admin).post("/api/v1/backends/", body).text
     )
-    form = body | {"kind": "slurm", "root": roots.pk, "pools": [company.pool.pk]}
-    assert company.browser(company.admin).post("/launches/back-ends/add/", form).status_code == 302
+    form = body | {"kind": "slurm", "launches": "on", "pools": [company.pool.pk]}
+    assert company.browser(company.admin).post("/fleet/clusters/add/", form).status_code == 302
     assert fresh(company.pool).backend.kind == "slurm"
 
 
