@@ -18,7 +18,7 @@ from fleet.models import Backend, Cluster, Pool, Site, StorageRoot
 from fleet.selectors import own_pools, own_sites
 from fleet.services.backends import backend_save
 from fleet.services.clusters import cluster_remove, cluster_save
-from fleet.services.team_mappings import mappings_merge
+from fleet.services.team_mappings import mappings_merge, namespaces_adopt
 
 DEFAULT_TEAM = "Unassigned"
 
@@ -47,6 +47,7 @@ def connection_save(
         backend_save(backend, by=by, pools=pools)
         if is_joined:
             _merge(backend, by=by, now=None)
+            namespaces_adopt(backend)
     return connection
 
 

@@ -22,6 +22,8 @@ def mapping_save(
             raise ValidationError({"launches": f"Switch launching on for {connection} first."})
         mapping.cluster, mapping.backend = connection.cluster, None
         return audit.save(mapping, by=by)
+    if mapping.pk is None:
+        namespaces_adopt(backend)
     former = backend.tenancies.filter(team=mapping.team_id).exclude(pk=mapping.pk).first()
     if former and launches and connection.cluster:
         mapping.unix_user = mapping.unix_user or former.unix_user
@@ -99,6 +101,15 @@ def mappings_merge(backend: Backend) -> None:
             if twin:
                 twin.delete()
             TeamMapping.objects.filter(pk=mapping.pk).update(cluster=backend.cluster)
+
+
+def namespaces_adopt(backend: Backend) -> None:
+    """Record the observed namespaces that teams are launched in, so that a further one does not move them."""
+    if backend.rules.uses_cluster_accounts and backend.cluster:
+        chosen = set(backend.tenancies.values_list("team", flat=True))
+        for team_id, name in identities_at(backend, backend.cluster_id).items():
+            if team_id not in chosen and LAUNCHABLE_NAME.fullmatch(name):
+                backend.cluster.accounts.filter(team=team_id, name=name).update(backend=backend)
 
 
 def _can_launch(mapping: TeamMapping, backend: Backend) -> bool:

@@ -14,7 +14,7 @@ from planner.models import Job, Launch
 from tests.company import fresh
 from tests.html_forms import open_form, press
 from tests.planner.clusters.test_sync import Slurm
-from tests.planner.dispatch.cloud import Cloud, install
+from tests.planner.dispatch.cloud import Cloud, Program, install
 from tests.planner.dispatch.launching import submit
 
 ADD, MAP = "/fleet/clusters/add/", "/launches/team-mappings/"
@@ -142,11 +142,14 @@ def test_a_shared_slurm_account_has_one_payer_and_a_namespace_is_not_shared(comp
     assert "name" in map_team(admin, company.vision, "words", connection=key)
 
 
-def test_further_namespaces_do_not_change_where_a_team_is_launched(company, admin):
-    connection = connect(admin, site=company.north.pk, **KUBERNETES)
-    for name in ("default", "words", "archive"):
+@pytest.mark.parametrize("launches", ["on", []])
+def test_further_namespaces_do_not_change_where_a_team_is_launched(company, admin, launches):
+    connection = connect(admin, site=company.north.pk, launches=launches, **KUBERNETES)
+    for name in ("default", "words"):
         assert map_team(admin, company.language, name) == {}
-    assert order_of(company, connection).owner == "words"
+    assert save(admin, connection.edit_url, launches="on", root="s3://bucket") == {}
+    assert map_team(admin, company.language, "archive") == {}
+    assert order_of(company, all_connections()[0]).owner == "words"
     assert save(admin, connection.edit_url, queue="research") == {}
     assert (Cluster.objects.get().token, Backend.objects.get().queue) == ("hush", "research")
 
@@ -223,7 +226,7 @@ def test_the_test_of_a_slurm_that_is_only_observed(company, admin):
 @pytest.fixture
 def launching(company, admin, tmp_path, monkeypatch):
     """An observed Slurm with 20 busy GPUs, on which gpuplan has launched a job of 6."""
-    install(company, Cloud(), tmp_path, monkeypatch)
+    install(company, cloud := Cloud(), tmp_path, monkeypatch)
     company.stop_renting()
     company.pool = company.add_pool(company.north, "H100", 128)
     slurm = Slurm(company)
@@ -232,7 +235,9 @@ def launching(company, admin, tmp_path, monkeypatch):
     slurm.sync()
     assert save(admin, f"/fleet/clusters/{slurm.cluster.pk}/", launches="on") == {}
     map_team(admin, company.language, "nlp", unix_user="words", connection=f"cluster-{slurm.cluster.pk}")
-    slurm.launch = company.start(submit(company, gpus=6))
+    job = submit(company, gpus=6)
+    cloud.programs[job.pk] = [Program(seconds=3600)]
+    slurm.launch = company.start(job)
     company.run_for(40)
     slurm.show("9", nodes="n00", gpus=6, Name=slurm.launch.key)
     slurm.sync()

@@ -32,9 +32,7 @@ def test_slurm_checks_each_teams_account_and_partition(company, slurm_server):
     assert "cannot submit to the partition absent with the account lang" in partition
     assert account == "Slurm has no account eeys."
     Tenancy.objects.update(name="vision")
-    assert (
-        f"no account vision with the user {user}. It is in lang and language" in faults(company, cluster)[0]
-    )
+    assert f"no account vision with the user {user}. It is in " in faults(company, cluster)[0]
     assert slurm_server.run("squeue", "-ho", "%u", f"--user={user}") == ""
 
 

@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from core.dates import local_moment
 from fleet.backends.errors import NeedsAdmin, NoCapacity
 from fleet.backends.interface import Finding
 from fleet.models import Backend, Pool, Tenancy
@@ -46,8 +45,7 @@ def starts_by_next_slot(company, job):
 def test_a_hold_is_named_with_its_cause_and_its_end_and_can_be_lifted(company, cloud, slurm, is_api):
     job, browser = refused(company, cloud, NeedsAdmin("Invalid account.")), company.browser(company.lead)
     page = browser.get(job.get_absolute_url()).text
-    until = local_moment(job.held_until, timezone.now())
-    assert f"This job is on hold until {until}" in page and "Invalid account" in page
+    assert "This job is on hold until today 09:45" in page and "Invalid account" in page
     assert "Planning is restricted" not in page
     assert "Invalid account" in company.browser(company.planner).get(slurm.get_absolute_url()).text
     (hold,) = holds(company, job)
