@@ -75,10 +75,12 @@ class ConnectionForm(RecordForm[Backend]):
         roots = _common_roots()
         self.initial["root"] = backend.root.location if backend else roots[0] if len(roots) == 1 else ""
         if stored:
-            self.initial |= {"name": stored.name, "kind": stored.record.kind, "launches": stored.launches}
+            self.initial.update(
+                {"name": stored.name, "kind": stored.record.kind, "launches": stored.launches}
+            )
             self.freeze("kind")
         else:
-            self.initial |= {"kind": Cluster.Kind.SLURM, **initial}
+            self.initial.update({"kind": Cluster.Kind.SLURM, **initial})
 
     @cached_property
     def is_edit(self) -> bool:
@@ -123,7 +125,7 @@ class ConnectionForm(RecordForm[Backend]):
         return values["kind"] in SCHEDULERS and bool(values["site"] or not self.stored)
 
     def _add_observing_fields(self) -> None:
-        widgets = {
+        widgets: dict[str, Any] = {
             "token": forms.PasswordInput({"autocomplete": "off"}),
             "authority": forms.Textarea({"rows": 3}),
         }
@@ -141,7 +143,7 @@ class ConnectionForm(RecordForm[Backend]):
         site, team = (cast("forms.ModelChoiceField[Any]", fields[name]) for name in ("site", "default_team"))
         team.empty_label = f"A team called {DEFAULT_TEAM}"
         if self.cluster:
-            self.initial |= forms.model_to_dict(self.cluster, OBSERVING_FIELDS) | {"token": ""}
+            self.initial.update(forms.model_to_dict(self.cluster, OBSERVING_FIELDS) | {"token": ""})
             self.freeze("site")
             return
         self.offer("site", free := own_sites().filter(cluster=None))

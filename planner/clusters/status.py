@@ -80,7 +80,7 @@ def _pools(connection: Connection, running: list[Holder], outages: list[Outage])
     for each in running:
         busy[each.pool_id] += each.gpus
     for outage in outages:
-        down[outage.pool_id] += outage.num_gpus
+        down[outage.pool_id] += outage.num_gpus or 0
     backend_id = connection.backend.pk if connection.backend and connection.launches else 0
     return [
         {
