@@ -70,7 +70,7 @@ class ConnectionForm(RecordForm[Backend]):
         self._add_observing_fields()
         self._offer_pools(backend)
         self.order_fields(["name", "kind", *OBSERVING_FIELDS, "launches", "root", "pools"])
-        for name in ("root", "pools", *KIND_FIELDS):
+        for name in ("root", *KIND_FIELDS):
             self.fields[name].widget.attrs["data-launching"] = True
         roots = _common_roots()
         self.initial["root"] = backend.root.location if backend else roots[0] if len(roots) == 1 else ""
@@ -160,7 +160,9 @@ class ConnectionForm(RecordForm[Backend]):
         self.offer("pools", active_pools().filter(Q(backend=backend or 0) | free))
         self.initial["pools"] = list(backend.pools.filter(retired_at=None)) if backend else []
         if not backend:
-            self.fields["pools"].help_text = "For Slurm and Kubernetes, none means all that its site has now."
+            self.fields[
+                "pools"
+            ].help_text = "If you tick none, a scheduler launches on all of its site's pools."
 
 
 class TeamMappingForm(RecordForm[TeamMapping]):

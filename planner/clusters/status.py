@@ -73,7 +73,7 @@ def status_of(connection: Connection, now: datetime) -> dict[str, Any]:
 
 
 def _pools(connection: Connection, running: list[Holder], outages: list[Outage]) -> list[dict[str, Any]]:
-    pools = connection.pools.select_related("site", "gpu_type").prefetch_related("racks")
+    pools = connection.pools.select_related("site", "gpu_type", "backend").prefetch_related("racks")
     nodes = Node.objects.filter(rack__pool__in=pools, rack__retired_at=None, is_placeholder=False)
     num_nodes = dict(nodes.order_by().values_list("rack__pool").annotate(Count("pk")))
     busy, down = defaultdict[int | None, float](float), Counter[int]()
@@ -81,14 +81,13 @@ def _pools(connection: Connection, running: list[Holder], outages: list[Outage])
         busy[each.pool_id] += each.gpus
     for outage in outages:
         down[outage.pool_id] += outage.num_gpus or 0
-    backend_id = connection.backend.pk if connection.backend and connection.launches else 0
     return [
         {
             "pool": pool,
             "nodes": num_nodes.get(pool.pk),
             "busy": busy[pool.pk],
             "down": down[pool.pk],
-            "launches": pool.backend_id == backend_id,
+            "launches": pool.backend and pool.backend.is_enabled,
         }
         for pool in pools
     ]

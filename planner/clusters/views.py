@@ -7,7 +7,6 @@ import yaml
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
-from django.views.decorators.http import require_POST
 
 from core.models import Role
 from core.web.access import SignedIn, button, needs, require
@@ -40,9 +39,10 @@ def connection_page(request: SignedIn, pk: int, part: Part = Cluster) -> HttpRes
     return _status_page(request, connection)
 
 
-@require_POST
 @needs(Role.ADMIN)
 def run_test(request: SignedIn, pk: int, part: Part = Cluster) -> HttpResponse:
+    if request.method != "POST":  # The buttons beside a test's result come back here.
+        return redirect(connection_or_404(part, pk).get_absolute_url())
     findings = connection_test(connection_or_404(part, pk), by=request.user, clock=timezone.now)
     return _status_page(request, connection_or_404(part, pk), findings=findings)
 

@@ -57,8 +57,8 @@ planner planner /fleet/pools/repairs/
 -       planner /fleet/pools/ID/repair/
 planner planner /fleet/clusters/ /fleet/clusters/set-up/KIND/
 planner admin   /fleet/clusters/ID/state/ /launches/back-ends/ID/state/ /bills/ID/lines/KEY/
-admin   admin   /fleet/clusters/{add,ID}/ /launches/back-ends/ID/
--       admin   /fleet/clusters/ID/{delete,test}/ /launches/back-ends/ID/test/
+admin   admin   /fleet/clusters/{add,ID,ID/test}/ /launches/back-ends/ID/{,test/}
+-       admin   /fleet/clusters/ID/delete/
 planner planner /launches/{alarms,storage-roots,team-mappings}/ /launches/back-ends/ID/account.yaml
 -       planner /launches/{switch,alarms/ID/seen,pools/ID/resume}/
 admin   admin   /launches/{storage-roots,team-mappings}/{add,ID}/ /launches/rules/

@@ -13,7 +13,7 @@ from django.test import Client
 from billing.models import Invoice
 from billing.models.invoices import stored_file
 from core.models import Channel, Upload
-from fleet.models import Cluster
+from fleet.models import Account, Cluster, Tenancy
 from gpuplan.backups.archive import open_archive
 from gpuplan.backups.restoring import JOB_IDS_SKIPPED
 from gpuplan.backups.schema import last_id
@@ -40,9 +40,12 @@ REWRITTEN = {
     "core_delivery.body",
     "planner_plan.rent",
     "billing_reconciliation.spend",
+    "django_content_type.model",
 }
 # It told a process that its cache was stale, and holds nothing of a user's.
 DROPPED = {"planner_clock.turn"}
+# The first table's rows have moved into the second.
+MERGED = ("fleet_tenancy", "fleet_account")
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +61,7 @@ def test_migrating_the_released_database_keeps_every_value(released, vendor):
     before = _stored_values(place)
     assert [table for table, cells in before.items() if not cells] == []
     place.run("migrate")
-    after = _stored_values(place)
+    after, moved = _stored_values(place), before.pop(MERGED[0])
     changed = {
         f"{table}.{column}"
         for table, cells in before.items()
@@ -67,6 +70,9 @@ def test_migrating_the_released_database_keeps_every_value(released, vendor):
     }
     assert changed - REWRITTEN - DROPPED == set()
     with place.opened():
+        columns = ("backend_id", "team_id", "name")
+        mappings = {tuple(moved[key, column] for column in columns) for key, _ in moved}
+        assert set(Tenancy.objects.values_list(*columns)) == mappings
         _assert_works(DUMPS / f"{vendor}.zip")
 
 
@@ -75,10 +81,13 @@ def test_the_released_backup_is_restored_whole(restored, vendor):
     place = restored(OLDEST, vendor)
     rows = place.rows()
     with open_archive(OLDEST) as archive:
-        for name, table in archive.manifest.tables.items():
+        tables = dict(archive.manifest.tables)
+        mappings = [tables.pop(name).num_rows for name in MERGED]
+        for name, table in tables.items():
             added = len(rows[name]) - table.num_rows
             assert added >= 0 if name.startswith(MAY_GROW) else added == 0, name
     with place.opened():
+        assert Tenancy.objects.count() == mappings[0] and Account.objects.count() >= mappings[1]
         assert LaunchRules.load().is_stopped
         assert last_id(Job) == Job.objects.latest("pk").pk + JOB_IDS_SKIPPED
         _assert_works(DUMPS / "sqlite.zip")

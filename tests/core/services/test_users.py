@@ -38,7 +38,7 @@ def test_the_first_admin_is_made_on_the_command_line_and_can_sign_in(db, monkeyp
     monkeypatch.setattr("sys.stdin", io.StringIO(f"{PASSWORD}\n"))
     call_command("createadmin", "root")
     page = client.post("/sign-in/", {"username": "root", "password": PASSWORD}, follow=True)
-    assert "Five steps lead to your first plan" in page.text
+    assert "or enter your GPUs in five steps" in page.text
 
 
 def test_repeated_wrong_passwords_lock_the_name(company, client):

@@ -219,6 +219,7 @@ def test_the_test_of_a_slurm_that_is_only_observed(company, admin):
     map_team(admin, company.language, "npl")
     assert "no job in npl" in faults()
     assert "Unconfirmed" in admin.post(f"/fleet/clusters/{slurm.cluster.pk}/test/").text
+    assert admin.get(f"/fleet/clusters/{slurm.cluster.pk}/test/")["Location"].endswith("/state/")
     company.go_to("10:30")
     assert "Check its crontab" in faults()
 
