@@ -47,13 +47,13 @@ class SecretSerializer(StrictSerializer):
     token = serializers.CharField()
 
 
-class FindingSerializer(StrictSerializer):
+class BackendFindingSerializer(StrictSerializer):
     is_fine = serializers.BooleanField()
     text = serializers.CharField()
 
 
 class ConnectionTestSerializer(StrictSerializer):
-    findings = FindingSerializer(many=True)
+    findings = BackendFindingSerializer(many=True)
 
 
 def _tested(part: Cluster | Backend, by: User) -> Response:
