@@ -15,7 +15,6 @@ class SchedulerJob(models.Model):
     team = models.ForeignKey(
         Team, models.SET_NULL, null=True, related_name="+", help_text="The last team of its account."
     )
-    user = models.CharField(max_length=150, blank=True, default="")
     was_mapped = models.BooleanField(default=False, help_text="Its account had a team while it was open.")
     planned_start = models.DateTimeField(null=True)
     planned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
