@@ -27,6 +27,8 @@ from fleet.backends.kubernetes.accounts import DISPATCHER, HOME, dispatcher_acco
 NODES, GPUS = ("n1", "n2", "n3", "n4"), 8
 NAMESPACES = ("default", "eyes")  # in which the dispatcher's account may start jobs
 TEAMS = ("language", "vision")
+# Slurm's accounts, by the team whose Unix user is in them. Root is in all. The first is the default.
+ACCOUNTS = {"language": ("language", "lang"), "vision": ("vision", "eyes")}
 STARTED = pytest.StashKey[dict]()
 # .ci/run installs Kubernetes there.
 PROGRAMS = os.pathsep.join(
@@ -104,12 +106,51 @@ def store_secret(test, team, name, value):
     return Path(test.users[team].pw_dir, ".gpuplan/secrets", team, name)
 
 
+def _start_accounting(test, port, named):
+    """slurmdbd, and a MariaDB that has only a socket in a folder that nobody else can enter."""
+    (data := test.folder / "database").mkdir(mode=0o700)
+    test.environment["MYSQL_UNIX_PORT"] = str(data / "socket")
+    quick = f"""--no-defaults --user=root --datadir={data} --innodb-log-file-size=8M --innodb-doublewrite=0
+        --innodb-buffer-pool-size=32M --innodb-flush-method=nosync --innodb-flush-log-at-trx-commit=0
+        --innodb-file-per-table=0 --innodb-stats-persistent=0 --debug-no-sync""".split()
+    test.run("mariadb-install-db", *quick, "--skip-test-db", "--skip-name-resolve")
+    test.start("mariadbd", *quick, f"--socket={data}/socket", "--skip-networking")
+    wait_for((data / "socket").exists, "MariaDB", 60)
+    settings = f"""
+        DbdHost=localhost DbdAddr=127.0.0.1 DbdPort={port} CommunicationParameters=NoInAddrAny SlurmUser=root
+        AuthType=auth/munge AuthInfo=socket={test.folder}/munge.sock PidFile={test.folder}/dbd.pid
+        StorageType=accounting_storage/mysql StorageHost=localhost StorageUser=root StorageLoc=slurm
+        TrackWCKey=yes
+    """.split()
+    (path := test.folder / "slurmdbd.conf").write_text("\n".join([*settings, ""]))
+    path.chmod(0o600)
+    test.start(*named, "slurmdbd", "-D")
+    wait_for(lambda: _is_listening(port), "slurmdbd", 60, every=0.1)
+    test.run("sacctmgr", "-i", "add", "cluster", "test")
+    accounts = ",".join(name for names in ACCOUNTS.values() for name in names)
+    test.run("sacctmgr", "-i", "add", "account", accounts)
+    test.run("sacctmgr", "-i", "add", "user", "root", f"account={accounts}")
+    for team, user in test.users.items():
+        add_to_accounts(test, user.pw_name, *ACCOUNTS[team])
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def add_to_accounts(test, user, *accounts):
+    """Associations are enforced, so a Unix user submits nothing without this."""
+    names = (f"account={','.join(accounts)}", f"defaultaccount={accounts[0]}")
+    test.run("sacctmgr", "-i", "add", "user", user, *names)
+
+
 @contextmanager
 def slurm(_):
     """`users` has each team's Unix user. They cannot enter pytest's folders, so it has its own."""
     if os.geteuid():
         pytest.skip("Only root can add Unix users")
-    programs = ("munged", "slurmctld", "slurmd", "sbatch", "sudo", "useradd")
+    programs = ("munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd", "sbatch", "sudo", "useradd")
     with (
         TemporaryDirectory(prefix="gpuplan-slurm-") as name,
         tools(folder := Path(name), programs, SLURM_CONF=str(folder / "slurm.conf")) as test,
@@ -127,7 +168,7 @@ def slurm(_):
         ]
         if "127.0.0.1 " + socket.gethostname() in " ".join(Path("/etc/hosts").read_text().split()):
             named = []
-        controller, *ports = free_ports(1 + len(NODES))
+        controller, accounting, *ports = free_ports(2 + len(NODES))
         for index in range(GPUS):
             (folder / f"gpu{index}").symlink_to("/dev/null")
         (folder / "state").mkdir()
@@ -140,10 +181,14 @@ def slurm(_):
             ProctrackType=proctrack/linuxproc TaskPlugin=task/none PrivateData=jobs
             SelectType=select/cons_tres SelectTypeParameters=CR_Core MailProg=/bin/true
             SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0,sched_interval=1
+            AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=127.0.0.1
+            AccountingStoragePort={accounting} AccountingStoragePass={folder}/munge.sock
+            AccountingStorageTRES=gres/gpu,gres/gpu:h100 AccountingStoreFlags=job_comment
+            AccountingStorageEnforce=associations,limits,qos TrackWCKey=yes
         """.split()
         settings += [
             f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} "
-            f"CPUs=16 RealMemory=512000 Gres=gpu:h100:{GPUS}"
+            f"CPUs=16 RealMemory=512000 Gres=gpu:h100:{GPUS} Features={'ib' if name in NODES[:2] else 'eth'}"
             for name, port in zip(NODES, ports, strict=True)
         ]
         (folder / "slurm.conf").write_text(
@@ -158,6 +203,7 @@ def slurm(_):
         }
         test.start("munged", "-F", "-f", *(f"--{option}={folder / name}" for option, name in files.items()))
         wait_for((folder / "munge.sock").exists, "munged", 30)
+        _start_accounting(test, accounting, named)
         test.controller = test.start(*named, "slurmctld", "-D")
         for name in NODES:
             test.start(*named, "slurmd", "-D", "-N", name)
@@ -166,7 +212,10 @@ def slurm(_):
 
 
 def forget_ended_jobs(test):
-    """For a test that counts all jobs. Only a controller that starts afresh forgets them at once."""
+    """For a test that counts all jobs. Only a controller that starts afresh forgets them at once.
+
+    sacct goes on listing them, but a sync passes over what ended before the first one.
+    """
     if ended := test.run("squeue", "-ho", "%A", "--states=all").split():
         test.controller.kill()
         test.controller.wait()

@@ -207,6 +207,7 @@ def test_commands_go_through_the_prefix(slurm_server, an_order, fake, monkeypatc
 
 
 def test_diagnosis_names_what_is_missing(slurm_server, fake):
+    fake("scontrol", "echo 'Slurmctld(primary) at head is UP'; echo 'AccountingStorageType = (null)'")
     texts = " ".join(
         finding.text for finding in SlurmBackend(BackendConfig(INSTALLATION_ID, queue="high")).diagnose()
     )

@@ -36,6 +36,7 @@ def alice(company, slurm_server):
     name = f"gpuplan-alice-{secrets.token_hex(3)}"
     home = slurm_server.folder / "home" / name
     slurm_server.run("useradd", "--user-group", "--no-log-init", "--create-home", "--home-dir", home, name)
+    schedulers.add_to_accounts(slurm_server, name, *schedulers.ACCOUNTS["language"])
     company.lead.unix_user = name
     company.lead.save()
     (slurm_server.root / ".users").mkdir(mode=0o755)
