@@ -28,7 +28,7 @@ NODES, GPUS = ("n1", "n2", "n3", "n4"), 8
 NAMESPACES = ("default", "eyes")  # in which the dispatcher's account may start jobs
 TEAMS = ("language", "vision")
 # Slurm's accounts, by the team whose Unix user is in them. Root is in all. The first is the default.
-ACCOUNTS = {"language": ("language", "lang"), "vision": ("vision", "eyes")}
+ACCOUNTS = {"language": ("language", "lang", "eyes"), "vision": ("vision", "eyes")}
 STARTED = pytest.StashKey[dict]()
 # .ci/run installs Kubernetes there.
 PROGRAMS = os.pathsep.join(
