@@ -1,6 +1,7 @@
 """A scheduler's nodes and jobs at one moment, in the same terms for Slurm and Kubernetes."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -49,8 +50,19 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Slices:
+    """A node's slices of one kind, in the scheduler's unit: instances, replicas, shards or parts of MPS."""
+
+    offered: int
+    outside: int = 0  # held by jobs that are not gpuplan's
+
+
+@dataclass(frozen=True)
 class ObservedNode:
-    """`fault` says why it takes no new job. `selector` is how a job asks for its type of GPU."""
+    """`fault` says why it takes no new job. `selector` is how a job asks for its type of GPU.
+
+    A host with several types of GPU is a node for each: see `typed_name`.
+    """
 
     name: str
     gpus: int
@@ -59,6 +71,12 @@ class ObservedNode:
     partition: str = ""
     fault: str = ""
     is_down: bool = False
+    is_tainted: bool = False  # Its fault does not keep off the jobs that have it in `Request.nodes`.
+    memory_gb: int | None = None  # of one GPU
+    # By MIG profile, or under "" for parts of whole GPUs. Empty: it has none, or they are unknown.
+    slices: Mapping[str, Slices] = field(default_factory=dict)
+    # Of a node that offers the same GPUs whole and in slices: those of which outside jobs hold a slice.
+    gpus_in_slices: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,12 +94,14 @@ class ObservedJob:
     end: Instant | None = None
     limit_seconds: int | None = None
     claim: int | None = None
+    raw_id: str = ""  # Slurm's number for it. An array's task has one besides its key.
     selector: str = ""  # of the GPUs that it asks for
     is_ending: bool = False  # It is releasing its nodes one by one.
     is_resting: bool = False  # It waits between two pods, and has lost nothing.
     user: str = ""  # who submitted it, by the scheduler's name for them
     project: str = ""
     request: Request = Request()  # of a job that waits
+    former_keys: tuple[str, ...] = ()  # under which its parts may be on record as jobs of their own
 
 
 @dataclass(frozen=True)
@@ -95,7 +115,7 @@ class ClusterState:
 
 
 def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:
-    """Count no GPUs for external jobs on sliced nodes: only the plan knows how large a job's slice is."""
+    """Count no GPUs for external jobs on sliced nodes. What they hold is in the nodes' `slices`."""
     names = {node.name for node in sliced}
     counted = []
     for job in jobs:
@@ -103,6 +123,45 @@ def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[Observ
             job = replace(job, gpus_by_node={**job.gpus_by_node, **dict.fromkeys(on_slices, 0)})
         counted.append(job)
     return counted
+
+
+def typed_name(host: str, gpu_type: str) -> str:
+    """The name of the node that stands for one type's GPUs in a host with several types."""
+    return f"{host}/{gpu_type}"
+
+
+def host_of(node_name: str) -> str:
+    return node_name.partition("/")[0]
+
+
+def on_typed_nodes(jobs: Sequence[ObservedJob], nodes: Iterable[ObservedNode]) -> list[ObservedJob]:
+    """Move the GPUs that jobs hold on a host with several types to that host's nodes.
+
+    A job gets those of its `selector`. One that names no type gets what the others leave.
+    """
+    typed = defaultdict[str, list[ObservedNode]](list)
+    for node in nodes:
+        if host_of(node.name) != node.name:
+            typed[host_of(node.name)].append(node)
+    free = Counter({node.name: node.gpus for alike in typed.values() for node in alike})
+    moved = list(jobs)
+    mixed = (at for at, job in enumerate(jobs) if not typed.keys().isdisjoint(job.gpus_by_node))
+    # The oldest choose first, so that a new job moves no other.
+    for at in sorted(mixed, key=lambda at: (not jobs[at].selector, jobs[at].start or 0, jobs[at].key)):
+        job = jobs[at]
+        held = Counter({name: gpus for name, gpus in job.gpus_by_node.items() if name not in typed})
+        room = free if job.phase == Phase.RUNNING else free.copy()
+        for host in sorted(typed.keys() & job.gpus_by_node.keys()):
+            left = job.gpus_by_node[host]
+            choices = [node for node in typed[host] if node.selector == job.selector] or typed[host]
+            choices = sorted(choices, key=lambda node: room[node.name] < job.gpus_by_node[host])
+            for node in choices:
+                if taken := left if node is choices[-1] else min(left, max(0, room[node.name])):
+                    held[node.name] += taken
+                    room[node.name] -= taken
+                    left -= taken
+        moved[at] = replace(job, gpus_by_node=dict(held))
+    return moved
 
 
 def claim_in(*texts: str) -> int | None:

@@ -210,6 +210,10 @@ class Backend(ABC):
         """Return USD per machine hour, or None from a scheduler. Raises NoCapacity if it is not sold."""
         return None
 
+    def forgotten_workers(self, key: str, since: Instant) -> Sequence[Worker]:
+        """Return the ended workers of an order that `workers` no longer lists, if a history has them."""
+        return []
+
     def log_of(self, worker: Worker, order: Order) -> Mapping[int, bytes]:
         """Return the end of what the back end has kept of the worker's output, by rank."""
         return {}

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from core.slots import Instant
 from fleet.backends.errors import NeedsAdmin, Unreachable
 from fleet.backends.interface import Backend, Finding, Order, Worker, WorkerState, not_ours
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.healthcheck import findings
 from fleet.backends.slurm.isolation import check_member, check_output, check_team, own_user
 from fleet.backends.slurm.script import order_script
-from fleet.backends.slurm.workers import list_workers
+from fleet.backends.slurm.workers import ended_workers, list_workers
 
 SUBMIT = ("sbatch", "--parsable")
 
@@ -54,6 +55,9 @@ class SlurmBackend(Backend):
 
     def workers(self) -> Sequence[Worker]:
         return list_workers()
+
+    def forgotten_workers(self, key: str, since: Instant) -> Sequence[Worker]:
+        return ended_workers(key, since)
 
     def release(self, worker: Worker, *, keep_disks: bool) -> None:
         """Cancel the job: SIGTERM, and SIGKILL after KillWait. It has no disks of its own to keep."""

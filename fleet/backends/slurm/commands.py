@@ -32,17 +32,31 @@ FILTERS = [
 # The first that matches decides. What is not known to be a refusal may have taken effect.
 ERROR_PATTERNS: list[tuple[type[BackendError], str]] = [
     (Unreachable, r"timed out|Unable to contact|Zero Bytes|Connection (re|closed)|temporarily|standby mode"),
-    (NoCapacity, r"MaxSubmit|GrpSubmit|Required node not available|nodes are busy|partition not available"),
+    (
+        NoCapacity,
+        r"MaxSubmit|GrpSubmit|Required node not available|nodes are busy|partition not available"
+        r"|submissions disabled|not available now|not usable now|Partition in DOWN state|MaxJobCount"
+        r"|Unable to create job record|maintenance reservation|currently (un|not )available"
+        r"|Rate limit exceeded|Immediate execution impossible|presently disabled|ports are in use",
+    ),
     (
         NeedsAdmin,
-        r"Invalid (account|qos|partition)|accounting/QOS policy|permission denied|not permitted"
-        r"|^sudo:|Host key verification|configuration (file|source)|Munge encode|Invalid authentication",
+        r"Invalid (account|qos|partition|wckey|user id|group id|mcs_label)|accounting/QOS policy"
+        r"|permission denied|not permitted|Access denied|No partition specified|QOS usage threshold"
+        r"|^sudo:|Host key verification|configuration (file|source)|Munge encode|Invalid authentication"
+        r"|Protocol authentication|Incompatible (versions|plugin)|I/O error writing script"
+        # The last is what a site's job_submit plugin answers when it names no error.
+        r"|submission failed: (Plugin initialization|Unspecified error)",
     ),
     (
         Rejected,
-        r"submission failed: (Invalid|Requested|More processors|Node count|Memory|Job size|Pathname)"
-        r"|Invalid (generic resource|--|directive|numeric)|script (contains|is too)"
-        r"|unrecognized option|invalid memory|are mutually exclusive|error: Invalid .*specification",
+        r"submission failed: (Invalid|Requested|More processors|Node count|Memory|Job size|Pathname|Task "
+        r"|CPU count|Time limit|Job dependency|Circular|Duplicate generic|Job script|Job --batch|Multiple "
+        r"|Burst Buffer|Requires more|Cannot request|Insufficient GRES|Environment is missing|X11"
+        r"|Job cannot be submitted)"
+        r"|Invalid (generic resource|--|directive|numeric)|script (contains|is too|is empty)"
+        r"|unrecognized option|invalid memory|are mutually exclusive|error: Invalid .*specification"
+        r"|does not look like a batch script|requires an argument|is ambiguous",
     ),
 ]
 

@@ -1,61 +1,70 @@
 """Reads what `collect.py` posts."""
 
-import math
-import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from core.imports.errors import Unreadable
 from core.slots import Instant
-from core.text import count, listing
-from fleet.backends.cluster_state import (
-    ClusterState,
-    ObservedJob,
-    ObservedNode,
-    Phase,
-    claim_in,
-    without_external_slices,
-)
+from core.text import count
+from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase, claim_in, host_of, on_typed_nodes
 from fleet.backends.errors import BackendError
-from fleet.backends.slurm.collect import FIELD, RECORD, SACCT, SINFO, SQUEUE
-from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, seconds_in
-
-# Any other state holds its GPUs.
-PHASES = {"COMPLETED": Phase.COMPLETED, "CANCELLED": Phase.CANCELLED, "REVOKED": Phase.CANCELLED}
-PHASES |= dict.fromkeys(["PENDING", "REQUEUED", "REQUEUE_FED"], Phase.PENDING)
-PHASES |= dict.fromkeys(["REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"], Phase.HELD)
-PHASES |= dict.fromkeys(
-    ["FAILED", "TIMEOUT", "DEADLINE", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "PREEMPTED"], Phase.FAILED
+from fleet.backends.interface import KEY
+from fleet.backends.slurm.collect import FIELD, NAMED, RECORD, SACCT, SINFO, SQUEUE
+from fleet.backends.slurm.hosts import Host, Record, hosts_from
+from fleet.backends.slurm.requests import Requests
+from fleet.backends.slurm.states import phase_of
+from fleet.backends.slurm.values import (
+    gpus_by_type,
+    gpus_in,
+    hosts_in,
+    mig_profile,
+    number_in,
+    project_in,
+    replicas_in,
+    seconds_in,
+    spread,
 )
-HOLD_REASONS = re.compile("Held|Dependency|BeginTime|TaskLimit|Partition(Node|Time)Limit|BadConstraints")
-DOWN, DRAINED = re.compile(r"down|fail|inval|unk|future|\*"), re.compile("drain|maint|reserved|reboot")
-MIG_TYPE, REPLICA = re.compile(r"\dg\.\d+gb"), re.compile(r"\b(shard|mps)\b")
-Record = Mapping[str, str]
+
+# sacct's fields, by squeue's names for them.
+AS_IN_SQUEUE = {"JobID": "JobArrayID", "JobIDRaw": "JobID", "JobName": "Name", "User": "UserName"}
+AS_IN_SQUEUE |= {"Submit": "SubmitTime", "Start": "StartTime", "End": "EndTime"}
+AS_IN_SQUEUE |= {"Timelimit": "TimeLimit", "AllocTRES": "tres-alloc"}
+EMPTY = dict.fromkeys(SQUEUE.split(), "")
+ASKED = ("tres-per-job", "tres-per-node", "tres-per-task")
 
 
 def view_from(squeue: str, sacct: str, sinfo: str) -> ClusterState:
-    """Parse the three outputs, or raise BackendError. squeue ran after sacct, and overrides it."""
+    """Parse the three outputs, or raise BackendError."""
     try:
-        nodes, sliced, busy, warnings = _nodes(sinfo)
-        ended = (_job(record) for record in _records("sacct", sacct, SACCT, FIELD + "\n"))
-        jobs = {job.key: job for job in ended if job.phase.is_over}
-        jobs |= {job.key: job for job in map(_job, _records("squeue", squeue, SQUEUE, FIELD + RECORD))}
+        hosts = hosts_from(_records("sinfo", sinfo, SINFO, FIELD + RECORD))
+        requests, ours = Requests(hosts), defaultdict[str, Counter[str]](Counter)
+        jobs = []
+        for record in _latest_records(squeue, sacct):
+            job, slices = _job(record, hosts, requests)
+            jobs.append(job)
+            for host, held in slices.items() if job.phase == Phase.RUNNING else ():
+                ours[host] += held
     except Unreadable as error:
         raise BackendError(str(error)) from None
-    listed = sum(job.gpus for job in jobs.values() if job.phase == Phase.RUNNING)
-    if busy > listed:
+    nodes = [node for name, host in hosts.items() for node in host.whole_nodes(ours[name])]
+    sliced = [node for name, host in hosts.items() if (node := host.sliced_node(ours[name]))]
+    listed = sum(job.gpus for job in jobs if job.phase == Phase.RUNNING)
+    warnings = []
+    if (hidden := sum(host.busy for host in hosts.values()) - listed) > 0:
         warnings.append(
-            f"sinfo has {count(busy - listed, 'busy GPU')} more than squeue. "
-            "May the script's user see all jobs?"
+            f"sinfo has {count(hidden, 'busy GPU')} more than squeue. May the script's user see all jobs?"
         )
-    return ClusterState(nodes, without_external_slices(jobs.values(), sliced), warnings, sliced)
+    return ClusterState(nodes, on_typed_nodes(jobs, nodes), warnings, sliced)
 
 
 def _records(command: str, text: str, names: str, ending: str) -> Iterator[Record]:
-    *records, rest = text.replace("\0", "").split(ending)
-    if rest.strip():
+    """`names` and `ending` are those of an output that does not name its fields."""
+    is_named = text.startswith(NAMED + FIELD)
+    *records, rest = text.replace("\0", "").split(FIELD + RECORD if is_named else ending)
+    columns = records.pop(0).split(FIELD)[1:] if is_named and records else names.split()
+    if rest.strip() or not set(columns).issuperset(names.split()):
         raise BackendError(f"The output of {command} is cut off, or was not made by gpuplan's script.")
-    columns = names.split()
     for record in records:
         cells = ["" if cell in ("(null)", "N/A") else cell for cell in map(str.strip, record.split(FIELD))]
         # Only a job's name or comment can add fields or records, and must not stop the sync.
@@ -63,67 +72,101 @@ def _records(command: str, text: str, names: str, ending: str) -> Iterator[Recor
             yield dict(zip(columns, cells, strict=False))
 
 
-def _nodes(sinfo: str) -> tuple[list[ObservedNode], list[ObservedNode], int, list[str]]:
-    """Return the nodes with whole GPUs, those with MIG, the number of busy whole GPUs, and warnings.
-
-    A node has a row for each partition; `*` marks the default.
-    """
-    sliced, mixed = set[str](), set[str]()
-    nodes: dict[str, ObservedNode] = {}
-    busy = {}
-    for record in _records("sinfo", sinfo, SINFO, FIELD + RECORD):
-        name, state = record["NodeList"], record["StateLong"].lower()
-        gpus, gpu_type = gpus_in(record["Gres"])
-        if MIG_TYPE.search(record["Gres"]):
-            sliced.add(name)
-        if name not in sliced and len(dict(gpus_by_type(record["Gres"]))) > 1:
-            mixed.add(name)
-        elif gpus and (name not in nodes or record["Partition"].endswith("*")):
-            node = nodes[name] = ObservedNode(name, gpus, gpu_type, gpu_type, record["Partition"].rstrip("*"))
-            busy[name] = 0 if name in sliced else gpus_in(record["GresUsed"])[0]
-            if DOWN.search(state) or DRAINED.search(state):
-                causes = filter(None, [state.rstrip("*~#!%$@^-"), record["Reason"].removeprefix("none")])
-                nodes[name] = replace(node, fault=": ".join(causes), is_down=bool(DOWN.search(state)))
-    warnings = [f"Left out, for their mixed GPUs: {listing(sorted(mixed)[:10])}."] if mixed else []
-    whole = [node for name, node in nodes.items() if name not in sliced]
-    return whole, [node for name, node in nodes.items() if name in sliced], sum(busy.values()), warnings
+def _latest_records(squeue: str, sacct: str) -> list[Record]:
+    """One for each job. sacct has one for each attempt. squeue ran after it, and overrides it."""
+    attempts = [
+        EMPTY | {AS_IN_SQUEUE.get(name, name): cell for name, cell in record.items()}
+        for record in _records("sacct", sacct, SACCT, FIELD + "\n")
+    ]
+    attempts.sort(key=lambda record: number_in(record["SubmitTime"]))
+    ended = {record["JobArrayID"]: record for record in attempts if _moment(record["EndTime"])}
+    latest: dict[str, Record] = {record["JobArrayID"]: record for record in attempts}
+    latest = {key: record for key, record in latest.items() if phase_of(record["State"]).is_over}
+    for record in _records("squeue", squeue, SQUEUE, FIELD + RECORD):
+        key = record["JobArrayID"]
+        # A job that copies its files out has given its GPUs back.
+        if not (record["State"] == "STAGE_OUT" and key in latest):
+            latest[key] = {**record, "LastEnd": ended.get(key, EMPTY)["EndTime"]}
+    return list(latest.values())
 
 
-def _job(record: Record) -> ObservedJob:
-    def field(*names: str) -> str:
-        return next((record[name] for name in names if name in record), "")
-
-    def whole(*names: str) -> int:
-        digits = re.match(r"[0-9]{1,10}", field(*names))
-        return int(digits[0]) if digits else 0
-
-    def moment(*names: str) -> Instant | None:
-        return at if (at := whole(*names)) > 10**9 else None
-
-    phase = PHASES.get(field("State").partition(" ")[0], Phase.RUNNING)
-    name = field("Name", "JobName")
-    claim = claim_in(field("Comment"), name)
+def _job(
+    record: Record, hosts: Mapping[str, Host], requests: Requests
+) -> tuple[ObservedJob, dict[str, Counter[str]]]:
+    """Return the job, and if it is gpuplan's, the slices that it holds on each host."""
+    phase = phase_of(record["State"])
+    if phase == Phase.PENDING and requests.is_held(record):
+        phase = Phase.HELD
+    claim = claim_in(record["Comment"], record["Name"])
     # A TRES has GPUs only where accounting tracks them. Otherwise the request says.
     gpus = (
-        gpus_in(field("tres-alloc", "AllocTRES"))[0]
-        or gpus_in(field("tres-per-job"))[0]
-        or gpus_in(field("tres-per-node"))[0] * whole("NumNodes")
-        or gpus_in(field("tres-per-task"))[0] * whole("NumTasks")
-        or int(bool(claim and REPLICA.search(field("tres-per-node", "AllocTRES"))))
+        gpus_in(record["tres-alloc"])[0]
+        or gpus_in(record["tres-per-job"])[0]
+        or gpus_in(record["tres-per-node"])[0] * number_in(record["NumNodes"])
+        or gpus_in(record["tres-per-task"])[0] * number_in(record["NumTasks"])
     )
-    hosts = [] if field("NodeList") in ("", "None assigned") else hosts_in(field("NodeList"))
-    return ObservedJob(
-        key=field("JobArrayID", "JobID"),
-        name=name,
-        owner=field("Account"),
-        phase=Phase.HELD if phase == Phase.PENDING and HOLD_REASONS.search(field("Reason")) else phase,
-        gpus=gpus,
-        gpus_by_node={host: math.ceil((gpus - index) / len(hosts)) for index, host in enumerate(hosts)},
-        submitted=moment("SubmitTime", "Submit"),
-        start=moment("StartTime", "Start") if hosts else None,
-        end=moment("EndTime", "End") if phase.is_over else None,
-        limit_seconds=seconds_in(field("TimeLimit", "Timelimit")),
-        selector=gpus_in(",".join(map(field, ("tres-per-job", "tres-per-node", "tres-per-task"))))[1],
-        is_ending=field("State") == "COMPLETING",
+    selector = gpus_in(",".join(record[name] for name in ASKED))[1] or gpus_in(record["tres-alloc"])[1]
+    names = [] if record["NodeList"] in ("", "None assigned") else hosts_in(record["NodeList"])
+    replicas = replicas_in(record["tres-per-node"]) or replicas_in(record["tres-alloc"])
+    by_node, slices = Counter[str](), defaultdict[str, Counter[str]](Counter)
+    held = _allocation(record, names) or _likely_allocation(record, names, gpus, selector, hosts)
+    for name, gpu_type, number in held:
+        host = hosts.get(name)
+        if host and not (host.whole or gpu_type):
+            gpu_type = next(iter(host.gpus), "")
+        if profile := mig_profile(gpu_type):
+            slices[name][profile] += number
+        # Only the plan knows how large a job's slice is. Other jobs' are in the nodes' `slices`.
+        by_node[host.node_name(gpu_type) if host else name] += 0 if profile and not claim else number
+    gpus = max(gpus, sum(number for *_, number in held))
+    if replicas and not gpus:
+        gpus = int(bool(claim))
+        for name in names[:1]:
+            slices[name][""] += replicas
+            by_node[name] = gpus
+    job = ObservedJob(
+        key=record["JobArrayID"],
+        name=record["Name"],
+        owner=record["Account"],
+        phase=phase,
+        gpus=gpus if claim or names or not mig_profile(selector) else 0,
+        gpus_by_node=dict.fromkeys(set(names) - set(map(host_of, by_node)), 0) | by_node,
+        submitted=_moment(record["SubmitTime"]),
+        start=_moment(record["StartTime"]) if names else None,
+        end=_moment(record["EndTime"]) if phase.is_over else None,
+        limit_seconds=seconds_in(record["TimeLimit"]),
+        selector=selector,
+        is_ending=record["State"] in ("COMPLETING", "STAGE_OUT"),
         claim=claim,
+        raw_id=record.get("JobID", ""),
+        user=record.get("UserName", ""),
+        project=project_in(record["Comment"], record.get("WCKey", "")),
     )
+    if phase in (Phase.PENDING, Phase.HELD):
+        # If it was queued again, its last attempt has ended.
+        last_end = _moment(record.get("LastEnd", "")) if phase == Phase.PENDING else None
+        job = replace(job, request=requests.of(record, gpus, selector), end=last_end)
+    return job, slices if claim or KEY.fullmatch(job.name) else {}
+
+
+def _allocation(record: Record, names: list[str]) -> list[tuple[str, str, int]]:
+    """Each host, GPU type and number, as scontrol gave them. Nothing unless they are the job's hosts."""
+    pairs = (part.partition("=") for part in record.get("Allocation", "").split())
+    by_host = {name: gres for nodes, _, gres in pairs for name in hosts_in(nodes)}
+    if not by_host.keys() >= set(names):
+        return []
+    return [(name, *held) for name in names for held in gpus_by_type(by_host[name]) if held[1]]
+
+
+def _likely_allocation(
+    record: Record, names: list[str], gpus: int, selector: str, hosts: Mapping[str, Host]
+) -> list[tuple[str, str, int]]:
+    typed = [(gpu_type, number) for gpu_type, number in gpus_by_type(record["tres-alloc"]) if gpu_type]
+    if len(names) == 1 and typed and sum(number for _, number in typed) == gpus:
+        return [(names[0], *held) for held in typed]
+    sizes = {name: hosts[name].gpus.total() if name in hosts else gpus for name in names}
+    return [(name, selector, number) for name, number in spread(gpus, sizes).items()]
+
+
+def _moment(text: str) -> Instant | None:
+    return at if (at := number_in(text)) > 10**9 else None

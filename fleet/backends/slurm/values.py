@@ -1,6 +1,8 @@
-"""Parsers for Slurm's GRES, host lists and durations."""
+"""Parsers for Slurm's GRES, host lists, durations and other values."""
 
+import math
 import re
+from collections.abc import Mapping
 
 from core.imports.errors import Unreadable
 from core.slots import DAY, HOUR
@@ -11,6 +13,8 @@ MAX_HOSTS = 100_000
 GPUS = re.compile(
     r"(?:gres[/:])?gpu(?::(\(null\)|[^:=(]+))??(?::no_consume)?(?:[:=](\d{1,9}))?(?:\(.*)?", re.IGNORECASE
 )
+REPLICAS = re.compile(r"(?:gres[/:])?(?:shard|mps)(?::(\(null\)|[^:=(]+))??(?:[:=](\d{1,9})(K)?)?(?:\(.*)?")
+MIG_PROFILE = re.compile(r"\dg\.\d+gb(?:[+-][a-z.]+)?")
 LENGTH = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d{1,2}):(\d\d)(?:\.\d+)?")
 
 
@@ -53,3 +57,36 @@ def hosts_in(hosts: str) -> list[str]:
                 for number in numbers
             ]
     return names
+
+
+def number_in(text: str) -> int:
+    """The number with which the text begins, as in `2-4` nodes. 0 without one."""
+    digits = re.match(r"[0-9]{1,10}", text)
+    return int(digits[0]) if digits else 0
+
+
+def mig_profile(gpu_type: str) -> str:
+    """`1g.10gb` for `nvidia_a100_1g.10gb`. Empty for a whole GPU."""
+    return found[0] if (found := MIG_PROFILE.search(gpu_type)) else ""
+
+
+def replicas_in(resources: str) -> int:
+    """Return the number of shards, or parts of MPS. A TRES lists each twice: typed and not."""
+    found = filter(None, map(REPLICAS.fullmatch, resources.strip().split(",")))
+    counts = [(match[1], int(match[2] or 1) * (1024 if match[3] else 1)) for match in found]
+    return sum(number for name, number in counts if not name) or sum(number for _, number in counts)
+
+
+def project_in(comment: str, wckey: str) -> str:
+    """`project=NAME` in the comment, or else the WCKey. A star marks a user's default one."""
+    named = re.search(r"(?<![\w-])project=([^\s,;|]+)", comment)
+    return named[1].strip("\"'") if named else wckey.removeprefix("*")
+
+
+def spread(gpus: int, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Share GPUs among nodes as evenly as the nodes' sizes allow, for want of the real allocation."""
+    shares = dict.fromkeys(sizes, 0)
+    for at, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        shares[name] = min(sizes[name], math.ceil(gpus / (len(sizes) - at)))
+        gpus -= shares[name]
+    return shares

@@ -1,26 +1,27 @@
 """One worker for each Slurm job that is named by a key."""
 
-import re
+import math
 import secrets
+import time
 from collections.abc import Mapping
 
 from core.imports.errors import Unreadable
+from core.slots import HOUR, Instant
 from fleet.backends.cluster_state import Phase
-from fleet.backends.errors import Unreachable
+from fleet.backends.errors import BackendError, Unreachable
 from fleet.backends.interface import KEY, Product, Worker, WorkerState
 from fleet.backends.slurm import commands
-from fleet.backends.slurm.parse import PHASES
 from fleet.backends.slurm.script import MISSING_SECRET
+from fleet.backends.slurm.states import NEVER_STARTS, phase_of
 from fleet.backends.slurm.values import gpus_in, hosts_in
 
 COLUMNS = (
     *("JobID", "State", "SubmitTime", "NumNodes", "NodeList"),
     *("tres-per-node", "exit_code", "Reason", "UserName", "Name"),
 )
-NEVER_STARTS = re.compile(
-    r"Partition(NodeLimit|TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
-    r"|DependencyNeverSatisfied|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
-)
+# What sacct has of them.
+ACCOUNTED = {"JobID": "JobIDRaw", "State": "State", "SubmitTime": "Submit", "NumNodes": "NNodes"}
+ACCOUNTED |= {"exit_code": "ExitCode", "UserName": "User", "Name": "JobName"}
 RECLAIMED = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
 TRANSITIONS = {"CONFIGURING": WorkerState.STARTING} | dict.fromkeys(
     ["COMPLETING", "STAGE_OUT"], WorkerState.STOPPING
@@ -44,10 +45,24 @@ def list_workers(*filters: str) -> list[Worker]:
         raise Unreachable("The output of squeue is cut off, or is not what was asked for.") from None
 
 
+def ended_workers(key: str, since: Instant) -> list[Worker]:
+    """List the ended jobs of this name from accounting. Without accounting there are none."""
+    hours = math.ceil(max(0, time.time() - since) / HOUR) + 1
+    options = (f"--name={key}", f"--starttime=now-{hours}hours", f"--format={','.join(ACCOUNTED.values())}")
+    try:
+        output = commands.run("sacct", "--allusers", "--allocations", "--noheader", "--parsable2", *options)
+        rows = [dict(zip(ACCOUNTED, line.split("|"), strict=True)) for line in output.splitlines()]
+        unknown = dict.fromkeys(COLUMNS, "")
+        workers = [worker_from(unknown | row | {"State": row["State"].partition(" ")[0]}) for row in rows]
+    except (BackendError, ValueError):
+        return []
+    return [worker for worker in workers if worker.state == WorkerState.GONE]
+
+
 def worker_from(row: Mapping[str, str]) -> Worker:
     name = row["State"]
     why = "" if row["Reason"] == "None" else row["Reason"]
-    phase = PHASES.get(name, Phase.RUNNING)
+    phase = phase_of(name)
     unfinished = WorkerState.RUNNING if phase == Phase.RUNNING else WorkerState.PENDING
     state = WorkerState.GONE if phase.is_over else unfinished
     nodes = hosts_in(row["NodeList"]) if row["NodeList"] not in ("", "(null)") else []

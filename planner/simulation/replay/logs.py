@@ -16,11 +16,12 @@ from typing import Any
 from core.imports.errors import Unreadable
 from core.imports.formats import Column, Format, count_known, find_layout, plain
 from core.imports.report import Report
-from core.imports.sheets import NumberedRows, Sheet, sheets_of
+from core.imports.sheets import sheets_of
 from core.imports.tables import Options, Row, Table
 from core.imports.unpacking import UnpackedFile, Unpacker
 from core.slots import DAY, HOUR
 from core.text import count, listing
+from fleet.backends.slurm.sacct import sacct_sheet
 from fleet.backends.slurm.values import gpus_in, seconds_in
 from planner.states import Kind
 
@@ -58,9 +59,6 @@ SACCT = Format(
     ),
 )
 FORMATS = (SHEET, SACCT)
-# The fields that the monitoring tool Sonar asks sacct for, without a header.
-SONAR = {0: "JobID", 3: "Account", 12: "ElapsedRaw", 22: "Submit", 25: "TimelimitRaw", 29: "AllocTRES"}
-SONAR_WIDTH = 32
 KINDS = {
     plain(word): kind.value for kind in Kind if kind != Kind.INFERENCE for word in (kind.value, kind.label)
 }
@@ -113,7 +111,8 @@ def read_log(name: str, path: Path, options: Options) -> Log:
 def _tables(parts: Iterator[UnpackedFile], options: Options, report: Report) -> Iterator[Table]:
     lacking = None
     for part in parts:
-        for sheet in _sacct_sheets(part) or sheets_of(part, partial(count_known, FORMATS)):
+        output = sacct_sheet(part)
+        for sheet in [output] if output else sheets_of(part, partial(count_known, FORMATS)):
             if (layout := find_layout(sheet, FORMATS, options.mapping)) is None:
                 continue
             missing = [f"“{column.key}”" for column in layout.format.lacks(layout.positions)]
@@ -130,27 +129,6 @@ def _tables(parts: Iterator[UnpackedFile], options: Options, report: Report) -> 
         raise Unreadable(lacking)
 
 
-def _sacct_sheets(part: UnpackedFile) -> list[Sheet]:
-    """The file as sacct's output, if it is that. sacct quotes nothing, so a job's name may hold a bar."""
-    first = [] if part.is_workbook or part.is_parquet else part.head.partition("\n")[0].strip().split("|")
-    is_sonar = len(first) == SONAR_WIDTH and first[0][:1].isdecimal()
-    if not (is_sonar or (first[1:] and "alloctres" in map(str.lower, first))):
-        return []
-    header = [SONAR.get(index, f"field {index}") for index in range(SONAR_WIDTH)] if is_sonar else first
-    name_at = next((index for index, name in enumerate(header) if name.lower() == "jobname"), len(header) - 1)
-
-    def rows() -> NumberedRows:
-        if is_sonar:
-            yield 0, header
-        with part.open_text() as file:
-            for number, line in enumerate(file, start=1):
-                cells = line.rstrip("\r\n").split("|")
-                del cells[name_at : name_at + max(0, len(cells) - len(header))]
-                yield number, cells
-
-    return [Sheet(part.name, rows)]
-
-
 class _Reader:
     def __init__(self, report: Report) -> None:
         self.report, self.left_out = report, Counter[str]()
@@ -160,6 +138,9 @@ class _Reader:
     def read(self, table: Table) -> None:
         is_sacct = table.layout.format is SACCT
         for row in table:
+            if is_sacct and len(row.cells) < table.width - 1:
+                row.error("", "It has fewer cells than the header. Is the file cut off?")
+                continue
             if is_sacct and "." in row.text("job", limit=10_000):
                 continue  # A step repeats its job's GPUs.
             gpus = gpus_in(row.text("resources", limit=10_000))[0] if is_sacct else _gpus(row)

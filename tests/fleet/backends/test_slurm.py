@@ -170,6 +170,8 @@ def test_ended_job_tells_why(slurm_server, an_order):
     assert (failed.reason, failed.is_rejected) == ("FAILED (NonZeroExitCode), exit code 1", False)
     assert (secretless.is_rejected, secretless.was_reclaimed) == (True, False)
     assert [worker.id for worker in backend.launch(orders[0])] == [failed.id]
+    (recalled,) = wait_for(lambda: backend.forgotten_workers(failed.key, failed.created), "sacct", 60)
+    assert (recalled.id, recalled.state, recalled.reason) == (failed.id, failed.state, "FAILED, exit code 1")
     slurm_server.run("scontrol", "update", f"nodename={node}", "state=down", "reason=fan")
     assert when(orders[2], is_gone).was_reclaimed
 
@@ -180,9 +182,11 @@ def test_job_that_can_never_run_is_rejected(slurm_server, an_order):
             backend.launch(an_order(9, key=f"gp-{INSTALLATION_ID}-7-nine00"))
     with pytest.raises(NeedsAdmin, match="partition"):
         backend.launch(an_order(partition="moon"))
+    with pytest.raises(NeedsAdmin, match="account"):
+        backend.launch(an_order(owner="language"))
     backend.launch(order := an_order(machines=5))
-    worker = when(order, lambda worker: worker.is_rejected)
-    assert (worker.state, worker.machines) == (WorkerState.PENDING, 5)
+    worker = when(order, lambda worker: worker.reason.startswith("Partition"))
+    assert (worker.state, worker.machines, worker.is_rejected) == (WorkerState.PENDING, 5, False)
 
 
 def test_only_what_carries_the_mark_is_released(slurm_server, an_order):
@@ -227,6 +231,15 @@ def test_diagnosis_names_what_is_missing(slurm_server, fake):
         ("Invalid account or account/partition combination specified", NeedsAdmin),
         ("QOSMaxSubmitJobPerUserLimit: Job violates accounting/QOS policy", NoCapacity),
         ("Requested time limit is invalid (missing or exceeds some limit)", Rejected),
+        ("Time limit specification required, but not provided", Rejected),
+        ("Job dependency problem", Rejected),
+        ("No partition specified or system default partition", NeedsAdmin),
+        ("Invalid wckey specification", NeedsAdmin),
+        ("Unspecified error", NeedsAdmin),
+        ("System submissions disabled", NoCapacity),
+        ("Requested partition configuration not available now", NoCapacity),
+        ("MaxJobCount limit reached", NoCapacity),
+        ("Message receive failure", Unreachable),
     ],
 )
 def test_only_a_definite_no_is_a_refusal(fake, complaint, error):
@@ -256,6 +269,9 @@ def test_failing_squeue_is_never_an_empty_list(fake, script):
         ("TIMEOUT", "TimeLimit", WorkerState.GONE, False, False),
         ("CONFIGURING", "None", WorkerState.STARTING, False, False),
         ("PENDING", "QOSMaxWallDurationPerJobLimit", WorkerState.PENDING, False, True),
+        ("PENDING", "InvalidAccount", WorkerState.PENDING, False, False),
+        ("PENDING", "PartitionNodeLimit", WorkerState.PENDING, False, False),
+        ("EXPEDITING", "None", WorkerState.PENDING, False, False),
         ("PENDING", "QOSMaxGRESPerUser", WorkerState.PENDING, False, False),
     ],
 )
