@@ -128,6 +128,7 @@ class OptionsForm(forms.Form):
     provider = forms.CharField(required=False, max_length=60, help_text="For rows that name none.")
     currency = forms.CharField(required=False, help_text="For amounts that name none, such as USD.")
     site = forms.CharField(required=False, max_length=100, help_text="For rows that name none.")
+    cluster = forms.CharField(required=False, max_length=100, help_text="Its name, if there are several.")
     allow = forms.BooleanField(
         required=False,
         label="Allow its providers and regions",

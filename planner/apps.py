@@ -10,7 +10,8 @@ class PlannerConfig(AppConfig):
         import_module("planner.receivers")
         import_module("planner.removals")
         from core.imports.importers import register
+        from planner.clusters.history_importer import HistoryImporter
         from planner.jobs.importer import JobImporter
         from planner.usage.importer import MetricImporter
 
-        register(JobImporter, MetricImporter)
+        register(JobImporter, MetricImporter, HistoryImporter)

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import F, Model, Q
-from django.db.models.signals import pre_delete
+from django.db.models.signals import post_save, pre_delete
 from django.dispatch import receiver
 from django.utils import timezone
 
@@ -16,6 +16,7 @@ from core.text import count
 from fleet import models as fleet
 from fleet.backends.locations import is_under
 from fleet.signals import reservation_asked
+from planner.clusters.people import follow_people
 from planner.clusters.team_mapping import follow_accounts
 from planner.dispatch.alarms import alarms_clear
 from planner.jobs.calendar_changes import follow_time_zone, follow_windows
@@ -213,6 +214,13 @@ def drop_limits_of_former_members(
 ) -> None:
     if fields & {"role", "teams"}:
         limits_follow_user(instance, by=by, now=now)
+
+
+@receiver(post_save, sender=User)
+def give_outside_jobs_to_accounts(instance: User, update_fields: object, raw: bool, **_: Any) -> None:
+    """Not on `changed`, which a user who is made by `createsuperuser` does not send."""
+    if not (raw or update_fields or instance.scheduler_name):
+        follow_people()
 
 
 @receiver(reservation_asked)

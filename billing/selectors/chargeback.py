@@ -13,7 +13,7 @@ from billing.selectors.invoices import current_results, shares_in_cents
 from billing.selectors.rates import Rates, rates_over_time
 from billing.selectors.run_costs import own_costs
 from billing.states import Basis
-from core.models import Installation
+from core.models import Installation, User
 from core.money import ZERO, cents_adding_up, exactly, to_cents, total
 from core.slots import Instant, instant, midnight
 
@@ -79,6 +79,7 @@ def chargeback_of(month: date, now: datetime) -> Chargeback:
         if not closed[earlier].is_itemized:  # Otherwise all its charges would move to their owners.
             live = _by_team(live)
         if not _unmatched(earlier):
+            live, booked = _under_accounts(live), _under_accounts(booked)
             changes = {key: live.get(key, ZERO) - booked.get(key, ZERO) for key in live | booked}
             rows |= {key: change for key, change in changes.items() if change}
         earlier -= MONTH
@@ -135,6 +136,15 @@ def _by_team(charges: Charges) -> Charges:
     rows = defaultdict[ChargebackKey, Decimal](Decimal)
     for key, amount in charges.items():
         rows[key.of_team] += amount
+    return dict(rows)
+
+
+def _under_accounts(charges: Charges) -> Charges:
+    """A scheduler's user who has since got an account is the same payer, and needs no correction."""
+    accounts = dict(User.with_stand_ins.exclude(successor=None).values_list("pk", "successor"))
+    rows = defaultdict[ChargebackKey, Decimal](Decimal)
+    for key, amount in charges.items():
+        rows[key._replace(owner_id=accounts.get(key.owner_id or 0, key.owner_id))] += amount
     return dict(rows)
 
 

@@ -19,7 +19,8 @@ class PayerFilter:
 
     @cached_property
     def usernames(self) -> dict[int | None, str]:
-        return dict(User.objects.values_list("pk", "username"))
+        people = User.with_stand_ins.values_list("pk", "scheduler_name", "username")
+        return {pk: scheduler_name or username for pk, scheduler_name, username in people}
 
     def admits(self, team_id: int | None, owner_id: int | None, project: str) -> bool:
         return (

@@ -29,6 +29,7 @@ class OptionsSerializer(StrictSerializer):
     provider = serializers.CharField(required=False)
     currency = serializers.CharField(required=False)
     site = serializers.CharField(required=False)
+    cluster = serializers.CharField(required=False)
     allow = serializers.BooleanField(required=False)
     per = serializers.CharField(required=False, help_text="gpu or instance")
     decimal_mark = serializers.CharField(required=False, help_text=". or ,")

@@ -53,6 +53,7 @@ class Options:
     provider: str = ""
     currency: str = ""
     site: str = ""
+    cluster: str = ""
     per: str = ""
     allow: bool = False
     decimal_mark: str = ""

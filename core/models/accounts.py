@@ -6,6 +6,7 @@ from django.contrib.auth.models import AbstractUser, UserManager
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.db.models.functions import Concat, Left
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
@@ -86,7 +87,18 @@ class Users(UserManager["User"]):
         return super().create_superuser(username, email, password, **{"role": Role.ADMIN, **fields})
 
 
+class Accounts(Users):
+    """Leaves out the stand-ins, so that nothing lists, edits or signs in as one."""
+
+    use_in_migrations = False
+
+    def get_queryset(self) -> models.QuerySet["User"]:
+        return super().get_queryset().filter(scheduler_name="")
+
+
 class User(AbstractUser):
+    """An account, or a stand-in that owns the jobs of a scheduler's user who has none."""
+
     role = models.CharField(max_length=10, choices=Role, default=Role.LEAD)
     teams = models.ManyToManyField(
         Team,
@@ -109,7 +121,21 @@ class User(AbstractUser):
         max_length=32, blank=True, default="", editable=False, help_text="A new one ends all sessions."
     )
 
-    objects: ClassVar[Users] = Users()
+    scheduler_name = models.CharField(
+        max_length=150, blank=True, default="", editable=False, help_text="Only a stand-in has one."
+    )
+    successor = models.ForeignKey(
+        "self",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        editable=False,
+        related_name="+",
+        help_text="The account that has taken over a stand-in's jobs.",
+    )
+
+    objects: ClassVar[Accounts] = Accounts()
+    with_stand_ins: ClassVar[models.Manager["User"]] = models.Manager()
 
     class Meta:
         ordering = ["username"]
@@ -118,6 +144,17 @@ class User(AbstractUser):
                 fields=["oidc_identity"], condition=~models.Q(oidc_identity=""), name="one_user_per_identity"
             )
         ]
+
+    def save(self, *args: Any, **options: Any) -> None:
+        if not self.scheduler_name and "username" in (options.get("update_fields") or ["username"]):
+            # An account may take a stand-in's name. No account's has a space.
+            stand_in = User.with_stand_ins.filter(username=self.username).exclude(scheduler_name="")
+            stand_in.update(
+                username=Concat(
+                    Left("username", 120), models.Value(" #"), "pk", output_field=models.CharField()
+                )
+            )
+        super().save(*args, **options)
 
     def clean(self) -> None:
         super().clean()

@@ -6,13 +6,15 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from django.db.models import Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 
 from core.bulk import CHUNK
 from core.slots import HOUR, instant, to_datetime
 from fleet.backends.cluster_state import ObservedJob, Phase
 from fleet.models import Cluster, Node
 from fleet.models.hardware import MAX_GPUS
+from planner.clusters.models import PART
+from planner.clusters.people import People
 from planner.clusters.team_mapping import AccountTeams
 from planner.jobs.forecasts import Forecaster
 from planner.jobs.models import MAX_HOURS, PLANNED
@@ -34,9 +36,13 @@ def split_by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Ite
                 parts[nodes[name].rack.pool_id][name] = min(gpus, nodes[name].num_gpus)
         for index, (pool_id, held) in enumerate(sorted(parts.items())):
             part = replace(job, gpus=sum(held.values()), gpus_by_node=held)
-            yield replace(part, key=f"{job.key} (pool {pool_id})", claim=None) if index else part
+            yield replace(part, key=part_key(job.key, pool_id), claim=None) if index else part
         if not parts and (job.phase.is_over or (job.gpus and job.phase != Phase.RUNNING)):
             yield replace(job, gpus_by_node={}, start=None)
+
+
+def part_key(key: str, pool_id: int) -> str:
+    return f"{key}{PART}{pool_id})"
 
 
 class JobMatcher:
@@ -53,10 +59,12 @@ class JobMatcher:
         self.pools = {pool.selector: pool for pool in selectable}
         self.revived = self._revive()
         self.open = {each.key: each for each in cluster.scheduler_jobs.filter(ended_at=None)}
+        self.listed |= self._parts_left_behind()
+        self.people = People()
         self.newly_matched: set[int] = set()
+        self.teams = AccountTeams.of(cluster)
         self.mistaken = self._mistaken_for_external()
         self.gone = [each for key, each in self.open.items() if key not in self.listed]
-        self.teams = AccountTeams.of(cluster)
         owners = {job.owner for job in listed if job.gpus and job.owner}
         self.unmapped = sorted(owners - self.teams.mapped.keys())
 
@@ -85,7 +93,8 @@ class JobMatcher:
         ]
 
     def record_accounts(self) -> bool:
-        """Updates the accounts of the open scheduler jobs. Returns whether any has changed."""
+        """Updates the open scheduler jobs' accounts and users. Returns whether an account has changed."""
+        self._record_users()
         changed = []
         for key, row in self.open.items():
             if key in self.listed and (account := _account(self.listed[key])) not in ("", row.account):
@@ -94,13 +103,38 @@ class JobMatcher:
         SchedulerJob.objects.bulk_update(changed, ["account"], batch_size=CHUNK)
         return bool(changed)
 
+    def _record_users(self) -> None:
+        """An older script named no user, and an array's task gets its raw id only when it starts."""
+        for key, row in self.open.items():
+            if (seen := self.listed.get(key)) is None:
+                continue
+            user, raw_id = printable(seen.user, 150) or row.user, _raw_id(seen) if seen.start else row.raw_id
+            if user != row.user:
+                self.people.give(row.job_id, user, printable(seen.project, 100))
+            if (user, raw_id) != (row.user, row.raw_id):
+                row.user, row.raw_id = user, raw_id
+                row.save(update_fields=["user", "raw_id"])
+
+    def _parts_left_behind(self) -> dict[str, ObservedJob]:
+        """Listings for the parts in other pools of jobs that are still listed, but not with those nodes."""
+        parts = {}
+        for key in self.open.keys() - self.listed.keys():
+            if PART in key and (whole := self.listed.get(key.partition(PART)[0])):
+                # It has been queued again, or has begun anew elsewhere. One that ends keeps its state.
+                phase = whole.phase if whole.phase.is_over or whole.is_ending else Phase.CANCELLED
+                parts[key] = replace(whole, key=key, phase=phase, gpus_by_node={}, start=None, claim=None)
+        return parts
+
     def _scheduler_job(self, key: str, job_id: int) -> SchedulerJob:
-        account = _account(self.listed[key])
+        seen = self.listed[key]
+        account = _account(seen)
         return SchedulerJob(
             cluster=self.cluster,
             key=key,
             job_id=job_id,
             account=account,
+            raw_id=_raw_id(seen) if seen.start else "",
+            user=printable(seen.user, 150),
             team_id=self.teams.team_of(account),
             was_mapped=account in self.teams.mapped,
         )
@@ -120,27 +154,51 @@ class JobMatcher:
     def _mistaken_for_external(self) -> list[int]:
         """Unlinks the external jobs whose id a user has since given to their own job. Returns their ids."""
         own = Job.objects.filter(PLANNED, state__in=OPEN_JOB_STATES, is_external=False)
-        unlinked = own.exclude(pk__in=_open().values("job"))
-        rows = self.cluster.scheduler_jobs.filter(
-            ended_at=None, job__is_external=True, key__in=unlinked.values("scheduler_id")
-        )
+        keys = self._linked_by_id(own.exclude(pk__in=_open().values("job")))
+        rows = self.cluster.scheduler_jobs.filter(ended_at=None, job__is_external=True, key__in=keys)
         job_ids = [self.open.pop(each.key).job_id for each in rows]
         rows.delete()
         return job_ids
 
+    def _linked_by_id(self, jobs: QuerySet[Job]) -> dict[str, int]:
+        """The ids of those jobs whose `scheduler_id` means a job of this cluster, by that job's key."""
+        linked = {}
+        others = Cluster.objects.filter(kind=self.cluster.kind).exclude(pk=self.cluster.pk)
+        for job in jobs.exclude(scheduler_id="").order_by("pk"):
+            name, _, key = job.scheduler_id.rpartition(":")
+            if (seen := self.listed.get(key)) is None:
+                continue
+            is_named = name.casefold() == self.cluster.name.casefold()
+            if is_named or (not name and (not others or self._is_here(job, seen))):
+                linked[key] = job.pk
+        return linked
+
+    def _is_here(self, job: Job, seen: ObservedJob) -> bool:
+        """Every cluster counts from 1, so among several an id alone says nothing."""
+        sites = {site.pk for site in job.sites.all()}
+        is_other_teams = self.teams.mapped.get(_account(seen), job.team_id) != job.team_id
+        if is_other_teams or (sites and self.cluster.site_id not in sites):
+            return False
+        pool = job.pinned_pool or job.planned_pool
+        if len(sites) == 1 or (pool and pool.site_id == self.cluster.site_id):
+            return True
+        rivals = _open().filter(key=seen.key, job__team=job.team_id).exclude(cluster=self.cluster)
+        is_alike = (self.teams.mapped.get(_account(seen)), seen.gpus) == (job.team_id, job.gpus)
+        return is_alike and not rivals.exists()
+
     def _new_listings(self) -> list[tuple[str, ObservedJob]]:
         """The listed jobs that are not on record, running ones first, unless over before the first sync."""
         fresh = [(key, job) for key, job in self.listed.items() if key not in self.open]
-        over = [key for key, job in fresh if job.phase.is_over and job.start]
+        over = [key for key, job in fresh if (job.phase.is_over or job.is_ending) and job.start]
         recorded_start = dict[str, int]()
         for first in range(0, len(over), CHUNK):
-            rows = self.cluster.scheduler_jobs.filter(key__in=over[first : first + CHUNK]).order_by("pk")
-            recorded_start |= dict(rows.values_list("key", "their_start"))
+            rows = self.cluster.scheduler_jobs.filter(key__in=over[first : first + CHUNK])
+            recorded_start |= dict(rows.values_list("key").annotate(Max("their_start")))
         since = instant(self.cluster.first_synced_at or self.now)
         new = [
             (key, job)
             for key, job in fresh
-            if not job.phase.is_over
+            if not (job.phase.is_over or (job.is_ending and job.start == recorded_start.get(key, 0)))
             or (job.start and job.start > recorded_start.get(key, 0) and (job.end or job.start) > since)
         ]
         return sorted(new, key=lambda pair: (pair[1].phase != Phase.RUNNING, pair[1].submitted or 0))
@@ -151,15 +209,15 @@ class JobMatcher:
         leaving = [each.pk for key, each in self.open.items() if key not in staying]
         completing = Run.objects.filter(completes=True, end_confirmed=True)
         may_be = Q(state__in=OPEN_JOB_STATES) | Q(pk__in={job.claim for _, job in fresh if job.claim})
-        jobs = (
+        candidates = (
             Job.objects.filter(PLANNED, may_be, is_external=False, throughput=None)
             .exclude(state=JobState.COMPLETED, pk__in=completing.values("job"))
             .exclude(pk__in=_open().exclude(pk__in=leaving).values("job"))
             .exclude(pk__in=Launch.objects.filter(closed_at=None).values("job"))
-            .values_list("pk", "scheduler_id", "submitted_at", "name", "team", "gpus", named=True)
         )
+        jobs = candidates.values_list("pk", "submitted_at", "name", "team", "gpus", named=True)
         free = {job.pk for job in jobs}
-        by_id = {job.scheduler_id: job.pk for job in jobs}
+        by_id = self._linked_by_id(candidates)
         elsewhere = Run.objects.filter(state__in=OPEN_RUN_STATES).exclude(pool__cluster=self.cluster)
         busy = set(elsewhere.values_list("job", flat=True))
         alike = Counter((job.name, job.team, job.gpus) for job in jobs)
@@ -185,14 +243,16 @@ class JobMatcher:
         wanted = None if seen.start else self.pools.get(seen.selector)
         pool = wanted or self.nodes[next(iter(seen.gpus_by_node or self.nodes))].rack.pool
         job = Job(
-            name=("".join(filter(str.isprintable, seen.name)) or seen.key)[:200],
+            name=printable(seen.name, 200) or seen.key[:200],
+            submitted_by_id=self.people.owner_id(printable(seen.user, 150)),
+            project=printable(seen.project, 100),
             team_id=self._team(seen),
             kind=Kind.TRAINING,
             is_external=True,
             pinned_pool=wanted,
             gpus=min(seen.gpus, MAX_GPUS),
             gpu_type=pool.gpu_type,
-            hours=_limit_hours(seen),
+            hours=limit_hours(seen.limit_seconds),
             min_memory_gb=0,
             platform="any",
             submitted_at=min(self.now, to_datetime(seen.submitted)) if seen.submitted else self.now,
@@ -203,7 +263,7 @@ class JobMatcher:
     def expected_seconds(self, seen: ObservedJob, job_id: int) -> int:
         """An external job's run time as forecast, in proportion if its time limit has changed since."""
         limit, expected = self._forecasts.get(job_id, (None, None))
-        present = _limit_hours(seen)
+        present = limit_hours(seen.limit_seconds)
         if expected and limit and present:
             hours = expected / limit * present
         elif expected and not limit:
@@ -225,7 +285,15 @@ def _open() -> QuerySet[SchedulerJob]:
 
 
 def _account(seen: ObservedJob) -> str:
-    return "".join(filter(str.isprintable, seen.owner))[:100]
+    return printable(seen.owner, 100)
+
+
+def _raw_id(seen: ObservedJob) -> str:
+    return "" if seen.raw_id == seen.key.partition(PART)[0] else seen.raw_id[:20]
+
+
+def printable(text: str, most: int) -> str:
+    return (text if text.isprintable() else "".join(filter(str.isprintable, text)))[:most]
 
 
 def _beyond_inference(
@@ -249,5 +317,5 @@ def _beyond_inference(
             yield replace(job, gpus=sum(held.values()), gpus_by_node=by_node)
 
 
-def _limit_hours(seen: ObservedJob) -> float | None:
-    return min(max(60, seen.limit_seconds) / HOUR, MAX_HOURS) if seen.limit_seconds else None
+def limit_hours(seconds: int | None) -> float | None:
+    return min(max(60, seconds) / HOUR, MAX_HOURS) if seconds else None

@@ -4,6 +4,9 @@ from core.models import Team
 from fleet.models import Cluster, Pool
 from planner.jobs.models import Job
 
+# A job that spans pools is a job in each. The key of all but the first ends in ` (pool ID)`.
+PART = " (pool "
+
 
 class SchedulerJob(models.Model):
     """A job in a scheduler, and what the plan had for it when it began."""
@@ -12,6 +15,10 @@ class SchedulerJob(models.Model):
     key = models.CharField(max_length=400, help_text="The scheduler's id.")
     job = models.ForeignKey(Job, models.CASCADE, related_name="scheduler_jobs")
     account = models.CharField(max_length=100, blank=True, default="", help_text="Or its namespace.")
+    raw_id = models.CharField(
+        max_length=20, blank=True, default="", help_text="Slurm's number for it, if that is not its key."
+    )
+    user = models.CharField(max_length=150, blank=True, default="", help_text="As the scheduler names them.")
     team = models.ForeignKey(
         Team, models.SET_NULL, null=True, related_name="+", help_text="The last team of its account."
     )

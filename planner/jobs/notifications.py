@@ -66,8 +66,9 @@ def owner_messages(jobs: list[Job], headline: str, detail: str, *, by: User | No
 
 def tell_members_left_out(job_ids: Iterable[int], *, now: datetime) -> None:
     """Tells members when the first of their jobs is left outside the plan. Call it before they are marked."""
-    told = Job.objects.filter(is_outside_plan=True, submitted_by__isnull=False).values("submitted_by")
-    jobs = Job.objects.filter(pk__in=job_ids, submitted_by__role=Role.MEMBER).exclude(submitted_by__in=told)
+    own = Job.objects.filter(is_external=False)  # The others wait in their scheduler, plan or not.
+    told = own.filter(is_outside_plan=True, submitted_by__isnull=False).values("submitted_by")
+    jobs = own.filter(pk__in=job_ids, submitted_by__role=Role.MEMBER).exclude(submitted_by__in=told)
     path, body = f"{reverse('job-list')}?show=outside", "Each one's page says why."
     messages = [
         Message(f"The plan leaves out {number:,} of your jobs", path, body, *whose, is_for_owner_only=True)

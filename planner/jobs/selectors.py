@@ -32,7 +32,8 @@ def recent_projects(user: User) -> list[str]:
 
 def likely_owners(user: User) -> list[str]:
     """The names of the people in the teams that the user sees."""
-    people = User.objects.all() if user.sees_all_teams else User.objects.filter(teams__in=user.team_ids)
+    everyone = User.with_stand_ins.filter(successor=None)
+    people = everyone if user.sees_all_teams else User.objects.filter(teams__in=user.team_ids)
     return list(people.exclude(role=Role.VIEWER).values_list("username", flat=True).distinct())
 
 

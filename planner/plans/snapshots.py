@@ -150,7 +150,8 @@ def job_snapshot(
     release = max(requested, instant_or_none(job.held_until) or 0)
     may_rent = job.team.may_rent and (job.kind != Kind.EXPERIMENT or rules.experiments_may_rent)
     regions = [frozenset(each) for each in (job.regions, job.team.regions) if each]
-    limit = limits.get((job.team_id, job.submitted_by_id or 0))
+    # A scheduler knows nothing of a member's limits.
+    limit = None if job.is_external else limits.get((job.team_id, job.submitted_by_id or 0))
     return JobSnapshot(
         **{name: getattr(job, name) for name in COPIED},
         id=job.pk or 0,

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from core.slots import FOREVER, Instant, instant, to_datetime
+from fleet.backends.cluster_state import host_of
 from fleet.metrics.readings import TICK, Labels
 from fleet.models import Node
+from planner.clusters.models import PART
 from planner.models import Launch, Rental, SchedulerJob
 from planner.runs.estimates import runs_between
 
@@ -53,6 +55,7 @@ class _Host(NamedTuple):
     id: int
     gpus: int
     pool_id: int
+    site_id: int
 
 
 class Attributor:
@@ -110,27 +113,31 @@ class Attributor:
             hosts = next(filter(None, map(self.hosts.get, names)), set())
             host = next(iter(hosts)) if len(hosts) == 1 else None
             rentals = next(filter(None, map(self.rentals.get, names)), set())
-            self.candidates[labels] = host, set(self._named(labels, host)), rentals
+            self.candidates[labels] = host, set(self._named(labels, hosts)), rentals
         return self.candidates[labels]
 
-    def _named(self, labels: Labels, host: _Host | None) -> Iterable[_Holder]:
+    def _named(self, labels: Labels, hosts: set[_Host]) -> Iterable[_Holder]:
         jobs = [ending.sub("", labels.pod) for ending in POD_ENDINGS if ending.search(labels.pod)]
         if launched := [self.by_launch[name] for name in jobs if name in self.by_launch]:
             return launched
         keys = [f"{labels.namespace}/{name}" for name in (*jobs, f"pod/{labels.pod}") if labels.pod]
+        # Several nodes of one site are a host with several types of GPU.
+        pools = {host.pool_id for host in hosts} if len({host.site_id for host in hosts}) == 1 else set()
         # Every Slurm cluster counts from 1, so an id alone says nothing.
-        keys += [labels.hpc_job] if labels.hpc_job and (host or self.site_id) else []
+        keys += [labels.hpc_job] if labels.hpc_job and (pools or self.site_id) else []
         runs = (run for key in keys for run in self.by_key.get(key, ()))
-        if host:
-            return (run for run in runs if run.pool_id == host.pool_id)
+        if pools:
+            return (run for run in runs if run.pool_id in pools)
         return (run for run in runs if self.site_id in (None, run.site_id))
 
     def _load_hosts(self, start: Instant) -> None:
         nodes = Node.objects.exclude(rack__retired_at__lt=to_datetime(start))
         nodes = nodes.filter(rack__pool__site=self.site_id) if self.site_id else nodes
-        for pk, name, gpus, pool_id in nodes.values_list("pk", "name", "num_gpus", "rack__pool"):
+        columns = ("pk", "name", "num_gpus", "rack__pool", "rack__pool__site")
+        for pk, node_name, *place in nodes.values_list(*columns):
+            name = host_of(node_name)
             for known_as in (name, name.partition(".")[0]) if name[:1].isalpha() else (name,):
-                self.hosts[known_as.lower()].add(_Host(pk, gpus, pool_id))
+                self.hosts[known_as.lower()].add(_Host(pk, *place))
 
     def _load_runs(self, start: Instant, end: Instant) -> dict[int, _Holder]:
         runs = runs_between(to_datetime(start), to_datetime(end)).order_by()
@@ -144,8 +151,11 @@ class Attributor:
             self.by_key[key].add(holder)
             for node_id, gpus in nodes:
                 self.on_node[node_id][holder] = gpus
-        for job, key in SchedulerJob.objects.filter(job__in=runs.values("job")).values_list("job", "key"):
-            self.by_key[key.partition(" (pool ")[0]] |= by_job[job]
+        seen = SchedulerJob.objects.filter(job__in=runs.values("job"))
+        for job, key, raw_id in seen.values_list("job", "key", "raw_id"):
+            # The metrics of an array's task 17_3 carry its raw id, such as 21.
+            for known_as in filter(None, {key.partition(PART)[0], raw_id}):
+                self.by_key[known_as] |= by_job[job]
         for pk, key, workers in Launch.objects.filter(run__in=runs).values_list("run", "key", "workers"):
             if pk in holders:
                 self.by_launch[key] = holders[pk]

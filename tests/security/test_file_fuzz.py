@@ -18,6 +18,7 @@ from core.imports.errors import Unreadable
 from core.imports.importers import IMPORTERS
 from core.imports.tables import Options
 from core.models import Upload
+from fleet.models import Cluster
 from planner.engine.checker import require_room_for_started
 from planner.engine.fields import ScenarioError
 from planner.engine.parse import read_scenario
@@ -34,6 +35,7 @@ SAMPLES = {
     "rates": ["samples/rates/*"],
     "invoice": ["samples/invoices/*"],
     "metrics": ["traces/metrics/*"],
+    "history": ["traces/jobs/slurm_*"],
     "log": ["traces/jobs/*"],
 }
 
@@ -112,6 +114,7 @@ def test_an_importer_takes_or_refuses_a_spoiled_file(company, take, shared, tmp_
             Upload.objects.create(size=0, user=company.admin, uploaded_at=timezone.now(), report=report)
         return not report["errors"]
 
+    Cluster.objects.create(name="Slurm", site=company.north, default_team=company.vision)
     company.submit(image="image", command="train", sites=[company.north])
     company.submit("inference", 8, None)
     # The example jobs are another company's, and would all be refused.

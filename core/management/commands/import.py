@@ -26,6 +26,7 @@ class Command(BaseCommand):
         parser.add_argument("--provider", metavar="NAME", help="for rows that name none")
         parser.add_argument("--currency", metavar="CODE", help="for amounts that name none")
         parser.add_argument("--site", metavar="NAME", help="for GPUs that name none")
+        parser.add_argument("--cluster", metavar="NAME", help="whose history it is")
         parser.add_argument(
             "--allow", action="store_true", help="allow a public catalog's providers and regions"
         )

@@ -17,7 +17,7 @@ from core.imports.importers import IMPORTERS
 from core.leases import LEASE
 from core.models import ChangeRecord, Team, Upload
 from core.services import uploads
-from fleet.models import Provider, Quote
+from fleet.models import Cluster, Provider, Quote
 from planner.models import Job, ReplanRequest
 from tests.files import SAVINGS, delimited, zipped
 
@@ -136,6 +136,7 @@ def test_the_same_file_twice_changes_nothing_and_an_export_imports_as_unchanged(
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])
 def test_every_template_can_be_imported(company, take, ending):
     Team.objects.create(name="Example team", slug="example-team", home_site=company.north)
+    Cluster.objects.create(name="Slurm", site=company.north, default_team=company.vision)
     for kind, importer in IMPORTERS.items():
         report = take(kind, company.browser(company.admin).get(f"/files/{kind}/template.{ending}").content)
         assert (report["errors"], report["summary"]["new"]) == ([], len(importer.examples))

@@ -7,6 +7,7 @@ import sys
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 import time_machine
@@ -16,6 +17,7 @@ from django.utils import timezone
 from benchmarks.live import wait_for
 from core.services import audit
 from fleet.backends.errors import BackendError
+from fleet.backends.slurm.parse import view_from
 from fleet.models import Account, Cluster, Outage, Site
 from fleet.services.clusters import cluster_save, report_token_create
 from planner.clusters.sync import cluster_poll
@@ -24,6 +26,9 @@ from tests import schedulers
 from tests.company import Company, fresh
 
 OURS, OUTSIDE = (4, 2, 2, 1, 1, 1, 1), {"big": (2, 4), "one": (1, 3), "two": (1, 2)}  # nodes, GPUs on each
+# The collector as release 0.2.0 handed it out, which stays installed on login nodes.
+RELEASED_SCRIPT = Path(__file__).with_name("collector-0.2.0.txt")
+MANUAL = Path(__file__).parents[3] / "docs" / "slurm.md"
 slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.kubernetes_server
 
 
@@ -114,13 +119,14 @@ def assert_plan_counts(company, scheduler, *, jobs, waiting=0, drained=None):
 class Slurm:
     tools: schedulers.Tools
     company: Company
+    script: str = ""  # By default, the one that is downloaded today.
     kind = "slurm"
 
     def sync(self):
         """The downloaded script posts over HTTP. The test's own thread answers, as it has the database."""
         folder, status = self.tools.folder, []
         (folder / "script.py").write_text(
-            self.company.browser(self.company.admin).get("/fleet/clusters/set-up/slurm/").text
+            self.script or self.company.browser(self.company.admin).get("/fleet/clusters/set-up/slurm/").text
         )
         (folder / "token").write_text(report_token_create(Cluster.objects.get(), by=None))
 
@@ -252,6 +258,74 @@ def test_slurm(slurm_server, company):
     observe(company)
     failed, cancelled, *_ = play(company, Slurm(slurm_server, company))
     assert (fresh(failed).state, fresh(cancelled).state) == ("failed", "cancelled")
+
+
+def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatch, tmp_path):
+    slurm, name = Slurm(slurm_server, company), "two|bars|\nand \x1f\x1e more"
+    schedulers.forget_ended_jobs(slurm_server)
+    cluster, user = observe(company), slurm_server.users["vision"].pw_name
+
+    def submit(*options):
+        command = ("sbatch", "--parsable", "-Aeyes", "-o/dev/null", "--time=90", "--wrap=sleep 600", *options)
+        return slurm_server.run("runuser", "-u", user, "--", *command)
+
+    def until(key, state):
+        options = ("-nPX", "--duplicates", "-oState", f"-j{key}")
+        wait_for(lambda: slurm_server.run("sacct", *options).split()[:1] == [state], state, 60, every=0.2)
+
+    past = submit("-J", name, "--gres=gpu:2", "--comment=a|b\nproject=atlas")
+    uneven = submit("-N2", "-wn[1-2]", "--gpus=11", "--wckey=borg")
+    for key in (past, uneven):
+        until(key, "RUNNING")
+    started = max(map(int, slurm_server.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-ho%S").split()))
+    wait_for(lambda: timezone.now().timestamp() > started + 1, "a second of run time", 10)
+    slurm_server.run("scancel", past)
+    until(past, "CANCELLED")
+    wait_for(lambda: slurm.running() == 1, "its end", 60, every=0.2)
+    waiting = submit("-J", name, "-N2", "--gres=gpu:h100:8", "-Cib|eth", "-xn3", "-D/tmp")
+    wait_for(lambda: slurm_server.run("squeue", "-ho%r", f"-j{waiting}") == "Resources", "a reason", 60)
+
+    views = []
+    monkeypatch.setattr(
+        "planner.clusters.api.view_from", lambda **sent: views.append(view_from(**sent)) or views[-1]
+    )
+    Slurm(slurm_server, company, RELEASED_SCRIPT.read_text()).sync()
+    assert sorted(Job.objects.values_list("state", "gpus", "submitted_by")) == [
+        ("running", 11, None),
+        ("waiting", 16, None),
+    ]
+    slurm.sync()
+    jobs = {job.key: job for job in views[-1].jobs}
+    request = jobs[waiting].request
+    assert (jobs[waiting].name, request.nodes, request.parts) == (
+        "two|bars|\nand    more",
+        {"n1", "n2", "n4"},
+        (8, 8),
+    )
+    assert (request.queue, request.reason, request.working_directory) == ("gpu", "Resources", "/tmp")
+    assert request.priority > 2**32
+    assert jobs[uneven].gpus_by_node == {node: gpus for node, gpus in slurm.busy().items() if gpus}
+    assert list(Run.objects.values_list("owner__username", "project")) == [(user, "borg")]
+
+    (command,) = re.findall(r"^SLURM_TIME_FORMAT=%s sacct[^>]*", MANUAL.read_text(), re.MULTILINE)
+    history = slurm_server.run(sys.executable, "-I", "-S", "script.py", "--history", "9")
+    assert take("history", history)["errors"] == []
+    again = take("history", slurm_server.run("sh", "-c", command))
+    assert (again["errors"], again["summary"]["new"], again["summary"]["unchanged"] > 0) == ([], 0, True)
+    slurm.sync()
+    run = Run.objects.get(job__scheduler_jobs__key=past)
+    assert (run.job.name, run.owner.username, run.project) == ("two|bars|and  more", user, "atlas")
+    assert (run.team, run.num_gpus, run.state, run.job.hours) == (company.vision, 2, "cancelled", 1.5)
+
+    (tmp_path / "sacct").write_text("#!/bin/sh\necho Slurm accounting storage is disabled >&2; exit 1\n")
+    (tmp_path / "sacct").chmod(0o755)
+    monkeypatch.setitem(slurm_server.environment, "PATH", f"{tmp_path}:{schedulers.PROGRAMS}")
+    slurm_server.run("scancel", uneven)
+    wait_for(
+        lambda: slurm_server.run("squeue", "-tall", "-ho%T", f"-j{uneven}") == "CANCELLED", "its end", 60
+    )
+    slurm.sync()
+    assert (cluster.scheduler_jobs.get(key=uneven).job.state, fresh(cluster).error) == ("cancelled", "")
 
 
 def test_kubernetes(kubernetes_server, company, monkeypatch):

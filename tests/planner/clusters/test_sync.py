@@ -8,25 +8,28 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from core.models import Team
+from core.models import Team, User
+from core.services import audit
 from core.slots import instant
 from fleet.backends.kubernetes.parse import view_from
-from fleet.backends.slurm.collect import FIELD, RECORD, SQUEUE
-from fleet.models import Cluster, Node, Outage
+from fleet.backends.slurm.collect import ALL_SQUEUE, FIELD, NAMED, RECORD
+from fleet.metrics.readings import TICK, Labels
+from fleet.models import Cluster, Node, Outage, Site
 from fleet.services.clusters import cluster_save, report_token_create
 from planner.clusters.adherence import adherence
-from planner.models import Job, ReplanRequest, Run, Solve
+from planner.models import Job, ReplanRequest, Run, SchedulerJob, Solve
 from planner.plans.replanning import replan_if_due
 from planner.runs.tick import follow_clock
+from planner.usage.attribution import Attributor
 from tests.company import ITERATIONS, fresh, local, runs
 
 
 class Slurm:
     """North's 128 H100, as 16 nodes."""
 
-    def __init__(self, company):
+    def __init__(self, company, name="Slurm", site=None):
         self.cluster = cluster_save(
-            Cluster(name="Slurm", site=company.north, default_team=company.vision), by=None
+            Cluster(name=name, site=site or company.north, default_team=company.vision), by=None
         )
         self.token, self.jobs, self.sacct = report_token_create(self.cluster, by=None), {}, ""
         self.nodes = {f"n{index:02}": ("gpu:h100:8(S:0-1)", "idle") for index in range(16)}
@@ -51,7 +54,9 @@ class Slurm:
         def lines(rows):
             return "".join(FIELD.join(map(str, row)) + FIELD + RECORD + "\n" for row in rows)
 
-        squeue = lines([job.get(name, "N/A") for name in SQUEUE.split()] for job in self.jobs.values())
+        names = [*ALL_SQUEUE.split(), "Allocation"]
+        jobs = ([job.get(name, "N/A") for name in names] for job in self.jobs.values())
+        squeue = lines([[NAMED, *names], *jobs])
         sinfo = lines(
             [name, "gpu*", gres, "gpu:0", state, "none"] for name, (gres, state) in self.nodes.items()
         )
@@ -175,6 +180,86 @@ def test_a_job_is_linked_by_its_name_or_later_by_its_id(company, slurm):
     company.api(company.lead).patch(f"/api/v1/jobs/{late.pk}/", {"scheduler_id": "2"})
     slurm.sync()
     assert set(Run.objects.filter(state="running").values_list("job", flat=True)) == {named.pk, late.pk}
+
+
+def test_an_id_links_a_job_only_in_its_own_cluster(company, slurm):
+    south = audit.save(Site(name="South"), by=None)
+    other = Slurm(company, "Other", south)
+    other.sync()
+    here, there = (company.submit(gpus=8, sites=[company.north]), company.submit(gpus=8))
+    for job, given in ((here, "1"), (there, "other:2")):
+        Job.objects.filter(pk=job.pk).update(scheduler_id=given)
+    for cluster in (other, slurm):
+        cluster.show("1")
+        cluster.show("2", nodes="n01")
+    for cluster in (other, slurm, other):
+        cluster.sync()
+    own = SchedulerJob.objects.filter(job__is_external=False)
+    assert set(own.values_list("cluster__name", "key", "job")) == {
+        ("Slurm", "1", here.pk),
+        ("Other", "2", there.pk),
+    }
+
+
+def test_the_part_of_a_job_in_another_pool_shares_its_fate(company, slurm):
+    slurm.nodes["a1"] = ("gpu:a100:8", "idle")
+    for key in "12":
+        slurm.show(key, nodes="n00,a1", gpus=4, Allocation="n00=gpu:h100:3 a1=gpu:a100:1")
+    slurm.sync()
+    assert sorted(Run.objects.values_list("num_gpus", flat=True)) == [1, 1, 3, 3]
+    company.go_to("09:30")
+    slurm.show("1", "PENDING", "", gpus=4)
+    slurm.show("2", "COMPLETING", "n00", gpus=4)
+    slurm.sync()
+    slurm.show("2", "TIMEOUT", "n00,a1", gpus=4, end="09:30")
+    slurm.sync()
+    assert sorted(Job.objects.values_list("name", "state")) == [
+        *[("1", "cancelled"), ("1", "waiting")],
+        *[("2", "failed")] * 2,
+    ]
+
+
+def test_the_metrics_of_an_arrays_task_are_found_by_its_raw_id(company, slurm):
+    slurm.show("17_3", "PENDING", "", gpus=1, JobID="17")
+    slurm.sync()
+    slurm.show("17_3", gpus=1, JobID="21")
+    slurm.show("17_4", gpus=1, JobID="17")
+    slurm.sync()
+    at = instant(local("09:10"))
+    attributor = Attributor(at, at + 300)
+    for raw_id, name in (("21", "17_3"), ("17", "17_4")):
+        found = attributor.attribute([Labels("GPU-1", host="n00", hpc_job=raw_id)], at // TICK)
+        assert found.owner.run_id == Run.objects.get(job__name=name).pk
+
+
+def test_users_own_their_jobs_with_or_without_an_account(company, slurm):
+    ada, bob, eve = (company.person(name) for name in ("ada.l", "bob", "eve"))
+    User.objects.filter(pk=ada.pk).update(unix_user="bob")
+    User.objects.filter(pk=eve.pk).update(email="Eve@example.org")
+    slurm.show("4", nodes="n04")
+    slurm.sync()  # An older script names no user.
+    for key, name in enumerate(("bob", "eve@example.org", "carol", "dan"), start=1):
+        slurm.show(str(key), nodes=f"n0{key}", UserName=name, WCKey="*atlas")
+    slurm.show("3", nodes="n03", Comment="try 2, project=borg")
+    slurm.sync()
+
+    def owners():
+        jobs = company.api(company.admin).get("/api/v1/jobs/").json()["results"]
+        shown = sorted((job["name"], job["submitted_by"], job["project"]) for job in jobs)
+        assert shown == sorted(Run.objects.values_list("job__name", "owner__username", "project"))
+        return [row[1:] for row in shown]
+
+    assert owners() == [("ada.l", "atlas"), ("eve", "atlas"), ("carol", "borg"), ("dan", "atlas")]
+    api = company.api(company.admin)
+    assert "carol" not in api.get("/api/v1/users/").text
+    assert not User.with_stand_ins.get(username="carol").has_usable_password()
+    assert api.post("/api/v1/users/", {"username": "carol", "role": "member"}).status_code == 201
+    assert api.patch(f"/api/v1/users/{bob.pk}/", {"unix_user": "dan"}).status_code == 200
+    assert [name for name, _ in owners()] == ["ada.l", "eve", "carol", "bob"]
+    assert Job.objects.get(name="3").submitted_by == User.objects.get(username="carol")
+    slurm.show("1", "FAILED", "n01", end="09:05")
+    slurm.sync()
+    assert company.news(ada) == []
 
 
 def test_a_job_that_came_and_went_between_two_reports_is_recorded_once_from_sacct(company, slurm):

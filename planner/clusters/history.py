@@ -1,0 +1,133 @@
+"""An ended attempt of a Slurm job, and the pools in which it ran."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache
+
+from core.imports.report import Report
+from core.slots import Instant
+from fleet.backends.cluster_state import host_of
+from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, mig_profile, spread
+from fleet.importers.names import GpuNames
+from fleet.models import Cluster, Node, Pool, Purchase
+from planner.scheduling.snapshot import RackShares
+
+
+class Unplaced(Exception):
+    """An attempt's pool cannot be told. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The GPUs that an attempt held in one pool. Its nodes and racks may be unknown."""
+
+    pool_id: int
+    pool_name: str
+    gpu_type_id: int
+    speed: float
+    gpus: int
+    nodes: RackShares
+    racks: RackShares
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    row: int
+    key: str
+    submitted: Instant
+    start: Instant
+    end: Instant
+    raw_id: str
+    name: str
+    user: str
+    account: str
+    project: str
+    state: str
+    limit_seconds: int | None
+    claim: int | None
+    places: tuple[Place, ...]  # by pool id
+    is_local_time: bool
+
+    @property
+    def gpus(self) -> int:
+        return sum(place.gpus for place in self.places)
+
+
+class Placer:
+    """Finds an attempt's pools at a cluster's site: by its nodes, else its GPU type, else its partition."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        pools = Pool.objects.filter(site=cluster.site_id, purchase=Purchase.OWN)
+        self.pools = pools.select_related("site", "gpu_type").in_bulk()
+        nodes = Node.objects.filter(rack__pool__in=pools, is_placeholder=False).select_related("rack")
+        # Of a name that was used twice, the node that is in service.
+        by_name = {node.name: node for node in sorted(nodes, key=lambda node: not node.rack.retired_at)}
+        self.hosts = defaultdict[str, list[Node]](list)
+        for name, node in by_name.items():
+            self.hosts[host_of(name)].append(node)
+        self.names = GpuNames(Report(""))
+        self.places = cache(self._places)
+        self._of_type = cache(self._pools_of_type)
+
+    def _places(self, node_list: str, resources: str, partition: str) -> tuple[Place, ...]:
+        """Raises Unplaced."""
+        gpus = gpus_in(resources)[0]
+        typed = {name: number for name, number in gpus_by_type(resources) if name}
+        if any(map(mig_profile, typed)):
+            raise Unplaced("It had no whole GPU.")
+        hosts = hosts_in(node_list) if node_list not in ("", "None assigned") else []
+        nodes = [node for host in hosts for node in self.hosts.get(host, ())]
+        places = []
+        for name, number in typed.items() if sum(typed.values()) == gpus else [("", gpus)]:
+            pools = {node.rack.pool_id for node in nodes}
+            if len(pools) > 1 and (narrowed := pools & self._of_type(name)):
+                pools = narrowed
+            known = [node for node in nodes if node.rack.pool_id in pools]
+            places += (
+                self._on_nodes(known, number) if known else [self._place(self._pool(name, partition), number)]
+            )
+        merged = defaultdict[int, list[Place]](list)
+        for place in places:
+            merged[place.pool_id].append(place)
+        return tuple(
+            alike[0] if len(alike) == 1 else self._place(pk, sum(place.gpus for place in alike))
+            for pk, alike in sorted(merged.items())
+        )
+
+    def _on_nodes(self, nodes: list[Node], gpus: int) -> list[Place]:
+        """sacct does not say how many GPUs it had on each node."""
+        shares = spread(gpus, {node.name: node.num_gpus for node in nodes})
+        by_pool = defaultdict[int, dict[Node, int]](dict)
+        for node in nodes:
+            if shares[node.name]:
+                by_pool[node.rack.pool_id][node] = shares[node.name]
+        if sum(shares.values()) < gpus:  # Some of its nodes have gone or shrunk since.
+            return [self._place(nodes[0].rack.pool_id, gpus)]
+        return [self._place(pk, sum(held.values()), held) for pk, held in by_pool.items()]
+
+    def _pools_of_type(self, name: str) -> set[int]:
+        if not name:
+            return set()
+        selected = {pk for pk, pool in self.pools.items() if pool.selector.lower() == name.lower()}
+        gpu_type = self.names.gpu_type(name[:100])
+        return selected or {pk for pk, pool in self.pools.items() if pool.gpu_type_id == gpu_type.pk}
+
+    def _pool(self, gpu_type: str, partition: str) -> int:
+        pools = self._of_type(gpu_type) if gpu_type else set(self.pools)
+        if not pools:
+            raise Unplaced(f"The cluster's site has no pool of {gpu_type[:60] or 'GPUs'}.")
+        pools = {pk for pk in pools if self.pools[pk].partition == partition != ""} or pools
+        pools = {pk for pk in pools if not self.pools[pk].retired_at} or pools
+        if len(pools) > 1:
+            raise Unplaced("Neither its nodes, its GPU type nor its partition tell its pool.")
+        return min(pools)
+
+    def _place(self, pool_id: int, gpus: int, held: dict[Node, int] | None = None) -> Place:
+        pool, racks = self.pools[pool_id], Counter[int]()
+        if pool.gpu_type.speed is None:
+            raise Unplaced(f"{pool} is not followed until its GPU type has a speed.")
+        for node, number in (held or {}).items():
+            racks[node.rack_id] += number
+        nodes = tuple(sorted((node.pk, number) for node, number in (held or {}).items()))
+        shares = nodes, tuple(sorted(racks.items()))
+        return Place(pool_id, str(pool), pool.gpu_type_id, pool.gpu_type.speed, gpus, *shares)
