@@ -30,6 +30,17 @@ class Cap(StrEnum):
 
 
 @dataclass(frozen=True)
+class PodTemplate:
+    """Where a Kubernetes object describes its pods with GPUs. Paths are JSON pointers."""
+
+    path: str  # of the pod's spec
+    node_selector: dict[str, str]
+    has_node_affinity: bool
+    replicas: dict[str, int]  # the fields that give the number of such pods
+    gpu_counts: tuple[str, ...]  # the fields that give the GPUs of one
+
+
+@dataclass(frozen=True)
 class Request:
     """What a waiting job asks of its scheduler, and where it stands in the queue."""
 
@@ -47,6 +58,8 @@ class Request:
     resource: str = ""  # on Kubernetes, as kubectl names it: "job", "pod", "pytorchjob"
     script: str = ""  # on Slurm, the path of its batch script
     working_directory: str = ""
+    constraint: str = ""  # on Slurm
+    templates: tuple[PodTemplate, ...] = ()
 
 
 @dataclass(frozen=True)

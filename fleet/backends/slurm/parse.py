@@ -67,9 +67,9 @@ def _records(command: str, text: str, names: str, ending: str) -> Iterator[Recor
         raise BackendError(f"The output of {command} is cut off, or was not made by gpuplan's script.")
     for record in records:
         cells = ["" if cell in ("(null)", "N/A") else cell for cell in map(str.strip, record.split(FIELD))]
-        # Only a job's name or comment can add fields or records, and must not stop the sync.
-        if len(cells) >= len(columns):
-            yield dict(zip(columns, cells, strict=False))
+        # In an unnamed output a job's name or comment, which come last, can add fields or end the record.
+        if len(cells) >= len(columns) - 1:
+            yield dict(zip(columns, [*cells, ""], strict=False))
 
 
 def _latest_records(squeue: str, sacct: str) -> list[Record]:

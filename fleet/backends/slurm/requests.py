@@ -35,6 +35,7 @@ class Requests:
             reason="" if record["Reason"] == "None" else record["Reason"],
             capped_by=cap_of(record["Reason"]),
             script=record.get("Command", ""),
+            constraint=record.get("Feature", ""),
             working_directory=record.get("WorkDir", ""),
         )
 
