@@ -134,9 +134,10 @@ class _Writer:
             each for each in model._meta.concrete_fields if not (each.primary_key or each.attname in first)
         ]
         defaults = tuple(each.get_db_prep_save(each.get_default(), self.database) for each in others)
-        fields = [*map(model._meta.get_field, first), *others]
+        columns = {each.attname: str(each.column) for each in model._meta.concrete_fields}
+        names = [*first, *(each.attname for each in others)]
         values = ((*row.values(), *defaults) for row in chain([first], rows))
-        insert_rows(model, [each.column for each in fields], values)
+        insert_rows(model, [columns[name] for name in names], values)
 
     def _time(self, at: Instant) -> Any:
         return self.database.ops.adapt_datetimefield_value(to_datetime(at))
