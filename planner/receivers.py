@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import F, Model, Q
-from django.db.models.signals import pre_delete
+from django.db.models.signals import post_save, pre_delete
 from django.dispatch import receiver
 from django.utils import timezone
 
@@ -17,6 +17,7 @@ from fleet import models as fleet
 from fleet.backends.locations import is_under
 from fleet.connections import Connection
 from fleet.signals import reservation_asked
+from planner.clusters.people import follow_people
 from planner.clusters.team_mapping import follow_accounts
 from planner.dispatch.alarms import alarms_clear
 from planner.dispatch.holds import holds_lift_after_fix
@@ -240,6 +241,13 @@ def drop_limits_of_former_members(
 ) -> None:
     if fields & {"role", "teams"}:
         limits_follow_user(instance, by=by, now=now)
+
+
+@receiver(post_save, sender=User)
+def give_outside_jobs_to_accounts(instance: User, update_fields: object, raw: bool, **_: Any) -> None:
+    """Not on `changed`, which a user who is made by `createsuperuser` does not send."""
+    if not (raw or update_fields or instance.scheduler_name):
+        follow_people()
 
 
 @receiver(reservation_asked)

@@ -107,6 +107,7 @@ class ObservedJob:
     end: Instant | None = None
     limit_seconds: int | None = None
     claim: int | None = None
+    raw_id: str = ""  # Slurm's number for it. An array's task has one besides its key.
     selector: str = ""  # of the GPUs that it asks for
     is_ending: bool = False  # It is releasing its nodes one by one.
     is_resting: bool = False  # It waits between two pods, and has lost nothing.
