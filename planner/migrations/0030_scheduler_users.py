@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("planner", "0028_job_logs"),
+        ("planner", "0029_holds_and_merged_mappings"),
     ]
 
     operations = [

@@ -2,7 +2,7 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fleet", "0013_stored_servers_keep_large_jobs")]
+    dependencies = [("fleet", "0014_one_connection")]
 
     operations = [
         migrations.AddField(
