@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-from django.core.exceptions import EmptyResultSet
-from django.db import connection
 from django.db.models import QuerySet
+
+from core.prepared import statement_of
 
 T = TypeVar("T")
 SPARE_ROWS = 20_000
@@ -28,20 +28,14 @@ class RowMemo(Generic[T]):
         """`rows` is a `values_list`. All else that `make` reads is in `context`, or `linked` to the row."""
         earlier, known = self._kept
         known = known if earlier == context else {}
-        compiler = rows.query.get_compiler(connection=connection)
-        try:
-            statement = compiler.as_sql()
-        except EmptyResultSet:
-            return []
-        with connection.cursor() as cursor:
-            cursor.execute(*statement)
-            stored = cursor.fetchall()
+        statement = statement_of(rows)
+        stored = statement.stored()
         keys = [(row, linked(row)) for row in stored] if linked else stored
         values = list(map(known.get, keys))
         new = [index for index, value in enumerate(values) if value is None]
-        converted = compiler.results_iter([[stored[index] for index in new]], tuple_expected=True)
+        converted = statement.compiled.converted([stored[index] for index in new])
         for index, row in zip(new, converted, strict=True):
-            values[index] = known[keys[index]] = make(tuple(row))
+            values[index] = known[keys[index]] = make(row)
         found = [value for value in values if value is not None]
         is_cluttered = len(known) > len(keys) + SPARE_ROWS
         self._kept = (context, dict(zip(keys, found, strict=True)) if is_cluttered else known)
