@@ -6,6 +6,9 @@ from celery import Celery, signals
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
 
+# Every process imports this module. Imports and plans make many objects, and few cycles to collect.
+gc.set_threshold(50_000, 20, 50)
+
 app = Celery("gpuplan")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
@@ -29,7 +32,6 @@ def start_worker(**_: Any) -> None:
         warm_up()
         # A pass of the collector over the libraries' objects would add 0.15 s to some plans.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 50)
     own_heartbeat.ready()
 
 

@@ -38,7 +38,6 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Otherwise the collector walks through all that is imported, again and again."""
     gc.freeze()
-    gc.set_threshold(20_000, 20)
 
 
 @pytest.fixture
