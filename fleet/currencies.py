@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
+from core.prepared import prepared
 from fleet.models import ExchangeRate
 
 PLACES = Decimal("1e-9")
@@ -40,4 +41,4 @@ class Converter:
     def _rate(self, currency: str) -> ExchangeRate | None:
         if currency == "EUR":
             return ExchangeRate(day=self.day, currency="EUR", per_euro=Decimal(1))
-        return ExchangeRate.objects.filter(currency=currency, day__lte=self.day).order_by("-day").first()
+        return prepared(ExchangeRate).filter(currency=currency, day__lte=self.day).order_by("-day").first()

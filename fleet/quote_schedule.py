@@ -11,6 +11,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
+from core.prepared import prepared
 from core.slots import DAY, FOREVER, HOUR, SLOT, Instant, instant, round_up, slot_of
 from core.weekly_windows import openings
 from fleet.currencies import Conversion, Converter
@@ -34,7 +35,7 @@ def ends_after(field: str, when: datetime) -> Q:
 
 
 def plannable_quotes() -> QuerySet[Quote]:
-    return Quote.objects.filter(
+    return prepared(Quote).filter(
         not_planned="", site__is_allowed=True, site__provider__is_allowed=True, gpu_type__speed__isnull=False
     )
 

@@ -11,6 +11,7 @@ from django.db.models.functions import Coalesce
 
 from core.memo import RowMemo
 from core.models import Installation
+from core.prepared import prepared
 from core.slots import FOREVER, SLOT, Instant, instant, slot_of
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter, drop_dominated
@@ -114,7 +115,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     converter = Converter(installation.currency, now.date())
     zones, sites = {}, {}
     at_runpod = set()
-    for site in Site.objects.select_related("provider"):
+    for site in prepared(Site).select_related("provider"):
         copying = site.copy_minutes, site.copy_price_per_gb, site.bandwidth_gbit
         sites[site.pk] = SiteSnapshot(site.pk, site.slug, site.name, not site.provider, *copying, site.region)
         if site.provider and "runpod" in site.provider.name.lower():
@@ -124,16 +125,17 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     racks = _racks(since, Q() if all_nodes else Q(rack__pool__in=list(sharing)))
     quotes = by_pool_key(plannable_quotes(), since)
     reservations = defaultdict(list)
-    for held in Reservation.objects.filter(ends_at__gt=since).order_by("pk"):
+    for held in prepared(Reservation).filter(ends_at__gt=since).order_by("pk"):
         window = instant(held.starts_at), instant(held.ends_at)
         reservations[held.pool_id].append(ReservationSnapshot(held.pk, held.team_id, held.num_gpus, *window))
-    types = GpuType.objects.exclude(speed=None).in_bulk()
+    types = prepared(GpuType).exclude(speed=None).in_bulk()
     pools = {}
     lacking_rate = defaultdict(list)
     launcher = cache(_launcher)  # Many rented pools share a back end.
     columns = [*POOL_KEY, "pk", "slug", "cluster", "backend", "unavailable_until", "lead_minutes"]
     columns += ["staffed_from", "staffed_until", "staffed_at_weekends", "backend__kind"]
-    for pool in Pool.objects.filter(site__in=sites, gpu_type__in=types).values_list(*columns, named=True):
+    known = prepared(Pool).filter(site__in=list(sites), gpu_type__in=list(types))
+    for pool in known.values_list(*columns, named=True):
         site_id, type_id, purchase, product, instance_gpus = key = pool[: len(POOL_KEY)]
         gpu_type = types[type_id]
         stated = (quote.interconnect for quote in quotes.get(key, ()) if quote.interconnect is not None)
@@ -187,7 +189,7 @@ def owners_at(backend_id: int | None, cluster_id: int | None) -> dict[int, str]:
 
 
 def _launcher(backend_id: int, cluster_id: int | None) -> Launcher:
-    backend = Backend.objects.get(pk=backend_id)
+    backend = prepared(Backend).get(pk=backend_id)
     teams = frozenset(identities_at(backend, cluster_id)) if backend.identity_label else None
     return Launcher(backend.rules.needs_image, teams, backend.identity_label)
 
@@ -240,7 +242,7 @@ def _end(when: datetime | None) -> int:
 
 def _sharing() -> defaultdict[int, list[SharingSnapshot]]:
     groups = defaultdict(list)
-    in_service = SharedNodes.objects.filter(nodes__isnull=False, nodes__rack__retired_at=None).distinct()
+    in_service = prepared(SharedNodes).filter(nodes__isnull=False, nodes__rack__retired_at=None).distinct()
     for group in in_service.select_related("pool__gpu_type"):
         teams = None if group.serves(None) else frozenset(filter(None, [group.team_id]))
         groups[group.pool_id].append(SharingSnapshot(group.pk, tuple(group.kinds), teams))
@@ -250,7 +252,7 @@ def _sharing() -> defaultdict[int, list[SharingSnapshot]]:
 def _racks(since: datetime, which_nodes: Q) -> defaultdict[int, list[RackSnapshot]]:
     outages: defaultdict[Any, list[Downtime]] = defaultdict(list)
     drains = defaultdict(list)
-    for outage in Outage.objects.filter(ends_after("ends_at", since)).select_related("node").order_by("pk"):
+    for outage in prepared(Outage).filter(ends_after("ends_at", since)).select_related("node").order_by("pk"):
         span = instant(outage.starts_at), _end(outage.ends_at)
         if node := outage.node:
             gpus = outage.num_gpus or node.num_gpus
@@ -259,11 +261,11 @@ def _racks(since: datetime, which_nodes: Q) -> defaultdict[int, list[RackSnapsho
             is_failure = outage.kind == Outage.Kind.FAILURE
             outages[outage.pool_id, outage.rack_id].append(Downtime(*span, is_failure))
     racks, nodes = defaultdict(list), defaultdict(list)
-    present = Node.objects.filter(which_nodes, ends_after("rack__retired_at", since))
+    present = prepared(Node).filter(which_nodes, ends_after("rack__retired_at", since))
     columns = ("pk", "rack", "name", "num_gpus", "shared_nodes")
     for known in _known_nodes.read(present.values_list(*columns), lambda row: NodeSnapshot(*row)):
         nodes[known.rack_id].append(known)
-    rows = Rack.objects.filter(ends_after("retired_at", since)).order_by("pk")
+    rows = prepared(Rack).filter(ends_after("retired_at", since)).order_by("pk")
     for pk, pool_id, name, gpus, added, retired in _known_racks.read(
         rows.values_list("pk", "pool", "name", "num_gpus", "added_at", "retired_at"),
         lambda row: (*row[:4], slot_of(instant(row[4])) * SLOT, _end(row[5])),

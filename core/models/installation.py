@@ -6,6 +6,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
 
 from core.models.accounts import User
+from core.prepared import prepared
 from core.validators import currency_code, known_time_zone, time_zones
 
 
@@ -22,7 +23,7 @@ class Singleton(models.Model):
 
     @classmethod
     def load(cls) -> Self:
-        row: Self = cls.objects.get_or_create(pk=1)[0]
+        row: Self = prepared(cls).filter(pk=1).first() or cls.objects.get_or_create(pk=1)[0]
         return row
 
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from django.db import OperationalError, transaction
 
 from core.models import ApiToken, User
+from core.prepared import prepared
 from core.services.audit import log
 
 
@@ -33,7 +34,7 @@ def token_revoke(token: ApiToken, *, by: User | None) -> None:
 
 def token_find(secret: str, *, scope: str) -> ApiToken | None:
     """The token with this secret, even if it has expired."""
-    tokens = ApiToken.objects.filter(digest=digest_of(secret), scope=scope, user__is_active=True)
+    tokens = prepared(ApiToken).filter(digest=digest_of(secret), scope=scope, user__is_active=True)
     return tokens.select_related("user").first()
 
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from django.db import transaction
 
 from core.models import User
+from core.prepared import prepared
 from core.services import audit
 from core.text import count
 from fleet.models import Node, Outage, Pool, Rack, SharedNodes
@@ -46,7 +47,7 @@ class Repair:
 
 
 def repairs() -> list[Repair]:
-    marked = Node.objects.filter(duplicate_gpus__gt=0, rack__retired_at=None).values("rack__pool")
+    marked = prepared(Node).filter(duplicate_gpus__gt=0, rack__retired_at=None).values("rack__pool")
     return [repair for pool in active_pools().filter(pk__in=marked) if (repair := repair_of(pool)).surplus]
 
 

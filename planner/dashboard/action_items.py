@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from core.models import ChangeRecord, User
 from core.money import total
+from core.prepared import prepared
 from core.slots import FOREVER, HOUR, Instant, instant
 from planner.dashboard.results import recent_results, unpack
 from planner.models import Job, Plan, Run
@@ -80,7 +81,7 @@ class ActionList:
 
 def compute_action_list(now: datetime) -> ActionList:
     """With the jobs that ended lately, whose GPUs may still have to be released."""
-    last_change = ChangeRecord.objects.values_list("pk", flat=True).first() or 0
+    last_change = prepared(ChangeRecord).values_list("pk", flat=True).first() or 0
     since = now - timedelta(hours=OVERDUE_HOURS)
     items = due_actions(live_snapshot(now, also=Q(closed_at__gte=since)), instant(since), FOREVER)
     return ActionList([ActionRow.of(item) for item in items], last_change)
@@ -93,7 +94,7 @@ def visible_action_items(user: User, now: datetime, hours: float) -> tuple[list[
     """
     result = recent_results(now).filter(name=ACTION_ITEMS).first()
     listed = unpack(result, ActionList) if result else compute_action_list(now)
-    changes = ChangeRecord.objects.filter(pk__gt=listed.last_change, object_type=Job._meta.verbose_name)
+    changes = prepared(ChangeRecord).filter(pk__gt=listed.last_change, object_type=Job._meta.verbose_name)
     hidden, until = set(changes.values_list("object_id", flat=True)), instant(now) + hours * HOUR
     if not user.is_lead:  # Their colleagues' steps are not theirs to answer.
         named = {row.job_id for row in listed.rows if row.team_id in user.team_ids}

@@ -13,6 +13,7 @@ from django.db.models import Min
 
 from core.models import Team
 from core.money import format_money
+from core.prepared import prepared
 from core.queries import before
 from core.slots import FOREVER, Instant, day_of, instant, midnight, to_datetime
 from planner.dashboard.charts.availability import unavailable_spans
@@ -121,7 +122,7 @@ class DaySource:
     def of(cls, first_day: date, length: int, zone: tzinfo, now: datetime, plan: Plan | None) -> "DaySource":
         """A finished period keeps the bounds that it had in the time zone of then."""
         start, end = midnight(first_day, zone), midnight(first_day, zone, length)
-        records = FinishedPeriod.objects.filter(first_day=first_day, days=length).defer("packed")
+        records = prepared(FinishedPeriod).filter(first_day=first_day, days=length).defer("packed")
         if finished := records.first() if end <= instant(now) else None:
             start, end = instant(finished.starts_at), instant(finished.ends_at)
         return cls(first_day, length, start, end, now, plan, finished)
@@ -136,7 +137,7 @@ class DaySource:
 
     def runs_version(self) -> str:
         """A finished period changes only when one of its runs is corrected, or moves to another team."""
-        runs = Run.objects.filter(before("starts_at", to_datetime(self.end)))
+        runs = prepared(Run).filter(before("starts_at", to_datetime(self.end)))
         runs = runs.filter(ends_at__gt=to_datetime(self.start)).order_by()
         rows = runs.values_list(
             "pk", "starts_at", "ends_at", "state", "trust", "cost", "pool", "num_gpus", "team", "job__team"
@@ -156,7 +157,7 @@ class DaySource:
         period, by_pool = self.period, defaultdict(list)
         for run in period.runs_inside:
             by_pool[run.pool_id].append(run)
-        teams = dict(Team.objects.values_list("pk", "name"))
+        teams = dict(prepared(Team).values_list("pk", "name"))
         pools = {}
         runs: list[RunRow] = []
         for pool in sorted(period.fleet.pools.values(), key=lambda pool: not pool.is_own):

@@ -5,6 +5,7 @@ from datetime import date, datetime, timedelta
 from itertools import islice
 
 from core.models import Installation
+from core.prepared import prepared
 from core.slots import day_of, instant, midnight, to_datetime
 from planner.dashboard.day_results import first_day_with_jobs
 from planner.models import FinishedPeriod
@@ -21,7 +22,7 @@ def record_finished_periods(*, now: datetime) -> None:
     zone = Installation.load().zone
     if (since := first_day_with_jobs(zone)) is None:
         return
-    known = set(FinishedPeriod.objects.values_list("first_day", "days"))
+    known = set(prepared(FinishedPeriod).values_list("first_day", "days"))
     missing = (each for each in _finished(since, day_of(instant(now), zone)) if each not in known)
     for first_day, days in islice(missing, MOST_AT_ONCE):
         start, end = midnight(first_day, zone), midnight(first_day, zone, days)

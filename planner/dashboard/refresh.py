@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta, tzinfo
 
 from core.models import Installation
+from core.prepared import prepared
 from core.slots import day_of, instant
 from planner.dashboard.action_items import ACTION_ITEMS, compute_action_list
 from planner.dashboard.day_results import FINISHED, DaySource
@@ -57,7 +58,7 @@ def _store_another_view(version: str, now: datetime) -> None:
     views = [(today + timedelta(days=1), 1, plan), (today - timedelta(days=today.weekday()), 7, plan)]
     if draft:
         views.insert(0, (today, 1, draft))
-    current = StoredResult.objects.filter(version=version, as_of__gt=now - REFRESH_INTERVAL)
+    current = prepared(StoredResult).filter(version=version, as_of__gt=now - REFRESH_INTERVAL)
     for first_day, length, shown in views:
         source = DaySource.of(first_day, length, zone, now, shown)
         if not current.filter(name=source.name_of("schedule")).exists():
@@ -67,10 +68,10 @@ def _store_another_view(version: str, now: datetime) -> None:
 
 def _store_a_finished_period(plan: Plan, zone: tzinfo, now: datetime) -> None:
     """The latest that is not stored yet, or whose runs have been corrected."""
-    periods = FinishedPeriod.objects.order_by("-ends_at", "days").values_list("first_day", "days")
+    periods = prepared(FinishedPeriod).order_by("-ends_at", "days").values_list("first_day", "days")
     for first_day, length in periods[:FINISHED_PERIODS_CHECKED]:
         source = DaySource.of(first_day, length, zone, now, plan)
         version = source.runs_version()
-        if not StoredResult.objects.filter(name=source.name_of("schedule"), version=version).exists():
+        if not prepared(StoredResult).filter(name=source.name_of("schedule"), version=version).exists():
             store(source.results(), as_of=now, version=version)
             return

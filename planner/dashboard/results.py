@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from core.models import ChangeRecord
+from core.prepared import prepared
 from core.slots import instant, slot_of
 from planner.models import Plan, RunEvent, StoredResult
 
@@ -20,17 +21,17 @@ MAX_AGE = timedelta(minutes=5)
 
 def facts_version(now: datetime) -> str:
     """Changes with each edit, run event, plan and slot. Signing in is logged too, but changes no result."""
-    changes = ChangeRecord.objects.exclude(object_type="user")
-    plans = (Plan.objects.filter(state=state) for state in (Plan.State.CURRENT, Plan.State.DRAFT))
+    changes = prepared(ChangeRecord).exclude(object_type="user")
+    plans = (prepared(Plan).filter(state=state) for state in (Plan.State.CURRENT, Plan.State.DRAFT))
     latest = (
         rows.order_by("-pk").values_list("pk", flat=True).first()
-        for rows in (changes, RunEvent.objects.all(), *plans)
+        for rows in (changes, prepared(RunEvent), *plans)
     )
     return "-".join(map(str, [*latest, slot_of(instant(now))]))
 
 
 def recent_results(now: datetime) -> QuerySet[StoredResult]:
-    return StoredResult.objects.filter(as_of__range=(now - MAX_AGE, now + MAX_AGE))
+    return prepared(StoredResult).filter(as_of__range=(now - MAX_AGE, now + MAX_AGE))
 
 
 def store(results: Mapping[str, object], *, as_of: datetime, version: str) -> None:

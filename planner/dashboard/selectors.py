@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from core.models import Installation, Team, User
+from core.prepared import prepared
 from core.slots import day_of, instant
 from planner.dashboard.day_results import RESULTS, DaySource, RunRow, Schedule, Summary, WaitingRow
 from planner.dashboard.results import facts_version, recent_results, unpack
@@ -73,12 +74,12 @@ class Days:
         """The one that is shown. For a few seconds after a new plan, that is the one before."""
         plan = self.source.plan
         if plan and self.stored and not self.source.finished and self.schedule.plan_id != plan.pk:
-            return Plan.objects.filter(pk=self.schedule.plan_id or 0).first() or plan
+            return prepared(Plan).filter(pk=self.schedule.plan_id or 0).first() or plan
         return plan
 
     @cached_property
     def teams(self) -> dict[int, Team]:
-        return Team.objects.in_bulk()
+        return prepared(Team).in_bulk()
 
     @cached_property
     def _visible_teams(self) -> frozenset[int] | None:
@@ -153,7 +154,7 @@ def load_days(
     first, length = (day - timedelta(days=day.weekday()), 7) if week else (day, 1)
     source = DaySource.of(first, length, installation.zone, now, draft or Plan.objects.current())
     if source.finished:
-        results = StoredResult.objects.filter(version=source.runs_version())
+        results = prepared(StoredResult).filter(version=source.runs_version())
     elif (first, length, draft) == (today, 1, None):
         results = recent_results(now)
     else:  # The worker gets to other views only when it has time, so they may be far behind today's.

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from django.db import transaction
 
+from core.prepared import prepared
 from core.text import count
 from fleet.backends.runner.receipts import LogPart
 from fleet.backends.runner.runner import HEAD_PIECES, PIECE, TAIL_PIECES
@@ -83,7 +84,7 @@ def _log_for(launch: Launch, now: datetime) -> Iterator[JobLog]:
             job_id=launch.job_id, defaults={"launch": launch, "written_at": now}
         )
         if is_new or log.launch_id < launch.pk:
-            earlier = Launch.objects.filter(job=launch.job_id, pk__lt=launch.pk).exclude(held_at=None)
+            earlier = prepared(Launch).filter(job=launch.job_id, pk__lt=launch.pk).exclude(held_at=None)
             log.launch, log.attempt, log.attempt_start = launch, earlier.count() + 1, log.length
             log.received, log.backend_output, log.note = {}, None, ""
             log.is_attempt_closed = log.is_expired = False

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from django.urls import reverse
 
+from core.prepared import prepared
 from core.services.notifications import Message, notify
 from core.slots import to_datetime
 from core.text import count
@@ -39,7 +40,7 @@ def check_reservations(snapshot: Snapshot) -> None:
         for index, held in enumerate(pool.reservations):
             if cause := shortage(snapshot, pool, held, pool.reservations[:index]):
                 short[held.id] = cause
-    rows = Reservation.objects.filter(pk__in=short)
+    rows = prepared(Reservation).filter(pk__in=list(short))
     for row in rows.select_related("team", "pool__site", "pool__gpu_type"):
         subject = f"{RESERVATION}{row.pk}"
         if Alarm.objects.filter(subject=subject, cleared_at=None).exists():

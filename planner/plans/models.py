@@ -12,6 +12,7 @@ from django.urls import reverse
 
 from core.fields import ExactDecimalField
 from core.models import Singleton, User
+from core.prepared import prepared
 from planner.scheduling.diff import Version
 from planner.scheduling.proposals import PauseProposal
 from planner.scheduling.snapshot import Placement, pairs
@@ -49,10 +50,10 @@ class Plans(models.Manager["Plan"]):
         return super().get_queryset().defer("packed_answer", "packed_scenario")
 
     def current(self) -> "Plan | None":
-        return self.filter(state=Plan.State.CURRENT).first()
+        return prepared(Plan).filter(state=Plan.State.CURRENT).first()
 
     def draft(self) -> "Plan | None":
-        return self.filter(state=Plan.State.DRAFT).first()
+        return prepared(Plan).filter(state=Plan.State.DRAFT).first()
 
 
 class Plan(models.Model):
@@ -125,6 +126,8 @@ class Plan(models.Model):
     @cached_property
     def _sections(self) -> dict[str, msgspec.Raw]:
         """The answer's parts, not parsed yet: a page needs only a small one."""
+        if "packed_answer" not in vars(self):
+            self.packed_answer = prepared(Plan).values_list("packed_answer", flat=True).get(pk=self.pk)
         return msgspec.json.decode(zlib.decompress(self.packed_answer), type=dict[str, msgspec.Raw])
 
     def _section(self, name: str) -> Any:

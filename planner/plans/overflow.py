@@ -6,6 +6,7 @@ from datetime import datetime
 
 from django.urls import reverse
 
+from core.prepared import prepared
 from core.services.notifications import Message, notify
 from core.slots import to_datetime
 from core.text import count
@@ -20,7 +21,7 @@ def mark_outside(job_ids: Collection[int], snapshot: Snapshot) -> None:
     jobs = [job for pk in job_ids if (job := snapshot.jobs.get(pk)) and job.is_waiting]
     wanted = {job.id for job in jobs} | {job.parent_id for job in jobs if job.parent_id}
     tell_members_left_out([job.id for job in jobs], now=to_datetime(snapshot.now))
-    marked = dict(Job.objects.filter(is_outside_plan=True).order_by().values_list("pk", "team"))
+    marked = dict(prepared(Job).filter(is_outside_plan=True).order_by().values_list("pk", "team"))
     Job.objects.filter(pk__in=marked.keys() - wanted).update(is_outside_plan=False)
     Job.objects.filter(pk__in=wanted - marked.keys()).update(is_outside_plan=True)
     told = set(marked.values())

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from core.models import User
+from core.prepared import prepared
 from core.queues import enqueue_on_commit
 from core.services import audit
 from planner.models import ReplanRequest
@@ -21,7 +22,7 @@ def request_replan(
     cause: str, *, by: User | None, now: datetime, at_once: bool = False, changes_facts: bool = True
 ) -> None:
     due_at = now if at_once else now + GATHER
-    is_first_due = at_once and not ReplanRequest.objects.filter(solve=None, due_at__lte=now).exists()
+    is_first_due = at_once and not prepared(ReplanRequest).filter(solve=None, due_at__lte=now).exists()
     ReplanRequest.objects.create(cause=cause[:300], user=by, due_at=due_at, changes_facts=changes_facts)
     if is_first_due:
         enqueue_on_commit("planner.tasks.replan")
@@ -29,7 +30,7 @@ def request_replan(
 
 def has_unclaimed_event(now: datetime) -> bool:
     """Whether a change that could affect runs waits for a solve. A submission affects none."""
-    return ReplanRequest.objects.filter(solve=None, due_at__lte=now).exclude(cause=SUBMITTED).exists()
+    return prepared(ReplanRequest).filter(solve=None, due_at__lte=now).exclude(cause=SUBMITTED).exists()
 
 
 @transaction.atomic

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Max, Q
 
 from core.models import User
+from core.prepared import prepared
 from core.slots import round_up, to_datetime
 from planner.jobs.notifications import tell_of_dropped_pin
 from planner.models import Clock, Plan, PlanningRules, ReplanRequest, Solve
@@ -78,7 +79,7 @@ class _Replanning:
     def _answer_requests(self) -> SolveResult | None:
         for attempts_left in reversed(range(ATTEMPTS)):
             problem, base = self._problem(takes_requests=True)
-            requests = list(self.solve.requests.select_related("user"))
+            requests = list(prepared(ReplanRequest).filter(solve=self.solve).select_related("user"))
             if base is None and not problem.snapshot.jobs:
                 self.solve.requests.all().delete()
                 return None
@@ -103,7 +104,7 @@ class _Replanning:
         return None
 
     def _improve(self) -> None:
-        if ReplanRequest.objects.exists() or not self.claim.update(state=Solve.State.IMPROVING):
+        if prepared(ReplanRequest).exists() or not self.claim.update(state=Solve.State.IMPROVING):
             return
         was_hurried, self.is_hurried = self.is_hurried, False
         with suppress(Outdated):
@@ -118,7 +119,7 @@ class _Replanning:
 
     def _give_way(self) -> None:
         """A request that is due must not wait for a plan that is out of date already."""
-        if ReplanRequest.objects.filter(due_at__lte=self.clock()).exists():
+        if prepared(ReplanRequest).filter(due_at__lte=self.clock()).exists():
             raise Outdated
 
     def _problem(self, *, takes_requests: bool) -> tuple[PlanningProblem, Plan | None]:
@@ -126,7 +127,7 @@ class _Replanning:
         with transaction.atomic():
             lock()
             # On PostgreSQL a submission or a change to the fleet may commit while the snapshot is read.
-            earlier = list(ReplanRequest.objects.values_list("pk", flat=True))
+            earlier = list(prepared(ReplanRequest).values_list("pk", flat=True))
             with working_copy_at(self.clock()) as working:
                 _drop_impossible_pins(working)
             if takes_requests and self.claim.exists():

@@ -8,6 +8,7 @@ from django.db.models import Exists, QuerySet, Subquery
 
 from core.models import User
 from core.money import ZERO
+from core.prepared import prepared
 from core.slots import instant, slot_of, to_datetime
 from fleet.models import Cluster, Pool, Purchase
 from planner.dispatch.alarms import active_alarms
@@ -55,8 +56,8 @@ class Status:
 
 def planning_status(now: datetime) -> Status:
     """What planning is doing. Every page shows it, and asks for it again each second or two."""
-    ended = Solve.objects.filter(state__in=[Solve.State.DONE, Solve.State.FAILED])
-    live = Plan.objects.filter(state__in=[Plan.State.CURRENT, Plan.State.DRAFT]).order_by()
+    ended = prepared(Solve).filter(state__in=[Solve.State.DONE, Solve.State.FAILED])
+    live = prepared(Plan).filter(state__in=[Plan.State.CURRENT, Plan.State.DRAFT]).order_by()
     plans = {plan.state: plan for plan in live}
     rented = Pool.objects.exclude(purchase=Purchase.OWN).exclude(backend=None)
     rules = LaunchRules.objects.annotate(launches_rented=Exists(rented)).first()
@@ -66,11 +67,11 @@ def planning_status(now: datetime) -> Status:
     return Status(
         plan=plans.get(Plan.State.CURRENT),
         draft=plans.get(Plan.State.DRAFT),
-        solve=Solve.objects.filter(state__in=Solve.AT_WORK).first(),
+        solve=prepared(Solve).filter(state__in=Solve.AT_WORK).first(),
         error=ended.values_list("error", flat=True).first() or "",
-        is_waiting=ReplanRequest.objects.exists(),
+        is_waiting=prepared(ReplanRequest).exists(),
         solver_is_alive=solver_is_alive(now=now),
-        clusters=list(Cluster.objects.exclude(synced_at=None).defer("authority", "token")),
+        clusters=list(prepared(Cluster).exclude(synced_at=None).defer("authority", "token")),
         alarms=active_alarms(),
         launches_stopped=bool(rules and rules.is_stopped),
         lacks_rent_limit=bool(rules and rules.launches_rented and not rules.has_rent_limit),

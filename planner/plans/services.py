@@ -12,6 +12,7 @@ from core import text
 from core.errors import Conflict
 from core.models import User
 from core.money import format_money, to_cents, total
+from core.prepared import prepared
 from core.services import audit
 from core.services.notifications import Message, notify
 from core.slots import HOUR, to_datetime
@@ -96,7 +97,7 @@ def build_plan(checked: CheckedPlan, answer: SolveResult) -> Plan:
 
 def plan_store(plan: Plan, snapshot: Snapshot, *, cause: str, author: User | None) -> None:
     """Save it as the current plan, or as the draft when planners review first. The caller holds the lock."""
-    if (latest := Plan.objects.first()) and latest.published_at is None:
+    if (latest := prepared(Plan).first()) and latest.published_at is None:
         # It also answers what the unpublished drafts before it did.
         cause = "; ".join(merge_causes(f"{latest.cause}; {cause}".split("; ")))
     had_draft = Plan.objects.filter(state=Plan.State.DRAFT).update(state=Plan.State.DISCARDED)

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import F
 
+from core.prepared import prepared
 from planner.models import Job
 from planner.plans.replan_requests import request_replan
 from planner.runs.unit_of_work import lock
@@ -45,7 +46,7 @@ def jobs_set_aside(job_ids: Collection[int], *, now: datetime) -> None:
 
 
 def retry_due_jobs(*, now: datetime) -> None:
-    due = Job.objects.filter(set_aside_until__lte=now)
+    due = prepared(Job).filter(set_aside_until__lte=now)
     if due.exists():
         with transaction.atomic():
             lock()

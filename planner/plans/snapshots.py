@@ -16,6 +16,7 @@ from django.forms import model_to_dict
 
 from core.memo import RowMemo
 from core.models import Installation, Team
+from core.prepared import prepared
 from core.queries import before
 from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_datetime
 from fleet.dominated_pools import PoolFilter
@@ -46,6 +47,7 @@ UNREAD_JOB_COLUMNS = {
     *(UNPLANNED - {"name", "image", "command", "useless_after_deadline"}),
 }
 JOB_COLUMNS = [field.attname for field in Job._meta.concrete_fields if field.name not in UNREAD_JOB_COLUMNS]
+GROUP_OR_SELF = Coalesce("group", "pk", output_field=BigIntegerField())
 GROUP_COLUMN = JOB_COLUMNS.index("group_id")
 RUN_COLUMNS = [field.attname for field in Run._meta.concrete_fields]
 # A run and its snapshot have these under the same name and type.
@@ -77,20 +79,20 @@ def load_snapshot(
     today = midnight(day_of(instant(now), installation.zone), installation.zone)
     if only is None:
         plan = plan or Plan.objects.current()
-        rows = Job.objects.filter(PLANNED, IS_OPEN | also if also else IS_OPEN)
+        rows = prepared(Job).filter(PLANNED, IS_OPEN | also if also else IS_OPEN)
         of_today = Q(ends_at__gte=to_datetime(today))
     else:
-        rows = Job.objects.filter(PLANNED, pk__in=only, closed_at=None)
+        rows = prepared(Job).filter(PLANNED, pk__in=only, closed_at=None)
         of_today = Q()
     limits = member_limits()
     jobs = with_predecessors(_job_snapshots(rows, rules, limits), rows)
-    runs = _runs(Run.objects.filter(Q(job__in=rows) | of_today))
+    runs = _runs(prepared(Run).filter(Q(job__in=rows) | of_today))
     unsettled = [run.start for run in runs if run.is_open or (run.tariff and not run.end_confirmed)]
     first = min(today, since or today, instant(plan.starts_at) if plan else today, *unsettled)
     placements = plan.placements if plan else {}
     in_use = frozenset({run.pool_id for run in runs} | {each.pool_id for each in placements.values()})
     wanted |= wanted_by(jobs.values()) | PoolFilter(pools=in_use)
-    launching = LaunchRules.objects.first() or LaunchRules()
+    launching = prepared(LaunchRules).first() or LaunchRules()
     snapshot = Snapshot(
         now=instant(now),
         zone=installation.zone,
@@ -221,7 +223,7 @@ def _priority(job: Job) -> int:
 
 def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimits) -> dict[int, JobSnapshot]:
     related = {"team": Team, "gpu_type": GpuType, "window": Window}
-    records = {name: model._default_manager.in_bulk() for name, model in related.items()}
+    records = {name: prepared(model).in_bulk() for name, model in related.items()}
     sites, replicas = (_linked_sites(field.through, rows) for field in (Job.sites, Job.data_sites))
 
     def sites_of(row: tuple[Any, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -242,7 +244,7 @@ def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimi
     found = _known_jobs.read(columns, make, context=context, linked=sites_of)
     jobs = {job.id: job for job in sorted(found, key=attrgetter("id"))}
     # What is queued in a scheduler runs there.
-    seen = SchedulerJob.objects.filter(ended_at=None, job__in=rows)
+    seen = prepared(SchedulerJob).filter(ended_at=None, job__in=rows)
     for job_id, site_id in seen.values_list("job", "cluster__site"):
         if job_id in jobs:
             jobs[job_id] = replace(jobs[job_id], sites=frozenset([site_id]), **LEFT_TO_ITS_SCHEDULER)
@@ -260,8 +262,8 @@ def _runs(rows: QuerySet[Run]) -> tuple[RunSnapshot, ...]:
 
 def _linked_sites(links: Any, rows: QuerySet[Job]) -> dict[int, tuple[int, ...]]:
     sites = defaultdict[int, tuple[int, ...]](tuple)
-    owners = rows.values(owner=Coalesce("group", "pk", output_field=BigIntegerField()))
-    for job_id, site_id in links.objects.filter(job__in=owners).values_list("job_id", "site_id"):
+    owners = rows.values(owner=GROUP_OR_SELF)
+    for job_id, site_id in prepared(links).filter(job__in=owners).values_list("job_id", "site_id"):
         sites[job_id] += (site_id,)
     return sites
 

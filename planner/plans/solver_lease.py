@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 
 from core.leases import attempt, kept_alive
+from core.prepared import prepared
 from planner.engine import Progress
 from planner.models import Clock, ReplanRequest, Solve
 from planner.runs.unit_of_work import lock
@@ -22,7 +23,7 @@ WORKER_DIED = "The worker stopped while planning, and may be short of memory."
 
 def solve_claim(*, now: datetime) -> Solve | None:
     """Take all waiting requests, if one is due and no other worker is at it."""
-    due = ReplanRequest.objects.filter(due_at__lte=now)
+    due = prepared(ReplanRequest).filter(due_at__lte=now)
     if not due.exists() and not _at_work().exists():
         return None
     with transaction.atomic():
@@ -77,7 +78,7 @@ def forget_solver() -> None:
 
 
 def _at_work() -> QuerySet[Solve]:
-    return Solve.objects.filter(state__in=Solve.AT_WORK)
+    return prepared(Solve).filter(state__in=Solve.AT_WORK)
 
 
 def _give_up(solves: QuerySet[Solve]) -> None:
@@ -129,7 +130,7 @@ class SearchMonitor:
             self.stopped = not going_on.update(heartbeat_at=now, progress=self.points)
             solver_pulse(now=now)
         may_yield = moment - self.began >= (self.yields_after or 0)
-        if may_yield and ReplanRequest.objects.filter(solve=None, due_at__lte=now).exists():
+        if may_yield and prepared(ReplanRequest).filter(solve=None, due_at__lte=now).exists():
             if self.yields_after is None:
                 raise Outdated
             self.stopped = True

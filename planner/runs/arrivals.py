@@ -2,6 +2,7 @@
 
 from django.db.models import F, Q
 
+from core.prepared import prepared
 from core.slots import SLOT, instant, slot_of, to_datetime
 from planner.jobs.models import PLANNED
 from planner.models import Job, PlanningRules
@@ -16,13 +17,17 @@ UNANNOUNCED = Q(not_before=None) | Q(not_before__lte=F("submitted_at"))
 def recent_demand(snapshot: Snapshot) -> Demand | None:
     """As of the start of the slot."""
     now, speed = slot_of(snapshot.now) * SLOT, snapshot.usual_speed
-    jobs = Job.objects.filter(
-        PLANNED,
-        UNANNOUNCED,
-        submitted_at__gt=to_datetime(now - HISTORY_SECONDS),
-        submitted_at__lt=to_datetime(now),
-        throughput=None,
-    ).exclude(state=JobState.CANCELLED)
+    jobs = (
+        prepared(Job)
+        .filter(
+            PLANNED,
+            UNANNOUNCED,
+            submitted_at__gt=to_datetime(now - HISTORY_SECONDS),
+            submitted_at__lt=to_datetime(now),
+            throughput=None,
+        )
+        .exclude(state=JobState.CANCELLED)
+    )
     columns = ("submitted_at", "gpus", "gpu_share", "work", "checkpointable", "kind", "is_external")
     experiments_may_rent = PlanningRules.load().experiments_may_rent
     arrivals = []

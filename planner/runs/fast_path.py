@@ -3,9 +3,10 @@
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Max, Q
+from django.db.models import Q
 
 from core.models import ChangeRecord
+from core.prepared import prepared
 from core.queues import enqueue_on_commit
 from core.slots import SLOT, instant, slot_of, to_datetime
 from planner.models import Clock, Job, Plan, ReplanRequest, Run, RunEvent
@@ -57,12 +58,12 @@ def _considered() -> Considered:
 def _mark(now: datetime) -> str:
     """Changes with each slot, plan, request, step of a run and logged action, and as a job is released."""
     tables = (ReplanRequest, RunEvent, ChangeRecord)
-    latest = [table._default_manager.aggregate(last=Max("pk"))["last"] for table in tables]
-    plan = Plan.objects.filter(state=Plan.State.CURRENT).values_list("pk", flat=True).first()
+    latest = [prepared(table).order_by("-pk").values_list("pk", flat=True).first() for table in tables]
+    plan = prepared(Plan).filter(state=Plan.State.CURRENT).values_list("pk", flat=True).first()
     this_slot = (to_datetime(slot := slot_of(instant(now)) * SLOT), now)
     released = Q(not_before__range=this_slot) | Q(held_until__range=this_slot)
     return " ".join(
-        map(str, [slot, plan, *latest, Job.objects.filter(released, state=JobState.WAITING).count()])
+        map(str, [slot, plan, *latest, prepared(Job).filter(released, state=JobState.WAITING).count()])
     )
 
 
@@ -70,5 +71,5 @@ def _has_due_run(now: datetime) -> bool:
     """Whether the clock has a run to start or to end."""
     is_running = Q(state=RunState.RUNNING)
     due = (is_running & Q(ends_at__lte=now)) | (~is_running & Q(starts_at__lte=now))
-    runs = Run.objects.filter(due, state__in=OPEN_RUN_STATES, is_launched=False)
+    runs = prepared(Run).filter(due, state__in=OPEN_RUN_STATES, is_launched=False)
     return runs.exists()

@@ -10,6 +10,7 @@ from django.urls import reverse
 from core import text
 from core.models import Installation
 from core.money import ZERO, format_money
+from core.prepared import prepared
 from core.services.notifications import Message, notify
 from core.slots import HOUR, day_of, instant, on_the_clock, slot_of, to_datetime
 from fleet.models import Quote
@@ -57,7 +58,7 @@ def _tick(clock: Clock, now: datetime) -> None:
             for series in open_series():
                 extend_series(series, now=now)
             request_replan("A new day began", by=None, now=now, at_once=True)
-        if Quote.objects.filter(valid_until__gt=last, valid_until__lte=now).exists():
+        if prepared(Quote).filter(valid_until__gt=last, valid_until__lte=now).exists():
             request_replan("A quote expired", by=None, now=now)
         with unit_of_work.working_copy_at(now) as working:
             Clock.objects.update(ticked_at=now, demand=demand)

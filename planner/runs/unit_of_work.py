@@ -10,6 +10,7 @@ from django.db.models import F, Q
 
 from core.locks import lock_planning
 from core.models import User
+from core.prepared import prepared
 from core.slots import instant, round_up, to_datetime
 from fleet.dominated_pools import PoolFilter
 from fleet.models import Pool
@@ -34,7 +35,8 @@ LONGEST_LOCK_WAIT = timedelta(minutes=1)
 def lock() -> Clock:
     """Take the planning lock, first thing in a transaction. On SQLite the transaction itself is the lock."""
     lock_planning()
-    clock: Clock = Clock.objects.select_for_update().get_or_create(pk=1)[0]
+    rows = prepared(Clock).select_for_update()
+    clock: Clock = rows.filter(pk=1).first() or rows.get_or_create(pk=1)[0]
     return clock
 
 
@@ -139,7 +141,7 @@ def _store(working: WorkingCopy, *, by: User | None, steps_by_clock: int, now: d
     update_jobs({job.id: _job_columns(job) for job in jobs})
     snapshot = working.snapshot()
     overdue = [job.id for job in snapshot.jobs.values() if is_late_in_any_plan(job, snapshot)]
-    newly_late = Job.objects.filter(pk__in=overdue, is_late=False).values_list("pk", flat=True)
+    newly_late = prepared(Job).filter(pk__in=overdue, is_late=False).values_list("pk", flat=True)
     if touched := {job.id for job in jobs} | {run.job_id for run in changed} | set(newly_late):
         late = refresh_planned_fields(snapshot, touched)
         notify_teams(snapshot, [*working.notices, *late, *attributed(_newly_held(working, jobs), by)])
@@ -151,7 +153,7 @@ def _newly_held(working: WorkingCopy, changed: list[JobSnapshot]) -> Iterator[Jo
     ended = [job for job in changed if not job.is_open and job.state != JobState.COMPLETED]
     over = {job.id for job in ended if job.state != working.before.jobs[job.id].state}
     if any(job.after for job in working.jobs.values()):  # A sweep is done without its cancelled jobs.
-        left_out = Job.objects.filter(pk__in=over, state=JobState.CANCELLED, group__count__gt=1)
+        left_out = prepared(Job).filter(pk__in=over, state=JobState.CANCELLED, group__count__gt=1)
         over -= set(left_out.exclude(group__state=JobState.CANCELLED).values_list("pk", flat=True))
     for job_id in sorted(with_followers(over, working.jobs) - over) if over else ():
         cause = holder(working.jobs[job_id], working.jobs)
@@ -178,7 +180,7 @@ def _job_columns(job: JobSnapshot) -> dict[str, Any]:
 
 def _frozen_columns(runs: list[RunSnapshot]) -> dict[int, dict[str, Any]]:
     """By run, the owner, project and disk sizes that its job has at this moment."""
-    jobs = Job.objects.filter(pk__in={run.job_id for run in runs}).order_by()
+    jobs = prepared(Job).filter(pk__in={run.job_id for run in runs}).order_by()
     rows = jobs.values("pk", "project", *DISKS, owner_id=F("submitted_by"))
     columns = {row.pop("pk"): row for row in map(dict, rows)}
     return {run.id: columns[run.job_id] for run in runs}

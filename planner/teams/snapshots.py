@@ -12,6 +12,7 @@ from django.db.models import Q
 from core.memo import RowMemo
 from core.models import Team
 from core.money import ZERO
+from core.prepared import prepared
 from core.queries import before
 from core.slots import HOUR, SLOT, Instant, day_of, instant, midnight, slot_of, to_datetime
 from fleet.models import Purchase
@@ -32,7 +33,7 @@ def month_of(now: datetime, zone: ZoneInfo) -> date:
 def limits_in(month: date, teams: Iterable[Team]) -> dict[int, Decimal]:
     """By team, the month's budget with its approved top-ups."""
     limits = {team.pk: team.monthly_rent_budget for team in teams if team.monthly_rent_budget is not None}
-    approved = TopUp.objects.filter(month=month, state=TopUp.State.APPROVED, team__in=list(limits))
+    approved = prepared(TopUp).filter(month=month, state=TopUp.State.APPROVED, team__in=list(limits))
     for team_id, amount in approved.values_list("team", "amount"):
         limits[team_id] += amount
     return limits
@@ -47,7 +48,7 @@ def load_teams(
     runs: Iterable[RunSnapshot],
 ) -> dict[int, TeamSnapshot]:
     """The teams that have a fair share or a budget. The snapshot counts the money of `jobs` itself."""
-    teams = list(Team.objects.filter(Q(guaranteed_percent__gt=0) | Q(monthly_rent_budget__isnull=False)))
+    teams = list(prepared(Team).filter(Q(guaranteed_percent__gt=0) | Q(monthly_rent_budget__isnull=False)))
     if not teams:
         return {}
     use = recent_use(now, rules, fleet) if any(team.guaranteed_percent for team in teams) else {}
@@ -79,7 +80,7 @@ def load_teams(
 
 
 def member_limits(**which: int) -> MemberLimits:
-    return {(limit.team_id, limit.user_id): limit for limit in MemberLimit.objects.filter(**which)}
+    return {(limit.team_id, limit.user_id): limit for limit in prepared(MemberLimit).filter(**which)}
 
 
 def member_months(
@@ -99,7 +100,7 @@ def member_months(
 
 def own_gpu_runs(since: Instant, until: Instant) -> Iterator[tuple[int, float, Instant, Instant]]:
     """Team, GPUs, start and end of each run on own GPUs that touches the time."""
-    runs = Run.objects.filter(
+    runs = prepared(Run).filter(
         before("starts_at", to_datetime(until)), pool__purchase=Purchase.OWN, ends_at__gt=to_datetime(since)
     )
     rows = runs.order_by().values_list("team", "num_gpus", "gpu_share", "starts_at", "ends_at")
@@ -123,7 +124,7 @@ def recent_use(now: datetime, rules: PlanningRules, fleet: Fleet) -> dict[int, f
 def _spent(start: Instant, known: Container[int], *payer: str) -> dict[tuple[int, ...], Decimal]:
     """By the `payer` columns, what jobs other than `known` have cost since `start`, pro rata."""
     spent = defaultdict[tuple[int, ...], Decimal](Decimal)
-    runs = Run.objects.filter(ends_at__gt=to_datetime(start)).exclude(cost=ZERO).order_by()
+    runs = prepared(Run).filter(ends_at__gt=to_datetime(start)).exclude(cost=ZERO).order_by()
     for job_id, cost, began, ended, *key in runs.values_list("job", "cost", "starts_at", "ends_at", *payer):
         if job_id not in known:
             since, until = instant(began), instant(ended)
