@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from itertools import chain, count
 
 from core.models import Team
+from core.prepared import prepared
 from fleet.models import Account, Backend, TeamMapping, TeamPrefix, Tenancy
 
 
 def identities_at(backend: Backend, cluster_id: int | None) -> dict[int, str]:
     """Return each team's Unix user, namespace, instance profile or volume, except for shared ones."""
-    stored = list(Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend"))
+    stored = list(prepared(Tenancy).filter(backend__kind=backend.kind).select_related("backend"))
     observed = []
     if backend.rules.uses_cluster_accounts and (cluster_id := cluster_id or backend.cluster_id):
         accounts = Account.objects.filter(cluster=cluster_id).order_by("-name")
@@ -34,10 +35,10 @@ def _is_private(mapping: TeamMapping, known: Iterable[TeamMapping]) -> bool:
 
 def team_prefixes() -> dict[int, str]:
     """Return each team's prefix. A team without one gets its short name, numbered if that is taken."""
-    stored = list(TeamPrefix.objects.values_list("team", "name"))
+    stored = list(prepared(TeamPrefix).values_list("team", "name"))
     prefixes = {team: name for team, name in stored if team}
     taken = {name.lower() for _, name in stored}
-    for team, slug in Team.objects.order_by("pk").values_list("pk", "slug"):
+    for team, slug in prepared(Team).order_by("pk").values_list("pk", "slug"):
         if team not in prefixes:
             names = chain([slug], (f"{slug}-{number}" for number in count(2)))
             prefixes[team] = next(name for name in names if name.lower() not in taken)

@@ -184,15 +184,16 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
 
 def owners_at(backend_id: int | None, cluster_id: int | None) -> dict[int, str]:
     """Each team's namespace or account: the one for launching, or else the first that is observed."""
-    observed = Account.objects.filter(cluster=cluster_id or 0).order_by("-name").values_list("team", "name")
-    mapped = Tenancy.objects.filter(backend=backend_id or 0).exclude(name="").values_list("team", "name")
+    observed = prepared(Account).filter(cluster=cluster_id or 0).order_by("-name").values_list("team", "name")
+    mapped = prepared(Tenancy).filter(backend=backend_id or 0).exclude(name="").values_list("team", "name")
     return dict(observed) | dict(mapped)
 
 
 def _launcher(backend_id: int, cluster_id: int | None) -> Launcher:
-    backend = prepared(Backend).get(pk=backend_id)
+    backend = prepared(Backend).select_related("root").get(pk=backend_id)
     teams = frozenset(identities_at(backend, cluster_id)) if backend.identity_label else None
-    return Launcher(backend.rules.needs_image, teams, backend.identity_label)
+    has_bucket = not backend.root.location.startswith("/")
+    return Launcher(backend.rules.needs_image, teams, backend.identity_label, backend.root_id, has_bucket)
 
 
 def _with_overrun_offers(pools: list[PoolSnapshot]) -> dict[int, PoolSnapshot]:

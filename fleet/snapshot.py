@@ -111,6 +111,8 @@ class Launcher:
     needs_image: bool
     teams: frozenset[int] | None
     identity: str  # such as "Unix user"
+    root_id: int = 0  # its storage root
+    has_bucket: bool = True  # Its root is on S3, which every connection reaches.
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
             ("All jobs", "job-list", VIEWER),
             ("Runs", "run-list", VIEWER),
         ],
+        ("Advice", "adjustments"): [("Advice", "advice", VIEWER)],
         ("Teams", "users"): [("Teams", "standings", VIEWER)],
         ("Launches", "player-play"): [
             ("Launches", "launch-list", MEMBER),

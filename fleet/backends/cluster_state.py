@@ -47,8 +47,6 @@ class Request:
     priority: float = 0  # The highest starts first. Of equals, the one that was submitted first.
     # The nodes that its partition, GPU type, constraints, selectors and tolerations allow. None: all.
     nodes: frozenset[str] | None = None
-    # The same, had it asked for no GPU type.
-    nodes_of_any_type: frozenset[str] | None = None
     # The GPUs that it needs on one node, for each of its nodes or pods. Empty: any spread will do.
     parts: tuple[int, ...] = ()
     queue: str = ""  # Slurm's partitions, or Kueue's LocalQueue.
@@ -56,8 +54,7 @@ class Request:
     capped_by: Cap | None = None
     # For the commands that move it.
     resource: str = ""  # on Kubernetes, as kubectl names it: "job", "pod", "pytorchjob"
-    script: str = ""  # on Slurm, the path of its batch script
-    working_directory: str = ""
+    tres: tuple[str, str] = ("", "")  # on Slurm, the field that asks for its GPUs, and its value
     constraint: str = ""  # on Slurm
     templates: tuple[PodTemplate, ...] = ()
 

@@ -11,6 +11,7 @@ from django.utils.module_loading import import_string
 
 from core.errors import Conflict
 from core.models import User
+from core.prepared import prepared
 from core.services import audit
 from fleet.backends import interface
 from fleet.backends.errors import BackendError
@@ -32,7 +33,7 @@ def _client(backend: Backend, config: interface.BackendConfig) -> interface.Back
 
 def _config(backend: Backend, installation_id: str) -> interface.BackendConfig:
     root = backend.root.location
-    tenancies = Tenancy.objects.filter(backend__kind=backend.kind).select_related("backend")
+    tenancies = prepared(Tenancy).filter(backend__kind=backend.kind).select_related("backend")
     mapped = [each for each in tenancies if each.identity]
     prefixes = team_prefixes()
     return interface.BackendConfig(
@@ -51,7 +52,7 @@ def _config(backend: Backend, installation_id: str) -> interface.BackendConfig:
 
 
 def durable_store() -> Store:
-    return Store(list(StorageRoot.objects.values_list("location", flat=True)))
+    return Store(list(prepared(StorageRoot).values_list("location", flat=True)))
 
 
 @transaction.atomic

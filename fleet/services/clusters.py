@@ -19,6 +19,7 @@ from core.services.tokens import digest_of
 from core.text import listing
 from fleet.backends.cluster_state import ObservedNode, Slices
 from fleet.backends.errors import BackendError
+from fleet.backends.kubernetes.objects import dra_product
 from fleet.importers.names import GpuNames
 from fleet.models import Cluster, GpuType, Node, Outage, Pool, SharedNodes
 from fleet.models.clusters import OTHER_KEY
@@ -26,6 +27,9 @@ from fleet.models.hardware import MAX_RACK_GPUS
 from fleet.selectors import active_racks, own_pools
 from fleet.services import hardware
 from fleet.services.hardware_update import PoolHardwareUpdate
+
+# As many as fit `Pool.selector`.
+MOST_LABELS = 4
 
 
 @transaction.atomic
@@ -81,12 +85,19 @@ def follow_nodes(
     if growing:
         warnings += _add_nodes(cluster, growing, nodes, {*seen, *set_aside}, now)
         nodes = _nodes_at(cluster)
-    for pool, node in _typical_nodes(seen, nodes).items():
-        if pool.cluster_id is None or pool.selector != node.selector[:300]:
+    for pool, members in _nodes_by_pool(seen, nodes).items():
+        selectors = _selectors(cluster, members)
+        if pool.cluster_id is None or pool.selector != ",".join(selectors)[:300]:
             pool.cluster = cluster
-            pool.selector = node.selector[:300]
-            pool.partition = pool.partition or node.partition[:100]
+            pool.selector = ",".join(selectors)[:300]
+            pool.partition = pool.partition or members[0].partition[:100]
             pool.save()
+        if pool.backend and pool.backend.is_enabled and selectors[0]:
+            seen |= {
+                node.name: replace(node, fault=f"launches ask for {pool.selector}, which it does not offer")
+                for node in members
+                if node.selector not in selectors and not node.fault
+            }
         if pool.gpu_type.speed is None:
             warnings.append(f"{pool} is not followed until its GPU type has a speed.")
     for pool in {nodes[name].rack.pool for name in set_aside} - set(cluster.pools.all() if set_aside else ()):
@@ -100,14 +111,24 @@ def follow_nodes(
     return nodes, warnings
 
 
-def _typical_nodes(seen: dict[str, ObservedNode], nodes: dict[str, Node]) -> dict[Pool, ObservedNode]:
-    """For each pool, the first of the nodes whose selector reaches the most of its GPUs."""
+def _nodes_by_pool(seen: dict[str, ObservedNode], nodes: dict[str, Node]) -> dict[Pool, list[ObservedNode]]:
+    """First come the nodes whose selector reaches the most of the pool's GPUs."""
     pairs = [(nodes[name].rack.pool, node) for name, node in seen.items() if name in nodes]
     reached = Counter[tuple[Pool, str]]()
     for pool, node in pairs:
         reached[pool, node.selector] += node.gpus
-    pairs.sort(key=lambda pair: -reached[pair[0], pair[1].selector])
-    return dict(reversed(pairs))
+    by_pool = defaultdict(list)
+    for pool, node in sorted(pairs, key=lambda pair: -reached[pair[0], pair[1].selector]):
+        by_pool[pool].append(node)
+    return by_pool
+
+
+def _selectors(cluster: Cluster, members: Sequence[ObservedNode]) -> list[str]:
+    """Those that one job can ask for: any of Kubernetes' labels, but one GRES type or DRA product."""
+    found = list(dict.fromkeys(node.selector for node in members))
+    if cluster.kind == Cluster.Kind.SLURM or not found[0] or dra_product(found[0]):
+        return found[:1]
+    return [each for each in found if each and not dra_product(each)][:MOST_LABELS]
 
 
 def _shared_nodes(
@@ -158,7 +179,7 @@ def _unavailable(slices: Slices, planned: int) -> int:
 
 def _nodes_at(cluster: Cluster) -> dict[str, Node]:
     nodes = Node.objects.filter(rack__in=active_racks().filter(pool__site=cluster.site_id))
-    return {node.name: node for node in nodes.select_related("rack__pool__gpu_type")}
+    return {node.name: node for node in nodes.select_related("rack__pool__gpu_type", "rack__pool__backend")}
 
 
 def _add_nodes(

@@ -14,6 +14,7 @@ def database_settings(url: str) -> dict[str, Any]:
     database: dict[str, Any] = env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3"}
     if database["ENGINE"].endswith("sqlite3"):
         options = {"init_command": "PRAGMA journal_mode=WAL", "transaction_mode": "IMMEDIATE", "timeout": 30}
+        options["cached_statements"] = 1000  # A round of planning has more than the default of 128.
         # Connections are kept, since a new one parses the whole schema and starts with an empty cache.
         return {"NAME": DATA_FOLDER / home.DATABASE_FILE, "CONN_MAX_AGE": 600, **database, "OPTIONS": options}
     # A server that stops answering is given up within half a minute.

@@ -7,13 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from core.slots import DAY, HOUR
+from core.text import count
 from fleet.backends.cluster_state import PodTemplate
-from fleet.backends.kubernetes.objects import PRODUCT_LABELS
+from fleet.backends.kubernetes.objects import PRODUCT_LABELS, dra_product
 from fleet.models import Cluster, Pool
 from planner.scheduling.cluster_queue.moves import Move, MoveKind
 from planner.scheduling.cluster_queue.state import QueuedJob
 
 Json = dict[str, Any]
+GPU_REQUEST = re.compile(r"\bgpu(?:[:=][^,]*|(?=,|$))")
+# By squeue's field: scontrol's name for it, and sbatch's options for the number of parts and their GPUs.
+TRES_OPTIONS = {
+    "tres-per-node": ("TresPerNode", "--nodes", "--gres=gpu:"),
+    "tres-per-task": ("TresPerTask", "--ntasks", "--gpus-per-task="),
+    "tres-per-job": ("TresPerJob", "", "--gpus="),
+}
 # What the API server set, and refuses in a new object.
 SERVER_FIELDS: Json = {"metadata": dict.fromkeys(["uid", "resourceVersion", "ownerReferences", "finalizers"])}
 UID_LABELS = dict.fromkeys(["controller-uid", "batch.kubernetes.io/controller-uid"])
@@ -66,13 +74,16 @@ class _Writer:
 
     def recipe(self) -> Recipe:
         other = self.pool.cluster
+        if other and other.kind == self.source.kind and not self.is_scriptable():
+            return Recipe([], [self._by_hand()])
         if self.move.kind == MoveKind.FEWER_GPUS:
             self.notes.append("Its program must be able to run on fewer GPUs.")
         if other == self.source:
             return Recipe([self.here(command) for command in self.change()], self.notes)
         self.notes.append(f"Its code and data must be at {self.pool.site}.")
         steps = self.resubmit(other) if other and other.kind == self.source.kind else self.hand_over()
-        return Recipe([*steps, self.here(self.cancel())], self.notes)
+        cancel = self.cancel()
+        return Recipe([*steps, self.here(cancel)] if cancel else steps, self.notes)
 
     def here(self, command: str) -> Step:
         return Step(self.source.name, command)
@@ -83,6 +94,14 @@ class _Writer:
         options = (f"--name={self.job.traits.name or self.job.key}", f"--team={self.target.team}")
         sizes = ("--kind=training", f"--gpus={size}", f"--hours={hours}", f"--sites={self.pool.site.slug}")
         return _line("gpuplan", "submit", *options, *sizes, *more)
+
+    def _by_hand(self) -> str:
+        size = f"{count(self.move.gpus, 'GPU')} of {self.pool}"
+        return f"There is no command for this job. Submit it again for {size}, and cancel this one."
+
+    def is_scriptable(self) -> bool:
+        """Whether enough is known of the job to change it, or to copy it."""
+        raise NotImplementedError
 
     def change(self) -> list[str]:
         """On its own cluster."""
@@ -103,19 +122,26 @@ class _Writer:
 class _Slurm(_Writer):
     suffix = ".sh"
 
+    def is_scriptable(self) -> bool:
+        return bool(self.job.request.tres[0])
+
     def change(self) -> list[str]:
         """In place, so that it keeps its other options and its age."""
         move, request = self.move, self.job.request
         is_other_type = move.kind == MoveKind.GPU_TYPE
-        gres = self._gres(self.pool.selector if is_other_type else self.job.selector)
         settings = [f"Partition={self.pool.partition}"] if is_other_type and self.pool.partition else []
         if is_other_type and request.constraint:
             settings.append("Features=")
             self.notes.append(f"This drops its constraint {request.constraint}.")
-        if len(move.parts) != len(request.parts):
-            settings.append(f"NumNodes={len(move.parts)}-{len(move.parts)}")
+        field, value = request.tres
+        if len(move.parts) == len(request.parts):
+            gres = self._gres(self.pool.selector if is_other_type else self.job.selector)
+            # The rest is as Slurm wrote it: its prefix changes between releases.
+            settings.append(f"{TRES_OPTIONS[field][0]}={GPU_REQUEST.sub(lambda _: gres, value, 1)}")
+        elif field == "tres-per-task":
+            settings.append(f"NumTasks={len(move.parts)}")
         else:
-            settings.append(f"Gres={gres}" if move.parts else f"TresPerJob=gres:{gres}")
+            settings.append(f"NumNodes={len(move.parts)}-{len(move.parts)}")
         if move.limit_seconds and move.limit_seconds != self.job.traits.limit_seconds:
             settings.append(f"TimeLimit={_slurm_time(move.limit_seconds)}")
             self.notes.append("It needs a longer time limit, which only a Slurm operator can set.")
@@ -123,7 +149,8 @@ class _Slurm(_Writer):
 
     def resubmit(self, other: Cluster) -> list[Step]:
         move, gres = self.move, self._gres(self.pool.selector)
-        size = [f"--nodes={len(move.parts)}", f"--gres={gres}"] if move.parts else [f"--gpus={gres[4:]}"]
+        _, number, option = TRES_OPTIONS[self.job.request.tres[0]]
+        size = [number and f"{number}={len(move.parts)}", option + gres.removeprefix("gpu:")]
         options = {
             "job-name": self.job.traits.name,
             "account": self.target.account,
@@ -154,8 +181,18 @@ class _Kubernetes(_Writer):
 
     @property
     def subject(self) -> tuple[str, ...]:
-        resource = self.job.request.resource or "job"
-        return f"--namespace={self.job.traits.account}", resource, self.job.traits.name
+        return f"--namespace={self.job.traits.account}", self.job.request.resource, self.job.traits.name
+
+    def is_scriptable(self) -> bool:
+        templates = self.job.request.templates
+        if self.move.kind != MoveKind.FEWER_GPUS:
+            has_devices = any(template.gpu_counts for template in templates)
+            return has_devices and not dra_product(self.pool.selector)
+        if fewer := len(self.job.request.parts) - len(self.move.parts):
+            return any(number > fewer for template in templates for number in template.replicas.values())
+        return [
+            len({path.partition("/resources/")[0] for path in each.gpu_counts}) for each in templates
+        ] == [1]
 
     def change(self) -> list[str]:
         """A pod template cannot be edited, so the object is created anew."""
@@ -170,6 +207,9 @@ class _Kubernetes(_Writer):
         return [self.here(self.submit_to_gpuplan("--image=IMAGE", "--", "COMMAND"))]
 
     def cancel(self) -> str:
+        if not self.job.request.templates:
+            self.notes.append("Then delete its pods.")
+            return ""
         return _line("kubectl", "delete", *self.subject)
 
     def _save(self, metadata: Json) -> str:
@@ -195,7 +235,7 @@ class _Kubernetes(_Writer):
             values = {path: number - fewer for path, number in template.replicas.items()} if fewer else {}
             values = values if fewer else dict.fromkeys(template.gpu_counts, self.move.gpus)
             return [{"op": "replace", "path": path, "value": value} for path, value in values.items()]
-        label, _, product = self.pool.selector.partition("=")
+        label, _, product = self.pool.selector.partition(",")[0].partition("=")
         kept = {name: value for name, value in template.node_selector.items() if name not in PRODUCT_LABELS}
         selector = kept | {label: product} if label else kept
         edits = [{"op": "add", "path": f"{template.path}/nodeSelector", "value": selector}]

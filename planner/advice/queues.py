@@ -35,8 +35,11 @@ def record_queue(
     now: datetime,
 ) -> None:
     """`jobs` include those that gpuplan launched. The others must have been matched."""
-    offered = {node.name: 0 if node.fault else node.gpus for node in listed}
-    known = [QueueNode(name, nodes[name].rack.pool_id, offered[name]) for name in offered if name in nodes]
+    known = [
+        QueueNode(node.name, nodes[node.name].rack.pool_id, _usable(node), node.is_tainted)
+        for node in listed
+        if node.name in nodes
+    ]
     index_of = {node.name: index for index, node in enumerate(known)}
     running = [
         RunningJob(_traits(job), job.start or instant(now), held)
@@ -49,6 +52,11 @@ def record_queue(
         )
     ]
     pending = [job for job in jobs if job.phase == Phase.PENDING and job.gpus]
+    pending += (  # the pods of a started job that have no node yet
+        replace(job, gpus=sum(job.request.parts))
+        for job in jobs
+        if job.phase == Phase.RUNNING and job.request.parts
+    )
     pending.sort(key=lambda job: (-job.request.priority, job.submitted or 0))
     followed = cluster.scheduler_jobs.filter(ended_at=None, job__state=JobState.WAITING)
     job_ids = dict(followed.values_list("key", "job")) if pending else {}
@@ -58,7 +66,7 @@ def record_queue(
             key=job.key,
             traits=_traits(job),
             submitted=job.submitted or instant(now),
-            request=replace(job.request, nodes=None, nodes_of_any_type=None),
+            request=replace(job.request, nodes=None),
             node_set=sets.setdefault(job.request.nodes, len(sets)),
             job_id=job_ids.get(job.key),
             selector=job.selector,
@@ -94,6 +102,10 @@ def history_of(cluster: Cluster) -> list[EndedJob]:
         )
         for name, user, account, gpus, hours, start, end in sorted(latest, key=lambda row: row[-2])
     ]
+
+
+def _usable(node: ObservedNode) -> int:
+    return 0 if node.fault and not node.is_tainted else max(0, node.gpus - node.gpus_in_slices)
 
 
 def _traits(job: ObservedJob) -> JobTraits:

@@ -8,7 +8,8 @@ from core.models import User
 from core.text import count
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import Finding
-from fleet.backends.kubernetes.healthcheck import namespace_finding, namespaces_for_observer
+from fleet.backends.kubernetes.client import fetch_namespaces
+from fleet.backends.kubernetes.healthcheck import namespace_finding
 from fleet.connections import Connection
 from fleet.models import Cluster
 from fleet.services.backends import backend_test
@@ -46,7 +47,7 @@ def _observing(cluster: Cluster, clock: Callable[[], datetime], *, with_accounts
             cluster_poll(cluster, clock)
             yield Finding(True, "gpuplan can list the cluster's nodes and jobs.")
             if with_accounts:
-                namespaces = namespaces_for_observer(cluster.address, cluster.token, cluster.authority)
+                namespaces = fetch_namespaces(cluster.address, cluster.token, cluster.authority)
         except BackendError as error:
             yield Finding(False, str(error))
             return

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import F, Max, Q, QuerySet
 
 from core.bulk import CHUNK
 from core.slots import HOUR, instant, to_datetime
@@ -35,7 +35,8 @@ def split_by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Ite
             if gpus and name in nodes:
                 parts[nodes[name].rack.pool_id][name] = min(gpus, nodes[name].num_gpus)
         for index, (pool_id, held) in enumerate(sorted(parts.items())):
-            part = replace(job, gpus=sum(held.values()), gpus_by_node=held)
+            unbound = sum(job.request.parts) if job.phase == Phase.RUNNING and not index else 0
+            part = replace(job, gpus=sum(held.values()) + unbound, gpus_by_node=held)
             yield replace(part, key=part_key(job.key, pool_id), claim=None) if index else part
         if not parts and (job.phase.is_over or (job.gpus and job.phase != Phase.RUNNING)):
             yield replace(job, gpus_by_node={}, start=None)
@@ -56,7 +57,7 @@ class JobMatcher:
         self.forecaster = Forecaster()
         self.listed = {job.key[:400]: job for job in _beyond_inference(listed, cluster, nodes)}
         selectable = cluster.pools.exclude(selector="").exclude(gpu_type__speed=None)
-        self.pools = {pool.selector: pool for pool in selectable}
+        self.pools = {selector: pool for pool in selectable for selector in pool.selector.split(",")}
         self.revived = self._revive()
         self.open = {each.key: each for each in cluster.scheduler_jobs.filter(ended_at=None)}
         self.listed |= self._parts_left_behind()
@@ -70,6 +71,7 @@ class JobMatcher:
 
     def match(self) -> list[tuple[SchedulerJob, ObservedJob]]:
         """Stores what is new. Returns each open scheduler job that is listed, with its listing."""
+        self._follow_requests()
         fresh = self._new_listings()
         own = self._match_own_jobs(fresh) if fresh else {}
         pending = sum(each.started_at is None for each in self.open.values())
@@ -84,7 +86,7 @@ class JobMatcher:
         links = [{"job_id": job.pk, "site_id": self.cluster.site_id} for job in external.values()]
         Job.sites.through.objects.bulk_create(Job.sites.through(**link) for link in links)
         Job.data_sites.through.objects.bulk_create(Job.data_sites.through(**link) for link in links)
-        self.has_new_external_jobs = bool(external)
+        self.has_new_external_jobs |= bool(external)
         self.newly_matched = set(own.values())
         job_ids = own | {key: job.pk for key, job in external.items()}
         new = SchedulerJob.objects.bulk_create(self._scheduler_job(key, pk) for key, pk in job_ids.items())
@@ -102,6 +104,23 @@ class JobMatcher:
                 changed.append(row)
         SchedulerJob.objects.bulk_update(changed, ["account"], batch_size=CHUNK)
         return bool(changed)
+
+    def _follow_requests(self) -> None:
+        """A waiting outside job's size, GPU type or time limit can be changed in its scheduler."""
+        pending = {row.job_id: self.listed[key] for key, row in self.open.items() if key in self.listed}
+        pending = {pk: seen for pk, seen in pending.items() if seen.phase == Phase.PENDING}
+        waiting = _open().filter(cluster=self.cluster, started_at=None, job__is_external=True)
+        stored = waiting.values_list("job", "job__gpus", "job__hours", "job__pinned_pool") if pending else ()
+        for pk, *asked in stored:
+            if (seen := pending.get(pk)) is None:
+                continue
+            pool = self.pools.get(seen.selector)
+            if asked != [min(seen.gpus, MAX_GPUS), limit_hours(seen.limit_seconds), pool and pool.pk]:
+                job = self._external_job(seen)
+                fields = ("gpus", "hours", "pinned_pool", "gpu_type", "work", "expected_hours", "spread")
+                values = {name: getattr(job, name) for name in fields}
+                Job.objects.filter(pk=pk).update(**values, revision=F("revision") + 1)
+                self.has_new_external_jobs = True
 
     def _record_users(self) -> None:
         """An older script named no user, and an array's task gets its raw id only when it starts."""

@@ -24,6 +24,7 @@ from planner.clusters.healthcheck import connection_test
 from planner.clusters.status import status_of
 from planner.clusters.sync import cluster_poll
 from planner.filters import PERIODS, chosen_days
+from planner.models import Advice
 
 
 @needs(Role.PLANNER)
@@ -59,6 +60,10 @@ def _status_page(
         "address": request.build_absolute_uri("/").rstrip("/"),
         **status_of(connection, timezone.now()),
     }
+    if (cluster := connection.cluster) and cluster.first_synced_at:
+        earlier = cluster.scheduler_jobs.filter(ended_at__lt=cluster.first_synced_at)
+        context["lacks_history"] = cluster.kind == Cluster.Kind.SLURM and not earlier.exists()
+        context["waiting"] = Advice.objects.filter(cluster=cluster).count()
     return render(request, "planner/cluster.html", context)
 
 

@@ -5,6 +5,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from core.models import User
+from core.prepared import prepared
 from core.services import audit
 from core.services.notifications import Message, notify
 from planner.models import Alarm
@@ -17,7 +18,7 @@ def active_alarms() -> QuerySet[Alarm]:
 def alarm_raise(subject: str, text: str, path: str, *, now: datetime) -> None:
     """Opens an alarm and notifies planners and admins, unless one with this subject is open."""
     found = {"subject": subject[:500], "cleared_at": None}
-    if Alarm.objects.filter(**found).exists():
+    if prepared(Alarm).filter(**found).exists():
         return
     with transaction.atomic():
         values = {"text": text[:800], "path": path, "raised_at": now}
@@ -32,7 +33,7 @@ def alarms_clear(
 
     Those whose subject is in `but` stay open.
     """
-    rows = Alarm.objects.filter(subject__startswith=prefix, cleared_at=None)
+    rows = prepared(Alarm).filter(subject__startswith=prefix, cleared_at=None)
     if only_acknowledged:
         rows = rows.exclude(acknowledged_at=None)
     if over := [pk for pk, subject in rows.values_list("pk", "subject") if subject not in but]:

@@ -8,6 +8,7 @@ from django.db import transaction
 
 from core.models import Installation
 from core.money import ZERO, to_fine, total
+from core.prepared import prepared
 from core.services import audit
 from core.services.notifications import Message, notify
 from core.slots import FOREVER, HOUR, SLOT, instant, to_datetime
@@ -35,7 +36,7 @@ def kept_disk_rate(order: Order, tariff: Tariff, backend: Backend) -> Decimal | 
     size_gb = backend.rules.kept_disk_gb(order, backend.volume)
     if size_gb == 0:
         return ZERO
-    quote = Quote.objects.get(pk=tariff.offers[0].quote_id)
+    quote = prepared(Quote).get(pk=tariff.offers[0].quote_id)
     price = quote.stopped_storage_per_gb_month
     if price is None:
         price = quote.storage_per_gb_month
@@ -49,7 +50,7 @@ def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
 
     `keeps_disks` stays as it is: a listing may leave a machine out once, and that must not delete it.
     """
-    closed = Launch.objects.filter(backend=backend, closed_at__lt=listing.began)
+    closed = prepared(Launch).filter(backend=backend, closed_at__lt=listing.began)
     stopped = {worker.key for worker in listing.workers if worker.state == WorkerState.STOPPED}
     if stopped:
         is_back = closed.filter(key__in=stopped, keeps_disks=True, has_disks=False, sends__gt=0)
@@ -65,7 +66,7 @@ def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
 
 def expire_kept_disks(backend: Backend, now: datetime) -> None:
     """Warns of each deletion, and orders it when it is due. The next pass carries it out."""
-    kept = Launch.objects.filter(backend=backend, has_disks=True, keeps_disks=True, closed_at__lt=now)
+    kept = prepared(Launch).filter(backend=backend, has_disks=True, keeps_disks=True, closed_at__lt=now)
     for launch in kept.select_related("job"):
         due = _deletion_time(launch, now)
         warned_at = None

@@ -103,7 +103,7 @@ class LaunchReconciler:
         if launch.mismatch:
             return Ending.MISMATCH, launch.mismatch
         if rejected := next((each for each in self.listing.workers_of(launch) if each.is_rejected), None):
-            return Ending.REJECTED, rejected.reason
+            return (Ending.NEEDS_ADMIN if rejected.needs_admin else Ending.REJECTED), rejected.reason
         if self._has_exited():
             return Ending.EXITED, ""
         if limit and now >= limit.stop_at:

@@ -5,8 +5,9 @@ from datetime import datetime
 from decimal import Decimal
 
 from core.money import ZERO, to_fine, total
+from core.prepared import prepared
 from core.slots import FOREVER, HOUR, Instant, instant
-from planner.models import Job, Launch
+from planner.models import Job, Launch, Run
 from planner.states import Ending
 
 # From the first call for a release to its confirmation, with room for passes that fail.
@@ -48,8 +49,9 @@ def cost_with_disks(launch: Launch, at: datetime) -> Decimal:
 
 def spent_on(job: Job, at: datetime) -> Decimal:
     """What counts against its cost limit: all its copying, and the rent and kept disks so far."""
-    launched = {each.run_id: cost_with_disks(each, at) for each in job.launches.exclude(held_at=None)}
-    runs = list(job.runs.all())
+    held = prepared(Launch).filter(job=job).exclude(held_at=None)
+    launched = {each.run_id: cost_with_disks(each, at) for each in held}
+    runs = list(prepared(Run).filter(job=job))
     by_hand = (run.cost - run.copy_cost for run in runs if run.pk not in launched and not run.is_open)
     return total(launched.values()) + total(by_hand) + total(run.copy_cost for run in runs)
 

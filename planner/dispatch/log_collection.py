@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from core.prepared import prepared
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import Backend
 from fleet.backends.runner.receipts import Receipt
@@ -104,7 +105,7 @@ class LogCollector:
 
 
 def _log_of(launch: Launch) -> JobLog:
-    return JobLog.objects.filter(job=launch.job_id, launch=launch).first() or JobLog()
+    return prepared(JobLog).filter(job=launch.job_id, launch=launch).first() or JobLog()
 
 
 def _unfinished_ranks(launch: Launch, lengths: Mapping[int, int | None]) -> list[int]:

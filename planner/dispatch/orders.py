@@ -6,6 +6,7 @@ from datetime import datetime
 from django.conf import settings
 
 from core.errors import Conflict
+from core.prepared import prepared
 from core.slots import instant
 from fleet.backends.interface import Order, Product
 from fleet.backends.launch import fewest_nodes
@@ -19,7 +20,7 @@ from planner.dispatch.personal_users import personal_folder, personal_user
 from planner.dispatch.scripts import job_variables, script_elsewhere, script_on_slurm
 from planner.jobs.launch_validation import location_fault, top_folder
 from planner.jobs.models import LOCATIONS, SECRET_PREFIX
-from planner.models import Job, LaunchRules, Plan, PlanningRules, Run
+from planner.models import Job, Launch, LaunchRules, Plan, PlanningRules, Run
 from planner.scheduling.snapshot import Placement
 from planner.states import OPEN_RUN_STATES, Cleanup
 
@@ -97,7 +98,7 @@ def order_for(
     folder = folder or f"job-{job.pk}"
     prefix = team_prefixes()[job.team_id]
     team_folder = f"{root}/{prefix}"
-    earlier = job.launches.exclude(checkpoint_at=None).first()
+    earlier = prepared(Launch).filter(job=job).exclude(checkpoint_at=None).first()
     resumes_from = earlier.order.checkpoints if earlier else ""  # It may have run under another root.
     user = personal_user(job, backend, team_user=identity, team_folder=team_folder, checkpoints=resumes_from)
     user_folder = personal_folder(job, root)

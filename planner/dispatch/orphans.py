@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from core.prepared import prepared
 from fleet.backends.interface import Worker, WorkerState, installation_id_of
 from fleet.models import Backend
 from planner.dispatch.alarms import alarm_raise, alarms_clear
@@ -27,7 +28,7 @@ def clean_up_orphans(
     if not backend.is_scheduler:
         billed = (each for each in listing.workers if each.state != WorkerState.STOPPED)
         others = {each.id for each in billed if installation_id_of(each.key) != rules.installation_id}
-        recorded = Rental.objects.filter(resource_id__in=others, released_at=None)
+        recorded = prepared(Rental).filter(resource_id__in=others, released_at=None)
         orphans |= dict.fromkeys(others - set(recorded.values_list("resource_id", flat=True)), NOT_OURS)
     prefix = f"backend {backend.pk} stray "
     for name, advice in orphans.items():
@@ -40,7 +41,7 @@ def clean_up_orphans(
 def without_record(workers: Iterable[Worker], installation_id: str) -> list[Worker]:
     """The workers with our id that this database never sent. A backup may hold a launch sent later."""
     ours = [each for each in workers if installation_id_of(each.key) == installation_id]
-    sent = Launch.objects.filter(key__in={each.key for each in ours}, sends__gt=0)
+    sent = prepared(Launch).filter(key__in={each.key for each in ours}, sends__gt=0)
     keys = set(sent.values_list("key", flat=True))
     return [each for each in ours if each.key not in keys]
 
@@ -49,7 +50,7 @@ def _end_leftovers(
     backend: Backend, ours: list[Worker], listing: WorkerListing, release: Release
 ) -> Iterator[tuple[str, str]]:
     """Releases the machines of launches that are closed, and yields those that deserve an alarm."""
-    closed = Launch.objects.filter(
+    closed = prepared(Launch).filter(
         key__in={each.key for each in ours}, backend=backend, sends__gt=0, closed_at__lt=listing.began
     )
     keeps_disks = dict(closed.values_list("key", "keeps_disks"))

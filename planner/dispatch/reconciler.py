@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import prefetch_related_objects
 
+from core.prepared import prepared
 from core.slots import instant
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import Worker
@@ -41,7 +42,7 @@ TIME_FOR_CALLS = timedelta(seconds=20)
 
 def reconcile(clock: Callable[[], datetime], *, is_paced: bool = False) -> None:
     """A paced pass leaves out the back ends that `due_backends` does not name, unless a run is due there."""
-    backends = list(Backend.objects.select_related("root"))
+    backends = list(prepared(Backend).select_related("root"))
     if not backends:
         return
     rules = detect_copy(now=clock())
@@ -54,7 +55,7 @@ def reconcile(clock: Callable[[], datetime], *, is_paced: bool = False) -> None:
         due |= create_due_launches(clock())
     due |= due_backends(backends, clock())
     if not is_paced:
-        due |= set(Launch.objects.filter(closed_at=None).values_list("backend", flat=True))
+        due |= set(prepared(Launch).filter(closed_at=None).values_list("backend", flat=True))
     if due:
         _reconcile_backends(backends, due, rules, clock)
     sync_runs(clock())
@@ -102,8 +103,11 @@ class _BackendPass:
     def __post_init__(self) -> None:
         self.client = connect(self.backend, self.rules.installation_id)
         self.to_send: list[Launch] = []
-        rows = self.backend.launches.filter(closed_at=None).exclude(state=Launch.State.RELEASED)
+        rows = prepared(Launch).filter(backend=self.backend, closed_at=None)
+        rows = rows.exclude(state=Launch.State.RELEASED)
         self.launches = list(rows.select_related("job", "run").order_by("pk"))
+        for launch in self.launches:
+            launch.backend = self.backend
 
     def list_workers(self) -> WorkerListing:
         began = self.clock()

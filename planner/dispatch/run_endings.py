@@ -101,7 +101,7 @@ def _made_no_progress(launch: Launch) -> bool:
     tries = max(ATTEMPTS_TO_BEGIN, launch.job.retries + 1)
     paid = launch.job.launches.filter(held_at__isnull=False, tariff__isnull=False)
     was_cut_short = Q(ending=Ending.PAUSED, checkpoint_at=None) & ~Q(detail=AS_PLANNED)
-    counted = paid.exclude(ending=Ending.RECLAIMED).exclude(was_cut_short)
+    counted = paid.exclude(ending__in=(Ending.RECLAIMED, Ending.NEEDS_ADMIN)).exclude(was_cut_short)
     latest = list(counted.values_list("pk", "checkpoint_at")[:tries])
     return len(latest) == tries and latest[0][0] == launch.pk and not any(saved for _, saved in latest)
 

@@ -8,7 +8,9 @@ from django.db.models import F, Q
 from django.urls import reverse
 
 from core.errors import Conflict
+from core.prepared import prepared
 from core.slots import SLOT, instant, to_datetime
+from fleet.backends.cluster_state import host_of
 from fleet.models import Node
 from planner.dispatch import spot
 from planner.dispatch.alarms import alarm_raise
@@ -30,7 +32,7 @@ NEEDS_SYNC = Q(is_followed=False) | (~Q(run__state__in=OPEN_RUN_STATES) & Q(endi
 
 def sync_runs(now: datetime) -> None:
     """Syncs all launches together, since that loads every open job. If it fails, it tries them singly."""
-    is_open = Launch.objects.filter(closed_at=None)
+    is_open = prepared(Launch).filter(closed_at=None)
     is_new_slot = not is_same_slot(Clock.load().launches_reviewed_at, now)
     job_ids = set(is_open.filter(NEEDS_SYNC).values_list("job", flat=True))
     if not (job_ids or (is_new_slot and (is_open.exists() or spot.jobs_that_lost_spot().exists()))):
@@ -50,7 +52,7 @@ def sync_runs(now: datetime) -> None:
 def _sync_jobs(job_ids: set[int], now: datetime, *, reviews: bool) -> None:
     with working_copy_at(now, also_jobs=job_ids) as working:
         rules = LaunchRules.load()
-        launches = Launch.objects.filter(NEEDS_SYNC, closed_at=None, job__in=job_ids)
+        launches = prepared(Launch).filter(NEEDS_SYNC, closed_at=None, job__in=job_ids)
         # GPUs are given back before they are taken.
         launches = launches.order_by(F("released_at").asc(nulls_last=True), "pk")
         for launch in launches.select_related("job", "backend", "run__pool__site"):
@@ -97,7 +99,8 @@ def _sync_start(working: WorkingCopy, run: RunSnapshot, launch: Launch) -> RunSn
 def _racks_and_nodes(working: WorkingCopy, run: RunSnapshot, launch: Launch) -> dict[str, object]:
     """Where the scheduler has put the run, or where it has room if those nodes are not all known."""
     names = [name for worker in launch.tracked_workers for name in worker.nodes]
-    nodes = {node.name: node for node in Node.objects.filter(rack__pool=run.pool_id, name__in=names)}
+    named = Q(name__in=names) | Q(name__contains="/")  # A host with several types is HOST/TYPE in each pool.
+    nodes = {host_of(node.name): node for node in Node.objects.filter(named, rack__pool=run.pool_id)}
     gpus = launch.order.product.gpus
     held = [nodes[name] for name in names if name in nodes]
     if len(held) * gpus != run.num_gpus:
@@ -130,7 +133,7 @@ def _record_rentals(launch: Launch) -> None:
 
 
 def _sync_progress(working: WorkingCopy) -> None:
-    running = Launch.objects.filter(state=Launch.State.RUNNING, ending="", percent__gt=0, percent__lt=100)
+    running = prepared(Launch).filter(state=Launch.State.RUNNING, ending="", percent__gt=0, percent__lt=100)
     for run_id, percent in running.values_list("run", "percent"):
         run, now = working.runs.get(run_id), working.before.now
         is_at_work = run and run.state == RunState.RUNNING and not run.is_stopping(now)

@@ -12,6 +12,7 @@ from typing import Any
 from core.errors import Conflict
 from core.models import Installation
 from core.money import ZERO, format_rate, total
+from core.prepared import prepared
 from core.slots import HOUR, instant
 from fleet.backends import interface
 from fleet.backends.errors import BackendError, NeedsAdmin, NoCapacity, Refusal, Unreachable
@@ -114,7 +115,7 @@ class Submitter:
         """Builds and checks the order. Returns the launch's fields that must be stored before it is sent."""
         job, run, backend = launch.job, launch.run, launch.backend
         now = self.clock()
-        earlier = list(job.launches.exclude(pk=launch.pk).exclude(held_at=None))
+        earlier = list(prepared(Launch).filter(job=job).exclude(pk=launch.pk).exclude(held_at=None))
         seconds = instant(run.ends_at) - instant(run.starts_at)
         with self._using_storage(backend):
             journal = Journal.read(self.store, backend.root.location, job)
@@ -228,7 +229,7 @@ class Submitter:
 
     @cached_property
     def roots(self) -> set[str]:
-        return set(Backend.objects.values_list("root__location", flat=True))
+        return set(prepared(Backend).values_list("root__location", flat=True))
 
     @cached_property
     def currency(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
+from core.prepared import prepared
 from planner.models import Job
 from planner.scheduling.dependencies import fate
 from planner.scheduling.snapshot import JobSnapshot
@@ -17,7 +18,7 @@ ANY_JOB = Q()
 
 def with_predecessors(jobs: dict[int, JobSnapshot], rows: QuerySet[Job]) -> dict[int, JobSnapshot]:
     """Fills in what each job depends on. A recurring job's occurrences have links of their own."""
-    links = Job.after.through.objects
+    links = prepared(Job.after.through)
     pairs = [  # With an OR, PostgreSQL would read all links.
         pair
         for owners in (rows.values_list("pk", flat=True), rows.values_list("group", flat=True))
@@ -26,12 +27,12 @@ def with_predecessors(jobs: dict[int, JobSnapshot], rows: QuerySet[Job]) -> dict
     if not pairs:
         return jobs
     # Joined into the query above, this took PostgreSQL minutes while its statistics were out of date.
-    linked = Job.objects.filter(pk__in={pk for pair in pairs for pk in pair}).order_by()
+    linked = prepared(Job).filter(pk__in={pk for pair in pairs for pk in pair}).order_by()
     recurring = set(linked.exclude(cron="").values_list("pk", flat=True))
     pairs = [pair for pair in pairs if recurring.isdisjoint(pair)]
     named = {earlier for _, earlier in pairs}
     meant = defaultdict(list)  # A sweep stands for its jobs.
-    found = Job.objects.filter(Q(pk__in=named, count=1) | Q(group__in=named)).order_by("pk")
+    found = prepared(Job).filter(Q(pk__in=named, count=1) | Q(group__in=named)).order_by("pk")
     for row in found.values_list("pk", "group", "name", "team", "state", "group__state", named=True):
         meant[row.pk].append(row)
         if row.state != JobState.CANCELLED or row.group__state == JobState.CANCELLED:
@@ -58,7 +59,7 @@ def followers_of(job_ids: Iterable[int], *, among: Q = ANY_JOB) -> set[int]:
     front = set(job_ids)
     later: set[int] = set()
     while front:
-        sweeps = Job.objects.filter(pk__in=front, group__count__gt=1).values_list("group", flat=True)
+        sweeps = prepared(Job).filter(pk__in=front, group__count__gt=1).values_list("group", flat=True)
         front = _direct_followers({*front, *sweeps}, among) - later
         later |= front
     return later
@@ -74,5 +75,7 @@ def held_by_cancelling(job: Job) -> set[int]:
 
 
 def _direct_followers(job_ids: set[int], among: Q) -> set[int]:
-    waiting = set(Job.objects.filter(among, after__in=job_ids).order_by().values_list("pk", flat=True))
-    return waiting | set(Job.objects.filter(among, group__in=waiting).order_by().values_list("pk", flat=True))
+    waiting = set(prepared(Job).filter(among, after__in=job_ids).order_by().values_list("pk", flat=True))
+    return waiting | set(
+        prepared(Job).filter(among, group__in=waiting).order_by().values_list("pk", flat=True)
+    )

@@ -9,6 +9,7 @@ import msgspec
 from django.db.models import Q
 
 from core.dates import local_moment
+from core.prepared import prepared
 from core.slots import day_of, instant, midnight, to_datetime
 from planner.advice.wording import BEING_FORECAST, forecast_in_words, suggestions_of
 from planner.dashboard.results import MAX_AGE, recent_results, unpack
@@ -47,7 +48,7 @@ def explainer_for(snapshot: Snapshot, plan: Plan | None) -> Explainer:
 
 
 def open_job_bases() -> dict[int, str]:
-    rows = Job.objects.filter(PLANNED, IS_OPEN).order_by().values_list("pk", *BASIS)
+    rows = prepared(Job).filter(PLANNED, IS_OPEN).order_by().values_list("pk", *BASIS)
     return {pk: _basis(values) for pk, *values in rows}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import F, QuerySet
 
+from core.prepared import prepared
 from core.slots import HOUR
 from planner.engine.rules import efficiency
 from planner.jobs.models import MAX_HOURS
@@ -61,8 +62,10 @@ def history_of(team_id: int) -> list[Finished]:
 
 
 def history_runs(team_id: int) -> QuerySet[Run, Any]:
-    latest = Run.objects.filter(CONFIRMED_COMPLETION, team=team_id, job__throughput=None).order_by("-ends_at")
-    runs = Run.objects.filter(job__in=latest.values("job")[:HISTORY_JOBS], ends_at__gt=F("starts_at"))
+    latest = (
+        prepared(Run).filter(CONFIRMED_COMPLETION, team=team_id, job__throughput=None).order_by("-ends_at")
+    )
+    runs = prepared(Run).filter(job__in=latest.values("job")[:HISTORY_JOBS], ends_at__gt=F("starts_at"))
     columns = ["job", "trust", "starts_at", "ends_at", "resume_seconds", "work_lost", "num_gpus", "speed"]
     columns += ["slice", "pool__gpu_type__speed", "job__gpu_type__speed"]
     columns += [f"job__{name}" for name in ("name", "gpus", "hours", "deadline", "is_external")]

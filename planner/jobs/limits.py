@@ -10,6 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, Sum
 
 from core.models import Team
+from core.prepared import prepared
 from planner.jobs.inference import open_profiles
 from planner.jobs.models import PLANNED
 from planner.jobs.recurring import counted_jobs, times_ahead
@@ -84,7 +85,7 @@ def _check(team: Team, limit: Limit, more: int) -> None:
 
 def _has_ample_room(team: Team, more: int) -> bool:
     """A quick test that reads only indexes. It counts all open rows, so also groups and inference."""
-    rows = Job.objects.filter(state__in=OPEN_JOB_STATES)
+    rows = prepared(Job).filter(state__in=OPEN_JOB_STATES)
     return (
         rows.filter(team=team).count() + more <= settings.MAX_TEAM_JOBS
         and rows.count() + more <= settings.MAX_PLAN_JOBS

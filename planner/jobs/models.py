@@ -265,7 +265,7 @@ class Job(models.Model):
         "checkpoints", max_length=500, blank=True, help_text="Each job gets a folder of its own there."
     )
     output_location = models.CharField(
-        "output", max_length=500, blank=True, help_text="Empty: under the back end's root."
+        "output", max_length=500, blank=True, help_text="Empty: under the connection's storage root."
     )
     environment = models.JSONField(
         default=dict, blank=True, help_text="Names and values. A secret is given as secret:its-name."

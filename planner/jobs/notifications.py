@@ -9,6 +9,7 @@ from django.urls import reverse
 
 from core import text
 from core.models import Role, User
+from core.prepared import prepared
 from core.services.notifications import Message, notify
 from core.slots import Instant, to_datetime
 from planner.models import Job
@@ -21,7 +22,7 @@ def notify_teams(snapshot: Snapshot, notices: Iterable[JobNotice]) -> None:
     batches = defaultdict(list)
     for notice in (each for each in notices if not snapshot.jobs[each.job_id].is_external):
         batches[snapshot.jobs[notice.job_id].parent_id or notice.job_id, notice.headline].append(notice)
-    subjects = Job.objects.filter(pk__in={key for key, _ in batches}).order_by()
+    subjects = prepared(Job).filter(pk__in={key for key, _ in batches}).order_by()
     submitters = dict(subjects.values_list("pk", "submitted_by_id"))
     messages = []
     for (key, headline), (first, *others) in batches.items():

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from core.money import ZERO
+from core.prepared import prepared
 from core.slots import HOUR, Instant, instant, to_datetime
 from planner.engine.rules import efficiency
 from planner.jobs.notifications import when
@@ -79,7 +80,7 @@ def refresh_group(group: Job, now: Instant) -> None:
 
 
 def _rows(ids: Collection[int]) -> Any:
-    return Job.objects.filter(pk__in=ids).order_by()
+    return prepared(Job).filter(pk__in=ids).order_by()
 
 
 def queued_fields(job: JobSnapshot, snapshot: Snapshot) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from core.models import ChangeRecord
+from core.prepared import prepared
 from fleet.dominated_pools import PoolFilter
 from fleet.snapshot import Fleet
 
@@ -18,9 +19,9 @@ class RecentFleets:
         """The fleets read in the last second, to use and add to. A logged change discards them at once."""
         if self._kept:
             since, last_entry, fleets = self._kept
-            changes = ChangeRecord.objects.filter(pk__gt=last_entry).exclude(object_type="job")
+            changes = prepared(ChangeRecord).filter(pk__gt=last_entry).exclude(object_type="job")
             if since < now < since + MAX_AGE and not changes.exists():
                 return fleets
         fleets = {}
-        self._kept = (now, ChangeRecord.objects.values_list("pk", flat=True).first() or 0, fleets)
+        self._kept = (now, prepared(ChangeRecord).values_list("pk", flat=True).first() or 0, fleets)
         return fleets

@@ -52,7 +52,7 @@ COPIED = ({field.name for field in EDITABLE} & {field.name for field in fields(J
 UNREAD_JOB_COLUMNS = {
     *("declined_pauses", "is_skipped", "was_set_aside", "expected_hours", "planned_speed"),
     *("planned_start", "planned_finish", "planned_pool", "planned_cost", "is_late", "is_outside_plan"),
-    *(UNPLANNED - {"name", "image", "command", "useless_after_deadline"}),
+    *(UNPLANNED - {"name", "image", "command", "useless_after_deadline", "checkpoint_location"}),
 }
 JOB_COLUMNS = [field.attname for field in Job._meta.concrete_fields if field.name not in UNREAD_JOB_COLUMNS]
 GROUP_OR_SELF = Coalesce("group", "pk", output_field=BigIntegerField())
@@ -121,7 +121,7 @@ def load_snapshot(
         snapshot = replace(
             snapshot, teams=teams, member_months=member_months(now, installation.zone, limits, jobs)
         )
-    return _consistent(snapshot)
+    return _consistent(_bound_to_checkpoints(snapshot))
 
 
 def live_snapshot(now: datetime, **scope: Any) -> Snapshot:
@@ -286,6 +286,19 @@ def _linked_sites(links: Any, rows: QuerySet[Job]) -> dict[int, tuple[int, ...]]
     for job_id, site_id in prepared(links).filter(job__in=owners).values_list("job_id", "site_id"):
         sites[job_id] += (site_id,)
     return sites
+
+
+def _bound_to_checkpoints(snapshot: Snapshot) -> Snapshot:
+    """A launched job would lose its work on a connection that cannot reach its checkpoints' folder."""
+    bound = {}
+    for run in snapshot.runs:
+        job, pool = snapshot.jobs.get(run.job_id), snapshot.fleet.pools.get(run.pool_id)
+        has_checkpoints = run.is_launched and (run.work_kept or run.is_dispatched)
+        if has_checkpoints and job and job.checkpointable and pool and pool.launcher:
+            location = job.checkpoint_location
+            if location.startswith("/") or not (location or pool.launcher.has_bucket):
+                bound.setdefault(job.id, replace(job, storage_root_id=pool.launcher.root_id))
+    return replace(snapshot, jobs={**snapshot.jobs, **bound}) if bound else snapshot
 
 
 def _consistent(snapshot: Snapshot) -> Snapshot:

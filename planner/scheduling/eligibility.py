@@ -30,7 +30,7 @@ needs_of = attrgetter(
     *("num_gpus", "throughput", "gpu_step", "gpu_share", "named_speed", "needs_isolation", "team_id"),
     *("min_memory_gb", "platform", "checkpointable", "has_command", "has_image"),
     *("own_only", "sites", "pinned_pool_id", "declined_pools"),
-    *("sizes", "independent_workers", "regions", "max_gpus"),
+    *("sizes", "independent_workers", "regions", "max_gpus", "storage_root_id"),
 )
 
 
@@ -85,6 +85,8 @@ def launch_blocker(job: JobSnapshot, pool: PoolSnapshot) -> str:
         return "it has a command and no image"
     if pool.launcher.teams is not None and job.team_id not in pool.launcher.teams:
         return f"its team has no {pool.launcher.identity} of its own there"
+    if job.storage_root_id not in (None, pool.launcher.root_id):
+        return "its checkpoints are in a folder that is out of reach there"
     return ""
 
 

@@ -152,6 +152,8 @@ class JobSnapshot:
     max_gpus: int | None = None  # for all its owner's jobs in its team
     max_running: int | None = None  # of its group's jobs
     queued: QueuedStart | None = None
+    checkpoint_location: str = ""  # Empty: under the storage root of the connection that launches it.
+    storage_root_id: int | None = None  # Only connections with that root reach its checkpoints.
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -33,7 +33,7 @@ key     key     /metrics /do-next/feed/SECRET.ics
 member  member  /jobs/add/ /do-next/ /launches/ /files/{,KIND/WHAT.EXTENSION}
 user    user    /{start,search,upcoming,account,account/password,notifications}/
 user    user    / /plan.csv /fleet/ /jobs/ /jobs.csv /runs/ /launches/{example.py,runner.py}
-user    user    /plans/{,ID/,status/,reality/} /teams/ /efficiency/
+user    user    /plans/{,ID/,status/,reality/} /advice/ /teams/ /efficiency/
 user    user    /reports/{spend,chargeback,deferral,forecast}/ /reports/NAME/TABLE.EXTENSION
 user    -       /api/
 -       self    /account/tokens/ID/revoke/
@@ -78,7 +78,7 @@ admin   admin   /bills/{add,tolerances}/ /bills/{rentals,rules,internal-rates}/{
 -       admin   /bills/ID/{withdraw,match,decide,lines/KEY/quote}/
 admin   admin   /settings/{installation/,system/,changes/,changes.csv,tokens/,users/,channels/}
 admin   admin   /settings/{teams,users,channels}/{add,ID}/
--       admin   /settings/{teams,channels}/ID/delete/ /settings/tokens/ID/revoke/
+-       admin   /settings/{teams,channels}/ID/delete/ /settings/tokens/ID/revoke/ /settings/channels/ID/test/
 """
 
 API = """
@@ -88,10 +88,11 @@ member  member  uploads/
 member  -       {do-next,launches}/
 user    -       {runs,plans,standings,team-usage,right-sizing,notifications,tokens,schema,me}/ jobs/summary/
 user    -       plans/{current,status,ID,ID/diff}/ days/DAY/ reports/NAME/ use/summary/ users/me/
+user    -       advice/{,last-week/}
 -       member  jobs/{preview,read-script}/
 -       owner+  runs/{confirm,dismiss}/ do-next/KEY/{done,decline}/
 team    owner   jobs/ID/
-team    -       jobs/ID/{explanation,holds}/ {runs,run-bills,top-ups,use}/ID/
+team    -       jobs/ID/{explanation,holds}/ {runs,run-bills,top-ups,use,advice}/ID/
 inside  -       jobs/ID/{launch,autoscaling,log}/ launches/ID/
 uploads uploads uploads/ID/
 -       owner   jobs/ID/{cancel,report,lift-hold}/ launches/ID/{discard,keep}-disks/
@@ -115,7 +116,7 @@ planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-s
 planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,internal-rates}/{,ID/}
 planner admin   closed-months/
 -       admin   clusters/ID/{token,test}/ backends/ID/{prices,test}/ invoices/ID/{decide,withdraw}/
--       admin   top-ups/ID/{approve,decline}/
+-       admin   top-ups/ID/{approve,decline}/ channels/ID/test/
 admin   admin   {users,channels}/{,ID/} tolerances/
 admin   -       changes/{,ID/}
 """
@@ -124,7 +125,7 @@ admin   -       changes/{,ID/}
 NOT_AUDITED = """
 /notifications/read/ /files/ID/{,discard/} /api/v1/uploads/ID/{,reread/} /bills/ID/match/
 /fleet/clusters/ID/sync/ /launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/
-/fleet/clusters/ID/test/ /api/v1/clusters/ID/test/
+/fleet/clusters/ID/test/ /api/v1/clusters/ID/test/ /settings/channels/ID/test/ /api/v1/channels/ID/test/
 """
 
 # `member` owns the jobs, `colleague` is another member of their team, and `outsider` leads another team.

@@ -3,6 +3,7 @@
 from datetime import date
 from decimal import Decimal
 
+import msgspec
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
@@ -14,10 +15,15 @@ from core.services.notifications import Message, notify
 from core.services.tokens import token_create
 from core.services.uploads import upload_create
 from fleet import models as fleet
+from fleet.backends.cluster_state import Request
 from fleet.services.quotes import commitment_save
 from fleet.services.sharing import shared_nodes_save
 from planner import models as planner
+from planner.advice.commands import Target, recipe_for
+from planner.advice.models import StoredMove
 from planner.dispatch.alarms import alarm_raise
+from planner.scheduling.cluster_queue.moves import Move, MoveKind
+from planner.scheduling.cluster_queue.state import JobTraits, QueuedJob
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replays import replay_ask
 from planner.simulation.what_ifs import answer_next, what_if_ask
@@ -124,6 +130,18 @@ class World:
             warnings=[HOSTILE],
         )
         name(cluster, "clusters")
+        queued = QueuedJob(SECRET_NAME, JobTraits(SECRET_NAME, "", HOSTILE, 8, None), 0, Request(), 0)
+        move = Move(MoveKind.RENT, company.pool.pk, 8, (), 2 * 10**9, 60, 1, None, 60, Decimal(1), Decimal(1))
+        recipe = recipe_for(queued, move, cluster, Target(company.pool, HOSTILE, HOSTILE))
+        moves = msgspec.to_builtins([StoredMove(move, HOSTILE, recipe)])
+        said = {
+            "key": SECRET_NAME,
+            "reason": HOSTILE,
+            "as_of": timezone.now(),
+            "jobs_ahead": 0,
+            "moves": moves,
+        }
+        name(planner.Advice.objects.create(job=self.job, cluster=cluster, **said), "advice")
         name(fleet.Account.objects.create(cluster=cluster, name=HOSTILE, team=team), "accounts")
         root = name(fleet.StorageRoot.objects.create(location=str(self.folder / "<x-evil>")), "storage-roots")
         self.backend = fleet.Backend.objects.create(name=HOSTILE, root=root, volume="v", error=HOSTILE)

@@ -259,6 +259,7 @@ DELETED = ["what-ifs", "replays", "uploads", "tokens", "member-limits"]
 
 # Routes that take a POST and need no entry, with the reason.
 EXEMPT = {
+    "/{settings,api/v1}/channels/ID/test/": "It sends a test, and stores only the result.",
     "/jobs/{,ID/}preview/ /api/v1/jobs/{preview,read-script}/ /api/v1/schema/": "It stores nothing.",
     "/{fleet/clusters,launches/back-ends,api/v1/clusters,api/v1/backends}/ID/test/": "It tests anew.",
     "/launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/": "It copies the provider's prices.",

@@ -47,7 +47,7 @@ class Ec2Backend(Backend):
         region, request = region_of(order.product.location), run_instances(order, self.config)
         self.require_releasable(order)
         if region not in self.regions:
-            raise NeedsAdmin(f"No pool of this back end is in {region}, so nothing would watch it there.")
+            raise NeedsAdmin(f"No pool of this connection is in {region}, so nothing would watch it there.")
         with self.aws.operation() as calls:
             # AWS does not say how long it remembers a token. The tag lasts as long as the instance.
             instances = _launched(calls, region, order) or _run(calls, region, order, request)

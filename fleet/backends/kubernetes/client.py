@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from fleet.backends.cluster_state import ClusterState
 from fleet.backends.errors import BackendError
@@ -12,6 +12,7 @@ from fleet.backends.kubernetes.accounts import OBSERVING, OPTIONAL_LISTS, accoun
 from fleet.backends.kubernetes.lists import QUOTAS, Lists, Resource
 from fleet.backends.kubernetes.parse import may_use_gpus, view_from
 
+T = TypeVar("T")
 PAGE = 500
 TIMEOUT_SECONDS = (5, 20)  # to connect, and to read
 HINTS = {401: " The token is wrong or has expired.", 403: " The account may not list nodes, Jobs and pods."}
@@ -25,6 +26,24 @@ ACCOUNT = account(
 
 def fetch_view(address: str, token: str, authority: str) -> ClusterState:
     """`authority` is a certificate as PEM; without it the system's are trusted. Raises BackendError."""
+    return _fetch(address, token, authority, read_view)
+
+
+def fetch_namespaces(address: str, token: str, authority: str) -> set[str] | None:
+    """None if the account may not list them. Raises BackendError."""
+    return _fetch(address, token, authority, _read_namespaces)
+
+
+def _read_namespaces(client: Any, api: Any) -> set[str] | None:
+    try:
+        return {each["metadata"]["name"] for each in items(client.CoreV1Api(api).list_namespace)}
+    except client.ApiException as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def _fetch(address: str, token: str, authority: str, read: Callable[[Any, Any], T]) -> T:
     try:
         from kubernetes import client
         from urllib3.exceptions import HTTPError
@@ -38,7 +57,7 @@ def fetch_view(address: str, token: str, authority: str) -> ClusterState:
         settings.retries = False
         try:
             with client.ApiClient(settings, "Authorization", f"Bearer {token}") as api:
-                return read_view(client, api)
+                return read(client, api)
         except client.ApiException as error:
             hint = HINTS.get(error.status, "")
             raise BackendError(f"Kubernetes answered {error.status} {error.reason}.{hint}") from None

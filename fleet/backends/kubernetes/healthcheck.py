@@ -1,30 +1,18 @@
 """Whether a cluster can take gpuplan's jobs."""
 
-import json
-import ssl
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
-from http import HTTPStatus
-from http.client import HTTPException, HTTPSConnection
+from contextlib import suppress
 from itertools import product
-from urllib.parse import urlsplit
 
 from core.text import count, listing, sample
-from fleet.backends.errors import BackendError
+from fleet.backends.errors import NeedsAdmin
 from fleet.backends.interface import BackendConfig, Finding
 from fleet.backends.kubernetes.accounts import LAUNCHER, LAUNCHING, READING, Rule
 from fleet.backends.kubernetes.connection import Connection
-from fleet.backends.kubernetes.objects import (
-    PRODUCT_LABELS,
-    Object,
-    allocatable,
-    condition,
-    gpus_in,
-    is_for_slices,
-    labels_of,
-)
-
-SECONDS = 10
+from fleet.backends.kubernetes.devices import Devices
+from fleet.backends.kubernetes.lists import DRA_GROUP, RESOURCE_SLICES, Lists
+from fleet.backends.kubernetes.nodes import Nodes
+from fleet.backends.kubernetes.objects import PRODUCT_LABELS, Object, labels_of
 
 
 def findings(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
@@ -39,7 +27,7 @@ def findings(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
     if denied := list(_denied(cluster, READING, "")):
         yield Finding(False, f"The account may not {listing(denied, 'or')} in the whole cluster.")
         return
-    yield from _check_gpus(cluster.listed(cluster.core.list_node), config)
+    yield from _check_gpus(cluster, config)
     names = [each["metadata"]["name"] for each in cluster.listed(cluster.core.list_namespace)]
     yield from _check_permissions(cluster, names)
     for team, name in config.accounts.items():
@@ -50,22 +38,6 @@ def findings(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
 def namespace_finding(name: str, names: Collection[str]) -> Finding:
     exists = name in names
     return Finding(exists, f"The namespace {name} exists." if exists else f"There is no namespace {name}.")
-
-
-def namespaces_for_observer(address: str, token: str, authority: str) -> set[str] | None:
-    """None if the observer's account may not list them. Raises BackendError."""
-    url = urlsplit(address)
-    context = ssl.create_default_context(cadata=authority or None)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' own authorities lack what that asks for.
-    try:
-        with closing(HTTPSConnection(url.netloc, timeout=SECONDS, context=context)) as server:
-            path = f"{url.path.rstrip('/')}/api/v1/namespaces"
-            server.request("GET", path, headers={"Authorization": f"Bearer {token}"})
-            if (answer := server.getresponse()).status == HTTPStatus.FORBIDDEN:
-                return None
-            return {each["metadata"]["name"] for each in json.load(answer)["items"]}
-    except (HTTPException, OSError, ValueError, KeyError, TypeError) as error:
-        raise BackendError(f"The namespaces cannot be listed: {error!r}") from None
 
 
 def _check_team(cluster: Connection, team: str, name: str, names: Collection[str]) -> Finding:
@@ -104,9 +76,14 @@ def _check_permissions(cluster: Connection, names: Sequence[str]) -> Iterator[Fi
             yield Finding(True, f"The account may start and end jobs in {name}.")
 
 
-def _check_gpus(nodes: Sequence[Object], config: BackendConfig) -> Iterator[Finding]:
-    offering = [node for node in nodes if _offered_gpus(node)]
-    if sliced := [node for node in nodes if is_for_slices(node) and not _offered_gpus(node)]:
+def _check_gpus(cluster: Connection, config: BackendConfig) -> Iterator[Finding]:
+    nodes, resource_slices = cluster.listed(cluster.core.list_node), {}
+    list_them = cluster.client.CustomObjectsApi(cluster.api).list_cluster_custom_object
+    with suppress(NeedsAdmin):  # It has no DRA, or the account may not list that.
+        resource_slices[RESOURCE_SLICES] = cluster.listed(list_them, DRA_GROUP, "v1", RESOURCE_SLICES.plural)
+    found = Nodes(nodes, [], Devices(Lists(resource_slices)))
+    offering = [each for each in found.all if not each.is_sliced]
+    if sliced := [each.node for each in found.all if each.is_sliced]:
         yield Finding(True, f"For slices of GPUs: {_names(sliced)}.")
         if not offering:
             return
@@ -118,32 +95,22 @@ def _check_gpus(nodes: Sequence[Object], config: BackendConfig) -> Iterator[Find
         )
         return
     usable = [
-        node
-        for node in offering
-        if condition(node, "Ready")
-        and not node.get("spec", {}).get("unschedulable")
-        and config.node_labels.items() <= labels_of(node).items()
+        each.observed.gpus
+        for each in offering
+        if not each.observed.fault and config.node_labels.items() <= labels_of(each.node).items()
     ]
     wanted = " and have the node labels" if config.node_labels else ""
-    gpus = count(sum(map(_offered_gpus, usable)), "GPU")
-    yield Finding(bool(usable), f"{gpus} on nodes that take jobs{wanted}.")
-    if idle := [node for node in nodes if _hides_gpus(node)]:
+    yield Finding(bool(usable), f"{count(sum(usable), 'GPU')} on nodes that take jobs{wanted}.")
+    empty = (node for node in nodes if not found.by_host[node["metadata"]["name"]])
+    # Every cloud node has the last of these labels.
+    if idle := [node for node in empty if labels_of(node).keys() & PRODUCT_LABELS[:-1]]:
         yield Finding(False, f"The device plugin is missing or failing on {_names(idle)}.")
-    if unnamed := [node for node in offering if not labels_of(node).keys() & PRODUCT_LABELS]:
+    if unnamed := [each.node for each in offering if not each.observed.selector]:
         yield Finding(
             False,
             f"No label names the GPU of {_names(unnamed)}, so a job cannot ask for its type: "
             "the GPU Operator, or its feature discovery, is missing.",
         )
-
-
-def _hides_gpus(node: Object) -> bool:
-    has_gpus = labels_of(node).keys() & PRODUCT_LABELS[:-1]  # Every cloud node has the last.
-    return bool(has_gpus) and not is_for_slices(node) and not _offered_gpus(node)
-
-
-def _offered_gpus(node: Object) -> int:
-    return gpus_in(allocatable(node))
 
 
 def _names(nodes: Sequence[Object]) -> str:

@@ -111,7 +111,7 @@ def _pod(name: str, image: str, wanted: PlannedLaunch | Order, gpus: int | str) 
         resources = {"claims": [{"name": CLAIM}]}
         more = {"resourceClaims": [{"name": CLAIM, "resourceClaimTemplateName": name}]}
     elif not part:
-        more = {"affinity": _whole_gpus_only(wanted.is_amd)}
+        more = {"affinity": _whole_gpus_only(wanted.is_amd, wanted.selector)}
     return {
         "restartPolicy": "Never",
         "containers": [{"name": "main", "image": image, "resources": resources}],
@@ -120,7 +120,7 @@ def _pod(name: str, image: str, wanted: PlannedLaunch | Order, gpus: int | str) 
     }
 
 
-def _whole_gpus_only(is_amd: bool) -> dict[str, Any]:
+def _whole_gpus_only(is_amd: bool, selector: str) -> dict[str, Any]:
     """GKE and AMD offer slices under the name of whole GPUs, on nodes with the same product label."""
     rules: list[dict[str, Any]]
     if is_amd:
@@ -128,7 +128,11 @@ def _whole_gpus_only(is_amd: bool) -> dict[str, Any]:
         rules = [{"key": AMD_PARTITION, "operator": "NotIn", "values": modes}]
     else:
         rules = [{"key": label, "operator": "DoesNotExist"} for label in (GKE_STRATEGY, GKE_PARTITION)]
-    required = {"nodeSelectorTerms": [{"matchExpressions": rules}]}
+    terms = [rules]
+    if "," in selector:  # A nodeSelector takes one value, and a pool's nodes can have several.
+        labels = (each.partition("=") for each in selector.split(","))
+        terms = [[*rules, {"key": label, "operator": "In", "values": [value]}] for label, _, value in labels]
+    required = {"nodeSelectorTerms": [{"matchExpressions": term} for term in terms]}
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
 
 
@@ -211,7 +215,7 @@ def _node_labels(wanted: PlannedLaunch | Order) -> dict[str, str]:
     if wanted.slice:  # A group is of one GPU type, and sharing may change its nodes' product label.
         return {GROUP_LABEL: str(wanted.slice.group_id)}
     label, _, product = wanted.selector.partition("=")
-    return {label: product} if product and not dra_product(wanted.selector) else {}
+    return {label: product} if product and "," not in product and not dra_product(wanted.selector) else {}
 
 
 def _literal(text: str) -> str:

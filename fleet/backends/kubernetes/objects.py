@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import Any
 
 from core.slots import Instant, instant
-from fleet.sharing.names import GROUP_LABEL
 
 Object = Mapping[str, Any]
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
@@ -26,7 +25,6 @@ JOB_LABEL = "gpuplan.io/job"
 KEY_LABEL, INSTALLATION_LABEL = "gpuplan.io/key", "gpuplan.io/mark"
 OWNER_LABEL = "job-name"  # Kubernetes sets it on a Job's pods, and it outlives the Job.
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-SLICE_RESOURCE = re.compile(r"nvidia\.com/(mig-.+|gpu\.shared)")
 
 
 def has_ended(pod: Object) -> bool:
@@ -81,10 +79,6 @@ def gpus_in(resources: Object) -> int:
     return sum(number(resources.get(name)) for name in GPU_RESOURCES)
 
 
-def slices_in(resources: Object) -> int:
-    return sum(number(count) for name, count in resources.items() if SLICE_RESOURCE.fullmatch(name))
-
-
 def dra_selector(driver: str, product: str) -> str:
     """The selector of GPUs that only a DRA claim can ask for. It names an attribute, and no label."""
     return f"{driver}/productName={product}"
@@ -114,11 +108,6 @@ def is_deleted(subject: Object) -> bool:
 
 def bound_pods(pods: Iterable[Object]) -> list[Object]:
     return [pod for pod in pods if pod["spec"].get("nodeName")]
-
-
-def is_for_slices(node: Object) -> bool:
-    """Whether the node offers slices. With DRA it lists none as resources, and only its label tells."""
-    return bool(slices_in(allocatable(node))) or GROUP_LABEL in labels_of(node)
 
 
 def condition(subject: Object, name: str, status: str = "True") -> Object | None:

@@ -113,7 +113,6 @@ class Requests:
         return Request(
             priority=self._priority(group, wanted),
             nodes=self._whole(self.allowed(group, wanted)),
-            nodes_of_any_type=self._whole(self.allowed(group, wanted, any_type=True)),
             parts=tuple(sorted(parts.elements(), reverse=True)),
             queue=kueue_queue(group) or str(_policy(group, "queue", "queue") or ""),
             reason=(hold_reason(group) or quota or _reason(group))[:500],

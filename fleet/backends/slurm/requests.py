@@ -11,6 +11,7 @@ from fleet.backends.slurm.values import gpus_in, hosts_in, number_in
 
 TIER = 2**32  # A higher tier comes first, whatever the jobs' own priorities, which have 32 bits.
 MOST_PARTS = 100_000
+TRES_FIELDS = ("tres-per-node", "tres-per-task", "tres-per-job")
 
 
 class Requests:
@@ -29,14 +30,12 @@ class Requests:
         return Request(
             priority=tier * TIER + number_in(record.get("PriorityLong", "")),
             nodes=self._nodes(place, selector),
-            nodes_of_any_type=self._nodes(place, ""),
             parts=_parts(record, gpus),
             queue=queue,
             reason="" if record["Reason"] == "None" else record["Reason"],
             capped_by=cap_of(record["Reason"]),
-            script=record.get("Command", ""),
+            tres=next(((name, record[name]) for name in TRES_FIELDS if gpus_in(record[name])[0]), ("", "")),
             constraint=record.get("Feature", ""),
-            working_directory=record.get("WorkDir", ""),
         )
 
     def is_held(self, record: Record) -> bool:

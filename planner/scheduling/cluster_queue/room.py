@@ -56,8 +56,12 @@ class Room:
         runs: Iterable[RunSnapshot],
     ) -> Self:
         """What a queue's `stays` leave, less the planned `runs` and outages that it does not know."""
-        nodes = {index: node.gpus for index, node in enumerate(queue.nodes) if node.pool_id == pool.id}
-        room = cls(edges, np.full(len(edges), sum(nodes.values())), {k: v for k, v in nodes.items() if v})
+        nodes = {
+            index: node.gpus
+            for index, node in enumerate(queue.nodes)
+            if node.pool_id == pool.id and node.gpus and not node.is_tainted
+        }
+        room = cls(edges, np.full(len(edges), sum(nodes.values())), nodes)
         size = room._size_of(pool)
         room.total -= size.max() - size
         for stay in stays:

@@ -84,7 +84,7 @@ class RunTimes:
         return seconds[order][has_ended], surviving[has_ended]
 
     def _scaled_to(self, limit: int | None) -> tuple[Floats, Floats, NDArray[np.intp]]:
-        """The run times in proportion to that limit, how close their own limits are to it, and their order."""
+        """The run times scaled to that limit, how close their own limits are to it, and their order."""
         seconds, closeness = self.seconds, np.isnan(self.limits).astype(np.float64)
         if limit:
             scale = np.nan_to_num(limit / self.limits, nan=1.0)

@@ -13,6 +13,7 @@ class QueueNode:
     name: str
     pool_id: int
     gpus: int  # 0 while it takes no new job
+    is_tainted: bool = False  # It takes only the jobs that are known to tolerate that.
 
 
 @dataclass(frozen=True)

@@ -284,7 +284,7 @@ def test_diagnosis_names_what_is_missing(kubernetes_server, monkeypatch):
     finally:
         for name in ("bare", "idle"):
             api("DELETE", f"/api/v1/nodes/{name}")
-    monkeypatch.setattr("fleet.backends.kubernetes.objects.GPU_RESOURCES", ())
+    monkeypatch.setattr("fleet.backends.kubernetes.cards.GPU_RESOURCES", ())
     assert "the device plugin is missing" in faults(BackendConfig(INSTALLATION_ID))
 
 

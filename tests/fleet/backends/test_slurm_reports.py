@@ -80,7 +80,7 @@ def test_a_waiting_jobs_request():
     ]
     typed = {"Partition": "gpu", "tres_per_node": "gres/gpu:h100:4", "NumNodes": "2"}
     jobs = [
-        job("1", **typed, Reason="QOSMaxGRESPerUser", Command="/home/a b.sh", WorkDir="/home"),
+        job("1", **typed, Reason="QOSMaxGRESPerUser"),
         job("2", **typed, Reason="AssocGrpGRES", PriorityLong="4294967295"),
         job("3", Partition="other,fast", PriorityLong="1", NodeRange="1-1"),
         job("4", Partition="gpu", Feature="ib", ExcNodes="h[1-2]", tres_per_task="gres:gpu:2"),
@@ -91,10 +91,10 @@ def test_a_waiting_jobs_request():
     allowed = ["h1 h2", "h1 h2", "h1 x1", "a1", "h2", "a1 h1 h2"]
     assert [" ".join(sorted(each.nodes)) for each in requests] == allowed
     assert [each.parts for each in requests] == [(4, 4), (4, 4), (8,), (2, 2, 2, 2), (), ()]
-    assert first.nodes is second.nodes and first.nodes_of_any_type is requests[5].nodes
+    assert first.nodes is second.nodes
     assert first.priority < second.priority < fast.priority
     assert [each.capped_by for each in requests[:3]] == [Cap.USER, Cap.ACCOUNT, None]
-    assert (first.script, first.working_directory, first.queue) == ("/home/a b.sh", "/home", "gpu")
+    assert (first.tres[0], first.queue) == ("tres-per-node", "gpu")
 
 
 def test_constraints():

@@ -33,7 +33,10 @@ class Observed:
 
     def queue(self, key, parts, *, limit=8, kind="h100", request=(), **fields):
         allowed = frozenset(name for name in self.nodes if name.startswith(kind))
-        asked = Request(**{"nodes": allowed, "parts": parts, "reason": "Resources", **dict(request)})
+        tres = ("tres-per-node", f"gres/tmp:9,gres/gpu:{kind}:{parts[0]}")
+        asked = Request(
+            **{"nodes": allowed, "parts": parts, "reason": "Resources", "tres": tres, **dict(request)}
+        )
         job = self._job(key, limit, instant(timezone.now()) - 6 * HOUR + len(self.jobs), fields)
         self.jobs[key] = replace(job, gpus=sum(parts), request=asked, selector=kind)
 

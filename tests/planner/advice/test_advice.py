@@ -140,14 +140,15 @@ def test_another_gpu_type_needs_as_much_memory_and_gets_a_longer_limit_if_it_is_
     (stored,) = north.advice("11").stored_moves
     assert (stored.action, stored.move.seconds) == ("Take North A100", 16 * HOUR)
     assert commands(stored)[0][1] == (
-        "scontrol update JobId=11 Partition=part-a100 Features= Gres=gpu:a100:8 TimeLimit=0-16:00:00"
+        "scontrol update JobId=11 Partition=part-a100 Features= "
+        "TresPerNode=gres/tmp:9,gres/gpu:a100:8 TimeLimit=0-16:00:00"
     )
     assert "only a Slurm operator" in stored.recipe.notes[-1]
 
 
 @pytest.mark.parametrize(
     ("parts", "busy", "change"),
-    [((8, 8), 4, None), ((8, 8), 0, "NumNodes=1-1"), ((8,), 4, "Gres=gpu:h100:4")],
+    [((8, 8), 4, None), ((8, 8), 0, "NumNodes=1-1"), ((8,), 4, "TresPerNode=gres/tmp:9,gres/gpu:h100:4")],
 )
 def test_fewer_gpus_fit_what_is_free_on_one_node(company, north, parts, busy, change):
     company.stop_renting()

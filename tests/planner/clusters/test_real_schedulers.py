@@ -302,7 +302,7 @@ def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatc
         {"n1", "n2", "n4"},
         (8, 8),
     )
-    assert (request.queue, request.reason, request.working_directory) == ("gpu", "Resources", "/tmp")
+    assert (request.queue, request.reason) == ("gpu", "Resources")
     assert request.priority > 2**32
     assert jobs[uneven].gpus_by_node == {node: gpus for node, gpus in slurm.busy().items() if gpus}
     assert list(Run.objects.values_list("owner__username", "project")) == [(user, "borg")]

@@ -54,3 +54,31 @@ def test_the_job_outlives_a_full_reservation_and_a_faulty_template(
     launch = launched(company, tmp_path, monkeypatch, Refusing(code, message))
     assert (launch.ending, bool(launch.closed_at), launch.job.state) == (ending, True, "waiting")
     assert [message in alarm.text for alarm in Alarm.objects.all()] == [True] * alarms
+
+
+class WithoutItsKey:
+    """Accepts an instance whose disk cannot be decrypted."""
+
+    instances = ()
+
+    def describe_instances(self, **filters):
+        reason = {"Code": "Client.InvalidKMSKey.InvalidState", "Message": "The KMS key is disabled."}
+        ended = [each | {"State": {"Name": "terminated"}, "StateReason": reason} for each in self.instances]
+        return {"Reservations": [{"Instances": ended}]}
+
+    def describe_instance_types(self, **names):
+        return {"InstanceTypes": [{"GpuInfo": {"Gpus": [{"Count": 8}]}}]}
+
+    def run_instances(self, **request):
+        named = {"InstanceId": "i-1", "InstanceType": request["InstanceType"], "State": {"Name": "pending"}}
+        self.instances = [named | {"Tags": request["TagSpecifications"][0]["Tags"]}]
+        return {"Instances": self.instances}
+
+    def get_console_output(self, **instance):
+        return {}
+
+
+def test_the_job_outlives_an_instance_whose_disks_cannot_be_made(company, tmp_path, monkeypatch):
+    launch = launched(company, tmp_path, monkeypatch, WithoutItsKey())
+    assert (launch.ending, bool(launch.closed_at), launch.job.state) == ("needs_admin", True, "waiting")
+    assert "KMS key" in Alarm.objects.get().text
