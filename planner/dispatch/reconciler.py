@@ -115,6 +115,11 @@ class _BackendPass:
         try:
             for worker in self.client.workers():
                 by_key[worker.key].append(worker)
+            for launch in (each for each in self.launches if each.key not in by_key):
+                # Only when it is first missed: Slurm may have forgotten how it ended.
+                if any(not (each.is_over or each.missing_since) for each in launch.tracked_workers):
+                    for worker in self.client.forgotten_workers(launch.key, instant(launch.created_at)):
+                        by_key[launch.key].append(worker)
         except Exception as error:
             if not isinstance(error, BackendError):
                 logger.exception("Listing the workers of %s failed", self.backend)

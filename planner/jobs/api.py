@@ -14,7 +14,9 @@ from rest_framework.response import Response
 
 from core.api.base import AmountField, NoDeleteModelViewSet, StrictSerializer, filled
 from core.api.parameters import PAGING
+from core.dates import local_moment
 from core.models import Role
+from planner.dispatch.holds import holds_on
 from planner.dispatch.selectors import launch_request_for, usual_kind
 from planner.jobs import services
 from planner.jobs.access import hide_program, require_may_change
@@ -137,7 +139,13 @@ class JobViewSet(NoDeleteModelViewSet[Job]):
     )
     @action(detail=True)
     def explanation(self, request: Request, pk: str) -> Response:
-        return Response(ExplanationSerializer(asdict(explain_job(self.get_object(), timezone.now()))).data)
+        job, now = self.get_object(), timezone.now()
+        why = explain_job(job, now)
+        holds = (
+            f"{hold.pool or 'It'} is held until {local_moment(hold.until, now)}: {hold.cause}."
+            for hold in holds_on(job, self.user, now)
+        )
+        return Response(ExplanationSerializer(asdict(why) | {"text": " ".join([why.text, *holds])}).data)
 
     @extend_schema(summary="Cancel the job, or all jobs of a group", request=None)
     @action(detail=True, methods=["post"])

@@ -6,69 +6,125 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('fleet', '0015_unavailable_slices'),
-        ('planner', '0030_scheduler_users'),
+        ("fleet", "0015_unavailable_slices"),
+        ("planner", "0030_scheduler_users"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='PastAdvice',
+            name="PastAdvice",
             fields=[
-                ('job', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='planner.job')),
-                ('forecast_at', models.DateTimeField(db_index=True)),
-                ('likely_start', models.DateTimeField(null=True)),
-                ('advised_at', models.DateTimeField(null=True)),
-                ('move', models.JSONField(help_text='The first that was advised.', null=True)),
-                ('started_at', models.DateTimeField(null=True)),
-                ('was_followed', models.BooleanField(default=False, help_text='The job ran as advised.')),
-                ('saved_seconds', models.BigIntegerField(help_text='Had it been followed.', null=True)),
-                ('net_saving', core.fields.ExactDecimalField(null=True)),
-                ('cost', core.fields.ExactDecimalField(null=True)),
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="planner.job",
+                    ),
+                ),
+                ("forecast_at", models.DateTimeField(db_index=True)),
+                ("likely_start", models.DateTimeField(null=True)),
+                ("advised_at", models.DateTimeField(null=True)),
+                ("move", models.JSONField(help_text="The first that was advised.", null=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("was_followed", models.BooleanField(default=False, help_text="The job ran as advised.")),
+                ("saved_seconds", models.BigIntegerField(help_text="Had it been followed.", null=True)),
+                ("net_saving", core.fields.ExactDecimalField(null=True)),
+                ("cost", core.fields.ExactDecimalField(null=True)),
             ],
             options={
-                'verbose_name_plural': 'past advice',
+                "verbose_name_plural": "past advice",
             },
         ),
         migrations.CreateModel(
-            name='QueueState',
+            name="QueueState",
             fields=[
-                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='queue_state', serialize=False, to='fleet.cluster')),
-                ('seen_at', models.DateTimeField()),
-                ('packed', models.BinaryField(help_text='Compressed JSON.')),
-                ('advised_at', models.DateTimeField(help_text='The sync that the advice is for.', null=True)),
-                ('rests_until', models.DateTimeField(help_text='No advice is computed before then.', null=True)),
+                (
+                    "cluster",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="queue_state",
+                        serialize=False,
+                        to="fleet.cluster",
+                    ),
+                ),
+                ("seen_at", models.DateTimeField()),
+                ("packed", models.BinaryField(help_text="Compressed JSON.")),
+                ("advised_at", models.DateTimeField(help_text="The sync that the advice is for.", null=True)),
+                (
+                    "rests_until",
+                    models.DateTimeField(help_text="No advice is computed before then.", null=True),
+                ),
             ],
         ),
         migrations.AlterField(
-            model_name='job',
-            name='output_location',
-            field=models.CharField(blank=True, help_text="Empty: under the connection's storage root.", max_length=500, verbose_name='output'),
+            model_name="job",
+            name="output_location",
+            field=models.CharField(
+                blank=True,
+                help_text="Empty: under the connection's storage root.",
+                max_length=500,
+                verbose_name="output",
+            ),
         ),
         migrations.CreateModel(
-            name='Advice',
+            name="Advice",
             fields=[
-                ('job', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='advice', serialize=False, to='planner.job')),
-                ('key', models.CharField(help_text="The scheduler's id.", max_length=400)),
-                ('as_of', models.DateTimeField()),
-                ('reason', models.CharField(blank=True, help_text="In the scheduler's words.", max_length=200)),
-                ('jobs_ahead', models.PositiveIntegerField(help_text='In the queue, for the same nodes.')),
-                ('likely_start', models.DateTimeField(help_text='Empty: it cannot start as things are.', null=True)),
-                ('start_p10', models.DateTimeField(null=True)),
-                ('start_p90', models.DateTimeField(null=True)),
-                ('startable_since', models.DateTimeField(help_text='Since when GPUs have been free for it.', null=True)),
-                ('moves', models.JSONField(default=list, help_text='The best first.')),
-                ('has_moves', models.BooleanField(default=False)),
-                ('is_advised', models.BooleanField(default=False, help_text='It is worth its cost.')),
-                ('saved_seconds', models.BigIntegerField(null=True)),
-                ('net_saving', core.fields.ExactDecimalField(null=True)),
-                ('cost', core.fields.ExactDecimalField(null=True)),
-                ('cluster', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='fleet.cluster')),
-                ('pool', models.ForeignKey(null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='fleet.pool')),
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="advice",
+                        serialize=False,
+                        to="planner.job",
+                    ),
+                ),
+                ("key", models.CharField(help_text="The scheduler's id.", max_length=400)),
+                ("as_of", models.DateTimeField()),
+                (
+                    "reason",
+                    models.CharField(blank=True, help_text="In the scheduler's words.", max_length=200),
+                ),
+                ("jobs_ahead", models.PositiveIntegerField(help_text="In the queue, for the same nodes.")),
+                (
+                    "likely_start",
+                    models.DateTimeField(help_text="Empty: it cannot start as things are.", null=True),
+                ),
+                ("start_p10", models.DateTimeField(null=True)),
+                ("start_p90", models.DateTimeField(null=True)),
+                (
+                    "startable_since",
+                    models.DateTimeField(help_text="Since when GPUs have been free for it.", null=True),
+                ),
+                ("moves", models.JSONField(default=list, help_text="The best first.")),
+                ("has_moves", models.BooleanField(default=False)),
+                ("is_advised", models.BooleanField(default=False, help_text="It is worth its cost.")),
+                ("saved_seconds", models.BigIntegerField(null=True)),
+                ("net_saving", core.fields.ExactDecimalField(null=True)),
+                ("cost", core.fields.ExactDecimalField(null=True)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="fleet.cluster"
+                    ),
+                ),
+                (
+                    "pool",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="fleet.pool",
+                    ),
+                ),
             ],
             options={
-                'verbose_name_plural': 'advice',
+                "verbose_name_plural": "advice",
             },
         ),
     ]

@@ -9,8 +9,7 @@ def test_inputs_in_the_shapes_that_operators_meet(take, shared):
     checker = runpy.run_path(str(folder / "check_cases.py"))
     cases = json.loads((folder / "expected.json").read_text())
     ours = {name: case for name, case in cases.items() if case["kind"] in ("fleet", "metrics", "quotes")}
-    ours = {name: case for name, case in ours.items() if not name.startswith("k8s-")}
-    assert len(ours) >= 7
+    assert len(ours) >= 9
     for name, case in ours.items():
         flags, values = case["args"][::2], case["args"][1::2]
         options = {flag.removeprefix("--"): value for flag, value in zip(flags, values, strict=True)}

@@ -106,15 +106,18 @@ def packed(rows: "list[dict[str, str]]") -> str:
     return "".join(FIELD.join(cell.translate(plain) for cell in cells) + FIELD + RECORD for cells in records)
 
 
-def post(address: str, token: str, hours: int) -> None:
-    outputs = {
+def outputs(hours: int) -> "dict[str, str]":
+    return {
         # Without accounting this is empty, and squeue lists the last five minutes' jobs.
         "sacct": packed(rows_in(ask_or_nothing(*sacct(f"--starttime=now-{hours}hours")), ALL_SACCT)),
         "squeue": packed(queued_jobs()),
         "sinfo": packed(listed(ALL_SINFO, "sinfo", "--Node")),
     }
+
+
+def post(address: str, token: str, hours: int) -> None:
     request = urllib.request.Request(
-        address.rstrip("/") + "/api/v1/slurm-reports/", json.dumps(outputs).encode()
+        address.rstrip("/") + "/api/v1/slurm-reports/", json.dumps(outputs(hours)).encode()
     )
     request.add_header("Content-Type", "application/json")
     request.add_unredirected_header("Authorization", "Bearer " + token)

@@ -22,8 +22,9 @@ SAME_TRAIT_WEIGHT = 8.0
 LEAST_CLOSENESS = 0.01
 # A job counts half when this many like it have started since.
 HALF_WEIGHT_AFTER = 20
-# The assumption for a job like no other, as a share of the weight of the most similar one.
-PRIOR_WEIGHT = 0.2
+# The assumption that a job takes its limit counts as this share of the most similar job. It also outweighs
+# a few jobs that have little in common with it, such as smoke tests.
+PRIOR_SHARE, LEAST_PRIOR_WEIGHT = 0.2, SAME_TRAIT_WEIGHT
 
 
 class RunTimes:
@@ -79,7 +80,7 @@ class RunTimes:
         later = np.cumsum(weights[::-1])[::-1] / heaviest
         weights = weights / (1 + later / HALF_WEIGHT_AFTER) ** 2
         weights, has_ended = weights[order], self.has_ended[order]
-        at_risk = np.cumsum(weights[::-1])[::-1] + PRIOR_WEIGHT * heaviest
+        at_risk = np.cumsum(weights[::-1])[::-1] + max(LEAST_PRIOR_WEIGHT, PRIOR_SHARE * heaviest)
         surviving = np.cumprod(1 - weights * has_ended / at_risk)
         return seconds[order][has_ended], surviving[has_ended]
 

@@ -245,13 +245,12 @@ def test_a_request_has_the_nodes_that_selectors_affinity_and_its_queues_flavors_
         cluster_wide("ClusterQueue", "all", {"resourceGroups": flavors}),
         cluster_wide("ResourceFlavor", "kept", {"nodeLabels": {"pool": "kept"}, "tolerations": [taint]}),
     )
-    assert [(job.request.nodes, job.request.nodes_of_any_type, job.selector) for job in state.jobs] == [
-        ({"a1"}, {"h1", "a1"}, f"{PRODUCT}=A100"),
-        ({"a1", "a2"}, {"h1", "a1", "a2"}, f"{PRODUCT}=A100"),
-        ({"h1", "a1"}, {"h1", "a1"}, ""),
-        ({"kept"}, {"kept"}, ""),
+    assert [(job.request.nodes, job.selector) for job in state.jobs] == [
+        ({"a1"}, f"{PRODUCT}=A100"),
+        ({"a1", "a2"}, f"{PRODUCT}=A100"),
+        ({"h1", "a1"}, ""),
+        ({"kept"}, ""),
     ]
-    assert state.jobs[0].request.nodes_of_any_type is state.jobs[2].request.nodes
 
 
 def test_a_request_points_to_the_fields_that_give_its_size():

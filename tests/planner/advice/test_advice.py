@@ -294,3 +294,25 @@ def test_the_plan_keeps_no_gpus_for_a_job_before_its_likely_start(company, north
     job = north.job("11")
     assert company.plan().placement_for(job.pk).start >= instant(local("15:05"))
     assert (fresh(job).planned_start, fresh(job).planned_finish) == (local("15:05"), local("17:05"))
+
+
+def test_a_change_to_a_waiting_job_in_its_scheduler_is_followed(company, north):
+    north.queue("11", (8, 8))
+    look(north)
+    before = north.job("11")
+    north.queue("11", (8,), limit=12)
+    look(north)
+    job = north.job("11")
+    assert (job.pk, job.gpus, job.hours, job.revision) == (before.pk, 8, 12, before.revision + 1)
+    assert job.planned_finish - job.planned_start == timedelta(hours=12)
+
+
+def test_a_tainted_node_starts_the_jobs_that_tolerate_it_and_gets_no_others(company, north, south):
+    company.stop_renting()
+    south.nodes = {
+        name: replace(node, fault="tainted", is_tainted=True) for name, node in south.nodes.items()
+    }
+    south.queue("21", (8,))
+    north.queue("11", (8,))
+    look(north, south)
+    assert (south.advice("21").likely_start, moves(north, "11")) == (local("09:05"), {})

@@ -50,6 +50,8 @@ def test_a_hold_is_named_with_its_cause_and_its_end_and_can_be_lifted(company, c
     assert "Invalid account" in company.browser(company.planner).get(slurm.get_absolute_url()).text
     (hold,) = holds(company, job)
     assert hold["pool"] is None and "Invalid account" in hold["cause"]
+    why = company.api(company.lead).get(f"/api/v1/jobs/{job.pk}/explanation/").json()["text"]
+    assert "It is held until today 09:45" in why and "Invalid account" in why
     path = f"/jobs/{job.pk}/lift-hold/"
     company.api(company.lead).post(f"/api/v1{path}") if is_api else browser.post(path)
     assert holds(company, job) == []
