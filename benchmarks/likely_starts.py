@@ -19,7 +19,7 @@ from benchmarks.observed_cluster import NODE_GPUS, Cluster, ClusterJob
 from benchmarks.weeks import LOGS, set_up_django
 from core.slots import DAY, HOUR
 from fleet.backends.cluster_state import Request
-from planner.scheduling.cluster_queue.forecast import forecast_starts
+from planner.scheduling.cluster_queue.forecast import LikelyStart, forecast_starts
 from planner.scheduling.cluster_queue.run_time_draws import HISTORY_JOBS
 from planner.scheduling.cluster_queue.state import (
     EndedJob,
@@ -103,7 +103,8 @@ def judge(jobs: list[ClusterJob], *, has_fair_share: bool) -> tuple[int, Errors]
     work = sum(job.gpus * min(job.seconds, last - job.submit) for job in jobs)
     gpus = max(work / (last - jobs[0].submit) / LOAD, *(job.gpus for job in jobs))
     cluster = Cluster(jobs, math.ceil(gpus / NODE_GPUS), has_fair_share=has_fair_share)
-    errors, forecasts = Errors(), {}
+    errors = Errors()
+    forecasts: dict[ClusterJob, tuple[int, LikelyStart | None, int]] = {}
     for by_limits in cluster.play(INTERVAL):
         if by_limits.keys() <= forecasts.keys():
             continue

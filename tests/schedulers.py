@@ -146,7 +146,7 @@ def add_to_accounts(test, user, *accounts):
 
 
 @contextmanager
-def slurm(_):
+def slurm(_, gpu_types=("h100", "h100", "h100", "h100")):
     """`users` has each team's Unix user. They cannot enter pytest's folders, so it has its own."""
     if os.geteuid():
         pytest.skip("Only root can add Unix users")
@@ -172,7 +172,9 @@ def slurm(_):
         for index in range(GPUS):
             (folder / f"gpu{index}").symlink_to("/dev/null")
         (folder / "state").mkdir()
-        (folder / "gres.conf").write_text(f"Name=gpu Type=h100 File={folder}/gpu[0-{GPUS - 1}]\n")
+        types, files = dict(zip(NODES, gpu_types, strict=True)), f"{folder}/gpu[0-{GPUS - 1}]"
+        gres = (f"NodeName={name} Name=gpu Type={types[name]} File={files}\n" for name in NODES)
+        (folder / "gres.conf").write_text("".join(gres))
         settings = f"""
             ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={controller} GresTypes=gpu
             SlurmUser=root AuthInfo=socket={folder}/munge.sock
@@ -188,7 +190,8 @@ def slurm(_):
         """.split()
         settings += [
             f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} "
-            f"CPUs=16 RealMemory=512000 Gres=gpu:h100:{GPUS} Features={'ib' if name in NODES[:2] else 'eth'}"
+            f"CPUs=16 RealMemory=512000 Gres=gpu:{types[name]}:{GPUS} "
+            f"Features={'ib' if name in NODES[:2] else 'eth'}"
             for name, port in zip(NODES, ports, strict=True)
         ]
         (folder / "slurm.conf").write_text(
@@ -228,11 +231,15 @@ def forget_ended_jobs(test):
         wait_for(lambda: test.run("sinfo", "-ho", "%t", check=False) == "idle", "Slurm", 60, every=0.3)
 
 
-def clear_slurm(test):
-    """Slurm goes on listing ended jobs, so each test needs keys of its own."""
+def end_slurm_jobs(test):
     for options in (["--state=PENDING"], ["--full", "--signal=KILL"], []):
         test.run("scancel", "--partition=gpu", *options, check=False)
     wait_for(lambda: not test.run("squeue", "-h"), "Slurm's jobs to end", 60, every=0.1)
+
+
+def clear_slurm(test):
+    """Slurm goes on listing ended jobs, so each test needs keys of its own."""
+    end_slurm_jobs(test)
     if resting := test.run("sinfo", "-ho", "%N", "--states=drain,down").split():
         test.run("scontrol", "update", f"nodename={','.join(resting)}", "state=resume")
     wait_for(lambda: test.run("sinfo", "-ho", "%t") == "idle", "idle nodes", 60, every=0.1)

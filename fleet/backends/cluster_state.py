@@ -55,6 +55,7 @@ class Request:
     # For the commands that move it.
     resource: str = ""  # on Kubernetes, as kubectl names it: "job", "pod", "pytorchjob"
     tres: tuple[str, str] = ("", "")  # on Slurm, the field that asks for its GPUs, and its value
+    working_directory: str = ""
     constraint: str = ""  # on Slurm
     templates: tuple[PodTemplate, ...] = ()
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from core.bulk import CHUNK
 from core.models import Team
-from core.slots import HOUR, Instant, instant, to_datetime
+from core.slots import HOUR, Instant, instant, instant_or_none, to_datetime
 from fleet.models import Cluster, Pool
 from planner.advice.commands import Target, recipe_for
 from planner.advice.models import StoredMove
@@ -168,7 +168,7 @@ def _store(rows: list[Advice], snapshot: Snapshot | None, now: datetime) -> None
     changes = {}
     for row in rows:
         if snapshot and (job := snapshot.jobs[row.job_id]).is_external:
-            start = QueuedStart(row.likely_start and instant(row.likely_start), row.pool_id)
+            start = QueuedStart(instant_or_none(row.likely_start), row.pool_id)
             fields = queued_fields(replace(job, queued=start), snapshot)
             if not fields.items() <= waiting[job.id].items():
                 changes[job.id] = fields

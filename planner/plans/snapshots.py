@@ -290,7 +290,7 @@ def _linked_sites(links: Any, rows: QuerySet[Job]) -> dict[int, tuple[int, ...]]
 
 def _bound_to_checkpoints(snapshot: Snapshot) -> Snapshot:
     """A launched job would lose its work on a connection that cannot reach its checkpoints' folder."""
-    bound = {}
+    bound: dict[int, JobSnapshot] = {}
     for run in snapshot.runs:
         job, pool = snapshot.jobs.get(run.job_id), snapshot.fleet.pools.get(run.pool_id)
         has_checkpoints = run.is_launched and (run.work_kept or run.is_dispatched)

@@ -31,6 +31,7 @@ def server(page, tmp_path):
         page.get_by_role("link", name="Connect a cluster").click()
         page.fill("[name=name]", "Lab")
         yield server
+        page.goto("about:blank")  # A live page would report the server's end as an error.
 
 
 def import_file(page, name, text):
@@ -76,9 +77,7 @@ def test_slurm_is_connected_has_its_history_imported_and_gets_advice(page, serve
     wait_for(has_state(past, "COMPLETED"), "the earlier job", every=0.5)
     blocker = sbatch("--nodes=3", "--gres=gpu:8", "--time=3-0", "--job-name=pretrain", "--wrap=sleep 900")
     wait_for(has_state(blocker, "RUNNING"), "the blocking job", every=0.5)
-    waiting = sbatch(
-        "--nodes=2", "--gres=gpu:h100:8", "--time=4:00:00", "--job-name=tune", "--wrap=sleep 900"
-    )
+    sbatch("--nodes=2", "--gres=gpu:h100:8", "--time=4:00:00", "--job-name=tune", "--wrap=sleep 900")
 
     page.get_by_role("button", name="Save").click()
     with page.expect_download() as download:
@@ -97,12 +96,13 @@ def test_slurm_is_connected_has_its_history_imported_and_gets_advice(page, serve
     expect(page.locator("tr", has_text="earlier")).to_contain_text(ada)
 
     open_advice(page, server, "tune")
-    expect(page.locator("#moves tr", has_text="Rent ")).to_contain_text(re.compile(r"€1\d\d"))
+    expect(page.locator("#moves tr", has_text="Rent Cloudco")).to_contain_text(re.compile(r"€1\d\d"))
     slurm.run("sh", "-c", command_of(page, "Run on 8 GPUs"))
-    wait_for(has_state(waiting, "RUNNING"), "the job to start as advised", every=0.5)
+    states = ("squeue", "--name=tune", "-ho", "%T %D")
+    wait_for(lambda: slurm.run(*states) == "RUNNING 1", "the job to start as advised", 30, every=0.5)
     slurm.run(*script, server.address, "token")
-    page.reload()
-    expect(page.locator(".why")).to_contain_text("It has run on 8 GPUs of Lab H100")
+    page.goto(f"{server.address}/upcoming/")
+    expect(page.locator("tr", has_text="tune")).to_contain_text("Running")
 
 
 def test_kubernetes_is_connected_and_a_job_of_several_pods_gets_advice(page, server, controllers):
@@ -122,6 +122,6 @@ def test_kubernetes_is_connected_and_a_job_of_several_pods_gets_advice(page, ser
 
     open_advice(page, server, "tune")
     expect(page.get_by_text("Owner: ada")).to_be_visible()
-    expect(page.locator("#moves tr", has_text="Rent ")).to_contain_text(re.compile(r"€\d\d"))
+    expect(page.locator("#moves tr", has_text="Rent Cloudco")).to_contain_text(re.compile(r"€\d\d"))
     controllers.server.run("sh", "-c", command_of(page, "Run on 8 GPUs"))
     assert {job.name: job.gpus for job in controllers.view().jobs} == {"pretrain": 24, "tune": 8}

@@ -32,7 +32,7 @@ SQUEUE = (
 )
 SACCT = "JobID State Account Submit Start End Timelimit AllocTRES NodeList JobName Comment"
 SINFO = "NodeList Partition Gres GresUsed StateLong Reason"
-ALL_SQUEUE = SQUEUE + " JobID UserName WCKey PriorityLong Partition Feature ReqNodes"
+ALL_SQUEUE = SQUEUE + " JobID UserName WCKey PriorityLong Partition Feature ReqNodes WorkDir"
 ALL_SACCT = SACCT + " JobIDRaw User WCKey Partition"
 ALL_SINFO = SINFO + " Features PriorityTier Available"
 # Names, comments and paths can hold any character, but not this.

@@ -35,6 +35,7 @@ class Requests:
             reason="" if record["Reason"] == "None" else record["Reason"],
             capped_by=cap_of(record["Reason"]),
             tres=next(((name, record[name]) for name in TRES_FIELDS if gpus_in(record[name])[0]), ("", "")),
+            working_directory=record.get("WorkDir", ""),
             constraint=record.get("Feature", ""),
         )
 

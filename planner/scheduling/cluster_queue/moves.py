@@ -274,7 +274,7 @@ def _smaller_sizes(gpus: int, parts: tuple[int, ...]) -> Iterator[tuple[int, tup
 
 
 def _limit(subject: _Subject, slowdown: float) -> int | None:
-    """Only an operator can raise a time limit, so it is kept where it leaves enough room."""
+    """It is kept where it leaves enough room: a longer one makes the job harder to fit in."""
     limit = subject.queued.traits.limit_seconds
     cautious = subject.seconds * slowdown * factor_at(KEEPS_LIMIT_SHARE, subject.job.spread)
     if limit is None or slowdown <= 1 or cautious <= limit:

@@ -60,7 +60,7 @@ class RunTimes:
         # the longer it goes on.
         longest = max(elapsed, seconds[-1] if len(seconds) else self.usual_seconds / 2)
         beyond = job.limit_seconds or max(2 * longest, 1.0)
-        return np.maximum(elapsed + 1, np.append(seconds, beyond)[drawn])
+        return np.asarray(np.maximum(elapsed + 1, np.append(seconds, beyond)[drawn]))
 
     def _coded(self, job: JobTraits) -> tuple[int, ...]:
         traits = (job.user, job.account, name_stem(job.name), job.gpus)

@@ -77,7 +77,7 @@ def test_jobs_that_wait_beside_an_idle_site_get_a_start_and_share_its_gpus(compa
         (
             "South Slurm",
             "sbatch '--job-name=job 11' --account=vision --partition=part-h100 --time=0-08:00:00 "
-            "--nodes=2 --gres=gpu:h100:8 job-11.sh",
+            "--nodes=2 --gpus-per-node=h100:8 --gres=tmp:9 job-11.sh",
         ),
         ("North Slurm", "scancel 11"),
     ]
@@ -102,7 +102,7 @@ def test_rent_is_priced_as_for_any_job_and_advised_only_if_waiting_costs_more(co
         384,
     )
     assert rent.move.is_advised
-    assert "--gpus=H100:16 --hours=8.00 --sites=cloud" in commands(rent)[1][1]
+    assert "--gpus=H100:16 --hours=8.00 --sites=cloud" in commands(rent)[0][1]
     assert company.why(north.job("11")).helps[0].text == (
         "Rent Cloud H100 on demand: it starts today 09:45 and ends 1 d 23 h sooner, for €384."
     )
@@ -139,16 +139,24 @@ def test_another_gpu_type_needs_as_much_memory_and_gets_a_longer_limit_if_it_is_
     look(north)
     (stored,) = north.advice("11").stored_moves
     assert (stored.action, stored.move.seconds) == ("Take North A100", 16 * HOUR)
-    assert commands(stored)[0][1] == (
-        "scontrol update JobId=11 Partition=part-a100 Features= "
-        "TresPerNode=gres/tmp:9,gres/gpu:a100:8 TimeLimit=0-16:00:00"
+    assert (
+        commands(stored)[0][1]
+        .splitlines()[1]
+        .endswith(
+            "--partition=part-a100 --time=0-16:00:00 --constraint= "
+            "--nodes=1 --gpus-per-node=a100:8 --gres=tmp:9 job-11.sh &&"
+        )
     )
-    assert "only a Slurm operator" in stored.recipe.notes[-1]
+    assert "This drops its constraint hopper." in stored.recipe.notes
 
 
 @pytest.mark.parametrize(
     ("parts", "busy", "change"),
-    [((8, 8), 4, None), ((8, 8), 0, "NumNodes=1-1"), ((8,), 4, "TresPerNode=gres/tmp:9,gres/gpu:h100:4")],
+    [
+        ((8, 8), 4, None),
+        ((8, 8), 0, "--nodes=1 --gpus-per-node=h100:8 --gres=tmp:9"),
+        ((8,), 4, "--nodes=1 --gpus-per-node=h100:4 --gres=tmp:9"),
+    ],
 )
 def test_fewer_gpus_fit_what_is_free_on_one_node(company, north, parts, busy, change):
     company.stop_renting()
@@ -157,8 +165,8 @@ def test_fewer_gpus_fit_what_is_free_on_one_node(company, north, parts, busy, ch
         north.run("2", ["h100-0"], gpus=busy)
     north.queue("11", parts)
     look(north)
-    found = [commands(each)[0][1].split()[3] for each in north.advice("11").stored_moves]
-    assert found == ([change] if change else [])
+    found = [change in commands(each)[0][1] for each in north.advice("11").stored_moves]
+    assert found == ([True] if change else [])
 
 
 def test_a_job_under_its_users_limit_waits_for_their_own_job_and_may_only_move_away(company, north, south):
@@ -301,6 +309,7 @@ def test_a_change_to_a_waiting_job_in_its_scheduler_is_followed(company, north):
     look(north)
     before = north.job("11")
     north.queue("11", (8,), limit=12)
+    company.go_to("09:06")
     look(north)
     job = north.job("11")
     assert (job.pk, job.gpus, job.hours, job.revision) == (before.pk, 8, 12, before.revision + 1)

@@ -1,6 +1,7 @@
 """The commands of moves, run on a real Slurm and a real Kubernetes API server."""
 
 import json
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -15,12 +16,12 @@ from planner.scheduling.cluster_queue.state import JobTraits, QueuedJob
 from tests import kubernetes_objects, schedulers
 from tests.kubernetes_objects import H100, PRODUCT, a_job, a_pytorch_job, template
 
-slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.kubernetes_server
+kubernetes_server = schedulers.kubernetes_server
 controllers = kubernetes_objects.controllers
 FEWER, OTHER_TYPE, OTHER_SITE = MoveKind.FEWER_GPUS, MoveKind.GPU_TYPE, MoveKind.SITE
 
 
-def follow(server, seen, scheduler, kind, gpus, parts, selector, account, limit=None):
+def follow(server, seen, scheduler, kind, gpus, parts, selector, account):
     """The other site is the same server."""
     source = Cluster(pk=1, name="Here", kind=scheduler)
     cluster = Cluster(pk=2, name="There", kind=scheduler) if kind == OTHER_SITE else source
@@ -28,46 +29,57 @@ def follow(server, seen, scheduler, kind, gpus, parts, selector, account, limit=
     pool.selector = selector
     traits = JobTraits(seen.name, seen.user, seen.owner, seen.gpus, seen.limit_seconds)
     job = QueuedJob(seen.key, traits, 0, seen.request, 0, selector=seen.selector)
-    move = Move(kind, 1, gpus, parts, 0, 60, 1, limit or seen.limit_seconds, 60, Decimal(1), Decimal(0))
+    move = Move(kind, 1, gpus, parts, 0, 60, 1, seen.limit_seconds, 60, Decimal(1), Decimal(0))
     steps = recipe_for(job, move, source, Target(pool, "vision", account)).steps
     assert steps
     for step in steps:
         server.run("bash", "-o", "pipefail", "-c", step.command)
 
 
-def slurm_jobs(name):
-    jobs = view_from(**collect.outputs(hours=1)).jobs
-    return [job for job in jobs if job.name == name and not job.phase.is_over]
+def slurm_jobs():
+    return {job.key: job for job in view_from(**collect.outputs(hours=1)).jobs if not job.phase.is_over}
 
 
-def test_slurm_changes_or_copies_a_job_however_it_asks_for_gpus(slurm_server):
-    cases = [
-        ("--nodes=2 --gres=gpu:h100:8", FEWER, 8, (8,)),
-        ("--nodes=1 --gpus-per-node=8", FEWER, 4, (4,)),
-        ("--gpus=16", FEWER, 8, ()),
-        ("--ntasks=4 --gpus-per-task=2", FEWER, 4, (2, 2)),
-        ("--nodes=2 --gres=gpu:8", OTHER_TYPE, 16, (8, 8)),
-        ("--gpus=16", OTHER_TYPE, 16, ()),
-        ("--nodes=2 --gpus-per-node=h100:8", OTHER_SITE, 16, (8, 8)),
-        ("--nodes=2 --gres=gpu:8", OTHER_SITE, 16, (8, 8)),
-        ("--gpus=12", OTHER_SITE, 12, ()),
-        ("--ntasks=4 --gpus-per-task=2", OTHER_SITE, 8, (2, 2, 2, 2)),
+@pytest.fixture
+def mixed_slurm(monkeypatch):
+    """n1 and n2 have H100 and the feature `ib`, and are busy. n3 and n4 have A100."""
+    with schedulers.slurm(None, ("h100", "h100", "a100", "a100")) as slurm:
+        monkeypatch.setenv("SLURM_CONF", slurm.environment["SLURM_CONF"])
+        slurm.run("sbatch", "--nodes=2", "--gres=gpu:h100:8", "--output=/dev/null", "--wrap=sleep 600")
+        yield slurm
+        schedulers.end_slurm_jobs(slurm)
+
+
+def test_after_its_commands_a_slurm_job_starts_as_advised_however_it_asks_for_gpus(mixed_slurm):
+    """Slurm accepts changes that leave a job unable to start, so only a start shows that a command works."""
+    cases = [  # Each has its options, the move, and whether it is changed in place.
+        ("--gres=gpu:h100:2", OTHER_TYPE, 2, (2,), False),
+        ("--gpus=h100:2", OTHER_TYPE, 2, (), False),
+        ("--gres=gpu:1 --constraint=ib", OTHER_TYPE, 1, (1,), True),
+        ("--gpus-per-node=h100:1 --constraint=ib", OTHER_SITE, 1, (1,), False),
+        ("--ntasks=2 --gpus-per-task=h100:1", OTHER_SITE, 2, (1, 1), False),
+        ("--gpus-per-node=a100:2", FEWER, 1, (1,), True),
+        ("--gpus=2", FEWER, 1, (), True),
+        ("--nodes=2 --ntasks-per-node=2 --gres=gpu:1", FEWER, 1, (1,), False),
+        ("--ntasks=2 --gpus-per-task=1", FEWER, 1, (1,), False),
     ]
-    slurm_server.run("sbatch", "--nodes=4", "--gres=gpu:8", "--output=/dev/null", "--wrap=sleep 600")
-    wait_for(lambda: slurm_server.run("squeue", "-ho", "%T") == "RUNNING", "the first job", 60, every=0.2)
-    found, expected = [], []
-    for index, (options, kind, gpus, parts) in enumerate(cases):
-        name = f"it's $(case) {index}"
+    slurm, keys = mixed_slurm, []
+    wait_for(lambda: slurm.run("squeue", "-ho", "%T") == "RUNNING", "the first job", 60, every=0.2)
+    slurm.run("scontrol", "update", "PartitionName=gpu", "State=DOWN")
+    for index, (options, *_) in enumerate(cases):
         script = f"#!/bin/sh\n#SBATCH {options} --time=60 --output=/dev/null\nsleep 600\n"
-        slurm_server.run("sbatch", f"--job-name={name}", typed=script)
-        (before,) = slurm_jobs(name)
-        follow(slurm_server, before, "slurm", kind, gpus, parts, "h100", "eyes", limit=7200)
-        (after,) = slurm_jobs(name)
-        is_copy, selector = kind == OTHER_SITE, before.selector if kind == FEWER else "h100"
-        found.append((options, after.gpus, after.request.parts, after.selector, after.key != before.key))
-        expected.append((options, gpus, parts, selector, is_copy))
-        assert after.limit_seconds == 7200
-    assert found == expected
+        keys.append(slurm.run("sbatch", "--parsable", f"--job-name=it's $(case) {index}", typed=script))
+    before = slurm_jobs()
+    for key, (_, kind, gpus, parts, _) in zip(keys, cases, strict=True):
+        follow(slurm, before[key], "slurm", kind, gpus, parts, "a100", "eyes")
+    slurm.run("scontrol", "update", "PartitionName=gpu", "State=UP")
+    with suppress(TimeoutError):
+        wait_for(lambda: not slurm.run("squeue", "-h", "--states=PENDING"), "all to start", 30, every=0.3)
+    after = {job.name: job for job in slurm_jobs().values()}
+    assert len(slurm_jobs()) == 1 + len(cases)
+    for key, (options, _, gpus, _, is_in_place) in zip(keys, cases, strict=True):
+        job = after[before[key].name]
+        assert (options, job.phase, job.gpus, job.key == key) == (options, "running", gpus, is_in_place)
 
 
 @pytest.mark.parametrize("is_job", [True, False], ids=["Job", "PyTorchJob"])
