@@ -124,10 +124,10 @@ def judge(jobs: list[ClusterJob], *, has_fair_share: bool) -> tuple[int, Errors]
     return cluster.num_nodes * NODE_GPUS, errors
 
 
-def rows(paths: list[Path], limits: list[str], orders: list[str]) -> Iterator[str]:
+def rows(paths: list[Path], limits: list[str], order: str) -> Iterator[str]:
     yield "| log | limits | order | GPUs | jobs | wait, h | error, h | by limits, h | ratio | in range | s |"
     yield f"{'|---' * 11}|"
-    for kind, order in ((kind, order) for kind in limits for order in orders):
+    for kind in limits:
         ratios = []
         for path in paths:
             gpus, errors = judge(jobs_of(path, kind), has_fair_share=order == "fair-share")
@@ -151,13 +151,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*", type=Path, default=[LOGS / name for name in PUBLIC_LOGS])
     parser.add_argument("--limits", choices=LIMITS, action="append", help="all by default")
-    parser.add_argument("--order", choices=["age", "fair-share"], action="append", help="both by default")
+    parser.add_argument("--order", choices=["age", "fair-share"], default="fair-share")
     args = parser.parse_args()
     for path in args.logs:
         if not path.is_file():
             sys.exit(f"There is no file {path}.")
     set_up_django()
-    for row in rows(args.logs, args.limits or list(LIMITS), args.order or ["age", "fair-share"]):
+    for row in rows(args.logs, args.limits or list(LIMITS), args.order):
         print(row, flush=True)
 
 
