@@ -60,12 +60,11 @@ def add_rows(company, number):
         sites=[site],
         deadline="23:00",
     )
-    company.submit(gpus=8, name=name, not_before="13:00")
+    waits = company.submit(gpus=8, name=name, not_before="13:00")
     plan = company.plan()
     company.go_to(f"10:{15 * number:02}")
     run = job.runs.get()
     add(planner.Launch, run=run, job=job, backend=backend, key=name, created_at=now, closed_at=now)
-    waits = company.submit(gpus=8, name=name, by=user, team=team, not_before="19:00")
     add(planner.Advice, job=waits, cluster=cluster, pool=pool, key=name, as_of=now, jobs_ahead=0)
     add(planner.Rental, provider=provider, resource_id=name, gpu_type=gpu_type, team=team, started_at=now)
     add(planner.TopUp, team=team, amount=1, month=date(2026, 3, 1), asked_by=user)

@@ -15,7 +15,7 @@ from fleet.models import GpuAlias
 from tests.gpuplan.list_rows import add_rows
 
 PINS = Path(__file__).with_name("query_counts.json")
-ALSO_LISTS = ("notifications", "change-log", "do-next", "files", "upcoming")
+ALSO_LISTS = ("notifications", "change-log", "do-next", "files", "upcoming", "advice")
 ONLY_FOR_POSTING = ("/api/v1/runner-reports/", "/api/v1/slurm-reports/", "/api/v1/jobs/read-script/")
 # Their rows are worked out from measurements, which these rows lack.
 EMPTY = {"/api/v1/right-sizing/", "/api/v1/sharing-advice/", "/api/v1/speed-corrections/"}

@@ -19,13 +19,15 @@ FEWEST_SIMULATIONS, MOST_SIMULATIONS, JOBS_SIMULATED = 7, 31, 10_000
 CORRELATION = 0.3
 # Moves are tried in a simulation with longer waits than this share of all, so that their starts hold.
 CAUTION = 0.75
+# Priorities change and new jobs arrive, so a range is wider by this share of the wait than the simulations'.
+MODEL_ERROR = 0.25
 
 _NORMAL_SHARE = np.vectorize(NormalDist().cdf, otypes=[np.float64])
 
 
 @dataclass(frozen=True)
 class LikelyStart:
-    """One simulation in ten starts it before `p10`, and one after `p90`."""
+    """About one such job in ten starts before `p10`, and one after `p90`."""
 
     start: Instant
     p10: Instant
@@ -78,8 +80,8 @@ def _likely(queue: Queue, stays: Sequence[Stay | None]) -> LikelyStart | None:
     started = sorted(filter(None, stays))
     if len(started) < len(stays):
         return None
-    p10, median, p90 = (
-        queue.now + round(started[int(share * len(started))].start) for share in (0.1, 0.5, 0.9)
-    )
+    p10, median, p90 = (started[int(share * len(started))].start for share in (0.1, 0.5, 0.9))
+    waits = median, p10 * (1 - MODEL_ERROR), p90 * (1 + MODEL_ERROR)
+    start, earliest, latest = (queue.now + round(wait) for wait in waits)
     pools = Counter(queue.nodes[stay.held[0][0]].pool_id for stay in started)
-    return LikelyStart(median, p10, p90, pools.most_common(1)[0][0])
+    return LikelyStart(start, earliest, latest, pools.most_common(1)[0][0])

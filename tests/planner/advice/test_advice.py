@@ -65,7 +65,7 @@ def test_jobs_that_wait_beside_an_idle_site_get_a_start_and_share_its_gpus(compa
     assert {north.job(key).planned_start for key in FOUR} == {local("2026-03-05 09:05")}
     assert company.why(north.job("12")).text == (
         "It waits in North Slurm as 12 (Resources), behind 1 job. "
-        "It will likely start Thu 5 Mar 09:05 on North H100."
+        "It will likely start Thu 5 Mar 09:05 on North H100 (between tomorrow 21:05 and Thu 5 Mar 21:05)."
     )
     found = sorted((moves(north, key)["site"].move for key in FOUR), key=lambda move: move.start)
     assert [move.start for move in found[:3]] == [instant(local("09:05"))] * 3  # 48 of the 56 GPUs
