@@ -18,6 +18,7 @@ from fleet.backends.locations import is_under
 from fleet.connections import Connection
 from fleet.signals import reservation_asked
 from planner.clusters.people import follow_people
+from planner.clusters.reconnecting import release_jobs
 from planner.clusters.team_mapping import follow_accounts
 from planner.dispatch.alarms import alarms_clear
 from planner.dispatch.holds import holds_lift_after_fix
@@ -30,7 +31,7 @@ from planner.plans.replan_requests import request_replan
 from planner.plans.snapshots import live_snapshot
 from planner.runs.rack_moves import move_runs_to_real_racks
 from planner.scheduling.reservations import shortage
-from planner.states import OPEN_RUN_STATES, JobState
+from planner.states import OPEN_RUN_STATES
 from planner.teams.member_limits import limits_follow_user
 
 CAUSES: dict[type[Model], str] = {
@@ -106,9 +107,8 @@ def protect_sites_of_jobs(instance: fleet.Site, **_: Any) -> None:
 
 
 @receiver(pre_delete, sender=fleet.Cluster)
-def cancel_waiting_external_jobs(instance: fleet.Cluster, **_: Any) -> None:
-    waiting = Job.objects.filter(scheduler_jobs__cluster=instance, is_external=True, state=JobState.WAITING)
-    waiting.update(state=JobState.CANCELLED, closed_at=timezone.now())
+def release_jobs_of_cluster(instance: fleet.Cluster, **_: Any) -> None:
+    release_jobs(instance, now=timezone.now())
 
 
 @receiver(pre_delete, sender=fleet.SharedNodes)

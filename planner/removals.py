@@ -62,7 +62,7 @@ def about_site(instance: Site, **_: Any) -> None:
 def about_cluster(instance: Cluster, **_: Any) -> list[str]:
     lines = []
     if instance.scheduler_jobs.exists():
-        lines.append("What it has seen is deleted from Plan adherence. Its jobs and their runs stay.")
+        lines.append("Its jobs and their runs stay. A later connection at its site goes on with them.")
     outages = Outage.objects.filter(pool__cluster=instance, ends_at=None).exclude(node=None)
     if gpus := outages.aggregate(gpus=Sum("num_gpus"))["gpus"]:
         lines.append(

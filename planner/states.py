@@ -61,7 +61,7 @@ class Ending(Choices):
     REJECTED = "rejected", "The request was rejected"
     NO_CAPACITY = "no_capacity", "No capacity"
     NO_ANSWER = "no_answer", "The provider did not answer"
-    NEEDS_ADMIN = "needs_admin", "The provider needs an admin"
+    NEEDS_ADMIN = "needs_admin", "It was refused, and needs an admin"
     PRICE = "price", "The price has risen"
     MISMATCH = "mismatch", "The machine differs from the request"
     WITHDRAWN = "withdrawn", "Withdrawn"

@@ -11,7 +11,10 @@ from core.errors import Conflict
 from core.text import count, sample
 
 # Nobody has entered these, and nobody would miss them.
-BOOKKEEPING = {"core.Delivery", "planner.BudgetWarning", "planner.SchedulerJob", "planner.Job.planned_pool"}
+BOOKKEEPING = {
+    *("core.Delivery", "planner.BudgetWarning", "planner.SchedulerJob", "planner.Job.planned_pool"),
+    *("planner.Advice", "planner.QueueState"),
+}
 
 
 def consequences(instance: models.Model) -> list[str]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from core.slots import HOUR, instant
+from core.slots import HOUR, Instant, instant
 from fleet.backends.cluster_state import ObservedJob, ObservedNode, Phase
 from fleet.models import Cluster, Node
-from planner.models import Advice, QueueState, SchedulerJob
+from planner.models import Advice, QueueState, Run, SchedulerJob
 from planner.scheduling.cluster_queue.run_time_draws import HISTORY_JOBS
 from planner.scheduling.cluster_queue.state import (
     EndedJob,
@@ -21,7 +21,7 @@ from planner.scheduling.cluster_queue.state import (
     QueueNode,
     RunningJob,
 )
-from planner.states import JobState
+from planner.states import JobState, RunState
 
 # The rest of a longer queue is behind all jobs that gpuplan follows.
 MOST_WAITING = 5000
@@ -41,8 +41,9 @@ def record_queue(
         if node.name in nodes
     ]
     index_of = {node.name: index for index, node in enumerate(known)}
+    ends = _expected_ends(cluster)
     running = [
-        RunningJob(_traits(job), job.start or instant(now), held)
+        RunningJob(_traits(job), job.start or instant(now), held, ends.get(job.key) or ends.get(job.name))
         for job in jobs
         if job.phase == Phase.RUNNING
         if (
@@ -102,6 +103,13 @@ def history_of(cluster: Cluster) -> list[EndedJob]:
         )
         for name, user, account, gpus, hours, start, end in sorted(latest, key=lambda row: row[-2])
     ]
+
+
+def _expected_ends(cluster: Cluster) -> dict[str, Instant]:
+    """Of gpuplan's own running jobs: by the scheduler's id, or for a launch by its name there."""
+    runs = Run.objects.filter(pool__cluster=cluster, state=RunState.RUNNING, job__is_external=False)
+    rows = runs.order_by().values_list("launch__key", "job__scheduler_jobs__key", "ends_at")
+    return {launched or seen: instant(end) for launched, seen, end in rows if launched or seen}
 
 
 def _usable(node: ObservedNode) -> int:

@@ -99,7 +99,7 @@ class _RowWriter:
     def __init__(self, snapshot: Snapshot, moves: Mapping[int, list[Move]]) -> None:
         self.snapshot, self.moves = snapshot, moves
         wanted = {move.pool_id for each in moves.values() for move in each}
-        self.pools = Pool.objects.select_related("site", "gpu_type", "cluster").in_bulk(wanted)
+        self.pools = Pool.objects.select_related("site", "gpu_type", "cluster", "backend").in_bulk(wanted)
         clusters = {pool.cluster for pool in self.pools.values() if pool.cluster}
         self.accounts = {cluster: AccountTeams.of(cluster) for cluster in clusters}
 
@@ -144,6 +144,7 @@ class _RowWriter:
         """The job's own account or namespace, unless its team is mapped only to others there."""
         mapped = self.accounts[cluster].mapped
         names = [name for name in mapped if mapped[name] == subject.team_id and name != subject.team]
+        names = [name for name in names if name == name.lower()]
         return job.traits.account if job.traits.account in names or not names else min(names)
 
 

@@ -33,13 +33,14 @@ def _move_in_words(stored: StoredMove, now: datetime, currency: str) -> str:
     move = stored.move
     gain = f" and ends {duration(move.saved_seconds)} sooner" if move.saved_seconds else ""
     cost = f"for {format_money(move.cost, currency)}" if move.cost else "free of rent"
-    return f"{stored.action}: it starts {when(to_datetime(move.start), now)}{gain}, {cost}."
+    doubt = " That is more than the time is worth." if (move.net_saving or 0) < 0 else ""
+    return f"{stored.action}: it starts {when(to_datetime(move.start), now)}{gain}, {cost}.{doubt}"
 
 
 def forecast_in_words(advice: Advice, now: datetime) -> str:
     reason = f" ({advice.reason})" if advice.reason else ""
     ahead = f", behind {count(advice.jobs_ahead, 'job')}" if advice.jobs_ahead else ""
-    waits = f"It waits in {advice.cluster} as {advice.key}{reason}{ahead}."
+    waits = f"It waits in {advice.cluster} as job {advice.key}{reason}{ahead}."
     if not (advice.likely_start and advice.start_p10 and advice.start_p90):
         if advice.startable_since:
             return f"{waits} GPUs are free for it, so it waits for something else. Its start is not known."

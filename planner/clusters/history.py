@@ -65,6 +65,7 @@ class Placer:
         self.hosts = defaultdict[str, list[Node]](list)
         for name, node in by_name.items():
             self.hosts[host_of(name)].append(node)
+        self.named_hosts: set[str] = set()
         self.names = GpuNames(Report(""))
         self.places = cache(self._places)
         self._of_type = cache(self._pools_of_type)
@@ -76,6 +77,7 @@ class Placer:
         if any(map(mig_profile, typed)):
             raise Unplaced("It had no whole GPU.")
         hosts = hosts_in(node_list) if node_list not in ("", "None assigned") else []
+        self.named_hosts.update(hosts)
         nodes = [node for host in hosts for node in self.hosts.get(host, ())]
         places = []
         for name, number in typed.items() if sum(typed.values()) == gpus else [("", gpus)]:

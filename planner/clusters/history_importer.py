@@ -88,6 +88,8 @@ class HistoryImporter(Importer):
     def read(self, table: Table) -> None:
         cluster = self.cluster = self.cluster or _cluster(self.options.cluster)
         self.placer, self.installation_id = Placer(cluster), LaunchRules.load().installation_id
+        if not (cluster.first_synced_at and self.placer.pools):
+            raise Unreadable(f"{cluster} has not reported its nodes yet. Let its script run once first.")
         self.zone = ZoneInfo(cluster.site.time_zone or Installation.load().time_zone)
         is_shared = _has_several_clusters(table, cluster)
         for row in table:
@@ -97,6 +99,9 @@ class HistoryImporter(Importer):
                 row.skip("It is another cluster's.")
             else:
                 self._read(row)
+        if (named := self.placer.named_hosts) and named.isdisjoint(self.placer.hosts):
+            examples = listing(sorted(named)[:3])[:200]
+            raise Unreadable(f"{cluster} has none of this file's nodes, such as {examples}. Is it another's?")
 
     def _read(self, row: Row) -> None:
         key, state = row.text("JobID", required=True, limit=10_000), row.text("State", required=True)

@@ -11,7 +11,13 @@ PART = " (pool "
 class SchedulerJob(models.Model):
     """A job in a scheduler, and what the plan had for it when it began."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="scheduler_jobs")
+    cluster = models.ForeignKey(
+        Cluster,
+        models.SET_NULL,
+        null=True,
+        related_name="scheduler_jobs",
+        help_text="Empty: it was removed. The site's next cluster then knows the job.",
+    )
     key = models.CharField(max_length=400, help_text="The scheduler's id.")
     job = models.ForeignKey(Job, models.CASCADE, related_name="scheduler_jobs")
     account = models.CharField(max_length=100, blank=True, default="", help_text="Or its namespace.")

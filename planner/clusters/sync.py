@@ -15,13 +15,14 @@ from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import installation_id_of
 from fleet.backends.kubernetes.client import fetch_view
-from fleet.models import Cluster
+from fleet.models import Cluster, Node
 from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
 from planner.advice.queues import record_queue
 from planner.clusters.former_keys import adopt_former_keys
 from planner.clusters.job_matching import JobMatcher, split_by_pool
-from planner.clusters.team_mapping import UNASSIGNED, follow_accounts
+from planner.clusters.reconnecting import adopt_jobs
+from planner.clusters.team_mapping import UNASSIGNED, UNMAPPED, follow_accounts
 from planner.models import Job, LaunchRules, Run, SchedulerJob
 from planner.plans.capacity_alarms import check_reservations
 from planner.plans.replan_requests import request_replan
@@ -75,6 +76,9 @@ def cluster_sync(cluster: Cluster, fetch: Callable[[], ClusterState], clock: Cal
 
 
 def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime) -> None:
+    _refuse_other_cluster(cluster, view)
+    if cluster.first_synced_at is None:
+        adopt_jobs(cluster)
     nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
     since = cluster.first_synced_at or now
     if nodes:
@@ -89,12 +93,22 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
             follow_accounts(cluster, now=now)
         if matcher.unmapped:
             warnings.append(
-                f"These accounts have no team, so their jobs go to {cluster.default_team}: "
-                f"{listing(matcher.unmapped[:20])}."
+                f"{UNMAPPED}, so their jobs go to {cluster.default_team}: {listing(matcher.unmapped[:20])}."
             )
     Cluster.objects.filter(pk=cluster.pk).update(
         first_synced_at=since, synced_at=began, error="", warnings=[*view.warnings, *warnings]
     )
+
+
+def _refuse_other_cluster(cluster: Cluster, view: ClusterState) -> None:
+    """With a token mixed up, all of its nodes would seem lost, and another cluster's would count twice."""
+    listed = {node.name for node in (*view.nodes, *view.sliced)}
+    real = Node.objects.filter(is_placeholder=False, rack__retired_at=None)
+    known = set(real.filter(rack__pool__cluster=cluster).values_list("name", flat=True))
+    if known and known.isdisjoint(listed):
+        others = real.exclude(rack__pool__cluster=None).values_list("name", "rack__pool__cluster__name")
+        if other := next((owner for name, owner in others if name in listed), None):
+            raise BackendError(f"It lists the nodes of {other}, and none of {cluster}. Check the token.")
 
 
 def _sync_jobs(matcher: JobMatcher, since: datetime, now: datetime) -> None:

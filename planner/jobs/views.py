@@ -59,7 +59,9 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
     job_runs = list(
         visible_runs(request.user).filter(job=job).select_related("launch").order_by("starts_at", "pk")
     )
-    placement = plan.placement_for(pk) if plan and job.state == JobState.WAITING else None
+    placement = (
+        plan.placement_for(pk) if plan and job.state == JobState.WAITING and not job.is_external else None
+    )
     segments = placement.segments if placement and placement.is_valid_for(job) else ()
     shares = [*(run.racks for run in job_runs), *(segment.racks for segment in segments)]
     names = dict(
@@ -103,7 +105,10 @@ def job_page(request: SignedIn, pk: int) -> HttpResponse:
         "may_launch": may_launch(job),
         "launch": job.launches.filter(closed_at=None).first(),
         "is_launched": launched_by(job),
-        "scheduler_job": job.scheduler_jobs.select_related("cluster").order_by("pk").last(),
+        "scheduler_job": job.scheduler_jobs.exclude(cluster=None)
+        .select_related("cluster")
+        .order_by("pk")
+        .last(),
         "needs": _needs(job),
         "holds": (holds := holds_on(job, request.user, timezone.now())),
         "declines": _declines(job, holds),

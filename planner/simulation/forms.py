@@ -110,5 +110,7 @@ class ReplayForm(AssumptionsForm):
 
 class ReplayUploadForm(ReplayForm):
     log = forms.FileField(
-        label="Job log", help_text="sacct --parsable2, or a sheet with submit time, duration and GPUs."
+        label="Job log",
+        required=False,
+        help_text="sacct --parsable2, or a sheet with submit time, duration and GPUs. Empty: your last days.",
     )

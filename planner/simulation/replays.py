@@ -19,6 +19,7 @@ from core.models import User
 from core.queues import enqueue_on_commit
 from core.services import audit
 from planner.models import Replay
+from planner.simulation.own_log import own_log
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.comparison import Progress
 from planner.simulation.replay.logs import read_log
@@ -38,18 +39,19 @@ def log_replays() -> QuerySet[Replay]:
 
 
 def replay_ask(
-    log: "UploadedFile[Any] | Replay",
+    log: "UploadedFile[Any] | Replay | None",
     config: ReplayConfig,
     *,
     by: User | None,
     now: datetime,
     spot_trace: SpotTrace | None = None,
 ) -> Replay:
-    """Queue a replay. `log` is a file, or an earlier replay whose log is used again."""
+    """Queue a replay. `log` is a file, an earlier replay whose log is used again, or None for own runs."""
     if Replay.objects.filter(state=Replay.State.QUEUED).count() >= MAX_WAITING:
         raise Conflict(f"{MAX_WAITING} replays are waiting already, which is the limit.", code="limit")
     asked = Replay(question=asdict(config), asked_by=by, asked_at=now)
     asked.spot_trace = asdict(spot_trace) if spot_trace else None
+    log = log or own_log(config, now)
     if isinstance(log, Replay):
         asked.log_name, asked.log_digest = log.log_name, log.log_digest
     else:

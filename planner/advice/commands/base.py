@@ -12,6 +12,11 @@ from fleet.models import Cluster, Pool
 from planner.scheduling.cluster_queue.moves import Move, MoveKind
 from planner.scheduling.cluster_queue.state import QueuedJob
 
+STARTED_BY_HAND = (
+    "gpuplan launches nothing on {pool}, so this only plans the job. Someone starts it by hand, as "
+    "Actions says. After that, cancel it here: {cancel}."
+)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -55,6 +60,12 @@ class RecipeWriter(ABC):
             self.notes.append(f"Its code and data must be at {self.pool.site}.")
         if other is None or other.kind != self.source.kind:
             steps = self.hand_over()
+            if self.pool.backend and self.pool.backend.is_enabled:
+                steps += self.here(self.cancel())
+                self.notes += [] if self.cancel() else ["Then delete its pods."]
+            else:
+                cancel = self.cancel() or "delete its pods"
+                self.notes.insert(0, STARTED_BY_HAND.format(pool=self.pool, cancel=cancel))
         elif self.is_scriptable():
             steps = self.change() if other == self.source else self.resubmit(other)
         else:
@@ -91,3 +102,7 @@ class RecipeWriter(ABC):
     @abstractmethod
     def hand_over(self) -> list[Step]:
         """To gpuplan, which plans it on the pool's site."""
+
+    @abstractmethod
+    def cancel(self) -> str:
+        """Empty if there is no such command."""

@@ -41,17 +41,14 @@ class KubernetesWriter(RecipeWriter):
     def resubmit(self, cluster: Cluster) -> list[Step]:
         saved = self._save({"namespace": self.target.account} if self.target.account else {})
         create = Step(cluster.name, line("kubectl", "create", "-f", self.file))
-        return [*self.here(saved), create, *self.here(self._cancel())]
+        return [*self.here(saved), create, *self.here(self.cancel())]
 
     def hand_over(self) -> list[Step]:
         self.notes.append("Replace IMAGE and COMMAND with those of its container.")
-        return self.here(self.submit_to_gpuplan("--image=IMAGE", "--", "COMMAND"), self._cancel())
+        return self.here(self.submit_to_gpuplan("--image=IMAGE", "--", "COMMAND"))
 
-    def _cancel(self) -> str:
-        if not self.job.request.templates:
-            self.notes.append("Then delete its pods.")
-            return ""
-        return line("kubectl", "delete", *self.subject)
+    def cancel(self) -> str:
+        return line("kubectl", "delete", *self.subject) if self.job.request.templates else ""
 
     def _save(self, metadata: Json) -> str:
         cleared = {"metadata": SERVER_METADATA | metadata}

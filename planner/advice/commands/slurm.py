@@ -51,6 +51,7 @@ class SlurmWriter(RecipeWriter):
             "account": self.job.traits.account if cluster == self.source else self.target.account,
             "partition": request.queue if stays else self.pool.partition,
             "time": self._time_limit(),
+            "array": self._task(),
         }
         options = [f"--{name}={value}" for name, value in values.items() if value]
         if request.constraint:
@@ -67,13 +68,20 @@ class SlurmWriter(RecipeWriter):
             options.append(f"--gres={','.join(filter(None, others)) or 'none'}")
         self.notes.append("Add any other options and arguments that it had on the command line.")
         submit = Step(cluster.name, line("sbatch", *options, self.file))
-        return [*self.here(*self._save()), submit, *self.here(line("scancel", self.job.key))]
+        return [*self.here(*self._save()), submit, *self.here(self.cancel())]
 
     def hand_over(self) -> list[Step]:
         self.notes.append("Replace IMAGE with the container image that it needs there.")
-        limit = self._time_limit()
-        submit = self.submit_to_gpuplan(limit and f"--time={limit}", "--image=IMAGE", self.file)
-        return self.here(*self._save(), submit, line("scancel", self.job.key))
+        values = {"time": self._time_limit(), "array": self._task(), "image": "IMAGE"}
+        options = (f"--{name}={value}" for name, value in values.items() if value)
+        return self.here(*self._save(), self.submit_to_gpuplan(*options, self.file))
+
+    def cancel(self) -> str:
+        return line("scancel", self.job.key)
+
+    def _task(self) -> str:
+        """Its index, if it is an array's task. The saved script would submit the whole array again."""
+        return self.job.key.partition("_")[2]
 
     def _drops_constraint(self) -> bool:
         """Features may name the GPU type, and mean something else on another cluster."""

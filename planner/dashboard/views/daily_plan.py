@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from django.db.models import Count, Q
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -16,6 +17,7 @@ from core.money import ZERO, to_cents
 from core.slots import Instant, instant
 from core.web.access import SignedIn
 from fleet.models import Cluster, Purchase, Quote, Rack, Site
+from planner.advice.selectors import visible_advice
 from planner.dashboard.charts.fleet_map import rack_use
 from planner.dashboard.charts.gantt import schedule_chart
 from planner.dashboard.charts.prices import heat_map
@@ -73,6 +75,9 @@ def daily_plan(request: SignedIn) -> HttpResponse:
         "certainty": _money_by_certainty(days),
         "waiting": _waiting_rows(days),
         "waiting_count": len(days.waiting),
+        "queued": visible_advice(request.user).aggregate(
+            jobs=Count("pk"), moves=Count("pk", filter=Q(is_advised=True))
+        ),
         "breakdowns": _breakdowns(days),
         "jobs_outside": days.plan.jobs_outside
         and visible_jobs(request.user).filter(PLANNED, is_outside_plan=True).count(),

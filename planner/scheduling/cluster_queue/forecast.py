@@ -48,6 +48,9 @@ def forecast_starts(
     number = min(MOST_SIMULATIONS, max(FEWEST_SIMULATIONS, JOBS_SIMULATED // (len(queue.waiting) + 1)))
     draws = _Draws(RunTimes(queue, history, usual_seconds), number)
     ends = draws.remaining([(job.traits, max(0, queue.now - job.start)) for job in queue.running])
+    for index, job in enumerate(queue.running):
+        for each in ends if job.expected_end else ():
+            each[index] = max(1, (job.expected_end or 0) - queue.now)
     run_times = draws.remaining([(job.traits, 0) for job in queue.waiting])
     outcomes = [play(queue, *each, stalled) for each in zip(ends, run_times, strict=True)]
     stays = zip(*(each.waiting for each in outcomes), strict=True)

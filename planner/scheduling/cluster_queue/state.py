@@ -32,6 +32,7 @@ class RunningJob:
     traits: JobTraits
     start: Instant
     held: Held
+    expected_end: Instant | None = None  # of a job with an estimate, which gpuplan has planned
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def test_jobs_that_wait_beside_an_idle_site_get_a_start_and_share_its_gpus(compa
     company.plan()
     assert {north.job(key).planned_start for key in FOUR} == {local("2026-03-05 09:05")}
     assert company.why(north.job("12")).text == (
-        "It waits in North Slurm as 12 (Resources), behind 1 job. "
+        "It waits in North Slurm as job 12 (Resources), behind 1 job. "
         "It will likely start Thu 5 Mar 09:05 on North H100 (between tomorrow 21:05 and Thu 5 Mar 21:05)."
     )
     found = sorted((moves(north, key)["site"].move for key in FOUR), key=lambda move: move.start)
@@ -325,3 +325,31 @@ def test_a_tainted_node_starts_the_jobs_that_tolerate_it_and_gets_no_others(comp
     north.queue("11", (8,))
     look(north, south)
     assert (south.advice("21").likely_start, moves(north, "11")) == (local("09:05"), {})
+
+
+def test_an_arrays_task_moves_alone_and_stays_queued_until_something_launches_it(company, north, south):
+    north.queue("7_3", (8,))
+    look(north, south)
+    found = moves(north, "7_3")
+    assert "--array=3" in commands(found["site"])[1][1]
+    ((_, rent),) = commands(found["rent"])
+    assert ("--array=3" in rent, "scancel" in rent) == (True, False)
+    assert found["rent"].recipe.notes[0].endswith("After that, cancel it here: scancel 7_3.")
+    company.plan()
+    assert (
+        "1 job queued in Slurm or Kubernetes, with 1 advised move"
+        in company.browser(company.planner).get("/").text
+    )
+
+
+def test_a_job_that_gpuplan_planned_is_expected_to_end_by_its_estimate(company, north):
+    north.jobs.clear()
+    ours = company.submit("training", 128, 3)
+    north.run("1", north.nodes, claim=ours.pk)
+    north.queue("11", (8,))
+    look(north)
+    assert north.advice("11").likely_start == local("12:15")
+
+
+def test_without_a_cluster_the_page_leads_to_connecting_one(company):
+    assert "/fleet/clusters/add/" in company.browser(company.admin).get("/advice/").text

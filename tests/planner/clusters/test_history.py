@@ -8,17 +8,21 @@ from django.utils import timezone
 
 from billing.models import InternalRate
 from billing.services.months import month_close
+from core.imports.tables import Options
 from core.models import User
 from core.services import audit
 from core.slots import HOUR, instant
 from fleet.backends.slurm.collect import ALL_SACCT, packed
-from fleet.models import Site
+from fleet.models import Account, Outage, Site
+from fleet.services.clusters import cluster_remove, report_token_create
 from planner.dashboard.finished_periods import record_finished_periods
 from planner.dashboard.selectors import load_days
-from planner.models import FinishedPeriod, Job, PlanningRules, Run, SchedulerJob
+from planner.models import FinishedPeriod, Job, PlanningRules, Replay, Run, SchedulerJob
+from planner.simulation.replay.logs import read_log
 from planner.simulation.replay.recent_jobs import recent_jobs
 from planner.usage.utilization import use_since
-from tests.company import local
+from tests.company import fresh, local
+from tests.planner.advice.clusters import Observed
 from tests.planner.clusters import test_sync
 
 slurm = test_sync.slurm
@@ -209,3 +213,64 @@ def test_the_cluster_is_chosen_on_upload(company, slurm, take, tmp_path, setting
         )
     api.post(f"/api/v1/uploads/{upload.json()['id']}/apply/")
     assert Run.objects.get().pool.site.name == "South"
+
+
+def test_another_clusters_history_is_refused(company, slurm, take):
+    report = take("history", sacct(row(1, NodeList="far[1-2]"), row(2, NodeList="far3")))
+    assert "none of this file's nodes, such as far1" in report["errors"][0]["message"]
+    assert not Run.objects.exists()
+
+
+@pytest.mark.parametrize(("day", "team"), [("2026-03-09", "language"), ("2026-03-11", "vision")])
+def test_a_mapping_that_is_corrected_in_the_first_week_takes_its_history_along(
+    company, slurm, take, day, team
+):
+    mapping = audit.save(Account(cluster=slurm.cluster, name="Lang", team=company.vision), by=None)
+    take("history", sacct(row(1, Account="lang")))
+    company.go_to(f"{day} 12:00")
+    mapping.team = company.language
+    audit.save(mapping, by=None)
+    assert Run.objects.get().team.slug == team
+
+
+def test_a_cluster_that_is_removed_and_connected_again_counts_its_jobs_once(company, slurm, take):
+    take("history", sacct(row(1)))
+    slurm.show("7", start="09:00")
+    slurm.show("8", start="09:00", nodes="n01")
+    slurm.sync()
+    cluster_remove(fresh(slurm.cluster), by=None)
+    company.go_to("09:30")
+    again = test_sync.Slurm(company)
+    again.jobs = slurm.jobs
+    again.show("8", "COMPLETED", "n01", end="09:20")
+    again.sync()
+    assert counts(take("history", sacct(row(1)))) == [0, 0, 1, 0]
+    assert sorted(Run.objects.values_list("job__name", "state")) == [
+        ("7", "running"),
+        ("8", "completed"),
+        ("train", "completed"),
+    ]
+
+
+def test_a_report_with_another_clusters_token_changes_nothing(company, slurm):
+    south = Observed(company, audit.save(Site(name="South"), by=None), h100=2)
+    south.sync()
+    slurm.token = report_token_create(south.cluster, by=None)
+    assert "It lists the nodes of Slurm, and none of South Slurm" in slurm.post().text
+    assert (south.cluster.pools.get().gpus, Outage.objects.count()) == (16, 0)
+
+
+def test_the_replay_page_needs_no_file_once_there_is_a_history(company, slurm, take):
+    browser = company.browser(company.planner)
+    assert "No run is on record" in browser.post("/replays/", {"gpu_type": "A100"}).text
+    take("history", sacct(row(1), row(2, "2026-02-20 10:00", "2026-02-20 11:00")))
+    assert browser.post("/replays/", {"gpu_type": "A100"}).status_code == 302
+    asked = Replay.objects.get()
+    (job,) = read_log(asked.log_name, asked.log_path, Options()).jobs
+    assert (job.submit, job.seconds, job.gpus, job.limit, job.team) == (
+        10 * HOUR,
+        4 * HOUR,
+        8,
+        16 * HOUR,
+        "language",
+    )

@@ -122,6 +122,9 @@ class Cloud:
             machine.state = WorkerState.STOPPING if machine.let_go is None else machine.state
         self.hazard("released")
 
+    def forgotten_workers(self, key, since):
+        return []
+
     def log_of(self, worker, order):
         return {worker.rank: self.console} if self.console else {}
 
