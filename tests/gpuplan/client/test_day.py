@@ -17,7 +17,7 @@ slurm_server = schedulers.slurm_server
 # It takes all GPUs, and goes on until the test lets it end.
 TRAIN = """#!/bin/bash
 #SBATCH --job-name=pretrain
-#SBATCH --account=lang
+#SBATCH --account=eyes
 #SBATCH --partition=batch
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
@@ -77,7 +77,7 @@ def lab(slurm_server, tmp_path):
         server.api("teams/", {"name": "Language", "home_site": "lab"})
         server.api("storage-roots/", {"location": (root := str(slurm_server.root))})
         server.api("backends/", {"name": "Slurm", "kind": "slurm", "root": root, "pools": [pool["slug"]]})
-        mapping = {"backend": "Slurm", "team": "language", "name": "lang"}
+        mapping = {"backend": "Slurm", "team": "language", "name": "eyes"}
         server.api("team-mappings/", mapping | {"unix_user": slurm_server.users["language"].pw_name})
         # No team has the fixture's second user here, so it can be Ada's own.
         ada = slurm_server.users["vision"]
