@@ -148,6 +148,12 @@ class Item(models.Model):
     unit_seconds = models.FloatField(null=True)
     is_per_gpu = models.BooleanField(help_text="Its quantity is GPU time, not machine time.")
     is_pod = models.BooleanField()
+    is_host = models.BooleanField(
+        default=False, help_text="A machine's cores or memory, where they are billed apart from its GPUs."
+    )
+    part = models.TextField(
+        default="", help_text="The attached disk that it is for, or who has this share of a split charge."
+    )
     resource = models.TextField()
     tags = models.TextField(help_text="JSON.")
     amount = ExactDecimalField()

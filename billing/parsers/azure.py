@@ -1,15 +1,19 @@
 """Azure's cost exports, of actual and of amortized cost."""
 
+import re
+from collections.abc import Mapping
 from decimal import Decimal
 
 from billing.parsers.base import InvoiceParser, RowType
 from billing.parsers.formats import InvoiceFormat, columns
 from billing.parsers.staging import StagedInvoice
-from billing.states import COMMITTED, Basis
+from billing.states import COMMITTED, Basis, LineKind
+from core.imports.formats import plain
 from core.imports.report import Report
-from core.imports.tables import Options
+from core.imports.tables import Options, Row
 
 BASIS_OF_COMMITTED = {"usage": Basis.AMORTIZED, "purchase": Basis.BILLED}
+PRICE_BLOCK = re.compile(r"(?!1\b)\d+[KMB]?\b[ /]*")
 
 
 class AzureParser(InvoiceParser):
@@ -22,23 +26,42 @@ class AzureParser(InvoiceParser):
             category="ChargeType",
             currency="BillingCurrency BillingCurrencyCode Currency",
             period_start="BillingPeriodStartDate",
+            period_end="BillingPeriodEndDate",
             number="InvoiceId",
             payer="BillingProfileId BillingAccountId",
             account="SubscriptionId SubscriptionGuid",
             account_name="SubscriptionName",
             family="ServiceFamily",
             sku="MeterId",
-            description="Product ProductName MeterName",
+            description="Product ProductName",
+            meter="MeterName",
+            publisher="PublisherType",
             details="AdditionalInfo",
             resource="ResourceId InstanceId",
-            location="ResourceLocation",
+            location="ResourceLocation ResourceLocationNormalized Location",
             quantity="Quantity UsageQuantity ConsumedQuantity",
             unit="UnitOfMeasure",
             pricing="PricingModel",
             tags="Tags",
         ),
         provider="Azure",
+        date_order="month",
     )
+    more_words = ("publisher",)
+
+    def unit(self, row: Row) -> str:
+        """`10 Hours` is the block that has a price. The quantity counts single hours all the same."""
+        unit = super().unit(row)
+        block = PRICE_BLOCK.match(unit)
+        return (unit[block.end() :] or "Units") if block else unit
+
+    def words(self, row: Row, stated: Mapping[str, str]) -> Mapping[str, str]:
+        words = {"description": stated["description"] or stated["meter"]}
+        # Software has the size and the hours of the machine that it runs on.
+        is_software = plain(stated["publisher"]) == "marketplace" or "licenses" in plain(stated["service"])
+        if is_software and plain(stated["category"]) in ("", "usage"):
+            words["category"] = LineKind.OTHER
+        return words
 
     def basis_shown_by(self, row_type: RowType, amount: Decimal) -> str:
         """Both exports have one header, and differ only in the rows of reservations and savings plans."""

@@ -1,8 +1,9 @@
 """What most invoice formats have in common. A format overrides the rules in which it differs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from billing.parsers.cells import Cells
 from billing.parsers.classify import LineType
@@ -34,6 +35,10 @@ class InvoiceParser:
     """One instance reads one table."""
 
     format: ClassVar[InvoiceFormat]
+    # The format's own text fields that `words` reads. Rows that agree in all texts are classified once.
+    more_words: ClassVar[tuple[str, ...]] = ()
+    # Whether a row's meaning can depend on the rows above it, so that equal cells are no shortcut.
+    reads_in_order: ClassVar[bool] = False
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -54,6 +59,16 @@ class InvoiceParser:
 
     def unit(self, row: Row) -> str:
         return self.cells.text(row, "unit")
+
+    def words(self, row: Row, stated: Mapping[str, str]) -> Mapping[str, str]:
+        """The text fields that this format means otherwise than they are `stated`."""
+        return {}
+
+    def details(self, row: Row) -> dict[str, Any]:
+        return self.cells.details(row, "details")
+
+    def billed_cost(self, row: Row, row_type: RowType) -> Decimal | None:
+        return self.cells.number(row, "amount", required=True)
 
     def is_total(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> bool:
         return False
@@ -88,4 +103,4 @@ class InvoiceParser:
 
 def reclassified(line_type: LineType, kind: LineKind, description: str) -> LineType:
     gpu = line_type.gpu if kind == LineKind.GPU else ""
-    return replace(line_type, kind=kind.value, description=description, gpu=gpu)
+    return replace(line_type, kind=kind.value, description=description, gpu=gpu, is_host=False)

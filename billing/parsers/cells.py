@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date, tzinfo
+from datetime import date, timedelta, tzinfo
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Any
 
 from billing.parsers.formats import InvoiceFormat
-from core.imports.errors import Ambiguous, BadValue
+from core.imports.errors import BadValue
 from core.imports.numbers import parse_measure
 from core.imports.tables import NOTHING, Row, Table
 from core.imports.times import parse_time
@@ -21,8 +21,8 @@ from core.slots import Instant, instant
 # A number that needs no locale: any but the likes of `1.234`, whose point may separate thousands.
 IS_PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,15}(?:\.\d{1,40})?(?:[eE]-\d)?", re.ASCII).fullmatch
 # AWS marks the tags that its customers made.
-USER_PREFIX = re.compile(r"^(resource.?tags[/_ ])?(user[:_ ])?", re.IGNORECASE)
-TAG_COLUMN = re.compile(r"resource.?tags[/_ ].", re.IGNORECASE)
+USER_PREFIX = re.compile(r"^(resource.?tags[/_ ]|tags/)?(user[:_ ])?", re.IGNORECASE)
+TAG_COLUMN = re.compile(r"resource.?tags[/_ ].|tags/.", re.IGNORECASE)
 HASHABLE_TIMES = (str, date)
 LARGEST, SMALLEST = Decimal("1e15"), Decimal("1e-45")
 
@@ -38,6 +38,7 @@ class Cells:
         self.tag_columns = {
             index: tag_key(name) for index, name in enumerate(table.layout.header) if TAG_COLUMN.match(name)
         }
+        self.defaults = dict(invoice_format.defaults)  # A parser adds what its file says above the header.
         self.instants: dict[Any, Instant] = {}
         self.stated_currency = ""  # by the amount that was read last
 
@@ -48,7 +49,7 @@ class Cells:
     def text(self, row: Row, name: str) -> str:
         """The field's text. It is cut rather than refused, so that a long one holds up no invoice."""
         text = row.text(self.keys[name], limit=10**6)[:500] if name in self.at else ""
-        return text or self.format.defaults.get(name, "")
+        return text or self.defaults.get(name, "")
 
     @cached_property
     def heading_currency(self) -> str:
@@ -79,7 +80,7 @@ class Cells:
         cell = row.cells[self.at[name]]
         if isinstance(cell, HASHABLE_TIMES) and (known := self.instants.get(cell)):
             return known
-        when = row.time(self.keys[name], required=required, zone=self.zone, date_order=self.date_order)
+        when = row.time(self.keys[name], required=required, zone=self.zone, usual_order=self.date_order)
         if when is None:
             return None
         if len(self.instants) > 100_000:
@@ -89,25 +90,39 @@ class Cells:
 
     @cached_property
     def date_order(self) -> str:
-        """A billing period begins on the first of a month, which settles `4/1/25`."""
-        if self.table.options.date_order or "period_start" not in self.at:
-            return self.table.options.date_order
-        for cells in islice(self.rows_with("period_start"), 20):
-            cell = cells[self.at["period_start"]]
-            try:
-                parse_time(cell, self.zone)
-            except Ambiguous:
-                days = {order: day_or_none(cell, self.zone, order) for order in ("month", "day")}
-                return next((order for order, day in days.items() if day and day.day == 1), "")
-            except BadValue:
-                continue
-        return ""
+        """The order in which a row lies in its billing period, which settles `4/1/25`.
+
+        The maker's own order comes first. Another needs a period that begins on the first of a month.
+        """
+        usual = self.format.date_order
+        if "period_start" not in self.at:
+            return usual
+        fitting = set()
+        for cells in islice(self.rows_with("period_start", "start"), 20):
+            for order in ("month", "day"):
+                first, day = (
+                    day_or_none(cells[self.at[name]], self.zone, order) for name in ("period_start", "start")
+                )
+                is_inside = first and day and first <= day <= first + timedelta(days=31)
+                if order == usual and is_inside:
+                    return usual
+                if first and first.day == 1 and (is_inside or not usual):
+                    fitting.add(order)
+        return fitting.pop() if len(fitting) == 1 else usual
 
     def rows_with(self, *names: str) -> Iterator[Sequence[Any]]:
         """The raw rows below the header that are long enough to have these fields."""
         header = self.table.layout.header_number
         last = max(self.at[name] for name in names)
         return (cells for number, cells in self.table.sheet.rows() if number > header and len(cells) > last)
+
+    def details(self, row: Row, name: str) -> dict[str, Any]:
+        """The object in a cell. Empty if it cannot be read, since the line's cost does not depend on it."""
+        try:
+            details = parse_nested(row.raw(self.keys.get(name, "")))
+            return dict(details) if isinstance(details, dict | list) else {}
+        except (BadValue, TypeError, ValueError):
+            return {}
 
     def tags(self, row: Row) -> str:
         """The row's tags as JSON. Unreadable tags are left out, so that the line's cost still counts."""
@@ -155,8 +170,8 @@ def tag_key(name: str) -> str:
 
 
 def parse_tags(cell: Any) -> dict[str, str]:
-    if isinstance(cell, str) and re.match(r"[\w.:/ -]+=", cell):
-        pairs: Any = [pair.partition("=")[::2] for pair in re.split("[,;]", cell) if pair.strip()]
+    if isinstance(cell, str) and re.match(r"\{?[\w.:/ -]+=", cell):  # Athena writes a map as {a=1, b=2}.
+        pairs: Any = [pair.partition("=")[::2] for pair in re.split("[,;]", cell.strip("{}")) if pair.strip()]
     else:
         pairs = parse_nested(cell)
     try:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from core.imports.formats import Column, Format
 
-TIMES = {"start", "end", "period_start"}
+TIMES = {"start", "end", "period_start", "period_end"}
 NUMBERS = {"amount", "amortized", "quantity", "gpus"}
 
 
@@ -20,6 +20,7 @@ class InvoiceFormat:
     provider: str = ""
     zone: tzinfo | None = UTC
     month_zone: tzinfo | None = UTC
+    date_order: str = ""  # `day` or `month`, whichever the maker puts first
     defaults: Mapping[str, str] = field(default_factory=dict)  # for a field without a column
     is_gpu_cloud: bool = False  # Every line is in scope, not only those of GPU machines.
     has_amortized_cost: bool = False

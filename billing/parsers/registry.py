@@ -1,6 +1,6 @@
 """The invoice formats that gpuplan reads."""
 
-from billing.parsers import aws, azure, focus, gcp, runpod, sheet
+from billing.parsers import aws, azure, focus, gcp, oracle, runpod, sheet
 from billing.parsers.base import InvoiceParser
 
 PARSERS: dict[str, type[InvoiceParser]] = {
@@ -11,6 +11,8 @@ PARSERS: dict[str, type[InvoiceParser]] = {
         aws.AwsParser,
         azure.AzureParser,
         gcp.GcpParser,
+        gcp.GcpCostTableParser,
+        oracle.OracleParser,
         runpod.RunPodV1Parser,
         runpod.RunPodV2Parser,
         runpod.RunPodVolumeParser,

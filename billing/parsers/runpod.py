@@ -16,6 +16,20 @@ from core.imports.tables import Row
 from core.money import ZERO
 from core.slots import DAY, Instant, instant, to_datetime
 
+# The kind and description of each amount in a reply of version 2. The rest of its total is other charges.
+AMOUNTS = {
+    "gpu_amount": (LineKind.GPU, "GPU time"),
+    "serverless_gpu_amount": (LineKind.GPU, "Serverless GPU time"),
+    "cluster_gpu_amount": (LineKind.GPU, "Cluster GPU time"),
+    "disk_amount": (LineKind.STORAGE, "Storage"),
+    "serverless_disk_amount": (LineKind.STORAGE, "Serverless storage"),
+    "cluster_disk_amount": (LineKind.STORAGE, "Cluster storage"),
+    "volume_amount": (LineKind.STORAGE, "Network volumes"),
+    "fast_volume_amount": (LineKind.STORAGE, "High-performance network volumes"),
+    "network_amount": (LineKind.TRANSFER, "Cluster networking"),
+}
+REST = (LineKind.OTHER, "Other charges")
+
 
 class RunPodV1Parser(InvoiceParser):
     format = InvoiceFormat(
@@ -24,7 +38,7 @@ class RunPodV1Parser(InvoiceParser):
             amount="!amount",
             start="!time",
             quantity="!timeBilledMs",
-            resource="podId",
+            resource="podId endpointId",
             gpu="gpuTypeId gpuId",
         ),
         provider="RunPod",
@@ -68,7 +82,14 @@ class RunPodV2Parser(InvoiceParser):
             start="!startTime",
             end="!endTime",
             gpu_amount="!gpuAmount podGpuAmount",
+            serverless_gpu_amount="serverlessGpuAmount",
+            cluster_gpu_amount="clusterGpuAmount",
             disk_amount="diskAmount podDiskAmount",
+            serverless_disk_amount="serverlessDiskAmount",
+            cluster_disk_amount="clusterDiskAmount",
+            volume_amount="storageStandardAmount",
+            fast_volume_amount="storageHighPerformanceAmount",
+            network_amount="networkingAmount clusterNetworkingAmount",
             resource="podId clusterId serverlessId",
         ),
         provider="RunPod",
@@ -78,15 +99,12 @@ class RunPodV2Parser(InvoiceParser):
     )
 
     def lines(self, row: Row, row_type: RowType, quantity: Quantity, amount: Decimal) -> list[ParsedLine]:
-        gpu, disk = (self.cells.number(row, name) or ZERO for name in ("gpu_amount", "disk_amount"))
-        parts = {LineKind.GPU: gpu, LineKind.STORAGE: disk, LineKind.OTHER: amount - gpu - disk}
-        if abs(parts[LineKind.OTHER]) < Decimal("1e-9"):  # Its amounts are binary fractions.
-            parts[LineKind.GPU if gpu else LineKind.STORAGE] += parts.pop(LineKind.OTHER)
-        kinds = [kind for kind in parts if parts[kind]] or [LineKind.STORAGE]
-        return [
-            (reclassified(row_type.line_type, kind, kind.label), None, parts[kind], parts[kind])
-            for kind in kinds
-        ]
+        parts = {what: cost for name, what in AMOUNTS.items() if (cost := self.cells.number(row, name))}
+        rest = amount - sum(parts.values(), ZERO)
+        # Its amounts are binary fractions, which need not add up exactly.
+        what = REST if abs(rest) >= Decimal("1e-9") else next(iter(parts), AMOUNTS["disk_amount"])
+        parts[what] = parts.get(what, ZERO) + rest
+        return [(reclassified(row_type.line_type, *what), None, cost, cost) for what, cost in parts.items()]
 
 
 class RunPodVolumeParser(InvoiceParser):

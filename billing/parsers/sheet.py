@@ -56,6 +56,7 @@ COLUMNS = (
     ),
     _column("service", "", "service description, service name"),
     _column("resource", "The machine's id.", "resource id, instance id, pod id, machine, instance"),
+    _column("attached_to", "For a disk: its machine's id.", "attached instance, attached machine"),
     _column("gpu", "A GPU's name or an instance type.", "GPU type, GPU model, instance type, GPU Typ"),
     _column("gpus", "In the machine.", "GPU count, number of GPUs"),
     _column("location", "", "region, zone, Standort"),
@@ -83,6 +84,7 @@ class SheetParser(InvoiceParser):
         is_free_text=True,
         is_keyed_by_number=True,
     )
+    reads_in_order = True
 
     def __init__(self, table: Table) -> None:
         super().__init__(table)

@@ -13,7 +13,10 @@ from billing.matching.machines import BilledItem, add_to_days
 from billing.matching.types import Machine
 from billing.models import Invoice, Item, RawBlock, Source, Subject
 from billing.selectors.invoices import current_results
+from billing.selectors.whole_lines import StoredItem, whole_lines
 from core.slots import Instant, to_datetime
+
+STORED_FIELDS = ("part", "is_host", *BilledItem._fields)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ def exported_lines(format_name: str) -> Iterator[dict[str, object]]:
         same = ("account", "description", "service", "resource", "gpu", "gpus", "location", "unit", "tags")
         row = {name: getattr(item, name) for name in same} | {"category": item.kind, "pricing": item.purchase}
         row |= {"provider": invoice.provider.name, "number": invoice.number, "currency": invoice.currency}
+        if item.part:
+            row |= {"resource": item.part, "attached_to": item.resource}
         for line in unpack_lines(item.lines):
             times = {"start": to_datetime(line.start), "end": to_datetime(line.end)}
             yield row | times | {"quantity": line.quantity, "amount": line.amount}
@@ -79,9 +84,9 @@ def with_items(machines: Sequence[Machine]) -> Iterator[tuple[Machine, list[Bill
     for first in range(0, len(machines), 200):
         some = machines[first : first + 200]
         item_ids = [pk for machine in some for pk in machine.item_ids]
-        rows = {pk: values for pk, *values in _rows(item_ids, *BilledItem._fields)}
+        rows = {pk: values for pk, *values in _rows(item_ids, *STORED_FIELDS)}
         for machine in some:
-            yield machine, [_unpacked(rows[pk]) for pk in machine.item_ids]
+            yield machine, whole_lines([_unpacked(rows[pk]) for pk in machine.item_ids])
 
 
 def billed_earlier(machine: Machine, invoice: Invoice) -> list[BilledItem]:
@@ -92,7 +97,7 @@ def billed_earlier(machine: Machine, invoice: Invoice) -> list[BilledItem]:
     result_ids = list(results.values_list("pk", flat=True))
     subjects = Subject.objects.filter(reconciliation__in=result_ids, key=machine.key)
     item_ids = [pk for details in subjects.values_list("details", flat=True) for pk in details["items"]]
-    return [_unpacked(values) for _, *values in _rows(item_ids, *BilledItem._fields)]
+    return whole_lines([_unpacked(values) for _, *values in _rows(item_ids, *STORED_FIELDS)])
 
 
 def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:
@@ -101,9 +106,9 @@ def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:
             add_to_days(group.days, line, day_of)
 
 
-def _unpacked(values: Sequence[Any]) -> BilledItem:
-    *columns, lines = values
-    return BilledItem._make((*columns, list(unpack_lines(lines))))
+def _unpacked(values: Sequence[Any]) -> StoredItem:
+    part, is_host, *columns, lines = values
+    return StoredItem(BilledItem._make((*columns, list(unpack_lines(lines)))), part, is_host)
 
 
 def _rows(item_ids: Sequence[int], *names: str) -> Iterator[Any]:

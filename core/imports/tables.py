@@ -75,19 +75,19 @@ class Table:
     is_machine_made: bool = False
 
     def __iter__(self) -> Iterator["Row"]:
-        most_rows = settings.MAX_FILE_ROWS
+        most_rows, report, width = settings.MAX_FILE_ROWS, self.report, self.width
         has_sound_row, row = False, None
         for number, cells, reason in self._classified():
             if reason:
-                self.report.skip(reason, sheet=self.sheet.name, row=number)
+                report.skip(reason, sheet=self.sheet.name, row=number)
                 continue
-            self.report.rows += 1
-            if self.report.rows > most_rows:
+            report.rows = rows = report.rows + 1
+            if rows > most_rows:
                 raise too_many_rows(self.sheet.name)
-            if self.report.rows % 2000 == 0 and self.sheet.num_rows:
+            if rows % 2000 == 0 and self.sheet.num_rows:
                 self.on_progress(number / self.sheet.num_rows)
             row = Row(self, number, cells)
-            if len(cells) > self.width and any(map(_is_filled, cells[self.width :])):
+            if len(cells) > width and any(map(_is_filled, cells[width:])):
                 row.error("", "It has more cells than the header. Is a comma in a value not in quotes?")
             else:
                 yield row
@@ -134,14 +134,17 @@ class Table:
         header = self.layout.header
         first_heading, data_lead = next(filter(None, header)), None
         for number, cells in self.sheet.rows():
-            if data_lead and len(cells) > 2 and cells[0] == data_lead and _is_filled(cells[1]):
+            if data_lead and cells[0:2] == data_lead and len(cells) > 2:
                 yield number, cells, ""  # It begins like the data row before it, so no rule below applies.
                 continue
             lead = next(filter(_is_filled, cells), None) if number > self.layout.header_number else None
             if lead is None:
                 continue
             words = lead.strip() if isinstance(lead, str) else ""
-            if words == first_heading and header_of(cells) == header:
+            if words[-1:].isdigit() and words != first_heading and not words[0].isalpha() and words[0] != "#":
+                # A number or a time leads it. Only a sentence that stands alone could do that too.
+                reason = "It is a remark." if " " in words and self._is_remark(words, cells) else ""
+            elif words == first_heading and header_of(cells) == header:
                 reason = "It repeats the header."
             elif TOTAL.match(words) and _is_total(words, cells):
                 reason = "It is a total."
@@ -150,7 +153,8 @@ class Table:
             else:
                 reason = "It is a remark." if self._is_remark(words, cells) else ""
             may_be_special = words == first_heading or TOTAL.match(words) or words.startswith("#")
-            data_lead = lead if words.strip(RULER) and not may_be_special and lead is cells[0] else None
+            is_plain = words.strip(RULER) and not may_be_special and len(cells) > 2 and lead is cells[0]
+            data_lead = cells[:2] if is_plain and _is_filled(cells[1]) else None
             yield number, cells, reason
 
     def _is_remark(self, words: str, cells: Cells) -> bool:
@@ -249,6 +253,10 @@ class Row:
         """With the currency and unit that the cell or its header gives."""
         return self.read(key, lambda cell: self._with_heading(key, self._amount(cell)), required=required)
 
+    def figure(self, key: str) -> Decimal | None:
+        """A number whose header names no unit of it, as in `USD per EUR`."""
+        return self.read(key, lambda cell: self._amount(cell).value)
+
     def number_in(self, key: str, unit: str = "", *, required: bool = False) -> Decimal | None:
         """`unit` is what a bare number is in. Times convert to it, and so do sizes."""
         return self.read(key, lambda cell: self._converted(key, cell, unit), required=required)
@@ -271,17 +279,20 @@ class Row:
         *,
         required: bool = False,
         zone: tzinfo | None = None,
-        date_order: str = "",
+        usual_order: str = "",
         is_end: bool = False,
     ) -> datetime | None:
-        """With `is_end`, a date without a time is the end of that day."""
+        """With `is_end`, a date without a time is the end of that day.
+
+        `usual_order` is the format's, and holds unless the uploader or the sheet's dates say otherwise.
+        """
         local = zone or self.table.zone
 
         def parse(cell: Any) -> datetime:
             try:
                 return parse_time(cell, local, is_end=is_end)
             except Ambiguous:
-                return parse_time(cell, local, date_order or self.table.date_order, is_end=is_end)
+                return parse_time(cell, local, self.table.date_order or usual_order, is_end=is_end)
 
         return self.read(key, parse, required=required)
 
