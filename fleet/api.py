@@ -3,14 +3,13 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, serializers
+from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.base import (
     AmountField,
-    ApiView,
     ModelViewSet,
     RecordSerializer,
     SingletonView,
@@ -188,13 +187,14 @@ class WindowViewSet(ModelViewSet[models.Window]):
 class ExchangeRateSerializer(RecordSerializer[models.ExchangeRate]):
     class Meta:
         model = models.ExchangeRate
-        fields = ["day", "currency", "per_euro"]
+        fields = ["id", "day", "currency", "per_euro"]
 
 
-class ExchangeRateViewSet(mixins.ListModelMixin, ApiView[models.ExchangeRate]):
+class ExchangeRateViewSet(ModelViewSet[models.ExchangeRate]):
     queryset = models.ExchangeRate.objects.all()
     serializer_class = ExchangeRateSerializer
     filterset_fields = ["day", "currency"]
+    write_role = Role.ADMIN
 
 
 class QuoteViewSet(ModelViewSet[models.Quote]):

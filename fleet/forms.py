@@ -134,3 +134,16 @@ class ReservationForm(FleetForm[models.Reservation]):
     class Meta(RecordForm.Meta):
         model = models.Reservation
         fields = ["pool", "team", "num_gpus", "starts_at", "ends_at", "note"]
+
+
+class ExchangeRateForm(FleetForm[models.ExchangeRate]):
+    class Meta:
+        model = models.ExchangeRate
+        fields = ["day", "currency", "per_euro"]
+        labels = {"per_euro": "For one euro"}
+        help_texts = {
+            "day": "The rate holds from this day until the next that has one.",
+            "currency": "An ISO 4217 code, such as USD.",
+            "per_euro": "How much of the currency one euro buys.",
+        }
+        widgets = {"day": forms.DateInput({"type": "date"}, "%Y-%m-%d")}

@@ -150,6 +150,7 @@ class RateTable(Table):
     day = tables.DateColumn(format="Y-m-d")
     currency = tables.Column()
     per_euro = Amount("For one euro")
+    actions = buttons(EDIT)
 
 
 class OutageTable(Table):

@@ -147,6 +147,14 @@ windows = AdminPages(
     search=["name"],
     about="A job can be limited to a window: it pauses when the window closes, and goes on in the next.",
 )
+rates = AdminPages(
+    "rate",
+    models.ExchangeRate.objects.all,
+    None,
+    forms.ExchangeRateForm,
+    search=[],
+    about="Runs that have begun and months that are closed keep the rates that they have.",
+)
 defaults = singleton_page(
     models.FleetDefaults,
     forms.FleetDefaultsForm,
@@ -177,6 +185,7 @@ urlpatterns = [
     path("prices/regions/", views.region_list, name="region-list"),
     path("prices/regions/<id:pk>/allow/", views.allow_region, name="region-allow"),
     path("prices/rates/", views.rate_list, name="rate-list"),
+    *rates.urls("prices/rates"),
     *commitments.urls("prices/commitments"),
     *aliases.urls("prices/aliases"),
     *windows.urls("prices/windows"),

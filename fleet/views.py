@@ -134,6 +134,9 @@ def rate_list(request: SignedIn) -> HttpResponse:
             "Prices in other currencies are planned at the latest of these "
             "rates, and a run keeps the one it began with."
         ),
+        template="fleet/rates.html",
+        hide=() if request.user.is_admin else ("actions",),
+        edit_view="rate-edit",
         add_url=f"{reverse('files')}?kind=rates" if request.user.is_admin else "",
         add_label="Upload rates",
     )

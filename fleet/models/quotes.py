@@ -1,6 +1,6 @@
 import json
 import zlib
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from fleet.models.commitments import Commitment
 from fleet.models.hardware import MAX_GPUS, GpuType, Site
 
 RENTED = [(purchase.value, purchase.label) for purchase in (Purchase.ON_DEMAND, Purchase.SPOT)]
+IMPLAUSIBLE_RATE = "A rate must be above 0, and below a thousand million."
 PRICE = Between(0, 10**10)
 OptionalPrice = partial(ExactDecimalField, null=True, blank=True, validators=[PRICE])
 # Quotes that agree in these are one product's prices over time, and make one rented pool.
@@ -166,6 +167,10 @@ class Quote(models.Model):
             raise ValidationError({"surcharge_percent": "Only spot has a surcharge."})
 
 
+def is_plausible_rate(rate: Decimal) -> bool:
+    return Decimal("1e-9") < rate < 10**9
+
+
 class ExchangeRate(models.Model):
     day = models.DateField()
     currency = models.CharField(max_length=3)
@@ -177,6 +182,18 @@ class ExchangeRate(models.Model):
 
     def __str__(self) -> str:
         return f"{self.currency} on {self.day}"
+
+    def clean(self) -> None:
+        self.currency = self.currency.upper()
+        if self.currency == "EUR":
+            raise ValidationError({"currency": "Rates are for one euro. Enter the other currency."})
+        if isinstance(self.per_euro, Decimal) and not is_plausible_rate(self.per_euro):
+            raise ValidationError({"per_euro": IMPLAUSIBLE_RATE})
+        if isinstance(self.day, date) and not 1999 <= self.day.year < 2100:
+            raise ValidationError({"day": "It must be between the years 1999 and 2099."})
+        others = ExchangeRate.objects.filter(currency=self.currency).exclude(pk=self.pk)
+        if isinstance(self.day, date) and others.filter(day=self.day).exists():
+            raise ValidationError({"day": f"There is a rate for {self} already. Edit that one."})
 
 
 class SpotHistory(models.Model):
