@@ -82,21 +82,21 @@ def _fit(part: UnpackedFile, delimiter: str, known_headers: Callable[[Cells], in
 
 
 def _delimited_rows(part: UnpackedFile, delimiter: str) -> NumberedRows:
-    limit, last_line = settings.MAX_ROW_BYTES, ""
+    limit, last_line, num_lines = settings.MAX_ROW_BYTES, "", 0
 
     def lines(file: TextIO) -> Iterator[str]:
-        nonlocal last_line
+        nonlocal last_line, num_lines
         while line := file.readline(limit + 1):
             if len(line) > limit:
                 raise too_large(f"A row of {part.name}", limit, "for one row")
             last_line = line
+            num_lines += 1
             yield "" if line.startswith("```") else line.strip("\ufeff\x1a\0")
 
     with part.open_text() as file:
-        reader = csv.reader(lines(file), delimiter=delimiter, skipinitialspace=True)
         number, widths = 1, Counter[int]()
-        for cells in reader:
-            has_line_breaks = reader.line_num > number
+        for cells in _split(lines(file), delimiter):
+            has_line_breaks = num_lines > number
             if has_line_breaks and sum(map(len, cells)) > limit:
                 raise too_large(f"Row {number} of {part.name}", limit, "for one row")
             if has_line_breaks and _holds_further_rows(cells, delimiter, widths):
@@ -106,7 +106,21 @@ def _delimited_rows(part: UnpackedFile, delimiter: str) -> NumberedRows:
                 raise Unreadable(f"{part.name} seems to be cut off: its last row, {number}, ends early.")
             widths[len(cells)] += any(cells)
             yield number, cells
-            number = reader.line_num + 1
+            number = num_lines + 1
+
+
+def _split(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+    """As `csv.reader` does. A line without quotes or padding is split directly, in a third of the time."""
+    held: list[str] = []
+    feed = iter(lambda: held.pop() if held else next(lines, None), None)
+    reader = csv.reader(feed, delimiter=delimiter, skipinitialspace=True)
+    padding = f"{delimiter} "
+    for line in lines:
+        if '"' in line or padding in line or line[:1] in " \r\n":
+            held.append(line)
+            yield next(reader)
+        else:
+            yield line.rstrip("\r\n").split(delimiter)
 
 
 def _holds_further_rows(cells: Cells, delimiter: str, widths: Counter[int]) -> bool:
