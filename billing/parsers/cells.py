@@ -23,6 +23,7 @@ IS_PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,15}(?:\.\d{1,40})?(?:[eE]
 # AWS marks the tags that its customers made.
 USER_PREFIX = re.compile(r"^(resource.?tags[/_ ]|tags/)?(user[:_ ])?", re.IGNORECASE)
 TAG_COLUMN = re.compile(r"resource.?tags[/_ ].|tags/.", re.IGNORECASE)
+IDS = ("payer", "account")
 HASHABLE_TIMES = (str, date)
 LARGEST, SMALLEST = Decimal("1e15"), Decimal("1e-45")
 
@@ -49,6 +50,8 @@ class Cells:
     def text(self, row: Row, name: str) -> str:
         """The field's text. It is cut rather than refused, so that a long one holds up no invoice."""
         text = row.text(self.keys[name], limit=10**6)[:500] if name in self.at else ""
+        if name in IDS and text.endswith(".0") and text[:-2].isdecimal():
+            text = text[:-2]  # Saved by a program that took it for a number.
         return text or self.defaults.get(name, "")
 
     @cached_property

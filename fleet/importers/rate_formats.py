@@ -70,6 +70,8 @@ class StatedRate(NamedTuple):
 def read_rates(table: Table) -> Iterator[tuple[date, StatedRate]]:
     read = _wide_row if table.layout.format is WIDE else _long_row
     codes = _Codes()
+    if table.layout.unused:
+        table.report.note(f"These columns are not used: {', '.join(table.layout.unused[:20])}.")
     for row in table:
         if not (when := row.time("date", required=True, zone=UTC)):
             continue
@@ -120,6 +122,8 @@ def _wide_row(row: Row, day: date, codes: _Codes) -> Iterator[StatedRate]:
 def _long_row(row: Row, day: date, codes: _Codes) -> Iterator[StatedRate]:
     currency, base, source, target = (codes.of(row, key) for key in ("currency", "base", "from", "to"))
     if (value := _value(row, "rate")) is None:
+        if not row.failed:
+            row.skip("It has no rate.")
         return
     if units := _value(row, "units"):
         value /= units

@@ -7,6 +7,7 @@ import pytest
 
 from billing.lines import unpack_lines
 from billing.models import Invoice, Item
+from billing.parsers.azure import AzureParser
 from billing.selectors.invoices import machines_of
 from tests.billing.books import at, totals
 from tests.files import delimited
@@ -66,6 +67,18 @@ def test_azure_counts_plain_hours_month_first_and_software_is_no_gpu_time(take):
     mid_month = azure(billingPeriodStartDate="01/05/2026", date="01/07/2026")
     for row, day in ((azure(), "2026-02-03"), (mid_month, "2026-01-07")):
         assert read(take, table(row), "start")[0][0].startswith(day)
+
+
+def test_uploading_again_repairs_the_hours_that_were_stored_in_price_blocks(books, monkeypatch):
+    content = table(azure(billingAccountId="77"))
+    with monkeypatch.context() as earlier_release:
+        earlier_release.delattr(AzureParser, "unit")
+        stored = books.upload(content)
+    repaired = books.upload(content)
+    assert list(Invoice.objects.current()) == [repaired]
+    seconds = [Item.objects.get(batch__invoice=each).unit_seconds for each in (stored, repaired)]
+    assert seconds == [360_000, 3600]
+    assert books.upload(table(azure(billingAccountId="77.0"))) == repaired
 
 
 def test_disks_belong_to_the_machine_that_the_file_names_and_two_alike_are_no_duplicate(books):
