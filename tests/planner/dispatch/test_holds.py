@@ -114,5 +114,5 @@ def test_another_teams_refusal_is_named_without_its_details(company, cloud):
     refused(company, cloud, NeedsAdmin("The profile of vision is wrong."), team=company.vision)
     job = submit(company)
     company.plan()
-    assert [each["cause"] for each in holds(company, job)] == ["The provider needs an admin"]
+    assert [each["cause"] for each in holds(company, job)] == ["It was refused, and needs an admin"]
     assert "vision" in holds(company, job, company.planner)[0]["cause"]
