@@ -60,7 +60,7 @@ class RentalForm(RecordForm[Rental]):
 
 
 class BillRuleForm(RecordForm[BillRule]):
-    switch, kinds_by_field = "effect", {"team": [BillRule.Effect.TEAM]}
+    switch, kinds_by_field = "effect", {"team": list(BillRule.TEAM_EFFECTS)}
 
     class Meta(RecordForm.Meta):
         model = BillRule
@@ -82,6 +82,8 @@ class TolerancesForm(RecordForm[Tolerances]):
 class DecisionForm(forms.Form):
     status = forms.ChoiceField(choices=[each for each in Status.choices if each[0] != Status.FINE])
     comment = forms.CharField(required=False, max_length=2000)
+    hours = forms.DecimalField(required=False, max_digits=20)
+    amount = forms.DecimalField(required=False, max_digits=20)
 
 
 class AssignmentForm(forms.Form):

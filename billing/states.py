@@ -60,14 +60,26 @@ class Status(TextChoices):
     DISPUTED = "disputed", "Disputed"
 
 
+class DisputeState(TextChoices):
+    OPEN = "open", "Open"
+    SENT = "sent", "Sent"
+    CREDITED = "credited", "Credited"
+    REFUSED = "refused", "Refused"
+    WITHDRAWN = "withdrawn", "Withdrawn"
+
+
 class Remainder(TextChoices):
     """Why an amount is charged to no team."""
 
     REVIEW = "review", "In review"
     DISPUTED = "disputed", "Disputed"
+    CREDITED = "credited", "Disputed and credited"
     NO_TEAM = "no_team", "Without a team"
     COMMITMENTS = "commitments", "Commitment fees"
+    UNUSED = "unused", "Unused commitment"
+    PREPAID = "prepaid", "Fees paid in advance, less their amortization"
     TAX_AND_CREDITS = "tax_and_credits", "Tax and credits"
+    SHARED = "shared", "Shared costs that fall on no team"
     OUTSIDE = "outside", "Outside gpuplan"
 
 

@@ -61,7 +61,7 @@ class BillRuleTable(Table):
     actions = buttons(EDIT)
 
     def render_effect(self, record: BillRule) -> str:
-        return f"Are charged to {record.team}" if record.team else record.get_effect_display()
+        return record.get_effect_display().replace("a team", str(record.team))
 
 
 class InternalRateTable(TableInOurCurrency):

@@ -1,14 +1,17 @@
 from billing.models.chargeback import ChargebackEntry, ClosedMonth, FormerRate, InternalRate
+from billing.models.disputes import Dispute
 from billing.models.invoices import Batch, Invoice, Item, RawBlock, Source
 from billing.models.results import Entry, Match, Reconciliation, Subject
-from billing.models.rules import BillRule, Decision, Tolerances
+from billing.models.rules import BilledCostMonth, BillRule, Decision, Tolerances
 
 __all__ = [
     "Batch",
     "BillRule",
+    "BilledCostMonth",
     "ChargebackEntry",
     "ClosedMonth",
     "Decision",
+    "Dispute",
     "Entry",
     "FormerRate",
     "InternalRate",

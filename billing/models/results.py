@@ -26,6 +26,9 @@ class Reconciliation(models.Model):
     itemized = models.JSONField(
         default=list, help_text="Team id, owner id, project, amount: parts of the teams' chargeback."
     )
+    shared = models.JSONField(
+        default=list, help_text="What sharing in proportion has moved. It is part of the chargeback."
+    )
     spend = models.JSONField(
         help_text="Day, team id, owner id, project, kind of job, GPU type, purchase, billed, amortized."
     )

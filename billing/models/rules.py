@@ -5,7 +5,7 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.db import models
 
-from billing.states import Status
+from billing.states import LineKind, Status
 from core.fields import ExactDecimalField
 from core.models import Singleton, Team, User
 from core.validators import Between
@@ -38,20 +38,28 @@ class BillRule(models.Model):
         ACCOUNT = "account", "Account"
         SERVICE = "service", "Service"
         TAG = "tag", "Tag"
+        KIND = "kind", "Kind"
 
     class Effect(models.TextChoices):
         TEAM = "team", "Are charged to a team"
         INCLUDE = "include", "Are in scope"
         EXCLUDE = "exclude", "Are outside gpuplan"
+        SHARE = "share", "Are shared out in proportion"
+        TEAM_IN_SCOPE = "team_in_scope", "Are charged to a team if they are in scope"
+        ONLY = "only", "Are in scope, and all unnamed lines are outside"
+
+    TEAM_EFFECTS = (Effect.TEAM, Effect.TEAM_IN_SCOPE)
 
     provider = models.ForeignKey(
         Provider, models.CASCADE, null=True, blank=True, related_name="+", help_text="Empty: all."
     )
     field = models.CharField("lines whose", max_length=10, choices=Field, default=Field.ACCOUNT)
     value = models.CharField(
-        "is", max_length=300, help_text="An id or a name; a tag as key=value. * stands for any text."
+        "is",
+        max_length=300,
+        help_text="An id or a name; a tag as key=value; a kind, such as tax or credit. * stands for any text.",
     )
-    effect = models.CharField("then they", max_length=10, choices=Effect, default=Effect.TEAM)
+    effect = models.CharField("then they", max_length=20, choices=Effect, default=Effect.TEAM)
     team = models.ForeignKey(Team, models.CASCADE, null=True, blank=True, related_name="+")
 
     class Meta:
@@ -62,12 +70,28 @@ class BillRule(models.Model):
         return f"{self.get_field_display()} {self.value}"
 
     def clean(self) -> None:
-        if self.effect != self.Effect.TEAM:
+        if self.effect not in self.TEAM_EFFECTS:
             self.team = None
         elif not self.team_id:
             raise ValidationError({"team": "Choose the team that pays."})
         if self.field == self.Field.TAG and "=" not in self.value:
             raise ValidationError({"value": "Write a tag as key=value, or key=* for any value."})
+        kinds = {word.lower() for choice in LineKind.choices for word in choice}
+        if (
+            self.field == self.Field.KIND
+            and "*" not in self.value
+            and self.value.strip().lower() not in kinds
+        ):
+            raise ValidationError({"value": f"The kinds of line are {', '.join(LineKind.values)}."})
+
+
+class BilledCostMonth(models.Model):
+    """A month that was closed with a chargeback of billed cost. Its corrections use that method too."""
+
+    month = models.DateField(unique=True)
+
+    def __str__(self) -> str:
+        return f"{self.month:%B %Y}"
 
 
 class Decision(models.Model):
