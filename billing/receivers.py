@@ -41,6 +41,14 @@ def keep_teams_that_pay(instance: Team, **_: Any) -> None:
     charged = models.Reconciliation.objects.filter(is_current=True).values_list("chargeback", flat=True)
     splits = models.Decision.objects.values_list("shares", flat=True)
     is_charged = any(row[0] == instance.pk for rows in charged for row in rows)
+    # A team's whole share may be held back for a dispute, and return to it.
+    disputed = models.Subject.objects.filter(
+        reconciliation__is_current=True, key__in=models.Dispute.objects.values("subject_key")
+    )
+    held = (
+        row for details in disputed.values_list("details", flat=True) for row in details.get("charges", ())
+    )
+    is_charged = is_charged or any(row[0] == instance.pk for row in held)
     if is_charged or any(str(instance.pk) in shares for shares in splits):
         raise Conflict(f"{instance} cannot be deleted, because an invoice is charged to it.", code="in_use")
 

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import django_tables2 as tables
 
-from billing.models import BillRule, Invoice
+from billing.models import BillRule, Dispute, Invoice
 from core.money import format_money, format_rate
 from core.tables import EDIT
 from core.web.tables import Amount, Moment, Number, Table, buttons
@@ -38,6 +38,21 @@ class MachineTable(Table):
 
     def render_flagged(self, value: Decimal) -> str:
         return self.render_amount(value) if value else "–"
+
+
+class DisputeTable(Table):
+    label = tables.TemplateColumn(template_name="billing/cells/dispute.html", verbose_name="Machine")
+    provider = tables.Column(order_by="provider__name")
+    month = tables.DateColumn(format="F Y")
+    state = tables.TemplateColumn(template_name="billing/cells/dispute_state.html")
+    amount = Amount("Claimed")
+    outstanding = Amount("Still open", orderable=False)
+    recovered = Amount(orderable=False)
+
+    def render_amount(self, value: Decimal, record: Dispute) -> str:
+        return format_money(value, record.currency, 2) if value else "–"
+
+    render_outstanding = render_recovered = render_amount
 
 
 class RentalTable(Table):

@@ -3,7 +3,8 @@ from django.urls import path
 from billing import forms, tables
 from billing.models import BillRule, InternalRate, Tolerances
 from billing.reports import REPORTS
-from billing.views import invoices, machines, reports
+from billing.views import disputes, invoices, machines, reports
+from billing.views.rules import RulePages
 from core.models import Role
 from core.web.pages import RecordPages, singleton_page
 from fleet.models import Provider
@@ -21,13 +22,14 @@ rentals = RecordPages(
     save=rental_save,
     prerequisite=(Provider.objects.all, "provider", "provider"),
 )
-rules = RecordPages(
+rules = RulePages(
     "bill-rule",
     lambda: BillRule.objects.select_related("provider", "team"),
     tables.BillRuleTable,
     forms.BillRuleForm,
     search=["value", "team__name", "provider__name"],
-    about="Rules say which lines concern gpuplan, and which team pays for those that no run accounts for.",
+    about="Rules say which lines concern gpuplan, and which team pays for those that no run accounts for. "
+    "You see what a change moves before it is saved.",
     verbose_name="invoice rule",
     write_role=Role.ADMIN,
 )
@@ -56,12 +58,15 @@ urlpatterns = [
     path("bills/<id:pk>/match/", invoices.match_again, name="invoice-match"),
     path("bills/<id:pk>/pdf/", invoices.original, name="invoice-pdf"),
     path("bills/<id:pk>/files/<id:source>/", invoices.original, name="invoice-file"),
-    path("bills/<id:pk>/disputes.<slug:extension>", invoices.dispute_list, name="invoice-disputes"),
+    path("bills/<id:pk>/disputes.<slug:extension>", disputes.invoice_file, name="invoice-disputes"),
     path("bills/<id:pk>/parts/<slug:part>/", invoices.part_page, name="invoice-part"),
     path("bills/<id:pk>/machines/", machines.machine_list, name="invoice-machines"),
     path("bills/<id:pk>/decide/", machines.decide, name="invoice-decide"),
     path("bills/<id:pk>/lines/<slug:key>/", machines.subject_page, name="bill-subject"),
     path("bills/<id:pk>/lines/<slug:key>/quote/", machines.make_quote, name="bill-quote"),
+    path("bills/disputes/", disputes.dispute_list, name="dispute-list"),
+    path("bills/disputes.<slug:extension>", disputes.list_file, name="dispute-file"),
+    path("bills/disputes/<id:pk>/", disputes.dispute_page, name="dispute"),
     *rentals.urls("bills/rentals"),
     *rules.urls("bills/rules"),
     *internal_rates.urls("bills/internal-rates"),

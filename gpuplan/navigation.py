@@ -69,6 +69,7 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
         ],
         ("Invoices", "receipt"): [
             ("Invoices", "invoice-list", PLANNER),
+            ("Disputes", "dispute-list", PLANNER),
             ("Rentals", "rental-list", PLANNER),
             ("Invoice rules", "bill-rule-list", PLANNER),
             ("Internal rates", "internal-rate-list", PLANNER),

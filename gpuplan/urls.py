@@ -4,7 +4,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
 
-from billing.api import invoices, reports, rules
+from billing.api import disputes, invoices, reports, rules
 from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
@@ -28,6 +28,7 @@ VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "gpu-aliases": fleet_api.GpuAliasViewSet,
     "exchange-rates": fleet_api.ExchangeRateViewSet,
     "invoices": invoices.InvoiceViewSet,
+    "disputes": disputes.DisputeViewSet,
     "rentals": rules.RentalViewSet,
     "bill-rules": rules.BillRuleViewSet,
     "internal-rates": rules.InternalRateViewSet,

@@ -87,6 +87,8 @@ class DecisionSerializer(StrictSerializer):
     )
     status = serializers.ChoiceField([Status.ACCEPTED, Status.DISPUTED, Status.REVIEW], required=False)
     comment = serializers.CharField(required=False, allow_blank=True, max_length=2000)
+    hours = serializers.DecimalField(20, 6, required=False, help_text="Disputes only these of each machine.")
+    amount = serializers.DecimalField(20, 6, required=False, help_text="Disputes only this of each machine.")
     runs = serializers.ListField(
         child=serializers.IntegerField(min_value=1, max_value=10**18),
         max_length=900,

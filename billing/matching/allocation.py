@@ -5,24 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
+from billing.matching.currencies import RunsByCurrency
 from billing.matching.findings import is_duplicate, released_at, seconds_after
 from billing.matching.run_hours import RunHours
-from billing.matching.types import ExpectedRun, Interval, Machine, MatchLimits, Span
+from billing.matching.types import MORE_FLAGGED, ExpectedRun, Interval, Machine, MatchLimits, Payer, Span
 from billing.states import COMMITTED, ON_DEMAND, PART_BY_KIND, LineKind, Part, Remainder, Status
 from core.money import ZERO, shared_out, to_fine
 
 CONFIRMING_SHARE = 0.9  # An invoice confirms a run if it has this share of the run's hours.
 ESTIMATED_EXTRAS = (LineKind.STORAGE, LineKind.TRANSFER)
-
-
-class Payer(NamedTuple):
-    team_id: int | None
-    remainder: str = ""
-    job_kind: str = ""
-    owner_id: int | None = None
-    project: str = ""
+PREPAID = Payer(None, Remainder.PREPAID)
 
 
 @dataclass
@@ -45,7 +39,13 @@ class MachineResult:
     matches: dict[ExpectedRun, RunCharges]
     status: str = Status.FINE
     reason: str = ""
+    purchase: str = ""
     payers: dict[Payer, Decimal] = field(default_factory=dict)
+
+    @property
+    def charged(self) -> Decimal:
+        """Its amortized cost, which its payers share."""
+        return self.amount + self.machine.cover + self.machine.stated_cover
 
     @property
     def is_doubtful(self) -> bool:
@@ -62,6 +62,8 @@ class LineGroup:
     part: Part
     payer: Payer
     amount: Decimal = ZERO
+    credits: Decimal = ZERO  # its negative items, as a positive amount
+    cover: Decimal = ZERO  # amortized less billed cost
     item_ids: list[int] = field(default_factory=list)
     days: dict[date, list[Decimal]] = field(default_factory=dict)
 
@@ -70,21 +72,20 @@ def run_key(run: ExpectedRun) -> str:
     return f"run-{run.id}"
 
 
-def _payer_of(run: ExpectedRun) -> Payer:
+def payer_of(run: ExpectedRun) -> Payer:
     return Payer(run.team_id, job_kind=run.kind, owner_id=run.owner_id, project=run.project)
 
 
 class Ledger:
     """One invoice's bookings. `estimate` and all entries add up to its total, and so does `chargeback`."""
 
-    def __init__(self, period: Span, limits: MatchLimits) -> None:
+    def __init__(self, period: Span, limits: MatchLimits, currency: str) -> None:
+        self.currency = currency
         self.period = period
         self.limits = limits
         self.estimate = self.assumed = self.own_estimate = ZERO
         self.entries: defaultdict[tuple[str, Part], Decimal] = defaultdict(Decimal)
-        self.chargeback: defaultdict[tuple[int | None, str], Decimal] = defaultdict(Decimal)
-        # The part of a team's chargeback that is for an owner's or a project's runs.
-        self.itemized: defaultdict[tuple[int | None, int | None, str], Decimal] = defaultdict(Decimal)
+        self.chargeback: defaultdict[Payer, Decimal] = defaultdict(Decimal)
         self.spend: dict[tuple[Any, ...], list[Decimal]] = {}
         self.machines: list[MachineResult] = []
         self.groups: list[LineGroup] = []
@@ -93,9 +94,15 @@ class Ledger:
     def book_group(self, group: LineGroup) -> None:
         self.groups.append(group)
         self.entries[group.key, group.part] += group.amount
-        self.chargeback[group.payer[:2]] += group.amount
+        self.chargeback[group.payer] += group.amount
+        self.book_cover(group.payer, group.cover)
         purchase = COMMITTED if group.part == Part.COMMITMENTS else ""
         self._spend(group.days, [{group.payer: group.amount}] * 2, "", purchase)
+
+    def book_cover(self, payer: Payer, amount: Decimal) -> None:
+        """Charge amortized cost beyond the billed one, out of what was paid in advance."""
+        self.chargeback[payer] += amount
+        self.chargeback[PREPAID] -= amount
 
     def book_machine(self, machine: Machine) -> None:
         outcome = MachineResult(machine, sum((billed for billed, _ in machine.days.values()), ZERO), {})
@@ -110,21 +117,22 @@ class Ledger:
             amortized = to_fine(interval.amortized * seconds / interval.seconds)
             # An invoice that does not say what covered hours are worth has not made them free.
             match.amortized += expected if not amortized and interval.purchase == COMMITTED else amortized
+        self.entries[machine.key, Part.COMMITMENTS] -= machine.cover
         self._book_unexplained(machine)
         self._book_extras(outcome)
         outcome.status, outcome.reason = self._status(outcome)
         outcome.payers = _payers(outcome)
         for payer, amount in outcome.payers.items():
-            self.chargeback[payer[:2]] += amount
-            if payer.owner_id or payer.project:
-                self.itemized[payer.team_id, payer.owner_id, payer.project] += amount
+            self.chargeback[payer] += amount
+        self.chargeback[PREPAID] += outcome.amount - outcome.charged
         purchases = [each.purchase or ON_DEMAND for each in machine.intervals]
         users = defaultdict[Payer, Decimal](Decimal)
         if COMMITTED in purchases:  # Then amortized cost goes by use, since nothing may be billed.
             for run, match in outcome.matches.items():
-                users[_payer_of(run)] += match.seconds
-        purchase = machine.runs[0].purchase if machine.portions else next(iter(purchases), "")
-        self._spend(machine.days, (outcome.payers, users or outcome.payers), machine.gpu_type, purchase)
+                users[payer_of(run)] += match.seconds
+        outcome.purchase = machine.portions[0].run.purchase if machine.portions else next(iter(purchases), "")
+        payers = (outcome.payers, users or outcome.payers)
+        self._spend(machine.days, payers, machine.gpu_type, outcome.purchase)
 
     def _book_unexplained(self, machine: Machine) -> None:
         """Book the GPU time that no run accounts for."""
@@ -162,16 +170,18 @@ class Ledger:
         if decision and decision.status != Status.REVIEW:
             margin = self.limits.least_amount / 2
             if any(each.amount > decision.seen.get(each.flag, ZERO) + margin for each in machine.findings):
-                return Status.REVIEW, "More is flagged than when it was decided."
-            if decision.status == Status.DISPUTED and decision.seen and not machine.findings:
-                return Status.FINE, "What was disputed is gone."
-            return decision.status, ""
+                return Status.REVIEW, MORE_FLAGGED
+            if decision.status == Status.ACCEPTED:
+                return Status.ACCEPTED, ""
         is_split = decision and decision.shares
         if machine.doubt and not is_split:
             return Status.REVIEW, machine.doubt
         has_payer = is_split or outcome.matches or machine.linked or machine.team_id
-        if not has_payer and abs(outcome.amount) >= self.limits.least_amount:
+        if not has_payer and abs(outcome.charged) >= self.limits.least_amount:
             return Status.REVIEW, "No run and no rule says whose it is."
+        # The dispute itself is booked later, and the rest of the machine is charged as usual.
+        if decision and decision.status == Status.DISPUTED:
+            return Status.ACCEPTED if machine.findings else Status.FINE, ""
         return Status.REVIEW if machine.findings else Status.FINE, ""
 
     def _spend(
@@ -204,19 +214,19 @@ def _never_run(machine: Machine, interval: Interval) -> Decimal:
 def _payers(outcome: MachineResult) -> dict[Payer, Decimal]:
     """Who pays for the machine. What is flagged is held back from the teams until it is accepted."""
     payers = _charges(outcome)
-    flagged = min(outcome.machine.flagged, max(ZERO, outcome.amount))
-    holds_all = outcome.is_doubtful or (outcome.status == Status.DISPUTED and not flagged)
-    held = outcome.amount if holds_all else flagged
-    if held and outcome.status in (Status.REVIEW, Status.DISPUTED):
+    flagged = min(outcome.machine.flagged, max(ZERO, outcome.charged))
+    holds_all = outcome.is_doubtful
+    held = outcome.charged if holds_all else flagged
+    if held and outcome.status == Status.REVIEW:
         rest = held
         for finding in () if holds_all else outcome.machine.run_findings:
-            if finding.run and (payer := _payer_of(finding.run)) in payers:
+            if finding.run and (payer := payer_of(finding.run)) in payers:
                 share = min(rest, finding.amount)
                 payers[payer] -= share
                 rest -= share
         for payer, share in shared_out(rest, payers).items():
             payers[payer] -= share
-        payers[Payer(None, Remainder(outcome.status))] = held
+        payers[Payer(None, Remainder.REVIEW)] = held
     return {payer: amount for payer, amount in payers.items() if amount} or dict([next(iter(payers.items()))])
 
 
@@ -224,47 +234,53 @@ def _charges(outcome: MachineResult) -> dict[Payer, Decimal]:
     """The machine's whole amount, split as an admin decided, or else by its runs' use."""
     machine = outcome.machine
     if machine.decision and (shares := machine.decision.shares):
-        return shared_out(outcome.amount, {Payer(team_id): share for team_id, share in shares.items()})
+        return shared_out(outcome.charged, {Payer(team_id): share for team_id, share in shares.items()})
     payers = defaultdict[Payer, Decimal](Decimal)
     used = Counter[Payer]()
     for run, match in outcome.matches.items():
-        payers[_payer_of(run)] += match.amount + sum(match.extras.values())
-        used[_payer_of(run)] += match.seconds
-    used = used or Counter(map(_payer_of, machine.linked))
+        payers[payer_of(run)] += match.amount + sum(match.extras.values())
+        used[payer_of(run)] += match.seconds
+    used = used or Counter(map(payer_of, machine.linked))
     if not (used and machine.has_id) or (machine.rented and machine.team_id):
         used = Counter([Payer(machine.team_id, "" if machine.team_id else Remainder.NO_TEAM)])
-    for payer, share in shared_out(outcome.amount - sum(payers.values()), used).items():
+    for payer, share in shared_out(outcome.charged - sum(payers.values()), used).items():
         payers[payer] += share
     return payers
 
 
 def book_runs(
-    run_hours: Iterable[RunHours], ledgers: Mapping[int, Ledger], main_invoice: int, billed_until: int
+    run_hours: Iterable[RunHours],
+    ledgers: Mapping[int, Ledger],
+    main_invoice: int,
+    billed_until: int,
+    runs: RunsByCurrency,
 ) -> None:
     """Book each run's estimate on the invoice that has most of its hours."""
     start, end = ledgers[main_invoice].period
     portions = defaultdict(list)
     for ledger in ledgers.values():
         for outcome in ledger.machines:
+            is_doubtful = outcome.is_doubtful
             for portion in outcome.machine.portions:
-                portions[portion.run].append((ledger, portion, outcome.is_doubtful))
+                portions[portion.run.id].append((ledger, portion, is_doubtful))
     for hours in run_hours:
-        run = hours.run
         seconds = Counter[Ledger]()
         certain = 0
-        for ledger, portion, is_doubtful in portions[run]:
+        for ledger, portion, is_doubtful in portions[hours.run.id]:
             seconds[ledger] += portion.seconds
             certain += 0 if is_doubtful else portion.seconds
         home = max(seconds, key=seconds.__getitem__, default=ledgers[main_invoice])
+        run = runs.priced_in(home.currency, hours.run)
         key = run_key(run)
         unbilled = run.actual_gpu
-        for ledger, portion, _ in portions[run]:
+        for ledger, portion, _ in portions[run.id]:
             is_due = start <= portion.interval.start < end
-            unbilled -= portion.expected if is_due else ZERO
+            due = runs.expected_as(run, portion) if is_due else ZERO
+            unbilled -= due
             if ledger is not home or not is_due:  # It is estimated on another invoice.
-                ledger.runs.setdefault(run, False)
+                ledger.runs.setdefault(portion.run, False)
                 ledger.entries[key, Part.UNBILLED] += portion.expected
-                home.entries[key, Part.UNBILLED] -= portion.expected if is_due else ZERO
+                home.entries[key, Part.UNBILLED] -= due
         planned = sum(run.planned.values(), ZERO)
         if not (hours.due or planned or unbilled):
             continue

@@ -55,7 +55,7 @@ class MachineChecker:
     def _prices(self, machine: Machine) -> Iterator[FlaggedAmount]:
         for interval, run, seconds, expected, amount in machine.portions:
             charge = _Charge(seconds, amount, expected, run.purchase, is_forecast=run.is_forecast)
-            if finding := self._price(machine, interval, charge):
+            if run.is_priced and (finding := self._price(machine, interval, charge)):
                 yield finding._replace(run=run)
         release = released_at(machine)
         runs = machine.runs

@@ -37,6 +37,10 @@ def prepare(
     machine: Machine, items: Sequence[BilledItem], seen: set[Any], likeliest_run: RunFinder, day_of: DayOf
 ) -> None:
     """Fill in the machine's intervals and other charges. `seen` collects its lines across invoices."""
+    for item in items:
+        for line in item.lines:
+            add_to_days(machine.days, line, day_of)
+    items = _at_amortized_cost(machine, items)
     gpu_items = [item for item in items if item.kind == LineKind.GPU]
     price = _infer_from_run(machine, gpu_items, likeliest_run)
     intervals = []
@@ -45,14 +49,14 @@ def prepare(
             interval.is_repeat = _is_repeat(seen, item, line)
             intervals.append(interval)
     machine.intervals = _merge_full_hours(intervals, machine.max_gpus)
+    others = [item for item in items if item.kind != LineKind.GPU]
+    if not others:
+        return
     is_on = _overlap_test(machine.intervals)
-    for item in items:
+    for item in others:
         is_on_pod = item.kind == LineKind.STORAGE and "network" not in item.description.lower()
         may_repeat = machine.has_id and item.kind in (LineKind.STORAGE, LineKind.TRANSFER)
         for line in item.lines:
-            add_to_days(machine.days, line, day_of)
-            if item.kind == LineKind.GPU:
-                continue
             if may_repeat and _is_repeat(seen, item, line):
                 machine.duplicate_extras += line.amount
                 continue
@@ -61,10 +65,38 @@ def prepare(
                 machine.stored_while_off.append((line.start, line.end, line.amount))
 
 
+def _at_amortized_cost(machine: Machine, items: Sequence[BilledItem]) -> Sequence[BilledItem]:
+    """Put covered lines at their amortized cost, so that flags and payers do not depend on the format."""
+    if all(item.purchase != COMMITTED for item in items):
+        return items
+    quantities = {
+        (index, position): line.quantity or ZERO
+        for index, item in enumerate(items)
+        if item.purchase == COMMITTED and item.kind == LineKind.GPU
+        for position, line in enumerate(item.lines)
+    }
+    stated = shared_out(machine.stated_cover, quantities) if machine.stated_cover and quantities else {}
+    changed = list(items)
+    for index, item in enumerate(items):
+        if item.purchase != COMMITTED:
+            continue
+        lines = []
+        for position, line in enumerate(item.lines):
+            amount = line.amortized if machine.is_amortized else line.amount
+            amount += stated.get((index, position), ZERO)
+            machine.cover += amount - line.amount
+            machine.gpu_cover += amount - line.amount if item.kind == LineKind.GPU else ZERO
+            lines.append(line._replace(amount=amount, amortized=amount if stated else line.amortized))
+        changed[index] = item._replace(lines=lines)
+    if stated:
+        machine.stated_cover = ZERO
+    return changed
+
+
 def add_to_days(days: dict[date, list[Decimal]], line: Line, day_of: DayOf) -> None:
     """Add its billed and amortized cost. A line for many days, like a month's tax, is spread over them."""
     if line.end - line.start < 2 * DAY:
-        sums = days.setdefault(day_of(line.start), [ZERO, ZERO])
+        sums = days.get(day := day_of(line.start)) or days.setdefault(day, [ZERO, ZERO])
         sums[0] += line.amount
         sums[1] += line.amortized
         return
@@ -94,7 +126,8 @@ def _is_repeat(seen: set[Any], item: BilledItem, line: Line) -> bool:
     # Half an hour under a commitment and half an hour on demand look alike, and are not the same.
     what = item.purchase == COMMITTED if item.kind == LineKind.GPU else item.description
     known = len(seen)
-    seen.add((what, line.start, line.end, line.quantity, line.amount))
+    amount = line.amortized or line.amount if item.purchase == COMMITTED else line.amount
+    seen.add((what, line.start, line.end, line.quantity, amount))
     return len(seen) == known and line.amount > 0
 
 

@@ -13,6 +13,15 @@ from core.slots import Instant
 
 Span = tuple[Instant, Instant]
 TimedPrice = tuple[Instant, Instant, Decimal]  # per GPU hour
+MORE_FLAGGED = "More is flagged than when it was decided."
+
+
+class Payer(NamedTuple):
+    team_id: int | None
+    remainder: str = ""
+    job_kind: str = ""
+    owner_id: int | None = None
+    project: str = ""
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class ExpectedRun:
     billed_elsewhere: int = 0  # GPU seconds on other invoices
     owner_id: int | None = None
     project: str = ""
+    is_priced: bool = True  # False without an exchange rate into the invoice's currency
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,10 @@ class Machine:
     rented: Span | None = None
     ordered: str = ""
     decision: AdminDecision | None = None
+    currency: str = ""
+    is_amortized: bool = False  # its lines under a commitment state their amortized cost
+    commitment_credit: Decimal = ZERO  # what a commitment's credits take back of its lines
+    stated_cover: Decimal = ZERO  # amortized less billed cost, where other lines than its own say so
 
     intervals: list[Interval] = field(default_factory=list)
     extras: dict[str, Decimal] = field(default_factory=dict)  # charges other than GPU time, by kind
@@ -133,6 +147,8 @@ class Machine:
     run_findings: list[FlaggedAmount] = field(default_factory=list)  # their parts that concern one run
     discount: Decimal = ZERO  # in credits that name it
     lacks_quote: bool = False
+    cover: Decimal = ZERO  # amortized less billed cost, as far as its intervals and extras hold it
+    gpu_cover: Decimal = ZERO  # of that, what its intervals' amounts hold
 
     @property
     def max_gpus(self) -> int | None:

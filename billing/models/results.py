@@ -1,5 +1,7 @@
 """What matching found. Amounts are in the invoice's currency."""
 
+from decimal import Decimal
+
 from django.db import models
 from django.urls import reverse
 
@@ -79,6 +81,11 @@ class Subject(models.Model):
         if self.run_id:
             return reverse("run-bill", args=[self.run_id])
         return reverse("bill-subject", args=[self.reconciliation.invoice_id, self.key])
+
+    @property
+    def hours(self) -> Decimal:
+        """A machine's own hours, or its GPU hours if its size is not known."""
+        return Decimal(str(self.details.get("gpu_hours", 0))) / (self.details.get("gpus") or 1)
 
     @property
     def findings(self) -> list[dict[str, str]]:

@@ -57,7 +57,7 @@ class BillRule(models.Model):
     value = models.CharField(
         "is",
         max_length=300,
-        help_text="An id or a name; a tag as key=value; a kind, such as tax or credit. * stands for any text.",
+        help_text="An id or a name; a tag as key=value; a kind, such as tax. * stands for any text.",
     )
     effect = models.CharField("then they", max_length=20, choices=Effect, default=Effect.TEAM)
     team = models.ForeignKey(Team, models.CASCADE, null=True, blank=True, related_name="+")

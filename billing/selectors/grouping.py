@@ -9,9 +9,10 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from billing.matching.allocation import LineGroup, Payer
-from billing.matching.types import AdminDecision, ExpectedRun, Machine
-from billing.models import Decision, Invoice, Item
+from billing.matching.allocation import LineGroup
+from billing.matching.types import AdminDecision, ExpectedRun, Machine, Payer
+from billing.models import BillRule, Decision, Invoice, Item, Subject
+from billing.selectors.disputes import disputes_on
 from billing.selectors.expected_charges import QuoteBook
 from billing.selectors.invoices import decisions_on
 from billing.selectors.scope import RuleResult, Scope
@@ -42,8 +43,16 @@ def key_of(*words: object) -> str:
 
 
 class ItemGrouper:
-    def __init__(self, provider_id: int, runs: Sequence[ExpectedRun], quotes: QuoteBook) -> None:
-        self.scope = Scope(provider_id)
+    def __init__(
+        self,
+        provider_id: int,
+        runs: Sequence[ExpectedRun],
+        quotes: QuoteBook,
+        rules: Sequence[BillRule] | None = None,
+    ) -> None:
+        self.scope = Scope(provider_id, rules)
+        self.disputed: set[str] = set()
+        self.pools: dict[int, str] = {}
         self.quotes = quotes
         self.names = GpuNames(Report(""))
         self.runs = {run.id: run for run in runs}
@@ -65,19 +74,32 @@ class ItemGrouper:
         machines: dict[str, Machine] = {}
         groups: dict[tuple[Any, ...], LineGroup] = {}
         self.first_seen.clear()
+        self.disputed = {
+            each.subject_key for each in disputes_on(invoice) if each.outstanding or each.credited
+        }
+        self.pools = _disputed_pools(invoice, self.disputed)
         # GPU time comes first, since it makes a machine of a resource.
         parts = (rows.filter(kind=LineKind.GPU).order_by("account", "gpu"), rows.exclude(kind=LineKind.GPU))
         for item in chain.from_iterable(part.iterator(chunk_size=5000) for part in parts):
-            rules = self.scope.apply(item.account, item.account_name, item.service, item.tags)
+            rules = self.scope.apply(item.account, item.account_name, item.service, item.tags, item.kind)
             if name := self._machine_name(item, rules, machines):
                 if name not in machines:
                     label = item.resource or _pool_label(item)
-                    machines[name] = Machine(invoice.pk, key_of(name), label, has_id=bool(item.resource))
+                    machines[name] = Machine(
+                        invoice.pk,
+                        self.pools.get(item.id) or key_of(name),
+                        label,
+                        has_id=bool(item.resource),
+                        currency=invoice.currency,
+                    )
                 self._add(machines[name], item, rules)
             else:
                 _add_to_group(groups, item, rules, invoice.is_whole_in_scope)
-                if item.kind == LineKind.CREDIT and (machine := machines.get(short_id(item.resource))):
-                    machine.discount -= min(0, item.amount)
+                if item.amount < 0 and (machine := machines.get(short_id(item.resource))):
+                    if item.kind == LineKind.CREDIT:
+                        machine.discount -= item.amount
+                    elif item.kind == LineKind.COMMITMENT and rules.in_scope is not False:
+                        machine.commitment_credit -= item.amount
         decisions = {each.subject_key: each for each in decisions_on(invoice)}
         for name, machine in machines.items():
             self._apply_rental(machine, self.rentals.get(name.partition("\n")[0]))
@@ -88,17 +110,20 @@ class ItemGrouper:
         resource = short_id(item.resource)
         if item.kind in INVOICE_WIDE:
             return ""
+        if item.id in self.pools:
+            return self.pools[item.id]
         if resource in self.rentals:
             return self._unique_resource(resource, item)
         if resource in machines and (name := self._unique_resource(resource, item)) in machines:
             return name
         is_ours = item.kind == LineKind.GPU or rules.run_ids or rules.job_ids or (item.is_pod and resource)
-        if rules.in_scope is False or not is_ours:
+        # No rule takes a machine away from its dispute.
+        is_disputed = self.disputed and key_of(resource) in self.disputed
+        if (rules.in_scope is False or not is_ours) and not is_disputed:
             return ""
         if resource:
             return self._unique_resource(resource, item)
-        owner = (rules.team_id, rules.run_ids, rules.job_ids)
-        return repr((item.gpu, item.location, item.purchase, item.account, *owner))
+        return _pool_name(item, rules)
 
     def _unique_resource(self, resource: str, item: Any) -> str:
         """Tell apart a name that two projects use, or an instance that was given other GPUs."""
@@ -161,6 +186,18 @@ class ItemGrouper:
         return [self.runs[run_id] for run_id in run_ids if run_id in self.runs]
 
 
+def _disputed_pools(invoice: Invoice, keys: set[str]) -> dict[int, str]:
+    """The key of each item in a disputed pool. A pool's key holds its team, which a rule may change."""
+    machines = Subject.objects.filter(reconciliation__invoice=invoice, reconciliation__is_current=True)
+    rows = machines.filter(key__in=keys).values_list("key", "details")
+    return {pk: key for key, details in rows if not details["has_id"] for pk in details["items"]}
+
+
+def _pool_name(item: Any, rules: RuleResult) -> str:
+    owner = (rules.team_id, rules.run_ids, rules.job_ids)
+    return repr((item.gpu, item.location, item.purchase, item.account, *owner))
+
+
 def _pool_label(item: Any) -> str:
     pairs = json.loads(item.tags or "{}").items()
     tags = ", ".join(f"{key}={value}" for key, value in pairs if key.startswith("gpuplan"))
@@ -169,7 +206,8 @@ def _pool_label(item: Any) -> str:
 
 def _add_to_group(groups: dict[Any, LineGroup], item: Any, rules: RuleResult, is_whole: bool) -> None:
     in_scope = (is_whole or item.kind in INVOICE_WIDE) if rules.in_scope is None else rules.in_scope
-    owner = (item.kind, rules.team_id) if in_scope else ()
+    payer_key = Remainder.SHARED.value if rules.is_shared else rules.team_id
+    owner = (item.kind, payer_key) if in_scope else ()
     service, account = item.service, item.account_name or item.account
     if len(groups) >= MOST_GROUPS and (*owner, service, account) not in groups:
         service, account = "All other services", ""
@@ -177,7 +215,7 @@ def _add_to_group(groups: dict[Any, LineGroup], item: Any, rules: RuleResult, is
     if key not in groups:
         if in_scope:
             remainder = "" if rules.team_id else INVOICE_WIDE.get(item.kind, Remainder.NO_TEAM)
-            payer = Payer(rules.team_id, remainder)
+            payer = Payer(None, Remainder.SHARED) if rules.is_shared else Payer(rules.team_id, remainder)
             label = LineKind(item.kind).label
             about = ", ".join(filter(None, [service, account]))
             groups[key] = LineGroup(key_of(*key), label, about, PART_BY_KIND[item.kind], payer)
@@ -185,4 +223,5 @@ def _add_to_group(groups: dict[Any, LineGroup], item: Any, rules: RuleResult, is
             payer = Payer(None, Remainder.OUTSIDE)
             groups[key] = LineGroup(key_of(*key), service or "Unnamed service", account, Part.OUTSIDE, payer)
     groups[key].amount += item.amount
+    groups[key].credits -= min(0, item.amount)
     groups[key].item_ids.append(item.id)

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from billing.models import Decision, Invoice, Reconciliation, Subject
-from billing.states import Part, Remainder, Status
+from billing.states import Part, Remainder
 from core.models import Installation, Team
 from core.money import ZERO, cents_adding_up, exactly, to_cents
 from core.slots import to_datetime
@@ -114,21 +114,3 @@ def named_payers(rows: Sequence[Sequence[Any]]) -> list[PayerShare]:
         if amount
     ]
     return sorted(shares, key=lambda share: (not share.team, -share.amount))
-
-
-MACHINE_COLUMNS = ("provider", "invoice", "account", "resource", "machine", "from", "to")
-DISPUTE_COLUMNS = (*MACHINE_COLUMNS, "finding", "explanation", "billed", "disputed", "currency", "comment")
-
-
-def disputes(result: Reconciliation) -> Iterator[tuple[object, ...]]:
-    """A row for each flag of a disputed machine, or for the whole machine if it has none."""
-    invoice = result.invoice
-    heading = (invoice.provider.name, invoice.number, invoice.account)
-    comments = dict(decisions_on(invoice).values_list("subject_key", "comment"))
-    for subject in machines_of(result).filter(status=Status.DISPUTED).order_by("label"):
-        times = [at and to_datetime(at) for at in (subject.details["start"], subject.details["end"])]
-        machine = (*heading, subject.label, subject.about, *times)
-        reasons = [(each["label"], each["text"], Decimal(each["amount"])) for each in subject.findings]
-        for label, text, amount in reasons or [("The whole machine", "", subject.amount)]:
-            amounts = (to_cents(subject.amount), to_cents(amount), invoice.currency)
-            yield *machine, label, text, *amounts, comments.get(subject.key, "")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -13,6 +14,7 @@ from billing.matching.machines import BilledItem, add_to_days
 from billing.matching.types import Machine
 from billing.models import Invoice, Item, RawBlock, Source, Subject
 from billing.selectors.invoices import current_results
+from core.money import ZERO
 from core.slots import Instant, to_datetime
 
 
@@ -99,6 +101,16 @@ def add_days(group: LineGroup, day_of: Callable[[Instant], date]) -> None:
     for _, lines in _rows(group.item_ids, "lines"):
         for line in unpack_lines(lines):
             add_to_days(group.days, line, day_of)
+
+
+def amounts_of(item_ids: Sequence[int]) -> tuple[Decimal, Decimal]:
+    """The items' billed and amortized cost."""
+    billed = amortized = ZERO
+    for _, lines in _rows(item_ids, "lines"):
+        for line in unpack_lines(lines):
+            billed += line.amount
+            amortized += line.amortized
+    return billed, amortized
 
 
 def _unpacked(values: Sequence[Any]) -> BilledItem:

@@ -3,17 +3,26 @@
 import glob
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from django.db.models import Q
-
 from billing.models import BillRule
+from billing.states import LineKind
 from core.imports.formats import plain
 from core.models import Team
 
 OUR_TAG = re.compile(r"gpuplan(?:io)?(run|job|team)(?:id)?")
+Effect = BillRule.Effect
+CHARGING = (Effect.TEAM, Effect.SHARE)
+# A rule that charges lines overrules an exclusion only if it names them in more detail.
+DETAIL: dict[str, int] = {
+    BillRule.Field.ACCOUNT: 0,
+    BillRule.Field.KIND: 1,
+    BillRule.Field.SERVICE: 2,
+    BillRule.Field.TAG: 3,
+}
 
 
 @dataclass(frozen=True)
@@ -24,20 +33,26 @@ class RuleResult:
     team_id: int | None
     run_ids: tuple[int, ...]
     job_ids: tuple[int, ...]
+    is_shared: bool
 
 
 class Scope:
-    def __init__(self, provider_id: int) -> None:
-        self.rules = list(BillRule.objects.filter(Q(provider=provider_id) | Q(provider=None)))
-        self.has_includes = any(rule.effect == BillRule.Effect.INCLUDE for rule in self.rules)
+    def __init__(self, provider_id: int, rules: Sequence[BillRule] | None = None) -> None:
+        """`rules` take the place of the stored ones, for a preview."""
+        known = BillRule.objects.all() if rules is None else rules
+        self.rules = [rule for rule in known if rule.provider_id in (None, provider_id)]
+        self.excludes_unnamed = any(rule.effect == Effect.ONLY for rule in self.rules)
         self.teams = {plain(name): team.pk for team in Team.objects.all() for name in (team.name, team.slug)}
         self.apply = lru_cache(maxsize=50_000)(self._apply)
 
-    def _apply(self, account: str, account_name: str, service: str, packed_tags: str) -> RuleResult:
+    def _apply(
+        self, account: str, account_name: str, service: str, packed_tags: str, kind: str
+    ) -> RuleResult:
         tags: dict[str, str] = json.loads(packed_tags or "{}")
         texts: dict[str, list[str]] = {
             BillRule.Field.ACCOUNT: [account, account_name],
             BillRule.Field.SERVICE: [service],
+            BillRule.Field.KIND: [kind, LineKind(kind).label],
             BillRule.Field.TAG: [f"{key}={value}" for key, value in tags.items()],
         }
         hits = [
@@ -49,18 +64,25 @@ class Scope:
         run_ids, job_ids = (
             tuple(map(int, re.findall(r"\b[0-9]{1,18}\b", ours.get(name, "")))) for name in ("run", "job")
         )
-        effects = {rule.effect for rule in hits}
         # A tag says more than the account in which its machine happens to be.
-        hits.sort(key=lambda rule: rule.field != BillRule.Field.TAG)
-        team_by_rule = next((rule.team_id for rule in hits if rule.team_id), None)
+        hits.sort(key=lambda rule: (rule.field != BillRule.Field.TAG, rule.effect == Effect.TEAM_IN_SCOPE))
+        exclusion = max((DETAIL[rule.field] for rule in hits if rule.effect == Effect.EXCLUDE), default=-1)
+        charging = [rule for rule in hits if rule.effect in CHARGING and DETAIL[rule.field] > exclusion]
+        payers = charging if exclusion >= 0 and charging else hits
+        team_by_rule = next((rule.team_id for rule in payers if rule.team_id), None)
         team_id = self.teams.get(plain(ours.get("team", ""))) or team_by_rule
-        if BillRule.Effect.EXCLUDE in effects:
-            in_scope: bool | None = False
-        elif BillRule.Effect.INCLUDE in effects or run_ids or job_ids:
+        is_included = any(rule.effect in (Effect.INCLUDE, Effect.ONLY) for rule in hits)
+        if exclusion >= 0:
+            in_scope: bool | None = bool(charging)
+        elif charging or is_included or run_ids or job_ids:
             in_scope = True
         else:
-            in_scope = False if self.has_includes else None
-        return RuleResult(in_scope, team_id, run_ids, job_ids)
+            in_scope = False if self.excludes_unnamed else None
+        sharing, naming = (
+            max((DETAIL[rule.field] for rule in charging if rule.effect == effect), default=-1)
+            for effect in (Effect.SHARE, Effect.TEAM)
+        )
+        return RuleResult(in_scope, team_id, run_ids, job_ids, is_shared=sharing > naming)
 
 
 def _normalized(text: str) -> str:

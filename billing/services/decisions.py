@@ -7,13 +7,15 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from billing.models import Decision, Invoice, Subject
+from billing.models import Decision, Dispute, Invoice, Subject
+from billing.selectors.disputes import disputes_on
 from billing.selectors.invoices import decisions_on
+from billing.services.disputes import dispute_open
 from billing.services.reconciliations import INLINE_LINES, mark_stale, open_invoices, reconcile_stale
 from billing.states import SPOT, Status
 from core.errors import Conflict
 from core.imports.report import Report
-from core.models import Team, User
+from core.models import Installation, Team, User
 from core.money import exact_text, total
 from core.queues import enqueue_on_commit
 from core.services import audit
@@ -33,16 +35,25 @@ def decide(
     run_ids: Sequence[int] | None = None,
     shares: Mapping[Team, Decimal] | None = None,
     comment: str | None = None,
+    hours: Decimal | None = None,
+    amount: Decimal | None = None,
 ) -> None:
-    """Decide on machines of one invoice. What is None stays as it is; the status `review` reopens them."""
+    """Decide on machines of one invoice. What is None stays as it is; the status `review` reopens them.
+
+    The status `disputed` opens a dispute, about `hours` or an `amount` of each machine if one is given.
+    No other decision ends it: `disputes.dispute_change` does.
+    """
     invoice = subjects[0].reconciliation.invoice
     if status == Status.DISPUTED and not (comment or "").strip():
         raise ValidationError({"comment": "Say what is wrong. It goes into the dispute list."})
+    if status != Status.DISPUTED and (hours is not None or amount is not None):
+        raise ValidationError("Only a dispute takes hours or an amount.")
     if shares and ((summed := total(shares.values())) != 100 or min(shares.values()) <= 0):
         raise ValidationError(f"The shares add up to {exact_text(summed)} %. They must make 100.")
     if stray := runs_elsewhere(run_ids or (), invoice.provider_id):
         raise ValidationError({"runs": f"There is no run {stray[0]} at {invoice.provider}."})
     with transaction.atomic():
+        Installation.objects.select_for_update().get()  # Closing a month takes the same lock.
         _refuse_unless_open(invoice)
         for subject in subjects:
             if subject.kind != Subject.Kind.MACHINE:
@@ -62,6 +73,8 @@ def decide(
                 decision.shares = {str(team.pk): exact_text(share) for team, share in shares.items()}
             decision.comment = decision.comment if comment is None else comment
             audit.save(decision, by=by, now=now)
+            if status == Status.DISPUTED:
+                dispute_open(subject, by=by, now=now, comment=decision.comment, hours=hours, amount=amount)
         mark_stale(provider=invoice.provider_id, month=invoice.month)
     match_again(invoice, now=now)
 
@@ -85,6 +98,10 @@ def decisions_carry(old: Invoice, new: Invoice) -> None:
             decision.pk = rival.pk if rival else None
             decision.provider_id, decision.month = new.provider_id, new.month
             decision.save()
+    credits = Dispute.objects.filter(credit_line__batch__invoice=old)
+    credits.update(credit_month=new.month)
+    moving = list(disputes_on(old).exclude(subject_key__in=foreign).values_list("pk", flat=True))
+    Dispute.objects.filter(pk__in=moving).update(provider=new.provider_id, month=new.month)
     mark_stale(provider=new.provider_id, month=new.month)
 
 

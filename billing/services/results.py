@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from billing.matching.allocation import Ledger, MachineResult, run_key
+from billing.matching import bookings
+from billing.matching.allocation import PREPAID, Ledger, MachineResult, payer_of, run_key
+from billing.matching.types import ExpectedRun, Machine
 from billing.models import Entry, Match, Reconciliation, Subject
-from billing.states import LineKind, Part, Status
+from billing.states import COMMITTED, LineKind, Part, Status
 from core.bulk import delete_rows, insert_rows
 from core.money import ZERO, exact_text, to_fine, total
 from core.slots import HOUR
@@ -31,10 +33,10 @@ def write_hidden(result: Reconciliation, ledger: Ledger) -> None:
     result.assumed = ledger.assumed
     result.own_estimate = ledger.own_estimate
     result.parts = {part: exact_text(amount) for part, amount in parts.items()}
-    result.chargeback = [
-        [*payer, exact_text(amount)] for payer, amount in ledger.chargeback.items() if amount
-    ]
-    result.itemized = [[*payer, exact_text(amount)] for payer, amount in ledger.itemized.items() if amount]
+    shared = bookings.sharing(ledger.chargeback)
+    charges = bookings.plus(ledger.chargeback, shared)
+    result.chargeback, result.itemized = bookings.by_team(charges), bookings.itemized(charges)
+    result.shared = bookings.packed(shared)
     result.spend = [
         [day.isoformat(), *rest, *map(exact_text, amounts)] for (day, *rest), amounts in ledger.spend.items()
     ]
@@ -79,7 +81,7 @@ def _subjects(ledger: Ledger) -> Iterator[Row]:
         details = json.dumps(_details(outcome))
         yield machine.key, "machine", machine.label, about, None, f"{outcome.amount:f}", *review, details
     for group in ledger.groups:
-        details = json.dumps({"items": group.item_ids})
+        details = json.dumps({"items": group.item_ids, "payer": group.payer})
         yield group.key, "lines", group.label, group.about, None, f"{group.amount:f}", *no_findings, details
     for run, is_here in ledger.runs.items():
         planned = sum(run.planned.values(), ZERO) if is_here else ZERO
@@ -94,10 +96,10 @@ def _details(outcome: MachineResult) -> dict[str, Any]:
     intervals = machine.intervals
     seconds = sum(each.seconds for each in intervals)
     amount = total(each.amount for each in intervals)
-    payers = defaultdict[tuple[int | None, str], Decimal](Decimal)
-    for payer, share in outcome.payers.items():
-        payers[payer[:2]] += share
-    return {
+    payers = outcome.payers
+    if outcome.charged != outcome.amount:
+        payers = payers | {PREPAID: outcome.amount - outcome.charged}
+    return (_for_disputes(outcome) if machine.decision else {}) | {
         "items": machine.item_ids,
         "reason": outcome.reason,
         "findings": [
@@ -105,7 +107,10 @@ def _details(outcome: MachineResult) -> dict[str, Any]:
             for each in machine.findings
         ],
         "blamed": sorted({(each.run.id, each.flag) for each in machine.run_findings if each.run}),
-        "payers": [[*payer, exact_text(share)] for payer, share in payers.items()],
+        "payers": bookings.by_team(payers),
+        "charged": exact_text(outcome.charged),
+        "gpu_cost": exact_text(amount),
+        "gpu_billed": exact_text(amount - machine.gpu_cover),
         "has_id": machine.has_id,
         "rental": machine.rental_id,
         "gpu_type": machine.gpu_type,
@@ -121,10 +126,34 @@ def _details(outcome: MachineResult) -> dict[str, Any]:
     }
 
 
+def _for_disputes(outcome: MachineResult) -> dict[str, Any]:
+    """The machine as it is without its disputes, which are booked on top."""
+    flagged = ((payer_of(each.run), each.amount) for each in outcome.machine.run_findings if each.run)
+    return {
+        "status": outcome.status,
+        "charges": bookings.packed(outcome.payers),
+        "flagged": bookings.packed(bookings.summed(flagged)),
+        "spent_as": outcome.purchase,
+    }
+
+
+def _covers(machine: Machine) -> dict[ExpectedRun, Decimal]:
+    """By how much each run's amortized amount exceeds what was billed for it."""
+    covers = defaultdict[ExpectedRun, Decimal](Decimal)
+    if machine.gpu_cover:
+        seconds = sum(each.seconds for each in machine.intervals if each.purchase == COMMITTED)
+        for portion in machine.portions:
+            if portion.interval.purchase == COMMITTED:
+                covers[portion.run] += to_fine(machine.gpu_cover * portion.seconds / seconds)
+    return covers
+
+
 def _matches(ledger: Ledger) -> Iterator[Row]:
     for outcome in ledger.machines:
         machine = outcome.machine
+        covers = _covers(machine)
         for run, match in outcome.matches.items():
+            billed = match.amount - covers[run]
             extras = (match.extras.get(kind, ZERO) for kind in (LineKind.STORAGE, LineKind.TRANSFER))
-            amounts = (f"{each:f}" for each in (match.expected, match.amount, match.amortized, *extras))
+            amounts = (f"{each:f}" for each in (match.expected, billed, match.amortized, *extras))
             yield machine.key, run.id, machine.rule.value, outcome.is_doubtful, match.seconds, *amounts

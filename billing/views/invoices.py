@@ -19,7 +19,6 @@ from billing.selectors import invoices as selectors
 from billing.services import decisions, invoices
 from billing.states import Flag, Part, Status
 from billing.tables import InvoiceTable
-from core.exports import RESPONSES
 from core.models import Installation, Role
 from core.money import format_money, total
 from core.web.access import SignedIn, button, needs
@@ -135,15 +134,6 @@ def part_page(request: SignedIn, pk: int, part: str) -> HttpResponse:
         "rows": [(subjects[key], amount) for key, amount in page],
     }
     return render(request, "billing/part.html", context)
-
-
-@needs(Role.PLANNER)
-def dispute_list(request: SignedIn, pk: int, extension: str) -> HttpResponse:
-    result = matched(invoice_context(request, pk))
-    if extension not in RESPONSES:
-        raise Http404
-    name = f"disputes-{result.invoice.provider.slug}-{result.invoice.month:%Y-%m}.{extension}"
-    return RESPONSES[extension](name, selectors.DISPUTE_COLUMNS, selectors.disputes(result))
 
 
 @needs(Role.PLANNER)

@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from billing.forms import AssignmentForm, DecisionForm, MachineFilter
 from billing.models import Reconciliation, Subject
+from billing.selectors.disputes import disputes_on
 from billing.selectors.invoices import decision_on, machines_of, named_payers
 from billing.selectors.lines import ItemLines
 from billing.selectors.runs import bill_of
@@ -63,7 +64,8 @@ def decide(request: SignedIn, pk: int) -> str:
     if not (subjects := list(machines)):
         raise ValidationError("Select some machines first.")
     decisions.decide(subjects, by=request.user, now=timezone.now(), **form.cleaned_data)
-    return f"{count(len(subjects), 'machine')} {DONE[form.cleaned_data['status']]}."
+    done = f"{count(len(subjects), 'machine')} {DONE[form.cleaned_data['status']]}."
+    return done if form.cleaned_data["status"] == Status.DISPUTED else done + _still_disputed(subjects)
 
 
 @needs(Role.PLANNER)
@@ -77,7 +79,7 @@ def subject_page(request: SignedIn, pk: int, key: str) -> HttpResponse:
         form = AssignmentForm(posted(request), subject)
         save = partial(decisions.decide, [subject], by=request.user, now=timezone.now())
         if submitted(form, lambda: save(**form.service_arguments())):
-            messages.success(request, "Saved.")
+            messages.success(request, f"Saved.{_still_disputed([subject])}")
             return redirect(request.path)
         matches = result.matches.filter(subject_key=key).select_related("run__job", "run__team")
         context |= {
@@ -110,6 +112,13 @@ def run_page(request: SignedIn, pk: int) -> HttpResponse:
     sides = {"As planned": bill.estimate.planned, "As run": bill.estimate.actual} if bill.estimate else {}
     estimates = [(title, charges, own_total(charges)) for title, charges in sides.items()]
     return render(request, "billing/run.html", {"run": run, "bill": bill, "estimates": estimates})
+
+
+def _still_disputed(subjects: list[Subject]) -> str:
+    keys = {subject.key for subject in subjects}
+    disputes = disputes_on(subjects[0].reconciliation.invoice)
+    pending = sum(each.is_pending and each.subject_key in keys for each in disputes)
+    return f" Still held back until settled or withdrawn: {count(pending, 'dispute')}." if pending else ""
 
 
 def _filtered(request: SignedIn, result: Reconciliation) -> QuerySet[Subject]:

@@ -30,6 +30,7 @@ SPECTACULAR_SETTINGS = {
         "JobStateEnum": "planner.states.JobState.choices",
         "RunStateEnum": "planner.states.RunState.choices",
         "InvoiceStateEnum": "billing.models.invoices.Invoice.State",
+        "DisputeStateEnum": "billing.states.DisputeState",
         "MachineStatusEnum": "billing.states.Status",
         "ChargeKindEnum": "fleet.expected_charges.ChargeKind",
         "SchedulerEnum": "fleet.models.clusters.Cluster.Kind",

@@ -82,4 +82,8 @@ def add_rows(company, number):
     add(billing.BillRule, provider=provider, team=team, field="account", value=name, effect="include")
     add(billing.ClosedMonth, month=month, starts_at=now, ends_at=now, closed_at=now, internal_rates={})
     bill = {"total": 1, "num_lines": 1, "is_whole_in_scope": True, "imported_at": now, "currency": "EUR"}
-    add(billing.Invoice, provider=provider, month=month, series=name, state="current", **bill, **later)
+    invoice = add(
+        billing.Invoice, provider=provider, month=month, series=name, state="current", **bill, **later
+    )
+    claim = {"amount": 1, "billed": 1, "currency": "EUR", "opened_at": now}
+    add(billing.Dispute, provider=provider, month=month, invoice=invoice, label=name, **claim)

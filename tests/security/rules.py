@@ -57,6 +57,8 @@ planner planner /fleet/pools/repairs/
 -       planner /fleet/pools/ID/repair/
 planner planner /fleet/clusters/ /fleet/clusters/set-up/KIND/
 planner admin   /fleet/clusters/ID/state/ /launches/back-ends/ID/state/ /bills/ID/lines/KEY/
+planner admin   /bills/disputes/ID/
+planner planner /bills/{disputes/,disputes.EXTENSION}
 admin   admin   /fleet/clusters/{add,ID,ID/test}/ /launches/back-ends/ID/{,test/}
 -       admin   /fleet/clusters/ID/delete/
 planner planner /launches/{alarms,storage-roots,team-mappings}/ /launches/back-ends/ID/account.yaml
@@ -109,7 +111,8 @@ user    admin   {teams,windows}/{,ID/} installation/
 -       planner pools/ID/resume/
 planner -       plans/ID/{plan,scenario}/ do-next/proposals/ {alarms,fairness-costs,invoices}/{,ID/}
 planner -       {exchange-rates,sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
-planner -       invoices/ID/{machines,reconciliation}/
+planner -       invoices/ID/{machines,reconciliation}/ disputes/{,ID/,ID/credit-lines/}
+-       admin   disputes/ID/state/ bill-rules/preview/
 planner planner {what-ifs,replays,outages,reservations,shared-nodes,idle-costs}/{,ID/} {rules,fleet-defaults}/
 planner planner waiting-prices/
 planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
@@ -124,6 +127,7 @@ admin   -       changes/{,ID/}
 # Writes that leave no entry in the audit log: previews, marks, and fetching what is fetched anyway.
 NOT_AUDITED = """
 /notifications/read/ /files/ID/{,discard/} /api/v1/uploads/ID/{,reread/} /bills/ID/match/
+/api/v1/bill-rules/preview/
 /fleet/clusters/ID/sync/ /launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/
 /fleet/clusters/ID/test/ /api/v1/clusters/ID/test/ /settings/channels/ID/test/ /api/v1/channels/ID/test/
 """

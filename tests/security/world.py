@@ -7,7 +7,7 @@ import msgspec
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
-from billing.models import BillRule, InternalRate, Invoice
+from billing.models import BillRule, Dispute, InternalRate, Invoice
 from billing.models.invoices import stored_file
 from core.imports.tables import Options
 from core.models import ApiToken, ChangeRecord, Channel, Notification, Role, Team, User
@@ -64,6 +64,8 @@ class World:
         self._name(books.run(at(3), at(3, 31), name=SECRET_NAME, fields=whose), "run-bills", "runs")
         lines = [*hours(HOSTILE, at(3), at(3, 31), "37"), charge(HOSTILE, 3, service=HOSTILE)]
         invoice = self._name(books.bill(lines), "bills", "invoices")
+        books.decide(invoice, HOSTILE, status="disputed", comment=HOSTILE, amount=Decimal(1))
+        self._name(Dispute.objects.get(), "disputes")
         books.decide(invoice, HOSTILE, status="accepted", comment=HOSTILE)
         self.machine, self.source = books.machine(invoice, HOSTILE), invoice.batches.get().source
         assert stored_file(self.source.digest).exists()

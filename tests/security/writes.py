@@ -224,6 +224,9 @@ def on_money(world):
     )
     yield Action(f"/bills/{bill}/lines/{key}/", None, {"comment": "changed"}, is_form=True)
     yield Action(f"/bills/{bill}/match/", None)
+    dispute = f"disputes/{world.ids['disputes']}/"
+    yield Action(f"/bills/{dispute}", f"{dispute}state/", {"state": "sent"}, is_form=True)
+    yield Action(None, "bill-rules/preview/", {"value": "new", "team": "vision"})
     yield Action("/reports/chargeback/close/", "closed-months/", {"month": "2026-01"})
     other = world.books.bill(hours("m", at(5), at(5, 2), description="8x L40S machine"), provider="Other")
     yield Action(f"/bills/{other.pk}/lines/{world.books.machine(other, 'm').key}/quote/", None)

@@ -9,7 +9,8 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from billing.models import BillRule, Match
-from billing.selectors.invoices import disputes, machines_of, waterfall
+from billing.selectors.disputes import dispute_rows, disputes_on
+from billing.selectors.invoices import machines_of, waterfall
 from billing.services.decisions import quote_from
 from billing.states import Flag
 from core.services import audit
@@ -233,8 +234,14 @@ def test_decisions_survive_a_reissue_unless_more_is_flagged(books):
         "Disputed": 24,
         "In review": 40,
     }
-    (row,) = disputes(books.result(again))
-    assert (row[3], row[7], *row[-3:]) == ("vm-4", "Rate above the quote", 24, "EUR", "Not the quoted price")
+    (row,) = dispute_rows(disputes_on(again))
+    assert (row[3], row[7], *row[10:13]) == (
+        "vm-4",
+        "Rate above the quote",
+        24,
+        "EUR",
+        "Not the quoted price",
+    )
 
 
 @pytest.mark.parametrize(("price", "cause"), [("192", "for each GPU"), ("1440", "by the minute")])
