@@ -72,5 +72,5 @@ def make_disputes(apps, decision, is_closed):
 
 
 class Migration(migrations.Migration):
-    dependencies = [("billing", "0007_disputes_and_rules")]
+    dependencies = [("billing", "0008_disputes_and_rules")]
     operations = [migrations.RunPython(keep_results, migrations.RunPython.noop)]

@@ -11,7 +11,7 @@ import core.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("billing", "0006_owners_and_projects"),
+        ("billing", "0007_item_parts"),
         ("fleet", "0015_unavailable_slices"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
