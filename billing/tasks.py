@@ -3,13 +3,11 @@ from django.utils import timezone
 
 from billing.parsers.staging import discard_abandoned
 from billing.services import reconciliations
-from billing.services.dispute_bookings import disputes_book_credits
 
 
 @shared_task
 def reconcile() -> None:
     reconciliations.mark_stale_by_runs()
     reconciliations.reconcile_stale(timezone.now())
-    disputes_book_credits(timezone.now())
     reconciliations.discard_outdated(timezone.now())
     discard_abandoned(timezone.now())

@@ -24,7 +24,7 @@ class DisputeSerializer(RecordSerializer[Dispute]):
 
     class Meta:
         model = Dispute
-        exclude = ["subject_key", "gpu_billed", "state_before_correction", "user"]
+        exclude = ["subject_key", "gpu_billed", "is_amortized", "state_before_correction", "user"]
 
 
 class DisputeChangeSerializer(StrictSerializer):

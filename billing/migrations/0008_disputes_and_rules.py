@@ -122,6 +122,12 @@ class Migration(migrations.Migration):
                     core.fields.ExactDecimalField(blank=True, help_text="Of that, for GPU time.", null=True),
                 ),
                 (
+                    "is_amortized",
+                    models.BooleanField(
+                        default=False, help_text="Both have covered hours at amortized cost."
+                    ),
+                ),
+                (
                     "corrected",
                     core.fields.ExactDecimalField(
                         default=Decimal("0"), help_text="What later versions of the invoice took off."

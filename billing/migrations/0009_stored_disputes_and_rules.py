@@ -1,6 +1,7 @@
 """Stored rules, disputes and closed months keep their results."""
 
 from decimal import Decimal
+from typing import Any
 
 from django.db import migrations
 from django.db.models import F
@@ -15,7 +16,7 @@ FLAGS = {
 }
 
 
-def keep_results(apps, schema_editor):
+def keep_results(apps: Any, schema_editor: Any) -> None:
     rules = apps.get_model("billing", "BillRule").objects
     rules.filter(effect="include").update(effect="only")
     rules.filter(effect="team").update(effect="team_in_scope")
@@ -28,7 +29,7 @@ def keep_results(apps, schema_editor):
     invoices.filter(is_frozen=False).exclude(month__in=closed).update(stale_marks=F("stale_marks") + 1)
 
 
-def make_disputes(apps, decision, is_closed):
+def make_disputes(apps: Any, decision: Any, *, is_closed: bool) -> None:
     """One for each current invoice that has the machine, or else for the last version that had it."""
     versions = apps.get_model("billing", "Subject").objects.filter(
         key=decision.subject_key,
@@ -50,7 +51,7 @@ def make_disputes(apps, decision, is_closed):
             continue
         # In a closed month, a dispute that holds nothing back must not begin to.
         is_over = is_closed and machine.status != "disputed"
-        corrected = min(amount, max(0, claimed.amount - machine.amount))
+        corrected = min(amount, max(Decimal(0), claimed.amount - machine.amount))
         findings = claimed.details["findings"]
         apps.get_model("billing", "Dispute").objects.create(
             provider_id=decision.provider_id,

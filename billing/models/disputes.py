@@ -9,7 +9,7 @@ from billing.models.invoices import Invoice, Item
 from billing.states import DisputeState
 from core.fields import ExactDecimalField
 from core.models import User
-from core.money import ZERO
+from core.money import ZERO, total
 from fleet.models import Provider
 
 
@@ -33,6 +33,7 @@ class Dispute(models.Model):
     answer = models.TextField(blank=True, max_length=2000, help_text="What the provider said.")
     billed = ExactDecimalField(help_text="For the whole machine, when it was disputed.")
     gpu_billed = ExactDecimalField(null=True, blank=True, help_text="Of that, for GPU time.")
+    is_amortized = models.BooleanField(default=False, help_text="Both have covered hours at amortized cost.")
     corrected = ExactDecimalField(default=ZERO, help_text="What later versions of the invoice took off.")
     state_before_correction = models.CharField(
         max_length=10, blank=True, help_text="It returns to this if the amount is billed again."
@@ -65,7 +66,7 @@ class Dispute(models.Model):
 
     @property
     def recovered(self) -> Decimal:
-        return self.corrected + self.credited
+        return total([self.corrected, self.credited])
 
     @property
     def outstanding(self) -> Decimal:

@@ -8,12 +8,13 @@ from django.db.models import Q
 from billing.matching.allocation import LineGroup
 from billing.matching.types import Machine, Payer
 from billing.models import BilledCostMonth, Invoice, Item
+from billing.parsers.focus import FocusParser
 from billing.selectors.grouping import ItemGrouper
 from billing.selectors.lines import amounts_of
 from billing.states import COMMITTED, Basis, LineKind, Part, Remainder
 from core.money import ZERO, shared_out, total
 
-UNUSED = Payer(None, Remainder.UNUSED)
+FEES, UNUSED = Payer(None, Remainder.COMMITMENTS), Payer(None, Remainder.UNUSED)
 UNDER_COMMITMENT = Q(purchase=COMMITTED) | Q(kind=LineKind.COMMITMENT)
 Covers = list[tuple[Payer, Decimal]]
 
@@ -37,9 +38,20 @@ def amortize(
         # Only these lines count: elsewhere, publishers round the amortized cost or leave it out.
         billed, amortized = amounts_of([pk for pk in group.item_ids if pk in covered])
         group.cover = amortized - billed
+    unnamed = {pk for group in fees if group.payer == FEES for pk in group.item_ids}
     for group in fees:
         _name_unused(group)
-    return []
+    blocks = _capacity_block_fees(invoice, unnamed)
+    return [(FEES, blocks), (UNUSED, -blocks)]
+
+
+def _capacity_block_fees(invoice: Invoice, among: set[int]) -> Decimal:
+    """AWS spreads them over no hours, so their amortized cost does not mean that they were unused."""
+    items = Item.objects.filter(batch__invoice=invoice, kind=LineKind.COMMITMENT, purchase=COMMITTED)
+    if invoice.format != FocusParser.format.name:  # There, a reservation that nobody used looks the same.
+        items = items.filter(description__iregex="capacity.?block")
+    costs = (amounts_of([pk]) for pk in items.values_list("pk", flat=True) if pk in among)
+    return total(billed for billed, amortized in costs if billed == amortized)
 
 
 def _amortized_export(invoice: Invoice) -> Invoice | None:
@@ -106,5 +118,5 @@ def _from_credits(machines: Sequence[Machine], fees: Sequence[LineGroup]) -> Cov
 
 
 def _name_unused(group: LineGroup) -> None:
-    if group.payer.remainder == Remainder.COMMITMENTS:
+    if group.payer == FEES:
         group.payer = UNUSED

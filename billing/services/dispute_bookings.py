@@ -82,15 +82,20 @@ def _follow_corrections(
         if machine:
             # What newer disputes have recovered is not recovered again.
             newer = total(each.corrected for each in by_machine[machine])
-            lowered = dispute.billed - machine.amount
+            stated = machine.details.get("stated") if dispute.is_amortized else None
+            lowered = dispute.billed - Decimal(stated or machine.amount)
             if dispute.gpu_billed is not None and "gpu_billed" in machine.details:
                 lowered = max(lowered, dispute.gpu_billed - Decimal(machine.details["gpu_billed"]))
             _note_correction(dispute, lowered - newer, now)
             dispute.invoice = result.invoice
             by_machine[machine].append(dispute)
-        elif not dispute.invoice.is_current:
+        elif _is_replaced_by(dispute.invoice, result.invoice):
             _note_correction(dispute, dispute.amount, now)
     return by_machine
+
+
+def _is_replaced_by(old: Invoice, new: Invoice) -> bool:
+    return old.state == old.State.REPLACED or (old != new and old.series == new.series)
 
 
 def _versions(dispute: Dispute, results: Sequence[Reconciliation]) -> list[Reconciliation]:
@@ -136,7 +141,7 @@ def _follow_credits(disputes: Sequence[Dispute]) -> dict[int, Decimal]:
 
 
 def _current_credit_line(dispute: Dispute) -> Item | None:
-    if (line := dispute.credit_line) is None:
+    if (line := dispute.credit_line) is None or dispute.credit_month is None:
         return None
     items = credit_items(dispute)
     alike = items.filter(batch__invoice__month=dispute.credit_month, resource=line.resource, pk__gt=line.pk)

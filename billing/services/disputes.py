@@ -56,7 +56,8 @@ def dispute_open(
     dispute.invoice, dispute.currency, dispute.label = invoice, invoice.currency, machine.label
     # What has been corrected already stays on record as recovered.
     dispute.amount = min(amount, most) + dispute.corrected
-    dispute.billed = machine.amount + dispute.corrected
+    dispute.billed = Decimal(details.get("stated", machine.amount)) + dispute.corrected
+    dispute.is_amortized = "stated" in details
     gpu_billed = details.get("gpu_billed") if hours else None
     dispute.gpu_billed = Decimal(gpu_billed) + dispute.corrected if gpu_billed else None
     dispute.hours, dispute.comment = hours, comment
@@ -75,7 +76,7 @@ def _cost_of(machine: Subject, hours: Decimal) -> Decimal:
         raise ValidationError({"hours": f"They must be above 0, and at most the {billed:,.2f} of {machine}."})
     details = machine.details
     cost = Decimal(details.get("gpu_cost") or Decimal(details["rate"]) * Decimal(str(details["gpu_hours"])))
-    return to_fine(cost * min(1, hours / billed))
+    return to_fine(cost * min(Decimal(1), hours / billed))
 
 
 @transaction.atomic

@@ -15,7 +15,7 @@ from billing.models import ClosedMonth, Invoice, Reconciliation
 from billing.selectors.invoices import current_results
 from billing.selectors.ledgers import LATE_MARGIN, match, overlapping_groups, period_of, rate_day
 from billing.selectors.runs import current_matches
-from billing.services.dispute_bookings import disputes_book
+from billing.services.dispute_bookings import disputes_book, disputes_book_credits
 from billing.services.results import discard, write_hidden
 from core.leases import Columns, work_under_lease
 from core.models import Installation
@@ -59,6 +59,7 @@ def reconcile_stale(
     now: datetime, *, only: Collection[int] | None = None, most_lines: int | None = None
 ) -> None:
     """Match the stale invoices, of the provider ids in `only`. Those above `most_lines` are left stale."""
+    disputes_book_credits(now)
     stale = open_invoices().filter(stale_marks__gt=0, error="")
     for provider_id in sorted(set(stale.values_list("provider", flat=True))):
         if only is not None and provider_id not in only:

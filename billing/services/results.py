@@ -110,7 +110,9 @@ def _details(outcome: MachineResult) -> dict[str, Any]:
         "payers": bookings.by_team(payers),
         "charged": exact_text(outcome.charged),
         "gpu_cost": exact_text(amount),
-        "gpu_billed": exact_text(amount - machine.gpu_cover),
+        # What only the provider can change, in any format.
+        "stated": exact_text(outcome.amount + (machine.cover if machine.is_amortized else ZERO)),
+        "gpu_billed": exact_text(amount - (ZERO if machine.is_amortized else machine.gpu_cover)),
         "has_id": machine.has_id,
         "rental": machine.rental_id,
         "gpu_type": machine.gpu_type,

@@ -6,10 +6,12 @@ from decimal import Decimal
 
 from django.utils import timezone
 
-from billing.models import Invoice, Subject
+from billing.models import Dispute, Invoice, Subject
 from billing.selectors.chargeback import chargeback_of
 from billing.selectors.invoices import machines_of, named_payers, result_of, waterfall
 from billing.services.decisions import decide
+from billing.services.disputes import dispute_change
+from billing.services.months import month_close
 from billing.services.reconciliations import reconcile_stale
 from core.money import total
 from core.slots import HOUR, instant
@@ -101,6 +103,17 @@ class Books:
 
     def decide(self, invoice, label, **decision):
         decide([self.machine(invoice, label)], by=self.company.admin, now=timezone.now(), **decision)
+
+    def dispute(self, invoice, label, **part):
+        self.decide(invoice, label, status="disputed", comment="Too much", **part)
+        return Dispute.objects.filter(label=label).latest("pk")
+
+    def settle(self, dispute, state, **details):
+        return dispute_change(dispute, state, by=self.company.admin, now=timezone.now(), **details)
+
+    def close(self, month):
+        reconcile_stale(timezone.now())
+        return month_close(month, by=self.company.admin, now=timezone.now())
 
     def chargeback(self, month):
         return chargeback_of(month, timezone.now()).rows
