@@ -1,18 +1,19 @@
 """An admin's decisions on the machines of an invoice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from billing.models import Decision, Dispute, Invoice, Subject
-from billing.selectors.disputes import disputes_on
+from billing.models import Decision, Dispute, Invoice, Item, Subject
+from billing.selectors.disputes import disputes_on, machine_of
+from billing.selectors.grouping import short_id
 from billing.selectors.invoices import decisions_on
 from billing.services.disputes import dispute_open
 from billing.services.reconciliations import INLINE_LINES, mark_stale, open_invoices, reconcile_stale
-from billing.states import SPOT, Status
+from billing.states import SPOT, LineKind, Status
 from core.errors import Conflict
 from core.imports.report import Report
 from core.models import Installation, Team, User
@@ -98,11 +99,25 @@ def decisions_carry(old: Invoice, new: Invoice) -> None:
             decision.pk = rival.pk if rival else None
             decision.provider_id, decision.month = new.provider_id, new.month
             decision.save()
-    credits = Dispute.objects.filter(credit_line__batch__invoice=old)
-    credits.update(credit_month=new.month)
-    moving = list(disputes_on(old).exclude(subject_key__in=foreign).values_list("pk", flat=True))
-    Dispute.objects.filter(pk__in=moving).update(provider=new.provider_id, month=new.month)
+    _carry_disputes(old, new, disputes_on(old).exclude(subject_key__in=foreign))
     mark_stale(provider=new.provider_id, month=new.month)
+
+
+def _carry_disputes(old: Invoice, new: Invoice, disputes: Iterable[Dispute]) -> None:
+    """A dispute counts once. So where `new` takes over only a part of `old`, it goes with its machine."""
+    is_successor = Invoice.objects.filter(pk=old.pk, series=new.series).exists()
+    items = Item.objects.filter(batch__invoice=new)
+    resources = {short_id(each) for each in items.values_list("resource", flat=True).distinct()}
+    for dispute in disputes:
+        machine = machine_of(dispute)
+        resource = "" if machine and not machine.details["has_id"] else short_id(dispute.label)
+        if is_successor or resource in resources:
+            Dispute.objects.filter(pk=dispute.pk).update(provider=new.provider_id, month=new.month)
+    credited = Dispute.objects.filter(credit_line__batch__invoice=old)
+    if not is_successor:
+        credits = items.filter(kind=LineKind.CREDIT).values("description")
+        credited = credited.filter(credit_line__description__in=credits)
+    credited.update(credit_month=new.month)
 
 
 def match_again(invoice: Invoice, *, now: datetime) -> None:

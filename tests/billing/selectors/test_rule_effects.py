@@ -77,7 +77,7 @@ def test_the_form_and_the_api_show_the_effect_first(books, invoice):
     fields = {"field": "service", "value": "Store", "effect": "team", "team": books.company.vision.pk}
     asked = browser.post("/bills/rules/add/", fields)
     assert ("February 2026, Vision: +€9.00" in asked.text, BillRule.objects.exists()) == (True, False)
-    agree(browser, asked)
+    agree(browser, asked, fields)
     rule = BillRule.objects.get()
     assert "Vision: +€10.00" in browser.post(f"/bills/rules/{rule.pk}/", fields | {"value": "Queue"}).text
     assert "Vision: −€9.00" in browser.post(f"/bills/rules/{rule.pk}/delete/").text
