@@ -226,7 +226,6 @@ def on_money(world):
     yield Action(f"/bills/{bill}/match/", None)
     dispute = f"disputes/{world.ids['disputes']}/"
     yield Action(f"/bills/{dispute}", f"{dispute}state/", {"state": "sent"}, is_form=True)
-    yield Action(None, "bill-rules/preview/", {"value": "new", "team": "vision"})
     yield Action("/reports/chargeback/close/", "closed-months/", {"month": "2026-01"})
     other = world.books.bill(hours("m", at(5), at(5, 2), description="8x L40S machine"), provider="Other")
     yield Action(f"/bills/{other.pk}/lines/{world.books.machine(other, 'm').key}/quote/", None)
@@ -268,5 +267,6 @@ EXEMPT = {
     "/launches/back-ends/ID/prices/ /api/v1/backends/ID/prices/": "It copies the provider's prices.",
     "/api/v1/{slurm,runner}-reports/": "It states facts, and is sent again and again.",
     "/api/v1/runner-reports/log/": "Its offsets show what has been sent before.",
+    "/api/v1/bill-rules/preview/": "It stores nothing.",
     "/sign-in/{,demo/USERNAME/} /sign-out/": "It changes only the session.",
 }
