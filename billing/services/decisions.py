@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from billing.models import Decision, Invoice, Subject
+from billing.selectors.invoices import decisions_on
 from billing.services.reconciliations import INLINE_LINES, mark_stale, open_invoices, reconcile_stale
 from billing.states import SPOT, Status
 from core.errors import Conflict
@@ -63,6 +64,28 @@ def decide(
             audit.save(decision, by=by, now=now)
         mark_stale(provider=invoice.provider_id, month=invoice.month)
     match_again(invoice, now=now)
+
+
+@transaction.atomic
+def decisions_carry(old: Invoice, new: Invoice) -> None:
+    """Make what was decided on `old` hold for `new`, which replaces it under another provider or month."""
+    if (old.provider_id, old.month) == (new.provider_id, new.month):
+        return
+    machines = Subject.objects.filter(reconciliation__is_current=True, kind=Subject.Kind.MACHINE)
+    neighbours = (
+        Invoice.objects.current().filter(provider=old.provider_id, month=old.month).exclude(pk=old.pk)
+    )
+    own = machines.filter(reconciliation__invoice=old).values("key")
+    foreign = machines.filter(reconciliation__invoice__in=neighbours).exclude(key__in=own).values("key")
+    present = {each.subject_key: each for each in decisions_on(new)}
+    # Copies, since a neighbour may have a machine with the same key.
+    for decision in decisions_on(old).exclude(subject_key__in=foreign):
+        rival = present.get(decision.subject_key)
+        if rival is None or rival.decided_at <= decision.decided_at:
+            decision.pk = rival.pk if rival else None
+            decision.provider_id, decision.month = new.provider_id, new.month
+            decision.save()
+    mark_stale(provider=new.provider_id, month=new.month)
 
 
 def match_again(invoice: Invoice, *, now: datetime) -> None:
