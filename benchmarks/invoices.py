@@ -44,7 +44,7 @@ def by_command(server: Server, path: Path) -> str:
 
 
 def by_upload(server: Server, path: Path) -> str:
-    """The file is read twice: for the preview, and to import it."""
+    """The preview reads the file, and the import takes what was read."""
     route = f"uploads/{server.upload('invoice', path)['id']}/"
     wait_for(lambda: server.api(route)["state"] == "ready", "the preview", 600, every=0.5)
     server.api(f"{route}apply/", {})

@@ -141,6 +141,18 @@ class InvoiceForm(forms.Form):
         max_digits=20, label="Total on the invoice", help_text="The lines must add up to it."
     )
     pdf = forms.FileField(required=False, label="The PDF")
+    earlier = forms.ChoiceField(
+        required=False,
+        label="The stored invoice",
+        choices=[("", "–"), ("replace", "Is replaced by this one"), ("add", "Is kept: both count")],
+        widget=forms.HiddenInput,
+    )
+
+    def show_question(self) -> None:
+        """Offer the choice once it has been asked for."""
+        if "earlier" in self.errors or self.data.get("earlier"):
+            field = self.fields["earlier"]
+            field.widget = forms.Select(choices=field.choices)  # type: ignore[attr-defined]
 
     def clean_currency(self) -> str:
         validate_currency(currency := str(self.cleaned_data["currency"]).upper())

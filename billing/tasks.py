@@ -1,7 +1,7 @@
 from celery import shared_task
 from django.utils import timezone
 
-from billing.parsers.staging import discard_abandoned
+from billing.parsers.previews import discard_abandoned
 from billing.services import reconciliations
 
 

@@ -154,8 +154,8 @@ class OptionsForm(forms.Form):
     )
     earlier = forms.ChoiceField(
         required=False,
-        label="The earlier file of this invoice",
-        choices=[("", "–"), ("replace", "Is replaced by this one"), ("add", "Is kept: this is another part")],
+        label="The stored invoice",
+        choices=[("", "–"), ("replace", "Is replaced by this one"), ("add", "Is kept: both count")],
     )
 
     def clean_currency(self) -> str:

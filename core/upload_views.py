@@ -1,14 +1,19 @@
 """The pages for files: upload, preview, templates and exports."""
 
+import hashlib
+import json
 from datetime import datetime
 from itertools import chain
+from typing import Any
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
+from django.views.decorators.http import require_POST
 
 from core.dates import END_FIELDS
+from core.errors import Conflict
 from core.exports import RESPONSES
 from core.forms import CorrectionForm, ImportForm, OptionsForm
 from core.imports.importers import IMPORTERS
@@ -56,27 +61,54 @@ def upload_page(request: SignedIn, pk: int) -> HttpResponse:
     form = CorrectionForm(posted(request), upload)
     if submitted(form, lambda: uploads.upload_reread(upload, form.options())):
         return redirect(upload)
+    return _preview(request, upload, form)
+
+
+def _preview(request: SignedIn, upload: Upload, form: CorrectionForm) -> HttpResponse:
     importer, report = IMPORTERS[upload.kind], upload.report or {}
     records = sorted(report.get("records", []), key=lambda record: record["outcome"] == "unchanged")
     rows = [(row, [_shown(name, row.get(name)) for name in importer.shown]) for row in records[:MOST_SHOWN]]
+    differences = report.get("differences")
     context = {
         "upload": upload,
         "report": report,
         "form": form,
         "label": importer.label,
         "headings": [name.replace("_", " ") for name in importer.shown],
-        "records": rows,
-        "has_changes": bool(report and report["summary"]["new"] + report["summary"]["changed"]),
+        "records": rows if differences is None else [],
+        "differences": [_difference(each) for each in (differences or [])[:MOST_SHOWN]],
+        "shown_report": _digest(upload),
+        "has_changes": bool(
+            report and (report["summary"]["new"] + report["summary"]["changed"] or report.get("replaces"))
+        ),
     }
     return render(request, "core/upload.html", context)
 
 
-@button(Role.MEMBER)
-def upload_apply(request: SignedIn, pk: int) -> str:
-    upload = uploads.upload_apply(_visible_upload(request, pk), by=request.user)
-    if upload.state == Upload.State.REFUSED:
-        messages.error(request, "Something has changed since the preview, so nothing was imported.")
-    return f"{upload} is imported." if upload.state == Upload.State.APPLIED else ""
+@require_POST
+@needs(Role.MEMBER)
+def upload_apply(request: SignedIn, pk: int) -> HttpResponse:
+    """Import with what is on the screen. A request without the preview's form takes the stored options."""
+    upload, options = _visible_upload(request, pk), None
+    try:
+        if "shown_report" in request.POST and upload.state in uploads.WAITING:
+            form = CorrectionForm(request.POST, upload)
+            if not form.is_valid():
+                return _preview(request, upload, form)
+            if request.POST["shown_report"] != _digest(upload):
+                messages.error(request, "The preview has changed meanwhile, so nothing was imported.")
+                return redirect(uploads.upload_reread(upload, form.options()))
+            if form.has_changed() or upload.state == Upload.State.REFUSED:
+                options = form.options()
+        upload = uploads.upload_apply(upload, by=request.user, options=options)
+    except Conflict as conflict:
+        messages.error(request, str(conflict))
+        return redirect(upload)
+    if upload.state == Upload.State.APPLIED:
+        messages.success(request, f"{upload} is imported.")
+    elif not upload.is_at_work:
+        messages.error(request, "Nothing was imported. This is the new preview.")
+    return redirect(upload)
 
 
 @button(Role.MEMBER)
@@ -99,6 +131,20 @@ def download(request: SignedIn, kind: str, what: str, extension: str) -> HttpRes
 
 def _visible_upload(request: SignedIn, pk: int) -> Upload:
     return get_object_or_404(uploads.visible_uploads(request.user), pk=pk)
+
+
+def _digest(upload: Upload) -> str:
+    return hashlib.sha256(json.dumps([upload.options, upload.report], sort_keys=True).encode()).hexdigest()
+
+
+def _difference(line: dict[str, Any]) -> dict[str, Any]:
+    def shown(name: str, value: Any) -> object:
+        return moment(datetime.fromisoformat(value)) if name in ("start", "end") else _shown(name, value)
+
+    changes = [
+        (name, *(shown(name, each) for each in pair)) for name, pair in sorted(line["changes"].items())
+    ]
+    return line | {"start": shown("start", line["start"]), "changes": changes}
 
 
 def _shown(name: str, value: object) -> object:

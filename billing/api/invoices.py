@@ -25,7 +25,7 @@ MATCHING_STATE = ("stale_marks", "matching_since", "matching_attempts")
 class InvoiceSerializer(RecordSerializer[Invoice]):
     class Meta:
         model = Invoice
-        exclude = ["series", "is_whole_in_scope", "pdf_digest", *MATCHING_STATE]
+        exclude = ["series", "provider_name", "is_whole_in_scope", "pdf_digest", *MATCHING_STATE]
 
 
 class StepSerializer(StrictSerializer):

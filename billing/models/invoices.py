@@ -31,6 +31,9 @@ class Invoice(models.Model):
         WITHDRAWN = "withdrawn", "Withdrawn"
 
     provider = models.ForeignKey(Provider, models.PROTECT, related_name="invoices")
+    provider_name = models.CharField(
+        max_length=200, blank=True, default="", help_text="What the provider was called then."
+    )
     account = models.CharField(max_length=200, blank=True)
     number = models.CharField(max_length=200, blank=True)
     series = models.CharField(
@@ -89,6 +92,8 @@ class Source(models.Model):
     sheets = models.JSONField(default=list, help_text="The name and header of each table in it.")
     user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     imported_at = models.DateTimeField()
+    upload_key = models.UUIDField(null=True, help_text="Of the upload whose preview has read it.")
+    staged = models.TextField(blank=True, default="", help_text="JSON: what was read, until it is imported.")
 
     def __str__(self) -> str:
         return self.name
@@ -117,9 +122,6 @@ class Batch(models.Model):
     invoice = models.ForeignKey(Invoice, models.PROTECT, null=True, related_name="batches")
     fingerprint = models.CharField(
         max_length=20, help_text="Of its lines, in any order and however they were saved."
-    )
-    sample = models.JSONField(
-        default=list, help_text="Hashes of some lines, by which a re-issue is recognised."
     )
     first_at = models.BigIntegerField(default=0)
     last_at = models.BigIntegerField(default=0)

@@ -1,5 +1,6 @@
 """Finds the provider that an invoice means, under any of its usual names."""
 
+from billing.models import Invoice
 from core.imports.formats import plain
 from core.services.audit import free_slug
 from fleet.models import Provider
@@ -13,10 +14,16 @@ ALIASES = (
 
 
 class Providers:
-    """Looks providers up by name. A new one is stored only by `saved`."""
+    """Looks providers up by name, or by one that their invoices had. A new one is stored only by `saved`."""
 
     def __init__(self) -> None:
-        self.known = {plain(name): each for each in Provider.objects.all() for name in (each.slug, each.name)}
+        providers = Provider.objects.in_bulk()
+        invoices = Invoice.objects.exclude(state=Invoice.State.WITHDRAWN).order_by("pk")
+        former = [*invoices.values_list("provider_name", "provider")]
+        former += [(each.slug, pk) for pk, each in providers.items()]
+        self.known = {plain(name): providers[pk] for name, pk in former if name and pk in providers}
+        self.known.pop(plain(UNNAMED), None)  # Once it has a name, it is not that of every unnamed file.
+        self.known |= {plain(each.name): each for each in providers.values()}
 
     def named(self, name: str) -> Provider:
         names = next((names for names in ALIASES if plain(name) in map(plain, names)), (name,))

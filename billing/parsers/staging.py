@@ -1,12 +1,10 @@
 """Groups a file's lines by invoice and item, and stores them hidden until the import is applied."""
 
 import hashlib
-import heapq
 import re
-import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,19 +14,26 @@ from billing.models import Batch, Item, RawBlock, Source
 from billing.parsers.classify import LineType
 from billing.parsers.formats import InvoiceFormat
 from billing.states import LineKind
-from core.bulk import delete_rows, insert_rows
+from core.bulk import insert_rows
 from core.imports.formats import plain
 from core.money import ZERO
 from core.slots import FOREVER, Instant
 
-SAMPLE_SIZE = 200
 PRIME = 2**64 - 59
 MOST_LINES_HELD, MOST_ITEMS_HELD, MOST_BLOCKS_HELD = 200_000, 30_000, 100
 ITEM_COLUMNS = ("batch_id", *LineType.__annotations__, "resource", "tags", "amount", "num_lines", "lines")
 
 
+def number_words(number: str) -> list[str]:
+    return re.findall(r"[^\W_]+", number.lower())
+
+
+def fingerprint(*sums: int) -> str:
+    return f"{sum(sums) % 2**64:x}"
+
+
 class InvoiceKey(NamedTuple):
-    """What tells one invoice from another. Our own sheet has a `number` or a `month`, the others a month."""
+    """What tells a file's invoices apart. Our own sheet has a `number` or a `month`, the others a month."""
 
     provider: str
     account: str
@@ -39,8 +44,7 @@ class InvoiceKey(NamedTuple):
     @property
     def series(self) -> str:
         account = plain(self.account).lstrip("0")  # A spreadsheet drops its leading zeros.
-        number = re.findall(r"[^\W_]+", self.number.lower())
-        words = (plain(self.provider), account, self.month, number, self.currency)
+        words = (plain(self.provider), account, self.month, number_words(self.number), self.currency)
         return hashlib.sha256(repr(words).encode()).hexdigest()
 
 
@@ -50,9 +54,7 @@ class StagedInvoice:
 
     key: InvoiceKey
     format: InvoiceFormat
-    stored_batch_ids: Collection[int]  # of its current version, when reading began
-    stored_hashes: frozenset[int]  # their samples
-    batch_id: int | None = None
+    batch_id: int
     total: Decimal = ZERO
     amortized: Decimal = ZERO
     gpu_total: Decimal = ZERO
@@ -63,19 +65,53 @@ class StagedInvoice:
     numbers: set[str] = field(default_factory=set)
     bases: set[str] = field(default_factory=set)  # what its lines prove it to be
     fingerprint: int = 0
-    shared_hashes: set[int] = field(default_factory=set)  # the stored ones that it has too
-    lowest_hashes: set[int] = field(default_factory=set)
-    threshold: int = 2**32
+    stated_month: date | None = None  # of a numbered invoice's billing period
+    issued_month: date | None = None  # of its date
 
-    @property
-    def sample(self) -> list[int]:
-        return heapq.nsmallest(SAMPLE_SIZE, self.lowest_hashes)
+    def as_batch(self) -> Batch:
+        return Batch(
+            pk=self.batch_id,
+            fingerprint=fingerprint(self.fingerprint),
+            first_at=self.first_at,
+            last_at=self.last_at,
+            total=self.total,
+            amortized_total=self.amortized,
+            num_lines=self.num_lines,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        values = {name: _to_json(value) for name, value in vars(self).items()}
+        return values | {"key": list(map(_to_json, self.key)), "format": self.format.name}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any], invoice_format: InvoiceFormat) -> "StagedInvoice":
+        key = InvoiceKey._make(map(_from_json, values["key"]))
+        return cls(
+            **{name: _from_json(each) for name, each in values.items()}
+            | {"key": key, "format": invoice_format}
+        )
+
+
+JSON_TYPES: dict[str, Callable[[Any], Any]] = {"Decimal": Decimal, "date": date.fromisoformat, "set": set}
+
+
+def _to_json(value: Any) -> Any:
+    if (name := type(value).__name__) in JSON_TYPES:
+        return {name: sorted(value) if isinstance(value, set) else str(value)}
+    return value
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        ((name, written),) = value.items()
+        return JSON_TYPES[name](written)
+    return value
 
 
 class StagedItem:
-    """The lines of one item. `identity` survives a re-issue; `digest` changes with any of its texts."""
+    """The lines of one item. `digest` changes with any of its texts, and is part of stored fingerprints."""
 
-    __slots__ = ("amount", "digest", "identity", "is_gpu", "line_type", "lines", "resource", "staged", "tags")
+    __slots__ = ("amount", "digest", "is_gpu", "line_type", "lines", "resource", "staged", "tags")
 
     def __init__(self, staged: StagedInvoice, line: LineType, sku: str, resource: str, tags: str) -> None:
         self.staged = staged
@@ -85,18 +121,15 @@ class StagedItem:
         self.amount = ZERO
         self.is_gpu = line.kind == LineKind.GPU
         self.lines: list[str] = []
-        # A re-issue may change the price in a description, and the tags.
         identity = f"{line.account.lstrip('0')}|{sku or line.gpu or line.kind}|{resource}|"
         identity += "" if sku or resource else line.description
         texts = (line.kind, line.description, line.purchase, line.location, line.gpu, line.gpus, line.unit)
         everything = identity + "|".join(map(str, (*texts, tags)))
-        self.identity = zlib.crc32(identity.encode())
         self.digest = int.from_bytes(hashlib.blake2b(everything.encode(), digest_size=8).digest())
 
 
 class Staging:
-    def __init__(self, source: Source | None) -> None:
-        """Without a source, nothing is written."""
+    def __init__(self, source: Source) -> None:
         self.source = source
         self.invoices: dict[str, StagedInvoice] = {}
         self.items: dict[Any, StagedItem] = {}
@@ -108,22 +141,17 @@ class Staging:
 
     def invoice(self, key: InvoiceKey, invoice_format: InvoiceFormat) -> StagedInvoice:
         if (series := key.series) not in self.invoices:
-            stored = Batch.objects.filter(invoice__series=series, invoice__state="current")
-            samples = dict(stored.values_list("pk", "sample"))
-            hashes = frozenset().union(*samples.values())
-            staged = self.invoices[series] = StagedInvoice(key, invoice_format, set(samples), hashes)
-            if self.source:
-                staged.batch_id = Batch.objects.create(source=self.source).pk
+            batch = Batch.objects.create(source=self.source)
+            self.invoices[series] = StagedInvoice(key, invoice_format, batch.pk)
         return self.invoices[series]
 
     def add_row(self, number: int, cells: Sequence[Any]) -> None:
         if self.lines_held >= MOST_LINES_HELD or len(self.items) >= MOST_ITEMS_HELD:
             self._write_items()
         self.position += 1
-        if self.source:
-            self.rows.append((len(self.sheets) - 1, number, cells))
-            if len(self.rows) == RawBlock.ROWS:
-                self._pack_rows()
+        self.rows.append((len(self.sheets) - 1, number, cells))
+        if len(self.rows) == RawBlock.ROWS:
+            self._pack_rows()
 
     def add_line(
         self,
@@ -149,18 +177,9 @@ class Staging:
         mixed = ((item.digest * 31 + start) * 1_000_003 + end) * 998_244_353
         mixed += hash(amount) * 7 + _rounded_hash(quantity)
         staged.fingerprint += mixed * mixed % PRIME
-        identity = zlib.crc32(b"%d" % start, item.identity)
-        if identity in staged.stored_hashes:
-            staged.shared_hashes.add(identity)
-        if identity < staged.threshold:
-            staged.lowest_hashes.add(identity)
-            if len(staged.lowest_hashes) > 2 * SAMPLE_SIZE:
-                staged.lowest_hashes = set(staged.sample)
-                staged.threshold = max(staged.lowest_hashes)
-        if self.source:
-            item.amount += amount
-            item.lines.append(pack_line(self.position, start, end, quantity, amount, amortized))
-            self.lines_held += 1
+        item.amount += amount
+        item.lines.append(pack_line(self.position, start, end, quantity, amount, amortized))
+        self.lines_held += 1
 
     def flush(self) -> None:
         self._write_items()
@@ -168,7 +187,7 @@ class Staging:
         self._write_blocks()
 
     def _pack_rows(self) -> None:
-        if self.source and self.rows:
+        if self.rows:
             number = self.position // RawBlock.ROWS
             self.blocks.append(RawBlock(source=self.source, number=number, packed=pack_rows(self.rows)))
             self.rows = []
@@ -202,21 +221,3 @@ class Staging:
 def _rounded_hash(quantity: Decimal | None) -> int:
     """A hash of the first 12 digits, since a spreadsheet may drop the others."""
     return hash(float(f"{float(quantity or 0):.12g}"))
-
-
-def discard_hidden(source: Source) -> None:
-    for batch in source.batches.filter(invoice=None):
-        delete_rows(Item.objects.filter(batch=batch))
-        batch.delete()
-    if not source.batches.exists():
-        blocks = RawBlock.objects.filter(source=source)
-        for first in range(0, blocks.count(), 200):
-            blocks.filter(number__lt=first + 200).delete()
-        source.delete()
-
-
-def discard_abandoned(now: datetime) -> None:
-    """Delete what an import left behind when its process was killed."""
-    abandoned = Source.objects.filter(imported_at__lt=now - timedelta(days=1), batches__invoice=None)
-    for source in abandoned.distinct():
-        discard_hidden(source)

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.db.models import FloatField, OuterRef, Subquery
+from django.db.models import Exists, FloatField, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Cast
 from django.http import FileResponse, Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -13,11 +13,11 @@ from django.utils import timezone
 
 from billing.charts import waterfall_chart
 from billing.forms import MOST_LINES, InvoiceFilter, InvoiceForm, LineForms, sheet_rows
-from billing.models import Invoice, Reconciliation, Source
+from billing.models import ClosedMonth, Invoice, Reconciliation, Source
 from billing.models.invoices import stored_file
 from billing.selectors import invoices as selectors
 from billing.services import decisions, invoices
-from billing.states import Flag, Part, Status
+from billing.states import Basis, Flag, Part, Status
 from billing.tables import InvoiceTable
 from core.exports import RESPONSES
 from core.models import Installation, Role
@@ -44,9 +44,16 @@ MEANINGS: dict[str, str] = {
 }
 
 
+def _invoices() -> QuerySet[Invoice]:
+    """One `is_late` if it came after its month was closed, and so is charged back in a later one."""
+    is_charged = Q(state=Invoice.State.CURRENT, is_frozen=False, basis=Basis.BILLED)
+    is_closed = Exists(ClosedMonth.objects.filter(month=OuterRef("month")))
+    return Invoice.objects.select_related("provider").annotate(is_late=is_charged & Q(is_closed))
+
+
 def invoice_context(request: SignedIn, pk: int) -> dict[str, Any]:
     """What each page of an invoice has."""
-    invoice = get_object_or_404(Invoice.objects.select_related("provider"), pk=pk)
+    invoice = get_object_or_404(_invoices(), pk=pk)
     is_open = invoice.is_current and not invoice.is_frozen
     return {
         "invoice": invoice,
@@ -67,7 +74,7 @@ def matched(context: dict[str, Any]) -> Reconciliation:
 def invoice_list(request: SignedIn) -> HttpResponse:
     state = InvoiceFilter(request.GET).valid_values().get("state", Invoice.State.CURRENT)
     result = Reconciliation.objects.filter(invoice=OuterRef("pk"), is_current=True)
-    rows = Invoice.objects.select_related("provider").annotate(to_review=Subquery(result.values("to_review")))
+    rows = _invoices().annotate(to_review=Subquery(result.values("to_review")))
     return list_page(
         request,
         rows if state == "all" else rows.filter(state=state),
@@ -176,12 +183,13 @@ def enter_invoice(request: SignedIn) -> HttpResponse:
 
     def store() -> None:
         rows = sheet_rows(form.cleaned_data, [line for line in lines.cleaned_data if line])
-        pdf = form.cleaned_data["pdf"]
-        made.append(invoices.invoice_enter(rows, pdf, by=request.user, now=timezone.now()))
+        pdf, earlier = form.cleaned_data["pdf"], form.cleaned_data["earlier"]
+        made.append(invoices.invoice_enter(rows, pdf, by=request.user, now=timezone.now(), earlier=earlier))
 
     if not wants_more and lines.is_valid() and submitted(form, store):
         messages.success(request, f"Saved the invoice of {made[0]}.")
         return redirect(made[0])
+    form.show_question()
     context = {"form": form, "lines": lines, "lost_pdf": "pdf" in request.FILES}
     return render(request, "billing/invoice_form.html", context)
 

@@ -49,7 +49,8 @@ class NewUploadSerializer(OptionsSerializer):
 class UploadViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Upload]):
     """Upload a file, read the preview in `report`, then apply it.
 
-    Poll while `state` is reading or applying.
+    Poll while `state` is reading or applying. If it is ready again after that, the file would replace
+    something that the preview did not show: read the new `report`, and apply it again.
     """
 
     queryset = Upload.objects.none()

@@ -5,11 +5,12 @@ import hashlib
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, NoReturn
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -47,16 +48,20 @@ class Importer(ABC):
     by: User | None
     now: datetime
     report: Report
-    is_repeat: bool
     path: Path
-    digest: str
-    will_apply: bool
+    upload_key: UUID | None  # if it is an upload, whose preview and import are two calls
+    digest: str = field(init=False, default="")
+    is_repeat: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
         self.begin()
 
     def begin(self) -> None:  # noqa: B027 - optional
         """Set up what `read` gathers into."""
+
+    def resume(self) -> bool:
+        """Take up what the upload's preview has read, with its `digest`. False if it must be read."""
+        return False
 
     def convert(self, part: UnpackedFile) -> Sheet | None:
         """A sheet from a file that is no table, such as a command's output."""
@@ -66,12 +71,15 @@ class Importer(ABC):
     def read(self, table: Table) -> None:
         """Gather the rows. Runs outside any transaction."""
 
+    def after_reading(self) -> None:  # noqa: B027 - optional
+        """Runs once all tables are read, outside any transaction."""
+
     @abstractmethod
     def compare(self) -> None:
         """Put each record into the report as new, changed or unchanged. Writes nothing."""
 
     def before_applying(self) -> None:  # noqa: B027 - optional
-        """Slow writing of hidden rows, before the transaction."""
+        """Slow work that needs no lock, before the transaction."""
 
     @abstractmethod
     def apply(self) -> None:
@@ -79,6 +87,10 @@ class Importer(ABC):
 
     def finish(self) -> None:  # noqa: B027 - optional
         """Runs last, outside any transaction, whether or not the file was applied."""
+
+    @classmethod  # noqa: B027 - optional
+    def discard(cls, upload_key: UUID) -> None:
+        """Delete what was kept for `resume`."""
 
     @classmethod
     @abstractmethod
@@ -102,20 +114,26 @@ def import_file(
     by: User | None,
     now: datetime,
     apply: bool,
+    upload_key: UUID | None = None,
+    approves: Callable[[Report], bool] = lambda report: True,
     on_progress: Callable[[float], None] = lambda share: None,
     on_applied: Callable[[Report], None] = lambda report: None,
 ) -> Report:
     """Preview a file, or apply all of it. With any error in the report, nothing has changed.
 
+    Unless `approves` accepts what would change, the report is a preview.
     `on_applied` runs in the import's transaction, and cancels it by raising Conflict.
     """
     report = Report(kind)
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    is_repeat = ChangeRecord.objects.filter(action="imported", after__sha256=digest).exists()
-    importer = IMPORTERS[kind](name, options, by, now, report, is_repeat, path, digest, apply)
+    importer = IMPORTERS[kind](name, options, by, now, report, path, upload_key)
     try:
-        _read(importer, on_progress)
+        if not importer.resume():
+            with path.open("rb") as file:
+                importer.digest = hashlib.file_digest(file, "sha256").hexdigest()
+            _read(importer, on_progress)
+            importer.after_reading()
+        imports = ChangeRecord.objects.filter(action="imported", after__sha256=importer.digest)
+        importer.is_repeat = imports.exists()
         if not apply or report.errors:
             importer.compare()
             return report
@@ -126,11 +144,11 @@ def import_file(
             if importer.edits_records:
                 lock_writes()
             importer.compare()
-            if not report.errors:
+            if is_approved := not report.errors and approves(report):
                 importer.apply()
                 _save_mapping_and_log(importer)
                 on_applied(report)
-        report.applied = not report.errors
+        report.applied = is_approved
     except (Unreadable, Conflict) as error:
         report.error(str(error))
     except ValidationError as error:

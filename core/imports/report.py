@@ -36,6 +36,9 @@ class Report:
     mapping: dict[str, str] = field(default_factory=dict)
     applied: bool = False
     links: dict[str, str] = field(default_factory=dict)  # pages that show what was imported, by address
+    # Where a file replaces stored lines: those that differ. The preview then shows them, and not `records`.
+    differences: list[dict[str, Any]] | None = None
+    replaces: list[str] = field(default_factory=list)  # what is imported only once a preview has shown it
 
     def record(self, outcome: Outcome, row: int, **values: Any) -> None:
         self.counts[outcome] += 1
@@ -75,19 +78,29 @@ class Report:
             "mapping": self.mapping,
             "pools": self.pools,
             "records": self.records,
+            "differences": self.differences,
+            "replaces": self.replaces,
         }
-        return {name: _storable(value) for name, value in report.items()}
+        return {name: storable(value) for name, value in report.items()}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        """Take up what `to_json` gave when the file had been read without an error, and not yet compared."""
+        for name in ("format", "rows", "skipped", "header", "mapping"):
+            setattr(self, name, stored[name])
+        for name in ("notes", "questions", "offered"):
+            setattr(self, name, dict.fromkeys(stored[name]))
+        self.counts["skipped"] = stored["summary"]["skipped"]
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     if isinstance(value, str):
         return UNSTORABLE.sub("\ufffd", value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, dict):
-        return {_storable(key): _storable(each) for key, each in value.items()}
+        return {storable(key): storable(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(each) for each in value]
+        return [storable(each) for each in value]
     if isinstance(value, Decimal):
         return exact_text(value)
     return value.isoformat() if isinstance(value, date) else value

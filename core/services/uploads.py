@@ -26,6 +26,11 @@ from core.queues import enqueue_on_commit
 # Up to this size, even a packed file is read in about a second.
 INLINE_BYTES = 40_000
 WAITING = [Upload.State.READY, Upload.State.REFUSED]
+# In the report of an upload that is being imported: it was made with other options.
+OUTDATED = "is_outdated"
+NOT_AS_SEEN = (
+    "Nothing is imported yet, since it would change more than the last preview showed. Check this one."
+)
 
 
 def visible_uploads(user: User) -> QuerySet[Upload]:
@@ -54,9 +59,18 @@ def upload_reread(upload: Upload, options: Options) -> Upload:
     return _change_state(upload, WAITING, Upload.State.READING, options=asdict(options))
 
 
-def upload_apply(upload: Upload, *, by: User) -> Upload:
-    """Import the file. It is read and checked again, against the data of this moment."""
-    return _change_state(upload, [Upload.State.READY], Upload.State.APPLYING, user=by)
+def upload_apply(upload: Upload, *, by: User, options: Options | None = None) -> Upload:
+    """Import the file, with `options` if they were changed after the preview.
+
+    It is checked against the data of this moment. If it would do harm that the preview did not show, the
+    upload gets a new preview instead.
+    """
+    if options is None:
+        return _change_state(upload, [Upload.State.READY], Upload.State.APPLYING, user=by)
+    seen = (upload.report or {}) | {OUTDATED: True}
+    return _change_state(
+        upload, WAITING, Upload.State.APPLYING, user=by, options=asdict(options), report=seen
+    )
 
 
 def upload_discard(upload: Upload) -> None:
@@ -64,6 +78,8 @@ def upload_discard(upload: Upload) -> None:
     if not deleted:
         raise Conflict("Only a file that waits can be discarded.", code="stale")
     transaction.on_commit(lambda: upload.path.unlink(missing_ok=True))
+    if upload.size <= INLINE_BYTES:  # What was read of a larger one is left to a worker.
+        IMPORTERS[upload.kind].discard(upload.key)
 
 
 def work_on_next(clock: Callable[[], datetime], only: int | None = None) -> bool:
@@ -103,6 +119,11 @@ def _import(upload: Upload, claimed: QuerySet[Upload], clock: Callable[[], datet
         if not claimed.update(report=report.to_json() | {"applied": True}, heartbeat_at=clock()):
             raise Conflict("Another worker has taken this file over.", code="stale")
 
+    def approves(report: Report) -> bool:
+        if not (is_seen := _was_seen(report.to_json(), upload.report or {})):
+            report.notes = {NOT_AS_SEEN: None} | report.notes
+        return is_seen
+
     return import_file(
         upload.kind,
         upload.name,
@@ -111,9 +132,23 @@ def _import(upload: Upload, claimed: QuerySet[Upload], clock: Callable[[], datet
         by=upload.user,
         now=clock(),
         apply=upload.state == Upload.State.APPLYING,
+        upload_key=upload.key,
+        approves=approves,
         on_progress=throttled(lambda share: claimed.update(percent_done=int(share * 95))),
         on_applied=note_applied,
     )
+
+
+def _was_seen(report: dict[str, Any], seen: dict[str, Any]) -> bool:
+    """Whether the preview showed all that the import replaces, and under other options, changes or skips."""
+    if not set(report["replaces"]) <= set(seen.get("replaces", ())):
+        return False
+    if not seen.get(OUTDATED):
+        return True
+    if any(report["summary"][name] > seen["summary"][name] for name in ("changed", "skipped")):
+        return False
+    changed = (record for record in report["records"] if record["outcome"] == "changed")
+    return all(record in seen["records"] for record in changed)
 
 
 def _change_state(upload: Upload, allowed: list[Upload.State], state: str, **fields: Any) -> Upload:

@@ -1,0 +1,6 @@
+from django import template
+
+from billing.selectors.chargeback import month_holding
+
+register = template.Library()
+register.filter(month_holding)
