@@ -14,7 +14,7 @@ from billing.identity import wording
 from billing.identity.differences import Differences, compare_lines
 from billing.identity.overlaps import Overlaps
 from billing.identity.verdicts import Judge, Verdict
-from billing.models import Invoice, Source
+from billing.models import Batch, Invoice, Source
 from billing.parsers import previews
 from billing.parsers.providers import UNNAMED, Providers
 from billing.parsers.registry import PARSERS
@@ -274,7 +274,7 @@ class InvoiceImporter(Importer):
     def _note_replacement(self, differences: Differences) -> None:
         """The difference in money, and what a user must have seen before it is imported."""
         amounts = defaultdict[str, list[Decimal]](list)
-        dropped = {}
+        dropped: dict[int, Batch] = {}
         for staged, verdict in self.verdicts.items():
             if verdict.action != "known":
                 amounts[staged.key.currency].append(staged.total)

@@ -27,6 +27,12 @@ class Entry(NamedTuple):
 Key = Callable[[Entry], object]
 
 
+@lru_cache(maxsize=10_000)
+def _rounded(quantity: Decimal | None) -> str:
+    """Its first 12 digits, since a spreadsheet may drop the others."""
+    return f"{float(quantity or 0):.12g}"
+
+
 def _everything(entry: Entry) -> object:
     line = entry.line
     return (entry.texts, line.start, line.end, _rounded(line.quantity), line.amount)
@@ -122,12 +128,6 @@ def _paired(
         else:
             unpaired.append(entry)
     return pairs, [entry for entries in waiting.values() for entry in entries][::-1], unpaired
-
-
-@lru_cache(maxsize=10_000)
-def _rounded(quantity: Decimal | None) -> str:
-    """Its first 12 digits, since a spreadsheet may drop the others."""
-    return f"{float(quantity or 0):.12g}"
 
 
 def _amount(entry: Entry | None) -> Decimal:

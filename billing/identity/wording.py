@@ -44,9 +44,8 @@ def summary(staged: StagedInvoice, verdict: Verdict, provider: str) -> str:
 
 def _name(staged: StagedInvoice) -> str:
     key = staged.key
-    return ", ".join(
-        filter(None, [key.provider, key.account, key.number, key.month and f"{key.month:%B %Y}"])
-    )
+    month = f"{key.month:%B %Y}" if key.month else ""
+    return ", ".join(filter(None, [key.provider, key.account, key.number, month]))
 
 
 def _stored(invoice: Invoice) -> str:

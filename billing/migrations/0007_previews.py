@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def note_providers_names(apps, schema_editor):
+def note_providers_names(apps: Any, schema_editor: Any) -> None:
     invoices = apps.get_model("billing", "Invoice").objects.using(schema_editor.connection.alias)
     for provider_id, name in set(invoices.values_list("provider", "provider__name")):
         invoices.filter(provider=provider_id).update(provider_name=name)

@@ -86,10 +86,9 @@ class StagedInvoice:
     @classmethod
     def from_json(cls, values: dict[str, Any], invoice_format: InvoiceFormat) -> "StagedInvoice":
         key = InvoiceKey._make(map(_from_json, values["key"]))
-        return cls(
-            **{name: _from_json(each) for name, each in values.items()}
-            | {"key": key, "format": invoice_format}
-        )
+        fields = {name: _from_json(each) for name, each in values.items()}
+        fields.update(key=key, format=invoice_format)
+        return cls(**fields)
 
 
 JSON_TYPES: dict[str, Callable[[Any], Any]] = {"Decimal": Decimal, "date": date.fromisoformat, "set": set}
