@@ -16,7 +16,7 @@ from tests.core.imports.test_importers import upload
 SET_UP = """
 from core.models import Team
 from fleet.models import Cluster, Site
-north, south = (Site.objects.create(name=name, slug=name.lower()) for name in ("North", "South"))
+north, south = (Site.objects.create(name=name, slug=name, copy_minutes=0) for name in ("North", "South"))
 team = Team.objects.create(name="Vision", slug="vision", home_site=north)
 for site in (north, south):
     Cluster.objects.create(name=f"Slurm {site}", site=site, default_team=team)
@@ -61,7 +61,7 @@ def test_import_uses_what_was_last_typed_for_every_kind_of_file(page, tmp_path):
     def press_import():
         with page.expect_navigation():
             page.get_by_role("button", name="Import").click()
-        assert page.locator("h1 .pill").inner_text() == "Imported", page.inner_text("main")
+        assert page.locator("h1 .pill").text_content() == "Imported", page.inner_text("main")
 
     with serving(tmp_path) as server:
         server.run("createadmin", "admin", typed=(password := secrets.token_hex(16)))
