@@ -61,6 +61,18 @@ def span_of(month: date) -> tuple[Instant, Instant]:
     return starts[month], starts[month + MONTH]
 
 
+def month_holding(invoice: Invoice) -> date:
+    """The month whose chargeback has the invoice: its own, or the first that was open when it came late."""
+    month = invoice.month
+    if invoice.is_frozen:
+        return month
+    closed_before = ClosedMonth.objects.filter(month__gte=month, closed_at__lte=invoice.imported_at)
+    passed = set(closed_before.values_list("month", flat=True))
+    while month in passed:
+        month += MONTH
+    return month
+
+
 @exactly()
 def chargeback_of(month: date, now: datetime) -> Chargeback:
     closed = {each.month: each for each in ClosedMonth.objects.all()}
