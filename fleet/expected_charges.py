@@ -101,6 +101,8 @@ def charges_for(
         if offer.is_prepaid:
             charge = gpu_time(prepaid_rates.get(quote.pk, ZERO), own_currency)
             charges += [charge, replace(charge, kind=ChargeKind.COVER, rate=-charge.rate)]
+        elif quote.commitment_id:  # Past its end, at its own rate.
+            charges.append(gpu_time(offer.price_per_gpu_hour, own_currency))
         elif offer.is_forecast:
             forecast = to_fine(offer.price_per_gpu_hour / offer.exchange_rate)
             charges.append(gpu_time(forecast, quote.currency, offer.exchange_rate))

@@ -34,6 +34,7 @@ from fleet.models import (
 )
 from fleet.models.hardware import pool_name
 from fleet.models.quotes import POOL_KEY
+from fleet.overruns import with_overrun_offers
 from fleet.quote_schedule import by_pool_key, ends_after, offers_of, plannable_quotes
 from fleet.snapshot import (
     Downtime,
@@ -113,13 +114,14 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
     """
     installation, cap = Installation.load(), FleetDefaults.load().max_spot_gpus
     converter = Converter(installation.currency, now.date())
-    zones, sites = {}, {}
+    zones, sites, providers = {}, {}, {}
     at_runpod = set()
     for site in prepared(Site).select_related("provider"):
         copying = site.copy_minutes, site.copy_price_per_gb, site.bandwidth_gbit
         sites[site.pk] = SiteSnapshot(site.pk, site.slug, site.name, not site.provider, *copying, site.region)
         if site.provider and "runpod" in site.provider.name.lower():
             at_runpod.add(site.pk)
+        providers[site.pk] = site.provider_id
         zones[site.pk] = ZoneInfo(site.time_zone or installation.time_zone)
     sharing = _sharing()
     racks = _racks(since, Q() if all_nodes else Q(rack__pool__in=list(sharing)))
@@ -172,7 +174,7 @@ def load_fleet(since: datetime, now: datetime, wanted: PoolFilter, *, all_nodes:
             as_quoted = Converter(currency, now.date())
             offers = offers_of(quotes[key], as_quoted, zones[site_id], instant(since), instant(now))
             lacking_rate[currency].append(replace(pools[pool.pk], offers=offers))
-    pools |= _with_overrun_offers(list(pools.values()))
+    pools |= with_overrun_offers(list(pools.values()), providers, converter)
     uncapped = (pool for pool in pools.values() if cap is None or pool.purchase != Purchase.SPOT)
     pools |= with_largest_machines(uncapped, instant(now))
     kept, dominated_by = drop_dominated(pools.values(), wanted, instant(now), spot_is_capped=cap is not None)
@@ -194,25 +196,6 @@ def _launcher(backend_id: int, cluster_id: int | None) -> Launcher:
     teams = frozenset(identities_at(backend, cluster_id)) if backend.identity_label else None
     has_bucket = not backend.root.location.startswith("/")
     return Launcher(backend.rules.needs_image, teams, backend.identity_label, backend.root_id, has_bucket)
-
-
-def _with_overrun_offers(pools: list[PoolSnapshot]) -> dict[int, PoolSnapshot]:
-    """Price what outlasts a commitment: on demand at the same instance size, or else the cheapest."""
-    priced = {}
-    for pool in pools:
-        if not (pool.offers and pool.offers[-1].is_prepaid):
-            continue
-        last = pool.offers[-1]
-        candidates = [
-            (offer.instance_gpus != last.instance_gpus, offer.price_per_gpu_hour, other.id, other.offers)
-            for other in pools
-            if (other.site, other.gpu_type, other.purchase) == (pool.site, pool.gpu_type, Purchase.ON_DEMAND)
-            for offer in other.offers
-            if offer.start <= last.end < offer.end and not offer.is_prepaid
-        ]
-        if candidates:
-            priced[pool.id] = replace(pool, overrun_offers=min(candidates)[-1])
-    return priced
 
 
 def _capped(pools: Iterable[PoolSnapshot], cap: int, now: Instant) -> dict[int, PoolSnapshot]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from core.slots import FOREVER, Instant
 from fleet.sharing.slices import SliceKind
-from fleet.tariff import Offer
+from fleet.tariff import Offer, Tariff
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,15 @@ class PoolSnapshot:
     @property
     def takes_any_size(self) -> bool:
         return self.spans_from <= self.machine_gpus + 1
+
+    def tariff(self, start: Instant, end: Instant) -> Tariff | None:
+        """The prices of a run, also past a commitment's end. None if nothing is on offer at `start`."""
+        tariff = Tariff.covering(self.offers, start, end)
+        return tariff.extended(self.overrun_offers, end) if tariff and self.overrun_offers else tariff
+
+    def extend(self, tariff: Tariff, end: Instant) -> Tariff:
+        """Add the present prices to those of a run that now goes on until `end`."""
+        return tariff.extended(self.offers, end).extended(self.overrun_offers, end)
 
     def keeps_together(self, num_gpus: int) -> bool:
         """Whether that many GPUs come in one machine, or in the largest ones with an interconnect."""

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 from dateutil.relativedelta import relativedelta
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -13,12 +15,14 @@ class Commitment(models.Model):
     """Capacity that is paid for whether it is used or not. Plans treat it as a free rented pool."""
 
     class Kind(models.TextChoices):
+        RESERVATION = "reservation", "GPUs reserved for a term"
+        SPEND = "spend", "Spend committed per hour"
         SAVINGS_PLAN = "savings_plan", "AWS Savings Plan"
         RESERVED = "reserved_instances", "AWS Reserved Instances"
         CAPACITY_BLOCK = "capacity_block", "AWS Capacity Block"
         RUNPOD = "runpod_savings_plan", "RunPod savings plan"
 
-    kind = models.CharField(max_length=30, choices=Kind, default=Kind.RESERVED)
+    kind = models.CharField(max_length=30, choices=Kind, default=Kind.RESERVATION)
     name = models.CharField(max_length=100, unique=True)
     site = models.ForeignKey(Site, models.PROTECT, related_name="commitments", help_text="Where it is used.")
     gpu_type = models.ForeignKey(GpuType, models.PROTECT, related_name="commitments", verbose_name="GPU type")
@@ -50,8 +54,13 @@ class Commitment(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def gpu_hours(self) -> Decimal:
+        """In its whole term."""
+        return self.num_gpus * Decimal((self.ends_at - self.starts_at).total_seconds()) / 3600
+
     def clean(self) -> None:
-        """Validate, and derive a term's end and a Savings Plan's GPUs and price."""
+        """Validate, and derive a term's end and a spend commitment's GPUs and price."""
         needed = [name for name, kinds in KINDS_BY_FIELD.items() if self.kind in kinds]
         if missing := [name for name in needed if getattr(self, name) is None]:
             raise ValidationError(dict.fromkeys(missing, "This field is required."))
@@ -65,12 +74,12 @@ class Commitment(models.Model):
             self.ends_at = self.starts_at + relativedelta(months=self.months)
         if self.ends_at <= self.starts_at:
             raise ValidationError({"ends_at": "The commitment must end after it begins."})
-        if self.kind == self.Kind.SAVINGS_PLAN:
-            self._derive_savings_plan()
+        if self.kind in _BY_SPEND:
+            self._derive_from_spend()
         elif self.num_gpus % self.instance_gpus:
             raise ValidationError({"num_gpus": "It must be a whole number of instances."})
 
-    def _derive_savings_plan(self) -> None:
+    def _derive_from_spend(self) -> None:
         instance_rate = self.rate_per_gpu_hour * self.instance_gpus
         instances = self.money_per_hour / instance_rate if instance_rate else 0
         if not 1 <= instances <= MAX_GPUS / self.instance_gpus:
@@ -81,12 +90,13 @@ class Commitment(models.Model):
         self.total_price = self.money_per_hour * int((self.ends_at - self.starts_at).total_seconds()) / 3600
 
 
-_BY_COUNT = [Commitment.Kind.RESERVED, Commitment.Kind.CAPACITY_BLOCK, Commitment.Kind.RUNPOD]
+_BY_SPEND = [Commitment.Kind.SPEND, Commitment.Kind.SAVINGS_PLAN]
+_BY_COUNT = [kind for kind in Commitment.Kind if kind not in _BY_SPEND]
 KINDS_BY_FIELD: dict[str, list[Commitment.Kind]] = {
     "num_gpus": _BY_COUNT,
     "total_price": _BY_COUNT,
-    "money_per_hour": [Commitment.Kind.SAVINGS_PLAN],
-    "rate_per_gpu_hour": [Commitment.Kind.SAVINGS_PLAN],
+    "money_per_hour": _BY_SPEND,
+    "rate_per_gpu_hour": _BY_SPEND,
     "months": [Commitment.Kind.RUNPOD],
     "ends_at": [kind for kind in Commitment.Kind if kind != Commitment.Kind.RUNPOD],
 }

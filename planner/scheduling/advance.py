@@ -7,7 +7,6 @@ from functools import cached_property
 
 from core.slots import DAY, FOREVER, SLOT, Instant, round_up, slot_of
 from fleet.snapshot import RackSnapshot
-from fleet.tariff import Tariff
 from planner.scheduling import durations, rent, run_events
 from planner.scheduling.caps import CapUse
 from planner.scheduling.dependencies import awaited
@@ -188,7 +187,7 @@ class Clock:
         else:
             if run.state == RunState.QUEUED:  # A run that resumes rents anew, at the price of that time.
                 expected = run.cost
-                run = working.edit_run(run, tariff=Tariff.covering(pool.offers, run.start, run.end))
+                run = working.edit_run(run, tariff=pool.tariff(run.start, run.end))
                 if run.cost > expected and self._is_unapproved(job, working.runs_of(job.id)):
                     _give_up(working, run, at, "Its price has risen, and needs a new approval")
                     return

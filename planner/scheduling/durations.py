@@ -7,7 +7,6 @@ from decimal import Decimal
 from core.money import ZERO, total
 from core.slots import FOREVER, HOUR, SLOT, Instant, round_up, slot_of, slots_for
 from fleet.snapshot import Fleet, PoolSnapshot, SiteSnapshot
-from fleet.tariff import Tariff
 from planner.engine.rules import transfer_slots
 from planner.scheduling.eligibility import launches
 from planner.scheduling.snapshot import (
@@ -122,7 +121,7 @@ def runs_for(
             resume_seconds=snapshot.rules.resume_seconds if index else first_restart,
             racks=segment.racks,
             placed=segment.placed,
-            tariff=Tariff.covering(pool.offers, segment.start, segment.end),
+            tariff=pool.tariff(segment.start, segment.end),
             copy_cost=ZERO if index else copy_cost,
             copied_gb=job.data_gb if copies and not index else 0.0,
             is_launched=launches(job, pool),

@@ -142,7 +142,7 @@ class WaitingJob:
     def _rented(self, placement: Placement, pool: PoolSnapshot) -> str:
         money, start = self.snapshot.money, self.when(placement.start)
         offer = next((offer for offer in pool.offers if offer.end > placement.start), None)
-        if offer and offer.is_prepaid:
+        if offer and offer.is_prepaid and placement.segments[-1].end <= offer.end:
             return f"It starts {start} on {pool.name}, which is paid for already."
         amount = money(rent.rent_of(self.job, self.snapshot))
         sentences = [f"It is rented at {pool.name} for {amount}, because {self.why_rented()}."]

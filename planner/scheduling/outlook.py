@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from core.money import ZERO, total
 from core.slots import DAY, HOUR, SLOT, Instant, round_up
 from fleet.snapshot import PoolSnapshot
-from fleet.tariff import Tariff
 from planner.scheduling import durations
 from planner.scheduling.caps import Cap, caps_of
 from planner.scheduling.dependencies import awaited, followers_by_job, predecessors_first
@@ -148,7 +147,7 @@ class Outlook:
     def _rentals(self, job: JobSnapshot, ready: Instant) -> Iterator[tuple[Decimal, _Booking]]:
         for (pool, size), booking in self._bookings(replace(job, own_only=False), ready, is_own=False):
             start, end = self._time_of(booking.start), self._time_of(booking.start + booking.length)
-            if tariff := Tariff.covering(pool.offers, start, end):
+            if tariff := pool.tariff(start, end):
                 yield tariff.cost(size, start, end), booking
 
     def _bookings(

@@ -23,7 +23,7 @@ def whole_rent(job: JobSnapshot, runs: Sequence[RunSnapshot], snapshot: Snapshot
     # Each later plan adds another piece, which begins by loading a checkpoint.
     restarts = math.ceil(left / last.work_per_second / DAY) * snapshot.rules.resume_seconds
     end = durations.finish_time(last.end + restarts, left, last.work_per_second)
-    tariff = last.tariff.extended(snapshot.fleet.pools[last.pool_id].offers, end)
+    tariff = snapshot.fleet.pools[last.pool_id].extend(last.tariff, end)
     whole = planned + tariff.cost(last.num_gpus, last.end, end)
     return whole if job.cost_ceiling is None else min(whole, max(planned, job.cost_ceiling))
 

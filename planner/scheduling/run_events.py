@@ -314,7 +314,7 @@ def _run_from(working: WorkingCopy, run: RunSnapshot, at: Instant, cause: str) -
     working.refit(run.job_id, now)
     run = working.runs[run.id]
     is_as_frozen = run.tariff and run.tariff.offers[0].start <= at < run.tariff.offers[0].end
-    tariff = run.tariff if is_as_frozen else Tariff.covering(pool.offers, at, run.end) or run.tariff
+    tariff = run.tariff if is_as_frozen else pool.tariff(at, run.end) or run.tariff
     tariff = tariff or _nearest_tariff(working, run, now)
     places = working.find_places(run, run.placed, has_started=True) if pool.is_own else {}
     working.step(run, RunState.RUNNING, at, cause, trust=Trust.CONFIRMED, tariff=tariff, **places)
@@ -325,7 +325,7 @@ def _nearest_tariff(working: WorkingCopy, run: RunSnapshot, now: Instant) -> Tar
     if pool.is_own:
         return None
     # A quote holds from the first whole slot on, so one that was just entered counts too.
-    if tariff := Tariff.covering(pool.offers, round_up(now), max(run.end, round_up(now) + 1)):
+    if tariff := pool.tariff(round_up(now), max(run.end, round_up(now) + 1)):
         return tariff
     message = f"There is no quote for {pool.name} now, so the run's cost is unknown. Add one."
     raise Conflict(message, code="no_quote")

@@ -103,9 +103,7 @@ class WorkingCopy:
     def edit_run(self, run: RunSnapshot, **changes: Any) -> RunSnapshot:
         run = replace(self.runs[run.id], **changes)
         if run.tariff and "end" in changes:
-            pool = self.fleet.pools[run.pool_id]
-            tariff = run.tariff.extended(pool.offers, run.end).extended(pool.overrun_offers, run.end)
-            run = replace(run, tariff=tariff)
+            run = replace(run, tariff=self.fleet.pools[run.pool_id].extend(run.tariff, run.end))
         self.runs[run.id] = run
         return run
 

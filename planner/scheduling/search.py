@@ -12,6 +12,7 @@ from planner.scheduling.deferred_rent import with_rent_deferred
 from planner.scheduling.dependencies import in_chains
 from planner.scheduling.free_capacity import Candidate, FreeCapacity, candidates_for
 from planner.scheduling.lateness import avoidably_late, late_jobs
+from planner.scheduling.needless_rent import ends_needless_rent, with_needless_rent_released
 from planner.scheduling.placements import to_placements
 from planner.scheduling.placer import Objective, Placer, Scored, objective_of, plan_objective
 from planner.scheduling.racks import Unplaceable, assign_racks
@@ -71,7 +72,8 @@ class SolveResult:
         if not self.considered.issubset(considered):
             return True
         gain = saving(self, previous.values(), minds_fairness=minds_fairness)
-        return gain > 0 and gain >= self.problem.snapshot.rules.saving_threshold
+        threshold = self.problem.snapshot.rules.saving_threshold
+        return gain > 0 and (gain >= threshold or ends_needless_rent(self.problem, self.decided))
 
 
 def search(
@@ -89,6 +91,8 @@ def search(
     If it `is_hurried`, no other place is tried for them, and no bound is proven.
     """
     limits, start_from = replace(limits, cancelled=cancelled), list(start_from)
+    if not is_hurried:
+        problem = with_needless_rent_released(problem)
     answer = _search(problem, limits, start_from, submitted, is_hurried, on_progress)
     if (late := avoidably_late(answer.problem, answer.decided)) and (exact := _without_margins(problem)):
         # A margin must not cost another job its deadline.

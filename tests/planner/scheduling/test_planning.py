@@ -145,7 +145,7 @@ def test_replanning_with_nothing_changed_moves_nothing(company):
 @pytest.mark.parametrize(("threshold", "moves"), [(10_000, False), (10, True)])
 def test_the_button_moves_jobs_only_for_a_saving_above_the_threshold(company, threshold, moves):
     company.rules(saving_threshold=threshold, move_price=0)
-    job = company.submit()
+    job = company.submit(gpus=256, checkpointable=True)
     job_pin(
         job,
         pool=company.on_demand.site.pools.get(purchase="on_demand"),
@@ -157,7 +157,7 @@ def test_the_button_moves_jobs_only_for_a_saving_above_the_threshold(company, th
     Job.objects.update(pinned_pool=None)  # Unnoticed, so that only the button can find the saving.
     replan_now(by=company.planner, now=timezone.now())
     company.plan()
-    assert (fresh(job).planned_pool == company.pool) == moves
+    assert (fresh(job).planned_pool.purchase == "spot") == moves
 
 
 @pytest.mark.parametrize(("price", "moves"), [("2.90", False), ("1.00", True)])
