@@ -5,6 +5,7 @@ from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
 
 from billing.api import invoices, reports, rules
+from billing.views.commitments import commitment_list
 from core.api import views as core_api
 from core.api.uploads import UploadViewSet
 from fleet import api as fleet_api
@@ -68,6 +69,7 @@ urlpatterns = [
     path("api/", api_reference, name="api-reference"),
     path("start/", search.start, name="start"),
     path("search/", search.search, name="search"),
+    path("prices/commitments/", commitment_list, name="commitment-list"),
     path("", include("billing.urls")),
     path("", include(planner)),
     path("", include("fleet.urls")),

@@ -2,7 +2,7 @@ from django.urls import path
 from rest_framework.viewsets import ViewSetMixin
 
 from planner.dashboard import api
-from planner.dashboard.views import actions, commitments, daily_plan, queue
+from planner.dashboard.views import actions, daily_plan, queue
 
 VIEWSETS: dict[str, type[ViewSetMixin]] = {
     "do-next": api.DoNextViewSet,
@@ -18,5 +18,4 @@ urlpatterns = [
     path("do-next/feed/", actions.new_feed, name="new-feed"),
     path("do-next/feed/<slug:secret>.ics", actions.feed, name="feed"),
     path("do-next/<slug:key>/", actions.answer, name="chore-answer"),
-    path("prices/commitments/", commitments.commitment_list, name="commitment-list"),
 ]

@@ -7,11 +7,11 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
+from billing.selectors.commitments import commitment_uses
 from core.errors import Conflict
 from core.services import audit
 from fleet.models import Commitment, Site, Window
 from fleet.services.quotes import commitment_delete, commitment_save
-from planner.dashboard.commitments import commitment_uses
 from tests.company import fresh, local, runs
 
 SHEET = "provider,location,gpu_type,instance_gpus,purchase,price_per_gpu_hour,currency\n"
@@ -114,7 +114,7 @@ def commit(company, **fields):
     return commitment_save(Commitment(site=company.cloud, gpu_type=company.h100, **fields), by=company.admin)
 
 
-def test_a_commitment_is_used_first_and_its_waste_is_shown(company):
+def test_a_commitment_is_used_first_and_its_use_is_shown(company):
     deal = commit(company, kind="capacity_block", num_gpus=256, total_price=Decimal(256 * 240))
     first, second = (company.submit(gpus=256, hours=hours, deadline="13:00") for hours in (3, 2))
     company.plan()
@@ -122,8 +122,8 @@ def test_a_commitment_is_used_first_and_its_waste_is_shown(company):
     assert "paid for already" in company.why(first).text
     company.go_to("13:00")
     (use,) = commitment_uses(timezone.now())
-    assert (use.share_used, use.waste, use.ends_soon) == (0.75, 256, True)
-    assert "75.0" in company.browser(company.planner).get("/prices/commitments/").text
+    assert (use.used, use.unknown, use.waste, use.ends_soon) == (768, 256, 0, True)
+    assert "768 of 768 GPU hours" in company.browser(company.planner).get("/prices/commitments/").text
     with pytest.raises(Conflict, match="no refund"):
         commitment_delete(deal, by=company.admin)
 
