@@ -7,12 +7,15 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from billing.models import Decision, Invoice, Subject
+from billing.models import Decision, Dispute, Invoice, Subject
+from billing.selectors.disputes import disputes_on
+from billing.selectors.invoices import decisions_on
+from billing.services.disputes import dispute_open
 from billing.services.reconciliations import INLINE_LINES, mark_stale, open_invoices, reconcile_stale
 from billing.states import SPOT, Status
 from core.errors import Conflict
 from core.imports.report import Report
-from core.models import Team, User
+from core.models import Installation, Team, User
 from core.money import exact_text, total
 from core.queues import enqueue_on_commit
 from core.services import audit
@@ -32,16 +35,25 @@ def decide(
     run_ids: Sequence[int] | None = None,
     shares: Mapping[Team, Decimal] | None = None,
     comment: str | None = None,
+    hours: Decimal | None = None,
+    amount: Decimal | None = None,
 ) -> None:
-    """Decide on machines of one invoice. What is None stays as it is; the status `review` reopens them."""
+    """Decide on machines of one invoice. What is None stays as it is; the status `review` reopens them.
+
+    The status `disputed` opens a dispute, about `hours` or an `amount` of each machine if one is given.
+    No other decision ends it: `disputes.dispute_change` does.
+    """
     invoice = subjects[0].reconciliation.invoice
     if status == Status.DISPUTED and not (comment or "").strip():
         raise ValidationError({"comment": "Say what is wrong. It goes into the dispute list."})
+    if status != Status.DISPUTED and (hours is not None or amount is not None):
+        raise ValidationError("Only a dispute takes hours or an amount.")
     if shares and ((summed := total(shares.values())) != 100 or min(shares.values()) <= 0):
         raise ValidationError(f"The shares add up to {exact_text(summed)} %. They must make 100.")
     if stray := runs_elsewhere(run_ids or (), invoice.provider_id):
         raise ValidationError({"runs": f"There is no run {stray[0]} at {invoice.provider}."})
     with transaction.atomic():
+        Installation.objects.select_for_update().get()  # Closing a month takes the same lock.
         _refuse_unless_open(invoice)
         for subject in subjects:
             if subject.kind != Subject.Kind.MACHINE:
@@ -61,8 +73,36 @@ def decide(
                 decision.shares = {str(team.pk): exact_text(share) for team, share in shares.items()}
             decision.comment = decision.comment if comment is None else comment
             audit.save(decision, by=by, now=now)
+            if status == Status.DISPUTED:
+                dispute_open(subject, by=by, now=now, comment=decision.comment, hours=hours, amount=amount)
         mark_stale(provider=invoice.provider_id, month=invoice.month)
     match_again(invoice, now=now)
+
+
+@transaction.atomic
+def decisions_carry(old: Invoice, new: Invoice) -> None:
+    """Make what was decided on `old` hold for `new`, which replaces it under another provider or month."""
+    if (old.provider_id, old.month) == (new.provider_id, new.month):
+        return
+    machines = Subject.objects.filter(reconciliation__is_current=True, kind=Subject.Kind.MACHINE)
+    neighbours = (
+        Invoice.objects.current().filter(provider=old.provider_id, month=old.month).exclude(pk=old.pk)
+    )
+    own = machines.filter(reconciliation__invoice=old).values("key")
+    foreign = machines.filter(reconciliation__invoice__in=neighbours).exclude(key__in=own).values("key")
+    present = {each.subject_key: each for each in decisions_on(new)}
+    # Copies, since a neighbour may have a machine with the same key.
+    for decision in decisions_on(old).exclude(subject_key__in=foreign):
+        rival = present.get(decision.subject_key)
+        if rival is None or rival.decided_at <= decision.decided_at:
+            decision.pk = rival.pk if rival else None
+            decision.provider_id, decision.month = new.provider_id, new.month
+            decision.save()
+    credits = Dispute.objects.filter(credit_line__batch__invoice=old)
+    credits.update(credit_month=new.month)
+    moving = list(disputes_on(old).exclude(subject_key__in=foreign).values_list("pk", flat=True))
+    Dispute.objects.filter(pk__in=moving).update(provider=new.provider_id, month=new.month)
+    mark_stale(provider=new.provider_id, month=new.month)
 
 
 def match_again(invoice: Invoice, *, now: datetime) -> None:
