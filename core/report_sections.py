@@ -54,6 +54,7 @@ class Section:
     currency: str
     chart: Chart | None = None
     totals: Sequence[Mapping[str, Any]] = ()
+    is_whole: bool = False  # The page shows every row, however many there are.
 
     def records(self) -> Iterator[dict[str, Any]]:
         for row in self.rows:
@@ -61,7 +62,7 @@ class Section:
             yield values | {"currency": row.get("currency", self.currency)}
 
     def shown_rows(self) -> list[ShownRow]:
-        return [self._shown(row) for row in self.rows[:MOST_ROWS_SHOWN]]
+        return [self._shown(row) for row in self.rows[: None if self.is_whole else MOST_ROWS_SHOWN]]
 
     def shown_totals(self) -> list[ShownRow]:
         return [self._shown(row) for row in self.totals]

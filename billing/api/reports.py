@@ -11,6 +11,9 @@ from rest_framework.response import Response
 
 from billing.models import ClosedMonth
 from billing.reports import REPORTS
+from billing.selectors.chargeback import chargeback_of
+from billing.selectors.closing import chargeback_gaps, check_can_close
+from billing.selectors.disputes import open_amounts
 from billing.selectors.runs import bill_of
 from billing.services.months import month_close
 from core.api.base import AmountField, ApiView, InstantField, StrictSerializer
@@ -76,16 +79,40 @@ class ClosedMonthSerializer(StrictSerializer):
         return month
 
 
+class OpenAmountSerializer(StrictSerializer):
+    label = serializers.CharField()  # type: ignore[assignment]
+    amount = serializers.DecimalField(max_digits=None, decimal_places=2)
+    currency, url = serializers.CharField(), serializers.CharField()
+
+
+class ClosingSerializer(ClosedMonthSerializer):
+    closed_at = serializers.DateTimeField(read_only=True, allow_null=True)
+    dry_run = serializers.BooleanField(default=False, help_text="Only say what is still open.")
+    open_amounts = OpenAmountSerializer(many=True, read_only=True)
+    warnings = serializers.ListField(
+        child=serializers.CharField(), read_only=True, help_text="What is not charged, or not converted."
+    )
+
+
 class ClosedMonthViewSet(mixins.ListModelMixin, ApiView[ClosedMonth]):
-    queryset = ClosedMonth.objects.all()
+    queryset = ClosedMonth.objects.defer("usage")
     serializer_class = ClosedMonthSerializer
     write_role = Role.ADMIN
     atomic_actions = ("create",)
 
-    @extend_schema(summary="Close a month permanently")
+    @extend_schema(
+        summary="Close a month permanently, or see what is still open in it",
+        request=ClosingSerializer,
+        responses={200: ClosingSerializer, 201: ClosingSerializer},
+    )
     def create(self, request: Request) -> Response:
-        closed = month_close(self.parsed(ClosedMonthSerializer)["month"], by=self.user, now=timezone.now())
-        return Response(ClosedMonthSerializer(closed).data, status.HTTP_201_CREATED)
+        asked, now = self.parsed(ClosingSerializer), timezone.now()
+        month = asked["month"]
+        check_can_close(month, now)
+        found = {"open_amounts": open_amounts(month), "warnings": chargeback_gaps(chargeback_of(month, now))}
+        closed_at = None if asked["dry_run"] else month_close(month, by=self.user, now=now).closed_at
+        answer = ClosingSerializer({**asked, **found, "closed_at": closed_at})
+        return Response(answer.data, status.HTTP_201_CREATED if closed_at else status.HTTP_200_OK)
 
 
 class ChargeSerializer(StrictSerializer):

@@ -1,5 +1,6 @@
 from django.db import models
 
+from billing.models.invoices import Invoice
 from core.fields import ExactDecimalField
 from core.models import Team, User
 from core.validators import Between
@@ -40,6 +41,8 @@ class ClosedMonth(models.Model):
     user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     internal_rates = models.JSONField(help_text="By GPU type id.")
     is_itemized = models.BooleanField(default=True, help_text="Its entries name owners and projects.")
+    exchange_rates = models.JSONField(default=dict, help_text="By currency: the factor, its day and a note.")
+    usage = models.JSONField(null=True, help_text="GPU hours by payer and GPU type. Null: not recorded.")
 
     class Meta:
         ordering = ["-month"]
@@ -57,10 +60,11 @@ class ChargebackEntry(models.Model):
         Provider, models.PROTECT, null=True, related_name="+", help_text="Null: own GPUs."
     )
     team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="+")
-    remainder = models.CharField(max_length=20, blank=True)
+    remainder = models.CharField(max_length=40, blank=True)
     currency = models.CharField(max_length=3)
     owner = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     project = models.CharField(max_length=100, blank=True, default="")
+    invoice = models.ForeignKey(Invoice, models.PROTECT, null=True, related_name="+")
     amount = ExactDecimalField()
 
     class Meta:

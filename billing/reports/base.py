@@ -47,6 +47,11 @@ class ReportForm(forms.Form):
     def defaults(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    @property
+    def period(self) -> str:
+        """For the names of its files. Ask only if the form is valid."""
+        return f"{self.today:%Y-%m}"
+
     def compute(self) -> ReportResult:
         """Call it only if the form is valid."""
         raise NotImplementedError
@@ -58,6 +63,10 @@ class PeriodReport(ReportForm):
 
     def defaults(self) -> dict[str, Any]:
         return {"first": self.today.replace(day=1) - relativedelta(months=1), "last": self.today}
+
+    @property
+    def period(self) -> str:
+        return f"{self.cleaned_data['first']}-to-{self.cleaned_data['last']}"
 
     def clean(self) -> None:
         first, last = self.cleaned_data.get("first"), self.cleaned_data.get("last")

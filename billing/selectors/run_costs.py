@@ -32,6 +32,7 @@ class DailyCost(NamedTuple):
     run: Decimal
     unpriced_hours: float = 0.0  # on own GPUs that have no internal rate
     surcharge: Decimal = ZERO  # for spot reruns: plans and budgets count it, and no invoice has it
+    priced_hours: Decimal = ZERO  # on own GPUs that have an internal rate
 
 
 def days_in(start: Instant, end: Instant, zone: tzinfo) -> Iterator[tuple[date, Instant, Instant]]:
@@ -57,7 +58,8 @@ def own_costs(start: Instant, end: Instant, zone: tzinfo, rates: Rates, now: dat
             planned = cost * (planned_end - planned_start) / (until - since)
             unpriced = float(gpus) * sum(seconds for rate, seconds in parts if rate is None) / HOUR
             amounts = (to_fine(planned), to_fine(cost), unpriced)
-            yield DailyCost(day, *group, is_certain, *amounts)
+            priced = gpus * sum(seconds for rate, seconds in parts if rate is not None) / HOUR
+            yield DailyCost(day, *group, is_certain, *amounts, priced_hours=to_fine(priced))
 
 
 def rented_costs(

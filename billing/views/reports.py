@@ -7,11 +7,16 @@ from django.utils import timezone
 
 from billing.reports import REPORTS
 from billing.reports.chargeback import ChargebackReport
+from billing.selectors.chargeback import chargeback_of
+from billing.selectors.closing import chargeback_gaps, check_can_close
+from billing.selectors.disputes import open_amounts
 from billing.selectors.status import invoice_status
 from billing.services.months import month_close
 from core.exports import RESPONSES
 from core.models import Role
+from core.money import format_money
 from core.web.access import SignedIn, button, needs
+from core.web.confirmation import confirm
 from fleet.freshness import price_freshness
 from planner.models import TopUp
 
@@ -33,9 +38,9 @@ def report_file(request: SignedIn, name: str, table: str, extension: str) -> Htt
         return report_page(request, name)
     for section in report.compute().sections:
         if section.name == table:
-            header = [*(column.key for column in section.columns), "currency"]
+            header = [*(column.label for column in section.columns), "Currency"]
             rows = (list(row.values()) for row in section.records())
-            filename = name if table == name else f"{name}-{table}"
+            filename = f"{name}-{report.period}" + ("" if table == name else f"-{table}")
             return RESPONSES[extension](f"{filename}.{extension}", header, rows)
     raise Http404
 
@@ -45,7 +50,16 @@ def close_month(request: SignedIn) -> str:
     form = ChargebackReport(request.POST, request.user, timezone.now())
     if not (request.POST.get("month") and form.is_valid()):
         raise ValidationError("Say which month, such as 2026-03.")
-    return f"{month_close(form.cleaned_data['month'], by=request.user, now=timezone.now())} is closed."
+    month, now = form.cleaned_data["month"], timezone.now()
+    check_can_close(month, now)
+    still_open = [
+        f"{each.label}, {format_money(each.amount, each.currency, 2)}." for each in open_amounts(month)
+    ]
+    final = "Its figures become final. What is settled later is a correction in the next open month."
+    if consequences := [*still_open, *chargeback_gaps(chargeback_of(month, now))]:
+        question = f"Close {month:%B %Y}, although this is still open?"
+        confirm(request, question, [*consequences, final], button=f"Close {month:%B %Y}")
+    return f"{month_close(month, by=request.user, now=now)} is closed."
 
 
 @needs(Role.PLANNER)

@@ -64,8 +64,8 @@ def test_chargeback_is_grouped_and_filtered_for_a_viewer_and_in_its_file(februar
     assert picked(rows, "source", "amount") == [("Cloudco", "24.00"), ("Own GPUs", "24.00")]
     file = february.company.browser(viewer).get("/reports/chargeback/eur.csv?by=owner&owner=alice")
     assert file.text.lstrip("\ufeff").splitlines() == [
-        "payer,owner,source,for_month,entry,amount,currency",
-        "Language,alice,Cloudco,2026-02-01,Charge,72.00,EUR",
+        "Cost allocation,Owner,For,Month,Entry,Invoice,Amount,Currency",
+        "Language,alice,Cloudco,2026-02-01,Charge,B-2,72.00,EUR",
     ]
 
 

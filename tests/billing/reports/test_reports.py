@@ -180,9 +180,9 @@ def test_the_files_have_the_pages_rows_and_no_formula(february):
     rows = list(
         csv.reader(io.StringIO(browser.get("/reports/chargeback/eur.csv").content.decode("utf-8-sig")))
     )
-    assert rows[1] == ["'=1+1", "Cloudco", "2026-02-01", "Charge", "48.00", "EUR"]
+    assert rows[1] == ["'=1+1", "Cloudco", "2026-02-01", "Charge", "B-2", "48.00", "EUR"]
     sheet = openpyxl.load_workbook(io.BytesIO(browser.get("/reports/chargeback/eur.xlsx").content)).active
-    assert (sheet["A2"].data_type, sheet["E2"].value, sheet.max_row) == ("s", 48, len(rows))
+    assert (sheet["A2"].data_type, sheet["F2"].value, sheet.max_row) == ("s", 48, len(rows))
 
 
 @pytest.mark.parametrize(

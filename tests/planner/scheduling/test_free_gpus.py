@@ -44,7 +44,7 @@ def test_replan_takes_a_job_off_rent_below_the_threshold_only_if_own_gpus_are_fr
     Job.objects.update(pinned_pool=None)  # Unnoticed, so that only the button can find the saving.
     after = replan(company)
     assert fresh(job).planned_pool == (rented if is_busy else company.pool)
-    assert (after.placements == before.placements) == is_busy
+    assert after.placements[job.pk].spans == before.placements[job.pk].spans
 
 
 @pytest.mark.parametrize(("quoted", "rate"), [("here", 3), ("elsewhere", 4), ("nowhere", 2)])
