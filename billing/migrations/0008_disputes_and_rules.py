@@ -11,7 +11,7 @@ import core.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("billing", "0006_owners_and_projects"),
+        ("billing", "0007_item_parts"),
         ("fleet", "0015_unavailable_slices"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
@@ -120,6 +120,12 @@ class Migration(migrations.Migration):
                 (
                     "gpu_billed",
                     core.fields.ExactDecimalField(blank=True, help_text="Of that, for GPU time.", null=True),
+                ),
+                (
+                    "is_amortized",
+                    models.BooleanField(
+                        default=False, help_text="Both have covered hours at amortized cost."
+                    ),
                 ),
                 (
                     "corrected",
