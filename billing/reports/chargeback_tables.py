@@ -175,7 +175,7 @@ class ChargebackTables:
             return True, f"Unallocated: {Remainder(key.remainder).label}", ""
         parts = {"owner": self.payers.usernames.get(key.owner_id, NO_OWNER)} if self.by == "owner" else {}
         parts["project"] = key.project or NO_PROJECT
-        return False, self.teams.get(key.team_id, "A deleted team"), parts.get(self.by, "")
+        return False, self.teams.get(key.team_id or 0, "A deleted team"), parts.get(self.by, "")
 
     def _named(self, payer: Payer) -> Row:
         return {"payer": payer[1], self.by: payer[2]}

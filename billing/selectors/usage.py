@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from billing.models import Reconciliation
 from billing.selectors.invoices import current_results, machines_of
-from billing.states import Basis
+from billing.states import Basis, Remainder
 from core.money import ZERO, exact_text, shared_out, total
 from core.slots import HOUR
 
@@ -61,8 +61,9 @@ def _usage_on(result: Reconciliation) -> Iterator[Usage]:
         used[key][team_id, owner_id, project] += seconds
     for key, details in machines_of(result).order_by("key").values_list("key", "details").iterator():
         amounts = defaultdict[int | None, Decimal](Decimal)
-        for team_id, _, amount in details["payers"]:
-            amounts[team_id] += Decimal(amount)
+        for team_id, remainder, amount in details["payers"]:
+            if remainder != Remainder.PREPAID:  # It only offsets the amortized cost.
+                amounts[team_id] += Decimal(amount)
         billed = Decimal(round(details["gpu_hours"] * HOUR))
         for team_id, seconds in _seconds_by_team(billed, amounts, used[key]).items():
             if team_id is None or not seconds:
@@ -82,7 +83,7 @@ def _seconds_by_team(
     by_team = defaultdict[int | None, Decimal](Decimal)
     for (team_id, _, _), seconds in used.items():
         by_team[team_id] += seconds
-    if not by_team or by_team.keys() != amounts.keys() - {None}:
-        return shared_out(billed, amounts) if amounts else {}
+    if amounts and (not by_team or by_team.keys() != amounts.keys() - {None}):
+        return shared_out(billed, amounts)
     # Where a part of the amount is held back, so is the time that no run accounts for.
-    return dict(by_team) if amounts.get(None, ZERO) else shared_out(billed, by_team)
+    return dict(by_team) if amounts.get(None, ZERO) or not by_team else shared_out(billed, by_team)

@@ -31,6 +31,7 @@ class BillLine:
     category: str = "Usage"
     pricing: str = "Standard"
     tags: str = ""
+    amortized: Decimal | None = None  # None: as billed
 
     @property
     def amount(self) -> Decimal:
@@ -103,7 +104,8 @@ def _cells(line: BillLine) -> dict[str, str]:
         "PricingQuantity": f"{line.quantity:f}",
         "PricingUnit": line.unit,
         "ListUnitPrice": f"{line.price:f}",
-        **dict.fromkeys(["BilledCost", "EffectiveCost"], f"{line.amount:f}"),
+        "BilledCost": f"{line.amount:f}",
+        "EffectiveCost": f"{line.amount if line.amortized is None else line.amortized:f}",
         "Tags": line.tags,
     }
 

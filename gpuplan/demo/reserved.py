@@ -14,11 +14,12 @@ from billing.services.reconciliations import reconcile_stale
 from core.imports.importers import import_file
 from core.imports.tables import Options
 from core.models import Installation, Team
+from core.money import total
 from core.services import audit
 from core.slots import DAY, HOUR, Instant, day_of, instant, midnight, to_datetime
 from fleet.models import Commitment, ExchangeRate, GpuType, Provider, Quote, Site
 from fleet.services.quotes import commitment_save, quote_save
-from gpuplan.demo.focus import MACHINE_GPUS, BillLine, cut, machine_lines, write_focus
+from gpuplan.demo.focus import MACHINE_GPUS, BillLine, machine_lines, write_focus
 from gpuplan.demo.history import PastJob, record_history
 from gpuplan.demo.people import hand_out_jobs
 from planner.models import Run
@@ -39,11 +40,12 @@ def add_reservation(*, now: datetime) -> None:
     runs = record_history(list(_jobs(site, start, end)))
     hand_out_jobs()
     lines = _bill(runs, first)
-    _upload(lines, first, now)
-    month_close(first, by=None, now=now)
+    before = now - timedelta(minutes=1)
+    _upload(lines, first, before)
+    month_close(first, by=None, now=before)
     refunded = next(line.resource for line in lines if line.resource and line.price)
     cheaper = [replace(line, price=line.price / 2) if line.resource == refunded else line for line in lines]
-    _upload(cheaper, first, now + timedelta(seconds=1))
+    _upload(cheaper, first, now)
     _upload(_bill(runs, last), last, now)
     Provider.objects.filter(name=PROVIDER).update(is_allowed=False)
 
@@ -77,16 +79,17 @@ def _jobs(site: Site, start: Instant, end: Instant) -> Iterator[PastJob]:
 
 def _bill(runs: list[Run], month: date) -> list[BillLine]:
     start, end = midnight(month, UTC), midnight(month + MONTH, UTC)
+    hourly = RESERVED_RATE * MACHINE_GPUS
     lines = [
-        line if line.price else replace(line, pricing="Committed")
+        line if line.price else replace(line, pricing="Committed", amortized=hourly)
         for run in runs
         for line in machine_lines(run, f"node-{run.pk}", is_tagged=True)
         if start <= line.start < end
     ]
-    fee = BillLine(
-        start, end, "Reservation fee", Decimal(MACHINE_GPUS), RESERVED_RATE, "", category="Purchase"
-    )
-    return [*lines, *cut(fee, DAY)]
+    hours = Decimal(end - start) / HOUR
+    fee = BillLine(start, end, "Reservation fee", hours, hourly, "", category="Purchase")
+    unused = fee.amount - total(line.amortized for line in lines if line.amortized)
+    return [*lines, replace(fee, amortized=unused)]
 
 
 def _upload(lines: list[BillLine], month: date, now: datetime) -> None:

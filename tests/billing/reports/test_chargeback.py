@@ -12,10 +12,12 @@ import pytest
 from django.apps import apps
 from django.utils import timezone
 
-from billing.models import ChargebackEntry, ClosedMonth, InternalRate, Invoice
+from billing.models import BillRule, ChargebackEntry, ClosedMonth, Dispute, InternalRate, Invoice
 from billing.selectors.chargeback import chargeback_of, month_holding
+from billing.services.disputes import dispute_change
 from billing.services.invoices import invoice_withdraw
 from billing.services.months import month_close
+from billing.services.reconciliations import mark_stale
 from core.errors import Conflict
 from core.models import Team
 from fleet.models import ExchangeRate
@@ -113,7 +115,7 @@ def test_a_month_closed_without_hours_and_rates_keeps_its_amounts_and_needs_no_c
     close(dollars)
     ClosedMonth.objects.update(usage=None, exchange_rates={})
     ChargebackEntry.objects.update(invoice=None)
-    import_module("billing.migrations.0009_chargeback_totals").freeze_rates(apps, None)
+    import_module("billing.migrations.0010_chargeback_totals").freeze_rates(apps, None)
     rate("2026-02-28", "3")
     totals = report(dollars)["tables"]["totals"]
     assert (picked(totals, *SUMS), totals[0]["own_hours"]) == (before, None)
@@ -150,6 +152,33 @@ def test_hours_follow_an_admins_split(books):
     assert picked(table(books, "chargeback", "rates"), "payer", "gpu_hours", "rate") == [
         ("Language", "30.00", "3.0000"),
         ("Vision", "10.00", "3.0000"),
+    ]
+
+
+def test_covered_hours_count_even_where_they_cost_nothing(books):
+    books.run(at(3), at(3, 2))
+    covered = hours("a", at(3), at(3, 2), "0", pricing="Committed")
+    books.run(at(4), at(4, 1), team=books.company.vision)
+    books.bill([*covered, *hours("b", at(4), at(4, 1), "0", pricing="Committed", amortized=Decimal(16))])
+    rows = picked(table(books, "chargeback", "rates"), "payer", "gpu_hours", "amount")
+    assert rows == [("Language", "16.00", "0.00"), ("Vision", "8.00", "16.00")]
+
+
+def test_a_dispute_that_is_refused_after_closing_is_a_correction_with_its_share_of_tax(dollars):
+    BillRule.objects.create(field="kind", value="tax", effect="share")
+    mark_stale()
+    dollars.decide(dollars.invoice, "a", status="disputed", comment="Too long", amount=Decimal(18))
+    dollars.result(dollars.invoice)
+    assert picked(table(dollars, "chargeback", "open"), "amount", "currency") == [("18.00", "USD")]
+    close(dollars)
+    before = report(dollars)["tables"]
+    assert sum(Decimal(row["amount"]) for row in before["usd"]) == dollars.invoice.total
+    dispute_change(Dispute.objects.get(), "refused", by=None, now=timezone.now())
+    assert report(dollars)["tables"] == before
+    assert picked(report(dollars, "2026-03")["tables"]["usd"], "payer", "invoice", "amount") == [
+        ("Language", "B-2", "20.50"),
+        ("Unallocated: Disputed", "B-2", "-18.00"),
+        ("Unallocated: Shared costs that fall on no team", "B-2", "-2.50"),
     ]
 
 

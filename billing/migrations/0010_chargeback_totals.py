@@ -29,7 +29,7 @@ def freeze_rates(apps: Any, schema_editor: Any) -> None:
 class Migration(migrations.Migration):
     dependencies = [
         ("fleet", "0015_unavailable_slices"),
-        ("billing", "0008_stored_disputes_and_rules"),
+        ("billing", "0009_stored_disputes_and_rules"),
     ]
 
     operations = [
