@@ -15,6 +15,7 @@ from billing.parsers.providers import UNNAMED
 from billing.parsers.registry import PARSERS
 from billing.parsers.staging import StagedInvoice, fingerprint, number_words
 from core.imports.formats import plain
+from core.money import total
 from core.slots import DAY, Instant
 
 REVISION = re.compile(r"(r|rev|v|c|k|corr|corrected|korr|reissue)\d*|[a-z]")
@@ -73,10 +74,11 @@ class Side:
         return (self.provider, account, self.period or frozenset(self.words), self.currency)
 
     @cached_property
-    def fingerprints(self) -> set[str]:
-        """Of all its lines, and of each part."""
-        parts = {batch.fingerprint for batch in self.batches}
-        return parts | {fingerprint(*(int(batch.fingerprint, 16) for batch in self.batches))}
+    def fingerprints(self) -> set[tuple[str, Decimal]]:
+        """Of all its lines, and of each part. A correction may change nothing but the amortized cost."""
+        parts = {(batch.fingerprint, batch.amortized_total) for batch in self.batches}
+        whole = fingerprint(*(int(batch.fingerprint, 16) for batch in self.batches))
+        return parts | {(whole, total(batch.amortized_total for batch in self.batches))}
 
 
 class Overlaps:

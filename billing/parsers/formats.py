@@ -7,7 +7,7 @@ from typing import Literal
 
 from core.imports.formats import Column, Format
 
-TIMES = {"start", "end", "period_start", "period_end"}
+TIMES = {"start", "end", "period_start", "period_end", "issued"}
 NUMBERS = {"amount", "amortized", "quantity", "gpus"}
 
 

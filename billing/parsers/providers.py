@@ -10,6 +10,7 @@ ALIASES = (
     ("AWS", "Amazon Web Services", "Amazon Web Services, Inc.", "Amazon Web Services EMEA SARL", "Amazon"),
     ("Azure", "Microsoft", "Microsoft Azure"),
     ("GCP", "Google Cloud", "Google Cloud Platform", "Google"),
+    ("Oracle", "OCI", "Oracle Cloud", "Oracle Cloud Infrastructure"),
 )
 
 

@@ -226,6 +226,10 @@ class RowReader:
             key = key._replace(month=None, number=number)
         staged = self.staging.invoice(key, self.format)
         staged.numbers |= {number} - {""}
+        if cells.time(row, "period_start") or cells.text(row, "month"):
+            staged.stated_month = staged.stated_month or self._period(row)
+        if issued := cells.time(row, "issued"):
+            staged.issued_month = self._month(issued)
         return staged
 
     def _period(self, row: Row) -> date:

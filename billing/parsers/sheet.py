@@ -35,6 +35,8 @@ COLUMNS = (
     _column(
         "number", "The invoice's number.", "invoice, invoice number, invoice no, invoice id, Rechnungsnummer"
     ),
+    _column("period_start", "The first day of the billing period.", "billing period start, period start"),
+    _column("issued", "The invoice's date.", "invoice date, Rechnungsdatum"),
     _column("account", "The account or project.", "project, account id, Konto"),
     _column(
         "start",

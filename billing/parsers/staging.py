@@ -123,7 +123,7 @@ class StagedItem:
         identity = f"{line.account.lstrip('0')}|{sku or line.gpu or line.kind}|{resource}|"
         identity += "" if sku or resource else line.description
         texts = (line.kind, line.description, line.purchase, line.location, line.gpu, line.gpus, line.unit)
-        everything = identity + "|".join(map(str, (*texts, tags)))
+        everything = identity + "|".join(map(str, (*texts, tags))) + line.part
         self.digest = int.from_bytes(hashlib.blake2b(everything.encode(), digest_size=8).digest())
 
 

@@ -135,7 +135,7 @@ def import_file(
         imports = ChangeRecord.objects.filter(action="imported", after__sha256=importer.digest)
         importer.is_repeat = imports.exists()
         if not apply or report.errors:
-            importer.compare()
+            _compare(importer)
             return report
         importer.before_applying()
         with transaction.atomic():
@@ -143,7 +143,7 @@ def import_file(
             Installation.objects.select_for_update().get()
             if importer.edits_records:
                 lock_writes()
-            importer.compare()
+            _compare(importer)
             if is_approved := not report.errors and approves(report):
                 importer.apply()
                 _save_mapping_and_log(importer)
@@ -241,6 +241,16 @@ def _show_mapping(layout: Layout, report: Report) -> None:
 
 def _digest(header: Sequence[str]) -> str:
     return hashlib.sha256("|".join(sorted(filter(None, map(plain, header)))).encode()).hexdigest()
+
+
+def _compare(importer: Importer) -> None:
+    """An upload from which nothing was read is not ready to import. A command lists what it has skipped."""
+    importer.compare()
+    report = importer.report
+    is_empty = not any(report.counts[each] for each in ("new", "changed", "unchanged"))
+    if is_empty and not report.errors and (importer.upload_key or not report.skipped):
+        reason = f" {report.skipped[0]['reason']}" if report.skipped else ""
+        report.error(f"Nothing in {importer.name} can be imported.{reason}")
 
 
 def _save_mapping_and_log(importer: Importer) -> None:

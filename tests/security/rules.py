@@ -71,8 +71,8 @@ planner planner /efficiency/sources/
 admin   admin   /efficiency/sources/{add,ID}/
 -       admin   /efficiency/sources/ID/delete/ /teams/top-ups/ID/decide/
 planner planner /prices/{,regions/,rates/,commitments/,aliases/,windows/,providers/,quotes/}
-admin   admin   /prices/{commitments,aliases,windows,providers,quotes}/{add,ID}/
--       admin   /prices/{commitments,aliases,windows,providers,quotes}/ID/delete/ /prices/regions/ID/allow/
+admin   admin   /prices/{commitments,aliases,windows,providers,quotes,rates}/{add,ID}/
+-       admin   /prices/{commitments,aliases,windows,providers,quotes,rates}/ID/delete/ /prices/regions/ID/allow/
 planner planner /bills/{,demo/,rentals/,rules/,internal-rates/}
 planner planner /bills/ID/{,pdf/,files/SOURCE/,disputes.EXTENSION,parts/PART/,machines/}
 admin   admin   /bills/{add,tolerances}/ /bills/{rentals,rules,internal-rates}/{add,ID}/
@@ -110,14 +110,14 @@ user    admin   {teams,windows}/{,ID/} installation/
 -       planner launches/{stop,resume}/ alarms/ID/acknowledge/ speed-corrections/ID/apply/
 -       planner pools/ID/resume/
 planner -       plans/ID/{plan,scenario}/ do-next/proposals/ {alarms,fairness-costs,invoices}/{,ID/}
-planner -       {exchange-rates,sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
+planner -       {sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
 planner -       invoices/ID/{machines,reconciliation}/ disputes/{,ID/,ID/credit-lines/}
 -       admin   disputes/ID/state/ bill-rules/preview/
 planner planner {what-ifs,replays,outages,reservations,shared-nodes,idle-costs}/{,ID/} {rules,fleet-defaults}/
 planner planner waiting-prices/
 planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
 planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,internal-rates}/{,ID/}
-planner admin   closed-months/
+planner admin   exchange-rates/{,ID/} closed-months/
 -       admin   clusters/ID/{token,test}/ backends/ID/{prices,test}/ invoices/ID/{decide,withdraw}/
 -       admin   top-ups/ID/{approve,decline}/ channels/ID/test/
 admin   admin   {users,channels}/{,ID/} tolerances/

@@ -151,7 +151,10 @@ class World:
         name(fleet.Tenancy.objects.create(backend=self.backend, team=team, name="words"), "team-mappings")
         name(fleet.Window.objects.create(name=HOSTILE, weekly="Sat"), "windows")
         name(fleet.GpuAlias.objects.create(alias=HOSTILE, gpu_name="H100"), "aliases", "gpu-aliases")
-        fleet.ExchangeRate.objects.create(day=date(2026, 3, 2), currency="USD", per_euro=Decimal("1.1"))
+        rate = fleet.ExchangeRate.objects.create(
+            day=date(2026, 3, 2), currency="USD", per_euro=Decimal("1.1")
+        )
+        name(rate, "rates", "exchange-rates")
         terms = {"site": company.cloud, "gpu_type": company.h100, "num_gpus": 8, "total_price": 1, **span}
         name(commitment_save(fleet.Commitment(name=HOSTILE, **terms), by=None), "commitments")
         shared = fleet.SharedNodes(pool=company.pool, mode="time_slicing", replicas=2, across_teams=True)

@@ -66,6 +66,12 @@ def records(world):
         ("/prices/aliases/", "gpu-aliases", {"alias": "new", "gpu_name": "H100"}, {"gpu_name": "A100"}),
         ("/bills/rentals/", "rentals", rental, {"num_gpus": 8}),
         ("/bills/rules/", "bill-rules", {"value": "new", "team": vision}, {"value": "changed"}),
+        (
+            "/prices/rates/",
+            "exchange-rates",
+            {"day": "2026-03-01", "currency": "GBP", "per_euro": "0.8"},
+            {"per_euro": "0.9"},
+        ),
         ("/bills/internal-rates/", "internal-rates", {"gpu_type": a100, "rate": 1}, {"rate": 2}),
         ("/efficiency/sharing/", "shared-nodes", shared, {"replicas": 4}),
         ("/efficiency/costs/", "idle-costs", {"gpu_type": a100, "ownership": 1}, {"ownership": 2}),

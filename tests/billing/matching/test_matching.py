@@ -332,7 +332,7 @@ def test_idle_hours_are_checked_and_a_flag_is_held_back_from_the_team_that_it_is
 
 def test_lines_that_last_months_bill_had_are_duplicates(books):
     books.bill(lines := hours("vm", at(28, 20), at(28, 24)))
-    assert books.flags(books.bill(lines, month=3)) == {("vm", "duplicate"): 96}
+    assert books.flags(books.bill(lines, month=3, earlier="add")) == {("vm", "duplicate"): 96}
 
 
 def test_a_resized_instance_is_two_machines_and_a_discount_counts_in_its_rate(books):

@@ -10,7 +10,7 @@ def note_providers_names(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("billing", "0006_owners_and_projects")]
+    dependencies = [("billing", "0010_chargeback_totals")]
 
     operations = [
         migrations.RemoveField(model_name="batch", name="sample"),
