@@ -122,8 +122,9 @@ def test_a_commitment_is_used_first_and_its_use_is_shown(company):
     assert "paid for already" in company.why(first).text
     company.go_to("13:00")
     (use,) = commitment_uses(timezone.now())
-    assert (use.used, use.unknown, use.waste, use.ends_soon) == (768, 256, 0, True)
-    assert "768 of 768 GPU hours" in company.browser(company.planner).get("/prices/commitments/").text
+    # The rented job's time counts too, in an hour that the first job does not fill.
+    assert (use.used, use.unknown, use.waste, use.ends_soon) == (768 + 64, 0, 192, True)
+    assert "832 of 1,024 GPU hours" in company.browser(company.planner).get("/prices/commitments/").text
     with pytest.raises(Conflict, match="no refund"):
         commitment_delete(deal, by=company.admin)
 
