@@ -94,8 +94,8 @@ class Admin:
     def send(self, bill, name=None):
         """A question is answered as the admin would. Without one, the default must be right."""
         text = bill.text(name or bill.provider.name)
-        if self.books.take("invoice", text)["errors"]:
-            assert bill in self.bills, "an invoice with machines of its own was asked about"
+        if errors := self.books.take("invoice", text)["errors"]:
+            assert bill in self.bills, f"A new invoice with machines of its own is asked about: {errors}"
             assert self.books.take("invoice", text, earlier="replace")["errors"] == []
 
     def stored(self, bill):

@@ -72,7 +72,8 @@ admin   admin   /efficiency/sources/{add,ID}/
 -       admin   /efficiency/sources/ID/delete/ /teams/top-ups/ID/decide/
 planner planner /prices/{,regions/,rates/,commitments/,aliases/,windows/,providers/,quotes/}
 admin   admin   /prices/{commitments,aliases,windows,providers,quotes,rates}/{add,ID}/
--       admin   /prices/{commitments,aliases,windows,providers,quotes,rates}/ID/delete/ /prices/regions/ID/allow/
+-       admin   /prices/{commitments,aliases,windows,providers,quotes,rates}/ID/delete/
+-       admin   /prices/regions/ID/allow/
 planner planner /bills/{,demo/,rentals/,rules/,internal-rates/}
 planner planner /bills/ID/{,pdf/,files/SOURCE/,disputes.EXTENSION,parts/PART/,machines/}
 admin   admin   /bills/{add,tolerances}/ /bills/{rentals,rules,internal-rates}/{add,ID}/

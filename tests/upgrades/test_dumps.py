@@ -36,6 +36,7 @@ PAGES = (
 
 # Migrations encrypt or correct these. Other tests check their new values.
 REWRITTEN = {
+    "billing_billrule.effect",
     "core_channel.address",
     "core_delivery.body",
     "planner_plan.rent",
