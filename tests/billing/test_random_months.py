@@ -95,8 +95,10 @@ class Admin:
         """A question is answered as the admin would. Without one, the default must be right."""
         text = bill.text(name or bill.provider.name)
         if errors := self.books.take("invoice", text)["errors"]:
-            assert bill in self.bills, f"A new invoice with machines of its own is asked about: {errors}"
-            assert self.books.take("invoice", text, earlier="replace")["errors"] == []
+            is_new = bill not in self.bills
+            # An invoice with machines of its own is in doubt only if its total happens to be another's.
+            assert not is_new or "the same total" in errors[0]["message"]
+            assert self.books.take("invoice", text, earlier="add" if is_new else "replace")["errors"] == []
 
     def stored(self, bill):
         return (
