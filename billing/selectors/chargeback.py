@@ -1,7 +1,7 @@
 """Who pays for a month: its invoices, own GPUs at the internal rates, and corrections of closed months."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
@@ -99,14 +99,17 @@ def span_of(month: date) -> tuple[Instant, Instant]:
     return starts[month], starts[month + MONTH]
 
 
-def month_holding(invoice: Invoice) -> date:
+def closing_times() -> dict[date, datetime]:
+    return dict(ClosedMonth.objects.values_list("month", "closed_at"))
+
+
+def month_holding(invoice: Invoice, closed_at: Mapping[date, datetime] | None = None) -> date:
     """The month whose chargeback has the invoice: its own, or the first that was open when it came late."""
     month = invoice.month
     if invoice.is_frozen:
         return month
-    closed_before = ClosedMonth.objects.filter(month__gte=month, closed_at__lte=invoice.imported_at)
-    passed = set(closed_before.values_list("month", flat=True))
-    while month in passed:
+    closed_at = closing_times() if closed_at is None else closed_at
+    while month in closed_at and closed_at[month] <= invoice.imported_at:
         month += MONTH
     return month
 

@@ -60,7 +60,7 @@ def chargeback_gaps(chargeback: Chargeback, payers: PayerFilter | None = None) -
     if chargeback.unpriced_hours and (payers is None or payers.user.sees_all_teams):
         gaps.append(
             f"{count(chargeback.unpriced_hours, 'hour')} on own GPUs are not charged, "
-            "because they have no internal rate."
+            "because they have no internal rate. An admin sets one under Invoices → Internal rates."
         )
     if chargeback.unmatched_invoices:
         gaps.append(f"Left out until matched: {count(chargeback.unmatched_invoices, 'invoice')}.")

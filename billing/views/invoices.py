@@ -16,6 +16,7 @@ from billing.forms import MOST_LINES, InvoiceFilter, InvoiceForm, LineForms, she
 from billing.models import ClosedMonth, Invoice, Reconciliation, Source
 from billing.models.invoices import stored_file
 from billing.selectors import invoices as selectors
+from billing.selectors.chargeback import closing_times
 from billing.services import decisions, invoices
 from billing.states import Basis, Flag, Part, Status
 from billing.tables import InvoiceTable
@@ -84,6 +85,7 @@ def invoice_list(request: SignedIn) -> HttpResponse:
         title="Invoices",
         about="Each invoice is compared with what was planned and run, and allocated to teams.",
         has_any=Invoice.objects.exists(),
+        closed_at=closing_times(),
     )
 
 

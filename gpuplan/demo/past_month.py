@@ -62,7 +62,7 @@ def add_past_month(*, now: datetime) -> None:
         for provider, name in bills.items():
             (path := folder / name).parent.mkdir(exist_ok=True)
             lines = _bill([run for run in runs if str(run.pool.site.provider) == provider], period, rng)
-            number = f"INVENTED-{month:%Y-%m}"
+            number = f"INVENTED-{provider.split()[-1].upper()}-{month:%Y-%m}"
             with path.open("w", newline="") as file:
                 write_focus(file, lines, provider, number, period, Installation.load().currency)
             if not name.is_absolute():
@@ -131,10 +131,13 @@ def _bill(runs: list[Run], period: tuple[Instant, Instant], rng: random.Random) 
         for _ in range(run.num_gpus // MACHINE_GPUS):
             name = f"vm-{rng.getrandbits(32):08x}"
             machines[name] = machine_lines(run, name, is_tagged=run.pk % 3 > 0)
-    _add_billing_errors(machines, period)
+    # Two providers' invoices with the same machine or the same charges would be taken for one.
+    _add_billing_errors(machines, period, notebook=f"vm-notebook-{runs[0].pool.site.slug}")
     lines = [line for each in machines.values() for line in each if period[0] <= line.start < period[1]]
     for description, service, price in OTHER_SERVICES:
-        whole = BillLine(*period, description, Decimal(160), Decimal(price), "Units", service=service)
+        whole = BillLine(
+            *period, description, Decimal(100 + len(runs)), Decimal(price), "Units", service=service
+        )
         lines += cut(whole, DAY)
     lines.append(BillLine(*period, "Service credit", Decimal(1), Decimal(-250), "", category="Credit"))
     tax = round(TAX * sum(line.amount for line in lines), 2)
@@ -142,7 +145,7 @@ def _bill(runs: list[Run], period: tuple[Instant, Instant], rng: random.Random) 
     return [*lines, BillLine(*period, "VAT", Decimal(1), tax, "", category="Tax")]
 
 
-def _add_billing_errors(machines: Machines, period: tuple[Instant, Instant]) -> None:
+def _add_billing_errors(machines: Machines, period: tuple[Instant, Instant], notebook: str) -> None:
     tagged = [lines for lines in machines.values() if lines[0].tags and period[0] + 2 * DAY < lines[0].start]
     relabelled = next(lines for lines in tagged if lines[0].pricing == "Dynamic")
     tagged.remove(relabelled)
@@ -163,4 +166,4 @@ def _add_billing_errors(machines: Machines, period: tuple[Instant, Instant]) -> 
     ]
     times = (period[0] + 9 * DAY, period[0] + 20 * DAY)
     by_hand = BillLine(*times, "1x L4 GPU machine", Decimal(1), Decimal("0.80"), region=last.region)
-    machines["vm-notebook"] = list(cut(replace(by_hand, resource="vm-notebook"), DAY))
+    machines[notebook] = list(cut(replace(by_hand, resource=notebook), DAY))

@@ -88,7 +88,7 @@ class HistoryImporter(Importer):
     def read(self, table: Table) -> None:
         cluster = self.cluster = self.cluster or _cluster(self.options.cluster)
         self.placer, self.installation_id = Placer(cluster), LaunchRules.load().installation_id
-        if not (cluster.first_synced_at and self.placer.pools):
+        if not self.placer.pools:
             raise Unreadable(f"{cluster} has not reported its nodes yet. Let its script run once first.")
         self.zone = ZoneInfo(cluster.site.time_zone or Installation.load().time_zone)
         is_shared = _has_several_clusters(table, cluster)
@@ -99,7 +99,7 @@ class HistoryImporter(Importer):
                 row.skip("It is another cluster's.")
             else:
                 self._read(row)
-        if (named := self.placer.named_hosts) and named.isdisjoint(self.placer.hosts):
+        if (named := self.placer.named_hosts) and self.placer.hosts and named.isdisjoint(self.placer.hosts):
             examples = listing(sorted(named)[:3])[:200]
             raise Unreadable(f"{cluster} has none of this file's nodes, such as {examples}. Is it another's?")
 

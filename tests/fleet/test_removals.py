@@ -81,7 +81,7 @@ def test_once_its_nodes_have_left_the_scheduler_a_rack_is_removed_for_good(compa
 def test_an_observed_site_cannot_be_deleted(company):
     Slurm(company).sync()
     answer = company.api(company.admin).delete(f"/api/v1/sites/{company.north.pk}/?cascade=true")
-    assert (answer.status_code, "1 cluster" in answer.json()["detail"]) == (409, True)
+    assert (answer.status_code, "1 connection" in answer.json()["detail"]) == (409, True)
 
 
 def test_a_rack_is_retired_and_names_the_jobs_that_it_interrupts(company):

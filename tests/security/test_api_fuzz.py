@@ -48,7 +48,9 @@ class Caller:
         self.client = Client(headers={"Authorization": f"Bearer {token_create(world.admin, name='fuzz')}"})
 
     def path(self, template):
-        real = re.sub(r"([\w-]+)/\{id\}", lambda found: f"{found[1]}/{self.world.ids[found[1]]}", template)
+        real = re.sub(
+            r"([\w-]+)/\{(?:id|job)\}", lambda found: f"{found[1]}/{self.world.ids[found[1]]}", template
+        )
         return real.format(day="2026-03-03", name="spend", key="start-1-1-1")
 
     def call(self, label, method, path, query=None, body=None):

@@ -105,7 +105,7 @@ def test_cur_2_keeps_tax_and_commitments_out_of_gpu_time_and_amortized_cost_apar
     assert (invoice.total, invoice.amortized_total) == (Decimal("66.14"), Decimal("106.14"))
     assert sorted(Item.objects.values_list("kind", flat=True)) == ["commitment", "gpu", "gpu", "other", "tax"]
     assert books.machine(invoice, "i-1").details["rate"] == "6.88"
-    assert books.payers(invoice)["Vision"] == Decimal("110.18")
+    assert books.payers(invoice)["Vision"] == Decimal("95.14")  # The covered hour at its amortized 40.
 
 
 def test_runpods_replies_tell_gpu_time_from_the_disks_of_a_stopped_pod(books):

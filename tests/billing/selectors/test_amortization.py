@@ -14,7 +14,9 @@ def test_a_month_is_charged_back_alike_from_cur_and_from_focus(books, tmp_path):
     for form in ("cur2", "focus"):
         invoice = books.upload(same_month.write_month(tmp_path, form).read_text())
         books.parts(invoice)
-        chargebacks.append(books.chargeback(FEBRUARY))
+        chargebacks.append(
+            {key._replace(invoice_id=None): row for key, row in books.chargeback(FEBRUARY).items()}
+        )
         payers = books.payers(invoice)
         for team in ("vision", "language"):
             machines = [each for each in same_month.MACHINES if each.team == team]

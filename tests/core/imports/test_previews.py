@@ -89,6 +89,7 @@ def test_import_uses_what_was_last_typed_for_every_kind_of_file(page, tmp_path):
         (invoice,) = server.api("invoices/?state=current")["results"]
         assert Decimal(invoice["total"]) == 1380
         page.goto("about:blank")  # A live page would report the server's end as an error.
+        page.goto("about:blank")  # A live page would report the server's end as an error.
 
 
 def test_what_was_typed_and_has_an_unseen_effect_gives_a_new_preview(company, take):
