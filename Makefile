@@ -24,6 +24,7 @@ test-sqlite test-postgresql: test-%: $(READY)
 deep: fuzz
 	ALL_PAGES=1 TINY_SCENARIOS=120 $(MAKE) test
 	DAMAGE_TRIALS=1500 $(BIN)/pytest tests/upgrades -k changed_byte
+	BILLING_SEEDS=200 $(BIN)/pytest tests/billing/test_random_months.py
 
 fuzz: $(READY)
 	GPUPLAN_FUZZ=10 GPUPLAN_FUZZ_SEED=1 TEST_DATABASE=postgresql $(BIN)/pytest tests/security -k fuzz
