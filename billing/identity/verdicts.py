@@ -15,6 +15,7 @@ from fleet.models import Provider
 
 Action = Literal["new", "known", "replace", "add"]
 REPLACE, ADD, REISSUE = "replace", "add", "reissue"
+TYPED_IN = "typed-in.csv"  # the file name of a manual entry
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Verdict:
 class Judge:
     """Judges a file's invoices together, against the invoices that are stored at this moment.
 
-    `choice` is replace, add or empty. A manual entry says reissue: the same number needs no question.
+    `choice` is replace, add or empty. A manual entry says reissue: it replaces one with its number unasked.
     """
 
     def __init__(self, bases: Mapping[StagedInvoice, str], choice: str, overlaps: Overlaps) -> None:
@@ -120,11 +121,12 @@ class Judge:
         invoice = verdict.stored = max(own, key=lambda each: self._covered(each, side)) if own[1:] else own[0]
         other, verdict.is_own = self.stored[invoice], True
         is_apart = side.first_at >= other.last_at or side.last_at <= other.first_at
-        if self.choice == REISSUE and staged.key.number:
+        is_typed_again = self.choice == REISSUE and bool(staged.key.number)
+        if is_typed_again and all(part.source.name == TYPED_IN for part in other.batches):
             verdict.action = "replace"
         elif not staged.key.number and is_apart and not self._repeats(side, other):
             verdict.action = "add"
-        elif (kept := self._untouched_parts(staged, other)) is not None:
+        elif not is_typed_again and (kept := self._untouched_parts(staged, other)) is not None:
             verdict.action, verdict.kept = "replace", kept
         else:
             # Other lines for the same days may be a further part, or the same use exported in another way.

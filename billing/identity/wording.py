@@ -23,7 +23,7 @@ def summary(staged: StagedInvoice, verdict: Verdict, provider: str) -> str:
     if stored and verdict.action == "known":
         is_earlier = not stored.is_current
         sentences.append(
-            "It is a version that a later one has replaced." if is_earlier else "It is stored already."
+            "A later version has replaced it, so nothing changes." if is_earlier else "It is stored already."
         )
         if stored.provider.name != staged.key.provider:
             sentences.append(f"It is filed under {stored.provider}.")

@@ -43,6 +43,7 @@ class ClosedMonth(models.Model):
     is_itemized = models.BooleanField(default=True, help_text="Its entries name owners and projects.")
     exchange_rates = models.JSONField(default=dict, help_text="By currency: the factor, its day and a note.")
     usage = models.JSONField(null=True, help_text="GPU hours by payer and GPU type. Null: not recorded.")
+    rules = models.JSONField(null=True, help_text="The invoice rules of then. Null: not recorded.")
 
     class Meta:
         ordering = ["-month"]

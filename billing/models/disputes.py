@@ -71,6 +71,8 @@ class Dispute(models.Model):
     @property
     def outstanding(self) -> Decimal:
         """What is still claimed. That includes an agreed credit whose line has left the books."""
+        if self.invoice.state == Invoice.State.WITHDRAWN:
+            return ZERO
         if self.is_pending:
             return self.uncorrected
         return max(ZERO, min(self.credit_agreed, self.uncorrected) - self.credited)

@@ -25,7 +25,7 @@ SIDES = {"own": OWN_GPUS, "rented": "Invoices", "corrections": "Corrections"}
 TOTAL_COLUMNS = [
     Column("own_hours", "Own GPU hours", "number"),
     Column("own_rate", "Per own GPU hour", "rate"),
-    Column("own", OWN_GPUS, "money"),
+    Column("own", "Own GPU cost", "money"),
     Column("rented_hours", "Rented GPU hours", "number"),
     Column("rented_rate", "Per rented GPU hour", "rate"),
     Column("rented", "Invoices", "money"),
@@ -69,7 +69,7 @@ class ChargebackTables:
         sums = [{"payer": "Total", **self._sums(list(self.rows), self.usage)}]
         if len({payer[0] for payer in payers}) > 1:
             of_teams = [key for key in self.rows if key.team_id]
-            sums.insert(0, {"payer": "All teams", **self._sums(of_teams, self.usage)})
+            sums.insert(0, {"payer": "Teams only", **self._sums(of_teams, self.usage)})
         columns = [*TOTAL_COLUMNS]
         if sums[-1]["unconverted"]:
             columns.append(Column("unconverted", "Without an exchange rate"))
@@ -124,7 +124,7 @@ class ChargebackTables:
     def _invoices(self) -> dict[int, str]:
         invoices = Invoice.objects.filter(pk__in={key.invoice_id for key in self.rows if key.invoice_id})
         return {
-            each.pk: (each.number or f"No number (#{each.pk})")
+            each.pk: (each.number or (f"Account {each.account}" if each.account else "No number"))
             + (f", version {each.version}" if each.version > 1 else "")
             for each in invoices
         }

@@ -23,6 +23,8 @@ from billing.selectors.amortization import amortize
 from billing.selectors.expected_charges import QuoteBook, expected_runs
 from billing.selectors.grouping import ItemGrouper
 from billing.selectors.lines import add_days, billed_earlier, with_items
+from billing.selectors.month_rules import frozen_rules
+from billing.selectors.scope import Scope
 from billing.states import LineKind, Part
 from core.models import Installation
 from core.money import exactly, total
@@ -70,7 +72,7 @@ def rate_day(period: Span, now: datetime) -> date:
 
 @exactly()
 def match(invoices: Sequence[Invoice], now: datetime, rules: Sequence[BillRule] | None = None) -> Matched:
-    """`rules` take the place of the stored ones."""
+    """`rules` take the place of the present ones."""
     tolerances = Tolerances.load()
     limits = MatchLimits(
         tolerances.rate_percent / 100, tolerances.grace_minutes * 60, tolerances.least_amount
@@ -97,6 +99,8 @@ def match(invoices: Sequence[Invoice], now: datetime, rules: Sequence[BillRule] 
     ledgers = {invoice.pk: Ledger(period, limits, invoice.currency) for invoice in invoices}
     machines: list[Machine] = []
     for invoice in invoices:
+        frozen = frozen_rules(invoice)
+        grouper.scope = Scope(main.provider_id, rules if frozen is None else frozen)
         own_machines, groups = grouper.group(invoice)
         machines += own_machines
         for payer, amount in amortize(invoice, own_machines, groups, grouper):

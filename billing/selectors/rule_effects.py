@@ -13,6 +13,7 @@ from billing.selectors.expected_charges import QuoteBook
 from billing.selectors.grouping import ItemGrouper
 from billing.selectors.invoices import shares_in_cents
 from billing.selectors.ledgers import match, overlapping_groups
+from billing.selectors.month_rules import frozen_rules
 from billing.selectors.scope import Scope
 from billing.states import Basis, Remainder
 from core.models import Team
@@ -64,13 +65,15 @@ def rule_effect(rule: BillRule, now: datetime, *, is_deleted: bool = False) -> R
     effect = RuleEffect()
     moved = defaultdict[tuple[date, str, int | None, str], Decimal](Decimal)
     invoices = Invoice.objects.current().filter(is_frozen=False, basis=Basis.BILLED)
-    touched = {invoice for invoice in invoices if _is_touched(invoice, stored, proposed)}
+    touched = {
+        each for each in invoices if frozen_rules(each) is None and _is_touched(each, stored, proposed)
+    }
     for provider_id in {invoice.provider_id for invoice in touched}:
         for group in filter(touched.intersection, overlapping_groups(provider_id)):
             is_large = sum(invoice.num_lines for invoice in group) > MATCHED_LINES
             effect.is_estimate |= is_large
             old, new = ((_grouped if is_large else _matched)(group, each, now) for each in (stored, proposed))
-            for invoice in (invoice for invoice in group if not invoice.is_frozen):
+            for invoice in (each for each in group if not each.is_frozen and frozen_rules(each) is None):
                 _count(effect, invoice, old[invoice.pk], new[invoice.pk])
                 for sign, side in ((-1, old[invoice.pk]), (1, new[invoice.pk])):
                     rows = bookings.by_team(bookings.plus(side.amounts, bookings.sharing(side.amounts)))

@@ -90,7 +90,10 @@ def _follow_corrections(
             dispute.invoice = result.invoice
             by_machine[machine].append(dispute)
         elif _is_replaced_by(dispute.invoice, result.invoice):
-            _note_correction(dispute, dispute.amount, now)
+            # Where no line names a machine, this one may still be billed among them.
+            names_machines = result.subjects.filter(kind=Subject.Kind.MACHINE, details__has_id=True).exists()
+            lowered = dispute.invoice.total - result.invoice.total
+            _note_correction(dispute, dispute.amount if names_machines else lowered, now)
     return by_machine
 
 

@@ -73,7 +73,9 @@ def _cost_of(machine: Subject, hours: Decimal) -> Decimal:
     if not (billed := machine.hours):
         raise ValidationError({"hours": f"The invoice gives no hours for {machine}. Dispute an amount."})
     if not 0 < hours <= round(billed, 2):
-        raise ValidationError({"hours": f"They must be above 0, and at most the {billed:,.2f} of {machine}."})
+        raise ValidationError(
+            {"hours": f"{machine} is billed for {billed:,.2f} hours. Dispute up to so many."}
+        )
     details = machine.details
     cost = Decimal(details.get("gpu_cost") or Decimal(details["rate"]) * Decimal(str(details["gpu_hours"])))
     return to_fine(cost * min(Decimal(1), hours / billed))

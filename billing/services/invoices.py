@@ -19,7 +19,7 @@ from django.core.exceptions import ValidationError
 from django.core.files import File
 from django.db import transaction
 
-from billing.identity.verdicts import REISSUE, Verdict
+from billing.identity.verdicts import REISSUE, TYPED_IN, Verdict
 from billing.lines import unpack_lines
 from billing.models import Batch, Invoice, Item
 from billing.models.invoices import stored_file
@@ -204,7 +204,7 @@ def _period(staged: StagedInvoice) -> tuple[datetime, datetime]:
 def invoice_enter(
     rows: Sequence[Mapping[str, Any]], pdf: "File[Any] | None", *, by: User, now: datetime, earlier: str = ""
 ) -> Invoice:
-    """Import manually entered rows as an invoice sheet. The same number again is a re-issue.
+    """Import manually entered rows as an invoice sheet. A number that was typed in before is a re-issue.
 
     If it overlaps another invoice, the error is under `earlier`, which takes replace or add.
     """
@@ -216,7 +216,7 @@ def invoice_enter(
             writer.writerows(rows)
         digest = _keep_pdf(pdf) if pdf else ""
         options = Options(earlier=earlier or REISSUE, decimal_mark=".")
-        report = import_file("invoice", "typed-in.csv", sheet, options, by=by, now=now, apply=True)
+        report = import_file("invoice", TYPED_IN, sheet, options, by=by, now=now, apply=True)
     if "earlier" in report.questions:
         raise ValidationError({"earlier": [error["message"] for error in report.errors]})
     if report.errors:

@@ -8,6 +8,7 @@ from billing.models import ChargebackEntry, ClosedMonth, Invoice
 from billing.selectors.chargeback import chargeback_of, span_of
 from billing.selectors.closing import check_can_close
 from billing.selectors.month_rates import rates_to_freeze
+from billing.selectors.month_rules import rules_to_freeze
 from billing.selectors.rates import internal_rates
 from core.models import Installation, User
 from core.money import exact_text
@@ -30,6 +31,7 @@ def month_close(month: date, *, by: User | None, now: datetime) -> ClosedMonth:
         user=by,
         internal_rates={str(gpu_type): exact_text(rate) for gpu_type, rate in internal_rates().items()},
         exchange_rates=rates_to_freeze(month, chargeback.conversions),
+        rules=rules_to_freeze(),
         usage=[each.to_json() for each in chargeback.usage or ()],
     )
     ChargebackEntry.objects.bulk_create(

@@ -17,11 +17,13 @@ from billing.models import ClosedMonth, Invoice, Reconciliation, Source
 from billing.models.invoices import stored_file
 from billing.selectors import invoices as selectors
 from billing.selectors.chargeback import closing_times
+from billing.selectors.disputes import disputes_on
 from billing.services import decisions, invoices
 from billing.states import Basis, Flag, Part, Status
 from billing.tables import InvoiceTable
 from core.models import Installation, Role
 from core.money import format_money, total
+from core.text import count
 from core.web.access import SignedIn, button, needs
 from core.web.confirmation import confirm
 from core.web.pages import PAGE_SIZE, list_page, posted, submitted
@@ -193,6 +195,8 @@ def withdraw(request: SignedIn, pk: int) -> str:
         amount = format_money(invoice.total, invoice.currency, 2)
         lost = [f"Its total of {amount} leaves spend and chargeback. It stays on record."]
         lost.append("Assumed runs that only this invoice confirms count as assumed again.")
+        if disputed := sum(bool(each.outstanding) for each in disputes_on(invoice)):
+            lost.append(f"Nothing is claimed any more for {count(disputed, 'dispute')}.")
         if invoice.is_frozen:
             lost.append("Its month is closed, so the next open month gets a correction.")
         confirm(request, f"Withdraw the invoice of {invoice}?", lost, button="Withdraw")

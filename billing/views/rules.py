@@ -1,5 +1,6 @@
 """The pages for invoice rules, which show a change's effect before they make it."""
 
+from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
@@ -8,6 +9,7 @@ from django.utils import timezone
 
 from billing.models import BillRule
 from billing.selectors.rule_effects import rule_effect
+from billing.services.reconciliations import open_invoices
 from core.money import format_money
 from core.text import count
 from core.web.access import SignedIn
@@ -18,8 +20,10 @@ from core.web.pages import RecordPages
 class RulePages(RecordPages):
     def edit(self, request: SignedIn, pk: int | None = None) -> HttpResponse:
         if request.method == "POST" and (rule := self._filled_in(request, pk)):
+            if not (effect := _effect(rule)) and open_invoices().exists():
+                messages.warning(request, f"The rule for {rule} changes nothing on the open invoices.")
             try:
-                confirm(request, f"Save the rule for {rule}?", _effect(rule), button="Save")
+                confirm(request, f"Save the rule for {rule}?", effect, button="Save")
             except NeedsConfirmation as asked:
                 values = {name: request.POST.get(name, "") for name in self.form.base_fields}
                 back = request.path if pk else reverse("bill-rule-add", query=values)

@@ -156,7 +156,9 @@ def _change_state(upload: Upload, allowed: list[Upload.State], state: str, **fie
     if not rows.update(state=state, heartbeat_at=None, attempts=0, percent_done=0, **fields):
         upload.refresh_from_db()
         present = upload.get_state_display().lower()
-        raise Conflict(f"That is not possible now. This file's state is: {present}.", code="stale")
+        raise Conflict(
+            f"Nothing was done, since this file has changed meanwhile. Its state is: {present}.", code="stale"
+        )
     return _start(upload)
 
 

@@ -43,8 +43,8 @@ REWRITTEN = {
     "billing_reconciliation.spend",
     "django_content_type.model",
 }
-# It told a process that its cache was stale, and holds nothing of a user's.
-DROPPED = {"planner_clock.turn"}
+# They hold nothing of a user's: a mark that a cache is stale, and hashes of lines that are still stored.
+DROPPED = {"planner_clock.turn", "billing_batch.sample"}
 # The first table's rows have moved into the second.
 MERGED = ("fleet_tenancy", "fleet_account")
 

@@ -5,13 +5,13 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import F
 
 from fleet.models import Quote
-from tests.upgrades.make_dump import OLDEST
 
 
-def test_only_stored_servers_get_an_interconnect(restored):
-    place = restored(OLDEST, "sqlite")
+def test_only_stored_servers_get_an_interconnect(released):
+    place = released("sqlite")
     with place.opened():
-        old = MigrationExecutor(connections["default"]).migrate([("fleet", "0011_plain_labels")]).apps
+        loader = MigrationExecutor(connections["default"]).loader
+        old = loader.project_state(list(loader.applied_migrations)).apps
         quotes = old.get_model("fleet", "Quote").objects
         quotes.update(instance_gpus=4 + 4 * (F("pk") % 2), product="p3.16xlarge")
     place.run("migrate")

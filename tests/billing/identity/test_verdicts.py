@@ -5,6 +5,7 @@ import pytest
 from django.utils import timezone
 
 from billing.models import Invoice
+from billing.selectors.disputes import open_amounts
 from billing.services.invoices import invoice_withdraw
 from billing.services.months import month_close
 from fleet.models import Provider
@@ -244,3 +245,22 @@ def test_a_late_part_leaves_the_closed_version_whole_and_says_where_it_is_charge
     assert (Invoice.objects.get(pk=first.pk).total, counted()) == (48, [72])
     for page in ("/bills/", second.get_absolute_url()):
         assert '?month=2026-03">March 2026</a>' in browser.get(page).text
+
+
+def test_typing_in_an_uploaded_number_is_asked_about_and_recovers_nothing(books):
+    uploaded = books.upload(sheet(("2026-02-03", "vm-a", 60), ("2026-02-10", "vm-b", 40), number="R-7"))
+    dispute = books.dispute(uploaded, "vm-a", amount=Decimal(20))
+    browser = books.company.browser(books.company.admin)
+    assert '<select name="earlier"' in browser.post("/bills/add/", typed()).text
+    assert (browser.post("/bills/add/", typed(earlier="replace")).status_code, counted()) == (302, [100])
+    dispute.refresh_from_db()
+    assert (dispute.state, dispute.recovered) == ("open", 0)
+
+
+def test_nothing_is_claimed_of_a_withdrawn_invoice(books):
+    withdrawn = books.upload(sheet(A))
+    books.upload(sheet(B, number="D-7"))
+    books.dispute(withdrawn, "vm-a", amount=Decimal(20))
+    assert 20 in [each.amount for each in open_amounts(FEBRUARY)]
+    invoice_withdraw(withdrawn, by=None)
+    assert 20 not in [each.amount for each in open_amounts(FEBRUARY)]

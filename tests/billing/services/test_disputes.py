@@ -131,7 +131,7 @@ def test_decisions_and_disputes_move_with_a_replacement(books):
 def test_bad_claims_and_settlements_are_refused_whole(books):
     invoice = books.bill(day())
     for part in ({"hours": 25}, {"hours": 0}, {"amount": 577}, {"amount": -1}, {"hours": 1, "amount": 1}):
-        with pytest.raises(ValidationError, match=r"at most|not both"):
+        with pytest.raises(ValidationError, match=r"at most|not both|Dispute up to"):
             books.dispute(invoice, "vm", **{name: Decimal(value) for name, value in part.items()})
     assert not Dispute.objects.exists()
     dispute, line = books.dispute(invoice, "vm", hours=Decimal(4)), refund(books, 50)[1]
