@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import time_machine
@@ -20,6 +20,7 @@ from tests.company import Company, local
 from tests.fleet.backends.fake_runpod import H100
 from tests.planner.dispatch.launching import give, rent, submit
 
+BILL_DAYS = cycle(range(1, 29))
 ROOT = Path(__file__).resolve().parents[2]
 LAUNCHED_JOBS = 6
 RECOVERY_SECONDS = 60
@@ -61,7 +62,8 @@ def urgent_job(name):
 
 def bill(folder, number, lines=1200):
     """Too large to be read in the request. It comes to one euro a line."""
-    rows = (f"Cloudco,{number},EUR,2026-02-03 10:00,2026-02-03 11:00,Disk {n},1.00\n" for n in range(lines))
+    day = f"2026-02-{next(BILL_DAYS):02}"  # The same amounts on the same day would look like a correction.
+    rows = (f"Cloudco,{number},EUR,{day} 10:00,{day} 11:00,Disk {n},1.00\n" for n in range(lines))
     path = folder / f"{number}.csv"
     path.write_text("provider,number,currency,start,end,description,amount\n" + "".join(rows))
     return path
