@@ -459,3 +459,12 @@ def kubernetes_server(request, monkeypatch):
         monkeypatch.setenv(name, "127.0.0.1")
     yield test
     clear_kubernetes(test)
+
+
+@pytest.fixture
+def new_kubernetes_server(tmp_path_factory, monkeypatch):
+    """For a test that counts on the whole cluster being empty."""
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    with kubernetes(tmp_path_factory.mktemp("k")) as test:
+        yield test

@@ -11,7 +11,7 @@ from benchmarks.live import serving, wait_for
 from tests import kubernetes_objects, schedulers
 from tests.kubernetes_objects import QUEUED, a_job, a_pytorch_job, template
 
-slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.kubernetes_server
+slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.new_kubernetes_server
 controllers = kubernetes_objects.controllers
 QUOTES = "provider,site,gpu_type,purchase,price,currency\nCloudco,West,H100,on demand,3.00,EUR\n"
 
