@@ -12,7 +12,8 @@ from core.fields import ExactDecimalField
 from core.models import Installation, Singleton
 from core.signals import changed
 from core.text import count, sample
-from planner.models import Job, Replay
+from planner.models import Job
+from planner.simulation_kinds import SIMULATION_KINDS
 
 # Their amounts are in an invoice's currency, or are worked out again after a change.
 INVOICE_MODULES = ("billing.models.invoices", "billing.models.results", "billing.models.rules")
@@ -25,8 +26,9 @@ def refuse_to_relabel_amounts(fields: set[str], **_: Any) -> None:
         return
     if num_jobs := Job.objects.count():
         message = f"It cannot change: the costs of {count(num_jobs, 'job')} are in the present currency."
-    elif Replay.objects.filter(state__in=[Replay.State.QUEUED, Replay.State.RUNNING]).exists():
-        message = "A replay is using prices in the present currency. Wait until it has finished."
+    elif busy := [each.model for each in SIMULATION_KINDS.values() if each.unfinished().exists()]:
+        kind = busy[0]._meta.verbose_name
+        message = f"A {kind} is using prices in the present currency. Wait until it has finished."
     elif amounts := list(_entered_amounts()):
         named = sample(amounts[:MOST_NAMED], len(amounts))
         message = (

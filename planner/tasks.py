@@ -3,13 +3,16 @@
 from celery import shared_task
 from django.utils import timezone
 
+from core.leases import unclaimed
+from core.side_processes import start_side_process
 from planner.advice.refresh import advise_if_due
 from planner.clusters import sync
 from planner.dashboard import refresh
 from planner.dispatch import prices, reconciler
 from planner.plans import replanning
 from planner.runs import fast_path, tick
-from planner.simulation import replays, what_ifs
+from planner.simulation import what_ifs
+from planner.simulation_kinds import SIMULATION_KINDS
 from planner.teams import fairness
 from planner.usage import idle_alerts, polling, rollups
 
@@ -39,9 +42,10 @@ def answer_what_ifs() -> None:
 
 
 @shared_task
-def play_replays() -> None:
-    while replays.play_next(timezone.now):
-        pass
+def start_simulations() -> None:
+    for name, kind in SIMULATION_KINDS.items():
+        if kind.unfinished().filter(unclaimed(timezone.now())).exists():
+            start_side_process(name, "run_simulations", name)
 
 
 @shared_task

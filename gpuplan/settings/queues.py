@@ -38,7 +38,7 @@ _TASKS = {
     "planner.tasks.measure_fairness": ("long", 60),
     "planner.tasks.refresh_prices": ("long", 300),
     "planner.tasks.answer_what_ifs": ("long", 15),
-    "planner.tasks.play_replays": ("long", 15),
+    "planner.tasks.start_simulations": ("long", 5),
     "planner.tasks.poll_clusters": ("short", 30),
     "planner.tasks.advise": ("long", 10),
     "planner.tasks.poll_metrics": ("long", 60),

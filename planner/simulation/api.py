@@ -10,6 +10,7 @@ from core.services import audit
 from planner.models import Replay, WhatIf
 from planner.simulation import replays
 from planner.simulation.forms import ReplayUploadForm, WhatIfForm
+from planner.simulation.services import simulation_delete
 from planner.simulation.what_ifs import what_if_ask
 
 
@@ -61,7 +62,7 @@ class ReplayViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Replay]):
         return Response(ReplaySerializer(asked).data, status.HTTP_201_CREATED)
 
     def perform_destroy(self, instance: Replay) -> None:
-        replays.replay_delete(instance, by=self.user)
+        simulation_delete(instance, by=self.user)
 
 
 class WaitingPricesSerializer(RecordSerializer[Replay]):

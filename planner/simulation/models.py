@@ -17,22 +17,20 @@ from fleet.models import Pool, Site
 from planner.plans.rules import AMOUNT
 
 
-class Replay(models.Model):
+class Simulation(models.Model):
+    """A question that takes minutes or hours to answer. `planner/simulation_kinds.py` lists the kinds."""
+
     class State(models.TextChoices):
         QUEUED = "queued", "Queued"
         RUNNING = "running", "Running"
         DONE = "done", "Done"
         FAILED = "failed", "Failed"
 
-    class Kind(models.TextChoices):
-        LOG = "log", "A job log"
-        WAITING_PRICES = "waiting_prices", "The recent jobs, at several prices of waiting"
+    IN_PROGRESS = (State.QUEUED, State.RUNNING)
 
-    kind = models.CharField(max_length=20, choices=Kind, default=Kind.LOG)
     log_name = models.CharField(max_length=200)
     log_digest = models.CharField(max_length=64)
     question = models.JSONField()
-    spot_trace = models.JSONField(null=True)
     asked_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     asked_at = models.DateTimeField()
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
@@ -43,13 +41,8 @@ class Replay(models.Model):
     error = models.TextField(blank=True)
 
     class Meta:
+        abstract = True
         ordering = ["-pk"]
-
-    def __str__(self) -> str:
-        return f"Replay of {self.log_name if self.kind == self.Kind.LOG else 'the recent jobs'}"
-
-    def get_absolute_url(self) -> str:
-        return reverse("replay", args=[self.pk]) if self.kind == self.Kind.LOG else reverse("waiting-prices")
 
     @property
     def log_path(self) -> Path:
@@ -57,7 +50,22 @@ class Replay(models.Model):
 
     @property
     def in_progress(self) -> bool:
-        return self.state in (self.State.QUEUED, self.State.RUNNING)
+        return self.state in self.IN_PROGRESS
+
+
+class Replay(Simulation):
+    class Kind(models.TextChoices):
+        LOG = "log", "A job log"
+        WAITING_PRICES = "waiting_prices", "The recent jobs, at several prices of waiting"
+
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.LOG)
+    spot_trace = models.JSONField(null=True)
+
+    def __str__(self) -> str:
+        return f"Replay of {self.log_name if self.kind == self.Kind.LOG else 'the recent jobs'}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("replay", args=[self.pk]) if self.kind == self.Kind.LOG else reverse("waiting-prices")
 
 
 class WhatIf(models.Model):

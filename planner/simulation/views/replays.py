@@ -15,6 +15,7 @@ from planner.simulation.charts import usage_chart
 from planner.simulation.forms import ReplayForm, ReplayUploadForm
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.spot_traces import SpotTrace
+from planner.simulation.services import simulation_delete
 
 POLICIES = {"optimize": "gpuplan", "tuned": "Tuned rule", "backfill": "Backfill", "quota": "Quotas"}
 COSTS = {
@@ -59,7 +60,7 @@ def replay_page(request: SignedIn, pk: int) -> HttpResponse:
 
 @button(Role.PLANNER)
 def replay_delete(request: SignedIn, pk: int) -> str:
-    replays.replay_delete(get_object_or_404(Replay, pk=pk), by=request.user)
+    simulation_delete(get_object_or_404(Replay, pk=pk), by=request.user)
     return "The replay is deleted."
 
 
