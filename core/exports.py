@@ -25,7 +25,7 @@ EXCEL_DIGITS = 15
 NOT_IN_SHEET_NAMES = re.compile(r"[\\/?*\[\]:'\x00-\x1f]")
 LONGEST_SHEET_NAME = 31
 WIDEST_COLUMN = 80
-NUMBER_FORMATS = {"money": "#,##0.00", "rate": "#,##0.0000"}
+NUMBER_FORMATS = {"money": "#,##0.00", "whole_money": "#,##0", "rate": "#,##0.0000"}
 BOLD = Font(bold=True)
 
 

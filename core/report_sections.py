@@ -8,7 +8,7 @@ from typing import Any, Literal
 from core.charts import Chart
 from core.money import format_money, format_rate, to_cents
 
-Kind = Literal["text", "money", "rate", "number", "day", "month"]
+Kind = Literal["text", "money", "whole_money", "rate", "number", "day", "month"]
 ShownRow = tuple[str, list[tuple["Column", str]]]  # Its link and its cells.
 MOST_ROWS_SHOWN = 500
 
@@ -21,7 +21,7 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        return self.kind in ("money", "rate", "number")
+        return self.kind in ("money", "whole_money", "rate", "number")
 
     def value(self, cell: Any) -> Any:
         if cell is None or not self.is_numeric:
@@ -34,6 +34,7 @@ class Column:
             return "–"
         writers: dict[str, Callable[[], str]] = {
             "money": lambda: format_money(value, currency, 2),
+            "whole_money": lambda: format_money(value, currency, 0),
             "rate": lambda: format_rate(value, currency),
             "number": lambda: f"{value:,.1f}".removesuffix(".0"),
             "day": lambda: f"{value.day} {value:%b %Y}",

@@ -10,7 +10,7 @@ from gpuplan import __version__, client
 
 USER_COMMANDS = {"changepassword", "createadmin", "createsuperuser", "token"}
 # These act on stored data, so they first bring the embedded database up to date.
-NEED_DATABASE = USER_COMMANDS | {"dumpdata", "import", "replay", "shell"}
+NEED_DATABASE = USER_COMMANDS | {"capacity", "dumpdata", "import", "replay", "shell"}
 
 USAGE = """usage: gpuplan COMMAND [options]
 
@@ -29,6 +29,7 @@ On the server:
   token USER [--days N]        print a new API token; also --list and --revoke ID
   import KIND FILE             import fleet, jobs, quotes, rates or an invoice
   replay LOG [--gpus N]        show what gpuplan would have saved on a job log
+  capacity LOG --buy T=PRICE   find what to buy, commit to or rent
   backup FILE                  write all data to one file, also while it runs
   restore FILE [--replace]     read it back, into SQLite or PostgreSQL
   migrate                      bring a PostgreSQL database up to date
@@ -71,7 +72,7 @@ def _manage(command: str, arguments: list[str]) -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
     gc.set_threshold(50_000, 20, 50)  # Replays and imports make many objects, and few cycles.
     try:
-        if command in ("serve", "token", "import", "replay", "backup") and "--demo" in arguments:
+        if command in ("serve", "token", "import", "replay", "capacity", "backup") and "--demo" in arguments:
             _switch_to_demo()
         django.setup()
         if command in NEED_DATABASE and not (command == "replay" and _names_workload(arguments)):

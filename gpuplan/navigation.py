@@ -32,7 +32,11 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
     "Planning": {
         ("Daily plan", "calendar-stats"): [("Daily plan", "daily-plan", VIEWER)],
         ("Actions", "checklist"): [("Actions", "do-next", MEMBER)],
-        ("What-if", "flask"): [("What-if", "what-if-list", PLANNER), ("Replay", "replay-list", PLANNER)],
+        ("What-if", "flask"): [
+            ("What-if", "what-if-list", PLANNER),
+            ("Replay", "replay-list", PLANNER),
+            ("Capacity plans", "capacity-plan-list", PLANNER),
+        ],
         ("History", "history"): [
             ("Plan history", "plan-list", VIEWER),
             ("Plan adherence", "adherence", VIEWER),

@@ -1,6 +1,7 @@
 """Django finds the app's models here. Each is defined in its feature's folder."""
 
 from planner.advice.models import Advice, PastAdvice, QueueState
+from planner.capacity.models import CapacityPlan
 from planner.clusters.models import SchedulerJob
 from planner.dashboard.models import FinishedPeriod, StoredResult
 from planner.dispatch.models import Alarm, Launch, LaunchRules
@@ -17,6 +18,7 @@ __all__ = [
     "Advice",
     "Alarm",
     "BudgetWarning",
+    "CapacityPlan",
     "Clock",
     "FairnessAttempt",
     "FairnessCost",

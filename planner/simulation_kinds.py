@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
-from planner.models import Replay
+from planner.capacity import services as capacity
+from planner.models import CapacityPlan, Replay
 from planner.simulation import replays
 from planner.simulation.models import Simulation
 
@@ -23,4 +24,5 @@ class SimulationKind(NamedTuple):
 # The key names the kind in the `backlog` metric.
 SIMULATION_KINDS = {
     "replays": SimulationKind(Replay, replays.play_next, "Replays to play"),
+    "capacity_plans": SimulationKind(CapacityPlan, capacity.answer_next, "Capacity plans to answer"),
 }

@@ -8,7 +8,10 @@ from core.models import Installation
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
-UPLOAD_PATHS = ("/files/", "/api/v1/uploads/", "/bills/add/", "/replays/", "/api/v1/replays/")
+UPLOAD_PATHS = (
+    *("/files/", "/api/v1/uploads/", "/bills/add/", "/replays/", "/api/v1/replays/"),
+    *("/capacity/add/", "/api/v1/capacity-plans/"),
+)
 
 # Plotly sets inline styles.
 POLICY = (

@@ -90,7 +90,9 @@ def sizes_in(forecast: Forecast, steps: Steps, month: int) -> Sizes:
     for step in steps:
         option = forecast.options[step.option]
         pools[option.pool.id] = option.pool
-        gpus[option.pool.id] += step.units * option.unit_gpus * int(option.active(step.month, month + 1)[month])
+        gpus[option.pool.id] += (
+            step.units * option.unit_gpus * int(option.active(step.month, month + 1)[month])
+        )
     return [(pools[pk], gpus[pk]) for pk in sorted(pools) if gpus[pk] > 0]
 
 

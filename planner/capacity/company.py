@@ -48,7 +48,9 @@ class Company:
         self._ids = numbers(max([0, *self._sites, *self._fleet.pools]) + 1)
         own = (pool for pool in at_full_capacity(self._fleet).pools.values() if pool.is_own)
         self._own = sorted(own, key=size_of, reverse=True)
-        self._card = _gpu_type(question.gpu_type or (self._own[0].gpu_type if self._own else DEFAULT_GPU_TYPE))
+        self._card = _gpu_type(
+            question.gpu_type or (self._own[0].gpu_type if self._own else DEFAULT_GPU_TYPE)
+        )
         self._cloud = SiteSnapshot(next(self._ids), "(cloud)", "Provider", False, CLOUD_COPY_MINUTES, ZERO)
         holdings = [*self._owned(), *self._committed()] if is_real else self._stand_in()
         self._holdings = {each.pool.id: each for each in holdings}
@@ -69,14 +71,16 @@ class Company:
 
     def _pool(self, card: GpuType, site: SiteSnapshot, purchase: str, *offers: Offer) -> PoolSnapshot:
         pk, hardware = next(self._ids), (card.name, card.memory_gb or 0, card.platform, card.speed or 1)
-        name = f"{site.name} {card.name}"
+        name = f"{card.name}, {Purchase(purchase).label.lower()}"
         return PoolSnapshot(pk, f"({pk})", name, site, *hardware, str(purchase), offers=offers)
 
     def _own_pool(self, card: GpuType, site_name: str) -> PoolSnapshot:
         """New GPUs join the pool of their type at their site, so that one job can use both."""
         own_sites = [site for site in self._sites.values() if site.is_own]
         if site_name:
-            own_sites = [each for each in own_sites if plain(site_name) in (plain(each.name), plain(each.slug))]
+            own_sites = [
+                each for each in own_sites if plain(site_name) in (plain(each.name), plain(each.slug))
+            ]
         site = self._own[0].site if self._own and not site_name else next(iter(own_sites), None)
         if site is None:
             pk = next(self._ids)
@@ -91,7 +95,9 @@ class Company:
         return [Holding(self._own_pool(self._card, ""), gpus, self.question.own_price)] if gpus else []
 
     def _owned(self) -> list[Holding]:
-        known = {each.gpu_type.name: float(each.hourly) for each in IdleCost.objects.select_related("gpu_type")}
+        known = {
+            each.gpu_type.name: float(each.hourly) for each in IdleCost.objects.select_related("gpu_type")
+        }
         assumed = self.question.own_price
         if unknown := sorted({pool.gpu_type for pool in self._own} - set(known)):
             price = format_money(assumed, self.currency)
@@ -109,7 +115,9 @@ class Company:
                 raise Unreadable(f"{each} is in {each.currency}, for which there is no exchange rate.")
             offer = replace(PREPAID, instance_gpus=each.instance_gpus)
             pool = self._pool(each.gpu_type, self._sites[each.site_id], Purchase.ON_DEMAND, offer)
-            start, end = ((instant(at) - self._start) / HOUR / MONTH_HOURS for at in (each.starts_at, each.ends_at))
+            start, end = (
+                (instant(at) - self._start) / HOUR / MONTH_HOURS for at in (each.starts_at, each.ends_at)
+            )
             price = float(each.total_price * conversion.factor / each.gpu_hours)
             holdings.append(Holding(pool, each.num_gpus, price, start, end))
         return holdings
@@ -123,7 +131,10 @@ class Company:
             on_demand = on_demand or defaults.on_demand_price
             spot = defaults.spot_price if spot is None else spot
         surcharge, pools = FleetDefaults.load().spot_surcharge_percent / 100, []
-        for purchase, price, extra in ((Purchase.ON_DEMAND, on_demand, ZERO), (Purchase.SPOT, spot, surcharge)):
+        for purchase, price, extra in (
+            (Purchase.ON_DEMAND, on_demand, ZERO),
+            (Purchase.SPOT, spot, surcharge),
+        ):
             if price is None:
                 pools += [pool for pool in quoted if pool.purchase == purchase]
             elif price:

@@ -92,7 +92,10 @@ class Forecast:
         """What the company has already: capacity and cost, each for own and committed GPUs, by month."""
         held = np.zeros((2, 2, len(self.curves)))
         for each in self.market.holdings:
-            amounts = [self.market.capacity_of(each.pool, each.gpus), each.gpus * each.hourly_price * MONTH_HOURS]
+            amounts = [
+                self.market.capacity_of(each.pool, each.gpus),
+                each.gpus * each.hourly_price * MONTH_HOURS,
+            ]
             held[:, 0 if each.pool.is_own else 1] += np.outer(amounts, each.shares(len(self.curves)))
         return held
 

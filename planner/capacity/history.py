@@ -25,7 +25,9 @@ def logged_demand(log: Log) -> Demand:
     """What the log does not say is filled in as for a replay, but every job may rent."""
     rules = PlanningRules.load()
     rules.experiments_may_rent = True
-    demand = demand_of_log(arrivals_in(log.jobs, ReplayConfig(days=int(log.jobs[-1].submit // DAY) + 1), rules))
+    demand = demand_of_log(
+        arrivals_in(log.jobs, ReplayConfig(days=int(log.jobs[-1].submit // DAY) + 1), rules)
+    )
     return replace(demand, notes=(*log.notes, *demand.notes))
 
 
@@ -45,7 +47,11 @@ def own_demand(now: datetime, speed: float) -> Demand:
         if runs := [each for each in group if each.ends_at > each.starts_at and each.num_gpus]:
             assumed += runs[0].trust == Trust.ASSUMED
             is_service = runs[0].job__kind == Kind.INFERENCE
-            arrivals += [_service(each, speed, values) for each in runs] if is_service else [_job(runs, speed, values)]
+            arrivals += (
+                [_service(each, speed, values) for each in runs]
+                if is_service
+                else [_job(runs, speed, values)]
+            )
     if not arrivals:
         raise Unreadable(NO_HISTORY)
     arrivals.sort(key=attrgetter("submit"))
@@ -57,7 +63,9 @@ def own_demand(now: datetime, speed: float) -> Demand:
 
 def _work(run: Any, speed: float) -> float:
     """In GPU seconds at that speed. A slice counts as its fraction."""
-    return float((run.ends_at - run.starts_at).total_seconds() * run.num_gpus * run.gpu_share * run.speed / speed)
+    return float(
+        (run.ends_at - run.starts_at).total_seconds() * run.num_gpus * run.gpu_share * run.speed / speed
+    )
 
 
 def _job(runs: list[Any], speed: float, values: dict[str, float]) -> Arrival:

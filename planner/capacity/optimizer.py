@@ -73,7 +73,9 @@ def _pieces(forecast: Forecast, month: int, least: float) -> tuple[Floats, Float
     return np.diff(points), np.diff(forecast.rent(month, points)) / np.diff(points)
 
 
-def _add_option(solver: Any, rows: list[Any], forecast: Forecast, index: int, *, is_forced: bool) -> list[Any]:
+def _add_option(
+    solver: Any, rows: list[Any], forecast: Forecast, index: int, *, is_forced: bool
+) -> list[Any]:
     """Returns the variables for the units that have been ordered by each month."""
     option = forecast.options[index]
     months = forecast.question.months - option.delivery_months

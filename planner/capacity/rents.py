@@ -12,14 +12,18 @@ from fleet.snapshot import Fleet, PoolSnapshot
 MOST_POOLS = 3  # each for on-demand and spot
 
 
-def rented_pools(fleet: Fleet, like: GpuType, start: Instant, end: Instant, notes: list[str]) -> list[PoolSnapshot]:
+def rented_pools(
+    fleet: Fleet, like: GpuType, start: Instant, end: Instant, notes: list[str]
+) -> list[PoolSnapshot]:
     """The pools that do the work of `like` for least, each at its mean price from `start` to `end`."""
     suitable = (
         _at_mean_price(pool, start, end)
         for pool in fleet.pools.values()
         if pool.memory_gb >= (like.memory_gb or 0) and pool.platform == like.platform
     )
-    ranked = sorted(filter(None, suitable), key=lambda pool: float(pool.offers[0].price_with_surcharge) / pool.speed)
+    ranked = sorted(
+        filter(None, suitable), key=lambda pool: float(pool.offers[0].price_with_surcharge) / pool.speed
+    )
     spot, on_demand = (
         _cheapest([pool for pool in ranked if pool.purchase == purchase])
         for purchase in (Purchase.SPOT, Purchase.ON_DEMAND)

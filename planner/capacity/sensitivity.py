@@ -8,7 +8,7 @@ from planner.capacity.forecast import Forecast
 from planner.capacity.optimizer import best_steps
 from planner.capacity.options import Steps
 
-# The advice changes once another plan gains this share of the cost on it. Below that, it is a matter of a node.
+# The advice changes once another plan gains this share of the cost on it. Any change moves a node or two.
 MARGIN = 0.02
 FALLS, RISES = range(-5, -100, -5), (*range(5, 100, 5), *range(100, 301, 25))
 Driver = Literal["demand", "rent"]

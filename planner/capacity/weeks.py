@@ -46,7 +46,10 @@ def sampled_weeks(demand: Demand, forecast: Forecast, training_value: float) -> 
         start = int(starts[int(len(starts) * ((number + 1) % SAMPLED_WEEKS + 0.5) / SAMPLED_WEEKS)])
         factors = {team: grown(rate, month) * forecast.demand_factor for team, rate in rates.items()}
         gpus = round(project_gpus(question, month) * forecast.demand_factor)
-        jobs = [*_project_jobs(gpus, seconds, training_value), *between(demand.arrivals, start, start + seconds)]
+        jobs = [
+            *_project_jobs(gpus, seconds, training_value),
+            *between(demand.arrivals, start, start + seconds),
+        ]
         weeks.append(Week(month, start, seconds, *resampled(jobs, factors, seconds, forecast.market)))
     return weeks
 
@@ -56,7 +59,13 @@ def _project_jobs(gpus: int, seconds: int, value: float) -> list[Arrival]:
     size = 8 * max(1, gpus // 128)
     sizes = filter(None, [size] * (gpus // size) + [gpus % size])
     job = Arrival(
-        submit=0, seconds=seconds, estimate=seconds, gpus=0, team=PROJECT_TEAM, kind=Kind.TRAINING, value=value
+        submit=0,
+        seconds=seconds,
+        estimate=seconds,
+        gpus=0,
+        team=PROJECT_TEAM,
+        kind=Kind.TRAINING,
+        value=value,
     )
     return [replace(job, gpus=each) for each in sizes]
 

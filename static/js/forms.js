@@ -59,3 +59,17 @@ document.addEventListener("submit", (event) => {
   if (unfinished || isSecondClick || (question && !confirm(question))) event.preventDefault();
   else sentAt.set(form, event.timeStamp);
 });
+
+// The rows of a Django formset. A removed row leaves a gap in the numbers, which the server reads as empty.
+document.addEventListener("click", ({ target }) => {
+  const list = target.closest("[data-rows]");
+  if (!list) return;
+  if (target.closest("[data-remove-row]")) {
+    target.closest("[data-row]").remove();
+    list.querySelector("[data-add-row]").focus();
+  } else if (target.closest("[data-add-row]")) {
+    const total = list.querySelector("[name$=-TOTAL_FORMS]");
+    list.insertAdjacentHTML("beforeend", list.querySelector("template").innerHTML.replaceAll("__prefix__", total.value++));
+    list.lastElementChild.querySelector("input, select").focus();
+  }
+});

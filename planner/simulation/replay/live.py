@@ -151,7 +151,8 @@ class _Replay:
     def _estimate_demand(self, now: Instant) -> None:
         for job in self.stored.jobs.values():  # An overrun has added to its work.
             self._record_arrival(job)
-        recent = [each for each in self.past.values() if now - HISTORY_SECONDS < each.at < now]
+        self.past = {pk: each for pk, each in self.past.items() if each.at > now - HISTORY_SECONDS}
+        recent = [each for each in self.past.values() if each.at < now]
         self.stored = replace(self.stored, demand=Demand.of(recent, now))
 
     def _review_spot(self) -> None:

@@ -1,0 +1,240 @@
+"""An answer's tables, for the page and the workbook."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+from django.utils.text import capfirst
+
+from core.money import format_money
+from core.report_sections import Column, Figure, Section
+from core.text import count, duration
+from planner.capacity import wording
+from planner.capacity.forms import LISTS, QuestionForm
+from planner.models import CapacityPlan
+
+Json = dict[str, Any]
+COSTS = [
+    Column("total_cost", "Full cost", "whole_money"),
+    Column("own_cost", "Own", "whole_money"),
+    Column("committed_cost", "Committed", "whole_money"),
+    Column("rent", "Rent", "whole_money"),
+]
+SAVING, PAYBACK = Column("saving", "Saving", "whole_money"), Column("payback_month", "Paid back", "month")
+SERVICE = [
+    Column("utilization", "Busy, %", "number"),
+    Column("mean_wait_hours", "Mean wait, h", "number"),
+    Column("missed_share", "Deadlines missed, %", "number"),
+]
+STEP_COLUMNS = [
+    Column("month", "When", "month"),
+    Column("action", "Step"),
+    Column("gpus", "GPUs", "number"),
+    Column("gpu_type", "Type"),
+    Column("site", "Site"),
+    Column("from_month", "In effect from", "month"),
+    Column("for_months", "For months", "number"),
+    Column("upfront", "Up front", "whole_money"),
+    Column("hourly_price", "Per GPU hour", "rate"),
+]
+
+
+def _row(figures: Json) -> Json:
+    """With months as dates, and shares in per cent."""
+    months = (key for key in ("month", "from_month", "payback_month") if figures.get(key))
+    shares = (key for key in ("utilization", "missed_share") if figures.get(key))
+    return (
+        figures
+        | {key: date.fromisoformat(figures[key]) for key in months}
+        | {key: figures[key] * 100 for key in shares}
+    )
+
+
+def figures_of(answer: Json) -> list[Figure]:
+    best, as_now, currency = answer["best"], answer["as_now"], answer["currency"]
+    cost, before, saving = (
+        format_money(x, currency) for x in (best["total_cost"], as_now["total_cost"], best["saving"])
+    )
+    month, busy = best["payback_month"], best["utilization"]
+    waits = f"The mean job waits {duration(best['mean_wait_hours'] * 3600)}"
+    return [
+        Figure(f"Full cost in {count(answer['months'], 'month')}", cost, "Own, committed and rented GPUs"),
+        Figure("Saving", saving, f"As now: {before}"),
+        Figure(
+            "Paid back",
+            wording.month_name(month) if month and best["upfront"] else "–",
+            f"Up front: {format_money(best['upfront'], currency)}",
+        ),
+        Figure("Own and committed GPUs busy", "–" if busy is None else wording.percent(busy), waits),
+    ]
+
+
+def answer_sections(answer: Json) -> dict[str, Section]:
+    best, as_now = answer["best"], answer["as_now"]
+    plans = [
+        best | {"name": f"The advice: {best['name']}"},
+        *([as_now] if as_now != best else []),
+        *answer["alternatives"],
+    ]
+    checked = [each for each in plans if each["checked_cost"] is not None]
+    scenarios = [best | {"scenario": "As asked", "best_then": best}, *answer["scenarios"]]
+    gpus = [Column(f"{key}_gpus", label, "number") for key, label in GPU_COLUMNS.items()]
+
+    def section(name: str, title: str, about: str, columns: list[Column], rows: list[Json]) -> Section:
+        return Section(name, title, about, columns, list(map(_row, rows)), answer["currency"], is_whole=True)
+
+    sections = [
+        section(
+            "steps",
+            "What to do, and when",
+            "A retirement's amounts are its resale and its saving." if best["retire"] else "",
+            STEP_COLUMNS,
+            [each | {"action": capfirst(each["action"])} for each in best["steps"]],
+        ),
+        section(
+            "plans",
+            "The plans compared",
+            "Each cost includes the GPUs that you have. Each option is also shown alone, paying or not.",
+            [Column("name", "Plan"), *COSTS, SAVING, PAYBACK, SERVICE[0]],
+            plans,
+        ),
+        section(
+            "checks",
+            "Checked by the scheduler",
+            "The model knows no queue and no job sizes, so the best few plans are played on sampled weeks.",
+            [
+                Column("name", "Plan"),
+                Column("total_cost", "Model", "whole_money"),
+                Column("checked_cost", "Scheduler", "whole_money"),
+                Column("gap", "Difference, %", "number"),
+                Column("waiting_cost", "Price of waiting", "whole_money"),
+                *SERVICE[1:],
+            ],
+            [each | {"gap": _gap(each)} for each in checked],
+        ),
+        section(
+            "scenarios",
+            "If things turn out otherwise",
+            "The advice, unchanged, against going on as now in the same case.",
+            [
+                *(Column("scenario", "Case"), COSTS[0], SAVING, PAYBACK, *SERVICE),
+                *(
+                    Column("then", "Best plan then"),
+                    Column("regret", "It would save a further", "whole_money"),
+                ),
+            ],
+            [each | _with_hindsight(each) for each in scenarios],
+        ),
+        section(
+            "months",
+            "Month by month",
+            f"GPUs are counted as {answer['demand']['gpu_type']}: one that is twice as fast counts as two.",
+            [
+                *(Column("month", "Month", "month"), *COSTS, Column("as_now", "As now", "whole_money")),
+                *(Column("payments", "Paid", "whole_money"), *gpus),
+            ],
+            [
+                row | {"as_now": was["total_cost"]}
+                for row, was in zip(best["monthly"], as_now["monthly"], strict=True)
+            ],
+        ),
+        section(
+            "rents",
+            "The rents that were used",
+            "In the first month. Spot prices include the surcharge for lost work.",
+            [
+                Column("pool", "Pool"),
+                Column("hourly_price", "Per GPU hour", "rate"),
+                Column("max_gpus", "At most, GPUs", "number"),
+            ],
+            answer["rents"],
+        ),
+    ]
+    return {each.name: each for each in sections if each.rows}
+
+
+GPU_COLUMNS = {
+    "own": "Own GPUs",
+    "committed": "Committed GPUs",
+    "rented": "Rented, mean",
+    "mean": "Mean demand",
+    "peak": "Peak demand",
+}
+
+
+def _gap(plan: Json) -> float | None:
+    return (
+        round(100 * (plan["checked_cost"] / plan["total_cost"] - 1), 1) + 0.0 if plan["total_cost"] else None
+    )
+
+
+def _with_hindsight(scenario: Json) -> Json:
+    other = scenario["best_then"]
+    regret = scenario["total_cost"] - other["total_cost"]
+    return (
+        {"then": other["name"], "regret": regret} if regret >= 0.5 else {"then": "The same", "regret": None}
+    )
+
+
+def settings_of(plan: CapacityPlan) -> dict[str, str]:
+    """The question in the form's words."""
+
+    def words(value: Any) -> str:
+        return f"{value:,.10g}" if isinstance(value, float | int) else str(value)
+
+    asked = {key: value for key, value in plan.question.items() if value not in (None, "")}
+    labels = {key: str(field.label) for key, field in QuestionForm.base_fields.items() if key != "name"}
+    settings = {"Demand": plan.source} | {
+        label: words(asked[key]) for key, label in labels.items() if key in asked
+    }
+    for name, (form, _) in LISTS.items():
+        for number, row in enumerate(asked[name], start=1):
+            parts = (
+                f"{field.label or capfirst(key)}: {words(row[key])}"
+                for key, field in form.base_fields.items()
+                if row[key]
+            )
+            settings[f"{capfirst(form.noun)} {number}"] = "; ".join(parts)
+    return settings
+
+
+def question_section(plan: CapacityPlan) -> Section:
+    rows = [{"setting": key, "value": value} for key, value in settings_of(plan).items()]
+    return Section(
+        "question", "The question", "", [Column("setting", "Setting"), Column("value", "Value")], rows, ""
+    )
+
+
+def summary_section(plan: CapacityPlan) -> Section:
+    answer = plan.answer
+    lines = [*answer["verdict"], *map(wording.tipping_sentence, answer["tipping_points"]), *answer["notes"]]
+    return Section(
+        "advice", "The advice", "", [Column("text", str(plan))], [{"text": each} for each in lines], ""
+    )
+
+
+def comparison_sections(plans: Sequence[CapacityPlan]) -> list[Section]:
+    rows = [
+        _row(plan.answer["best"])
+        | {"plan": str(plan), "url": plan.get_absolute_url()}
+        | {key: plan.answer[key] for key in ("currency", "months")}
+        for plan in plans
+    ]
+    columns = [Column("plan", "Plan"), Column("name", "Advice"), Column("months", "Months", "number")]
+    columns += [COSTS[0], Column("as_now_cost", "As now", "whole_money"), SAVING]
+    columns += [Column("upfront", "Up front", "whole_money"), PAYBACK, *SERVICE]
+    about = "Costs can be set side by side only for the same months and demand."
+    settings = [settings_of(plan) for plan in plans]
+    differing = [
+        {"setting": key} | {str(index): each.get(key) for index, each in enumerate(settings)}
+        for key in dict.fromkeys(key for each in settings for key in each)
+        if len({each.get(key) for each in settings}) > 1
+    ]
+    headings = [
+        Column("setting", "Setting"),
+        *(Column(str(index), str(plan)) for index, plan in enumerate(plans)),
+    ]
+    return [
+        Section("answers", "The answers", about, columns, rows, plans[0].answer["currency"]),
+        Section("questions", "Where the questions differ", "", headings, differing, ""),
+    ]

@@ -1,0 +1,119 @@
+"""The answer in sentences."""
+
+from datetime import date
+from typing import Any
+
+from django.utils.text import capfirst
+
+from core.money import format_money
+from core.text import count, duration, listing
+
+AS_NOW = "Go on as now"
+VERBS = {"buy": "buy", "commit": "commit to", "retire": "retire"}
+Json = dict[str, Any]
+
+
+def month_name(month: str) -> str:
+    return f"{date.fromisoformat(month):%B %Y}"
+
+
+def percent(share: float, places: int = 0) -> str:
+    return f"{share * 100:,.{places}f} %"
+
+
+def plan_name(steps: list[Json]) -> str:
+    """The first step with each option, and a summary of the later ones."""
+    by_option: dict[object, list[Json]] = {}
+    for step in steps:
+        by_option.setdefault((step["action"], step["gpu_type"], step["site"], step["for_months"]), []).append(
+            step
+        )
+    return str(capfirst("; ".join(_series(*each) for each in by_option.values())))
+
+
+def _series(first: Json, *later: Json) -> str:
+    words = f"{VERBS[first['action']]} {first['gpus']:,} {first['gpu_type']}"
+    if first["action"] == "commit":
+        words += f" for {count(first['for_months'], 'month')}"
+    words += f" at {first['site']}" if first["site"] else ""
+    words += f" in {month_name(first['month'])}"
+    if not later:
+        return words
+    last = month_name(later[-1]["month"])
+    when = f"in {last}" if len(later) == 1 else f"in {len(later)} steps until {last}"
+    if first["action"] == "commit" and date.fromisoformat(later[-1]["month"]) >= _end_of(first):
+        return f"{words}, and renew or add {when}"
+    return f"{words}, and {sum(each['gpus'] for each in later):,} more {when}"
+
+
+def _end_of(step: Json) -> date:
+    start = date.fromisoformat(step["from_month"])
+    years, month = divmod(start.month - 1 + step["for_months"], 12)
+    return date(start.year + years, month + 1, 1)
+
+
+def verdict(answer: Json) -> list[str]:
+    best, as_now, currency = answer["best"], answer["as_now"], answer["currency"]
+    span, cost = count(answer["months"], "month"), format_money(best["total_cost"], currency)
+    if best["name"] == AS_NOW:
+        due = f" {plan_name(best['steps'])}, as it must be." if best["steps"] else ""
+        sentences = [f"{AS_NOW}: none of the options pays.{due} That costs {cost} in {span}."]
+    else:
+        saving, before = best["saving"], as_now["total_cost"]
+        share = f" ({percent(abs(saving) / before)})" if before > 0 else ""
+        change = f"{format_money(abs(saving), currency)}{share} {'less' if saving >= 0 else 'more'}"
+        sentences = [f"{best['name']}. In {span} that costs {cost}, which is {change} than going on as now."]
+        sentences.append(_money(best, currency))
+    return [*sentences, _service(best, as_now), _check(answer)]
+
+
+def _money(best: Json, currency: str) -> str:
+    words = "Nothing is paid up front."
+    if best["upfront"]:
+        month = best["payback_month"]
+        back = f"has paid back in {month_name(month)}" if month else "does not pay back"
+        words = f"{format_money(best['upfront'], currency)} is paid up front, and {back}."
+    if best["bound_after"]:
+        words += f" {format_money(best['bound_after'], currency)} of the cost falls after these months."
+    return words
+
+
+def _service(best: Json, as_now: Json) -> str:
+    def beside(key: str, write: Any) -> str:
+        ours, before = write(best[key]), None if as_now[key] is None else write(as_now[key])
+        return str(ours if before in (None, ours) else f"{ours} (as now: {before})")
+
+    parts = [f"the mean job waits {beside('mean_wait_hours', lambda hours: duration(hours * 3600))}"]
+    if best["utilization"] is not None:
+        parts.insert(0, f"own and committed GPUs are {beside('utilization', percent)} busy")
+    if best["missed_share"] is not None:
+        parts.append(f"{beside('missed_share', lambda share: percent(share, 1))} of deadlines are missed")
+    return f"{capfirst(listing(parts))}."
+
+
+def _check(answer: Json) -> str:
+    best, as_now, currency = answer["best"], answer["as_now"], answer["currency"]
+    gap = best["checked_cost"] / best["total_cost"] - 1 if best["total_cost"] else 0
+    differs = f"{percent(abs(gap), 1)} {'above' if gap > 0 else 'below'}" if abs(gap) >= 5e-4 else "equal to"
+    days = answer["checked_days"]
+    samples = f"{len(days)} samples of {count(days[0], 'day')}"
+    words = f"Played by the scheduler on {samples}, the cost is {differs} the model's"
+    if best["name"] != AS_NOW:
+        saving = as_now["checked_cost"] - best["checked_cost"]
+        words += f", and the {'saving' if saving >= 0 else 'loss'} is {format_money(abs(saving), currency)}"
+    if answer["is_models_choice"]:
+        return f"{words}."
+    return f"{words}. With waiting priced in, this plan clearly beat the model's first choice."
+
+
+def tipping_sentence(point: Json) -> str:
+    subject = "demand is" if point["driver"] == "demand" else "rents are"
+    way = "higher" if point["limit"] > 0 else "lower"
+    if point["other_plan_at"] is None:
+        words = f"The advice holds even if {subject} {abs(point['limit'])} % {way}."
+    else:
+        change = f"{abs(point['other_plan_at'])} % {way}"
+        words = f"If {subject} {change}, another plan is better: {point['other_plan']}."
+    if point["as_now_at"]:
+        words += f" From {abs(point['as_now_at'])} % {way}, going on as now is cheaper than the advice."
+    return words
