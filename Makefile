@@ -49,6 +49,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.invoices
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.likely_starts
+	$(BIN)/python -m benchmarks.capacity
+	$(BIN)/python -m benchmarks.capacity_backtest
 	$(BIN)/python -m benchmarks.spot
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.node_repair

@@ -23,6 +23,7 @@ class Candidate:
     steps: Steps
     costs: Costs
     check: Check | None = None
+    rent_factor: float = 1  # at which the model has proposed it
 
     @property
     def checked_total(self) -> float:
@@ -46,11 +47,13 @@ def checked_candidates(
     forecast: Forecast, weeks: Sequence[Week], checker: Checker, on_progress: Progress
 ) -> list[Candidate]:
     """The model's best plan comes first. Going on as now is among them."""
-    proposed = [best_steps(forecast.with_rent(factor)) for factor in (1, *RENT_FACTORS)]
-    plans = list(dict.fromkeys([*proposed, forecast.as_now]))
+    plans: dict[Steps, float] = {}
+    for factor in (1, *RENT_FACTORS):
+        plans.setdefault(best_steps(forecast.with_rent(factor)), factor)
+    plans.setdefault(forecast.as_now, min(RENT_FACTORS))
     shares = [part_of(on_progress, n / len(plans), (n + 1) / len(plans)) for n in range(len(plans))]
     return [
-        Candidate(steps, forecast.costs(steps), checker.check(forecast, steps, weeks, share))
+        Candidate(steps, forecast.costs(steps), checker.check(forecast, steps, weeks, share), plans[steps])
         for steps, share in zip(plans, shares, strict=True)
     ]
 

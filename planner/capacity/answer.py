@@ -69,14 +69,14 @@ def capacity_plan(
     for number, (name, then) in enumerate(_scenarios(forecast).items()):
         show = part_of(on_progress, 0.55 + 0.1 * number, 0.65 + 0.1 * number)
         check = checker.check(then, best.steps, sampled_weeks(demand, then, value), show)
-        under, ideal = _Report(company, then), best_steps(then)
+        under, ideal = _Report(company, then), best_steps(then.with_rent(best.rent_factor))
         answer["scenarios"].append(
             under.figures(Candidate(best.steps, then.costs(best.steps), check))
             | {"scenario": name, "best_then": under.figures(Candidate(ideal, then.costs(ideal)))}
         )
     for number, (driver, changes) in enumerate(DIRECTIONS):
         on_progress(0.85 + 0.15 * number / len(DIRECTIONS))
-        point = tipping_point(forecast, best.steps, driver, changes)
+        point = tipping_point(forecast, best, driver, changes)
         other = report.name(point.other_plan) if point.other_plan_at else None
         answer["tipping_points"].append(asdict(point) | {"other_plan": other})
     return answer | {"verdict": wording.verdict(answer), "notes": [*demand.notes, *company.notes]}

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from core.slots import HOUR
+from core.slots import HOUR, Instant
 from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot
 from planner.capacity.demand import Floats
 from planner.capacity.forecast import Forecast
@@ -16,6 +16,7 @@ from planner.capacity.options import MONTH_HOURS, Steps
 from planner.capacity.weeks import Week
 from planner.simulation.replay.fleets import SimulatedFleet, homes_of
 from planner.simulation.replay.live import play_live
+from planner.simulation.replay.outcome import SimulatedJob
 
 Sizes = Sequence[tuple[PoolSnapshot, int]]  # the own and committed pools, with their GPUs
 
@@ -120,12 +121,21 @@ def play(
     return Played(
         model_rent=float(model_rent),
         rent=max(0, rent + left_over * float(with_less - model_rent)),
-        waiting_cost=float(waits @ [each.price_of_waiting(market.empty.rules) for each in jobs]) / hours,
+        waiting_cost=sum(_delay_cost(each, market, end) for each in jobs) / hours,
         jobs=float(members.sum()),
         wait_hours=float(members @ waits) / HOUR,
         deadlines=float(members @ is_due),
         missed=float(members @ (is_due & is_late)),
     )
+
+
+def _delay_cost(played: SimulatedJob, market: Market, end: Instant) -> float:
+    """The price of ending later than on the demand's GPUs at once. A wait for faster ones can be free."""
+    usual = played.job.num_gpus * market.speed / HOUR
+    pace = next((run.work_per_second for run in played.runs if run.end >= end), usual)
+    finish = played.finish or end + (played.true_work - played.work_by(end)) / pace
+    delay = max(0, finish - played.job.release - played.true_work / usual)
+    return delay * played.price_of_waiting(market.empty.rules)
 
 
 def _simulated(market: Market, sizes: Sizes, week: Week, rent_level: float) -> SimulatedFleet:

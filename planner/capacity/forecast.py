@@ -56,7 +56,7 @@ class Forecast:
         return replace(self, curves=[each.scaled(factor) for each in self.curves], demand_factor=factor)
 
     def with_rent(self, factor: float) -> Self:
-        return replace(self, rent_factor=factor)
+        return replace(self, rent_factor=self.rent_factor * factor)
 
     def with_trend(self, percent: float) -> Self:
         return replace(self, rent_trend=percent)

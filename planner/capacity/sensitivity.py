@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from planner.capacity.advice import Candidate
 from planner.capacity.forecast import Forecast
 from planner.capacity.optimizer import best_steps
 from planner.capacity.options import Steps
@@ -33,22 +34,24 @@ class TippingPoint:
     as_now_at: int | None  # where going on as now becomes cheaper than the advice
 
 
-def tipping_point(forecast: Forecast, advice: Steps, driver: Driver, changes: Sequence[int]) -> TippingPoint:
+def tipping_point(
+    forecast: Forecast, advice: Candidate, driver: Driver, changes: Sequence[int]
+) -> TippingPoint:
     plans: dict[int, Steps] = {}
 
     def changed(percent: int) -> Forecast:
         return (forecast.with_demand if driver == "demand" else forecast.with_rent)(1 + percent / 100)
 
     def regret(percent: int) -> float:
-        then = changed(percent)
+        then = changed(percent).with_rent(advice.rent_factor)  # The model, as the scheduler has corrected it.
         plans[percent] = best_steps(then, nodes=QUICK_NODES)
-        return 1 - then.costs(plans[percent]).total / (then.costs(advice).total or 1)
+        return 1 - then.costs(plans[percent]).total / (then.costs(advice.steps).total or 1)
 
     def is_loss(percent: int) -> bool:
         then = changed(percent)
-        return then.costs(advice).total > then.costs(forecast.as_now).total
+        return then.costs(advice.steps).total > then.costs(forecast.as_now).total
 
-    # The scheduler may have overruled the model, which then has a regret from the start.
+    # There is a regret from the start if the scheduler chose to go on as now against the model.
     allowed = MARGIN + max(0, regret(0))
     other_at = _first(changes, lambda percent: regret(percent) > allowed)
     as_now_at = None if is_loss(0) else next(filter(is_loss, changes), None)

@@ -17,7 +17,7 @@ from planner.states import Kind
 SAMPLED_WEEKS = 3
 # The scheduler replans at every event. Above this many jobs they are bundled, and begin and end on the hour.
 EXACT_JOBS = 150
-MOST_JOBS = 500
+MOST_JOBS = 250
 PROJECT_TEAM = "(projects)"
 
 

@@ -109,11 +109,10 @@ def _check(answer: Json) -> str:
 def tipping_sentence(point: Json) -> str:
     subject = "demand is" if point["driver"] == "demand" else "rents are"
     way = "higher" if point["limit"] > 0 else "lower"
-    if point["other_plan_at"] is None:
-        words = f"The advice holds even if {subject} {abs(point['limit'])} % {way}."
-    else:
-        change = f"{abs(point['other_plan_at'])} % {way}"
-        words = f"If {subject} {change}, another plan is better: {point['other_plan']}."
-    if point["as_now_at"]:
-        words += f" From {abs(point['as_now_at'])} % {way}, going on as now is cheaper than the advice."
-    return words
+    other_at, as_now_at = abs(point["other_plan_at"] or 0), abs(point["as_now_at"] or 0)
+    if as_now_at and (not other_at or as_now_at <= other_at):
+        return f"If {subject} {as_now_at} % {way}, going on as now is cheaper."
+    if not other_at:
+        return f"The advice holds even if {subject} {abs(point['limit'])} % {way}."
+    words = f"If {subject} {other_at} % {way}, another plan is better: {point['other_plan']}."
+    return f"{words} From {as_now_at} % {way}, going on as now beats the advice." if as_now_at else words
