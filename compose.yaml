@@ -81,6 +81,8 @@ services:
   long:
     <<: *gpuplan
     command: [serve, --only, long]
+    # A replay's niceness counts only inside this container. This lets planning and pages go first.
+    cpu_shares: 256
     healthcheck: {<<: *check, test: [CMD, gpuplan, alive, long]}
 
   dispatch:

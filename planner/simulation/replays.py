@@ -1,4 +1,4 @@
-"""Requests for replays from the page and the API. A worker runs them, one at a time."""
+"""Requests for replays from the page and the API. A side process plays them, one at a time."""
 
 from collections.abc import Callable
 from dataclasses import asdict

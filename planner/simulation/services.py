@@ -1,25 +1,31 @@
 """Queueing, answering and deleting a simulation of any kind."""
 
 import hashlib
+import logging
+import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
 from django.apps import apps
 from django.core.files.uploadedfile import UploadedFile
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 
 from core.errors import Conflict
 from core.files import store
 from core.imports.errors import Unreadable
-from core.leases import Columns, throttled, work_off_next
+from core.leases import OUTAGES, Columns, throttled, work_off_next
 from core.models import User
 from core.queues import enqueue_on_commit
 from core.services import audit
 from planner.simulation.models import Simulation
 
+logger = logging.getLogger(__name__)
+
 MAX_WAITING = 10
+# An answer may have taken hours, so it waits this often and this long for a busy or absent database.
+STORE_TRIES, STORE_PAUSE_SECONDS = 60, 10
 
 S = TypeVar("S", bound=Simulation)
 
@@ -75,14 +81,45 @@ def simulate_next(
     """
 
     def work(asked: S, claimed: QuerySet[S]) -> Columns:
-        @throttled
-        def show_progress(share: float) -> None:
-            if not claimed.update(percent_done=int(share * 100)):
-                raise _ClaimLost
-
         try:
-            return {"answer": answer(asked, clock(), show_progress), "percent_done": 100}
+            found = answer(asked, clock(), _progress_of(claimed))
         except (Unreadable, _ClaimLost) as error:
             return {"state": Simulation.State.FAILED, "error": str(error)}
+        _store_answer(claimed, found)
+        return {}
 
     return work_off_next(rows, Simulation.State.RUNNING, clock, work)
+
+
+def _progress_of(claimed: QuerySet[S]) -> Callable[[float], None]:
+    stored_percent = 0
+
+    @throttled
+    def show(share: float) -> None:
+        nonlocal stored_percent
+        percent = int(share * 100)
+        try:
+            # On SQLite a write waits for imports, and holds up all others. So most calls only read.
+            is_held = claimed.exists() if percent == stored_percent else claimed.update(percent_done=percent)
+        except OUTAGES as error:
+            logger.warning("A simulation's progress was not stored: %s", error)
+            connection.close_if_unusable_or_obsolete()
+            is_held = True
+        stored_percent = percent
+        if not is_held:
+            raise _ClaimLost
+
+    return show
+
+
+def _store_answer(claimed: QuerySet[S], answer: dict[str, Any]) -> None:
+    for tries_left in reversed(range(STORE_TRIES)):
+        try:
+            claimed.update(state=Simulation.State.DONE, answer=answer, percent_done=100)
+            return
+        except OUTAGES as error:
+            if not tries_left:
+                raise
+            logger.warning("A simulation's answer was not stored yet: %s", error)
+            connection.close_if_unusable_or_obsolete()
+            time.sleep(STORE_PAUSE_SECONDS)
