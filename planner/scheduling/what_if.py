@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from core.slots import FOREVER, SLOT, slot_of
-from fleet.snapshot import Downtime, NodeSnapshot, PoolSnapshot, RackSnapshot
+from core.slots import FOREVER, SLOT, Instant, slot_of
+from fleet.snapshot import Downtime, Fleet, NodeSnapshot, PoolSnapshot, RackSnapshot
+from planner.scheduling.added_gpus import AddedGpus, with_pool
 from planner.scheduling.advance import advance
 from planner.scheduling.lost_gpus import reinstated
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
@@ -17,6 +18,8 @@ class Changes:
     racks_pool_id: int | None = None
     racks: int = 0  # added, or lost when negative
     gpus_per_rack: int = 64
+    gpus_per_node: int = 8  # in a new pool
+    added: AddedGpus | None = None
     lost_site_id: int | None = None
     priced_pool_id: int | None = None
     price_per_gpu_hour: Decimal | None = None
@@ -27,7 +30,9 @@ class Changes:
 def changed(snapshot: Snapshot, changes: Changes) -> Snapshot:
     """Jobs on lost racks are interrupted, as they would be."""
     pools = {pool.id: _changed_pool(pool, changes, snapshot) for pool in snapshot.fleet.pools.values()}
-    snapshot = replace(snapshot, fleet=replace(snapshot.fleet, pools=pools))
+    snapshot = replace(
+        snapshot, fleet=_with_added(replace(snapshot.fleet, pools=pools), changes, snapshot.now)
+    )
     snapshot = replace(snapshot, jobs=_scaled(snapshot, changes.demand_percent / 100))
     if changes.daily_rent_budget is not None:
         snapshot = with_budget(snapshot, changes.daily_rent_budget)
@@ -56,26 +61,42 @@ def _changed_pool(pool: PoolSnapshot, changes: Changes, snapshot: Snapshot) -> P
     if pool.site.id == changes.lost_site_id:
         return replace(pool, racks=lose(lambda rack: True), offers=())
     if pool.id == changes.priced_pool_id and (price := changes.price_per_gpu_hour) is not None:
-        return replace(pool, offers=tuple(replace(offer, price_per_gpu_hour=price) for offer in pool.offers))
+        # Committed hours stay free to the plan, as they are paid for whether or not they are used.
+        offers = (
+            each if each.is_prepaid else replace(each, price_per_gpu_hour=price) for each in pool.offers
+        )
+        return replace(pool, offers=tuple(offers))
     if pool.id == changes.racks_pool_id and changes.racks < 0:
         lost = [rack.id for rack in pool.racks if rack.is_up(snapshot.now, snapshot.now + 1)][changes.racks :]
         return replace(pool, racks=lose(lambda rack: rack.id in lost))
     if pool.id == changes.racks_pool_id:
-        since = slot_of(snapshot.now) * SLOT
-        size, node_gpus = changes.gpus_per_rack, max((n.num_gpus for n in pool.nodes.values()), default=8)
-        added = (
-            RackSnapshot(-number, "new", size, since, nodes=_new_nodes(number, size, node_gpus))
-            for number in range(1, changes.racks + 1)
-        )
-        return replace(pool, racks=(*pool.racks, *added))
+        return _with_racks(pool, changes.racks * changes.gpus_per_rack, 1, changes, snapshot.now)
     return pool
 
 
-def _new_nodes(rack_number: int, rack_gpus: int, node_gpus: int) -> tuple[NodeSnapshot, ...]:
-    return tuple(
-        NodeSnapshot(-rack_number * rack_gpus - first, -rack_number, "new", min(node_gpus, rack_gpus - first))
-        for first in range(0, rack_gpus, node_gpus)
-    )
+def _with_added(fleet: Fleet, changes: Changes, now: Instant) -> Fleet:
+    if changes.added is None:
+        return fleet
+    pool = changes.added.pool_in(fleet)
+    if pool.is_own:
+        pool = _with_racks(pool, changes.added.num_gpus, max(0, changes.racks) + 1, changes, now)
+    return with_pool(fleet, pool)
+
+
+def _with_racks(
+    pool: PoolSnapshot, gpus: int, first_number: int, changes: Changes, now: Instant
+) -> PoolSnapshot:
+    """New racks and their nodes have negative ids, which follow from the racks' numbers."""
+    size, racks = changes.gpus_per_rack, []
+    node_gpus = max((node.num_gpus for node in pool.nodes.values()), default=changes.gpus_per_node)
+    for number, placed in enumerate(range(0, gpus, size), start=first_number):
+        rack_gpus = min(size, gpus - placed)
+        nodes = tuple(
+            NodeSnapshot(-number * size - first, -number, "new", min(node_gpus, rack_gpus - first))
+            for first in range(0, rack_gpus, node_gpus)
+        )
+        racks.append(RackSnapshot(-number, "new", rack_gpus, slot_of(now) * SLOT, nodes=nodes))
+    return replace(pool, racks=(*pool.racks, *racks))
 
 
 def _scaled(snapshot: Snapshot, factor: float) -> dict[int, JobSnapshot]:

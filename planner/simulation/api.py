@@ -21,7 +21,7 @@ class WhatIfSerializer(RecordSerializer[WhatIf]):
 
 
 class WhatIfViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, ReadOnlyModelViewSet[WhatIf]):
-    queryset = WhatIf.objects.select_related("racks_pool", "priced_pool", "lost_site")
+    queryset = WhatIf.objects.select_related("racks_pool", "priced_pool", "lost_site", "added_gpu_type")
     serializer_class = WhatIfSerializer
 
     def perform_create(self, serializer: serializers.BaseSerializer[WhatIf]) -> None:

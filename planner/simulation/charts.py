@@ -7,6 +7,8 @@ import plotly.graph_objects as go
 
 from core.charts import ACCENT, INK, Chart, cell, colour, figure, purchase_area
 
+MOST_DAYS_BY_HOUR = 31
+
 
 def budgets_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
     shades = [colour("buy-on_demand") if row["late"] else ACCENT for row in rows]
@@ -70,7 +72,13 @@ def waiting_prices_chart(rows: list[dict[str, Any]], currency: str) -> Chart:
 
 
 def usage_chart(policies: dict[str, dict[str, list[float]]], own_gpus: int, first_day: int) -> Chart:
-    """The own and the rented GPUs in use in each hour, with a panel for each policy."""
+    """The own and the rented GPUs in use, with a panel for each policy. Long replays show daily means."""
+    hours = max(len(use["own"]) for use in policies.values())
+    step = 24 if hours > 24 * MOST_DAYS_BY_HOUR else 1
+    policies = {
+        name: {key: np.reshape(gpus, (-1, step)).mean(axis=1).round(1).tolist() for key, gpus in use.items()}
+        for name, use in policies.items()
+    }
     peak = max(np.add(use["own"], use["rented"]).max(initial=own_gpus) for use in policies.values())
     drawing = figure(
         [],
@@ -92,8 +100,8 @@ def usage_chart(policies: dict[str, dict[str, list[float]]], own_gpus: int, firs
         for label, purchase in (("own", "own"), ("rented", "on_demand")):
             columns[f"{name}: {label}"] = use[label]
             drawing.add_scatter(
-                x0=first_day + 0.5 / 24,
-                dx=1 / 24,
+                x0=first_day + step / 2 / 24,
+                dx=step / 24,
                 y=use[label],
                 yaxis=f"y{panel}",
                 stackgroup=name,
@@ -102,8 +110,10 @@ def usage_chart(policies: dict[str, dict[str, list[float]]], own_gpus: int, firs
                 hovertemplate=f"%{{y:,.0f}} {label}<extra></extra>",
                 **purchase_area(purchase),
             )
-    rows = [
-        [f"Day {first_day + hour // 24}, {hour % 24}:00", *map(cell, gpus)]
-        for hour, gpus in enumerate(zip(*columns.values(), strict=True))
-    ]
-    return Chart("usage", drawing, [["Day and hour", *columns], *rows])
+    days = range(first_day, first_day + hours // 24)
+    if step == 1:
+        heading, times = "Day and hour", [f"Day {day}, {hour}:00" for day in days for hour in range(24)]
+    else:
+        heading, times = "Day", [f"Day {day}" for day in days]
+    rows = [[time, *map(cell, gpus)] for time, *gpus in zip(times, *columns.values(), strict=True)]
+    return Chart("usage", drawing, [[heading, *columns], *rows])

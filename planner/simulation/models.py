@@ -1,4 +1,5 @@
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,17 @@ from django.db import models
 from django.urls import reverse
 from django.utils.text import capfirst
 
-from core.fields import ExactDecimalField
+from core.fields import ExactDecimalField, short_code
 from core.models import User
 from core.money import format_money, format_rate
 from core.text import count
 from core.validators import Between
-from fleet.models import Pool, Site
+from fleet.models import GpuType, Pool, Site
 from planner.plans.rules import AMOUNT
+from planner.simulation.additions import site_fault, site_named
+from planner.usage.models import IdleCost
+
+MAX_ADDED_GPUS = 100_000
 
 
 class Simulation(models.Model):
@@ -75,6 +80,11 @@ class WhatIf(models.Model):
         DONE = "done", "Done"
         FAILED = "failed", "Failed"
 
+    class Purchase(models.TextChoices):
+        BOUGHT = "own", "Bought"
+        COMMITTED = "committed", "Committed"
+        ON_DEMAND = "on_demand", "On demand"
+
     racks = models.IntegerField(
         "racks to add",
         default=0,
@@ -100,6 +110,42 @@ class WhatIf(models.Model):
     daily_rent_budget = ExactDecimalField(null=True, blank=True, validators=[AMOUNT])
     compare_budgets = models.BooleanField(
         "chart rent against work done", default=False, help_text="Plans the day under several rent budgets."
+    )
+    added_gpus = models.PositiveIntegerField(
+        "GPUs to add", null=True, blank=True, validators=[Between(1, MAX_ADDED_GPUS)]
+    )
+    added_gpu_type = models.ForeignKey(
+        GpuType, models.SET_NULL, null=True, blank=True, related_name="+", verbose_name="of the type"
+    )
+    added_site = models.CharField(
+        "at the site",
+        max_length=100,
+        blank=True,
+        default="",
+        help_text="One of yours, a provider's, or a new name.",
+    )
+    added_price_per_gpu_hour = ExactDecimalField(
+        "their price per GPU hour",
+        null=True,
+        blank=True,
+        validators=[Between(0, 10**7)],
+        help_text="If bought: written off, with power and space. Empty: the type's idle cost.",
+    )
+    added_purchase = models.CharField(
+        "purchase option",
+        max_length=10,
+        choices=Purchase,
+        blank=True,
+        default="",
+        help_text="Empty: committed at a provider's site, and otherwise bought.",
+    )
+    added_region = models.CharField(
+        "residency region of a new site",
+        max_length=20,
+        blank=True,
+        default="",
+        validators=[short_code],
+        help_text="Such as EU. Without one, jobs that are held to regions cannot use it.",
     )
 
     question = models.CharField(max_length=500, blank=True, editable=False)
@@ -135,8 +181,47 @@ class WhatIf(models.Model):
             raise ValidationError({"priced_pool": "Give both the new price and its pool."})
         if self.priced_pool and self.priced_pool.is_own:
             raise ValidationError({"priced_pool": "Only rented pools have a price."})
+        self._clean_added_gpus()
         if not self.describe(""):
             raise ValidationError("Change at least one thing, or ask for the chart of budgets.")
+
+    def _clean_added_gpus(self) -> None:
+        """Validate them, and fill in their purchase option and price."""
+        needed = ("added_gpus", "added_gpu_type", "added_site")
+        optional = ("added_price_per_gpu_hour", "added_purchase", "added_region")
+        given = {name for name in (*needed, *optional) if getattr(self, name) not in (None, "")}
+        if not given:
+            return
+        if (gpu_type := self.added_gpu_type) is None or not given.issuperset(needed):
+            missing = (name for name in needed if name not in given)
+            raise ValidationError(dict.fromkeys(missing, "Added GPUs need a number, a type and a site."))
+        if gpu_type.speed is None:
+            raise ValidationError({"added_gpu_type": f"{gpu_type} has no speed. Enter one under GPU types."})
+        site = site_named(self.added_site, Site.objects.all())
+        if not self.added_purchase:
+            self.added_purchase = (
+                self.Purchase.COMMITTED if site and site.provider_id else self.Purchase.BOUGHT
+            )
+        is_bought = self.added_purchase == self.Purchase.BOUGHT
+        if fault := site_fault(site, is_bought=is_bought):
+            raise ValidationError({"added_site": fault})
+        if site and site == self.lost_site:
+            raise ValidationError({"added_site": f"This what-if loses {site}. Choose another site."})
+        self.added_region = self.added_region.upper()
+        if site and self.added_region not in ("", site.region):
+            raise ValidationError({"added_region": f"{site} exists, and its region is set on its own page."})
+        if self.added_price_per_gpu_hour is None:
+            if not (entered := is_bought and IdleCost.objects.filter(gpu_type=gpu_type).first()):
+                raise ValidationError(
+                    {"added_price_per_gpu_hour": f"Give the price of an hour of one {gpu_type}."}
+                )
+            self.added_price_per_gpu_hour = entered.hourly
+
+    def _added_in_words(self, currency: str) -> str:
+        act = {"committed": "commit to", "on_demand": "rent up to"}.get(self.added_purchase, "buy")
+        site = site_named(self.added_site, Site.objects.all()) or f"{self.added_site} (a new site)"
+        price = format_rate(Decimal(self.added_price_per_gpu_hour), currency)
+        return f"{act} {self.added_gpus:,} {self.added_gpu_type} at {site} for {price} a GPU hour"
 
     @property
     def affected_jobs(self) -> list[dict[str, Any]]:
@@ -153,6 +238,8 @@ class WhatIf(models.Model):
         if self.racks:
             verb = "add" if self.racks > 0 else "lose"
             parts.append(f"{verb} {count(abs(self.racks), 'rack')} in {self.racks_pool}")
+        if self.added_gpus is not None:
+            parts.append(self._added_in_words(currency))
         if self.lost_site:
             parts.append(f"lose {self.lost_site}")
         if self.price_per_gpu_hour is not None:

@@ -20,10 +20,12 @@ from core.services import audit
 from core.slots import day_of, instant, midnight, to_datetime
 from fleet.dominated_pools import PoolFilter
 from fleet.models import FleetDefaults, Pool
+from fleet.snapshot import Fleet
 from planner.engine import Score, check
 from planner.models import Plan, PlanningRules, WhatIf
 from planner.plans.snapshots import period_snapshot
 from planner.scheduling import what_if
+from planner.scheduling.added_gpus import AddedGpus
 from planner.scheduling.diff import Version, changes_between, last_stops
 from planner.scheduling.kpis import Figures, Period, period_of, replayed, rewound
 from planner.scheduling.lateness import late_jobs
@@ -31,6 +33,8 @@ from planner.scheduling.recheck import recheck
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
 from planner.scheduling.search import SolveLimits, search
 from planner.scheduling.snapshot import Placement, Snapshot
+from planner.simulation.additions import gpu_model, site_in
+from planner.simulation.what_if_costs import FixedCosts, WhatIfCosts
 
 MAX_SECONDS = 5  # for each plan; a chart of budgets makes seven
 MAX_WAITING = 20
@@ -87,11 +91,13 @@ class _Variant:
             "experiments_today": today.experiments_done,
         }
 
-    def figures_from_now(self) -> dict[str, Any]:
+    def figures_from_now(self, fixed: FixedCosts) -> dict[str, Any]:
         problem, score = self.problem, self.score
         today = _today(replace(problem.snapshot, placements=self.placements, late_in_plan=self.late))
         waiting = sum(int(job.id) not in self.placements for job in problem.scenario.jobs)
-        return self.figures(today.figures()) | {
+        return {
+            **fixed.with_plan(score),
+            **self.figures(today.figures()),
             "cost": f"{score.cost:.2f}",
             "rent": f"{score.spend:.2f}",
             "waiting": waiting + len(problem.outside),
@@ -124,19 +130,27 @@ def _answer(question: WhatIf, now: datetime, limits: SolveLimits) -> dict[str, A
     live = period_snapshot(now, midnight(today, zone), midnight(today, zone, 1), plan=plan, wanted=wanted)
     baseline = changed = _baseline(live, plan, limits)
     live = replace(live, placements=baseline.placements)
-    snapshot = what_if.changed(live, _changes(question))
+    changes = _changes(question, live.fleet)
+    snapshot = what_if.changed(live, changes)
     if snapshot != live:
         changed = _plan(build_problem(snapshot), limits, baseline.placements)
     affected = _affected_jobs(baseline, changed)
+    end = max(baseline.problem.horizon.end, changed.problem.horizon.end)
+    costs = WhatIfCosts(live, changes, live.now, end)
     answer = {
         "currency": live.currency,
         "as_of": now.isoformat(),
-        "baseline": baseline.figures_from_now(),
-        "changed": changed.figures_from_now(),
+        "until": to_datetime(end).isoformat(),
+        "baseline": baseline.figures_from_now(costs.baseline),
+        "changed": changed.figures_from_now(costs.changed(baseline.placements, changed.placements)),
+        "notes": costs.notes,
         "affected": len(affected),
         "jobs": affected[:MAX_JOBS_NAMED],
     }
-    return answer | ({"budgets": _budgets(snapshot, changed, limits)} if question.compare_budgets else {})
+    if not question.compare_budgets:
+        return answer
+    of_today = WhatIfCosts(live, changes, midnight(today, zone), midnight(today, zone, 1)).changed()
+    return answer | {"budgets": _budgets(snapshot, changed, limits, of_today.total)}
 
 
 def _baseline(live: Snapshot, plan: Plan | None, limits: SolveLimits) -> _Variant:
@@ -167,7 +181,9 @@ def _affected_jobs(baseline: _Variant, changed: _Variant) -> list[dict[str, Any]
     ]
 
 
-def _budgets(snapshot: Snapshot, variant: _Variant, limits: SolveLimits) -> list[dict[str, Any]]:
+def _budgets(
+    snapshot: Snapshot, variant: _Variant, limits: SolveLimits, fixed_cost: Decimal
+) -> list[dict[str, Any]]:
     """Today's figures under several rent budgets. Each covers a whole day, so it plans from midnight."""
     day = _today(snapshot)
 
@@ -176,8 +192,11 @@ def _budgets(snapshot: Snapshot, variant: _Variant, limits: SolveLimits) -> list
         problem = rewound(day, what_if.with_budget(snapshot, budget))
         variant = _plan(problem, limits, variant.placements)
         today = replayed(day, variant.problem, variant.placements).figures()
-        amounts = {"cost": str(to_cents(today.total_cost)), "budget": None if budget is None else str(budget)}
-        return variant.figures(today) | amounts
+        return variant.figures(today) | {
+            "cost": str(to_cents(today.total_cost)),
+            "full_cost": str(to_cents(today.total_cost) + fixed_cost),
+            "budget": None if budget is None else str(budget),
+        }
 
     rows = [row(None)]
     most = Decimal(rows[0]["rent_today"])
@@ -188,11 +207,29 @@ def _budgets(snapshot: Snapshot, variant: _Variant, limits: SolveLimits) -> list
     return rows
 
 
-def _changes(question: WhatIf) -> what_if.Changes:
+def _added_gpus(question: WhatIf, fleet: Fleet) -> AddedGpus | None:
+    if not question.added_gpus:
+        return None
+    if question.added_gpu_type is None:
+        raise ValueError("Its GPU type has been deleted.")
+    is_bought = question.added_purchase == WhatIf.Purchase.BOUGHT
+    return AddedGpus(
+        question.added_gpus,
+        gpu_model(question.added_gpu_type),
+        site_in(fleet, question.added_site, is_bought=is_bought, region=question.added_region),
+        question.added_price_per_gpu_hour,
+        is_on_demand=question.added_purchase == WhatIf.Purchase.ON_DEMAND,
+    )
+
+
+def _changes(question: WhatIf, fleet: Fleet) -> what_if.Changes:
+    defaults = FleetDefaults.load()
     return what_if.Changes(
         racks_pool_id=question.racks_pool_id,
         racks=question.racks,
-        gpus_per_rack=FleetDefaults.load().gpus_per_rack,
+        gpus_per_rack=defaults.gpus_per_rack,
+        gpus_per_node=defaults.gpus_per_node,
+        added=_added_gpus(question, fleet),
         lost_site_id=question.lost_site_id,
         priced_pool_id=question.priced_pool_id,
         price_per_gpu_hour=question.price_per_gpu_hour,

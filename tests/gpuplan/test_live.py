@@ -93,7 +93,7 @@ def test_a_planner_goes_from_a_rack_to_its_job_and_asks_what_if(demo, page):
     page.get_by_role("link", name="What-if").click()
     page.get_by_label("Lose the site").select_option(label="East")
     page.get_by_role("button", name="Run what-if").click()
-    expect(page.get_by_role("row", name="Rent plus the assumed value")).to_contain_text("+€")
+    expect(page.get_by_role("row", name="Full cost")).to_contain_text("+€")
     audit(page)
 
     page.get_by_role("link", name="API").click()

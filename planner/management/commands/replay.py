@@ -16,7 +16,7 @@ from core.money import format_money
 from core.slots import DAY
 from core.text import count, listing
 from planner.simulation.forms import AssumptionsForm, ReplayForm
-from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
+from planner.simulation.replay.assumptions import MAX_DAYS, Assumptions, ReplayConfig
 from planner.simulation.replay.comparison import Progress, compare
 from planner.simulation.replay.live import play_live
 from planner.simulation.replay.logs import read_log
@@ -26,17 +26,19 @@ from planner.simulation.replay.spot_traces import MAX_BYTES, SpotTrace, read_spo
 from planner.simulation.replay.workload_file import Workload, is_workload, read_workload
 
 FIGURES = {
-    "total_cost": ("cost", "{:,.0f}"),
+    "full_cost": ("full cost", "{:,.0f}"),
+    "fixed": ("owned and\ncommitted", "{:,.0f}"),
     "rent": ("rent", "{:,.0f}"),
     "waiting_cost": ("waiting", "{:,.0f}"),
-    "undone_value": ("undone work", "{:,.0f}"),
+    "undone_value": ("undone\nwork", "{:,.0f}"),
     "missed": ("missed", "{:,}"),
-    "own_busy": ("own busy", "{:.1%}"),
-    "mean_wait_hours": ("mean wait", "{:.1f} h"),
+    "own_busy": ("own\nbusy", "{:.1%}"),
+    "mean_wait_hours": ("mean\nwait", "{:.1f} h"),
 }
+TABLE_WIDTH = 130
 # A workload says all else itself.
 FOR_RUNS = {"preemptible", "wait_price", "wait_value_percent", "overrun_percent", "move_price"}
-FOR_WORKLOADS = FOR_RUNS | {"spot_trace", "buy", "commit", "own_price", "committed_price"}
+FOR_WORKLOADS = FOR_RUNS | {"spot_trace", "buy", "commit", "fleet_price", "own_price", "committed_price"}
 SETTINGS = [*ReplayForm.base_fields, *(each.name for each in fields(Assumptions))]
 SETTINGS += ["map", "date_order", "decimal_mark"]
 
@@ -52,9 +54,15 @@ class Command(BaseCommand):
         parser.add_argument("--gpus", metavar="N", help="own GPUs that stand in for a fleet")
         parser.add_argument("--gpu-type", metavar="NAME", help="what the log's jobs ran on (H100)")
         parser.add_argument("--from-day", metavar="N", help="the log's first day is 0")
-        parser.add_argument("--days", metavar="N", help="7 by default")
+        parser.add_argument("--days", metavar="N", help=f"7 by default, and at most {MAX_DAYS}")
         parser.add_argument("--buy", metavar="N", help="compare with buying this many more GPUs")
+        parser.add_argument("--buy-type", metavar="NAME", help="their type (that of the largest own pool)")
+        parser.add_argument("--buy-site", metavar="NAME", help="an own site, or the name of a new one")
         parser.add_argument("--commit", metavar="N", help="compare with committing to this many GPUs")
+        parser.add_argument("--commit-type", metavar="NAME", help="their type (that of the largest own pool)")
+        parser.add_argument(
+            "--commit-site", metavar="NAME", help="a provider's site, or the name of a new one"
+        )
         parser.add_argument("--spot-trace", type=Path, metavar="FILE", help="when spot GPUs are reclaimed")
         parser.add_argument(
             "--runs", type=Path, metavar="FILE", help="play a workload with gpuplan alone, and write its runs"
@@ -166,8 +174,12 @@ def _report(answer: dict[str, Any]) -> str:
     )
     table = Table("", *(Column(label, justify="right") for label, _ in FIGURES.values()), box=None)
     for name, figures in (answer["policies"] | answer["fleets"]).items():
-        table.add_row(name, *(form.format(figures[key]) for key, (_, form) in FIGURES.items()))
-    with (console := Console()).capture() as shown:
+        row = figures | {"fixed": figures["full_cost"] - figures["total_cost"]}
+        table.add_row(name, *(form.format(row[key]) for key, (_, form) in FIGURES.items()))
+    console = Console()
+    # In a narrow terminal the lines wrap. Rich would cut the amounts short.
+    console.width = max(console.width, TABLE_WIDTH)
+    with console.capture() as shown:
         console.print(table)
     return "\n".join([heading, shown.get(), *answer["verdict"], *answer["notes"]])
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from planner.models import PlanningRules
+from planner.simulation.fixed_costs import ASSUMED_OWN_PRICE
 
-MAX_DAYS = 31
+MAX_DAYS = 366
 # The assumptions that take the place of planning rules, with those rules.
 RULES_REPLACED = {
     "value": ("training_value", "deadline_value"),
@@ -52,8 +53,13 @@ class Assumptions:
     load: float = _assumed(
         117, "Load, %", 1, 1000, "Sizes the fleet when there is none, and no number of GPUs."
     )
-    own_price: float = _assumed(1.1, "A bought GPU, per hour", 0, 10**6, "Written off, with power and space.")
-    committed_price: float = _assumed(1.8, "A committed GPU, per hour", 0, 10**6)
+    fleet_price: float = _assumed(
+        float(ASSUMED_OWN_PRICE), "A GPU that you own, per hour", 0, 10**6, "For types without an idle cost."
+    )
+    own_price: float = _assumed(
+        float(ASSUMED_OWN_PRICE), "A bought GPU, per hour", 0, 10**6, "Written off, with power and space."
+    )
+    committed_price: float = _assumed(1.8, "A committed GPU, per hour", 0, 10**6, "Used or not.")
     value: float | None = _rule("Value of work", 10**6, "For each A100 hour.")
     experiment_value: float | None = _rule("The same for experiments", 10**6)
     wait_price: float | None = _rule("Price of waiting, per job and hour", 10**6)
@@ -92,6 +98,11 @@ class ReplayConfig:
     buy: int | None = None
     commit: int | None = None
     assumptions: Assumptions = Assumptions()
+    # Empty: as the largest own pool, and for `commit` at any provider. An unknown site is a new one.
+    buy_type: str = ""
+    buy_site: str = ""
+    commit_type: str = ""
+    commit_site: str = ""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

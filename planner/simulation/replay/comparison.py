@@ -1,23 +1,28 @@
 """Plays the same jobs under gpuplan and under each rule, and says how they compare."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from decimal import Decimal
 from typing import Any
 
-from core.money import format_money
+from core.money import to_cents
 from core.slots import DAY, Instant
-from core.text import count
+from core.text import count, sample
+from planner.scheduling.added_gpus import NEW_ID, AddedGpus
+from planner.simulation.fixed_costs import FixedCost, OwnPrices, owning_cost
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.baselines import BACKFILL, MOST_TRIALS, QUOTA, Rule, tuned
 from planner.simulation.replay.fleets import SimulatedFleet, size_of
 from planner.simulation.replay.live import play_live
+from planner.simulation.replay.options import options_of
 from planner.simulation.replay.outcome import SimulatedJob, costs_of, use_of, waits_of
 from planner.simulation.replay.rule_simulator import RuleSimulator
+from planner.simulation.replay.verdict import verdict
 from planner.simulation.replay.workload import Arrival, gpu_hours
 
 Progress = Callable[[float], object]
-RIVALS = {"tuned": "the best tuned rule", "backfill": "backfill", "quota": "quotas"}
+MOST_POOLS_NAMED = 3
 # The part of the progress bar that tuning the rule takes.
 TUNING_SHARE = 0.2
 
@@ -28,50 +33,82 @@ def compare(
     config: ReplayConfig,
     notes: Sequence[str] = (),
     on_progress: Progress = lambda share: None,
+    *,
+    own_prices: Mapping[str, Decimal] | None = None,
+    committed: FixedCost | None = None,
 ) -> dict[str, Any]:
-    start, assumed = simulated.empty.now, config.assumptions
+    """`own_prices` are those entered, by GPU type. `committed` is what the fleet's commitments cost."""
+    start, currency = simulated.empty.now, simulated.empty.currency
     end = start + config.days * DAY
+    options = options_of(simulated, config)
+    prices = OwnPrices(own_prices or {}, Decimal(str(config.assumptions.fleet_price)))
+    owning = owning_cost(simulated.own_pools, prices, start, end, currency)
+    commitments = committed or FixedCost()
 
-    def figures(played: Sequence[SimulatedJob], fleet: SimulatedFleet = simulated) -> dict[str, Any]:
-        return costs_of(played, fleet, end) | waits_of(played, end) | use_of(played, fleet, end)
+    def figures(played: Sequence[SimulatedJob], added: AddedGpus | None = None) -> dict[str, Any]:
+        fleet = simulated.with_added(added) if added else simulated
+        costs = costs_of(played, fleet, end)
+        fixed = {"owning_cost": float(owning.amount), "committed_cost": float(commitments.amount)}
+        if added:
+            fixed["fixed_cost"] = float(to_cents(added.fixed_cost(end - start)))
+        full = {"full_cost": round(costs["total_cost"] + sum(fixed.values()), 2)}
+        return full | fixed | costs | waits_of(played, end) | use_of(played, fleet, end)
 
-    simulator, by_quota = RuleSimulator(simulated, arrivals), simulated.with_quotas(arrivals)
-    rule = best_rule(simulator, end, lambda share: on_progress(share * TUNING_SHARE))
-    fleets, added = {"optimize": simulated}, {}  # The added GPUs, and their price for an hour.
-    if config.buy:
-        fleets["buy"], added["buy"] = simulated.with_bought(config.buy), (config.buy, assumed.own_price)
-    if config.commit:
-        fleets["commit"] = simulated.with_committed(config.commit)
-        added["commit"] = (config.commit, assumed.committed_price)
+    rules, rule_notes = _under_rules(simulated, arrivals, config.days, figures, on_progress)
     ours: dict[str, dict[str, Any]] = {}
 
     def advance(now: Instant) -> None:
-        on_progress(
-            TUNING_SHARE + (1 - TUNING_SHARE) * (len(ours) + (now - start) / (end - start)) / len(fleets)
-        )
+        done = (len(ours) + (now - start) / (end - start)) / (1 + len(options))
+        on_progress(TUNING_SHARE + (1 - TUNING_SHARE) * done)
 
-    for name, fleet in fleets.items():
-        ours[name] = figures(play_live(fleet, arrivals, until=end, on_progress=advance), fleet)
+    for name, added in {"optimize": None, **options}.items():
+        fleet = simulated.with_added(added) if added else simulated
+        ours[name] = figures(play_live(fleet, arrivals, until=end, on_progress=advance), added)
     capacity = sum(pool.speed * size_of(pool) for pool in simulated.own_pools) * 24 * config.days
+    named_sites = {"buy": config.buy_site, "commit": config.commit_site}
     answer = {
         "question": asdict(config),
-        "currency": simulated.empty.currency,
+        "currency": currency,
         "jobs": len(arrivals),
         "own_gpus": simulated.own_gpus,
         "load": round(gpu_hours(arrivals, config.days) * simulated.speed / capacity, 4),
-        "policies": {
-            "optimize": ours["optimize"],
-            "quota": figures(RuleSimulator(by_quota, arrivals).play(QUOTA, end)),
-            "backfill": figures(simulator.play(BACKFILL, end)),
-            "tuned": figures(simulator.play(rule, end)) | {"rule": str(rule)},
-        },
+        "policies": {"optimize": ours["optimize"], **rules},
         "fleets": {
-            name: {"gpus": gpus, "fixed_cost": round(gpus * price * 24 * config.days, 2), **ours[name]}
-            for name, (gpus, price) in added.items()
+            name: _described(added, simulated, is_site_named=bool(named_sites[name])) | ours[name]
+            for name, added in options.items()
         },
-        "notes": [*notes, f"The tuned rule was picked in hindsight: {rule}.", *_caveats(arrivals, by_quota)],
+        "notes": [*notes, *owning.notes, *commitments.notes, *rule_notes],
     }
-    return answer | {"verdict": list(_verdict(answer))}
+    return answer | {"verdict": list(verdict(answer))}
+
+
+def _under_rules(
+    simulated: SimulatedFleet,
+    arrivals: Sequence[Arrival],
+    days: int,
+    figures: Callable[[Sequence[SimulatedJob]], dict[str, Any]],
+    on_progress: Progress,
+) -> tuple[dict[str, Any], list[str]]:
+    """Each rule's figures, and notes on them. The simulators' memory is free again when this returns."""
+    end, by_quota = simulated.empty.now + days * DAY, simulated.with_quotas(arrivals)
+    policies = {"quota": figures(RuleSimulator(by_quota, arrivals).play(QUOTA, end))}
+    simulator = RuleSimulator(simulated, arrivals)
+    rule = best_rule(simulator, end, lambda share: on_progress(share * TUNING_SHARE))
+    policies["backfill"] = figures(simulator.play(BACKFILL, end))
+    policies["tuned"] = figures(simulator.play(rule, end)) | {"rule": str(rule)}
+    return policies, [f"The tuned rule was picked in hindsight: {rule}.", *_caveats(arrivals, by_quota, days)]
+
+
+def _described(added: AddedGpus, simulated: SimulatedFleet, *, is_site_named: bool) -> dict[str, Any]:
+    """The site is left out where there is no choice of one."""
+    has_choice = added.site.is_own and len({pool.site.id for pool in simulated.own_pools}) > 1
+    return {
+        "gpus": added.num_gpus,
+        "gpu_type": added.model.name,
+        "site": added.site.name if is_site_named or has_choice else None,
+        "is_new_site": is_site_named and added.site.id == NEW_ID,
+        "price_per_gpu_hour": float(added.price_per_gpu_hour),
+    }
 
 
 def best_rule(simulator: RuleSimulator, end: Instant, on_progress: Progress = lambda share: None) -> Rule:
@@ -87,7 +124,7 @@ def best_rule(simulator: RuleSimulator, end: Instant, on_progress: Progress = la
     return tuned(rank)
 
 
-def _caveats(arrivals: Sequence[Arrival], by_quota: SimulatedFleet) -> Iterator[str]:
+def _caveats(arrivals: Sequence[Arrival], by_quota: SimulatedFleet, days: int) -> Iterator[str]:
     largest = Counter[int]()
     for share in (share for pool in by_quota.own_pools for share in pool.reservations):
         largest[share.team_id] = max(largest[share.team_id], share.num_gpus)
@@ -97,31 +134,12 @@ def _caveats(arrivals: Sequence[Arrival], by_quota: SimulatedFleet) -> Iterator[
         yield "Only gpuplan keeps to your daily rent budget."
     if trace := by_quota.spot_trace:
         yield f"Spot is reclaimed as in {trace.name}: it is unavailable {trace.share_out:.0%} of the time."
+    yield from _ending_offers(by_quota, days)
 
 
-def _verdict(answer: dict[str, Any]) -> Iterator[str]:
-    """The comparison in sentences, which state a loss as plainly as a gain."""
-    ours = answer["policies"]["optimize"]
-
-    def money(amount: float) -> str:
-        return format_money(amount, answer["currency"])
-
-    def compared(cost: float, other: float) -> str:
-        if cost == other:
-            return "the same as"
-        share = f" ({abs(cost - other) / other:.1%})" if other else ""
-        return f"{money(abs(cost - other))}{share} {'less' if cost < other else 'more'} than"
-
-    for name, label in RIVALS.items():
-        other = answer["policies"][name]
-        comparison = compared(ours["total_cost"], other["total_cost"])
-        yield (
-            f"With waiting counted, gpuplan costs {comparison} {label}. "
-            f"It rents for {money(ours['rent'])} against {money(other['rent'])}, "
-            f"misses {count(ours['missed'], 'deadline')} against {other['missed']:,}, "
-            f"and jobs wait {ours['mean_wait_hours']:.1f} h against {other['mean_wait_hours']:.1f} h."
-        )
-    for name, fleet in answer["fleets"].items():
-        act = {"buy": "Buying", "commit": "Committing to"}[name]
-        comparison = compared(fleet["total_cost"] + fleet["fixed_cost"], ours["total_cost"])
-        yield f"{act} {fleet['gpus']:,} more GPUs costs {comparison} going on renting."
+def _ending_offers(simulated: SimulatedFleet, days: int) -> Iterator[str]:
+    start, pools = simulated.empty.now, simulated.empty.fleet.pools.values()
+    ends = sorted((pool.offers[-1].end - start, pool.name) for pool in pools if pool.offers)
+    if early := [f"{name} ({count(max(0, end) // DAY, 'day')})" for end, name in ends if end < days * DAY]:
+        named = sample(early[:MOST_POOLS_NAMED], len(early))
+        yield f"Some quotes or commitments end during the replay, and their pools with them: {named}."

@@ -15,6 +15,7 @@ from fleet.models import GpuType, Purchase
 from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, ReservationSnapshot, SiteSnapshot
 from fleet.tariff import Offer
 from planner.models import LaunchRules
+from planner.scheduling.added_gpus import AddedGpus, with_pool
 from planner.scheduling.run_times import PRIOR_HOURS
 from planner.scheduling.snapshot import JobSnapshot, Snapshot, Span
 from planner.simulation.replay.assumptions import Assumptions
@@ -34,6 +35,7 @@ class SimulatedFleet:
     homes: Mapping[str, int]  # site ids, by team
     spot_trace: SpotTrace | None = None
     launch_rules: LaunchRules = field(default_factory=LaunchRules)
+    is_installations: bool = False  # So its commitments are paid for.
 
     @property
     def own_pools(self) -> list[PoolSnapshot]:
@@ -81,19 +83,11 @@ class SimulatedFleet:
     def with_rules(self, **changes: Any) -> Self:
         return replace(self, empty=replace(self.empty, rules=replace(self.empty.rules, **changes)))
 
-    def with_bought(self, gpus: int) -> Self:
-        pool = max(self.own_pools, key=size_of)
-        return self._with(replace(pool, racks=(RackSnapshot(pool.id, "", size_of(pool) + gpus),)))
-
-    def with_committed(self, gpus: int) -> Self:
-        """The fleet with prepaid GPUs at a provider, of the largest own pool's type."""
-        fleet, like = self.empty.fleet, max(self.own_pools, key=size_of)
-        site = _cloud(max(fleet.sites) + 1, "committed", CLOUD_COPY_MINUTES)
-        offer = Offer(0, 0, FOREVER, ZERO, ZERO, 1, gpus, is_prepaid=True)
-        pool = replace(
-            like, id=max(fleet.pools) + 1, slug="(committed)", site=site, racks=(), offers=(offer,)
-        )
-        return self._with(replace(pool, purchase=Purchase.ON_DEMAND.value))
+    def with_added(self, added: AddedGpus) -> Self:
+        pool = added.pool_in(self.empty.fleet)
+        if pool.is_own:
+            pool = replace(pool, racks=(RackSnapshot(pool.id, "", size_of(pool) + added.num_gpus),))
+        return self._with(pool)
 
     def with_quotas(self, arrivals: Sequence[Arrival]) -> Self:
         """At a single site, each team's quota is a share of every pool, in proportion to its work."""
@@ -111,9 +105,7 @@ class SimulatedFleet:
         return result
 
     def _with(self, pool: PoolSnapshot) -> Self:
-        fleet = self.empty.fleet
-        fleet = Fleet(fleet.sites | {pool.site.id: pool.site}, fleet.pools | {pool.id: pool})
-        return replace(self, empty=replace(self.empty, fleet=fleet))
+        return replace(self, empty=replace(self.empty, fleet=with_pool(self.empty.fleet, pool)))
 
 
 def size_of(pool: PoolSnapshot) -> int:

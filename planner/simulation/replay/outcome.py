@@ -97,9 +97,13 @@ def _bare(run: RunSnapshot) -> RunSnapshot:
 
 def _by_hour(runs: Sequence[RunSnapshot], start: Instant, end: Instant) -> list[float]:
     """The mean number of GPUs in use."""
-    changes = np.zeros(end - start + 1, np.int64)
-    for run in runs:
-        changes[run.start - start] += run.num_gpus
-        changes[min(run.end, end) - start] -= run.num_gpus
-    hourly: list[float] = changes.cumsum()[:-1].reshape(-1, HOUR).mean(axis=1).round(1).tolist()
+    hours = (end - start) // HOUR
+    gpus = np.array([run.num_gpus for run in runs], np.int64)
+    changes = np.concatenate([gpus, -gpus])
+    times = np.array([run.start for run in runs] + [min(run.end, end) for run in runs], np.int64)
+    hour, second = np.divmod(times - start, HOUR)
+    # A change holds for its whole hour and all later ones, less the seconds of its hour before it.
+    in_use = np.bincount(hour, changes, hours + 1).cumsum()
+    too_much = np.bincount(hour, changes * second, hours + 1)
+    hourly: list[float] = ((in_use * HOUR - too_much) / HOUR)[:hours].round(1).tolist()
     return hourly

@@ -8,16 +8,17 @@ from zoneinfo import ZoneInfo
 
 from core.imports.formats import plain
 from core.models import Installation, Team
-from core.slots import day_of, instant, midnight
+from core.slots import DAY, day_of, instant, midnight
 from fleet.dominated_pools import PoolFilter
-from fleet.models import GpuType
 from fleet.selectors import load_fleet
 from planner.models import LaunchRules, PlanningRules
 from planner.scheduling.snapshot import Rules, Snapshot
+from planner.simulation.fixed_costs import committed_cost, entered_own_prices
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.comparison import Progress, compare
 from planner.simulation.replay.fleets import A_MONDAY, SimulatedFleet, at_full_capacity, homes_of, stand_in
 from planner.simulation.replay.logs import Log
+from planner.simulation.replay.options import gpu_type_named
 from planner.simulation.replay.spot_traces import SpotTrace
 from planner.simulation.replay.workload import Arrival, arrivals_in, gpu_hours
 
@@ -33,7 +34,12 @@ def replay(
     arrivals, notes = arrivals_in(log.jobs, config, rules), list(log.notes)
     simulated = replace(simulated_fleet(arrivals, config, rules, now, notes), spot_trace=spot_trace)
     config = replace(config, assumptions=config.assumptions.as_played(rules))
-    return compare(simulated, arrivals, config, notes, on_progress)
+    start, committed = simulated.empty.now, None
+    if simulated.is_installations:
+        committed = committed_cost(start, start + config.days * DAY, simulated.empty.currency)
+    return compare(
+        simulated, arrivals, config, notes, on_progress, own_prices=entered_own_prices(), committed=committed
+    )
 
 
 def unattended(rules: PlanningRules) -> Rules:
@@ -46,9 +52,10 @@ def simulated_fleet(
 ) -> SimulatedFleet:
     """The installation's fleet, or a stand-in for it. Adds to `notes` what the user should know about it."""
     installation, assumed = Installation.load(), config.assumptions
-    gpu_type = GpuType.objects.get(name=config.gpu_type)
+    gpu_type = gpu_type_named(config.gpu_type)
     fleet = at_full_capacity(load_fleet(now, now, PoolFilter()))
-    if config.gpus or not any(pool.is_own for pool in fleet.pools.values()):
+    is_stand_in = bool(config.gpus) or not any(pool.is_own for pool in fleet.pools.values())
+    if is_stand_in:
         if not (gpus := config.gpus):
             mean_demand = gpu_hours(arrivals, config.days) / (24 * config.days)
             gpus = max(1, round(mean_demand / assumed.load * 100))
@@ -64,4 +71,6 @@ def simulated_fleet(
             notes.append("No quote is valid, so nothing can be rented.")
     empty = Snapshot(start, zone, installation.currency, unattended(rules), fleet, {})
     homes, launching = homes_of(arrivals, fleet, known), LaunchRules.objects.first() or LaunchRules()
-    return SimulatedFleet(empty, gpu_type.speed or 1, homes, launch_rules=launching)
+    return SimulatedFleet(
+        empty, gpu_type.speed or 1, homes, launch_rules=launching, is_installations=not is_stand_in
+    )

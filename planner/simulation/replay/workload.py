@@ -13,7 +13,7 @@ from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
 from planner.simulation.replay.logs import LoggedJob
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
-MAX_JOBS = 100_000
+MAX_JOBS = 500_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db.models.fields.json import KT
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -11,10 +12,11 @@ from core.web.access import SignedIn, button, needs
 from core.web.pages import posted, submitted
 from planner.models import Replay
 from planner.simulation import replays
-from planner.simulation.charts import usage_chart
+from planner.simulation.charts import MOST_DAYS_BY_HOUR, usage_chart
 from planner.simulation.forms import ReplayForm, ReplayUploadForm
 from planner.simulation.replay.assumptions import ReplayConfig
 from planner.simulation.replay.spot_traces import SpotTrace
+from planner.simulation.replay.verdict import added_in_words
 from planner.simulation.services import simulation_delete
 
 POLICIES = {"optimize": "gpuplan", "tuned": "Tuned rule", "backfill": "Backfill", "quota": "Quotas"}
@@ -22,7 +24,9 @@ COSTS = {
     "rent": "Rent",
     "waiting_cost": "Waiting",
     "undone_value": "Undone work",
-    "fixed_cost": "The added GPUs",
+    "owning_cost": "Own GPUs",
+    "committed_cost": "Commitments",
+    "fixed_cost": "Added GPUs",
 }
 OTHER_COLUMNS = [
     Column("missed", "Deadlines missed", "number"),
@@ -35,7 +39,9 @@ OTHER_COLUMNS = [
 @needs(Role.PLANNER)
 def replay_list(request: SignedIn) -> HttpResponse:
     form = ReplayUploadForm(posted(request), request.FILES or None)
-    context = {"form": form, "replays": replays.log_replays().defer("spot_trace")[:50]}
+    # A year's answer has half a megabyte of hourly figures.
+    listed = replays.log_replays().defer("spot_trace", "answer").annotate(headline=KT("answer__verdict__0"))
+    context = {"form": form, "replays": listed[:50]}
     return _queue_if_valid(request, form, None) or render(request, "planner/replays.html", context)
 
 
@@ -53,6 +59,7 @@ def replay_page(request: SignedIn, pk: int) -> HttpResponse:
         context |= {
             "sections": _sections(answer),
             "is_gain": ours < min(others),
+            "is_daily": asked.question["days"] > MOST_DAYS_BY_HOUR,
             "usage": usage_chart(hourly, answer["own_gpus"], asked.question["from_day"]),
         }
     return _queue_if_valid(request, form, asked) or render(request, "planner/replay.html", context)
@@ -87,13 +94,18 @@ def _cost(outcome: dict[str, Any]) -> float:
 
 
 def _sections(answer: dict[str, Any]) -> list[Section]:
+    # Replays stored by the last release leave out what the fleet itself costs.
+    cost_label = "Full cost" if "full_cost" in answer["policies"]["optimize"] else "Cost"
+
     def section(name: str, title: str, about: str, outcomes: dict[str, dict[str, Any]]) -> Section:
-        costs = {key: label for key, label in COSTS.items() if any(key in each for each in outcomes.values())}
+        costs = {
+            key: label for key, label in COSTS.items() if any(each.get(key) for each in outcomes.values())
+        }
         rows: list[dict[str, Any]] = [dict.fromkeys(costs, 0) | each for each in outcomes.values()]
         for label, row in zip(outcomes, rows, strict=True):
             row.update(name=label, cost=_cost(row), own_busy=row["own_busy"] * 100)
         series = {label: [row[key] for row in rows] for key, label in costs.items()}
-        money = [Column(key, label, "money") for key, label in {"cost": "Cost", **costs}.items()]
+        money = [Column(key, label, "money") for key, label in {"cost": cost_label, **costs}.items()]
         chart = stacked_bars(list(outcomes), series, answer["currency"])
         columns = [Column("name", ""), *money, *OTHER_COLUMNS]
         return Section(name, title, about, columns, rows, answer["currency"], chart)
@@ -103,8 +115,8 @@ def _sections(answer: dict[str, Any]) -> list[Section]:
     about = f"The same jobs and estimates. Deadlines that fell due: {due:,}."
     sections = [section("policies", "The policies", about, policies)]
     if fleets := answer["fleets"]:
-        names = {"buy": "Buy {gpus:,}", "commit": "Commit to {gpus:,}"}
+        names = {"buy": "Buy", "commit": "Commit to"}
         ways = {"Keep renting": policies["gpuplan"]}
-        ways |= {names[name].format(**each): each for name, each in fleets.items()}
+        ways |= {f"{names[name]} {added_in_words(each)}": each for name, each in fleets.items()}
         sections.append(section("fleets", "Buy, commit or keep renting", "Each is planned by gpuplan.", ways))
     return sections

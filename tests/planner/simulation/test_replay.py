@@ -260,7 +260,13 @@ def test_the_figures_of_a_day_that_can_be_worked_out_by_hand(db):
         (0, 105.6),
         (8, 172.8),
     ]
-    assert answer["verdict"][3] == "Buying 4 more GPUs costs €69.93 (196.0%) more than going on renting."
+    # The 8 GPUs that are there cost 1.10 an hour in every row.
+    rows = (answer["policies"]["optimize"], answer["fleets"]["buy"])
+    assert [(each["owning_cost"], each["full_cost"]) for each in rows] == [(211.2, 246.87), (211.2, 316.8)]
+    assert answer["verdict"][3] == (
+        "Buying 4 H100 for €1.10 a GPU hour costs €317 in all, €69.93 (28.3%) more than going on renting. "
+        "It misses 0 deadlines against 1."
+    )
 
 
 def test_the_command_plays_against_the_real_fleet_and_repeats_exactly(company, tmp_path):
