@@ -44,7 +44,7 @@ def test_the_baseline_is_the_live_plan_even_if_a_cheaper_one_exists(company):
 
 
 def ask_api(company, **fields):
-    """The answer's two sides with amounts as numbers, and the what-if. It is 09:15, 38.75 h before the end."""
+    """The answer's two sides as numbers, and the what-if. It is asked `HOURS` before the plan's end."""
     company.go_to("09:15")
     made = company.api(company.planner).post("/api/v1/what-ifs/", fields, format="json")
     assert made.status_code == 201, made.text
@@ -93,7 +93,8 @@ def test_any_type_is_added_at_any_site_at_its_full_cost(company, where, words, p
     page = company.browser(company.planner).get(question.get_absolute_url()).text
     change = after["full_cost"] - before["full_cost"]
     assert f"€{abs(change):,.0f} {'less' if change < 0 else 'more'} than the current plan" in page
-    assert page.count(f"€{after['full_cost']:,.0f}") == 2 and "<Oslo>" not in page
+    assert f"costs €{after['full_cost']:,.0f} in all" in page and "<Oslo>" not in page
+    assert f"€{after['full_cost']:,.0f}" in page.partition("Full cost")[2].partition("</tr>")[0]
     assert (Site.objects.count(), Pool.objects.count()) == (2, 3)
 
 
