@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.db.models import QuerySet
@@ -49,6 +49,7 @@ class WhatIfForm(RecordForm[WhatIf]):
         self.offer("racks_pool", active_pools().filter(purchase=Purchase.OWN))
         self.offer("priced_pool", active_pools().exclude(purchase=Purchase.OWN))
         self.offer("added_gpu_type", GpuType.objects.exclude(speed=None))
+        cast(forms.ChoiceField, self.fields["added_purchase"]).choices = [("", "–"), *WhatIf.Purchase.choices]
 
 
 def _gpus(label: str, about: str) -> forms.IntegerField:

@@ -51,6 +51,7 @@ COMMANDS = {
     "import metrics node.prom --site North": "new",
     "replay log.txt --from-day 7 --days 7": "gpuplan",
     "replay log.txt --gpus 512 --buy 128 --commit 128": "128",
+    "replay log.txt --days 30 --buy 64 --buy-type B200 --buy-site Oslo --own-price 2.40": "64 B200 at Oslo",
     "token admin --list": "Invented",
     "token admin --revoke 2": "",
 }

@@ -96,7 +96,13 @@ def _under_rules(
     rule = best_rule(simulator, end, lambda share: on_progress(share * TUNING_SHARE))
     policies["backfill"] = figures(simulator.play(BACKFILL, end))
     policies["tuned"] = figures(simulator.play(rule, end)) | {"rule": str(rule)}
-    return policies, [f"The tuned rule was picked in hindsight: {rule}.", *_caveats(arrivals, by_quota, days)]
+    notes = [f"The tuned rule was picked in hindsight: {rule}.", *_caveats(arrivals, by_quota, days)]
+    if stranded := sum(not pools for pools in simulator.suitable.values()):
+        notes.insert(
+            0,
+            f"No pool suits {count(stranded, 'job')}. Such a job waits to the end, which the costs include.",
+        )
+    return policies, notes
 
 
 def _described(added: AddedGpus, simulated: SimulatedFleet, *, is_site_named: bool) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def verdict(answer: dict[str, Any]) -> Iterator[str]:
     for name, label in RIVALS.items():
         other = answer["policies"][name]
         yield (
-            f"gpuplan costs {compared(ours, other)} {label}. "
+            f"With waiting counted, gpuplan costs {compared(ours, other)} {label}. "
             f"It rents for {money(ours['rent'])} against {money(other['rent'])}, "
             f"misses {count(ours['missed'], 'deadline')} against {other['missed']:,}, "
             f"and jobs wait {ours['mean_wait_hours']:.1f} h against {other['mean_wait_hours']:.1f} h."

@@ -13,7 +13,7 @@ from planner.simulation.replay.assumptions import Assumptions, ReplayConfig
 from planner.simulation.replay.logs import LoggedJob
 from planner.states import KINDS_WITH_DEADLINE, Kind
 
-MAX_JOBS = 500_000
+MAX_JOBS = 300_000  # A replay needs about 5 kB for each.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -32,8 +32,8 @@ OTHER_COLUMNS = [
     Column("missed", "Deadlines missed", "number"),
     Column("own_busy", "Own GPUs busy, %", "number"),
     Column("mean_wait_hours", "Mean wait, h", "number"),
-    Column("p95_wait_hours", "Wait, 95th percentile", "number"),
 ]
+P95_WAIT = Column("p95_wait_hours", "Wait, 95th percentile", "number")
 
 
 @needs(Role.PLANNER)
@@ -97,7 +97,9 @@ def _sections(answer: dict[str, Any]) -> list[Section]:
     # Replays stored by the last release leave out what the fleet itself costs.
     cost_label = "Full cost" if "full_cost" in answer["policies"]["optimize"] else "Cost"
 
-    def section(name: str, title: str, about: str, outcomes: dict[str, dict[str, Any]]) -> Section:
+    def section(
+        name: str, title: str, about: str, outcomes: dict[str, dict[str, Any]], *more: Column
+    ) -> Section:
         costs = {
             key: label for key, label in COSTS.items() if any(each.get(key) for each in outcomes.values())
         }
@@ -107,13 +109,13 @@ def _sections(answer: dict[str, Any]) -> list[Section]:
         series = {label: [row[key] for row in rows] for key, label in costs.items()}
         money = [Column(key, label, "money") for key, label in {"cost": cost_label, **costs}.items()]
         chart = stacked_bars(list(outcomes), series, answer["currency"])
-        columns = [Column("name", ""), *money, *OTHER_COLUMNS]
+        columns = [Column("name", ""), *money, *OTHER_COLUMNS, *more]
         return Section(name, title, about, columns, rows, answer["currency"], chart)
 
     policies = _policies(answer)
     due = policies["gpuplan"]["deadlines"]
     about = f"The same jobs and estimates. Deadlines that fell due: {due:,}."
-    sections = [section("policies", "The policies", about, policies)]
+    sections = [section("policies", "The policies", about, policies, P95_WAIT)]
     if fleets := answer["fleets"]:
         names = {"buy": "Buy", "commit": "Commit to"}
         ways = {"Keep renting": policies["gpuplan"]}

@@ -128,6 +128,13 @@ def test_the_api_adds_gpus_and_the_page_shows_their_full_cost(company):
     assert "B200 has been renamed or deleted" in browser.get(address).text
 
 
+def test_a_job_that_fits_no_pool_is_named_as_a_cause_of_cost(db):
+    log = Log([LoggedJob(0, HOUR, 16, kind="experiment")], [])
+    answer = replay(log, ReplayConfig(gpus=8, days=1, buy=8), timezone.now())
+    assert "No pool suits 1 job." in " ".join(answer["notes"])
+    assert (answer["policies"]["optimize"]["finished"], answer["fleets"]["buy"]["finished"]) == (0, 1)
+
+
 def test_a_replay_covers_a_year(db):
     jobs = [LoggedJob(day * DAY, 2 * HOUR, 16, kind="finetune") for day in (0, 200, MAX_DAYS - 1)]
     config = ReplayConfig(gpus=8, days=MAX_DAYS, assumptions=Assumptions(estimate_error=0))

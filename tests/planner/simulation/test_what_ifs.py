@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from fleet.models import Commitment, GpuType, Pool, Site
 from fleet.services.quotes import commitment_save
-from planner.models import IdleCost, WhatIf
+from planner.models import IdleCost, Run, WhatIf
 from planner.simulation.what_ifs import answer_next, what_if_ask
 from tests.company import ITERATIONS, fresh, local
 
@@ -135,6 +135,16 @@ def test_commitments_and_lost_racks_are_paid_for_and_a_new_rate_counts_once(comp
     before, after, _ = ask_api(company, lost_site="north", **repriced)
     assert (before["committed_cost"], after["committed_cost"]) == (512 * 14.75, 256 * 14.75)
     assert (after["whole_rent"], after["owning_cost"]) == (0, before["owning_cost"])
+
+
+def test_the_rent_of_a_running_job_counts_from_now_on(company):
+    company.submit(gpus=256, hours=6)
+    company.plan()
+    company.go_to("12:00")
+    company.plan()
+    (run,) = Run.objects.filter(state="running")
+    hours_left = (run.ends_at - timezone.now()).total_seconds() / 3600
+    assert Decimal(ask(company, demand_percent=50).answer["baseline"]["whole_rent"]) == 256 * 3 * hours_left
 
 
 def test_each_budget_has_the_days_full_cost(company):
