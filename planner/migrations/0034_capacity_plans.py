@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("planner", "0031_advice"),
+        ("planner", "0033_added_gpus"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
