@@ -14,6 +14,7 @@ from fleet.models import Site
 from gpuplan import home
 from gpuplan.backups.archive import FOLDERS
 from gpuplan.database import require_current
+from gpuplan.demo.capacity import add_capacity_plan
 from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.past_month import add_past_month
 from gpuplan.demo.people import add_member_limit, add_people, hand_out_jobs
@@ -50,6 +51,7 @@ def prepare_demo(*, now: datetime) -> None:
     with transaction.atomic():
         hand_out_jobs()
         add_member_limit()
+    add_capacity_plan(now=now)
     marker.write_text(today)
 
 

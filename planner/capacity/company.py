@@ -59,7 +59,8 @@ class Company:
             *map(self._commitment, question.commitments),
             *map(self._retirement, question.retirements),
         ]
-        rules = unattended(PlanningRules.load())
+        # All demand is served, whatever a day's rent may be today.
+        rules = replace(unattended(PlanningRules.load()), daily_rent_budget=None)
         self.market = Market(
             Snapshot(A_MONDAY, ZoneInfo("UTC"), self.currency, rules, Fleet(self._sites, {}), {}),
             LaunchRules.objects.first() or LaunchRules(),

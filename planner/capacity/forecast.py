@@ -42,7 +42,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class Forecast:
-    """`curves` go beyond the question's months if demand is known to fall soon after them."""
+    """`curves` go a year past the question's months, so that a late step answers for what it binds."""
 
     question: Question
     market: Market
@@ -144,7 +144,4 @@ def forecast_of(question: Question, demand: Demand, market: Market, options: Seq
     for month in range(question.months + LOOK_AHEAD_MONTHS):
         load = np.sum([each * grown(rate, month) for rate, each in loads.items()], axis=0)
         curves.append(LoadCurve.of(*(load + project_gpus(question, month))))
-    last, *later = (each.mean for each in curves[question.months - 1 :])
-    if min(later) >= 0.99 * last:
-        del curves[question.months :]
     return Forecast(question, market, options, curves, question.rent_trend)

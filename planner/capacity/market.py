@@ -18,6 +18,7 @@ from planner.scheduling.snapshot import Snapshot
 from planner.simulation.replay.workload import Arrival
 
 MOST_LEVELS = 256
+UNLIMITED = 2**30
 
 
 @dataclass(frozen=True)
@@ -99,17 +100,18 @@ class Market:
         # needs on-demand GPUs lies between the least that is possible and its share of all the load.
         least = np.maximum(0, curve.without_spot - capacity)
         on_demand = (least + excess * curve.without_spot / np.maximum(curve.total, 1e-9)) / 2
-        with_spot, without_spot = self._price_lists
-        rent = np.interp(on_demand, *without_spot) + np.interp(excess - on_demand, *with_spot)
+        loads, spot_loads, spot_rents, other_rents = self._price_list
+        spot = np.minimum(excess - on_demand, np.interp(excess, loads, spot_loads))
+        rent = np.interp(spot, spot_loads, spot_rents)
+        rent += np.interp(excess - spot, loads - spot_loads, other_rents)
         return np.asarray(rent @ curve.weights)
 
     @cached_property
-    def _price_lists(self) -> list[tuple[Floats, Floats]]:
-        """With and without spot: the loads at which the next pool is needed, and the rent until then."""
-        lists = []
-        for pools in (self.rented, [each for each in self.rented if each.purchase != Purchase.SPOT]):
-            pools = sorted(pools, key=self.price_of)
-            sizes = np.array([self.capacity_of(each, each.offers[0].max_gpus or 1e9) for each in pools])
-            rents = sizes * [self.price_of(each) for each in pools]
-            lists.append((np.append(0, sizes.cumsum()), np.append(0, rents.cumsum())))
-        return lists
+    def _price_list(self) -> Floats:
+        """Running totals over the pools, cheapest first: capacity, its spot part, and each part's rent."""
+        rows = [(0.0, 0.0, 0.0, 0.0)]
+        for pool in sorted(self.rented, key=self.price_of):
+            size = self.capacity_of(pool, pool.offers[0].max_gpus or UNLIMITED)
+            rent = size * self.price_of(pool)
+            rows.append((size, size, rent, 0) if pool.purchase == Purchase.SPOT else (size, 0, 0, rent))
+        return np.cumsum(rows, axis=0).T

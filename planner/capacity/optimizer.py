@@ -57,7 +57,9 @@ def best_steps(forecast: Forecast, *, only: Collection[int] | None = None, nodes
         for index, totals in ordered.items()
         for month, units in enumerate(np.diff([0, *(round(each.solution_value()) for each in totals)]))
     )
-    return tuple(sorted(step for step in steps if step.units))
+    months, options = forecast.question.months, forecast.options
+    in_time = (step for step in steps if step.month + options[step.option].delivery_months < months)
+    return tuple(sorted(step for step in in_time if step.units))
 
 
 def _pieces(forecast: Forecast, month: int, least: float) -> tuple[Floats, Floats]:
@@ -78,7 +80,7 @@ def _add_option(
 ) -> list[Any]:
     """Returns the variables for the units that have been ordered by each month."""
     option = forecast.options[index]
-    months = forecast.question.months - option.delivery_months
+    months = len(forecast.curves) - option.delivery_months
     peak = max(float(each.total[-1]) for each in forecast.curves)
     enough = math.ceil(peak / abs(forecast.market.capacity_of(option.pool, option.unit_gpus))) + 1
     at_once = min(enough, option.max_units or enough)

@@ -81,7 +81,8 @@ def resampled(
     work = np.array([each.gpus * min(each.seconds, seconds) for each in jobs], float)
     is_exact = weights.sum() <= EXACT_JOBS
     least_work = 0 if is_exact else _least_work(work, weights)
-    widest = max(8, float(work @ weights) / seconds / 32)
+    busy = float(np.quantile(load_of(jobs, seconds), 0.9) * (work @ weights) / max(1, work.sum()))
+    widest = max(8, busy / 24)  # Wider bundles would leave gaps in the fleet that real jobs fill.
     owed, waiting = defaultdict[int, float](float), defaultdict[int, float](float)
     arrivals: list[Arrival] = []
     members: list[float] = []

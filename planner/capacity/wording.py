@@ -64,6 +64,9 @@ def verdict(answer: Json) -> list[str]:
         change = f"{format_money(abs(saving), currency)}{share} {'less' if saving >= 0 else 'more'}"
         sentences = [f"{best['name']}. In {span} that costs {cost}, which is {change} than going on as now."]
         sentences.append(_money(best, currency))
+    cheaper = (each["total_cost"] < 0.999 * best["total_cost"] for each in answer["alternatives"])
+    if answer["is_models_choice"] and any(cheaper):
+        sentences.append("The plans that cost less in these months cost more in the year after them.")
     return [*sentences, _service(best, as_now), _check(answer)]
 
 

@@ -75,6 +75,7 @@ def add_rows(company, number):
     add(planner.WhatIf, asked_at=now, asked_by=user, lost_site=site)
     add(planner.Replay, question={"days": 1, "from_day": 0, "gpus": 8}, asked_at=now, asked_by=user)
     add(planner.Replay, kind="waiting_prices", question={}, asked_at=now, asked_by=user)
+    add(planner.CapacityPlan, question={"months": 1}, asked_at=now, asked_by=user)
     alarm_raise(name, name, "/", now=now)
 
     add(billing.InternalRate, gpu_type=gpu_type, rate=1)

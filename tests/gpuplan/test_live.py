@@ -156,6 +156,28 @@ def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(de
         expect(page.locator(".js-plotly-plot .bars").first).to_be_attached()
 
 
+def test_a_planner_changes_the_demos_capacity_plan_and_watches_it_finish(demo, page, tmp_path):
+    (path := tmp_path / "log.csv").write_text("submit,duration,gpus\n0,86400,8\n0,86400,8\n")
+    sign_in(page, demo, "Capacity planner")
+    page.goto(f"{demo.address}/capacity/")
+    page.get_by_role("link", name="Invented").click()
+    expect(page.locator(".why")).to_contain_text("less than going on as now", timeout=300_000)
+    page.get_by_role("link", name="Change and ask again").click()
+    for noun in ("purchase", "commitment", "pool", "team", "project"):
+        page.get_by_role("button", name=f"Remove this {noun}").click()
+    page.get_by_role("button", name="Add a purchase").click()
+    page.get_by_label("GPU type").select_option("H100")
+    page.get_by_label("Price per GPU").fill("20000")
+    page.get_by_label("Job log").set_input_files(path)
+    for label, value in {"Own GPUs": "0", "Growth of demand": "0"}.items():
+        page.get_by_label(label).fill(value)
+    audit(page)
+    page.get_by_role("button", name="Find the best plan").click()
+    expect(page.locator(".why")).to_contain_text("Buy 16 H100")
+    expect(page.locator(".js-plotly-plot")).to_have_count(3)
+    audit(page)
+
+
 def test_a_planner_replays_a_log_and_watches_it_finish(demo, page, tmp_path):
     (path := tmp_path / "log.csv").write_text(
         "submit,duration,gpus\n" + "".join(f"{index * 900},7000,8\n" for index in range(20))

@@ -49,7 +49,8 @@ lead    lead    /teams/ID/members/MEMBER/
 -       lead    /teams/ID/job-defaults/
 -       planner /jobs/ID/{pin,approve,proposal}/ /plans/{replan,stop,ID/publish,ID/discard}/
 planner planner /check-up/ /{what-if,replays}/{,ID/} /settings/{rules,rules/waiting,fleet-defaults,teams}/
--       planner /settings/rules/waiting/replay/
+-       planner /settings/rules/waiting/replay/ /capacity/ID/delete/
+planner planner /capacity/{,add/,compare/,ID/,ID/export/}
 planner planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/{,add/,ID/}
 -       planner /fleet/{gpu-types,sites,pools,racks,outages,reservations}/ID/delete/
 -       planner /{what-if,replays}/ID/delete/ /fleet/racks/ID/{fail,repair}/ /fleet/clusters/ID/sync/
@@ -115,7 +116,7 @@ planner -       {sharing-advice,speed-corrections}/ shared-nodes/ID/configuratio
 planner -       invoices/ID/{machines,reconciliation}/ disputes/{,ID/,ID/credit-lines/}
 -       admin   disputes/ID/state/ bill-rules/preview/
 planner planner {what-ifs,replays,outages,reservations,shared-nodes,idle-costs}/{,ID/} {rules,fleet-defaults}/
-planner planner waiting-prices/
+planner planner waiting-prices/ capacity-plans/{,ID/}
 planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
 planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,internal-rates}/{,ID/}
 planner admin   exchange-rates/{,ID/} closed-months/

@@ -21,6 +21,8 @@ from fleet.services.sharing import shared_nodes_save
 from planner import models as planner
 from planner.advice.commands import Target, recipe_for
 from planner.advice.models import StoredMove
+from planner.capacity import services as capacity
+from planner.capacity.question import PurchaseOption, Question
 from planner.dispatch.alarms import alarm_raise
 from planner.scheduling.cluster_queue.moves import Move, MoveKind
 from planner.scheduling.cluster_queue.state import JobTraits, QueuedJob
@@ -183,6 +185,7 @@ class World:
         name(source, "sources", "metric-sources")
         log = SimpleUploadedFile("<x-evil>.csv", b"submit_time,duration,gpus\n0,60,8\n")
         name(replay_ask(log, ReplayConfig(), by=self.planner, now=now), "replays")
+        name(capacity_plan(log, self.planner), "capacity", "capacity-plans")
         name(Channel.objects.create(name=HOSTILE, address=f"json://{CLOSED}/"), "channels")
         cell = SECRET_NAME.replace('"', "")
         rows = f"name,team,kind,gpus,hours,{cell}\n{cell},language,training,1,1,\n"
@@ -196,3 +199,11 @@ class World:
         token_create(self.lead, name=SECRET_NAME)
         name(self.lead.tokens.get(), "tokens"), name(self.lead, "users")
         name(ChangeRecord.objects.first(), "changes")
+
+
+def capacity_plan(log, by):
+    purchase = PurchaseOption(gpu_type="H100", site=HOSTILE, hourly_price=0.001)
+    question = Question(name=HOSTILE, months=1, gpus=0, purchases=(purchase,))
+    asked = capacity.capacity_plan_ask(question, log, by=by, now=timezone.now())
+    capacity.answer_next(timezone.now)
+    return asked

@@ -10,6 +10,7 @@ from billing.models import Invoice
 from fleet import models as fleet
 from fleet.services.outages import rack_fail
 from planner import models as planner
+from planner.capacity.forms import LISTS
 from tests.billing.books import at, hours, typed
 from tests.company import fresh
 from tests.planner.usage.measuring import ran
@@ -152,6 +153,12 @@ def on_plans(world):
     planner.Replay.objects.update(state=planner.Replay.State.FAILED)
     yield Action(f"/replays/{ids['replays']}/", None, {"seed": 2}, is_form=True)
     yield Action(f"/replays/{ids['replays']}/delete/", None)
+    rows = {f"{name}-{count}_FORMS": 0 for name in LISTS for count in ("TOTAL", "INITIAL")}
+    rows |= {"purchases-TOTAL_FORMS": 1, "purchases-0-gpu_type": "H100", "purchases-0-hourly_price": 1}
+    yield Action("/capacity/add/", None, rows | {"gpus": 8}, is_form=True)
+    purchases = [{"gpu_type": "H100", "hourly_price": 1}]
+    yield Action(None, "capacity-plans/", {"gpus": 8, "purchases": purchases})
+    yield Action(f"/capacity/{ids['capacity']}/delete/", None)
     yield Action("/settings/rules/waiting/replay/", "waiting-prices/")
     company.rules(review_first=True)
     company.submit(not_before="15:00")
@@ -263,7 +270,7 @@ def on_files_and_accounts(world):
 # Each may change the world before it yields its later actions.
 ACTIONS = [on_jobs, on_a_proposal, on_plans, on_the_fleet, on_connections, on_money, on_files_and_accounts]
 # Deleted through the API without having been made by it.
-DELETED = ["what-ifs", "replays", "uploads", "tokens", "member-limits"]
+DELETED = ["what-ifs", "replays", "capacity-plans", "uploads", "tokens", "member-limits"]
 
 # Routes that take a POST and need no entry, with the reason.
 EXEMPT = {

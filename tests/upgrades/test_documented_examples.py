@@ -52,6 +52,7 @@ COMMANDS = {
     "replay log.txt --from-day 7 --days 7": "gpuplan",
     "replay log.txt --gpus 512 --buy 128 --commit 128": "128",
     "replay log.txt --days 30 --buy 64 --buy-type B200 --buy-site Oslo --own-price 2.40": "64 B200 at Oslo",
+    "capacity log.txt --gpus 256 --months 24 --buy B200=2.40 --commit H100=1.80:12": "as now",
     "token admin --list": "Invented",
     "token admin --revoke 2": "",
 }
