@@ -18,8 +18,9 @@ from planner.capacity.question import (
 )
 from planner.capacity.services import capacity_plan_ask
 
-DAYS, JOBS_A_DAY = 28, 8
-SIZES = (8, 16, 32, 32, 64, 64)
+# Few and large, so that the plan is ready soon.
+DAYS, JOBS_A_DAY = 28, 6
+SIZES = (256, 256, 512, 512)
 
 
 def add_capacity_plan(*, now: datetime) -> None:
@@ -29,18 +30,23 @@ def add_capacity_plan(*, now: datetime) -> None:
         name="Invented: B200 racks, a reservation, or renting?",
         months=36,
         gpu_type="H100",
-        growth=15,
+        growth=10,
         rent_trend=-10,
         spot_price=0,
         purchases=(
             PurchaseOption(
-                gpu_type="B200", unit_gpus=32, price=45_000, delivery_months=4, kilowatts=1.5, space_price=120
+                gpu_type="B200",
+                unit_gpus=256,
+                price=45_000,
+                delivery_months=4,
+                kilowatts=1.5,
+                space_price=120,
             ),
         ),
-        commitments=(CommitmentOption(gpu_type="H100", hourly_price=1.9, term_months=12, unit_gpus=32),),
+        commitments=(CommitmentOption(gpu_type="H100", hourly_price=1.9, term_months=12, unit_gpus=256),),
         retirements=(RetirementOption(pool=oldest.slug, hourly_saving=0.6, resale_price=1500),),
         teams=(TeamGrowth(team=teams[0], growth=40),),
-        projects=(Project(name="Invented speech model", gpus=96, from_month=13, months=12),),
+        projects=(Project(name="Invented speech model", gpus=1024, from_month=13, months=12),),
     )
     capacity_plan_ask(question, _log(teams), by=None, now=now)
 
@@ -49,6 +55,6 @@ def _log(teams: list[str]) -> SimpleUploadedFile:
     rng, rows = random.Random(22), ["submit,duration,gpus,team"]
     for day in range(DAYS):
         for _ in range(JOBS_A_DAY if day % 7 < 5 else JOBS_A_DAY // 2):
-            submit, hours = day * DAY + rng.randrange(7, 19) * HOUR, rng.randrange(6, 72)
+            submit, hours = day * DAY + rng.randrange(7, 19) * HOUR, rng.randrange(48, 168)
             rows.append(f"{submit},{hours * HOUR},{rng.choice(SIZES)},{rng.choice(teams)}")
     return SimpleUploadedFile("invented-jobs.csv", "\n".join(rows).encode())

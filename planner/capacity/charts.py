@@ -1,12 +1,32 @@
+from dataclasses import replace
 from datetime import date
 from itertools import accumulate
 from typing import Any
 
 import plotly.graph_objects as go
 
-from core.charts import FIXED_LEGEND, INK, PALETTE, Chart, amount_axis, colour, figure, label_axis, pattern
+from core.charts import (
+    FIXED_LEGEND,
+    INK,
+    PALETTE,
+    Chart,
+    amount_axis,
+    cell,
+    colour,
+    figure,
+    label_axis,
+    pattern,
+)
+from planner.capacity.wording import month_name
 
 Json = dict[str, Any]
+GPU_COLUMNS = {
+    "own_gpus": "Own GPUs",
+    "committed_gpus": "Committed GPUs",
+    "rented_gpus": "Rented, mean",
+    "mean_gpus": "Mean demand",
+    "peak_gpus": "Peak demand",
+}
 SHADES = {
     "Own": (colour("buy-own"), ""),
     "Committed": (PALETTE[3], "\\"),
@@ -60,7 +80,9 @@ def fleet_chart(answer: Json) -> Chart:
         _line("Peak demand", [row["peak_gpus"] for row in monthly], "dot"),
     ]
     bars = _bars(monthly, ("own_gpus", "committed_gpus", "rented_gpus"))
-    return _chart("capacity-fleet", [*bars, *lines], monthly, "GPUs")
+    rows = ([month_name(row["month"]), *(cell(row[key]) for key in GPU_COLUMNS)] for row in monthly)
+    chart = _chart("capacity-fleet", [*bars, *lines], monthly, "GPUs")
+    return replace(chart, table=[["Month", *GPU_COLUMNS.values()], *rows])
 
 
 def payback_chart(answer: Json) -> Chart:

@@ -43,7 +43,7 @@ class QuestionForm(forms.Form):
     interest = number("Interest, % a year", 0, 100, "On what is paid up front.")
 
     def __init__(self, data: Any = None, files: Any = None, *, like: Question | None = None) -> None:
-        self.like = asdict(like) if like else {"purchases": [{}], "commitments": [{}]}
+        self.like = asdict(like, dict_factory=_as_typed) if like else {"purchases": [{}], "commitments": [{}]}
         super().__init__(data, files, initial=self.like)
         self.types, self.pools = row_forms.planned_types(), row_forms.own_pools()
         self.unit_gpus = FleetDefaults.load().gpus_per_node
@@ -186,3 +186,10 @@ def _texts(given: dict[str, Any], prefix: str, known: Any, place: str, skip: Any
     if errors := {f"{place}{name}": "It must be a number or a text." for name in nested} | errors:
         raise forms.ValidationError(errors)
     return {prefix + name: "" if value is None else str(value) for name, value in values.items()}
+
+
+def _as_typed(values: list[tuple[str, Any]]) -> dict[str, Any]:
+    """45000 and not 45000.0."""
+    return {
+        name: int(each) if isinstance(each, float) and each.is_integer() else each for name, each in values
+    }

@@ -18,7 +18,15 @@ from planner.states import Kind, Trust
 
 NO_HISTORY = "No run is on record for the last year. Choose a job log, or import a cluster's history."
 RUN_COLUMNS = ("job", "starts_at", "ends_at", "num_gpus", "gpu_share", "speed", "trust", "team__name")
-JOB_COLUMNS = ("submitted_at", "not_before", "deadline", "kind", "checkpointable")
+JOB_COLUMNS = (
+    "submitted_at",
+    "not_before",
+    "deadline",
+    "kind",
+    "checkpointable",
+    "min_memory_gb",
+    "platform",
+)
 
 
 def logged_demand(log: Log) -> Demand:
@@ -82,6 +90,7 @@ def _job(runs: list[Any], speed: float, values: dict[str, float]) -> Arrival:
         value=values[first.job__kind],
         deadline=first.job__deadline and instant(first.job__deadline),
         checkpointable=first.job__checkpointable,
+        needs={"min_memory_gb": first.job__min_memory_gb or 0, "platform": first.job__platform},
     )
 
 

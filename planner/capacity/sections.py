@@ -10,6 +10,7 @@ from core.money import format_money
 from core.report_sections import Column, Figure, Section
 from core.text import count, duration
 from planner.capacity import wording
+from planner.capacity.charts import GPU_COLUMNS
 from planner.capacity.forms import LISTS, QuestionForm
 from planner.models import CapacityPlan
 
@@ -62,7 +63,7 @@ def figures_of(answer: Json) -> list[Figure]:
         Figure("Saving", saving, f"As now: {before}"),
         Figure(
             "Paid back",
-            wording.month_name(month) if month and best["upfront"] else "–",
+            wording.month_name(month) if month else "–",
             f"Up front: {format_money(best['upfront'], currency)}",
         ),
         Figure("Own and committed GPUs busy", "–" if busy is None else wording.percent(busy), waits),
@@ -78,7 +79,7 @@ def answer_sections(answer: Json) -> dict[str, Section]:
     ]
     checked = [each for each in plans if each["checked_cost"] is not None]
     scenarios = [best | {"scenario": "As asked", "best_then": best}, *answer["scenarios"]]
-    gpus = [Column(f"{key}_gpus", label, "number") for key, label in GPU_COLUMNS.items()]
+    month = Column("month", "Month", "month")
 
     def section(name: str, title: str, about: str, columns: list[Column], rows: list[Json]) -> Section:
         return Section(name, title, about, columns, list(map(_row, rows)), answer["currency"], is_whole=True)
@@ -128,15 +129,24 @@ def answer_sections(answer: Json) -> dict[str, Section]:
         section(
             "months",
             "Month by month",
-            f"GPUs are counted as {answer['demand']['gpu_type']}: one that is twice as fast counts as two.",
+            "The advice's full cost, and when the money is paid.",
             [
-                *(Column("month", "Month", "month"), *COSTS, Column("as_now", "As now", "whole_money")),
-                *(Column("payments", "Paid", "whole_money"), *gpus),
+                month,
+                *COSTS,
+                Column("as_now", "As now", "whole_money"),
+                Column("payments", "Paid", "whole_money"),
             ],
             [
                 row | {"as_now": was["total_cost"]}
                 for row, was in zip(best["monthly"], as_now["monthly"], strict=True)
             ],
+        ),
+        section(
+            "gpus",
+            "GPUs and demand",
+            f"GPUs are counted as {answer['demand']['gpu_type']}: one that is twice as fast counts as two.",
+            [month, *(Column(key, label, "number") for key, label in GPU_COLUMNS.items())],
+            best["monthly"],
         ),
         section(
             "rents",
@@ -151,15 +161,6 @@ def answer_sections(answer: Json) -> dict[str, Section]:
         ),
     ]
     return {each.name: each for each in sections if each.rows}
-
-
-GPU_COLUMNS = {
-    "own": "Own GPUs",
-    "committed": "Committed GPUs",
-    "rented": "Rented, mean",
-    "mean": "Mean demand",
-    "peak": "Peak demand",
-}
 
 
 def _gap(plan: Json) -> float | None:
