@@ -169,7 +169,7 @@ class _Report:
 
     def whole(self, plan: Candidate) -> dict[str, Any]:
         costs, curves = plan.costs, self.forecast.curves[: self.forecast.question.months]
-        series = {
+        series: dict[str, Any] = {
             "own_cost": costs.own,
             "committed_cost": costs.committed,
             "rent": costs.rent,

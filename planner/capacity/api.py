@@ -40,7 +40,7 @@ class CapacityPlanViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Capacit
         is_form = request.content_type.startswith("multipart/")
         form = QuestionUploadForm.of_json(_question_in(request) if is_form else request.data, request.FILES)
         if not form.is_valid():
-            general = {NON_FIELD_ERRORS: api_settings.NON_FIELD_ERRORS_KEY}
+            general: dict[str, str] = {NON_FIELD_ERRORS: api_settings.NON_FIELD_ERRORS_KEY}
             raise serializers.ValidationError(
                 {general.get(key, key): texts for key, texts in form.faults().items()}
             )
@@ -56,7 +56,7 @@ def _question_in(request: Request) -> Any:
         raise serializers.ValidationError(
             {name: ["Send only `question` and the file `log`."] for name in unknown}
         )
-    text = request.data.get("question", "")
+    text = request.POST.get("question") or request.FILES.get("question", "")
     try:
         return json.loads(text if isinstance(text, str) else text.read(2**20))
     except (ValueError, RecursionError) as error:

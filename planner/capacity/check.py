@@ -43,7 +43,7 @@ class Check:
     def corrections(self) -> Floats:
         """What each week would add to the model's total, if all were like it."""
         hourly = np.array([each.rent + each.waiting_cost - each.model_rent for each in self.weeks])
-        return hourly * self.months * MONTH_HOURS
+        return np.asarray(hourly * self.months * MONTH_HOURS)
 
     @property
     def waiting_cost(self) -> float:

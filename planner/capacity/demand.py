@@ -38,7 +38,7 @@ def load_of(arrivals: Sequence[Arrival], seconds: int) -> Floats:
         slot, part = np.divmod(np.minimum(at, seconds) / SLOT, 1)
         changes += np.bincount(slot.astype(int), change * (1 - part), slots + 2)
         changes += np.bincount(slot.astype(int) + 1, change * part, slots + 2)
-    return np.maximum(0, changes.cumsum()[:slots].round(6))
+    return changes.cumsum()[:slots].round(6).clip(0)
 
 
 def between(arrivals: Iterable[Arrival], start: int, end: int) -> list[Arrival]:

@@ -107,7 +107,7 @@ class QuestionForm(forms.Form):
                 seen.add(value)
         for formset in self.lists.values():
             for error in formset.non_form_errors():
-                self.add_error(None, f"{formset.form.title}: {error}")  # type: ignore[attr-defined]
+                self.add_error(None, f"{formset.form.title}: {error}")
         if any(form.errors for formset in self.lists.values() for form in formset):
             return
         options = sum(len(self._rows(name)) for name in ("purchases", "commitments", "retirements"))
@@ -164,7 +164,7 @@ class QuestionUploadForm(QuestionForm):
         """A browser forgets the file of a refused form. Other demand must not silently take its place."""
         if self.is_bound:
             file, self.data = self.files.get("log"), self.data.copy()  # type: ignore[attr-defined]
-            self.data["chosen_log"] = file.name if file else ""  # type: ignore[index]
+            self.data["chosen_log"] = file.name if file else ""
             if file and "log" not in self.errors:
                 self.add_error("log", f"Choose {file.name} again: your browser does not keep it.")
 

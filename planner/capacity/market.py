@@ -34,7 +34,7 @@ class Holding:
     def shares(self, months: int) -> Floats:
         """The part of each month in which it is there."""
         month = np.arange(months)
-        return np.clip(np.minimum(month + 1, self.end) - np.maximum(month, self.start), 0, 1)
+        return np.asarray(np.minimum(month + 1, self.end) - np.maximum(month, self.start)).clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class LoadCurve:
         rank = np.searchsorted(total, total) * half // len(total)
         level = rank + (total / max(total[-1], 1e-9) * half).astype(int)
         slots = np.bincount(level)
-        total, without_spot = (np.bincount(level, each)[slots > 0] for each in (total, without_spot))
+        sums = np.array([np.bincount(level, each)[slots > 0] for each in (total, without_spot)])
         slots = slots[slots > 0]
-        return cls(total / slots, without_spot / slots, slots / slots.sum())
+        return cls(sums[0] / slots, sums[1] / slots, slots / slots.sum())
 
     def scaled(self, factor: float) -> Self:
         return type(self)(self.total * factor, self.without_spot * factor, self.weights)

@@ -67,7 +67,10 @@ class Command(BaseCommand):
         question, console = _question(given), Console(stderr=True)
         try:
             with progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-                task, jobs = bar.add_task("Planning", total=1), log and read_log(log.name, log, options)
+                task, jobs = (
+                    bar.add_task("Planning", total=1),
+                    read_log(log.name, log, options) if log else None,
+                )
                 answer = capacity_plan(
                     question, jobs, timezone.now(), lambda share: bar.update(task, completed=share)
                 )
