@@ -20,6 +20,8 @@ class JobState(Choices):
     FAILED = "failed", "Failed"
     CANCELLED = "cancelled", "Cancelled"
     MISSED = "missed", "Not served"
+    UNKNOWN = "unknown", "Ended, outcome not known"
+    HELD = "held", "Held in its scheduler"  # Only an outside job. It is closed until it is released.
 
 
 class RunState(Choices):
@@ -31,6 +33,7 @@ class RunState(Choices):
     RETRYABLE = "retryable", "Interrupted, will resume"
     FAILED = "failed", "Failed"
     CANCELLED = "cancelled", "Cancelled"
+    UNKNOWN = "unknown", "Ended, outcome not known"
 
 
 class Trust(Choices):

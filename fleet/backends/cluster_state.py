@@ -57,6 +57,7 @@ class Request:
     tres: tuple[str, str] = ("", "")  # on Slurm, the field that asks for its GPUs, and its value
     working_directory: str = ""
     constraint: str = ""  # on Slurm
+    options: tuple[tuple[str, str], ...] = ()  # on Slurm, more of sbatch's options and their values
     templates: tuple[PodTemplate, ...] = ()
 
 
@@ -88,6 +89,8 @@ class ObservedNode:
     slices: Mapping[str, Slices] = field(default_factory=dict)
     # Of a node that offers the same GPUs whole and in slices: those of which outside jobs hold a slice.
     gpus_in_slices: int = 0
+    # Beyond `gpus`: those that it offers under the same name, and whose type is not known.
+    other_gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -117,12 +120,17 @@ class ObservedJob:
 
 @dataclass(frozen=True)
 class ClusterState:
-    """`sliced` are the nodes that offer slices and no whole GPUs. Their `gpus` counts the slices."""
+    """`sliced` are the nodes that offer slices and no whole GPUs. Their `gpus` counts the slices.
+
+    `requeued` are the jobs' earlier attempts, oldest first. Each is pending, with a start and an end.
+    """
 
     nodes: Sequence[ObservedNode]
     jobs: Sequence[ObservedJob]
     warnings: Sequence[str] = ()
     sliced: Sequence[ObservedNode] = ()
+    requeued: Sequence[ObservedJob] = ()
+    accounts: Sequence[str] = ()  # Slurm's. Empty: they are not known.
 
 
 def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:

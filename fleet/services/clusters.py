@@ -98,8 +98,19 @@ def follow_nodes(
                 for node in members
                 if node.selector not in selectors and not node.fault
             }
+        if pool.backend and pool.backend.is_enabled:
+            seen |= {
+                node.name: replace(node, fault="a launch could get its GPUs of another type")
+                for node in members
+                if node.other_gpus and not seen[node.name].fault
+            }
         if pool.gpu_type.speed is None:
             warnings.append(f"{pool} is not followed until its GPU type has a speed.")
+    if mixed := [f"{node.other_gpus} in {node.name}" for node in listed if node.other_gpus]:
+        warnings.append(
+            "GPUs whose type is not known are not counted, and a job may get them in place of the labelled "
+            f"type: {listing(mixed[:10])}. Offer each node's other types through DRA, or not at all."
+        )
     for pool in {nodes[name].rack.pool for name in set_aside} - set(cluster.pools.all() if set_aside else ()):
         pool.cluster = cluster
         pool.save(update_fields=["cluster"])

@@ -37,6 +37,7 @@ class QueueState(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="queue_state")
     seen_at = models.DateTimeField()
     packed = models.BinaryField(help_text="Compressed JSON.")
+    accounts = models.JSONField(default=list, help_text="Slurm's. Empty: they are not known.")
     advised_at = models.DateTimeField(null=True, help_text="The sync that the advice is for.")
     rests_until = models.DateTimeField(null=True, help_text="No advice is computed before then.")
 

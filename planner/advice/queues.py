@@ -33,6 +33,7 @@ def record_queue(
     jobs: Sequence[ObservedJob],
     nodes: Mapping[str, Node],
     now: datetime,
+    accounts: Sequence[str] = (),
 ) -> None:
     """`jobs` include those that gpuplan launched. The others must have been matched."""
     known = [
@@ -81,10 +82,16 @@ def record_queue(
     is_slurm = cluster.kind == Cluster.Kind.SLURM
     queue = Queue(instant(now), tuple(known), tuple(node_sets), tuple(running), tuple(waiting), is_slurm)
     state = QueueState(
-        cluster=cluster, seen_at=now, packed=zlib.compress(msgspec.json.encode(queue), level=1)
+        cluster=cluster,
+        seen_at=now,
+        accounts=list(accounts),
+        packed=zlib.compress(msgspec.json.encode(queue), level=1),
     )
     QueueState.objects.bulk_create(
-        [state], update_conflicts=True, unique_fields=["cluster"], update_fields=["seen_at", "packed"]
+        [state],
+        update_conflicts=True,
+        unique_fields=["cluster"],
+        update_fields=["seen_at", "packed", "accounts"],
     )
     still_waiting = {job.job_id for job in waiting}
     advised = Advice.objects.filter(cluster=cluster)

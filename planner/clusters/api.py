@@ -169,6 +169,7 @@ class ClusterAuthentication(MachineAuthentication):
 
 class SlurmReportSerializer(StrictSerializer):
     squeue, sacct, sinfo = (serializers.CharField(allow_blank=True, trim_whitespace=False) for _ in range(3))
+    accounts = serializers.CharField(allow_blank=True, required=False, help_text="One on each line.")
 
 
 class SlurmReportViewSet(viewsets.ViewSet):

@@ -15,7 +15,7 @@ from fleet.models import Cluster
 from fleet.services.backends import backend_test
 from planner.clusters.sync import cluster_poll
 from planner.dispatch.holds import holds_lift_after_fix
-from planner.models import LaunchRules
+from planner.models import LaunchRules, QueueState
 
 
 class Unconfirmed(Finding):
@@ -54,11 +54,17 @@ def _observing(cluster: Cluster, clock: Callable[[], datetime], *, with_accounts
     if not with_accounts:  # The launching side has the rights to ask the scheduler itself.
         return
     seen = set(cluster.scheduler_jobs.values_list("account", flat=True).distinct())
+    accounts = QueueState.objects.filter(cluster=cluster).values_list("accounts", flat=True).first()
     for mapping in cluster.accounts.select_related("team"):
         if namespaces is not None:
             yield namespace_finding(mapping.name, namespaces)
         elif mapping.name in seen:
             yield Finding(True, f"{cluster} has reported jobs in {mapping.name}, which go to {mapping.team}.")
+        elif accounts and mapping.name in accounts:
+            yield Finding(True, f"{cluster} has the account {mapping.name}, whose jobs go to {mapping.team}.")
+        elif accounts:
+            text = f"{cluster} shows the script's user no account {mapping.name}, of {mapping.team}."
+            yield Finding(False, f"{text} Check its spelling.")
         else:
             text = f"{cluster} has reported no job in {mapping.name}, of {mapping.team}. Check its spelling."
             yield Unconfirmed(False, text)

@@ -1,4 +1,4 @@
-"""Imports sacct's history as the past runs of outside jobs."""
+"""Imports sacct's history as the past runs of outside jobs, and the nodes' past outages."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -21,13 +21,15 @@ from core.slots import HOUR, instant, to_datetime
 from core.text import count, listing
 from fleet.backends.cluster_state import claim_in
 from fleet.backends.interface import installation_id_of
+from fleet.backends.slurm.collect import OUTAGE
 from fleet.backends.slurm.sacct import PATTERNS, sacct_sheet
-from fleet.backends.slurm.states import phase_of
+from fleet.backends.slurm.states import node_fault, phase_of
 from fleet.backends.slurm.values import gpus_in, project_in, seconds_in
-from fleet.models import Cluster
+from fleet.models import Cluster, Outage
 from fleet.models.hardware import MAX_GPUS
 from planner.clusters.history import Attempt, Placer, Unplaced
 from planner.clusters.history_comparison import Comparison, compare
+from planner.clusters.history_outages import NodeEvent, missing_outages
 from planner.clusters.history_storage import store
 from planner.clusters.job_matching import CLOCK_SKEW_SECONDS, printable
 from planner.clusters.models import PART
@@ -36,7 +38,11 @@ from planner.models import LaunchRules, SchedulerJob
 from planner.states import RunState, Trust
 
 COLUMNS = (
-    Column("JobID", "Such as 4711 or 4711_3.", required=True),
+    Column(
+        "JobID",
+        f"Such as 4711 or 4711_3, or “{OUTAGE}” for a time in which a node was down or drained.",
+        required=True,
+    ),
     Column("JobIDRaw", "An array task's own number, which its metrics carry."),
     Column("JobName"),
     Column("User"),
@@ -81,6 +87,8 @@ class HistoryImporter(Importer):
         self.cluster: Cluster | None = None
         self.comparison = Comparison()
         self.has_gpus = False
+        self.events: list[NodeEvent] = []
+        self.outages: list[Outage] = []
 
     def convert(self, part: UnpackedFile) -> Sheet | None:
         return sacct_sheet(part)
@@ -97,6 +105,8 @@ class HistoryImporter(Importer):
                 row.error("", "It has fewer cells than the header. Is the file cut off?")
             elif is_shared and _text(row, "Cluster").casefold() != cluster.name.casefold():
                 row.skip("It is another cluster's.")
+            elif row.raw("JobID") == OUTAGE:
+                self._read_outage(row, instant(cluster.synced_at or self.now))
             else:
                 self._read(row)
         if (named := self.placer.named_hosts) and self.placer.hosts and named.isdisjoint(self.placer.hosts):
@@ -156,6 +166,27 @@ class HistoryImporter(Importer):
             if self.attempts.setdefault((attempt.key, attempt.start), attempt) is not attempt:
                 row.skip("It repeats an earlier row.")
 
+    def _read_outage(self, row: Row, last_sync: int) -> None:
+        """From the last sync on, the cluster's script tells."""
+        host, reason = row.text("NodeList", required=True), printable(_text(row, "Comment"), 200)
+        fault, is_down = node_fault(row.text("State", required=True), reason)
+        start = row.time("Start", required=True, zone=self.zone)
+        end = None if row.raw("End") in NO_TIME else row.time("End", required=True, zone=self.zone)
+        if row.failed or not start:
+            return
+        began = instant(start)
+        ended = _not_before(end, began) if end else max(began, last_sync)
+        if ended < began:
+            row.error("End", "The outage ends before it starts.")
+        elif host not in self.placer.hosts:
+            row.skip("It is an outage of a node without known GPUs.")
+        elif not fault:
+            row.skip("In that state a node takes jobs.")
+        elif min(ended, last_sync) <= began:
+            row.skip("It took no time before the cluster's last report.")
+        else:
+            self.events.append(NodeEvent(row.number, host, began, min(ended, last_sync), fault, is_down))
+
     def _times(self, row: Row) -> tuple[int, int, int] | None:
         """When it was submitted, began and ended. None if the row is at fault, or took no time."""
         start, end = (row.time(key, required=True, zone=self.zone) for key in ("Start", "End"))
@@ -179,7 +210,7 @@ class HistoryImporter(Importer):
     def compare(self) -> None:
         if self.cluster is None:
             return
-        if not (self.has_gpus or self.report.errors):
+        if not (self.has_gpus or self.events or self.report.errors):
             raise Unreadable(f"No job in {self.name} has GPUs. Is gres/gpu in Slurm's AccountingStorageTRES?")
         self.comparison = found = compare(self.cluster, self.attempts.values())
         for attempt, reason in found.left_out:
@@ -198,6 +229,27 @@ class HistoryImporter(Importer):
                 self.report.record(outcome, each.row, **_shown(each), team=slugs[teams.team_of(each.account)])
             self.report.counts[outcome] += len(attempts) - len(listed)
         self._summarize(self.cluster, found.new, teams)
+        self._compare_outages()
+
+    def _compare_outages(self) -> None:
+        self.outages = []
+        for event, outages in missing_outages(self.events, self.placer.hosts):
+            self.outages += outages
+            shown = {
+                "job": OUTAGE,
+                "name": event.host,
+                "state": event.fault,
+                "start": to_datetime(event.start),
+            }
+            hours = round((event.end - event.start) / HOUR, 2)
+            self.report.record("new" if outages else "unchanged", event.row, **shown, hours=hours)
+        if self.outages:
+            self.report.note(f"Its nodes get {count(len(self.outages), 'past outage')}.")
+        elif self.comparison.new and not self.events:
+            self.report.note(
+                "It lists no outages, so it is not known whether nodes were out of service on those days, and "
+                "all count as in service. A file from the script's --history adds them, also later."
+            )
 
     def _summarize(self, cluster: Cluster, new: list[Attempt], teams: AccountTeams) -> None:
         hours = sum(each.gpus * (each.end - each.start) for each in new) / HOUR
@@ -219,7 +271,7 @@ class HistoryImporter(Importer):
 
     def apply(self) -> None:
         assert self.cluster
-        store(self.cluster, self.comparison, by=self.by, now=self.now)
+        store(self.cluster, self.comparison, self.outages, by=self.by, now=self.now)
         self.report.links[reverse("run-list")] = "See the runs"
 
     @classmethod
@@ -232,7 +284,7 @@ class HistoryImporter(Importer):
         for each in (
             runs.order_by("pk").values(*columns, "job__submitted_at", *runs.query.annotations).iterator()
         ):
-            if each["run_trust"] != Trust.CONFIRMED:
+            if each["run_trust"] != Trust.CONFIRMED or each["run_state"] == RunState.UNKNOWN:
                 continue
             selector, gpus = each["run_pool__selector"], each["run_num_gpus"]
             yield {

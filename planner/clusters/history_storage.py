@@ -11,12 +11,12 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import F, Max, Model
 
-from core.bulk import insert_rows
+from core.bulk import CHUNK, insert_rows
 from core.models import Installation, User
 from core.slots import DAY, HOUR, SLOT, Instant, day_of, instant, midnight, to_datetime
 from fleet.backends.cluster_state import Phase
-from fleet.backends.slurm.states import phase_of
-from fleet.models import Cluster, Rack
+from fleet.backends.slurm.states import REQUEUES, phase_of
+from fleet.models import Cluster, Outage, Rack
 from planner.clusters.history import Attempt, Place
 from planner.clusters.history_comparison import Change, Comparison
 from planner.clusters.job_matching import limit_hours, part_key
@@ -28,8 +28,7 @@ from planner.models import FinishedPeriod, Job, Run, SchedulerJob, StoredResult
 from planner.plans.replan_requests import request_replan
 from planner.states import JobState, Kind, RunState, Trust
 
-# After these, Slurm may queue the job again, which it then counts as submitted anew.
-CONTINUED = ("REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESIZING", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+CONTINUED = (*REQUEUES, "RESIZING")
 ENDINGS = {
     Phase.COMPLETED: (JobState.COMPLETED, RunState.COMPLETED),
     Phase.CANCELLED: (JobState.CANCELLED, RunState.CANCELLED),
@@ -49,14 +48,28 @@ class PastJob:
         return self.runs[-1][0]
 
 
-def store(cluster: Cluster, found: Comparison, *, by: User | None, now: datetime) -> None:
+def store(
+    cluster: Cluster, found: Comparison, outages: Sequence[Outage], *, by: User | None, now: datetime
+) -> None:
     """The caller holds the locks under which jobs are added."""
     writer = _Writer(cluster)
     writer.add(list(_past_jobs(found.new)))
     for change in found.changes:
         writer.complete(change)
-    corrected = [(run.start, run.end) for change in found.changes for run in change.runs if run.has_vanished]
-    if spans := [*corrected, *((each.start, each.end) for each in found.new), *_backdate_racks(found.new)]:
+    corrected = [
+        (run.start, max(run.end, change.attempt.end))
+        for change in found.changes
+        for run in change.runs
+        if run.has_vanished
+    ]
+    Outage.objects.bulk_create(outages, batch_size=CHUNK)
+    down = [(instant(each.starts_at), instant(each.ends_at or now)) for each in outages]
+    if spans := [
+        *corrected,
+        *down,
+        *((each.start, each.end) for each in found.new),
+        *_backdate_racks(found.new),
+    ]:
         _forget_finished_periods(spans)
         _forecast_again(cluster)
         request_replan(f"The history of {cluster} was imported", by=by, now=now)
@@ -119,6 +132,7 @@ class _Writer:
                 Run.objects.filter(pk=stored.id).update(
                     state=run_state,
                     ends_at=end,
+                    end_confirmed=True,
                     completes=state == JobState.COMPLETED,
                     work_kept=kept,
                     work_lost=lost,

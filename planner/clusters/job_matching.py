@@ -1,7 +1,7 @@
 """Matches a scheduler's jobs to gpuplan's, and creates an external job for each one without a match."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -50,7 +50,12 @@ class JobMatcher:
     """Matches the jobs of one sync. `gone` are the open scheduler jobs that are no longer listed."""
 
     def __init__(
-        self, cluster: Cluster, listed: Sequence[ObservedJob], nodes: Mapping[str, Node], now: datetime
+        self,
+        cluster: Cluster,
+        listed: Sequence[ObservedJob],
+        nodes: Mapping[str, Node],
+        now: datetime,
+        requeued: Iterable[ObservedJob] = (),
     ) -> None:
         self.cluster, self.nodes, self.now = cluster, nodes, now
         self.has_new_external_jobs = False
@@ -60,6 +65,7 @@ class JobMatcher:
         self.pools = {selector: pool for pool in selectable for selector in pool.selector.split(",")}
         self.revived = self._revive()
         self.open = {each.key: each for each in cluster.scheduler_jobs.filter(ended_at=None)}
+        self.requeued = self._unrecorded([attempt for attempt in requeued if attempt.start])
         self.listed |= self._parts_left_behind()
         self.people = People()
         self.newly_matched: set[int] = set()
@@ -74,7 +80,7 @@ class JobMatcher:
         self._follow_requests()
         fresh = self._new_listings()
         own = self._match_own_jobs(fresh) if fresh else {}
-        pending = sum(each.started_at is None for each in self.open.values())
+        pending = sum(key in self.open and seen.phase == Phase.PENDING for key, seen in self.listed.items())
         external = {}
         for key, seen in fresh:
             if key in own:
@@ -82,6 +88,8 @@ class JobMatcher:
             pending += seen.phase == Phase.PENDING
             if seen.start or (seen.phase == Phase.PENDING and pending <= MOST_PENDING):
                 external[key] = self._external_job(seen)
+            elif key in self.requeued:
+                external[key] = self._external_job(self.requeued[key][-1])
         Job.objects.bulk_create(external.values())
         links = [{"job_id": job.pk, "site_id": self.cluster.site_id} for job in external.values()]
         Job.sites.through.objects.bulk_create(Job.sites.through(**link) for link in links)
@@ -93,6 +101,10 @@ class JobMatcher:
         return [
             (each, self.listed[each.key]) for each in (*self.open.values(), *new) if each.key in self.listed
         ]
+
+    def earlier_attempts(self, row: SchedulerJob) -> list[ObservedJob]:
+        """Those that have ended since the last sync, after which the job was queued again."""
+        return self.requeued.get(row.key, [])
 
     def record_accounts(self) -> bool:
         """Updates the open scheduler jobs' accounts and users. Returns whether an account has changed."""
@@ -134,10 +146,29 @@ class JobMatcher:
                 row.user, row.raw_id = user, raw_id
                 row.save(update_fields=["user", "raw_id"])
 
+    def _unrecorded(self, attempts: Sequence[ObservedJob]) -> dict[str, list[ObservedJob]]:
+        """By key, the attempts that were never seen, and those that were seen to begin and not to end."""
+        recorded = self._recorded_starts([attempt.key for attempt in attempts])
+        running = _open().filter(cluster=self.cluster, job__state=JobState.RUNNING)
+        begun = set(running.values_list("key", "their_start")) if attempts else set()
+        since, by_key = instant(self.cluster.first_synced_at or self.now), defaultdict(list)
+        for each in attempts:
+            is_new = (each.start or 0) > recorded.get(each.key, 0) and (each.end or 0) > since
+            if is_new or (each.key, each.start) in begun:
+                by_key[each.key].append(each)
+        return dict(by_key)
+
+    def _recorded_starts(self, keys: Sequence[str]) -> dict[str, int]:
+        starts = dict[str, int]()
+        for first in range(0, len(keys), CHUNK):
+            rows = self.cluster.scheduler_jobs.filter(key__in=keys[first : first + CHUNK])
+            starts |= dict(rows.values_list("key").annotate(Max("their_start")))
+        return starts
+
     def _parts_left_behind(self) -> dict[str, ObservedJob]:
         """Listings for the parts in other pools of jobs that are still listed, but not with those nodes."""
         parts = {}
-        for key in self.open.keys() - self.listed.keys():
+        for key in {*self.open, *self.requeued} - self.listed.keys():
             if PART in key and (whole := self.listed.get(key.partition(PART)[0])):
                 # It has been queued again, or has begun anew elsewhere. One that ends keeps its state.
                 phase = whole.phase if whole.phase.is_over or whole.is_ending else Phase.CANCELLED
@@ -209,16 +240,14 @@ class JobMatcher:
         """The listed jobs that are not on record, running ones first, unless over before the first sync."""
         fresh = [(key, job) for key, job in self.listed.items() if key not in self.open]
         over = [key for key, job in fresh if (job.phase.is_over or job.is_ending) and job.start]
-        recorded_start = dict[str, int]()
-        for first in range(0, len(over), CHUNK):
-            rows = self.cluster.scheduler_jobs.filter(key__in=over[first : first + CHUNK])
-            recorded_start |= dict(rows.values_list("key").annotate(Max("their_start")))
+        recorded_start = self._recorded_starts(over)
         since = instant(self.cluster.first_synced_at or self.now)
         new = [
             (key, job)
             for key, job in fresh
             if not (job.phase.is_over or (job.is_ending and job.start == recorded_start.get(key, 0)))
             or (job.start and job.start > recorded_start.get(key, 0) and (job.end or job.start) > since)
+            or key in self.requeued
         ]
         return sorted(new, key=lambda pair: (pair[1].phase != Phase.RUNNING, pair[1].submitted or 0))
 

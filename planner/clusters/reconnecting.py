@@ -8,7 +8,8 @@ from planner.states import OPEN_JOB_STATES, JobState
 
 
 def release_jobs(cluster: Cluster, *, now: datetime) -> None:
-    waiting = Job.objects.filter(scheduler_jobs__cluster=cluster, is_external=True, state=JobState.WAITING)
+    outside = Job.objects.filter(scheduler_jobs__cluster=cluster, is_external=True)
+    waiting = outside.filter(state__in=[JobState.WAITING, JobState.HELD])
     waiting.update(state=JobState.CANCELLED, closed_at=now)
     cluster.scheduler_jobs.filter(started_at=None).delete()
     cluster.scheduler_jobs.filter(ended_at=None).update(ended_at=now, has_vanished=True)

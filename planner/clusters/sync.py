@@ -85,10 +85,13 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
         ours = LaunchRules.load().installation_id  # The dispatcher follows those jobs.
         others = [job for job in view.jobs if installation_id_of(job.name) != ours]
         adopt_former_keys(cluster, others)
-        matcher = JobMatcher(cluster, list(split_by_pool(others, nodes)), nodes, now)
+        requeued = split_by_pool(
+            [job for job in view.requeued if installation_id_of(job.name) != ours], nodes
+        )
+        matcher = JobMatcher(cluster, list(split_by_pool(others, nodes)), nodes, now, requeued)
         has_other_accounts = matcher.record_accounts()
         _sync_jobs(matcher, since, now)
-        record_queue(cluster, view.nodes, view.jobs, nodes, began)
+        record_queue(cluster, view.nodes, view.jobs, nodes, began, view.accounts)
         if has_other_accounts or cluster.scheduler_jobs.filter(UNASSIGNED).exists():
             follow_accounts(cluster, now=now)
         if matcher.unmapped:
@@ -132,14 +135,16 @@ def _sync_jobs(matcher: JobMatcher, since: datetime, now: datetime) -> None:
         for job_id in matcher.newly_matched:
             observations.withdraw_from_other_pools(working, job_id, f"It is in {cluster}")
         for row in matcher.gone:
-            observations.saw_stop(
-                working, row.job_id, JobState.COMPLETED, at, f"{cluster} no longer lists it"
+            row.ended_at = min(now, cluster.synced_at or now)
+            observations.lost_sight(
+                working, row.job_id, instant(row.ended_at), f"{cluster} no longer lists it"
             )
-            row.ended_at = now
             row.has_vanished = True
             row.save()
         # What has ended comes first, since its job may be there again under another id.
         for row, seen in sorted(pairs, key=lambda pair: (not pair[1].phase.is_over, pair[1].start or 0)):
+            for attempt in matcher.earlier_attempts(row):
+                _sync_job(working, row, attempt, matcher, retry=True)
             _sync_job(working, row, seen, matcher, retry=row.job_id in rerunnable)
         pools = {node.rack.pool_id for node in matcher.nodes.values()}
         observations.dismiss_unseen(working, pools, instant(since), f"Not in {cluster}")
@@ -155,12 +160,17 @@ def _sync_job(
     job = working.jobs[row.job_id]
     cause = f"Seen in {matcher.cluster} as {seen.key}"
     is_new = row.started_at is None
-    if seen.phase == Phase.HELD and job.is_external:  # It is created anew when it is released.
-        seen = replace(seen, phase=Phase.CANCELLED, start=None)
+    if seen.phase == Phase.HELD:
+        seen = replace(seen, start=None)
+    if seen.is_ending and not is_new:  # It lists only some of its nodes, and soon its outcome.
+        return
+    # On Kubernetes, a later start of a job that runs only means that its first pods are gone.
+    may_restart = matcher.cluster.kind == Cluster.Kind.SLURM or job.state != JobState.RUNNING
+    has_restarted = may_restart and (seen.start or 0) > row.their_start
     if seen.start and seen.start != row.their_start:
         row.their_start = seen.start
         row.save(update_fields=["their_start"])
-    if seen.start and (is_new or (seen.phase == Phase.RUNNING and not seen.is_ending)):
+    if seen.start and (is_new or has_restarted or seen.phase == Phase.RUNNING):
         held = _holding(seen, matcher, now, job)
         if is_new:
             _note_start(row, held, working)
@@ -170,6 +180,8 @@ def _sync_job(
     elif seen.phase != Phase.RUNNING:
         state = STATES.get(seen.phase, JobState.WAITING)
         observations.saw_stop(working, job.id, state, seen.end or now, f"{cause}: {seen.phase}", retry=retry)
+    if seen.phase in (Phase.PENDING, Phase.HELD):
+        observations.saw_queued(working, job.id, is_held=seen.phase == Phase.HELD)
     if seen.phase.is_over:
         row.ended_at = to_datetime(min(now, max(seen.end or now, seen.start or 0)))
         row.save()

@@ -27,7 +27,7 @@ from planner.scheduling.kpis import Period, TeamFigures, by_quota, period_of
 from planner.scheduling.rent import rent_under
 from planner.scheduling.scenario_pools import gpus_up
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot, size_in_words
-from planner.states import Trust
+from planner.states import RunState, Trust
 
 FINISHED = "finished"
 RESULTS = ("schedule", "summary", "racks")
@@ -254,6 +254,8 @@ class DaySource:
             notes.append(format_money(run.cost, self.snapshot.currency))
         if run.work_lost:
             notes.append("interrupted")
+        elif run.state == RunState.UNKNOWN:
+            notes.append("outcome not known")
         elif not run.completes:
             notes.append("stops unfinished")
         if lateness.is_late(job, self.snapshot):

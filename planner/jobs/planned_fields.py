@@ -158,4 +158,4 @@ def _group_state(group: Job, states: set[str], now: Instant) -> str:
         return JobState.WAITING
     if group.cron and next(times_of(group, to_datetime(now)), None):
         return JobState.WAITING
-    return JobState.FAILED if JobState.FAILED in states else JobState.COMPLETED
+    return next((each for each in (JobState.FAILED, JobState.UNKNOWN) if each in states), JobState.COMPLETED)

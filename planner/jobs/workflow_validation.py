@@ -63,7 +63,9 @@ def _link_fault(job: Job, earlier: Job, by: User | None) -> str:
         return f"{earlier} is online inference, which never completes."
     if earlier.cron and not job.cron:
         return f"{earlier} recurs, so it never completes. Name one of its times."
-    if not earlier.is_open and earlier.state != JobState.COMPLETED:
+    if earlier.state == JobState.UNKNOWN:
+        return f"{earlier} is not known to have completed. If it has, report that on its page first."
+    if not earlier.is_open and earlier.state not in (JobState.COMPLETED, JobState.HELD):
         return f"{earlier} is {earlier.get_state_display().lower()}, so it will never complete."
     return ""
 

@@ -122,7 +122,7 @@ def _items_of(snapshot: Snapshot, job: JobSnapshot, runs: list[RunSnapshot]) -> 
             continue
         # Once the job has gone on, a step to pause it would be taken for its present run.
         has_gone_on = any(later.start > run.start and later.has_begun for later in runs)
-        was_ended = run.completes or run.work_lost or run.state == RunState.CANCELLED
+        was_ended = run.completes or run.work_lost or run.state in (RunState.CANCELLED, RunState.UNKNOWN)
         if job.checkpointable and not (was_ended or has_gone_on):
             yield ActionItem(Action.PAUSE, run.end, job, pool, run, is_next and run.has_begun)
         if not pool.is_own:

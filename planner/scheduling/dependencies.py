@@ -8,7 +8,12 @@ from planner.scheduling.snapshot import JobSnapshot
 from planner.states import JobState
 
 Key = TypeVar("Key")
-ENDINGS: dict[str, str] = {JobState.FAILED: "has failed", JobState.MISSED: "was not served"}
+ENDINGS: dict[str, str] = {
+    JobState.FAILED: "has failed",
+    JobState.MISSED: "was not served",
+    JobState.UNKNOWN: "is not known to have completed",
+    JobState.HELD: "is held in its scheduler",
+}
 
 
 def awaited(job: JobSnapshot, jobs: Mapping[int, JobSnapshot]) -> list[int]:

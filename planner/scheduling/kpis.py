@@ -20,7 +20,7 @@ from planner.scheduling.scenario_pools import gpus_up
 from planner.scheduling.snapshot import JobSnapshot, Placements, RunSnapshot, Snapshot
 from planner.states import JobState, Kind, RunState, Trust
 
-GIVEN_UP = (JobState.CANCELLED, JobState.FAILED)
+GIVEN_UP = (JobState.CANCELLED, JobState.FAILED, JobState.UNKNOWN, JobState.HELD)
 
 
 @dataclass(frozen=True)

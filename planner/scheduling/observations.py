@@ -8,7 +8,7 @@ from planner.scheduling import durations, run_events
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.run_state import WorkingCopy
 from planner.scheduling.scenario_pools import gpus_usable
-from planner.scheduling.snapshot import RackShares, RunSnapshot
+from planner.scheduling.snapshot import JobSnapshot, RackShares, RunSnapshot
 from planner.states import JobState, RunState, Trust
 
 # A planned start that the scheduler has not shown after this long did not take place.
@@ -84,10 +84,33 @@ def saw_pause(working: WorkingCopy, job_id: int, cause: str) -> None:
         working.pause(working.edit_run(run, end_confirmed=True), working.before.now, cause)
 
 
+def saw_queued(working: WorkingCopy, job_id: int, *, is_held: bool) -> None:
+    """An outside job that is held is no demand until it is released."""
+    job = working.jobs[job_id]
+    if is_held and job.is_external and job.is_open:
+        working.close_job(job_id, JobState.HELD, working.before.now)
+    elif not is_held and job.state == JobState.HELD:
+        working.edit_job(job_id, state=JobState.WAITING, closed=None)
+
+
+def lost_sight(working: WorkingCopy, job_id: int, last_seen: Instant, cause: str) -> None:
+    """The scheduler no longer lists the job, and has not said how or when it ended."""
+    run, job = _real_run(working, job_id), working.jobs[job_id]
+    if run:
+        end = max(last_seen, run.start + 1)
+        kept = min(run.work_by(end), working.work_left(job_id))
+        working.step(run, RunState.UNKNOWN, end, cause, end=end, work_kept=kept, completes=False)
+        working.cancel_open_runs(job_id, end, cause)
+        working.close_job(job_id, JobState.UNKNOWN, end)
+        working.notify(job_id, "has ended", f"{cause}. Report whether it finished or failed.")
+    elif _is_queued_outside(job):  # It was cancelled, or it ran between two syncs.
+        working.close_job(job_id, JobState.UNKNOWN, working.before.now)
+
+
 def revive(working: WorkingCopy, job_id: int, cause: str) -> None:
     """Takes back an end that was only inferred."""
-    if runs := [run for run in working.runs_of(job_id) if run.nodes and run.state == RunState.COMPLETED]:
-        run = working.edit_run(runs[-1], end_confirmed=False, work_kept=0.0)
+    if runs := [run for run in working.runs_of(job_id) if run.state == RunState.UNKNOWN]:
+        run = working.edit_run(runs[-1], work_kept=0.0)
         _prolong(working, working.step(run, RunState.RUNNING, working.before.now, cause))
 
 
@@ -107,8 +130,8 @@ def saw_stop(
     """`state` is what becomes of the job. It waits if the scheduler has queued it again."""
     run, job = _real_run(working, job_id), working.jobs[job_id]
     if run is None:
-        if job.is_external and job.is_open and state != JobState.WAITING:
-            working.close_job(job_id, JobState.CANCELLED, at)
+        if _is_queued_outside(job) and state != JobState.WAITING:
+            working.close_job(job_id, state, at)
         return
     at = min(max(at, run.start), working.before.now)
     if state == JobState.COMPLETED:
@@ -182,6 +205,10 @@ def _reservation_for(working: WorkingCopy, job_id: int, held: SeenGpus) -> int |
         if is_theirs and used + held.num_gpus <= each.num_gpus:
             return each.id
     return None
+
+
+def _is_queued_outside(job: JobSnapshot) -> bool:
+    return job.is_external and (job.is_open or job.state == JobState.HELD)
 
 
 def _is_observed(working: WorkingCopy, run: RunSnapshot) -> bool:

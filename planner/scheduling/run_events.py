@@ -100,7 +100,7 @@ def finished(working: WorkingCopy, job_id: int, cause: str, at: Instant) -> None
 def failed(working: WorkingCopy, job_id: int, cause: str, at: Instant, *, retry: bool) -> None:
     job, now = working.jobs[job_id], working.before.now
     run = _latest_run(working, job_id)
-    if job.state != JobState.COMPLETED or run.end_confirmed:
+    if job.state != JobState.UNKNOWN and (job.state != JobState.COMPLETED or run.end_confirmed):
         _require_open(working, job_id)
     if not (run.end_confirmed or run.work_lost) or run.state == RunState.RUNNING:
         run, end = _confirm_end(working, run, at)
@@ -194,6 +194,8 @@ def end_block(working: WorkingCopy, job_id: int, cause: str) -> None:
 
 def _require_open(working: WorkingCopy, job_id: int) -> None:
     job = working.jobs[job_id]
+    if job.state == JobState.UNKNOWN:
+        raise Conflict("This job has ended. Report whether it finished or failed.", code="job_closed")
     if not job.is_open:
         raise Conflict(f"This job is {JobState(job.state).label.lower()}.", code="job_closed")
 

@@ -119,7 +119,13 @@ def _offers(node: Object, devices: Devices, in_slices: set[str]) -> Iterator[Gpu
         # gpuplan's jobs ask for a slice by a name of its own, so they would never get one of these.
         fault = f"it offers its slices as {cards.resource}" if cards.offers_slices else ""
         observed = ObservedNode(
-            host, gpus, cards.product, cards.selector, fault=fault, memory_gb=cards.memory_gb
+            host,
+            gpus,
+            cards.product,
+            cards.selector,
+            fault=fault,
+            memory_gb=cards.memory_gb,
+            other_gpus=cards.offered - gpus,
         )
         yield GpuNode(observed, node, cards.resource, frozenset(names), cards.offers_slices)
     by_type = defaultdict[tuple[str, str], list[Device]](list)

@@ -5,7 +5,7 @@ Run it each minute on a login node, as a user who may see all jobs:
 
     * * * * * python3 gpuplan-slurm.py https://gpuplan.example ~/.gpuplan-token
 
-It also writes the past jobs to a file, which gpuplan imports as "Slurm history":
+It also writes the past jobs and outages to a file, which gpuplan imports as "Slurm history":
 
     python3 gpuplan-slurm.py --history 365 > history.csv
 """
@@ -20,6 +20,7 @@ import re
 import secrets
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -35,6 +36,13 @@ SINFO = "NodeList Partition Gres GresUsed StateLong Reason"
 ALL_SQUEUE = SQUEUE + " JobID UserName WCKey PriorityLong Partition Feature ReqNodes WorkDir"
 ALL_SACCT = SACCT + " JobIDRaw User WCKey Partition"
 ALL_SINFO = SINFO + " Features PriorityTier Available"
+# scontrol's fields, by their names in a report.
+SCONTROL = {"ExcNodes": "ExcNodeList", "NodeRange": "NumNodes", "QOS": "QOS", "CpusPerTask": "CPUs/Task"}
+SCONTROL.update(TasksPerNode="NtasksPerN:B:S:C", MemPerNode="MinMemoryNode", MemPerCpu="MinMemoryCPU")
+# In the history, a row with this JobID is a node's outage.
+OUTAGE = "outage"
+# After a gap in the reports, sacct is asked for that time too, up to this.
+LONGEST_GAP_HOURS = 72
 # Names, comments and paths can hold any character, but not this.
 MARK = "|" + secrets.token_hex(6) + "|"
 
@@ -81,7 +89,7 @@ def sacct(*options: str) -> "list[str]":
 
 
 def queued_jobs() -> "list[dict[str, str]]":
-    """squeue's jobs. Only scontrol has their GPUs on each node, and the nodes that they exclude."""
+    """squeue's jobs. Only scontrol has their GPUs on each node, and the fields of SCONTROL."""
     jobs = listed(ALL_SQUEUE, "squeue", "--array", "--states=all")
     shown = ask_or_nothing("scontrol", "--all", "--details", "--oneliner", "show", "job")
     details = {text.partition(" ")[0]: text for text in reversed(("\n" + shown).split("\nJobId="))}
@@ -92,9 +100,10 @@ def queued_jobs() -> "list[dict[str, str]]":
         )
         held = re.findall(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)", text)
         job["Allocation"] = " ".join(nodes + "=" + gres for nodes, gres in held)
-        for name, theirs in (("ExcNodes", "ExcNodeList"), ("NodeRange", "NumNodes")):
+        for name, theirs in SCONTROL.items():
             found = re.search(" " + theirs + r"=(\S*)", text)
             job[name] = found.group(1) if found else ""
+        job["PerGpu"] = " ".join(re.findall(r" (Cpus|Mem)PerTres=", details.get(job["JobID"], "")))
     return jobs
 
 
@@ -108,7 +117,8 @@ def packed(rows: "list[dict[str, str]]") -> str:
 
 def outputs(hours: int) -> "dict[str, str]":
     return {
-        # Without accounting this is empty, and squeue lists the last five minutes' jobs.
+        # Without accounting these are empty, and squeue lists the last five minutes' jobs.
+        "accounts": ask_or_nothing("sacctmgr", "-nP", "show", "account", "Format=Account"),
         "sacct": packed(rows_in(ask_or_nothing(*sacct(f"--starttime=now-{hours}hours")), ALL_SACCT)),
         "squeue": packed(queued_jobs()),
         "sinfo": packed(listed(ALL_SINFO, "sinfo", "--Node")),
@@ -122,6 +132,36 @@ def post(address: str, token: str, hours: int) -> None:
     request.add_header("Content-Type", "application/json")
     request.add_unredirected_header("Authorization", "Bearer " + token)
     urllib.request.urlopen(request, timeout=50).close()
+
+
+def report(address: str, token_file: Path, hours: int) -> None:
+    """The token's file is touched after each report, so its age is the gap since the last."""
+    with token_file.open("r+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # So that no report overtakes a later one.
+        token = file.read().strip()
+        gap = min(LONGEST_GAP_HOURS, int(time.time() - token_file.stat().st_mtime) // 3600)
+        try:
+            post(address, token, hours + max(0, gap))
+        except urllib.error.HTTPError as error:
+            if gap < 1 or error.code not in (400, 413):
+                raise
+            post(address, token, hours)  # It may have been too large.
+        os.utime(file.fileno())
+
+
+def outages(days: int) -> "list[dict[str, str]]":
+    """The nodes' events, under sacct's names."""
+    command = ("sacctmgr", "-nP", "show", "event", "Event=Node", f"Start=now-{days * 24}hours")
+    try:
+        output = ask(*command, "Format=NodeName,Start,End,State,Reason", seconds=900)
+    except (OSError, subprocess.SubprocessError):
+        sys.stderr.write("sacctmgr does not show the nodes' events, so the file has no outages.\n")
+        return []
+    events = re.findall(r"^([^|\s]+)\|(\d+)\|(\w+)\|([^|\s]+)\|(.*)", output, re.MULTILINE)
+    return [
+        {"JobID": OUTAGE, "NodeList": node, "Start": start, "End": end, "State": state, "Comment": reason}
+        for node, start, end, state, reason in events
+    ]
 
 
 def write_history(days: int) -> None:
@@ -138,7 +178,7 @@ def write_history(days: int) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, ALL_SACCT.split())
     writer.writeheader()
-    writer.writerows(attempts.values())
+    writer.writerows([*attempts.values(), *outages(days)])
     sys.stdout.buffer.write(text.getvalue().encode())  # In UTF-8, whatever the locale.
 
 
@@ -154,10 +194,8 @@ def main() -> None:
     try:
         if options.history:
             write_history(options.history)
-            return
-        with Path(options.token_file).open("r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # So that no report overtakes a later one.
-            post(options.address, file.read().strip(), options.hours)
+        else:
+            report(options.address, Path(options.token_file), options.hours)
     except BlockingIOError:
         sys.exit("The last report is still on its way.")
     except urllib.error.HTTPError as error:

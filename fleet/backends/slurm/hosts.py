@@ -71,7 +71,12 @@ class Host:
             outside = max(0, replicas_in(self.record["GresUsed"]) - ours[""])
             slices[name] = Slices(shards, outside + instances.outside * shards // instances.offered)
         gpu_type = next(iter(self.gpus)) if len(self.gpus) == 1 else ""
-        return replace(self._node(self.name, offered.total(), gpu_type), slices=slices)
+        node = replace(self._node(self.name, offered.total(), gpu_type), slices=slices)
+        # gpuplan's jobs ask for an instance by its profile, so they would never get one of these.
+        if misnamed := next((name for name in self.gpus if mig_profile(name) not in ("", name)), ""):
+            fault = f"jobs ask for {mig_profile(misnamed)}, which its gres.conf calls {misnamed}"
+            return replace(node, fault=node.fault or fault)
+        return node
 
     def _node(self, name: str, gpus: int, gpu_type: str) -> ObservedNode:
         return ObservedNode(name, gpus, gpu_type, gpu_type, self.record["Partition"].rstrip("*"), *self.fault)

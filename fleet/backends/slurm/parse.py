@@ -1,7 +1,7 @@
 """Reads what `collect.py` posts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from core.imports.errors import Unreadable
@@ -13,7 +13,7 @@ from fleet.backends.interface import KEY
 from fleet.backends.slurm.collect import FIELD, NAMED, RECORD, SACCT, SINFO, SQUEUE
 from fleet.backends.slurm.hosts import Host, Record, hosts_from
 from fleet.backends.slurm.requests import Requests
-from fleet.backends.slurm.states import phase_of
+from fleet.backends.slurm.states import REQUEUES, phase_of
 from fleet.backends.slurm.values import (
     gpus_by_type,
     gpus_in,
@@ -34,28 +34,43 @@ EMPTY = dict.fromkeys(SQUEUE.split(), "")
 ASKED = ("tres-per-job", "tres-per-node", "tres-per-task")
 
 
-def view_from(squeue: str, sacct: str, sinfo: str) -> ClusterState:
-    """Parse the three outputs, or raise BackendError."""
+def view_from(squeue: str, sacct: str, sinfo: str, accounts: str = "") -> ClusterState:
+    """Parse the outputs, or raise BackendError."""
     try:
         hosts = hosts_from(_records("sinfo", sinfo, SINFO, FIELD + RECORD))
         requests, ours = Requests(hosts), defaultdict[str, Counter[str]](Counter)
-        jobs = []
-        for record in _latest_records(squeue, sacct):
-            job, slices = _job(record, hosts, requests)
-            jobs.append(job)
-            for host, held in slices.items() if job.phase == Phase.RUNNING else ():
-                ours[host] += held
+        attempts = _attempts(sacct)
+        records = _latest_records(squeue, attempts)
+        # The busy GPUs that no job is known to hold. They tell how the other jobs' GPUs are spread.
+        unexplained, by_key = Counter({name: host.busy for name, host in hosts.items()}), {}
+        for record in sorted(records, key=_uncertainty):
+            job, slices = _job(record, hosts, requests, unexplained)
+            by_key[job.key] = job
+            if job.phase == Phase.RUNNING:
+                for name, gpus in job.gpus_by_node.items():
+                    unexplained[host_of(name)] -= gpus
+                for host, held in slices.items():
+                    ours[host] += held
+        jobs = [by_key[record["JobArrayID"]] for record in records]
+        requeued = [
+            replace(_job(record, hosts, requests, {})[0], phase=Phase.PENDING, end=_moment(record["EndTime"]))
+            for record in attempts
+            if _is_earlier(record, by_key.get(record["JobArrayID"]))
+        ]
     except Unreadable as error:
         raise BackendError(str(error)) from None
     nodes = [node for name, host in hosts.items() for node in host.whole_nodes(ours[name])]
     sliced = [node for name, host in hosts.items() if (node := host.sliced_node(ours[name]))]
     listed = sum(job.gpus for job in jobs if job.phase == Phase.RUNNING)
+    names = sorted(set(filter(None, map(str.strip, accounts.replace("\0", "").splitlines()))))
     warnings = []
     if (hidden := sum(host.busy for host in hosts.values()) - listed) > 0:
         warnings.append(
             f"sinfo has {count(hidden, 'busy GPU')} more than squeue. May the script's user see all jobs?"
         )
-    return ClusterState(nodes, on_typed_nodes(jobs, nodes), warnings, sliced)
+    return ClusterState(
+        nodes, on_typed_nodes(jobs, nodes), warnings, sliced, on_typed_nodes(requeued, nodes), names
+    )
 
 
 def _records(command: str, text: str, names: str, ending: str) -> Iterator[Record]:
@@ -72,13 +87,31 @@ def _records(command: str, text: str, names: str, ending: str) -> Iterator[Recor
             yield dict(zip(columns, [*cells, ""], strict=False))
 
 
-def _latest_records(squeue: str, sacct: str) -> list[Record]:
-    """One for each job. sacct has one for each attempt. squeue ran after it, and overrides it."""
+def _attempts(sacct: str) -> list[Record]:
+    """Oldest first, under squeue's names."""
     attempts = [
         EMPTY | {AS_IN_SQUEUE.get(name, name): cell for name, cell in record.items()}
         for record in _records("sacct", sacct, SACCT, FIELD + "\n")
     ]
-    attempts.sort(key=lambda record: number_in(record["SubmitTime"]))
+    return sorted(attempts, key=lambda record: number_in(record["SubmitTime"]))
+
+
+def _is_earlier(attempt: Record, job: ObservedJob | None) -> bool:
+    """Whether the job was queued again after this attempt."""
+    start, end = _moment(attempt["StartTime"]), _moment(attempt["EndTime"])
+    if not (job and start and end and start < end and attempt["State"] in REQUEUES):
+        return False
+    return job.start is None or start < job.start
+
+
+def _uncertainty(record: Record) -> int:
+    """0 if it says how many GPUs the job has on each node, and otherwise its number of nodes."""
+    is_told = record.get("Allocation") or gpus_in(record["tres-per-node"])[0]
+    return 0 if is_told else number_in(record["NumNodes"])
+
+
+def _latest_records(squeue: str, attempts: Sequence[Record]) -> list[Record]:
+    """One for each job. sacct has one for each attempt. squeue ran after it, and overrides it."""
     ended = {record["JobArrayID"]: record for record in attempts if _moment(record["EndTime"])}
     latest: dict[str, Record] = {record["JobArrayID"]: record for record in attempts}
     latest = {key: record for key, record in latest.items() if phase_of(record["State"]).is_over}
@@ -91,7 +124,7 @@ def _latest_records(squeue: str, sacct: str) -> list[Record]:
 
 
 def _job(
-    record: Record, hosts: Mapping[str, Host], requests: Requests
+    record: Record, hosts: Mapping[str, Host], requests: Requests, unexplained: Mapping[str, int]
 ) -> tuple[ObservedJob, dict[str, Counter[str]]]:
     """Return the job, and if it is gpuplan's, the slices that it holds on each host."""
     phase = phase_of(record["State"])
@@ -109,7 +142,8 @@ def _job(
     names = [] if record["NodeList"] in ("", "None assigned") else hosts_in(record["NodeList"])
     replicas = replicas_in(record["tres-per-node"]) or replicas_in(record["tres-alloc"])
     by_node, slices = Counter[str](), defaultdict[str, Counter[str]](Counter)
-    held = _allocation(record, names) or _likely_allocation(record, names, gpus, selector, hosts)
+    busy = unexplained if phase == Phase.RUNNING and _uncertainty(record) else {}
+    held = _allocation(record, names) or _likely_allocation(record, names, gpus, selector, hosts, busy)
     for name, gpu_type, number in held:
         host = hosts.get(name)
         if host and not (host.whole or gpu_type):
@@ -159,12 +193,29 @@ def _allocation(record: Record, names: list[str]) -> list[tuple[str, str, int]]:
 
 
 def _likely_allocation(
-    record: Record, names: list[str], gpus: int, selector: str, hosts: Mapping[str, Host]
+    record: Record,
+    names: list[str],
+    gpus: int,
+    selector: str,
+    hosts: Mapping[str, Host],
+    busy: Mapping[str, int],
 ) -> list[tuple[str, str, int]]:
+    """From its GPUs by type, or else from the nodes' `busy` GPUs, or else from their sizes."""
     typed = [(gpu_type, number) for gpu_type, number in gpus_by_type(record["tres-alloc"]) if gpu_type]
     if len(names) == 1 and typed and sum(number for _, number in typed) == gpus:
         return [(names[0], *held) for held in typed]
-    sizes = {name: hosts[name].gpus.total() if name in hosts else gpus for name in names}
+    if len(typed) > 1 and set(names) <= hosts.keys():
+        held = [
+            (name, gpu_type, share)
+            for gpu_type, number in typed
+            for name, share in spread(number, {name: hosts[name].gpus[gpu_type] for name in names}).items()
+            if share
+        ]
+        if sum(share for *_, share in held) == gpus:
+            return held
+    sizes = {name: max(0, busy.get(name, 0)) for name in names}
+    if sum(sizes.values()) < gpus:
+        sizes = {name: hosts[name].gpus.total() if name in hosts else gpus for name in names}
     return [(name, selector, number) for name, number in spread(gpus, sizes).items()]
 
 

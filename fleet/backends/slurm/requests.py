@@ -37,6 +37,7 @@ class Requests:
             tres=next(((name, record[name]) for name in TRES_FIELDS if gpus_in(record[name])[0]), ("", "")),
             working_directory=record.get("WorkDir", ""),
             constraint=record.get("Feature", ""),
+            options=_options(record),
         )
 
     def is_held(self, record: Record) -> bool:
@@ -75,6 +76,23 @@ class Requests:
             if selector.lower() in ("", gpu_type.lower())
         )
         return self._sets.setdefault(names, names)
+
+
+def _options(record: Record) -> tuple[tuple[str, str], ...]:
+    """Those that the job may have got on the command line, so that its saved script lacks them."""
+    cpus, tasks = (number_in(record.get(name, "")) for name in ("CpusPerTask", "TasksPerNode"))
+    per_gpu = record.get("PerGpu", "")  # sbatch refuses a number for each GPU beside one of these.
+    memory = {"mem": record.get("MemPerNode", ""), "mem-per-cpu": record.get("MemPerCpu", "")}
+    wckey = record.get("WCKey", "")
+    values = {
+        "cpus-per-task": str(cpus) if cpus > 1 and "Cpus" not in per_gpu else "",
+        "ntasks-per-node": str(tasks or ""),
+        **{name: size for name, size in memory.items() if number_in(size) and "Mem" not in per_gpu},
+        "qos": record.get("QOS", ""),
+        "wckey": "" if wckey.startswith("*") else wckey,
+        "comment": record["Comment"],
+    }
+    return tuple((name, value) for name, value in values.items() if value)
 
 
 def _parts(record: Record, gpus: int) -> tuple[int, ...]:

@@ -12,6 +12,8 @@ PHASES |= dict.fromkeys(
     ["FAILED", "TIMEOUT", "DEADLINE", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "PREEMPTED"], Phase.FAILED
 )
 PHASES |= dict.fromkeys(["LAUNCH_FAILED", "RECONFIG_FAIL"], Phase.FAILED)
+# After these, Slurm may queue the job again, which it then counts as submitted anew.
+REQUEUES = ("REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
 
 # The request itself breaks a rule. InvalidAccount is no such reason: without accounting, it comes and goes.
 NEVER_STARTS = re.compile(
@@ -36,6 +38,8 @@ CAPS = {
 # @ waits for a reboot and ^ is rebooting. Those of power saving (~ # ! %) and of backfill (-) do.
 DOWN = re.compile(r"down(?<!power_down)(?<!powered_down)(?<!powering_down)|fail|inval|unk|future|\*")
 OUT_OF_SERVICE = re.compile(r"drain|maint|reserved|reboot|perfctrs|blocked|[$@^]")
+# sacctmgr abbreviates these.
+SHORT_STATES = {"drng": "draining", "futr": "future", "resv": "reserved", "boot": "reboot", "npc": "perfctrs"}
 FLAGS = {"*": "not responding", "$": "maintenance", "@": "reboot requested", "^": "rebooting"}
 
 
@@ -50,7 +54,7 @@ def cap_of(reason: str) -> Cap | None:
 
 def node_fault(state: str, reason: str) -> tuple[str, bool]:
     """Return why a node takes no new job, if so, and whether it is down."""
-    state = state.lower()
+    state = re.sub("^[a-z]+", lambda word: SHORT_STATES.get(word[0], word[0]), state.lower())
     is_down = bool(DOWN.search(state))
     if not (is_down or OUT_OF_SERVICE.search(state)):
         return "", False

@@ -52,6 +52,7 @@ class SlurmWriter(RecipeWriter):
             "partition": request.queue if stays else self.pool.partition,
             "time": self._time_limit(),
             "array": self._task(),
+            **self._other_options(cluster),
         }
         options = [f"--{name}={value}" for name, value in values.items() if value]
         if request.constraint:
@@ -66,7 +67,11 @@ class SlurmWriter(RecipeWriter):
                 re.sub("^gres[:/]", "", each) for each in GPU_REQUEST.sub("", request.tres[1]).split(",")
             )
             options.append(f"--gres={','.join(filter(None, others)) or 'none'}")
-        self.notes.append("Add any other options and arguments that it had on the command line.")
+        shown = line("sacct", "-XnP", f"--jobs={self.job.key}", "--format=SubmitLine")
+        self.notes.append(
+            f"Add any other options and arguments that it had on the command line. With accounting, {shown} "
+            "shows them."
+        )
         submit = Step(cluster.name, line("sbatch", *options, self.file))
         return [*self.here(*self._save()), submit, *self.here(self.cancel())]
 
@@ -78,6 +83,13 @@ class SlurmWriter(RecipeWriter):
 
     def cancel(self) -> str:
         return line("scancel", self.job.key)
+
+    def _other_options(self, cluster: Cluster) -> dict[str, str]:
+        request = self.job.request
+        left_out = {"qos", "wckey"} if cluster != self.source else set()  # Each cluster has its own.
+        if request.tres[0] != "tres-per-node" or self.move.parts[:1] != request.parts[:1]:
+            left_out.add("ntasks-per-node")  # It goes with the GPUs of a node.
+        return {name: value for name, value in request.options if name not in left_out}
 
     def _task(self) -> str:
         """Its index, if it is an array's task. The saved script would submit the whole array again."""
