@@ -116,6 +116,10 @@ class ObservedJob:
     project: str = ""
     request: Request = Request()  # of a job that waits
     former_keys: tuple[str, ...] = ()  # under which its parts may be on record as jobs of their own
+    # Of an outside job: by node, the slices that it holds, in the units of the node's `slices`.
+    slices: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    slice: str = ""  # Once those are sized: what each of its `gpus` is, and which part of a GPU.
+    gpu_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -134,12 +138,15 @@ class ClusterState:
 
 
 def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:
-    """Count no GPUs for external jobs on sliced nodes. What they hold is in the nodes' `slices`."""
+    """Count no GPUs for external jobs on sliced nodes. What they hold there is slices."""
     names = {node.name for node in sliced}
     counted = []
     for job in jobs:
         if not job.claim and (on_slices := names.intersection(job.gpus_by_node)):
-            job = replace(job, gpus_by_node={**job.gpus_by_node, **dict.fromkeys(on_slices, 0)})
+            slices = {**{name: {"": job.gpus_by_node[name]} for name in on_slices}, **job.slices}
+            job = replace(
+                job, gpus_by_node={**job.gpus_by_node, **dict.fromkeys(on_slices, 0)}, slices=slices
+            )
         counted.append(job)
     return counted
 

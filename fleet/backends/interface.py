@@ -87,6 +87,7 @@ class Order:
     expected_seconds: int = 3600
     stop_at: Instant | None = None  # when the runner checkpoints and ends by itself
     kill_at: Instant | None = None  # when the provider's own limit ends it
+    deadline: Instant | None = None  # The runner ends then too. The answers to its reports move it.
     grace_seconds: int = 120  # for the last checkpoint
     keep_disks: bool = False
     max_usd_per_hour: str = ""  # for one spot machine

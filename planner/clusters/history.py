@@ -1,8 +1,8 @@
 """An ended attempt of a Slurm job, and the pools in which it ran."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from core.imports.report import Report
 from core.slots import Instant
@@ -10,6 +10,8 @@ from fleet.backends.cluster_state import host_of
 from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, mig_profile, spread
 from fleet.importers.names import GpuNames
 from fleet.models import Cluster, Node, Pool, Purchase
+from fleet.sharing.slices import SliceKind
+from planner.clusters.outside_slices import SHARED, mig_kinds
 from planner.scheduling.snapshot import RackShares
 
 
@@ -28,6 +30,8 @@ class Place:
     gpus: int
     nodes: RackShares
     racks: RackShares
+    slice: str = ""  # With MIG, `gpus` counts its instances, and each is that share of a GPU.
+    gpu_share: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +56,10 @@ class Attempt:
     def gpus(self) -> int:
         return sum(place.gpus for place in self.places)
 
+    @property
+    def gpu_seconds(self) -> float:
+        return sum(place.gpus * place.gpu_share for place in self.places) * (self.end - self.start)
+
 
 class Placer:
     """Finds an attempt's pools at a cluster's site: by its nodes, else its GPU type, else its partition."""
@@ -74,11 +82,11 @@ class Placer:
         """Raises Unplaced."""
         gpus = gpus_in(resources)[0]
         typed = {name: number for name, number in gpus_by_type(resources) if name}
-        if any(map(mig_profile, typed)):
-            raise Unplaced("It had no whole GPU.")
         hosts = hosts_in(node_list) if node_list not in ("", "None assigned") else []
         self.named_hosts.update(hosts)
         nodes = [node for host in hosts for node in self.hosts.get(host, ())]
+        if instances := {name: number for name, number in typed.items() if mig_profile(name)}:
+            return (self._on_instances(nodes, instances, gpus),)
         places = []
         for name, number in typed.items() if sum(typed.values()) == gpus else [("", gpus)]:
             pools = {node.rack.pool_id for node in nodes}
@@ -106,6 +114,25 @@ class Placer:
         if sum(shares.values()) < gpus:  # Some of its nodes have gone or shrunk since.
             return [self._place(nodes[0].rack.pool_id, gpus)]
         return [self._place(pk, sum(held.values()), held) for pk, held in by_pool.items()]
+
+    def _on_instances(self, nodes: list[Node], instances: dict[str, int], gpus: int) -> Place:
+        """Only the layout of a node that is set aside tells which part of a GPU an instance is."""
+        profiles = {mig_profile(name) for name in instances}
+        is_known = all((node.pk, profile) in self._kinds for node in nodes for profile in profiles)
+        if not (is_known and len({node.rack.pool_id for node in nodes}) == 1):
+            raise Unplaced("Its nodes are not set aside with its MIG profile, in one pool.")
+        if sum(instances.values()) != gpus:
+            raise Unplaced("It had both whole GPUs and MIG instances.")
+        kinds = {name: self._kinds[nodes[0].pk, mig_profile(name)] for name in instances}
+        total = sum(instances[name] * kind.gpu_fraction * kind.replicas for name, kind in kinds.items())
+        shares = spread(gpus, {node.name: gpus for node in nodes})
+        held = {node: shares[node.name] for node in nodes if shares[node.name]}
+        name = profiles.pop() if len(profiles) == 1 else SHARED
+        return replace(self._place(nodes[0].rack.pool_id, gpus, held), slice=name, gpu_share=total / gpus)
+
+    @cached_property
+    def _kinds(self) -> dict[tuple[int, str], SliceKind]:
+        return mig_kinds(node for nodes in self.hosts.values() for node in nodes)
 
     def _pools_of_type(self, name: str) -> set[int]:
         if not name:

@@ -14,7 +14,7 @@ from fleet.models import Cluster
 from planner.clusters.history import Attempt
 from planner.clusters.models import PART
 from planner.models import Run
-from planner.states import OPEN_RUN_STATES, RunState, Trust
+from planner.states import OPEN_RUN_STATES, Trust
 
 
 class StoredRun(NamedTuple):
@@ -103,14 +103,14 @@ def _stored_runs(cluster: Cluster, since: Instant) -> dict[str, list[StoredRun]]
         pool__site=cluster.site_id,
         trust=Trust.CONFIRMED,
     )
-    seen = (f"job__scheduler_jobs__{name}" for name in ("key", "user"))
+    seen = (f"job__scheduler_jobs__{name}" for name in ("key", "user", "has_vanished", "ended_at"))
     rows = runs.order_by().values_list(
         "pk", "job", "starts_at", "ends_at", "state", "job__is_external", *seen
     )
     by_key = defaultdict(list)
-    for pk, job_id, start, end, state, is_external, key, user in rows.iterator():
+    for pk, job_id, start, end, state, is_external, key, user, has_vanished, ended_at in rows.iterator():
         span = instant(start), FOREVER if state in OPEN_RUN_STATES else instant(end)
-        is_guess = is_external and state == RunState.UNKNOWN
+        is_guess = is_external and has_vanished and instant(end) >= instant(ended_at)
         by_key[key.partition(PART)[0]].append(
             StoredRun(pk, job_id, *span, is_external and not user, is_guess)
         )

@@ -247,12 +247,12 @@ class HistoryImporter(Importer):
             self.report.note(f"Its nodes get {count(len(self.outages), 'past outage')}.")
         elif self.comparison.new and not self.events:
             self.report.note(
-                "It lists no outages, so it is not known whether nodes were out of service on those days, and "
-                "all count as in service. A file from the script's --history adds them, also later."
+                "It lists no outages, so it is not known whether nodes were out of service on those days, "
+                "and all count as in service. A file from the script's --history adds them, also later."
             )
 
     def _summarize(self, cluster: Cluster, new: list[Attempt], teams: AccountTeams) -> None:
-        hours = sum(each.gpus * (each.end - each.start) for each in new) / HOUR
+        hours = sum(each.gpu_seconds for each in new) / HOUR
         self.report.summary |= {"cluster": cluster.name, "gpu_hours": round(hours, 2)}
         if not new:
             return
@@ -277,7 +277,7 @@ class HistoryImporter(Importer):
     @classmethod
     def export(cls, user: User) -> Iterator[dict[str, object]]:
         rows = SchedulerJob.objects.filter(cluster__kind=Cluster.Kind.SLURM, job__is_external=True)
-        rows = rows.exclude(ended_at=None).exclude(key__contains=PART)
+        rows = rows.exclude(ended_at=None).exclude(key__contains=PART).filter(job__gpu_share=None)
         names = ("state", "starts_at", "ends_at", "num_gpus", "project", "trust", "pool__selector")
         runs = rows.annotate(**{f"run_{name}": F(f"job__runs__{name}") for name in names})
         columns = ("key", "raw_id", "user", "account", "cluster__name", "job__name", "job__hours")

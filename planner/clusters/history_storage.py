@@ -167,6 +167,7 @@ class _Writer:
             "kind": Kind.TRAINING.value,
             "is_external": True,
             "gpus": place.gpus,
+            "gpu_share": place.gpu_share if place.slice else None,
             "gpu_type_id": place.gpu_type_id,
             "hours": limit_hours(last.limit_seconds),
             "expected_hours": (last.end - last.start) / HOUR,
@@ -214,6 +215,8 @@ class _Writer:
                 "project": attempt.project or job.last.project,  # Slurm stores a comment only at the end.
                 "pool_id": place.pool_id,
                 "num_gpus": place.gpus,
+                "slice": place.slice,
+                "gpu_share": place.gpu_share,
                 "speed": place.speed,
                 "racks": json.dumps(place.racks),
                 "nodes": json.dumps(place.nodes),

@@ -27,13 +27,13 @@ REVIVED_WITHIN = timedelta(days=1)
 CLOCK_SKEW_SECONDS = 600
 
 
-def split_by_pool(jobs: Sequence[ObservedJob], nodes: Mapping[str, Node]) -> Iterator[ObservedJob]:
+def split_by_pool(jobs: Iterable[ObservedJob], nodes: Mapping[str, Node]) -> Iterator[ObservedJob]:
     """Cuts each job down to its GPUs on observed nodes. One that spans pools becomes a job in each."""
     for job in jobs:
         parts = defaultdict[int, dict[str, int]](dict)
         for name, gpus in job.gpus_by_node.items():
             if gpus and name in nodes:
-                parts[nodes[name].rack.pool_id][name] = min(gpus, nodes[name].num_gpus)
+                parts[nodes[name].rack.pool_id][name] = gpus if job.slice else min(gpus, nodes[name].num_gpus)
         for index, (pool_id, held) in enumerate(sorted(parts.items())):
             unbound = sum(job.request.parts) if job.phase == Phase.RUNNING and not index else 0
             part = replace(job, gpus=sum(held.values()) + unbound, gpus_by_node=held)
@@ -193,10 +193,11 @@ class JobMatcher:
         """Reopens the scheduler jobs that had vanished and are listed again. Returns their jobs' ids."""
         recent = self.cluster.scheduler_jobs.filter(ended_at__gt=self.now - REVIVED_WITHIN)
         vanished = recent.filter(has_vanished=True).exclude(job__in=_open().values("job"))
+        vanished = vanished.exclude(their_start=0, job__is_external=False)  # Those are matched anew.
         back = {
             each.job_id: each.pk
             for each in vanished.order_by("pk")
-            if each.key in self.listed and self.listed[each.key].start == each.their_start
+            if each.key in self.listed and _is_same_job(each, self.listed[each.key])
         }
         SchedulerJob.objects.filter(pk__in=back.values()).update(has_vanished=False, ended_at=None)
         return list(back)
@@ -299,6 +300,7 @@ class JobMatcher:
             is_external=True,
             pinned_pool=wanted,
             gpus=min(seen.gpus, MAX_GPUS),
+            gpu_share=seen.gpu_share if seen.slice else None,
             gpu_type=pool.gpu_type,
             hours=limit_hours(seen.limit_seconds),
             min_memory_gb=0,
@@ -330,6 +332,13 @@ class JobMatcher:
 
 def _open() -> QuerySet[SchedulerJob]:
     return SchedulerJob.objects.filter(ended_at=None)
+
+
+def _is_same_job(row: SchedulerJob, seen: ObservedJob) -> bool:
+    """An id can be used again. Of a job that vanished while it waited, only the submit time tells."""
+    if row.their_start:
+        return seen.start == row.their_start
+    return bool(seen.submitted and row.ended_at and seen.submitted <= instant(row.ended_at))
 
 
 def _account(seen: ObservedJob) -> str:

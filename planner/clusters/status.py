@@ -13,7 +13,7 @@ from fleet.isolation import identities_of, team_prefixes
 from fleet.models import Node, Outage
 from planner.dispatch.holds import holding_jobs
 from planner.models import Launch, LaunchRules, SchedulerJob
-from planner.states import JobState
+from planner.states import RunState
 
 MOST_ROWS = 50
 
@@ -30,14 +30,19 @@ class Holder:
 
 def holders(connection: Connection) -> list[Holder]:
     """A sync skips the jobs that gpuplan has launched, so those come from their launches."""
-    seen = SchedulerJob.objects.filter(
-        cluster=connection.cluster or 0, ended_at=None, job__state=JobState.RUNNING
-    ).values_list("pool", "num_gpus", "job__is_external")
+    rows = SchedulerJob.objects.filter(
+        cluster=connection.cluster or 0, ended_at=None, job__runs__state=RunState.RUNNING
+    )
+    held = ("job__runs__pool", "job__runs__num_gpus", "job__runs__gpu_share")
+    seen = rows.exclude(started_at=None).values_list(*held, "job__is_external")
     is_here = Q(backend=connection.backend or 0) | Q(run__pool__cluster=connection.cluster or 0)
     launched = Launch.objects.filter(is_here, closed_at=None, held_at__isnull=False, released_at=None)
     sizes = launched.values_list("run__pool", "run__num_gpus", "run__slice", "run__gpu_share")
     return [
-        *(Holder(pool_id, gpus, is_external=is_external) for pool_id, gpus, is_external in seen),
+        *(
+            Holder(pool_id, gpus * share, is_external=is_external)
+            for pool_id, gpus, share, is_external in seen
+        ),
         *(
             Holder(pool_id, share if is_slice and share else gpus, is_launched=True)
             for pool_id, gpus, is_slice, share in sizes

@@ -21,6 +21,7 @@ from fleet.services.clusters import follow_nodes
 from planner.advice.queues import record_queue
 from planner.clusters.former_keys import adopt_former_keys
 from planner.clusters.job_matching import JobMatcher, split_by_pool
+from planner.clusters.outside_slices import SliceSizer
 from planner.clusters.reconnecting import adopt_jobs
 from planner.clusters.team_mapping import UNASSIGNED, UNMAPPED, follow_accounts
 from planner.models import Job, LaunchRules, Run, SchedulerJob
@@ -85,10 +86,10 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
         ours = LaunchRules.load().installation_id  # The dispatcher follows those jobs.
         others = [job for job in view.jobs if installation_id_of(job.name) != ours]
         adopt_former_keys(cluster, others)
-        requeued = split_by_pool(
-            [job for job in view.requeued if installation_id_of(job.name) != ours], nodes
-        )
-        matcher = JobMatcher(cluster, list(split_by_pool(others, nodes)), nodes, now, requeued)
+        earlier = [job for job in view.requeued if installation_id_of(job.name) != ours]
+        sizer = SliceSizer(view, nodes)
+        listed, requeued = (list(split_by_pool(sizer.sized(jobs), nodes)) for jobs in (others, earlier))
+        matcher = JobMatcher(cluster, listed, nodes, now, requeued)
         has_other_accounts = matcher.record_accounts()
         _sync_jobs(matcher, since, now)
         record_queue(cluster, view.nodes, view.jobs, nodes, began, view.accounts)
@@ -134,13 +135,7 @@ def _sync_jobs(matcher: JobMatcher, since: datetime, now: datetime) -> None:
             observations.revive(working, job_id, f"{cluster} lists it again")
         for job_id in matcher.newly_matched:
             observations.withdraw_from_other_pools(working, job_id, f"It is in {cluster}")
-        for row in matcher.gone:
-            row.ended_at = min(now, cluster.synced_at or now)
-            observations.lost_sight(
-                working, row.job_id, instant(row.ended_at), f"{cluster} no longer lists it"
-            )
-            row.has_vanished = True
-            row.save()
+        _end_unlisted(working, matcher, now)
         # What has ended comes first, since its job may be there again under another id.
         for row, seen in sorted(pairs, key=lambda pair: (not pair[1].phase.is_over, pair[1].start or 0)):
             for attempt in matcher.earlier_attempts(row):
@@ -151,6 +146,22 @@ def _sync_jobs(matcher: JobMatcher, since: datetime, now: datetime) -> None:
         if len(working.steps) > steps or working.jobs != jobs or matcher.has_new_external_jobs:
             request_replan(f"Jobs changed in {cluster}", by=None, now=now)
     check_reservations(working.snapshot())
+
+
+def _end_unlisted(working: WorkingCopy, matcher: JobMatcher, now: datetime) -> None:
+    cluster = matcher.cluster
+    successors = {key: job.key for job in matcher.listed.values() for key in job.former_keys}
+    for row in matcher.gone:
+        if successor := successors.get(row.key):
+            row.ended_at = now
+            cause = f"It goes on as a part of {successor}"
+            observations.saw_stop(working, row.job_id, JobState.CANCELLED, instant(now), cause)
+        else:
+            row.ended_at = min(now, cluster.synced_at or now)
+            row.has_vanished = True
+            cause = f"{cluster} no longer lists it"
+            observations.lost_sight(working, row.job_id, instant(row.ended_at), cause)
+        row.save()
 
 
 def _sync_job(
@@ -199,6 +210,8 @@ def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, job: JobSnapshot)
         start=seen.start or now,
         seconds=matcher.expected_seconds(seen, job.id) if job.is_external else None,
         is_restart=matcher.cluster.kind == Cluster.Kind.SLURM and (seen.start or 0) <= now,
+        slice=seen.slice,
+        gpu_share=seen.gpu_share,
     )
 
 

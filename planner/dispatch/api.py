@@ -28,7 +28,7 @@ from planner.dispatch import services
 from planner.dispatch.alarms import alarm_acknowledge
 from planner.dispatch.forms import LaunchRulesForm
 from planner.dispatch.holds import holds_on, job_hold_lift
-from planner.dispatch.limits import cost_with_disks, kept_disk_cost
+from planner.dispatch.limits import cost_with_disks, hard_deadline, kept_disk_cost
 from planner.dispatch.status import checks_of, request_of, visible_launches
 from planner.jobs.selectors import visible_jobs
 from planner.logs.services import log_receive
@@ -170,6 +170,9 @@ class ReceiptSerializer(serializers.Serializer[None]):
 
 class InstructionSerializer(StrictSerializer):
     stop = serializers.BooleanField()
+    deadline = serializers.IntegerField(
+        required=False, allow_null=True, help_text="The present one, if it was launched with a hard deadline."
+    )
 
 
 class LogPartSerializer(serializers.Serializer[None]):
@@ -193,8 +196,11 @@ class RunnerReportViewSet(viewsets.ViewSet):
     def create(self, request: Request) -> Response:
         if (receipt := receipt_from(request.data)) is None:
             raise exceptions.ValidationError("This is no runner's receipt.")
-        stop = services.launch_report(cast(Launch, request.auth), receipt, now=timezone.now())
-        return Response({"stop": stop})
+        launch = cast(Launch, request.auth)
+        answer: dict[str, object] = {"stop": services.launch_report(launch, receipt, now=timezone.now())}
+        if launch.order.deadline and not LaunchRules.load().is_copy:
+            answer["deadline"] = hard_deadline(launch.job)
+        return Response(answer)
 
     @extend_schema(summary="For the runner: output", request=LogPartSerializer, responses={204: None})
     @action(detail=False, methods=["post"], throttle_classes=[LogThrottle])

@@ -58,6 +58,18 @@ def spent_on(job: Job, at: datetime) -> Decimal:
 
 def first_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | None:
     """The cost limit, time limit or deadline that it meets first. Without GPUs, it counts from `start`."""
+    limits = [fixed_limit(launch, start, grace_seconds)]
+    if deadline := hard_deadline(launch.job):
+        limits.append(Limit(Ending.DEADLINE, deadline, deadline, deadline + RELEASE_SECONDS))
+    return min(filter(None, limits), key=lambda limit: limit.stop_at, default=None)
+
+
+def hard_deadline(job: Job) -> Instant | None:
+    return instant(job.deadline) if job.useless_after_deadline and job.deadline else None
+
+
+def fixed_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | None:
+    """The earlier of its cost limit and its time limit. Unlike a deadline, no edit moves them."""
     began = instant(launch.held_at or start)
     margin = NOTICE_SECONDS + (grace_seconds if launch.job.checkpointable else 0)
     ends = {Ending.CEILING: _affordable_until(launch, began)}
@@ -68,9 +80,6 @@ def first_limit(launch: Launch, start: datetime, grace_seconds: int) -> Limit | 
         for ending, end in ends.items()
         if end < FOREVER
     ]
-    if launch.job.useless_after_deadline and launch.job.deadline:
-        deadline = instant(launch.job.deadline)
-        limits.append(Limit(Ending.DEADLINE, deadline, deadline, deadline + RELEASE_SECONDS))
     return min(limits, key=lambda limit: limit.stop_at, default=None)
 
 

@@ -25,7 +25,7 @@ from planner.dispatch import prices
 from planner.dispatch.alarms import alarm_raise, alarms_clear
 from planner.dispatch.disks import RESERVED_HOURS, kept_disk_rate
 from planner.dispatch.journal import Journal, completed_launch, job_id_of
-from planner.dispatch.limits import first_limit, spent_on
+from planner.dispatch.limits import first_limit, fixed_limit, hard_deadline, spent_on
 from planner.dispatch.models import ACTIVE_WORKER_STATES, Stale, TrackedWorker
 from planner.dispatch.orders import is_spot, order_for
 from planner.models import Launch, LaunchRules, PlanningRules
@@ -148,7 +148,10 @@ class Submitter:
             done_at = instant(now) + job.cautious_work / run.num_gpus / run.speed * HOUR
             if limit.ending == Ending.CEILING and not job.checkpointable and limit.stop_at < done_at:
                 raise _NotSent(limit.ending, "It would be cut off before its end, and has no checkpoints.")
+        # A provider's own limit cannot be lengthened, so it never stands for the deadline, which can move.
+        if limit := fixed_limit(trial, now, rules.grace_seconds):
             order = replace(order, stop_at=limit.stop_at, kill_at=(limit.release_at + limit.crossed_at) // 2)
+        order = replace(order, deadline=hard_deadline(job))
         with self._using_storage(backend):
             journal.add(order)
         alarms_clear(_storage_subject(backend), now=now)

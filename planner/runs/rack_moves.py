@@ -22,7 +22,7 @@ def move_runs_to_real_racks(pool: Pool, *, now: datetime) -> None:
     for run in sorted(pool.runs.filter(state=RunState.RUNNING), key=lambda run: (not run.nodes, run.pk)):
         held = Counter(dict(run.racks))
         if run.slice:
-            if not held.keys() <= sizes.keys():
+            if run.shared_nodes_id and not held.keys() <= sizes.keys():
                 _move_slice(run)
         elif run.nodes or all(gpus <= free[rack] for rack, gpus in held.items()):
             free.subtract(held)

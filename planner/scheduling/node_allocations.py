@@ -59,7 +59,7 @@ class NodeAllocations:
 
     def _slice_of(self, run: RunSnapshot) -> Places:
         known = run.nodes or run.placed
-        if not known or (node := self.pool.nodes.get(known[0][0])) is None:
+        if run.has_outside_slice or not known or (node := self.pool.nodes.get(known[0][0])) is None:
             return ()
         if run.placed and run.placed[0][0] == node.id and not self.slices[run.slice, *run.placed[0]]:
             return run.placed

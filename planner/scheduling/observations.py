@@ -25,6 +25,8 @@ class SeenGpus:
     start: Instant
     seconds: int | None
     is_restart: bool  # A later start means that it began anew. Otherwise only its pods were replaced.
+    slice: str = ""  # It holds slices as an outside job, and each is that share of a GPU.
+    gpu_share: float = 1.0
 
     @property
     def num_gpus(self) -> int:
@@ -34,6 +36,8 @@ class SeenGpus:
 def saw_running(working: WorkingCopy, job_id: int, held: SeenGpus, cause: str) -> None:
     now, run = working.before.now, _real_run(working, job_id)
     is_same = run and (run.pool_id, run.num_gpus) == (held.pool_id, held.num_gpus)
+    if run and (held.slice or run.has_outside_slice):
+        is_same = is_same and (run.slice, run.gpu_share) == (held.slice, held.gpu_share)
     if run and is_same and (held.start <= run.start or not held.is_restart):
         _follow_limit(working, working.edit_run(run, racks=held.racks, nodes=held.nodes), held)
         return
@@ -61,7 +65,10 @@ def saw_running(working: WorkingCopy, job_id: int, held: SeenGpus, cause: str) -
         "is_launched": False,
         "reservation_id": _reservation_for(working, job_id, held),
     }
-    if planned and planned.slice:
+    if held.slice:
+        facts |= {"slice": held.slice, "shared_nodes_id": None, "gpu_share": held.gpu_share, "placed": ()}
+        facts |= {"speed": speed, "reservation_id": None}
+    elif planned and planned.slice:
         groups = [pool.nodes[node].shared_nodes_id for node, _ in held.nodes if node in pool.nodes]
         if held.num_gpus == 1 and groups == [planned.shared_nodes_id]:
             speed, facts["reservation_id"] = planned.speed, None
@@ -110,8 +117,10 @@ def lost_sight(working: WorkingCopy, job_id: int, last_seen: Instant, cause: str
 def revive(working: WorkingCopy, job_id: int, cause: str) -> None:
     """Takes back an end that was only inferred."""
     if runs := [run for run in working.runs_of(job_id) if run.state == RunState.UNKNOWN]:
-        run = working.edit_run(runs[-1], work_kept=0.0)
+        run = working.edit_run(runs[-1], work_kept=0.0, completes=True)
         _prolong(working, working.step(run, RunState.RUNNING, working.before.now, cause))
+    elif working.jobs[job_id].state == JobState.UNKNOWN:
+        working.edit_job(job_id, state=JobState.WAITING, closed=None)
 
 
 def withdraw_from_other_pools(working: WorkingCopy, job_id: int, cause: str) -> None:

@@ -197,6 +197,11 @@ class Allocation:
     def slice_key(self) -> SliceKey | None:
         return SliceKey(self.shared_nodes_id or 0, self.slice) if self.slice else None
 
+    @property
+    def has_outside_slice(self) -> bool:
+        """Such slices belong to no group. Their nodes' reports already take them out of the capacity."""
+        return bool(self.slice) and self.shared_nodes_id is None
+
     def allocation(self) -> dict[str, Any]:
         """These fields alone, to copy between placements and runs."""
         return {name: getattr(self, name) for name in Allocation.__annotations__}
@@ -384,6 +389,8 @@ class Sized(Protocol):
 
 
 def size_in_words(held: Sized) -> str:
+    if held.slice and held.num_gpus > 1:
+        return f"{held.num_gpus:,} × {held.slice}"
     return f"a {held.slice} slice" if held.slice else count(held.num_gpus, "GPU")
 
 

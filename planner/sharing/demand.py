@@ -72,7 +72,7 @@ def _small_jobs(since: datetime, until: datetime) -> Iterator[tuple[Any, ...]]:
     is_for_nvidia = Q(platform__in=("any", Platform.CUDA)) | Q(
         Q(gpu_type=None) | Q(gpu_type__platform=Platform.CUDA), platform=""
     )
-    jobs = Job.objects.filter(is_for_nvidia, gpu_share__isnull=False)
+    jobs = Job.objects.filter(is_for_nvidia, gpu_share__isnull=False, is_external=False)
     runs = Run.objects.filter(before("starts_at", until), job__in=jobs, ends_at__gt=since)
     yield from runs.exclude(trust=Trust.DISMISSED).values_list(
         "pool", "starts_at", "ends_at", *(f"job__{name}" for name in (*OWNER, *SIZE))

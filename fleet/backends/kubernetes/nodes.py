@@ -81,6 +81,16 @@ class Nodes:
             held[self._name(host, DRIVERS[wanted.driver], wanted.product)] += wanted.gpus
         return +held
 
+    def outside_slices(self, pod: Object) -> Counter[str]:
+        """The slices that a bound pod has or had, by profile, unless it is gpuplan's."""
+        if is_our_slice(pod):
+            return Counter()
+        slices = slices_by_profile(pod_resources(pod["spec"]))
+        for key, device in self.devices.allocated(pod["metadata"]["namespace"], pod).items():
+            if not device.is_whole and self._holders.get(key, pod) is pod:
+                slices[device.profile] += 1
+        return slices
+
     def _name(self, host: str, maker: str, product: str = "") -> str:
         alike = [each.observed for each in self.by_host.get(host, ()) if each.maker == maker]
         return next((each.name for each in sorted(alike, key=lambda each: each.gpu_type != product)), host)

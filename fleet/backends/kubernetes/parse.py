@@ -1,6 +1,6 @@
 """Reads a cluster's state from its objects."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -63,11 +63,12 @@ def view_from(
     lists, nodes, pods = lists or Lists(), list(nodes), list(filter(may_use_gpus, pods))
     devices = Devices(lists)
     reader = _Reader(Nodes(nodes, pods, devices), lists)
-    # Outside jobs' slices are counted on their nodes.
     with_gpus = [
         pod
         for pod in pods
-        if sized(pod["metadata"]["namespace"], [(pod, 1)], devices) or reader.nodes.held_by(pod)
+        if sized(pod["metadata"]["namespace"], [(pod, 1)], devices)
+        or reader.nodes.held_by(pod)
+        or (pod["spec"].get("nodeName") and reader.nodes.outside_slices(pod))
     ]
     observed, malformed = [], []
     for group in groups_of(jobs, with_gpus, lists):
@@ -158,10 +159,12 @@ class _Reader:
         return replace(job, gpus=job.gpus + sum(request.parts), request=request)
 
     def _observed(self, group: Group, phase: Phase, pods: Sequence[Object], size: list[Pods]) -> ObservedJob:
-        held = Counter[str]()
+        held, slices = Counter[str](), defaultdict[str, Counter[str]](Counter)
         starts = []
         for pod in pods:
             held.update(self.nodes.held_by(pod))
+            if outside := self.nodes.outside_slices(pod):
+                slices[pod["spec"]["nodeName"]] += outside
             scheduled = condition(pod, "PodScheduled") or {}
             starts.append(moment(scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]))
         described = [*group.objects, *(each.template for each in size)]
@@ -174,6 +177,7 @@ class _Reader:
             phase=phase,
             gpus=held.total() or sum(each.count * each.gpus for each in size),
             gpus_by_node=held,
+            slices=dict(slices),
             submitted=min(filter(None, created), default=None),
             start=min(filter(None, starts), default=None),
             limit_seconds=_limit_seconds(group),

@@ -16,7 +16,7 @@ from fleet.backends.slurm.sbatch.directives import interpreter
 
 FIELDS = (
     "key", "job_id", "command", "environment", "machines", "input", "output", "checkpoints", "state",
-    "checkpoint_seconds", "grace_seconds", "stop_at", "keep_disks", "report_url", "metadata_url",
+    "checkpoint_seconds", "grace_seconds", "stop_at", "deadline", "keep_disks", "report_url", "metadata_url",
 )  # fmt: skip
 JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 # RunPod expands {{ RUNPOD_SECRET_x }} in a variable, and Kubernetes expands $(X).

@@ -293,6 +293,8 @@ class Run:
     def is_ending(self) -> bool:
         if self.order["stop_at"] is not None and time.time() >= self.order["stop_at"]:
             self.stop("stopped", "It reached its time limit.")
+        if (deadline := self.order["deadline"]) is not None and time.time() >= deadline:
+            self.stop("stopped", "It reached its deadline.")
         return self.ending is not None
 
     def every(self, seconds: float, step: Callable[[], None], *, now: bool = True) -> None:
@@ -317,8 +319,9 @@ class Run:
         if self.order["report_url"]:
             with self.reporting:
                 receipt = {**self.receipt, "at": int(time.time())}
-                answer = call("POST", self.order["report_url"], self.headers, receipt)
-            if json.loads(answer)["stop"] is True:
+                answer = json.loads(call("POST", self.order["report_url"], self.headers, receipt))
+                self.order["deadline"] = answer.get("deadline", self.order["deadline"])
+            if answer["stop"] is True:
                 self.stop("stopped", "It was asked to stop.")
 
     def send_log(self, most: int | None = 4) -> None:

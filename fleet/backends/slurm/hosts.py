@@ -78,6 +78,14 @@ class Host:
             return replace(node, fault=node.fault or fault)
         return node
 
+    def in_offered_units(self, held: Counter[str]) -> Mapping[str, int]:
+        """A job's slices as `sliced_node` counts them: in shards, where those share its instances."""
+        offered, shards = _by_profile(self.gpus.items()), replicas_in(self.record["Gres"])
+        if len(offered) != 1 or not shards:
+            return held
+        ((name, instances),) = offered.items()
+        return {name: held[""] + held[name] * shards // instances}
+
     def _node(self, name: str, gpus: int, gpu_type: str) -> ObservedNode:
         return ObservedNode(name, gpus, gpu_type, gpu_type, self.record["Partition"].rstrip("*"), *self.fault)
 

@@ -140,7 +140,7 @@ def _job(
     )
     selector = gpus_in(",".join(record[name] for name in ASKED))[1] or gpus_in(record["tres-alloc"])[1]
     names = [] if record["NodeList"] in ("", "None assigned") else hosts_in(record["NodeList"])
-    replicas = replicas_in(record["tres-per-node"]) or replicas_in(record["tres-alloc"])
+    replicas = replicas_in(record["tres-per-node"]) * max(1, len(names)) or replicas_in(record["tres-alloc"])
     by_node, slices = Counter[str](), defaultdict[str, Counter[str]](Counter)
     busy = unexplained if phase == Phase.RUNNING and _uncertainty(record) else {}
     held = _allocation(record, names) or _likely_allocation(record, names, gpus, selector, hosts, busy)
@@ -155,9 +155,9 @@ def _job(
     gpus = max(gpus, sum(number for *_, number in held))
     if replicas and not gpus:
         gpus = int(bool(claim))
-        for name in names[:1]:
-            slices[name][""] += replicas
-            by_node[name] = gpus
+        for name, number in spread(replicas, dict.fromkeys(names, replicas)).items():
+            slices[name][""] += number
+            by_node[name] = gpus if name == names[0] else 0
     job = ObservedJob(
         key=record["JobArrayID"],
         name=record["Name"],
@@ -180,7 +180,10 @@ def _job(
         # If it was queued again, its last attempt has ended.
         last_end = _moment(record.get("LastEnd", "")) if phase == Phase.PENDING else None
         job = replace(job, request=requests.of(record, gpus, selector), end=last_end)
-    return job, slices if claim or KEY.fullmatch(job.name) else {}
+    if claim or KEY.fullmatch(job.name):
+        return job, slices
+    outside = {name: hosts[name].in_offered_units(held) for name, held in slices.items() if name in hosts}
+    return replace(job, slices=outside) if outside else job, {}
 
 
 def _allocation(record: Record, names: list[str]) -> list[tuple[str, str, int]]:

@@ -37,6 +37,7 @@ def recent_jobs(now: datetime, rules: PlanningRules) -> tuple[SimulatedFleet, li
     estimates = {pk: hours * (speed or 1) for pk, hours, speed in rows if hours}
     empty = Snapshot(start, snapshot.zone, snapshot.currency, unattended(rules), fleet, {})
     jobs = [job for job in snapshot.jobs.values() if job.throughput is None and job.num_gpus]
+    jobs = [job for job in jobs if not (job.is_external and job.gpu_share)]  # A replay has only whole GPUs.
     simulated = SimulatedFleet(empty, 1, {job.team: job.data_sites[0] for job in jobs})
     arrivals = (each for job in jobs for each in _arrival(job, estimates.get(job.id), snapshot, since))
     runnable = (each for each in arrivals if not blocker(simulated.job(0, each), fleet, start))

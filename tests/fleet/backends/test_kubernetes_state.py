@@ -139,9 +139,16 @@ def test_jobs_for_slices_hold_slices_and_are_no_demand_for_whole_gpus():
     )
     assert state.sliced[0].slices == {"1g.10gb": Slices(56, outside=3)}
     assert {job.name: dict(job.gpus_by_node) or job.gpus for job in state.jobs} == {
+        "outside": 0,
+        "ended": 0,
+        "waiting": 0,
         "ours": {"cut": 1},
         "sharing": {"gke": 0},
-        "waiting": 0,
+    }
+    assert {job.name: job.slices for job in state.jobs if job.slices} == {
+        "outside": {"cut": {"1g.10gb": 3}},
+        "ended": {"cut": {"1g.10gb": 1}},
+        "sharing": {"gke": {"": 1}},
     }
 
 
@@ -306,6 +313,7 @@ def test_dras_devices_count_once_and_claims_hold_them():
     assert {job.name: dict(job.gpus_by_node) or job.gpus for job in state.jobs} == {
         "first": {"a": 2},
         "next": 6,
+        "small": 0,
     }
 
 

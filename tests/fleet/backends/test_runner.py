@@ -281,6 +281,13 @@ def test_a_program_that_knows_no_protocol_is_left_alone(machines):
     assert machines.receipt(order).checkpoint_at is None
 
 
+def test_the_answers_to_its_reports_move_its_deadline(machines, server):
+    server.answers["/report"] = 200, '{"stop": false, "deadline": 1}'
+    order = machines.order("sleep 30", deadline=2**32, report_url=server.url + "/report")
+    assert machines.run(order) == EXIT_STOPPED
+    assert "reached its deadline" in machines.receipt(order).message
+
+
 def test_a_deaf_program_is_killed_after_its_time_limit_and_grace(machines):
     stop_at = int(time.time()) + 2
     order = machines.order("trap '' TERM; sleep 30", resumes=True, stop_at=stop_at, grace_seconds=1)

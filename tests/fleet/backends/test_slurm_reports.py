@@ -120,6 +120,23 @@ def test_gpus_are_where_slurm_has_put_them():
     ]
 
 
+def test_without_an_allocation_the_types_or_the_busy_gpus_tell_the_spread():
+    busy = {"n1": 8, "n2": 1}
+    nodes = [node(name, GresUsed=f"gpu:h100:{gpus}") for name, gpus in busy.items()]
+    jobs = [
+        running("1", "n[1-2]", "gres/gpu=7", NumNodes="2"),
+        running("2", "n1", "gres/gpu=2"),
+        running("3", "a1,h1", "gres/gpu=8,gres/gpu:a100=1,gres/gpu:h100=7", NumNodes="2"),
+    ]
+    found = view(jobs, [*nodes, node("a1", "gpu:a100:8"), node("h1")]).jobs
+    assert [each.gpus_by_node for each in found] == [{"n1": 6, "n2": 1}, {"n1": 2}, {"a1": 1, "h1": 7}]
+
+
+def test_instances_that_no_request_for_their_profile_gets_are_out_of_service():
+    named, misnamed = view(nodes=[node("a", "gpu:1g.5gb:7"), node("b", "gpu:a100_1g.5gb:7")]).sliced
+    assert (named.fault, "calls a100_1g.5gb" in misnamed.fault) == ("", True)
+
+
 def test_other_jobs_slices_and_shards_are_not_free():
     nodes = [
         node("mig", "gpu:a100:2,gpu:a100_1g.5gb:14", GresUsed="gpu:a100:1(IDX:0),gpu:a100_1g.5gb:3(IDX:2-4)"),

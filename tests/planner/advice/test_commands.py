@@ -68,7 +68,8 @@ def test_after_its_commands_a_slurm_job_starts_as_advised_however_it_asks_for_gp
     slurm.run("scontrol", "update", "PartitionName=gpu", "State=DOWN")
     for index, (options, *_) in enumerate(cases):
         script = f"#!/bin/sh\n#SBATCH {options} --time=60 --output=/dev/null\nsleep 600\n"
-        keys.append(slurm.run("sbatch", "--parsable", f"--job-name=it's $(case) {index}", typed=script))
+        typed = (f"--job-name=it's $(case) {index}", "--mem=12M", "--comment=a $(b) 'c'")
+        keys.append(slurm.run("sbatch", "--parsable", *typed, typed=script))
     before = slurm_jobs()
     for key, (_, kind, gpus, parts, _) in zip(keys, cases, strict=True):
         follow(slurm, before[key], "slurm", kind, gpus, parts, "a100", "eyes")
@@ -80,6 +81,7 @@ def test_after_its_commands_a_slurm_job_starts_as_advised_however_it_asks_for_gp
     for key, (options, _, gpus, _, is_in_place) in zip(keys, cases, strict=True):
         job = after[before[key].name]
         assert (options, job.phase, job.gpus, job.key == key) == (options, "running", gpus, is_in_place)
+        assert slurm.run("squeue", "-ho", "%m %k", f"-j{job.key}") == "12M a $(b) 'c'"
 
 
 @pytest.mark.parametrize("is_job", [True, False], ids=["Job", "PyTorchJob"])

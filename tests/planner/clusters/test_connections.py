@@ -220,6 +220,10 @@ def test_the_test_of_a_slurm_that_is_only_observed(company, admin):
     assert "no job in npl" in faults()
     assert "Unconfirmed" in admin.post(f"/fleet/clusters/{slurm.cluster.pk}/test/").text
     assert admin.get(f"/fleet/clusters/{slurm.cluster.pk}/test/")["Location"].endswith("/state/")
+    slurm.post(accounts="nlp\nroot\n")
+    assert "no account npl" in faults()
+    slurm.post(accounts="nlp\nnpl\n")
+    assert faults() == ""
     company.go_to("10:30")
     assert "Check its crontab" in faults()
 

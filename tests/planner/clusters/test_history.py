@@ -98,6 +98,28 @@ def test_utilization_chargeback_run_times_and_replay_work_at_once(company, slurm
     assert counts(take("history", browser.get("/files/history/export.csv").content)) == [0, 0, 9, 0]
 
 
+def test_past_outages_take_gpus_out_of_service_once(company, slurm, take):
+    def outage(node, state, start="2026-02-27 06:00", end="2026-02-27 18:00"):
+        return row("outage", start, end, NodeList=node, State=state, AllocTRES="", Comment="fan")
+
+    def busy():
+        record_finished_periods(now=timezone.now())
+        for _ in range(6):
+            company.refresh()
+        return load_days(company.admin, date(2026, 2, 27), now=timezone.now()).summary.ours.own_busy
+
+    company.plan()
+    assert "It lists no outages" in str(take("history", sacct(row(1))))
+    assert busy() == pytest.approx(16 / (128 * 24))
+    rows = [outage("n05", "DOWN*"), outage("n05", "DRAIN", "2026-02-27 12:00", "2026-02-28 00:00")]
+    rows += [outage("n06", "IDLE~"), outage("login", "DOWN")]
+    assert counts(take("history", sacct(*rows))) == [2, 0, 0, 2]
+    assert counts(take("history", sacct(*rows))) == [0, 0, 2, 2]
+    assert busy() == pytest.approx(16 / (128 * 24 - 8 * 18))
+    backwards = outage("n07", "DOWN", end="2026-02-26 06:00")
+    assert "ends before it starts" in str(take("history", sacct(backwards), apply=False)["errors"])
+
+
 def test_each_attempt_counts_once(company, slurm, take):
     first = row(1, end="2026-02-27 11:00", State="REQUEUED")
     second = row(1, "2026-02-27 11:30", submit="2026-02-27 11:00")

@@ -87,7 +87,7 @@ def test_jobs_of_several_pods_wait_in_kueue_run_and_end_as_one(controllers, comp
     running = {"eyes/pytorchjob/torch": (Phase.RUNNING, 16, 16), "eyes/jobset/grid": (Phase.RUNNING, 8, 8)}
     assert jobs_in(view).items() >= (running | {"eyes/rayjob/ray": (Phase.RUNNING, 16, 8)}).items()
     assert (len(view.jobs), jobs_in(view)["eyes/plain"][0]) == (6, Phase.HELD)
-    states = [("grid", "running"), ("plain", "cancelled"), ("ray", "running"), ("torch", "running")]
+    states = [("grid", "running"), ("plain", "held"), ("ray", "running"), ("torch", "running")]
     assert states_after_sync() == states
     assert sorted(Run.objects.filter(state="running").values_list("num_gpus", flat=True)) == [8, 8, 16]
 

@@ -273,6 +273,7 @@ def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatc
         options = ("-nPX", "--duplicates", "-oState", f"-j{key}")
         wait_for(lambda: slurm_server.run("sacct", *options).split()[:1] == [state], state, 60, every=0.2)
 
+    slurm_server.run("scontrol", "update", "nodename=n4", "state=drain", "reason=a|fan")
     past = submit("-J", name, "--gres=gpu:2", "--comment=a|b\nproject=atlas")
     uneven = submit("-N2", "-wn[1-2]", "--gpus=11", "--wckey=borg")
     for key in (past, uneven):
@@ -280,6 +281,7 @@ def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatc
     started = max(map(int, slurm_server.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-ho%S").split()))
     wait_for(lambda: timezone.now().timestamp() > started + 1, "a second of run time", 10)
     slurm_server.run("scancel", past)
+    slurm_server.run("scontrol", "update", "nodename=n4", "state=resume")
     until(past, "CANCELLED")
     wait_for(lambda: slurm.running() == 1, "its end", 60, every=0.2)
     waiting = submit("-J", name, "-N2", "--gres=gpu:h100:8", "-Cib|eth", "-xn3", "-D/tmp")
@@ -304,18 +306,33 @@ def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatc
     )
     assert (request.queue, request.reason) == ("gpu", "Resources")
     assert request.priority > 2**32
+    assert "eyes" in views[-1].accounts
     assert jobs[uneven].gpus_by_node == {node: gpus for node, gpus in slurm.busy().items() if gpus}
     assert list(Run.objects.values_list("owner__username", "project")) == [(user, "borg")]
 
     (command,) = re.findall(r"^SLURM_TIME_FORMAT=%s sacct[^>]*", MANUAL.read_text(), re.MULTILINE)
     history = slurm_server.run(sys.executable, "-I", "-S", "script.py", "--history", "9")
     assert take("history", history)["errors"] == []
+    outage = Outage.objects.get(note__contains="a|fan")
+    assert (outage.node.name, outage.kind, outage.starts_at < outage.ends_at) == ("n4", "maintenance", True)
     again = take("history", slurm_server.run("sh", "-c", command))
     assert (again["errors"], again["summary"]["new"], again["summary"]["unchanged"] > 0) == ([], 0, True)
     slurm.sync()
     run = Run.objects.get(job__scheduler_jobs__key=past)
     assert (run.job.name, run.owner.username, run.project) == ("two|bars|and  more", user, "atlas")
     assert (run.team, run.num_gpus, run.state, run.job.hours) == (company.vision, 2, "cancelled", 1.5)
+
+    slurm_server.run("scancel", waiting)
+    requeued = submit("--gres=gpu:1", "--requeue")
+    until(requeued, "RUNNING")
+    began = timezone.now().timestamp()
+    wait_for(lambda: timezone.now().timestamp() > began + 1, "a second of run time", 10)
+    slurm_server.run("scontrol", "requeuehold", requeued)
+    until(requeued, "REQUEUED")
+    wait_for(lambda: slurm_server.run("squeue", "-ho%T", f"-j{requeued}") == "PENDING", "its hold", 60)
+    slurm.sync()
+    run = Run.objects.get(job__scheduler_jobs__key=requeued)
+    assert (run.state, run.job.state) == ("retryable", "held")
 
     (tmp_path / "sacct").write_text("#!/bin/sh\necho Slurm accounting storage is disabled >&2; exit 1\n")
     (tmp_path / "sacct").chmod(0o755)

@@ -396,7 +396,7 @@ def test_a_job_that_vanished_gets_its_real_end_when_that_comes(company, slurm):
     slurm.sync()
     company.go_to("09:40")
     slurm.post(squeue="")
-    assert fresh(job).state == "completed"
+    assert fresh(job).state == "unknown"
     slurm.show("1", "FAILED", end="09:30")
     slurm.sync()
     assert [(run.job, run.state, run.ends_at) for run in Run.objects.all()] == [

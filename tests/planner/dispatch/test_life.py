@@ -5,6 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from django.test import Client
 from django.utils import timezone
 
 from core.errors import Conflict
@@ -290,6 +291,22 @@ def test_at_its_deadline_retries_end_and_a_useless_job_stops(company, cloud, is_
     assert bool(cloud.billed()) != is_useless
     company.run_for(360, step=60)
     assert (fresh(job).state, len(cloud.machines)) == ("failed", 1)
+
+
+def test_a_postponed_deadline_lengthens_a_run_that_has_begun(company, cloud):
+    job = submit(company, cloud, Program(1200), hours=0.25, deadline="09:30", useless_after_deadline=True)
+    launch = company.start(job)
+    order = launch.order
+    assert (order.deadline, order.stop_at, order.kill_at) == (job.deadline.timestamp(), None, None)
+    company.run_for(120, step=60)
+    later = job.deadline + timedelta(hours=1)
+    assert company.api(company.lead).patch(f"/api/v1/jobs/{job.pk}/", {"deadline": later}).status_code == 200
+    receipt = {"rank": 0, "outcome": "running", "started_at": 1, "at": 1}
+    headers = {"Authorization": f"Bearer {launch.token}"}
+    answer = Client().post("/api/v1/runner-reports/", receipt, "application/json", headers=headers)
+    assert answer.json() == {"stop": False, "deadline": later.timestamp()}
+    company.run_for(1320, step=60)
+    assert (fresh(job).state, len(cloud.machines)) == ("completed", 1)
 
 
 def test_a_useless_job_that_still_waits_at_its_deadline_is_given_up(company, cloud):

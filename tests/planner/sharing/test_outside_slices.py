@@ -1,8 +1,12 @@
 """Slices that outside jobs hold, and hosts with several types of GPU, whatever the scheduler."""
 
+from decimal import Decimal
+
 import pytest
 from django.utils import timezone
 
+from billing.models import InternalRate
+from core.slots import instant
 from fleet.backends.cluster_state import (
     ClusterState,
     ObservedJob,
@@ -12,9 +16,15 @@ from fleet.backends.cluster_state import (
     on_typed_nodes,
     typed_name,
 )
-from fleet.models import Node, Outage, SharedNodes
+from fleet.backends.kubernetes.parse import view_from
+from fleet.models import Backend, Cluster, Node, Outage, SharedNodes, StorageRoot
 from fleet.services.clusters import cluster_remove
+from planner.clusters.status import Connection, holders
 from planner.models import Run
+from tests.company import local
+from tests.fleet.backends.test_slurm_reports import node, running, view
+from tests.kubernetes_objects import GPU, H100, PRODUCT, a_job, a_node, a_pod, template
+from tests.planner.clusters.test_history import charges, counts, row, sacct
 from tests.planner.sharing.test_setting_aside import faults_after, set_aside
 
 
@@ -66,6 +76,77 @@ def test_a_gpu_of_which_an_outside_job_holds_a_slice_is_not_free_whole(company):
     assert (
         faults_after(cluster, ClusterState([ObservedNode(each.name, 8, "h100") for each in nodes], [])) == {}
     )
+
+
+def test_outside_jobs_on_slices_are_charged_and_take_their_slices_once(company, take):
+    InternalRate.objects.create(gpu_type=company.h100, rate=Decimal(7))
+    company.stop_renting()
+    cluster = set_aside(company, "slurm", "cut")
+    Node.objects.filter(name="cut").update(is_placeholder=False)
+    shards = "gpu:h100:0,shard:(null):4(4/8,0/8)"
+    nodes = [
+        node("cut", "gpu:1g.10gb:56", GresUsed="gpu:1g.10gb:53"),
+        node("s1", "gpu:h100:2,shard:16", GresUsed=shards),
+    ]
+    asked = {"1": ("cut", "gres/gpu=53,gres/gpu:1g.10gb=53"), "2": ("s1", "gres/shard=4")}
+    began = {"StartTime": str(instant(local("09:00"))), "TimeLimit": "8:00:00"}
+    jobs = [running(key, *held, UserName=held[0]) | began for key, held in asked.items()]
+    for _ in range(2):
+        faults_after(cluster, view(jobs, nodes))
+    assert holders_of(cluster) == pytest.approx([0.5, 53 / 7])
+    small = company.submit("experiment", 1, 2, count=5, gpu_share=0.12, needs_isolation=True)
+    whole = company.submit("training", 1, 9)
+    plan = company.plan()
+    starts = [plan.placements[job.pk].start for job in (*small.members.all(), whole)]
+    assert starts.count(instant(local("09:15"))) == 3 + 1
+    assert "53 × 1g.10gb" in company.browser(company.admin).get("/runs/").text
+
+    company.go_to("11:00")
+    end = {"State": "COMPLETED", "EndTime": str(instant(local("11:00")))}
+    faults_after(cluster, view([job | end for job in jobs], nodes))
+    past = row(3, NodeList="cut", User="past", AllocTRES="gres/gpu=2,gres/gpu:1g.10gb=2")
+    elsewhere = past | {"JobID": "4", "NodeList": "s1"}
+    assert counts(take("history", sacct(past, elsewhere))) == [1, 0, 0, 1]
+    charged = [each[1:] for month in ("2026-02", "2026-03") for each in charges(company, "owner", month)]
+    assert sorted(charged) == [("cut", "106.00"), ("past", "4.00"), ("s1", "7.00")]
+
+
+def holders_of(cluster):
+    return sorted(each.gpus for each in holders(Connection(cluster, None)))
+
+
+def test_a_pod_on_slices_is_followed_to_its_end(company):
+    cluster, mig = set_aside(company, "kubernetes", "cut"), "nvidia.com/mig-1g.10gb"
+    job = a_job("small", template(2, mig))
+    for phase, state in (("Running", "running"), ("Succeeded", "completed")):
+        pod = a_pod("small-0", template(2, mig), "cut", phase, owner=job)
+        faults_after(cluster, view_from([a_node("cut", {mig: "56"})], [job], [pod]))
+        run = Run.objects.get()
+        assert (run.job.state, run.slice, run.num_gpus * run.gpu_share) == (
+            state,
+            "1g.10gb",
+            pytest.approx(2 / 7),
+        )
+
+
+def test_a_job_between_two_pods_on_slices_is_no_demand_for_whole_gpus():
+    pods = template(1, "nvidia.com/mig-1g.10gb")
+    job = a_job("small", pods)
+    (seen,) = view_from([a_node("a")], [job], [a_pod("small-0", pods, "cut", "Failed", owner=job)]).jobs
+    assert (seen.phase, seen.gpus) == (Phase.PENDING, 0)
+
+
+def test_a_node_whose_plugin_hides_a_second_type_takes_no_launch(company):
+    cluster = Cluster.objects.create(
+        name="Lab", kind="kubernetes", site=company.north, default_team=company.vision
+    )
+    labels = {PRODUCT: H100, "nvidia.com/gpu.count": "2", "nvidia.com/gpu.replicas": "1"}
+    state = view_from([a_node("mixed", {GPU: "3"}, labels), a_node("plain")], [], [])
+    assert faults_after(cluster, state) == {}
+    assert (Node.objects.get(name="mixed").num_gpus, "1 in mixed" in cluster.warnings[0]) == (2, True)
+    root = StorageRoot.objects.create(location="/shared")
+    cluster.pools.update(backend=Backend.objects.create(name="Lab", kind="kubernetes", root=root))
+    assert faults_after(cluster, state) == {"mixed": "a launch could get its GPUs of another type"}
 
 
 def test_a_host_with_two_types_serves_both_pools(company):
