@@ -39,6 +39,7 @@ class Drain:
     start: Instant
     end: Instant
     is_whole: bool
+    is_in_slices: bool = False  # They are in service, for outside jobs that hold slices of them.
 
 
 @dataclass(frozen=True)

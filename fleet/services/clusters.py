@@ -232,7 +232,7 @@ def _sync_outages(nodes: dict[str, Node], seen: dict[str, ObservedNode], now: da
         if state.fault:
             is_failure, note = state.is_down, state.fault[:200]
         elif gpus == in_slices:
-            is_failure, note = False, f"outside jobs hold slices of {in_slices} of its GPUs"
+            is_failure, note = False, f"{Outage.IN_SLICES} of {in_slices} of its GPUs"
         else:
             is_failure, note = True, f"it offers only {state.gpus} of its GPUs"
         kind = Outage.Kind.FAILURE if is_failure else Outage.Kind.MAINTENANCE

@@ -363,7 +363,8 @@ def _beyond_inference(
         covered[profile_id, pool_id] += gpus
     for job in listed:
         held = {}
-        for name, gpus in job.gpus_by_node.items() if job.claim and job.phase == Phase.RUNNING else ():
+        may_be_covered = job.claim and job.phase == Phase.RUNNING and not job.slice
+        for name, gpus in job.gpus_by_node.items() if may_be_covered else ():
             taken = min(gpus, covered[place := (job.claim, nodes[name].rack.pool_id)])
             covered[place] -= taken
             held[name] = gpus - taken

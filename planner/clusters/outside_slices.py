@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from fleet.backends.cluster_state import ClusterState, ObservedJob
-from fleet.models import Node, SharedNodes
+from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase
+from fleet.models import Cluster, Node, SharedNodes
 from fleet.sharing.slices import SliceKind, rounded_down
 
 # The name of a slice that is not of one MIG profile.
@@ -27,13 +27,19 @@ def mig_kinds(nodes: Iterable[Node]) -> dict[tuple[int, str], SliceKind]:
 
 
 class SliceSizer:
-    def __init__(self, view: ClusterState, nodes: Mapping[str, Node]) -> None:
-        self.view, self.nodes = view, nodes
+    def __init__(self, cluster: Cluster, view: ClusterState, nodes: Mapping[str, Node]) -> None:
+        self.cluster, self.view, self.nodes = cluster, view, nodes
 
     def sized(self, jobs: Iterable[ObservedJob]) -> Iterator[ObservedJob]:
         """A job that has only slices gets one GPU for each MIG instance, and its shards rounded up."""
         for job in jobs:
-            yield self._sized(job) if job.slices and not any(job.gpus_by_node.values()) else job
+            if job.slices and not any(job.gpus_by_node.values()):
+                yield self._sized(job)
+            elif job.phase in (Phase.PENDING, Phase.HELD) and not job.gpus and job.key in self._followed:
+                # It has been queued again. It stays on record, and is no demand for whole GPUs.
+                yield replace(job, phase=Phase.HELD, gpus=1)
+            else:
+                yield job
 
     def _sized(self, job: ObservedJob) -> ObservedJob:
         held, gpus, profiles = Counter[str](), 0.0, set()
@@ -58,6 +64,11 @@ class SliceSizer:
             return 0
         planned = node.num_gpus * kind.per_gpu
         return kind.gpu_fraction * planned / max(planned, offered)
+
+    @cached_property
+    def _followed(self) -> set[str]:
+        rows = self.cluster.scheduler_jobs.filter(ended_at=None, job__is_external=True)
+        return set(rows.exclude(job__gpu_share=None).values_list("key", flat=True))
 
     @cached_property
     def _offered(self) -> dict[tuple[str, str], int]:

@@ -87,7 +87,7 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
         others = [job for job in view.jobs if installation_id_of(job.name) != ours]
         adopt_former_keys(cluster, others)
         earlier = [job for job in view.requeued if installation_id_of(job.name) != ours]
-        sizer = SliceSizer(view, nodes)
+        sizer = SliceSizer(cluster, view, nodes)
         listed, requeued = (list(split_by_pool(sizer.sized(jobs), nodes)) for jobs in (others, earlier))
         matcher = JobMatcher(cluster, listed, nodes, now, requeued)
         has_other_accounts = matcher.record_accounts()

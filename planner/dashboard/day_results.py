@@ -161,7 +161,7 @@ class DaySource:
         pools = {}
         runs: list[RunRow] = []
         for pool in sorted(period.fleet.pools.values(), key=lambda pool: not pool.is_own):
-            capacity = gpus_up(pool, period.horizon)
+            capacity = gpus_up(pool, period.horizon, with_outside_slices=True)
             unavailable = unavailable_spans(pool, self.start, self.end, self.snapshot.zone, teams)
             if by_pool[pool.id] or capacity.any() or unavailable:
                 pools[pool.id] = PoolRow(

@@ -5,30 +5,73 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('planner', '0031_advice'),
+        ("planner", "0031_advice"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='queuestate',
-            name='accounts',
+            model_name="queuestate",
+            name="accounts",
             field=models.JSONField(default=list, help_text="Slurm's. Empty: they are not known."),
         ),
         migrations.AlterField(
-            model_name='job',
-            name='state',
-            field=models.CharField(choices=[('waiting', 'Waiting'), ('provisioning', 'Preparing'), ('running', 'Running'), ('paused', 'Paused'), ('completed', 'Completed'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('missed', 'Not served'), ('unknown', 'Ended, outcome not known'), ('held', 'Held in its scheduler')], db_index=True, default=planner.states.JobState['WAITING'], editable=False, max_length=20),
+            model_name="job",
+            name="state",
+            field=models.CharField(
+                choices=[
+                    ("waiting", "Waiting"),
+                    ("provisioning", "Preparing"),
+                    ("running", "Running"),
+                    ("paused", "Paused"),
+                    ("completed", "Completed"),
+                    ("failed", "Failed"),
+                    ("cancelled", "Cancelled"),
+                    ("missed", "Not served"),
+                    ("unknown", "Ended, outcome not known"),
+                    ("held", "Held in its scheduler"),
+                ],
+                db_index=True,
+                default=planner.states.JobState["WAITING"],
+                editable=False,
+                max_length=20,
+            ),
         ),
         migrations.AlterField(
-            model_name='run',
-            name='state',
-            field=models.CharField(choices=[('queued', 'Queued'), ('provisioning', 'Preparing'), ('running', 'Running'), ('completed', 'Completed'), ('checkpointed', 'Checkpointed'), ('retryable', 'Interrupted, will resume'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('unknown', 'Ended, outcome not known')], db_index=True, max_length=20),
+            model_name="run",
+            name="state",
+            field=models.CharField(
+                choices=[
+                    ("queued", "Queued"),
+                    ("provisioning", "Preparing"),
+                    ("running", "Running"),
+                    ("completed", "Completed"),
+                    ("checkpointed", "Checkpointed"),
+                    ("retryable", "Interrupted, will resume"),
+                    ("failed", "Failed"),
+                    ("cancelled", "Cancelled"),
+                    ("unknown", "Ended, outcome not known"),
+                ],
+                db_index=True,
+                max_length=20,
+            ),
         ),
         migrations.AlterField(
-            model_name='runevent',
-            name='state',
-            field=models.CharField(choices=[('queued', 'Queued'), ('provisioning', 'Preparing'), ('running', 'Running'), ('completed', 'Completed'), ('checkpointed', 'Checkpointed'), ('retryable', 'Interrupted, will resume'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('unknown', 'Ended, outcome not known')], max_length=20),
+            model_name="runevent",
+            name="state",
+            field=models.CharField(
+                choices=[
+                    ("queued", "Queued"),
+                    ("provisioning", "Preparing"),
+                    ("running", "Running"),
+                    ("completed", "Completed"),
+                    ("checkpointed", "Checkpointed"),
+                    ("retryable", "Interrupted, will resume"),
+                    ("failed", "Failed"),
+                    ("cancelled", "Cancelled"),
+                    ("unknown", "Ended, outcome not known"),
+                ],
+                max_length=20,
+            ),
         ),
     ]

@@ -134,7 +134,8 @@ class Period:
 
     def own_capacity(self) -> list[int]:
         """Own GPUs in service, for each slot."""
-        pools = [gpus_up(pool, self.horizon) for pool in self.fleet.pools.values() if pool.is_own]
+        own = (pool for pool in self.fleet.pools.values() if pool.is_own)
+        pools = [gpus_up(pool, self.horizon, with_outside_slices=True) for pool in own]
         return [int(sum(column)) for column in zip(*pools, strict=True)] or [0] * self.horizon.slots
 
     def _rent(self, runs: list[RunSnapshot], purchase: str) -> Decimal:

@@ -141,8 +141,11 @@ def _hardware(subpool: Subpool) -> dict[str, Any]:
     return {"id": subpool.id, "gpu_type": subpool.gpu_type, "memory_gb": memory_gb, "speed": subpool.speed}
 
 
-def gpus_up(pool: PoolSnapshot, horizon: Horizon) -> Counts:
-    """An own pool's GPUs in service, with those that are set aside."""
+def gpus_up(pool: PoolSnapshot, horizon: Horizon, *, with_outside_slices: bool = False) -> Counts:
+    """An own pool's GPUs in service, with those that are set aside.
+
+    Those of which outside jobs hold slices count towards utilization, but take no new job.
+    """
     gpus = np.zeros(horizon.slots, dtype=np.int64)
     plain = 0
     for rack in pool.racks:
@@ -151,7 +154,8 @@ def gpus_up(pool: PoolSnapshot, horizon: Horizon) -> Counts:
             continue
         usable = np.full(horizon.slots, rack.num_gpus)
         for drain in rack.drains:
-            usable[horizon.touching(drain.start, drain.end)] -= drain.gpus
+            if not (with_outside_slices and drain.is_in_slices):
+                usable[horizon.touching(drain.start, drain.end)] -= drain.gpus
         for down in rack.downtimes:
             if down.end > down.start:
                 usable[horizon.touching(down.start, down.end)] = 0

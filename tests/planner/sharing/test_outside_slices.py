@@ -20,7 +20,9 @@ from fleet.backends.kubernetes.parse import view_from
 from fleet.models import Backend, Cluster, Node, Outage, SharedNodes, StorageRoot
 from fleet.services.clusters import cluster_remove
 from planner.clusters.status import Connection, holders
-from planner.models import Run
+from planner.models import Job, Run
+from planner.plans.snapshots import live_snapshot
+from planner.scheduling.kpis import period_of
 from tests.company import local
 from tests.fleet.backends.test_slurm_reports import node, running, view
 from tests.kubernetes_objects import GPU, H100, PRODUCT, a_job, a_node, a_pod, template
@@ -99,6 +101,9 @@ def test_outside_jobs_on_slices_are_charged_and_take_their_slices_once(company, 
     plan = company.plan()
     starts = [plan.placements[job.pk].start for job in (*small.members.all(), whole)]
     assert starts.count(instant(local("09:15"))) == 3 + 1
+    today = period_of(live_snapshot(timezone.now()), instant(local("09:15")), instant(local("09:30")))
+    assert today.own_capacity() == [8 + 2]
+    assert Outage.objects.get(node__name="s1").num_gpus == 1
     assert "53 × 1g.10gb" in company.browser(company.admin).get("/runs/").text
 
     company.go_to("11:00")
@@ -117,23 +122,17 @@ def holders_of(cluster):
 
 def test_a_pod_on_slices_is_followed_to_its_end(company):
     cluster, mig = set_aside(company, "kubernetes", "cut"), "nvidia.com/mig-1g.10gb"
-    job = a_job("small", template(2, mig))
-    for phase, state in (("Running", "running"), ("Succeeded", "completed")):
+    job, phases = a_job("small", template(2, mig)), ("Running", "Failed", "Running", "Succeeded")
+    for phase, state in zip(phases, ("running", "held", "running", "completed"), strict=True):
         pod = a_pod("small-0", template(2, mig), "cut", phase, owner=job)
         faults_after(cluster, view_from([a_node("cut", {mig: "56"})], [job], [pod]))
-        run = Run.objects.get()
+        run = Run.objects.latest("pk")
+        assert Job.objects.get() == run.job
         assert (run.job.state, run.slice, run.num_gpus * run.gpu_share) == (
             state,
             "1g.10gb",
             pytest.approx(2 / 7),
         )
-
-
-def test_a_job_between_two_pods_on_slices_is_no_demand_for_whole_gpus():
-    pods = template(1, "nvidia.com/mig-1g.10gb")
-    job = a_job("small", pods)
-    (seen,) = view_from([a_node("a")], [job], [a_pod("small-0", pods, "cut", "Failed", owner=job)]).jobs
-    assert (seen.phase, seen.gpus) == (Phase.PENDING, 0)
 
 
 def test_a_node_whose_plugin_hides_a_second_type_takes_no_launch(company):
