@@ -29,8 +29,8 @@ def missing_outages(
     recorded = defaultdict[int | None, list[Span]](list)
     pools = {node.rack.pool_id for nodes in hosts.values() for node in nodes}
     stored = Outage.objects.filter(pool__in=pools).exclude(node=None)
-    for node_id, start, end in stored.values_list("node", "starts_at", "ends_at"):
-        recorded[node_id].append((instant(start), instant(end) if end else FOREVER))
+    for node_id, starts_at, ends_at in stored.values_list("node", "starts_at", "ends_at"):
+        recorded[node_id].append((instant(starts_at), instant(ends_at) if ends_at else FOREVER))
     for event in events:
         outages = []
         for node in hosts[event.host]:
