@@ -57,6 +57,7 @@ class Request:
     tres: tuple[str, str] = ("", "")  # on Slurm, the field that asks for its GPUs, and its value
     working_directory: str = ""
     constraint: str = ""  # on Slurm
+    options: tuple[tuple[str, str], ...] = ()  # on Slurm, more of sbatch's options and their values
     templates: tuple[PodTemplate, ...] = ()
 
 
@@ -88,6 +89,8 @@ class ObservedNode:
     slices: Mapping[str, Slices] = field(default_factory=dict)
     # Of a node that offers the same GPUs whole and in slices: those of which outside jobs hold a slice.
     gpus_in_slices: int = 0
+    # Beyond `gpus`: those that it offers under the same name, and whose type is not known.
+    other_gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -113,25 +116,37 @@ class ObservedJob:
     project: str = ""
     request: Request = Request()  # of a job that waits
     former_keys: tuple[str, ...] = ()  # under which its parts may be on record as jobs of their own
+    # Of an outside job: by node, the slices that it holds, in the units of the node's `slices`.
+    slices: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    slice: str = ""  # Once those are sized: what each of its `gpus` is, and which part of a GPU.
+    gpu_share: float = 1.0
 
 
 @dataclass(frozen=True)
 class ClusterState:
-    """`sliced` are the nodes that offer slices and no whole GPUs. Their `gpus` counts the slices."""
+    """`sliced` are the nodes that offer slices and no whole GPUs. Their `gpus` counts the slices.
+
+    `requeued` are the jobs' earlier attempts, oldest first. Each is pending, with a start and an end.
+    """
 
     nodes: Sequence[ObservedNode]
     jobs: Sequence[ObservedJob]
     warnings: Sequence[str] = ()
     sliced: Sequence[ObservedNode] = ()
+    requeued: Sequence[ObservedJob] = ()
+    accounts: Sequence[str] = ()  # Slurm's. Empty: they are not known.
 
 
 def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:
-    """Count no GPUs for external jobs on sliced nodes. What they hold is in the nodes' `slices`."""
+    """Count no GPUs for external jobs on sliced nodes. What they hold there is slices."""
     names = {node.name for node in sliced}
     counted = []
     for job in jobs:
         if not job.claim and (on_slices := names.intersection(job.gpus_by_node)):
-            job = replace(job, gpus_by_node={**job.gpus_by_node, **dict.fromkeys(on_slices, 0)})
+            slices = {**{name: {"": job.gpus_by_node[name]} for name in on_slices}, **job.slices}
+            job = replace(
+                job, gpus_by_node={**job.gpus_by_node, **dict.fromkeys(on_slices, 0)}, slices=slices
+            )
         counted.append(job)
     return counted
 

@@ -81,6 +81,16 @@ class Nodes:
             held[self._name(host, DRIVERS[wanted.driver], wanted.product)] += wanted.gpus
         return +held
 
+    def outside_slices(self, pod: Object) -> Counter[str]:
+        """The slices that a bound pod has or had, by profile, unless it is gpuplan's."""
+        if is_our_slice(pod):
+            return Counter()
+        slices = slices_by_profile(pod_resources(pod["spec"]))
+        for key, device in self.devices.allocated(pod["metadata"]["namespace"], pod).items():
+            if not device.is_whole and self._holders.get(key, pod) is pod:
+                slices[device.profile] += 1
+        return slices
+
     def _name(self, host: str, maker: str, product: str = "") -> str:
         alike = [each.observed for each in self.by_host.get(host, ()) if each.maker == maker]
         return next((each.name for each in sorted(alike, key=lambda each: each.gpu_type != product)), host)
@@ -119,7 +129,13 @@ def _offers(node: Object, devices: Devices, in_slices: set[str]) -> Iterator[Gpu
         # gpuplan's jobs ask for a slice by a name of its own, so they would never get one of these.
         fault = f"it offers its slices as {cards.resource}" if cards.offers_slices else ""
         observed = ObservedNode(
-            host, gpus, cards.product, cards.selector, fault=fault, memory_gb=cards.memory_gb
+            host,
+            gpus,
+            cards.product,
+            cards.selector,
+            fault=fault,
+            memory_gb=cards.memory_gb,
+            other_gpus=cards.offered - gpus,
         )
         yield GpuNode(observed, node, cards.resource, frozenset(names), cards.offers_slices)
     by_type = defaultdict[tuple[str, str], list[Device]](list)
