@@ -10,7 +10,7 @@ import core.validators
 class Migration(migrations.Migration):
     dependencies = [
         ("fleet", "0016_general_commitments"),
-        ("planner", "0031_advice"),
+        ("planner", "0032_unknown_and_held"),
     ]
 
     operations = [
