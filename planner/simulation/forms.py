@@ -119,6 +119,15 @@ class ReplayForm(AssumptionsForm):
     commit_site = _site("Site of the committed GPUs", provider_sites, "A provider's site, or a new name.")
     field_order = ["log", "gpus", "gpu_type", "from_day", "days"]
 
+    def __init__(self, data: Any = None, files: Any = None, *, like: ReplayConfig | None = None) -> None:
+        super().__init__(data, files, like=like)
+        # A default price that is filled in would pass for the price of whichever type is chosen.
+        for _, type_field, _, price in OPTIONS.values():
+            default = getattr(Assumptions(), price)
+            self.fields[price].widget.attrs["placeholder"] = f"{default:.2f}"
+            if self.initial[price] == default and not self.initial[type_field]:
+                self.initial = {**self.initial, price: None}
+
     def offer_trace(self, earlier: SpotTrace) -> None:
         """Offer to play an earlier replay's trace again, where no other is sent."""
         self.earlier_trace, label = earlier, f"Use {earlier.name} again"

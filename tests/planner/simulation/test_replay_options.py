@@ -17,6 +17,7 @@ from fleet.models import Commitment, GpuType
 from fleet.services.quotes import commitment_save
 from planner.models import IdleCost, Replay
 from planner.simulation.charts import usage_chart
+from planner.simulation.forms import ReplayForm
 from planner.simulation.replay.assumptions import MAX_DAYS, Assumptions, ReplayConfig
 from planner.simulation.replay.logs import Log, LoggedJob
 from planner.simulation.replay.outcome import _by_hour
@@ -126,6 +127,12 @@ def test_the_api_adds_gpus_and_the_page_shows_their_full_cost(company):
     GpuType.objects.filter(name="B200").update(name="Other")
     play_next(timezone.now)
     assert "B200 has been renamed or deleted" in browser.get(address).text
+
+
+def test_the_form_fills_in_only_a_price_that_was_given(db):
+    assert ReplayForm()["own_price"].value() is None
+    again = ReplayForm(like=ReplayConfig(buy_type="B200", assumptions=Assumptions(committed_price=2)))
+    assert (again["own_price"].value(), again["committed_price"].value()) == (1.1, 2)
 
 
 def test_a_job_that_fits_no_pool_is_named_as_a_cause_of_cost(db):
