@@ -1,17 +1,18 @@
 """Reads what the installation has, pays and can rent, and sets a question's options on that."""
 
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import datetime
 from decimal import Decimal
 from itertools import count as numbers
 from zoneinfo import ZoneInfo
 
+from dateutil.relativedelta import relativedelta
+
 from core.imports.errors import Unreadable
 from core.imports.formats import plain
 from core.models import Installation
-from core.money import ZERO, format_money
-from core.slots import DAY, FOREVER, HOUR, instant, midnight
-from core.text import listing
+from core.money import ZERO
+from core.slots import DAY, FOREVER, HOUR, instant, midnight, to_datetime
 from fleet.choices import Purchase
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter
@@ -23,8 +24,9 @@ from planner.capacity.market import Holding, Market
 from planner.capacity.options import MONTH_HOURS, Option
 from planner.capacity.question import CommitmentOption, PurchaseOption, Question, RetirementOption
 from planner.capacity.rents import rented_pools
-from planner.models import IdleCost, LaunchRules, PlanningRules
+from planner.models import LaunchRules, PlanningRules
 from planner.scheduling.snapshot import Snapshot
+from planner.simulation.fixed_costs import OwnPrices, entered_own_prices, owning_cost
 from planner.simulation.replay.assumptions import Assumptions
 from planner.simulation.replay.fleets import A_MONDAY, CLOUD_COPY_MINUTES, at_full_capacity, size_of
 from planner.simulation.replay.run import unattended
@@ -40,8 +42,8 @@ class Company:
         self.question, self.now, self.notes = question, now, list[str]()
         installation = Installation.load()
         self.currency, today = installation.currency, now.astimezone(installation.zone).date()
-        self.first_month = date(today.year + today.month // 12, today.month % 12 + 1, 1)
-        self._start = midnight(self.first_month, installation.zone)
+        self.first_month = today + relativedelta(months=1, day=1)
+        self._zone = installation.zone
         is_real = question.gpus is None
         self._fleet = load_fleet(now, now, PoolFilter()) if is_real else Fleet({}, {})
         self._sites = dict(self._fleet.sites)
@@ -96,32 +98,38 @@ class Company:
         return [Holding(self._own_pool(self._card, ""), gpus, self.question.own_price)] if gpus else []
 
     def _owned(self) -> list[Holding]:
-        known = {
-            each.gpu_type.name: float(each.hourly) for each in IdleCost.objects.select_related("gpu_type")
-        }
-        assumed = self.question.own_price
-        if unknown := sorted({pool.gpu_type for pool in self._own} - set(known)):
-            price = format_money(assumed, self.currency)
-            self.notes.append(
-                f"No cost of owning is on record for {listing(unknown)}, so {price} a GPU hour is assumed. "
-                "That changes the totals, and not the savings."
-            )
-        return [Holding(pool, size_of(pool), known.get(pool.gpu_type, assumed)) for pool in self._own]
+        prices, now = (
+            OwnPrices(entered_own_prices(), Decimal(str(self.question.own_price))),
+            instant(self.now),
+        )
+        self.notes += owning_cost(self._own, prices, now, now + HOUR, self.currency).notes
+        return [Holding(pool, size_of(pool), float(prices.of(pool.gpu_type))) for pool in self._own]
 
     def _committed(self) -> list[Holding]:
-        converter, holdings = Converter(self.currency, self.now.date()), []
-        current = Commitment.objects.filter(ends_at__gt=self.now).exclude(gpu_type__speed=None)
-        for each in current.select_related("gpu_type"):
-            if (conversion := converter.conversion(each.currency)) is None:
-                raise Unreadable(f"{each} is in {each.currency}, for which there is no exchange rate.")
+        holdings = []
+        current = Commitment.objects.filter(ends_at__gt=to_datetime(midnight(self.first_month, self._zone)))
+        for each in current.exclude(gpu_type__speed=None).select_related("gpu_type"):
+            price = 0.0
+            if conversion := Converter(self.currency, each.starts_at.date()).conversion(each.currency):
+                price = float(conversion.of(each.total_price) / each.gpu_hours)
+            else:
+                self.notes.append(
+                    f"The costs leave out the commitment {each}: {each.currency} has no exchange rate."
+                )
             offer = replace(PREPAID, instance_gpus=each.instance_gpus)
             pool = self._pool(each.gpu_type, self._sites[each.site_id], Purchase.ON_DEMAND, offer)
-            start, end = (
-                (instant(at) - self._start) / HOUR / MONTH_HOURS for at in (each.starts_at, each.ends_at)
-            )
-            price = float(each.total_price * conversion.factor / each.gpu_hours)
-            holdings.append(Holding(pool, each.num_gpus, price, start, end))
+            term = (self._months_until(at) for at in (each.starts_at, each.ends_at))
+            holdings.append(Holding(pool, each.num_gpus, price, *term))
         return holdings
+
+    def _months_until(self, moment: datetime) -> float:
+        """By the calendar, so that a commitment which ends with a month leaves nothing in the next."""
+        local = moment.astimezone(self._zone)
+        whole = 12 * (local.year - self.first_month.year) + local.month - self.first_month.month
+        start, end = (
+            midnight(self.first_month + relativedelta(months=whole + n), self._zone) for n in (0, 1)
+        )
+        return whole + (instant(moment) - start) / (end - start)
 
     def _rented(self) -> tuple[PoolSnapshot, ...]:
         """The quotes, in whose place a price in the question stands. A stand-in fleet has default prices."""

@@ -3,6 +3,7 @@
 from datetime import date
 from typing import Any
 
+from dateutil.relativedelta import relativedelta
 from django.utils.text import capfirst
 
 from core.money import format_money
@@ -47,9 +48,7 @@ def _series(first: Json, *later: Json) -> str:
 
 
 def _end_of(step: Json) -> date:
-    start = date.fromisoformat(step["from_month"])
-    years, month = divmod(start.month - 1 + step["for_months"], 12)
-    return date(start.year + years, month + 1, 1)
+    return date.fromisoformat(step["from_month"]) + relativedelta(months=step["for_months"])
 
 
 def verdict(answer: Json) -> list[str]:

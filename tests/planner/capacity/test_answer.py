@@ -1,5 +1,4 @@
 import json
-from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -89,7 +88,7 @@ def test_the_scheduler_overrules_gpus_that_no_job_fits():
 def test_the_own_fleet_has_its_recorded_costs_commitments_and_quotes(company):
     IdleCost.objects.create(gpu_type=company.h100, ownership=Decimal("0.8"), power=Decimal("0.1"))
     start = local("2026-04-01 00:00")
-    terms = {"starts_at": start, "ends_at": start + timedelta(hours=730 * 2.5), "total_price": 16 * 730 * 5}
+    terms = {"starts_at": start, "ends_at": local("2026-06-16 00:00"), "total_price": 16 * 2 * 76 * 24}
     held = Commitment(
         name="R", site=company.cloud, gpu_type=company.h100, num_gpus=16, currency="EUR", **terms
     )
