@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,10 +17,35 @@ from core.imports.tables import Options
 from tests.company import local
 from tests.company_copy import new_company
 
-pytest_plugins = ["tests.databases"]
+pytest_plugins = ["tests.migrated", "tests.databases"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-LONGEST_FILES = {"test_live", "test_production", "test_embedded", "test_packaging", "test_faults", "test_day"}
+# Those that serve an installation are spread out: side by side, their workers would starve each other.
+LONGEST_FILES = [
+    "gpuplan/test_production.py",
+    "upgrades/test_backups.py",
+    "planner/dispatch/test_faults.py",
+    "gpuplan/test_live.py",
+    "upgrades/test_accounts.py",
+    "security/test_access.py",
+    "gpuplan/test_serving.py",
+    "upgrades/test_dumps.py",
+    "fleet/backends/test_slurm.py",
+    "gpuplan/test_embedded.py",
+    "upgrades/test_runs.py",
+    "gpuplan/test_demo.py",
+    "gpuplan/test_first_day.py",
+    "fleet/backends/test_runner.py",
+    "upgrades/test_connections.py",
+    "gpuplan/test_packaging.py",
+    "fleet/backends/test_sbatch.py",
+    "upgrades/test_rent_limits.py",
+    "gpuplan/client/test_day.py",
+    "planner/advice/test_commands.py",
+    "upgrades/test_team_prefixes.py",
+    "gpuplan/test_races.py",
+    "planner/engine/test_properties.py",
+]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -32,12 +59,23 @@ def pytest_runtest_makereport(item, call):
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that all processes end together."""
-    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
 
 
 def pytest_collection_finish():
     """Otherwise the collector walks through all that is imported, again and again."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def started_once(tmp_path_factory):
+    """Enters `start(folder)` once in a process, however many modules have a fixture for that server.
+
+    It is left with the last test: xdist kills a process that is still tidying up ten seconds after that.
+    """
+    with ExitStack() as stack:
+        yield cache(lambda start: stack.enter_context(start(tmp_path_factory.mktemp(start.__name__[0]))))
 
 
 @pytest.fixture

@@ -5,14 +5,18 @@ database, and counts the others as deselected.
 """
 
 import os
+import sqlite3
+from contextlib import ExitStack, closing
 
 import pytest
 from django.db import connection
 
 from benchmarks import servers
+from tests.migrated import IS_WORKER
 
 DATABASES = ("sqlite", "postgresql")
 CHOSEN = os.environ.get("TEST_DATABASE")
+IN_MEMORY = "file:tests?mode=memory&cache=shared"
 
 
 def pytest_configure(config):
@@ -44,10 +48,18 @@ def postgresql():
 
 
 @pytest.fixture(scope="session")
-def django_db_modify_db_settings(request):
+def django_db_modify_db_settings(request, tmp_path_factory, migrate_sqlite):
     """Each process has a server of its own, as it has an SQLite of its own."""
-    if connection.vendor == "postgresql":
-        connection.settings_dict["PORT"] = request.getfixturevalue("postgresql").port
+    with ExitStack() as stack:
+        if connection.vendor == "postgresql":
+            connection.settings_dict["PORT"] = request.getfixturevalue("postgresql").port
+        elif IS_WORKER:
+            # Django finds it migrated. A database in memory lasts as long as a connection to it.
+            connection.settings_dict["TEST"]["NAME"] = IN_MEMORY
+            memory = stack.enter_context(closing(sqlite3.connect(IN_MEMORY, uri=True)))
+            with closing(sqlite3.connect(migrate_sqlite(tmp_path_factory.mktemp("home")))) as migrated:
+                migrated.backup(memory)
+        yield
 
 
 @pytest.fixture(scope="session")

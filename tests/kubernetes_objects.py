@@ -199,5 +199,6 @@ def controllers(kubernetes_server):
     played = Controllers(kubernetes_server)
     played.token = played.account(OBSERVER)
     yield played
-    api("DELETE", path)
+    for kind in CUSTOM:  # Deleted as a collection, they would keep their objects for the next test.
+        api("DELETE", f"{path}/{_definition(kind)['metadata']['name']}")
     wait_for(lambda: not (api.items(path) or served()), "the custom resources to go", 60)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import time_machine
 from django.conf import settings
-from django.core.management import call_command
 
 from benchmarks.live import wait_for
 from core.services.tokens import token_create
@@ -28,7 +27,6 @@ RECOVERY_SECONDS = 60
 
 def furnish(launches):
     """Runs in a process of its own. With `launches`, jobs are planned to start at RunPod at 09:15."""
-    call_command("migrate", verbosity=0)
     with time_machine.travel(local("09:05"), tick=False) as clock:
         company = Company(clock)
         company.rules(solve_seconds=1)
@@ -43,7 +41,7 @@ def furnish(launches):
 
 
 def furnished(folder, *, launches=False, **variables):
-    """Returns the users' tokens, and the variables with which to serve it."""
+    """Its database must be migrated. Returns the users' tokens, and the variables with which to serve it."""
     variables |= {"GPUPLAN_HOME": str(folder / "home"), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
     script = f"import django; django.setup(); from {__name__} import furnish; furnish({launches})"
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables, cwd=ROOT)

@@ -26,10 +26,11 @@ MOVE_IN = 'mount -t tmpfs -o size=24m tmpfs disk && cp -a home disk/ && mkdir di
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, migrate_sqlite):
     if subprocess.run(f"{' '.join(OWN_MOUNTS)} true", shell=True, capture_output=True).returncode:
         pytest.skip("This system lets no process mount a disk of its own")
     folder = tmp_path_factory.mktemp("embedded")
+    migrate_sqlite(folder / "home")
     tokens, variables = furnished(folder)
     (disk := folder / "disk").mkdir()
     variables |= {"GPUPLAN_HOME": str(disk / "home"), "TMPDIR": str(disk / "tmp")}

@@ -11,14 +11,15 @@ from benchmarks.live import serving, wait_for
 from tests import kubernetes_objects, schedulers
 from tests.kubernetes_objects import QUEUED, a_job, a_pytorch_job, template
 
-slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.new_kubernetes_server
+slurm_server, kubernetes_server = schedulers.slurm_server, schedulers.kubernetes_server
 controllers = kubernetes_objects.controllers
 QUOTES = "provider,site,gpu_type,purchase,price,currency\nCloudco,West,H100,on demand,3.00,EUR\n"
 
 
 @pytest.fixture
-def server(page, tmp_path):
+def server(page, tmp_path, migrate_sqlite):
     """Its admin is signed in, has entered a price, and has the form for a connection open."""
+    migrate_sqlite(tmp_path / "home")
     with serving(tmp_path, no_proxy="127.0.0.1", NO_PROXY="127.0.0.1") as server:
         server.run("createadmin", "admin", typed=(password := secrets.token_hex(16)))
         page.goto(server.address)

@@ -30,8 +30,10 @@ def morning():
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("demo"), "--demo", TZ=morning()) as server:
+def demo(tmp_path_factory, migrate_sqlite):
+    folder = tmp_path_factory.mktemp("demo")
+    migrate_sqlite(folder / "home")
+    with serving(folder, "--demo", TZ=morning()) as server:
         # The longer search after each event takes both cores.
         server.api("rules/", {"solve_seconds": 1}, method="PATCH")
         server.settled_plan()

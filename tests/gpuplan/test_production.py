@@ -101,10 +101,11 @@ def redis():
 
 
 @pytest.fixture(scope="module")
-def production(tmp_path_factory, own_postgresql, redis):
+def production(tmp_path_factory, own_postgresql, redis, migrate_postgresql):
     if not (specification := SHARED / "samples" / "runpod-openapi.json").exists():
         pytest.skip("../shared is missing")
     folder = tmp_path_factory.mktemp("production")
+    migrate_postgresql(own_postgresql)
     with FakeRunPod(specification) as runpod:
         runpod.volumes["volume"], runpod.first_status = "EU-RO-1", "RUNNING"
         production = Production(own_postgresql, redis, runpod)

@@ -62,8 +62,9 @@ def own_postgresql():
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, own_postgresql):
+def site(tmp_path_factory, own_postgresql, migrate_postgresql):
     folder = tmp_path_factory.mktemp("races")
+    migrate_postgresql(own_postgresql)
     tokens, variables = furnished(folder, DATABASE_URL=own_postgresql.url())
     with serving(folder, "--only", "web", "--web-processes", "2", **variables) as server:
         server.tokens = tokens

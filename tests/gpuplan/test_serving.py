@@ -54,12 +54,15 @@ def test_an_empty_installation_leads_to_a_first_plan_and_stops_whole(tmp_path, p
     assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
 
 
-def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_data_alone(tmp_path):
+def test_the_demo_keeps_its_day_starts_afresh_on_a_later_one_and_leaves_real_data_alone(
+    tmp_path, migrate_sqlite
+):
     real = {"GPUPLAN_HOME": str(tmp_path / "home"), "DJANGO_SETTINGS_MODULE": "gpuplan.settings"}
     subprocess.run(
         [*GPUPLAN, "createadmin", "root"], env=os.environ | real, input=PASSWORD, text=True, check=True
     )
     folder, added = tmp_path / "home" / "demo", []
+    migrate_sqlite(folder)
     for _ in range(3):
         with serving(tmp_path, "--demo", "--only", "web", TZ=morning()) as server:
             pass  # It has prepared the demo by the time it gives its address.

@@ -21,6 +21,7 @@ from django.test import override_settings
 from gpuplan import home
 from gpuplan.backups import schema
 from gpuplan.settings.database import database_settings
+from tests.migrated import DUMP, dump_database, load_database
 from tests.upgrades.invented import LAST_MOMENT
 from tests.upgrades.make_dump import DUMPS
 
@@ -86,15 +87,26 @@ class Place:
 
 
 @pytest.fixture(scope="session")
-def restored(tmp_path_factory, request):
+def restored(tmp_path_factory, request, made_once):
     """Gives a copy of what a dump leaves in an empty installation, since migrating takes seconds."""
 
     @cache
     def first(dump, vendor):
         server = request.getfixturevalue("postgresql") if vendor == "postgresql" else None
-        url = server.create_database(f"place_{next(NUMBERS)}") if server else ""
-        with time_machine.travel(LAST_MOMENT, tick=False):
-            (place := Place(tmp_path_factory.mktemp("first"), url)).run("restore", dump)
+
+        def new_database():
+            return server.create_database(f"place_{next(NUMBERS)}") if server else ""
+
+        def restore(folder):
+            with time_machine.travel(LAST_MOMENT, tick=False):
+                (place := Place(folder / "home", new_database())).run("restore", dump)
+            if server:
+                dump_database(server, place.url, folder / DUMP)
+
+        folder = made_once(f"{dump.name}-on-{vendor}", restore)
+        place = Place(folder / "home", new_database())
+        if server:
+            load_database(server, place.url, folder / DUMP)
         return place
 
     return lambda dump, vendor: first(dump, vendor).copy_to(tmp_path_factory.mktemp("place") / "home")

@@ -68,8 +68,9 @@ class Terminal:
 
 
 @pytest.fixture
-def lab(slurm_server, tmp_path):
+def lab(slurm_server, tmp_path, migrate_sqlite):
     """A team of two, with all of Slurm's GPUs."""
+    migrate_sqlite(tmp_path / "home")
     with serving(tmp_path, SLURM_CONF=slurm_server.environment["SLURM_CONF"]) as server:
         server.run("createadmin", "admin", typed=secrets.token_hex(16))
         server.api("sites/", {"name": "Lab"})

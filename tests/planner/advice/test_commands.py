@@ -16,7 +16,7 @@ from planner.scheduling.cluster_queue.state import JobTraits, QueuedJob
 from tests import kubernetes_objects, schedulers
 from tests.kubernetes_objects import H100, PRODUCT, a_job, a_pytorch_job, template
 
-kubernetes_server = schedulers.new_kubernetes_server
+kubernetes_server = schedulers.kubernetes_server
 controllers = kubernetes_objects.controllers
 FEWER, OTHER_TYPE, OTHER_SITE = MoveKind.FEWER_GPUS, MoveKind.GPU_TYPE, MoveKind.SITE
 
