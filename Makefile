@@ -18,8 +18,11 @@ demo: $(RUNNABLE)
 test: $(READY)
 	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-sqlite test-postgresql
 
+# SQLite's side also has the tests that use no database. With these shares, both sides end at about the same time.
+test-sqlite: PROCESSES := 3
+test-postgresql: PROCESSES := 2
 test-sqlite test-postgresql: test-%: $(READY)
-	TEST_DATABASE=$* $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
+	TEST_DATABASE=$* $(BIN)/pytest --numprocesses $(PROCESSES) --dist loadfile --no-loadscope-reorder --quiet
 
 deep: fuzz
 	ALL_PAGES=1 TINY_SCENARIOS=120 $(MAKE) test

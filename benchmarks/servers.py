@@ -90,13 +90,19 @@ class Redis(Daemon):
         return False
 
 
+def _memory() -> Path | None:
+    """A folder in memory, if it has room. On a disk, deleting a few databases' files can take a minute."""
+    folder = Path("/dev/shm")
+    return folder if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 4 * 2**30 else None
+
+
 @contextmanager
 def running_postgresql(*, fsync: bool = False) -> Iterator[PostgreSQL]:
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     initdb = shutil.which("initdb", path=os.pathsep.join([*map(str, debian), *os.get_exec_path()]))
     if initdb is None:
         raise NotInstalled("PostgreSQL is not installed")
-    with tempfile.TemporaryDirectory(prefix="gpuplan-postgresql-") as name:
+    with tempfile.TemporaryDirectory(prefix="gpuplan-postgresql-", dir=None if fsync else _memory()) as name:
         account: dict[str, Any] = {}
         if os.geteuid() == 0:  # PostgreSQL refuses root.
             account = {"user": "postgres", "group": "postgres", "extra_groups": []}
