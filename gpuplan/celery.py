@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 from typing import Any
@@ -8,6 +9,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gpuplan.settings")
 
 # Every process imports this module. Imports and plans make many objects, and few cycles to collect.
 gc.set_threshold(50_000, 20, 50)
+atexit.register(gc.freeze)  # Collecting them all at the end would be a quarter of a short command's time.
 
 app = Celery("gpuplan")
 app.config_from_object("django.conf:settings", namespace="CELERY")
