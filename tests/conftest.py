@@ -39,10 +39,10 @@ LONGEST_FILES = [
     "upgrades/test_connections.py",
     "gpuplan/test_packaging.py",
     "fleet/backends/test_sbatch.py",
-    "upgrades/test_rent_limits.py",
+    "upgrades/test_stored_rows.py",
     "gpuplan/client/test_day.py",
     "planner/advice/test_commands.py",
-    "upgrades/test_team_prefixes.py",
+    "upgrades/test_invoices.py",
     "gpuplan/test_races.py",
     "planner/engine/test_properties.py",
 ]
