@@ -34,13 +34,15 @@ UNPRICED_LIFETIME = timedelta(days=7)
 def kept_disk_rate(order: Order, tariff: Tariff, backend: Backend) -> Decimal | None:
     """The hourly cost of the order's stopped machines. None if their size or price is not known."""
     size_gb = backend.rules.kept_disk_gb(order, backend.volume)
+    if size_gb is None:
+        return None
     if size_gb == 0:
         return ZERO
     quote = prepared(Quote).get(pk=tariff.offers[0].quote_id)
     price = quote.stopped_storage_per_gb_month
     if price is None:
         price = quote.storage_per_gb_month
-    if price is None or size_gb is None:
+    if price is None:
         return None
     return to_fine(price * tariff.offers[0].exchange_rate * size_gb * order.machines * HOUR / MONTH)
 
@@ -56,9 +58,11 @@ def track_kept_disks(backend: Backend, listing: WorkerListing) -> None:
         is_back = closed.filter(key__in=stopped, keeps_disks=True, has_disks=False, sends__gt=0)
         is_back.update(has_disks=True, disks_deleted_at=None)
     for launch in closed.filter(has_disks=True):
-        row = Launch.objects.filter(pk=launch.pk)
+        row = prepared(Launch).filter(pk=launch.pk)
         if launch.kept_disk_rate is None and (tariff := launch.agreed_tariff):
-            row.update(kept_disk_rate=kept_disk_rate(launch.order, tariff, backend))
+            rate = kept_disk_rate(launch.order, tariff, backend)
+            if rate is not None:
+                row.update(kept_disk_rate=rate)
         if all(worker.state == WorkerState.GONE for worker in listing.workers_of(launch)):
             gone = [worker | {"state": WorkerState.GONE.value} for worker in launch.workers]
             row.update(has_disks=False, disks_deleted_at=listing.began, workers=gone)
