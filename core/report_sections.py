@@ -56,8 +56,9 @@ class Section:
     totals: Sequence[Mapping[str, Any]] = ()
     is_whole: bool = False  # The page shows every row, however many there are.
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        for row in self.rows:
+    def records(self, rows: Sequence[Mapping[str, Any]] | None = None) -> Iterator[dict[str, Any]]:
+        """The values for a file: of its rows, or of others such as its totals."""
+        for row in self.rows if rows is None else rows:
             values = {column.key: column.value(row.get(column.key)) for column in self.columns}
             yield values | {"currency": row.get("currency", self.currency)}
 
