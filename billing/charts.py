@@ -18,6 +18,15 @@ SPEND_BARS = {
     "assumed": ("run", 0.7),
     "invoiced": ("invoiced", 1),
 }
+MONTH_LOOKS = {
+    "Own": (colour("buy-own"), charts.PURCHASE_PATTERNS["own"]),
+    "Committed": (ACCENT, "\\"),
+    "On demand": (colour("buy-on_demand"), charts.PURCHASE_PATTERNS["on_demand"]),
+    "Spot": (colour("buy-spot"), charts.PURCHASE_PATTERNS["spot"]),
+    "Invoices, not split": (colour("kind-batch"), "x"),
+    "Tax and other": (charts.TEXT, "-"),
+    "Corrections": (colour("kind-training"), "|"),
+}
 COLUMNS_MARGIN = {"l": 70, "r": 24, "t": 40, "b": 36}
 
 
@@ -104,6 +113,35 @@ def spend_chart(
         **FIXED_LEGEND,
     )
     return Chart("spend", drawing)
+
+
+def months_chart(
+    months: Sequence[str],
+    confirmed: Mapping[str, Sequence[Decimal]],
+    estimated: Sequence[Decimal],
+    currency: str,
+) -> Chart:
+    """A stack for each month. What is only estimated is an empty outline on top."""
+    looks = {
+        name: {"color": shade, "pattern": charts.pattern(shape, shade)}
+        for name, (shade, shape) in MONTH_LOOKS.items()
+    }
+    looks["Estimated"] = {"color": "rgba(0,0,0,0)", "line": {"color": INK, "width": 1}}
+    traces = [
+        go.Bar(name=name, y=_floats(amounts), marker=looks[name], hovertemplate=f"%{{y:,.0f}} {currency}")
+        for name, amounts in {**confirmed, "Estimated": estimated}.items()
+        if any(amounts)
+    ]
+    drawing = figure(
+        traces,
+        height=290,
+        margin=COLUMNS_MARGIN,
+        barmode="relative",
+        xaxis=label_axis(months),
+        yaxis=amount_axis(currency),
+        **FIXED_LEGEND,
+    )
+    return Chart("months", drawing)
 
 
 def forecast_chart(teams: Sequence[Mapping[str, Any]], currency: str) -> Chart:

@@ -5,10 +5,11 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import UploadedFile
 
-from billing.models import BillRule, InternalRate, Invoice, Subject, Tolerances
+from billing.models import BillRule, InternalRate, Invoice, MonthMail, Subject, Tolerances
 from billing.selectors.invoices import candidate_runs, decision_on
 from billing.states import Flag, LineKind, Status
 from core.currency_codes import validate_currency
@@ -77,6 +78,17 @@ class TolerancesForm(RecordForm[Tolerances]):
     class Meta(RecordForm.Meta):
         model = Tolerances
         fields = ["rate_percent", "grace_minutes", "least_amount"]
+
+
+class MonthMailForm(RecordForm[MonthMail]):
+    class Meta(RecordForm.Meta):
+        model = MonthMail
+        fields = ["recipients"]
+        widgets = {"recipients": forms.Textarea({"rows": 3})}
+
+    @property
+    def sends_email(self) -> bool:
+        return settings.SENDS_EMAIL
 
 
 class DecisionForm(forms.Form):

@@ -1,7 +1,7 @@
 from django.urls import path
 
 from billing import forms, tables
-from billing.models import BillRule, InternalRate, Tolerances
+from billing.models import BillRule, InternalRate, MonthMail, Tolerances
 from billing.reports import REPORTS
 from billing.views import disputes, invoices, machines, reports
 from billing.views.rules import RulePages
@@ -49,6 +49,14 @@ tolerances = singleton_page(
     about="How far an invoice may differ before it is flagged.",
 )
 
+month_mail = singleton_page(
+    MonthMail,
+    forms.MonthMailForm,
+    role=Role.ADMIN,
+    about="Who gets the month's page, with its workbook, when a month is closed.",
+    template="billing/month_mail.html",
+)
+
 urlpatterns = [
     path("check-up/", reports.overview, name="check-up"),
     path("bills/", invoices.invoice_list, name="invoice-list"),
@@ -77,5 +85,7 @@ urlpatterns = [
         for name in REPORTS
     ),
     path("reports/chargeback/close/", reports.close_month, name="month-close"),
+    path("reports/month/send/", reports.mail_month, name="month-mail-send"),
+    path("reports/e-mail/", month_mail, name="month-mail"),
     path("reports/<slug:name>/<slug:table>.<slug:extension>", reports.report_file, name="report-file"),
 ]

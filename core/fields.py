@@ -6,10 +6,13 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.core.validators import EmailValidator
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from core.money import ZERO
+
+LONGEST_EMAIL = 254
 
 
 class ExactDecimalField(models.Field[Any, Any]):
@@ -97,6 +100,18 @@ class CodeListField(ListField):
     def item(self, value: object) -> str:
         short_code(value)
         return str(value).upper()
+
+
+class EmailListField(ListField):
+    MOST_ITEMS = 50
+
+    def item(self, value: object) -> str:
+        EmailValidator(f"“{str(value)[:60]}” is not an e-mail address.")(
+            value if isinstance(value, str) else ""
+        )
+        if len(str(value)) > LONGEST_EMAIL:
+            raise ValidationError(f"An e-mail address has at most {LONGEST_EMAIL} characters.")
+        return str(value)
 
 
 def short_code(value: object) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from core.charts import Chart
 from core.money import format_money, format_rate, to_cents
 
-Kind = Literal["text", "money", "rate", "number", "day", "month"]
+Kind = Literal["text", "money", "rate", "number", "percent", "day", "month"]
 ShownRow = tuple[str, list[tuple["Column", str]]]  # Its link and its cells.
 MOST_ROWS_SHOWN = 500
 
@@ -18,10 +18,11 @@ class Column:
     key: str
     label: str
     kind: Kind = "text"
+    is_rounded: bool = False  # On the page: a rate to cents, and others to whole numbers.
 
     @property
     def is_numeric(self) -> bool:
-        return self.kind in ("money", "rate", "number")
+        return self.kind in ("money", "rate", "number", "percent")
 
     def value(self, cell: Any) -> Any:
         if cell is None or not self.is_numeric:
@@ -33,9 +34,10 @@ class Column:
         if (value := self.value(cell)) in (None, ""):
             return "–"
         writers: dict[str, Callable[[], str]] = {
-            "money": lambda: format_money(value, currency, 2),
-            "rate": lambda: format_rate(value, currency),
-            "number": lambda: f"{value:,.1f}".removesuffix(".0"),
+            "money": lambda: format_money(value, currency, 0 if self.is_rounded else 2),
+            "rate": lambda: format_rate(to_cents(value) if self.is_rounded else value, currency),
+            "number": lambda: f"{value:,.{0 if self.is_rounded else 1}f}".removesuffix(".0"),
+            "percent": lambda: f"{value:,.1f}",
             "day": lambda: f"{value.day} {value:%b %Y}",
             "month": lambda: f"{value:%B %Y}",
         }
@@ -55,6 +57,7 @@ class Section:
     chart: Chart | None = None
     totals: Sequence[Mapping[str, Any]] = ()
     is_whole: bool = False  # The page shows every row, however many there are.
+    url: str = ""  # Of the rows behind it.
 
     def records(self, rows: Sequence[Mapping[str, Any]] | None = None) -> Iterator[dict[str, Any]]:
         """The values for a file: of its rows, or of others such as its totals."""
@@ -79,3 +82,4 @@ class Figure:
     label: str
     value: str
     hint: str = ""
+    url: str = ""  # Of the rows behind it.

@@ -76,10 +76,12 @@ MENU: dict[str, dict[tuple[str, str], list[tuple[str, str, str]]]] = {
             ("Tolerances", "tolerances", ADMIN),
         ],
         ("Reports", "chart-bar"): [
+            ("Month", "report-month", VIEWER),
             ("Spend", "report-spend", VIEWER),
             ("Chargeback", "report-chargeback", VIEWER),
             ("Deferral", "report-deferral", VIEWER),
             ("Forecast", "report-forecast", VIEWER),
+            ("Monthly e-mail", "month-mail", ADMIN),
         ],
     },
     "Set-up": {

@@ -12,7 +12,7 @@ from planner.jobs.selectors import visible_jobs
 from planner.models import Job
 
 FIRST_PAGES: dict[str, str] = {
-    Role.VIEWER: "report-spend",
+    Role.VIEWER: "report-month",
     Role.MEMBER: "upcoming",
     Role.LEAD: "upcoming",
     Role.PLANNER: "daily-plan",

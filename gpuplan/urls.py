@@ -52,6 +52,7 @@ api = [
     *planner.API_ROUTES,
     path("fleet-defaults/", fleet_api.FleetDefaultsView.route()),
     path("tolerances/", rules.TolerancesView.route()),
+    path("month-mail/", reports.MonthMailView.route()),
     path("installation/", core_api.InstallationView.route()),
     path("me/", core_api.MeView.as_view({"get": "retrieve"})),
     path("schema/", SpectacularAPIView.as_view(), name="api-schema"),

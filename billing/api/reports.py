@@ -6,17 +6,26 @@ from django.http import Http404
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers, status
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from billing.models import ClosedMonth
+from billing.models import ClosedMonth, MonthMail
 from billing.reports import REPORTS
 from billing.selectors.chargeback import chargeback_of
 from billing.selectors.closing import chargeback_gaps, check_can_close
 from billing.selectors.disputes import open_amounts
 from billing.selectors.runs import bill_of
+from billing.services.month_mail import month_mail
 from billing.services.months import month_close
-from core.api.base import AmountField, ApiView, InstantField, StrictSerializer
+from core.api.base import (
+    AmountField,
+    ApiView,
+    InstantField,
+    RecordSerializer,
+    SingletonView,
+    StrictSerializer,
+)
 from core.api.parameters import refuse_unknown
 from core.models import Role
 from core.web.forms import DayField
@@ -62,7 +71,7 @@ class ReportViewSet(ApiView[Run]):
                 {field: list(map(str, errors)) for field, errors in report.errors.items()}
             )
         result = report.compute()
-        tables = {section.name: list(map(_exact, section.records())) for section in result.sections}
+        tables = {section.name: list(map(_exact, section.records())) for section in result.tables}
         return Response({"tables": tables, "notes": result.notes})
 
 
@@ -94,11 +103,16 @@ class ClosingSerializer(ClosedMonthSerializer):
     )
 
 
+class SendingSerializer(ClosedMonthSerializer):
+    closed_at = None  # type: ignore[assignment]
+    recipients = serializers.ListField(child=serializers.EmailField(), read_only=True)
+
+
 class ClosedMonthViewSet(mixins.ListModelMixin, ApiView[ClosedMonth]):
-    queryset = ClosedMonth.objects.defer("usage")
+    queryset = ClosedMonth.objects.defer("usage", "summary")
     serializer_class = ClosedMonthSerializer
     write_role = Role.ADMIN
-    atomic_actions = ("create",)
+    atomic_actions = ("create", "send")
 
     @extend_schema(
         summary="Close a month permanently, or see what is still open in it",
@@ -113,6 +127,29 @@ class ClosedMonthViewSet(mixins.ListModelMixin, ApiView[ClosedMonth]):
         closed_at = None if asked["dry_run"] else month_close(month, by=self.user, now=now).closed_at
         answer = ClosingSerializer({**asked, **found, "closed_at": closed_at})
         return Response(answer.data, status.HTTP_201_CREATED if closed_at else status.HTTP_200_OK)
+
+    @extend_schema(
+        summary="Mail a closed month's page again", request=SendingSerializer, responses=SendingSerializer
+    )
+    @action(["post"], detail=False)
+    def send(self, request: Request) -> Response:
+        month = self.parsed(SendingSerializer)["month"]
+        recipients = month_mail(month, by=self.user, now=timezone.now())
+        return Response(SendingSerializer({"month": month, "recipients": recipients}).data)
+
+
+class MonthMailSerializer(RecordSerializer[MonthMail]):
+    recipients = serializers.ListField(child=serializers.EmailField(), required=False)
+
+    class Meta:
+        model = MonthMail
+        fields = ["recipients"]
+
+
+class MonthMailView(SingletonView):
+    model = MonthMail
+    serializer_class = MonthMailSerializer
+    read_role = write_role = Role.ADMIN
 
 
 class ChargeSerializer(StrictSerializer):

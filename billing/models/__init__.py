@@ -1,4 +1,4 @@
-from billing.models.chargeback import ChargebackEntry, ClosedMonth, FormerRate, InternalRate
+from billing.models.chargeback import ChargebackEntry, ClosedMonth, FormerRate, InternalRate, MonthMail
 from billing.models.disputes import Dispute
 from billing.models.invoices import Batch, Invoice, Item, RawBlock, Source
 from billing.models.results import Entry, Match, Reconciliation, Subject
@@ -18,6 +18,7 @@ __all__ = [
     "Invoice",
     "Item",
     "Match",
+    "MonthMail",
     "RawBlock",
     "Reconciliation",
     "Source",

@@ -1,8 +1,8 @@
 from django.db import models
 
 from billing.models.invoices import Invoice
-from core.fields import ExactDecimalField
-from core.models import Team, User
+from core.fields import EmailListField, ExactDecimalField
+from core.models import Singleton, Team, User
 from core.validators import Between
 from fleet.models import GpuType, Provider
 
@@ -44,12 +44,22 @@ class ClosedMonth(models.Model):
     exchange_rates = models.JSONField(default=dict, help_text="By currency: the factor, its day and a note.")
     usage = models.JSONField(null=True, help_text="GPU hours by payer and GPU type. Null: not recorded.")
     rules = models.JSONField(null=True, help_text="The invoice rules of then. Null: not recorded.")
+    summary = models.JSONField(null=True, help_text="The money on the month's page. Null: not recorded.")
 
     class Meta:
         ordering = ["-month"]
 
     def __str__(self) -> str:
         return f"{self.month:%B %Y}"
+
+
+class MonthMail(Singleton):
+    recipients = EmailListField(
+        help_text="With commas between them. They need no account, and see all teams' costs."
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "monthly e-mail"
 
 
 class ChargebackEntry(models.Model):

@@ -4,9 +4,11 @@ from billing.reports.base import ReportForm
 from billing.reports.chargeback import ChargebackReport
 from billing.reports.deferral import DeferralReport
 from billing.reports.forecast import ForecastReport
+from billing.reports.month.report import MonthReport
 from billing.reports.spend import SpendReport
 
 REPORTS: dict[str, type[ReportForm]] = {
+    "month": MonthReport,
     "spend": SpendReport,
     "chargeback": ChargebackReport,
     "deferral": DeferralReport,

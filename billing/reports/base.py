@@ -11,12 +11,13 @@ from django import forms
 
 from billing.selectors.payers import PayerFilter
 from core.models import Installation, Team, User
-from core.report_sections import Figure, Section
+from core.report_sections import Column, Figure, Section
 from core.slots import day_of, instant
 from core.web.forms import DayField
 from planner.jobs.filters import suggest_people
 
 LONGEST_DAYS = 2 * 366
+SUMMARY_COLUMNS = [Column("label", "What"), Column("value", "Value"), Column("hint", "Explanation")]
 
 
 @dataclass
@@ -24,7 +25,30 @@ class ReportResult:
     sections: list[Section]
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    details: list[Section] = field(default_factory=list)  # In the files and the API, but not on the page.
     month_to_close: date | None = None
+    is_closed: bool = False
+    is_empty: bool = False
+
+    @property
+    def tables(self) -> list[Section]:
+        return [*self.sections, *self.details]
+
+    def sheets(self) -> list[Section]:
+        """Its tables, after one with its figures and notes."""
+        rows = [*map(vars, self.figures), *({"label": "Note", "hint": note} for note in self.notes)]
+        rows += [{"label": each.title, "hint": each.about} for each in self.tables if each.about]
+        return [Section("summary", "Summary", "", SUMMARY_COLUMNS, rows, ""), *self.tables]
+
+
+class MonthInput(forms.DateInput):
+    input_type = "month"
+
+
+class MonthField(DayField):
+    widget = MonthInput()
+    input_formats = ["%Y-%m"]
+    default_error_messages = {"invalid": "Write it as 2026-03."}
 
 
 class ReportForm(forms.Form):
@@ -32,6 +56,7 @@ class ReportForm(forms.Form):
 
     title: str
     about: str
+    template = "billing/report.html"
 
     def __init__(self, query: Mapping[str, Any], user: User, now: datetime) -> None:
         installation = Installation.load()

@@ -2,28 +2,21 @@ from typing import Any
 
 from django import forms
 
-from billing.reports.base import PayerReport, ReportResult
+from billing.reports.base import MonthField, PayerReport, ReportResult
 from billing.reports.chargeback_tables import GROUPINGS, ChargebackTables
 from billing.selectors.chargeback import MONTH, chargeback_of
 from billing.selectors.closing import chargeback_gaps
 from billing.selectors.disputes import open_amounts
 from core.dates import local_moment
 from core.report_sections import Column, Section
-from core.web.forms import DayField
 
 OPEN_COLUMNS = [Column("label", "What"), Column("amount", "Amount", "money")]
-
-
-class MonthInput(forms.DateInput):
-    input_type = "month"
 
 
 class ChargebackReport(PayerReport):
     title = "Chargeback"
     about = "Who pays for a month: its invoices, and own GPUs at their internal rates."
-    month = DayField(
-        input_formats=["%Y-%m"], widget=MonthInput, error_messages={"invalid": "Write it as 2026-03."}
-    )
+    month = MonthField()
     by = forms.ChoiceField(choices=GROUPINGS.items(), label="Grouped by")
 
     def defaults(self) -> dict[str, Any]:

@@ -122,7 +122,7 @@ def corrected_in(month: date, closed: Container[date]) -> Iterator[date]:
 
 @exactly()
 def chargeback_of(month: date, now: datetime) -> Chargeback:
-    months = {each.month: each for each in ClosedMonth.objects.defer("usage")}
+    months = {each.month: each for each in ClosedMonth.objects.defer("usage", "summary")}
     if closed := months.get(month):
         rows = _frozen(closed=closed)
         usage = None if closed.usage is None else list(map(Usage.from_json, closed.usage))

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -47,40 +47,73 @@ class CommitmentUse:
         return 0 < self.days_left <= WARNING_DAYS
 
 
+def price_between(commitment: Commitment, start: Instant, end: Instant) -> Decimal:
+    """Its price, spread evenly over its term, in its own currency."""
+    since, until = instant(commitment.starts_at), instant(commitment.ends_at)
+    return commitment.total_price * max(0, min(end, until) - max(start, since)) / max(1, until - since)
+
+
 def commitment_uses(now: datetime) -> list[CommitmentUse]:
+    """Each commitment's use so far, and what is planned for it."""
     commitments = list(Commitment.objects.select_related("site", "gpu_type", "quote"))
     if not commitments:
         return []
+    snapshot, owners = live_snapshot(now), _owners(commitments)
+    ahead = [*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)]
+    uses = []
+    for use in _uses(commitments, owners, 0, snapshot.now):
+        each = use.commitment
+        end = instant(each.ends_at)
+        until = min(max(instant(each.starts_at), snapshot.now), end)
+        planned = sum(run.gpu_hours(until, end) for run in ahead if owners.get(run.pool_id) == each.pk)
+        uses.append(replace(use, planned=planned))
+    return uses
+
+
+def commitment_uses_between(start: Instant, end: Instant) -> list[CommitmentUse]:
+    """The use in a time that has passed, of the commitments that ran in it."""
+    running = Commitment.objects.filter(starts_at__lt=to_datetime(end), ends_at__gt=to_datetime(start))
+    commitments = list(running.select_related("site", "gpu_type", "quote"))
+    return _uses(commitments, _owners(commitments), start, end) if commitments else []
+
+
+def _owners(commitments: Sequence[Commitment]) -> dict[int, int | None]:
+    """For each pool at their sites, the id of the commitment whose pool it is."""
     by_key = {each.quote.pool_key: each.pk for each in commitments}
     rented = Pool.objects.filter(site__in={each.site_id for each in commitments})
-    owners = {pk: by_key.get(tuple(key)) for pk, *key in rented.values_list("pk", *POOL_KEY)}
+    return {pk: by_key.get(tuple(key)) for pk, *key in rented.values_list("pk", *POOL_KEY)}
+
+
+def _uses(
+    commitments: Sequence[Commitment], owners: dict[int, int | None], start: Instant, end: Instant
+) -> list[CommitmentUse]:
+    terms = {
+        each.pk: (max(start, instant(each.starts_at)), min(end, instant(each.ends_at)))
+        for each in commitments
+    }
     alike = defaultdict(list)
     for each in sorted(commitments, key=lambda each: (each.starts_at, each.pk)):
         alike[each.site_id, each.gpu_type_id].append(each)
-    snapshot, known, used = live_snapshot(now), Counter[int](), Counter[int]()
+    known, used = Counter[int](), Counter[int]()
     for group in alike.values():
-        for pk, size, taken in _known_hours(group, owners, snapshot.now):
+        for pk, size, taken in _known_hours(group, owners, {each.pk: terms[each.pk] for each in group}):
             known[pk] += size
             used[pk] += taken
-    ahead = [*(run for run in snapshot.runs if run.is_open), *planned_runs(snapshot)]
     uses = []
     for each in commitments:
-        start, end = instant(each.starts_at), instant(each.ends_at)
-        until = min(max(start, snapshot.now), end)
-        planned = sum(run.gpu_hours(until, end) for run in ahead if owners.get(run.pool_id) == each.pk)
-        hours = (each.num_gpus * (until - start) / HOUR, known[each.pk] / HOUR, used[each.pk] / HOUR)
-        uses.append(CommitmentUse(each, *hours, planned, (end - snapshot.now) / HOUR / 24))
+        since, until = terms[each.pk]
+        hours = (each.num_gpus * max(0, until - since) / HOUR, known[each.pk] / HOUR, used[each.pk] / HOUR)
+        uses.append(CommitmentUse(each, *hours, 0, (instant(each.ends_at) - end) / HOUR / 24))
     return uses
 
 
 def _known_hours(
-    group: Sequence[Commitment], owners: dict[int, int | None], now: Instant
+    group: Sequence[Commitment], owners: dict[int, int | None], terms: dict[int, tuple[Instant, Instant]]
 ) -> list[tuple[int, int, int]]:
-    """A commitment's id, and the GPU seconds that it had and that were used, for each known hour.
+    """A commitment's id, and the GPU seconds that it had and that were used, for each known hour of `terms`.
 
     They are for one site and GPU type. Each takes its own runs first, and then the oldest is filled first.
     """
-    terms = {each.pk: (instant(each.starts_at), min(now, instant(each.ends_at))) for each in group}
     start, end = min(since for since, _ in terms.values()), max(until for _, until in terms.values())
     if start >= end:
         return []

@@ -39,7 +39,8 @@ class Forecast:
     expected: Decimal
     low: Decimal | None  # None with too little history
     high: Decimal | None
-    budget: Decimal | None = None  # with its top-ups
+    budget: Decimal | None  # with its top-ups
+    daily: Decimal  # the mean of the past days
 
     @property
     def verdict(self) -> str:
@@ -84,7 +85,8 @@ def forecasts(user: User, now: datetime) -> tuple[list[Forecast], int]:
                 for rest in (np.quantile(rests, 0.1), rests.mean(), np.quantile(rests, 0.9))
             )
         figures = (so_far[team.pk, True], so_far[team.pk, False], total(ahead), expected, low, high)
-        results.append(Forecast(team, *figures, limits_in(month, [team]).get(team.pk)))
+        daily = total(spent[team.pk, day] for day in history) / max(1, len(history))
+        results.append(Forecast(team, *figures, limits_in(month, [team]).get(team.pk), daily))
     return results, len(history)
 
 

@@ -36,6 +36,13 @@ def conversions_for(month: date, wanted: Iterable[tuple[date, str]], now: dateti
     return {key: conversion(*key) for key in sorted(set(wanted))}
 
 
+def factors_for(
+    month: date, wanted: Iterable[tuple[date, str]], now: datetime
+) -> dict[tuple[date, str], Decimal]:
+    """The factors of `conversions_for`, without those that have no rate."""
+    return {key: rate.factor for key, rate in conversions_for(month, wanted, now).items() if rate}
+
+
 def rates_to_freeze(month: date, conversions: Conversions) -> dict[str, Any]:
     """Of the rates in use, those that are the month's own and no earlier month's."""
     frozen = dict(ClosedMonth.objects.values_list("month", "exchange_rates"))

@@ -1,20 +1,25 @@
 """The cost overview and the reports."""
 
+from datetime import date
+from typing import cast
+
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
 from billing.reports import REPORTS
-from billing.reports.chargeback import ChargebackReport
+from billing.reports.base import MonthField
 from billing.selectors.chargeback import chargeback_of
 from billing.selectors.closing import chargeback_gaps, check_can_close
 from billing.selectors.disputes import open_amounts
 from billing.selectors.status import invoice_status
+from billing.services.month_mail import can_mail, mail_recipients, month_mail
 from billing.services.months import month_close
-from core.exports import RESPONSES
+from core.exports import RESPONSES, sections_xlsx
 from core.models import Role
 from core.money import format_money
+from core.text import count
 from core.web.access import SignedIn, button, needs
 from core.web.confirmation import confirm
 from fleet.freshness import price_freshness
@@ -26,8 +31,16 @@ MOST_INVOICES_SHOWN = 12
 def report_page(request: SignedIn, name: str) -> HttpResponse:
     report = REPORTS[name](request.GET, request.user, timezone.now())
     result = report.compute() if report.is_valid() else None
-    context = {"title": report.title, "about": report.about, "name": name, "filter": report, "result": result}
-    return render(request, "billing/report.html", context)
+    context = {
+        "title": report.title,
+        "about": report.about,
+        "name": name,
+        "filter": report,
+        "result": result,
+        "this_month": report.today.replace(day=1),
+        "mails_month": can_mail,
+    }
+    return render(request, report.template, context)
 
 
 def report_file(request: SignedIn, name: str, table: str, extension: str) -> HttpResponse:
@@ -36,7 +49,10 @@ def report_file(request: SignedIn, name: str, table: str, extension: str) -> Htt
     report = REPORTS[name](request.GET, request.user, timezone.now())
     if not report.is_valid():
         return report_page(request, name)
-    for section in report.compute().sections:
+    result = report.compute()
+    if (table, extension) == ("workbook", "xlsx"):
+        return sections_xlsx(f"{name}-{report.period}.xlsx", result.sheets())
+    for section in result.tables:
         if section.name == table:
             header = [*(column.label for column in section.columns), "Currency"]
             rows = (list(row.values()) for row in section.records())
@@ -47,10 +63,7 @@ def report_file(request: SignedIn, name: str, table: str, extension: str) -> Htt
 
 @button(Role.ADMIN)
 def close_month(request: SignedIn) -> str:
-    form = ChargebackReport(request.POST, request.user, timezone.now())
-    if not (request.POST.get("month") and form.is_valid()):
-        raise ValidationError("Say which month, such as 2026-03.")
-    month, now = form.cleaned_data["month"], timezone.now()
+    month, now = _posted_month(request), timezone.now()
     check_can_close(month, now)
     still_open = [
         f"{each.label}, {format_money(each.amount, each.currency, 2)}." for each in open_amounts(month)
@@ -60,6 +73,22 @@ def close_month(request: SignedIn) -> str:
         question = f"Close {month:%B %Y}, although this is still open?"
         confirm(request, question, [*consequences, final], button=f"Close {month:%B %Y}")
     return f"{month_close(month, by=request.user, now=now)} is closed."
+
+
+@button(Role.ADMIN)
+def mail_month(request: SignedIn) -> str:
+    month = _posted_month(request)
+    recipients = mail_recipients(month)
+    confirm(request, f"Send {month:%B %Y} to these addresses?", recipients, button="Send")
+    month_mail(month, by=request.user, now=timezone.now())
+    return f"{month:%B %Y} is on its way to {count(len(recipients), 'recipient')}."
+
+
+def _posted_month(request: SignedIn) -> date:
+    try:
+        return cast(date, MonthField().clean(request.POST.get("month")))
+    except ValidationError:
+        raise ValidationError("Say which month, such as 2026-03.") from None
 
 
 @needs(Role.PLANNER)

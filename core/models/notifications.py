@@ -66,6 +66,8 @@ class Delivery(models.Model):
     email = models.EmailField(blank=True)
     title = models.CharField(max_length=300)
     body = EncryptedTextField()  # It may hold a link that sets a password.
+    attachment_name = models.CharField(max_length=100, blank=True, default="")
+    attachment = models.BinaryField(null=True, help_text="Only for an e-mail.")
     attempts = models.PositiveSmallIntegerField(default=0)
     due_at = models.DateTimeField(db_index=True)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.core.mail import send_mail
+from django.core.mail import EmailMessage
 from django.db.models import Q
 from django.urls import reverse
 
@@ -118,9 +118,12 @@ def _send(delivery: Delivery) -> str:
     if is_undecryptable(delivery.body):
         return "The message was stored under another secret key."
     if delivery.channel is None:
+        # Readers would decode a name that looks like an encoded word.
+        mail = EmailMessage(delivery.title.replace("=?", "= ?"), delivery.body, None, [delivery.email])
+        if delivery.attachment is not None:
+            mail.attach(delivery.attachment_name, bytes(delivery.attachment))
         try:
-            # Readers would decode a name that looks like an encoded word.
-            send_mail(delivery.title.replace("=?", "= ?"), delivery.body, None, [delivery.email])
+            mail.send()
         except OSError as error:
             return str(error)
         return ""

@@ -22,6 +22,7 @@ SELF_FILLED = (
     *("core_installation", "fleet_fleetdefaults", "fleet_gputype", "fleet_gpualias", "billing_tolerances"),
     *("planner_planningrules", "planner_launchrules", "planner_clock", "planner_solve"),
     "planner_replanrequest",
+    "billing_monthmail",
     "core_idempotencyrecord",
 )
 

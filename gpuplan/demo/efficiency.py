@@ -20,6 +20,7 @@ from planner.states import Kind
 from planner.usage.series import DAY_TICKS, IDLE, MEASURED, USED, add_series, blank
 
 OWNERSHIP_PER_A100_HOUR, POWER_PER_HOUR = Decimal("0.40"), Decimal("0.03")
+MEASURED_DAYS = 62  # All of last month, on any day of this one.
 # The share of a GPU and the GB that small jobs ask for.
 SMALL_SIZES = [(0.1, 8), (0.1, 8), (0.12, 10), (0.25, 18), (0.4, 35)]
 
@@ -41,7 +42,9 @@ def add_measured_use(*, now: datetime) -> None:
     for gpu_type in GpuType.objects.filter(pools__purchase=Purchase.OWN).distinct():
         ownership = round(OWNERSHIP_PER_A100_HOUR * Decimal(str(gpu_type.speed)), 2)
         IdleCost.objects.create(gpu_type=gpu_type, ownership=ownership, power=POWER_PER_HOUR)
-    earlier = Run.objects.filter(ends_at__range=(to_datetime(today - 31 * DAY), to_datetime(today)))
+    earlier = Run.objects.filter(
+        ends_at__range=(to_datetime(today - MEASURED_DAYS * DAY), to_datetime(today))
+    )
     usages = [
         (run, UsageProfile(rng.choice([0.5, 0.8, 0.9, 0.95, 0.99]), rng.uniform(20, 38)))
         for run in earlier.filter(pool__gpu_type__platform=Platform.CUDA)  # DCGM is NVIDIA's.

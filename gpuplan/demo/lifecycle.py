@@ -15,7 +15,8 @@ from gpuplan import home
 from gpuplan.backups.archive import FOLDERS
 from gpuplan.database import require_current
 from gpuplan.demo.efficiency import add_measured_use
-from gpuplan.demo.past_month import add_past_month
+from gpuplan.demo.own_load import add_own_load
+from gpuplan.demo.past_month import add_dispute, add_past_month
 from gpuplan.demo.people import add_member_limit, add_people, hand_out_jobs
 from gpuplan.demo.reference_day import lay_out_reference_day
 from gpuplan.demo.reserved import add_reservation
@@ -44,8 +45,10 @@ def prepare_demo(*, now: datetime) -> None:
         Installation.objects.update(is_demo=True)
         add_people()
     add_past_month(now=now)
-    add_reservation(now=now)
+    add_dispute(now=now)
+    add_own_load(now=now)
     add_measured_use(now=now)
+    add_reservation(now=now)
     add_teams_and_workflows(now=now)
     with transaction.atomic():
         hand_out_jobs()

@@ -14,7 +14,9 @@ from dateutil.relativedelta import relativedelta
 from django.conf import settings
 from django.db import transaction
 
-from billing.models import InternalRate
+from billing.models import InternalRate, Subject
+from billing.services.decisions import decide
+from billing.states import Flag, Status
 from core.imports.importers import import_file
 from core.imports.tables import Options
 from core.models import Installation, Team
@@ -29,6 +31,7 @@ from planner.states import Kind
 
 SECOND_BILL = "invoices/invented-example-nights.csv"
 RATE_PER_A100_HOUR = Decimal("0.45")
+LARGEST_OWN_JOB = 512
 MONTHLY_BUDGET = 35_000
 RUN_TIME_BY_ESTIMATE = (0.6, 0.7, 1.25, 0.65)
 TAX = Decimal("0.19")
@@ -51,7 +54,7 @@ def add_past_month(*, now: datetime) -> None:
         days = (month + timedelta(days=number) for number in range((today - month).days))
         jobs = (job for day in days for job in _jobs_of(day, zone, rng))
         over = [job for job in jobs if job.stays[-1][1] <= midnight(today, zone)]
-        _add_estimates(over)
+        add_estimates(over)
         runs = record_history(over)
         hand_out_jobs()  # Before the invoice is matched, which notes who pays.
     bills = {
@@ -69,7 +72,19 @@ def add_past_month(*, now: datetime) -> None:
                 import_file("invoice", path.name, path, Options(), by=None, now=now, apply=True)
 
 
-def _add_estimates(jobs: list[PastJob]) -> None:
+def add_dispute(*, now: datetime) -> None:
+    """One of the bill's errors is disputed already. The others are left for the visitor."""
+    machines = Subject.objects.filter(reconciliation__is_current=True, flags__contains=Flag.AFTER_RELEASE)
+    decide(
+        list(machines[:1]),
+        by=None,
+        now=now,
+        status=Status.DISPUTED,
+        comment="Invented: it had been released.",
+    )
+
+
+def add_estimates(jobs: list[PastJob]) -> None:
     """Each team is off in its own way, and most ask for more time than they need."""
     rng = random.Random(18)
     habits = dict(zip(Team.objects.order_by("pk"), cycle(RUN_TIME_BY_ESTIMATE), strict=False))
@@ -110,7 +125,7 @@ def _jobs_of(day: date, zone: ZoneInfo, rng: random.Random) -> Iterator[PastJob]
             f"invented-{kind}-{day:%m%d}-{index + 1}",
             rng.choice(teams),
             pool,
-            rng.choice([256, 512] if pool in own else [16, 32, 64, 96]),
+            rng.choice([256, LARGEST_OWN_JOB] if pool in own else [16, 32, 64, 96]),
             stays,
             kind,
             waited_seconds=rng.randint(6, 12) * HOUR if is_night else rng.choice([0, SLOT]),

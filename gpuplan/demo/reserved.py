@@ -1,4 +1,4 @@
-"""The demo's invented reservation: billed in another currency, with a closed month and a correction."""
+"""The demo's invented reservation: billed in another currency, with a closed month and a won dispute."""
 
 import random
 import tempfile
@@ -8,9 +8,12 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+from billing.models import Subject
 from billing.selectors.chargeback import MONTH
+from billing.services.decisions import decide
 from billing.services.months import month_close
 from billing.services.reconciliations import reconcile_stale
+from billing.states import Status
 from core.imports.importers import import_file
 from core.imports.tables import Options
 from core.models import Installation, Team
@@ -42,8 +45,11 @@ def add_reservation(*, now: datetime) -> None:
     lines = _bill(runs, first)
     before = now - timedelta(minutes=1)
     _upload(lines, first, before)
-    month_close(first, by=None, now=before)
     refunded = next(line.resource for line in lines if line.resource and line.price)
+    machine = Subject.objects.get(reconciliation__is_current=True, label=refunded)
+    claim = {"amount": machine.amount / 2, "comment": "Invented: half the price was agreed."}
+    decide([machine], by=None, now=before, status=Status.DISPUTED, **claim)
+    month_close(first, by=None, now=before)
     cheaper = [replace(line, price=line.price / 2) if line.resource == refunded else line for line in lines]
     _upload(cheaper, first, now)
     _upload(_bill(runs, last), last, now)

@@ -15,7 +15,7 @@ from planner.plans.snapshots import load_snapshot
 from planner.scheduling.teams import budget_uses
 from planner.teams.services import top_up_ask
 
-# Of the own GPU hours, split evenly. Low, since the invented past leaves every team below its share.
+# Of the own GPU hours, split evenly. Low, so that it does not change the reference day.
 GUARANTEED_PERCENT = 20
 # What each budget leaves at least, so that it does not change the reference day on any date.
 HEADROOM = 25_000

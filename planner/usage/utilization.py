@@ -125,7 +125,7 @@ def period_start(days: int, now: datetime) -> Instant:
 
 def uses_of(runs: QuerySet[Run], prices: IdlePrices, since: Instant, now: datetime) -> Iterator[RunUse]:
     runs = runs.filter(HAS_RUN, before("starts_at", now)).order_by()
-    days = UseDay.objects.filter(run__in=runs, day__gte=since // DAY)
+    days = UseDay.objects.filter(run__in=runs, day__range=(since // DAY, (instant(now) - 1) // DAY))
     sums = {row["run"]: row for row in days.values("run").annotate(**SUMS)}
     columns = ["pk", "job", "job__name", "job__group", "job__group__name", "team", "pool", "pool__gpu_type"]
     columns += ["num_gpus", "gpu_share", "tariff", "starts_at", "ends_at"]

@@ -44,6 +44,20 @@ document.querySelector("[data-toggle-theme]").addEventListener("click", () => {
   drawCharts();
 });
 
+document.addEventListener("click", (event) => event.target.closest("[data-print]") && print());
+
+// Paper is white, whatever the screen's theme.
+addEventListener("beforeprint", () => {
+  const root = document.documentElement.dataset;
+  if (root.bsTheme !== "dark") return;
+  const show = (theme) => {
+    root.bsTheme = theme;
+    drawCharts();
+  };
+  show("light");
+  addEventListener("afterprint", () => show("dark"), { once: true });
+});
+
 setUp();
 keepCurrent(setUp);
 followLog();

@@ -16,6 +16,8 @@ async function draw(element) {
   if (narrowMargin && element.clientWidth < 600) layout.margin.l = narrowMargin;
   element.style.height = `${layout.height}px`;
   await Plotly.newPlot(element, data, layout, { displayModeBar: false, responsive: true, showTips: false });
+  makeScalable(element);
+  element.on("plotly_afterplot", () => makeScalable(element));
   element.on("plotly_click", ({ points: [{ customdata: url }] }) => url && location.assign(url));
   if (scrollTo && location.hash === "#schedule") {
     history.replaceState(null, "", location.pathname + location.search);
@@ -35,6 +37,11 @@ function table([headings, ...rows]) {
   for (const row of rows) body.append(make("tr", {}, ...row.map(cell)));
   const head = make("thead", {}, make("tr", {}, ...headings.map((heading) => make("th", {}, heading))));
   return make("table", { className: "table card-table" }, head, body);
+}
+
+// A chart is drawn for the screen's width. With a view box, the style sheet can scale it to the paper's.
+function makeScalable(element) {
+  for (const svg of element.querySelectorAll(".main-svg")) svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
 }
 
 export function drawCharts() {

@@ -138,4 +138,4 @@ def test_a_viewer_reads_every_teams_jobs_and_money_but_no_program(company, viewe
         assert (shown["team"], shown["command"], shown["environment"]) == ("vision", None, {})
     assert float(api.get("/api/v1/plans/current/").json()["rent"]) > 0
     assert fresh(job).command == "python train.py"
-    assert company.browser(viewer).get("/start/").url == "/reports/spend/"
+    assert company.browser(viewer).get("/start/").url == "/reports/month/"
