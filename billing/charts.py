@@ -116,32 +116,40 @@ def spend_chart(
 
 
 def months_chart(
-    months: Sequence[str],
-    confirmed: Mapping[str, Sequence[Decimal]],
-    estimated: Sequence[Decimal],
-    currency: str,
+    months: Sequence[str], panels: Sequence[Mapping[str, Sequence[Decimal]]], currency: str
 ) -> Chart:
-    """A stack for each month. What is only estimated is an empty outline on top."""
-    looks = {
-        name: {"color": shade, "pattern": charts.pattern(shape, shade)}
-        for name, (shade, shape) in MONTH_LOOKS.items()
-    }
-    looks["Estimated"] = {"color": "rgba(0,0,0,0)", "line": {"color": INK, "width": 1}}
-    traces = [
-        go.Bar(name=name, y=_floats(amounts), marker=looks[name], hovertemplate=f"%{{y:,.0f}} {currency}")
-        for name, amounts in {**confirmed, "Estimated": estimated}.items()
-        if any(amounts)
-    ]
-    drawing = figure(
-        traces,
-        height=290,
-        margin=COLUMNS_MARGIN,
-        barmode="relative",
-        xaxis=label_axis(months),
-        yaxis=amount_axis(currency),
-        **FIXED_LEGEND,
+    """Stacks for each month, in panels with scales of their own: own GPUs would dwarf the rent.
+
+    The series `Estimated` is an empty outline.
+    """
+    panels = [{name: amounts for name, amounts in panel.items() if any(amounts)} for panel in panels]
+    panels = [panel for panel in panels if panel]
+    traces: list[go.Bar] = []
+    axes = {}
+    for index, panel in enumerate(panels):
+        number = str(index + 1) if index else ""
+        for name, amounts in panel.items():
+            look: dict[str, Any]
+            if name in MONTH_LOOKS:
+                shade, shape = MONTH_LOOKS[name]
+                look = {"color": shade, "pattern": charts.pattern(shape, shade)}
+            else:
+                look = {"color": "rgba(0,0,0,0)", "line": {"color": INK, "width": 1}}
+            bar = go.Bar(name=name, y=_floats([each or None for each in amounts]), marker=look)
+            bar.update(xaxis=f"x{number}", yaxis=f"y{number}", hovertemplate=f"%{{y:,.0f}} {currency}")
+            traces.append(bar.update(showlegend=all(name != trace.name for trace in traces)))
+        domain = [
+            index / len(panels) + 0.06 * index,
+            (index + 1) / len(panels) - 0.06 * (len(panels) - 1 - index),
+        ]
+        axes[f"xaxis{number}"] = label_axis(
+            months, domain=domain, anchor=f"y{number}", range=[-0.5, len(months) - 0.5]
+        )
+        axes[f"yaxis{number}"] = amount_axis("" if index else currency, anchor=f"x{number}", tickformat="~s")
+    margin = COLUMNS_MARGIN | {"l": 56, "r": 12}
+    return Chart(
+        "months", figure(traces, height=290, margin=margin, barmode="relative", **axes, **FIXED_LEGEND)
     )
-    return Chart("months", drawing)
 
 
 def forecast_chart(teams: Sequence[Mapping[str, Any]], currency: str) -> Chart:

@@ -16,7 +16,7 @@ from gpuplan.backups.archive import FOLDERS
 from gpuplan.database import require_current
 from gpuplan.demo.efficiency import add_measured_use
 from gpuplan.demo.own_load import add_own_load
-from gpuplan.demo.past_month import add_dispute, add_past_month
+from gpuplan.demo.past_month import add_dispute, add_month_before, add_past_month
 from gpuplan.demo.people import add_member_limit, add_people, hand_out_jobs
 from gpuplan.demo.reference_day import lay_out_reference_day
 from gpuplan.demo.reserved import add_reservation
@@ -45,6 +45,7 @@ def prepare_demo(*, now: datetime) -> None:
         Installation.objects.update(is_demo=True)
         add_people()
     add_past_month(now=now)
+    add_month_before(now=now)
     add_dispute(now=now)
     add_own_load(now=now)
     add_measured_use(now=now)

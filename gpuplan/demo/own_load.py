@@ -17,7 +17,7 @@ from planner.states import Kind
 
 JOB_GPUS = 448  # Of each 512. The rest is left to the small jobs.
 SHORTEST = 4 * HOUR
-ASSUMED_SHARE, LATE_SHARE = 0.02, 0.08
+ASSUMED_EVERY, LATE_EVERY = 60, 7  # jobs
 Span = tuple[Instant, Instant]
 
 
@@ -53,8 +53,8 @@ def _job(number: int, pool: Pool, span: Span, teams: Sequence[Team], rng: random
         f"invented-long-{number}", team, pool, JOB_GPUS, [span], rng.choice([Kind.TRAINING, Kind.FINETUNE])
     )
     job.waited_seconds = int(rng.expovariate(1 / 10)) * SLOT
-    job.is_confirmed = rng.random() > ASSUMED_SHARE
+    job.is_confirmed = number % ASSUMED_EVERY > 0
     if job.kind == Kind.FINETUNE:
-        slack = -2 if rng.random() < LATE_SHARE else rng.randint(1, 12)
+        slack = rng.randint(1, 12) if number % LATE_EVERY else -2
         job.fields["deadline"] = to_datetime(span[1] + slack * HOUR)
     return job

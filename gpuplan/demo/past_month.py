@@ -29,6 +29,7 @@ from gpuplan.demo.people import hand_out_jobs
 from planner.models import Run
 from planner.states import Kind
 
+FIRST_PROVIDER = "Example Cloud"
 SECOND_BILL = "invoices/invented-example-nights.csv"
 RATE_PER_A100_HOUR = Decimal("0.45")
 LARGEST_OWN_JOB = 512
@@ -58,7 +59,7 @@ def add_past_month(*, now: datetime) -> None:
         runs = record_history(over)
         hand_out_jobs()  # Before the invoice is matched, which notes who pays.
     bills = {
-        "Example Cloud": Path("invented-example-cloud.csv"),
+        FIRST_PROVIDER: Path("invented-example-cloud.csv"),
         "Example Nights": settings.DATA_FOLDER / SECOND_BILL,
     }
     with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
@@ -70,6 +71,35 @@ def add_past_month(*, now: datetime) -> None:
                 write_focus(file, lines, provider, number, period, Installation.load().currency)
             if not name.is_absolute():
                 import_file("invoice", path.name, path, Options(), by=None, now=now, apply=True)
+
+
+def add_month_before(*, now: datetime) -> None:
+    """Rented runs and a correct bill in the month before last, for last month to be compared with."""
+    installation, rng = Installation.load(), random.Random(5)
+    month = day_of(instant(now), installation.zone).replace(day=1) - relativedelta(months=2)
+    start, end = period = (midnight(month, UTC), midnight(month + relativedelta(months=1), UTC))
+    with transaction.atomic():
+        Quote.objects.update(valid_from=to_datetime(start - 2 * DAY))
+        days = (month + timedelta(days=number) for number in range(1, (end - start) // DAY - 2))
+        jobs = [job for day in days for job in _jobs_of(day, installation.zone, rng)]
+        jobs = [job for job in jobs if str(job.pool.site.provider) == FIRST_PROVIDER]
+        add_estimates(jobs)
+        runs = record_history(jobs)
+        hand_out_jobs()
+    lines = [
+        line
+        for run in runs
+        for number in range(run.num_gpus // MACHINE_GPUS)
+        for line in machine_lines(run, f"vm-{run.pk}-{number}", is_tagged=True, step=DAY)
+    ]
+    tax = round(TAX * sum(line.amount for line in lines), 2)
+    lines.append(BillLine(*period, "VAT", Decimal(1), tax, "", category="Tax"))
+    with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
+        with (path := Path(folder) / "invented-example-cloud.csv").open("w", newline="") as file:
+            write_focus(
+                file, lines, FIRST_PROVIDER, f"INVENTED-CLOUD-{month:%Y-%m}", period, installation.currency
+            )
+        import_file("invoice", path.name, path, Options(), by=None, now=now, apply=True)
 
 
 def add_dispute(*, now: datetime) -> None:

@@ -42,6 +42,7 @@ def add_reservation(*, now: datetime) -> None:
     site = _add_site(start - 10 * DAY, end, now)
     runs = record_history(list(_jobs(site, start, end)))
     hand_out_jobs()
+    reconcile_stale(now)  # The new quote concerns all invoices.
     lines = _bill(runs, first)
     before = now - timedelta(minutes=1)
     _upload(lines, first, before)

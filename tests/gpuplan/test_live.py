@@ -127,7 +127,7 @@ def test_a_cheaper_quote_uploaded_in_the_browser_makes_a_plan_that_uses_it(demo,
 def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(demo, page, tmp_path):
     sign_in(page, demo, "Admin")
     page.get_by_role("link", name="Invoices", exact=True).click()
-    expect(page.get_by_role("row", name="Example Cloud")).to_contain_text("Invented")
+    expect(page.get_by_role("row", name="Example Cloud").first).to_contain_text("Invented")
     with page.expect_download() as bill:
         page.get_by_role("link", name="Download the second invoice").click()
     bill.value.save_as(path := tmp_path / bill.value.suggested_filename)

@@ -30,7 +30,7 @@ def disputes_part(facts: MonthFacts) -> PagePart:
     rows = [{"invoice": name, "url": link, **sums(part, *AMOUNTS)} for name, part in sorted(groups.items())]
     totals = [{"invoice": "Total", **sums(rows, *AMOUNTS)}]
     columns = [Column("invoice", "Invoice"), *(whole(key, label) for key, label in AMOUNTS.items())]
-    about = "With what has happened to closed months' disputes since. Each amount counts in one month."
+    about = "With what has changed in those of closed months."
     if any(line.factor is None for line in lines):
         about += " Those without an exchange rate are left out."
     rows = largest(rows, "invoice", *AMOUNTS)

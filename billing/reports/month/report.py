@@ -24,17 +24,10 @@ from core.report_sections import Section
 from core.text import listing
 
 ROWS = ("charges", "budgets", "pools", "idle", "jobs", "claims")
+# The page has two columns, and the wider tables go to the left.
 ORDER = (
-    "spend",
-    "months",
-    "teams",
-    "projects",
-    "rates",
-    "idleness",
-    "waiting",
-    "commitments",
-    "disputes",
-    "outlook",
+    *("spend", "months", "teams", "projects", "waiting", "rates"),
+    *("outlook", "idleness", "disputes", "commitments"),
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from itertools import dropwhile
 
 from billing.charts import months_chart
 from billing.reports.month.base import (
@@ -48,6 +49,7 @@ def spend_part(facts: MonthFacts) -> PagePart:
     since = first_month() or facts.month
     earlier = (facts.month - ago * MONTH for ago in range(MONTHS_BEFORE, 0, -1))
     months = {month: facts.visible(spend_of(month, facts.now)) for month in earlier if month >= since}
+    months = dict(dropwhile(lambda pair: not pair[1].lines, months.items()))
     before = months.get(facts.month - MONTH)
     months[facts.month] = facts.spend
     history, teams, rates = _months(facts, months), _teams(facts), _rates(facts)
@@ -140,7 +142,7 @@ def _by_purchase(facts: MonthFacts, before: MonthSpend | None) -> Section:
     columns = [Column("purchase", "Bought as"), *(whole(key, label) for key, label in AMOUNTS.items())]
     columns += [whole("before", f"{facts.month - MONTH:%B}")] if before else []
     totals = [{"purchase": "Total", **sums(rows, *AMOUNTS, "before")}]
-    about = "Not invoiced: estimates, until the invoice comes. Assumed: runs that nobody has confirmed."
+    about = "Not invoiced: estimated from the quotes. Assumed: nobody has confirmed the runs."
     return facts.section("spend", "Spend", about, columns, rows, totals=totals, url=link)
 
 
@@ -179,20 +181,21 @@ def _months(facts: MonthFacts, months: dict[date, MonthSpend]) -> Section:
         for month, spend in months.items()
     ]
     series = {purchase: PURCHASES[purchase] for purchase in purchases}
-    chart = months_chart(
-        [f"{month:%b %Y}" for month in months],
-        {label: [row[key] for row in rows] for key, label in series.items()},
-        [row["estimated"] for row in rows],
-        facts.currency,
-    )
+    own = [_of(spend, OWN)["estimated"] for spend in months.values()]
+    rented = {label: [row[key] for row in rows] for key, label in series.items()}
+    panels = [
+        {PURCHASES[OWN]: rented.pop(PURCHASES[OWN]), "Estimated": own},
+        rented | {"Estimated": [row["estimated"] - part for row, part in zip(rows, own, strict=True)]},
+    ]
+    chart = months_chart([f"{month:%b}" for month in months], panels, facts.currency)
     amounts = series | {
         "confirmed": "Confirmed",
         "estimated": "Estimated",
-        "rent": "Rent under budgets",
-        "budget": "Budgets",
+        "rent": "Rent",
+        "budget": "Budget",
     }
     columns = [Column("month", "Month", "month"), *(whole(key, label) for key, label in amounts.items())]
-    about = "Confirmed amounts, by how they were bought. Budgets are for rent, and count it at the quotes."
+    about = "Confirmed amounts, by how they were bought. Rent is that of teams with a budget, at the quotes."
     return facts.section("months", "Month by month", about, columns, rows, chart=chart)
 
 
@@ -223,45 +226,31 @@ def _teams(facts: MonthFacts) -> Section:
 
 
 def _projects(facts: MonthFacts) -> Section:
-    amounts, used = (defaultdict[tuple[int | None, str], Decimal](Decimal) for _ in range(2))
+    amounts, used = defaultdict[str, Decimal](Decimal), defaultdict[str, Decimal](Decimal)
     for key, amount in facts.chargeback.converted.items():
-        amounts[key.team_id, key.project] += amount
+        if key.team_id and facts.sees(key.team_id):
+            amounts[key.project] += amount
     for each in facts.chargeback.usage or ():
-        used[each.team_id, each.project] += each.hours
-    rows: list[Row] = [
-        {
-            "project": project,
-            "url": facts.link("chargeback", by="project", project=project),
-            "gpu_hours": total(used[key] for key in keys) or None,
-            "confirmed": total(amounts[key] for key in keys),
+        if facts.sees(each.team_id):
+            used[each.project] += each.hours
+    rows: dict[str, Row] = {
+        project: {
+            "project": project or NO_PROJECT,
+            "gpu_hours": used.get(project),
+            "confirmed": amounts[project],
         }
-        for project, keys in _by_project(
-            key for key in {*amounts, *used} if key[0] and facts.sees(key[0])
-        ).items()
+        for project in sorted({*amounts, *used}, key=lambda project: (-amounts[project], project))
+    }
+    totals = [rows.pop("")] if "" in rows else []
+    named = [
+        row | {"url": facts.link("chargeback", by="project", project=name)} for name, row in rows.items()
     ]
-    rows.sort(key=lambda row: (-row["confirmed"], row["project"]))
-    totals = [
-        {"project": NO_PROJECT, **sums([row], "gpu_hours", "confirmed")} for row in rows if not row["project"]
-    ]
-    rows = largest([row for row in rows if row["project"]], "project", "gpu_hours", "confirmed")
     columns = [Column("project", "Project"), hours("gpu_hours"), whole("confirmed", "Confirmed")]
-    link = facts.link("chargeback", by="project")
+    more = {"totals": totals, "url": facts.link("chargeback", by="project")}
+    shown = largest(named, "project", "gpu_hours", "confirmed")
     return facts.section(
-        "projects",
-        "Largest projects",
-        "Over all teams that work on them.",
-        columns,
-        rows,
-        totals=totals,
-        url=link,
+        "projects", "Largest projects", "Over all teams that work on them.", columns, shown, **more
     )
-
-
-def _by_project(keys: Iterable[tuple[int | None, str]]) -> dict[str, list[tuple[int | None, str]]]:
-    projects = defaultdict(list)
-    for key in keys:
-        projects[key[1]].append(key)
-    return projects
 
 
 def _rates(facts: MonthFacts) -> Section:

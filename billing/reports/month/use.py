@@ -20,12 +20,10 @@ from billing.selectors.month_use import MonthUse
 from billing.states import Part
 from core.report_sections import Column, Figure, Section
 
-NO_JOB, IN_JOBS, UNUSED, NO_RUN = (
-    "Own GPUs without a job",
-    "Idle inside jobs, as measured",
-    "Unused commitments",
-    "Rented without a run",
-)
+NO_JOB = "Own GPUs without a job"
+IN_JOBS = "Idle inside jobs"
+UNUSED = "Unused commitments"
+NO_RUN = "Rented but idle"
 POOL_HOURS = {
     "owned": "Owned",
     "allocated": "Allocated",
@@ -66,7 +64,11 @@ def _utilization_figure(facts: MonthFacts, use: MonthUse) -> Figure:
 
 def _idle_figure(facts: MonthFacts, idle: Section) -> Figure:
     cost = idle.totals[0]["cost"]
-    hint = "An estimate, and not in addition to the spend"
+    hint = (
+        f"Estimated, for {idle.totals[0]['gpu_hours'] or 0:,.0f} GPU hours"
+        if idle.rows
+        else "No idle hours are known"
+    )
     if unpriced := sum(row["gpu_hours"] or 0 for row in idle.rows if row["cost"] is None):
         hint = f"{unpriced:,.0f} idle GPU hours have no price"
     return Figure(
@@ -130,7 +132,7 @@ def _idle_rows(facts: MonthFacts, use: MonthUse) -> Section:
         Column("gpu_hours", "GPU hours", "number"),
         Column("cost", "Cost", "money"),
     ]
-    about = "Own GPUs count at their idle costs, and rented ones at their prices."
+    about = "Own GPUs count at their idle costs. Those without a job are in no spend."
     totals = [{"what": "Total", **sums(rows, "gpu_hours", "cost")}]
     return facts.section("idle", "Idle hours", about, columns, rows, totals=totals, is_whole=True)
 
@@ -170,6 +172,8 @@ def _commitments(facts: MonthFacts, use: MonthUse) -> Section:
     ]
     columns += [whole("price", "Price"), whole("waste", "Unused")]
     about = "The month's share of each."
+    if any(each.price is None for each in use.commitments):
+        about += " Those without an exchange rate are in no total."
     if (unknown := sum(each.hours - each.known for each in use.commitments)) >= 1:
         about += (
             f" No run or invoice tells of {unknown:,.0f} GPU hours, so they count as neither used nor unused."
