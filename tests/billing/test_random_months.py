@@ -13,7 +13,9 @@ import pytest
 from django.utils import timezone
 
 from billing.models import Dispute, Invoice
+from billing.selectors.chargeback import chargeback_of
 from billing.selectors.invoices import machines_of, result_of
+from billing.selectors.month_summary import summary_of
 from billing.services.invoices import invoice_withdraw
 from billing.services.reconciliations import reconcile_stale
 from core.services import audit
@@ -192,6 +194,20 @@ class Admin:
         assert without_zeros(charged) == without_zeros(owed)
         self.check_decisions(by_team)
 
+    def check_summaries(self):
+        """Each month's page has its chargeback, and no recovered amount shows twice."""
+        recovered = Counter()
+        for month in MONTHS:
+            chargeback = chargeback_of(month, timezone.now())
+            summary = summary_of(chargeback, timezone.now())
+            assert sum(line.confirmed for line in summary.spend.lines) == sum(chargeback.converted.values())
+            assert not [line for line in summary.spend.lines if line.purchase in ("commitment", "other")]
+            for line in summary.disputes:
+                recovered[line.id] += line.recovered
+        assert without_zeros(recovered) == without_zeros(
+            {each.pk: each.recovered for each in Dispute.objects.all()}
+        )
+
     def check_decisions(self, by_team):
         """Each team pays for its machines, less what is still claimed of them."""
         expected = Counter()
@@ -236,3 +252,4 @@ def test_each_charge_counts_once_decisions_stay_and_closed_months_never_change(b
         books.company.clock.shift(timedelta(minutes=1))
         getattr(admin, step)(*subject)
         admin.check()
+    admin.check_summaries()

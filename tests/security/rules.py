@@ -34,7 +34,7 @@ member  member  /jobs/add/ /do-next/ /launches/ /files/{,KIND/WHAT.EXTENSION}
 user    user    /{start,search,upcoming,account,account/password,notifications}/
 user    user    / /plan.csv /fleet/ /jobs/ /jobs.csv /runs/ /launches/{example.py,runner.py}
 user    user    /plans/{,ID/,status/,reality/} /advice/ /teams/ /efficiency/
-user    user    /reports/{spend,chargeback,deferral,forecast}/ /reports/NAME/TABLE.EXTENSION
+user    user    /reports/{month,spend,chargeback,deferral,forecast}/ /reports/NAME/TABLE.EXTENSION
 user    -       /api/
 -       self    /account/tokens/ID/revoke/
 team    team    /jobs/ID/ /runs/ID/bill/
@@ -76,6 +76,8 @@ admin   admin   /prices/{commitments,aliases,windows,providers,quotes,rates}/{ad
 -       admin   /prices/regions/ID/allow/
 planner planner /bills/{,demo/,rentals/,rules/,internal-rates/}
 planner planner /bills/ID/{,pdf/,files/SOURCE/,disputes.EXTENSION,parts/PART/,machines/}
+admin   admin   /reports/e-mail/
+-       admin   /reports/month/send/
 admin   admin   /bills/{add,tolerances}/ /bills/{rentals,rules,internal-rates}/{add,ID}/
 -       admin   /bills/{rentals,rules,internal-rates}/ID/delete/ /reports/chargeback/close/
 -       admin   /bills/ID/{withdraw,match,decide,lines/KEY/quote}/
@@ -113,7 +115,7 @@ user    admin   {teams,windows}/{,ID/} installation/
 planner -       plans/ID/{plan,scenario}/ do-next/proposals/ {alarms,fairness-costs,invoices}/{,ID/}
 planner -       {sharing-advice,speed-corrections}/ shared-nodes/ID/configuration/
 planner -       invoices/ID/{machines,reconciliation}/ disputes/{,ID/,ID/credit-lines/}
--       admin   disputes/ID/state/ bill-rules/preview/
+-       admin   disputes/ID/state/ bill-rules/preview/ closed-months/send/
 planner planner {what-ifs,replays,outages,reservations,shared-nodes,idle-costs}/{,ID/} {rules,fleet-defaults}/
 planner planner waiting-prices/
 planner admin   {clusters,accounts,backends,team-mappings,storage-roots,metric-sources}/{,ID/} launch-rules/
@@ -121,7 +123,7 @@ planner admin   {providers,quotes,commitments,gpu-aliases,rentals,bill-rules,int
 planner admin   exchange-rates/{,ID/} closed-months/
 -       admin   clusters/ID/{token,test}/ backends/ID/{prices,test}/ invoices/ID/{decide,withdraw}/
 -       admin   top-ups/ID/{approve,decline}/ channels/ID/test/
-admin   admin   {users,channels}/{,ID/} tolerances/
+admin   admin   {users,channels}/{,ID/} tolerances/ month-mail/
 admin   -       changes/{,ID/}
 """
 

@@ -35,7 +35,7 @@ LOOK = """() => {
 
 def files_of(world, browser):
     """Every spreadsheet that a page links to, and every export."""
-    pages = [f"/reports/{name}/{MONTH}" for name in ("spend", "chargeback", "deferral", "forecast")]
+    pages = [f"/reports/{name}/{MONTH}" for name in ("month", "spend", "chargeback", "deferral", "forecast")]
     pages += ["/", f"/bills/{world.ids['bills']}/", "/settings/changes/"]
     links = {f"/files/{kind}/export.{end}" for kind in IMPORTERS for end in ("csv", "xlsx")}
     for page in pages:

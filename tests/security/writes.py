@@ -1,12 +1,13 @@
 """A write that takes effect, for every route that has one. A new form or API write needs an entry here."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import override_settings
 from django.utils import timezone
 
-from billing.models import Invoice
+from billing.models import Invoice, MonthMail
 from fleet import models as fleet
 from fleet.services.outages import rack_fail
 from planner import models as planner
@@ -84,6 +85,7 @@ SETTINGS = [
     ("/launches/rules/", "launch-rules", {"start_minutes": 25}),
     ("/settings/fleet-defaults/", "fleet-defaults", {"stale_days": 9}),
     ("/bills/tolerances/", "tolerances", {"grace_minutes": 9}),
+    ("/reports/e-mail/", "month-mail", {"recipients": ["cfo@example.org"]}),
     ("/settings/installation/", "installation", {"time_zone": "Europe/Paris"}),
 ]
 
@@ -233,6 +235,10 @@ def on_money(world):
     dispute = f"disputes/{world.ids['disputes']}/"
     yield Action(f"/bills/{dispute}", f"{dispute}state/", {"state": "sent"}, is_form=True)
     yield Action("/reports/chargeback/close/", "closed-months/", {"month": "2026-01"})
+    MonthMail.objects.update_or_create(pk=1, defaults={"recipients": ["cfo@example.org"]})
+    world.books.close(date(2025, 12, 1))
+    with override_settings(SENDS_EMAIL=True):
+        yield Action("/reports/month/send/", "closed-months/send/", {"month": "2025-12"})
     other = world.books.bill(hours("m", at(5), at(5, 2), description="8x L40S machine"), provider="Other")
     yield Action(f"/bills/{other.pk}/lines/{world.books.machine(other, 'm').key}/quote/", None)
     assert Invoice.objects.count() == 2
