@@ -20,7 +20,7 @@ TABLES_IN_TEXT = ("spend", "outlook")
 
 
 def can_mail() -> bool:
-    return bool(settings.SENDS_EMAIL and MonthMail.load().recipients)
+    return settings.SENDS_EMAIL and any(MonthMail.objects.values_list("recipients", flat=True))
 
 
 def mail_recipients(month: date) -> list[str]:

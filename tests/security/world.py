@@ -7,7 +7,7 @@ import msgspec
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
-from billing.models import BillRule, Dispute, InternalRate, Invoice
+from billing.models import BillRule, Dispute, InternalRate, Invoice, MonthMail
 from billing.models.invoices import stored_file
 from core.imports.tables import Options
 from core.models import ApiToken, ChangeRecord, Channel, Notification, Role, Team, User
@@ -163,6 +163,7 @@ class World:
     def _add_the_rest(self):
         company, name, now = self.company, self._name, timezone.now()
         planner.LaunchRules.load()
+        MonthMail.load()
         self.run = self.rented.runs.get()
         launch = planner.Launch(run_id=self.ids["runs"], backend=self.backend, key="gp-k", created_at=now)
         launch.job, launch.detail, launch.closed_at, launch.has_disks = launch.run.job, HOSTILE, now, True

@@ -46,6 +46,13 @@ class MonthFacts:
         """False for a month that was closed with its chargeback alone."""
         return self.chargeback.closed is None or self.chargeback.closed.summary is not None
 
+    @property
+    def has_costs(self) -> bool:
+        """Even those in no total: idle own GPUs, or an invoice that is not matched or not converted."""
+        others = self.summary.use.own_pools or self.chargeback.unmatched_invoices
+        charged = any(self.sees(key.team_id) for key in self.chargeback.rows)
+        return bool(self.spend.lines or charged or (self.user.sees_all_teams and others))
+
     def sees(self, team_id: int | None) -> bool:
         return self.user.sees_all_teams or team_id in self.user.team_ids
 

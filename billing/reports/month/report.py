@@ -11,7 +11,7 @@ from billing.reports.forecast import outlook_section
 from billing.reports.month.base import MonthFacts
 from billing.reports.month.disputes import disputes_part
 from billing.reports.month.jobs import job_rows, jobs_part
-from billing.reports.month.spend import spend_part
+from billing.reports.month.spend import spend_details, spend_part
 from billing.reports.month.use import use_part
 from billing.selectors.chargeback import MONTH
 from billing.selectors.closing import chargeback_gaps
@@ -62,16 +62,15 @@ class MonthReport(ReportForm):
         result = ReportResult([], notes=self._notes(facts), is_closed=bool(facts.chargeback.closed))
         if only == "jobs":  # There may be tens of thousands, so they are listed only when asked for.
             return replace(result, sections=[job_rows(facts)])
-        parts = [spend_part(facts), use_part(facts), disputes_part(facts)]
-        details = [section for part in parts for section in part.details]
         if only:
+            details = [*spend_details(facts), *use_part(facts).details, *disputes_part(facts).details]
             return replace(result, sections=[section for section in details if section.name == only])
-        parts.append(jobs_part(facts))
+        parts = [spend_part(facts), use_part(facts), disputes_part(facts), jobs := jobs_part(facts)]
         sections = [*(section for part in parts for section in part.sections), *self._outlook(month)]
         result.sections = sorted(sections, key=lambda section: ORDER.index(section.name))
         result.figures = [figure for part in parts for figure in part.figures]
-        result.details = details
-        result.is_empty = not (facts.spend.lines or facts.summary.use.own_pools or parts[-1].sections[0].rows)
+        result.details = [section for part in parts for section in part.details]
+        result.is_empty = not (facts.has_costs or jobs.sections[0].rows)
         if self.user.is_admin and not result.is_closed and self.today >= month + MONTH:
             result.month_to_close = month
         return result

@@ -45,6 +45,11 @@ NOT_SPEND = {
 }
 
 
+def spend_details(facts: MonthFacts) -> list[Section]:
+    """The part's details alone, which need no earlier month."""
+    return [_charges(facts), _teams(facts)]
+
+
 def spend_part(facts: MonthFacts) -> PagePart:
     since = first_month() or facts.month
     earlier = (facts.month - ago * MONTH for ago in range(MONTHS_BEFORE, 0, -1))
@@ -69,7 +74,7 @@ def spend_part(facts: MonthFacts) -> PagePart:
             _projects(facts),
             rates,
         ],
-        [_charges(facts), teams],
+        spend_details(facts),
     )
 
 
