@@ -5,14 +5,13 @@ from datetime import date, datetime
 from django.conf import settings
 from django.db import transaction
 from django.urls import reverse
-from django.utils import timezone
 
 from billing.models import ClosedMonth, MonthMail
 from billing.reports.base import ReportResult
 from billing.reports.month.report import MonthReport
 from core.errors import Conflict
 from core.exports import sections_xlsx
-from core.models import Delivery, Installation, Role, User
+from core.models import Delivery, Role, User
 from core.report_sections import Section
 from core.services import audit
 
@@ -42,8 +41,7 @@ def month_mail(month: date, *, by: User | None, now: datetime) -> list[str]:
     recipients, closed = mail_recipients(month), ClosedMonth.objects.get(month=month)
     report = MonthReport({"month": f"{month:%Y-%m}"}, User(role=Role.VIEWER), now)
     report.full_clean()
-    with timezone.override(Installation.load().zone):
-        result = report.compute()
+    result = report.compute()
     name = f"month-{report.period}.xlsx"
     message = {
         "title": f"GPU costs and use in {closed}",

@@ -151,6 +151,9 @@ def test_an_admin_downloads_the_second_bill_uploads_it_and_disputes_a_machine(de
     assert "We released it" in disputes.value.path().read_text()
 
     page.get_by_role("link", name="Reports").click()
+    expect(page.get_by_text("all figures are invented")).to_be_visible()
+    expect(page.locator(".js-plotly-plot .bars").first).to_be_attached()
+    assert b"/Count 1\n" in page.pdf(format="A4")
     for report in ("Chargeback", "Deferral", "Forecast"):
         page.get_by_role("link", name=report, exact=True).click()
         expect(page.locator(".js-plotly-plot .bars").first).to_be_attached()
@@ -219,6 +222,6 @@ def test_every_page_is_accessible_and_fits_a_phone(demo, page):
         details += ["/search/?q=north", "/?week=1", "/efficiency/sharing/add/", "/account/password/"]
     else:  # Pages of one view share a template.
         views = {(view := resolve(path).func).__module__ + view.__qualname__: path for path in paths[::-1]}
-        paths = list(views.values())
+        paths = [*views.values(), "/reports/spend/"]
     sign_in(page, demo, "Admin")
     assert faults_at(page, [demo.address + path for path in (*paths, *details)]) == []

@@ -18,7 +18,6 @@ from billing.selectors.closing import chargeback_gaps
 from billing.selectors.forecast import forecasts
 from billing.selectors.outlook import MONTHS_AHEAD, outlook
 from billing.selectors.payers import PayerFilter
-from core.dates import local_moment
 from core.models import Installation
 from core.report_sections import Section
 from core.text import listing
@@ -90,8 +89,9 @@ class MonthReport(ReportForm):
         if Installation.load().is_demo:
             notes.append("This is the demo: all figures are invented.")
         if closed := facts.chargeback.closed:
+            day = closed.closed_at.astimezone(self.zone)
             notes.append(
-                f"{closed} was closed on {local_moment(closed.closed_at, self.now)}, and its money is final. "
+                f"{closed} was closed on {day.day} {day:%B %Y}, and its money is final. "
                 "What is invoiced or confirmed later is a correction in the next open month."
             )
         elif self.today < month + MONTH:

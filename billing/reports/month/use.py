@@ -64,11 +64,9 @@ def _utilization_figure(facts: MonthFacts, use: MonthUse) -> Figure:
 
 def _idle_figure(facts: MonthFacts, idle: Section) -> Figure:
     cost = idle.totals[0]["cost"]
-    hint = (
-        f"Estimated, for {idle.totals[0]['gpu_hours'] or 0:,.0f} GPU hours"
-        if idle.rows
-        else "No idle hours are known"
-    )
+    hint = "No idle hours are known"
+    if idle_hours := idle.totals[0]["gpu_hours"]:
+        hint = f"Estimated, for {hours('gpu_hours').shown(idle_hours, facts.currency)} GPU hours"
     if unpriced := sum(row["gpu_hours"] or 0 for row in idle.rows if row["cost"] is None):
         hint = f"{unpriced:,.0f} idle GPU hours have no price"
     return Figure(
