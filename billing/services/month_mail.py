@@ -66,7 +66,7 @@ def _text(result: ReportResult, url: str) -> str:
 
 def _table(section: Section) -> str:
     """A sentence for each row, since mail programs do not keep columns aligned."""
-    lines = [section.title]
+    lines = [f"{section.title}. {section.about}"]
     for _, ((_, first), *cells) in (*section.shown_rows(), *section.shown_totals()):
         values = ", ".join(f"{column.label} {text}" for column, text in cells if text not in ("", "–"))
         lines.append(f"- {first}: {values}")
