@@ -147,9 +147,13 @@ def months_chart(
         )
         axes[f"yaxis{number}"] = amount_axis("" if index else currency, anchor=f"x{number}", tickformat="~s")
     margin = COLUMNS_MARGIN | {"l": 56, "r": 12}
-    return Chart(
-        "months", figure(traces, height=290, margin=margin, barmode="relative", **axes, **FIXED_LEGEND)
-    )
+    series = [(name, amounts) for panel in panels for name, amounts in panel.items()]
+    table = [
+        [currency, *months],
+        *([name, *(charts.cell(float(each)) for each in amounts)] for name, amounts in series),
+    ]
+    drawing = figure(traces, height=290, margin=margin, barmode="relative", **axes, **FIXED_LEGEND)
+    return Chart("months", drawing, table)
 
 
 def forecast_chart(teams: Sequence[Mapping[str, Any]], currency: str) -> Chart:

@@ -50,7 +50,8 @@ class CommitmentUse:
 def price_between(commitment: Commitment, start: Instant, end: Instant) -> Decimal:
     """Its price, spread evenly over its term, in its own currency."""
     since, until = instant(commitment.starts_at), instant(commitment.ends_at)
-    return commitment.total_price * max(0, min(end, until) - max(start, since)) / max(1, until - since)
+    seconds = max(0, min(end, until) - max(start, since))
+    return Decimal(commitment.total_price) * seconds / max(1, until - since)
 
 
 def commitment_uses(now: datetime) -> list[CommitmentUse]:

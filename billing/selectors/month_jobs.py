@@ -1,7 +1,9 @@
 """How long a month's jobs waited, and whether they met their deadlines. Online inference does not count."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
 
@@ -58,8 +60,8 @@ def job_outcomes(user: User, month: date, now: datetime) -> list[JobOutcome]:
 
 def _run_times(jobs: QuerySet[Job]) -> dict[int, tuple[datetime | None, datetime | None, bool]]:
     """By job: its first start, its finish, and whether one of its runs is only assumed."""
-    rows = Run.objects.filter(job__in=jobs).order_by().values_list("job")
-    rows = rows.annotate(
+    runs = Run.objects.filter(job__in=jobs).order_by().values_list("job")
+    rows: Iterable[Any] = runs.annotate(
         first=Min("starts_at", filter=HAS_RUN),
         finish=Max("ends_at", filter=Q(completes=True)),
         assumed=Max("pk", filter=Q(trust=Trust.ASSUMED, is_billed=False)),

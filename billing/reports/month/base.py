@@ -91,11 +91,14 @@ def sums(rows: Iterable[Mapping[str, Any]], *keys: str) -> Row:
     return {key: sum(values) if values else None for key, values in known.items()}
 
 
-def largest(rows: Sequence[Row], label: str, *keys: str) -> list[Row]:
+def largest(rows: Sequence[Mapping[str, Any]], label: str, *keys: str) -> list[Row]:
     """The first rows, and the sums of the others under `label`."""
     if len(rows) <= MOST_ROWS + 1:
-        return list(rows)
-    return [*rows[:MOST_ROWS], {label: f"{len(rows) - MOST_ROWS:,} others", **sums(rows[MOST_ROWS:], *keys)}]
+        return list(map(dict, rows))
+    return [
+        *map(dict, rows[:MOST_ROWS]),
+        {label: f"{len(rows) - MOST_ROWS:,} others", **sums(rows[MOST_ROWS:], *keys)},
+    ]
 
 
 def percent(part: Any, of: Any) -> float | None:

@@ -60,7 +60,7 @@ def spend_part(facts: MonthFacts) -> PagePart:
     history, teams, rates = _months(facts, months), _teams(facts), _rates(facts)
     largest_teams = largest(teams.rows, "team", "gpu_hours", "confirmed", "estimated", "rent", "budget")
     return PagePart(
-        [*_spend_figures(facts, before), _budget_figure(facts), _rate_figure(facts, rates.totals[0])],
+        [*_spend_figures(facts, before), _budget_figure(facts), _rate_figure(facts, rates)],
         [
             _by_purchase(facts, before),
             history,
@@ -129,7 +129,8 @@ def _budget_figure(facts: MonthFacts) -> Figure:
     return Figure("Rent against budget", percent_text(percent(found["rent"], found["budget"])), hint, link)
 
 
-def _rate_figure(facts: MonthFacts, row: Row) -> Figure:
+def _rate_figure(facts: MonthFacts, rates: Section) -> Figure:
+    (row,) = rates.totals
     rate = "–" if row["rate"] is None else format_rate(round(row["rate"], 2), facts.currency)
     hint = (
         f"Over {row['gpu_hours']:,.0f} confirmed GPU hours" if row["gpu_hours"] else "No confirmed GPU hours"
@@ -178,7 +179,7 @@ def _charges(facts: MonthFacts) -> Section:
 
 def _months(facts: MonthFacts, months: dict[date, MonthSpend]) -> Section:
     purchases = _purchases(months.values())
-    rows = [
+    rows: list[Row] = [
         {"month": month, "url": facts.link(month=f"{month:%Y-%m}")}
         | {purchase: _of(spend, purchase)["confirmed"] for purchase in purchases}
         | _amounts(spend.lines)
@@ -212,7 +213,7 @@ def _teams(facts: MonthFacts) -> Section:
     lines = defaultdict[int | None, list[SpendLine]](list)
     for line in facts.spend.lines:
         lines[line.team_id].append(line)
-    rows = []
+    rows: list[Row] = []
     for team_id in filter(None, {*lines, *rents, *filter(facts.sees, used)}):
         row = {"team": facts.team(team_id), "gpu_hours": used.get(team_id), **_amounts(lines[team_id])}
         if rent := rents.get(team_id):
