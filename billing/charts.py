@@ -18,6 +18,15 @@ SPEND_BARS = {
     "assumed": ("run", 0.7),
     "invoiced": ("invoiced", 1),
 }
+MONTH_LOOKS = {
+    "Own": (colour("buy-own"), charts.PURCHASE_PATTERNS["own"]),
+    "Committed": (ACCENT, "\\"),
+    "On demand": (colour("buy-on_demand"), charts.PURCHASE_PATTERNS["on_demand"]),
+    "Spot": (colour("buy-spot"), charts.PURCHASE_PATTERNS["spot"]),
+    "Invoices, not split": (colour("kind-batch"), "x"),
+    "Tax and other": (charts.TEXT, "-"),
+    "Corrections": (colour("kind-training"), "|"),
+}
 COLUMNS_MARGIN = {"l": 70, "r": 24, "t": 40, "b": 36}
 
 
@@ -104,6 +113,47 @@ def spend_chart(
         **FIXED_LEGEND,
     )
     return Chart("spend", drawing)
+
+
+def months_chart(
+    months: Sequence[str], panels: Sequence[Mapping[str, Sequence[Decimal]]], currency: str
+) -> Chart:
+    """Stacks for each month, in panels with scales of their own: own GPUs would dwarf the rent.
+
+    The series `Estimated` is an empty outline.
+    """
+    panels = [{name: amounts for name, amounts in panel.items() if any(amounts)} for panel in panels]
+    panels = [panel for panel in panels if panel]
+    traces: list[go.Bar] = []
+    axes = {}
+    for index, panel in enumerate(panels):
+        number = str(index + 1) if index else ""
+        for name, amounts in panel.items():
+            look: dict[str, Any]
+            if name in MONTH_LOOKS:
+                shade, shape = MONTH_LOOKS[name]
+                look = {"color": shade, "pattern": charts.pattern(shape, shade)}
+            else:
+                look = {"color": "rgba(0,0,0,0)", "line": {"color": INK, "width": 1}}
+            bar = go.Bar(name=name, y=_floats([each or None for each in amounts]), marker=look)
+            bar.update(xaxis=f"x{number}", yaxis=f"y{number}", hovertemplate=f"%{{y:,.0f}} {currency}")
+            traces.append(bar.update(showlegend=all(name != trace.name for trace in traces)))
+        domain = [
+            index / len(panels) + 0.06 * index,
+            (index + 1) / len(panels) - 0.06 * (len(panels) - 1 - index),
+        ]
+        axes[f"xaxis{number}"] = label_axis(
+            months, domain=domain, anchor=f"y{number}", range=[-0.5, len(months) - 0.5]
+        )
+        axes[f"yaxis{number}"] = amount_axis("" if index else currency, anchor=f"x{number}", tickformat="~s")
+    margin = COLUMNS_MARGIN | {"l": 56, "r": 12}
+    series = [(name, amounts) for panel in panels for name, amounts in panel.items()]
+    table = [
+        [currency, *months],
+        *([name, *(charts.cell(float(each)) for each in amounts)] for name, amounts in series),
+    ]
+    drawing = figure(traces, height=290, margin=margin, barmode="relative", **axes, **FIXED_LEGEND)
+    return Chart("months", drawing, table)
 
 
 def forecast_chart(teams: Sequence[Mapping[str, Any]], currency: str) -> Chart:

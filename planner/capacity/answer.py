@@ -14,7 +14,7 @@ from planner.capacity import wording
 from planner.capacity.advice import Candidate, Progress, advised, checked_candidates, part_of
 from planner.capacity.check import Checker
 from planner.capacity.company import Company
-from planner.capacity.demand import load_of
+from planner.capacity.demand import load_of, recent_change
 from planner.capacity.forecast import Costs, Forecast, forecast_of
 from planner.capacity.history import logged_demand, own_demand
 from planner.capacity.optimizer import best_steps
@@ -79,7 +79,8 @@ def capacity_plan(
         point = tipping_point(forecast, best, driver, changes)
         other = report.name(point.other_plan) if point.other_plan_at else None
         answer["tipping_points"].append(asdict(point) | {"other_plan": other})
-    return answer | {"verdict": wording.verdict(answer), "notes": [*demand.notes, *company.notes]}
+    notes = [*demand.notes, *(recent_change(load) if question.demand_percent == 100 else ()), *company.notes]
+    return answer | {"verdict": wording.verdict(answer), "notes": notes}
 
 
 def _scenarios(forecast: Forecast) -> dict[str, Forecast]:

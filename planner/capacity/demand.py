@@ -91,6 +91,17 @@ def recent_part(arrivals: Sequence[Arrival], start: int, end: int, notes: tuple[
     return Demand(jobs, end - start, len(jobs), notes)
 
 
+def recent_change(load: Floats) -> list[str]:
+    """A note if the last week is unlike the mean. Whether that will last, only the planner can say."""
+    slots = WEEK // SLOT
+    share = float(load[-slots:].mean() / load.mean()) if load.any() else 1
+    if abs(share - 1) <= TREND_SHARE:
+        return []
+    return [
+        f"The last week's demand was {share * 100:.0f}\u202f% of the mean. If that lasts, enter it as next month's demand."
+    ]
+
+
 def _first_regular_submit(arrivals: Sequence[Arrival]) -> int:
     """An export of a month also has the few old jobs that still ran in it. They begin no period."""
     first, last, later = (arrivals[index].submit for index in (0, -1, len(arrivals) // 50))

@@ -120,6 +120,10 @@ def grown(percent_a_year: float, month: int) -> float:
     return float((1 + percent_a_year / 100) ** (month / 12))
 
 
+def demand_level(question: Question, growth: float, month: int) -> float:
+    return question.demand_percent / 100 * grown(growth, month)
+
+
 def growth_by_team(question: Question, demand: Demand) -> dict[str, float]:
     rates = {plain(each.team): each.growth for each in question.teams}
     teams = sorted({each.team for each in demand.arrivals})
@@ -142,6 +146,6 @@ def forecast_of(question: Question, demand: Demand, market: Market, options: Seq
     }
     curves = []
     for month in range(question.months + LOOK_AHEAD_MONTHS):
-        load = np.sum([each * grown(rate, month) for rate, each in loads.items()], axis=0)
+        load = np.sum([each * demand_level(question, rate, month) for rate, each in loads.items()], axis=0)
         curves.append(LoadCurve.of(*(load + project_gpus(question, month))))
     return Forecast(question, market, options, curves, question.rent_trend)

@@ -30,6 +30,7 @@ PRICE_FIELDS = ("on_demand_price", "spot_price", "rent_trend", "own_price", "pow
 class QuestionForm(forms.Form):
     name = forms.CharField(max_length=100, required=False, help_text="To tell it from other plans.")
     months = whole("Months", 1, MAX_MONTHS, "From next month on.")
+    demand_percent = number("Demand next month, %", 1, 1000, "Of the mean in the log or the history.")
     growth = rate("Growth of demand")
     gpu_type = GpuTypeField(label="The demand's GPUs", required=False, help_text="What a log's jobs ran on.")
     gpus = whole("Own GPUs", 0, MAX_GPUS, "They stand in for a fleet. Empty: your own fleet and quotes.")

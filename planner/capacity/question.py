@@ -67,6 +67,7 @@ class Question:
     months: int = 12
     gpus: int | None = None
     gpu_type: str = ""
+    demand_percent: float = 100  # in the first month, of the history's
     growth: float = 0
     rent_trend: float = 0
     interest: float = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from typing import Any
 
 from django.utils.text import capfirst
@@ -15,17 +16,18 @@ from planner.capacity.forms import LISTS, QuestionForm
 from planner.models import CapacityPlan
 
 Json = dict[str, Any]
+_money = partial(Column, kind="money", is_rounded=True)
 COSTS = [
-    Column("total_cost", "Full cost", "whole_money"),
-    Column("own_cost", "Own", "whole_money"),
-    Column("committed_cost", "Committed", "whole_money"),
-    Column("rent", "Rent", "whole_money"),
+    _money("total_cost", "Full cost"),
+    _money("own_cost", "Own"),
+    _money("committed_cost", "Committed"),
+    _money("rent", "Rent"),
 ]
-SAVING, PAYBACK = Column("saving", "Saving", "whole_money"), Column("payback_month", "Paid back", "month")
+SAVING, PAYBACK = _money("saving", "Saving"), Column("payback_month", "Paid back", "month")
 SERVICE = [
-    Column("utilization", "Busy, %", "number"),
+    Column("utilization", "Busy, %", "percent"),
     Column("mean_wait_hours", "Mean wait, h", "number"),
-    Column("missed_share", "Deadlines missed, %", "number"),
+    Column("missed_share", "Deadlines missed, %", "percent"),
 ]
 STEP_COLUMNS = [
     Column("month", "When", "month"),
@@ -35,7 +37,7 @@ STEP_COLUMNS = [
     Column("site", "Site"),
     Column("from_month", "In effect from", "month"),
     Column("for_months", "For months", "number"),
-    Column("upfront", "Up front", "whole_money"),
+    _money("upfront", "Up front"),
     Column("hourly_price", "Per GPU hour", "rate"),
 ]
 
@@ -105,10 +107,10 @@ def answer_sections(answer: Json) -> dict[str, Section]:
             "The model knows no queue and no job sizes, so the best few plans are played on sampled weeks.",
             [
                 Column("name", "Plan"),
-                Column("total_cost", "Model", "whole_money"),
-                Column("checked_cost", "Scheduler", "whole_money"),
-                Column("gap", "Difference, %", "number"),
-                Column("waiting_cost", "Price of waiting", "whole_money"),
+                _money("total_cost", "Model"),
+                _money("checked_cost", "Scheduler"),
+                Column("gap", "Difference, %", "percent"),
+                _money("waiting_cost", "Price of waiting"),
                 *SERVICE[1:],
             ],
             [each | {"gap": _gap(each)} for each in checked],
@@ -121,7 +123,7 @@ def answer_sections(answer: Json) -> dict[str, Section]:
                 *(Column("scenario", "Case"), COSTS[0], SAVING, PAYBACK, *SERVICE),
                 *(
                     Column("then", "Best plan then"),
-                    Column("regret", "It would save a further", "whole_money"),
+                    _money("regret", "It would save a further"),
                 ),
             ],
             [each | _with_hindsight(each) for each in scenarios],
@@ -133,8 +135,8 @@ def answer_sections(answer: Json) -> dict[str, Section]:
             [
                 month,
                 *COSTS,
-                Column("as_now", "As now", "whole_money"),
-                Column("payments", "Paid", "whole_money"),
+                _money("as_now", "As now"),
+                _money("payments", "Paid"),
             ],
             [
                 row | {"as_now": was["total_cost"]}
@@ -222,8 +224,8 @@ def comparison_sections(plans: Sequence[CapacityPlan]) -> list[Section]:
         for plan in plans
     ]
     columns = [Column("plan", "Plan"), Column("name", "Advice"), Column("months", "Months", "number")]
-    columns += [COSTS[0], Column("as_now_cost", "As now", "whole_money"), SAVING]
-    columns += [Column("upfront", "Up front", "whole_money"), PAYBACK, *SERVICE]
+    columns += [COSTS[0], _money("as_now_cost", "As now"), SAVING]
+    columns += [_money("upfront", "Up front"), PAYBACK, *SERVICE]
     about = "Costs can be set side by side only for the same months and demand."
     settings = [settings_of(plan) for plan in plans]
     differing = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from core.slots import DAY, HOUR, SLOT
 from planner.capacity.demand import WEEK, Demand, between, load_of
-from planner.capacity.forecast import Forecast, grown, growth_by_team, project_gpus
+from planner.capacity.forecast import Forecast, demand_level, growth_by_team, project_gpus
 from planner.capacity.market import Market
 from planner.simulation.replay.workload import Arrival
 from planner.states import Kind
@@ -44,7 +44,9 @@ def sampled_weeks(demand: Demand, forecast: Forecast, training_value: float) -> 
     for number in range(SAMPLED_WEEKS):
         month = int(question.months * (number + 0.5) / SAMPLED_WEEKS)
         start = int(starts[int(len(starts) * ((number + 1) % SAMPLED_WEEKS + 0.5) / SAMPLED_WEEKS)])
-        factors = {team: grown(rate, month) * forecast.demand_factor for team, rate in rates.items()}
+        factors = {
+            team: demand_level(question, rate, month) * forecast.demand_factor for team, rate in rates.items()
+        }
         gpus = round(project_gpus(question, month) * forecast.demand_factor)
         jobs = [
             *_project_jobs(gpus, seconds, training_value),

@@ -133,3 +133,10 @@ def test_the_command_reads_a_question_file_and_reports_in_words(command, tmp_pat
 def test_the_command_names_what_is_wrong(command, options, message):
     with pytest.raises(CommandError, match=message):
         command(flat(), options)
+
+
+def test_a_busier_last_week_is_pointed_out_and_can_be_planned_for():
+    jobs = [LoggedJob(0, 7 * DAY, 8), LoggedJob(7 * DAY, 7 * DAY, 24)]
+    assert answer(jobs, **buy(2), months=1)["notes"][0].startswith("The last week's demand was 150\u202f%")
+    again = answer(jobs, **buy(2), months=1, demand_percent=200)
+    assert (again["best"]["monthly"][0]["mean_gpus"], again["notes"]) == (32, [])
