@@ -97,9 +97,8 @@ def recent_change(load: Floats) -> list[str]:
     share = float(load[-slots:].mean() / load.mean()) if load.any() else 1
     if abs(share - 1) <= TREND_SHARE:
         return []
-    return [
-        f"The last week's demand was {share * 100:.0f}\u202f% of the mean. If that lasts, enter it as next month's demand."
-    ]
+    fact = f"The last week's demand was {share * 100:.0f}\u202f% of the mean."
+    return [f"{fact} If that lasts, enter it as next month's demand."]
 
 
 def _first_regular_submit(arrivals: Sequence[Arrival]) -> int:

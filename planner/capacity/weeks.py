@@ -121,7 +121,7 @@ def _bundle(job: Arrival, gpus: int, seconds: int, members: float, market: Marke
     submit = job.submit // HOUR * HOUR
     # The error of an estimate is kept in seconds: a day's time limit on a short job must not grow.
     estimate = job.estimate and max(seconds // 2, seconds + job.estimate - job.seconds)
-    deadline = job.deadline and submit + job.deadline - job.submit + 2 * max(0, seconds - job.seconds)
+    deadline = job.deadline and submit + job.deadline - job.submit + max(0, seconds - job.seconds)
     value, rules = job.value, market.empty.rules
     if members > 1 and rules.wait_value_share and deadline is None:
         # Its waiting then costs as much as that of all its members.
