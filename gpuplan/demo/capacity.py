@@ -1,4 +1,4 @@
-"""The demo's capacity plan, on an invented month of jobs. A worker answers it as the demo starts."""
+"""The demo's capacity plan, on invented jobs. A worker answers it as the demo starts."""
 
 import random
 from datetime import datetime
@@ -18,9 +18,9 @@ from planner.capacity.question import (
 )
 from planner.capacity.services import capacity_plan_ask
 
-# Few and large, so that the plan is ready soon.
-DAYS, JOBS_A_DAY = 28, 6
-SIZES = (256, 256, 512, 512)
+# A short log, so that the plan is ready soon.
+DAYS, JOBS_A_DAY = 2, 44
+SIZES = (128, 256, 256, 512)
 
 
 def add_capacity_plan(*, now: datetime) -> None:
@@ -54,7 +54,7 @@ def add_capacity_plan(*, now: datetime) -> None:
 def _log(teams: list[str]) -> SimpleUploadedFile:
     rng, rows = random.Random(22), ["submit,duration,gpus,team"]
     for day in range(DAYS):
-        for _ in range(JOBS_A_DAY if day % 7 < 5 else JOBS_A_DAY // 2):
-            submit, hours = day * DAY + rng.randrange(7, 19) * HOUR, rng.randrange(48, 168)
+        for _ in range(JOBS_A_DAY):
+            submit, hours = day * DAY + rng.randrange(2, 22) * HOUR, rng.randrange(6, 28)
             rows.append(f"{submit},{hours * HOUR},{rng.choice(SIZES)},{rng.choice(teams)}")
     return SimpleUploadedFile("invented-jobs.csv", "\n".join(rows).encode())

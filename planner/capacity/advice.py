@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from planner.capacity.check import Check, Checker
 from planner.capacity.forecast import Costs, Forecast
@@ -11,11 +12,27 @@ from planner.capacity.options import Steps
 from planner.capacity.weeks import Week
 
 Progress = Callable[[float], object]
-# The model knows no queue and no job sizes. Waiting makes its rent too high, and GPUs that no job fits too
-# low. So the plans for these multiples of the rent are checked too.
-RENT_FACTORS = (0.7, 1.4)
-# The scheduler overrules the model only with this share of the cost, and two standard errors.
+# The scheduler overrules the model only with this share of the cost, and if the weeks agree.
 LEAST_GAIN = 0.01
+# If jobs leave gaps of this share of the capacity, a plan that allows for them is checked.
+NOTABLE_GAPS = 0.05
+
+
+class Correction(NamedTuple):
+    """Factors for the model, which knows no queue and no job sizes."""
+
+    rent: float = 1
+    usable_share: float = 1
+
+    def of(self, forecast: Forecast) -> Forecast:
+        """Less usable capacity is the same as more load at a lower price."""
+        demand = forecast.with_demand(1 / self.usable_share)
+        return demand.with_rent(self.rent * self.usable_share)
+
+
+# Jobs that wait for own GPUs make the model's rent too high. The price of that waiting makes it too low.
+CHEAP_RENT, DEAR_RENT = Correction(0.7), Correction(1.4)
+UNCORRECTED = Correction()
 
 
 @dataclass(frozen=True)
@@ -23,7 +40,7 @@ class Candidate:
     steps: Steps
     costs: Costs
     check: Check | None = None
-    rent_factor: float = 1  # at which the model has proposed it
+    correction: Correction = UNCORRECTED  # with which the model has proposed it
 
     @property
     def checked_total(self) -> float:
@@ -36,7 +53,9 @@ class Candidate:
         assert self.check and other.check
         differences = other.check.corrections - self.check.corrections
         error = float(differences.std(ddof=1)) / math.sqrt(len(differences))
-        return other.checked_total - self.checked_total > max(LEAST_GAIN * other.checked_total, 2 * error)
+        gain = other.checked_total - self.checked_total
+        do_weeks_agree = gain > 2 * error or differences.min() + other.costs.total - self.costs.total > 0
+        return bool(gain > LEAST_GAIN * other.checked_total and do_weeks_agree)
 
 
 def part_of(on_progress: Progress, start: float, end: float) -> Progress:
@@ -47,15 +66,19 @@ def checked_candidates(
     forecast: Forecast, weeks: Sequence[Week], checker: Checker, on_progress: Progress
 ) -> list[Candidate]:
     """The model's best plan comes first. Going on as now is among them."""
-    plans: dict[Steps, float] = {}
-    for factor in (1, *RENT_FACTORS):
-        plans.setdefault(best_steps(forecast.with_rent(factor)), factor)
-    plans.setdefault(forecast.as_now, min(RENT_FACTORS))
-    shares = [part_of(on_progress, n / len(plans), (n + 1) / len(plans)) for n in range(len(plans))]
-    return [
-        Candidate(steps, forecast.costs(steps), checker.check(forecast, steps, weeks, share), plans[steps])
-        for steps, share in zip(plans, shares, strict=True)
-    ]
+    found: dict[Steps, Candidate] = {}
+
+    def add(number: int, correction: Correction, steps: Steps | None = None) -> Check:
+        steps = best_steps(correction.of(forecast)) if steps is None else steps
+        check = checker.check(forecast, steps, weeks, part_of(on_progress, number / 4, (number + 1) / 4))
+        found.setdefault(steps, Candidate(steps, forecast.costs(steps), check, correction))
+        return check
+
+    usable = add(0, UNCORRECTED).usable_share
+    add(1, CHEAP_RENT)
+    add(2, Correction(usable_share=usable) if usable <= 1 - NOTABLE_GAPS else DEAR_RENT)
+    add(3, CHEAP_RENT, forecast.as_now)
+    return list(found.values())
 
 
 def advised(candidates: Sequence[Candidate]) -> Candidate:

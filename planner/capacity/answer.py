@@ -69,7 +69,7 @@ def capacity_plan(
     for number, (name, then) in enumerate(_scenarios(forecast).items()):
         show = part_of(on_progress, 0.55 + 0.1 * number, 0.65 + 0.1 * number)
         check = checker.check(then, best.steps, sampled_weeks(demand, then, value), show)
-        under, ideal = _Report(company, then), best_steps(then.with_rent(best.rent_factor))
+        under, ideal = _Report(company, then), best_steps(best.correction.of(then))
         answer["scenarios"].append(
             under.figures(Candidate(best.steps, then.costs(best.steps), check))
             | {"scenario": name, "best_then": under.figures(Candidate(ideal, then.costs(ideal)))}

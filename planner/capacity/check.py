@@ -18,6 +18,7 @@ from planner.simulation.replay.fleets import SimulatedFleet, homes_of
 from planner.simulation.replay.live import play_live
 from planner.simulation.replay.outcome import SimulatedJob
 
+USABLE_SHARES = np.linspace(1, 0.5, 51)
 Sizes = Sequence[tuple[PoolSnapshot, int]]  # the own and committed pools, with their GPUs
 
 
@@ -32,6 +33,7 @@ class Played:
     wait_hours: float  # of all jobs together
     deadlines: float
     missed: float
+    model_rents: Floats  # if the jobs could use only each of the `USABLE_SHARES` of the capacity
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class Check:
         """What each week would add to the model's total, if all were like it."""
         hourly = np.array([each.rent + each.waiting_cost - each.model_rent for each in self.weeks])
         return np.asarray(hourly * self.months * MONTH_HOURS)
+
+    @property
+    def usable_share(self) -> float:
+        """The share of the capacity with which the model rents as much as the scheduler did."""
+        gaps = np.sum([each.model_rents - each.rent for each in self.weeks], axis=0)
+        return float(USABLE_SHARES[np.abs(gaps).argmin()])
 
     @property
     def waiting_cost(self) -> float:
@@ -116,7 +124,10 @@ def play(
     left_over = curve.mean - sum(each.work_by(end) for each in jobs) / market.speed / hours
     rent = float(sum(run.cost for each in jobs for run in each.runs if run.tariff)) / hours
     members, waits = np.array(week.members), np.array([each.wait_by(end) for each in jobs])
-    is_due = np.array([each.job.deadline is not None and each.job.deadline <= end for each in jobs], bool)
+    # A job that was running as the week began is started anew, which is no fair test of its deadline.
+    is_due = np.array(
+        [start < each.job.release and (each.job.deadline or end + 1) <= end for each in jobs], bool
+    )
     is_late = np.array([(each.finish or end + 1) > (each.job.deadline or end) for each in jobs], bool)
     return Played(
         model_rent=float(model_rent),
@@ -126,6 +137,7 @@ def play(
         wait_hours=float(members @ waits) / HOUR,
         deadlines=float(members @ is_due),
         missed=float(members @ (is_due & is_late)),
+        model_rents=market.hourly_rent(curve, capacity * USABLE_SHARES) * rent_level,
     )
 
 

@@ -53,7 +53,8 @@ class Forecast:
     rent_factor: float = 1
 
     def with_demand(self, factor: float) -> Self:
-        return replace(self, curves=[each.scaled(factor) for each in self.curves], demand_factor=factor)
+        curves = [each.scaled(factor) for each in self.curves]
+        return replace(self, curves=curves, demand_factor=self.demand_factor * factor)
 
     def with_rent(self, factor: float) -> Self:
         return replace(self, rent_factor=self.rent_factor * factor)

@@ -9,6 +9,7 @@ from typing import Any
 
 from core.imports.errors import Unreadable
 from core.slots import DAY, HOUR, instant
+from fleet.choices import Platform
 from planner.capacity.demand import MAX_DAYS, Demand, demand_of_log, recent_part
 from planner.models import PlanningRules, Run
 from planner.simulation.replay.assumptions import ReplayConfig
@@ -79,6 +80,7 @@ def _work(run: Any, speed: float) -> float:
 def _job(runs: list[Any], speed: float, values: dict[str, float]) -> Arrival:
     first, gpus = runs[0], max(each.num_gpus for each in runs)
     ready = max(first.job__submitted_at, first.job__not_before or first.job__submitted_at)
+    platform = first.job__platform if first.job__platform in Platform.values else ""
     seconds = max(1, round(sum(_work(each, speed) for each in runs) / gpus))
     return Arrival(
         submit=instant(min(ready, first.starts_at)),
@@ -90,7 +92,7 @@ def _job(runs: list[Any], speed: float, values: dict[str, float]) -> Arrival:
         value=values[first.job__kind],
         deadline=first.job__deadline and instant(first.job__deadline),
         checkpointable=first.job__checkpointable,
-        needs={"min_memory_gb": first.job__min_memory_gb or 0, "platform": first.job__platform},
+        needs={"min_memory_gb": first.job__min_memory_gb or 0, "platform": platform},
     )
 
 

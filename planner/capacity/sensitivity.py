@@ -43,7 +43,7 @@ def tipping_point(
         return (forecast.with_demand if driver == "demand" else forecast.with_rent)(1 + percent / 100)
 
     def regret(percent: int) -> float:
-        then = changed(percent).with_rent(advice.rent_factor)  # The model, as the scheduler has corrected it.
+        then = advice.correction.of(changed(percent))
         plans[percent] = best_steps(then, nodes=QUICK_NODES)
         return 1 - then.costs(plans[percent]).total / (then.costs(advice.steps).total or 1)
 

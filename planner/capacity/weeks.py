@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from core.slots import DAY, HOUR, SLOT
-from planner.capacity.demand import WEEK, Demand, between, load_of
+from planner.capacity.demand import WEEK, Demand, Floats, between, load_of
 from planner.capacity.forecast import Forecast, demand_level, growth_by_team, project_gpus
 from planner.capacity.market import Market
 from planner.simulation.replay.workload import Arrival
@@ -17,13 +17,15 @@ from planner.states import Kind
 SAMPLED_WEEKS = 3
 # The scheduler replans at every event. Above this many jobs they are bundled, and begin and end on the hour.
 EXACT_JOBS = 150
-MOST_JOBS = 250
+MOST_JOBS = 220
+# A bundle waits far longer than its small jobs would. So this many of them are played too, as they are.
+SAMPLED_SMALL_JOBS = 50
 PROJECT_TEAM = "(projects)"
 
 
 @dataclass(frozen=True)
 class Week:
-    """`members` says for how many of the demand's jobs each arrival stands."""
+    """`members` says for how many jobs each arrival's wait and deadline stand. A bundle's stand for none."""
 
     month: int
     start: int
@@ -75,7 +77,7 @@ def _project_jobs(gpus: int, seconds: int, value: float) -> list[Arrival]:
 def resampled(
     jobs: Sequence[Arrival], factors: Mapping[str, float], seconds: int, market: Market
 ) -> tuple[list[Arrival], list[float]]:
-    """Jobs with `factors` times each team's work, about `MOST_JOBS` at most, and how many each stands for.
+    """Jobs with `factors` times each team's work, about `MOST_JOBS` at most, and their `Week.members`.
 
     This is systematic sampling within classes of size: work is owed until it fills a job.
     """
@@ -86,22 +88,33 @@ def resampled(
     busy = float(np.quantile(load_of(jobs, seconds), 0.9) * (work @ weights) / max(1, work.sum()))
     widest = max(8, busy / 24)  # Wider bundles would leave gaps in the fleet that real jobs fill.
     owed, waiting = defaultdict[int, float](float), defaultdict[int, float](float)
-    arrivals: list[Arrival] = []
-    members: list[float] = []
+    is_small = work < least_work
+    rows = _sample([job for job, small in zip(jobs, is_small, strict=True) if small], weights[is_small])
     for job, weight, amount in zip(jobs, weights.tolist(), work.tolist(), strict=True):
         gpus, length = (job.gpus, job.seconds) if is_exact else _shape(job, least_work, widest, seconds)
-        size, each = int(math.log(max(amount, least_work), 4)), gpus * min(length, seconds)
+        size, each = int(math.log(max(amount, least_work / 64), 4)), gpus * min(length, seconds)
         owed[size] += weight * amount
         waiting[size] += weight
         if (copies := round(owed[size] / each)) > 0:
             share = waiting.pop(size) / copies
-            arrivals += [job if is_exact else _bundle(job, gpus, length, share, market)] * copies
-            members += [share] * copies
+            played = job if is_exact else _bundle(job, gpus, length, share, market)
+            rows += [(played, 0 if amount < least_work else 1)] * copies
             owed[size] -= copies * each
-    return arrivals, members
+    rows.sort(key=lambda row: row[0].submit)
+    return [job for job, _ in rows], [members for _, members in rows]
 
 
-def _least_work(work: np.ndarray, weights: np.ndarray) -> float:
+def _sample(jobs: Sequence[Arrival], weights: Floats) -> list[tuple[Arrival, float]]:
+    """Evenly spaced jobs, moved to the full hour, each with the number that it stands for."""
+    if not jobs:
+        return []
+    number = min(len(jobs), SAMPLED_SMALL_JOBS)
+    members = float(weights.sum()) / number
+    chosen = (jobs[index] for index in np.searchsorted(weights.cumsum(), (np.arange(number) + 0.5) * members))
+    return [(replace(job, submit=job.submit // HOUR * HOUR), members) for job in chosen]
+
+
+def _least_work(work: Floats, weights: Floats) -> float:
     """The size up to which jobs are bundled, so that about `MOST_JOBS` remain."""
     least = float(HOUR)
     while weights @ np.minimum(1, work / least) > MOST_JOBS:

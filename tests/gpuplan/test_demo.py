@@ -10,12 +10,14 @@ from core.imports.importers import import_file
 from core.imports.tables import Options
 from core.models import Team, User
 from fleet.models import Rack
+from gpuplan.demo.capacity import add_capacity_plan
 from gpuplan.demo.past_month import SECOND_BILL, add_past_month
 from gpuplan.demo.people import add_people
 from gpuplan.demo.reference_day import LEAD_TEAM, lay_out_reference_day
+from planner.capacity.services import answer_next
 from planner.dashboard.selectors import load_days
 from planner.jobs.forecasts import accuracy_of
-from planner.models import Job, Plan
+from planner.models import CapacityPlan, Job, Plan
 from planner.plans.replanning import replan_if_due
 from tests.company import ZONE, local
 
@@ -66,3 +68,12 @@ def test_the_demos_past_month_has_things_to_find_and_a_second_bill(db, clock, se
     assert all(each.itemized for each in results)
     assert set(Job.objects.values_list("submitted_by__role", flat=True)) == {"member"}
     assert Job.objects.filter(submitted_by__username="member", project__startswith="invented-").exists()
+
+
+def test_the_demos_capacity_plan_buys_and_pays_back(db, clock):
+    lay_out_reference_day(now=timezone.now(), zone=ZONE.key)
+    add_capacity_plan(now=timezone.now())
+    assert answer_next(timezone.now)
+    plan = CapacityPlan.objects.get()
+    assert str(plan).startswith("Invented")
+    assert plan.answer["best"]["buy"]["B200"] and plan.answer["best"]["payback_month"]

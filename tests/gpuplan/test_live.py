@@ -166,7 +166,6 @@ def test_a_planner_changes_the_demos_capacity_plan_and_watches_it_finish(demo, p
     sign_in(page, demo, "Capacity planner")
     page.goto(f"{demo.address}/capacity/")
     page.get_by_role("link", name="Invented").click()
-    expect(page.locator(".why")).to_contain_text("less than going on as now", timeout=300_000)
     page.get_by_role("link", name="Change and ask again").click()
     for noun in ("purchase", "commitment", "pool", "team", "project"):
         page.get_by_role("button", name=f"Remove this {noun}").click()

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from core.imports.errors import Unreadable
 from core.slots import DAY
-from fleet.models import Commitment, Provider
+from fleet.models import Commitment, GpuType, Provider
 from fleet.services.quotes import commitment_save
 from planner.capacity.answer import capacity_plan
 from planner.models import IdleCost
@@ -140,3 +140,11 @@ def test_a_busier_last_week_is_pointed_out_and_can_be_planned_for():
     assert answer(jobs, **buy(2), months=1)["notes"][0].startswith("The last week's demand was 150\u202f%")
     again = answer(jobs, **buy(2), months=1, demand_percent=200)
     assert (again["best"]["monthly"][0]["mean_gpus"], again["notes"]) == (32, [])
+
+
+def test_a_plan_that_allows_for_gaps_is_checked(company):
+    """The model adds 64 GPUs to 128, for two jobs of 96. Only one job fits, so half the capacity is used."""
+    GpuType.objects.filter(name="H200").update(speed=company.h100.speed)
+    purchase = {"gpu_type": "H200", "hourly_price": 1, "unit_gpus": 32}
+    made = answer([LoggedJob(0, DAY, 96, kind="training")] * 2, gpus=128, months=1, purchases=[purchase])
+    assert (made["best"]["buy"], made["is_models_choice"]) == ({"H200": 2 * 192 - 128}, False)

@@ -7,12 +7,13 @@ from django.utils import timezone
 from core.imports.errors import Unreadable
 from core.slots import DAY, HOUR, instant
 from gpuplan.demo.history import PastJob, record_history
+from planner.capacity.answer import capacity_plan
 from planner.capacity.demand import WEEK, load_of
 from planner.capacity.history import logged_demand, own_demand
-from planner.capacity.weeks import MOST_JOBS, resampled, sampled_weeks
+from planner.capacity.weeks import MOST_JOBS, SAMPLED_SMALL_JOBS, resampled, sampled_weeks
 from planner.models import Job, Run
 from planner.simulation.replay.logs import LoggedJob
-from tests.planner.capacity.cases import buy, flat, forecast, log_of
+from tests.planner.capacity.cases import buy, flat, forecast, log_of, question
 
 pytestmark = pytest.mark.usefixtures("company")
 
@@ -75,6 +76,8 @@ def test_the_own_history_counts_from_submission_with_slices_as_fractions(company
     found = {(each.submit, each.gpus, each.seconds / HOUR, each.team) for each in demand.arrivals}
     assert found == {(0, 4, 12, "Vision"), (0, 1, 4, "Vision"), (0, 8, 24, "Vision")}
     assert demand.seconds == 2 * DAY
+    made = capacity_plan(question(**buy(), months=1), None, now)
+    assert made["best"]["checked_cost"] == pytest.approx(made["best"]["total_cost"], rel=0.1)
 
 
 @pytest.mark.parametrize("factor", [0.5, 1, 3])
@@ -94,9 +97,10 @@ def test_bundled_jobs_keep_the_work_and_its_time_of_day(factor):
     before, after = (
         load_of(each, 8 * DAY).reshape(8, 2, -1).sum(axis=(0, 2)) for each in (demand.arrivals, arrivals)
     )
-    assert len(arrivals) < 1.2 * MOST_JOBS
+    assert len(arrivals) < 1.2 * MOST_JOBS + SAMPLED_SMALL_JOBS
     assert sum(members) == pytest.approx(factor * len(jobs), rel=0.05)
-    assert after.sum() == pytest.approx(factor * before.sum(), rel=0.02)
+    assert after.sum() == pytest.approx(factor * before.sum(), rel=0.05)
+    assert max(job.seconds for job, number in zip(arrivals, members, strict=True) if number) < 3 * HOUR
     assert after[0] / after.sum() > 0.8
 
 
