@@ -19,7 +19,7 @@ def month_name(month: str) -> str:
 
 
 def percent(share: float, places: int = 0) -> str:
-    return f"{share * 100:,.{places}f} %"
+    return f"{share * 100:,.{places}f}\u202f%"
 
 
 def plan_name(steps: list[Json]) -> str:

@@ -167,7 +167,7 @@ def test_a_planner_changes_the_demos_capacity_plan_and_watches_it_finish(demo, p
     page.goto(f"{demo.address}/capacity/")
     page.get_by_role("link", name="Invented").click()
     page.get_by_role("link", name="Change and ask again").click()
-    for noun in ("purchase", "commitment", "pool", "team", "project"):
+    for noun in ("purchase", "commitment", "team", "project"):
         page.get_by_role("button", name=f"Remove this {noun}").click()
     page.get_by_role("button", name="Add a purchase").click()
     page.get_by_label("GPU type").select_option("H100")

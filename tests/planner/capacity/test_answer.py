@@ -58,7 +58,7 @@ def test_the_answer_has_full_costs_payback_cases_and_tipping_points():
     assert (best["utilization"], best["checked_cost"]) == (1, pytest.approx(best["total_cost"], rel=0.02))
     assert made["verdict"][0] == (
         "Buy 48 H100 in April 2026. In 12 months that costs €770,880, "
-        "which is €630,720 (45 %) less than going on as now."
+        "which is €630,720 (45\u202f%) less than going on as now."
     )
     low, high, falling = made["scenarios"]
     assert (low["utilization"], low["saving"]) == (0.75, YEAR * (32 * 3 - 48 * 1.5))
