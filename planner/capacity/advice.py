@@ -14,6 +14,8 @@ from planner.capacity.weeks import Week
 Progress = Callable[[float], object]
 # The scheduler overrules the model only with this share of the cost, and if the weeks agree.
 LEAST_GAIN = 0.01
+# Once the two differ by this share of the cost, the model's choice has no such advantage.
+FAR_APART = 0.1
 # If jobs leave gaps of this share of the capacity, a plan that allows for them is checked.
 NOTABLE_GAPS = 0.05
 
@@ -49,13 +51,22 @@ class Candidate:
         least = -float(self.costs.rent.sum()) + self.check.waiting_cost
         return self.costs.total + max(least, float(self.check.corrections.mean()))
 
+    @property
+    def gap(self) -> float:
+        """By what share the scheduler's money is above the model's."""
+        assert self.check
+        total = self.costs.total
+        return (self.checked_total - self.check.waiting_cost - total) / abs(total) if total else 0
+
     def is_clearly_cheaper_than(self, other: "Candidate") -> bool:
         assert self.check and other.check
         differences = other.check.corrections - self.check.corrections
         error = float(differences.std(ddof=1)) / math.sqrt(len(differences))
         gain = other.checked_total - self.checked_total
         do_weeks_agree = gain > 2 * error or differences.min() + other.costs.total - self.costs.total > 0
-        return bool(gain > LEAST_GAIN * other.checked_total and do_weeks_agree)
+        return bool(
+            gain > LEAST_GAIN * abs(other.costs.total) and (do_weeks_agree or abs(other.gap) > FAR_APART)
+        )
 
 
 def part_of(on_progress: Progress, start: float, end: float) -> Progress:

@@ -14,7 +14,7 @@ from planner.capacity import wording
 from planner.capacity.advice import Candidate, Progress, advised, checked_candidates, part_of
 from planner.capacity.check import Checker
 from planner.capacity.company import Company
-from planner.capacity.demand import load_of, recent_change
+from planner.capacity.demand import load_of, recent_change, shortness
 from planner.capacity.forecast import Costs, Forecast, forecast_of
 from planner.capacity.history import logged_demand, own_demand
 from planner.capacity.optimizer import best_steps
@@ -79,7 +79,8 @@ def capacity_plan(
         point = tipping_point(forecast, best, driver, changes)
         other = report.name(point.other_plan) if point.other_plan_at else None
         answer["tipping_points"].append(asdict(point) | {"other_plan": other})
-    notes = [*demand.notes, *(recent_change(load) if question.demand_percent == 100 else ()), *company.notes]
+    notes = [*demand.notes, *shortness(demand), *company.notes]
+    notes += recent_change(load) if question.demand_percent == 100 else ()
     return answer | {"verdict": wording.verdict(answer), "notes": notes}
 
 
@@ -111,7 +112,7 @@ class _Report:
         return (self.company.first_month + relativedelta(months=month)).isoformat()
 
     def name(self, steps: Steps) -> str:
-        return wording.AS_NOW if steps == self.forecast.as_now else wording.plan_name(self._steps(steps))
+        return wording.plan_name(self._steps(steps), is_as_now=steps == self.forecast.as_now)
 
     def _steps(self, steps: Steps) -> list[dict[str, Any]]:
         rows = []
@@ -163,6 +164,7 @@ class _Report:
             "bound_after": round(sum(map(self._bound_after, plan.steps)), 2),
             "utilization": round(float(costs.served.sum() / capacity), 4) if capacity else None,
             "checked_cost": check and round(plan.checked_total - check.waiting_cost, 2),
+            "gap": check and round(plan.gap, 4) + 0.0,
             "waiting_cost": check and round(check.waiting_cost, 2),
             "mean_wait_hours": check and round(check.mean_wait_hours, 3),
             "missed_share": missed and round(missed, 4),
@@ -207,7 +209,7 @@ class _Report:
         if steps == self.forecast.as_now:
             return None
         if not behind.size:
-            return self._month(steps[0].month)
+            return self._month(steps[0].month) if gains.sum() > 0.005 else None
         if behind[-1] < len(gains) - 1:
             return self._month(int(behind[-1]) + 1)
         gain = gains[-1] + costs.upfront[-1] - self.as_now.upfront[-1]

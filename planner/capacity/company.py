@@ -11,14 +11,14 @@ from dateutil.relativedelta import relativedelta
 from core.imports.errors import Unreadable
 from core.imports.formats import plain
 from core.models import Installation
-from core.money import ZERO
+from core.money import ZERO, format_money
 from core.slots import DAY, FOREVER, HOUR, instant, midnight, to_datetime
 from fleet.choices import Purchase
 from fleet.currencies import Converter
 from fleet.dominated_pools import PoolFilter
 from fleet.models import Commitment, FleetDefaults, GpuType
 from fleet.selectors import load_fleet
-from fleet.snapshot import Fleet, PoolSnapshot, SiteSnapshot
+from fleet.snapshot import Fleet, PoolSnapshot, RackSnapshot, SiteSnapshot
 from fleet.tariff import Offer
 from planner.capacity.market import Holding, Market
 from planner.capacity.options import MONTH_HOURS, Option
@@ -54,7 +54,7 @@ class Company:
             question.gpu_type or (self._own[0].gpu_type if self._own else DEFAULT_GPU_TYPE)
         )
         self._cloud = SiteSnapshot(next(self._ids), "(cloud)", "Provider", False, CLOUD_COPY_MINUTES, ZERO)
-        holdings = [*self._owned(), *self._committed()] if is_real else self._stand_in()
+        holdings = [*self._owned(), *(self._committed() if is_real else ())]
         self._holdings = {each.pool.id: each for each in holdings}
         self.options = [
             *map(self._purchase, question.purchases),
@@ -93,17 +93,13 @@ class Company:
             self._own.append(pool := self._pool(card, site, Purchase.OWN))
         return pool
 
-    def _stand_in(self) -> list[Holding]:
-        gpus = self.question.gpus
-        return [Holding(self._own_pool(self._card, ""), gpus, self.question.own_price)] if gpus else []
-
     def _owned(self) -> list[Holding]:
-        prices, now = (
-            OwnPrices(entered_own_prices(), Decimal(str(self.question.own_price))),
-            instant(self.now),
-        )
-        self.notes += owning_cost(self._own, prices, now, now + HOUR, self.currency).notes
-        return [Holding(pool, size_of(pool), float(prices.of(pool.gpu_type))) for pool in self._own]
+        pools = list(self._own)
+        if gpus := self.question.gpus:
+            pools = [replace(self._own_pool(self._card, ""), racks=(RackSnapshot(0, "", gpus),))]
+        prices = OwnPrices(entered_own_prices(), Decimal(str(self.question.own_price)))
+        self.notes += owning_cost(pools, prices, 0, HOUR, self.currency).notes
+        return [Holding(pool, size_of(pool), float(prices.of(pool.gpu_type))) for pool in pools]
 
     def _committed(self) -> list[Holding]:
         holdings = []
@@ -139,6 +135,14 @@ class Company:
         if question.gpus is not None:
             on_demand = on_demand or defaults.on_demand_price
             spot = defaults.spot_price if spot is None else spot
+            if question.on_demand_price is None:
+                shown = format_money(on_demand, self.currency)
+                self.notes.append(f"No on-demand price was given, so {shown} is assumed.")
+            if question.spot_price is None:
+                shown = format_money(spot, self.currency)
+                self.notes.append(
+                    f"No spot price was given, so {shown} is assumed. Give 0 if you rent no spot."
+                )
         surcharge, pools = FleetDefaults.load().spot_surcharge_percent / 100, []
         for purchase, price, extra in (
             (Purchase.ON_DEMAND, on_demand, ZERO),
@@ -193,8 +197,12 @@ class Company:
         held = next((each for each in self._holdings.values() if each.pool.slug == asked.pool), None)
         if held is None:
             raise Unreadable(f"The fleet has no own pool “{asked.pool}” with GPUs to retire.")
-        # A pool costs at least what its retirement saves.
-        self._holdings[held.pool.id] = replace(held, hourly_price=max(held.hourly_price, asked.hourly_saving))
+        if asked.hourly_saving > held.hourly_price:
+            self._holdings[held.pool.id] = replace(held, hourly_price=asked.hourly_saving)
+            price = format_money(asked.hourly_saving, self.currency)
+            self.notes.append(
+                f"{held.pool.name} counts at {price} an hour, since retiring it would save that much."
+            )
         return Option(
             action="retire",
             pool=held.pool,

@@ -91,6 +91,13 @@ def recent_part(arrivals: Sequence[Arrival], start: int, end: int, notes: tuple[
     return Demand(jobs, end - start, len(jobs), notes)
 
 
+def shortness(demand: Demand) -> list[str]:
+    if demand.seconds >= 2 * WEEK:
+        return []
+    size = f"{count(demand.jobs, 'job')} in {count(demand.seconds // DAY, 'day')}"
+    return [f"The demand is only {size}, repeated without end. A month or more is a safer basis."]
+
+
 def recent_change(load: Floats) -> list[str]:
     """A note if the last week is unlike the mean. Whether that will last, only the planner can say."""
     slots = WEEK // SLOT

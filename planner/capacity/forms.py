@@ -14,6 +14,7 @@ from planner.capacity import question as parts
 from planner.capacity import row_forms
 from planner.capacity.question import MAX_MONTHS, Question
 from planner.capacity.row_forms import GpuTypeField, RowForm, number, rate, whole
+from planner.simulation.forms import LogFormatForm
 
 MAX_OPTIONS, MAX_ROWS = 10, 50
 LISTS: dict[str, tuple[type[RowForm], type]] = {
@@ -27,17 +28,19 @@ ONCE_EACH = {"retirements": "pool", "teams": "team"}
 PRICE_FIELDS = ("on_demand_price", "spot_price", "rent_trend", "own_price", "power_price", "interest")
 
 
-class QuestionForm(forms.Form):
+class QuestionForm(LogFormatForm):
     name = forms.CharField(max_length=100, required=False, help_text="To tell it from other plans.")
     months = whole("Months", 1, MAX_MONTHS, "From next month on.")
     demand_percent = number("Demand next month, %", 1, 1000, "Of the mean in the log or the history.")
     growth = rate("Growth of demand")
     gpu_type = GpuTypeField(label="The demand's GPUs", required=False, help_text="What a log's jobs ran on.")
-    gpus = whole("Own GPUs", 0, MAX_GPUS, "They stand in for a fleet. Empty: your own fleet and quotes.")
+    gpus = whole("Own GPUs", 0, MAX_GPUS, "In place of your fleet and quotes. Empty: use those.")
     on_demand_price = number(
-        "On demand, per GPU hour", 0.01, 10**6, "Empty: your quotes, or 3 for a stand-in."
+        "On demand, per GPU hour", 0.01, 10**6, "Empty: your quotes, or 3.00 if Own GPUs is set."
     )
-    spot_price = number("Spot, per GPU hour", 0, 10**6, "Empty: your quotes, or 1.2 for a stand-in. 0: none.")
+    spot_price = number(
+        "Spot, per GPU hour", 0, 10**6, "0: none. Empty: your quotes, or 1.20 if Own GPUs is set."
+    )
     rent_trend = rate("Trend of rents", "Negative if they fall.")
     own_price = number("A GPU you own, per hour", 0, 10**6, "Where no idle cost is on record.")
     power_price = number("Power, per kWh", 0, 10**4)
@@ -142,7 +145,8 @@ class QuestionForm(forms.Form):
         )
 
     def demand_fields(self) -> list[forms.BoundField]:
-        return [field for field in self.visible_fields() if field.name not in PRICE_FIELDS]
+        shown = [field for field in self.visible_fields() if field.name not in PRICE_FIELDS]
+        return sorted(shown, key=lambda field: field.name in LogFormatForm.base_fields)
 
     def price_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in PRICE_FIELDS]
@@ -156,21 +160,28 @@ class QuestionUploadForm(QuestionForm):
     )
     chosen_log = forms.CharField(required=False, widget=forms.HiddenInput)
     field_order = ["name", "log"]
+    earlier_log = ""
 
     def clean_chosen_log(self) -> None:
         if (name := self.cleaned_data["chosen_log"]) and "log" not in self.files:
-            self.add_error("log", f"Choose {name} again, or send the form once more to do without it.")
+            self.add_error("log", f"Choose {name} again. Otherwise {self._other_demand()} is used.")
+
+    def _other_demand(self) -> str:
+        return self.earlier_log if self.earlier_log and self.data.get("same_log") else "your own history"
 
     def remember_log(self) -> None:
         """A browser forgets the file of a refused form. Other demand must not silently take its place."""
         if self.is_bound:
             file, self.data = self.files.get("log"), self.data.copy()  # type: ignore[attr-defined]
-            self.data["chosen_log"] = file.name if file else ""
+            is_warned = not file and set(self.faults()) == {"log"}  # It was the only thing to read.
+            name = "" if is_warned else file.name if file else self.data.get("chosen_log", "")
+            self.data["chosen_log"] = name
             if file and "log" not in self.errors:
                 self.add_error("log", f"Choose {file.name} again: your browser does not keep it.")
 
     def offer_log(self, name: str) -> None:
         """Offer an earlier plan's log, for when no other is sent."""
+        self.earlier_log = name
         self.fields["same_log"] = forms.BooleanField(required=False, initial=True, label=f"Use {name} again")
         self.fields["log"].help_text = "Another one. With neither, your own history is used."
         self.order_fields([*self.field_order, "same_log"])

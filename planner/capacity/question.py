@@ -75,6 +75,8 @@ class Question:
     spot_price: float | None = None
     own_price: float = 1.1
     power_price: float = 0.2  # for a kilowatt hour
+    date_order: str = ""  # of the log, where it leaves that open
+    decimal_mark: str = ""
     purchases: tuple[PurchaseOption, ...] = ()
     commitments: tuple[CommitmentOption, ...] = ()
     retirements: tuple[RetirementOption, ...] = ()

@@ -76,7 +76,7 @@ class PurchaseForm(_UnitsForm):
     price = number("Price per GPU", 0.01, 10**9, "With its share of the server and network.")
     kilowatts = number("Power per GPU, kW", 0, 100, "The mean, with server and cooling.")
     space_price = number("Space and upkeep", 0, 10**7, "Per GPU and month.")
-    hourly_price = number("Or: all in, per GPU hour", 0.001, 10**6, "In place of price, power and space.")
+    hourly_price = number("All-in price per GPU hour", 0.001, 10**6, "In place of price, power and space.")
     life_months = whole("Useful life, months", 1, 120)
     delivery_months = whole("Delivery time, months", 0, MAX_MONTHS - 1)
 

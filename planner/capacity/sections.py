@@ -43,9 +43,10 @@ STEP_COLUMNS = [
 
 
 def _row(figures: Json) -> Json:
-    """With months as dates, and shares in per cent."""
+    """With months as dates, and shares in per cent. Only what is paid up front can pay back."""
+    figures = figures if figures.get("upfront") else figures | {"payback_month": None}
     months = (key for key in ("month", "from_month", "payback_month") if figures.get(key))
-    shares = (key for key in ("utilization", "missed_share") if figures.get(key))
+    shares = (key for key in ("utilization", "missed_share", "gap") if figures.get(key))
     return (
         figures
         | {key: date.fromisoformat(figures[key]) for key in months}
@@ -65,7 +66,7 @@ def figures_of(answer: Json) -> list[Figure]:
         Figure("Saving", saving, f"As now: {before}"),
         Figure(
             "Paid back",
-            wording.month_name(month) if month else "–",
+            wording.month_name(month) if month and best["upfront"] else "–",
             f"Up front: {format_money(best['upfront'], currency)}",
         ),
         Figure("Own and committed GPUs busy", "–" if busy is None else wording.percent(busy), waits),
@@ -113,7 +114,7 @@ def answer_sections(answer: Json) -> dict[str, Section]:
                 _money("waiting_cost", "Price of waiting"),
                 *SERVICE[1:],
             ],
-            [each | {"gap": _gap(each)} for each in checked],
+            checked,
         ),
         section(
             "scenarios",
@@ -165,12 +166,6 @@ def answer_sections(answer: Json) -> dict[str, Section]:
     return {each.name: each for each in sections if each.rows}
 
 
-def _gap(plan: Json) -> float | None:
-    return (
-        round(100 * (plan["checked_cost"] / plan["total_cost"] - 1), 1) + 0.0 if plan["total_cost"] else None
-    )
-
-
 def _with_hindsight(scenario: Json) -> Json:
     other = scenario["best_then"]
     regret = scenario["total_cost"] - other["total_cost"]
@@ -210,7 +205,12 @@ def question_section(plan: CapacityPlan) -> Section:
 
 def summary_section(plan: CapacityPlan) -> Section:
     answer = plan.answer
-    lines = [*answer["verdict"], *map(wording.tipping_sentence, answer["tipping_points"]), *answer["notes"]]
+    lines = [
+        *answer["verdict"],
+        wording.basis(answer),
+        *map(wording.tipping_sentence, answer["tipping_points"]),
+        *answer["notes"],
+    ]
     return Section(
         "advice", "The advice", "", [Column("text", str(plan))], [{"text": each} for each in lines], ""
     )

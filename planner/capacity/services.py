@@ -40,5 +40,7 @@ def answer_next(clock: Callable[[], datetime]) -> bool:
 
 
 def _answer(asked: CapacityPlan, now: datetime, on_progress: Progress) -> dict[str, Any]:
-    log = read_log(asked.log_name, asked.log_path, Options()) if asked.log_digest else None
-    return capacity_plan(Question.from_json(asked.question), log, now, on_progress)
+    question = Question.from_json(asked.question)
+    options = Options(date_order=question.date_order, decimal_mark=question.decimal_mark)
+    log = read_log(asked.log_name, asked.log_path, options) if asked.log_digest else None
+    return capacity_plan(question, log, now, on_progress)

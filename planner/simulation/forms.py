@@ -101,7 +101,22 @@ class AssumptionsForm(forms.Form):
         return ReplayConfig(assumptions=assumptions, **settings)
 
 
-class ReplayForm(AssumptionsForm):
+class LogFormatForm(forms.Form):
+    """For a log that leaves open how its dates or numbers are written."""
+
+    date_order = forms.ChoiceField(
+        label="The log's dates",
+        required=False,
+        choices=[("", "As the log shows"), ("day", "Day first: 31/12"), ("month", "Month first: 12/31")],
+    )
+    decimal_mark = forms.ChoiceField(
+        label="The log's decimal mark",
+        required=False,
+        choices=[("", "As the log shows"), (".", "Point: 1.5"), (",", "Comma: 1,5")],
+    )
+
+
+class ReplayForm(AssumptionsForm, LogFormatForm):
     gpus = _gpus("Own GPUs", "They stand in for a fleet. Empty: your own fleet and quotes.")
     gpu_type = GpuTypeField(label="The log's GPUs", empty_label=None)
     from_day = forms.IntegerField(

@@ -61,6 +61,8 @@ def play_next(clock: Callable[[], datetime]) -> bool:
 def _answer(asked: Replay, now: datetime, on_progress: Progress) -> dict[str, Any]:
     if asked.kind == Replay.Kind.WAITING_PRICES:
         return compare_prices(now, on_progress)
-    log = read_log(asked.log_name, asked.log_path, Options())
+    config = ReplayConfig.from_json(asked.question)
+    options = Options(date_order=config.date_order, decimal_mark=config.decimal_mark)
+    log = read_log(asked.log_name, asked.log_path, options)
     trace = SpotTrace.from_json(asked.spot_trace) if asked.spot_trace else None
-    return replay(log, ReplayConfig.from_json(asked.question), now, on_progress, trace)
+    return replay(log, config, now, on_progress, trace)

@@ -16,10 +16,11 @@ from core.imports.tables import Options
 from planner.capacity.answer import capacity_plan
 from planner.capacity.forms import QuestionForm
 from planner.capacity.question import Question
-from planner.capacity.wording import tipping_sentence
+from planner.capacity.wording import basis, tipping_sentence
 from planner.simulation.replay.logs import read_log
 
 SETTINGS = [name for name in QuestionForm.base_fields if name != "name"]
+METAVARS = {"gpu_type": "NAME", "date_order": "{day,month}", "decimal_mark": "MARK"}
 FLAGS_OF_LISTS = {"purchases": "buy", "commitments": "commit"}
 
 
@@ -42,7 +43,7 @@ class Command(BaseCommand):
         for name in SETTINGS:
             field, default = QuestionForm.base_fields[name], getattr(Question, name)
             about = f"{field.label}{f' ({default})' if default else ''}. {field.help_text}".replace("%", "%%")
-            parser.add_argument(_flag(name), metavar="NAME" if name == "gpu_type" else "N", help=about)
+            parser.add_argument(_flag(name), metavar=METAVARS.get(name, "N"), help=about)
         parser.add_argument(
             "--question", type=Path, metavar="FILE", help="a whole question, as the API takes it"
         )
@@ -50,10 +51,6 @@ class Command(BaseCommand):
         parser.add_argument(
             "--map", action="append", default=[], metavar="COLUMN=HEADER", help="which header is which"
         )
-        parser.add_argument(
-            "--date-order", choices=["day", "month"], default="", help="what comes first in 03/04/2026"
-        )
-        parser.add_argument("--decimal-mark", choices=[".", ","], default="")
         parser.add_argument("--demo", action="store_true", help="use the demo's fleet and history")
 
     def handle(self, *args: Any, log: Path | None, **given: Any) -> None:
@@ -63,8 +60,8 @@ class Command(BaseCommand):
         if not all("=" in pair for pair in given["map"]):
             raise CommandError("Write --map as COLUMN=HEADER, such as gpus=Cards.")
         mapping = dict(pair.split("=", 1) for pair in given["map"])
-        options = Options(mapping=mapping, date_order=given["date_order"], decimal_mark=given["decimal_mark"])
         question, console = _question(given), Console(stderr=True)
+        options = Options(mapping=mapping, date_order=question.date_order, decimal_mark=question.decimal_mark)
         try:
             with progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
                 task, jobs = (
@@ -125,7 +122,7 @@ def _report(answer: dict[str, Any]) -> str:
     with (console := Console()).capture() as shown:
         console.print(table)
     tipping = map(tipping_sentence, answer["tipping_points"])
-    return "\n".join([*answer["verdict"], "", shown.get(), *tipping, *answer["notes"]])
+    return "\n".join([*answer["verdict"], "", shown.get(), *tipping, "", basis(answer), *answer["notes"]])
 
 
 def _flag(name: str) -> str:

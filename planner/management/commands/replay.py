@@ -39,8 +39,7 @@ TABLE_WIDTH = 130
 # A workload says all else itself.
 FOR_RUNS = {"preemptible", "wait_price", "wait_value_percent", "overrun_percent", "move_price"}
 FOR_WORKLOADS = FOR_RUNS | {"spot_trace", "buy", "commit", "fleet_price", "own_price", "committed_price"}
-SETTINGS = [*ReplayForm.base_fields, *(each.name for each in fields(Assumptions))]
-SETTINGS += ["map", "date_order", "decimal_mark"]
+SETTINGS = [*ReplayForm.base_fields, *(each.name for each in fields(Assumptions)), "map"]
 
 
 class Command(BaseCommand):

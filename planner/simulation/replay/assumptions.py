@@ -103,6 +103,8 @@ class ReplayConfig:
     buy_site: str = ""
     commit_type: str = ""
     commit_site: str = ""
+    date_order: str = ""  # of the log, where it leaves that open
+    decimal_mark: str = ""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

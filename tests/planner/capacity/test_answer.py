@@ -115,6 +115,7 @@ def test_the_command_reads_a_question_file_and_reports_in_words(command, tmp_pat
     assert text.startswith(
         "Buy 8 H100 in April 2026; commit to 8 H100 for 6 months in April 2026. In 6 months"
     )
+    assert "16 H100" in text and "No on-demand price was given" in text and "only 2 jobs in 1 day" in text
     assert "Go on as now" in text and "The advice holds even if rents are 300 % higher." in text
 
 
@@ -137,8 +138,8 @@ def test_the_command_names_what_is_wrong(command, options, message):
 
 def test_a_busier_last_week_is_pointed_out_and_can_be_planned_for():
     jobs = [LoggedJob(0, 7 * DAY, 8), LoggedJob(7 * DAY, 7 * DAY, 24)]
-    assert answer(jobs, **buy(2), months=1)["notes"][0].startswith("The last week's demand was 150\u202f%")
-    again = answer(jobs, **buy(2), months=1, demand_percent=200)
+    assert answer(jobs, **buy(2), months=1)["notes"][-1].startswith("The last week's demand was 150\u202f%")
+    again = answer(jobs, **buy(2), months=1, demand_percent=200, on_demand_price=3)
     assert (again["best"]["monthly"][0]["mean_gpus"], again["notes"]) == (32, [])
 
 
@@ -148,3 +149,18 @@ def test_a_plan_that_allows_for_gaps_is_checked(company):
     purchase = {"gpu_type": "H200", "hourly_price": 1, "unit_gpus": 32}
     made = answer([LoggedJob(0, DAY, 96, kind="training")] * 2, gpus=128, months=1, purchases=[purchase])
     assert (made["best"]["buy"], made["is_models_choice"]) == ({"H200": 2 * 192 - 128}, False)
+
+
+def test_the_headline_says_when_the_model_is_far_off():
+    """The model lets a job of 64 use the 32 own GPUs. The scheduler rents all 64."""
+    made = answer([LoggedJob(0, DAY, 64, kind="training")], **buy(4), gpus=32, months=1, own_price=1)
+    assert made["best"]["gap"] == pytest.approx((32 + 64 * 3) / (32 + 32 * 3) - 1, abs=0.05)
+    assert "far off here. By the scheduler it costs €16" in made["verdict"][0]
+
+
+def test_a_resale_above_all_costs_is_told_as_such(company):
+    retirement = {"pool": company.pool.slug, "hourly_saving": 2, "resale_price": 5000}
+    made = answer(flat(8), gpus=None, months=1, retirements=[retirement])
+    assert made["best"]["total_cost"] == 8 * 3 * 730 - 128 * 5000
+    assert "costs −€622,480, after the resale, which is €809,360 less" in made["verdict"][0]
+    assert any("counts at €2.00 an hour" in note for note in made["notes"])

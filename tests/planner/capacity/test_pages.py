@@ -7,7 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from planner.capacity.services import answer_next
-from planner.models import CapacityPlan
+from planner.models import CapacityPlan, Replay
+from planner.simulation.replays import play_next
 from tests.html_forms import form_in, open_form
 from tests.planner.capacity.cases import buy, flat, text_of
 
@@ -109,3 +110,26 @@ def test_the_api_names_the_field_at_fault(company):
 @pytest.mark.parametrize("body", [[1], "text"])
 def test_a_question_must_be_an_object(company, body):
     assert company.api(company.planner).post(API, body, format="json").status_code == 400
+
+
+def test_a_new_log_is_not_silently_replaced_by_the_old_one(company):
+    browser = company.browser(company.planner)
+    send(browser, "/capacity/add/", PURCHASE | {"log": log()})
+    new = SimpleUploadedFile("new.csv", b"submit")
+    page = send(browser, f"/capacity/add/?like={CapacityPlan.objects.get().pk}", {"months": 40, "log": new})
+    for months in (37, 1):
+        page = form_in(page).send(browser, months=months)
+    assert "Choose new.csv again. Otherwise jobs.csv is used." in page.text
+
+
+@pytest.mark.parametrize(("order", "days"), [("month", 2), ("day", 29)])
+def test_the_order_of_a_logs_dates_can_be_given_for_plans_and_replays(company, order, days):
+    def file():
+        return SimpleUploadedFile("us.csv", b"submit,duration,gpus\n2/2/2026 0:00,60,8\n2/3/2026 0:00,60,8\n")
+
+    browser = company.browser(company.planner)
+    send(browser, "/capacity/add/", PURCHASE | {"log": file(), "date_order": order, "months": 1})
+    send(browser, "/replays/", {"log": file(), "date_order": order, "days": 2})
+    assert answer_next(timezone.now) and play_next(timezone.now)
+    assert CapacityPlan.objects.get().answer["demand"]["days"] == days
+    assert Replay.objects.get().answer["jobs"] == (2 if order == "month" else 1)
