@@ -14,7 +14,7 @@ from billing.selectors.invoices import candidate_runs, decision_on
 from billing.states import Flag, LineKind, Status
 from core.currency_codes import validate_currency
 from core.dates import local_moment
-from core.models import Team
+from core.models import Installation, Team
 from core.money import exact_text, total
 from core.web.forms import DayField, RecordForm
 from planner.filters import Filter, choice
@@ -89,6 +89,10 @@ class MonthMailForm(RecordForm[MonthMail]):
     @property
     def sends_email(self) -> bool:
         return settings.SENDS_EMAIL
+
+    @property
+    def is_demo(self) -> bool:
+        return Installation.load().is_demo
 
 
 class DecisionForm(forms.Form):

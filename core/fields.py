@@ -103,7 +103,15 @@ class CodeListField(ListField):
 
 
 class EmailListField(ListField):
+    """Also takes `Ann Lee <ann@example.org>`. Addresses that differ only in capitals count as one."""
+
     MOST_ITEMS = 50
+    NAMED_ADDRESS = re.compile(r'(?:^|(?<=[,;\n]))(?: *"[^"]*")?[^,;\n<>@"]*<([^<>]*)>')
+
+    def to_python(self, value: Any) -> list[Any]:
+        if isinstance(value, str):
+            value = self.NAMED_ADDRESS.sub(r"\1", value)
+        return sorted({each.lower(): each for each in super().to_python(value)}.values())
 
     def item(self, value: object) -> str:
         EmailValidator(f"“{str(value)[:60]}” is not an e-mail address.")(

@@ -11,7 +11,7 @@ from billing.reports.base import ReportResult
 from billing.reports.month.report import MonthReport
 from core.errors import Conflict
 from core.exports import sections_xlsx
-from core.models import Delivery, Role, User
+from core.models import Delivery, Installation, Role, User
 from core.report_sections import Section
 from core.services import audit
 
@@ -27,6 +27,8 @@ def mail_recipients(month: date) -> list[str]:
     if not ClosedMonth.objects.filter(month=month).exists():
         raise Conflict(f"{month:%B %Y} is not closed, so its figures may still change.", code="not_closed")
     if not settings.SENDS_EMAIL:
+        if Installation.load().is_demo:
+            raise Conflict("The demo sends no e-mail.", code="no_email")
         raise Conflict("This installation sends no e-mail. Set EMAIL_URL.", code="no_email")
     if not (recipients := list(MonthMail.load().recipients)):
         raise Conflict(

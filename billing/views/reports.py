@@ -8,6 +8,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from billing.models import MonthMail
 from billing.reports import REPORTS
 from billing.reports.base import MonthField
 from billing.selectors.chargeback import chargeback_of
@@ -69,10 +70,14 @@ def close_month(request: SignedIn) -> str:
         f"{each.label}, {format_money(each.amount, each.currency, 2)}." for each in open_amounts(month)
     ]
     final = "Its figures become final. What is settled later is a correction in the next open month."
+    mailed = count(len(MonthMail.load().recipients), "recipient") if can_mail() else ""
+    if mailed:
+        final += f" The page is sent by e-mail to {mailed}."
     if consequences := [*still_open, *chargeback_gaps(chargeback_of(month, now))]:
         question = f"Close {month:%B %Y}, although this is still open?"
         confirm(request, question, [*consequences, final], button=f"Close {month:%B %Y}")
-    return f"{month_close(month, by=request.user, now=now)} is closed."
+    closed = month_close(month, by=request.user, now=now)
+    return f"{closed} is closed, and on its way to {mailed}." if mailed else f"{closed} is closed."
 
 
 @button(Role.ADMIN)
