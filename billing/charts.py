@@ -116,17 +116,20 @@ def spend_chart(
 
 
 def months_chart(
-    months: Sequence[str], panels: Sequence[Mapping[str, Sequence[Decimal]]], currency: str
+    months: Sequence[str], panels: Mapping[str, Mapping[str, Sequence[Decimal]]], currency: str
 ) -> Chart:
     """Stacks for each month, in panels with scales of their own: own GPUs would dwarf the rent.
 
-    The series `Estimated` is an empty outline.
+    `panels` is by title. The series `Estimated` is an empty outline.
     """
-    panels = [{name: amounts for name, amounts in panel.items() if any(amounts)} for panel in panels]
-    panels = [panel for panel in panels if panel]
+    panels = {
+        title: used
+        for title, panel in panels.items()
+        if (used := {name: amounts for name, amounts in panel.items() if any(amounts)})
+    }
     traces: list[go.Bar] = []
     axes = {}
-    for index, panel in enumerate(panels):
+    for index, (title, panel) in enumerate(panels.items()):
         number = str(index + 1) if index else ""
         for name, amounts in panel.items():
             look: dict[str, Any]
@@ -143,11 +146,19 @@ def months_chart(
             (index + 1) / len(panels) - 0.06 * (len(panels) - 1 - index),
         ]
         axes[f"xaxis{number}"] = label_axis(
-            months, domain=domain, anchor=f"y{number}", range=[-0.5, len(months) - 0.5]
+            months,
+            title={"text": title, "standoff": 6},
+            domain=domain,
+            anchor=f"y{number}",
+            range=[-0.5, len(months) - 0.5],
         )
-        axes[f"yaxis{number}"] = amount_axis("" if index else currency, anchor=f"x{number}", tickformat="~s")
-    margin = COLUMNS_MARGIN | {"l": 56, "r": 12}
-    series = [(name, amounts) for panel in panels for name, amounts in panel.items()]
+        # With SI prefixes, 0.02 would be "20m".
+        ticks = "~s" if any(abs(each) >= 1000 for amounts in panel.values() for each in amounts) else ",~f"
+        axes[f"yaxis{number}"] = amount_axis("" if index else currency, anchor=f"x{number}", tickformat=ticks)
+    margin = COLUMNS_MARGIN | {"l": 56, "r": 12, "b": 52}
+    series = [
+        (f"{title}: {name}", amounts) for title, panel in panels.items() for name, amounts in panel.items()
+    ]
     table = [
         [currency, *months],
         *([name, *(charts.cell(float(each)) for each in amounts)] for name, amounts in series),

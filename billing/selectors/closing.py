@@ -28,7 +28,9 @@ def check_can_close(month: date, now: datetime) -> None:
         raise Conflict(f"The invoice of {stale} waits to be matched again. {advice}", code="stale")
 
 
-def chargeback_gaps(chargeback: Chargeback, payers: PayerFilter | None = None) -> list[str]:
+def chargeback_gaps(
+    chargeback: Chargeback, payers: PayerFilter | None = None, *, with_teamless: bool = True
+) -> list[str]:
     """What is not charged or not converted, of all payers or those that the filter admits."""
 
     def admits(key: ChargebackKey) -> bool:
@@ -45,7 +47,7 @@ def chargeback_gaps(chargeback: Chargeback, payers: PayerFilter | None = None) -
             f"{currency} are in no total. Add one before the month is closed."
         )
     ownerless = defaultdict[str, Decimal](Decimal)
-    for key, amount in () if chargeback.closed else chargeback.rows.items():
+    for key, amount in chargeback.rows.items() if with_teamless and not chargeback.closed else ():
         if key.remainder == Remainder.NO_TEAM and key.for_month == chargeback.month and admits(key):
             ownerless[key.currency] += amount
     gaps += [

@@ -76,9 +76,11 @@ def _disputes(month: date, now: datetime) -> Iterator[DisputeLine]:
     disputes = list(all_disputes().filter(month__in=[month, *corrected_in(month, closed)]).order_by("pk"))
     factors = factors_for(month, ((each.month, each.currency) for each in disputes), now)
     shown: dict[int, Decimal] = {}  # By dispute, the recovered amount that earlier months show.
-    for summary in (closed[earlier].summary for earlier in corrected_in(month, closed) if disputes):
+    was_open: dict[int, bool] = {}  # In the last month that shows it.
+    for summary in (closed[earlier].summary for earlier in sorted(corrected_in(month, closed)) if disputes):
         for line in msgspec.convert(summary["disputes"], list[DisputeLine]) if summary else ():
             shown[line.id] = shown.get(line.id, ZERO) + line.recovered
+            was_open[line.id] = bool(line.outstanding)
     last_closing = closed[month - MONTH].closed_at if month - MONTH in closed else None
     for dispute in disputes:
         is_new = dispute.pk not in shown
@@ -87,7 +89,7 @@ def _disputes(month: date, now: datetime) -> Iterator[DisputeLine]:
             continue  # It belongs to a month that was closed without a summary.
         claimed = to_cents(dispute.amount) if is_new else ZERO
         recovered = to_cents(dispute.recovered) - shown.get(dispute.pk, ZERO)
-        if claimed or recovered or dispute.outstanding:
+        if claimed or recovered or dispute.outstanding or was_open.get(dispute.pk):
             what = (dispute.provider.name, dispute.label, dispute.month, DisputeState(dispute.state).value)
             money = (dispute.currency, factors.get((dispute.month, dispute.currency)))
             yield DisputeLine(dispute.pk, *what, *money, claimed, recovered, to_cents(dispute.outstanding))

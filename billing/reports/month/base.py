@@ -31,15 +31,18 @@ class PagePart:
 
 
 class MonthFacts:
-    def __init__(self, month: date, user: User, now: datetime) -> None:
+    """`part` narrows the rows behind a table to those behind one of its lines."""
+
+    def __init__(self, month: date, user: User, now: datetime, part: str = "") -> None:
         self.month = month
+        self.part = part
         self.user = user
         self.now = now
         self.currency = Installation.load().currency
         self.chargeback = chargeback_of(month, now)
         self.summary = summary_of(self.chargeback, now)
         self.spend = self.visible(self.summary.spend)
-        self._teams = dict(Team.objects.values_list("pk", "name"))
+        self._teams = Team.objects.in_bulk()
 
     @property
     def is_recorded(self) -> bool:
@@ -61,7 +64,15 @@ class MonthFacts:
         return MonthSpend(lines, [line for line in spend.rents if self.sees(line.team_id)])
 
     def team(self, team_id: int | None) -> str:
-        return self._teams.get(team_id, "A deleted team") if team_id else UNALLOCATED
+        if not team_id:
+            return UNALLOCATED
+        return self._teams[team_id].name if team_id in self._teams else "A deleted team"
+
+    def team_link(self, team_id: int) -> str:
+        return self.link("chargeback", team=self._teams[team_id].slug) if team_id in self._teams else ""
+
+    def titled(self, title: str, parts: Mapping[str, str]) -> str:
+        return f"{title}: {parts[self.part]}" if self.part in parts else title
 
     def money(self, amount: Decimal) -> str:
         return format_money(amount, self.currency)

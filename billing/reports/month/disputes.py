@@ -30,15 +30,16 @@ def disputes_part(facts: MonthFacts) -> PagePart:
     rows = [{"invoice": name, "url": link, **sums(part, *AMOUNTS)} for name, part in sorted(groups.items())]
     totals = [{"invoice": "Total", **sums(rows, *AMOUNTS)}]
     columns = [Column("invoice", "Invoice"), *(whole(key, label) for key, label in AMOUNTS.items())]
-    about = "With what has changed in those of closed months."
+    about = "On this month's invoices, and changes to the disputes of closed months."
     if any(line.factor is None for line in lines):
         about += " Those without an exchange rate are left out."
     rows = largest(rows, "invoice", *AMOUNTS)
     section = facts.section("disputes", "Disputes", about, columns, rows, totals=totals, url=link)
     claims = [_claim(line, facts.user.is_planner) for line in lines]
     about = "In each invoice's currency. What an earlier month has shown is not repeated."
+    more = {"totals": [totals[0] | {"machine": f"Total in {facts.currency}"}], "is_whole": True}
     return PagePart(
-        [], [section], [facts.section("claims", "Disputed machines", about, COLUMNS, claims, is_whole=True)]
+        [], [section], [facts.section("claims", "Disputed machines", about, COLUMNS, claims, **more)]
     )
 
 

@@ -10,9 +10,10 @@ from billing.reports.base import MonthField, ReportForm, ReportResult
 from billing.reports.forecast import outlook_section
 from billing.reports.month.base import MonthFacts
 from billing.reports.month.disputes import disputes_part
-from billing.reports.month.jobs import job_rows, jobs_part
-from billing.reports.month.spend import spend_details, spend_part
-from billing.reports.month.use import use_part
+from billing.reports.month.jobs import JOB_PARTS, job_rows, jobs_part
+from billing.reports.month.spend import CHARGE_PARTS, spend_details, spend_part
+from billing.reports.month.unallocated import not_spend_note, unallocated_note
+from billing.reports.month.use import IDLE_PARTS, use_part
 from billing.selectors.chargeback import MONTH
 from billing.selectors.closing import chargeback_gaps
 from billing.selectors.forecast import forecasts
@@ -22,7 +23,8 @@ from core.models import Installation
 from core.report_sections import Section
 from core.text import listing
 
-ROWS = ("charges", "budgets", "pools", "idle", "jobs", "claims")
+ROWS = ("charges", "budgets", "pools", "idle", "jobs", "claims", "unallocated")
+PARTS = {"charges": CHARGE_PARTS, "idle": IDLE_PARTS, "jobs": JOB_PARTS}
 # The page has two columns, and the wider tables go to the left.
 ORDER = (
     *("spend", "months", "teams", "projects", "waiting", "rates"),
@@ -41,6 +43,7 @@ class MonthReport(ReportForm):
         label="Only the rows behind a figure",
         error_messages={"invalid_choice": f"Choose {listing(list(ROWS), 'or')}."},
     )
+    part = forms.CharField(required=False, label="Only a part of those rows")
 
     def defaults(self) -> dict[str, Any]:
         return {"month": f"{self.today - MONTH:%Y-%m}"}
@@ -55,9 +58,18 @@ class MonthReport(ReportForm):
             raise ValidationError(f"{month:%B %Y} has not begun.")
         return month
 
+    def clean_part(self) -> str:
+        part: str = self.cleaned_data["part"]
+        known = list(PARTS.get(self.cleaned_data.get("rows", ""), ()))
+        if part and not known:
+            raise ValidationError(f"Only the rows {listing(list(PARTS))} have parts.")
+        if part and part not in known:
+            raise ValidationError(f"Choose {listing(known, 'or')}.")
+        return part
+
     def compute(self) -> ReportResult:
         month, only = self.cleaned_data["month"], self.cleaned_data["rows"]
-        facts = MonthFacts(month, self.user, self.now)
+        facts = MonthFacts(month, self.user, self.now, self.cleaned_data["part"])
         result = ReportResult([], notes=self._notes(facts), is_closed=bool(facts.chargeback.closed))
         if only == "jobs":  # There may be tens of thousands, so they are listed only when asked for.
             return replace(result, sections=[job_rows(facts)])
@@ -108,4 +120,5 @@ class MonthReport(ReportForm):
         if waiting and not closed:
             notes.append(f"Not invoiced in full yet: {listing(sorted(waiting))}.")
         gaps = replace(facts.chargeback, assumed={})  # The page has a column for those.
-        return notes + chargeback_gaps(gaps, PayerFilter(self.user))
+        notes += [*unallocated_note(facts), *not_spend_note(facts)]
+        return notes + chargeback_gaps(gaps, PayerFilter(self.user), with_teamless=False)

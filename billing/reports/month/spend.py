@@ -19,6 +19,7 @@ from billing.reports.month.base import (
     sums,
     whole,
 )
+from billing.reports.month.unallocated import unallocated_rows
 from billing.selectors.chargeback import MONTH
 from billing.selectors.month_spend import (
     CORRECTIONS,
@@ -32,22 +33,19 @@ from billing.selectors.month_spend import (
 )
 from billing.selectors.month_summary import first_month, spend_of
 from billing.selectors.payers import NO_PROJECT
-from billing.states import Remainder
 from core.money import ZERO, format_rate, total
 from core.report_sections import Column, Figure, Section
 
 MONTHS_BEFORE = 5
 AMOUNTS = {"confirmed": "Confirmed", "uninvoiced": "Not invoiced", "assumed": "Assumed", "total": "Total"}
 ONLY_IF_USED = (UNSPLIT, OTHER, CORRECTIONS)
-NOT_SPEND = {
-    Remainder.OUTSIDE: "outside gpuplan",
-    Remainder.PREPAID: "of fees paid in advance, less their amortization",
-}
+RENTED = "rented"
+CHARGE_PARTS = PURCHASES | {RENTED: "Rented by teams"}
 
 
 def spend_details(facts: MonthFacts) -> list[Section]:
     """The part's details alone, which need no earlier month."""
-    return [_charges(facts), _teams(facts)]
+    return [_charges(facts), _teams(facts), *unallocated_rows(facts)]
 
 
 def spend_part(facts: MonthFacts) -> PagePart:
@@ -99,7 +97,9 @@ def _spend_figures(facts: MonthFacts, before: MonthSpend | None) -> list[Figure]
     now = _amounts(facts.spend.lines)
     hint = "Invoices, and own GPUs at their internal rates"
     if before and before.lines:
-        hint = f"{facts.month - MONTH:%B}: {facts.money(_amounts(before.lines)['confirmed'])}"
+        hint = (
+            f"All of {facts.month - MONTH:%B}: {facts.money(_amounts(before.lines)['confirmed'])} confirmed"
+        )
     parts = f"{facts.money(now['uninvoiced'])} not invoiced, {facts.money(now['assumed'])} assumed"
     link = facts.link(rows="charges")
     return [
@@ -130,7 +130,7 @@ def _budget_figure(facts: MonthFacts) -> Figure:
 
 
 def _rate_figure(facts: MonthFacts, rates: Section) -> Figure:
-    (row,) = rates.totals
+    row = rates.totals[0]
     rate = "–" if row["rate"] is None else format_rate(round(row["rate"], 2), facts.currency)
     hint = (
         f"Over {row['gpu_hours']:,.0f} confirmed GPU hours" if row["gpu_hours"] else "No confirmed GPU hours"
@@ -141,21 +141,28 @@ def _rate_figure(facts: MonthFacts, rates: Section) -> Figure:
 def _by_purchase(facts: MonthFacts, before: MonthSpend | None) -> Section:
     link = facts.link(rows="charges")
     rows = [
-        {"purchase": PURCHASES[each], "url": link, "before": before and _of(before, each)["total"]}
+        {"purchase": PURCHASES[each], "url": facts.link(rows="charges", part=each)}
+        | {"before": before and _of(before, each)["total"]}
         | _of(facts.spend, each)
         for each in _purchases(filter(None, [facts.spend, before]))
     ]
     columns = [Column("purchase", "Bought as"), *(whole(key, label) for key, label in AMOUNTS.items())]
-    columns += [whole("before", f"{facts.month - MONTH:%B}")] if before else []
+    columns += [whole("before", f"{facts.month - MONTH:%b} total")] if before else []
     totals = [{"purchase": "Total", **sums(rows, *AMOUNTS, "before")}]
     about = "Not invoiced: estimated from the quotes. Assumed: nobody has confirmed the runs."
     return facts.section("spend", "Spend", about, columns, rows, totals=totals, url=link)
 
 
+def _is_in(line: SpendLine, part: str) -> bool:
+    if part == RENTED:
+        return bool(line.team_id) and line.purchase not in (OWN, CORRECTIONS)
+    return part in ("", line.purchase)
+
+
 def _charges(facts: MonthFacts) -> Section:
     order = list(PURCHASES)
     lines = sorted(
-        facts.spend.lines,
+        (line for line in facts.spend.lines if _is_in(line, facts.part)),
         key=lambda line: (order.index(line.purchase), line.provider, facts.team(line.team_id)),
     )
     rows = [
@@ -165,16 +172,11 @@ def _charges(facts: MonthFacts) -> Section:
     ]
     columns = [Column("purchase", "Bought as"), Column("provider", "Provider"), Column("team", "Team")]
     columns += [Column(key, label, "money") for key, label in AMOUNTS.items()]
-    apart = defaultdict[str, Decimal](Decimal)
-    for key, amount in facts.chargeback.converted.items():
-        if facts.sees(key.team_id):
-            apart[key.remainder] += amount
     about = "The confirmed amounts are the chargeback's."
-    if also := [f"{facts.money(apart[name])} {words}" for name, words in NOT_SPEND.items() if apart[name]]:
-        about += f" Its total also has {', and '.join(also)}."
     totals = [{"purchase": "Total", **_amounts(lines)}]
     more = {"totals": totals, "is_whole": True, "url": facts.link("chargeback")}
-    return facts.section("charges", "Spend by provider and team", about, columns, rows, **more)
+    title = facts.titled("Spend by provider and team", CHARGE_PARTS)
+    return facts.section("charges", title, about, columns, rows, **more)
 
 
 def _months(facts: MonthFacts, months: dict[date, MonthSpend]) -> Section:
@@ -189,19 +191,23 @@ def _months(facts: MonthFacts, months: dict[date, MonthSpend]) -> Section:
     series = {purchase: PURCHASES[purchase] for purchase in purchases}
     own = [_of(spend, OWN)["estimated"] for spend in months.values()]
     rented = {label: [row[key] for row in rows] for key, label in series.items()}
-    panels = [
-        {PURCHASES[OWN]: rented.pop(PURCHASES[OWN]), "Estimated": own},
-        rented | {"Estimated": [row["estimated"] - part for row, part in zip(rows, own, strict=True)]},
-    ]
+    others = [row["estimated"] - part for row, part in zip(rows, own, strict=True)]
+    panels = {
+        "Own GPUs": {PURCHASES[OWN]: rented.pop(PURCHASES[OWN]), "Estimated": own},
+        "Rented and other": rented | {"Estimated": others},
+    }
     chart = months_chart([f"{month:%b}" for month in months], panels, facts.currency)
     amounts = series | {
         "confirmed": "Confirmed",
         "estimated": "Estimated",
         "rent": "Rent",
-        "budget": "Budget",
+        "budget": "Rent budget",
     }
     columns = [Column("month", "Month", "month"), *(whole(key, label) for key, label in amounts.items())]
-    about = "Confirmed amounts, by how they were bought. Rent is that of teams with a budget, at the quotes."
+    about = (
+        "Confirmed amounts, by how they were bought. "
+        "Rent is what counts against the teams' budgets: their runs at the quotes, not the invoices."
+    )
     return facts.section("months", "Month by month", about, columns, rows, chart=chart)
 
 
@@ -218,14 +224,20 @@ def _teams(facts: MonthFacts) -> Section:
         row = {"team": facts.team(team_id), "gpu_hours": used.get(team_id), **_amounts(lines[team_id])}
         if rent := rents.get(team_id):
             row |= {"rent": rent.rent, "budget": rent.budget}
-        rows.append({"rent": None, "budget": None, "url": facts.link("chargeback")} | row)
+        rows.append({"rent": None, "budget": None, "url": facts.team_link(team_id)} | row)
     rows.sort(key=lambda row: (-row["total"], row["team"]))
     totals = [{"team": "All teams", **sums(rows, "gpu_hours", "confirmed", "estimated", "rent", "budget")}]
+    budgeted = _budgeted(facts.spend.rents)
+    if budgeted["budget"] is not None and budgeted["rent"] != totals[0]["rent"]:
+        totals.insert(0, {"team": "Teams with a budget", **budgeted})
     if lines[None]:
-        totals.append({"team": facts.team(None), **_amounts(lines[None])})
+        totals += [
+            {"team": facts.team(None), "url": facts.link(rows="unallocated"), **_amounts(lines[None])},
+            {"team": "Total", **_amounts(facts.spend.lines)},
+        ]
     columns = [Column("team", "Team"), hours("gpu_hours"), whole("confirmed", "Confirmed")]
     columns += [whole("estimated", "Estimated"), whole("rent", "Rent"), whole("budget", "Budget")]
-    about = "Rent is counted as budgets count it, assumed runs too."
+    about = "The budget is for rent alone: rented runs at their quotes, assumed ones too."
     return facts.section(
         "budgets", "Teams and budgets", about, columns, rows, totals=totals, url=facts.link("chargeback")
     )
@@ -247,13 +259,14 @@ def _projects(facts: MonthFacts) -> Section:
         }
         for project in sorted({*amounts, *used}, key=lambda project: (-amounts[project], project))
     }
-    totals = [rows.pop("")] if "" in rows else []
+    totals = [{"project": "All teams", **sums(rows.values(), "gpu_hours", "confirmed")}]
+    unnamed = [rows.pop("")] if "" in rows else []
     named = [
         row | {"url": facts.link("chargeback", by="project", project=name)} for name, row in rows.items()
     ]
     columns = [Column("project", "Project"), hours("gpu_hours"), whole("confirmed", "Confirmed")]
     more = {"totals": totals, "url": facts.link("chargeback", by="project")}
-    shown = largest(named, "project", "gpu_hours", "confirmed")
+    shown = [*largest(named, "project", "gpu_hours", "confirmed"), *unnamed]
     return facts.section(
         "projects", "Largest projects", "Over all teams that work on them.", columns, shown, **more
     )
@@ -275,15 +288,29 @@ def _rates(facts: MonthFacts) -> Section:
     own = total(line.confirmed for line in lines if line.purchase == OWN)
     unallocated = total(line.confirmed for line in lines if not line.team_id)
     spent = total(line.confirmed for line in lines)
-    rows = [row("Own", own_hours, own, has_rate=True), row("Rented", rented_hours, spent - own - unallocated)]
-    rows += [row("Unallocated", ZERO, unallocated)] if unallocated else []
+    corrections = [line for line in facts.spend.lines if line.purchase == CORRECTIONS]
+    rows = [
+        row("Own", own_hours, own, has_rate=True) | {"url": facts.link(rows="charges", part=OWN)},
+        row("Rented", rented_hours, spent - own - unallocated)
+        | {"url": facts.link(rows="charges", part=RENTED)},
+    ]
+    if unallocated:
+        is_corrected = any(not line.team_id for line in corrections)
+        label = "Unallocated, before corrections" if is_corrected else "Unallocated"
+        rows.append(row(label, ZERO, unallocated) | {"url": facts.link(rows="unallocated")})
     columns = [
         Column("source", "GPUs"),
         hours("gpu_hours"),
         whole("confirmed", "Confirmed"),
         Column("rate", "Per GPU hour", "rate", is_rounded=True),
     ]
-    about = "For the hours that jobs held, over all GPU types, without corrections."
+    about = "For the hours that jobs held, over all GPU types."
     totals = [row("All", own_hours + rented_hours, spent)]
-    rows = [each | {"url": link} for each in rows]
+    if corrections:  # They are for other months' hours, so they are in no rate.
+        corrected = _amounts(corrections)["confirmed"]
+        url = facts.link(rows="charges", part=CORRECTIONS)
+        totals += [
+            {"source": PURCHASES[CORRECTIONS], "confirmed": corrected, "url": url},
+            {"source": "Total", "confirmed": spent + corrected},
+        ]
     return facts.section("rates", "Cost per GPU hour", about, columns, rows, totals=totals, url=link)

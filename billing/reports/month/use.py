@@ -19,11 +19,13 @@ from billing.reports.month.base import (
 from billing.selectors.month_use import MonthUse
 from billing.states import Part
 from core.report_sections import Column, Figure, Section
+from core.text import count
 
 NO_JOB = "Own GPUs without a job"
 IN_JOBS = "Idle inside jobs"
 UNUSED = "Unused commitments"
 NO_RUN = "Rented but idle"
+IDLE_PARTS = {"no_job": NO_JOB, "in_jobs": IN_JOBS, "unused": UNUSED, "no_run": NO_RUN}
 POOL_HOURS = {
     "owned": "Owned",
     "allocated": "Allocated",
@@ -68,7 +70,7 @@ def _idle_figure(facts: MonthFacts, idle: Section) -> Figure:
     if idle_hours := idle.totals[0]["gpu_hours"]:
         hint = f"Estimated, for {hours('gpu_hours').shown(idle_hours, facts.currency)} GPU hours"
     if unpriced := sum(row["gpu_hours"] or 0 for row in idle.rows if row["cost"] is None):
-        hint = f"{unpriced:,.0f} idle GPU hours have no price"
+        hint = f"{count(max(1, round(unpriced)), 'idle GPU hour')} without a price"
     return Figure(
         "Cost of idleness", "–" if cost is None else facts.money(cost), hint, facts.link(rows=idle.name)
     )
@@ -124,23 +126,26 @@ def _idle_lines(facts: MonthFacts, use: MonthUse) -> Iterator[Row]:
 
 def _idle_rows(facts: MonthFacts, use: MonthUse) -> Section:
     rows = list(_idle_lines(facts, use))
+    if facts.part in IDLE_PARTS:
+        rows = [row for row in rows if row["cause"] == IDLE_PARTS[facts.part]]
     columns = [
         Column("what", "What"),
         Column("cause", "Cause"),
         Column("gpu_hours", "GPU hours", "number"),
         Column("cost", "Cost", "money"),
     ]
-    about = "Own GPUs count at their idle costs. Those without a job are in no spend."
+    about = "Own GPUs count at their idle costs. Only those without a job are not also in the spend."
     totals = [{"what": "Total", **sums(rows, "gpu_hours", "cost")}]
-    return facts.section("idle", "Idle hours", about, columns, rows, totals=totals, is_whole=True)
+    title = facts.titled("Idle hours", IDLE_PARTS)
+    return facts.section("idle", title, about, columns, rows, totals=totals, is_whole=True)
 
 
 def _by_cause(facts: MonthFacts, idle: Section) -> Section:
-    link, causes = facts.link(rows=idle.name), defaultdict(list)
-    for row in idle.rows:
-        causes[row["cause"]].append(row)
+    link = facts.link(rows=idle.name)
     rows = [
-        {"cause": cause, "url": link, **sums(part, "gpu_hours", "cost")} for cause, part in causes.items()
+        {"cause": cause, "url": facts.link(rows=idle.name, part=name), **sums(part, "gpu_hours", "cost")}
+        for name, cause in IDLE_PARTS.items()
+        if (part := [row for row in idle.rows if row["cause"] == cause])
     ]
     columns = [Column("cause", "Cause"), hours("gpu_hours"), whole("cost", "Cost")]
     totals = [{**idle.totals[0], "cause": "Total"}]
@@ -148,7 +153,8 @@ def _by_cause(facts: MonthFacts, idle: Section) -> Section:
 
 
 def _commitments(facts: MonthFacts, use: MonthUse) -> Section:
-    link = reverse("commitment-list") if facts.user.is_planner else facts.link(rows="idle")
+    unused = facts.link(rows="idle", part="unused")
+    link = reverse("commitment-list") if facts.user.is_planner else unused
     rows: list[Row] = [
         {
             "commitment": each.name,
@@ -176,4 +182,4 @@ def _commitments(facts: MonthFacts, use: MonthUse) -> Section:
         about += (
             f" No run or invoice tells of {unknown:,.0f} GPU hours, so they count as neither used nor unused."
         )
-    return facts.section("commitments", "Commitments", about, columns, rows, url=facts.link(rows="idle"))
+    return facts.section("commitments", "Commitments", about, columns, rows, url=unused)

@@ -99,9 +99,12 @@ def test_the_figures_are_those_worked_out_by_hand(february):
         ("Language", "88.00", "168.00", "24.00", "96.00", "100.00"),
         ("Vision", "40.00", "48.00", "24.00", "55.20", "50.00"),
     ]
-    assert picked(found["projects"], "project", "gpu_hours", "confirmed") == [("=atlas", "88.00", "168.00")]
+    assert picked(found["projects"], "project", "gpu_hours", "confirmed") == [
+        ("=atlas", "88.00", "168.00"),
+        ("No project", "40.00", "48.00"),
+    ]
     assert figures(february) == {
-        "Confirmed spend": ("€226", "January: €12.00"),
+        "Confirmed spend": ("€226", "All of January: €12.00 confirmed"),
         "Estimated, in addition": ("€48.00", "€24.00 not invoiced, €24.00 assumed"),
         "Rent against budget": ("100.8\u202f%", "€151 of €150; 1 over budget"),
         "Cost per GPU hour": ("€1.77", "Over 128 confirmed GPU hours"),
@@ -127,7 +130,7 @@ def test_it_agrees_with_the_chargeback_the_spend_report_and_the_forecast(februar
         charged, "rented_hours"
     )
     project = tables(february, report="chargeback", by="project", project="=atlas")["totals"]
-    assert summed(found["projects"], "confirmed") == summed(project, "total")
+    assert Decimal(found["projects"][0]["confirmed"]) == summed(project, "total")
     days = {"first": "2026-02-01", "last": "2026-02-28", "step": "month"}
     by_purchase = {row["group"]: row for row in tables(february, "", "spend", **days)["spend"]}
     for name, column in {"On demand": "invoiced", "Spot": "invoiced", "Own": "run"}.items():
@@ -283,14 +286,15 @@ def test_a_viewer_can_follow_every_link_and_a_lead_sees_only_their_team(february
                 for each in dict.fromkeys(map(unescape, found))
                 if each not in links and "xlsx" not in each
             ]
-    assert {"charges", "budgets", "pools", "idle", "jobs", "claims"} == set(
+    assert {"charges", "budgets", "pools", "idle", "jobs", "claims", "unallocated"} == set(
         re.findall(r"rows=(\w+)", " ".join(links))
     )
 
     found = tables(february, user=company.lead)
     assert summed(found["spend"], "confirmed") == 168
     assert not re.search("Vision|Deal|Unallocated|42968", str(found))
-    assert tables(february, user=company.lead, rows="claims") == {}
+    for rows in ("claims", "unallocated"):
+        assert tables(february, user=company.lead, rows=rows) == {}
     assert {row["team"] for row in tables(february, user=company.lead, rows="jobs")["jobs"]} == {"Language"}
 
 
@@ -343,5 +347,7 @@ def test_an_empty_month_says_what_fills_it_and_a_bad_one_is_refused(books):
         "month=2026-04": "has not begun",
         "month=x": "2026-03.",
         "rows=x": "Choose charges",
+        "rows=idle&part=spot": "Choose no_job",
+        "part=spot": "have parts",
     }.items():
         assert error in browser.get(f"/reports/month/?{query}").text
