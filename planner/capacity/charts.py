@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import date
 from itertools import accumulate
 from typing import Any
@@ -17,16 +16,8 @@ from core.charts import (
     label_axis,
     pattern,
 )
-from planner.capacity.wording import month_name
 
 Json = dict[str, Any]
-GPU_COLUMNS = {
-    "own_gpus": "Own GPUs",
-    "committed_gpus": "Committed GPUs",
-    "rented_gpus": "Rented, mean",
-    "mean_gpus": "Mean demand",
-    "peak_gpus": "Peak demand",
-}
 SHADES = {
     "Own": (colour("buy-own"), ""),
     "Committed": (PALETTE[3], "\\"),
@@ -63,7 +54,8 @@ def _chart(name: str, traces: list[Any], monthly: list[Json], unit: str) -> Char
         **FIXED_LEGEND,
     )
     drawing.update_traces(customdata=labels, hovertemplate="%{customdata}: %{y:,.0f}")
-    return Chart(name, drawing)
+    rows = zip(labels, *([cell(value) for value in trace.y] for trace in traces), strict=True)
+    return Chart(name, drawing, [["Month", *(trace.name for trace in traces)], *rows])
 
 
 def cost_chart(answer: Json) -> Chart:
@@ -80,9 +72,7 @@ def fleet_chart(answer: Json) -> Chart:
         _line("Peak demand", [row["peak_gpus"] for row in monthly], "dot"),
     ]
     bars = _bars(monthly, ("own_gpus", "committed_gpus", "rented_gpus"))
-    rows = ([month_name(row["month"]), *(cell(row[key]) for key in GPU_COLUMNS)] for row in monthly)
-    chart = _chart("capacity-fleet", [*bars, *lines], monthly, "GPUs")
-    return replace(chart, table=[["Month", *GPU_COLUMNS.values()], *rows])
+    return _chart("capacity-fleet", [*bars, *lines], monthly, "GPUs")
 
 
 def payback_chart(answer: Json) -> Chart:

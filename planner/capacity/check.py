@@ -142,12 +142,12 @@ def play(
 
 
 def _delay_cost(played: SimulatedJob, market: Market, end: Instant) -> float:
-    """The price of ending later than on the demand's GPUs at once. A wait for faster ones can be free."""
+    """The price of its wait, less the time that faster GPUs than the demand's have made up for."""
     usual = played.job.num_gpus * market.speed / HOUR
     pace = next((run.work_per_second for run in played.runs if run.end >= end), usual)
     finish = played.finish or end + (played.true_work - played.work_by(end)) / pace
     delay = max(0, finish - played.job.release - played.true_work / usual)
-    return delay * played.price_of_waiting(market.empty.rules)
+    return min(delay, played.wait_by(end)) * played.price_of_waiting(market.empty.rules)
 
 
 def _simulated(market: Market, sizes: Sizes, week: Week, rent_level: float) -> SimulatedFleet:

@@ -11,7 +11,6 @@ from core.money import format_money
 from core.report_sections import Column, Figure, Section
 from core.text import count, duration
 from planner.capacity import wording
-from planner.capacity.charts import GPU_COLUMNS
 from planner.capacity.forms import LISTS, QuestionForm
 from planner.models import CapacityPlan
 
@@ -29,6 +28,13 @@ SERVICE = [
     Column("mean_wait_hours", "Mean wait, h", "number"),
     Column("missed_share", "Deadlines missed, %", "percent"),
 ]
+GPU_COLUMNS = {
+    "own_gpus": "Own GPUs",
+    "committed_gpus": "Committed GPUs",
+    "rented_gpus": "Rented, mean",
+    "mean_gpus": "Mean demand",
+    "peak_gpus": "Peak demand",
+}
 STEP_COLUMNS = [
     Column("month", "When", "month"),
     Column("action", "Step"),

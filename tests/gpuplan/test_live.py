@@ -171,7 +171,7 @@ def test_a_planner_changes_the_demos_capacity_plan_and_watches_it_finish(demo, p
         page.get_by_role("button", name=f"Remove this {noun}").click()
     page.get_by_role("button", name="Add a purchase").click()
     page.get_by_label("GPU type").select_option("H100")
-    page.get_by_label("Price per GPU").fill("20000")
+    page.get_by_label("Price per GPU", exact=True).fill("20000")
     page.get_by_label("Job log").set_input_files(path)
     for label, value in {"Own GPUs": "0", "Growth of demand": "0"}.items():
         page.get_by_label(label).fill(value)
