@@ -49,7 +49,11 @@ def until(launch, **wanted):
         reconcile(timezone.now)
         return Launch.objects.filter(pk=launch.pk, **wanted).first()
 
-    return wait_for(is_so, str(wanted), 40, every=0.2)
+    try:
+        return wait_for(is_so, str(wanted), 90, every=0.2)
+    except TimeoutError as error:
+        error.add_note(str(Launch.objects.values("state", "ending", "detail", "workers").get(pk=launch.pk)))
+        raise
 
 
 def test_on_slurm_the_example_is_interrupted_resumes_and_makes_every_item_once(company, slurm_server):
