@@ -77,19 +77,26 @@ def checked_candidates(
     forecast: Forecast, weeks: Sequence[Week], checker: Checker, on_progress: Progress
 ) -> list[Candidate]:
     """The model's best plan comes first. Going on as now is among them."""
-    found: dict[Steps, Candidate] = {}
+    corrections: dict[Steps, Correction] = {}
 
-    def add(number: int, correction: Correction, steps: Steps | None = None) -> Check:
+    def propose(correction: Correction, steps: Steps | None = None) -> Steps:
         steps = best_steps(correction.of(forecast)) if steps is None else steps
-        check = checker.check(forecast, steps, weeks, part_of(on_progress, number / 4, (number + 1) / 4))
-        found.setdefault(steps, Candidate(steps, forecast.costs(steps), check, correction))
-        return check
+        corrections.setdefault(steps, correction)
+        checker.begin(forecast, steps, weeks)
+        return steps
 
-    usable = add(0, UNCORRECTED).usable_share
-    add(1, CHEAP_RENT)
-    add(2, Correction(usable_share=usable) if usable <= 1 - NOTABLE_GAPS else DEAR_RENT)
-    add(3, CHEAP_RENT, forecast.as_now)
-    return list(found.values())
+    first = propose(UNCORRECTED)
+    propose(CHEAP_RENT)
+    checker.begin(forecast, forecast.as_now, weeks)
+    usable = checker.check(forecast, first, weeks, part_of(on_progress, 0, 0.25)).usable_share
+    propose(Correction(usable_share=usable) if usable <= 1 - NOTABLE_GAPS else DEAR_RENT)
+    propose(CHEAP_RENT, forecast.as_now)
+    candidates = []
+    for number, (steps, correction) in enumerate(corrections.items()):
+        show = part_of(on_progress, max(1, number) / 4, (number + 1) / 4)
+        check = checker.check(forecast, steps, weeks, show)
+        candidates.append(Candidate(steps, forecast.costs(steps), check, correction))
+    return candidates
 
 
 def advised(candidates: Sequence[Candidate]) -> Candidate:

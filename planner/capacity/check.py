@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -70,24 +71,28 @@ class Check:
 class Checker:
     """Plans often have the same fleet in a month, so each week is played once on each."""
 
-    def __init__(self) -> None:
-        self._played: dict[object, Played] = {}
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._plays = executor, dict[object, Future[Played]]()
+
+    def begin(self, forecast: Forecast, steps: Steps, weeks: Sequence[Week]) -> list[Future[Played]]:
+        """Start the plays that `check` will wait for."""
+        plays = []
+        for week in weeks:
+            sizes, level = sizes_in(forecast, steps, week.month), forecast.rent_level(week.month)
+            jobs = tuple((each.submit, each.seconds, each.gpus) for each in week.arrivals)
+            key = (week.start, jobs, level, tuple((pool.id, gpus) for pool, gpus in sizes))
+            if key not in self._plays:
+                self._plays[key] = self._executor.submit(play, forecast.market, sizes, week, level)
+            plays.append(self._plays[key])
+        return plays
 
     def check(
         self, forecast: Forecast, steps: Steps, weeks: Sequence[Week], on_progress: Callable[[float], object]
     ) -> Check:
         played = []
-        for number, week in enumerate(weeks):
-            sizes, level = sizes_in(forecast, steps, week.month), forecast.rent_level(week.month)
-            jobs = tuple((each.submit, each.seconds, each.gpus) for each in week.arrivals)
-            key = (week.start, jobs, level, tuple((pool.id, gpus) for pool, gpus in sizes))
-
-            def show(share: float, done: int = number) -> None:
-                on_progress((done + share) / len(weeks))
-
-            if key not in self._played:
-                self._played[key] = play(forecast.market, sizes, week, level, show)
-            played.append(self._played[key])
+        for future in self.begin(forecast, steps, weeks):
+            played.append(future.result())
+            on_progress(len(played) / len(weeks))
         return Check(played, forecast.question.months)
 
 
@@ -105,18 +110,10 @@ def sizes_in(forecast: Forecast, steps: Steps, month: int) -> Sizes:
     return [(pools[pk], gpus[pk]) for pk in sorted(pools) if gpus[pk] > 0]
 
 
-def play(
-    market: Market,
-    sizes: Sizes,
-    week: Week,
-    rent_level: float = 1,
-    on_progress: Callable[[float], object] = lambda share: None,
-) -> Played:
+def play(market: Market, sizes: Sizes, week: Week, rent_level: float = 1) -> Played:
     start, hours = market.empty.now, week.seconds / HOUR
     end, simulated = start + week.seconds, _simulated(market, sizes, week, rent_level)
-    jobs = play_live(
-        simulated, week.arrivals, until=end, on_progress=lambda now: on_progress((now - start) / week.seconds)
-    )
+    jobs = play_live(simulated, week.arrivals, until=end)
     curve = LoadCurve.of(*loads_of(week.arrivals, week.seconds))
     capacity = sum(market.capacity_of(pool, gpus) for pool, gpus in sizes)
     model_rent, with_less = market.hourly_rent(curve, np.array([capacity, capacity - 1])) * rent_level

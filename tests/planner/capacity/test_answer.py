@@ -164,3 +164,9 @@ def test_a_resale_above_all_costs_is_told_as_such(company):
     assert made["best"]["total_cost"] == 8 * 3 * 730 - 128 * 5000
     assert "costs −€622,480, after the resale, which is €809,360 less" in made["verdict"][0]
     assert any("counts at €2.00 an hour" in note for note in made["notes"])
+
+
+def test_processes_give_the_same_answer_as_a_thread(monkeypatch):
+    in_thread = answer(daily_peak(), **buy(), months=1)
+    monkeypatch.setattr("planner.capacity.answer.EXACT_JOBS", 0)
+    assert answer(daily_peak(), **buy(), months=1) == in_thread
