@@ -42,7 +42,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class Forecast:
-    """`curves` go a year past the question's months, so that a late step answers for what it binds."""
+    """`curves` go a year past the question's months, so that the rest of a late contract counts too."""
 
     question: Question
     market: Market
