@@ -12,6 +12,7 @@ from gpuplan.navigation import TABS
 from tests.gpuplan.audit import ALL_PAGES, PHONE, faults_at, faults_of
 
 expect.set_options(timeout=60_000)
+SIMULATION_MS = 600_000  # Simulations have a low priority, so they crawl beside other tests.
 
 
 def children(server):
@@ -177,7 +178,7 @@ def test_a_planner_changes_the_demos_capacity_plan_and_watches_it_finish(demo, p
         page.get_by_label(label).fill(value)
     audit(page)
     page.get_by_role("button", name="Find the best plan").click()
-    expect(page.locator(".why")).to_contain_text("Buy 16 H100")
+    expect(page.locator(".why")).to_contain_text("Buy 16 H100", timeout=SIMULATION_MS)
     expect(page.locator(".js-plotly-plot")).to_have_count(3)
     audit(page)
 
@@ -192,7 +193,7 @@ def test_a_planner_replays_a_log_and_watches_it_finish(demo, page, tmp_path):
     page.get_by_label("Own GPUs").fill("32")
     page.get_by_label("Days", exact=True).fill("1")
     page.get_by_role("button", name="Replay").click()
-    expect(page.locator(".why")).to_contain_text("backfill")
+    expect(page.locator(".why")).to_contain_text("backfill", timeout=SIMULATION_MS)
     expect(page.locator(".js-plotly-plot")).to_have_count(2)
     audit(page)
 
