@@ -33,7 +33,11 @@ class QuestionForm(LogFormatForm):
     months = whole("Months", 1, MAX_MONTHS, "From next month on.")
     demand_percent = number("Demand next month, %", 1, 1000, "Of the mean in the log or the history.")
     growth = rate("Growth of demand")
-    gpu_type = GpuTypeField(label="The demand's GPUs", required=False, help_text="What a log's jobs ran on.")
+    gpu_type = GpuTypeField(
+        label="The demand's GPUs",
+        required=False,
+        help_text="What a log's jobs ran on. Default: as your largest pool, or H100 if Own GPUs is set.",
+    )
     gpus = whole("Own GPUs", 0, MAX_GPUS, "In place of your fleet and quotes. Empty: use those.")
     on_demand_price = number(
         "On demand, per GPU hour", 0.01, 10**6, "Empty: your quotes, or 3.00 if Own GPUs is set."
@@ -51,7 +55,7 @@ class QuestionForm(LogFormatForm):
         super().__init__(data, files, initial=self.like)
         self.types, self.pools = row_forms.planned_types(), row_forms.own_pools()
         self.unit_gpus = FleetDefaults.load().gpus_per_node
-        self._prepare(self, Question, "That of your largest pool")
+        self._prepare(self, Question, "Default")
 
     @classmethod
     def of_json(cls, given: Any, files: Any = None) -> Self:

@@ -223,15 +223,17 @@ def summary_section(plan: CapacityPlan) -> Section:
 
 
 def comparison_sections(plans: Sequence[CapacityPlan]) -> list[Section]:
+    labels = {plan.pk: f"{number}. {plan}" for number, plan in enumerate(plans, start=1)}  # Names repeat.
     rows = [
         _row(plan.answer["best"])
-        | {"plan": str(plan), "url": plan.get_absolute_url()}
+        | {"plan": labels[plan.pk], "url": plan.get_absolute_url()}
         | {key: plan.answer[key] for key in ("currency", "months")}
         for plan in plans
     ]
-    columns = [Column("plan", "Plan"), Column("name", "Advice"), Column("months", "Months", "number")]
+    columns = [Column("plan", "Plan"), Column("months", "Months", "number")]
     columns += [COSTS[0], _money("as_now_cost", "As now"), SAVING]
-    columns += [_money("upfront", "Up front"), PAYBACK, *SERVICE]
+    columns += [_money("upfront", "Up front"), PAYBACK]
+    advice = [columns[0], Column("name", "Advice"), *SERVICE]
     about = "Costs can be set side by side only for the same months and demand."
     settings = [settings_of(plan) for plan in plans]
     differing = [
@@ -241,9 +243,10 @@ def comparison_sections(plans: Sequence[CapacityPlan]) -> list[Section]:
     ]
     headings = [
         Column("setting", "Setting"),
-        *(Column(str(index), str(plan)) for index, plan in enumerate(plans)),
+        *(Column(str(index), labels[plan.pk]) for index, plan in enumerate(plans)),
     ]
     return [
-        Section("answers", "The answers", about, columns, rows, plans[0].answer["currency"]),
+        Section("advice", "The advice", "", advice, rows, ""),
+        Section("costs", "The costs", about, columns, rows, plans[0].answer["currency"]),
         Section("questions", "Where the questions differ", "", headings, differing, ""),
     ]

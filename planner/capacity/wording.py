@@ -120,7 +120,7 @@ def _money(best: Json, currency: str) -> str:
         words = f"{format_money(best['upfront'], currency)} is paid up front, and {back}."
     if best["bound_after"]:
         bound = format_money(best["bound_after"], currency)
-        words += f" It binds a further {bound} for the time after these months."
+        words += f" Contracts and write-offs worth {bound} run on after these months."
     return words
 
 

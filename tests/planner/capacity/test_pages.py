@@ -38,10 +38,11 @@ def test_a_plan_is_asked_changed_compared_exported_and_deleted(company):
     assert (second.log_name, second.answer["best"]["buy"]) == ("jobs.csv", {})
     assert "none of the options pays" in browser.get(second.get_absolute_url()).text
 
-    answers, questions = browser.get(f"/capacity/compare/?plan={first.pk}&plan={second.pk}").context[
+    advice, answers, questions = browser.get(f"/capacity/compare/?plan={first.pk}&plan={second.pk}").context[
         "sections"
     ]
     assert [row["saving"] for row in answers.rows] == [16 * 1.5 * 8760, 0]
+    assert [row["plan"] for row in advice.rows] == ["1. =1+1 <b>", "2. Dear"]
     assert [row["setting"] for row in questions.rows] == ["Purchase 1"]
     assert browser.get(f"/capacity/compare/?plan={first.pk}&plan=x").url == "/capacity/"
 
