@@ -8,6 +8,8 @@ from enum import StrEnum
 
 from core.slots import Instant
 
+UNKNOWN_TYPE = "Unknown GPU"  # of GPUs in a host with several types, until someone names them
+
 
 class Phase(StrEnum):
     HELD = "held"  # It waits for something other than GPUs.
@@ -89,8 +91,7 @@ class ObservedNode:
     slices: Mapping[str, Slices] = field(default_factory=dict)
     # Of a node that offers the same GPUs whole and in slices: those of which outside jobs hold a slice.
     gpus_in_slices: int = 0
-    # Beyond `gpus`: those that it offers under the same name, and whose type is not known.
-    other_gpus: int = 0
+    is_mixed: bool = False  # A job that asks for these GPUs may get those of its host's other types.
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,11 @@ def typed_name(host: str, gpu_type: str) -> str:
 
 def host_of(node_name: str) -> str:
     return node_name.partition("/")[0]
+
+
+def is_untyped(node_name: str) -> bool:
+    """Whether the name says nothing of the GPUs' type, so that they may come back under one that does."""
+    return node_name.partition("/")[2] in ("", UNKNOWN_TYPE)
 
 
 def on_typed_nodes(jobs: Sequence[ObservedJob], nodes: Iterable[ObservedNode]) -> list[ObservedJob]:

@@ -100,6 +100,7 @@ class Order:
     folders: Sequence[str] = ()  # that hold all its locations
     script: Script | None = None
     team_identity: str = ""  # the team's Unix user, if `identity` is a member's own
+    avoided_hosts: Sequence[str] = ()  # whose GPUs of other types have the pool's selector too
 
     @property
     def runners(self) -> int:

@@ -13,6 +13,7 @@ from core.imports.tables import Row, Table
 from core.imports.unpacking import UnpackedFile
 from core.models import Role, User
 from core.services import audit
+from fleet.backends.cluster_state import host_of, is_untyped
 from fleet.importers.names import GpuNames
 from fleet.importers.nodes import nodes_sheet
 from fleet.importers.quote_formats import Number
@@ -121,6 +122,10 @@ class FleetImporter(Importer):
         self.changes: defaultdict[tuple[str, str], list[_Entry]] = defaultdict(list)
         self.with_real_nodes = {node.rack.pool_id for node in nodes if not node.is_placeholder}
         self.listed = {entry.node for entry in self.entries}
+        self.unlisted = defaultdict[tuple[str, str], list[Node]](list)  # by site and host
+        for (site, name), node in self.nodes.items():
+            if name not in self.listed:
+                self.unlisted[site, host_of(name)].append(node)
         self.report.summary["gpus"] = 0
         site_of_node = {name: site for site, name in self.nodes}
         seen: dict[tuple[str, ...], _Entry] = {}
@@ -223,6 +228,11 @@ class FleetImporter(Importer):
                 entry.row.error("node", f"It is in {place}. To move it, remove that rack first.")
                 return None
             present = node.num_gpus
+        elif entry.node and (twin := self._same_gpus(entry)):
+            place = f"{twin}, in rack {twin.rack} of {twin.rack.pool}"
+            advice = "A connection's sync changes its types. Without one, remove that rack first."
+            entry.row.error("node", f"Its GPUs count already as {place}. {advice}")
+            return None
         elif pool and entry.level == "rack":
             sizes = {rack.name: rack.num_gpus for rack in pool.racks.all() if not rack.retired_at}
             present = sizes.get(entry.rack)
@@ -235,6 +245,11 @@ class FleetImporter(Importer):
             entry.row.error("gpus", f"This {entry.level} has {present:,} GPUs. {advice}")
             return None
         return "unchanged" if present == entry.gpus else "changed"
+
+    def _same_gpus(self, entry: _Entry) -> Node | None:
+        """The node under which a host's GPUs are on record, if the file divides them otherwise."""
+        others = self.unlisted[entry.site.name, host_of(entry.node)]
+        return next((node for node in others if is_untyped(node.name) or is_untyped(entry.node)), None)
 
     def _refuse_mixed_levels(self, seen: dict[tuple[str, ...], _Entry]) -> None:
         """Refuse a pool's row beside its racks, or a rack's beside its nodes: GPUs would count twice."""

@@ -37,8 +37,9 @@ def _records(metadata: Record, resources: Record) -> Iterator[Record]:
     unreadable = next((count for count in stated if count not in (None, 0, "0")), 0)
     found = cards_of(node, resources)
     for cards in found:
+        is_typed = len(found) > 1 or cards.is_mixed
         yield {
-            "node": typed_name(host, cards.product or cards.maker) if len(found) > 1 else host,
+            "node": typed_name(host, cards.product or cards.maker) if is_typed else host,
             "site": labels.get("gpuplan.io/site") or labels.get("topology.kubernetes.io/zone"),
             "rack": labels.get("gpuplan.io/rack") or labels.get("topology.kubernetes.io/rack"),
             "gpu_type": cards.product,

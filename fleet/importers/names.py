@@ -6,6 +6,7 @@ from core.imports.formats import plain
 from core.imports.report import Report
 from core.services.audit import free_slug
 from core.text import sample
+from fleet.backends.cluster_state import UNKNOWN_TYPE
 from fleet.importers.cards import Card, card_in
 from fleet.models import FleetDefaults, GpuAlias, GpuType, Platform, Provider, Site
 from fleet.sharing.mig import is_same_card
@@ -44,6 +45,8 @@ class GpuNames:
         GpuType.objects.bulk_create(gpu_type for gpu_type in self.types.values() if gpu_type.pk is None)
 
     def _find(self, name: str, memory_gb: int | None) -> GpuType:
+        if name == UNKNOWN_TYPE:  # A speed lets it have runs. Its memory keeps off jobs that need any.
+            return self.types.setdefault(plain(name), GpuType(name=name, memory_gb=1, speed=1))
         name = self._unaliased(name)
         if (exact := self.types.get(plain(name))) and _has_memory(exact, memory_gb):
             return exact

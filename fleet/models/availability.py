@@ -10,6 +10,7 @@ class Outage(models.Model):
     """A failure interrupts the jobs on its racks. Maintenance lets started jobs finish."""
 
     UNLISTED = "not listed with GPUs"  # The note for a node that its scheduler does not have.
+    MIXED = "a launch could get its GPUs of another type"  # Launches keep off such a node's host.
     IN_SLICES = "outside jobs hold slices"  # A note begins so if its GPUs work, but are not free whole.
 
     class Kind(models.TextChoices):

@@ -27,6 +27,7 @@ from fleet.models.hardware import MAX_RACK_GPUS
 from fleet.selectors import active_racks, own_pools
 from fleet.services import hardware
 from fleet.services.hardware_update import PoolHardwareUpdate
+from fleet.services.host_types import remove_empty_unknown_pool, retire_nodes, superseded_nodes
 
 # As many as fit `Pool.selector`.
 MOST_LABELS = 4
@@ -73,14 +74,22 @@ def follow_nodes(
     group_of = {node.pk: group for group in groups for node in group.nodes.all()}
     uses_dra = {name: group_of[node.pk].uses_dra for name, node in nodes.items() if node.pk in group_of}
     set_aside, warnings = _shared_nodes(cluster, listed, sliced, nodes, uses_dra)
-    if not (listed or sliced):
+    # An autoscaler may take away every GPU node, and the API server's list is never cut short.
+    may_be_empty = cluster.kind == Cluster.Kind.KUBERNETES and cluster.first_synced_at
+    if not (listed or sliced or may_be_empty):
         raise BackendError("It lists no node with GPUs, so the answer is not trusted.")
+    if not (listed or sliced):
+        warnings.append("It lists no node with GPUs now.")
     if odd := next((node for node in listed if node.gpus > MAX_RACK_GPUS or len(node.name) > 150), None):
         raise BackendError(f"The node {odd.name[:60]} has too many GPUs, or too long a name.")
     # On a node that is set aside, outside jobs take from its slices and not from its GPUs.
     seen = {node.name: replace(node, gpus_in_slices=0) if node.name in uses_dra else node for node in listed}
     if real := [node.pk for name, node in nodes.items() if node.is_placeholder and name in seen]:
         Node.objects.filter(pk__in=real).update(is_placeholder=False, duplicate_gpus=0)
+    remove_empty_unknown_pool(cluster, nodes, now)
+    if superseded := superseded_nodes(listed, sliced, nodes, uses_dra):
+        retire_nodes(superseded, now)
+        nodes = _nodes_at(cluster)
     growing = [each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus]
     if growing:
         warnings += _add_nodes(cluster, growing, nodes, {*seen, *set_aside}, now)
@@ -98,19 +107,14 @@ def follow_nodes(
                 for node in members
                 if node.selector not in selectors and not node.fault
             }
-        if pool.backend and pool.backend.is_enabled:
-            seen |= {
-                node.name: replace(node, fault="a launch could get its GPUs of another type")
-                for node in members
-                if node.other_gpus and not seen[node.name].fault
-            }
         if pool.gpu_type.speed is None:
             warnings.append(f"{pool} is not followed until its GPU type has a speed.")
-    if mixed := [f"{node.other_gpus} in {node.name}" for node in listed if node.other_gpus]:
-        warnings.append(
-            "GPUs whose type is not known are not counted, and a job may get them in place of the labelled "
-            f"type: {listing(mixed[:10])}. Offer each node's other types through DRA, or not at all."
-        )
+    mixed = [node for node in listed if node.is_mixed]
+    # Its label may name any of its types, so a launch on any pool could reach it.
+    if mixed and cluster.pools.filter(backend__is_enabled=True).exists():
+        for node in mixed:
+            fault = f"{node.fault[:100]}, and {Outage.MIXED}" if node.fault else Outage.MIXED
+            seen[node.name] = replace(seen[node.name], fault=fault)
     for pool in {nodes[name].rack.pool for name in set_aside} - set(cluster.pools.all() if set_aside else ()):
         pool.cluster = cluster
         pool.save(update_fields=["cluster"])
@@ -136,7 +140,8 @@ def _nodes_by_pool(seen: dict[str, ObservedNode], nodes: dict[str, Node]) -> dic
 
 def _selectors(cluster: Cluster, members: Sequence[ObservedNode]) -> list[str]:
     """Those that one job can ask for: any of Kubernetes' labels, but one GRES type or DRA product."""
-    found = list(dict.fromkeys(node.selector for node in members))
+    plain = [node for node in members if not node.is_mixed] or members
+    found = list(dict.fromkeys(node.selector for node in plain))
     if cluster.kind == Cluster.Kind.SLURM or not found[0] or dra_product(found[0]):
         return found[:1]
     return [each for each in found if each and not dra_product(each)][:MOST_LABELS]

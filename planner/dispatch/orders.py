@@ -8,12 +8,13 @@ from django.conf import settings
 from core.errors import Conflict
 from core.prepared import prepared
 from core.slots import instant
+from fleet.backends.cluster_state import host_of
 from fleet.backends.interface import Order, Product
 from fleet.backends.launch import fewest_nodes
 from fleet.backends.locations import is_under
 from fleet.isolation import identities_at, team_prefixes
 from fleet.machines import LARGEST_POD_GPUS
-from fleet.models import Backend, Platform, Pool, Purchase, SharedNodes
+from fleet.models import Backend, Outage, Platform, Pool, Purchase, SharedNodes
 from fleet.selectors import owners_at
 from fleet.sharing.slices import SliceKind
 from planner.dispatch.personal_users import personal_folder, personal_user
@@ -135,6 +136,7 @@ def order_for(
         owner=identity if identity and backend.rules.uses_cluster_accounts else account,
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
+        avoided_hosts=_mixed_hosts(pool),
         partition=pool.partition,
         image=job.image,
         cpus=job.cpus,
@@ -155,6 +157,13 @@ def order_for(
         prefix=prefix,
         folders=sorted({*folders, *(top_folder(each, job.team_id) for each in locations)} - {""}),
     )
+
+
+def _mixed_hosts(pool: Pool) -> list[str]:
+    if not pool.cluster_id:
+        return []
+    outages = Outage.objects.filter(pool__cluster=pool.cluster_id, ends_at=None, note__endswith=Outage.MIXED)
+    return sorted(set(map(host_of, outages.exclude(node=None).values_list("node__name", flat=True))))
 
 
 def _check_location(location: str, job: Job) -> None:

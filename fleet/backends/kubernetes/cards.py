@@ -3,16 +3,18 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from fleet.backends.cluster_state import UNKNOWN_TYPE
+from fleet.backends.kubernetes.gpu_types import hami_types, types_in
 from fleet.backends.kubernetes.objects import (
     AMD,
     GPU_RESOURCES,
     NVIDIA,
     PRODUCT_LABELS,
     Object,
-    annotations_of,
+    dig,
     labels_of,
     number,
 )
@@ -35,7 +37,7 @@ GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 AMD_PARTITION = "amd.com/compute-memory-partition"
 REPLICAS = "nvidia.com/gpu.replicas"
-HAMI_CARDS = "hami.io/node-nvidia-register"  # An annotation with an entry for each card.
+MOST_CARDS = 16  # in a node with several types. More are replicas that its labels do not show yet.
 # CPX makes a partition of each compute die.
 AMD_MODES = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
 AMD_DIES = {"mi300a": 6, "mi308x": 4}
@@ -48,7 +50,7 @@ MAKERS = ("nvidia", "amd", "gpu", "true")  # Such a value names no product.
 
 @dataclass(frozen=True)
 class Cards:
-    """One maker's GPUs in a node. `offered` is what it offers under `resource`, the name for whole GPUs."""
+    """One type's GPUs in a node. `offered` is what it offers under `resource`, the name for whole GPUs."""
 
     resource: str
     product: str
@@ -57,6 +59,7 @@ class Cards:
     memory_gb: int | None
     offered: int
     offers_slices: bool  # What it offers under that name are parts of GPUs.
+    is_mixed: bool = False  # The node offers other types under that name too.
 
     @property
     def maker(self) -> str:
@@ -67,22 +70,30 @@ class Cards:
         return 0 if self.offers_slices else min(self.offered, self.count)
 
 
-def cards_of(node: Object, resources: Object) -> list[Cards]:
-    """`resources` are its capacity, or what is allocatable. A node without GPUs has one entry with none."""
+def cards_of(node: Object, resources: Object, devices: Sequence[str] = ()) -> list[Cards]:
+    """A node without GPUs has one entry with none.
+
+    `resources` are its capacity, or what is allocatable. `devices` are the NVIDIA products that DRA lists.
+    """
+    capacity = dig(node, "status", "capacity") or resources
     labels = {name: str(value) for name, value in labels_of(node).items() if value is not None}
     offered = Counter[str]()
     for name in GPU_RESOURCES:
         maker = AMD if name == AMD else NVIDIA
         offered[maker] = max(offered[maker], number(resources.get(name)))
-    is_mixed = len(+offered) > 1
+    # A maker whose GPUs are all unhealthy is still there, so that the other's node keeps its name.
+    has_nvidia = bool(offered[NVIDIA] or number(capacity.get(NVIDIA)))
+    has_whole_amd = bool(offered[AMD] or number(capacity.get(AMD)))
+    has_both = has_nvidia and has_whole_amd
     has_amd = any(number(size) for name, size in resources.items() if AMD_RESOURCE.fullmatch(str(name)))
-    has_amd |= bool(offered[AMD])
+    has_amd |= has_whole_amd
     found = []
-    if offered[NVIDIA] or not has_amd:
-        own = {name: value for name, value in labels.items() if not (offered[NVIDIA] and "amd.com/" in name)}
-        found.append(_nvidia(own, resources, offered[NVIDIA], str(annotations_of(node).get(HAMI_CARDS, ""))))
+    if has_nvidia or not has_amd:
+        own = {name: value for name, value in labels.items() if not (has_nvidia and "amd.com/" in name)}
+        cards = _nvidia(own, resources, offered[NVIDIA], len(hami_types(node)))
+        found += list(_by_type(cards, node, capacity, devices)) or [cards]
     if has_amd:
-        own = {name: value for name, value in labels.items() if "amd.com/" in name or not is_mixed}
+        own = {name: value for name, value in labels.items() if "amd.com/" in name or not has_both}
         found.append(_amd(own, resources, offered[AMD]))
     return found
 
@@ -98,7 +109,7 @@ def slices_by_profile(resources: Object) -> Counter[str]:
     return +slices
 
 
-def _nvidia(labels: dict[str, str], resources: Object, offered: int, hami: str) -> Cards:
+def _nvidia(labels: dict[str, str], resources: Object, offered: int, in_hami: int) -> Cards:
     named, selector = _product(labels)
     # With the MIG strategy "single", the product, count and memory labels describe an instance.
     product, _, instance = named.partition("-MIG-")
@@ -112,12 +123,37 @@ def _nvidia(labels: dict[str, str], resources: Object, offered: int, hami: str) 
         slices = slices_by_profile(resources)
         cut = sum(size / _instances_per_card(product, name) for name, size in slices.items() if name)
         worked_out = math.ceil(round(((offered + slices[""]) / per_card + cut) / replicas, 6))
-        count = counted or len(re.findall(r"GPU-[0-9a-f]", hami)) or worked_out
-    # The labels of a node with two NVIDIA types count only the type that they name.
-    has_other_type = labels.get(REPLICAS) == "1" and not hami
-    is_shared = replicas > 1 or GKE_STRATEGY in labels or (count < offered and not has_other_type)
+        count = in_hami or counted or worked_out
+        # The labels of a node with several types count only the type that they name.
+        if counted and not in_hami and number(labels.get(REPLICAS)):
+            count = max(count, _plugin_cards(resources, replicas))
+    is_shared = replicas > 1 or GKE_STRATEGY in labels or count < offered
     memory_gb = None if instance else _memory_gb(labels)
     return Cards(NVIDIA, product, selector, count, memory_gb, offered, bool(profile) or is_shared)
+
+
+def _plugin_cards(resources: Object, replicas: int) -> int:
+    cards = (number(resources.get(NVIDIA)) + number(resources.get(f"{NVIDIA}.shared"))) // replicas
+    return cards if cards <= MOST_CARDS else 0
+
+
+def _by_type(cards: Cards, node: Object, capacity: Object, devices: Sequence[str]) -> Iterator[Cards]:
+    """Nothing if they are all of one type. Unhealthy GPUs are taken to be of the last."""
+    labels = labels_of(node)
+    labelled, replicas = number(labels.get(COUNT_LABELS[0])), number(labels.get(REPLICAS))
+    count = cards.count
+    if labelled and replicas and not hami_types(node):
+        count = max(count, _plugin_cards(capacity, replicas))
+    if "-MIG-" in cards.selector or not count:  # The strategy "single" needs cards that are alike.
+        return
+    left = cards.offered
+    per_card = math.ceil(max(left, number(capacity.get(NVIDIA))) / count)
+    for product, size in types_in(node, count, labelled=labelled or count, devices=devices).items():
+        selector = "" if product == UNKNOWN_TYPE else f"{PRODUCT_LABELS[0]}={product.replace(' ', '-')}"
+        offered = min(left, size * per_card)
+        left -= offered
+        own = replace(cards, product=product, selector=selector, memory_gb=None, is_mixed=True)
+        yield replace(own, count=size, offered=offered)
 
 
 def _amd(labels: dict[str, str], resources: Object, offered: int) -> Cards:

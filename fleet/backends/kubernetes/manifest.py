@@ -111,7 +111,8 @@ def _pod(name: str, image: str, wanted: PlannedLaunch | Order, gpus: int | str) 
         resources = {"claims": [{"name": CLAIM}]}
         more = {"resourceClaims": [{"name": CLAIM, "resourceClaimTemplateName": name}]}
     elif not part:
-        more = {"affinity": _whole_gpus_only(wanted.is_amd, wanted.selector)}
+        avoided = wanted.avoided_hosts if isinstance(wanted, Order) else ()
+        more = {"affinity": _whole_gpus_only(wanted.is_amd, wanted.selector, avoided)}
     return {
         "restartPolicy": "Never",
         "containers": [{"name": "main", "image": image, "resources": resources}],
@@ -120,7 +121,7 @@ def _pod(name: str, image: str, wanted: PlannedLaunch | Order, gpus: int | str) 
     }
 
 
-def _whole_gpus_only(is_amd: bool, selector: str) -> dict[str, Any]:
+def _whole_gpus_only(is_amd: bool, selector: str, avoided: Sequence[str]) -> dict[str, Any]:
     """GKE and AMD offer slices under the name of whole GPUs, on nodes with the same product label."""
     rules: list[dict[str, Any]]
     if is_amd:
@@ -132,7 +133,10 @@ def _whole_gpus_only(is_amd: bool, selector: str) -> dict[str, Any]:
     if "," in selector:  # A nodeSelector takes one value, and a pool's nodes can have several.
         labels = (each.partition("=") for each in selector.split(","))
         terms = [[*rules, {"key": label, "operator": "In", "values": [value]}] for label, _, value in labels]
-    required = {"nodeSelectorTerms": [{"matchExpressions": term} for term in terms]}
+    # A field's rule takes only one value.
+    hosts = [{"key": "metadata.name", "operator": "NotIn", "values": [host]} for host in avoided]
+    fields = {"matchFields": hosts} if hosts else {}
+    required = {"nodeSelectorTerms": [{"matchExpressions": term, **fields} for term in terms]}
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
 
 

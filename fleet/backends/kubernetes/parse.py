@@ -84,7 +84,7 @@ def view_from(
             group = replace(group, top=top, children=children, workloads=[])
             observed.append((group, reader.job(group)))
     listed = [(group, job) for group, job in observed if job]
-    warnings = []
+    warnings = list(reader.nodes.warnings())[:10]
     if needed := lists.forbidden.intersection(_needed(nodes, pods, reader.nodes, listed)):
         warnings.append(
             f"The account may not list {listing(sorted(map(str, needed)), 'or')}, so jobs or GPUs may be "

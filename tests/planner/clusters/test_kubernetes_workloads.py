@@ -13,6 +13,7 @@ from tests import kubernetes_objects, schedulers
 from tests.fleet.backends.test_kubernetes import an_order, backend
 from tests.kubernetes_objects import (
     GPU,
+    PRODUCT,
     QUEUED,
     a_job,
     a_job_set,
@@ -145,6 +146,26 @@ def test_a_tainted_node_is_an_outage_on_which_tolerating_jobs_run_and_a_quota_is
     assert Run.objects.get(state="running").num_gpus == 32
     outages = Outage.objects.values_list("node__name", "kind", "note")
     assert list(outages) == [("n1", "maintenance", "tainted team=speech:NoSchedule")]
+
+
+def test_the_pages_command_names_a_nodes_types_and_launches_keep_off_it(played):
+    api = played.server.api
+    labels = {"invented": "yes", PRODUCT: "L4", f"{GPU}.count": "2", f"{GPU}.replicas": "1"}
+    api("POST", "/api/v1/nodes", a_node("mixed", {GPU: "3"}, labels))
+    api("PATCH", "/api/v1/nodes/mixed", {"spec": {"taints": None}})
+    (warning,) = played.view().warnings
+    command = warning[warning.index("kubectl") :].replace("TYPE=COUNT,TYPE=COUNT", "L4=2,Tesla T4=1")
+    played.server.run("bash", "-c", command)
+    backend.launch(careful := an_order(1, selector=f"{PRODUCT}=L4", avoided_hosts=["mixed", "other"]))
+    played.wait_for_pods(careful.key, 1, bound=0)
+    backend.launch(careless := an_order(3, selector=f"{PRODUCT}=L4"))
+    played.wait_for_pods(careless.key, 1)
+    view = played.view()
+    held = {job.name: dict(job.gpus_by_node) for job in view.jobs}
+    assert (view.warnings, held) == (
+        [],
+        {careful.key: {}, careless.key: {"mixed/L4": 2, "mixed/Tesla T4": 1}},
+    )
 
 
 def test_launches_avoid_shared_nodes_and_claim_the_gpus_that_only_dra_offers(played):

@@ -17,7 +17,7 @@ from fleet.backends.cluster_state import (
     typed_name,
 )
 from fleet.backends.kubernetes.parse import view_from
-from fleet.models import Backend, Cluster, Node, Outage, SharedNodes, StorageRoot
+from fleet.models import Node, Outage, SharedNodes
 from fleet.services.clusters import cluster_remove
 from planner.clusters.status import Connection, holders
 from planner.models import Job, Run
@@ -25,7 +25,7 @@ from planner.plans.snapshots import live_snapshot
 from planner.scheduling.kpis import period_of
 from tests.company import local
 from tests.fleet.backends.test_slurm_reports import node, running, view
-from tests.kubernetes_objects import GPU, H100, PRODUCT, a_job, a_node, a_pod, template
+from tests.kubernetes_objects import a_job, a_node, a_pod, template
 from tests.planner.clusters.test_history import charges, counts, row, sacct
 from tests.planner.sharing.test_setting_aside import faults_after, set_aside
 
@@ -133,19 +133,6 @@ def test_a_pod_on_slices_is_followed_to_its_end(company):
             "1g.10gb",
             pytest.approx(2 / 7),
         )
-
-
-def test_a_node_whose_plugin_hides_a_second_type_takes_no_launch(company):
-    cluster = Cluster.objects.create(
-        name="Lab", kind="kubernetes", site=company.north, default_team=company.vision
-    )
-    labels = {PRODUCT: H100, "nvidia.com/gpu.count": "2", "nvidia.com/gpu.replicas": "1"}
-    state = view_from([a_node("mixed", {GPU: "3"}, labels), a_node("plain")], [], [])
-    assert faults_after(cluster, state) == {}
-    assert (Node.objects.get(name="mixed").num_gpus, "1 in mixed" in cluster.warnings[0]) == (2, True)
-    root = StorageRoot.objects.create(location="/shared")
-    cluster.pools.update(backend=Backend.objects.create(name="Lab", kind="kubernetes", root=root))
-    assert faults_after(cluster, state) == {"mixed": "a launch could get its GPUs of another type"}
 
 
 def test_a_host_with_two_types_serves_both_pools(company):

@@ -1,0 +1,53 @@
+"""Retires the nodes of a host whose GPUs are now listed under other types, so that none counts twice."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+from core.services import audit
+from fleet.backends.cluster_state import UNKNOWN_TYPE, ObservedNode, host_of, is_untyped
+from fleet.models import Cluster, Node, Rack
+from fleet.services import hardware
+from fleet.services.placeholders import retire_placeholders
+
+
+def superseded_nodes(
+    listed: Sequence[ObservedNode],
+    sliced: Sequence[ObservedNode],
+    nodes: Mapping[str, Node],
+    set_aside: Collection[str],
+) -> list[Node]:
+    """A type that is merely missing has failed, and stays as an outage."""
+    names = {each.name for each in (*listed, *sliced)}
+    hosts = set(map(host_of, names))
+    sizes = {each.name: each.gpus for each in listed}
+    # What one of a host's nodes gains, its others have lost.
+    gaining = {host_of(name) for name in sizes if name not in nodes or sizes[name] > nodes[name].num_gpus}
+
+    def is_superseded(node: Node) -> bool:
+        host = host_of(node.name)
+        if node.name in names:
+            return host in gaining and sizes.get(node.name, node.num_gpus) < node.num_gpus
+        return host in gaining or (host in hosts and is_untyped(node.name))
+
+    real = (node for name, node in nodes.items() if not node.is_placeholder and name not in set_aside)
+    return list(filter(is_superseded, real))
+
+
+def retire_nodes(nodes: Sequence[Node], now: datetime) -> None:
+    by_rack = defaultdict[int, list[Node]](list)
+    for node in nodes:
+        by_rack[node.rack_id].append(node)
+    for rack in Rack.objects.filter(pk__in=by_rack).select_related("pool"):
+        retire_placeholders(rack, sum(node.num_gpus for node in by_rack[rack.pk]), by_rack[rack.pk], now=now)
+        audit.log(rack.pool, "lost nodes to other GPU types", by=None)
+        audit.announce(rack.pool, by=None, now=now, fields=["gpus", "racks"])
+
+
+def remove_empty_unknown_pool(cluster: Cluster, nodes: Mapping[str, Node], now: datetime) -> None:
+    """It goes one sync after its last node, when its runs have moved."""
+    in_use = {node.rack.pool_id for node in nodes.values()}
+    for pool in cluster.pools.filter(gpu_type__name=UNKNOWN_TYPE, retired_at=None).exclude(pk__in=in_use):
+        pool.cluster = None
+        pool.save(update_fields=["cluster"])
+        hardware.pool_remove(pool, by=None, now=now)
