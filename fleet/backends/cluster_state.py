@@ -40,6 +40,11 @@ class PodTemplate:
     has_node_affinity: bool
     replicas: dict[str, int]  # the fields that give the number of such pods
     gpu_counts: tuple[str, ...]  # the fields that give the GPUs of one
+    gpus: int = 0  # of one
+    claim: str = ""  # its entry in `resourceClaims` for GPUs, if a new claim template can stand in for that
+    # The `resources` of each container that uses any claim, with its limits.
+    claim_users: dict[str, dict[str, str]] = field(default_factory=dict)
+    num_claims: int = 0  # for GPUs or anything else
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,19 @@ class Devices:
                     gpus = self._most_in_a_node() if is_all else asked.get("count", 1)
                     yield Wanted(driver, gpus, _product(text) or product)
 
+    def replaceable_claim(self, namespace: str, pod: Object) -> int | None:
+        """The index of its only claim for GPUs, if that comes from a template which asks for nothing else."""
+        entries = dig(pod, "spec", "resourceClaims") or ()
+        for_gpus = [
+            at
+            for at, each in enumerate(entries)
+            if any(self.wanted(namespace, {"spec": {"resourceClaims": [each]}}))
+        ]
+        if len(for_gpus) != 1:
+            return None
+        template = self.templates.get((namespace, entries[for_gpus[0]].get("resourceClaimTemplateName", "")))
+        return for_gpus[0] if len(dig(template, "spec", "spec", "devices", "requests") or ()) == 1 else None
+
     def _most_in_a_node(self) -> int:
         sizes = (sum(each.is_whole for each in devices) for devices in self.by_host.values())
         return max(sizes, default=0) or USUAL_NODE_GPUS

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from fleet.backends.kubernetes import kinds
 from fleet.backends.kubernetes.kinds import JOB, Kind
 from fleet.backends.kubernetes.lists import WORKLOADS, Lists
-from fleet.backends.kubernetes.objects import JOB_LABEL, Object, condition, labels_of
+from fleet.backends.kubernetes.objects import JOB_LABEL, Object, annotations_of, condition, labels_of
 
-POD_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
+POD_GROUP = "kueue.x-k8s.io/pod-group-name"  # a label or an annotation
 # For the pods of a StatefulSet, which is not listed, and for those of a Job that has been deleted.
 OWNER_LABELS = {
     "leaderworkerset.sigs.k8s.io/name": kinds.LEADER_WORKER_SET,
@@ -99,7 +99,8 @@ class _Sorter:
         alone = (
             f"{namespace}/gpuplan/{labels[JOB_LABEL]}" if labels.get(JOB_LABEL) else f"{namespace}/pod/{name}"
         )
-        chain, pod_group = self.owners_of(pod), labels.get(POD_GROUP_LABEL)
+        chain = self.owners_of(pod)
+        pod_group = annotations_of(pod).get(POD_GROUP) or labels.get(POD_GROUP)
         if chain:
             group = self.group_of(namespace, chain)
         elif pod_group and not labels.get(JOB_LABEL):
@@ -107,7 +108,9 @@ class _Sorter:
             group = self.groups.setdefault(key, Group(key, pod_group, "workload"))
         else:
             group = self.groups.setdefault(alone, Group(alone, name, "pod"))
-            if group.pods:  # No one object stands for them all.
+            owners = pod["metadata"].get("ownerReferences", ())
+            # No one object stands for them all, or a controller would put the old pod back.
+            if group.pods or any(each.get("controller") for each in owners):
                 group.resource = ""
         if chain and chain[0][0].name == JOB.name:  # Volcano's kind is named so too.
             alone = _key(namespace, JOB, chain[0][1])

@@ -1,6 +1,6 @@
 """The kinds of object that make one job of several pods, and how each states its size and its end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from core.slots import Instant
@@ -10,10 +10,20 @@ from fleet.backends.kubernetes.objects import Object, condition, dig, moment
 
 PodSets = Iterator[tuple[Object, int]]  # Each pod template, and how many of its pods run at once.
 End = tuple[Phase, Instant | None]
-CONDITIONS = dict.fromkeys(("Complete", "Completed", "Succeeded"), Phase.COMPLETED) | {"Failed": Phase.FAILED}
+CONDITIONS = {
+    **dict.fromkeys(("Complete", "Completed", "Succeeded"), Phase.COMPLETED),
+    "Failed": Phase.FAILED,
+    # A Job has these while its last pods end.
+    "SuccessCriteriaMet": Phase.COMPLETED,
+    "FailureTarget": Phase.FAILED,
+}
 RAY_ENDS = {"Complete": Phase.COMPLETED, "Failed": Phase.FAILED, "ValidationFailed": Phase.FAILED}
 RAY_OUTCOMES = {"FAILED": Phase.FAILED, "STOPPED": Phase.CANCELLED}
-VOLCANO_ENDS = {"Completed": Phase.COMPLETED, "Failed": Phase.FAILED, "Terminated": Phase.CANCELLED}
+VOLCANO_ENDS = {
+    **dict.fromkeys(("Completing", "Completed"), Phase.COMPLETED),
+    **dict.fromkeys(("Terminating", "Terminated"), Phase.CANCELLED),
+    "Failed": Phase.FAILED,
+}
 
 
 def _count(subject: Object, name: str, default: int = 1) -> int:
@@ -31,10 +41,37 @@ def _job_set(spec: Object) -> PodSets:
             yield template, pods * _count(jobs, "replicas")
 
 
+def pods_left(job: Object, seen_succeeding: int) -> int:
+    """How many pods a Job wants at once now. Its status counts a pod a moment after that has succeeded."""
+    if _end_by_condition(job):
+        return 0
+    parallelism = _count(job["spec"], "parallelism")
+    done = max(seen_succeeding, dig(job, "status", "succeeded") or 0)
+    # With backoffLimitPerIndex, the indexes that it has given up, as in "1,3-5".
+    for span in filter(None, (dig(job, "status", "failedIndexes") or "").split(",")):
+        first, _, last = span.partition("-")
+        done += int(last or first) - int(first) + 1
+    if job["spec"].get("completions") is None and done:  # A work queue starts no pod after a success.
+        return 0
+    return max(0, min(parallelism, _count(job["spec"], "completions", parallelism) - done))
+
+
+def job_set_left(job_set: Object, left_by_job: Mapping[str, int]) -> PodSets:
+    """The pods that it wants now. `left_by_job` has those of the Jobs that it has created."""
+    for jobs in job_set["spec"].get("replicatedJobs") or ():
+        ((template, pods),) = _job(jobs["template"]["spec"])
+        prefix = f"{job_set['metadata']['name']}-{jobs['name']}"
+        made = [left for name, left in left_by_job.items() if name.rpartition("-")[0] == prefix]
+        is_later_stage = any(each.get("status") == "Complete" for each in jobs.get("dependsOn") or ())
+        unmade = 0 if is_later_stage and not made else max(0, _count(jobs, "replicas") - len(made))
+        yield template, sum(made) + unmade * pods
+
+
 def _kubeflow(spec: Object) -> PodSets:
     for name, roles in spec.items():
-        for role in roles.values() if name.endswith("ReplicaSpecs") else ():
-            yield role["template"], _count(role, "replicas")
+        for role, pods in roles.items() if name.endswith("ReplicaSpecs") else ():
+            default = 0 if (name, role) == ("mpiReplicaSpecs", "Worker") else 1
+            yield pods["template"], _count(pods, "replicas", default)
 
 
 def _train_job(spec: Object) -> PodSets:

@@ -12,6 +12,7 @@ from fleet.backends.kubernetes.cards import AMD_MODES, AMD_PARTITION, GKE_PARTIT
 from fleet.backends.kubernetes.lists import DRA_GROUP
 from fleet.backends.kubernetes.objects import (
     AMD,
+    DRIVERS,
     INSTALLATION_LABEL,
     JOB_LABEL,
     KEY_LABEL,
@@ -145,30 +146,34 @@ def _claim(wanted: PlannedLaunch | Order) -> tuple[str, str] | None:
     if part := wanted.slice:
         profile = f"device.attributes['gpu.nvidia.com'].profile == '{part.profile}'"
         return (MIG_CLASS, profile) if part.uses_dra else None
-    if not (asked := dra_product(wanted.selector)):
-        return None
-    driver, product = asked
+    asked = dra_product(wanted.selector)
+    return whole_gpu_claim(*asked) if asked else None
+
+
+def whole_gpu_claim(driver: str, product: str) -> tuple[str, str]:
     attributes = f"device.attributes['{driver}']"
     # AMD's class has partitions too, which have their GPU's name.
-    whole = f"{attributes}.type == '{'amdgpu' if wanted.is_amd else 'gpu'}'"
+    whole = f"{attributes}.type == '{'amdgpu' if DRIVERS[driver] == AMD else 'gpu'}'"
     return driver, f"{whole} && {attributes}.productName == {json.dumps(product)}" if product else whole
+
+
+def claim_template(metadata: Mapping[str, Any], claim: tuple[str, str], gpus: int) -> dict[str, Any]:
+    """`claim` is a device class, and the expression that chooses among its devices."""
+    asked = {"deviceClassName": claim[0], "selectors": [{"cel": {"expression": claim[1]}}]}
+    request = {"name": CLAIM, "exactly": asked | ({"count": gpus} if gpus > 1 else {})}
+    return {
+        "apiVersion": f"{DRA_GROUP}/{DRA_VERSION}",
+        "kind": "ResourceClaimTemplate",
+        "metadata": deepcopy(metadata),  # YAML would write what is shared as an alias.
+        "spec": {"spec": {"devices": {"requests": [request]}}},
+    }
 
 
 def _claim_templates(
     metadata: Mapping[str, Any], wanted: PlannedLaunch | Order, gpus: int
 ) -> list[dict[str, Any]]:
-    if not (claim := _claim(wanted)):
-        return []
-    asked = {"deviceClassName": claim[0], "selectors": [{"cel": {"expression": claim[1]}}]}
-    request = {"name": CLAIM, "exactly": asked | ({"count": gpus} if gpus > 1 else {})}
-    return [
-        {
-            "apiVersion": f"{DRA_GROUP}/{DRA_VERSION}",
-            "kind": "ResourceClaimTemplate",
-            "metadata": deepcopy(metadata),  # YAML would write what is shared as an alias.
-            "spec": {"spec": {"devices": {"requests": [request]}}},
-        }
-    ]
+    claim = _claim(wanted)
+    return [claim_template(metadata, claim, gpus)] if claim else []
 
 
 def _order_pod(order: Order, config: BackendConfig) -> dict[str, Any]:

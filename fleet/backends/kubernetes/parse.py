@@ -48,6 +48,7 @@ USER_KEYS = (
     *("user", "username", "owner"),
 )
 PROJECT_KEYS = ("gpuplan.io/project", "project", "app.kubernetes.io/part-of")
+SHORT_GRACE_SECONDS = 60  # A deleted pod with no more than this is as good as gone.
 TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 
 
@@ -131,12 +132,18 @@ class _Reader:
         end = _end(group)
         if holding := list(filter(holds_gpus, group.pods)):  # Also after its owner has ended.
             is_deleted_job = not group.owners and all(map(is_deleted, holding))
-            job = self._observed(group, Phase.CANCELLED if is_deleted_job else Phase.RUNNING, holding, full)
-            return job if end or is_deleted_job else self._with_missing_pods(job, group, full, holding)
+            grace = max(number(pod["metadata"].get("deletionGracePeriodSeconds")) for pod in holding)
+            is_gone = is_deleted_job and grace <= SHORT_GRACE_SECONDS
+            job = self._observed(group, Phase.CANCELLED if is_gone else Phase.RUNNING, holding, full)
+            if end or is_deleted_job or hold_reason(group):
+                return job
+            return self._with_missing_pods(job, group, full, holding)
         if end:
             last_pods = bound_pods(group.pods)[-sum(each.count for each in full) :]
             return replace(self._observed(group, end[0], last_pods, full), end=end[1])
-        wanted = still_wanted(group, full, self.devices) or full
+        wanted = still_wanted(group, full, self.devices)
+        if not wanted:  # It is scaled to zero, or at a stage without GPUs.
+            return replace(self._observed(group, Phase.HELD, [], full), is_resting=True)
         job = self._observed(group, Phase.HELD if hold_reason(group) else Phase.PENDING, [], wanted)
         phases = {pod["status"].get("phase") for pod in group.pods}
         return replace(
@@ -195,6 +202,8 @@ def _end(group: Group) -> End | None:
     if group.kind and group.top:
         if end := group.kind.end(group.top):
             return end
+        if is_deleted(group.top):  # A finalizer keeps it listed.
+            return Phase.CANCELLED, None
         needed = group.top["spec"].get("completions") or 1 if group.kind is JOB else None
         # A Job says so a moment later. Other owners may go on with pods that have no GPUs.
         is_done = needed and set(phases) == {"Succeeded"} and len(phases) >= needed
@@ -205,12 +214,20 @@ def _end(group: Group) -> End | None:
             return None
         outcomes = [each[0] for each in ends if each]
         times = [each[1] for each in ends if each]
+    elif all(map(_was_withdrawn, group.pods)):
+        return Phase.CANCELLED, None
     elif all(map(has_ended, group.pods)):
         outcomes = [Phase.FAILED if "Failed" in phases else Phase.COMPLETED]
         times = [at for pod in group.pods for at in _finish_times(pod)]
     else:
         return None
     return Phase.FAILED if Phase.FAILED in outcomes else outcomes[0], max(filter(None, times), default=None)
+
+
+def _was_withdrawn(pod: Object) -> bool:
+    """A pod that someone deletes ends as failed, as does one that is evicted."""
+    is_stopped = pod["status"].get("phase") == "Failed" and not condition(pod, "DisruptionTarget")
+    return is_deleted(pod) and (is_stopped or not pod["spec"].get("nodeName"))
 
 
 def _finish_times(pod: Object) -> Iterator[Instant | None]:

@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fleet.backends.cluster_state import PodTemplate
 from fleet.backends.kubernetes.constraints import required_terms
+from fleet.backends.kubernetes.devices import Devices
 from fleet.backends.kubernetes.groups import Group
-from fleet.backends.kubernetes.objects import GPU_RESOURCES, Object, dig, number, pod_gpus
+from fleet.backends.kubernetes.objects import GPU_RESOURCES, Object, dig, number
+from fleet.backends.kubernetes.sizes import sized
 
-COUNT_FIELDS = ("parallelism", "completions", "replicas", "minReplicas", "maxReplicas")
+COUNT_FIELDS = ("parallelism", "completions", "replicas", "minReplicas", "maxReplicas", "minAvailable")
+# Counts of all its pods, for gang scheduling. Volcano refuses a job with fewer pods than that.
+GANG_FIELDS = ("/spec/minAvailable", "/spec/runPolicy/schedulingPolicy/minAvailable")
 Trail = tuple[tuple[str, Object], ...]  # The objects on the way down, each with its JSON pointer.
 
 
-def templates_of(group: Group) -> tuple[PodTemplate, ...]:
+def templates_of(group: Group, devices: Devices) -> tuple[PodTemplate, ...]:
     """Only the most numerous pods have `replicas`: a smaller job keeps its master."""
     if group.kind and group.top:
         subject, pod_sets = group.top, list(group.kind.pod_sets(group.top["spec"]))
@@ -23,13 +28,37 @@ def templates_of(group: Group) -> tuple[PodTemplate, ...]:
         return ()
     counts = Counter[int]()
     for template, count in pod_sets:
-        if count and pod_gpus(template.get("spec") or {}):
+        if sized(group.namespace, [(template, count)], devices):
             counts[id(template)] += count
-    most = max(counts, key=counts.__getitem__, default=None)
-    return tuple(
-        _template(trail, counts[most] if id(trail[-1][1]) == most else 0)
-        for trail in _trails(subject, "", ())
-        if most is not None and id(trail[-1][1]) in counts
+    most = max(counts, key=counts.__getitem__, default=0)
+    total = sum(count for _, count in pod_sets)
+    gang = {path: total for path in GANG_FIELDS if dig(subject, *path.split("/")[1:]) == total}
+    found = []
+    for trail in _trails(subject, "", ()):
+        pods = trail[-1][1]
+        if id(pods) in counts:
+            template = _template(trail, counts[most] if id(pods) == most else 0)
+            replicas = template.replicas and template.replicas | gang
+            found.append(_with_claims(replace(template, replicas=replicas), pods, group.namespace, devices))
+    return tuple(found)
+
+
+def _with_claims(template: PodTemplate, pods: Object, namespace: str, devices: Devices) -> PodTemplate:
+    spec, at = pods["spec"], devices.replaceable_claim(namespace, pods)
+    users = {
+        f"{template.path}/{part}/{index}/resources": {
+            name: str(size) for name, size in (container["resources"].get("limits") or {}).items()
+        }
+        for part in ("initContainers", "containers")
+        for index, container in enumerate(spec.get(part) or ())
+        if dig(container, "resources", "claims")
+    }
+    return replace(
+        template,
+        gpus=sized(namespace, [(pods, 1)], devices)[0].gpus,
+        claim="" if at is None else f"{template.path}/resourceClaims/{at}",
+        claim_users=users,
+        num_claims=len(spec.get("resourceClaims") or ()),
     )
 
 

@@ -6,14 +6,21 @@ from dataclasses import dataclass, replace
 
 from fleet.backends.kubernetes.devices import Devices
 from fleet.backends.kubernetes.groups import Group
-from fleet.backends.kubernetes.kinds import JOB, workload_pod_sets
+from fleet.backends.kubernetes.kinds import (
+    JOB,
+    JOB_SET,
+    Kind,
+    is_suspended,
+    job_set_left,
+    pods_left,
+    workload_pod_sets,
+)
 from fleet.backends.kubernetes.nodes import is_our_slice
 from fleet.backends.kubernetes.objects import (
     AMD,
     NVIDIA,
     Object,
     annotations_of,
-    dig,
     gpus_in,
     has_ended,
     is_deleted,
@@ -60,15 +67,20 @@ def declared(group: Group, devices: Devices) -> list[Pods]:
 
 
 def still_wanted(group: Group, full: list[Pods], devices: Devices) -> list[Pods]:
-    """`full`, less the pods that have done their work."""
+    """`full`, less the pods that have done their work or whose turn has not come."""
     done = [pod for pod in group.pods if pod["status"].get("phase") == "Succeeded"]
     if group.kind is JOB and group.top:
-        succeeded = max(len(done), dig(group.top, "status", "succeeded") or 0)
-        completions = group.top["spec"].get("completions")
-        left = [
-            replace(each, count=min(each.count, (completions or each.count) - succeeded)) for each in full
-        ]
-        return [each for each in left if each.count > 0]
+        most = pods_left(group.top, len(done))
+        return [replace(each, count=min(each.count, most)) for each in full if most]
+    for kind, owner in _sizing_owners(group)[:1]:
+        pod_sets = list(kind.pod_sets(owner["spec"]))
+        if not sized(group.namespace, ((template, 1) for template, _ in pod_sets), devices):
+            break  # Admission gives its pods their GPUs.
+        # Kueue admits all stages of a JobSet at once.
+        if kind is JOB_SET and not is_suspended(owner):
+            return sized(group.namespace, job_set_left(owner, _left_by_job(group, done)), devices)
+        if not sized(group.namespace, pod_sets, devices):
+            return []
     finished = parts(sized(group.namespace, ((pod, 1) for pod in done), devices))
     left = []
     for each in full:
@@ -85,13 +97,23 @@ def parts(pods: Iterable[Pods]) -> Counter[int]:
     return sizes
 
 
-def _sources(group: Group) -> Iterator[Iterable[tuple[Object, int]]]:
+def _left_by_job(group: Group, done: Iterable[Object]) -> dict[str, int]:
+    succeeded = Counter(each["name"] for pod in done for each in pod["metadata"].get("ownerReferences", ()))
+    jobs = {child["metadata"]["name"]: child for kind, child in group.children if kind is JOB}
+    return {name: pods_left(job, succeeded[name]) for name, job in jobs.items()}
+
+
+def _sizing_owners(group: Group) -> list[tuple[Kind, Object]]:
     """The best first. A RayJob's cluster scales by itself, and a TrainJob's JobSet has its runtime's size."""
-    for kind, child in group.children:
-        if kind is not JOB and not is_deleted(child):
-            yield kind.pod_sets(child["spec"])
-    if group.kind and group.top:
-        yield group.kind.pod_sets(group.top["spec"])
+    children = [(kind, child) for kind, child in group.children if kind is not JOB and not is_deleted(child)]
+    return [*children, (group.kind, group.top)] if group.kind and group.top else children
+
+
+def _sources(group: Group) -> Iterator[Iterable[tuple[Object, int]]]:
+    """The best first."""
+    owners = _sizing_owners(group)
+    for kind, owner in owners:
+        yield kind.pod_sets(owner["spec"])
     yield (pods for each in group.workloads for pods in workload_pod_sets(each["spec"]))
     yield (pods for kind, child in group.children if kind is JOB for pods in kind.pod_sets(child["spec"]))
     # Failed pods may have been replaced.
@@ -99,3 +121,5 @@ def _sources(group: Group) -> Iterator[Iterable[tuple[Object, int]]]:
     size = number(annotations_of(pods[0]).get(POD_GROUP_SIZE)) if pods else 0
     unborn = 0 if any(pod["spec"].get("nodeName") or has_ended(pod) for pod in pods) else size - len(pods)
     yield [*((pod, 1) for pod in pods), *([(pods[-1], unborn)] if unborn > 0 else [])]
+    for kind, owner in owners:  # One that is scaled to zero is still there.
+        yield ((template, 1) for template, _ in kind.pod_sets(owner["spec"]))

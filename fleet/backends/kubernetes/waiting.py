@@ -33,6 +33,8 @@ from fleet.backends.kubernetes.sizes import Pods, sized
 
 TYPE_LABELS = frozenset({*PRODUCT_LABELS, *MEMORY_LABELS, "nvidia.com/gpu.family", "amd.com/gpu.device-id"})
 QUEUE_GATES = (f"{KUEUE_GROUP}/", "scheduling.volcano.sh/")  # A queue lifts these when it has GPUs.
+# Why Kueue reserves no quota, whatever is free: the queue is missing or stopped, or the Workload is held.
+KUEUE_HOLDS = ("Inadmissible", "Misconfigured", "Suspended", "OnHold", "AdmissionGated")
 MULTI_KUEUE = f"{KUEUE_GROUP}/multikueue"
 
 
@@ -86,8 +88,7 @@ def _workload_hold(workload: Object) -> str:
     if dig(workload, "spec", "active") is False:
         return "Its Workload is deactivated."
     unreserved = condition(workload, "QuotaReserved", "False") or {}
-    # Its queue is missing or stopped.
-    return describe(unreserved) if unreserved.get("reason") == "Inadmissible" else ""
+    return describe(unreserved) if unreserved.get("reason") in KUEUE_HOLDS else ""
 
 
 class Requests:
@@ -118,7 +119,7 @@ class Requests:
             reason=(hold_reason(group) or quota or _reason(group))[:500],
             capped_by=Cap.ACCOUNT if quota else None,
             resource=group.resource,
-            templates=templates_of(group),
+            templates=templates_of(group, self.devices),
         )
 
     def wants_slices(self, group: Group, wanted: Sequence[Pods]) -> bool:

@@ -14,10 +14,12 @@ from planner.advice.commands import Target, recipe_for
 from planner.scheduling.cluster_queue.moves import Move, MoveKind
 from planner.scheduling.cluster_queue.state import JobTraits, QueuedJob
 from tests import kubernetes_objects, schedulers
-from tests.kubernetes_objects import H100, PRODUCT, a_job, a_pytorch_job, template
+from tests.kubernetes_objects import GPU, H100, PRODUCT, a_job, a_pytorch_job, a_resource_slice, template
+from tests.planner.clusters import test_kubernetes_workloads
 
 kubernetes_server = schedulers.kubernetes_server
 controllers = kubernetes_objects.controllers
+played, DRA = test_kubernetes_workloads.played, test_kubernetes_workloads.DRA
 FEWER, OTHER_TYPE, OTHER_SITE = MoveKind.FEWER_GPUS, MoveKind.GPU_TYPE, MoveKind.SITE
 
 
@@ -103,3 +105,34 @@ def test_kubernetes_gets_the_object_again_with_the_change(kubernetes_server, con
     assert (moved.owner, moved.gpus) == ("default", 16)
     shown = kubernetes_server.run("kubectl", "get", moved.request.resource, "big", "-o", "json")
     assert json.loads(shown)["metadata"]["labels"].items() >= kubernetes_objects.QUEUED.items()
+
+
+def test_a_job_moves_to_claims_between_them_and_back_and_the_scheduler_starts_it(played):
+    api = played.server.api
+    api("POST", "/api/v1/nodes", kubernetes_objects.a_node("dra", {}, {"invented": "yes"}))
+    api("PATCH", "/api/v1/nodes/dra", {"spec": {"taints": None}})
+    api("POST", f"{DRA}/deviceclasses", {"metadata": {"name": "gpu.nvidia.com"}, "spec": {}})
+    devices = [{"type": "gpu", "productName": name} for name in ["NVIDIA A10"] * 4 + ["NVIDIA L40S"] * 2]
+    api("POST", f"{DRA}/resourceslices", a_resource_slice("dra", devices))
+    pods = template(4, nodeSelector={PRODUCT: "none"})
+    pods["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "3"
+    job = played.create(a_job("big", pods, suspend=True, labels=kubernetes_objects.QUEUED))
+
+    def after(kind, gpus, selector):
+        (seen,) = played.view().jobs
+        follow(played.server, seen, "kubernetes", kind, gpus, (gpus,), selector, "")
+        (seen,) = played.view().jobs
+        return seen.gpus, seen.selector
+
+    a10, l40s = (f"gpu.nvidia.com/productName=NVIDIA {name}" for name in ("A10", "L40S"))
+    for kind, gpus, selector in [(OTHER_TYPE, 4, a10), (OTHER_TYPE, 4, f"{PRODUCT}={H100}")]:
+        assert after(kind, gpus, selector) == (gpus, selector)
+    (container,) = api("GET", "/apis/batch/v1/namespaces/eyes/jobs/big")["spec"]["template"]["spec"][
+        "containers"
+    ]
+    assert container["resources"] == {"limits": {"cpu": "3", GPU: "4"}}
+    for kind, gpus, selector in [(OTHER_TYPE, 4, a10), (OTHER_TYPE, 4, l40s), (FEWER, 2, l40s)]:
+        assert after(kind, gpus, selector) == (gpus, selector)
+    played.change(job, spec={"suspend": False})
+    played.wait_for_pods("big", 1)
+    assert played.view().jobs[0].gpus_by_node == {"dra/NVIDIA L40S": 2}
