@@ -9,6 +9,7 @@ from enum import StrEnum
 from core.slots import Instant
 
 UNKNOWN_TYPE = "Unknown GPU"  # of GPUs in a host with several types, until someone names them
+BEING_REMOVED = "being removed"  # The fault of a node that leaves the fleet once it is no longer listed.
 
 
 class Phase(StrEnum):

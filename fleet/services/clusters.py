@@ -17,7 +17,7 @@ from core.models import User
 from core.services import audit
 from core.services.tokens import digest_of
 from core.text import listing
-from fleet.backends.cluster_state import ObservedNode, Slices
+from fleet.backends.cluster_state import BEING_REMOVED, ObservedNode, Slices
 from fleet.backends.errors import BackendError
 from fleet.backends.kubernetes.objects import dra_product
 from fleet.importers.names import GpuNames
@@ -27,7 +27,12 @@ from fleet.models.hardware import MAX_RACK_GPUS
 from fleet.selectors import active_racks, own_pools
 from fleet.services import hardware
 from fleet.services.hardware_update import PoolHardwareUpdate
-from fleet.services.host_types import remove_empty_unknown_pool, retire_nodes, superseded_nodes
+from fleet.services.node_retirement import (
+    remove_empty_unknown_pool,
+    removed_nodes,
+    retire_nodes,
+    superseded_nodes,
+)
 
 # As many as fit `Pool.selector`.
 MOST_LABELS = 4
@@ -87,8 +92,12 @@ def follow_nodes(
     if real := [node.pk for name, node in nodes.items() if node.is_placeholder and name in seen]:
         Node.objects.filter(pk__in=real).update(is_placeholder=False, duplicate_gpus=0)
     remove_empty_unknown_pool(cluster, nodes, now)
-    if superseded := superseded_nodes(listed, sliced, nodes, uses_dra):
-        retire_nodes(superseded, now)
+    retired = set(superseded_nodes(listed, sliced, nodes, uses_dra))
+    # The last nodes stay until others come, since jobs are followed only while there is a node.
+    if seen and nodes.keys() - seen.keys():
+        retired.update(removed_nodes(cluster, {*seen, *(node.name for node in sliced)}, nodes))
+    if retired:
+        retire_nodes(retired, now)
         nodes = _nodes_at(cluster)
     growing = [each for each in listed if each.name not in nodes or each.gpus > nodes[each.name].num_gpus]
     if growing:
@@ -234,6 +243,8 @@ def _sync_outages(nodes: dict[str, Node], seen: dict[str, ObservedNode], now: da
         in_slices = min(state.gpus_in_slices, state.gpus)
         gpus = node.num_gpus - (0 if state.fault else state.gpus - in_slices)
         outage = ongoing.get(node.pk)
+        if outage and name not in seen and outage.note.startswith(BEING_REMOVED):
+            continue
         if state.fault:
             is_failure, note = state.is_down, state.fault[:200]
         elif gpus == in_slices:

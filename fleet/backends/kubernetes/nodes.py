@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fleet.backends.cluster_state import UNKNOWN_TYPE, ObservedNode, Slices, typed_name
+from fleet.backends.cluster_state import BEING_REMOVED, UNKNOWN_TYPE, ObservedNode, Slices, typed_name
 from fleet.backends.kubernetes.cards import cards_of, slices_by_profile
 from fleet.backends.kubernetes.constraints import blocking_taints, is_state
 from fleet.backends.kubernetes.devices import Device, Devices
@@ -27,6 +27,8 @@ from fleet.backends.kubernetes.objects import (
     pod_resources,
 )
 from fleet.sharing.names import GROUP_LABEL
+
+AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 
 
 @dataclass(frozen=True)
@@ -215,10 +217,11 @@ def _offers(node: Object, devices: Devices, in_slices: set[str]) -> Iterator[Gpu
 
 def _with_fault(gpus: GpuNode) -> ObservedNode:
     node, observed = gpus.node, gpus.observed
+    taint_keys = {each["key"] for each in dig(node, "spec", "taints") or ()}
+    if is_deleted(node) or not taint_keys.isdisjoint(AUTOSCALER_TAINTS):
+        return replace(observed, fault=BEING_REMOVED)
     if not condition(node, "Ready"):
         return replace(observed, fault="not ready", is_down=True)
-    if is_deleted(node):
-        return replace(observed, fault="being deleted")
     if dig(node, "spec", "unschedulable"):
         return replace(observed, fault="cordoned")
     # gpuplan's manifests tolerate the taint that is named after the GPU's resource, and no other.

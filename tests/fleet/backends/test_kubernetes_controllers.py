@@ -120,7 +120,7 @@ def test_what_is_deleted_waits_no_more_and_holds_its_gpus_through_a_long_grace()
         (deleted(a_pod("p", FOUR, "n"), grace=3600), Phase.RUNNING),
     ]:
         assert state_of(subject) == (phase, 4)
-    assert view(deleted(a_node("a"))).nodes[0].fault == "being deleted"
+    assert view(deleted(a_node("a"))).nodes[0].fault == "being removed"
 
 
 def test_a_smaller_gang_needs_fewer_pods_to_start():

@@ -13,8 +13,19 @@ from planner.clusters.status import Connection, status_of
 from planner.dispatch.orders import order_for
 from planner.models import Job, Run
 from tests.company import fresh
+from tests.fleet.backends.test_kubernetes_controllers import having
 from tests.fleet.backends.test_kubernetes_state import AMD, MI300X, view
-from tests.kubernetes_objects import GPU, H100, PRODUCT, a_node, a_pod, a_resource_slice, template
+from tests.kubernetes_objects import (
+    GPU,
+    H100,
+    PRODUCT,
+    a_job,
+    a_job_set,
+    a_node,
+    a_pod,
+    a_resource_slice,
+    template,
+)
 from tests.planner.dispatch import launching
 from tests.planner.sharing.test_setting_aside import faults_after
 
@@ -149,3 +160,25 @@ def test_a_cluster_that_is_scaled_to_no_gpus_has_none_and_runs_nothing(cluster):
     pools_after(cluster, a_node("a"), a_pod("p", template(8), "a"))
     assert faults_after(cluster, view(a_node("cpu", {}, {}))) == {"a": "not listed with GPUs"}
     assert not Run.objects.filter(state="running").exists()
+
+
+def test_a_node_that_an_autoscaler_removes_leaves_the_fleet_and_one_that_vanishes_is_an_outage(cluster):
+    leaving = a_node("a", taints=[{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}])
+    assert faults_after(cluster, view(leaving, a_node("b"))) == {"a": "being removed"}
+    assert faults_after(cluster, view()).keys() == {"a", "b"}
+    assert faults_after(cluster, view(a_node("c"))) == {"b": "not listed with GPUs"}
+    assert cluster.pools.get().gpus == 16
+    assert pools_after(cluster, *map(a_node, "abc")) == {"H100": (24, 0)}
+
+
+def test_a_job_whose_last_stage_needs_no_gpus_is_held_and_then_completes(company, cluster):
+    stages = a_job_set("s", template(4), 1, 1)
+    child, done = a_job("s-w-0", template(4), owner=stages), {"status": having("Complete")}
+    for time, objects, state in [
+        ("09:10", [stages, child, a_pod("p", template(4), "a", owner=child)], "running"),
+        ("09:20", [stages, child | done], "held"),
+        ("09:30", [stages | done, child | done], "completed"),
+    ]:
+        company.go_to(time)
+        pools_after(cluster, a_node("a"), *objects)
+        assert Job.objects.get().state == state

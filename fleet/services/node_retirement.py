@@ -1,12 +1,12 @@
-"""Retires the nodes of a host whose GPUs are now listed under other types, so that none counts twice."""
+"""Retires observed nodes that were scaled away, or whose GPUs are now listed under other types."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from core.services import audit
-from fleet.backends.cluster_state import UNKNOWN_TYPE, ObservedNode, host_of, is_untyped
-from fleet.models import Cluster, Node, Rack
+from fleet.backends.cluster_state import BEING_REMOVED, UNKNOWN_TYPE, ObservedNode, host_of, is_untyped
+from fleet.models import Cluster, Node, Outage, Rack
 from fleet.services import hardware
 from fleet.services.placeholders import retire_placeholders
 
@@ -34,13 +34,20 @@ def superseded_nodes(
     return list(filter(is_superseded, real))
 
 
-def retire_nodes(nodes: Sequence[Node], now: datetime) -> None:
+def removed_nodes(cluster: Cluster, names: Collection[str], nodes: Mapping[str, Node]) -> list[Node]:
+    """Those that were last seen being removed. `names` are the nodes that are listed."""
+    leaving = Outage.objects.filter(pool__cluster=cluster, ends_at=None, note__startswith=BEING_REMOVED)
+    ids = set(leaving.values_list("node", flat=True))
+    return [node for name, node in nodes.items() if node.pk in ids and name not in names]
+
+
+def retire_nodes(nodes: Collection[Node], now: datetime) -> None:
     by_rack = defaultdict[int, list[Node]](list)
     for node in nodes:
         by_rack[node.rack_id].append(node)
     for rack in Rack.objects.filter(pk__in=by_rack).select_related("pool"):
         retire_placeholders(rack, sum(node.num_gpus for node in by_rack[rack.pk]), by_rack[rack.pk], now=now)
-        audit.log(rack.pool, "lost nodes to other GPU types", by=None)
+        audit.log(rack.pool, "had nodes retired", by=None)
         audit.announce(rack.pool, by=None, now=now, fields=["gpus", "racks"])
 
 
