@@ -37,9 +37,9 @@ def templates_of(group: Group, devices: Devices) -> tuple[PodTemplate, ...]:
     for trail in _trails(subject, "", ()):
         pods = trail[-1][1]
         if id(pods) in counts:
-            template = _template(trail, counts[most] if id(pods) == most else 0)
-            replicas = template.replicas and template.replicas | gang
-            found.append(_with_claims(replace(template, replicas=replicas), pods, group.namespace, devices))
+            described = _template(trail, counts[most] if id(pods) == most else 0)
+            replicas = described.replicas and described.replicas | gang
+            found.append(_with_claims(replace(described, replicas=replicas), pods, group.namespace, devices))
     return tuple(found)
 
 
