@@ -271,7 +271,8 @@ def _options(
     holds = jobs["has_due"][job] & (gpus <= capacity.max(axis=1)[pool])
     np.minimum.at(shortest, job[holds], length[holds])
     late = np.where(shortest < HUGE, np.maximum(slots, release) + shortest - jobs["deadline"], 1)
-    jobs["waiting_late"] = np.where(jobs["has_due"], np.maximum(late, 0), jobs["waiting_late"])
+    start_by = _column(free_jobs, "start_by", slots)
+    jobs["waiting_late"] = np.where(jobs["has_due"], np.maximum(late, start_by < slots), jobs["waiting_late"])
 
     site_index = {site.id: index for index, site in enumerate(scenario.sites)}
     site = np.array([site_index[each.site] for each in pools], np.intp)[pool]
@@ -286,6 +287,7 @@ def _options(
     first = np.maximum(release, scenario.now)[job] + copies * copy_slots
     first = np.maximum(first, _column(free_jobs, "start_at")[job])
     last = np.minimum(np.where(serving, release[job], slots - 1), _column(free_jobs, "start_at", slots)[job])
+    last = np.minimum(last, start_by[job])
 
     options = np.zeros(len(job), OPTION_FIELDS)
     options["job"], options["pool"], options["gpus"], options["length"] = job, pool, gpus, length

@@ -205,6 +205,8 @@ class PlacedJob:
             yield "holds GPUs outside the times that it is limited to"
         if job.start_at not in (None, self.start):
             yield f"must start in slot {job.start_at}"
+        if job.start_by is not None and self.start > job.start_by:
+            yield f"must start by slot {job.start_by}"
         if job.throughput is not None and self.runs != ((job.release, job.deadline),):
             yield "must run exactly from its release to its deadline"
         if self.worked_slots > self.needed_slots:
@@ -362,7 +364,8 @@ def _late_slots(scenario: Scenario, job: Job, plan: dict[str, PlacedJob]) -> int
         for pool, size in rules.choices_for(job, scenario.pools)
         if any(gpus is None or gpus >= (size or job.gpus) for gpus in pool.gpus)
     ]
-    return max(0, max(scenario.slots, job.release) + min(lengths) - job.due) if lengths else 1
+    least = int(job.start_by is not None and job.start_by < scenario.slots)
+    return max(least, max(scenario.slots, job.release) + min(lengths) - job.due) if lengths else 1
 
 
 def _tiers(jobs: Iterable[Job], plan: Container[str], late_jobs: dict[str, int]) -> Tiers:

@@ -224,6 +224,7 @@ def _job(fields: Fields, slots: int, site_id: Parser[str], pool_id: Parser[str])
         gpu_types=fields.optional("gpu_types", _set_of(text)),
         pools=fields.optional("pools", _set_of(pool_id)),
         start_at=fields.optional("start_at", count),
+        start_by=fields.optional("start_by", count),
         only_in=fields.optional("only_in", _windows),
         data_gb=fields.get("data_gb", amount, 0.0),
         cost_ceiling=fields.optional("cost_ceiling", amount),

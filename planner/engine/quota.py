@@ -106,7 +106,8 @@ class _FreeCapacity:
         ready = max(earliest_start(self.scenario, job, pool), ready)
         # A byte for each slot, 1 where it has room. A run may go on past the horizon.
         room, needed = (self.free[pool.id] >= gpus).tobytes() + b"\1" * length, b"\1" * length
-        while 0 <= (start := room.find(needed, ready)) < slots:
+        last = slots - 1 if job.start_by is None else min(slots - 1, job.start_by)
+        while 0 <= (start := room.find(needed, ready)) <= last:
             end = min(start + length, slots)
             keeps_start = job.start_at in (None, start) and (job.throughput is None or start == job.release)
             if keeps_start and may_start(job, pool, start) and may_hold(job, start, end):

@@ -127,6 +127,7 @@ class Job:
     gpu_types: frozenset[str] | None = None
     pools: frozenset[str] | None = None
     start_at: int | None = None
+    start_by: int | None = None
     only_in: Runs | None = None
     data_gb: float = 0.0
     cost_ceiling: float | None = None

@@ -38,6 +38,8 @@ class Candidate:
         """The slots in which the job may start there, whether GPUs are free or not."""
         job, pool = self.job, self.pool
         end = min(self.scenario.slots, before, finish_by - self.length + 1)
+        if job.start_by is not None:
+            end = min(end, job.start_by + 1)
         starts = np.arange(earliest_start(self.scenario, job, pool), end, dtype=np.int64)
         exact = job.release if job.throughput is not None else job.start_at
         if exact is not None:

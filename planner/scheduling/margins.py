@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 
 from core.slots import HOUR, SLOT, Instant, round_up, slots_for
+from fleet.choices import Purchase
 from fleet.snapshot import PoolSnapshot
 from planner.scheduling import durations
-from planner.scheduling.eligibility import suits
+from planner.scheduling.eligibility import needs_of, suits
 from planner.scheduling.snapshot import JobSnapshot, Placement, Snapshot
 
 # A margin covers this many standard deviations, and more for a job below about `SMALL_WORK` A100 hours,
@@ -20,6 +21,8 @@ GRACE_SECONDS, GRACE_SHARE = HOUR, 0.25
 MUCH_SLOWER = 1.5
 # A start that keeps slipping may use up the margin down to this share: for a small job, and a large one.
 LEAST_SHARES = 0.75, 0.5
+# If renting would leave less than this part of that share, waiting for faster GPUs is the smaller risk.
+WORTH_RENTING = 0.5
 
 
 class Margins:
@@ -37,6 +40,7 @@ class Margins:
         self._pools_by_speed = defaultdict[float, list[PoolSnapshot]](list)
         for pool in pools:
             self._pools_by_speed[pool.speed].append(pool)
+        self._slower_rentals: dict[object, PoolSnapshot | None] = {}
 
     def speeds_for(self, job: JobSnapshot) -> list[float]:
         """Those for which its margin may be sized, the slowest first. Only GPUs that suit it count."""
@@ -81,6 +85,50 @@ class Margins:
         soonest = max(start, _grace_end(job, deadline, length)) + self.notice_for(job) + length
         return min(deadline, max(finish, soonest))
 
+    def latest_start(self, job: JobSnapshot) -> Instant | None:
+        """How long a job may wait for GPUs that are faster than any that it can rent. None is no limit.
+
+        Its safe finish alone would let it wait until only those could finish it, and they may not come free.
+        """
+        starts = self._rent_starts(job)
+        return max(starts) if starts else None
+
+    def _rent_starts(self, job: JobSnapshot) -> tuple[Instant, Instant] | None:
+        """For such a job, the first start of a rent after its grace, and the last that keeps enough margin."""
+        is_steered = job.after or job.is_capped or job.pinned_start or job.window
+        if job.deadline is None or job.throughput is not None or is_steered:
+            return None
+        if (pool := self._slower_rental(job)) is None:
+            return None
+        snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
+        largest = job.at_size(job.sizes[-1])
+        kept = _least_share(largest) * self.seconds(largest, pool.speed)
+        seconds = durations.work_left(largest, runs) / largest.num_gpus / pool.speed * HOUR
+        length = round_up(math.ceil(seconds)) + durations.restart_seconds(runs, snapshot.rules)
+        notice = max(self.notice_for(job), durations.notice_seconds(job, runs, pool, snapshot.fleet))
+        ready = round_up(max(job.release, snapshot.now))
+        soonest = max(ready, _grace_end(job, job.deadline, length)) + notice
+        if not kept or soonest + length + WORTH_RENTING * kept > job.deadline:
+            return None
+        return soonest, job.deadline - length - int(kept)
+
+    def _slower_rental(self, job: JobSnapshot) -> PoolSnapshot | None:
+        """The fastest pool without a limit on GPUs that suits it, if one with a limit is faster still."""
+        if len(self._pools_by_speed) <= 1:
+            return None
+        if (key := (needs_of(job), job.avoids_spot)) not in self._slower_rentals:
+            now, pools = self.snapshot.now, self.snapshot.fleet.pools.values()
+            allowed = (pool for pool in pools if not (job.avoids_spot and pool.purchase == Purchase.SPOT))
+            suited = [pool for pool in allowed if suits(job, pool, now)]
+            best = max(
+                (pool for pool in suited if pool.largest_size(now) is None),
+                key=lambda pool: (pool.speed, -max(pool.site.copy_minutes, pool.lead_minutes)),
+                default=None,
+            )
+            is_slower = best and any(pool.speed > best.speed for pool in suited)
+            self._slower_rentals[key] = best if is_slower else None
+        return self._slower_rentals[key]
+
     def notice_for(self, job: JobSnapshot) -> int:
         """`notice`, with the time that the job's data takes to a usual provider."""
         if not (job.data_gb and self._providers):
@@ -110,10 +158,15 @@ class Margins:
             job.id
         ):  # One start has failed already, so only renting is to be counted on.
             finish = max(finish, self.snapshot.now + SLOT + self.notice_for(job) + length)
-        small, large = LEAST_SHARES
-        share = large + (small - large) * SMALL_WORK / (SMALL_WORK + job.work)
-        is_short = bool(margin) and finish + share * margin > job.deadline
+        is_short = bool(margin) and finish + _least_share(job) * margin > job.deadline
+        if starts := self._rent_starts(job):
+            is_short |= placement.start > starts[1]
         return is_short and self.snapshot.now >= _grace_end(job, job.deadline, length) + self.notice
+
+
+def _least_share(job: JobSnapshot) -> float:
+    small, large = LEAST_SHARES
+    return large + (small - large) * SMALL_WORK / (SMALL_WORK + job.work)
 
 
 def _grace_end(job: JobSnapshot, deadline: Instant, length: int) -> Instant:

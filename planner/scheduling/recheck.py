@@ -38,7 +38,7 @@ def recheck(
     problem = build_problem(replace(snapshot, jobs=jobs), bundles_of=placements)
     if unchanged and unchanged.data == problem.data:
         vars(problem)["scenario"] = unchanged.scenario  # Spares parsing it again under the lock.
-    problem = problem.with_late_starts(placements)
+    problem = problem.with_late_starts(placements).without_missed_start_limits(placements)
     slot_placements = problem.slot_placements(placements.values())
     score = check(problem.scenario, slot_placements)
     firsts = [int(each.job) for each in slot_placements]

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from core.money import ZERO, total
-from core.slots import HOUR, SLOT, Instant, day_of, midnight, slots_for
+from core.slots import FOREVER, HOUR, SLOT, Instant, day_of, midnight, slots_for
 from planner.engine import Job, Limits, Scenario, Score, SlotPlacement, check
 from planner.engine.checker import Budget, PlacedJob
 from planner.engine.parse import KnownJobs, parse_scenario
@@ -174,6 +174,19 @@ class PlanningProblem:
                 start = self.horizon.slot_of(placement.start)
                 if block.release < start < last_slot(block):
                     changes[block.id] = {"release": start}
+        return self.with_rows("jobs", changes)
+
+    def without_missed_start_limits(self, placements: Placements) -> Self:
+        """Without `start_by` for the jobs that `placements` start after it, or do not get done in time.
+
+        It only keeps renting possible, which a budget or a cost limit may rule out.
+        """
+        changes = {}
+        for row in (row for row in self.content["jobs"] if "start_by" in row):
+            job, placement = self.job_snapshot(row["id"]), placements.get(int(row["id"]))
+            is_in_time = placement and (placement.finish or FOREVER) <= (job.deadline or FOREVER)
+            if not (placement and is_in_time and self.horizon.slot_of(placement.start) <= row["start_by"]):
+                changes[row["id"]] = {"start_by": None}
         return self.with_rows("jobs", changes)
 
 

@@ -106,11 +106,19 @@ class JobWriter:
             is_starved = limit and waited >= limit and job.is_waiting and not job.is_external
             return goal | ({"waited_hours": round(waited, 2)} if is_starved else {})
         finish = self.margins.safe_finish(job, job.deadline) if is_sized else job.deadline
-        if job.deadline > self.horizon.end and self.early_finishes.get(job.id, finish) < finish:
+        latest = (self.margins.latest_start(job) if is_sized else None) or FOREVER
+        early = self.early_finishes.get(job.id, finish) if job.deadline > self.horizon.end else finish
+        if early < finish and early - self._shortest_hours(job) * HOUR <= latest:
             # That finish only makes room on own GPUs, so it is no reason to rent.
-            finish, goal["own_only"] = self.early_finishes[job.id], True
+            finish, goal["own_only"] = early, True
+        elif latest < self.horizon.end:
+            goal["start_by"] = self.horizon.slot_of(latest)
         goal |= deadline_fields(finish, self.horizon, is_inference=job.throughput is not None)
         return goal | {"priority": job.priority} | ({"urgent": True} if job.urgent else {})
+
+    def _shortest_hours(self, job: JobSnapshot) -> float:
+        largest = job.at_size(job.sizes[-1])
+        return self._work_ahead(largest) / largest.num_gpus / self.top_speed
 
     def _prices(self, job: JobSnapshot) -> dict[str, Any]:
         """What its wait costs, and what it would cost to leave it to a later plan."""
@@ -127,9 +135,9 @@ class JobWriter:
             rented = (pool for pool in self.rented if suits(job, pool, self.snapshot.now))
             later = work * max((cheapest_rent([pool], self.horizon.start) for pool in rented), default=0)
         # On the slowest own GPUs, or a plan would sooner wait for ever than use them.
-        smallest, largest = job.at_size(job.sizes[0]), job.at_size(job.sizes[-1])
+        smallest = job.at_size(job.sizes[0])
         hours += self._work_ahead(smallest) / smallest.num_gpus / self._least_speed
-        hours -= self._work_ahead(largest) / largest.num_gpus / self.top_speed
+        hours -= self._shortest_hours(job)
         hours += self.margins.notice_for(job) / HOUR
         if job.data_gb:
             copy_hours, copy_cost = self._copying(job, is_own=own < FOREVER)

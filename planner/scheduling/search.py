@@ -94,13 +94,18 @@ def search(
     if not is_hurried:
         problem = with_needless_rent_released(problem)
     answer = _search(problem, limits, start_from, submitted, is_hurried, on_progress)
+    if (freed := problem.without_missed_start_limits(answer.decided)) is not problem:
+        problem, start_from = freed, [*start_from, *answer.decided.values()]
+        other = _search(problem, limits.brief(), start_from, submitted, is_hurried, None)
+        answer = replace(other, lower_bound=None)
     if (late := avoidably_late(answer.problem, answer.decided)) and (exact := _without_margins(problem)):
         # A margin must not cost another job its deadline.
         other = _search(
             exact, limits.brief(), [*start_from, *answer.decided.values()], submitted, is_hurried, None
         )
         if len(avoidably_late(other.problem, other.decided)) < len(late):
-            return replace(other, problem=problem.with_late_starts(other.decided), lower_bound=None)
+            problem = problem.with_late_starts(other.decided).without_missed_start_limits(other.decided)
+            return replace(other, problem=problem, lower_bound=None)
     return replace(answer, decided=with_rent_deferred(answer.problem.foreground, answer.decided))
 
 
@@ -111,8 +116,8 @@ def _without_margins(problem: PlanningProblem) -> PlanningProblem | None:
         job = problem.job_snapshot(row["id"])
         if job.deadline and "wait_price" in row and not job.urgent and job.id not in problem.bundles:
             fields = deadline_fields(job.deadline, problem.horizon)
-            if not fields.items() <= row.items():
-                changes[row["id"]] = {"deadline": None, "due": None} | fields
+            if "start_by" in row or not fields.items() <= row.items():
+                changes[row["id"]] = {"deadline": None, "due": None, "start_by": None} | fields
     return problem.with_rows("jobs", changes) if changes else None
 
 
@@ -330,7 +335,8 @@ def cost_of_fairness(problem: PlanningProblem, iterations: int) -> tuple[float, 
 
     Both searches start from the current plan, are free to move any job, and get the same effort.
     """
-    problem = problem.with_late_starts(problem.snapshot.placements)
+    current = problem.snapshot.placements
+    problem = problem.with_late_starts(current).without_missed_start_limits(current)
     jobs = tuple(replace(job, promised=None) for job in problem.scenario.jobs)
     fair = replace(problem.scenario, jobs=jobs)
     costs, late = [], []
