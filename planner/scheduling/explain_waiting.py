@@ -39,6 +39,9 @@ class WaitingJob:
         self.scenario = plan.problem.scenario
         self.horizon = plan.problem.horizon
         self.when = partial(plan.snapshot.when, with_date=with_dates)
+        # Reasons look at all starts. One that only this limit rules out has a reason of its own.
+        self.start_by = row.start_by
+        row = row if row.start_by is None else replace(row, start_by=None)
         self.row = replace(row, release=max(row.release, *map(self._end_of, row.after))) if row.after else row
         self.candidates = candidates_for(self.scenario, self.row)
         self.own = [each for each in self.candidates if each.is_own]
@@ -100,6 +103,8 @@ class WaitingJob:
         starts = [(each, self.plan.capacity.starts(each, last_slot(self.row))) for each in own]
         if not (starts := [(each, found) for each, found in starts if len(found)]):
             return "own GPUs would come too late to leave a margin before its deadline, in case it runs long"
+        if self.start_by is not None and all(found[0] > self.start_by for _, found in starts):
+            return "faster own GPUs would come so late that it could no longer be rented if they did not"
         is_priced = any(each.opportunity_costs(found).any() for each, found in starts)
         first = min(found[0] for _, found in starts)
         if is_priced and (job.deadline or first <= self.plan.placed[self.row.id].runs[0][0]):

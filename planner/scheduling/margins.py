@@ -21,8 +21,8 @@ GRACE_SECONDS, GRACE_SHARE = HOUR, 0.25
 MUCH_SLOWER = 1.5
 # A start that keeps slipping may use up the margin down to this share: for a small job, and a large one.
 LEAST_SHARES = 0.75, 0.5
-# If renting would leave less than this part of that share, waiting for faster GPUs is the smaller risk.
-WORTH_RENTING = 0.5
+# A wait for GPUs that are faster than rented ones mostly ends well, so it need keep only this part of that.
+FASTER_GPUS_SHARE = 0.5
 
 
 class Margins:
@@ -90,11 +90,11 @@ class Margins:
 
         Its safe finish alone would let it wait until only those could finish it, and they may not come free.
         """
-        starts = self._rent_starts(job)
+        starts = self._start_limits(job)
         return max(starts) if starts else None
 
-    def _rent_starts(self, job: JobSnapshot) -> tuple[Instant, Instant] | None:
-        """For such a job, the first start of a rent after its grace, and the last that keeps enough margin."""
+    def _start_limits(self, job: JobSnapshot) -> tuple[Instant, Instant] | None:
+        """The soonest rent after its grace, and the last start that may fail and still leave time to rent."""
         is_steered = job.after or job.is_capped or job.pinned_start or job.window
         if job.deadline is None or job.throughput is not None or is_steered:
             return None
@@ -102,15 +102,16 @@ class Margins:
             return None
         snapshot, runs = self.snapshot, self.snapshot.runs_of(job.id)
         largest = job.at_size(job.sizes[-1])
-        kept = _least_share(largest) * self.seconds(largest, pool.speed)
+        kept = int(FASTER_GPUS_SHARE * _least_share(largest) * self.seconds(largest, pool.speed))
         seconds = durations.work_left(largest, runs) / largest.num_gpus / pool.speed * HOUR
         length = round_up(math.ceil(seconds)) + durations.restart_seconds(runs, snapshot.rules)
         notice = max(self.notice_for(job), durations.notice_seconds(job, runs, pool, snapshot.fleet))
         ready = round_up(max(job.release, snapshot.now))
         soonest = max(ready, _grace_end(job, job.deadline, length)) + notice
-        if not kept or soonest + length + WORTH_RENTING * kept > job.deadline:
+        last_rent = job.deadline - length - kept
+        if not kept or soonest > last_rent:  # The faster GPUs are then its better chance.
             return None
-        return soonest, job.deadline - length - int(kept)
+        return soonest, last_rent - notice - SLOT
 
     def _slower_rental(self, job: JobSnapshot) -> PoolSnapshot | None:
         """The fastest pool without a limit on GPUs that suits it, if one with a limit is faster still."""
@@ -159,7 +160,7 @@ class Margins:
         ):  # One start has failed already, so only renting is to be counted on.
             finish = max(finish, self.snapshot.now + SLOT + self.notice_for(job) + length)
         is_short = bool(margin) and finish + _least_share(job) * margin > job.deadline
-        if starts := self._rent_starts(job):
+        if starts := self._start_limits(job):
             is_short |= placement.start > starts[1]
         return is_short and self.snapshot.now >= _grace_end(job, job.deadline, length) + self.notice
 

@@ -170,6 +170,8 @@ class _Draw:
         fields |= self.some(0.1, urgent=True, cuda_only=True, own_only=True, min_memory_gb=100)
         fields |= self.some(0.07, sites=["home"], gpu_types=["A100"], pools=self.pool_ids[1:])
         fields |= self.some(0.07, start_at=dice.randrange(slots))
+        if (release + fields["gpus"]) % 6 == 0:
+            fields["start_by"] = release + fields["priority"] - 1
         edges = sorted(dice.sample(range(slots + 2), 2 * dice.randint(0, 3)))
         fields |= self.some(0.15, only_in=[edges[index : index + 2] for index in range(0, len(edges), 2)])
         shape = dice.random()

@@ -20,7 +20,7 @@ from planner.engine.fields import read_json
 from tests.planner.engine.samples import cloud, job, pool, random_document, scenario
 
 REFERENCE = Path(__file__).parents[4] / "shared" / "scenarios"
-OUR_FIELDS = {"pools", "start_at", "only_in", "can_start", "instance_gpus"}
+OUR_FIELDS = {"pools", "start_at", "start_by", "only_in", "can_start", "instance_gpus"}
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,7 @@ def reference_check():
         ({"min_memory_gb": 141}, [(0, 2)], "too little GPU memory"),
         ({"cost_ceiling": 15}, [(7, 8)], "ceiling"),
         ({"start_at": 1}, [(0, 2)], "must start in slot 1"),
+        ({"start_by": 1}, [(2, 4)], "must start by slot 1"),
         ({"only_in": [[1, 5]]}, [(0, 2)], "outside the times"),
         ({}, [(5, 7)], "starts none"),
         ({}, [(7, 9)], "inside the horizon"),

@@ -139,6 +139,12 @@ def test_a_planners_pin_is_kept_at_any_cost():
     assert places(problem) == {"job": ("cloud", ((5, 7),))}
 
 
+def test_a_job_that_must_start_by_a_slot_is_not_left_to_a_later_plan():
+    pools, fields = [cloud(price=[9, 8, 7, 6, 5, 4, 3, 2])], {"due": 100, "value": 0}
+    assert places(scenario(pools, [job(**fields)])) == {}
+    assert places(scenario(pools, [job(**fields, start_by=3)])) == {"job": ("cloud", ((3, 5),))}
+
+
 def test_a_job_due_after_the_horizon_starts_in_time():
     problem = scenario([cloud()], [job(hours=10, due=13, value=0)])
     assert places(problem)["job"][1][0][0] <= 3
