@@ -159,6 +159,8 @@ class InvoiceImporter(Importer):
             self._describe(staged, verdict)
             billed[staged.key.currency] = total([billed[staged.key.currency], staged.total])
         self._count(self._differences(self.verdicts))
+        actions = {verdict.action for verdict in self.verdicts.values()}
+        report.changes_nothing = actions == {"known"} and not report.errors
         report.summary |= {
             "billed": {currency: exact_text(amount) for currency, amount in billed.items()},
             "gpu_rows": sum(staged.gpu_lines for staged in self.invoices),
@@ -174,6 +176,7 @@ class InvoiceImporter(Importer):
                     "amortized_total": exact_text(staged.amortized),
                     "action": "ask" if verdict.is_asked else verdict.action,
                     "replaces": [invoice.pk for invoice in verdict.replaced],
+                    "replaced_by": verdict.later and verdict.later.pk,
                 }
                 for staged, verdict in self.verdicts.items()
             ],
@@ -190,7 +193,8 @@ class InvoiceImporter(Importer):
                 provider = providers.saved(entry["provider"])
                 invoice = invoice_store(staged, provider, verdict, month, by=self.by, now=self.now)
             entry["id"] = invoice.pk
-            self.report.links[invoice.get_absolute_url()] = f"Open {invoice}"
+            shown = verdict.later or invoice
+            self.report.links[shown.get_absolute_url()] = f"Open {shown}"
             self.replaced += verdict.replaced
             self.provider_ids |= {each.provider_id for each in (invoice, *verdict.replaced)}
 

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import F
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -40,6 +41,7 @@ def files(request: SignedIn) -> HttpResponse:
 
     if submitted(form, upload):
         return redirect(made[0])
+    recent = uploads.visible_uploads(request.user).defer("report")
     context = {
         "form": form,
         "importers": [
@@ -51,7 +53,7 @@ def files(request: SignedIn) -> HttpResponse:
             for name in OptionsForm.base_fields
             if (kinds := [each.kind for each in importers if name in each.asks_for])
         ],
-        "uploads": uploads.visible_uploads(request.user).defer("report")[:30],
+        "uploads": recent.annotate(changes_nothing=F("report__changes_nothing"))[:30],
     }
     return render(request, "core/files.html", context)
 
@@ -104,7 +106,9 @@ def upload_apply(request: SignedIn, pk: int) -> HttpResponse:
     except Conflict as conflict:
         messages.error(request, str(conflict))
         return redirect(upload)
-    if upload.state == Upload.State.APPLIED:
+    if upload.state == Upload.State.APPLIED and upload.changes_nothing:
+        messages.info(request, f"{upload} is on record already, so nothing changed.")
+    elif upload.state == Upload.State.APPLIED:
         messages.success(request, f"{upload} is imported.")
     elif not upload.is_at_work:
         messages.error(request, "Nothing was imported. This is the new preview.")

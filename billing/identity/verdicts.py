@@ -32,6 +32,7 @@ class Verdict:
     is_own: bool = False  # `stored` has the same provider, account, currency, and month or number
     donors: list[Invoice] = field(default_factory=list)  # others whose decisions it takes over
     twin: Invoice | None = None  # the same invoice, withdrawn or on the other basis
+    later: Invoice | None = None  # the current version, if it is known as a replaced one
 
     @property
     def dropped_batches(self) -> list[Batch]:
@@ -52,7 +53,7 @@ class Judge:
         invoices = Invoice.objects.select_related("provider").prefetch_related("batches").order_by("-pk")
         self.stored = {invoice: Side.of_stored(invoice) for invoice in invoices}
         self.current = [invoice for invoice in self.stored if invoice.is_current]
-        self.live_series = {(invoice.series, invoice.basis) for invoice in self.current}
+        self.live_series = {(invoice.series, invoice.basis): invoice for invoice in self.current}
         self.providers = set(Provider.objects.values_list("name", flat=True))
         self.held: set[Invoice] = set()  # which the file has, as they are or with a further part
         self.gone: set[Invoice] = set()  # which it replaces
@@ -86,6 +87,7 @@ class Judge:
                 continue
             if invoice.state != Invoice.State.WITHDRAWN and (invoice.series, side.basis) in self.live_series:
                 verdict.action, verdict.stored = "known", invoice
+                verdict.later = None if invoice.is_current else self.live_series[invoice.series, side.basis]
                 self.held.add(invoice)
                 return True
         return False

@@ -21,10 +21,13 @@ def summary(staged: StagedInvoice, verdict: Verdict, provider: str) -> str:
     sentences = [f"{_name(staged)}: {_size(staged, staged.key.currency)}."]
     stored = verdict.stored
     if stored and verdict.action == "known":
-        is_earlier = not stored.is_current
-        sentences.append(
-            "A later version has replaced it, so nothing changes." if is_earlier else "It is stored already."
-        )
+        if verdict.later:
+            sentences.append(
+                f"It is an earlier version of {_stored(verdict.later)}, which still counts. "
+                "To go back to this version, say that it replaces the stored invoice."
+            )
+        else:
+            sentences.append("It is stored already.")
         if stored.provider.name != staged.key.provider:
             sentences.append(f"It is filed under {stored.provider}.")
     elif stored and verdict.action == "add":

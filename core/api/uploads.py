@@ -51,6 +51,7 @@ class UploadViewSet(mixins.DestroyModelMixin, ReadOnlyModelViewSet[Upload]):
 
     Poll while `state` is reading or applying. If it is ready again after that, the file would replace
     something that the preview did not show: read the new `report`, and apply it again.
+    With `changes_nothing` in the report, the file is on record already, and applying it stores nothing.
     """
 
     queryset = Upload.objects.none()

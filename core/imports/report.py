@@ -35,6 +35,7 @@ class Report:
     header: list[str] = field(default_factory=list)  # of a sheet in our own format, or in none that is known
     mapping: dict[str, str] = field(default_factory=dict)
     applied: bool = False
+    changes_nothing: bool = False  # All of it is on record, so applying it stores nothing.
     links: dict[str, str] = field(default_factory=dict)  # pages that show what was imported, by address
     # Where a file replaces stored lines: those that differ. The preview then shows them, and not `records`.
     differences: list[dict[str, Any]] | None = None
@@ -65,6 +66,7 @@ class Report:
             "kind": self.kind,
             "format": self.format,
             "applied": self.applied,
+            "changes_nothing": self.changes_nothing,
             "rows": self.rows,
             **self.summary,
             "summary": summary | self.summary,

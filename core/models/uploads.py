@@ -1,4 +1,5 @@
 import uuid
+from functools import cached_property
 from pathlib import Path
 
 from django.conf import settings
@@ -49,6 +50,16 @@ class Upload(models.Model):
     @property
     def is_at_work(self) -> bool:
         return self.state in self.AT_WORK
+
+    @cached_property
+    def changes_nothing(self) -> bool:
+        """A list annotates this, and need not load the reports."""
+        return bool(self.report and self.report.get("changes_nothing"))
+
+    @property
+    def state_label(self) -> str:
+        is_checked = self.state in (self.State.READY, self.State.APPLIED)
+        return "Already on record" if is_checked and self.changes_nothing else self.get_state_display()
 
 
 class SavedMapping(models.Model):

@@ -12,6 +12,7 @@ from core.imports.importers import IMPORTERS, import_file
 from core.text import count
 
 MOST_ERRORS = 20
+NOTHING_TO_IMPORT = "It is on record already, so importing it would change nothing."
 
 
 class Command(BaseCommand):
@@ -86,5 +87,7 @@ def _success(report: dict[str, Any]) -> str:
         for each in report["pools"]
     ]
     ending = "Imported." if report["applied"] else "This was a dry run, so nothing changed."
+    if report["changes_nothing"]:
+        ending = "It is on record already, so nothing changed." if report["applied"] else NOTHING_TO_IMPORT
     heading = f"{report['format']}, {count(report['rows'], 'row')}: {counts}."
     return "\n".join([heading, *sizes, *list(reasons)[:5], *report["notes"], ending])
