@@ -42,6 +42,7 @@ def files(request: SignedIn) -> HttpResponse:
     if submitted(form, upload):
         return redirect(made[0])
     recent = uploads.visible_uploads(request.user).defer("report")
+    recent = recent.annotate(changes_nothing=F("report__changes_nothing"))  # type: ignore[no-redef]
     context = {
         "form": form,
         "importers": [
@@ -53,7 +54,7 @@ def files(request: SignedIn) -> HttpResponse:
             for name in OptionsForm.base_fields
             if (kinds := [each.kind for each in importers if name in each.asks_for])
         ],
-        "uploads": recent.annotate(changes_nothing=F("report__changes_nothing"))[:30],
+        "uploads": recent[:30],
     }
     return render(request, "core/files.html", context)
 
