@@ -246,8 +246,8 @@ def _racks(since: datetime, which_nodes: Q) -> defaultdict[int, list[RackSnapsho
         span = instant(outage.starts_at), _end(outage.ends_at)
         if node := outage.node:
             gpus = outage.num_gpus or node.num_gpus
-            is_in_slices = outage.note.startswith(Outage.IN_SLICES)
-            drains[node.rack_id].append(Drain(node.pk, gpus, *span, gpus == node.num_gpus, is_in_slices))
+            drain = Drain(node.pk, gpus, *span, gpus == node.num_gpus, outage.is_in_service)
+            drains[node.rack_id].append(drain)
         else:
             is_failure = outage.kind == Outage.Kind.FAILURE
             outages[outage.pool_id, outage.rack_id].append(Downtime(*span, is_failure))

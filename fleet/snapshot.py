@@ -39,7 +39,7 @@ class Drain:
     start: Instant
     end: Instant
     is_whole: bool
-    is_in_slices: bool = False  # They are in service, for outside jobs that hold slices of them.
+    is_in_service: bool = False  # They work, and are kept for or held by outside jobs.
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,10 @@ class Request:
     queue: str = ""  # Slurm's partitions, or Kueue's LocalQueue.
     reason: str = ""  # Why it waits, in the scheduler's words.
     capped_by: Cap | None = None
+    reservations: str = ""  # those in Slurm that it asks for, with commas
+    # Of an outside job that asks for slices and no whole GPU: their profile and number, as in a node's
+    # `slices`. `nodes` and `parts` are then about those.
+    slices: tuple[str, int] | None = None
     # For the commands that move it.
     resource: str = ""  # on Kubernetes, as kubectl names it: "job", "pod", "pytorchjob"
     tres: tuple[str, str] = ("", "")  # on Slurm, the field that asks for its GPUs, and its value
@@ -91,13 +95,27 @@ class ObservedNode:
     partition: str = ""
     fault: str = ""
     is_down: bool = False
-    is_tainted: bool = False  # Its fault does not keep off the jobs that have it in `Request.nodes`.
+    # Its GPUs are in service. Its fault keeps off only the jobs that do not have it in `Request.nodes`.
+    is_restricted: bool = False
     memory_gb: int | None = None  # of one GPU
     # By MIG profile, or under "" for parts of whole GPUs. Empty: it has none, or they are unknown.
     slices: Mapping[str, Slices] = field(default_factory=dict)
     # Of a node that offers the same GPUs whole and in slices: those of which outside jobs hold a slice.
     gpus_in_slices: int = 0
     is_mixed: bool = False  # A job that asks for these GPUs may get those of its host's other types.
+
+
+@dataclass(frozen=True)
+class ObservedReservation:
+    """GPUs that the scheduler keeps for the jobs that ask for it by name, or for maintenance."""
+
+    name: str
+    start: Instant
+    end: Instant
+    gpus: Mapping[str, int | None]  # by node. None: all that it has.
+    is_maintenance: bool = False
+    is_floating: bool = False  # It stays as far ahead as it is now, so it only keeps long jobs off.
+    repeats: str = ""  # Slurm's flag, such as DAILY
 
 
 @dataclass(frozen=True)
@@ -142,6 +160,7 @@ class ClusterState:
     sliced: Sequence[ObservedNode] = ()
     requeued: Sequence[ObservedJob] = ()
     accounts: Sequence[str] = ()  # Slurm's. Empty: they are not known.
+    reservations: Sequence[ObservedReservation] | None = None  # None: they are not known.
 
 
 def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:

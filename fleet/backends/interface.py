@@ -101,6 +101,7 @@ class Order:
     script: Script | None = None
     team_identity: str = ""  # the team's Unix user, if `identity` is a member's own
     avoided_hosts: Sequence[str] = ()  # whose GPUs of other types have the pool's selector too
+    least_seconds: int = 0  # Its time limit may be cut to this, so that it can start before a reservation.
 
     @property
     def runners(self) -> int:

@@ -11,7 +11,6 @@ class Outage(models.Model):
 
     UNLISTED = "not listed with GPUs"  # The note for a node that its scheduler does not have.
     MIXED = "a launch could get its GPUs of another type"  # Launches keep off such a node's host.
-    IN_SLICES = "outside jobs hold slices"  # A note begins so if its GPUs work, but are not free whole.
 
     class Kind(models.TextChoices):
         MAINTENANCE = "maintenance", "Maintenance"
@@ -47,6 +46,16 @@ class Outage(models.Model):
         help_text="A scheduler has reported only this node.",
     )
     num_gpus = models.PositiveIntegerField(null=True, blank=True, editable=False, help_text="Of that node.")
+    is_in_service = models.BooleanField(
+        default=False, editable=False, help_text="Its GPUs count towards utilization, but take no new job."
+    )
+    reservation = models.CharField(
+        max_length=100,
+        blank=True,
+        default="",
+        editable=False,
+        help_text="The one in Slurm that it stands for.",
+    )
 
     class Meta:
         ordering = ["-starts_at", "-pk"]

@@ -17,7 +17,7 @@ from core.models import User
 from core.services import audit
 from core.services.tokens import digest_of
 from core.text import listing
-from fleet.backends.cluster_state import BEING_REMOVED, ObservedNode, Slices
+from fleet.backends.cluster_state import ObservedNode, Slices
 from fleet.backends.errors import BackendError
 from fleet.backends.kubernetes.objects import dra_product
 from fleet.importers.names import GpuNames
@@ -27,6 +27,7 @@ from fleet.models.hardware import MAX_RACK_GPUS
 from fleet.selectors import active_racks, own_pools
 from fleet.services import hardware
 from fleet.services.hardware_update import PoolHardwareUpdate
+from fleet.services.node_outages import follow_reservations, follow_states
 from fleet.services.node_retirement import (
     remove_empty_unknown_pool,
     removed_nodes,
@@ -57,6 +58,7 @@ def cluster_remove(cluster: Cluster, *, by: User | None, now: datetime | None = 
     """Remove the cluster. Its pools stay, and are no longer observed."""
     now = now or timezone.now()
     hardware.end_node_outages(Outage.objects.filter(pool__cluster=cluster), now)
+    follow_reservations(cluster, {}, [], now)
     SharedNodes.objects.filter(pool__cluster=cluster).update(unavailable={})
     audit.delete(cluster, by=by, now=now)
 
@@ -111,8 +113,9 @@ def follow_nodes(
             pool.partition = pool.partition or members[0].partition[:100]
             pool.save()
         if pool.backend and pool.backend.is_enabled and selectors[0]:
+            fault = f"launches ask for {pool.selector}, which it does not offer"
             seen |= {
-                node.name: replace(node, fault=f"launches ask for {pool.selector}, which it does not offer")
+                node.name: replace(node, fault=fault, is_restricted=True)
                 for node in members
                 if node.selector not in selectors and not node.fault
             }
@@ -123,13 +126,15 @@ def follow_nodes(
     if mixed and cluster.pools.filter(backend__is_enabled=True).exists():
         for node in mixed:
             fault = f"{node.fault[:100]}, and {Outage.MIXED}" if node.fault else Outage.MIXED
-            seen[node.name] = replace(seen[node.name], fault=fault)
+            seen[node.name] = replace(
+                seen[node.name], fault=fault, is_restricted=node.is_restricted or not node.fault
+            )
     for pool in {nodes[name].rack.pool for name in set_aside} - set(cluster.pools.all() if set_aside else ()):
         pool.cluster = cluster
         pool.save(update_fields=["cluster"])
     observed = set(cluster.pools.exclude(gpu_type__speed=None).values_list("pk", flat=True))
     nodes = {name: node for name, node in nodes.items() if node.rack.pool_id in observed}
-    _sync_outages(nodes, seen | set_aside, now)
+    follow_states(nodes, seen | set_aside, now)
     for group in groups:
         _sync_slices(group, seen | set_aside, now)
     return nodes, warnings
@@ -232,31 +237,3 @@ def _add_nodes(
         PoolHardwareUpdate(pool, racks={}, nodes=rows, listed=listed, now=now).save(by=None)
     warning = f"Left out until the cluster has a GPU type for them: {listing(untyped[:10])}."
     return [warning] if untyped else []
-
-
-def _sync_outages(nodes: dict[str, Node], seen: dict[str, ObservedNode], now: datetime) -> None:
-    pools = {node.rack.pool_id for node in nodes.values()}
-    outages = Outage.objects.filter(pool__in=pools, ends_at=None).exclude(node=None)
-    ongoing = {outage.node_id: outage for outage in outages}
-    for name, node in nodes.items():
-        state = seen.get(name) or ObservedNode(name, 0, "", fault=Outage.UNLISTED, is_down=True)
-        in_slices = min(state.gpus_in_slices, state.gpus)
-        gpus = node.num_gpus - (0 if state.fault else state.gpus - in_slices)
-        outage = ongoing.get(node.pk)
-        if outage and name not in seen and outage.note.startswith(BEING_REMOVED):
-            continue
-        if state.fault:
-            is_failure, note = state.is_down, state.fault[:200]
-        elif gpus == in_slices:
-            is_failure, note = False, f"{Outage.IN_SLICES} of {in_slices} of its GPUs"
-        else:
-            is_failure, note = True, f"it offers only {state.gpus} of its GPUs"
-        kind = Outage.Kind.FAILURE if is_failure else Outage.Kind.MAINTENANCE
-        if gpus:
-            outage = outage or Outage(pool=node.rack.pool, rack=node.rack, node=node, starts_at=now)
-            if (outage.kind, outage.num_gpus, outage.note) != (kind, gpus, note):
-                outage.kind, outage.num_gpus, outage.note = kind, gpus, note
-                audit.save(outage, by=None, now=now)
-        elif outage:
-            outage.ends_at = max(now, outage.starts_at)
-            audit.save(outage, by=None, now=now)

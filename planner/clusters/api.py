@@ -170,6 +170,9 @@ class ClusterAuthentication(MachineAuthentication):
 class SlurmReportSerializer(StrictSerializer):
     squeue, sacct, sinfo = (serializers.CharField(allow_blank=True, trim_whitespace=False) for _ in range(3))
     accounts = serializers.CharField(allow_blank=True, required=False, help_text="One on each line.")
+    reservations = serializers.CharField(
+        allow_blank=True, required=False, help_text="As scontrol shows them."
+    )
 
 
 class SlurmReportViewSet(viewsets.ViewSet):

@@ -7,11 +7,12 @@ from functools import cache, cached_property
 from core.imports.report import Report
 from core.slots import Instant
 from fleet.backends.cluster_state import host_of
-from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, mig_profile, spread
+from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, mig_profile, replicas_in, spread
 from fleet.importers.names import GpuNames
 from fleet.models import Cluster, Node, Pool, Purchase
 from fleet.sharing.slices import SliceKind
-from planner.clusters.outside_slices import SHARED, mig_kinds
+from planner.clusters.outside_slices import SHARED, SliceSizes, mig_kinds
+from planner.models import QueueState
 from planner.scheduling.snapshot import RackShares
 
 
@@ -30,7 +31,7 @@ class Place:
     gpus: int
     nodes: RackShares
     racks: RackShares
-    slice: str = ""  # With MIG, `gpus` counts its instances, and each is that share of a GPU.
+    slice: str = ""  # If so, `gpus` counts its slices, and each is that share of a GPU.
     gpu_share: float = 1.0
 
 
@@ -49,7 +50,7 @@ class Attempt:
     state: str
     limit_seconds: int | None
     claim: int | None
-    places: tuple[Place, ...]  # by pool id
+    places: tuple[Place, ...]  # whole GPUs by pool id, then slices
     is_local_time: bool
 
     @property
@@ -66,6 +67,7 @@ class Placer:
 
     def __init__(self, cluster: Cluster) -> None:
         pools = Pool.objects.filter(site=cluster.site_id, purchase=Purchase.OWN)
+        self.cluster = cluster
         self.pools = pools.select_related("site", "gpu_type").in_bulk()
         nodes = Node.objects.filter(rack__pool__in=pools, is_placeholder=False).select_related("rack")
         # Of a name that was used twice, the node that is in service.
@@ -85,8 +87,23 @@ class Placer:
         hosts = hosts_in(node_list) if node_list not in ("", "None assigned") else []
         self.named_hosts.update(hosts)
         nodes = [node for host in hosts for node in self.hosts.get(host, ())]
-        if instances := {name: number for name, number in typed.items() if mig_profile(name)}:
-            return (self._on_instances(nodes, instances, gpus),)
+        if not gpus:
+            return (self._on_shards(nodes, replicas_in(resources)),)
+        instances = {name: typed.pop(name) for name in list(typed) if mig_profile(name)}
+        if not (whole := gpus - sum(instances.values())):
+            return (self._on_instances(nodes, instances),)
+        if not instances:
+            return self._on_whole_gpus(nodes, typed, whole, partition)
+        profiles = set(map(mig_profile, instances))
+        sliced = [node for node in nodes if any((node.pk, profile) in self._kinds for profile in profiles)]
+        others = [node for node in nodes if node not in sliced]
+        places = self._on_whole_gpus(others or nodes, typed, whole, partition)
+        # Instances of nodes that are left out are no part of any pool.
+        return (*places, self._on_instances(sliced, instances)) if sliced else places
+
+    def _on_whole_gpus(
+        self, nodes: list[Node], typed: dict[str, int], gpus: int, partition: str
+    ) -> tuple[Place, ...]:
         places = []
         for name, number in typed.items() if sum(typed.values()) == gpus else [("", gpus)]:
             pools = {node.rack.pool_id for node in nodes}
@@ -115,20 +132,38 @@ class Placer:
             return [self._place(nodes[0].rack.pool_id, gpus)]
         return [self._place(pk, sum(held.values()), held) for pk, held in by_pool.items()]
 
-    def _on_instances(self, nodes: list[Node], instances: dict[str, int], gpus: int) -> Place:
+    def _on_instances(self, nodes: list[Node], instances: dict[str, int]) -> Place:
         """Only the layout of a node that is set aside tells which part of a GPU an instance is."""
-        profiles = {mig_profile(name) for name in instances}
+        profiles, gpus = {mig_profile(name) for name in instances}, sum(instances.values())
         is_known = all((node.pk, profile) in self._kinds for node in nodes for profile in profiles)
         if not (is_known and len({node.rack.pool_id for node in nodes}) == 1):
             raise Unplaced("Its nodes are not set aside with its MIG profile, in one pool.")
-        if sum(instances.values()) != gpus:
-            raise Unplaced("It had both whole GPUs and MIG instances.")
         kinds = {name: self._kinds[nodes[0].pk, mig_profile(name)] for name in instances}
         total = sum(instances[name] * kind.gpu_fraction * kind.replicas for name, kind in kinds.items())
         shares = spread(gpus, {node.name: gpus for node in nodes})
         held = {node: shares[node.name] for node in nodes if shares[node.name]}
         name = profiles.pop() if len(profiles) == 1 else SHARED
         return replace(self._place(nodes[0].rack.pool_id, gpus, held), slice=name, gpu_share=total / gpus)
+
+    def _on_shards(self, nodes: list[Node], shards: int) -> Place:
+        """sacct does not say how many shards or parts of MPS a GPU had, so they are those of today."""
+        hosts = {host_of(node.name): node for node in reversed(nodes)}
+        shares = spread(shards, dict.fromkeys(hosts, shards))
+        slices = {hosts[host].name: {"": number} for host, number in shares.items()}
+        is_known = all((name, "") in self._sizes.offered for name in slices)
+        if not (is_known and len({node.rack.pool_id for node in hosts.values()}) == 1):
+            raise Unplaced("Its nodes do not offer shards or MPS now, in one pool.")
+        size = self._sizes.of(slices)
+        held = {self._sizes.nodes[name]: number for name, number in size.held.items()}
+        place = self._place(next(iter(held)).rack.pool_id, size.held.total(), held)
+        return replace(place, slice=size.name, gpu_share=size.gpu_share)
+
+    @cached_property
+    def _sizes(self) -> SliceSizes:
+        state = QueueState.objects.filter(cluster=self.cluster).first()
+        listed = state.queue.nodes if state else ()
+        offered = {(node.name, node.slices[0]): node.slices[1] for node in listed if node.slices}
+        return SliceSizes({node.name: node for nodes in self.hosts.values() for node in nodes}, offered)
 
     @cached_property
     def _kinds(self) -> dict[tuple[int, str], SliceKind]:

@@ -24,7 +24,7 @@ from fleet.backends.interface import installation_id_of
 from fleet.backends.slurm.collect import OUTAGE
 from fleet.backends.slurm.sacct import PATTERNS, sacct_sheet
 from fleet.backends.slurm.states import node_fault, phase_of
-from fleet.backends.slurm.values import gpus_in, project_in, seconds_in
+from fleet.backends.slurm.values import gpus_in, hosts_in, project_in, replicas_in, seconds_in
 from fleet.models import Cluster, Outage
 from fleet.models.hardware import MAX_GPUS
 from planner.clusters.history import Attempt, Placer, Unplaced
@@ -40,7 +40,7 @@ from planner.states import RunState, Trust
 COLUMNS = (
     Column(
         "JobID",
-        f"Such as 4711 or 4711_3, or “{OUTAGE}” for a time in which a node was down or drained.",
+        f"Such as 4711 or 4711_3, or “{OUTAGE}” for a time in which nodes were out of service.",
         required=True,
     ),
     Column("JobIDRaw", "An array task's own number, which its metrics carry."),
@@ -124,7 +124,8 @@ class HistoryImporter(Importer):
             row.error("AllocTRES", "sacct has cut it short. Use --parsable2.")
         if (gpus := gpus_in(resources)[0]) > MAX_GPUS:
             row.error("AllocTRES", f"It has more than {MAX_GPUS:,} GPUs.")
-        self.has_gpus |= bool(gpus)
+        has_gpus = bool(gpus or replicas_in(resources))
+        self.has_gpus |= has_gpus
         if row.failed:
             return
         name = printable(_text(row, "JobName"), 200)
@@ -132,8 +133,8 @@ class HistoryImporter(Importer):
             row.skip("It is a step, which repeats its job's GPUs.")
         elif not (phase_of(state).is_over or state in INTERRUPTED) or row.raw("End") in NO_TIME:
             row.skip("It has not ended. The cluster's script reports it.")
-        elif not gpus or row.raw("Start") in NO_TIME:
-            row.skip("It had no whole GPU.")
+        elif not has_gpus or row.raw("Start") in NO_TIME:
+            row.skip("It had no GPU.")
         elif installation_id_of(name) == self.installation_id:
             row.skip("gpuplan launched it, and has its run.")
         elif times := self._times(row):
@@ -168,24 +169,30 @@ class HistoryImporter(Importer):
 
     def _read_outage(self, row: Row, last_sync: int) -> None:
         """From the last sync on, the cluster's script tells."""
-        host, reason = row.text("NodeList", required=True), printable(_text(row, "Comment"), 200)
+        names = row.text("NodeList", required=True, limit=100_000)
+        reason = printable(_text(row, "Comment"), 200)
         fault, is_down = node_fault(row.text("State", required=True), reason)
         start = row.time("Start", required=True, zone=self.zone)
         end = None if row.raw("End") in NO_TIME else row.time("End", required=True, zone=self.zone)
+        try:
+            hosts = tuple(host for host in hosts_in(names) if host in self.placer.hosts)
+        except Unreadable as error:
+            row.error("NodeList", str(error))
         if row.failed or not start:
             return
         began = instant(start)
         ended = _not_before(end, began) if end else max(began, last_sync)
         if ended < began:
             row.error("End", "The outage ends before it starts.")
-        elif host not in self.placer.hosts:
-            row.skip("It is an outage of a node without known GPUs.")
+        elif not hosts:
+            row.skip("It is an outage of nodes without known GPUs.")
         elif not fault:
             row.skip("In that state a node takes jobs.")
         elif min(ended, last_sync) <= began:
             row.skip("It took no time before the cluster's last report.")
         else:
-            self.events.append(NodeEvent(row.number, host, began, min(ended, last_sync), fault, is_down))
+            span = began, min(ended, last_sync)
+            self.events.append(NodeEvent(row.number, names[:200], hosts, *span, fault, is_down))
 
     def _times(self, row: Row) -> tuple[int, int, int] | None:
         """When it was submitted, began and ended. None if the row is at fault, or took no time."""
@@ -237,7 +244,7 @@ class HistoryImporter(Importer):
             self.outages += outages
             shown = {
                 "job": OUTAGE,
-                "name": event.host,
+                "name": event.names,
                 "state": event.fault,
                 "start": to_datetime(event.start),
             }

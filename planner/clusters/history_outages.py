@@ -15,7 +15,8 @@ Span = tuple[Instant, Instant]
 @dataclass(frozen=True, slots=True)
 class NodeEvent:
     row: int
-    host: str
+    names: str  # as the file has them
+    hosts: tuple[str, ...]
     start: Instant
     end: Instant
     fault: str
@@ -33,7 +34,7 @@ def missing_outages(
         recorded[node_id].append((instant(starts_at), instant(ends_at) if ends_at else FOREVER))
     for event in events:
         outages = []
-        for node in hosts[event.host]:
+        for node in (node for host in event.hosts for node in hosts[host]):
             for start, end in _uncovered((event.start, event.end), recorded[node.pk]):
                 if (start, end) == (event.start, event.end) or end - start >= SHORTEST_REMNANT_SECONDS:
                     recorded[node.pk].append((start, end))

@@ -19,7 +19,8 @@ from fleet.backends.slurm.states import REQUEUES, phase_of
 from fleet.models import Cluster, Outage, Rack
 from planner.clusters.history import Attempt, Place
 from planner.clusters.history_comparison import Change, Comparison
-from planner.clusters.job_matching import limit_hours, part_key
+from planner.clusters.job_matching import limit_hours
+from planner.clusters.models import part_key, slices_key
 from planner.clusters.people import People
 from planner.clusters.team_mapping import AccountTeams
 from planner.dashboard.day_results import FINISHED
@@ -80,7 +81,8 @@ def _past_jobs(attempts: Iterable[Attempt]) -> Iterator[PastJob]:
     latest: dict[str, PastJob] = {}
     for attempt in sorted(attempts, key=lambda each: each.start):
         for index, place in enumerate(attempt.places):
-            key = part_key(attempt.key, place.pool_id) if index else attempt.key
+            part = slices_key(attempt.key) if place.slice else part_key(attempt.key, place.pool_id)
+            key = part if index else attempt.key
             if (job := latest.get(key)) and _continues(job.last, attempt):
                 job.runs.append((attempt, place))
             else:

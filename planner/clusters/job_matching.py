@@ -13,7 +13,7 @@ from core.slots import HOUR, instant, to_datetime
 from fleet.backends.cluster_state import ObservedJob, Phase
 from fleet.models import Cluster, Node
 from fleet.models.hardware import MAX_GPUS
-from planner.clusters.models import PART
+from planner.clusters.models import PART, part_key
 from planner.clusters.people import People
 from planner.clusters.team_mapping import AccountTeams
 from planner.jobs.forecasts import Forecaster
@@ -42,10 +42,6 @@ def split_by_pool(jobs: Iterable[ObservedJob], nodes: Mapping[str, Node]) -> Ite
             yield replace(job, gpus_by_node={}, start=None)
 
 
-def part_key(key: str, pool_id: int) -> str:
-    return f"{key}{PART}{pool_id})"
-
-
 class JobMatcher:
     """Matches the jobs of one sync. `gone` are the open scheduler jobs that are no longer listed."""
 
@@ -66,7 +62,7 @@ class JobMatcher:
         self.revived = self._revive()
         self.open = {each.key: each for each in cluster.scheduler_jobs.filter(ended_at=None)}
         self.requeued = self._unrecorded([attempt for attempt in requeued if attempt.start])
-        self.listed |= self._parts_left_behind()
+        self.listed |= self._parts_left_behind() | self._parts_that_joined()
         self.people = People()
         self.newly_matched: set[int] = set()
         self.teams = AccountTeams.of(cluster)
@@ -173,6 +169,16 @@ class JobMatcher:
                 # It has been queued again, or has begun anew elsewhere. One that ends keeps its state.
                 phase = whole.phase if whole.phase.is_over or whole.is_ending else Phase.CANCELLED
                 parts[key] = replace(whole, key=key, phase=phase, gpus_by_node={}, start=None, claim=None)
+        return parts
+
+    def _parts_that_joined(self) -> dict[str, ObservedJob]:
+        """A running job can get more pods. What they hold counts from now, and not from the job's start."""
+        parts = {}
+        for key, seen in self.listed.items():
+            whole = self.open.get(key.partition(PART)[0])
+            if whole and whole.key != key and seen.phase == Phase.RUNNING and seen.start == whole.their_start:
+                since = self.open[key].their_start if key in self.open else instant(self.now)
+                parts[key] = replace(seen, start=max(since, whole.their_start))
         return parts
 
     def _scheduler_job(self, key: str, job_id: int) -> SchedulerJob:
@@ -290,7 +296,8 @@ class JobMatcher:
 
     def _external_job(self, seen: ObservedJob) -> Job:
         wanted = None if seen.start else self.pools.get(seen.selector)
-        pool = wanted or self.nodes[next(iter(seen.gpus_by_node or self.nodes))].rack.pool
+        allowed = sorted(self.nodes.keys() & (seen.request.nodes or ())) if seen.slice else ()
+        pool = wanted or self.nodes[next(iter(seen.gpus_by_node or allowed or self.nodes))].rack.pool
         job = Job(
             name=printable(seen.name, 200) or seen.key[:200],
             submitted_by_id=self.people.owner_id(printable(seen.user, 150)),

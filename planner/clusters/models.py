@@ -4,8 +4,17 @@ from core.models import Team
 from fleet.models import Cluster, Pool
 from planner.jobs.models import Job
 
-# A job that spans pools is a job in each. The key of all but the first ends in ` (pool ID)`.
-PART = " (pool "
+# A job that spans pools is a job in each, and its slices are one beside its whole GPUs.
+# The key of all but the first goes on with ` (pool ID)` or ` (slices)`.
+PART = " ("
+
+
+def part_key(key: str, pool_id: int) -> str:
+    return f"{key}{PART}pool {pool_id})"
+
+
+def slices_key(key: str) -> str:
+    return f"{key}{PART}slices)"
 
 
 class SchedulerJob(models.Model):

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Count, Q
+from django.db.models import Count, Min, Q, Sum
 
 from core.models import Team
 from fleet.connections import Connection
 from fleet.isolation import identities_of, team_prefixes
 from fleet.models import Node, Outage
+from fleet.quote_schedule import ends_after
 from planner.dispatch.holds import holding_jobs
 from planner.models import Launch, LaunchRules, SchedulerJob
 from planner.states import RunState
@@ -53,7 +54,10 @@ def holders(connection: Connection) -> list[Holder]:
 def status_of(connection: Connection, now: datetime) -> dict[str, Any]:
     cluster, backend = connection.cluster, connection.backend
     running = holders(connection)
-    outages = Outage.objects.filter(pool__cluster=cluster or 0, ends_at=None).exclude(node=None)
+    outages = Outage.objects.filter(ends_after("ends_at", now), pool__cluster=cluster or 0).exclude(node=None)
+    down = list(outages.filter(Q(ends_at=None) | Q(starts_at__lte=now)).select_related("node"))
+    reserved = outages.exclude(reservation="").values("reservation", "is_in_service", "ends_at")
+    reserved = reserved.annotate(start=Min("starts_at"), nodes=Count("pk"), gpus=Sum("num_gpus"))
     status = {
         "now": now,
         "is_stale": cluster and cluster.is_stale(now),
@@ -61,7 +65,8 @@ def status_of(connection: Connection, now: datetime) -> dict[str, Any]:
         "running": len(running),
         "launched": sum(each.is_launched for each in running),
         "external": sum(each.is_external for each in running),
-        "outages": (down := list(outages.select_related("node"))),
+        "outages": [outage for outage in down if not outage.reservation],
+        "reservations": reserved.order_by("start", "reservation")[:MOST_ROWS],
         "pools": _pools(connection, running, down),
         **_teams(connection),
     }
@@ -84,8 +89,12 @@ def _pools(connection: Connection, running: list[Holder], outages: list[Outage])
     busy, down = defaultdict[int | None, float](float), Counter[int]()
     for each in running:
         busy[each.pool_id] += each.gpus
+    by_node = Counter[Node]()
     for outage in outages:
-        down[outage.pool_id] += outage.num_gpus or 0
+        if node := outage.node:
+            gpus = min(outage.num_gpus or 0, node.num_gpus - by_node[node])  # It may be drained and reserved.
+            by_node[node] += gpus
+            down[outage.pool_id] += gpus
     return [
         {
             "pool": pool,

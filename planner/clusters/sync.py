@@ -5,23 +5,27 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from django.db import transaction
 
 from core.encryption import is_undecryptable
+from core.models import Installation
 from core.slots import instant, to_datetime
 from core.text import listing
 from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import installation_id_of
 from fleet.backends.kubernetes.client import fetch_view
+from fleet.backends.slurm.reservations import occurrences
 from fleet.models import Cluster, Node
 from fleet.models.clusters import OTHER_KEY
 from fleet.services.clusters import follow_nodes
+from fleet.services.node_outages import follow_reservations
 from planner.advice.queues import record_queue
 from planner.clusters.former_keys import adopt_former_keys
 from planner.clusters.job_matching import JobMatcher, split_by_pool
-from planner.clusters.outside_slices import SliceSizer
+from planner.clusters.outside_slices import SliceSizes, slices_offered, with_sized_slices
 from planner.clusters.reconnecting import adopt_jobs
 from planner.clusters.team_mapping import UNASSIGNED, UNMAPPED, follow_accounts
 from planner.models import Job, LaunchRules, Run, SchedulerJob
@@ -81,18 +85,25 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
     if cluster.first_synced_at is None:
         adopt_jobs(cluster)
     nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
+    if view.reservations is not None:
+        zone = ZoneInfo(cluster.site.time_zone or Installation.load().time_zone)
+        times = [each for first in view.reservations for each in occurrences(first, zone, instant(now))]
+        view = replace(view, reservations=times)
+        follow_reservations(cluster, nodes, times, now)
     since = cluster.first_synced_at or now
     if nodes:
         ours = LaunchRules.load().installation_id  # The dispatcher follows those jobs.
         others = [job for job in view.jobs if installation_id_of(job.name) != ours]
         adopt_former_keys(cluster, others)
         earlier = [job for job in view.requeued if installation_id_of(job.name) != ours]
-        sizer = SliceSizer(cluster, view, nodes)
-        listed, requeued = (list(split_by_pool(sizer.sized(jobs), nodes)) for jobs in (others, earlier))
+        sizes = SliceSizes(nodes, slices_offered(view))
+        listed, requeued = (
+            list(split_by_pool(with_sized_slices(jobs, sizes, cluster), nodes)) for jobs in (others, earlier)
+        )
         matcher = JobMatcher(cluster, listed, nodes, now, requeued)
         has_other_accounts = matcher.record_accounts()
         _sync_jobs(matcher, since, now)
-        record_queue(cluster, view.nodes, view.jobs, nodes, began, view.accounts)
+        record_queue(cluster, view, nodes, began)
         if has_other_accounts or cluster.scheduler_jobs.filter(UNASSIGNED).exists():
             follow_accounts(cluster, now=now)
         if matcher.unmapped:

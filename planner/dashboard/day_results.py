@@ -23,9 +23,9 @@ from planner.models import FinishedPeriod, Job, Plan, Run
 from planner.plans.snapshots import period_snapshot
 from planner.scheduling import lateness
 from planner.scheduling.finished_periods import as_recorded, recorded_baseline
+from planner.scheduling.in_service import gpus_working
 from planner.scheduling.kpis import Period, TeamFigures, by_quota, period_of
 from planner.scheduling.rent import rent_under
-from planner.scheduling.scenario_pools import gpus_up
 from planner.scheduling.snapshot import JobSnapshot, RunSnapshot, Snapshot, size_in_words
 from planner.states import RunState, Trust
 
@@ -161,7 +161,7 @@ class DaySource:
         pools = {}
         runs: list[RunRow] = []
         for pool in sorted(period.fleet.pools.values(), key=lambda pool: not pool.is_own):
-            capacity = gpus_up(pool, period.horizon, with_outside_slices=True)
+            capacity = gpus_working(pool, by_pool[pool.id], period.horizon)
             unavailable = unavailable_spans(pool, self.start, self.end, self.snapshot.zone, teams)
             if by_pool[pool.id] or capacity.any() or unavailable:
                 pools[pool.id] = PoolRow(

@@ -1,9 +1,10 @@
 """Builds the order that a back end is given for a job."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db.models import Min
 
 from core.errors import Conflict
 from core.prepared import prepared
@@ -137,6 +138,7 @@ def order_for(
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
         avoided_hosts=_mixed_hosts(pool),
+        least_seconds=_seconds_before_reservation(pool, seconds, now),
         partition=pool.partition,
         image=job.image,
         cpus=job.cpus,
@@ -164,6 +166,16 @@ def _mixed_hosts(pool: Pool) -> list[str]:
         return []
     outages = Outage.objects.filter(pool__cluster=pool.cluster_id, ends_at=None, note__endswith=Outage.MIXED)
     return sorted(set(map(host_of, outages.exclude(node=None).values_list("node__name", flat=True))))
+
+
+def _seconds_before_reservation(pool: Pool, expected: int, now: datetime) -> int:
+    """Slurm starts no job whose time limit reaches into a reservation, though its estimate ends before."""
+    if not pool.cluster_id:
+        return 0
+    ahead = pool.outages.filter(starts_at__gte=now + timedelta(seconds=expected)).exclude(reservation="")
+    if not (first := ahead.aggregate(at=Min("starts_at"))["at"]):
+        return 0
+    return max(expected, instant(first) - instant(now) - 60 * LaunchRules.load().start_minutes)
 
 
 def _check_location(location: str, job: Job) -> None:

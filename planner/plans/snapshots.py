@@ -18,7 +18,7 @@ from core.memo import RowMemo
 from core.models import Installation, Team
 from core.prepared import prepared
 from core.queries import before
-from core.slots import Instant, day_of, instant, instant_or_none, midnight, to_datetime
+from core.slots import DAY, Instant, day_of, instant, instant_or_none, midnight, to_datetime
 from fleet.dominated_pools import PoolFilter
 from fleet.models import GpuType, Window
 from fleet.selectors import load_fleet
@@ -44,6 +44,7 @@ from planner.teams.snapshots import MemberLimits, load_teams, member_limits, mem
 
 IS_OPEN = Q(state__in=OPEN_JOB_STATES)
 NOTHING_MORE = PoolFilter()
+BEYOND_ANY_PLAN = 366 * DAY
 LEFT_TO_ITS_SCHEDULER: dict[str, Any] = {"own_only": True, "has_command": False, "regions": None}
 # A field of the job that `JobSnapshot` has under the same name is copied, unless `job_snapshot` converts it.
 CONVERTED = {"team", "deadline", "value", "min_memory_gb", "platform", "window", "preemptible", "regions"}
@@ -258,14 +259,18 @@ def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimi
     for job_id, site_id, is_forecast, start, pool_id in seen.values_list("job", "cluster__site", *advice):
         if job_id in jobs:
             job = jobs[job_id] = replace(jobs[job_id], sites=frozenset([site_id]), **LEFT_TO_ITS_SCHEDULER)
-            if is_forecast and job.is_external and job.is_waiting:
-                jobs[job_id] = _with_likely_start(job, QueuedStart(instant_or_none(start), pool_id))
+            if job.is_external and job.is_waiting:
+                queued = QueuedStart(instant_or_none(start), pool_id) if is_forecast else None
+                jobs[job_id] = _with_likely_start(job, queued)
     return jobs
 
 
-def _with_likely_start(job: JobSnapshot, queued: QueuedStart) -> JobSnapshot:
-    """A plan keeps no GPUs for an outside job before its scheduler will start it."""
-    delay = max(0, (queued.start or 0) - job.release)
+def _with_likely_start(job: JobSnapshot, queued: QueuedStart | None) -> JobSnapshot:
+    """A plan keeps no GPUs for an outside job before its scheduler will start it.
+
+    It keeps none at all for one that waits for slices, since it could give it whole GPUs instead.
+    """
+    delay = BEYOND_ANY_PLAN if job.gpu_share else max(0, ((queued and queued.start) or 0) - job.release)
     return replace(
         job, queued=queued, release=job.release + delay, postponed_seconds=job.postponed_seconds + delay
     )

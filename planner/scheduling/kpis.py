@@ -14,9 +14,9 @@ from fleet.snapshot import Fleet
 from planner.engine import quota_plan
 from planner.scheduling import durations, lateness
 from planner.scheduling.horizon import Horizon
+from planner.scheduling.in_service import gpus_working
 from planner.scheduling.placements import to_placements
 from planner.scheduling.scenario_builder import PlanningProblem, build_problem
-from planner.scheduling.scenario_pools import gpus_up
 from planner.scheduling.snapshot import JobSnapshot, Placements, RunSnapshot, Snapshot
 from planner.states import JobState, Kind, RunState, Trust
 
@@ -135,7 +135,7 @@ class Period:
     def own_capacity(self) -> list[int]:
         """Own GPUs in service, for each slot."""
         own = (pool for pool in self.fleet.pools.values() if pool.is_own)
-        pools = [gpus_up(pool, self.horizon, with_outside_slices=True) for pool in own]
+        pools = [gpus_working(pool, self.runs, self.horizon) for pool in own]
         return [int(sum(column)) for column in zip(*pools, strict=True)] or [0] * self.horizon.slots
 
     def _rent(self, runs: list[RunSnapshot], purchase: str) -> Decimal:

@@ -57,7 +57,7 @@ def gpus_in_service(
             if down.end > down.start:
                 gpus[first : first + len(rack.parts), touching(down.start, down.end)] = 0
         first += len(rack.parts)
-    return gpus
+    return gpus.clip(0, out=gpus)  # A node's outages can overlap.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fleet.choices import Purchase
 from fleet.snapshot import PoolSnapshot
 from planner.scheduling.demand import HOURS_AHEAD, Load
 from planner.scheduling.horizon import Horizon
-from planner.scheduling.scenario_pools import gpus_up
+from planner.scheduling.in_service import gpus_up
 from planner.scheduling.snapshot import JobSnapshot, Snapshot
 
 Prices = NDArray[np.float64]

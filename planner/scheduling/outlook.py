@@ -22,8 +22,9 @@ from planner.scheduling.caps import Cap, caps_of
 from planner.scheduling.dependencies import awaited, followers_by_job, predecessors_first
 from planner.scheduling.eligibility import needs_of, sizes_on, suits
 from planner.scheduling.horizon import Horizon
+from planner.scheduling.in_service import gpus_up
 from planner.scheduling.opportunity import cheapest_rent
-from planner.scheduling.scenario_pools import Counts, gpus_up, load_of
+from planner.scheduling.scenario_pools import Counts, load_of
 from planner.scheduling.snapshot import JobSnapshot, Placements, RunSnapshot, Snapshot
 from planner.scheduling.teams import MonthlyBudgets
 

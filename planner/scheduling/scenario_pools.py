@@ -14,6 +14,7 @@ from fleet.sharing.slices import SliceKind
 from fleet.snapshot import NodeSnapshot, PoolSnapshot, ReservationSnapshot
 from planner.scheduling.eligibility import slice_blocker
 from planner.scheduling.horizon import Horizon
+from planner.scheduling.in_service import gpus_up
 from planner.scheduling.node_allocations import is_repartitioned, located
 from planner.scheduling.nodes import gpus_in_service
 from planner.scheduling.snapshot import Allocation, JobSnapshot, RunSnapshot, SliceKey, Snapshot
@@ -139,28 +140,6 @@ def _machines(pool: PoolSnapshot) -> dict[str, int]:
 def _hardware(subpool: Subpool) -> dict[str, Any]:
     memory_gb = kind.memory_gb if (kind := subpool.kind) else subpool.pool.memory_gb
     return {"id": subpool.id, "gpu_type": subpool.gpu_type, "memory_gb": memory_gb, "speed": subpool.speed}
-
-
-def gpus_up(pool: PoolSnapshot, horizon: Horizon, *, with_outside_slices: bool = False) -> Counts:
-    """An own pool's GPUs in service, with those that are set aside.
-
-    Those of which outside jobs hold slices count towards utilization, but take no new job.
-    """
-    gpus = np.zeros(horizon.slots, dtype=np.int64)
-    plain = 0
-    for rack in pool.racks:
-        if not rack.drains and rack.is_up(horizon.start, horizon.end):
-            plain += rack.num_gpus
-            continue
-        usable = np.full(horizon.slots, rack.num_gpus)
-        for drain in rack.drains:
-            if not (with_outside_slices and drain.is_in_slices):
-                usable[horizon.touching(drain.start, drain.end)] -= drain.gpus
-        for down in rack.downtimes:
-            if down.end > down.start:
-                usable[horizon.touching(down.start, down.end)] = 0
-        gpus += usable.clip(0)
-    return gpus + plain
 
 
 def gpus_usable(

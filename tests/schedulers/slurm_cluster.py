@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import secrets
 import shutil
 import socket
@@ -124,7 +125,8 @@ def slurm(_, gpu_types=("h100", "h100", "h100", "h100")):
             SlurmdSpoolDir={folder}/spool-%n SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid
             ProctrackType=proctrack/linuxproc TaskPlugin=task/none PrivateData=jobs
             SelectType=select/cons_tres SelectTypeParameters=CR_Core MailProg=/bin/true
-            SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0,sched_interval=1
+            SlurmdParameters=config_overrides
+            SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2
             AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=127.0.0.1
             AccountingStoragePort={accounting} AccountingStoragePass={folder}/munge.sock
             AccountingStorageTRES=gres/gpu,gres/gpu:h100 AccountingStoreFlags=job_comment
@@ -182,6 +184,8 @@ def end_slurm_jobs(test):
 def clear_slurm(test):
     """Slurm goes on listing ended jobs, so each test needs keys of its own."""
     end_slurm_jobs(test)
+    for name in re.findall(r"ReservationName=(\S+)", test.run("scontrol", "show", "reservation")):
+        test.run("scontrol", "delete", f"reservation={name}")
     if resting := test.run("sinfo", "-ho", "%N", "--states=drain,down").split():
         test.run("scontrol", "update", f"nodename={','.join(resting)}", "state=resume")
     wait_for(lambda: test.run("sinfo", "-ho", "%t") == "idle", "idle nodes", 60, every=0.1)

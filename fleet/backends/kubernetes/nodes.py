@@ -193,6 +193,7 @@ def _offers(node: Object, devices: Devices, in_slices: set[str]) -> Iterator[Gpu
             cards.product,
             cards.selector,
             fault=fault,
+            is_restricted=bool(fault),
             memory_gb=cards.memory_gb,
             is_mixed=cards.is_mixed,
         )
@@ -219,17 +220,17 @@ def _with_fault(gpus: GpuNode) -> ObservedNode:
     node, observed = gpus.node, gpus.observed
     taint_keys = {each["key"] for each in dig(node, "spec", "taints") or ()}
     if is_deleted(node) or not taint_keys.isdisjoint(AUTOSCALER_TAINTS):
-        return replace(observed, fault=BEING_REMOVED)
+        return replace(observed, fault=BEING_REMOVED, is_restricted=False)
     if not condition(node, "Ready"):
-        return replace(observed, fault="not ready", is_down=True)
+        return replace(observed, fault="not ready", is_down=True, is_restricted=False)
     if dig(node, "spec", "unschedulable"):
-        return replace(observed, fault="cordoned")
+        return replace(observed, fault="cordoned", is_restricted=False)
     # gpuplan's manifests tolerate the taint that is named after the GPU's resource, and no other.
     if taints := blocking_taints(node, [{"key": gpus.maker, "operator": "Exists"}]):
         texts = (
             f"{each['key']}={each.get('value', '')}".rstrip("=") + f":{each['effect']}" for each in taints
         )
         return replace(
-            observed, fault=f"tainted {', '.join(texts)}", is_tainted=not any(map(is_state, taints))
+            observed, fault=f"tainted {', '.join(texts)}", is_restricted=not any(map(is_state, taints))
         )
     return observed

@@ -31,7 +31,7 @@ from fleet.backends.kubernetes.objects import (
     number,
     pod_resources,
 )
-from fleet.backends.kubernetes.sizes import Pods, declared, parts, sized, still_wanted
+from fleet.backends.kubernetes.sizes import Pods, declared, parts, sized, slices_wanted, still_wanted
 from fleet.backends.kubernetes.waiting import (
     Requests,
     has_suspended_owner,
@@ -69,7 +69,7 @@ def view_from(
         for pod in pods
         if sized(pod["metadata"]["namespace"], [(pod, 1)], devices)
         or reader.nodes.held_by(pod)
-        or (pod["spec"].get("nodeName") and reader.nodes.outside_slices(pod))
+        or reader.nodes.outside_slices(pod)
     ]
     observed, malformed = [], []
     for group in groups_of(jobs, with_gpus, lists):
@@ -127,7 +127,8 @@ class _Reader:
     def job(self, group: Group) -> ObservedJob | None:
         """None if it has nothing to do with GPUs."""
         full = declared(group, self.devices)
-        if not (full or group.pods):
+        slices = [] if full else slices_wanted(group)
+        if not (full or slices or group.pods):
             return None
         end = _end(group)
         if holding := list(filter(holds_gpus, group.pods)):  # Also after its owner has ended.
@@ -141,18 +142,16 @@ class _Reader:
         if end:
             last_pods = bound_pods(group.pods)[-sum(each.count for each in full) :]
             return replace(self._observed(group, end[0], last_pods, full), end=end[1])
-        wanted = still_wanted(group, full, self.devices)
+        wanted = still_wanted(group, full, self.devices) or slices
         if not wanted:  # It is scaled to zero, or at a stage without GPUs.
             return replace(self._observed(group, Phase.HELD, [], full), is_resting=True)
         job = self._observed(group, Phase.HELD if hold_reason(group) else Phase.PENDING, [], wanted)
         phases = {pod["status"].get("phase") for pod in group.pods}
-        return replace(
-            job,
-            gpus=0 if self.requests.wants_slices(group, wanted) else job.gpus,
-            selector=self.requests.selector(group, wanted),
-            is_resting=bool(group.owners and phases) and "Failed" not in phases,
-            request=self.requests.request(group, wanted, parts(wanted)),
-        )
+        job = replace(job, is_resting=bool(group.owners and phases) and "Failed" not in phases)
+        if slices or self.requests.wants_slices(group, wanted):
+            return replace(job, gpus=0, request=self.requests.of_slices(group, wanted, parts(wanted)))
+        request = self.requests.request(group, wanted, parts(wanted))
+        return replace(job, selector=self.requests.selector(group, wanted), request=request)
 
     def _with_missing_pods(
         self, job: ObservedJob, group: Group, full: list[Pods], holding: Sequence[Object]

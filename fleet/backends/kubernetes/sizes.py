@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from fleet.backends.kubernetes.cards import slices_by_profile
 from fleet.backends.kubernetes.devices import Devices
 from fleet.backends.kubernetes.groups import Group
 from fleet.backends.kubernetes.kinds import (
@@ -41,6 +42,7 @@ class Pods:
     gpus: int
     name: str
     product: str = ""  # that a DRA claim asks for
+    profile: str | None = None  # They ask for slices with a resource name of their own.
 
 
 def sized(namespace: str, pod_sets: Iterable[tuple[Object, int]], devices: Devices) -> list[Pods]:
@@ -64,6 +66,20 @@ def declared(group: Group, devices: Devices) -> list[Pods]:
     """The job's pods at its full size, whether or not they exist."""
     sources = (sized(group.namespace, pod_sets, devices) for pod_sets in _sources(group))
     return next(filter(None, sources), [])
+
+
+def slices_wanted(group: Group) -> list[Pods]:
+    """The pods of a job that asks for slices by their own name: those that wait, or else those to come."""
+    unbound = ((pod, 1) for pod in group.pods if not (pod["spec"].get("nodeName") or has_ended(pod)))
+    for pod_sets in (unbound, *_sources(group)):
+        found = [
+            Pods(template, min(count, MOST_PODS), slices, NVIDIA, profile=profile)
+            for template, count in pod_sets
+            for profile, slices in slices_by_profile(pod_resources(template.get("spec") or {})).items()
+        ]
+        if found:
+            return [each for each in found if each.count]
+    return []
 
 
 def still_wanted(group: Group, full: list[Pods], devices: Devices) -> list[Pods]:

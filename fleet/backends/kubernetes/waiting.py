@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fleet.backends.cluster_state import Cap, Request
@@ -122,6 +123,12 @@ class Requests:
             templates=templates_of(group, self.devices),
         )
 
+    def of_slices(self, group: Group, wanted: Sequence[Pods], parts: Counter[int]) -> Request:
+        """Of a job with several profiles, the first stands for all."""
+        request = self.request(group, wanted, parts)
+        slices = wanted[0].profile or "", sum(request.parts)
+        return replace(request, nodes=self.allowed(group, wanted), slices=slices)
+
     def wants_slices(self, group: Group, wanted: Sequence[Pods]) -> bool:
         """Whether it can only go to nodes that offer slices under the name of whole GPUs."""
         if any(is_our_slice(each.template) for each in wanted):
@@ -153,13 +160,13 @@ class Requests:
             added = {"key": pods.name, "operator": "Exists"}
             spec = {**spec, "tolerations": [*(spec.get("tolerations") or ()), added]}
         rules = [spec.get("nodeSelector"), required_terms(spec), spec.get("tolerations"), flavors]
-        key = json.dumps([rules, pods.name, pods.product, any_type], sort_keys=True)
+        key = json.dumps([rules, pods.name, pods.product, pods.profile, any_type], sort_keys=True)
         if key not in self._allowed:
             product = "" if any_type else pods.product
             self._allowed[key] = frozenset(
                 each.observed.name
                 for each in self.nodes
-                if pods.name in each.names
+                if (pods.name in each.names if pods.profile is None else pods.profile in each.observed.slices)
                 and _is_product(each, product)
                 and selects(spec, each.node, ignoring=TYPE_LABELS if any_type else ())
                 and any(_takes(each.node, spec, flavor) for flavor in flavors)

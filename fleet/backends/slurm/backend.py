@@ -1,12 +1,14 @@
 """Runs an order as a batch job."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from core.slots import Instant
-from fleet.backends.errors import NeedsAdmin, Unreachable
+from fleet.backends.errors import BackendError, NeedsAdmin, Unreachable
 from fleet.backends.interface import Backend, Finding, Order, Worker, WorkerState, not_ours
 from fleet.backends.slurm import commands
 from fleet.backends.slurm.healthcheck import findings
@@ -51,6 +53,11 @@ class SlurmBackend(Backend):
                 f"Slurm hides the teams' jobs from {self._own_user} (PrivateData), so gpuplan cannot follow "
                 "them. Make that user an operator."
             )
+        if order.least_seconds:
+            # sbatch would refuse a minimum above the partition's limit. Such a job fits as it is.
+            with suppress(BackendError):
+                minimum = f"TimeMin={math.ceil(order.least_seconds / 60)}"
+                commands.run("scontrol", "update", f"JobId={answer[1]}", minimum, user=order.identity)
         return [Worker(answer[1], order.key, WorkerState.PENDING, order.machines)]
 
     def workers(self) -> Sequence[Worker]:

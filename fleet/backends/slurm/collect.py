@@ -33,13 +33,13 @@ SQUEUE = (
 )
 SACCT = "JobID State Account Submit Start End Timelimit AllocTRES NodeList JobName Comment"
 SINFO = "NodeList Partition Gres GresUsed StateLong Reason"
-ALL_SQUEUE = SQUEUE + " JobID UserName WCKey PriorityLong Partition Feature ReqNodes WorkDir"
+ALL_SQUEUE = SQUEUE + " JobID UserName WCKey PriorityLong Partition Feature ReqNodes Reservation WorkDir"
 ALL_SACCT = SACCT + " JobIDRaw User WCKey Partition"
-ALL_SINFO = SINFO + " Features PriorityTier Available"
+ALL_SINFO = SINFO + " Features PriorityTier Available CPUs"
 # scontrol's fields, by their names in a report.
 SCONTROL = {"ExcNodes": "ExcNodeList", "NodeRange": "NumNodes", "QOS": "QOS", "CpusPerTask": "CPUs/Task"}
 SCONTROL.update(TasksPerNode="NtasksPerN:B:S:C", MemPerNode="MinMemoryNode", MemPerCpu="MinMemoryCPU")
-# In the history, a row with this JobID is a node's outage.
+# In the history, a row with this JobID is an outage of its nodes.
 OUTAGE = "outage"
 # After a gap in the reports, sacct is asked for that time too, up to this.
 LONGEST_GAP_HOURS = 72
@@ -122,6 +122,7 @@ def outputs(hours: int) -> "dict[str, str]":
         "sacct": packed(rows_in(ask_or_nothing(*sacct(f"--starttime=now-{hours}hours")), ALL_SACCT)),
         "squeue": packed(queued_jobs()),
         "sinfo": packed(listed(ALL_SINFO, "sinfo", "--Node")),
+        "reservations": ask_or_nothing("scontrol", "--oneliner", "show", "reservation"),
     }
 
 
@@ -150,17 +151,25 @@ def report(address: str, token_file: Path, hours: int) -> None:
 
 
 def outages(days: int) -> "list[dict[str, str]]":
-    """The nodes' events, under sacct's names."""
-    command = ("sacctmgr", "-nP", "show", "event", "Event=Node", f"Start=now-{days * 24}hours")
+    """The nodes' events and the reservations for maintenance, under sacct's names."""
+
+    def shown(kind: str, *options: str) -> "list[tuple[str, ...]]":
+        output = ask("sacctmgr", "-nP", "show", kind, f"Start=now-{days * 24}hours", *options, seconds=900)
+        return re.findall(r"^([^|\s]+)\|(\d+)\|(\w+)\|([^|\s]+)\|(.*)", output, re.MULTILINE)
+
     try:
-        output = ask(*command, "Format=NodeName,Start,End,State,Reason", seconds=900)
+        # One slurmdbd can serve several clusters, whose nodes may have the same names.
+        settings = ask("scontrol", "show", "config")
+        here = "Clusters=" + "".join(re.findall(r"(?m)^ClusterName *= (\S+)", settings))
+        events = shown("event", here, "Event=Node", "Format=NodeName,Start,End,State,Reason")
+        reservations = shown("reservation", here, "Format=NodeName,Start,End,Flags,Name")
     except (OSError, subprocess.SubprocessError):
-        sys.stderr.write("sacctmgr does not show the nodes' events, so the file has no outages.\n")
+        sys.stderr.write("sacctmgr does not show events and reservations, so the file has no outages.\n")
         return []
-    events = re.findall(r"^([^|\s]+)\|(\d+)\|(\w+)\|([^|\s]+)\|(.*)", output, re.MULTILINE)
+    events += [(*span, "MAINT", name) for *span, flags, name in reservations if "MAINT" in flags.split(",")]
     return [
-        {"JobID": OUTAGE, "NodeList": node, "Start": start, "End": end, "State": state, "Comment": reason}
-        for node, start, end, state, reason in events
+        {"JobID": OUTAGE, "NodeList": nodes, "Start": start, "End": end, "State": state, "Comment": reason}
+        for nodes, start, end, state, reason in events
     ]
 
 

@@ -13,6 +13,8 @@ from fleet.backends.slurm.values import gpus_by_type, mig_profile, number_in, re
 Record = Mapping[str, str]
 # Shards in use on each GPU, as in `shard:(null):3(3/8,0/8)`.
 SHARDS_BY_GPU = re.compile(r"\b(?:shard|mps)\b[^,]*?\((\d+/\d+(?:,\d+/\d+)*)\)")
+RESERVED = re.compile(r"^(reserved|maint)|\$", re.IGNORECASE)
+NO_PARTITION = "its partitions are down"
 
 
 @dataclass
@@ -22,6 +24,7 @@ class Host:
     record: Record
     # The tiers of those of its partitions that start jobs.
     partitions: dict[str, int] = field(default_factory=dict)
+    is_reserved: bool = False  # A reservation of it is listed, which tells more than its state.
 
     def __post_init__(self) -> None:
         self.name = self.record["NodeList"]
@@ -33,8 +36,10 @@ class Host:
 
     @property
     def fault(self) -> tuple[str, bool]:
-        fault, is_down = node_fault(self.record["StateLong"], self.record["Reason"])
-        return fault or ("" if self.partitions else "its partitions are down"), is_down
+        state = self.record["StateLong"]
+        state = RESERVED.sub("", state) if self.is_reserved else state
+        fault, is_down = node_fault(state, self.record["Reason"])
+        return fault or ("" if self.partitions else NO_PARTITION), is_down
 
     @property
     def busy(self) -> int:
@@ -75,7 +80,7 @@ class Host:
         # gpuplan's jobs ask for an instance by its profile, so they would never get one of these.
         if misnamed := next((name for name in self.gpus if mig_profile(name) not in ("", name)), ""):
             fault = f"jobs ask for {mig_profile(misnamed)}, which its gres.conf calls {misnamed}"
-            return replace(node, fault=node.fault or fault)
+            return node if node.fault else replace(node, fault=fault, is_restricted=True)
         return node
 
     def in_offered_units(self, held: Counter[str]) -> Mapping[str, int]:
@@ -87,7 +92,8 @@ class Host:
         return {name: held[""] + held[name] * shards // instances}
 
     def _node(self, name: str, gpus: int, gpu_type: str) -> ObservedNode:
-        return ObservedNode(name, gpus, gpu_type, gpu_type, self.record["Partition"].rstrip("*"), *self.fault)
+        partition, (fault, is_down) = self.record["Partition"].rstrip("*"), self.fault
+        return ObservedNode(name, gpus, gpu_type, gpu_type, partition, fault, is_down, fault == NO_PARTITION)
 
 
 def hosts_from(records: Iterable[Record]) -> dict[str, Host]:

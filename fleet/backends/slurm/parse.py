@@ -13,6 +13,7 @@ from fleet.backends.interface import KEY
 from fleet.backends.slurm.collect import FIELD, NAMED, RECORD, SACCT, SINFO, SQUEUE
 from fleet.backends.slurm.hosts import Host, Record, hosts_from
 from fleet.backends.slurm.requests import Requests
+from fleet.backends.slurm.reservations import reservations_from
 from fleet.backends.slurm.states import REQUEUES, phase_of
 from fleet.backends.slurm.values import (
     gpus_by_type,
@@ -34,11 +35,16 @@ EMPTY = dict.fromkeys(SQUEUE.split(), "")
 ASKED = ("tres-per-job", "tres-per-node", "tres-per-task")
 
 
-def view_from(squeue: str, sacct: str, sinfo: str, accounts: str = "") -> ClusterState:
+def view_from(
+    squeue: str, sacct: str, sinfo: str, accounts: str = "", reservations: str = ""
+) -> ClusterState:
     """Parse the outputs, or raise BackendError."""
     try:
         hosts = hosts_from(_records("sinfo", sinfo, SINFO, FIELD + RECORD))
-        requests, ours = Requests(hosts), defaultdict[str, Counter[str]](Counter)
+        reserved = reservations_from(reservations.replace("\0", ""), hosts)
+        for name in {name for each in reserved if each.is_active for name in each.hosts}:
+            hosts[name].is_reserved = True
+        requests, ours = Requests(hosts, reserved), defaultdict[str, Counter[str]](Counter)
         attempts = _attempts(sacct)
         records = _latest_records(squeue, attempts)
         # The busy GPUs that no job is known to hold. They tell how the other jobs' GPUs are spread.
@@ -68,9 +74,10 @@ def view_from(squeue: str, sacct: str, sinfo: str, accounts: str = "") -> Cluste
         warnings.append(
             f"sinfo has {count(hidden, 'busy GPU')} more than squeue. May the script's user see all jobs?"
         )
-    return ClusterState(
-        nodes, on_typed_nodes(jobs, nodes), warnings, sliced, on_typed_nodes(requeued, nodes), names
-    )
+    jobs, requeued = on_typed_nodes(jobs, nodes), on_typed_nodes(requeued, nodes)
+    # Without any, scontrol says so. An older script sends nothing.
+    known = [each.observed for each in reserved] if reservations else None
+    return ClusterState(nodes, jobs, warnings, sliced, requeued, names, known)
 
 
 def _records(command: str, text: str, names: str, ending: str) -> Iterator[Record]:
@@ -180,6 +187,11 @@ def _job(
         # If it was queued again, its last attempt has ended.
         last_end = _moment(record.get("LastEnd", "")) if phase == Phase.PENDING else None
         job = replace(job, request=requests.of(record, gpus, selector), end=last_end)
+        if not (job.gpus or KEY.fullmatch(job.name)) and (gpus or replicas):
+            number = gpus or max(
+                replicas, replicas_in(record["tres-per-node"]) * number_in(record["NumNodes"])
+            )
+            job = replace(job, request=requests.of_slices(record, number, selector if gpus else ""))
     if claim or KEY.fullmatch(job.name):
         return job, slices
     outside = {name: hosts[name].in_offered_units(held) for name, held in slices.items() if name in hosts}

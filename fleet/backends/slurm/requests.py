@@ -1,13 +1,15 @@
 """What Slurm's waiting jobs ask for, and whether free GPUs would start them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 
 from fleet.backends.cluster_state import Request
 from fleet.backends.slurm.constraints import satisfies
 from fleet.backends.slurm.hosts import Host, Record
+from fleet.backends.slurm.reservations import Reservation
 from fleet.backends.slurm.states import LACKS_NODES, NEVER_STARTS, WAITS_FOR_OTHER_THINGS, cap_of
-from fleet.backends.slurm.values import gpus_in, hosts_in, number_in
+from fleet.backends.slurm.values import gpus_in, hosts_in, mig_profile, number_in, replicas_in
 
 TIER = 2**32  # A higher tier comes first, whatever the jobs' own priorities, which have 32 bits.
 MOST_PARTS = 100_000
@@ -17,8 +19,9 @@ TRES_FIELDS = ("tres-per-node", "tres-per-task", "tres-per-job")
 class Requests:
     """For one report. Thousands of jobs ask for the same nodes, and share one set of them."""
 
-    def __init__(self, hosts: Mapping[str, Host]) -> None:
+    def __init__(self, hosts: Mapping[str, Host], reservations: Iterable[Reservation]) -> None:
         self.hosts = hosts
+        self.reserved = {each.observed.name: each.hosts for each in reservations if not each.is_flexible}
         self.tiers = {name: tier for host in hosts.values() for name, tier in host.partitions.items()}
         self._sets: dict[frozenset[str], frozenset[str]] = {}
         self._hosts = cache(self._find_hosts)
@@ -34,11 +37,19 @@ class Requests:
             queue=queue,
             reason="" if record["Reason"] == "None" else record["Reason"],
             capped_by=cap_of(record["Reason"]),
+            reservations=record.get("Reservation", ""),
             tres=next(((name, record[name]) for name in TRES_FIELDS if gpus_in(record[name])[0]), ("", "")),
             working_directory=record.get("WorkDir", ""),
             constraint=record.get("Feature", ""),
             options=_options(record),
         )
+
+    def of_slices(self, record: Record, number: int, gpu_type: str) -> Request:
+        """For MIG instances of that type, or without one for shards or MPS."""
+        request = self.of(record, number, gpu_type)
+        if not gpu_type and (each := replicas_in(record["tres-per-node"])):
+            request = replace(request, parts=(each,) * min(number // each, MOST_PARTS))
+        return replace(request, slices=(mig_profile(gpu_type), number))
 
     def is_held(self, record: Record) -> bool:
         """Whether a pending job waits for something other than GPUs."""
@@ -54,16 +65,21 @@ class Requests:
         required = record.get("ReqNodes", "")
         if required and len(hosts_in(required)) < number_in(record["NumNodes"]):
             required = ""  # It gets other nodes too.
-        return required, *(record.get(name, "") for name in ("ExcNodes", "Partition", "Feature"))
+        return required, *(
+            record.get(name, "") for name in ("ExcNodes", "Partition", "Feature", "Reservation")
+        )
 
     def _find_hosts(self, place: tuple[str, ...]) -> list[Host]:
-        required, excluded, queue, constraint = place
+        required, excluded, queue, constraint, reservations = place
         names = set(hosts_in(required) if required else self.hosts) - set(hosts_in(excluded))
+        if self.reserved.keys() >= (own := set(reservations.split(","))):
+            names &= {name for each in own for name in self.reserved[each]}
         partitions = set(queue.split(","))
         return [
             host
             for name, host in self.hosts.items()
             if name in names
+            and host.partitions
             and not (queue and partitions.isdisjoint(host.partitions))
             and satisfies(host.features, constraint)
         ]

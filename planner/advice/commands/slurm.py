@@ -39,7 +39,7 @@ class SlurmWriter(RecipeWriter):
             # The rest is as Slurm wrote it: its prefix changes between releases.
             asked = GPU_REQUEST.sub(lambda _: f"gpu:{self._gpus(self.job.selector)}", value, count=1)
             settings = [f"{SCONTROL_SETTINGS[field]}={asked}"]
-        if not settings or move.limit_seconds != self.job.traits.limit_seconds:
+        if not settings or request.reservations or move.limit_seconds != self.job.traits.limit_seconds:
             return self.resubmit(self.source)
         return self.here(line("scontrol", "update", f"JobId={self.job.key}", *settings))
 
@@ -59,6 +59,8 @@ class SlurmWriter(RecipeWriter):
             options.append(
                 "--constraint=" if self._drops_constraint() else f"--constraint={request.constraint}"
             )
+        if request.reservations:  # A move is to GPUs that nobody has reserved.
+            options.append("--reservation=")
         number, gpus = SBATCH_OPTIONS[request.tres[0]]
         options += [f"{number}={len(move.parts)}"] if number and move.parts else []
         options.append(gpus + self._gpus(self.job.selector if stays else self.pool.selector))

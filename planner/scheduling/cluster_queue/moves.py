@@ -129,7 +129,7 @@ def _subject(
     stay: Stay | None,
 ) -> _Subject | None:
     job, pools = snapshot.jobs.get(queued.job_id or 0), snapshot.fleet.pools
-    if not (job and job.is_external and job.is_waiting and job.team_id in teams):
+    if not (job and job.is_external and job.is_waiting and job.team_id in teams) or queued.request.slices:
         return None
     if likely and likely.start < snapshot.now + LEAST_SAVED_SECONDS:
         return None

@@ -59,13 +59,16 @@ class Room:
         nodes = {
             index: node.gpus
             for index, node in enumerate(queue.nodes)
-            if node.pool_id == pool.id and node.gpus and not node.is_tainted
+            if node.pool_id == pool.id and node.gpus and not (node.is_restricted or node.slices)
         }
         room = cls(edges, np.full(len(edges), sum(nodes.values())), nodes)
         size = room._size_of(pool)
         room.total -= size.max() - size
         for stay in stays:
             room.take_nodes(queue.now + stay.start, queue.now + stay.end, stay.held)
+        for each in queue.reservations:
+            if not each.is_floating:
+                room._close(each.start, each.end, each.held)
         room._take_promised(pool, runs)
         return room
 
@@ -111,6 +114,15 @@ class Room:
             ):
                 return int(starts[step]), held
         return None
+
+    def _close(self, start: Instant, end: Instant, held: Held) -> None:
+        """Takes only what is free, since jobs may run inside a reservation."""
+        steps = self._steps(start, end)
+        for node, gpus in held:
+            if node in self.rows:
+                taken = self.by_node[self.rows[node], steps].clip(0, gpus)
+                self.by_node[self.rows[node], steps] -= taken
+                self.total[steps] -= taken
 
     def _steps(self, start: float, end: float) -> slice:
         first = max(0, int(self.edges.searchsorted(start, side="right")) - 1)

@@ -36,6 +36,7 @@ class _Need(NamedTuple):
     gpus: int
     parts: tuple[int, ...]
     node_set: int
+    reservations: str  # the advance reservations that it may use
     limit: float
     capped: tuple[Owner, ...]
     is_stalled: bool
@@ -96,7 +97,9 @@ class _Scheduler:
         self.used = [0] * len(queue.nodes)
         self.free = {index: node.gpus for index, node in enumerate(queue.nodes) if node.gpus}
         self.sizes = [node.gpus for node in queue.nodes]
-        self._free_by_set: dict[int, dict[int, int]] = {}
+        self._free_by_set: dict[tuple[int, ...], dict[int, int]] = {}
+        fixed = (each for each in queue.reservations if not each.is_floating)
+        self.reopenings = sorted({each.end - queue.now for each in fixed}, reverse=True)
         self._reservations: dict[_Need, tuple[float, _Reservation]] = {}
         self.owned = Counter[Owner]()
         self.by_end: list[tuple[float, int, float, Held, tuple[Owner, ...]]] = []
@@ -118,8 +121,10 @@ class _Scheduler:
 
     def play(self) -> Outcome:
         self.start_jobs()
-        while self.lines and self.by_end:
-            self.now = self.by_end[0][0]
+        while self.lines and (self.by_end or self.reopenings):
+            next_end = self.by_end[0][0] if self.by_end else math.inf
+            is_reopening = self.reopenings and self.reopenings[-1] <= next_end
+            self.now = self.reopenings.pop() if is_reopening else next_end
             while self.by_end and self.by_end[0][0] <= self.now:
                 self._release()
             self.start_jobs()
@@ -143,10 +148,10 @@ class _Scheduler:
             if (need.capped or need.is_stalled) and self._is_held_back(need):
                 continue
             held = None
-            if need.gpus <= idle and need.limit <= too_long.get(shape := need[:3], math.inf):
-                held = place(need.gpus, need.parts, self._free_for(need.node_set))
+            if need.gpus <= idle and need.limit <= too_long.get(shape := need[:4], math.inf):
+                held = place(need.gpus, need.parts, self._free_for(need))
                 if held is None:
-                    too_long[shape] = 0
+                    too_long[shape] = need.limit if self.queue.reservations else 0
                 elif blocked:
                     reservations += map(self._reserve, blocked[len(reservations) :])
                     if (held := self._backfill(need, reservations)) is None:
@@ -174,7 +179,8 @@ class _Scheduler:
     def _need(self, job: QueuedJob, is_stalled: bool) -> _Need:
         limit = job.traits.limit_seconds if self.queue.reserves_nodes else None
         capped = tuple(owner for owner in _owners(job.traits) if owner in self.caps)
-        return _Need(job.traits.gpus, job.request.parts, job.node_set, limit or math.inf, capped, is_stalled)
+        shape = job.traits.gpus, job.request.parts, job.node_set, job.request.reservations
+        return _Need(*shape, limit or math.inf, capped, is_stalled)
 
     def _is_held_back(self, need: _Need) -> bool:
         for owner in need.capped:
@@ -182,11 +188,32 @@ class _Scheduler:
                 return True
         return need.is_stalled and not self.now
 
-    def _free_for(self, node_set: int) -> Mapping[int, int]:
-        if node_set not in self._free_by_set:
-            nodes = self.queue.node_sets[node_set]
-            self._free_by_set[node_set] = {node: self.free[node] for node in nodes & self.free.keys()}
-        return self._free_by_set[node_set]
+    def _free_for(self, need: _Need) -> Mapping[int, int]:
+        """The GPUs on which it could start now."""
+        closed = self._in_the_way(need, self.now) if self.queue.reservations else ()
+        if (key := (need.node_set, *closed)) not in self._free_by_set:
+            self._free_by_set[key] = self._less_reserved(self._idle_in(need.node_set), closed)
+        return self._free_by_set[key]
+
+    def _idle_in(self, node_set: int) -> dict[int, int]:
+        return {node: self.free[node] for node in self.queue.node_sets[node_set] & self.free.keys()}
+
+    def _in_the_way(self, need: _Need, start: float) -> tuple[int, ...]:
+        """The indexes of the advance reservations that its time limit would reach into."""
+        own, found = need.reservations.split(","), []
+        for index, each in enumerate(self.queue.reservations):
+            at = self.queue.now + (0 if each.is_floating else start)
+            if at < each.end and each.start < at + need.limit and each.name not in own:
+                found.append(index)
+        return tuple(found)
+
+    def _less_reserved(self, free: dict[int, int], closed: Sequence[int]) -> dict[int, int]:
+        left = free.copy() if closed else free
+        for index in closed:
+            for node, gpus in self.queue.reservations[index].held:
+                if node in left:
+                    left[node] = max(0, min(left[node], free[node] - gpus))
+        return left
 
     def _reserve(self, need: _Need) -> _Reservation:
         """When and where it can start if every running job takes all of its time limit.
@@ -196,25 +223,28 @@ class _Scheduler:
         made, kept = self._reservations.get(need, (-math.inf, None))
         if kept and self.now - made < RENEWED_AFTER_SHARE * min(kept.start - made, made):
             return kept
-        nodes, free = self.queue.node_sets[need.node_set], dict(self._free_for(need.node_set))
+        nodes, free = self.queue.node_sets[need.node_set], self._idle_in(need.node_set)
         size, still_used = min(need.parts, default=1), self.used.copy()
         usable = sum(count - count % size for count in free.values())
         reservation = _Reservation(math.inf, {})
-        for limit, _, held in self.by_limit:
+        reopenings = ((end, 0, ()) for end in reversed(self.reopenings))
+        for limit, _, held in heapq.merge(self.by_limit, reopenings) if self.reopenings else self.by_limit:
             for node, gpus in held:
                 if node in nodes:
                     still_used[node] -= gpus
                     before, after = free.get(node, 0), max(0, self.sizes[node] - still_used[node])
                     usable += after - after % size - before + before % size
                     free[node] = after
-            if usable >= need.gpus and (found := place(need.gpus, need.parts, free)):
-                reservation = _Reservation(limit, {node: free[node] - gpus for node, gpus in found})
-                break
+            if usable >= need.gpus:
+                left = self._less_reserved(free, self._in_the_way(need, limit))
+                if found := place(need.gpus, need.parts, left):
+                    reservation = _Reservation(limit, {node: left[node] - gpus for node, gpus in found})
+                    break
         self._reservations[need] = self.now, reservation
         return reservation
 
     def _backfill(self, need: _Need, reservations: Sequence[_Reservation]) -> Held | None:
-        free = dict(self._free_for(need.node_set))
+        free = dict(self._free_for(need))
         crossed = [
             each for each in reservations if self.now + need.limit > each.start or need.limit == math.inf
         ]

@@ -13,7 +13,20 @@ class QueueNode:
     name: str
     pool_id: int
     gpus: int  # 0 while it takes no new job
-    is_tainted: bool = False  # It takes only the jobs that are known to tolerate that.
+    is_restricted: bool = False  # It takes only the jobs that have it in their set of nodes.
+    # If it stands for the node's slices of one kind: their profile, and how many it has. `gpus` counts those.
+    slices: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class AdvanceReservation:
+    """Only the jobs that ask for it by its name may hold these GPUs in its time."""
+
+    name: str
+    start: Instant
+    end: Instant
+    held: Held
+    is_floating: bool = False  # It stays as far ahead as it is now.
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Queue:
     running: tuple[RunningJob, ...]
     waiting: tuple[QueuedJob, ...]  # in the scheduler's order
     reserves_nodes: bool
+    reservations: tuple[AdvanceReservation, ...] = ()
 
 
 @dataclass(frozen=True)

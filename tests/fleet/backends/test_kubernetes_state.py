@@ -153,7 +153,7 @@ def test_jobs_for_slices_hold_slices_and_are_no_demand_for_whole_gpus():
 
 
 @pytest.mark.parametrize(
-    ("taint", "fault", "is_tainted"),
+    ("taint", "fault", "is_restricted"),
     [
         ({"key": GPU, "value": "present", "effect": "NoSchedule"}, "", False),
         ({"key": "spare", "effect": "PreferNoSchedule"}, "", False),
@@ -161,9 +161,13 @@ def test_jobs_for_slices_hold_slices_and_are_no_demand_for_whole_gpus():
         ({"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}, "tainted node.kub", False),
     ],
 )
-def test_only_taints_that_our_jobs_do_not_tolerate_are_faults(taint, fault, is_tainted):
+def test_only_taints_that_our_jobs_do_not_tolerate_are_faults(taint, fault, is_restricted):
     (node,) = view(a_node("a", taints=[taint])).nodes
-    assert (node.fault[: len(fault) or None], node.is_tainted, node.is_down) == (fault, is_tainted, False)
+    assert (node.fault[: len(fault) or None], node.is_restricted, node.is_down) == (
+        fault,
+        is_restricted,
+        False,
+    )
 
 
 def test_what_waits_in_kueue_is_demand_and_what_is_held_is_not():

@@ -319,7 +319,7 @@ def test_a_change_to_a_waiting_job_in_its_scheduler_is_followed(company, north):
 def test_a_tainted_node_starts_the_jobs_that_tolerate_it_and_gets_no_others(company, north, south):
     company.stop_renting()
     south.nodes = {
-        name: replace(node, fault="tainted", is_tainted=True) for name, node in south.nodes.items()
+        name: replace(node, fault="tainted", is_restricted=True) for name, node in south.nodes.items()
     }
     south.queue("21", (8,))
     north.queue("11", (8,))

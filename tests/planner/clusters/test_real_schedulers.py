@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 from dataclasses import dataclass
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -16,14 +17,19 @@ from django.utils import timezone
 
 from benchmarks.live import wait_for
 from core.services import audit
+from core.slots import HOUR
 from fleet.backends.errors import BackendError
 from fleet.backends.slurm.parse import view_from
+from fleet.backends.slurm.values import seconds_in
 from fleet.models import Account, Cluster, Outage, Site
 from fleet.services.clusters import cluster_save, report_token_create
+from planner.advice.refresh import advise
 from planner.clusters.sync import cluster_poll
-from planner.models import Job, Run, SchedulerJob
+from planner.models import Advice, Job, Run, SchedulerJob
 from tests import schedulers
 from tests.company import Company, fresh
+from tests.planner.dispatch.launching import give
+from tests.planner.dispatch.test_real_backends import one_second_of_workers
 
 OURS, OUTSIDE = (4, 2, 2, 1, 1, 1, 1), {"big": (2, 4), "one": (1, 3), "two": (1, 2)}  # nodes, GPUs on each
 # The collector as release 0.2.0 handed it out, which stays installed on login nodes.
@@ -258,6 +264,58 @@ def test_slurm(slurm_server, company):
     observe(company)
     failed, cancelled, *_ = play(company, Slurm(slurm_server, company))
     assert (fresh(failed).state, fresh(cancelled).state) == ("failed", "cancelled")
+
+
+def test_slurms_reservations_are_planned_around_and_do_not_block_a_launch(slurm_server, company, take):
+    def reserve(name, *options, start="now"):
+        times = (f"starttime={start}", "duration=60")
+        slurm_server.run("scontrol", "create", "reservation", f"reservationname={name}", *times, *options)
+
+    def submit(*options):
+        command = ("sbatch", "--parsable", "-Aeyes", "-o/dev/null", "--gres=gpu:2", "--wrap=sleep 600")
+        return slurm_server.run(*command, *options)
+
+    def shown(field, key):
+        return slurm_server.run("squeue", "-ho", field, f"-j{key}")
+
+    slurm, maintenance = Slurm(slurm_server, company), ("users=root", "flags=maint,ignore_jobs")
+    schedulers.forget_ended_jobs(slurm_server)
+    observe(company)
+    reserve("past", "nodes=n[3-4]", *maintenance)
+    reserve("team", "nodes=n[1-2]", "accounts=eyes")
+    reserve("firmware", "nodes=ALL", *maintenance, start="now+3hours")
+    inside, long = submit("--reservation=team", "--time=10"), submit("--time=300")
+    began = timezone.now().timestamp()
+    wait_for(lambda: shown("%T", inside) == "RUNNING" and timezone.now().timestamp() > began + 1, "a job", 60)
+    slurm_server.run("scontrol", "delete", "reservation=past")
+    reserve("cores", "nodes=n3", "accounts=eyes", "corecnt=2")
+    slurm.sync()
+    advise(now=timezone.now())
+    assert sorted(Outage.objects.values_list("reservation", "node__name", "is_in_service")) == [
+        *(("firmware", name, False) for name in schedulers.NODES),
+        ("team", "n1", True),
+        ("team", "n2", True),
+    ]
+    reopening = Outage.objects.filter(reservation="firmware")[0].ends_at
+    assert timedelta(0) <= Advice.objects.get(key=long).likely_start - reopening < timedelta(minutes=5)
+
+    pool = Cluster.objects.get().pools.get()
+    give(company, pool, slurm_server.root, "slurm", slurm_server.users["language"].pw_name)
+    job = company.submit("training", 8, 1, command="sleep 600")
+    one_second_of_workers()
+    key = slurm_server.run("squeue", "-ho%A", f"--name={job.launches.get().key}")
+    wait_for(lambda: shown("%T", key) == "RUNNING", "its start, though its partition has no time limit", 60)
+    assert 2.5 * HOUR < seconds_in(shown("%l", key)) <= 3 * HOUR
+
+    listed = ("sacctmgr", "-nP", "show", "reservation", "Start=now-1hours", "Format=Name")
+    wait_for(lambda: "cores" in slurm_server.run(*listed), "slurmdbd", 60, every=0.2)
+    wait_for(
+        lambda: "gres" in slurm_server.run("sacct", "-nPXoAllocTRES", f"-j{inside}"), "sacct", 60, every=0.2
+    )
+    history = slurm_server.run(sys.executable, "-I", "-S", "script.py", "--history", "1")
+    assert take("history", history)["errors"] == []
+    past = Outage.objects.filter(note="maint: past")
+    assert sorted(past.values_list("node__name", flat=True)) == ["n3", "n4"]
 
 
 def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatch, tmp_path):

@@ -472,3 +472,11 @@ def test_outside_jobs_are_expected_to_use_as_much_of_their_limit_as_earlier_ones
     slurm.show("20", TimeLimit="16:00:00")
     slurm.sync()
     assert local("12:00") < fresh(limited).planned_finish <= local("14:00")
+
+
+def test_a_slurm_host_that_gains_a_second_type_counts_its_gpus_once(company, slurm):
+    slurm.nodes["n00"] = ("gpu:h100:6,gpu:a100:2", "idle")
+    slurm.sync()
+    in_service = Node.objects.filter(name__startswith="n00", rack__retired_at=None)
+    assert sorted(in_service.values_list("name", "num_gpus")) == [("n00/a100", 2), ("n00/h100", 6)]
+    assert (fresh(company.pool).gpus, Outage.objects.filter(ends_at=None).count()) == (126, 0)

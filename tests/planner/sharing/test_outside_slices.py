@@ -17,13 +17,15 @@ from fleet.backends.cluster_state import (
     typed_name,
 )
 from fleet.backends.kubernetes.parse import view_from
-from fleet.models import Node, Outage, SharedNodes
+from fleet.models import Cluster, Node, Outage, SharedNodes
 from fleet.services.clusters import cluster_remove
+from planner.advice.refresh import advise
 from planner.clusters.status import Connection, holders
 from planner.models import Job, Run
 from planner.plans.snapshots import live_snapshot
 from planner.scheduling.kpis import period_of
 from tests.company import local
+from tests.fleet.backends.test_slurm_reports import job as queued
 from tests.fleet.backends.test_slurm_reports import node, running, view
 from tests.kubernetes_objects import a_job, a_node, a_pod, template
 from tests.planner.clusters.test_history import charges, counts, row, sacct
@@ -123,7 +125,7 @@ def holders_of(cluster):
 def test_a_pod_on_slices_is_followed_to_its_end(company):
     cluster, mig = set_aside(company, "kubernetes", "cut"), "nvidia.com/mig-1g.10gb"
     job, phases = a_job("small", template(2, mig)), ("Running", "Failed", "Running", "Succeeded")
-    for phase, state in zip(phases, ("running", "held", "running", "completed"), strict=True):
+    for phase, state in zip(phases, ("running", "waiting", "running", "completed"), strict=True):
         pod = a_pod("small-0", template(2, mig), "cut", phase, owner=job)
         faults_after(cluster, view_from([a_node("cut", {mig: "56"})], [job], [pod]))
         run = Run.objects.latest("pk")
@@ -157,3 +159,71 @@ def test_a_pools_selector_is_the_one_that_reaches_most_of_its_gpus(company):
         cluster, ClusterState([ObservedNode(name, 8, "h100", selectors[name]) for name in "abc"], [])
     )
     assert cluster.pools.get().selector == "usual"
+
+
+def test_a_job_with_whole_gpus_and_slices_is_charged_for_both(company, take):
+    InternalRate.objects.create(gpu_type=company.h100, rate=Decimal(7))
+    cluster = set_aside(company, "slurm", "cut")
+    Node.objects.filter(name="cut").update(is_placeholder=False)
+    nodes = [node("cut", "gpu:1g.10gb:56"), node("s1", "gpu:h100:2,shard:16")]
+    tres = "gres/gpu=5,gres/gpu:h100=2,gres/gpu:1g.10gb=3"
+    both = running("1", "cut,s1", tres, UserName="live", NumNodes="2")
+    both["StartTime"] = str(instant(local("09:00")))
+    faults_after(cluster, view([both], nodes))
+    assert holders_of(cluster) == pytest.approx([3 / 7, 2])
+    company.go_to("11:00")
+    faults_after(
+        cluster, view([both | {"State": "COMPLETED", "EndTime": str(instant(local("11:00")))}], nodes)
+    )
+    assert set(Job.objects.values_list("state", flat=True)) == {"completed"}
+
+    rows = [row(1, "09:00", "11:00", NodeList="cut,s1", AllocTRES=tres, User="live")]
+    rows += [row(2, NodeList="cut,s1", AllocTRES=tres, User="past")]
+    rows += [row(3, NodeList="s1", AllocTRES="gres/shard=4", User="shards")]
+    rows += [row(4, NodeList="cut", AllocTRES="gres/shard=4")]
+    assert counts(take("history", sacct(*rows))) == [2, 0, 1, 1]
+    charged = [each[1:] for month in ("2026-02", "2026-03") for each in charges(company, "owner", month)]
+    assert sorted(charged) == [("live", "34.00"), ("past", "34.00"), ("shards", "7.00")]
+
+
+def test_a_job_that_waits_for_slices_has_a_likely_start_and_no_gpus_in_the_plan(company):
+    cluster = set_aside(company, "slurm", "cut")
+    nodes = [node("cut", "gpu:1g.10gb:56"), node("s1", "gpu:h100:2,shard:16")]
+
+    def began(key, nodes, tres, hours):
+        return running(key, nodes, tres, TimeLimit=f"{hours}:00:00") | {
+            "StartTime": str(instant(local("09:00")))
+        }
+
+    jobs = [began("1", "cut", "gres/gpu=55,gres/gpu:1g.10gb=55", 3), began("2", "s1", "gres/gpu=2", 5)]
+    jobs += [queued("mig", "gres/gpu=2", tres_per_node="gres:gpu:1g.10gb:2")]
+    jobs += [queued("shards", "gres/shard=4", tres_per_node="gres:shard:4")]
+    faults_after(cluster, view(jobs, nodes))
+    advise(now=timezone.now())
+    waiting = Job.objects.filter(state="waiting").order_by("pk")
+    assert [(each.gpus * each.gpu_share, each.planned_start, each.advice.moves) for each in waiting] == [
+        (pytest.approx(2 / 7), local("12:00"), []),
+        (0.5, local("14:00"), []),
+    ]
+    assert company.plan().placements.keys().isdisjoint(each.pk for each in waiting)
+    assert "likely start" in company.browser(company.admin).get(waiting[0].get_absolute_url()).text
+
+
+def test_pods_that_join_a_job_in_another_pool_count_from_then(company):
+    cluster = Cluster.objects.create(
+        name="Lab", kind="kubernetes", site=company.north, default_team=company.vision
+    )
+    nodes = [ObservedNode(name, 8, name, name) for name in ("h100", "a100")]
+
+    def sync(**held):
+        seen = ObservedJob(
+            "j", "j", "", Phase.RUNNING, sum(held.values()), held, start=instant(local("09:00"))
+        )
+        faults_after(cluster, ClusterState(nodes, [seen]))
+
+    sync(a100=2)
+    company.go_to("10:00")
+    for _ in range(2):
+        sync(a100=2, h100=4)
+    since_nine = instant(local("09:00")), instant(local("10:30"))
+    assert sum(run.gpu_hours(*since_nine) for run in live_snapshot(timezone.now()).runs) == 2 + 6 / 2
