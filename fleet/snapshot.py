@@ -1,7 +1,7 @@
 """The fleet as plain, frozen values, for planning without the database."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time, tzinfo
 from decimal import Decimal
 from functools import cached_property
@@ -169,6 +169,17 @@ class PoolSnapshot:
         for rack in self.racks:
             gpus[rack.retired] += rack.num_gpus
         return gpus
+
+    def without_outages_before(self, now: Instant) -> "PoolSnapshot":
+        def from_now(rack: RackSnapshot) -> RackSnapshot:
+            outages = tuple(each for each in rack.outages if each.end > now)
+            return replace(
+                rack, outages=outages, drains=tuple(each for each in rack.drains if each.end > now)
+            )
+
+        if not any(rack.outages or rack.drains for rack in self.racks):
+            return self
+        return replace(self, racks=tuple(from_now(r) if r.outages or r.drains else r for r in self.racks))
 
     def slice_kind(self, shared_nodes_id: int | None, name: str) -> SliceKind | None:
         kinds = (kind for group in self.sharing if group.id == shared_nodes_id for kind in group.kinds)

@@ -308,7 +308,8 @@ class _FastPath:
         }
 
     def _room(self, pool_id: int) -> Room:
-        pool = self.snapshot.fleet.pools[pool_id]
+        # An outage that has ended would hold its GPUs for the rest of its slot.
+        pool = self.snapshot.fleet.pools[pool_id].without_outages_before(self.now)
         runs = [run for run in self.open_runs if run.pool_id == pool_id]
         protected = [each for each in self._protected.values() if each.pool_id == pool_id]
         slowest = pool.speed / max(

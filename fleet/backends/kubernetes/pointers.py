@@ -15,6 +15,7 @@ from fleet.backends.kubernetes.sizes import sized
 COUNT_FIELDS = ("parallelism", "completions", "replicas", "minReplicas", "maxReplicas", "minAvailable")
 # Counts of all its pods, for gang scheduling. Volcano refuses a job with fewer pods than that.
 GANG_FIELDS = ("/spec/minAvailable", "/spec/runPolicy/schedulingPolicy/minAvailable")
+ELASTIC_FIELDS = ("/spec/elasticPolicy/minReplicas", "/spec/elasticPolicy/maxReplicas")
 Trail = tuple[tuple[str, Object], ...]  # The objects on the way down, each with its JSON pointer.
 
 
@@ -33,12 +34,15 @@ def templates_of(group: Group, devices: Devices) -> tuple[PodTemplate, ...]:
     most = max(counts, key=counts.__getitem__, default=0)
     total = sum(count for _, count in pod_sets)
     gang = {path: total for path in GANG_FIELDS if dig(subject, *path.split("/")[1:]) == total}
+    # An elastic PyTorchJob waits for its least number of workers.
+    bounds = {path: number(dig(subject, *path.split("/")[1:])) for path in ELASTIC_FIELDS}
+    elastic = {path: size for path, size in bounds.items() if size}
     found = []
     for trail in _trails(subject, "", ()):
         pods = trail[-1][1]
         if id(pods) in counts:
             described = _template(trail, counts[most] if id(pods) == most else 0)
-            replicas = described.replicas and described.replicas | gang
+            replicas = described.replicas and described.replicas | gang | elastic
             found.append(_with_claims(replace(described, replicas=replicas), pods, group.namespace, devices))
     return tuple(found)
 

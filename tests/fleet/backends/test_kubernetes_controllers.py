@@ -131,6 +131,18 @@ def test_a_smaller_gang_needs_fewer_pods_to_start():
     assert pods.replicas == {f"{task}/replicas": 4, f"{task}/minAvailable": 4, "/spec/minAvailable": 5}
 
 
+def test_a_smaller_elastic_job_waits_for_fewer_workers():
+    spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": 4, "template": FOUR}}}
+    spec["elasticPolicy"] = {"minReplicas": 3, "maxReplicas": 6}
+    elastic = an_object("PyTorchJob", "p", spec, version="kubeflow.org/v1")
+    (pods,) = view(json.loads(json.dumps(elastic))).jobs[0].request.templates
+    assert pods.replicas == {
+        "/spec/pytorchReplicaSpecs/Worker/replicas": 4,
+        "/spec/elasticPolicy/minReplicas": 3,
+        "/spec/elasticPolicy/maxReplicas": 6,
+    }
+
+
 def test_no_command_replaces_a_pod_that_its_controller_would_put_back():
     pod = a_pod("web-1", FOUR, owner=an_object("ReplicaSet", "web", {}, version="apps/v1"))
     pod["metadata"]["ownerReferences"][0]["controller"] = True

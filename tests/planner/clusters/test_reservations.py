@@ -159,3 +159,15 @@ def test_past_maintenance_covers_its_list_of_nodes(company, slurm, take):
     assert counts(take("history", sacct(row(1), *rows))) == [2, 0, 1, 0]
     assert in_service("2026-02-27 05:45", "2026-02-27 06:15") == [128, 96]
     assert {each.starts_at.date() for each in Outage.objects.all()} == {date(2026, 2, 27)}
+
+
+def test_a_node_that_returns_takes_a_job_at_once(company, slurm):
+    company.go_to("09:16")
+    report(slurm, NONE, **dict.fromkeys(slurm.nodes, "drained"))
+    submitted = company.submit("training", 8, 1)
+    company.work()
+    company.go_to("09:18")
+    report(slurm, NONE)
+    company.work()
+    company.go_to("09:31")
+    assert list(submitted.runs.values_list("state", "starts_at")) == [("running", local("09:18"))]
