@@ -220,6 +220,7 @@ class OutageViewSet(ModelViewSet[models.Outage]):
     serializer_class = OutageSerializer
     filterset_fields = ["kind"]
     save = staticmethod(outages.outage_save)
+    remove = staticmethod(outages.outage_delete)
 
 
 class ReservationViewSet(ModelViewSet[models.Reservation]):

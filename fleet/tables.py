@@ -9,7 +9,7 @@ from core.money import format_money, format_rate
 from core.web.tables import Amount, Moment, Number, Table, YesNo, buttons
 from fleet.comparison import PriceRow
 from fleet.connections import Connection
-from fleet.models import Pool, Quote, Site, TeamMapping
+from fleet.models import Outage, Pool, Quote, Site, TeamMapping
 
 EDIT = "core/edit_button.html"
 
@@ -162,6 +162,9 @@ class OutageTable(Table):
     ends_at = Moment("Until", default="Open")
     note = tables.Column()
     actions = buttons(EDIT)
+
+    def render_kind(self, value: str, record: Outage) -> str:
+        return "Restricted" if record.is_in_service else value
 
 
 class ReservationTable(Table):

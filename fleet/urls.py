@@ -67,6 +67,7 @@ outage_pages = RecordPages(
     search=["note", "kind", "rack__name", "pool__slug"],
     about="Maintenance windows and failures take racks out of the plan.",
     save=outages.outage_save,
+    delete=outages.outage_delete,
     prerequisite=NEEDS_OWN_POOL,
 )
 reservation_pages = RecordPages(

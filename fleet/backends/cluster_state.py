@@ -60,7 +60,7 @@ class Request:
     queue: str = ""  # Slurm's partitions, or Kueue's LocalQueue.
     reason: str = ""  # Why it waits, in the scheduler's words.
     capped_by: Cap | None = None
-    reservations: str = ""  # those in Slurm that it asks for, with commas
+    reservations: str = ""  # those in Slurm that it may use, with commas
     # Of an outside job that asks for slices and no whole GPU: their profile and number, as in a node's
     # `slices`. `nodes` and `parts` are then about those.
     slices: tuple[str, int] | None = None

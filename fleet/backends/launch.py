@@ -48,6 +48,7 @@ class PlannedLaunch:
     slice: SliceRequest | None = None  # in place of its one GPU
     script: Script | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
+    least_seconds: int = 0  # Its time limit may be cut to this, so that it can start before a reservation.
 
     @property
     def nodes(self) -> int:

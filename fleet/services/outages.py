@@ -16,12 +16,27 @@ CLOCK_TOLERANCE = timedelta(minutes=1)
 @transaction.atomic
 def outage_save(outage: Outage, *, by: User | None, now: datetime | None = None) -> Outage:
     now = now or timezone.now()
+    _refuse_if_reserved(outage, now)
     outage.starts_at = outage.starts_at or now
     if outage.kind == Outage.Kind.FAILURE:
         if outage.starts_at > now + CLOCK_TOLERANCE:
             raise ValidationError({"starts_at": "A failure cannot lie ahead. Enter it as maintenance."})
         outage.starts_at = min(outage.starts_at, now)
     return audit.save(outage, by=by, now=now)
+
+
+@transaction.atomic
+def outage_delete(outage: Outage, *, by: User | None, now: datetime | None = None) -> None:
+    _refuse_if_reserved(outage, now or timezone.now())
+    audit.delete(outage, by=by, now=now)
+
+
+def _refuse_if_reserved(outage: Outage, now: datetime) -> None:
+    """The next report would undo the change."""
+    if outage.reservation and Outage.objects.filter(pk=outage.pk, ends_at__gt=now).exists():
+        raise Conflict(
+            f"It is Slurm's reservation {outage.reservation}. Change it there.", code="is_observed"
+        )
 
 
 @transaction.atomic

@@ -62,6 +62,7 @@ class Advice(models.Model):
     start_p10 = models.DateTimeField(null=True)
     start_p90 = models.DateTimeField(null=True)
     pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
+    is_on_kept_gpus = models.BooleanField(default=False, help_text="Those it will get are in no plan.")
     startable_since = models.DateTimeField(null=True, help_text="Since when GPUs have been free for it.")
     moves = models.JSONField(default=list, help_text="The best first.")
     # Of the best move, for the ranking.

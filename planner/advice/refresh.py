@@ -128,7 +128,7 @@ class _RowWriter:
         if likely:
             times = (_rounded(at, forecast.queue.now) for at in (likely.start, likely.p10, likely.p90))
             row.likely_start, row.start_p10, row.start_p90 = times
-            row.pool_id = likely.pool_id
+            row.pool_id, row.is_on_kept_gpus = likely.pool_id, likely.is_on_kept_gpus
         if best := moves and moves[0].move:
             row.is_advised, row.saved_seconds = best.is_advised, best.saved_seconds
             row.cost, row.net_saving = best.cost, best.net_saving

@@ -245,7 +245,8 @@ class DaySource:
             notes=self._notes(run, job),
             floor=floor,
             packed_racks=_raw([(rack, gpus * run.gpu_share) for rack, gpus in run.racks]),
-            packed_places=_raw(run.nodes or run.placed),
+            # Its scheduler will choose the nodes of an outside job.
+            packed_places=_raw(run.nodes or (() if job.is_external else run.placed)),
         )
 
     def _notes(self, run: RunSnapshot, job: JobSnapshot) -> str:

@@ -138,7 +138,7 @@ def order_for(
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
         avoided_hosts=_mixed_hosts(pool),
-        least_seconds=_seconds_before_reservation(pool, seconds, now),
+        least_seconds=seconds_before_reservation(pool, seconds, now),
         partition=pool.partition,
         image=job.image,
         cpus=job.cpus,
@@ -168,14 +168,14 @@ def _mixed_hosts(pool: Pool) -> list[str]:
     return sorted(set(map(host_of, outages.exclude(node=None).values_list("node__name", flat=True))))
 
 
-def _seconds_before_reservation(pool: Pool, expected: int, now: datetime) -> int:
+def seconds_before_reservation(pool: Pool, expected: int, start: datetime) -> int:
     """Slurm starts no job whose time limit reaches into a reservation, though its estimate ends before."""
     if not pool.cluster_id:
         return 0
-    ahead = pool.outages.filter(starts_at__gte=now + timedelta(seconds=expected)).exclude(reservation="")
+    ahead = pool.outages.filter(starts_at__gte=start + timedelta(seconds=expected)).exclude(reservation="")
     if not (first := ahead.aggregate(at=Min("starts_at"))["at"]):
         return 0
-    return max(expected, instant(first) - instant(now) - 60 * LaunchRules.load().start_minutes)
+    return max(expected, instant(first) - instant(start) - 60 * LaunchRules.load().start_minutes)
 
 
 def _check_location(location: str, job: Job) -> None:

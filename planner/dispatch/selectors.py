@@ -19,7 +19,7 @@ from fleet.machines import LARGEST_POD_GPUS
 from fleet.models import Backend, Platform, Pool, StorageRoot
 from fleet.selectors import owners_at
 from fleet.services.backends import connect
-from planner.dispatch.orders import gpus_of, largest_node, order_for, slice_of
+from planner.dispatch.orders import gpus_of, largest_node, order_for, seconds_before_reservation, slice_of
 from planner.dispatch.scripts import job_variables, script_on_slurm
 from planner.engine.rules import efficiency
 from planner.models import Job, Plan
@@ -118,6 +118,7 @@ def _planned_launch(job: Job, pool: Pool, *, on_slurm: bool) -> PlannedLaunch:
             *(["script"] if any(each.endswith("sh") for each in program) else []),
             *arguments,
         ]
+    seconds = max(60, round(left / gpus / speed * HOUR)) if job.hours else 0
     return PlannedLaunch(
         job_id=job.pk,
         name=job.name,
@@ -128,7 +129,8 @@ def _planned_launch(job: Job, pool: Pool, *, on_slurm: bool) -> PlannedLaunch:
         selector=pool.selector,
         partition=pool.partition,
         start=start.astimezone(ZoneInfo(pool.site.time_zone or Installation.load().time_zone)),
-        seconds=max(60, round(left / gpus / speed * HOUR)) if job.hours else 0,
+        seconds=seconds,
+        least_seconds=seconds_before_reservation(pool, seconds, start),
         image=job.image,
         command=command,
         script=script_on_slurm(job, pool, gpus, gpus_per_node) if on_slurm else None,

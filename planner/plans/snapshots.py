@@ -255,22 +255,23 @@ def _job_snapshots(rows: QuerySet[Job], rules: PlanningRules, limits: MemberLimi
     jobs = {job.id: job for job in sorted(found, key=attrgetter("id"))}
     # What is queued in a scheduler runs there.
     seen = prepared(SchedulerJob).filter(ended_at=None, job__in=rows)
-    advice = ("job__advice__as_of", "job__advice__likely_start", "job__advice__pool")
-    for job_id, site_id, is_forecast, start, pool_id in seen.values_list("job", "cluster__site", *advice):
+    advice = (f"job__advice__{name}" for name in ("as_of", "likely_start", "pool", "is_on_kept_gpus"))
+    for job_id, site_id, is_forecast, start, pool_id, is_kept in seen.values_list(
+        "job", "cluster__site", *advice
+    ):
         if job_id in jobs:
             job = jobs[job_id] = replace(jobs[job_id], sites=frozenset([site_id]), **LEFT_TO_ITS_SCHEDULER)
             if job.is_external and job.is_waiting:
                 queued = QueuedStart(instant_or_none(start), pool_id) if is_forecast else None
-                jobs[job_id] = _with_likely_start(job, queued)
+                # The plan has no GPUs for these, and would give them others that they will never get.
+                is_left_out = bool(job.gpu_share or is_kept or (is_forecast and not start))
+                jobs[job_id] = _with_likely_start(job, queued, is_left_out)
     return jobs
 
 
-def _with_likely_start(job: JobSnapshot, queued: QueuedStart | None) -> JobSnapshot:
-    """A plan keeps no GPUs for an outside job before its scheduler will start it.
-
-    It keeps none at all for one that waits for slices, since it could give it whole GPUs instead.
-    """
-    delay = BEYOND_ANY_PLAN if job.gpu_share else max(0, ((queued and queued.start) or 0) - job.release)
+def _with_likely_start(job: JobSnapshot, queued: QueuedStart | None, is_left_out: bool) -> JobSnapshot:
+    """A plan keeps no GPUs for an outside job before its scheduler will start it."""
+    delay = BEYOND_ANY_PLAN if is_left_out else max(0, ((queued and queued.start) or 0) - job.release)
     return replace(
         job, queued=queued, release=job.release + delay, postponed_seconds=job.postponed_seconds + delay
     )

@@ -18,6 +18,8 @@ from planner.scheduling.dependencies import name_for, reachable
 from planner.scheduling.durations import copy_seconds, future_runs, spent
 from planner.scheduling.eligibility import launches, no_slice_reason, slices_for
 from planner.scheduling.free_capacity import Candidate, Shortfall, candidates_for, last_slot
+from planner.scheduling.horizon import Horizon
+from planner.scheduling.in_service import gpus_up
 from planner.scheduling.owners import queue_places
 from planner.scheduling.plan_view import PlanView
 from planner.scheduling.scenario_pools import UNLIMITED
@@ -381,7 +383,14 @@ class WaitingJob:
     def _in_words(self, shortfall: Shortfall) -> str:
         subpool = self.plan.problem.subpools[shortfall.pool.id]
         missing = text.count(shortfall.missing, "slice" if subpool.slice_key else "GPU")
-        return f"{subpool.name} is {missing} short {self.when(self.horizon.time_of(shortfall.slot))}"
+        at, pool = self.horizon.time_of(shortfall.slot), subpool.pool
+        out = (
+            (pool.largest_size(at) or 0) - int(gpus_up(pool, Horizon(at, (at + SLOT,)))[0])
+            if pool.is_own
+            else 0
+        )
+        cause = f", with {text.count(out, 'GPU')} out of service or restricted" if out > 0 else ""
+        return f"{subpool.name} is {missing} short {self.when(at)}{cause}"
 
 
 def _large_enough(candidates: list[Candidate]) -> list[Candidate]:

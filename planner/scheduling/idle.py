@@ -63,6 +63,8 @@ class NodeUse:
             heapq.heappush(ending, (run.end, number, run, places))
             rows, slots = [row[place[0]] for place in places], horizon.touching(run.start, run.end)
             self.is_used[rows, slots] = True
+            if run.has_outside_slice:
+                self.is_used[[row[node] for node, _ in run.nodes if node in row], slots] = True
             lasting = slice(slots.start, max(slots.start, horizon.slot_of(run.end)))
             self.held[rows, lasting] += np.array([place[1] for place in places], dtype=np.int64)[:, None]
 

@@ -23,7 +23,7 @@ def gpus_up(pool: PoolSnapshot, horizon: Horizon) -> Counts:
 
 
 def gpus_working(pool: PoolSnapshot, runs: Iterable[RunSnapshot], horizon: Horizon) -> Counts:
-    """What utilization is measured against: also the GPUs that are kept for outside jobs, and those on which
+    """What utilization is measured against: also the GPUs that are restricted, and those on which
     a job is still running although they are drained or their maintenance has begun."""
     plain, troubled = _by_trouble(pool.racks, horizon)
     gpus = np.full(horizon.slots, plain, dtype=np.int64)

@@ -58,11 +58,12 @@ function show(map, use, slot) {
       for (const rack of pool.querySelectorAll("[data-rack]")) {
         const id = Number(rack.dataset.rack);
         const outage = outages.find((each) => each.rack === id); // The most serious comes first.
+        const isRestricted = outage?.kind === "restricted";
         rack.classList.toggle("absent", down.has(id) && !outage);
         rack.title = rack.dataset.name;
         if (down.has(id)) rack.title += ", out of service";
-        else if (outage) rack.title += `, ${counted(outage.gpus, "GPU")} drained`;
-        if (!down.has(id)) count.size += rack.dataset.gpus - (outage?.gpus ?? 0);
+        else if (outage) rack.title += `, ${counted(outage.gpus, "GPU")} ${isRestricted ? "restricted" : "drained"}`;
+        if (!down.has(id)) count.size += rack.dataset.gpus - (outage && !isRestricted ? outage.gpus : 0);
         rack.firstElementChild.replaceChildren(
           ...(shares.get(id) ?? []).map(({ run, gpus }) => {
             const link = jobLink(run, map, use.day);
@@ -77,6 +78,8 @@ function show(map, use, slot) {
         ...here.map((run) => Object.assign(jobLink(run, map, use.day), { textContent: format(run.gpus) })),
       );
       pool.querySelector(".racks a")?.setAttribute("tabindex", 0);
+      // Drained GPUs are in service while a job still runs on them.
+      if (outages.length) count.size = Math.max(count.size, use.inService[pool.dataset.pool][slot], Math.ceil(count.busy));
       describe(pool, count);
       describeNodes(pool, use.nodes[pool.dataset.pool], slot);
       total.busy += count.busy;

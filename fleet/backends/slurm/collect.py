@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tells gpuplan what Slurm is doing. It only reads, and needs nothing but Python 3.6.
 
-Run it each minute on a login node, as a user who may see all jobs:
+Run it each minute on a login node, as a user who may see all jobs and reservations:
 
     * * * * * python3 gpuplan-slurm.py https://gpuplan.example ~/.gpuplan-token
 

@@ -22,9 +22,10 @@ def findings(config: BackendConfig) -> Iterator[Finding]:
         return
     yield Finding(True, "Slurm's controller answers.")
     sinfo = commands.run("sinfo", "--noheader", "--all", "--Node", columns(SINFO), seconds=SECONDS)
-    if nodes := view_from("", "", sinfo).nodes:
+    reservations = commands.run("scontrol", "--oneliner", "show", "reservation", seconds=SECONDS)
+    if nodes := view_from("", "", sinfo, reservations=reservations).nodes:
         gpus = sum(node.gpus for node in nodes if not node.fault)
-        yield Finding(bool(gpus), f"{count(gpus, 'GPU')} on nodes that take jobs.")
+        yield Finding(bool(gpus), f"{count(gpus, 'GPU')} on nodes that take jobs, reservations aside.")
     else:
         yield Finding(False, "No node offers whole GPUs. Set GresTypes=gpu, and each node's Gres.")
     lines = commands.run("scontrol", "show", "config", seconds=SECONDS).splitlines()

@@ -42,7 +42,7 @@ def view_from(
     try:
         hosts = hosts_from(_records("sinfo", sinfo, SINFO, FIELD + RECORD))
         reserved = reservations_from(reservations.replace("\0", ""), hosts)
-        for name in {name for each in reserved if each.is_active for name in each.hosts}:
+        for name in {name for each in reserved if each.marks_nodes for name in each.hosts}:
             hosts[name].is_reserved = True
         requests, ours = Requests(hosts, reserved), defaultdict[str, Counter[str]](Counter)
         attempts = _attempts(sacct)

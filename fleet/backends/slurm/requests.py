@@ -1,6 +1,6 @@
 """What Slurm's waiting jobs ask for, and whether free GPUs would start them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -19,9 +19,10 @@ TRES_FIELDS = ("tres-per-node", "tres-per-task", "tres-per-job")
 class Requests:
     """For one report. Thousands of jobs ask for the same nodes, and share one set of them."""
 
-    def __init__(self, hosts: Mapping[str, Host], reservations: Iterable[Reservation]) -> None:
+    def __init__(self, hosts: Mapping[str, Host], reservations: Sequence[Reservation]) -> None:
         self.hosts = hosts
         self.reserved = {each.observed.name: each.hosts for each in reservations if not each.is_flexible}
+        self.magnetic = [each for each in reservations if each.attracted]
         self.tiers = {name: tier for host in hosts.values() for name, tier in host.partitions.items()}
         self._sets: dict[frozenset[str], frozenset[str]] = {}
         self._hosts = cache(self._find_hosts)
@@ -37,7 +38,7 @@ class Requests:
             queue=queue,
             reason="" if record["Reason"] == "None" else record["Reason"],
             capped_by=cap_of(record["Reason"]),
-            reservations=record.get("Reservation", ""),
+            reservations=record.get("Reservation", "") or self._attracting(record),
             tres=next(((name, record[name]) for name in TRES_FIELDS if gpus_in(record[name])[0]), ("", "")),
             working_directory=record.get("WorkDir", ""),
             constraint=record.get("Feature", ""),
@@ -60,6 +61,10 @@ class Requests:
             hosts = self._hosts(self._place(record))
             return number_in(record["NumNodes"]) > len(hosts) or not any(host.fault[0] for host in hosts)
         return bool(NEVER_STARTS.match(reason) or WAITS_FOR_OTHER_THINGS.match(reason))
+
+    def _attracting(self, record: Record) -> str:
+        owner = record.get("UserName", ""), record["Account"]
+        return ",".join(each.observed.name for each in self.magnetic if each.attracts(*owner))
 
     def _place(self, record: Record) -> tuple[str, ...]:
         required = record.get("ReqNodes", "")

@@ -27,8 +27,18 @@ MOST_CPUS_OF_A_PART = 0.75
 class Reservation:
     observed: ObservedReservation
     hosts: frozenset[str]
-    is_active: bool
+    marks_nodes: bool  # Its nodes show as reserved now.
     is_flexible: bool  # Its jobs may also use other nodes.
+    # Of a magnetic one: the users and the accounts whose jobs get it without asking. A minus excludes one.
+    attracted: tuple[frozenset[str], frozenset[str]] | None = None
+
+    def attracts(self, user: str, account: str) -> bool:
+        if not (self.attracted and any(self.attracted)):
+            return False
+        return all(
+            name in names or (f"-{name}" not in names and all(each.startswith("-") for each in names))
+            for name, names in zip((user, account), self.attracted, strict=True)
+        )
 
 
 def reservations_from(output: str, hosts: Mapping[str, Host]) -> list[Reservation]:
@@ -45,8 +55,16 @@ def reservations_from(output: str, hosts: Mapping[str, Host]) -> list[Reservatio
             is_floating="TIME_FLOAT" in flags,
             repeats=min(flags & REPEATS, default=""),
         )
-        found.append(Reservation(observed, frozenset(names), line["state"] == "ACTIVE", "FLEX" in flags))
+        marks_nodes = line["state"] == "ACTIVE" or observed.is_floating
+        allowed = _names("Users", line["rest"]), _names("Accounts", line["rest"])
+        attracted = allowed if "MAGNETIC" in flags else None
+        found.append(Reservation(observed, frozenset(names), marks_nodes, "FLEX" in flags, attracted))
     return found
+
+
+def _names(field: str, fields: str) -> frozenset[str]:
+    found = re.search(rf" {field}=(\S*)", fields)
+    return frozenset(found[1].split(",") if found else ()) - {"(null)", ""}
 
 
 def _gpus(fields: str, hosts: list[Host]) -> dict[str, int | None]:

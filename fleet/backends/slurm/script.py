@@ -32,6 +32,11 @@ def sbatch_script(launch: PlannedLaunch) -> str:
         "begin": f"{launch.start:%Y-%m-%dT%H:%M}",
         "time": math.ceil(launch.seconds * LIMIT_FACTOR / 60),
     }
+    limit = (
+        launch.script and launch.script.is_batch and launch.script.minutes * 60
+    ) or launch.seconds * LIMIT_FACTOR
+    if 0 < launch.least_seconds < limit:
+        options["time-min"] = math.ceil(launch.least_seconds / 60)
     if launch.script and launch.script.is_batch and launch.command:
         return _own_script(launch, launch.script, launch.command, options)
     directory = launch.script.directory if launch.script else ""

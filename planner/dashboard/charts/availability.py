@@ -15,6 +15,7 @@ KINDS = {
     "failure": ("Failure", "rack"),
     "maintenance": ("Maintenance", "rack"),
     "drained": ("Drained", "node"),
+    "restricted": ("Restricted", "node"),
     "reserved": ("Reserved", "team"),
 }
 MOST_NAMES = 4
@@ -61,7 +62,8 @@ def _windows(pool: PoolSnapshot, teams: Mapping[int, str]) -> Iterator[tuple[str
         for drain in rack.drains:
             times = max(drain.start, rack.added), min(drain.end, rack.retired)
             node = pool.nodes.get(drain.node_id, rack)
-            yield "drained", Window(*times, node.name, drain.gpus, rack.id, node.num_gpus)
+            kind = "restricted" if drain.is_in_service else "drained"
+            yield kind, Window(*times, node.name, drain.gpus, rack.id, node.num_gpus)
     for held in pool.reservations:
         yield "reserved", Window(held.start, held.end, teams.get(held.team_id, ""), held.num_gpus)
 

@@ -1,11 +1,12 @@
 """The parts of the schedule and the fleet map that are slow to compute, and the same for every viewer."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from core.slots import HOUR, instant, round_up
+from core.slots import HOUR, SLOT, instant, round_up, slot_of
 from planner.models import Plan
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.idle import SHORTEST_IDLE_PERIOD, NodeUse
@@ -53,8 +54,10 @@ def _node_use(period: Period, snapshot: Snapshot, plan: Plan | None) -> dict[str
     if end <= period.start:
         return {"nodes": {}, "rests": [], "shortestRest": SHORTEST_IDLE_PERIOD / HOUR}
     horizon, runs, slots = Horizon(period.start, (end,)), defaultdict(list), period.horizon.slots
+    this_slot = slot_of(snapshot.now) * SLOT
     for run in period.runs:
-        runs[run.pool_id].append(run)
+        has_just_ended = this_slot < run.end <= snapshot.now  # The map shows this slot as it is now.
+        runs[run.pool_id].append(replace(run, end=max(run.start, this_slot)) if has_just_ended else run)
     nodes, rests = {}, []
     for pool in (pool for pool in period.fleet.pools.values() if pool.racks):
         use = NodeUse(pool, runs[pool.id], horizon)

@@ -11,7 +11,7 @@ import numpy as np
 from core.slots import Instant
 from planner.scheduling.cluster_queue.run_time_draws import Floats, RunTimes
 from planner.scheduling.cluster_queue.simulation import Outcome, Stay, play
-from planner.scheduling.cluster_queue.state import EndedJob, JobTraits, Queue
+from planner.scheduling.cluster_queue.state import EndedJob, JobTraits, Queue, QueuedJob
 
 # A long queue gets fewer simulations. Its starts are sums of many run times, and so vary less.
 FEWEST_SIMULATIONS, MOST_SIMULATIONS, JOBS_SIMULATED = 7, 31, 10_000
@@ -33,6 +33,7 @@ class LikelyStart:
     p10: Instant
     p90: Instant
     pool_id: int
+    is_on_kept_gpus: bool = False  # They are reserved or restricted, so no plan has them to give.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def forecast_starts(
     outcomes = [play(queue, *each, stalled) for each in zip(ends, run_times, strict=True)]
     stays = zip(*(each.waiting for each in outcomes), strict=True)
     outcomes.sort(key=lambda outcome: sum(stay.start for stay in outcome.waiting if stay))
-    return QueueForecast([_likely(queue, each) for each in stays], outcomes[int(CAUTION * number)])
+    starts = [_likely(queue, *each) for each in zip(queue.waiting, stays, strict=True)]
+    return QueueForecast(starts, outcomes[int(CAUTION * number)])
 
 
 class _Draws:
@@ -79,7 +81,7 @@ class _Draws:
         return list(drawn.T.tolist())
 
 
-def _likely(queue: Queue, stays: Sequence[Stay | None]) -> LikelyStart | None:
+def _likely(queue: Queue, job: QueuedJob, stays: Sequence[Stay | None]) -> LikelyStart | None:
     started = sorted(filter(None, stays))
     if len(started) < len(stays):
         return None
@@ -87,4 +89,12 @@ def _likely(queue: Queue, stays: Sequence[Stay | None]) -> LikelyStart | None:
     waits = median, p10 * (1 - MODEL_ERROR), p90 * (1 + MODEL_ERROR)
     start, earliest, latest = (queue.now + round(wait) for wait in waits)
     pools = Counter(queue.nodes[stay.held[0][0]].pool_id for stay in started)
-    return LikelyStart(start, earliest, latest, pools.most_common(1)[0][0])
+    is_kept = _is_on_kept_gpus(queue, job, started[len(started) // 2])
+    return LikelyStart(start, earliest, latest, pools.most_common(1)[0][0], is_kept)
+
+
+def _is_on_kept_gpus(queue: Queue, job: QueuedJob, stay: Stay) -> bool:
+    names, at = job.request.reservations.split(","), queue.now + stay.start
+    own = (each for each in queue.reservations if each.name in names and each.start <= at < each.end)
+    reserved = {node for each in own for node, _ in each.held}
+    return all(node in reserved or queue.nodes[node].is_restricted for node, _ in stay.held)

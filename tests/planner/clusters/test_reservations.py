@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from django.utils import timezone
+from playwright.sync_api import expect
 
 from core.slots import DAY, HOUR, SLOT, instant
 from fleet.backends.cluster_state import ObservedReservation
@@ -20,6 +21,7 @@ from planner.plans.snapshots import live_snapshot
 from planner.scheduling.kpis import period_of
 from tests.company import local
 from tests.fleet.backends.test_slurm_reports import job, node, running
+from tests.offline_pages import serve_pages
 from tests.planner.clusters import test_sync
 from tests.planner.clusters.test_history import counts, row, sacct
 
@@ -64,7 +66,7 @@ def test_reserved_gpus_are_not_planned_and_only_maintenance_takes_them_out_of_se
     listed += reservation("short", "n15", "13:00", "14:00", "TIME_FLOAT")
     listed += reservation("licences", "(null)", "08:00", "12:00", "ANY_NODES")
     for _ in range(2):
-        report(slurm, listed, n00="mixed", n01="reserved", n02="reserved", n03="reserved")
+        report(slurm, listed, n00="mixed", n01="reserved", n02="reserved", n03="reserved", n15="reserved")
     assert Outage.objects.count() == 2 + 1 + 8
     assert plannable(company, "10:00", "11:30", "13:00", "14:00") == [128 - 19, 64, 64, 128]
     assert in_service("10:45", "11:15") == [128, 64]
@@ -171,3 +173,62 @@ def test_a_node_that_returns_takes_a_job_at_once(company, slurm):
     company.work()
     company.go_to("09:31")
     assert list(submitted.runs.values_list("state", "starts_at")) == [("running", local("09:18"))]
+
+
+def test_the_plan_holds_no_other_gpus_for_a_job_that_will_get_reserved_ones_or_none(company, slurm):
+    def waiting(key, **fields):
+        return job(key, tres_per_node="gres:gpu:8", TimeLimit="20:00", **{"Account": "vision"} | fields)
+
+    listed = reservation("own", "n00", "08:00", "18:00", "SPEC_NODES")
+    listed += reservation("magnet", "n01", "08:00", "18:00", "SPEC_NODES,MAGNETIC")
+    jobs = [
+        waiting("asks", Reservation="own"),
+        waiting("drawn", ReqNodes="n01"),
+        waiting("plain", ReqNodes="n03"),
+    ]
+    jobs += [waiting("stranger", ReqNodes="n01", Account="x"), waiting("never", ReqNodes="n02")]
+    report(slurm, listed, jobs, n02="drained")
+    advise(now=timezone.now())
+    starts = dict(Advice.objects.values_list("key", "likely_start"))
+    assert (starts["drawn"] <= timezone.now(), starts["stranger"]) == (True, local("18:00"))
+    planned = Advice.objects.filter(job__in=company.plan().placements)
+    assert sorted(planned.values_list("key", flat=True)) == ["plain", "stranger"]
+    browser = company.browser(company.admin)
+    for path in ("/", "/jobs/", "/advice/", Advice.objects.get(key="never").job.get_absolute_url()):
+        page = browser.get(path, follow=True)
+        assert (page.status_code, "2027" in page.text) == (200, False)
+
+
+def test_a_job_that_is_submitted_by_hand_fits_before_maintenance_or_says_why_it_waits(company, slurm):
+    report(slurm, reservation("firmware", "n[00-15]", "11:15", "12:00", "MAINT"))
+    short, long = company.submit("training", 8, 1.5), company.submit("training", 8, 5)
+    company.plan()
+    api = company.api(company.admin)
+    script = api.get(f"/api/v1/jobs/{short.pk}/launch/", {"backend": "slurm"}).content.decode()
+    assert ("--time=180" in script, "--time-min=100" in script) == (True, True)
+    assert "with 128 GPUs out of service" in company.browser(company.admin).get(long.get_absolute_url()).text
+    outage = f"/api/v1/outages/{Outage.objects.first().pk}/"
+    for answer in (api.patch(outage, {"note": "mine"}, format="json"), api.delete(outage)):
+        assert (answer.status_code, "Change it there" in answer.text) == (409, True)
+
+
+@pytest.fixture
+def pages(company, slurm):
+    began = {"StartTime": str(instant(local("09:00"))), "TimeLimit": "2:00:00"}
+    jobs = [running(name, name, "gres/gpu=6") | began for name in ("n00", "n01")]
+    listed = reservation("team", "n00", "08:00", "12:00")
+    listed += reservation("firmware", "n[00-15]", "14:00", "16:00", "MAINT")
+    report(slurm, listed, jobs, n01="draining", n02="drained")
+    company.plan()
+    browser = company.browser(company.admin)
+    return {path: browser.get(path).text for path in ("/fleet/", "/fleet/outages/")}
+
+
+def test_the_map_counts_reserved_and_draining_gpus_as_in_service(pages, page):
+    page.goto(f"{serve_pages(page, pages)}fleet/")
+    pool = page.locator("[data-pool]").first
+    expect(pool.locator("[data-busy]")).to_have_text("12 of 118 busy")
+    expect(pool.locator("li")).to_have_text(
+        ["Drained: 16 GPUs, nodes n01 and n02", "Restricted: 8 GPUs, node n00"]
+    )
+    assert "Restricted" in pages["/fleet/outages/"]

@@ -23,6 +23,7 @@ from planner.advice.refresh import advise
 from planner.clusters.status import Connection, holders
 from planner.models import Job, Run
 from planner.plans.snapshots import live_snapshot
+from planner.scheduling.idle import NodeUse
 from planner.scheduling.kpis import period_of
 from tests.company import local
 from tests.fleet.backends.test_slurm_reports import job as queued
@@ -106,6 +107,8 @@ def test_outside_jobs_on_slices_are_charged_and_take_their_slices_once(company, 
     today = period_of(live_snapshot(timezone.now()), instant(local("09:15")), instant(local("09:30")))
     assert today.own_capacity() == [8 + 2]
     assert Outage.objects.get(node__name="s1").num_gpus == 1
+    pool = today.fleet.pools[company.pool.pk]
+    assert not NodeUse(pool, [run for run in today.runs if run.id], today.horizon).is_empty.any()
     assert "53 × 1g.10gb" in company.browser(company.admin).get("/runs/").text
 
     company.go_to("11:00")
