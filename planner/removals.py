@@ -1,4 +1,4 @@
-"""What a person is lines before a part of the fleet is removed, beyond what foreign keys imply."""
+"""What a person is told before a part of the fleet is removed, beyond what foreign keys imply."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -17,7 +17,7 @@ from core.models import User
 from core.services import audit
 from core.services.tokens import digest_of
 from core.text import listing
-from fleet.backends.cluster_state import ObservedNode, Slices
+from fleet.backends.cluster_state import UNKNOWN_TYPE, ObservedNode, Slices
 from fleet.backends.errors import BackendError
 from fleet.backends.kubernetes.objects import dra_product
 from fleet.importers.names import GpuNames
@@ -29,8 +29,9 @@ from fleet.services import hardware
 from fleet.services.hardware_update import PoolHardwareUpdate
 from fleet.services.node_outages import follow_reservations, follow_states
 from fleet.services.node_retirement import (
-    remove_empty_unknown_pool,
+    remove_emptied_pools,
     removed_nodes,
+    restore_unknown_pool,
     retire_nodes,
     superseded_nodes,
 )
@@ -93,7 +94,7 @@ def follow_nodes(
     seen = {node.name: replace(node, gpus_in_slices=0) if node.name in uses_dra else node for node in listed}
     if real := [node.pk for name, node in nodes.items() if node.is_placeholder and name in seen]:
         Node.objects.filter(pk__in=real).update(is_placeholder=False, duplicate_gpus=0)
-    remove_empty_unknown_pool(cluster, nodes, now)
+    remove_emptied_pools(cluster, nodes, now)
     retired = set(superseded_nodes(listed, sliced, nodes, uses_dra))
     # The last nodes stay until others come, since jobs are followed only while there is a node.
     if seen and nodes.keys() - seen.keys():
@@ -120,7 +121,9 @@ def follow_nodes(
                 if node.selector not in selectors and not node.fault
             }
         if pool.gpu_type.speed is None:
-            warnings.append(f"{pool} is not followed until its GPU type has a speed.")
+            warnings.append(
+                f"{pool} is not followed until its GPU type has a speed, so no job is charged for its GPUs."
+            )
     mixed = [node for node in listed if node.is_mixed]
     # Its label may name any of its types, so a launch on any pool could reach it.
     if mixed and cluster.pools.filter(backend__is_enabled=True).exists():
@@ -229,6 +232,8 @@ def _add_nodes(
         else:
             untyped.append(node.name)
     names.save()
+    if UNKNOWN_TYPE in by_type.keys() - pools.keys() and (restored := restore_unknown_pool(cluster)):
+        pools[UNKNOWN_TYPE] = restored
     for name, alike in by_type.items():
         pool = pools.get(name) or hardware.pool_save(
             Pool(site=cluster.site, gpu_type=GpuType.objects.get(name=name)), by=None, now=now

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
+from django.db.models import Q
+
 from core.services import audit
 from fleet.backends.cluster_state import BEING_REMOVED, UNKNOWN_TYPE, ObservedNode, host_of, is_untyped
-from fleet.models import Cluster, Node, Outage, Rack
+from fleet.models import Cluster, Node, Outage, Pool, Rack
 from fleet.services import hardware
 from fleet.services.placeholders import retire_placeholders
 
@@ -51,10 +53,21 @@ def retire_nodes(nodes: Collection[Node], now: datetime) -> None:
         audit.announce(rack.pool, by=None, now=now, fields=["gpus", "racks"])
 
 
-def remove_empty_unknown_pool(cluster: Cluster, nodes: Mapping[str, Node], now: datetime) -> None:
-    """It goes one sync after its last node, when its runs have moved."""
+def remove_emptied_pools(cluster: Cluster, nodes: Mapping[str, Node], now: datetime) -> None:
+    """Those of a type that is unknown or has no speed go one sync after their last node, and its runs."""
     in_use = {node.rack.pool_id for node in nodes.values()}
-    for pool in cluster.pools.filter(gpu_type__name=UNKNOWN_TYPE, retired_at=None).exclude(pk__in=in_use):
+    is_provisional = Q(gpu_type__name=UNKNOWN_TYPE) | Q(gpu_type__speed=None)
+    for pool in cluster.pools.filter(is_provisional, retired_at=None).exclude(pk__in=in_use):
         pool.cluster = None
         pool.save(update_fields=["cluster"])
         hardware.pool_remove(pool, by=None, now=now)
+
+
+def restore_unknown_pool(cluster: Cluster) -> Pool | None:
+    """A site has one such pool, however often its GPUs lose their types."""
+    pool = Pool.objects.filter(site=cluster.site_id, gpu_type__name=UNKNOWN_TYPE).order_by("pk").last()
+    if pool:
+        pool.retired_at = None
+        pool.save(update_fields=["retired_at"])
+        audit.log(pool, "restored", by=None)
+    return pool

@@ -299,7 +299,7 @@ class JobMatcher:
         allowed = sorted(self.nodes.keys() & (seen.request.nodes or ())) if seen.slice else ()
         pool = wanted or self.nodes[next(iter(seen.gpus_by_node or allowed or self.nodes))].rack.pool
         job = Job(
-            name=printable(seen.name, 200) or seen.key[:200],
+            name=job_name(seen),
             submitted_by_id=self.people.owner_id(printable(seen.user, 150)),
             project=printable(seen.project, 100),
             team_id=self._team(seen),
@@ -354,6 +354,10 @@ def _account(seen: ObservedJob) -> str:
 
 def _raw_id(seen: ObservedJob) -> str:
     return "" if seen.raw_id == seen.key.partition(PART)[0] else seen.raw_id[:20]
+
+
+def job_name(seen: ObservedJob) -> str:
+    return printable(seen.name, 200) or seen.key[:200]
 
 
 def printable(text: str, most: int) -> str:

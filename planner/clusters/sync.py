@@ -20,8 +20,10 @@ from fleet.backends.kubernetes.client import fetch_view
 from fleet.backends.slurm.reservations import occurrences
 from fleet.models import Cluster, Node
 from fleet.models.clusters import OTHER_KEY
+from fleet.models.hardware import MAX_GPUS
 from fleet.services.clusters import follow_nodes
 from fleet.services.node_outages import follow_reservations
+from fleet.services.recorded_types import RecordedTypes
 from planner.advice.queues import record_queue
 from planner.clusters.former_keys import adopt_former_keys
 from planner.clusters.job_matching import JobMatcher, split_by_pool
@@ -60,7 +62,7 @@ def cluster_poll(cluster: Cluster, clock: Callable[[], datetime]) -> None:
     def fetch() -> ClusterState:
         if is_undecryptable(cluster.token):
             raise BackendError(OTHER_KEY)
-        return fetch_view(cluster.address, cluster.token, cluster.authority)
+        return fetch_view(cluster.address, cluster.token, cluster.authority, RecordedTypes(cluster))
 
     cluster_sync(cluster, fetch, clock)
 
@@ -82,8 +84,8 @@ def cluster_sync(cluster: Cluster, fetch: Callable[[], ClusterState], clock: Cal
 
 def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime) -> None:
     _refuse_other_cluster(cluster, view)
-    if cluster.first_synced_at is None:
-        adopt_jobs(cluster)
+    if cluster.first_synced_at is None and adopt_jobs(cluster, view.jobs):
+        request_replan(f"Jobs changed in {cluster}", by=None, now=now)
     nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
     if view.reservations is not None:
         zone = ZoneInfo(cluster.site.time_zone or Installation.load().time_zone)
@@ -196,7 +198,10 @@ def _sync_job(
         held = _holding(seen, matcher, now, job)
         if is_new:
             _note_start(row, held, working)
+        _follow_size(working, job, seen, matcher)
         observations.saw_running(working, job.id, held, cause)
+    elif seen.phase == Phase.PENDING and not (is_new or seen.start or seen.is_resting):
+        _follow_size(working, job, seen, matcher)
     if seen.is_resting:
         observations.saw_pause(working, job.id, f"{cause}: between two pods")
     elif seen.phase != Phase.RUNNING:
@@ -207,6 +212,19 @@ def _sync_job(
     if seen.phase.is_over:
         row.ended_at = to_datetime(min(now, max(seen.end or now, seen.start or 0)))
         row.save()
+
+
+def _follow_size(working: WorkingCopy, job: JobSnapshot, seen: ObservedJob, matcher: JobMatcher) -> None:
+    """An outside job that has started has the GPUs that it holds in its pool, and those it still asks for."""
+    if not (job.is_external and seen.gpus) or seen.slice:
+        return
+    gpus = min(seen.gpus, MAX_GPUS)
+    pool = next((matcher.nodes[name].rack.pool for name in seen.gpus_by_node), None)
+    has_moved = pool and any(run.pool_id != pool.pk for run in working.open_runs_of(job.id))
+    if gpus != job.num_gpus or has_moved:
+        Job.objects.filter(pk=job.id).update(gpus=gpus, **({"gpu_type": pool.gpu_type} if pool else {}))
+        working.edit_job(job.id, num_gpus=gpus)
+        working.void_placement(job.id)
 
 
 def _holding(seen: ObservedJob, matcher: JobMatcher, now: int, job: JobSnapshot) -> observations.SeenGpus:

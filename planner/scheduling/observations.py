@@ -1,7 +1,7 @@
 """What a scheduler shows about a job, applied to a timeline. Showing the same twice changes nothing."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.slots import FOREVER, HOUR, Instant, round_up
 from planner.scheduling import durations, run_events
@@ -38,11 +38,16 @@ def saw_running(working: WorkingCopy, job_id: int, held: SeenGpus, cause: str) -
     is_same = run and (run.pool_id, run.num_gpus) == (held.pool_id, held.num_gpus)
     if run and (held.slice or run.has_outside_slice):
         is_same = is_same and (run.slice, run.gpu_share) == (held.slice, held.gpu_share)
-    if run and is_same and (held.start <= run.start or not held.is_restart):
+    goes_on = run and (held.start <= run.start or not held.is_restart)
+    if run and is_same and goes_on:
         _follow_limit(working, working.edit_run(run, racks=held.racks, nodes=held.nodes), held)
         return
     if run:
-        working.pause(run, held.start if held.start > run.start else now, f"{cause}: its GPUs have changed")
+        at = held.start if held.start > run.start else now
+        if goes_on:
+            _hand_over(working, run, at, f"{cause}: it goes on, and its GPUs are counted anew")
+        else:
+            working.pause(run, at, f"{cause}: its GPUs have changed")
     runs = working.runs_of(job_id)
     assumed = [each for each in runs if each.is_open or (each.trust == Trust.ASSUMED and each.completes)]
     planned = next((each for each in assumed if each.pool_id == held.pool_id), None)
@@ -185,6 +190,12 @@ def prolong_observed(working: WorkingCopy) -> None:
             working.edit_run(run, end=now + 1)
         elif is_seen or run.is_dispatched:
             _prolong(working, run)
+
+
+def _hand_over(working: WorkingCopy, run: RunSnapshot, at: Instant, cause: str) -> None:
+    """A run has one pool and size, so another takes over. The job has not stopped, and keeps all its work."""
+    kept = min(replace(run, end=at).work_by(at), working.work_left(run.job_id))
+    working.step(run, RunState.CHECKPOINTED, at, cause, end=at, work_kept=kept, completes=False)
 
 
 def _prolong(working: WorkingCopy, run: RunSnapshot) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.backends.cluster_state import UNKNOWN_TYPE
-from fleet.backends.kubernetes.gpu_types import hami_types, types_in
+from fleet.backends.kubernetes.gpu_types import annotated_types, hami_types, types_in
 from fleet.backends.kubernetes.objects import (
     AMD,
     GPU_RESOURCES,
     NVIDIA,
     PRODUCT_LABELS,
     Object,
+    allocatable,
     dig,
     labels_of,
     number,
@@ -37,6 +38,7 @@ GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 AMD_PARTITION = "amd.com/compute-memory-partition"
 REPLICAS = "nvidia.com/gpu.replicas"
+SHARING_STRATEGY = "nvidia.com/gpu.sharing-strategy"
 MOST_CARDS = 16  # in a node with several types. More are replicas that its labels do not show yet.
 # CPX makes a partition of each compute die.
 AMD_MODES = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
@@ -90,7 +92,8 @@ def cards_of(node: Object, resources: Object, devices: Sequence[str] = ()) -> li
     found = []
     if has_nvidia or not has_amd:
         own = {name: value for name, value in labels.items() if not (has_nvidia and "amd.com/" in name)}
-        cards = _nvidia(own, resources, offered[NVIDIA], len(hami_types(node)))
+        listed = len(hami_types(node)) or _unlabelled_cards(node, capacity)
+        cards = _nvidia(own, resources, offered[NVIDIA], listed)
         found += list(_by_type(cards, node, capacity, devices)) or [cards]
     if has_amd:
         own = {name: value for name, value in labels.items() if "amd.com/" in name or not has_both}
@@ -109,7 +112,35 @@ def slices_by_profile(resources: Object) -> Counter[str]:
     return +slices
 
 
-def _nvidia(labels: dict[str, str], resources: Object, offered: int, in_hami: int) -> Cards:
+def may_be_time_sliced(node: Object) -> bool:
+    """Whether its labels leave open if it offers replicas, or whole GPUs of several types."""
+    offered, counted = _beyond_labels(node, dig(node, "status", "capacity") or allocatable(node))
+    return 0 < offered <= MOST_CARDS and not offered % counted
+
+
+def _beyond_labels(node: Object, capacity: Object) -> tuple[int, int]:
+    """What it offers and what its labels count, if that is fewer and nothing tells whether it shares."""
+    labels = labels_of(node)
+    offered, counted = number(capacity.get(NVIDIA)), number(labels.get(COUNT_LABELS[0]))
+    tells = (
+        any(labels.get(name) for name in (REPLICAS, GKE_STRATEGY, GKE_CLIENTS, GKE_PARTITION))
+        or labels.get(SHARING_STRATEGY) not in (None, "none")
+        or re.search("-SHARED|-MIG-", str(labels.get(PRODUCT_LABELS[0])))
+    )
+    return (offered, counted) if 0 < counted < offered and not (tells or hami_types(node)) else (0, 0)
+
+
+def _unlabelled_cards(node: Object, capacity: Object) -> int:
+    """The cards of such a node, if they are whole. Time-slicing offers a multiple of those counted."""
+    offered, counted = _beyond_labels(node, capacity)
+    if not offered:
+        return 0
+    is_named = (annotated_types(node) or Counter()).total() == offered
+    return offered if is_named or (offered % counted and offered <= MOST_CARDS) else 0
+
+
+def _nvidia(labels: dict[str, str], resources: Object, offered: int, listed: int) -> Cards:
+    """`listed` is the number of its cards, where something other than its labels tells."""
     named, selector = _product(labels)
     # With the MIG strategy "single", the product, count and memory labels describe an instance.
     product, _, instance = named.partition("-MIG-")
@@ -123,9 +154,9 @@ def _nvidia(labels: dict[str, str], resources: Object, offered: int, in_hami: in
         slices = slices_by_profile(resources)
         cut = sum(size / _instances_per_card(product, name) for name, size in slices.items() if name)
         worked_out = math.ceil(round(((offered + slices[""]) / per_card + cut) / replicas, 6))
-        count = in_hami or counted or worked_out
+        count = listed or counted or worked_out
         # The labels of a node with several types count only the type that they name.
-        if counted and not in_hami and number(labels.get(REPLICAS)):
+        if counted and not listed and number(labels.get(REPLICAS)):
             count = max(count, _plugin_cards(resources, replicas))
     is_shared = replicas > 1 or GKE_STRATEGY in labels or count < offered
     memory_gb = None if instance else _memory_gb(labels)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from fleet.backends.cluster_state import ClusterState
 from fleet.backends.errors import BackendError
 from fleet.backends.kubernetes.accounts import OBSERVING, OPTIONAL_LISTS, account, rule
+from fleet.backends.kubernetes.annotations import TypeRecord
 from fleet.backends.kubernetes.lists import QUOTAS, Lists, Resource
 from fleet.backends.kubernetes.parse import may_use_gpus, view_from
 
@@ -24,9 +25,9 @@ ACCOUNT = account(
 )
 
 
-def fetch_view(address: str, token: str, authority: str) -> ClusterState:
+def fetch_view(address: str, token: str, authority: str, record: TypeRecord | None = None) -> ClusterState:
     """`authority` is a certificate as PEM; without it the system's are trusted. Raises BackendError."""
-    return _fetch(address, token, authority, read_view)
+    return _fetch(address, token, authority, partial(read_view, record=record))
 
 
 def fetch_namespaces(address: str, token: str, authority: str) -> set[str] | None:
@@ -67,13 +68,13 @@ def _fetch(address: str, token: str, authority: str, read: Callable[[Any, Any], 
             raise BackendError(f"The answer is not that of a Kubernetes API server: {error!r}") from None
 
 
-def read_view(client: Any, api: Any) -> ClusterState:
+def read_view(client: Any, api: Any, record: TypeRecord | None = None) -> ClusterState:
     """`client` is the module, and `api` its ApiClient. Pods come first, so that no owner is missed."""
     core = client.CoreV1Api(api)
     nodes = list(items(core.list_node))
     pods = list(filter(may_use_gpus, items(core.list_pod_for_all_namespaces)))
     jobs = list(items(client.BatchV1Api(api).list_job_for_all_namespaces))
-    return view_from(nodes, jobs, pods, _optional_lists(client, api))
+    return view_from(nodes, jobs, pods, _optional_lists(client, api), record)
 
 
 def _optional_lists(client: Any, api: Any) -> Lists:

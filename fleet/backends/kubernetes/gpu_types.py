@@ -42,7 +42,9 @@ def types_in(node: Object, count: int, *, labelled: int, devices: Sequence[str])
 
     `labelled` is how many of them its labels count, and `devices` are the products that DRA lists.
     """
-    told = annotated_types(node) or Counter(hami_types(node) or devices)
+    named = annotated_types(node) or Counter()
+    del named[UNKNOWN_TYPE]  # Those are whatever is left.
+    told = named or Counter(hami_types(node) or devices)
     if len(told) < 2 and (count <= labelled or told.total() >= count):
         return Counter()
     types = Counter[str]()
@@ -52,16 +54,6 @@ def types_in(node: Object, count: int, *, labelled: int, devices: Sequence[str])
     return +types
 
 
-def type_warning(node: Object, count: int, unknown: int) -> str:
-    """What the operator has to do for a node with `count` cards, if anything."""
-    host, told = node["metadata"]["name"], annotated_types(node)
-    if told is None:
-        cause = f"The annotation {TYPES_ANNOTATION} of {host} cannot be read."
-    elif told.total() > count:
-        cause = f"The annotation {TYPES_ANNOTATION} of {host} names {told.total()} GPUs, and it has {count}."
-    elif unknown:
-        cause = f"{host} has several types of GPU, and {unknown} of its {count} count as {UNKNOWN_TYPE}."
-    else:
-        return ""
+def how_to_name(host: str) -> str:
     command = f"kubectl annotate --overwrite node {host} {TYPES_ANNOTATION}='TYPE=COUNT,TYPE=COUNT'"
-    return f"{cause} Name the types that nvidia-smi -L shows there: {command}"
+    return f"Name the types that nvidia-smi -L shows there: {command}"

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.backends.cluster_state import BEING_REMOVED, UNKNOWN_TYPE, ObservedNode, Slices, typed_name
-from fleet.backends.kubernetes.cards import cards_of, slices_by_profile
+from fleet.backends.kubernetes.cards import cards_of, may_be_time_sliced, slices_by_profile
 from fleet.backends.kubernetes.constraints import blocking_taints, is_state
 from fleet.backends.kubernetes.devices import Device, Devices
-from fleet.backends.kubernetes.gpu_types import type_warning
+from fleet.backends.kubernetes.gpu_types import annotated_types, how_to_name
 from fleet.backends.kubernetes.objects import (
     AMD,
     DRIVERS,
@@ -79,11 +79,20 @@ class Nodes:
         # The oldest choose first, so that a new pod moves no other.
         self._shares = {id(pod): self._share(pod, free) for pod in holding}
 
-    def warnings(self) -> Iterator[str]:
-        for mixed in self._mixed.values():
-            unknown = sum(each.cards for each in mixed if each.observed.gpu_type == UNKNOWN_TYPE)
-            if warning := type_warning(mixed[0].node, sum(each.cards for each in mixed), unknown):
-                yield warning
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        """The hosts whose types someone has to name, each with its warning."""
+        for host, mixed in self._mixed.items():
+            if unknown := sum(each.cards for each in mixed if each.observed.gpu_type == UNKNOWN_TYPE):
+                part = f"{unknown} of its {sum(each.cards for each in mixed)} count as {UNKNOWN_TYPE}"
+                yield host, f"{host} has several types of GPU, and {part}. {how_to_name(host)}"
+        for each in self.all:
+            if each.is_sliced and may_be_time_sliced(each.node) and not annotated_types(each.node):
+                host = each.node["metadata"]["name"]
+                cause = (
+                    f"{host} offers {each.observed.gpus} GPUs and its labels count {each.cards}, so it is "
+                    "taken as time-sliced. It may instead have whole GPUs of several types."
+                )
+                yield host, f"{cause} {how_to_name(host)}"
 
     def held_by(self, pod: Object) -> Counter[str]:
         """The GPUs that a bound pod has or had, by node. One of gpuplan's slices counts as one."""

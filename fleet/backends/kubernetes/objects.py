@@ -119,7 +119,10 @@ def condition(subject: Object, name: str, status: str = "True") -> Object | None
 
 def describe(told: Object) -> str:
     """The reason and message of a condition or a state."""
-    return ": ".join(filter(None, [told.get("reason"), told.get("message")]))
+    reason, message = told.get("reason"), told.get("message") or ""
+    if reason == "Unschedulable":  # kube-scheduler ends with what it has tried in vain.
+        message = re.sub(r"(?s)\s+(?:no new claims to deallocate|preemption: ).*", "", message)
+    return ": ".join(filter(None, [reason, message]))
 
 
 def moment(text: str | None) -> Instant | None:

@@ -8,6 +8,7 @@ from core.slots import Instant
 from core.text import listing
 from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase, claim_in, without_external_slices
 from fleet.backends.kubernetes import lists as names
+from fleet.backends.kubernetes.annotations import TypeRecord, with_sound_types
 from fleet.backends.kubernetes.cards import slices_by_profile
 from fleet.backends.kubernetes.devices import Devices
 from fleet.backends.kubernetes.groups import Group, groups_of
@@ -59,9 +60,16 @@ def may_use_gpus(pod: Object) -> bool:
 
 
 def view_from(
-    nodes: Iterable[Object], jobs: Iterable[Object], pods: Iterable[Object], lists: Lists | None = None
+    nodes: Iterable[Object],
+    jobs: Iterable[Object],
+    pods: Iterable[Object],
+    lists: Lists | None = None,
+    record: TypeRecord | None = None,
 ) -> ClusterState:
-    lists, nodes, pods = lists or Lists(), list(nodes), list(filter(may_use_gpus, pods))
+    lists, pods = lists or Lists(), list(filter(may_use_gpus, pods))
+    checked = [with_sound_types(node, record) for node in nodes]
+    nodes = [node for node, _ in checked]
+    faults = {node["metadata"]["name"]: warning for node, warning in checked if warning}
     devices = Devices(lists)
     reader = _Reader(Nodes(nodes, pods, devices), lists)
     with_gpus = [
@@ -85,7 +93,7 @@ def view_from(
             group = replace(group, top=top, children=children, workloads=[])
             observed.append((group, reader.job(group)))
     listed = [(group, job) for group, job in observed if job]
-    warnings = list(reader.nodes.warnings())[:10]
+    warnings = list((dict(reader.nodes.warnings()) | faults).values())[:10]
     if needed := lists.forbidden.intersection(_needed(nodes, pods, reader.nodes, listed)):
         warnings.append(
             f"The account may not list {listing(sorted(map(str, needed)), 'or')}, so jobs or GPUs may be "

@@ -383,3 +383,12 @@ def test_a_refused_pull_is_rejected_also_while_the_kubelet_only_backs_off(messag
     ]:
         pod["status"] = {"phase": "Pending", statuses: [{"state": {"waiting": waiting}}]}
         assert workers_from([job], [pod], listed)[0].is_rejected == is_rejected
+
+
+@pytest.mark.parametrize("between", ["", "no new claims to deallocate, "])
+def test_the_reason_for_waiting_leaves_out_the_schedulers_attempt_to_preempt(between):
+    cause = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
+    message = f"{cause} {between}preemption: 0/3 nodes are available: 3 No preemption victims found."
+    told = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+    pod = a_pod("p", template(8)) | {"status": {"phase": "Pending", "conditions": [told]}}
+    assert view(a_node("a"), pod).jobs[0].request.reason == f"Unschedulable: {cause}"
