@@ -88,7 +88,8 @@ def one_second_of_workers():
 
 def test_on_slurm_a_job_for_idle_gpus_is_handed_over_by_the_next_pass(company, slurm_server):
     give(company, company.pool, slurm_server.root, "slurm", slurm_server.users["language"].pw_name)
-    submitted = timezone.now().replace(minute=7, second=20, microsecond=0)
+    # In the next hour, so that the clock never goes back.
+    submitted = timezone.now().replace(minute=7, second=20, microsecond=0) + timedelta(hours=1)
     with time_machine.travel(submitted, tick=False) as clock:
         job = company.submit("training", 8, 1, command="sleep 60")
         clock.shift(timedelta(seconds=1))
