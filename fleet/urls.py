@@ -65,7 +65,8 @@ outage_pages = RecordPages(
     tables.OutageTable,
     forms.OutageForm,
     search=["note", "kind", "rack__name", "pool__slug"],
-    about="Maintenance windows and failures take racks out of the plan.",
+    about="Maintenance windows and failures take racks out of the plan. "
+    "Restricted nodes work but take no planned job, such as those reserved in Slurm or tainted.",
     save=outages.outage_save,
     delete=outages.outage_delete,
     prerequisite=NEEDS_OWN_POOL,

@@ -1,10 +1,11 @@
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 from django.core.exceptions import ValidationError
 from django.db import models
 
 from core.fields import ExactDecimalField, short_code
-from core.models import Singleton
+from core.models import Installation, Singleton
 from core.validators import Between, known_time_zone
 from fleet.choices import Platform, Purchase
 
@@ -167,6 +168,10 @@ class Site(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time_zone or Installation.load().time_zone)
 
     @property
     def may_rent(self) -> bool:

@@ -10,8 +10,7 @@ from fleet.backends.cluster_state import host_of
 from fleet.backends.slurm.values import gpus_by_type, gpus_in, hosts_in, mig_profile, replicas_in, spread
 from fleet.importers.names import GpuNames
 from fleet.models import Cluster, Node, Pool, Purchase
-from fleet.sharing.slices import SliceKind
-from planner.clusters.outside_slices import SHARED, SliceSizes, mig_kinds
+from planner.clusters.outside_slices import SHARED, SliceSizes
 from planner.models import QueueState
 from planner.scheduling.snapshot import RackShares
 
@@ -95,7 +94,9 @@ class Placer:
         if not instances:
             return self._on_whole_gpus(nodes, typed, whole, partition)
         profiles = set(map(mig_profile, instances))
-        sliced = [node for node in nodes if any((node.pk, profile) in self._kinds for profile in profiles)]
+        sliced = [
+            node for node in nodes if any((node.pk, profile) in self._sizes.mig_kinds for profile in profiles)
+        ]
         others = [node for node in nodes if node not in sliced]
         places = self._on_whole_gpus(others or nodes, typed, whole, partition)
         # Instances of nodes that are left out are no part of any pool.
@@ -135,10 +136,10 @@ class Placer:
     def _on_instances(self, nodes: list[Node], instances: dict[str, int]) -> Place:
         """Only the layout of a node that is set aside tells which part of a GPU an instance is."""
         profiles, gpus = {mig_profile(name) for name in instances}, sum(instances.values())
-        is_known = all((node.pk, profile) in self._kinds for node in nodes for profile in profiles)
+        is_known = all((node.pk, profile) in self._sizes.mig_kinds for node in nodes for profile in profiles)
         if not (is_known and len({node.rack.pool_id for node in nodes}) == 1):
             raise Unplaced("Its nodes are not set aside with its MIG profile, in one pool.")
-        kinds = {name: self._kinds[nodes[0].pk, mig_profile(name)] for name in instances}
+        kinds = {name: self._sizes.mig_kinds[nodes[0].pk, mig_profile(name)] for name in instances}
         total = sum(instances[name] * kind.gpu_fraction * kind.replicas for name, kind in kinds.items())
         shares = spread(gpus, {node.name: gpus for node in nodes})
         held = {node: shares[node.name] for node in nodes if shares[node.name]}
@@ -164,10 +165,6 @@ class Placer:
         listed = state.queue.nodes if state else ()
         offered = {(node.name, node.slices[0]): node.slices[1] for node in listed if node.slices}
         return SliceSizes({node.name: node for nodes in self.hosts.values() for node in nodes}, offered)
-
-    @cached_property
-    def _kinds(self) -> dict[tuple[int, str], SliceKind]:
-        return mig_kinds(node for nodes in self.hosts.values() for node in nodes)
 
     def _pools_of_type(self, name: str) -> set[int]:
         if not name:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
-from zoneinfo import ZoneInfo
 
 from django.db.models import F
 from django.urls import reverse
@@ -16,7 +15,7 @@ from core.imports.report import MOST_LISTED, Outcome
 from core.imports.sheets import Sheet
 from core.imports.tables import Row, Table
 from core.imports.unpacking import UnpackedFile
-from core.models import Installation, Role, Team, User
+from core.models import Role, Team, User
 from core.slots import HOUR, instant, to_datetime
 from core.text import count, listing
 from fleet.backends.cluster_state import claim_in
@@ -98,7 +97,7 @@ class HistoryImporter(Importer):
         self.placer, self.installation_id = Placer(cluster), LaunchRules.load().installation_id
         if not self.placer.pools:
             raise Unreadable(f"{cluster} has not reported its nodes yet. Let its script run once first.")
-        self.zone = ZoneInfo(cluster.site.time_zone or Installation.load().time_zone)
+        self.zone = cluster.site.zone
         is_shared = _has_several_clusters(table, cluster)
         for row in table:
             if len(row.cells) < table.width - 1 and not row.raw("AllocTRES"):

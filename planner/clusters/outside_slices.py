@@ -15,18 +15,6 @@ from planner.clusters.models import slices_key
 SHARED = "shared"
 
 
-def mig_kinds(nodes: Iterable[Node]) -> dict[tuple[int, str], SliceKind]:
-    """By node and profile, the instances of the nodes that are set aside for MIG."""
-    groups = SharedNodes.objects.filter(pool__in={node.rack.pool_id for node in nodes})
-    return {
-        (node.pk, kind.profile): kind
-        for group in groups.select_related("pool__gpu_type").prefetch_related("nodes")
-        for kind in group.kinds
-        if kind.profile
-        for node in group.nodes.all()
-    }
-
-
 @dataclass(frozen=True)
 class SliceSize:
     """A job's slices as a run has them: one GPU for each MIG instance, and its shards rounded up."""
@@ -65,14 +53,22 @@ class SliceSizes:
         node, offered = self.nodes[name], self.offered.get((name, profile), 0)
         if not profile:
             return node.num_gpus / offered if offered else 0
-        if (kind := self._kinds.get((node.pk, profile))) is None:
+        if (kind := self.mig_kinds.get((node.pk, profile))) is None:
             return 0
         planned = node.num_gpus * kind.per_gpu
         return kind.gpu_fraction * planned / max(planned, offered)
 
     @cached_property
-    def _kinds(self) -> dict[tuple[int, str], SliceKind]:
-        return mig_kinds(self.nodes.values())
+    def mig_kinds(self) -> dict[tuple[int, str], SliceKind]:
+        """By node and profile, the instances of the nodes that are set aside for MIG."""
+        groups = SharedNodes.objects.filter(pool__in={node.rack.pool_id for node in self.nodes.values()})
+        return {
+            (node.pk, kind.profile): kind
+            for group in groups.select_related("pool__gpu_type").prefetch_related("nodes")
+            for kind in group.kinds
+            if kind.profile
+            for node in group.nodes.all()
+        }
 
 
 def slices_offered(view: ClusterState) -> dict[tuple[str, str], int]:

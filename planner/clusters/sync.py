@@ -5,12 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from django.db import transaction
 
 from core.encryption import is_undecryptable
-from core.models import Installation
 from core.slots import instant, to_datetime
 from core.text import listing
 from fleet.backends.cluster_state import ClusterState, ObservedJob, Phase
@@ -88,7 +86,7 @@ def _apply(cluster: Cluster, view: ClusterState, began: datetime, now: datetime)
         request_replan(f"Jobs changed in {cluster}", by=None, now=now)
     nodes, warnings = follow_nodes(cluster, view.nodes, now, view.sliced)
     if view.reservations is not None:
-        zone = ZoneInfo(cluster.site.time_zone or Installation.load().time_zone)
+        zone = cluster.site.zone
         times = [each for first in view.reservations for each in occurrences(first, zone, instant(now))]
         view = replace(view, reservations=times)
         follow_reservations(cluster, nodes, times, now)

@@ -3,12 +3,10 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from django.db.models import Q
 
 from core.errors import Conflict
-from core.models import Installation
 from core.slots import HOUR, instant, to_datetime
 from fleet.backends.errors import BackendError
 from fleet.backends.interface import Order
@@ -128,7 +126,7 @@ def _planned_launch(job: Job, pool: Pool, *, on_slurm: bool) -> PlannedLaunch:
         is_amd=pool.gpu_type.platform == Platform.ROCM,
         selector=pool.selector,
         partition=pool.partition,
-        start=start.astimezone(ZoneInfo(pool.site.time_zone or Installation.load().time_zone)),
+        start=start.astimezone(pool.site.zone),
         seconds=seconds,
         least_seconds=seconds_before_reservation(pool, seconds, start),
         image=job.image,

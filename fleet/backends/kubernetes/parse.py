@@ -32,14 +32,21 @@ from fleet.backends.kubernetes.objects import (
     number,
     pod_resources,
 )
-from fleet.backends.kubernetes.sizes import Pods, declared, parts, sized, slices_wanted, still_wanted
+from fleet.backends.kubernetes.sizes import (
+    Pods,
+    declared,
+    parts,
+    sized,
+    slices_wanted,
+    still_wanted,
+    unbound_pods,
+)
 from fleet.backends.kubernetes.waiting import (
     Requests,
     has_suspended_owner,
     hold_reason,
     kueue_queue,
     stated_selector,
-    unbound_pods,
 )
 
 # Annotations or labels. The first that a job has counts.

@@ -68,9 +68,13 @@ def declared(group: Group, devices: Devices) -> list[Pods]:
     return next(filter(None, sources), [])
 
 
+def unbound_pods(group: Group) -> list[Object]:
+    return [pod for pod in group.pods if not (pod["spec"].get("nodeName") or has_ended(pod))]
+
+
 def slices_wanted(group: Group) -> list[Pods]:
     """The pods of a job that asks for slices by their own name: those that wait, or else those to come."""
-    unbound = ((pod, 1) for pod in group.pods if not (pod["spec"].get("nodeName") or has_ended(pod)))
+    unbound = ((pod, 1) for pod in unbound_pods(group))
     for pod_sets in (unbound, *_sources(group)):
         found = [
             Pods(template, min(count, MOST_PODS), slices, NVIDIA, profile=profile)

@@ -25,22 +25,17 @@ from fleet.backends.kubernetes.objects import (
     describe,
     dig,
     dra_selector,
-    has_ended,
     labels_of,
     number,
 )
 from fleet.backends.kubernetes.pointers import templates_of
-from fleet.backends.kubernetes.sizes import Pods, sized
+from fleet.backends.kubernetes.sizes import Pods, sized, unbound_pods
 
 TYPE_LABELS = frozenset({*PRODUCT_LABELS, *MEMORY_LABELS, "nvidia.com/gpu.family", "amd.com/gpu.device-id"})
 QUEUE_GATES = (f"{KUEUE_GROUP}/", "scheduling.volcano.sh/")  # A queue lifts these when it has GPUs.
 # Why Kueue reserves no quota, whatever is free: the queue is missing or stopped, or the Workload is held.
 KUEUE_HOLDS = ("Inadmissible", "Misconfigured", "Suspended", "OnHold", "AdmissionGated")
 MULTI_KUEUE = f"{KUEUE_GROUP}/multikueue"
-
-
-def unbound_pods(group: Group) -> list[Object]:
-    return [pod for pod in group.pods if not (pod["spec"].get("nodeName") or has_ended(pod))]
 
 
 def kueue_queue(group: Group) -> str:

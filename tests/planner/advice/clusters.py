@@ -17,6 +17,7 @@ class Observed:
         """Each node has 8 GPUs, and is named for its type: `h100-0`."""
         cluster = Cluster(name=f"{site} Slurm", site=site, default_team=company.vision)
         self.cluster, self.jobs = cluster_save(cluster, by=None), {}
+        self.reservations = []
         self.nodes = {
             f"{kind}-{index}": ObservedNode(f"{kind}-{index}", 8, kind, kind, f"part-{kind}")
             for kind, number in nodes_by_type.items()
@@ -44,7 +45,9 @@ class Observed:
         self.jobs[key] = replace(self.jobs[key], phase=phase, end=instant(timezone.now()))
 
     def sync(self):
-        state = ClusterState(list(self.nodes.values()), list(self.jobs.values()))
+        state = ClusterState(
+            list(self.nodes.values()), list(self.jobs.values()), reservations=self.reservations
+        )
         cluster_sync(self.cluster, lambda: state, timezone.now)
 
     def job(self, key):

@@ -11,7 +11,7 @@ from django.utils import timezone
 from core.models import Role
 from core.services import audit
 from core.slots import HOUR, instant
-from fleet.backends.cluster_state import Cap
+from fleet.backends.cluster_state import Cap, ObservedReservation
 from fleet.models import Site
 from planner.advice.refresh import advise_if_due
 from planner.models import Advice, PastAdvice
@@ -353,3 +353,16 @@ def test_a_job_that_gpuplan_planned_is_expected_to_end_by_its_estimate(company, 
 
 def test_without_a_cluster_the_page_leads_to_connecting_one(company):
     assert "/fleet/clusters/add/" in company.browser(company.admin).get("/advice/").text
+
+
+def test_a_move_waits_for_the_other_sites_maintenance_and_leaves_its_reservation(company, north, south):
+    company.stop_renting()
+    span = instant(local("12:00")), instant(local("14:00"))
+    south.reservations = [ObservedReservation("firmware", *span, dict.fromkeys(south.nodes), True)]
+    north.queue("long", (8,), request={"reservations": "team"})
+    north.queue("short", (8,), limit=1)
+    look(north, south)
+    long, short = (moves(north, key)["site"] for key in ("long", "short"))
+    assert short.move.start == instant(local("09:05"))
+    assert span[1] <= long.move.start <= span[1] + HOUR / 4
+    assert ["--reservation=" in str(commands(each)) for each in (long, short)] == [True, False]
