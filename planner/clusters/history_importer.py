@@ -23,7 +23,7 @@ from fleet.backends.interface import installation_id_of
 from fleet.backends.slurm.collect import OUTAGE
 from fleet.backends.slurm.sacct import PATTERNS, sacct_sheet
 from fleet.backends.slurm.states import node_fault, phase_of
-from fleet.backends.slurm.values import gpus_in, hosts_in, project_in, replicas_in, seconds_in
+from fleet.backends.slurm.values import gpus_in, hosts_in, project_in, replicas_in, seconds_in, time_limit
 from fleet.models import Cluster, Outage
 from fleet.models.hardware import MAX_GPUS
 from planner.clusters.history import Attempt, Placer, Unplaced
@@ -158,7 +158,7 @@ class HistoryImporter(Importer):
                 account=printable(_text(row, "Account"), 100),
                 project=printable(project_in(comment, _text(row, "WCKey")), 100),
                 state=state,
-                limit_seconds=_limit(row),
+                limit_seconds=time_limit(_limit(row)),
                 claim=claim_in(comment, name),
                 places=places,
                 is_local_time=not str(row.raw("Start")).isdecimal(),

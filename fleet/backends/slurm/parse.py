@@ -25,6 +25,7 @@ from fleet.backends.slurm.values import (
     replicas_in,
     seconds_in,
     spread,
+    time_limit,
 )
 
 # sacct's fields, by squeue's names for them.
@@ -175,7 +176,7 @@ def _job(
         submitted=_moment(record["SubmitTime"]),
         start=_moment(record["StartTime"]) if names else None,
         end=_moment(record["EndTime"]) if phase.is_over else None,
-        limit_seconds=seconds_in(record["TimeLimit"]),
+        limit_seconds=time_limit(seconds_in(record["TimeLimit"])),
         selector=selector,
         is_ending=record["State"] in ("COMPLETING", "STAGE_OUT"),
         claim=claim,

@@ -3,9 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
+from typing import TypeVar
 
 from core.imports.errors import Unreadable
 from core.slots import DAY, HOUR
+
+Seconds = TypeVar("Seconds", int, float)
 
 HOST_RANGE = re.compile(r"\[([\d,-]+)\]")
 MAX_HOSTS = 100_000
@@ -37,6 +40,11 @@ def seconds_in(length: str) -> int | None:
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return days * DAY + hours * HOUR + minutes * 60 + seconds
+
+
+def time_limit(seconds: Seconds | None) -> Seconds | None:
+    """None if the job has none. Slurm writes 365 days into such a job when it starts it by backfilling."""
+    return None if seconds in (0, 365 * DAY) else seconds
 
 
 def hosts_in(hosts: str) -> list[str]:

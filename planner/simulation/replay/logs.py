@@ -22,7 +22,7 @@ from core.imports.unpacking import UnpackedFile, Unpacker
 from core.slots import DAY, HOUR
 from core.text import count, listing
 from fleet.backends.slurm.sacct import sacct_sheet
-from fleet.backends.slurm.values import gpus_in, seconds_in
+from fleet.backends.slurm.values import gpus_in, seconds_in, time_limit
 from planner.states import Kind
 
 SUBMIT_HEADERS = ("submit time", "submission time", "submitted", "submitted at")
@@ -158,10 +158,10 @@ class _Reader:
             if not (gpus and seconds and seconds > 0):
                 self.left_out["without GPUs" if (seconds or 0) > 0 else "without a run time"] += 1
                 continue
-            limit = _length(row, "limit", "minute" if is_sacct else "second")
+            limit = time_limit(_length(row, "limit", "minute" if is_sacct else "second"))
             self.are_spans.append(is_span)
             deadline, team, kind = _moment(row, "deadline"), row.text("team"), row.choice("kind", KINDS)
-            self.jobs.append(LoggedJob(submit, seconds, gpus, limit or None, deadline, team, kind))
+            self.jobs.append(LoggedJob(submit, seconds, gpus, limit, deadline, team, kind))
 
     def log(self) -> Log:
         notes = [f"Left out: {count(number, 'job')} {reason}." for reason, number in self.left_out.items()]

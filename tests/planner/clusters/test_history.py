@@ -98,6 +98,17 @@ def test_utilization_chargeback_run_times_and_replay_work_at_once(company, slurm
     assert counts(take("history", browser.get("/files/history/export.csv").content)) == [0, 0, 9, 0]
 
 
+@pytest.mark.parametrize(
+    ("column", "year", "month"),
+    [("Timelimit", "365-00:00:00", "30-00:00:00"), ("TimelimitRaw", "525600", "43200")],
+)
+def test_the_year_that_backfilling_gives_a_job_is_no_time_limit(slurm, take, column, year, month):
+    slurm.sync()
+    rows = [row(key, **{"Timelimit": "", column: limit}) for key, limit in enumerate((year, month))]
+    assert counts(take("history", sacct(*rows))) == [2, 0, 0, 0]
+    assert dict(Job.objects.values_list("scheduler_jobs__key", "hours")) == {"0": None, "1": 30 * 24}
+
+
 def test_past_outages_take_gpus_out_of_service_once(company, slurm, take):
     def outage(node, state, start="2026-02-27 06:00", end="2026-02-27 18:00"):
         return row("outage", start, end, NodeList=node, State=state, AllocTRES="", Comment="fan")

@@ -450,10 +450,11 @@ def test_pods_are_one_job_by_our_label_or_by_their_job_even_once_that_is_deleted
     ]
 
 
-def test_outside_jobs_are_expected_to_use_as_much_of_their_limit_as_earlier_ones(company, slurm):
+@pytest.mark.parametrize("no_limit", ["UNLIMITED", "365-00:00:00"])
+def test_outside_jobs_are_expected_to_use_as_much_of_their_limit_as_earlier_ones(company, slurm, no_limit):
     for number in range(8):
         slurm.show(str(number), nodes=f"n0{number}", start="09:00", Name="train", TimeLimit="8:00:00")
-    slurm.show("8", nodes="n08", start="09:00", TimeLimit="UNLIMITED")
+    slurm.show("8", nodes="n08", start="09:00", TimeLimit=no_limit)
     slurm.sync()
     limited, unlimited = Job.objects.filter(name="train").first(), Job.objects.get(name="8")
     assert (limited.planned_finish, limited.finish_range.p90) == (local("17:00"), instant(local("17:00")))
@@ -463,7 +464,7 @@ def test_outside_jobs_are_expected_to_use_as_much_of_their_limit_as_earlier_ones
         slurm.jobs[key] |= {"State": "COMPLETED", "EndTime": instant(local("10:00"))}
     slurm.sync()
     slurm.show("20", Name="train", TimeLimit="8:00:00")
-    slurm.show("21", nodes="n01", Name="train", TimeLimit="UNLIMITED")
+    slurm.show("21", nodes="n01", Name="train", TimeLimit=no_limit)
     for _ in range(2):
         slurm.sync()
         limited, unlimited = Job.objects.filter(closed_at=None).order_by("pk")

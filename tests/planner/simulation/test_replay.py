@@ -78,10 +78,12 @@ def test_sacct_counts_each_gpu_once_and_leaves_out_steps_and_pending_jobs(read):
         "1.batch|batch|ml|2026-02-03T10:00:00|1-02:00:00||gres/gpu=4\n"
         "2|b|ml|2026-02-03T11:00:00|00:00:00|UNLIMITED|\n"
         "3_1|c|cv|2026-02-04T00:00:30|05:10|Partition_Limit|gres/gpu:v100=2\n"
+        "4|backfilled|cv|2026-02-04T00:01:00|05:10|365-00:00:00|gres/gpu=1\n"
     )
     assert log.jobs == [
         LoggedJob(10 * HOUR, 26 * HOUR, 4, 2 * DAY, team="ml"),
         LoggedJob(DAY + 30, 310, 2, team="cv"),
+        LoggedJob(DAY + 60, 310, 1, team="cv"),
     ]
 
 
