@@ -2,6 +2,8 @@ from decimal import Decimal
 from functools import cached_property
 
 import django_tables2 as tables
+from django.template.loader import render_to_string
+from django.utils import timezone
 from django.utils.html import format_html
 
 from core.models import Installation
@@ -165,6 +167,11 @@ class OutageTable(Table):
 
     def render_kind(self, value: str, record: Outage) -> str:
         return "Restricted" if record.is_in_service else value
+
+    def render_actions(self, record: Outage) -> str:
+        if record.follows_slurm(timezone.now()):
+            return "Change it in Slurm"
+        return render_to_string(EDIT, {"record": record, "edit_view": "outage-edit"})
 
 
 class ReservationTable(Table):

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from textwrap import shorten
 
 from core.slots import Instant
 
@@ -71,6 +72,11 @@ class Request:
     constraint: str = ""  # on Slurm
     options: tuple[tuple[str, str], ...] = ()  # on Slurm, more of sbatch's options and their values
     templates: tuple[PodTemplate, ...] = ()
+
+    @property
+    def short_reason(self) -> str:
+        """As it is stored and shown."""
+        return shorten("".join(filter(str.isprintable, self.reason)), 200, placeholder=" …")
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from django.core.exceptions import ValidationError
 from django.db import models
 
@@ -70,6 +72,10 @@ class Outage(models.Model):
             raise ValidationError({"rack": f"{self.rack} is not in this pool."})
         if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
             raise ValidationError({"ends_at": "The outage must end after it begins."})
+
+    def follows_slurm(self, now: datetime) -> bool:
+        """Until a reservation has ended, the next report would undo any change to it."""
+        return bool(self.reservation and self.ends_at and self.ends_at > now)
 
 
 class Reservation(models.Model):

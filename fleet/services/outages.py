@@ -32,8 +32,7 @@ def outage_delete(outage: Outage, *, by: User | None, now: datetime | None = Non
 
 
 def _refuse_if_reserved(outage: Outage, now: datetime) -> None:
-    """The next report would undo the change."""
-    if outage.reservation and Outage.objects.filter(pk=outage.pk, ends_at__gt=now).exists():
+    if outage.reservation and Outage.objects.get(pk=outage.pk).follows_slurm(now):
         raise Conflict(
             f"It is Slurm's reservation {outage.reservation}. Change it there.", code="is_observed"
         )

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from textwrap import shorten
 from typing import Any
 
 import msgspec
@@ -120,7 +119,7 @@ class _RowWriter:
             cluster=forecast.cluster,
             key=job.key,
             as_of=forecast.seen_at,
-            reason=shorten("".join(filter(str.isprintable, job.request.reason)), 200, placeholder=" …"),
+            reason=job.request.short_reason,
             jobs_ahead=ahead,
             startable_since=forecast.startable_since.get(job.key),
             moves=msgspec.to_builtins(moves),

@@ -8,6 +8,7 @@ from core.money import ZERO, format_money
 from core.slots import to_datetime
 from core.text import count, duration
 from planner.advice.models import Advice, StoredMove
+from planner.clusters.models import SchedulerJob
 from planner.scheduling.suggestions import Suggestion
 
 BEING_FORECAST = "It waits in its scheduler. Its likely start follows the cluster's next report."
@@ -49,3 +50,9 @@ def forecast_in_words(advice: Advice, now: datetime) -> str:
     if (advice.start_p90 - max(now, advice.start_p10)).total_seconds() >= LEAST_RANGE_SECONDS:
         start += f" (between {when(advice.start_p10, now)} and {when(advice.start_p90, now)})"
     return f"{waits} {start}."
+
+
+def hold_in_words(held: SchedulerJob) -> str:
+    reason = f" ({held.hold_reason})" if held.hold_reason else ""
+    where = f"It is held in {held.cluster or 'its scheduler'} as job {held.key}{reason}."
+    return f"{where} Free GPUs would not start it, so it has no likely start."

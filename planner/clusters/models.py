@@ -38,6 +38,9 @@ class SchedulerJob(models.Model):
         Team, models.SET_NULL, null=True, related_name="+", help_text="The last team of its account."
     )
     was_mapped = models.BooleanField(default=False, help_text="Its account had a team while it was open.")
+    hold_reason = models.CharField(
+        max_length=200, blank=True, default="", help_text="While it is held, in the scheduler's words."
+    )
     planned_start = models.DateTimeField(null=True)
     planned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
     started_at = models.DateTimeField(null=True)

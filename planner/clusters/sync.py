@@ -184,6 +184,9 @@ def _sync_job(
     is_new = row.started_at is None
     if seen.phase == Phase.HELD:
         seen = replace(seen, start=None)
+    if (reason := seen.request.short_reason if seen.phase == Phase.HELD else "") != row.hold_reason:
+        row.hold_reason = reason
+        row.save(update_fields=["hold_reason"])
     if seen.is_ending and not is_new:  # It lists only some of its nodes, and soon its outcome.
         return
     # On Kubernetes, a later start of a job that runs only means that its first pods are gone.

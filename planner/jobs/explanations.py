@@ -11,10 +11,10 @@ from django.db.models import Q
 from core.dates import local_moment
 from core.prepared import prepared
 from core.slots import day_of, instant, midnight, to_datetime
-from planner.advice.wording import BEING_FORECAST, forecast_in_words, suggestions_of
+from planner.advice.wording import BEING_FORECAST, forecast_in_words, hold_in_words, suggestions_of
 from planner.dashboard.results import MAX_AGE, recent_results, unpack
 from planner.jobs.models import PLANNED
-from planner.models import Advice, Job, Plan
+from planner.models import Advice, Job, Plan, SchedulerJob
 from planner.plans.snapshots import IS_OPEN, live_snapshot
 from planner.scheduling.explain import Explainer, Explanation
 from planner.scheduling.scenario_builder import build_problem
@@ -89,6 +89,7 @@ def explain_jobs(jobs: Sequence[Job], now: datetime, *, with_help: bool = False)
     subjects = [neediest.get(job.pk, job) for job in jobs]
     single = [job for job in subjects if job.is_open and not job.is_group]
     found = _explain_queued(single, now, with_help)
+    found |= _explain_held([job for job in subjects if job.state == JobState.HELD], now)
     found |= _explain_open([job for job in single if job.pk not in found], now, with_help)
 
     def explain(job: Job, subject: Job) -> DatedExplanation:
@@ -119,6 +120,11 @@ def _explain_queued(jobs: list[Job], now: datetime, with_help: bool) -> dict[int
             "queued", forecast_in_words(advice, now), helps, as_of=advice.as_of
         )
     return found
+
+
+def _explain_held(jobs: list[Job], now: datetime) -> dict[int, DatedExplanation]:
+    rows = SchedulerJob.objects.filter(job__in=jobs, ended_at=None).select_related("cluster")
+    return {row.job_id: DatedExplanation(JobState.HELD, hold_in_words(row), as_of=now) for row in rows}
 
 
 def _explain_open(jobs: list[Job], now: datetime, with_help: bool) -> dict[int, DatedExplanation]:

@@ -60,8 +60,11 @@ def test_a_held_job_is_the_same_job_when_it_is_released(company, slurm):
         slurm.show("1", "PENDING", "", Reason=reason)
         slurm.sync()
         assert (Job.objects.get().state, len(company.plan().placements)) == (state, state == "waiting")
-    slurm.show("1", "PENDING", "", Reason="JobHeldUser")
-    slurm.sync()
+    for reason in ("JobHeldUser", "Dependency"):
+        slurm.show("1", "PENDING", "", Reason=reason)
+        slurm.sync()
+        page = company.browser(company.admin).get(Job.objects.get().get_absolute_url()).text
+        assert f"as job 1 ({reason}). Free GPUs would not start it" in page
     slurm.show("1", "CANCELLED", "")
     slurm.sync()
     assert Job.objects.get().state == "cancelled"

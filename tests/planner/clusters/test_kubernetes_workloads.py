@@ -90,6 +90,7 @@ def test_jobs_of_several_pods_wait_in_kueue_run_and_end_as_one(controllers, comp
     assert (len(view.jobs), jobs_in(view)["eyes/plain"][0]) == (6, Phase.HELD)
     states = [("grid", "running"), ("plain", "held"), ("ray", "running"), ("torch", "running")]
     assert states_after_sync() == states
+    assert "as job eyes/plain (" in company.why(Job.objects.get(name="plain")).text
     assert sorted(Run.objects.filter(state="running").values_list("num_gpus", flat=True)) == [8, 8, 16]
 
     # An account from before these lists were read still gets one job for each.

@@ -210,6 +210,10 @@ def test_a_job_that_is_submitted_by_hand_fits_before_maintenance_or_says_why_it_
     outage = f"/api/v1/outages/{Outage.objects.first().pk}/"
     for answer in (api.patch(outage, {"note": "mine"}, format="json"), api.delete(outage)):
         assert (answer.status_code, "Change it there" in answer.text) == (409, True)
+    for time, is_editable in (("11:30", False), ("12:05", True)):
+        company.go_to(time)
+        listed = company.browser(company.admin).get("/fleet/outages/").text
+        assert (">Edit<" in listed, "Change it in Slurm" in listed) == (is_editable, not is_editable)
 
 
 @pytest.fixture
