@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from core.imports.importers import import_file
 from core.imports.tables import Options
+from planner.jobs.recent_fleets import RecentFleets
 from tests.company import local
 from tests.company_copy import new_company
 
@@ -76,6 +77,12 @@ def started_once(tmp_path_factory):
     """
     with ExitStack() as stack:
         yield cache(lambda start: stack.enter_context(start(tmp_path_factory.mktemp(start.__name__[0]))))
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_fleet(monkeypatch):
+    """The process keeps a fleet for a second, and a test's clock can pass through another test's second."""
+    monkeypatch.setattr("planner.jobs.services._recent_fleets", RecentFleets())
 
 
 @pytest.fixture
