@@ -117,5 +117,5 @@ def _row(job: Json) -> list[object]:
         f"{job['count']}×{gpus}" if job["count"] > 1 else gpus,
         job["planned_pool"],
         output.moment(job["planned_start"]),
-        output.moment(job["closed_at"] or job["planned_finish"]),
+        output.moment(None if job["state"] == "held" else job["closed_at"] or job["planned_finish"]),
     ]

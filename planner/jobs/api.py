@@ -22,7 +22,7 @@ from planner.jobs import services
 from planner.jobs.access import hide_program, require_may_change
 from planner.jobs.explanations import explain_job
 from planner.jobs.fields import RELATIONS
-from planner.jobs.selectors import visible_jobs
+from planner.jobs.selectors import HAS_NOT_ENDED, visible_jobs
 from planner.jobs.serializers import (
     ApprovalSerializer,
     BackendChoiceSerializer,
@@ -36,7 +36,6 @@ from planner.jobs.serializers import (
 from planner.jobs.summary import GROUPINGS, summary_of
 from planner.models import Job
 from planner.plans import approvals, overrides
-from planner.plans.snapshots import IS_OPEN
 from planner.runs import services as run_services
 
 
@@ -55,7 +54,7 @@ class JobFilterSet(django_filters.FilterSet):
         fields = ["kind", "state", "is_late", "is_outside_plan", "urgent"]
 
     def filter_open(self, jobs: QuerySet[Job], name: str, is_open: bool) -> QuerySet[Job]:
-        return jobs.filter(IS_OPEN if is_open else ~IS_OPEN)
+        return jobs.filter(HAS_NOT_ENDED if is_open else ~HAS_NOT_ENDED)
 
 
 class GroupingSerializer(serializers.Serializer[None]):

@@ -12,11 +12,10 @@ from core.money import to_cents
 from core.web.access import SignedIn
 from core.web.pages import list_page, searched
 from planner.jobs.filters import JobListFilter
-from planner.jobs.selectors import visible_jobs, waiting_now
+from planner.jobs.selectors import HAS_NOT_ENDED, visible_jobs, waiting_now
 from planner.jobs.summary import summary_of
 from planner.jobs.tables import JobWithOwnerTable
 from planner.models import Job
-from planner.plans.snapshots import IS_OPEN
 from planner.states import STARTED_JOB_STATES, JobState
 
 SEARCH = ["pk", "name", "team__name", "kind"]
@@ -31,12 +30,12 @@ CSV_COLUMNS = {
     "pool": "planned_pool__slug",
 }
 SHOW = {
-    "open": IS_OPEN,
+    "open": HAS_NOT_ENDED,
     "waiting": Q(state=JobState.WAITING),
     "running": Q(state__in=STARTED_JOB_STATES),
     "late": Q(is_late=True),
     "outside": Q(is_outside_plan=True),
-    "closed": ~IS_OPEN,
+    "closed": ~HAS_NOT_ENDED,
 }
 
 

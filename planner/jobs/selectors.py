@@ -5,7 +5,10 @@ from django.db.models import Case, Count, OuterRef, Q, QuerySet, Subquery, When
 from core.models import Role, User
 from planner.jobs.models import PLANNED
 from planner.models import Job
-from planner.states import JobState
+from planner.states import OPEN_JOB_STATES, JobState
+
+# A held job is closed for planning, but its scheduler still has it.
+HAS_NOT_ENDED = Q(state__in=(*OPEN_JOB_STATES, JobState.HELD))
 
 JOBS_FOR_SUGGESTIONS = 1000
 

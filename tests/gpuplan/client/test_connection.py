@@ -158,6 +158,12 @@ def test_lists_are_paged_and_names_cannot_control_the_terminal(server, gpuplan):
     assert "project=p%26q" in server.requests[1].path and "page=2" in server.requests[1].path
 
 
+@pytest.mark.parametrize(("state", "has_end"), [("held", False), ("cancelled", True)])
+def test_a_held_job_has_no_end(gpuplan, state, has_end):
+    _, printed, _ = gpuplan("jobs --all", page(JOB | {"state": state, "closed_at": "2026-03-03T12:00:00Z"}))
+    assert ("Mar" in printed) == has_end
+
+
 def test_a_log_is_followed_to_its_end(server, gpuplan):
     parts = [log("", 0, note="Not yet."), log("a", 1), HANG_UP, log("b\n", 3, is_complete=True)]
     assert gpuplan("logs 7 --follow", *parts) == (0, "ab\n", "gpuplan: Not yet.\n")

@@ -55,6 +55,16 @@ def test_jobs_that_were_missing_from_one_report_go_on(company, slurm):
     assert Run.objects.get().state == "running"
 
 
+def test_a_held_job_is_listed_as_open_and_not_as_ended(company, slurm):
+    for reason in ("Priority", "JobHeldUser"):
+        slurm.show("1", "PENDING", "", Reason=reason)
+        slurm.sync()
+    api, browser = company.api(company.admin), company.browser(company.admin)
+    assert [api.get(f"/api/v1/jobs/?open={is_open}").json()["count"] for is_open in (True, False)] == [1, 0]
+    pages = (browser.get(f"/jobs/?show={show}").text for show in ("open", "closed"))
+    assert ["Held in its scheduler" in page for page in pages] == [True, False]
+
+
 def test_a_held_job_is_the_same_job_when_it_is_released(company, slurm):
     for reason, state in (("Priority", "waiting"), ("JobHeldUser", "held"), ("Priority", "waiting")):
         slurm.show("1", "PENDING", "", Reason=reason)
