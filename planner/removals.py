@@ -70,7 +70,7 @@ def about_cluster(instance: Cluster, **_: Any) -> list[str]:
         )
     jobs = Job.objects.filter(pk__in=instance.scheduler_jobs.filter(ended_at=None).values("job"))
     running = _names(jobs.filter(state=JobState.RUNNING))
-    waiting = _names(jobs.filter(state=JobState.WAITING, is_external=True))
+    waiting = _names(jobs.filter(state__in=[JobState.WAITING, JobState.HELD], is_external=True))
     return [
         *lines,
         *_about("gpuplan assumes the end of {}.", running, "running job"),

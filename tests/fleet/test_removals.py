@@ -148,9 +148,11 @@ def test_a_cluster_says_what_becomes_of_its_nodes_and_jobs(company):
     slurm.nodes["n05"] = ("gpu:h100:8", "down")
     slurm.show("running-job")
     slurm.show("waiting-job", "PENDING", "", StartTime="N/A")
-    slurm.sync()
+    for reason in ("Priority", "JobHeldUser"):
+        slurm.show("held-job", "PENDING", "", StartTime="N/A", Reason=reason)
+        slurm.sync()
     said, _ = ask(company, f"/fleet/clusters/{slurm.cluster.pk}/delete/")
-    for words in ("North H100", "8 GPUs that", "1 running job: running-job", "1 waiting outside job"):
+    for words in ("North H100", "8 GPUs that", "1 running job: running-job", "2 waiting outside jobs"):
         assert words in said
 
 
