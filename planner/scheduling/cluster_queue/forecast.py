@@ -45,7 +45,7 @@ class QueueForecast:
 def forecast_starts(
     queue: Queue, history: Sequence[EndedJob], usual_seconds: float, stalled: Collection[str] = ()
 ) -> QueueForecast:
-    """The same facts give the same answer. `usual_seconds` is for jobs with neither limit nor history."""
+    """The same facts give the same answer. `usual_seconds` is for jobs without a limit."""
     number = min(MOST_SIMULATIONS, max(FEWEST_SIMULATIONS, JOBS_SIMULATED // (len(queue.waiting) + 1)))
     draws = _Draws(RunTimes(queue, history, usual_seconds), number)
     ends = draws.remaining([(job.traits, max(0, queue.now - job.start)) for job in queue.running])

@@ -57,8 +57,8 @@ class RunTimes:
         alive = surviving[passed - 1] if passed else 1.0
         drawn = np.searchsorted(-surviving, -alive * (1 - shares))
         # Those that outlast all that are known go on to their limit. Without one, the longer a job has run,
-        # the longer it goes on.
-        longest = max(elapsed, seconds[-1] if len(seconds) else self.usual_seconds / 2)
+        # the longer it goes on, and it takes at least the usual time.
+        longest = max(elapsed, self.usual_seconds / 2, *seconds[-1:])
         beyond = job.limit_seconds or max(2 * longest, 1.0)
         return np.asarray(np.maximum(elapsed + 1, np.append(seconds, beyond)[drawn]))
 

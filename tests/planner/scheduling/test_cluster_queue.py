@@ -92,6 +92,11 @@ def test_jobs_that_still_run_count_against_the_few_that_ended_early():
     assert (draw(history, traits())[1], draw(history, traits(), running=[5] * 20)[1]) == (1, 10)
 
 
+def test_a_few_smoke_tests_do_not_shorten_the_usual_hours():
+    smoke_tests = [(traits(gpus=1, limit=None, user="root", name="hello"), 0.01)] * 3
+    assert draw(smoke_tests, traits(limit=None), elapsed=0.1) == [4, 4, 4]
+
+
 def test_without_a_history_a_job_takes_its_limit_or_else_the_usual_hours():
     assert (draw([], traits())[1], draw([], traits(limit=None))[1]) == (10, 4)
     assert draw([], traits(limit=None), elapsed=30)[1] == 60
