@@ -21,6 +21,7 @@ from planner.advice.queues import history_of
 from planner.clusters.team_mapping import AccountTeams
 from planner.jobs.planned_fields import PLANNED_FIELDS, queued_fields, update_jobs
 from planner.models import Advice, Job, QueueState
+from planner.plans.replan_requests import request_replan
 from planner.plans.snapshots import live_snapshot
 from planner.runs import unit_of_work
 from planner.scheduling.cluster_queue.forecast import LikelyStart, QueueForecast, forecast_starts
@@ -37,6 +38,8 @@ ROUNDED_TO_SECONDS = 300
 REST_FACTOR, LONGEST_REST = 4, timedelta(minutes=5)
 # A review reads a week of runs.
 REVIEW_SECONDS = 300
+# Likely starts drift with each report. Only a larger step in the next days is worth a plan of its own.
+REPLAN_STEP, REPLAN_WITHIN = timedelta(hours=1), timedelta(days=2)
 RENEWED = [field.name for field in Advice._meta.concrete_fields if not field.primary_key]
 
 
@@ -174,3 +177,10 @@ def _store(rows: list[Advice], snapshot: Snapshot | None, now: datetime) -> None
             if not fields.items() <= waiting[job.id].items():
                 changes[job.id] = fields
     update_jobs(changes)
+    starts = ((waiting[pk]["planned_start"], each["planned_start"]) for pk, each in changes.items())
+    if any(_has_moved(before, after, now + REPLAN_WITHIN) for before, after in starts):
+        request_replan("Likely starts changed", by=None, now=now)
+
+
+def _has_moved(before: datetime | None, after: datetime | None, latest: datetime) -> bool:
+    return abs(min(after or latest, latest) - min(before or latest, latest)) > REPLAN_STEP

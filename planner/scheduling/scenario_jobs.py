@@ -341,7 +341,8 @@ class JobWriter:
         placement = self.snapshot.placements.get(job.id)
         if placement is None or placement.started or placement.prepare < self.snapshot.now:
             return {}
-        if job.id in self.snapshot.once(out_of_turn):
+        # An outside job follows its likely start, wherever the last plan had it.
+        if job.queued or job.id in self.snapshot.once(out_of_turn):
             return {}
         start = self.horizon.slot_of(placement.start)
         full_price = self.snapshot.rules.move_price * placement.num_gpus

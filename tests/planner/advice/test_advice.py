@@ -11,10 +11,10 @@ from django.utils import timezone
 from core.models import Role
 from core.services import audit
 from core.slots import HOUR, instant
-from fleet.backends.cluster_state import Cap, ObservedReservation
+from fleet.backends.cluster_state import Cap, ObservedReservation, Phase
 from fleet.models import Site
 from planner.advice.refresh import advise_if_due
-from planner.models import Advice, PastAdvice
+from planner.models import Advice, PastAdvice, ReplanRequest
 from tests.company import ZONE, fresh, local
 from tests.planner.advice.clusters import Observed
 
@@ -81,6 +81,24 @@ def test_jobs_that_wait_beside_an_idle_site_get_a_start_and_share_its_gpus(compa
         ),
         ("North Slurm", "scancel 11"),
     ]
+
+
+def test_a_plan_that_was_made_before_the_advice_follows_a_likely_start_that_moves(company):
+    north = Observed(company, company.north, h100=16)
+    north.run("1", north.nodes, limit=2)
+    north.queue("11", (8,), limit=1)
+    north.queue("12", (8,) * 16, limit=5, request={"priority": 9})
+    look(north)
+    assert company.plan().placements[north.job("11").pk].start >= instant(local("16:00"))
+    north.end("12", Phase.CANCELLED)
+    company.go_to("09:06")
+    north.sync()
+    company.plan()
+    advise_if_due(now=timezone.now())
+    assert company.plan().placements[north.job("11").pk].start < instant(local("12:00"))
+    company.go_to("09:12")
+    look(north)
+    assert not ReplanRequest.objects.exists()
 
 
 def test_a_move_goes_behind_the_other_clusters_own_queue(company, north, south):
