@@ -329,6 +329,13 @@ class JobMatcher:
             hours = present or self.cluster.usual_hours
         return max(60, round(hours * HOUR))
 
+    def record_limit(self, seen: ObservedJob, job_id: int) -> None:
+        """An operator can change the time limit of an outside job that runs."""
+        present = limit_hours(seen.limit_seconds)
+        if job_id in self._forecasts and self._forecasts[job_id][0] != present:
+            expected = self.expected_seconds(seen, job_id) / HOUR
+            Job.objects.filter(pk=job_id).update(hours=present, expected_hours=expected)
+
     @cached_property
     def _forecasts(self) -> dict[int, tuple[float | None, float | None]]:
         """It is read after `match`, which creates jobs."""

@@ -201,6 +201,8 @@ def _sync_job(
             _note_start(row, held, working)
         _follow_size(working, job, seen, matcher)
         observations.saw_running(working, job.id, held, cause)
+        if job.is_external and seen.phase == Phase.RUNNING:
+            matcher.record_limit(seen, job.id)
     elif seen.phase == Phase.PENDING and not (is_new or seen.start or seen.is_resting):
         _follow_size(working, job, seen, matcher)
     if seen.is_resting:

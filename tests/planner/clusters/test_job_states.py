@@ -55,6 +55,15 @@ def test_jobs_that_were_missing_from_one_report_go_on(company, slurm):
     assert Run.objects.get().state == "running"
 
 
+def test_a_running_job_has_the_time_limit_that_slurm_now_gives_it(company, slurm):
+    for limit, hours in (("4:00:00", 4), ("10:00:00", 10), ("365-00:00:00", None), ("2:00:00", 2)):
+        slurm.show("1", TimeLimit=limit)
+        slurm.sync()
+        end = Run.objects.get().ends_at
+        slurm.sync()
+        assert (Job.objects.get().hours, Run.objects.get().ends_at) == (hours, end)
+
+
 def test_a_held_job_is_listed_as_open_and_not_as_ended(company, slurm):
     for reason in ("Priority", "JobHeldUser"):
         slurm.show("1", "PENDING", "", Reason=reason)
