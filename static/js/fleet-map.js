@@ -78,10 +78,11 @@ function show(map, use, slot) {
         ...here.map((run) => Object.assign(jobLink(run, map, use.day), { textContent: format(run.gpus) })),
       );
       pool.querySelector(".racks a")?.setAttribute("tabindex", 0);
+      const nodes = use.nodes[pool.dataset.pool];
       // Drained GPUs are in service while a job still runs on them.
-      if (outages.length) count.size = Math.max(count.size, use.inService[pool.dataset.pool][slot], Math.ceil(count.busy));
+      if (outages.length) count.size = Math.max(count.size, nodes?.inService?.[slot] ?? 0, Math.ceil(count.busy));
       describe(pool, count);
-      describeNodes(pool, use.nodes[pool.dataset.pool], slot);
+      describeNodes(pool, nodes, slot);
       total.busy += count.busy;
       total.size += count.size;
     }

@@ -15,6 +15,5 @@ def rack_use(days: Days) -> dict[str, Any]:
             painter.block(run) | {"pool": run.pool_id, "racks": run.racks} for run in days.schedule.runs
         ],
         "unavailable": {pool.id: pool.unavailable for pool in days.schedule.pools.values()},
-        "inService": {pool.id: pool.capacity for pool in days.schedule.pools.values()},
         "rests": [rest | {"until": painter.moment(rest["until"])} for rest in use["rests"]],
     }

@@ -10,6 +10,7 @@ from core.slots import HOUR, SLOT, instant, round_up, slot_of
 from planner.models import Plan
 from planner.scheduling.horizon import Horizon
 from planner.scheduling.idle import SHORTEST_IDLE_PERIOD, NodeUse
+from planner.scheduling.in_service import gpus_working
 from planner.scheduling.kpis import Period
 from planner.scheduling.snapshot import RunSnapshot, Snapshot
 
@@ -64,6 +65,7 @@ def _node_use(period: Period, snapshot: Snapshot, plan: Plan | None) -> dict[str
         nodes[str(pool.id)] = {
             "empty": use.empty_nodes()[:slots],
             "stranded": use.stranded_gpus()[:slots],
+            "inService": gpus_working(pool, runs[pool.id], horizon)[:slots].tolist(),
             "shared": int(use.is_shared.sum()),
         }
         rests += [

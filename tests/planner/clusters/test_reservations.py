@@ -228,6 +228,23 @@ def pages(company, slurm):
     return {path: browser.get(path).text for path in ("/fleet/", "/fleet/outages/")}
 
 
+@pytest.fixture
+def after_a_failure(company, slurm):
+    began = {"StartTime": str(instant(local("09:00"))), "TimeLimit": "2:00:00"}
+    stays, lost = (running(name, name, "gres/gpu=6") | began for name in ("n00", "n01"))
+    report(slurm, NONE, [stays, lost])
+    company.go_to("09:20")
+    lost |= {"State": "NODE_FAIL", "EndTime": str(instant(local("09:20")))}
+    report(slurm, NONE, [stays, lost], n01="down")
+    company.plan()
+    return {"/fleet/": company.browser(company.admin).get("/fleet/").text}
+
+
+def test_the_map_does_not_count_the_gpus_of_a_job_that_has_just_lost_its_node(after_a_failure, page):
+    page.goto(f"{serve_pages(page, after_a_failure)}fleet/")
+    expect(page.locator("[data-pool] [data-busy]").first).to_have_text("6 of 120 busy")
+
+
 def test_the_map_counts_reserved_and_draining_gpus_as_in_service(pages, page):
     page.goto(f"{serve_pages(page, pages)}fleet/")
     pool = page.locator("[data-pool]").first
