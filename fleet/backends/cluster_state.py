@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from textwrap import shorten
 
-from core.slots import Instant
+from core.slots import DAY, Instant
 
 UNKNOWN_TYPE = "Unknown GPU"  # of GPUs in a host with several types, until someone names them
+LONGEST_BACKFILL_WINDOW = 30 * DAY  # that Slurm accepts
 BEING_REMOVED = "being removed"  # The fault of a node that leaves the fleet once it is no longer listed.
 
 
@@ -31,6 +32,7 @@ class Cap(StrEnum):
 
     USER = "user"
     ACCOUNT = "account"
+    ARRAY = "array"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Request:
     queue: str = ""  # Slurm's partitions, or Kueue's LocalQueue.
     reason: str = ""  # Why it waits, in the scheduler's words.
     capped_by: Cap | None = None
+    max_running: int = 0  # of the tasks of its array in Slurm. 0: any number.
     reservations: str = ""  # those in Slurm that it may use, with commas
     # Of an outside job that asks for slices and no whole GPU: their profile and number, as in a node's
     # `slices`. `nodes` and `parts` are then about those.
@@ -167,6 +170,7 @@ class ClusterState:
     requeued: Sequence[ObservedJob] = ()
     accounts: Sequence[str] = ()  # Slurm's. Empty: they are not known.
     reservations: Sequence[ObservedReservation] | None = None  # None: they are not known.
+    backfill_window: int | None = None  # Slurm's, in seconds. None: it is not known.
 
 
 def without_external_slices(jobs: Iterable[ObservedJob], sliced: Sequence[ObservedNode]) -> list[ObservedJob]:

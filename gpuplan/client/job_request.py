@@ -25,6 +25,7 @@ FIELDS = (
     ("regions", (), "EU,UK", "where it may run"),
     ("sites", (), "SITE,SITE", "where it may run"),
     ("cost_ceiling", (), "AMOUNT", "the most rent and copying"),
+    ("replaces", (), "ID", "the waiting outside job that it stands in for; a second one is refused"),
     ("image", (), "IMAGE", "needed everywhere but on Slurm"),
     ("cpus", (), "N", "on each machine"),
     ("memory_gb", (), "GB", "on each machine"),

@@ -1,5 +1,6 @@
 """Keeps what a sync has seen of a cluster's queue, for the worker that forecasts it."""
 
+import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -10,7 +11,15 @@ from typing import Any
 import msgspec
 
 from core.slots import HOUR, Instant, instant
-from fleet.backends.cluster_state import ClusterState, ObservedJob, ObservedNode, ObservedReservation, Phase
+from fleet.backends.cluster_state import (
+    LONGEST_BACKFILL_WINDOW,
+    Cap,
+    ClusterState,
+    ObservedJob,
+    ObservedNode,
+    ObservedReservation,
+    Phase,
+)
 from fleet.models import Cluster, Node
 from planner.clusters.outside_slices import slices_offered
 from planner.models import Advice, QueueState, Run, SchedulerJob
@@ -43,7 +52,7 @@ def record_queue(cluster: Cluster, view: ClusterState, nodes: Mapping[str, Node]
     pending = [
         replace(job, gpus=job.request.slices[1]) if job.request.slices else job
         for job in jobs
-        if job.phase == Phase.PENDING and (job.gpus or job.request.slices)
+        if _takes_its_turn(job) and (job.gpus or job.request.slices)
     ]
     pending += (  # the pods of a started job that have no node yet
         replace(job, gpus=sum(job.request.parts))
@@ -75,6 +84,7 @@ def record_queue(cluster: Cluster, view: ClusterState, nodes: Mapping[str, Node]
         waiting=tuple(waiting),
         reserves_nodes=cluster.kind == Cluster.Kind.SLURM,
         reservations=tuple(filter(None, map(known.reserved, view.reservations or ()))),
+        backfill_window=view.backfill_window or LONGEST_BACKFILL_WINDOW,
     )
     state = QueueState(
         cluster=cluster,
@@ -176,5 +186,11 @@ def _usable(node: ObservedNode, offered: int) -> int:
     return 0 if node.fault and not node.is_restricted else offered
 
 
+def _takes_its_turn(job: ObservedJob) -> bool:
+    """A throttled array's tasks are no demand, but they will get the GPUs that its other tasks leave."""
+    return job.phase == Phase.PENDING or (job.phase == Phase.HELD and job.request.capped_by == Cap.ARRAY)
+
+
 def _traits(job: ObservedJob) -> JobTraits:
-    return JobTraits(job.name, job.user, job.owner, job.gpus, job.limit_seconds)
+    task = re.fullmatch(r"(\d+)_\d+", job.key)
+    return JobTraits(job.name, job.user, job.owner, job.gpus, job.limit_seconds, task[1] if task else "")

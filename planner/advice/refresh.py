@@ -20,6 +20,7 @@ from planner.advice.past import record_first_advice, review_past_advice
 from planner.advice.queues import history_of
 from planner.clusters.team_mapping import AccountTeams
 from planner.jobs.planned_fields import PLANNED_FIELDS, queued_fields, update_jobs
+from planner.jobs.replacements import replacements_of
 from planner.models import Advice, Job, QueueState
 from planner.plans.replan_requests import request_replan
 from planner.plans.snapshots import live_snapshot
@@ -74,7 +75,8 @@ def advise(*, now: datetime) -> None:
         snapshot, forecasts = live_snapshot(now), [_forecast(state) for state in current]
         teams = Team.objects.in_bulk()
         rules = {pk: TeamRules(team.may_rent, frozenset(team.regions) or None) for pk, team in teams.items()}
-        moves = moves_for(snapshot, [(each.queue, each.found) for each in forecasts], rules)
+        moved = replacements_of(Job.objects.filter(state=JobState.WAITING).values_list("pk", flat=True))
+        moves = moves_for(snapshot, [(each.queue, each.found) for each in forecasts], rules, moved)
         writer = _RowWriter(snapshot, moves)
         rows = [row for each in forecasts for row in writer.rows(each)]
     with transaction.atomic():

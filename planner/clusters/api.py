@@ -173,6 +173,11 @@ class SlurmReportSerializer(StrictSerializer):
     reservations = serializers.CharField(
         allow_blank=True, required=False, help_text="As scontrol shows them."
     )
+    scheduler = serializers.CharField(
+        allow_blank=True,
+        required=False,
+        help_text="The line of scontrol's settings with SchedulerParameters.",
+    )
 
 
 class SlurmReportViewSet(viewsets.ViewSet):

@@ -41,6 +41,9 @@ class SchedulerJob(models.Model):
     hold_reason = models.CharField(
         max_length=200, blank=True, default="", help_text="While it is held, in the scheduler's words."
     )
+    replacement = models.ForeignKey(
+        Job, models.SET_NULL, null=True, related_name="+", help_text="The last job submitted in its place."
+    )
     planned_start = models.DateTimeField(null=True)
     planned_pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="+")
     started_at = models.DateTimeField(null=True)

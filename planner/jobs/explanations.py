@@ -14,6 +14,7 @@ from core.slots import day_of, instant, midnight, to_datetime
 from planner.advice.wording import BEING_FORECAST, forecast_in_words, hold_in_words, suggestions_of
 from planner.dashboard.results import MAX_AGE, recent_results, unpack
 from planner.jobs.models import PLANNED
+from planner.jobs.replacements import replacements_of
 from planner.models import Advice, Job, Plan, SchedulerJob
 from planner.plans.snapshots import IS_OPEN, live_snapshot
 from planner.scheduling.explain import Explainer, Explanation
@@ -119,6 +120,9 @@ def _explain_queued(jobs: list[Job], now: datetime, with_help: bool) -> dict[int
         found[advice.job_id] = DatedExplanation(
             "queued", forecast_in_words(advice, now), helps, as_of=advice.as_of
         )
+    for pk, replacement in replacements_of(waiting).items():
+        moved = f"Job {replacement} was submitted in its place, so cancel this one in its scheduler."
+        found[pk] = replace(found[pk], text=f"{found[pk].text} {moved}", helps=())
     return found
 
 

@@ -32,14 +32,18 @@ class Forecaster:
         return self._histories[team_id]
 
     def apply(self, job: Job, *, usual_hours: float | None = None) -> None:
-        """Sets its `FORECAST_FIELDS`. `usual_hours` stands in if it has neither estimate nor history."""
+        """Sets its `FORECAST_FIELDS`. `usual_hours` is what is assumed if it has no estimate."""
         speed, history = job.named_speed, self.history(job.team_id)
         stated = job.hours and job.hours * speed
-        found = forecast(Submission(job.name, stated, job.is_external, job.is_due), history)
+        found = forecast(
+            Submission(job.name, stated, job.is_external, job.is_due),
+            history,
+            usual_hours and usual_hours * speed,
+        )
         if job.hours and stated:
             hours = job.hours * _allowed_factor(job, found.hours / stated)
         else:
-            hours = usual_hours if usual_hours and not history else found.hours / speed
+            hours = found.hours / speed
         job.expected_hours, job.spread = min(hours, MAX_HOURS), found.spread
         job.work = job.expected_hours * job.work_per_stated_hour
 

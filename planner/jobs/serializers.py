@@ -67,6 +67,13 @@ class JobSerializer(RecordSerializer[Job]):
         required=False,
         help_text="Its pool, unless it is the only own one of its GPU type at its team's home site.",
     )
+    replaces = serializers.IntegerField(
+        write_only=True,
+        required=False,
+        min_value=1,
+        max_value=10**18,
+        help_text="For a new job: the outside job in whose place it is submitted.",
+    )
     is_foreign = serializers.BooleanField(
         source="is_external", read_only=True, help_text="It was submitted straight to a scheduler."
     )
@@ -87,7 +94,7 @@ class JobSerializer(RecordSerializer[Job]):
         fields = [
             *("id", *(field.name for field in EDITABLE), *RELATIONS),
             *("group", "is_foreign", "state", "submitted_by", "submitted_at", "closed_at"),
-            *("work", "throughput", "chosen_gpus", *RUNNING_FIELDS),
+            *("work", "throughput", "chosen_gpus", "replaces", *RUNNING_FIELDS),
             *("pinned_pool", "pinned_start", "planned_start", "planned_finish", "planned_pool"),
             *("planned_cost", "is_late", "is_outside_plan", "expected_hours", "finish_range"),
         ]

@@ -53,6 +53,7 @@ from planner.jobs.planned_fields import refresh_group
 from planner.jobs.previews import preview_of
 from planner.jobs.recent_fleets import RecentFleets
 from planner.jobs.recurring import add_occurrences, renew_series
+from planner.jobs.replacements import check_replacement, record_replacement
 from planner.jobs.validation import JobRelations, clean_job, refuse_if_impossible, reload_related
 from planner.jobs.workflow_validation import check_dependencies, check_priority
 from planner.models import Job, Launch, SchedulerJob
@@ -73,12 +74,13 @@ def job_save(
     related: Any = None,
     now: datetime | None = None,
     running: AlreadyRunning | None = None,
+    replaces: int | None = None,
 ) -> Job:
     """Submit a new job, or edit one. `related` holds its relations. Raises ValidationError or Conflict."""
     require_may_submit(by)
     now = now or timezone.now()
     relations = JobRelations.of(job, related)
-    if job.pk and not running:
+    if job.pk and not (running or replaces):
         jobs_edit([(job, relations)], by=by, now=now)
         job.refresh_from_db()
         return job
@@ -88,19 +90,29 @@ def job_save(
     running = clean_running(job, running, now) if running else None
     refuse_if_impossible(job, relations, now, _recent_fleets.at(now))
     with transaction.atomic():  # Only now, so that submissions are validated side by side.
-        if running or job.is_group or any(vars(relations).values()):
+        if running or replaces or job.is_group or any(vars(relations).values()):
             lock_writes()
         else:  # It is one row, which a snapshot has whole or not at all. So it need not wait for planning.
             lock_submissions()
         reload_related(job, relations)
+        if replaces:
+            check_replacement(job, replaces, by=by)
         _insert([(job, relations)], by=by, now=now)
+        if replaces:
+            record_replacement(job, replaces)
         if running:
             start_record(job, running, by=by, now=now)
     return job
 
 
 def job_preview(
-    job: Job, *, by: User | None, related: Any = None, now: datetime, running: AlreadyRunning | None = None
+    job: Job,
+    *,
+    by: User | None,
+    related: Any = None,
+    now: datetime,
+    running: AlreadyRunning | None = None,
+    replaces: int | None = None,
 ) -> Preview:
     """What would become of the job, which is not saved. Raises ValidationError as `job_save` would."""
     require_may_submit(by)
@@ -112,6 +124,8 @@ def job_preview(
     clean_job(job, stored, by=by, now=now)
     check_dependencies(job, relations.after, by=by)
     check_priority([(job, stored)], by=by, now=now)
+    if replaces:
+        check_replacement(job, replaces, by=by)
     if running:
         pool = clean_running(job, running, now).running_on
         warning = overbooking(job, pool) if pool else ""

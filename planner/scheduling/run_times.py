@@ -49,25 +49,29 @@ class Forecast:
     spread: float
 
 
-def forecast(job: Submission, history: Iterable[Finished]) -> Forecast:
-    """The run time of `job`, from the finished jobs that are most like it."""
-    samples = [sample for each in history if (sample := _sample(job, each))]
+def forecast(job: Submission, history: Iterable[Finished], usual_hours: float | None = None) -> Forecast:
+    """The run time of `job`, from the finished jobs that are most like it.
+
+    `usual_hours` is what an admin expects of such jobs without an estimate, on A100 GPUs.
+    """
+    assumed = job.hours or usual_hours or PRIOR_HOURS
+    samples = [sample for each in history if (sample := _sample(job, each, assumed))]
     prior_spread = PRIOR_SPREAD if job.hours else PRIOR_SPREAD_WITHOUT_ESTIMATE
     seen = sum(weight for weight, _ in samples)
     # Short jobs finish first, so the history is thin on long ones. The assumption makes up for that.
-    prior = PRIOR_JOBS_FOR_MEAN if job.hours else 1 / (1 + seen)
+    prior = PRIOR_JOBS_FOR_MEAN if job.hours or usual_hours else 1 / (1 + seen)
     mean = (prior + sum(weight * ratio for weight, ratio in samples)) / (prior + seen)
     centre = sum(weight * math.log(ratio) for weight, ratio in samples) / seen if seen else 0.0
     squares = sum(weight * (math.log(ratio) - centre) ** 2 for weight, ratio in samples)
     variance = (PRIOR_JOBS_FOR_SPREAD * prior_spread**2 + squares) / (PRIOR_JOBS_FOR_SPREAD + seen)
     # A mean that was learned from few jobs is uncertain itself.
     variance *= 1 + MEAN_UNCERTAINTY * seen / (PRIOR_JOBS_FOR_MEAN + seen) ** 2
-    if job.is_time_limit:
+    if job.is_time_limit and job.hours:
         mean = min(1.0, mean)
     else:  # A short history that contradicts the assumption may be of smoke tests, so either may be right.
         doubt = prior / (prior + seen)
         variance += doubt * (1 - doubt) * centre**2
-    return Forecast((job.hours or PRIOR_HOURS) * mean, math.sqrt(variance))
+    return Forecast(assumed * mean, math.sqrt(variance))
 
 
 def factor_at(share: float, spread: float) -> float:
@@ -75,14 +79,14 @@ def factor_at(share: float, spread: float) -> float:
     return math.exp(_NORMAL.inv_cdf(share) * spread - spread**2 / 2)
 
 
-def _sample(job: Submission, earlier: Finished) -> tuple[float, float] | None:
+def _sample(job: Submission, earlier: Finished, assumed: float) -> tuple[float, float] | None:
     """A finished job's weight, and its run time as a multiple of the estimate. None if it is of no use."""
     other = earlier.submission
     weight = (
         SAME_NAME_WEIGHT if name_stem(other.name) and name_stem(other.name) == name_stem(job.name) else 1.0
     )
     if not job.hours:
-        return weight, earlier.hours / PRIOR_HOURS
+        return weight, earlier.hours / assumed
     if not other.hours or (other.is_time_limit, other.has_deadline) != (job.is_time_limit, job.has_deadline):
         return None
     closeness = math.exp(-((math.log(other.hours / job.hours) / LENGTH_BANDWIDTH) ** 2) / 2)

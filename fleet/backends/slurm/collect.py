@@ -39,6 +39,7 @@ ALL_SINFO = SINFO + " Features PriorityTier Available CPUs"
 # scontrol's fields, by their names in a report.
 SCONTROL = {"ExcNodes": "ExcNodeList", "NodeRange": "NumNodes", "QOS": "QOS", "CpusPerTask": "CPUs/Task"}
 SCONTROL.update(TasksPerNode="NtasksPerN:B:S:C", MemPerNode="MinMemoryNode", MemPerCpu="MinMemoryCPU")
+SCONTROL.update(Throttle="ArrayTaskThrottle")
 # In the history, a row with this JobID is an outage of its nodes.
 OUTAGE = "outage"
 # After a gap in the reports, sacct is asked for that time too, up to this.
@@ -116,6 +117,7 @@ def packed(rows: "list[dict[str, str]]") -> str:
 
 
 def outputs(hours: int) -> "dict[str, str]":
+    settings = ask_or_nothing("scontrol", "show", "config")
     return {
         # Without accounting these are empty, and squeue lists the last five minutes' jobs.
         "accounts": ask_or_nothing("sacctmgr", "-nP", "show", "account", "Format=Account"),
@@ -123,6 +125,7 @@ def outputs(hours: int) -> "dict[str, str]":
         "squeue": packed(queued_jobs()),
         "sinfo": packed(listed(ALL_SINFO, "sinfo", "--Node")),
         "reservations": ask_or_nothing("scontrol", "--oneliner", "show", "reservation"),
+        "scheduler": "".join(re.findall(r"(?m)^SchedulerParameters.*", settings)),
     }
 
 

@@ -16,6 +16,7 @@ from fleet.backends.slurm.requests import Requests
 from fleet.backends.slurm.reservations import reservations_from
 from fleet.backends.slurm.states import REQUEUES, phase_of
 from fleet.backends.slurm.values import (
+    backfill_window,
     gpus_by_type,
     gpus_in,
     hosts_in,
@@ -37,7 +38,7 @@ ASKED = ("tres-per-job", "tres-per-node", "tres-per-task")
 
 
 def view_from(
-    squeue: str, sacct: str, sinfo: str, accounts: str = "", reservations: str = ""
+    squeue: str, sacct: str, sinfo: str, accounts: str = "", reservations: str = "", scheduler: str = ""
 ) -> ClusterState:
     """Parse the outputs, or raise BackendError."""
     try:
@@ -78,7 +79,7 @@ def view_from(
     jobs, requeued = on_typed_nodes(jobs, nodes), on_typed_nodes(requeued, nodes)
     # Without any, scontrol says so. An older script sends nothing.
     known = [each.observed for each in reserved] if reservations else None
-    return ClusterState(nodes, jobs, warnings, sliced, requeued, names, known)
+    return ClusterState(nodes, jobs, warnings, sliced, requeued, names, known, backfill_window(scheduler))
 
 
 def _records(command: str, text: str, names: str, ending: str) -> Iterator[Record]:

@@ -38,6 +38,7 @@ class Requests:
             queue=queue,
             reason="" if record["Reason"] == "None" else record["Reason"],
             capped_by=cap_of(record["Reason"]),
+            max_running=number_in(record.get("Throttle", "")),
             reservations=record.get("Reservation", "") or self._attracting(record),
             tres=next(((name, record[name]) for name in TRES_FIELDS if gpus_in(record[name])[0]), ("", "")),
             working_directory=record.get("WorkDir", ""),

@@ -30,6 +30,7 @@ WAITS_FOR_OTHER_THINGS = re.compile(
 # It asks for more nodes than its partition has or allows, or some of them are out of service.
 LACKS_NODES = re.compile("Partition(NodeLimit|Config)")
 CAPS = {
+    Cap.ARRAY: re.compile("JobArrayTaskLimit"),
     Cap.USER: re.compile(r"\w*PerUser|AssocMaxJobs"),
     Cap.ACCOUNT: re.compile(r"\w*PerAccount|(QOS|Assoc)Grp|(QOS|Association)(Job|Resource|Time)Limit"),
 }

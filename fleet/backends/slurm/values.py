@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from core.imports.errors import Unreadable
 from core.slots import DAY, HOUR
+from fleet.backends.cluster_state import LONGEST_BACKFILL_WINDOW
 
 Seconds = TypeVar("Seconds", int, float)
 
@@ -45,6 +46,15 @@ def seconds_in(length: str) -> int | None:
 def time_limit(seconds: Seconds | None) -> Seconds | None:
     """None if the job has none. Slurm writes 365 days into such a job when it starts it by backfilling."""
     return None if seconds in (0, 365 * DAY) else seconds
+
+
+def backfill_window(parameters: str) -> int | None:
+    """In seconds, from the line with `SchedulerParameters`. Slurm takes a day for a value out of range."""
+    if not parameters:
+        return None
+    found = re.search(r"\bbf_window=(\d{1,9})", parameters, re.IGNORECASE)
+    seconds = 60 * int(found[1]) if found else 0
+    return seconds if 0 < seconds <= LONGEST_BACKFILL_WINDOW else DAY
 
 
 def hosts_in(hosts: str) -> list[str]:

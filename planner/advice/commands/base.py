@@ -81,11 +81,13 @@ class RecipeWriter(ABC):
         return [Step(self.source.name, command) for command in commands if command]
 
     def submit_to_gpuplan(self, *more: object) -> str:
+        """The shell refuses the command until someone has named the image, which only they know."""
         size = f"{self.pool.gpu_type.name}:{self.move.gpus}"
         hours = f"{max(0.01, self.move.seconds / HOUR):.2f}"
         names = (f"--name={self.job.traits.name or self.job.key}", f"--team={self.target.team}")
         sizes = ("--kind=training", f"--gpus={size}", f"--hours={hours}", f"--sites={self.pool.site.slug}")
-        return line("gpuplan", "submit", *names, *sizes, *more)
+        head = line("gpuplan", "submit", *names, *sizes, f"--replaces={self.job.job_id}")
+        return f'{head} --image="${{IMAGE:?}}" {line(*more)}'
 
     @abstractmethod
     def is_scriptable(self) -> bool:

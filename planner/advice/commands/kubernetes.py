@@ -55,8 +55,8 @@ class KubernetesWriter(RecipeWriter):
         return [*self.here(saved), *there, *self.here(self.cancel())]
 
     def hand_over(self) -> list[Step]:
-        self.notes.append("Replace IMAGE and COMMAND with those of its container.")
-        return self.here(self.submit_to_gpuplan("--image=IMAGE", "--", "COMMAND"))
+        self.notes.append("First set the variables IMAGE and COMMAND to those of its container.")
+        return self.here(self.submit_to_gpuplan("--") + ' "${COMMAND:?}"')
 
     def cancel(self) -> str:
         return line("kubectl", "delete", *self.subject) if self.job.request.templates else ""

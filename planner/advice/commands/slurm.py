@@ -78,8 +78,8 @@ class SlurmWriter(RecipeWriter):
         return [*self.here(*self._save()), submit, *self.here(self.cancel())]
 
     def hand_over(self) -> list[Step]:
-        self.notes.append("Replace IMAGE with the container image that it needs there.")
-        values = {"time": self._time_limit(), "array": self._task(), "image": "IMAGE"}
+        self.notes.append("First set the variable IMAGE to the container image that it needs there.")
+        values = {"time": self._time_limit(), "array": self._task()}
         options = (f"--{name}={value}" for name, value in values.items() if value)
         return self.here(*self._save(), self.submit_to_gpuplan(*options, self.file))
 

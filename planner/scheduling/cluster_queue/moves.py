@@ -1,7 +1,7 @@
 """What would end a waiting outside job sooner, and what that is worth. docs/advice.md has the rules."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -102,9 +102,12 @@ class _Option:
 
 
 def moves_for(
-    snapshot: Snapshot, forecasts: Sequence[tuple[Queue, QueueForecast]], teams: Mapping[int, TeamRules]
+    snapshot: Snapshot,
+    forecasts: Sequence[tuple[Queue, QueueForecast]],
+    teams: Mapping[int, TeamRules],
+    moved: Collection[int] = (),
 ) -> dict[int, list[Move]]:
-    """By job, its best move of each kind, the best first.
+    """By job, its best move of each kind, the best first. Those that were `moved` already get none.
 
     Jobs choose in the order of what they stand to gain. The GPUs and money of an advised move are not offered
     to another job, so all advice can be followed at once.
@@ -114,7 +117,7 @@ def moves_for(
         subject
         for queue, forecast in forecasts
         for each in zip(queue.waiting, forecast.starts, forecast.cautious.waiting, strict=True)
-        if (subject := _subject(snapshot, teams, queue, *each))
+        if each[0].job_id not in moved and (subject := _subject(snapshot, teams, queue, *each))
     ]
     subjects.sort(key=lambda each: -float(each.wait_price) * (each.finish - each.seconds - snapshot.now))
     return {subject.job.id: adviser.advise(subject) for subject in subjects}

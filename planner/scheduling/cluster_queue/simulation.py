@@ -85,8 +85,9 @@ def startable(queue: Queue) -> set[str]:
     return {job.key for job, stay in zip(queue.waiting, scheduler.stays, strict=True) if stay}
 
 
-def _owners(job: JobTraits) -> tuple[Owner, Owner]:
-    return (Cap.USER, job.user), (Cap.ACCOUNT, job.account)
+def _owners(job: JobTraits) -> tuple[Owner, ...]:
+    owners = (Cap.USER, job.user), (Cap.ACCOUNT, job.account)
+    return (*owners, (Cap.ARRAY, job.array)) if job.array else owners
 
 
 class _Scheduler:
@@ -168,11 +169,13 @@ class _Scheduler:
                     blocked.append(need)
 
     def _caps(self) -> dict[Owner, int]:
-        """A scheduler does not report an owner's limit. It is taken to be what the owner holds now."""
+        """In GPUs. Only an array's limit is reported. Another is taken to be what its owner holds now."""
         caps: dict[Owner, int] = {}
         for job in self.queue.waiting:
             for owner in _owners(job.traits):
-                if owner[0] == job.request.capped_by and self.owned[owner]:
+                if owner[0] == Cap.ARRAY and job.request.max_running:
+                    caps[owner] = job.request.max_running * job.traits.gpus
+                elif owner[0] == job.request.capped_by and self.owned[owner]:
                     caps[owner] = self.owned[owner]
         return caps
 
@@ -245,8 +248,9 @@ class _Scheduler:
 
     def _backfill(self, need: _Need, reservations: Sequence[_Reservation]) -> Held | None:
         free = dict(self._free_for(need))
+        in_window = self.now + self.queue.backfill_window
         crossed = [
-            each for each in reservations if self.now + need.limit > each.start or need.limit == math.inf
+            each for each in reservations if each.start <= in_window and each.start < self.now + need.limit
         ]
         for each in crossed:
             for node in each.spare.keys() & free.keys():

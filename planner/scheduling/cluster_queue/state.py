@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from core.slots import Instant
-from fleet.backends.cluster_state import Request
+from fleet.backends.cluster_state import LONGEST_BACKFILL_WINDOW, Request
 
 Held = tuple[tuple[int, int], ...]  # (node, GPUs on it)
 
@@ -38,6 +38,7 @@ class JobTraits:
     account: str
     gpus: int
     limit_seconds: int | None
+    array: str = ""  # Slurm's number for the array of which it is a task
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Queue:
     waiting: tuple[QueuedJob, ...]  # in the scheduler's order
     reserves_nodes: bool
     reservations: tuple[AdvanceReservation, ...] = ()
+    backfill_window: int = LONGEST_BACKFILL_WINDOW  # A job that cannot start within it reserves no nodes.
 
 
 @dataclass(frozen=True)

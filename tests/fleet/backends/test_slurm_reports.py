@@ -195,3 +195,16 @@ def test_free_text_shifts_no_row_of_sacct(tmp_path, header, text):
     (path := tmp_path / "log").write_text("".join("|".join(row) + "\n" for row in [names, *rows]))
     found = [cells for _, cells in sacct_sheet(UnpackedFile("log", path)).rows()]
     assert found == [row[: len(header.rstrip("|").split("|"))] for row in [names, *rows]]
+
+
+@pytest.mark.parametrize(
+    ("line", "minutes"),
+    [
+        ("", None),
+        ("SchedulerParameters     = (null)", 1440),
+        ("SchedulerParameters     = bf_window_linear=300,BF_window=10080,defer", 10080),
+        ("SchedulerParameters     = bf_window=43201", 1440),
+    ],
+)
+def test_the_backfill_window_is_read_as_slurm_reads_it(line, minutes):
+    assert view_from("", "", "", scheduler=line).backfill_window == (minutes and minutes * 60)

@@ -1,6 +1,7 @@
 """Likely starts and moves for jobs that wait in a scheduler."""
 
 import shlex
+import subprocess
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -14,7 +15,7 @@ from core.slots import HOUR, instant
 from fleet.backends.cluster_state import Cap, ObservedReservation, Phase
 from fleet.models import Site
 from planner.advice.refresh import advise_if_due
-from planner.models import Advice, PastAdvice, ReplanRequest
+from planner.models import Advice, Job, PastAdvice, ReplanRequest
 from tests.company import ZONE, fresh, local
 from tests.planner.advice.clusters import Observed
 
@@ -358,6 +359,68 @@ def test_an_arrays_task_moves_alone_and_stays_queued_until_something_launches_it
         "1 job queued in Slurm or Kubernetes, with 1 advised move"
         in company.browser(company.planner).get("/").text
     )
+
+
+def test_an_array_runs_no_more_tasks_at_once_than_its_limit(company, north):
+    north.jobs.clear()
+    north.run("1", north.nodes, limit=1)
+    for index in range(4):
+        north.queue(f"7_{index}", (8,), limit=2, request={"max_running": 2})
+    look(north)
+    starts = [north.advice(f"7_{index}").likely_start for index in range(4)]
+    assert starts == [local("10:05")] * 2 + [local("12:05")] * 2
+
+
+def test_the_tasks_that_an_arrays_limit_holds_back_take_their_turn(company, north):
+    north.jobs.clear()
+    north.run("7_0", north.nodes, limit=1)
+    north.queue("7_1", (8,) * 16, limit=1, request={"capped_by": Cap.ARRAY})
+    north.jobs["7_1"] = replace(north.jobs["7_1"], phase=Phase.HELD)
+    north.queue("11", (8,))
+    look(north)
+    assert [(each.key, each.likely_start) for each in Advice.objects.all()] == [("11", local("11:05"))]
+
+
+def test_a_job_is_moved_to_gpuplan_once(company, north):
+    north.queue("11", (8, 8))
+    look(north)
+    outside, api = north.job("11"), company.api(company.planner)
+    ((_, rent),) = commands(moves(north, "11")["rent"])
+    assert f"--replaces={outside.pk} " in rent
+    fields = {"name": "job 11", "team": "vision", "kind": "training", "gpus": 16, "hours": 8}
+
+    def move(api=api, path="", **changes):
+        return api.post(f"/api/v1/jobs/{path}", fields | {"replaces": outside.pk} | changes, format="json")
+
+    others = move(company.api(company.lead), team="language")
+    assert (others.status_code, "no outside job" in others.text) == (400, True)
+    first = move().json()["id"]
+    for again in (move(hours=9), move(path="preview/")):
+        assert (again.status_code, f"Job {first} was submitted in place of" in again.text) == (409, True)
+    assert api.patch(f"/api/v1/jobs/{first}/", {"replaces": outside.pk}, format="json").status_code == 400
+    company.go_to("09:06")
+    look(north)
+    assert (moves(north, "11"), f"Job {first} was submitted" in company.why(outside).text) == ({}, True)
+
+    api.post(f"/api/v1/jobs/{first}/cancel/")
+    company.go_to("09:12")
+    look(north)
+    assert "rent" in moves(north, "11")
+    north.end("1")
+    north.run("11", ["h100-0", "h100-1"])
+    north.sync()
+    assert "has started in its scheduler" in move().text
+    assert Job.objects.filter(is_external=False).count() == 1
+
+
+@pytest.mark.parametrize("image", ["", "registry.test/a b"])
+def test_the_shell_submits_no_move_until_its_image_is_named(company, north, image):
+    north.queue("11", (8, 8))
+    look(north)
+    ((_, rent),) = commands(moves(north, "11")["rent"])
+    script = 'gpuplan() { printf "%s\\n" "$@"; }\n' + rent.splitlines()[-1]
+    done = subprocess.run(["/bin/sh", "-c", script], env={"IMAGE": image}, capture_output=True, text=True)
+    assert (done.returncode == 0, f"--image={image}" in done.stdout.splitlines()) == (bool(image),) * 2
 
 
 def test_a_job_that_gpuplan_planned_is_expected_to_end_by_its_estimate(company, north):

@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from benchmarks.live import wait_for
 from core.services import audit
-from core.slots import HOUR
+from core.slots import DAY, HOUR
 from fleet.backends.errors import BackendError
 from fleet.backends.slurm.parse import view_from
 from fleet.backends.slurm.values import seconds_in
@@ -25,7 +25,7 @@ from fleet.models import Account, Cluster, Outage, Site
 from fleet.services.clusters import cluster_save, report_token_create
 from planner.advice.refresh import advise
 from planner.clusters.sync import cluster_poll
-from planner.models import Advice, Job, Run, SchedulerJob
+from planner.models import Advice, Job, QueueState, Run, SchedulerJob
 from tests import schedulers
 from tests.company import Company, fresh
 from tests.planner.dispatch.launching import give
@@ -316,6 +316,25 @@ def test_slurms_reservations_are_planned_around_and_do_not_block_a_launch(slurm_
     assert take("history", history)["errors"] == []
     past = Outage.objects.filter(note="maint: past")
     assert sorted(past.values_list("node__name", flat=True)) == ["n3", "n4"]
+
+
+def test_slurm_backfills_past_a_job_beyond_its_window_and_throttles_an_array(slurm_server, company):
+    def submit(*options):
+        return slurm_server.run("sbatch", "--parsable", "-o/dev/null", "--wrap=sleep 600", *options)
+
+    def until(key, field, value):
+        wait_for(lambda: value in slurm_server.run("squeue", "-ho", field, f"-j{key}").split(), value, 60)
+
+    schedulers.forget_ended_jobs(slurm_server)
+    observe(company)
+    until(submit("--gres=gpu:8"), "%T", "RUNNING")
+    until(submit("-N4", "--gres=gpu:8"), "%r", "Resources")
+    small, array = submit("--gres=gpu:1"), submit("--array=1-3%2", "-N4", "--gres=gpu:1", "--time=60")
+    until(small, "%l", "365-00:00:00")
+    Slurm(slurm_server, company).sync()
+    job, queue = Job.objects.get(scheduler_jobs__key=small), QueueState.objects.get().queue
+    assert (job.state, job.hours, job.expected_hours, queue.backfill_window) == ("running", None, 4, DAY)
+    assert [(each.traits.array, each.request.max_running) for each in queue.waiting[1:]] == [(array, 2)] * 3
 
 
 def test_slurms_queue_people_and_history(slurm_server, company, take, monkeypatch, tmp_path):

@@ -475,6 +475,18 @@ def test_outside_jobs_are_expected_to_use_as_much_of_their_limit_as_earlier_ones
     assert local("12:00") < fresh(limited).planned_finish <= local("14:00")
 
 
+def test_a_few_smoke_tests_leave_a_job_without_a_limit_most_of_the_usual_hours(company, slurm):
+    for key in "123":
+        slurm.show(key, nodes=f"n0{key}", start="09:04", Name="hello")
+    slurm.sync()
+    for key in "123":
+        slurm.jobs[key] |= {"State": "COMPLETED", "EndTime": instant(local("09:05"))}
+    slurm.sync()
+    slurm.show("20", Name="train", TimeLimit="UNLIMITED")
+    slurm.sync()
+    assert Job.objects.get(name="train").expected_hours == pytest.approx(4 * 4 / 7, abs=0.01)
+
+
 def test_a_slurm_host_that_gains_a_second_type_counts_its_gpus_once(company, slurm):
     slurm.nodes["n00"] = ("gpu:h100:6,gpu:a100:2", "idle")
     slurm.sync()

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -51,6 +52,12 @@ def starts(state):
 def test_slurm_lets_a_job_pass_only_if_it_ends_before_the_blocked_one_starts():
     running, large = [(0, 8, 4)], ((8, 8), 2, 0)
     assert starts(queue(running, [large, ((8,), 5, 0), ((8,), 3, 0)])) == [4, 6, 0]
+
+
+@pytest.mark.parametrize(("limit", "window", "small_start"), [(30, 48, 32), (30, 24, 0), (None, 720, 0)])
+def test_a_job_that_cannot_start_within_the_backfill_window_reserves_no_nodes(limit, window, small_start):
+    state = queue([(0, 8, limit)], [((8, 8), 2, 0), ((8,), None, 0)])
+    assert starts(replace(state, backfill_window=window * HOUR))[1] == small_start
 
 
 def test_kubernetes_starts_whatever_fits():
