@@ -77,7 +77,8 @@ reservation_pages = RecordPages(
     tables.ReservationTable,
     forms.ReservationForm,
     search=["note", "team__name", "pool__slug"],
-    about="Reserved GPUs serve only that team's jobs that begin and end inside the window.",
+    about="Reserved GPUs serve only that team's jobs that begin and end inside the window. "
+    "Reservations made in Slurm are under Outages.",
     save=reservations.reservation_save,
     prerequisite=NEEDS_OWN_POOL,
 )

@@ -63,7 +63,8 @@ class Outage(models.Model):
         ordering = ["-starts_at", "-pk"]
 
     def __str__(self) -> str:
-        return f"{self.get_kind_display()} of {self.node or self.rack or self.pool}"
+        kind = "Restriction" if self.is_in_service else self.get_kind_display()
+        return f"{kind} of {self.node or self.rack or self.pool}"
 
     def clean(self) -> None:
         if self.pool_id and not self.pool.is_own:

@@ -62,7 +62,7 @@ function show(map, use, slot) {
         rack.classList.toggle("absent", down.has(id) && !outage);
         rack.title = rack.dataset.name;
         if (down.has(id)) rack.title += ", out of service";
-        else if (outage) rack.title += `, ${counted(outage.gpus, "GPU")} ${isRestricted ? "restricted" : "drained"}`;
+        else if (outage) rack.title += `, ${counted(outage.gpus, "GPU")} ${isRestricted ? "restricted" : "down or drained"}`;
         if (!down.has(id)) count.size += rack.dataset.gpus - (outage && !isRestricted ? outage.gpus : 0);
         rack.firstElementChild.replaceChildren(
           ...(shares.get(id) ?? []).map(({ run, gpus }) => {

@@ -14,7 +14,7 @@ from fleet.snapshot import PoolSnapshot
 KINDS = {
     "failure": ("Failure", "rack"),
     "maintenance": ("Maintenance", "rack"),
-    "drained": ("Drained", "node"),
+    "drained": ("Down or drained", "node"),
     "restricted": ("Restricted", "node"),
     "reserved": ("Reserved", "team"),
 }

@@ -250,6 +250,6 @@ def test_the_map_counts_reserved_and_draining_gpus_as_in_service(pages, page):
     pool = page.locator("[data-pool]").first
     expect(pool.locator("[data-busy]")).to_have_text("12 of 118 busy")
     expect(pool.locator("li")).to_have_text(
-        ["Drained: 16 GPUs, nodes n01 and n02", "Restricted: 8 GPUs, node n00"]
+        ["Down or drained: 16 GPUs, nodes n01 and n02", "Restricted: 8 GPUs, node n00"]
     )
     assert "Restricted" in pages["/fleet/outages/"]

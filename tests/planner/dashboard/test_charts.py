@@ -64,7 +64,7 @@ def pages(company):
 def test_the_schedule_and_the_map_show_what_is_unavailable(pages, page):
     lines = [
         "Maintenance: 64 GPUs, rack north-h100-01",
-        "Drained: 2 GPUs, node <b>gpu7",
+        "Down or drained: 2 GPUs, node <b>gpu7",
         "Reserved: 16 GPUs, team Language",
     ]
     address = serve_pages(page, pages)
@@ -81,7 +81,7 @@ def test_the_schedule_and_the_map_show_what_is_unavailable(pages, page):
     expect(pool.locator("li")).to_have_text(lines)
     expect(pool.locator("[data-busy]")).to_have_text("0 of 62 busy")
     expect(pool.locator(".rack:has(.unavailable-drained)")).to_have_attribute(
-        "title", "north-h100-02, 2 GPUs drained"
+        "title", "north-h100-02, 2 GPUs down or drained"
     )
 
 
