@@ -121,7 +121,7 @@ def _explain_queued(jobs: list[Job], now: datetime, with_help: bool) -> dict[int
             "queued", forecast_in_words(advice, now), helps, as_of=advice.as_of
         )
     for pk, replacement in replacements_of(waiting).items():
-        moved = f"Job {replacement} was submitted in its place, so cancel this one in its scheduler."
+        moved = f"gpuplan's job {replacement} stands in for it. Cancel this one once that has started."
         found[pk] = replace(found[pk], text=f"{found[pk].text} {moved}", helps=())
     return found
 

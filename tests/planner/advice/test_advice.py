@@ -400,7 +400,7 @@ def test_a_job_is_moved_to_gpuplan_once(company, north):
     assert api.patch(f"/api/v1/jobs/{first}/", {"replaces": outside.pk}, format="json").status_code == 400
     company.go_to("09:06")
     look(north)
-    assert (moves(north, "11"), f"Job {first} was submitted" in company.why(outside).text) == ({}, True)
+    assert (moves(north, "11"), f"job {first} stands in" in company.why(outside).text) == ({}, True)
 
     api.post(f"/api/v1/jobs/{first}/cancel/")
     company.go_to("09:12")
