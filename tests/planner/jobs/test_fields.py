@@ -17,7 +17,8 @@ def test_the_form_the_api_and_the_sheet_have_the_fields_of_the_model():
     model = {field.name for field in (*Job._meta.fields, *Job._meta.many_to_many) if field.editable} - {"id"}
     writable = {name for name, field in JobSerializer().fields.items() if not field.read_only}
     assert model == set(FIELDS)
-    assert {*model, *RUNNING_FIELDS} == set(JobForm.base_fields) == writable
+    assert {*model, *RUNNING_FIELDS} == set(JobForm.base_fields)
+    assert writable == {*JobForm.base_fields, "replaces"}  # Only the command of a move sends that.
     assert {column.key for column in SHEET.columns} == {name for name in model if FIELDS[name].is_imported}
 
 
